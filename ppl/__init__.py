@@ -1,0 +1,2 @@
+from ppl.errors import *
+from ppl.tasks import *

@@ -1,0 +1,48 @@
+"""Every error and warning that `ppl` defines."""
+
+import os
+import sys
+import warnings
+
+__all__ = [
+    "DegeneracyError",
+    "DiagnosticWarning",
+    "ModelError",
+    "PPLError",
+    "PerformanceWarning",
+    "TaskError",
+]
+
+_PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
+
+
+class PPLError(Exception):
+    """The base of all errors raised by `ppl`, other than those for a wrong argument."""
+
+
+class TaskError(PPLError):
+    """A task cannot be run, copied or pickled as asked."""
+
+
+class ModelError(PPLError):
+    """A model is wrong: a NaN weight, a bad parameter, a repeated name or a forgotten `yield`."""
+
+
+class DegeneracyError(PPLError):
+    """Every particle has weight zero."""
+
+
+class PerformanceWarning(UserWarning):
+    """The result is right, but it costs far more than it needs to."""
+
+
+class DiagnosticWarning(UserWarning):
+    """The result may not mean what it seems to."""
+
+
+def _warn(message: str, category: type[Warning]) -> None:
+    """Warn at the nearest line of the user's code, however deep inside `ppl` the cause was met."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE_FOLDER):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

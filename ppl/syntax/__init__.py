@@ -1,0 +1,35 @@
+"""Private: reading and analysing the source of users' functions."""
+
+from ppl.syntax._liveness import live_across
+from ppl.syntax._scopes import (
+    SCOPES,
+    bound_names,
+    dotted_name,
+    mentioned_names,
+    own_children,
+    own_nodes,
+)
+from ppl.syntax._source import (
+    Definition,
+    NoSourceError,
+    compile_quietly,
+    nested_codes,
+    read_definition,
+    remember_source,
+)
+
+__all__ = [
+    "SCOPES",
+    "Definition",
+    "NoSourceError",
+    "bound_names",
+    "compile_quietly",
+    "dotted_name",
+    "live_across",
+    "mentioned_names",
+    "nested_codes",
+    "own_children",
+    "own_nodes",
+    "read_definition",
+    "remember_source",
+]

@@ -1,0 +1,69 @@
+"""Which nodes and names belong to a function, as opposed to the scopes nested in it."""
+
+import ast
+from collections.abc import Iterator
+
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_LEAVES = {ast.Name, ast.Constant, ast.Load, ast.Store}
+SCOPES = (*_DEFINITIONS, ast.Lambda, *_COMPREHENSIONS)
+
+
+def own_children(node: ast.AST) -> Iterator[ast.AST]:
+    """The children of `node` that are evaluated in the same scope as `node`."""
+    if isinstance(node, _COMPREHENSIONS):
+        yield node.generators[0].iter
+    elif isinstance(node, ast.ClassDef):
+        yield from (*node.decorator_list, *node.bases, *node.keywords)
+    elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
+        yield from getattr(node, "decorator_list", ())
+        yield from filter(None, (*node.args.defaults, *node.args.kw_defaults))
+    else:
+        yield from ast.iter_child_nodes(node)
+
+
+def own_nodes(*roots: ast.AST) -> Iterator[ast.AST]:
+    """`roots` and their descendants in the same scope, in source order."""
+    pending = list(reversed(roots))
+    while pending:
+        node = pending.pop()
+        yield node
+        if type(node) not in _LEAVES:
+            pending.extend(reversed(list(own_children(node))))
+
+
+def bound_names(*roots: ast.AST) -> list[str]:
+    """The names that `roots` bind in their own scope, in source order."""
+    names: list[str | None] = []
+    for node in own_nodes(*roots):
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            names.append(node.id)
+        elif isinstance(node, (*_DEFINITIONS, ast.ExceptHandler, ast.MatchAs, ast.MatchStar)):
+            names.append(node.name)
+        elif isinstance(node, ast.MatchMapping):
+            names.append(node.rest)
+        elif isinstance(node, ast.alias):
+            names.append(node.asname or node.name.partition(".")[0])
+        elif isinstance(node, _COMPREHENSIONS):
+            names += [n.target.id for n in ast.walk(node) if isinstance(n, ast.NamedExpr)]
+    return [name for name in names if name is not None]
+
+
+def mentioned_names(*roots: ast.AST) -> set[str]:
+    """Every variable that `roots` refer to in any way, in nested scopes too."""
+    names = set(bound_names(*roots))
+    for node in (node for root in roots for node in ast.walk(root)):
+        if isinstance(node, ast.Name):
+            names.add(node.id)
+        elif isinstance(node, ast.Nonlocal):
+            names.update(node.names)
+    return names
+
+
+def dotted_name(node: ast.AST) -> tuple[str, ...] | None:
+    """`("np", "random", "rand")` for `np.random.rand`; None for any other kind of expression."""
+    if isinstance(node, ast.Name):
+        return (node.id,)
+    if isinstance(node, ast.Attribute) and (owner := dotted_name(node.value)):
+        return (*owner, node.attr)
+    return None

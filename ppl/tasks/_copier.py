@@ -1,0 +1,422 @@
+"""Deep copies that keep aliasing, where `copy.deepcopy` loses it or gives up."""
+
+import contextvars
+import operator
+import random
+import types
+from collections.abc import Callable
+from pickle import PicklingError
+from types import CellType, FunctionType, GeneratorType, MethodType
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from greenlet import getcurrent, greenlet
+
+from ppl.tasks._lowering.scope import Options
+from ppl.tasks._origins import resolve
+from ppl.tasks._program import Frame, Program, delegation_chain, programs_by_code
+from ppl.tasks._reducers import make_view, memory_owner, reduce, view_recipe
+from ppl.tasks._runtime import refusals, runtime_for
+
+T = TypeVar("T")
+
+
+class Shared(Generic[T]):
+    """Marks an argument that the function receives itself, and that is never copied."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: T) -> None:
+        self.value = value
+
+
+class UncopyableError(Exception):
+    """No copy of an object can exist. `holder` says which variable led to it, once that is known."""
+
+    holder: str | None = None
+
+
+class NeedsReplayError(Exception):
+    """The state cannot be read out, but running the task again would rebuild it."""
+
+
+ATOMS: set[type] = {
+    *(type(None), bool, int, float, complex, str, bytes, range, object, type, property, Shared),
+    *(types.EllipsisType, types.NotImplementedType, types.ModuleType, types.CodeType),
+    *(types.TracebackType, types.FrameType, contextvars.ContextVar, np.ufunc, Program),
+    *(kind for kind in np.sctypeDict.values() if kind is not np.void),
+}
+
+
+class SharedObjects(dict[int, Any]):
+    """Objects that are never copied, by id. It is the memo that each copy starts from."""
+
+    def __init__(self, objects: Any = ()) -> None:
+        for value in objects:
+            share(self, value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SharedObjects, (list(self.values()),)
+
+
+def share(memo: dict[int, Any], value: Any) -> None:
+    if type(value) not in ATOMS:
+        memo.setdefault(id(value), value)
+        if isinstance(value, np.ndarray):
+            owner = memory_owner(value)
+            memo.setdefault(id(owner), owner)
+
+
+class Copier:
+    """One copy operation. Everything copied through one copier keeps its aliasing.
+
+    An inert copy has a `Frame` in the place of each generator, so that dropping it runs nothing.
+    A class with a method `_copy_with(copier)` copies itself; it must enter its twin in `memo`.
+    """
+
+    __slots__ = (
+        "_exceptions",
+        "_originals",
+        "_unprimed",
+        "array_bytes",
+        "context",
+        "inert",
+        "memo",
+        "programs",
+    )
+
+    def __init__(self, shared: dict[int, Any], inert: bool) -> None:
+        self.memo = dict(shared) if shared else {}
+        self.inert = inert
+        self.array_bytes = 0
+        # The context in which tokens were made anew, if any were.
+        self.context: contextvars.Context | None = None
+        # Those whose globals have been entered in the memo.
+        self.programs: list[Program] = []
+        self._originals: list[Any] = []  # Keeps their ids in use.
+        self._unprimed: list[Any] = []
+        self._exceptions: list[tuple[BaseException, BaseException]] = []
+
+    def copy(self, value: Any) -> Any:
+        kind = type(value)
+        if kind in ATOMS:
+            return value
+        memo, key = self.memo, id(value)
+        if key in memo:
+            return memo[key]
+        self._originals.append(value)
+        twin = _HANDLERS.get(kind, Copier._object)(self, value)
+        return memo.setdefault(key, twin)
+
+    def finish(self) -> None:
+        """Bring each new generator to its point. Until now a cycle may have been half built."""
+        for generator in self._unprimed:
+            next(generator)
+        for original, twin in self._exceptions:
+            # Last, because re-entering a handler raises its exception again.
+            twin.__traceback__ = original.__traceback__
+            twin.__context__ = self.memo.get(id(original.__context__), original.__context__)
+
+    def share_globals(self, program: Program) -> None:
+        """A variable that holds one of the program's module globals goes on holding it."""
+        if program.data_globals and program not in self.programs:
+            self.programs.append(program)
+            for namespace, path in program.data_globals:
+                share(self.memo, resolve(namespace, path))
+
+    def share_globals_of(self, stack: Any) -> None:
+        for generator in delegation_chain(stack):
+            if program := programs_by_code.get(id(generator.gi_code)):
+                self.share_globals(program)
+
+    def _generator(self, generator: Any) -> Any:
+        program = programs_by_code.get(id(generator.gi_code))
+        if program is not None and generator.gi_suspended:
+            if generator.gi_yieldfrom is not None:
+                self.share_globals_of(generator.gi_yieldfrom)
+            return self._frame(program.frame_of(generator), generator)
+        if generator.gi_frame is None:
+            return generator  # Finished, so it cannot change.
+        runtime = runtime_for(program.options if program else Options())
+        if (frame := runtime.unstarted_frame(generator)) is None:
+            why = refusals.get(id(generator.gi_code), "it was made by code that is not lowered")
+            raise NeedsReplayError(
+                f"the generator {generator.__qualname__} cannot be copied, as {why}"
+            )
+        return self._frame(frame, generator)
+
+    def _frame(self, frame: Frame, original: object = None) -> Any:
+        program, variables = frame.program, frame.variables
+        point = program.points[frame.point]
+        if program.data_globals:
+            self.share_globals(program)
+        unfilled: list[CellType] = []
+        cells = frame.cells and tuple(
+            self._shell(cell, unfilled) if name in point.cells else CellType()
+            for name, cell in zip(program.cells, frame.cells, strict=True)
+        )
+        copied: dict[str, Any] = {}
+        twin: Any = Frame(program, frame.point, copied, cells)
+        if not self.inert:
+            twin = program.generator(twin)
+            if frame.point:
+                self._unprimed.append(twin)
+        self.memo[id(original or frame)] = twin
+
+        for name in point.global_parts:
+            part = variables.get(name)
+            share(self.memo, getattr(part, "__self__", part))
+        try:
+            for name in point.variables:
+                if name in variables:
+                    value = variables[name]
+                    copied[name] = value if type(value) in ATOMS else self.copy(value)
+            for cell in unfilled:
+                name = next(n for n, c in zip(program.cells, frame.cells, strict=True) if c is cell)
+                self._fill(cell)
+        except UncopyableError as error:
+            what = program.lowered.descriptions.get(name, f"the variable {name!r}")
+            where = f"{program.code.co_filename} line {point.line}"
+            error.holder = error.holder or f"{what} of {program.code.co_qualname} ({where})"
+            raise
+        if point.delegate and not self.inert:
+            # The delegate is primed by the `yield from` that re-enters it.
+            if copied[point.delegate] not in self._unprimed:
+                raise NeedsReplayError(
+                    f"{program.code.co_qualname} delegates to an iterator that it does not own"
+                )
+            self._unprimed.remove(copied[point.delegate])
+        return twin
+
+    def _shell(self, cell: CellType, unfilled: list[CellType]) -> CellType:
+        """The twin of a cell. It is filled later, since its content may lead back to its owner."""
+        if id(cell) not in self.memo:
+            self._originals.append(cell)
+            self.memo[id(cell)] = CellType()
+            unfilled.append(cell)
+        twin: CellType = self.memo[id(cell)]
+        return twin
+
+    def _fill(self, cell: CellType) -> None:
+        try:
+            content = cell.cell_contents
+        except ValueError:
+            return
+        self.memo[id(cell)].cell_contents = self.copy(content)
+
+    def _cell(self, cell: CellType) -> CellType:
+        twin = self._shell(cell, [])
+        self._fill(cell)
+        return twin
+
+    def _function(self, function: FunctionType) -> FunctionType:
+        parts = function.__closure__, function.__defaults__, function.__kwdefaults__, vars(function)
+        if "<locals>" not in function.__qualname__ or not any(parts):
+            return function
+        unfilled: list[CellType] = []
+        closure = tuple(self._shell(cell, unfilled) for cell in function.__closure__ or ())
+        twin = FunctionType(
+            function.__code__, function.__globals__, function.__name__, None, closure
+        )
+        twin.__qualname__ = function.__qualname__
+        self.memo[id(function)] = twin
+        for cell in unfilled:
+            self._fill(cell)
+        twin.__defaults__, twin.__kwdefaults__, twin.__dict__ = map(self.copy, parts[1:])
+        return twin
+
+    def _list(self, items: list[Any]) -> list[Any]:
+        if ATOMS.issuperset(map(type, items)):
+            return items[:]
+        twin = self.memo[id(items)] = []
+        twin += [self.copy(item) for item in items]
+        return twin
+
+    def _tuple(self, items: tuple[Any, ...]) -> tuple[Any, ...]:
+        if ATOMS.issuperset(map(type, items)):
+            return items
+        copies = [self.copy(item) for item in items]
+        return items if all(map(operator.is_, copies, items)) else tuple(copies)
+
+    def _dict(self, mapping: dict[Any, Any]) -> dict[Any, Any]:
+        twin = self.memo[id(mapping)] = {}
+        for key, value in mapping.items():
+            twin[self.copy(key)] = value if type(value) in ATOMS else self.copy(value)
+        return twin
+
+    def _set(self, items: set[Any]) -> set[Any]:
+        if ATOMS.issuperset(map(type, items)):
+            return items.copy()
+        twin = self.memo[id(items)] = set()
+        twin.update([self.copy(item) for item in items])
+        return twin
+
+    def _range_iterator(self, iterator: Any) -> Any:
+        _, (numbers,), position = iterator.__reduce__()
+        twin = iter(numbers)
+        if position:
+            twin.__setstate__(position)
+        return twin
+
+    def _method(self, method: MethodType) -> MethodType:
+        return MethodType(method.__func__, self.copy(method.__self__))
+
+    def _array(self, array: Any) -> Any:
+        owner = memory_owner(array)
+        if not owner.flags.writeable or self.memo.get(id(owner)) is owner:
+            return array
+        if owner is array:
+            self.array_bytes += array.nbytes
+            twin = self.memo[id(array)] = (
+                array.copy() if isinstance(array, np.void) else np.ndarray.copy(array, "K")
+            )
+            if array.dtype.hasobject and isinstance(array, np.ndarray):
+                self._copy_elements(np.asarray(twin))
+        else:
+            twin_owner = self.copy(owner)
+            if not owner.flags.forc and twin_owner.strides != owner.strides:
+                raise UncopyableError("a view of memory that NumPy does not own")
+            try:
+                twin = self.memo[id(array)] = make_view(twin_owner, *view_recipe(array, owner))
+            except TypeError as error:
+                raise UncopyableError(f"an array view ({error})") from error
+        if attributes := getattr(array, "__dict__", None):
+            vars(twin).update(self.copy(attributes))
+        return twin
+
+    def _copy_elements(self, array: Any) -> None:
+        for name in array.dtype.names or ():
+            self._copy_elements(array[name])
+        if array.dtype == object:
+            for index in np.ndindex(array.shape):
+                array[index] = self.copy(array[index])
+
+    def _token(self, token: contextvars.Token[Any]) -> Any:
+        """A token works in one context only, so the twin's context gets one of its own."""
+        if self.context is None:
+            self.context = contextvars.Context()
+        run, variable = self.context.run, token.var
+        if token.old_value is token.MISSING:
+            return run(variable.set, None)
+        scaffold = run(variable.set, token.old_value)
+        twin = run(variable.set, None)
+        run(variable.reset, scaffold)
+        return twin
+
+    def _object(self, value: Any) -> Any:
+        kind = type(value)
+        if hasattr(kind, "_copy_with"):
+            return value._copy_with(self)
+        if isinstance(value, type | np.dtype) or value is random._inst:  # type: ignore[attr-defined]
+            return value
+        if isinstance(value, np.ndarray):
+            return self._array(value)
+        if isinstance(value, np.random.RandomState) and value is np.random.mtrand._rand:
+            return value
+        try:
+            if hasattr(kind, "__deepcopy__"):
+                return value.__deepcopy__(self.memo)
+            recipe = reduce(value)
+        except (TypeError, PicklingError, NotImplementedError) as error:
+            if kind.__module__ == "itertools":
+                raise NeedsReplayError(
+                    f"this Python cannot copy an itertools.{kind.__name__}"
+                ) from error
+            raise UncopyableError(f"a {kind.__module__}.{kind.__qualname__}") from error
+        return value if isinstance(recipe, str) else self._rebuild(value, *recipe)
+
+    def _rebuild(
+        self,
+        value: Any,
+        make: Callable[..., Any],
+        arguments: tuple[Any, ...],
+        state: Any = None,
+        items: Any = None,
+        pairs: Any = None,
+        set_state: Callable[[Any, Any], None] | None = None,
+    ) -> Any:
+        arguments = tuple([self.copy(argument) for argument in arguments])
+        if id(value) in self.memo:
+            return self.memo[id(value)]  # The arguments led back to it.
+        twin = self.memo[id(value)] = make(*arguments)
+        if state is not None:
+            (set_state or _set_state)(twin, self.copy(state))
+        for item in items or ():
+            twin.append(self.copy(item))
+        for key, item in pairs or ():
+            twin[self.copy(key)] = self.copy(item)
+        if isinstance(value, BaseException):
+            twin.__cause__, twin.__context__ = (
+                self.copy(value.__cause__),
+                self.copy(value.__context__),
+            )
+            twin.__suppress_context__ = value.__suppress_context__
+            self._exceptions.append((value, twin))
+        return twin
+
+
+class _DeepCopier(Copier):
+    """Copies structures of any depth, by going on in a new greenlet before the stack is full."""
+
+    __slots__ = ("_depth", "_home")
+    _LEVELS_PER_GREENLET = 20
+
+    def run(self, job: Callable[[Copier], Any]) -> Any:
+        # Each greenlet is started from here, as it inherits the recursion depth of its starter.
+        self._depth, self._home = 0, getcurrent()
+        outcome = greenlet(job).switch(self)
+        while isinstance(outcome, _Descent):
+            outcome = greenlet(super().copy, outcome.parent).switch(outcome.value)
+        return outcome
+
+    def copy(self, value: Any) -> Any:
+        self._depth += 1
+        deep = self._depth % self._LEVELS_PER_GREENLET == 0 and type(value) not in ATOMS
+        twin = self._home.switch(_Descent(getcurrent(), value)) if deep else super().copy(value)
+        self._depth -= 1
+        return twin
+
+
+class _Descent:
+    def __init__(self, parent: greenlet, value: Any) -> None:
+        self.parent, self.value = parent, value
+
+
+def duplicate(job: Callable[[Copier], T], shared: dict[int, Any], inert: bool) -> T:
+    """Run `job`, which copies things through the copier that it is given."""
+    copier = Copier(shared, inert)
+    try:
+        twin = job(copier)
+    except RecursionError:
+        copier = _DeepCopier(shared, inert)
+        twin = copier.run(job)
+    copier.finish()
+    return twin
+
+
+def _set_state(twin: Any, state: Any) -> None:
+    if hasattr(twin, "__setstate__"):
+        twin.__setstate__(state)
+        return
+    attributes, slots = state if isinstance(state, tuple) else (state, {})
+    if attributes:
+        vars(twin).update(attributes)
+    for name, value in slots.items():
+        object.__setattr__(twin, name, value)
+
+
+_HANDLERS: dict[type, Callable[[Copier, Any], Any]] = {
+    GeneratorType: Copier._generator,
+    Frame: Copier._frame,
+    CellType: Copier._cell,
+    FunctionType: Copier._function,
+    MethodType: Copier._method,
+    list: Copier._list,
+    tuple: Copier._tuple,
+    dict: Copier._dict,
+    set: Copier._set,
+    type(iter(range(0))): Copier._range_iterator,
+    np.ndarray: Copier._array,
+    np.void: Copier._array,
+    contextvars.Token: Copier._token,
+}

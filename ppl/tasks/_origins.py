@@ -1,0 +1,84 @@
+"""Tells the user's code from libraries, and looks names up without running anything."""
+
+import dis
+import functools
+import os
+import site
+import sys
+import sysconfig
+from collections.abc import Iterable, Mapping
+from types import CodeType, ModuleType
+from typing import Any
+
+from ppl.syntax import nested_codes
+
+Path = tuple[str, ...]
+MISSING: Any = object()
+
+_OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_INSTALLED_FOLDERS = (
+    *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")),
+    *(folder + os.sep for folder in (*site.getsitepackages(), site.getusersitepackages())),
+    "<frozen ",
+)
+
+
+def is_ours(filename: str) -> bool:
+    return filename.startswith(_OWN_FOLDER)
+
+
+def is_standard(module_name: object) -> bool:
+    return str(module_name).partition(".")[0] in sys.stdlib_module_names
+
+
+def is_library(filename: str, namespace: Mapping[str, Any]) -> bool:
+    """Whether code belongs to `ppl`, or to an installed module that makes no use of `ppl`."""
+    if is_ours(filename):
+        return True
+    uses_ppl = any(name in namespace for name in ("ppl", "produce", "sample", "observe"))
+    standard = is_standard(namespace.get("__name__"))
+    return filename.startswith(_INSTALLED_FOLDERS) and (standard or not uses_ppl)
+
+
+def attribute(owner: object, name: str) -> Any:
+    """`owner.name` as it is stored: no property or `__getattr__` runs. `MISSING` if there is none."""
+    if isinstance(owner, ModuleType):
+        return vars(owner).get(name, MISSING)
+    holders: Iterable[Any] = (
+        owner.__mro__ if isinstance(owner, type) else (owner, *type(owner).__mro__)
+    )
+    for holder in holders:
+        try:
+            found = object.__getattribute__(holder, "__dict__").get(name, MISSING)
+        except AttributeError:
+            continue
+        if found is not MISSING:
+            return found
+    return MISSING
+
+
+def resolve(namespace: Mapping[str, Any], path: Path) -> Any:
+    """The object that a dotted global name stands for now, or `MISSING`."""
+    found = namespace.get(path[0], MISSING)
+    if found is MISSING:
+        found = vars(sys.modules["builtins"]).get(path[0], MISSING)
+    for name in path[1:]:
+        found = attribute(found, name)
+    return found
+
+
+@functools.lru_cache(maxsize=4096)
+def global_paths(code: CodeType) -> frozenset[Path]:
+    """Each dotted global name in `code`, and its prefixes: `a.b` gives `("a",)` and `("a", "b")`."""
+    paths: set[Path] = set()
+    for inner in nested_codes(code):
+        path: Path = ()
+        for instruction in dis.get_instructions(inner):
+            if instruction.opname in ("LOAD_GLOBAL", "STORE_GLOBAL", "LOAD_NAME"):
+                path = (instruction.argval,)
+            elif path and instruction.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+                path = (*path, instruction.argval)
+            elif instruction.opname != "EXTENDED_ARG":
+                path = ()
+            paths.add(path)
+    return frozenset(paths - {()})

@@ -1,0 +1,252 @@
+"""Pickles a task.
+
+The state goes through a pickler of our own, which keeps the aliasing that `pickle` loses. Classes
+and module-level functions are handed to the caller's pickler instead, so that `pickle` sends them
+by name and `cloudpickle` by value, as each does elsewhere.
+"""
+
+import importlib
+import inspect
+import io
+import marshal
+import pickle
+import sys
+from contextvars import Context
+from types import CellType, CodeType, FunctionType, GeneratorType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from ppl.errors import TaskError
+from ppl.syntax import remember_source
+from ppl.tasks._context import same_context
+from ppl.tasks._copier import ATOMS, Copier, NeedsReplayError, duplicate
+from ppl.tasks._lowering.scope import Options
+from ppl.tasks._origins import MISSING, Path, resolve
+from ppl.tasks._program import Program
+from ppl.tasks._reach import Namespace
+from ppl.tasks._reducers import make_view, memory_owner, reduce, view_recipe
+from ppl.tasks._replay import Recording, play, recording_of
+from ppl.tasks._runtime import refusals, runtime_for
+from ppl.tasks._state import Snapshot, TaskState
+
+
+def reduce_task(task: TaskState) -> tuple[Any, ...]:
+    """Raises `UncopyableError`, `TaskError`."""
+    try:
+        recording, programs = _portable(task, [], task._steps, task._digest)
+    except NeedsReplayError:
+        snapshot, *tape = recording_of(task)
+        recording, programs = _portable(snapshot.image, *tape)
+    buffer = io.BytesIO()
+    pickler = _Pickler(buffer, programs)
+    try:
+        pickler.dump(recording)
+    except RecursionError as error:
+        raise TaskError("cannot pickle the task: its state is nested too deeply") from error
+    except (TypeError, pickle.PicklingError) as error:
+        raise TaskError(f"cannot pickle the task: {error}") from error
+    return _load, (sys.version_info[:2], buffer.getvalue(), pickler.externals)
+
+
+def _portable(state: TaskState, *tape: Any) -> tuple[Recording, list[Program]]:
+    def freeze(copier: Copier) -> tuple[Recording, list[Program]]:
+        return Recording(Snapshot(state._copy_with(copier), 256), *tape), copier.programs
+
+    return duplicate(freeze, state._shared, inert=True)
+
+
+def _load(version: tuple[int, int], data: bytes, externals: list[Any]) -> Any:
+    if tuple(version) != sys.version_info[:2]:
+        raise TaskError(
+            "a task pickled by Python {}.{} needs that version to load".format(*version)
+        )
+    unpickler = _Unpickler(io.BytesIO(data))
+    unpickler.externals = externals
+    return play(unpickler.load())
+
+
+class _Unpickler(pickle.Unpickler):
+    externals: list[Any]
+
+    def persistent_load(self, index: int) -> Any:
+        return self.externals[index]
+
+
+class _Pickler(pickle.Pickler):
+    def __init__(self, file: io.BytesIO, programs: list[Program]) -> None:
+        super().__init__(file, protocol=4)
+        self.externals: list[Any] = []
+        self._positions: dict[int, int] = {}
+        self._globals = {
+            id(value): (_Home(space), path)
+            for program in programs
+            for space, path in program.data_globals
+            if type(value := resolve(space, path)) not in ATOMS
+        }
+
+    def persistent_id(self, value: Any) -> int | None:
+        """Externals are the only way to intercept a plain list or dict that is a global."""
+        if id(value) not in self._positions:
+            if id(value) in self._globals:
+                external = _Global(*self._globals[id(value)])
+            elif _is_users_class(value) or _is_named_function(value):
+                external = value
+            else:
+                return None
+            self._positions[id(value)] = len(self.externals)
+            self.externals.append(external)
+        return self._positions[id(value)]
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if isinstance(value, TaskState):
+            return _reduce_state(value)
+        if isinstance(value, np.ndarray | np.void):
+            return _reduce_array(value)
+        if kind is Program:
+            source = _Home(value.namespace, value.code), value.code, value.file_text
+            return _load_program, (*source, value.options, value.lowered.fingerprint())
+        if kind is FunctionType:
+            return _reduce_function(value)
+        if kind is CellType:
+            return _reduce_cell(value)
+        if kind is CodeType:
+            return marshal.loads, (marshal.dumps(value),)
+        if kind is GeneratorType:
+            return _finished_generator, ()  # An inert copy holds no other kind.
+        if isinstance(value, ModuleType):
+            return importlib.import_module, (value.__name__,)
+        return NotImplemented if isinstance(value, type) else reduce(value)
+
+
+class _Home:
+    """Pickles to the globals of a function: those of its module, or those sent along with it."""
+
+    def __init__(self, namespace: Namespace, code: CodeType | None = None) -> None:
+        self.namespace, self.code = namespace, code
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.code is not None:
+            path = tuple(self.code.co_qualname.partition(".<locals>")[0].split("."))
+            anchor = resolve(self.namespace, path)
+            if type(anchor) is FunctionType and _globals_of(anchor) is self.namespace:
+                return _globals_of, (anchor,)
+        name = self.namespace.get("__name__")
+        if getattr(sys.modules.get(str(name)), "__dict__", None) is not self.namespace:
+            raise pickle.PicklingError(
+                f"it uses code from the namespace {name!r}, which is no module"
+            )
+        return _module_globals, (name,)
+
+
+class _Global:
+    def __init__(self, home: _Home, path: Path) -> None:
+        self.home, self.path = home, path
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _load_global, (self.home, self.path)
+
+
+def _load_global(namespace: Namespace, path: Path) -> Any:
+    if (value := resolve(namespace, path)) is MISSING:
+        raise TaskError(f"the task holds the global {'.'.join(path)}, which this process lacks")
+    return value
+
+
+def _globals_of(function: FunctionType) -> Namespace:
+    namespace: Namespace = getattr(inspect.unwrap(function), "__globals__", {})
+    return namespace
+
+
+def _module_globals(name: str) -> Namespace:
+    return vars(importlib.import_module(name))
+
+
+def _is_users_class(value: Any) -> bool:
+    return isinstance(value, type) and (value.__module__ == "__main__" or "<" in value.__qualname__)
+
+
+def _is_named_function(value: Any) -> bool:
+    """False for a closure, a lambda, and the function behind a decorator."""
+    if type(value) is not FunctionType or value.__module__ not in sys.modules:
+        return False
+    found = resolve(vars(sys.modules[value.__module__]), tuple(value.__qualname__.split(".")))
+    return found is value
+
+
+def _load_program(
+    namespace: Namespace, code: CodeType, text: str, options: Options, fingerprint: str
+) -> Program:
+    remember_source(code.co_filename, text)
+    code = _loaded_codes.setdefault((code, code.co_filename), code)
+    program = runtime_for(options).program(code, namespace)
+    if program is None or program.lowered.fingerprint() != fingerprint:
+        why = refusals.get(id(code), "the globals that it calls are different here")
+        raise TaskError(f"cannot resume {code.co_qualname} in this process, as {why}")
+    return program
+
+
+# Programs are cached by the identity of their code, and each load makes a new code object.
+_loaded_codes: dict[tuple[CodeType, str], CodeType] = {}
+
+
+def _reduce_state(state: TaskState) -> tuple[Any, ...]:
+    if not same_context(state._context, state._inherited):
+        raise pickle.PicklingError("it has set a context variable, as `with np.errstate(...)` does")
+    skipped = ("__weakref__", "_context", "_inherited")
+    fields = {name: getattr(state, name) for name in TaskState.__slots__ if name not in skipped}
+    return _blank_state, (type(state),), (None, fields)
+
+
+def _blank_state(kind: type[TaskState]) -> TaskState:
+    state = object.__new__(kind)
+    state._stack = state._worker = None
+    state._context, state._inherited = Context(), Context()
+    return state
+
+
+def _reduce_array(array: Any) -> Any:
+    owner = memory_owner(array)
+    if type(array) not in (np.ndarray, np.void):
+        return NotImplemented
+    if owner is not array and type(owner) is np.ndarray and owner.flags.forc:
+        return make_view, (owner, *view_recipe(array, owner))
+    if array.flags.writeable or type(array) is np.void:
+        return NotImplemented
+    return *array.__reduce__(), None, None, _set_read_only_state
+
+
+def _set_read_only_state(array: Any, state: Any) -> None:
+    array.__setstate__(state)
+    array.flags.writeable = False
+
+
+def _reduce_function(function: FunctionType) -> tuple[Any, ...]:
+    """The cells are made empty and filled later, as they may lead back to the function."""
+    code = function.__code__
+    arguments = code, _Home(function.__globals__, code), function.__closure__
+    names = "__name__", "__qualname__", "__defaults__", "__kwdefaults__", "__dict__"
+    return _make_function, arguments, (None, {name: getattr(function, name) for name in names})
+
+
+def _make_function(code: CodeType, namespace: Namespace, closure: Any) -> FunctionType:
+    code = _loaded_codes.setdefault((code, code.co_filename), code)
+    return FunctionType(code, namespace, None, None, closure)
+
+
+def _reduce_cell(cell: CellType) -> tuple[Any, ...]:
+    try:
+        return _empty_cell, (), (None, {"cell_contents": cell.cell_contents})
+    except ValueError:
+        return _empty_cell, ()
+
+
+def _empty_cell() -> CellType:
+    return CellType()
+
+
+def _finished_generator() -> Any:
+    generator = (None for _ in ())
+    generator.close()
+    return generator

@@ -1,0 +1,165 @@
+"""Everything that a task consists of, and how it is duplicated."""
+
+from collections.abc import Callable
+from contextvars import Context
+from typing import Any, NamedTuple, Self
+
+from ppl.errors import TaskError
+from ppl.tasks._context import refill
+from ppl.tasks._copier import Copier, NeedsReplayError, SharedObjects, UncopyableError, duplicate
+from ppl.tasks._worker import Worker
+
+# A tape may hold this many events, plus what a snapshot costs, before a snapshot replaces it.
+_EVENTS_PER_SNAPSHOT = 256
+
+
+class Event(NamedTuple):
+    """One input from outside, on a tape that is a linked list so that copies share it."""
+
+    step: int
+    # None for a value that was sent; else the change, as `edit(task, payload)`.
+    edit: Callable[[Any, Any], None] | None
+    payload: Any
+    number: int
+    previous: "Event | None"
+
+
+class Snapshot(NamedTuple):
+    """An inert copy of a task, or why there is none, and how long a tape may grow from it."""
+
+    image: Any
+    tape_limit: int
+
+
+class TaskState:
+    """The fields of a task. The functions of this package that drive a task work on these."""
+
+    __slots__ = (
+        "__weakref__",
+        "_attachment",
+        "_context",
+        "_digest",
+        "_events",
+        "_globals",
+        "_globals_exposed",
+        "_inherited",
+        "_replay",
+        "_result",
+        "_running",
+        "_shared",
+        "_snapshot",
+        "_stack",
+        "_steps",
+        "_tracked",
+        "_warnings",
+        "_worker",
+    )
+
+    # The root generator; a `Call` before the start; None after the end.
+    _stack: Any
+    # Set while the task is suspended by a deep `produce`.
+    _worker: Worker | None
+    _running: bool
+    _result: Any
+    _globals: Any
+    _globals_exposed: bool
+    # State of a subclass, copied together with the stack.
+    _attachment: Any
+    _shared: SharedObjects
+    _tracked: tuple[type, ...]
+    _context: Context
+    _inherited: Context
+    # The warnings given so far, in one set for a task and all its copies.
+    _warnings: set[str]
+    # Replaying `_events` from `_snapshot` for the rest of `_steps` rebuilds the task.
+    _snapshot: Snapshot | None
+    _events: Event | None
+    _steps: int
+    # A running hash of the values produced, to check a replay; None if it is not kept.
+    _digest: int | None
+    _replay: Any
+
+    def _copy_with(self, copier: Copier) -> Self:
+        if self._running:
+            raise TaskError("cannot copy a task while it is running")
+        if self._worker is not None:
+            raise NeedsReplayError("a task inside it is suspended in code that is not lowered")
+        twin = object.__new__(type(self))
+        twin._stack = twin._worker = twin._replay = None
+        twin._running = False
+        memo = copier.memo
+        if memo:
+            memo.update(self._shared)
+        memo[id(self)] = twin
+        twin._shared, twin._tracked, twin._warnings = self._shared, self._tracked, self._warnings
+        twin._steps, twin._digest = self._steps, self._digest
+        twin._globals_exposed, twin._inherited = self._globals_exposed, self._inherited
+        if copier.inert:
+            twin._snapshot = twin._events = None
+        else:
+            twin._snapshot, twin._events = self._snapshot, self._events
+        outer_context, copier.context = copier.context, None
+        stack = copier.copy(self._stack)
+        twin._attachment = None if self._attachment is None else copier.copy(self._attachment)
+        twin._globals = None if self._globals is None else copier.copy(self._globals)
+        twin._result = None if self._result is None else copier.copy(self._result)
+        minted, copier.context = copier.context, outer_context
+        twin._context = self._context.copy() if minted is None else refill(minted, self._context)
+        twin._stack = stack  # Last, so that a half-made twin has nothing to unwind.
+        return twin
+
+    def _take_snapshot(self) -> bool:
+        """Start a new tape from the present state, if that can be copied."""
+
+        def snapshot(copier: Copier) -> Snapshot:
+            image = self._copy_with(copier)
+            cost = len(copier.memo) + copier.array_bytes // 1024
+            return Snapshot(image, _EVENTS_PER_SNAPSHOT + cost)
+
+        try:
+            self._snapshot, self._events = duplicate(snapshot, self._shared, inert=True), None
+        except (UncopyableError, NeedsReplayError, TaskError) as error:
+            # Only a later replay needs the snapshot, so only that may fail for the lack of it.
+            self._snapshot = self._snapshot or Snapshot(Unrecorded(error), _EVENTS_PER_SNAPSHOT)
+            return False
+        return True
+
+    def _record(self, edit: Callable[[Any, Any], None] | None, payload: Any) -> None:
+        """Put an input on the tape, before it takes effect. `payload` must never change."""
+        if self._snapshot is None:
+            return  # The first snapshot will include it.
+        events = self._events
+        if events and events.number % self._snapshot.tape_limit == 0 and self._take_snapshot():
+            events = None
+        number = events.number + 1 if events else 1
+        self._events = tuple.__new__(Event, (self._steps, edit, payload, number, events))
+
+    def _edit(self, edit: Callable[[Any, Any], None], payload: Any) -> None:
+        """Change the task from outside, in a way that a replay repeats."""
+        self._record(edit, payload)
+        edit(self, payload)
+
+    def _frozen(self, value: Any) -> Any:
+        """A copy of `value` for the tape."""
+
+        def freeze(copier: Copier) -> Any:
+            copier.share_globals_of(self._stack)
+            return copier.copy(value)
+
+        try:
+            return duplicate(freeze, self._shared, inert=True)
+        except (UncopyableError, NeedsReplayError, TaskError) as error:
+            return Unrecorded(error)
+
+
+class Unrecorded:
+    """Stands on the tape for something that could not be copied."""
+
+    def __init__(self, error: Exception) -> None:
+        self.reason = describe(error)
+
+
+def describe(error: Exception) -> str:
+    if isinstance(error, UncopyableError):
+        return f"{error.holder or 'it'} holds {error}, which cannot be copied"
+    return str(error)
