@@ -1,2 +1,22 @@
-from ppl.errors import *
-from ppl.tasks import *
+"""Resumable probabilistic programming on copyable tasks.
+
+The names listed here are public, with those of `ppl.distributions`, `ppl.ising` and `ppl.testing`.
+"""
+
+from ppl.accumulators import (
+    Accumulator, LogLikelihood, PointwiseLogLikelihood, Site, SiteCounts, TemperedLikelihood, VarInfo,
+)
+from ppl.errors import (
+    DegeneracyError, DiagnosticWarning, ModelError, PerformanceWarning, PPLError, TaskError,
+)
+from ppl.modeling import Model, ModelTask, factor, model, observe, record, sample
+from ppl.results import Result
+from ppl.smc import SIS, SMC
+from ppl.tasks import DONE, Shared, TapedTask, consume, produce, taped_globals
+
+__all__ = [
+    "DONE", "SIS", "SMC", "Accumulator", "DegeneracyError", "DiagnosticWarning", "LogLikelihood",
+    "Model", "ModelError", "ModelTask", "PPLError", "PerformanceWarning", "PointwiseLogLikelihood",
+    "Result", "Shared", "Site", "SiteCounts", "TapedTask", "TaskError", "TemperedLikelihood",
+    "VarInfo", "consume", "factor", "model", "observe", "produce", "record", "sample", "taped_globals",
+]

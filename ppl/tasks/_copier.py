@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from greenlet import getcurrent, greenlet
 
+from ppl.errors import TaskError
 from ppl.tasks._lowering.scope import Options
 from ppl.tasks._origins import resolve
 from ppl.tasks._program import Frame, Program, delegation_chain, programs_by_code
@@ -392,6 +393,22 @@ def duplicate(job: Callable[[Copier], T], shared: dict[int, Any], inert: bool) -
         twin = copier.run(job)
     copier.finish()
     return twin
+
+
+def deep_copy(value: Any, what: str = "a value") -> Any:
+    """A copy of `value` by the rules for a task's variables; `what` names it in an error."""
+    if type(value) in ATOMS:
+        return value
+    try:
+        return duplicate(lambda copier: copier.copy(value), {}, inert=False)
+    except (UncopyableError, NeedsReplayError) as error:
+        raise TaskError(f"cannot copy {what}: {describe(error)}") from error.__cause__
+
+
+def describe(error: Exception) -> str:
+    if isinstance(error, UncopyableError):
+        return f"{error.holder or 'it'} holds {error}, which cannot be copied"
+    return str(error)
 
 
 def _set_state(twin: Any, state: Any) -> None:

@@ -79,7 +79,7 @@ def producers_in(tree: ast.Module) -> frozenset[str]:
 def data_globals(code: CodeType, namespace: Namespace) -> tuple[tuple[Namespace, Path], ...]:
     """The globals, other than code, that `code` and the user's functions it reaches refer to."""
     found = {}
-    for inner, space in _reached(code, namespace):
+    for inner, space in reached(code, namespace):
         for path in global_paths(inner):
             value = resolve(space, path)
             is_code = isinstance(value, (ModuleType, FunctionType, *_NATIVE_CALLABLES))
@@ -110,12 +110,12 @@ def _reaches_produce(function: FunctionType) -> bool:
     return any(
         resolve(namespace, path) is produce
         for start in (function, *_wrapped(function))
-        for code, namespace in _reached(start.__code__, start.__globals__)
+        for code, namespace in reached(start.__code__, start.__globals__)
         for path in global_paths(code)
     )
 
 
-def _reached(code: CodeType, namespace: Namespace) -> Iterator[tuple[CodeType, Namespace]]:
+def reached(code: CodeType, namespace: Namespace) -> Iterator[tuple[CodeType, Namespace]]:
     """`code`, and the user's functions and methods that it leads to through global names."""
     owner = (code.co_qualname.partition(".")[0],)
     pending, seen = [(code, namespace)], {id(code)}

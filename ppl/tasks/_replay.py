@@ -1,6 +1,7 @@
 """Rebuilds a task whose stack cannot be read, by running it again from its last snapshot."""
 
 import contextlib
+import pickle
 import random
 from collections.abc import Iterator
 from types import FrameType
@@ -117,9 +118,14 @@ class _Replay:
         return True
 
 
+def global_random_state() -> tuple[Any, bytes]:
+    """The states of the global generators of `random` and NumPy, in a form that `==` compares."""
+    return random.getstate(), pickle.dumps(np.random.get_bit_generator().state)
+
+
 @contextlib.contextmanager
 def _replaying(task: TaskState, end: int) -> Iterator[_Replay]:
-    before = random.getstate(), np.random.get_state()  # noqa: NPY002
+    before = global_random_state()
     task._replay = replay = _Replay(task._steps, end)
     Runtime.replays.add(replay)
     try:
@@ -127,11 +133,9 @@ def _replaying(task: TaskState, end: int) -> Iterator[_Replay]:
     finally:
         task._replay = None
         Runtime.replays.discard(replay)
-        after = random.getstate(), np.random.get_state()  # noqa: NPY002
-        drew = before[0] != after[0] or not same_state(before[1], after[1], when_unsure=True)
-        if drew:
+        if drew := global_random_state() != before:
             random.setstate(before[0])
-            np.random.set_state(before[1])  # noqa: NPY002
+            np.random.get_bit_generator().state = pickle.loads(before[1])
     if drew:
         raise _diverged("it drew from the global generator of `random` or `numpy.random`")
 

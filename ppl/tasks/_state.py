@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 from ppl.errors import TaskError
 from ppl.tasks._context import refill
-from ppl.tasks._copier import Copier, NeedsReplayError, SharedObjects, UncopyableError, duplicate
+from ppl.tasks._copier import Copier, NeedsReplayError, SharedObjects, UncopyableError, describe, duplicate
 from ppl.tasks._worker import Worker
 
 # A tape may hold this many events, plus what a snapshot costs, before a snapshot replaces it.
@@ -157,9 +157,3 @@ class Unrecorded:
 
     def __init__(self, error: Exception) -> None:
         self.reason = describe(error)
-
-
-def describe(error: Exception) -> str:
-    if isinstance(error, UncopyableError):
-        return f"{error.holder or 'it'} holds {error}, which cannot be copied"
-    return str(error)

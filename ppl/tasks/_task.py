@@ -18,12 +18,13 @@ from ppl.tasks._copier import (
     Shared,
     SharedObjects,
     UncopyableError,
+    describe,
     duplicate,
 )
 from ppl.tasks._pickling import reduce_task
 from ppl.tasks._replay import copy_by_replay, suspended_frames
 from ppl.tasks._running import DONE, Call, advance, close, has_cleanup
-from ppl.tasks._state import TaskState, describe
+from ppl.tasks._state import TaskState
 from ppl.tasks._tracking import latest
 
 T = TypeVar("T")

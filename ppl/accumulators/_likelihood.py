@@ -1,0 +1,62 @@
+"""The accumulators that sum log probabilities."""
+
+import copy
+import math
+import numbers
+from typing import Self
+
+from ppl.accumulators._contract import Accumulator, Site
+
+
+class _Total(Accumulator):
+    # On the class, so that a subclass need not call `super().__init__()`.
+    total: float = 0.0
+
+    def combine(self, other: Self) -> Self:
+        return self._plus(other.total)
+
+    def result(self) -> float:
+        return self.total
+
+    def _plus(self, amount: float) -> Self:
+        twin = copy.copy(self)
+        twin.total = self.total + amount
+        return twin
+
+
+class LogPrior(_Total):
+    """The log density of the latent draws."""
+
+    name = "log_prior"
+
+    def on_sample(self, site: Site) -> Self:
+        return self._plus(site.log_prob)
+
+
+class LogLikelihood(_Total):
+    """The sum of `score` over the observations. Pass a subclass to set the weights of a sampler."""
+
+    name = "log_likelihood"
+
+    def score(self, site: Site) -> float:
+        """What one observation or factor adds."""
+        return site.log_prob
+
+    def on_observe(self, site: Site) -> Self:
+        # Scored first: a subclass may update itself there, and the new total must carry that.
+        amount = self.score(site)
+        return self._plus(amount)
+
+
+class TemperedLikelihood(LogLikelihood):
+    """The likelihood raised to `power`. A power of 0 gives the prior."""
+
+    def __init__(self, power: float) -> None:
+        if not isinstance(power, numbers.Real):
+            raise TypeError(f"power must be a number, got {power!r}")
+        if not 0 <= power < math.inf:
+            raise ValueError(f"power must be finite and at least 0, got {power}")
+        self.power = float(power)
+
+    def score(self, site: Site) -> float:
+        return self.power * site.log_prob if self.power else 0.0

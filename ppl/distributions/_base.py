@@ -1,0 +1,79 @@
+"""The contract that every distribution meets."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.errors import ModelError
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Rng(Protocol):
+    """The source of randomness that `Distribution.draw` is given."""
+
+    def uniform(self) -> float:
+        """A draw strictly between 0 and 1."""
+
+    def normal(self) -> float:
+        """A standard normal draw."""
+
+
+@dataclass(frozen=True)
+class Support:
+    """Where the elements of a value lie: between `low` and `high`, both included."""
+
+    low: Any = -math.inf
+    high: Any = math.inf
+    discrete: bool = False
+    # The elements also sum to 1 along the last axis.
+    simplex: bool = False
+
+
+class Distribution(Generic[T_co]):
+    """Define `log_prob`. Define `draw` too, unless the distribution is only observed.
+
+    >>> class Logistic(Distribution):
+    ...     def log_prob(self, x):
+    ...         return -x - 2 * math.log1p(math.exp(-x))
+    ...     def draw(self, rng):
+    ...         u = rng.uniform()
+    ...         return math.log(u / (1 - u))
+    """
+
+    support: Support = Support()
+
+    def log_prob(self, x: Any) -> float:
+        """The log density or mass at `x`, summed over an array; -inf outside the support."""
+        raise ModelError(f"{type(self).__name__} defines no log_prob(x)")
+
+    def draw(self, rng: Rng) -> T_co:
+        """A random value, built from `rng.uniform()` and `rng.normal()` alone."""
+        raise ModelError(f"{type(self).__name__} defines no draw(rng), so it can only be observed")
+
+    def grad_log_prob(self, x: Any) -> Any:
+        """The gradient of `log_prob` with respect to `x`."""
+        raise NotImplementedError(f"{type(self).__name__} has no gradient with respect to its value")
+
+    def grad_params(self, x: Any) -> tuple[Any, ...]:
+        """The gradient of `log_prob` with respect to each parameter."""
+        raise NotImplementedError(f"{type(self).__name__} has no gradient with respect to its parameters")
+
+    def _log_prob_of_present(self, x: NDArray[np.float64], missing: NDArray[np.bool_]) -> float:
+        """`log_prob`, without the elements of `x` that are missing."""
+        raise ModelError(
+            f"the value is partly missing (NaN), and {type(self).__name__} is not elementwise; "
+            "observe the elements that are present under their own distribution"
+        )
+
+    def _draw_like(self, rng: Rng, shape: tuple[int, ...]) -> Any:
+        """A draw to stand for an observed value of this shape."""
+        value: Any = self.draw(rng)
+        rows = shape[: max(len(shape) - np.ndim(value), 0)]
+        if not rows:
+            return value
+        values = [value, *(self.draw(rng) for _ in range(math.prod(rows) - 1))]
+        return np.reshape(values[: math.prod(rows)], rows + np.shape(value))

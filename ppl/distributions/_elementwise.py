@@ -1,0 +1,83 @@
+"""Turns a family's scalar formulas into a distribution over numbers and arrays."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.distributions._base import Rng
+from ppl.distributions._parameters import Array, Parametric, as_floats
+from ppl.numerics import elementwise
+
+_SCALARS = {float, int, bool, np.float64, np.int64, np.bool_}
+
+
+class Elementwise(Parametric[Any]):
+    """A family is four static functions of one value and scalar parameters.
+
+    `_log_density`, `_sample` and `_gradient` keep to the Python that Numba compiles, so that the
+    same text serves single values, arrays and compiled models. They see finite values only.
+    """
+
+    _log_density: Callable[..., float]
+    _sample: Callable[..., Any]
+    _gradient: Callable[..., float] | None = None
+    # (log P(X <= x), log P(X > x)), for truncation; `x` is within the support, below its top.
+    _log_tails: Callable[..., tuple[float, float]]
+
+    def log_prob(self, x: Any) -> float:
+        if type(x) in _SCALARS and not self._shape:
+            x = float(x)
+            if x - x == 0.0:
+                return self._log_density(x, *self._parameters)
+            return -math.inf if x == x else x
+        return _total(self._log_probs(self._as_value(x)))
+
+    def draw(self, rng: Rng) -> Any:
+        if self._shape:
+            return self._draw_like(rng, self._shape)
+        return self._sample(rng, *self._parameters)
+
+    def grad_log_prob(self, x: Any) -> Any:
+        """The derivative at each element; 0 outside the support."""
+        if self._gradient is None:
+            return super().grad_log_prob(x)
+        values = self._as_value(x)
+        outside = self._log_probs(values) == -math.inf
+        return np.where(outside, 0.0, self._apply(self._gradient, values))[()]
+
+    def _log_prob_of_present(self, x: Array, missing: NDArray[np.bool_]) -> float:
+        return _total(self._log_probs(self._as_value(x))[~missing])
+
+    def _draw_like(self, rng: Rng, shape: tuple[int, ...]) -> Any:
+        shape = shape or self._shape
+        if not shape:
+            return self.draw(rng)
+        self._require_fit(shape)
+        columns = [np.broadcast_to(p, shape).ravel().tolist() for p in self._parameters]
+        draws = [self._sample(rng, *row) for row in zip(*columns, strict=True)]
+        return np.array(draws, np.int64 if self.support.discrete else np.float64).reshape(shape)
+
+    def _as_value(self, x: Any) -> Array:
+        values = as_floats(x, f"a value of {type(self).__name__}")
+        self._require_fit(values.shape)
+        return values
+
+    def _log_probs(self, values: Array) -> Array:
+        densities = self._apply(self._log_density, values)
+        finite = np.isfinite(values)
+        return densities if finite.all() else np.where(finite, densities, -np.abs(values))
+
+    def _apply(self, formula: Callable[..., float], values: Array) -> Array:
+        # Compiled code may evaluate both sides of a branch, and set a flag on the unused one.
+        with np.errstate(all="ignore"):
+            return np.asarray(self._over_arrays(formula)(values, *self._parameters))
+
+    _over_arrays = staticmethod(elementwise)
+
+
+def _total(log_probs: Array) -> float:
+    with np.errstate(invalid="ignore", over="ignore"):
+        return float(log_probs.sum())

@@ -1,0 +1,120 @@
+"""Checked parameters, and the rule for their shapes."""
+
+import inspect
+import math
+import sys
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.distributions._base import Distribution, T_co
+from ppl.errors import ModelError
+
+Array = NDArray[np.float64]
+LARGEST = sys.float_info.max
+# Counts are held as floats, which are exact up to here.
+LARGEST_COUNT = 2.0**53
+
+
+@dataclass(frozen=True, slots=True)
+class Range:
+    """The values that a parameter may take, both ends included, and how to say so."""
+
+    low: float
+    high: float
+    wording: str
+    whole: bool = False
+
+
+REAL = Range(-LARGEST, LARGEST, "a finite {}")
+EXTENDED_REAL = Range(-math.inf, math.inf, "a {} that is not NaN")
+POSITIVE = Range(math.ulp(0.0), LARGEST, "{} > 0")
+NON_NEGATIVE = Range(0.0, LARGEST, "{} >= 0")
+PROBABILITY = Range(0.0, 1.0, "0 <= {} <= 1")
+POSITIVE_PROBABILITY = Range(math.ulp(0.0), 1.0, "0 < {} <= 1")
+COUNT = Range(0.0, LARGEST_COUNT, "a whole number {} from 0 to 2**53", whole=True)
+INTEGER = Range(-LARGEST_COUNT, LARGEST_COUNT, "a whole number {} within 2**53 of 0", whole=True)
+
+
+class Parametric(Distribution[T_co]):
+    """A built-in distribution. It never changes, and its parameters are attributes."""
+
+    _parameters: tuple[Any, ...]
+    # The shape of the independent variates that the parameters describe.
+    _shape: tuple[int, ...] = ()
+
+    def __init_subclass__(cls) -> None:
+        if "__init__" in vars(cls) and cls.__module__.startswith(__package__):
+            cls._names = tuple(inspect.signature(cls.__init__).parameters)[1:]
+            for index, name in enumerate(cls._names):
+                if name not in vars(cls):
+                    setattr(cls, name, property(lambda self, i=index: self._parameters[i]))  # type: ignore[misc]
+
+    _names: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(repr(getattr(self, name)) for name in self._names)})"
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def _check(self, name: str, value: Any, allowed: Range, event_axes: int = 0) -> Any:
+        """`value` as a float or a read-only array. Its last `event_axes` belong to one variate."""
+        if type(value) is float or type(value) is int or isinstance(value, np.float64):
+            inside = allowed.low <= value <= allowed.high
+            if inside and not event_axes and not (allowed.whole and value % 1):
+                return float(value)
+        array = as_floats(value, f"the {name} of {type(self).__name__}")
+        if array.ndim < event_axes:
+            kind = ("a vector", "a matrix")[event_axes - 1]
+            raise self._error(f"{name} to be {kind}, got shape {array.shape}")
+        valid = (array >= allowed.low) & (array <= allowed.high)
+        if allowed.whole:
+            valid &= array == np.floor(array)
+        if not valid.all():
+            index = tuple(map(int, np.argwhere(~valid)[0]))
+            bad = array[index]
+            wording = "a finite {}" if math.isinf(bad) and bad > allowed.low else allowed.wording
+            raise self._error(f"{wording.format(name)}, got {bad:g}" + (f" at {list(index)}" if index else ""))
+        if not array.ndim:
+            return float(array)
+        shape = array.shape[: array.ndim - event_axes]
+        if not fits(shape, self._shape):
+            if not fits(self._shape, shape):
+                raise self._error(f"parameters of matching shapes, got {self._shape} and {shape}")
+            self._shape = shape
+        array = array.copy()
+        array.flags.writeable = False
+        return array
+
+    def _require_fit(self, shape: tuple[int, ...]) -> None:
+        if not fits(self._shape, shape):
+            raise ModelError(
+                f"{type(self).__name__} has parameters of shape {self._shape}, which do not fit a "
+                f"value of shape {shape}; reshape one of them, so that each element is scored once"
+            )
+
+    def _error(self, need: str) -> ModelError:
+        return ModelError(f"{type(self).__name__} needs {need}")
+
+
+def fits(inner: tuple[int, ...], outer: tuple[int, ...]) -> bool:
+    """Whether `inner` broadcasts to `outer` without making it larger."""
+    if inner == outer or not inner:
+        return True
+    pairs = zip(reversed(inner), reversed(outer), strict=False)
+    return len(inner) <= len(outer) and all(a in (1, b) for a, b in pairs)
+
+
+def as_floats(value: Any, what: str) -> Array:
+    """`value` as an array of floats, with NaN for whatever is masked."""
+    try:
+        array = np.asanyarray(value)
+        if array.dtype.kind not in "biufO" or value is None:
+            raise TypeError
+        array = array.astype(np.float64, copy=False)
+    except (TypeError, ValueError):
+        raise ModelError(f"{what} must be a real number or an array of them, got {value!r}") from None
+    return array.filled(np.nan) if isinstance(array, np.ma.MaskedArray) else np.asarray(array)

@@ -1,0 +1,168 @@
+"""Continuous distributions on the positive numbers."""
+
+import math
+
+from numpy.typing import ArrayLike
+from scipy import special
+
+from ppl.distributions import _variates
+from ppl.distributions._base import Rng, Support
+from ppl.distributions._elementwise import Elementwise
+from ppl.distributions._parameters import POSITIVE, REAL
+from ppl.distributions._special import (
+    LOG_2, LOG_PI, LOG_SQRT_2PI, TINY, log, log1p_square, log_complement, positive_exp, xlogy,
+)
+
+
+class _Positive(Elementwise):
+    support = Support(low=0.0)
+
+
+class LogNormal(_Positive):
+    """The exponential of `Normal(loc, scale)`."""
+
+    def __init__(self, loc: ArrayLike, scale: ArrayLike) -> None:
+        self._parameters = self._check("loc", loc, REAL), self._check("scale", scale, POSITIVE)
+
+    @staticmethod
+    def _log_density(x: float, loc: float, scale: float) -> float:
+        if x <= 0.0:
+            return -math.inf
+        log_x = math.log(x)
+        z = (log_x - loc) / scale
+        return -0.5 * z * z - log_x - math.log(scale) - LOG_SQRT_2PI
+
+    @staticmethod
+    def _sample(rng: Rng, loc: float, scale: float) -> float:
+        return positive_exp(loc + scale * rng.normal())
+
+    @staticmethod
+    def _gradient(x: float, loc: float, scale: float) -> float:
+        return ((loc - log(x)) / scale / scale - 1.0) / max(x, TINY)
+
+    @staticmethod
+    def _log_tails(x: float, loc: float, scale: float) -> tuple[float, float]:
+        z = (log(x) - loc) / scale
+        return special.log_ndtr(z), special.log_ndtr(-z)
+
+
+class HalfNormal(_Positive):
+    """The absolute value of `Normal(0, scale)`."""
+
+    def __init__(self, scale: ArrayLike) -> None:
+        self._parameters = (self._check("scale", scale, POSITIVE),)
+
+    @staticmethod
+    def _log_density(x: float, scale: float) -> float:
+        z = x / scale
+        return LOG_2 - 0.5 * z * z - math.log(scale) - LOG_SQRT_2PI if x >= 0.0 else -math.inf
+
+    @staticmethod
+    def _sample(rng: Rng, scale: float) -> float:
+        return scale * abs(rng.normal())
+
+    @staticmethod
+    def _gradient(x: float, scale: float) -> float:
+        return -x / scale / scale
+
+    @staticmethod
+    def _log_tails(x: float, scale: float) -> tuple[float, float]:
+        return log(math.erf(x / scale / math.sqrt(2.0))), LOG_2 + special.log_ndtr(-x / scale)
+
+
+class HalfCauchy(_Positive):
+    """The absolute value of `Cauchy(0, scale)`."""
+
+    def __init__(self, scale: ArrayLike) -> None:
+        self._parameters = (self._check("scale", scale, POSITIVE),)
+
+    @staticmethod
+    def _log_density(x: float, scale: float) -> float:
+        return LOG_2 - LOG_PI - log1p_square(x / scale) - math.log(scale) if x >= 0.0 else -math.inf
+
+    @staticmethod
+    def _sample(rng: Rng, scale: float) -> float:
+        return scale * math.tan(0.5 * math.pi * rng.uniform())
+
+    @staticmethod
+    def _gradient(x: float, scale: float) -> float:
+        z = x / scale
+        return -2.0 * z / (1.0 + z * z) / scale
+
+    @staticmethod
+    def _log_tails(x: float, scale: float) -> tuple[float, float]:
+        return log(math.atan2(x, scale)) + LOG_2 - LOG_PI, log(math.atan2(scale, x)) + LOG_2 - LOG_PI
+
+
+class Exponential(_Positive):
+    """Mean `1 / rate`."""
+
+    def __init__(self, rate: ArrayLike) -> None:
+        self._parameters = (self._check("rate", rate, POSITIVE),)
+
+    @staticmethod
+    def _log_density(x: float, rate: float) -> float:
+        return math.log(rate) - rate * x if x >= 0.0 else -math.inf
+
+    @staticmethod
+    def _sample(rng: Rng, rate: float) -> float:
+        return -math.log(rng.uniform()) / rate
+
+    @staticmethod
+    def _gradient(x: float, rate: float) -> float:
+        return -rate
+
+    @staticmethod
+    def _log_tails(x: float, rate: float) -> tuple[float, float]:
+        return log_complement(-rate * x), -rate * x
+
+
+class Gamma(_Positive):
+    """Mean `shape / rate`."""
+
+    def __init__(self, shape: ArrayLike, rate: ArrayLike) -> None:
+        self._parameters = self._check("shape", shape, POSITIVE), self._check("rate", rate, POSITIVE)
+
+    @staticmethod
+    def _log_density(x: float, shape: float, rate: float) -> float:
+        if x < 0.0:
+            return -math.inf
+        return xlogy(shape - 1.0, x) - rate * x + shape * math.log(rate) - math.lgamma(shape)
+
+    @staticmethod
+    def _sample(rng: Rng, shape: float, rate: float) -> float:
+        return positive_exp(_variates.log_gamma(rng, shape) - math.log(rate))
+
+    @staticmethod
+    def _gradient(x: float, shape: float, rate: float) -> float:
+        return (shape - 1.0) / max(x, TINY) - rate
+
+    @staticmethod
+    def _log_tails(x: float, shape: float, rate: float) -> tuple[float, float]:
+        return log(special.gammainc(shape, rate * x)), log(special.gammaincc(shape, rate * x))
+
+
+class InverseGamma(_Positive):
+    """The reciprocal of `Gamma(shape, rate=scale)`."""
+
+    def __init__(self, shape: ArrayLike, scale: ArrayLike) -> None:
+        self._parameters = self._check("shape", shape, POSITIVE), self._check("scale", scale, POSITIVE)
+
+    @staticmethod
+    def _log_density(x: float, shape: float, scale: float) -> float:
+        if x <= 0.0:
+            return -math.inf
+        return shape * math.log(scale) - math.lgamma(shape) - (shape + 1.0) * math.log(x) - scale / x
+
+    @staticmethod
+    def _sample(rng: Rng, shape: float, scale: float) -> float:
+        return positive_exp(math.log(scale) - _variates.log_gamma(rng, shape))
+
+    @staticmethod
+    def _gradient(x: float, shape: float, scale: float) -> float:
+        return (scale / max(x, TINY) - shape - 1.0) / max(x, TINY)
+
+    @staticmethod
+    def _log_tails(x: float, shape: float, scale: float) -> tuple[float, float]:
+        z = scale / max(x, TINY)
+        return log(special.gammaincc(shape, z)), log(special.gammainc(shape, z))

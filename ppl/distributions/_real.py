@@ -1,0 +1,187 @@
+"""Continuous distributions on the whole line, or on an interval."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+from ppl.distributions import _variates
+from ppl.distributions._base import Rng, Support
+from ppl.distributions._elementwise import Elementwise
+from ppl.distributions._parameters import POSITIVE, REAL
+from ppl.distributions._special import (
+    HUGE, LOG_2, LOG_PI, LOG_SQRT_2PI, TINY, log, log1p_square, log_beta, log_complement,
+    log_gamma_ratio, positive_exp, xlog1my, xlogy,
+)
+
+_BELOW_ONE = 1.0 - 2.0**-53
+
+
+class Normal(Elementwise):
+    """Mean `loc` and standard deviation `scale`."""
+
+    def __init__(self, loc: ArrayLike, scale: ArrayLike) -> None:
+        # Most models make one at every site, so the usual case is settled without a call.
+        if type(loc) is float and type(scale) is float and loc - loc == 0.0 < scale <= HUGE:
+            self._parameters = loc, scale
+        else:
+            self._parameters = self._check("loc", loc, REAL), self._check("scale", scale, POSITIVE)
+
+    @staticmethod
+    def _log_density(x: float, loc: float, scale: float) -> float:
+        z = (x - loc) / scale
+        return -0.5 * z * z - math.log(scale) - LOG_SQRT_2PI
+
+    @staticmethod
+    def _sample(rng: Rng, loc: float, scale: float) -> float:
+        return loc + scale * rng.normal()
+
+    @staticmethod
+    def _gradient(x: float, loc: float, scale: float) -> float:
+        return (loc - x) / scale / scale
+
+    @staticmethod
+    def _log_tails(x: float, loc: float, scale: float) -> tuple[float, float]:
+        z = (x - loc) / scale
+        return special.log_ndtr(z), special.log_ndtr(-z)
+
+    @staticmethod
+    def _tail_quantile(log_p: float, upper: bool, loc: float, scale: float) -> float:
+        return loc + (-scale if upper else scale) * float(special.ndtri_exp(log_p))
+
+
+class Cauchy(Elementwise):
+    """Median `loc`, and quartiles `scale` away from it."""
+
+    def __init__(self, loc: ArrayLike, scale: ArrayLike) -> None:
+        self._parameters = self._check("loc", loc, REAL), self._check("scale", scale, POSITIVE)
+
+    @staticmethod
+    def _log_density(x: float, loc: float, scale: float) -> float:
+        return -log1p_square((x - loc) / scale) - math.log(scale) - LOG_PI
+
+    @staticmethod
+    def _sample(rng: Rng, loc: float, scale: float) -> float:
+        return loc + scale * math.tan(math.pi * (rng.uniform() - 0.5))
+
+    @staticmethod
+    def _gradient(x: float, loc: float, scale: float) -> float:
+        z = (x - loc) / scale
+        return -2.0 * z / (1.0 + z * z) / scale
+
+    @staticmethod
+    def _log_tails(x: float, loc: float, scale: float) -> tuple[float, float]:
+        return log(math.atan2(scale, loc - x)) - LOG_PI, log(math.atan2(scale, x - loc)) - LOG_PI
+
+
+class StudentT(Elementwise):
+    """`loc + scale * t`, for Student's t with `df` degrees of freedom."""
+
+    def __init__(self, df: ArrayLike, loc: ArrayLike, scale: ArrayLike) -> None:
+        self._parameters = (
+            self._check("df", df, POSITIVE),
+            self._check("loc", loc, REAL),
+            self._check("scale", scale, POSITIVE),
+        )
+
+    @staticmethod
+    def _log_density(x: float, df: float, loc: float, scale: float) -> float:
+        constant = log_gamma_ratio(0.5 * df, 0.5) - 0.5 * (math.log(df) + LOG_PI) - math.log(scale)
+        return constant - 0.5 * (df + 1.0) * log1p_square((x - loc) / scale / math.sqrt(df))
+
+    @staticmethod
+    def _sample(rng: Rng, df: float, loc: float, scale: float) -> float:
+        log_spread = 0.5 * (math.log(0.5 * df) - _variates.log_gamma(rng, 0.5 * df))
+        return max(-HUGE, min(loc + scale * rng.normal() * positive_exp(log_spread), HUGE))
+
+    @staticmethod
+    def _gradient(x: float, df: float, loc: float, scale: float) -> float:
+        z = (x - loc) / scale
+        return -(df + 1.0) * z / (df + z * z) / scale
+
+    @staticmethod
+    def _log_tails(x: float, df: float, loc: float, scale: float) -> tuple[float, float]:
+        z = (x - loc) / scale
+        return log(special.stdtr(df, z)), log(special.stdtr(df, -z))
+
+
+class Laplace(Elementwise):
+    """Density proportional to `exp(-|x - loc| / scale)`."""
+
+    def __init__(self, loc: ArrayLike, scale: ArrayLike) -> None:
+        self._parameters = self._check("loc", loc, REAL), self._check("scale", scale, POSITIVE)
+
+    @staticmethod
+    def _log_density(x: float, loc: float, scale: float) -> float:
+        return -abs(x - loc) / scale - math.log(scale) - LOG_2
+
+    @staticmethod
+    def _sample(rng: Rng, loc: float, scale: float) -> float:
+        u = rng.uniform()
+        return loc + scale * math.copysign(math.log(2.0 * min(u, 1.0 - u)), u - 0.5)
+
+    @staticmethod
+    def _gradient(x: float, loc: float, scale: float) -> float:
+        return 0.0 if x == loc else math.copysign(1.0 / scale, loc - x)
+
+    @staticmethod
+    def _log_tails(x: float, loc: float, scale: float) -> tuple[float, float]:
+        near = -abs(x - loc) / scale - LOG_2
+        return (near, log_complement(near)) if x < loc else (log_complement(near), near)
+
+
+class Uniform(Elementwise):
+    """Flat between `low` and `high`."""
+
+    def __init__(self, low: ArrayLike, high: ArrayLike) -> None:
+        self._parameters = a, b = self._check("low", low, REAL), self._check("high", high, REAL)
+        if not (np.all(a < b) if self._shape else a < b):
+            raise self._error(f"low < high, got {a} and {b}")
+
+    @property
+    def support(self) -> Support:  # type: ignore[override]
+        return Support(*self._parameters)
+
+    @staticmethod
+    def _log_density(x: float, low: float, high: float) -> float:
+        return -math.log(high - low) if low <= x <= high else -math.inf
+
+    @staticmethod
+    def _sample(rng: Rng, low: float, high: float) -> float:
+        return min(low + (high - low) * rng.uniform(), high)
+
+    @staticmethod
+    def _gradient(x: float, low: float, high: float) -> float:
+        return 0.0
+
+    @staticmethod
+    def _log_tails(x: float, low: float, high: float) -> tuple[float, float]:
+        return log((x - low) / (high - low)), log((high - x) / (high - low))
+
+
+class Beta(Elementwise):
+    """Density proportional to `x**(a - 1) * (1 - x)**(b - 1)`."""
+
+    support = Support(0.0, 1.0)
+
+    def __init__(self, a: ArrayLike, b: ArrayLike) -> None:
+        self._parameters = self._check("a", a, POSITIVE), self._check("b", b, POSITIVE)
+
+    @staticmethod
+    def _log_density(x: float, a: float, b: float) -> float:
+        if not 0.0 <= x <= 1.0:
+            return -math.inf
+        return xlogy(a - 1.0, x) + xlog1my(b - 1.0, x) - log_beta(a, b)
+
+    @staticmethod
+    def _sample(rng: Rng, a: float, b: float) -> float:
+        return min(max(_variates.beta(rng, a, b), TINY), _BELOW_ONE)
+
+    @staticmethod
+    def _gradient(x: float, a: float, b: float) -> float:
+        return (a - 1.0) / max(x, TINY) - (b - 1.0) / max(1.0 - x, TINY)
+
+    @staticmethod
+    def _log_tails(x: float, a: float, b: float) -> tuple[float, float]:
+        return log(special.betainc(a, b, x)), log(special.betaincc(a, b, x))

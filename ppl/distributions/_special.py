@@ -1,0 +1,66 @@
+"""Scalar functions that give inf where `math` would raise, in Python as in compiled code."""
+
+import math
+import sys
+
+from ppl.numerics import jitable
+
+LOG_PI = math.log(math.pi)
+LOG_2 = math.log(2.0)
+LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+TINY, HUGE = sys.float_info.min, sys.float_info.max
+_LOG_TINY, _LOG_HUGE = math.log(TINY), math.log(HUGE)
+
+
+@jitable
+def log(x: float) -> float:
+    return math.log(x) if x > 0.0 else -math.inf
+
+
+@jitable
+def xlogy(x: float, y: float) -> float:
+    """x * log(y), which is 0 for x = 0."""
+    return 0.0 if x == 0.0 else x * log(y)
+
+
+@jitable
+def xlog1my(x: float, y: float) -> float:
+    """x * log(1 - y), which is 0 for x = 0."""
+    if x == 0.0:
+        return 0.0
+    return x * (math.log1p(-y) if y < 1.0 else -math.inf)
+
+
+@jitable
+def log1p_square(z: float) -> float:
+    """log(1 + z**2), also where the square overflows."""
+    return math.log1p(z * z) if abs(z) < 1e150 else 2.0 * math.log(abs(z))
+
+
+@jitable
+def log_gamma_ratio(a: float, b: float) -> float:
+    """lgamma(a + b) - lgamma(a). For large `a` the two would cancel, so Stirling's series is used."""
+    if a < 1e5:
+        return math.lgamma(a + b) - math.lgamma(a)
+    return (a - 0.5) * math.log1p(b / a) + b * (math.log(a + b) - 1.0) - b / (a + b) / (12.0 * a)
+
+
+@jitable
+def log_beta(a: float, b: float) -> float:
+    return math.lgamma(min(a, b)) - log_gamma_ratio(max(a, b), min(a, b))
+
+
+@jitable
+def positive_exp(x: float) -> float:
+    """exp(x), kept finite and above 0, so that a draw never leaves an open support."""
+    return math.exp(min(max(x, _LOG_TINY), _LOG_HUGE))
+
+
+@jitable
+def is_count(x: float) -> bool:
+    return x >= 0.0 and x % 1.0 == 0.0
+
+
+def log_complement(log_p: float) -> float:
+    """log(1 - p) from log(p)."""
+    return log(-math.expm1(log_p)) if log_p > -LOG_2 else math.log1p(-math.exp(log_p))

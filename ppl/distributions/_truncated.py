@@ -1,0 +1,121 @@
+"""A distribution restricted to an interval."""
+
+import math
+import struct
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ppl.distributions._base import Rng, Support
+from ppl.distributions._elementwise import Elementwise
+from ppl.distributions._parameters import EXTENDED_REAL, Array
+from ppl.distributions._scipy import as_distribution
+from ppl.distributions._special import HUGE, LOG_2, log_complement
+
+# With at least this much of the mass inside, drawing until a value lands there is quickest.
+_LOG_MASS_FOR_REJECTION = math.log(0.1)
+
+
+class Truncated(Elementwise):
+    """`dist`, given that its value lies between `low` and `high`, both included.
+
+    `dist` is an elementwise built-in distribution or a univariate frozen SciPy one.
+    """
+
+    dist = property(lambda self: self._inner)
+    low = property(lambda self: self._bounds[0])
+    high = property(lambda self: self._bounds[1])
+
+    def __init__(self, dist: Any, low: ArrayLike = -math.inf, high: ArrayLike = math.inf) -> None:
+        inner = as_distribution(dist)
+        if not isinstance(inner, Elementwise):
+            raise self._error(f"an elementwise distribution with known tails, got {type(inner).__name__}")
+        self._shape = inner._shape
+        a, b = self._check("low", low, EXTENDED_REAL), self._check("high", high, EXTENDED_REAL)
+        if isinstance(inner, Truncated):
+            inner, a, b = inner.dist, np.maximum(a, inner.low), np.minimum(b, inner.high)
+        support = inner.support
+        self._inner, self._bounds, self._discrete = inner, (a, b), support.discrete
+        self._gradient = None if inner._gradient is None else self._inner_gradient
+
+        # Both tails at both ends, worked out once for each element.
+        fixed = (a, b, support.low, support.high, *inner._parameters)
+        if self._shape:
+            window = np.vectorize(self._window, otypes=[float] * 5)(*fixed)
+        else:
+            window = self._window(*map(float, fixed))
+        self._parameters = (*window, *inner._parameters)
+
+    @property
+    def support(self) -> Support:  # type: ignore[override]
+        return Support(self._parameters[0], self._parameters[1], self._discrete)
+
+    def _window(self, low: float, high: float, bottom: float, top: float, *parameters: float) -> tuple[float, ...]:
+        """The ends, the log mass between them, which tail is the more precise, and its log mass beyond."""
+        asked = f"low={low:g} and high={high:g}"
+        low, high = max(low, bottom), min(high, top)
+        if self._discrete:
+            low, high = float(np.ceil(low)), float(np.floor(high))
+        if low > high or (low == high and not self._discrete):
+            raise self._error(f"low < high with some probability between them, got {asked}")
+        tails = self._inner._log_tails
+        below, from_low = tails(low - self._discrete, *parameters) if low > bottom else (-math.inf, 0.0)
+        to_high, above = tails(high, *parameters) if high < top else (0.0, -math.inf)
+        upper = below > -LOG_2
+        whole, beyond = map(float, (from_low, above) if upper else (to_high, below))
+        if not beyond < whole:
+            raise self._error(f"bounds with some probability between them, got {asked}")
+        return low, high, whole + log_complement(beyond - whole), float(upper), beyond
+
+    def _log_density(self, x: float, low: float, high: float, log_mass: float, *rest: float) -> float:
+        return self._inner._log_density(x, *rest[2:]) - log_mass if low <= x <= high else -math.inf
+
+    def _log_probs(self, values: Array) -> Array:
+        low, high, log_mass = self._parameters[:3]
+        outside = (values < low) | (values > high)
+        return np.where(outside, -math.inf, self._inner._log_probs(values) - log_mass)
+
+    def _inner_gradient(self, values: Array, *_: object) -> Any:
+        return self._inner.grad_log_prob(values)
+
+    @staticmethod
+    def _over_arrays(formula: Any) -> Any:
+        return formula
+
+    def _sample(self, rng: Rng, low: float, high: float, log_mass: float, upper: float, beyond: float, *parameters: float) -> Any:
+        inner = self._inner
+        if log_mass > _LOG_MASS_FOR_REJECTION:
+            while not low <= (value := inner._sample(rng, *parameters)) <= high:
+                pass
+            return value
+        # Inversion in logs, in the nearer tail, holds where the probabilities would round to 0 or 1.
+        target = float(np.logaddexp(beyond, log_mass + math.log(rng.uniform())))
+        if quantile := getattr(inner, "_tail_quantile", None):
+            return min(max(quantile(target, upper, *parameters), low), high)
+
+        def reached(x: float) -> bool:
+            log_cdf, log_sf = inner._log_tails(x // 1 if self._discrete else x, *parameters)
+            return log_sf <= target if upper else log_cdf >= target
+
+        value = _first_float(reached, max(low, -HUGE), min(high, HUGE))
+        return int(value) if self._discrete else value
+
+
+def _first_float(reached: Callable[[float], bool], low: float, high: float) -> float:
+    """The least float in the interval that is `reached`, or `high`; at most 64 halvings."""
+    first, last = _rank(low), _rank(high)
+    while first < last:
+        middle = (first + last) // 2
+        first, last = (first, middle) if reached(_unrank(middle)) else (middle + 1, last)
+    return _unrank(first)
+
+
+def _rank(x: float) -> int:
+    rank: int = struct.unpack("q", struct.pack("d", abs(x)))[0]
+    return -rank if x < 0 else rank
+
+
+def _unrank(rank: int) -> float:
+    return math.copysign(struct.unpack("d", struct.pack("q", abs(rank)))[0], rank)

@@ -1,0 +1,148 @@
+"""Makes a model's own read-only copy of its arguments, in the forms of clean arrays."""
+
+import collections
+import contextlib
+import numbers
+import random
+import sys
+import zlib
+from collections.abc import Iterator, MappingView
+from types import FunctionType, MethodType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.errors import ModelError, TaskError
+from ppl.modeling._frozen import (
+    WRITE_TO_DATA, Frozen, FrozenDict, FrozenList, FrozenSet, attributes_of, blank_record, fill,
+)
+from ppl.modeling._requests import Request
+from ppl.modeling._tables import Column, Table, is_pandas, is_pandas_vector, vector_values
+from ppl.tasks import Shared
+from ppl.tasks._copier import ATOMS, deep_copy
+from ppl.tasks._origins import is_library
+from ppl.tasks._reducers import memory_owner
+
+RANDOM_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
+_PLAIN = {float, int, bool, str, type(None)}
+_WIDEST = {"f": np.float64, "i": np.int64, "u": np.int64}
+
+
+class Data:
+    """Freezes values, and can tell afterwards whether anything wrote to their arrays regardless."""
+
+    def __init__(self) -> None:
+        self.has_random_generator = False
+        # What the caller marked as `Shared`, and what could only be copied but not frozen.
+        self.unfrozen: list[Any] = []
+        self._arrays: list[NDArray[Any]] = []
+        self._checksum: int | None = None
+        self._memo: dict[int, tuple[Any, Any]] = {}
+
+    def freeze(self, value: Any) -> Any:
+        if type(value) in _PLAIN or isinstance(value, Frozen):
+            return value
+        if id(value) not in self._memo:
+            self._memo[id(value)] = value, self._freeze(value)
+        return self._memo[id(value)][1]
+
+    def seal(self) -> None:
+        """Let go of the caller's objects."""
+        self._memo.clear()
+
+    def check_unchanged(self) -> None:
+        """The first call takes a checksum. `np.add.at` writes even to a read-only array."""
+        checksum = 0
+        for array in self._arrays:
+            checksum = zlib.crc32(array.ravel("K").view(np.uint8), checksum)  # type: ignore[arg-type]
+        if self._checksum is None:
+            self._checksum = checksum
+        elif checksum != self._checksum:
+            raise ModelError(f"an array argument was changed during the run: {WRITE_TO_DATA}")
+
+    def _freeze(self, value: Any) -> Any:
+        if isinstance(value, Request):
+            value._refuse()
+        if isinstance(value, Shared):
+            self.unfrozen.append(value.value)
+            return value.value
+        if is_missing(value):
+            return np.nan
+        if isinstance(value, np.ndarray):
+            return self._array(value)
+        if isinstance(value, np.number | np.bool_) and not isinstance(value, np.timedelta64):
+            return value.item()
+        if is_pandas_vector(value):
+            return self._array(vector_values(value)).view(Column)
+        if is_pandas(value, "DataFrame"):
+            if not value.columns.is_unique:
+                raise ValueError("a DataFrame that is passed to a model needs distinct column names")
+            return Table({name: self.freeze(value[name]) for name in value.columns})
+        if type(value) in ATOMS or isinstance(value, type | FunctionType | MethodType):
+            return value
+        return self._container(value)
+
+    def _container(self, value: Any) -> Any:
+        kind = type(value)
+        if kind in (list, collections.deque, bytearray) or isinstance(value, MappingView):
+            return FrozenList(value if _PLAIN.issuperset(map(type, value)) else map(self.freeze, value))
+        if isinstance(value, tuple):
+            return getattr(kind, "_make", tuple)(map(self.freeze, value))
+        if isinstance(value, dict) and kind.__module__ in ("builtins", "collections"):
+            return FrozenDict({key: self.freeze(item) for key, item in value.items()})
+        if kind is set:
+            return FrozenSet(value)
+        if isinstance(value, Iterator):
+            raise TypeError(
+                f"a model cannot take an iterator ({kind.__name__}), as its first run would use it up; "
+                "pass list(...) of it"
+            )
+        if _is_record(kind):
+            frozen = blank_record(kind, frozen=True)
+            self._memo[id(value)] = value, frozen
+            return fill(frozen, {name: self.freeze(v) for name, v in attributes_of(value).items()})
+        self.has_random_generator |= isinstance(value, RANDOM_GENERATORS)
+        with contextlib.suppress(TaskError):  # An open file, say, is used as it is.
+            value = deep_copy(value)
+        self.unfrozen.append(value)
+        return value
+
+    def _array(self, array: NDArray[Any]) -> NDArray[Any]:
+        if isinstance(array, np.ma.MaskedArray):
+            masked = np.ma.getmaskarray(array)
+            filler = np.nan if array.dtype.kind in "biuf" else None
+            array = np.where(masked, filler, array.data) if masked.any() else array.data
+        if array.dtype == object:
+            array = self._objects(array)
+        dtype = _WIDEST.get(array.dtype.kind, array.dtype)
+        if array.dtype == np.uint64 and array.max(initial=0) > np.iinfo(np.int64).max:
+            dtype = array.dtype
+        if array.dtype != dtype or memory_owner(array).flags.writeable:
+            array = np.array(array, dtype)
+            array.flags.writeable = False
+        if not array.dtype.hasobject:
+            self._arrays.append(array)
+        return array
+
+    def _objects(self, array: NDArray[Any]) -> NDArray[Any]:
+        items = [self.freeze(item) for item in array.flat]
+        if all(item is None or isinstance(item, numbers.Real) for item in items):
+            return np.array([np.nan if item is None else item for item in items]).reshape(array.shape)
+        return np.fromiter(items, object, len(items)).reshape(array.shape)
+
+
+def is_missing(value: object) -> bool:
+    """Whether `value` is one of the markers for a missing value, other than NaN."""
+    return value is None or value is np.ma.masked or value is getattr(sys.modules.get("pandas"), "NA", None)
+
+
+def _is_record(kind: type) -> bool:
+    """Whether instances are no more than attributes, and of a class that the user wrote."""
+    if kind is SimpleNamespace:
+        return True
+    module = sys.modules.get(kind.__module__)
+    filename = getattr(module, "__file__", None)
+    users = module is None or kind.__module__ == "__main__" or (filename and not is_library(filename, vars(module)))
+    plain: bool = kind.__new__ is object.__new__
+    return bool(users) and plain and not hasattr(kind, "__deepcopy__")

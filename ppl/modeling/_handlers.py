@@ -1,0 +1,84 @@
+"""`prefixed`, `condition` and `fix`: each rewrites the requests that pass out of a model."""
+
+import copy
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import Any
+
+from ppl.accumulators._names import canonical_name
+from ppl.modeling._frozen import Frozen
+from ppl.modeling._given import Claim, Given, as_drawn
+from ppl.modeling._requests import Request, Sample
+
+
+class Pinned(Request[Any]):
+    """A draw whose value is known: an observation if it has a `dist`, and a constant if not."""
+
+    __slots__ = ()
+
+
+@dataclass(frozen=True)
+class Claims:
+    """Tells the run of names that have been supplied, or that one of them has been used."""
+
+    claims: list[Claim]
+    used: bool
+
+
+@dataclass(frozen=True)
+class Prefix(Frozen):
+    prefix: str
+
+    def announce(self) -> list[Any]:
+        return []
+
+    def rewrite(self, request: Any) -> list[Any]:
+        if not isinstance(request, Request) or request.name is None:
+            return [request]
+        renamed = copy.copy(request)
+        request.pending, renamed.name = False, self.apply(request.name)
+        return [renamed]
+
+    def apply(self, name: Any) -> Any:
+        name = canonical_name(name)
+        return f"{self.prefix}.{name}" if isinstance(name, str) else (f"{self.prefix}.{name[0]}", *name[1:])
+
+
+@dataclass(frozen=True)
+class Pin(Frozen):
+    given: Given
+    observed: bool
+
+    def announce(self) -> list[Any]:
+        return [Claims(self.given.claims(), used=False)]
+
+    def rewrite(self, request: Any) -> list[Any]:
+        if type(request) is not Sample:
+            return [request]
+        claim, value = self.given.look_up(canonical_name(request.name))
+        if claim is None:
+            return [request]
+        if value is not None:
+            drawn, request = request, Pinned()
+            drawn.pending = request.pending = False
+            request.name, request.value = drawn.name, as_drawn(value, drawn.dist)
+            request.dist = drawn.dist if self.observed else None
+        return [Claims([claim], used=True), request]
+
+
+Handler = Prefix | Pin
+
+
+def handled(model: Any, handler: Handler) -> Generator[Any, Any, Any]:
+    """The body of `model`, with its requests rewritten by `handler`."""
+    body = iter(model)
+    for message in handler.announce():  # noqa: UP028 (a loop is quicker to copy)
+        yield message
+    reply = None
+    while True:
+        try:
+            request = body.send(reply)
+        except StopIteration as stop:
+            return stop.value
+        for message in handler.rewrite(request):
+            reply = yield message

@@ -1,0 +1,122 @@
+"""Says where in a model something went wrong: the step, the site and the line."""
+
+import ast
+import inspect
+import itertools
+import os
+from types import FrameType, TracebackType
+from typing import Any
+
+from ppl.accumulators._names import canonical_name, format_name
+from ppl.errors import ModelError
+from ppl.modeling._frozen import WRITE_TO_DATA
+from ppl.modeling._handlers import Prefix, handled
+from ppl.modeling._run import Run
+from ppl.syntax import NoSourceError, dotted_name, read_definition
+from ppl.tasks._origins import is_library, is_ours
+from ppl.tasks._program import delegation_chain, programs_by_code
+
+# The parts of an expression that can be evaluated again with no effect.
+_PURE = (ast.Constant, ast.Name, ast.Tuple, ast.BinOp, ast.JoinedStr, ast.FormattedValue, ast.operator, ast.expr_context)
+_NAME_POSITIONS = {"sample": 0, "observe": 2}
+
+
+def annotate(error: Exception, run: Run, site: Any) -> None:
+    """Add the place to `error`. `site` is None if the model's own code raised it.
+
+    An error from the user's code keeps its type, except that a write to the data is a `ModelError`.
+    """
+    if site is None:
+        entries = [entry for entry in _entries(error.__traceback__) if _is_users(entry.tb_frame)]
+        filename, line = (entries[-1].tb_frame.f_code.co_filename, entries[-1].tb_lineno) if entries else ("", 0)
+        place = describe_place(run.rng.step, _site_being_built(error), filename, line)
+    else:
+        place = describe_place(run.rng.step, label(site), *suspended_line(run))
+    if isinstance(error, ValueError) and "read-only" in str(error):
+        raise ModelError(f"{error}: {WRITE_TO_DATA}{place}") from error
+    if isinstance(error, ModelError):
+        error.args = (f"{error}{place}",)
+        return
+    if isinstance(error, TypeError) and "'function' object is not iterable" in str(error):
+        error.add_note("a submodel must be called: write `yield from sub(...)`")
+    error.add_note(place.lstrip("\n"))
+
+
+def describe_place(step: int, site: str | None, filename: str, line: int) -> str:
+    parts = [f"step {step}", site and f"site {site}"]
+    if filename and not is_ours(filename):
+        parts.append(f"{os.path.basename(filename)} line {line}")
+    return "\n  at " + ", ".join(filter(None, parts))
+
+
+def label(site: Any) -> str:
+    """The name of a request or `Site`, or else what it is."""
+    if site.name is not None:
+        return format_name(site.name)
+    return "factor(...)" if site.dist is None else f"observe({type(site.dist).__name__}(...), ...)"
+
+
+def suspended_line(run: Run) -> tuple[str, int]:
+    """The file and line of the `yield` at which the model waits."""
+    place, chain = ("", 0), delegation_chain(run.body)
+    while chain:
+        frame = chain.pop(0).gi_frame
+        if frame is None:
+            break
+        if _is_handler(frame):
+            chain = delegation_chain(frame.f_locals["body"])
+        elif not is_ours(frame.f_code.co_filename):
+            place = frame.f_code.co_filename, frame.f_lineno
+    return place
+
+
+def _entries(entry: TracebackType | None) -> list[TracebackType]:
+    entries = []
+    while entry is not None:
+        entries.append(entry)
+        entry = entry.tb_next
+    return entries
+
+
+def _is_users(frame: FrameType) -> bool:
+    return not is_library(frame.f_code.co_filename, frame.f_globals)
+
+
+def _is_handler(frame: FrameType) -> bool:
+    return frame.f_globals is handled.__globals__ and frame.f_code.co_name == handled.__name__
+
+
+def _site_being_built(error: Exception) -> str | None:
+    """A bad parameter fails before `sample` is called, so the name is read from the source."""
+    entries = _entries(error.__traceback__)
+    in_model = [e for e in entries if e.tb_frame.f_code.co_flags & inspect.CO_GENERATOR and _is_users(e.tb_frame)]
+    name = _enclosing_name(in_model[-1]) if in_model else None
+    if name is None:
+        return None
+    for entry in reversed(entries):
+        handler = entry.tb_frame.f_locals.get("handler") if _is_handler(entry.tb_frame) else None
+        name = handler.apply(name) if isinstance(handler, Prefix) else name
+    return format_name(name)
+
+
+def _enclosing_name(entry: TracebackType) -> Any:
+    frame = entry.tb_frame
+    program = programs_by_code.get(id(frame.f_code))
+    line, _, column, _ = next(itertools.islice(frame.f_code.co_positions(), entry.tb_lasti // 2, None))
+    try:
+        definition = read_definition(program.code if program else frame.f_code, frame.f_globals)
+    except NoSourceError:
+        return None
+    for call in ast.walk(definition.node):
+        path = dotted_name(call.func) if isinstance(call, ast.Call) else None
+        if not isinstance(call, ast.Call) or not path or path[-1] not in _NAME_POSITIONS:
+            continue
+        names = call.args[_NAME_POSITIONS[path[-1]] :][:1] + [k.value for k in call.keywords if k.arg == "name"]
+        inside = (call.lineno, call.col_offset) <= (line, column) < (call.end_lineno, call.end_col_offset)
+        if inside and names and all(isinstance(node, _PURE) for node in ast.walk(names[0])):
+            try:
+                code = compile(ast.Expression(names[0]), "", "eval")
+                return canonical_name(eval(code, frame.f_globals, frame.f_locals))
+            except Exception:  # The name is at fault too; the first error is the one to report.
+                return None
+    return None

@@ -1,0 +1,40 @@
+"""Finds what is missing from an observed value."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.modeling._data import Data, is_missing
+from ppl.modeling._tables import Row, Table, is_pandas, is_pandas_vector
+
+_WHOLLY = np.array(True)
+
+
+def find_missing(value: Any) -> tuple[Any, NDArray[np.bool_] | None]:
+    """The value to score, and a mask of its missing elements if it has any."""
+    if is_missing(value):
+        return value, _WHOLLY
+    if isinstance(value, float | np.floating):
+        return float(value), _WHOLLY if value != value else None
+    if isinstance(value, list | tuple):
+        return _in_sequence(value)
+    if type(value) is not np.ndarray or value.dtype == object:
+        if is_pandas_vector(value) or is_pandas(value, "DataFrame") or isinstance(value, np.ndarray):
+            value = np.asarray(Data().freeze(value))
+        elif isinstance(value, Table | Row):
+            value = value.values
+        else:
+            return value, None
+    if value.dtype.kind != "f" or not (mask := np.isnan(value)).any():
+        return value, None
+    return value, mask
+
+
+def _in_sequence(items: Any) -> tuple[Any, NDArray[np.bool_] | None]:
+    """A complete list is passed on as it is, since a user's distribution may expect a list."""
+    try:
+        array, mask = find_missing(np.array(items, dtype=object))
+    except ValueError:  # Ragged, so no array of numbers.
+        return items, None
+    return (items, None) if mask is None else (array, mask)

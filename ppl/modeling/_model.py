@@ -1,0 +1,176 @@
+"""`@model`, and a model bound to its data."""
+
+import copy
+import functools
+import inspect
+import linecache
+from collections.abc import Callable, Generator, Mapping
+from typing import Any, Generic, NoReturn, ParamSpec, TypeVar
+
+from ppl.accumulators import VarInfo
+from ppl.accumulators._names import Name
+from ppl.accumulators._plugins import Plugins, resolve_plugins
+from ppl.modeling._data import Data
+from ppl.modeling._given import Given
+from ppl.modeling._handlers import Handler, Pin, Prefix, handled
+from ppl.modeling._randomness import closure_objects, mentions_generator, warn_of_own_draws, watching_global_generators
+from ppl.modeling._run import Ledger, Purpose, Run
+from ppl.modeling._task import ModelTask
+from ppl.numerics import key_from_seed
+
+P = ParamSpec("P")
+R_co = TypeVar("R_co", covariant=True)
+R = TypeVar("R")
+
+
+class Model(Generic[R_co]):
+    """A `@model` function bound to its data. It never changes, and nothing runs until it is asked."""
+
+    def __init__(self, decorated: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._decorated, self._function = decorated, decorated.__wrapped__
+        self.__name__: str = decorated.__name__
+        self._data = data = Data()
+        self._args = tuple(map(data.freeze, args))
+        self._kwargs = {name: data.freeze(value) for name, value in kwargs.items()}
+        data.seal()
+        self._handlers: tuple[Handler, ...] = ()
+        self._warned_of_draws = False
+
+    def prefixed(self, prefix: str) -> "Model[R_co]":
+        """This model with `"x"` named `"prefix.x"`, so that a run can use it more than once."""
+        if not isinstance(prefix, str) or not prefix:
+            raise TypeError(f'a prefix is a string such as "left" or f"group{{k}}", got {prefix!r}')
+        return self._with(Prefix(prefix))
+
+    def condition(self, values: Mapping[Any, Any]) -> "Model[R_co]":
+        """This model with the named draws turned into observations of the given values."""
+        return self._with(Pin(Given(values, "condition", self.__name__), observed=True))
+
+    def fix(self, values: Mapping[Any, Any]) -> "Model[R_co]":
+        """This model with the named draws turned into constants, which have no density."""
+        return self._with(Pin(Given(values, "fix", self.__name__), observed=False))
+
+    def evaluate(self, values: Mapping[Any, Any] | None = None, *, seed: int | None = None, accumulators: Plugins = ()) -> VarInfo:
+        """One run. The draws that `values` does not give come from the prior."""
+        return self._run_once(Purpose.EVALUATE, values, seed, accumulators)
+
+    def simulate(self, values: Mapping[Any, Any] | None = None, *, seed: int | None = None) -> VarInfo:
+        """One run that draws the observations too; the result's `observed` lists them in order."""
+        return self._run_once(Purpose.SIMULATE, values, seed, ())
+
+    def task(self, *, seed: int | None = None, accumulators: Plugins = ()) -> ModelTask:
+        """A run to step by hand and to copy. It draws from the prior, and ignores proposals."""
+        return self._start(Purpose.EVALUATE, key_from_seed(seed), accumulators)
+
+    def __iter__(self) -> Generator[Any, Any, R_co]:
+        if inspect.isgeneratorfunction(self._function) and not self._handlers:
+            return self._function(*self._args, **self._kwargs)
+        if not self._handlers:
+            return _called(self._function, self._args, self._kwargs)
+        inner = copy.copy(self)
+        inner._handlers = self._handlers[:-1]
+        return handled(inner, self._handlers[-1])
+
+    def __repr__(self) -> str:
+        return f"<Model {self.__name__}>"
+
+    def __deepcopy__(self, memo: object) -> "Model[R_co]":
+        return self
+
+    def __copy__(self) -> "Model[R_co]":
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Bound anew, since pickle drops the read-only flag of an array.
+        return Model, (self._decorated, self._args, self._kwargs), {"_handlers": self._handlers}
+
+    def _with(self, handler: Handler) -> "Model[R_co]":
+        twin = copy.copy(self)
+        twin._handlers = (*self._handlers, handler)
+        return twin
+
+    def _start(self, purpose: Purpose, key: int, accumulators: Plugins) -> ModelTask:
+        self._data.check_unchanged()
+        if self._data.has_random_generator or mentions_generator(self._function):
+            self._warn_of_draws()
+        run = Run(iter(self), Ledger(self._data, purpose), key, resolve_plugins(accumulators))
+        # A closure is to a model what module globals are: every run uses the same one.
+        shared = [*self._args, *self._kwargs.values(), *self._data.unfrozen, *closure_objects(self._function)]
+        return ModelTask(run, shared)
+
+    def _warn_of_draws(self) -> None:
+        if not self._warned_of_draws:
+            self._warned_of_draws = True
+            warn_of_own_draws(self.__name__)
+
+    def _run_once(self, purpose: Purpose, values: Mapping[Name, Any] | None, seed: int | None, accumulators: Plugins) -> VarInfo:
+        with self._start(purpose, key_from_seed(seed), accumulators) as task:
+            if values is not None:
+                run = task._attachment
+                run.given = Given(values, purpose.name.lower(), self.__name__)
+                run.ledger.note(run.given.claims(), used=False)
+            with watching_global_generators(self._warn_of_draws):
+                for _ in task:
+                    pass
+            return task.varinfo
+
+
+def model(function: Callable[P, Generator[Any, Any, R]]) -> Callable[P, Model[R]]:
+    """Turn a generator function into one that binds its data and returns a `Model`.
+
+    >>> from ppl import observe, sample
+    >>> from ppl.distributions import Normal
+    >>> @model
+    ... def location(y):
+    ...     x = yield sample("x", Normal(0, 1))
+    ...     yield observe(Normal(x, 1), y)
+    >>> round(location(1.0).evaluate({"x": 1.0}).log_likelihood, 6)
+    -0.918939
+    """
+    if not callable(function) or inspect.iscoroutinefunction(function):
+        raise TypeError(f"@model goes on a generator function, got {function!r}")
+    signature = inspect.signature(function, follow_wrapped=False)
+    if inspect.isfunction(function):
+        # Read now, before the file can be edited.
+        linecache.getlines(function.__code__.co_filename, function.__globals__)
+
+    @functools.wraps(function)
+    def bind(*args: P.args, **kwargs: P.kwargs) -> Model[R]:
+        try:
+            bound = signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{bind.__name__}(): {error}") from None
+        bound.apply_defaults()
+        return Model(bind, bound.args, bound.kwargs)
+
+    def uncalled(*_: object, **__: object) -> NoReturn:
+        raise TypeError(_not_a_model(bind))
+
+    for method in ("condition", "evaluate", "fix", "prefixed", "simulate", "task"):
+        setattr(bind, method, uncalled)
+    return bind
+
+
+def require_model(candidate: Any) -> Model[Any]:
+    if not isinstance(candidate, Model):
+        raise TypeError(_not_a_model(candidate))
+    return candidate
+
+
+def _not_a_model(candidate: Any) -> str:
+    name = getattr(candidate, "__name__", None)
+    if inspect.isfunction(candidate) and hasattr(candidate, "evaluate"):
+        return f"the @model {name} has not been called; bind its data first, as in {name}(...)"
+    if inspect.isgenerator(candidate) or inspect.isgeneratorfunction(candidate):
+        return f"{name} is no model; put @model above its definition, and call it with its data"
+    return f"expected a model, which is a @model function called with its data; got {candidate!r}"
+
+
+def _called(function: Callable[..., Any], args: Any, kwargs: Any) -> Generator[Any, Any, Any]:
+    """The body of a decorated model, or of one that has no `yield`."""
+    result = function(*args, **kwargs)
+    if inspect.isgenerator(result) or isinstance(result, Model):
+        result = yield from result
+    return result

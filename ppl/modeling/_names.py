@@ -1,0 +1,49 @@
+"""Checks that a name is new to a run, in O(1) and with no set for each copy to duplicate.
+
+All copies of a run share one numbering of names, in order of first use, and each link of a trace
+holds the highest number up to there. A name with a higher number is certainly new. That is nearly
+every name; the others need a look back, as far as the first link whose highest is lower.
+"""
+
+import itertools
+from typing import Any
+
+from ppl.accumulators._chain import Link
+from ppl.accumulators._names import Name, canonical_name
+
+
+class Numbering(dict[Any, tuple[int, Name]]):
+    """From a name to its number and its plain form, which all traces then share."""
+
+    def __init__(self, entries: Any = ()) -> None:
+        super().__init__(entries)
+        self._counter = itertools.count(max((number for number, _ in self.values()), default=0) + 1)
+
+    def __missing__(self, name: Any) -> tuple[int, Name]:
+        plain = canonical_name(name)
+        return self.setdefault(plain, (next(self._counter), plain))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Numbering, (dict(self),)
+
+
+class LookBack:
+    """The names in a recent stretch of one trace. It remembers them, so no link is read twice."""
+
+    __slots__ = ("_names", "_newest", "_unread")
+
+    def __init__(self, trace: Link) -> None:
+        self._names: set[Name] = set()
+        self._newest = self._unread = trace
+
+    def has_used(self, trace: Link, number: int, name: Name) -> bool:
+        link = trace
+        while link is not self._newest:
+            self._names.add(link[1])
+            link = link[0]
+        self._newest, link = trace, self._unread
+        while link is not None and link[3] >= number:
+            self._names.add(link[1])
+            link = link[0]
+        self._unread = link
+        return name in self._names

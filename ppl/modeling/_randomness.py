@@ -1,0 +1,65 @@
+"""Warns of a model that draws its own random numbers."""
+
+import contextlib
+import inspect
+from collections.abc import Callable, Iterator
+from types import CellType, FunctionType
+from typing import Any
+
+import numpy as np
+
+from ppl.errors import DiagnosticWarning, _warn
+from ppl.modeling._data import RANDOM_GENERATORS
+from ppl.tasks._origins import global_paths, resolve
+from ppl.tasks._reach import reached
+from ppl.tasks._replay import global_random_state
+
+
+def warn_of_own_draws(model_name: str) -> None:
+    _warn(
+        f"{model_name} draws from `random` or `numpy.random` itself. Those draws are not part of the "
+        "result, the seed does not fix them, and copies of a particle may share them; "
+        "use `yield sample(...)`",
+        DiagnosticWarning,
+    )
+
+
+def mentions_generator(function: Callable[..., Any]) -> bool:
+    """Whether `function`, or one that it calls, refers to a random generator or makes one."""
+    if not hasattr(function, "__code__"):
+        return False
+    values = [
+        resolve(namespace, path)
+        for code, namespace in reached(function.__code__, function.__globals__)
+        for path in global_paths(code)
+    ]
+    return any(
+        isinstance(getattr(value, "__self__", value) if inspect.isroutine(value) else value, RANDOM_GENERATORS)
+        or value is np.random.default_rng
+        for value in values + closure_objects(function)
+    )
+
+
+def closure_objects(function: Callable[..., Any]) -> list[Any]:
+    """The cells of `function`, their contents, and so on through the functions among them."""
+    found: dict[int, Any] = {}
+    pending: list[Any] = [function]
+    for value in pending:
+        if id(value) in found:
+            continue
+        found[id(value)] = value
+        if isinstance(value, CellType):
+            with contextlib.suppress(ValueError):  # The cell is empty.
+                pending.append(value.cell_contents)
+        elif isinstance(value, FunctionType):
+            pending += value.__closure__ or ()
+    return list(found.values())
+
+
+@contextlib.contextmanager
+def watching_global_generators(on_draw: Callable[[], None]) -> Iterator[None]:
+    """Catches the draws that no name gives away, such as those of SciPy's `rvs`."""
+    before = global_random_state()
+    yield
+    if global_random_state() != before:
+        on_draw()

@@ -1,0 +1,149 @@
+"""The state of one run of a model, and what all copies of that run have in common."""
+
+import copy
+import enum
+from typing import Any
+
+from ppl.accumulators import Accumulator, LogLikelihood, VarInfo
+from ppl.accumulators._chain import Chain, Link
+from ppl.accumulators._likelihood import LogPrior
+from ppl.accumulators._names import format_name, near_names
+from ppl.accumulators._values import Values
+from ppl.errors import DiagnosticWarning, ModelError, _warn
+from ppl.modeling._data import Data
+from ppl.modeling._given import Claim, Given
+from ppl.modeling._names import LookBack, Numbering
+from ppl.numerics import Draws
+from ppl.tasks._copier import ATOMS, Copier, deep_copy
+
+
+class Purpose(enum.Enum):
+    # One run on its own, which draws from the prior.
+    EVALUATE = enum.auto()
+    # One of a population: it uses proposals, and the population makes the final checks.
+    PARTICLE = enum.auto()
+    # Every observation is drawn.
+    SIMULATE = enum.auto()
+    # The missing observations are drawn.
+    PREDICT = enum.auto()
+
+
+class Ledger:
+    """Shared by a run and its copies, so it holds only what is true of them all together."""
+
+    def __init__(self, data: Data, purpose: Purpose) -> None:
+        self.data, self.purpose = data, purpose
+        self.names = Numbering()
+        self.claims_used: dict[Claim, bool] = {}
+        self.steps_with_nan: set[int] = set()
+        self.warned_of_missing = False
+
+    def note(self, claims: list[Claim], used: bool) -> None:
+        for claim in claims:
+            self.claims_used[claim] = used or self.claims_used.get(claim, False)
+
+    def close(self, missing: int) -> None:
+        """The checks that can be made only at the end."""
+        self.data.check_unchanged()
+        for claim, used in self.claims_used.items():
+            if not used:
+                hint = near_names(claim.name, self.names)
+                if claim.name in self.names:
+                    hint = "; that site is recorded, or already has a value"
+                raise ModelError(
+                    f"{claim.method} was given {format_name(claim.name)}, "
+                    f"but {claim.model} made no such draw{hint}"
+                )
+        if missing and not self.warned_of_missing:
+            self.warned_of_missing = True
+            count = "1 observed value is" if missing == 1 else f"{missing} observed values are"
+            _warn(f"{count} missing, and left out of the likelihood", DiagnosticWarning)
+
+    def __deepcopy__(self, memo: object) -> "Ledger":
+        return self
+
+
+class Run:
+    """The three built-in accumulators are plain fields here, and objects only in a `VarInfo`.
+
+    Calling their hooks would take longer than all the rest of a step.
+    """
+
+    __slots__ = (
+        "body", "forgotten", "given", "highest", "increment", "ledger", "log_correction",
+        "log_likelihood", "log_prior", "look_back", "missing", "nans", "observed", "plugins", "reply", "request",
+        "returned", "rng", "scored", "trace",
+    )
+
+    def __init__(self, body: Any, ledger: Ledger, key: int, plugins: list[Accumulator]) -> None:
+        self.body, self.ledger, self.plugins = body, ledger, plugins
+        self.rng = Draws(key)
+        self.given: Given | None = None
+        # The last observation, and what its `yield` is about to give.
+        self.request: Any = None
+        self.reply: Any = None
+        self.returned: Any = None
+        self.log_prior = self.log_likelihood = self.increment = 0.0
+        # The log of prior over proposal density, summed over the sites that have a proposal.
+        self.log_correction = 0.0
+        # Links of (earlier, name, value, highest number of a name so far).
+        self.trace: Link = None
+        self.highest = 0
+        self.look_back: LookBack | None = None
+        # Links of (earlier, name, value), for the observations that were drawn.
+        self.observed: Link = None
+        # The missing values so far, those that were NaN as (step, count), and the complete steps.
+        self.missing, self.nans, self.scored = 0, (-1, 0), 0
+        self.forgotten: tuple[str, str, int] | None = None
+
+    @property
+    def likelihood_plugin(self) -> LogLikelihood | None:
+        first = self.plugins[0] if self.plugins else None
+        return first if isinstance(first, LogLikelihood) else None
+
+    def varinfo(self) -> VarInfo:
+        prior, likelihood = LogPrior(), LogLikelihood()
+        prior.total, likelihood.total = self.log_prior, self.log_likelihood
+        accumulators = [prior, likelihood, Values(Chain(self.trace)), *deep_copy(self.plugins)]
+        observed = Chain(self.observed) if self.ledger.purpose is Purpose.SIMULATE else None
+        return VarInfo(accumulators, deep_copy(self.returned, "the value that the model returned"), observed)
+
+    def frozen(self) -> "Run":
+        """What the run has accumulated, apart from whatever it goes on to do."""
+        if self.body is None:
+            return self
+        twin = copy.copy(self)
+        twin.body, twin.plugins = None, deep_copy(self.plugins)
+        return twin
+
+    def __copy__(self) -> "Run":
+        twin = object.__new__(Run)
+        for name in self.__slots__:
+            setattr(twin, name, getattr(self, name))
+        return twin
+
+    def _copy_with(self, copier: Copier) -> "Run":
+        twin = copier.memo[id(self)] = object.__new__(Run)
+        twin.ledger, twin.given, twin.forgotten = self.ledger, self.given, self.forgotten
+        twin.log_prior, twin.log_likelihood = self.log_prior, self.log_likelihood
+        twin.log_correction, twin.increment = self.log_correction, self.increment
+        twin.trace, twin.highest = self.trace, self.highest
+        twin.observed, twin.request, twin.look_back = self.observed, self.request, None
+        twin.missing, twin.nans, twin.scored = self.missing, self.nans, self.scored
+        rng = self.rng
+        twin.rng = Draws(rng.key, rng.step, rng.slot, rng.count)
+        twin.body = copier.copy(self.body)
+        twin.plugins = self.plugins and copier.copy(self.plugins)
+        twin.reply = self.reply if type(self.reply) in ATOMS else copier.copy(self.reply)
+        twin.returned = None if self.returned is None else copier.copy(self.returned)
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: getattr(self, name) for name in self.__slots__}
+        # As chains, because pickle would recurse once for each link.
+        chains = {"trace": Chain(self.trace), "observed": Chain(self.observed)}
+        return state | chains | {"look_back": None, "request": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            setattr(self, name, value.link if isinstance(value, Chain) else value)

@@ -1,0 +1,169 @@
+"""What a run does with a request, in every case but the plainest."""
+
+import inspect
+import math
+from typing import Any
+
+import numpy as np
+
+from ppl.accumulators._names import format_name
+from ppl.accumulators._values import Withheld
+from ppl.distributions import Distribution
+from ppl.errors import ModelError
+from ppl.modeling._data import is_missing
+from ppl.modeling._frozen import Frozen
+from ppl.modeling._given import as_drawn
+from ppl.modeling._handlers import Claims
+from ppl.modeling._missing import find_missing
+from ppl.modeling._names import LookBack
+from ppl.modeling._requests import Factor, Record, Request, Sample
+from ppl.modeling._run import Purpose, Run
+from ppl.tasks._copier import ATOMS, deep_copy
+
+
+def choose_value(run: Run, request: Sample[Any]) -> tuple[Any, float]:
+    """The value and log prior of a draw that may be supplied, or have a proposal."""
+    dist, value = request.dist, None
+    proposal = request.proposal if run.ledger.purpose is Purpose.PARTICLE else None
+    if run.given is not None:
+        claim, value = run.given.look_up(run.ledger.names[request.name][1])
+        run.ledger.note([claim] if claim else [], used=True)
+    value = (proposal or dist).draw(run.rng) if value is None else as_drawn(value, dist)
+    log_prob = as_log_prob(dist.log_prob(value), value)
+    if proposal is not None:
+        if np.shape(value) != _shape_of_draws(dist, np.shape(value)):
+            raise ModelError(f"the proposal draws values of shape {np.shape(value)}, and the distribution does not")
+        if _is_discrete(proposal) != _is_discrete(dist) and _is_built_in(proposal, dist):
+            raise ModelError("the proposal and the distribution must both be discrete, or both continuous")
+        ratio = log_prob - as_log_prob(proposal.log_prob(value), value) if log_prob > -math.inf else log_prob
+        if not ratio < math.inf:
+            raise ModelError(f"the proposal gives the value {value!r} a weight of {ratio}")
+        run.log_correction += ratio
+    return value, log_prob
+
+
+def keep(run: Run, name: Any, value: Any) -> None:
+    """Add a site to the trace, with a copy of its value that the model cannot change."""
+    try:
+        number, name = run.ledger.names[name]
+    except TypeError:
+        number, name = run.ledger.names.__missing__(name)  # Unhashable: this says what a name is.
+    if number > run.highest:
+        run.highest = number
+    else:
+        run.look_back = run.look_back or LookBack(run.trace)
+        if run.look_back.has_used(run.trace, number, name):
+            raise ModelError(
+                f"the name {format_name(name)} is used twice in one run. In a loop, add the index, "
+                'as in ("x", t); use a submodel twice as sub(...).prefixed("left")'
+            )
+    run.trace = (run.trace, name, _kept(value), run.highest)
+
+
+def score(run: Run, request: Request[Any]) -> tuple[Any, float | None]:
+    """The value and log probability of an observation or factor; None for one that is missing."""
+    dist, value, purpose = request.dist, request.value, run.ledger.purpose
+    if type(request) is Factor:
+        if np.ndim(value) or not isinstance(np.asarray(value).item(), int | float):
+            raise ModelError(f"factor needs one number, got {value!r}; sum an array first")
+        run.scored += 1
+        return value, float(value)
+    marked = is_missing(value)
+    value, missing = find_missing(value)
+    if purpose in (Purpose.SIMULATE, Purpose.PREDICT):
+        if purpose is Purpose.SIMULATE or missing is not None:
+            value = _simulated(run, dist, value, None if purpose is Purpose.SIMULATE else missing)
+        run.scored += missing is None or not missing.all()
+        run.observed = (run.observed, request.name, _kept(value))
+    elif missing is not None:
+        count = int(missing.sum())
+        run.missing += count
+        run.nans = run.rng.step, -1 if marked else count
+        run.ledger.steps_with_nan.add(run.rng.step)
+        if count == missing.size:
+            return value, None
+        run.scored += 1
+        return value, dist._log_prob_of_present(value, missing)
+    else:
+        run.scored += 1
+    return value, as_log_prob(dist.log_prob(value), value)
+
+
+def handle_other(run: Run, request: Any) -> Any:
+    """The reply to anything that is neither a draw nor a step."""
+    if type(request) is Claims:
+        run.ledger.note(request.claims, request.used)
+        return None
+    if not isinstance(request, Request):
+        raise ModelError(_wrongly_yielded(request))
+    request.pending = False
+    if type(request) is Record:
+        refuse_unused(request.value)
+        if run.given is not None and (claim := run.given.look_up(run.ledger.names[request.name][1])[0]):
+            run.ledger.note([claim], used=True)  # So that `evaluate(info.values)` works.
+    keep(run, request.name, request.value if type(request) is Record else Withheld)
+    return request.value
+
+
+def as_log_prob(result: Any, value: Any) -> float:
+    """What a user's `log_prob` returned, as one float. One term for each element is summed."""
+    if type(result) is float:
+        return result
+    terms = np.asarray(result)
+    if terms.dtype.kind not in "fiu" or terms.shape not in ((), np.shape(value) if terms.ndim else ()):
+        got = f"shape {terms.shape} for a value of shape {np.shape(value)}" if terms.ndim else repr(result)
+        raise ModelError(f"log_prob must return one number, got {got}")
+    return float(terms.sum())
+
+
+def refuse_unused(value: Any, depth: int = 3) -> None:
+    """Raise if `value`, which the model is done with, holds something that it never ran."""
+    if isinstance(value, Request):
+        if value.pending:
+            value._refuse()
+    elif hasattr(type(value), "prefixed") or (inspect.isgenerator(value) and _is_unstarted(value)):
+        name = value.__name__
+        raise ModelError(f"{name}(...) does nothing unless it is run; write `yield from {name}(...)`")
+    elif depth and type(value) in (tuple, list, dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            if type(item) not in ATOMS:
+                refuse_unused(item, depth - 1)
+
+
+def _is_unstarted(generator: Any) -> bool:
+    return inspect.getgeneratorstate(generator) == inspect.GEN_CREATED and "<" not in generator.__name__
+
+
+def _kept(value: Any) -> Any:
+    if type(value) in ATOMS or isinstance(value, Frozen):
+        return value
+    if type(value) is np.ndarray and not value.dtype.hasobject:
+        value = value.copy()
+        value.flags.writeable = False
+        return value
+    return deep_copy(value)
+
+
+def _simulated(run: Run, dist: Distribution[Any], value: Any, only: Any) -> Any:
+    drawn = dist._draw_like(run.rng, np.shape(value) if isinstance(value, np.ndarray | list | tuple) else ())
+    return drawn if only is None or only.all() else np.where(only, drawn, value)
+
+
+def _shape_of_draws(dist: Any, default: tuple[int, ...]) -> tuple[int, ...]:
+    return dist._shape + getattr(dist, "_event_shape", ()) if _is_built_in(dist) else default
+
+
+def _is_built_in(*dists: Any) -> bool:
+    return all(hasattr(dist, "_parameters") for dist in dists)
+
+
+def _is_discrete(dist: Any) -> bool:
+    return bool(getattr(dist.support, "discrete", False))
+
+
+def _wrongly_yielded(value: Any) -> str:
+    if hasattr(type(value), "prefixed") or inspect.isgenerator(value):
+        return f"a submodel or helper needs `yield from {value.__name__}(...)`, not `yield`"
+    if isinstance(value, Distribution):
+        return f'a distribution cannot be yielded by itself; write `yield sample("name", {value!r})`'
+    return f"a model may yield only sample, observe, factor and record, got {value!r}"

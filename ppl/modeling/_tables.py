@@ -1,0 +1,176 @@
+"""What a model sees of pandas objects: plain arrays by position, with pandas' spelling of access.
+
+Indexing a real Series costs more than all the rest of a particle's step.
+"""
+
+import collections
+import functools
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.modeling._frozen import Frozen, refuse_write
+
+
+def is_pandas(value: object, *class_names: str) -> bool:
+    """Without importing pandas: if it is not loaded, nothing is one of its objects."""
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(value, tuple(getattr(pandas, n) for n in class_names))
+
+
+def is_pandas_vector(value: object) -> bool:
+    pandas = sys.modules.get("pandas")
+    return is_pandas(value, "Series", "Index") or (pandas is not None and isinstance(value, pandas.api.extensions.ExtensionArray))
+
+
+def vector_values(vector: Any) -> NDArray[Any]:
+    """The values of a Series. Missing numbers become NaN, and other missing values None."""
+    if isinstance(vector.dtype, np.dtype) and vector.dtype != object:
+        return np.asarray(vector)
+    values = np.array(vector.astype(object), dtype=object)
+    values[np.asarray(vector.isna())] = None
+    return values
+
+
+class Column(np.ndarray[Any, np.dtype[Any]]):
+    """A Series as a read-only array."""
+
+    def to_numpy(self, dtype: Any = None, copy: bool = False) -> NDArray[Any]:
+        return np.array(self, dtype, copy=copy or None)
+
+    @property
+    def values(self) -> NDArray[Any]:
+        return np.asarray(self)
+
+    iloc = iat = property(lambda self: self)
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else np.asarray(array)
+
+
+class Row(Frozen):
+    """One row of a `Table`: `row["y"]` or `row.y`, and its values when it is iterated."""
+
+    _cells: dict[Any, Any]
+
+    def __init__(self, cells: dict[Any, Any]) -> None:
+        vars(self)["_cells"] = cells
+
+    __setitem__ = __setattr__ = refuse_write
+
+    def __getitem__(self, name: Any) -> Any:
+        return self._cells[name]
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in vars(self).get("_cells", ()):
+            raise AttributeError(f"the row has no column {name!r}")
+        return self._cells[name]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._cells.values())
+
+    def to_numpy(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(list(self), dtype)
+
+    def copy(self) -> dict[Any, Any]:
+        return dict(self._cells)
+
+    __array__, __copy__, values = to_numpy, copy, property(to_numpy)
+
+
+class Table(Frozen):
+    """A DataFrame as read-only columns."""
+
+    _columns: dict[Any, Column]
+
+    def __init__(self, columns: dict[Any, Column]) -> None:
+        vars(self)["_columns"] = columns
+
+    __setitem__ = __delitem__ = __setattr__ = __delattr__ = refuse_write
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, list):
+            return Table({name: self._columns[name] for name in key})
+        if isinstance(key, slice | np.ndarray):
+            return Table({name: column[key] for name, column in self._columns.items()})
+        return self._columns[key]
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in vars(self).get("_columns", ()):
+            raise AttributeError(
+                f"a DataFrame in a model has no {name!r}; it has its columns, len, shape, columns, "
+                "iloc, iterrows, itertuples, values, to_numpy and copy. Do the rest before calling the model"
+            )
+        return self._columns[name]
+
+    def __len__(self) -> int:
+        return len(next(iter(self._columns.values()), ()))
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._columns)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return self.to_numpy(dtype)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Table, (self._columns,)
+
+    def copy(self) -> dict[Any, NDArray[Any]]:
+        """The columns, as a dict of writable arrays."""
+        return {name: np.array(column) for name, column in self._columns.items()}
+
+    __copy__ = copy
+
+    @property
+    def columns(self) -> list[Any]:
+        return list(self._columns)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), len(self._columns)
+
+    @property
+    def iloc(self) -> "_Positions":
+        return _Positions(self)
+
+    @property
+    def values(self) -> NDArray[Any]:
+        return self.to_numpy()
+
+    def to_numpy(self, dtype: Any = None) -> NDArray[Any]:
+        if "_matrix" not in vars(self):
+            matrix = vars(self)["_matrix"] = np.column_stack([c.values for c in self._columns.values()]).copy()
+            matrix.flags.writeable = False
+        return np.asarray(vars(self)["_matrix"], dtype)
+
+    def iterrows(self) -> Iterator[tuple[int, Row]]:
+        return enumerate(map(self.iloc.__getitem__, range(len(self))))
+
+    def itertuples(self, index: bool = True) -> Iterator[Any]:
+        columns = {"Index": range(len(self)), **self._columns} if index else self._columns
+        return map(_row_type(tuple(map(str, columns))), *columns.values())
+
+
+@functools.cache
+def _row_type(names: tuple[str, ...]) -> Any:
+    return collections.namedtuple("Pandas", names, rename=True)
+
+
+class _Positions:
+    def __init__(self, table: Table) -> None:
+        self.table = table
+
+    __setitem__ = refuse_write
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, tuple):
+            rows, columns = key
+            if isinstance(columns, int | np.integer):
+                return self.table[self.table.columns[columns]][rows]
+            return self.table.values[key]
+        if isinstance(key, int | np.integer):
+            return Row({name: self.table[name][key] for name in self.table})
+        return self.table[key if isinstance(key, slice) else np.asarray(key)]

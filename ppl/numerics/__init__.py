@@ -1,0 +1,7 @@
+"""Private: random numbers and elementary functions, for Python and for compiled code."""
+
+from ppl.numerics._elementary import exp_of_minus
+from ppl.numerics._jit import elementwise, jitable, kernel
+from ppl.numerics._random import Draws, derive_key, key_from_seed
+
+__all__ = ["Draws", "derive_key", "elementwise", "exp_of_minus", "jitable", "kernel", "key_from_seed"]

@@ -1,0 +1,133 @@
+"""Counter-based random numbers: a draw is a pure function of (key, step, slot, draw number).
+
+So a copy of a particle carries no generator state, and any draw can be computed again.
+"""
+
+import hashlib
+import math
+import numbers
+import secrets
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.numerics._jit import kernel
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_LAYERS = 256
+# Where the tail begins, for 256 layers of equal area (Marsaglia and Tsang, 2000).
+_TAIL = 3.6541528853610088
+
+
+def key_from_seed(seed: int | None) -> int:
+    """A key for any integer seed; a fresh one for None."""
+    if seed is None:
+        return derive_key(secrets.randbits(128), "seed")
+    if isinstance(seed, bool) or not isinstance(seed, numbers.Integral):
+        raise TypeError(f"seed must be an integer or None, got {seed!r}")
+    if seed < 0:
+        raise ValueError(f"seed must not be negative, got {seed}")
+    return derive_key(int(seed), "seed")
+
+
+def derive_key(key: int, purpose: str, index: int = 0) -> int:
+    """An unrelated key for each purpose and index."""
+    digest = hashlib.blake2b(f"{key:x} {purpose} {index}".encode(), digest_size=8).digest()
+    return int.from_bytes(digest, "little") >> 1
+
+
+@kernel()
+def _mix(z: np.uint64) -> np.uint64:
+    """The output function of SplitMix64."""
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return z ^ (z >> np.uint64(31))
+
+
+@kernel()
+def _bits(key: int, step: int, slot: int, number: int) -> np.uint64:
+    # The slot comes last, so that a loop over particles pays for one mix.
+    stream = _mix(_mix(np.uint64(key) + np.uint64(step) * _GOLDEN) + np.uint64(number) * _GOLDEN)
+    return _mix(stream + np.uint64(slot) * _GOLDEN)
+
+
+@kernel()
+def _to_unit(bits: np.uint64) -> float:
+    """Strictly between 0 and 1."""
+    return (float(np.int64(bits >> np.uint64(12))) + 0.5) * 2.0**-52
+
+
+def _layer_edges() -> NDArray[np.float64]:
+    height = math.exp(-0.5 * _TAIL**2)
+    area = _TAIL * height + math.sqrt(math.pi / 2) * math.erfc(_TAIL / math.sqrt(2))
+    edges = [area / height, _TAIL]
+    while len(edges) < _LAYERS:
+        height += area / edges[-1]
+        edges.append(math.sqrt(-2 * math.log(height)))
+    return np.array([*edges, 0.0])
+
+
+_EDGES = _layer_edges()
+_HEIGHTS = np.exp(-0.5 * _EDGES**2)
+
+
+@kernel(nogil=False)
+def uniform_at(key: int, step: int, slot: int, number: int) -> float:
+    return _to_unit(_bits(key, step, slot, number))
+
+
+@kernel(nogil=False)
+def normal_at(key: int, step: int, slot: int, number: int) -> float:
+    """By ziggurat. A rejected point goes on with a stream seeded by its own bits."""
+    bits = stream = _bits(key, step, slot, number)
+    while True:
+        layer = np.int64(bits & np.uint64(_LAYERS - 1))
+        x: float = (2.0 * _to_unit(bits) - 1.0) * _EDGES[layer]
+        if abs(x) < _EDGES[layer + 1]:
+            return x
+        while True:
+            u, v = _to_unit(_mix(stream + _GOLDEN)), _mix(stream + _GOLDEN + _GOLDEN)
+            stream = stream + _GOLDEN + _GOLDEN
+            if layer > 0:
+                break
+            excess = -math.log(u) / _TAIL
+            if -2.0 * math.log(_to_unit(v)) > excess * excess:
+                return math.copysign(_TAIL + excess, x)
+        if _HEIGHTS[layer] + u * (_HEIGHTS[layer + 1] - _HEIGHTS[layer]) < math.exp(-0.5 * x * x):
+            return x
+        bits = v
+
+
+def _entry_point(name: str, dispatcher: Any) -> Callable[[int, int, int, int], float]:
+    """Compiles at the first call, and then takes Numba's dispatch, half the cost, out of the way."""
+
+    def first_call(*counters: int) -> float:
+        direct = globals()[name] = dispatcher.compile("float64(int64, int64, int64, int64)")
+        return float(direct(*counters))
+
+    return first_call
+
+
+_uniform = _entry_point("_uniform", uniform_at)
+_normal = _entry_point("_normal", normal_at)
+
+
+class Draws:
+    """The random numbers of one particle. This is the `rng` that a distribution draws from."""
+
+    __slots__ = ("count", "key", "slot", "step")
+
+    def __init__(self, key: int, step: int = 0, slot: int = 0, count: int = 0) -> None:
+        self.key, self.step, self.slot, self.count = key, step, slot, count
+
+    def uniform(self) -> float:
+        """A draw strictly between 0 and 1."""
+        self.count = number = self.count + 1
+        return _uniform(self.key, self.step, self.slot, number)
+
+    def normal(self) -> float:
+        """A standard normal draw."""
+        self.count = number = self.count + 1
+        return _normal(self.key, self.step, self.slot, number)

@@ -1,0 +1,5 @@
+"""What a sampler returns."""
+
+from ppl.results._result import Result
+
+__all__ = ["Result"]

@@ -1,0 +1,41 @@
+"""Filtering distributions: each site given the observations up to its own step."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ppl.accumulators._names import Name
+from ppl.accumulators._stacking import stack_sites
+from ppl.results._statistics import Array, Weighted, quantile_levels
+
+_GRID = np.linspace(0.0, 1.0, 1001)
+
+
+class Marginal:
+    """A weighted sample, kept in a size that does not grow with the number of particles."""
+
+    def __init__(self, sample: Weighted) -> None:
+        self.mean, self.std, self.quantiles = sample.mean(), sample.std(), sample.quantile(_GRID)
+
+
+class Filtered:
+    """Arrays by the index of the sites `("x", t)`, or by step for a site with no index."""
+
+    def __init__(self, marginals: Mapping[Name, Marginal]) -> None:
+        self._marginals = marginals
+
+    @property
+    def mean(self) -> Array:
+        return stack_sites({name: m.mean for name, m in self._marginals.items()}, 0)
+
+    @property
+    def std(self) -> Array:
+        return stack_sites({name: m.std for name, m in self._marginals.items()}, 0)
+
+    def quantile(self, q: ArrayLike) -> Any:
+        """`q` is rounded to three decimals. Several levels give a first axis for them."""
+        rows = np.rint(quantile_levels(q) * (len(_GRID) - 1)).astype(np.intp)
+        chosen = {name: np.asarray(m.quantiles[rows]) for name, m in self._marginals.items()}
+        return stack_sites(chosen, rows.ndim)

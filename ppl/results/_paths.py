@@ -1,0 +1,146 @@
+"""The values along each particle's path, as columns."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.accumulators._chain import Link
+from ppl.accumulators._names import Name
+from ppl.accumulators._stacking import with_room_for_nan
+from ppl.accumulators._values import Withheld
+from ppl.modeling._run import Run
+from ppl.tasks._copier import deep_copy
+
+Slots = NDArray[np.intp]
+
+
+class Column(NamedTuple):
+    """One site: the particles that have it, in increasing order, and their values."""
+
+    slots: Slots
+    values: NDArray[Any]
+
+    def spread(self, size: int) -> NDArray[Any]:
+        """A value for each of `size` particles; NaN where it has none."""
+        if len(self.slots) == size:
+            return self.values
+        full = np.full((size, *self.values.shape[1:]), np.nan, with_room_for_nan(self.values.dtype))
+        full[self.slots] = self.values
+        return full
+
+
+class Paths(Protocol):
+    """The particles of a population at one moment. It does not change as they go on."""
+
+    @property
+    def columns(self) -> dict[Name, Column]:
+        """Every sampled and recorded site, roughly in the order of a run."""
+
+    def returned(self) -> NDArray[Any]: ...
+
+    def accumulated(self, name: str) -> NDArray[Any]: ...
+
+    @property
+    def observations(self) -> int:
+        """The most steps that any particle has scored data in."""
+
+
+class TracedPaths:
+    """The `Paths` of model tasks."""
+
+    def __init__(self, runs: Sequence[Run]) -> None:
+        self._runs = [run.frozen() for run in runs]
+        self.observations = max(run.scored for run in runs)
+
+    @functools.cached_property
+    def columns(self) -> dict[Name, Column]:
+        return trace_columns([run.trace for run in self._runs])
+
+    def returned(self) -> NDArray[Any]:
+        return as_array([deep_copy(run.returned) for run in self._runs])
+
+    def accumulated(self, name: str) -> NDArray[Any]:
+        return as_array([run.varinfo().accumulated(name) for run in self._runs])
+
+
+def trace_columns(traces: list[Link]) -> dict[Name, Column]:
+    """Walks back along all traces at once, and reads a link that they share only once."""
+    pieces: defaultdict[Name, list[Column]] = defaultdict(list)
+    slots = np.arange(len(traces))
+    # The particle `slots[i]` has reached the link `frontier[at[i]]`.
+    frontier, at = traces, slots
+    while len(slots):
+        distinct = {id(link): link for link in frontier if link is not None}
+        if len(distinct) < len(frontier):
+            position = dict(zip(distinct, range(len(distinct)), strict=True))
+            at = np.array([position.get(id(link), -1) for link in frontier])[at]
+            frontier = list(distinct.values())
+            if at.min() < 0:
+                slots, at = slots[at >= 0], at[at >= 0]
+        for name, column in _group_by_name(frontier, slots, at):
+            pieces[name].append(column)
+        frontier = [link[0] for link in frontier]
+    return {name: joined(pieces[name]) for name in reversed(pieces)}
+
+
+def columns_of(rows: Sequence[Sequence[tuple[Name, Any]]]) -> dict[Name, Column]:
+    """Columns from the names and values of each particle."""
+    found: defaultdict[Name, list[tuple[int, Any]]] = defaultdict(list)
+    for slot, row in enumerate(rows):
+        for name, value in row:
+            if value is not Withheld:
+                found[name].append((slot, value))
+    return {
+        name: Column(np.array([slot for slot, _ in pairs]), as_array([value for _, value in pairs]))
+        for name, pairs in found.items()
+    }
+
+
+def as_array(values: list[Any]) -> NDArray[Any]:
+    """Numbers of one shape as a numeric array, with NaN for None; anything else as objects."""
+    present = [value for value in values if value is not None]
+    try:
+        array = np.array(present)
+    except ValueError:  # Their shapes differ.
+        array = np.empty(0, object)
+    if not present or array.dtype.kind not in "biufc":
+        return np.fromiter(values, object, len(values))
+    if len(present) == len(values):
+        return array
+    return Column(np.flatnonzero([value is not None for value in values]), array).spread(len(values))
+
+
+def _group_by_name(links: list[Link], slots: Slots, at: Slots) -> list[tuple[Name, Column]]:
+    members: defaultdict[Name, list[int]] = defaultdict(list)
+    for index, link in enumerate(links):
+        if link[2] is not Withheld:
+            members[link[1]].append(index)
+    if [len(indices) for indices in members.values()] == [len(links)]:
+        return [(links[0][1], Column(slots, as_array([link[2] for link in links])[at]))]
+    group, rank = np.full(len(links), len(members)), np.zeros(len(links), np.intp)
+    for number, indices in enumerate(members.values()):
+        group[indices], rank[indices] = number, np.arange(len(indices))
+    order = np.argsort(group[at], kind="stable")
+    bounds = np.searchsorted(group[at][order], np.arange(len(members) + 1))
+    columns = []
+    for number, (name, indices) in enumerate(members.items()):
+        chosen = order[bounds[number] : bounds[number + 1]]
+        values = as_array([links[index][2] for index in indices])
+        columns.append((name, Column(slots[chosen], values[rank[at[chosen]]])))
+    return columns
+
+
+def joined(pieces: list[Column]) -> Column:
+    if len(pieces) == 1:
+        return pieces[0]
+    slots = np.concatenate([piece.slots for piece in pieces])
+    if len({(piece.values.shape[1:], piece.values.dtype == object) for piece in pieces}) == 1:
+        values = np.concatenate([piece.values for piece in pieces])
+    else:
+        values = as_array([value for piece in pieces for value in piece.values])
+    order = np.argsort(slots)
+    return Column(slots[order], values[order])

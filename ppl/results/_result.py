@@ -1,0 +1,130 @@
+"""A weighted sample from a posterior."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ppl.accumulators._names import Name, base_of, canonical_name, format_name, near_names
+from ppl.accumulators._stacking import stack_sites
+from ppl.modeling import Model
+from ppl.modeling._model import require_model
+from ppl.numerics import key_from_seed
+from ppl.results._filtered import Filtered, Marginal
+from ppl.results._limits import check_count
+from ppl.results._paths import Column, Paths
+from ppl.results._prediction import predict
+from ppl.results._statistics import Array, Weighted, plain, quantile_levels
+from ppl.results._summary import Summary, summarise
+
+
+class Result:
+    """Made by a sampler. It never changes, also while the sampler goes on.
+
+    Wherever a name is asked for, a bare `"x"` stands for all the sites `("x", t)`.
+    """
+
+    def __init__(
+        self,
+        paths: Paths,
+        weights: Array,
+        engine: str,
+        *,
+        log_evidence: float | None = None,
+        ess: Sequence[float] = (),
+        increments: Sequence[float] = (),
+        watched: Mapping[str, Mapping[Name, Marginal]] | None = None,
+    ) -> None:
+        self._paths, self._watched = paths, watched or {}
+        self.engine = engine
+        #: The log of an unbiased estimate of the evidence; None for a forecast.
+        self.log_evidence = log_evidence
+        #: The weight of each particle; they sum to 1.
+        self.weights = _read_only(weights)
+        #: For each step, the effective sample size after it, and its part of the log evidence.
+        self.ess, self.increments = _read_only(ess), _read_only(increments)
+
+    def __getitem__(self, name: Name) -> NDArray[Any]:
+        """The unweighted values, one row for each particle; NaN where a particle has none."""
+        return np.array(self._gather(name, lambda column: column.spread(len(self.weights)), 1))
+
+    def __contains__(self, name: Name) -> bool:
+        columns = self._paths.columns
+        return name in columns or name in map(base_of, columns)
+
+    def mean(self, name: Name) -> Any:
+        """The weighted mean, over the particles that have the site."""
+        return plain(self._gather(name, lambda column: Weighted(column, self.weights).mean()))
+
+    def std(self, name: Name) -> Any:
+        """The weighted standard deviation, over the particles that have the site."""
+        return plain(self._gather(name, lambda column: Weighted(column, self.weights).std()))
+
+    def quantile(self, name: Name, q: ArrayLike) -> Any:
+        """The weighted quantile. Several levels give a first axis for them."""
+        levels = quantile_levels(q)
+        return plain(self._gather(name, lambda c: Weighted(c, self.weights).quantile(levels), levels.ndim))
+
+    def probability(self, name: Name) -> Any:
+        """The total weight of the particles that have the site."""
+        name = canonical_name(name)
+        if isinstance(name, tuple) and name not in self._paths.columns and name[0] in self:
+            return 0.0
+        totals = self._gather(name, lambda column: np.asarray(self.weights[column.slots].sum()))
+        return plain(np.minimum(np.nan_to_num(totals), 1.0))
+
+    @property
+    def returned(self) -> NDArray[Any]:
+        """What the model returned, for each particle."""
+        return self._paths.returned()
+
+    def accumulated(self, name: str) -> NDArray[Any]:
+        """The `result()` of the named accumulator, for each particle."""
+        return self._paths.accumulated(name)
+
+    def filtered(self, name: str) -> Filtered:
+        """The filtering distributions of a name that the sampler was told to `watch`."""
+        if name not in self._watched:
+            raise KeyError(f"{format_name(name)} was not watched; run SMC(..., watch=[{format_name(name)}])")
+        if not self._watched[name]:
+            raise KeyError(f"no site {format_name(name)} has been reached{near_names(name, self._paths.columns)}")
+        return Filtered(self._watched[name])
+
+    def summary(self) -> Summary:
+        """A table of the sites, to print."""
+        heading = f"{len(self.weights):,} particles"
+        if self.log_evidence is not None:
+            heading += f", {len(self.ess):,} steps, log evidence {self.log_evidence:.4f}"
+        if len(self.ess):
+            heading += f", lowest ESS {self.ess.min():,.0f} at step {self.ess.argmin()}"
+        return summarise(heading, self._paths.columns, self.weights)
+
+    def predict(self, model: Model[Any], *, draws: int, seed: int | None = None) -> "Result":
+        """Forecast: run `model`, the same model on longer data whose future is missing.
+
+        Each run takes the sites of one posterior draw, and draws the new sites and the missing
+        observations. Observations are in the result under their names, or else as `"observed"`.
+        """
+        draws = check_count("draws", draws)
+        paths = predict(require_model(model), self._paths, self.weights, draws, key_from_seed(seed))
+        return Result(paths, np.full(draws, 1 / draws), "tasks")
+
+    def __repr__(self) -> str:
+        evidence = "" if self.log_evidence is None else f", log evidence {self.log_evidence:.4f}"
+        return f"<Result of {len(self.weights):,} particles{evidence}>"
+
+    def _gather(self, name: Name, measure: Callable[[Column], NDArray[Any]], leading_axes: int = 0) -> NDArray[Any]:
+        name, columns = canonical_name(name), self._paths.columns
+        if name in columns:
+            return measure(columns[name])
+        family = {key: column for key, column in columns.items() if base_of(key) == name}
+        if not family:
+            raise KeyError(f"there is no site {format_name(name)}{near_names(name, columns)}")
+        return stack_sites({key: measure(column) for key, column in family.items()}, leading_axes)
+
+
+def _read_only(values: ArrayLike) -> Array:
+    array = np.array(values, np.float64)
+    array.flags.writeable = False
+    return array

@@ -1,0 +1,55 @@
+"""Weighted summaries of one column, over the particles that have the site."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ppl.results._paths import Column
+
+Array = NDArray[np.float64]
+
+
+class Weighted:
+    """Values along the first axis, with weights that are positive and sum to 1."""
+
+    def __init__(self, column: Column, weights: Array) -> None:
+        if column.values.dtype.kind not in "biuf":
+            raise TypeError("only real numbers of one shape can be summarised")
+        # A particle of weight zero may hold inf or NaN, and must not spoil the sums.
+        own = weights[column.slots]
+        self.values = column.values[own > 0].astype(np.float64, copy=False)
+        self.probability = float(own.sum())
+        self.weights = own[own > 0] / (self.probability or 1.0)
+
+    def mean(self) -> Array:
+        if not self.probability:
+            return np.full(self.values.shape[1:], np.nan)
+        return self._average(self.values)
+
+    def std(self) -> Array:
+        if not self.probability:
+            return self.mean()
+        return np.asarray(np.sqrt(self._average((self.values - self.mean()) ** 2)))
+
+    def quantile(self, levels: Array) -> Array:
+        """The least values at which the cumulative weight reaches `levels`, which come first."""
+        if not self.probability:
+            return np.full(levels.shape + self.values.shape[1:], np.nan)
+        return np.asarray(np.quantile(self.values, levels, axis=0, weights=self.weights, method="inverted_cdf"))
+
+    def _average(self, values: Array) -> Array:
+        # Not a BLAS product, whose rounding may depend on the number of threads.
+        return np.asarray(np.einsum("i,i...->...", self.weights, values))
+
+
+def quantile_levels(q: ArrayLike) -> Array:
+    levels = np.asarray(q, np.float64)
+    if not np.all((levels >= 0) & (levels <= 1)):
+        raise ValueError(f"a quantile level lies between 0 and 1, got {q!r}")
+    return levels
+
+
+def plain(array: NDArray[Any]) -> Any:
+    """A float for an array with no axes."""
+    return array if array.ndim else float(array)

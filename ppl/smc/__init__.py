@@ -1,0 +1,6 @@
+"""Particle samplers."""
+
+from ppl.smc._sis import SIS
+from ppl.smc._smc import SMC
+
+__all__ = ["SIS", "SMC"]

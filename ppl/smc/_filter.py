@@ -1,0 +1,105 @@
+"""The loop that SIS and SMC share: resample if due, advance, reweight."""
+
+import math
+from collections.abc import Iterable
+from typing import Any, Self
+
+from ppl.accumulators._names import format_name, near_names
+from ppl.accumulators._plugins import Plugins
+from ppl.errors import DegeneracyError, DiagnosticWarning, _warn
+from ppl.modeling import Model
+from ppl.numerics import derive_key
+from ppl.results import Result
+from ppl.smc._resampling import Resampler, choose_ancestors
+from ppl.smc._sampler import Sampler
+from ppl.smc._watching import Watcher
+from ppl.smc._weights import Weights
+
+
+class ParticleFilter(Sampler):
+    def __init__(
+        self,
+        model: Model[Any],
+        particles: int,
+        seed: int | None,
+        accumulators: Plugins,
+        engine: str,
+        threads: int | None,
+        *,
+        resampler: Resampler | None,
+        ess_threshold: float,
+        watch: Iterable[str],
+    ) -> None:
+        super().__init__(model, particles, seed, engine, threads)
+        self._resampler, self._ess_threshold = resampler, ess_threshold
+        self._watcher = Watcher(watch)
+        self._weights = Weights.equal(self._particles)
+        self._ess: list[float] = []
+        self._increments: list[float] = []
+        self._done = False
+        self._population = self._populate(self._key, accumulators)
+
+    @property
+    def done(self) -> bool:
+        return self._done
+
+    def _step(self) -> None:
+        # Resampling opens a step, so that a result between steps has its weights.
+        self._resample_if_due()
+        step = self._population.advance()
+        weights = self._weights.updated(step.log_likelihood + step.log_correction)
+        if weights is None:
+            raise DegeneracyError(
+                "every particle has weight zero: the observation is impossible under all of them. "
+                "Check the data and the support of the distribution, or use more particles"
+                + self._population.describe_step()
+            )
+        self._weights = weights
+        reweighted = step.log_likelihood.any() or step.log_correction.any()
+        if step.observed or (reweighted and not self._ess):
+            self._ess.append(weights.ess)
+            self._increments.append(weights.log_total)
+        elif reweighted:
+            # A proposal after the last observation counts too, as part of the last step.
+            self._increments[-1] += weights.log_total
+        self._watcher.observe(self._population, weights.normalised, max(len(self._ess) - 1, 0))
+        self._done = not step.observed
+        if self._done:
+            self._warn_of_unseen_names()
+
+    def _resample_if_due(self) -> None:
+        threshold = self._ess_threshold
+        due = threshold == 1 or self._weights.ess < threshold * self._particles
+        if self._resampler is not None and self._ess and due:
+            key = derive_key(self._key, "resampling", len(self._ess))
+            ancestors = choose_ancestors(self._resampler, self._weights.normalised, key)
+            self._population.resample(ancestors)
+            self._watcher.resample(ancestors)
+            self._weights = Weights.equal(self._particles)
+
+    def _warn_of_unseen_names(self) -> None:
+        for name, marginals in self._watcher.marginals.items():
+            if not marginals:
+                hint = near_names(name, self._population.paths().columns)
+                _warn(f"watch names {format_name(name)}, but there was no such site{hint}", DiagnosticWarning)
+
+    def _result(self) -> Result:
+        return Result(
+            self._population.paths(),
+            self._weights.normalised,
+            self._population.engine,
+            log_evidence=math.fsum(self._increments),
+            ess=self._ess,
+            increments=self._increments,
+            watched=self._watcher.copy().marginals,
+        )
+
+    def _copy(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        twin._ess, twin._increments = list(self._ess), list(self._increments)
+        twin._watcher, twin._population = self._watcher.copy(), self._population.take()
+        return twin
+
+    def _close(self) -> None:
+        self._population.close()

@@ -1,0 +1,61 @@
+"""The seam between samplers and engines. A sampler is written against this alone."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.accumulators._names import Name
+from ppl.results._paths import Column, Paths, Slots
+from ppl.results._statistics import Array
+
+
+class Step(NamedTuple):
+    """What one advance added, for each slot. A particle that has finished adds 0."""
+
+    log_prior: Array
+    log_likelihood: Array
+    # The log of prior over proposal density, at the sites that have a proposal.
+    log_correction: Array
+    # False if every particle ran to its end without another observation.
+    observed: bool
+
+
+class Population(Protocol):
+    """Particles in numbered slots. The slot, and not the particle, decides the numbers it draws."""
+
+    engine: str
+
+    def __len__(self) -> int: ...
+
+    def advance(self, given: Mapping[Name, Column] | None = None) -> Step:
+        """Run each particle to its next observation or its end.
+
+        In this step, the slots of a column in `given` take its values in place of drawing them.
+        A particle of weight zero that raises an error just ends. After any other error the
+        population is closed.
+        """
+
+    def resample(self, ancestors: Slots) -> None:
+        """Put a descendant of the particle `ancestors[i]` in each slot `i`."""
+
+    def take(self, slots: Slots | None = None) -> Self:
+        """A population of copies of the particles in `slots`; by default, of them all."""
+
+    def put(self, slots: Slots, source: Self) -> None:
+        """Replace the particles in `slots` by copies of those of `source`."""
+
+    def same_state(self, slots: Slots, other: Self, other_slots: Slots) -> NDArray[np.bool_]:
+        """For each pair, whether their live states coincide, and so all their futures."""
+
+    def newest(self, base: str) -> dict[Name, Column]:
+        """The sites named `base` or `(base, ...)` that the last advance added."""
+
+    def paths(self) -> Paths: ...
+
+    def describe_step(self) -> str:
+        """The place of the last observation, to end an error message with."""
+
+    def close(self) -> None:
+        """Unwind the particles that are still running."""

@@ -1,0 +1,67 @@
+"""Resamplers. Each gives N ancestors, with particle `i` chosen `N * weights[i]` times on average."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ppl.results._paths import Slots
+from ppl.results._statistics import Array
+
+Resampler = Callable[[Array, np.random.Generator], ArrayLike]
+
+
+def systematic(weights: Array, rng: np.random.Generator) -> Slots:
+    size = len(weights)
+    return _invert(weights, (np.arange(size) + rng.random()) / size)
+
+
+def stratified(weights: Array, rng: np.random.Generator) -> Slots:
+    size = len(weights)
+    return _invert(weights, (np.arange(size) + rng.random(size)) / size)
+
+
+def multinomial(weights: Array, rng: np.random.Generator) -> Slots:
+    return _invert(weights, np.sort(rng.random(len(weights))))
+
+
+def residual(weights: Array, rng: np.random.Generator) -> Slots:
+    size = len(weights)
+    expected = size * weights
+    # The margin keeps an expected count of 1, rounded to just below it, from being left to chance.
+    counts = np.floor(expected * (1 + 1e-12)).astype(np.intp)
+    if left := size - int(counts.sum()):
+        counts += np.bincount(_invert(np.maximum(expected - counts, 0), rng.random(left)), minlength=size)
+    return np.repeat(np.arange(size), counts)
+
+
+def _invert(weights: Array, points: Array) -> Slots:
+    """Rounding may put a point past the end; it then goes to the last particle that has weight."""
+    cumulative = np.cumsum(weights)
+    chosen = np.searchsorted(cumulative, points * cumulative[-1], side="right")
+    return np.minimum(chosen, np.flatnonzero(weights)[-1])
+
+
+_BY_NAME: dict[str, Resampler] = {f.__name__: f for f in (systematic, stratified, residual, multinomial)}
+
+
+def resolve_resampler(choice: str | Resampler) -> Resampler:
+    if callable(choice):
+        return choice
+    if isinstance(choice, str) and choice in _BY_NAME:
+        return _BY_NAME[choice]
+    error = ValueError if isinstance(choice, str) else TypeError
+    raise error(f"resampler must be one of {', '.join(_BY_NAME)}, or a function; got {choice!r}")
+
+
+def choose_ancestors(resampler: Resampler, weights: Array, key: int) -> Slots:
+    """Call `resampler`, which may be the user's, and check what it gives."""
+    ancestors = np.asarray(resampler(weights.copy(), np.random.default_rng(key)))
+    size = len(weights)
+    if ancestors.shape != (size,) or ancestors.dtype.kind not in "iu":
+        raise ValueError(
+            f"a resampler must return {size} integer indices, got {ancestors.dtype} of shape {ancestors.shape}"
+        )
+    if ancestors.min() < 0 or ancestors.max() >= size or not weights[ancestors].all():
+        raise ValueError(f"a resampler must return indices from 0 to {size - 1}, of particles that have weight")
+    return ancestors.astype(np.intp, copy=False)

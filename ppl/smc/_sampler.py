@@ -1,0 +1,110 @@
+"""What all samplers have in common."""
+
+import abc
+import sys
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import Any, Self
+
+from ppl.accumulators._plugins import Plugins
+from ppl.errors import PPLError
+from ppl.modeling import Model
+from ppl.modeling._model import require_model
+from ppl.numerics import key_from_seed
+from ppl.results import Result
+from ppl.results._limits import check_count
+from ppl.smc._population import Population
+from ppl.smc._task_population import TaskPopulation
+
+_SECONDS_BEFORE_PROGRESS = 2.0
+_MOST_THREADS = 4096
+
+
+class Sampler(abc.ABC):
+    """A subclass supplies `_step`, `_result`, `_copy` and `done`."""
+
+    def __init__(self, model: Model[Any], particles: int, seed: int | None, engine: str, threads: int | None) -> None:
+        self._model = require_model(model)
+        self._particles = check_count("particles", particles)
+        self._key = key_from_seed(seed)
+        if engine not in ("auto", "tasks"):
+            raise ValueError(f'engine must be "auto" or "tasks", the only engine so far; got {engine!r}')
+        if threads is not None:
+            check_count("threads", threads, _MOST_THREADS)
+        self._failure: str | None = None
+
+    @property
+    @abc.abstractmethod
+    def done(self) -> bool:
+        """Whether the sampler has reached its end."""
+
+    def run(self, *, progress: bool | None = None) -> Result:
+        """Go on to the end. By default a long run shows its progress, in a terminal or a notebook."""
+        for _ in _with_progress(self._steps(), progress, type(self).__name__):
+            pass
+        return self.result()
+
+    def step(self) -> None:
+        """Advance by one step, unless the sampler is done."""
+        self._require_intact()
+        if not self.done:
+            try:
+                self._step()
+            except BaseException as error:
+                self._failure = f"{type(error).__name__}: {error}"
+                self._close()
+                raise
+
+    def result(self) -> Result:
+        """The result so far."""
+        self._require_intact()
+        return self._result()
+
+    def copy(self) -> Self:
+        """An independent twin, which goes on to the same result."""
+        self._require_intact()
+        return self._copy()
+
+    def __copy__(self) -> Self:
+        return self.copy()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.copy()
+
+    def _populate(self, key: int, accumulators: Plugins) -> Population:
+        return TaskPopulation.start(self._model, self._particles, key, accumulators)
+
+    def _steps(self) -> Iterator[None]:
+        self._require_intact()
+        while not self.done:
+            self.step()
+            if not self.done:
+                yield
+
+    def _require_intact(self) -> None:
+        if self._failure is not None:
+            raise PPLError(f"this sampler was stopped in the middle of a step, by {self._failure}")
+
+    @abc.abstractmethod
+    def _step(self) -> None: ...
+
+    @abc.abstractmethod
+    def _result(self) -> Result: ...
+
+    @abc.abstractmethod
+    def _copy(self) -> Self: ...
+
+    @abc.abstractmethod
+    def _close(self) -> None: ...
+
+
+def _with_progress(steps: Iterable[None], progress: bool | None, title: str) -> Iterable[None]:
+    if progress not in (None, True, False):
+        raise TypeError(f"progress must be True, False or None, got {progress!r}")
+    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    if not (watched if progress is None else progress):
+        return steps
+    with warnings.catch_warnings(action="ignore"):  # It warns in a notebook that has no widgets.
+        from tqdm.auto import tqdm
+    delay = 0.0 if progress else _SECONDS_BEFORE_PROGRESS
+    return tqdm(steps, desc=title, unit=" steps", delay=delay, leave=bool(progress))

@@ -1,0 +1,23 @@
+"""Sequential importance sampling."""
+
+from typing import Any
+
+from ppl.accumulators._plugins import Plugins
+from ppl.modeling import Model
+from ppl.smc._filter import ParticleFilter
+
+
+class SIS(ParticleFilter):
+    """Independent runs of the model, each weighted by its likelihood. It never resamples."""
+
+    def __init__(
+        self,
+        model: Model[Any],
+        *,
+        particles: int = 1000,
+        seed: int | None = None,
+        accumulators: Plugins = (),
+        engine: str = "auto",
+        threads: int | None = None,
+    ) -> None:
+        super().__init__(model, particles, seed, accumulators, engine, threads, resampler=None, ess_threshold=0.0, watch=())

@@ -1,0 +1,42 @@
+"""Sequential Monte Carlo."""
+
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+from ppl.accumulators._plugins import Plugins
+from ppl.modeling import Model
+from ppl.smc._filter import ParticleFilter
+from ppl.smc._resampling import Resampler, resolve_resampler
+
+
+class SMC(ParticleFilter):
+    """A particle filter: one step for each observation, with resampling between steps.
+
+    It resamples when the effective sample size falls below `ess_threshold * particles`, and always
+    for a threshold of 1. `resampler` is "systematic", "stratified", "residual", "multinomial", or a
+    function of the weights and a NumPy `Generator` that returns the ancestors' indices. The names
+    in `watch` get filtering distributions, under `result.filtered(name)`.
+    """
+
+    def __init__(
+        self,
+        model: Model[Any],
+        *,
+        particles: int = 1000,
+        seed: int | None = None,
+        accumulators: Plugins = (),
+        engine: str = "auto",
+        threads: int | None = None,
+        resampler: str | Resampler = "systematic",
+        ess_threshold: float = 0.5,
+        watch: Iterable[str] = (),
+    ) -> None:
+        if not isinstance(ess_threshold, numbers.Real):
+            raise TypeError(f"ess_threshold must be a number, got {ess_threshold!r}")
+        if not 0 <= ess_threshold <= 1:
+            raise ValueError(f"ess_threshold is a fraction of the particles, from 0 to 1; got {ess_threshold}")
+        super().__init__(
+            model, particles, seed, accumulators, engine, threads,
+            resampler=resolve_resampler(resampler), ess_threshold=float(ess_threshold), watch=watch,
+        )

@@ -1,0 +1,231 @@
+"""The task engine: a population whose particles are model tasks."""
+
+import contextlib
+import gc
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.accumulators._chain import Link
+from ppl.accumulators._names import Name, base_of
+from ppl.accumulators._plugins import Plugins
+from ppl.errors import ModelError
+from ppl.modeling import Model, ModelTask
+from ppl.modeling._given import Given
+from ppl.modeling._location import describe_place, label, suspended_line
+from ppl.modeling._randomness import watching_global_generators
+from ppl.modeling._run import Purpose, Run
+from ppl.results._paths import Column, Slots, TracedPaths, columns_of
+from ppl.results._statistics import Array
+from ppl.smc._population import Step
+from ppl.tasks import DONE
+from ppl.tasks._compare import same_state
+from ppl.tasks._sweep import sweep
+
+
+class TaskPopulation:
+    """See `Population` for the meaning of each method."""
+
+    engine = "tasks"
+
+    def __init__(self, model: Model[Any], tasks: list[ModelTask], key: int, step: int) -> None:
+        self._model, self._key, self._step = model, key, step
+        self._starts: list[Link] = []
+        self._seat(tasks)
+
+    @classmethod
+    def start(cls, model: Model[Any], size: int, key: int, accumulators: Plugins) -> Self:
+        first = model._start(Purpose.PARTICLE, key, accumulators)
+        with _collector_paused():
+            return cls(model, [first.copy() for _ in range(size)], key, 0)
+
+    def __len__(self) -> int:
+        return len(self._tasks)
+
+    def advance(self, given: Mapping[Name, Column] | None = None) -> Step:
+        supplied = self._supply(given or {})
+        self._starts = [run.trace for run in self._runs]
+        were_running = np.array([task._stack is not None for task in self._tasks])
+        prior, correction = self._totals
+        try:
+            with _collector_paused(), self._watching():
+                self._sweep()
+            self._check_missing()
+            observed = any(task._stack is not None for task in self._tasks)
+            if not observed and were_running.any():
+                self._runs[0].ledger.close(max(run.missing for run in self._runs))
+        except BaseException:
+            self.close()
+            raise
+        for task in supplied:
+            task._edit(_set_given, None)
+        self._step += observed
+        self._totals = self._read_totals()
+        increments = np.where(were_running, [run.increment for run in self._runs], 0.0)
+        return Step(_gain(prior, self._totals[0]), increments, _gain(correction, self._totals[1]), observed)
+
+    def resample(self, ancestors: Slots) -> None:
+        unused: list[ModelTask | None] = list(self._tasks)
+        children = []
+        with _collector_paused():
+            for ancestor in ancestors.tolist():
+                # The first child of each particle is that particle itself.
+                children.append(unused[ancestor] or self._tasks[ancestor].copy())
+                unused[ancestor] = None
+            _close_deep(filter(None, unused))
+            del unused
+            self._seat(children)
+
+    def take(self, slots: Slots | None = None) -> Self:
+        chosen = self._tasks if slots is None else [self._tasks[slot] for slot in slots]
+        with _collector_paused():
+            return type(self)(self._model, [task.copy() for task in chosen], self._key, self._step)
+
+    def put(self, slots: Slots, source: Self) -> None:
+        if source._step != self._step:
+            raise ValueError(f"cannot mix particles at steps {source._step} and {self._step}")
+        tasks = list(self._tasks)
+        for slot, task in zip(slots, source._tasks, strict=True):
+            tasks[slot].close()
+            tasks[slot] = task.copy()
+        self._seat(tasks)
+
+    def same_state(self, slots: Slots, other: Self, other_slots: Slots) -> NDArray[np.bool_]:
+        pairs = zip(slots, other_slots, strict=True)
+        states = [(_live_state(self._runs[i]), _live_state(other._runs[j])) for i, j in pairs]
+        return np.array([same_state(*pair, when_unsure=False) for pair in states], np.bool_)
+
+    def newest(self, base: str) -> dict[Name, Column]:
+        rows = []
+        for run, start in zip(self._runs, self._starts, strict=True):
+            row, link = [], run.trace
+            while link is not start:
+                if base_of(link[1]) == base:
+                    row.append(link[1:3])
+                link = link[0]
+            rows.append(row)
+        return columns_of(rows)
+
+    def paths(self) -> TracedPaths:
+        with _collector_paused():
+            return TracedPaths(self._runs)
+
+    def describe_step(self) -> str:
+        run = next((run for run in self._runs if run.body is not None), None)
+        if run is None:
+            return describe_place(self._step, None, "", 0)
+        return describe_place(self._step - 1, label(run.request), *suspended_line(run))
+
+    def close(self) -> None:
+        for task in self._tasks:
+            # One that fails to unwind must not hide the first error, or keep the rest suspended.
+            with contextlib.suppress(Exception):
+                task.close()
+
+    def __del__(self) -> None:
+        _close_deep(self._tasks)
+
+    def _seat(self, tasks: list[ModelTask]) -> None:
+        self._tasks, self._runs = tasks, [task._attachment for task in tasks]
+        self._starts = [run.trace for run in self._runs]
+        for slot, (task, run) in enumerate(zip(tasks, self._runs, strict=True)):
+            if task._stack is not None and (run.rng.slot != slot or run.rng.key != self._key):
+                task._edit(_set_stream, (self._key, slot))
+        self._totals = self._read_totals()
+
+    def _read_totals(self) -> tuple[Array, Array]:
+        runs = self._runs
+        return np.array([run.log_prior for run in runs]), np.array([run.log_correction for run in runs])
+
+    def _supply(self, given: Mapping[Name, Column]) -> list[ModelTask]:
+        by_slot: defaultdict[int, dict[Name, Any]] = defaultdict(dict)
+        for name, column in given.items():
+            for slot, value in zip(column.slots.tolist(), column.values, strict=True):
+                by_slot[slot][name] = value
+        for slot, values in by_slot.items():
+            self._tasks[slot]._edit(_set_given, Given(values, "the sampler", self._model.__name__))
+        return [self._tasks[slot] for slot in by_slot]
+
+    def _sweep(self) -> None:
+        tasks, step = self._tasks, self._step
+        while tasks:
+            sweep(tasks, _forgive_if_dead)
+            # A value that a hook or the model produced by itself is passed over.
+            tasks = [t for t in tasks if t._attachment.rng.step == step and t._stack is not None]
+
+    def _watching(self) -> contextlib.AbstractContextManager[None]:
+        """Reading the global generators costs as much as ten particles, so most steps go without."""
+        if self._step & (self._step - 1):
+            return contextlib.nullcontext()
+        return watching_global_generators(self._model._warn_of_draws)
+
+    def _check_missing(self) -> None:
+        """Data are missing for everyone. A NaN that only some particles have was computed."""
+        if self._step not in self._runs[0].ledger.steps_with_nan:
+            return
+        counts: dict[tuple[str, int], int] = {}
+        for task, run in zip(self._tasks, self._runs, strict=True):
+            step, count = run.nans
+            count = count if step == self._step else 0
+            if task._stack is not None and count >= 0 and not _is_dead(run):
+                line = suspended_line(run)
+                if counts.setdefault(line, count) != count:
+                    raise ModelError(
+                        "the observed value is NaN for only some particles, so it is not missing "
+                        "data; check how it is computed" + describe_place(self._step, label(run.request), *line)
+                    )
+
+
+def _is_dead(run: Run) -> bool:
+    return -math.inf in (run.log_likelihood, run.log_correction, run.log_prior)
+
+
+def _forgive_if_dead(task: ModelTask, error: Exception) -> Any:
+    """So that `factor(-inf)` can guard the code after it."""
+    run = task._attachment
+    if not _is_dead(run):
+        raise error
+    run.body, run.increment = None, 0.0
+    return DONE
+
+
+def _gain(before: Array, after: Array) -> Array:
+    return np.subtract(after, before, out=np.zeros(len(after)), where=np.isfinite(before))
+
+
+def _live_state(run: Run) -> tuple[Any, ...]:
+    plugin = run.likelihood_plugin
+    scoring = plugin and {name: value for name, value in vars(plugin).items() if name != "total"}
+    return run.body, run.reply, scoring
+
+
+def _close_deep(tasks: Iterable[ModelTask]) -> None:
+    """A task that has taken over a sweep's greenlet is referred to by it, and is never collected."""
+    for task in tasks:
+        if task._worker is not None:
+            task.__del__()
+
+
+def _set_stream(task: ModelTask, stream: tuple[int, int]) -> None:
+    rng = task._attachment.rng
+    rng.key, rng.slot = stream
+
+
+def _set_given(task: ModelTask, given: Given | None) -> None:
+    task._attachment.given = given
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Left on, the cyclic collector scans the whole population many times in each step."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -1,0 +1,48 @@
+"""Collects the filtering distributions of the names in `watch`."""
+
+import copy
+from collections.abc import Iterable
+
+import numpy as np
+
+from ppl.accumulators._names import Name, format_name
+from ppl.results._filtered import Marginal
+from ppl.results._paths import Column, Slots, joined
+from ppl.results._statistics import Array, Weighted
+from ppl.smc._population import Population
+
+
+class Watcher:
+    """A site `("x", t)` is summarised once, in the first step that sets it; a bare `"x"` at every step."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        if isinstance(names, str) or not isinstance(names, Iterable):
+            raise TypeError(f"watch must be a list of names, as in watch=[{format_name(names)}]")
+        names = list(names)
+        if not all(isinstance(name, str) for name in names):
+            raise TypeError(f'watch takes names without their indices, as in watch=["x"]; got {names!r}')
+        self.marginals: dict[str, dict[Name, Marginal]] = {name: {} for name in names}
+        self._static: dict[str, Column] = {}
+
+    def copy(self) -> "Watcher":
+        twin = copy.copy(self)
+        twin.marginals = {name: dict(found) for name, found in self.marginals.items()}
+        twin._static = dict(self._static)
+        return twin
+
+    def observe(self, population: Population, weights: Array, step: int) -> None:
+        for base, marginals in self.marginals.items():
+            for name, column in population.newest(base).items():
+                if isinstance(name, str):
+                    self._static[base] = joined([self._static[base], column]) if base in self._static else column
+                elif name not in marginals:
+                    marginals[name] = Marginal(Weighted(column, weights))
+            if base in self._static and (base, step) not in marginals:
+                marginals[base, step] = Marginal(Weighted(self._static[base], weights))
+
+    def resample(self, ancestors: Slots) -> None:
+        for base, column in self._static.items():
+            rows = np.full(len(ancestors), -1)
+            rows[column.slots] = np.arange(len(column.slots))
+            slots = np.flatnonzero(rows[ancestors] >= 0)
+            self._static[base] = Column(slots, column.values[rows[ancestors[slots]]])
