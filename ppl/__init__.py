@@ -4,10 +4,21 @@ The names listed here are public, with those of `ppl.distributions`, `ppl.ising`
 """
 
 from ppl.accumulators import (
-    Accumulator, LogLikelihood, PointwiseLogLikelihood, Site, SiteCounts, TemperedLikelihood, VarInfo,
+    Accumulator,
+    LogLikelihood,
+    PointwiseLogLikelihood,
+    Site,
+    SiteCounts,
+    TemperedLikelihood,
+    VarInfo,
 )
 from ppl.errors import (
-    DegeneracyError, DiagnosticWarning, ModelError, PerformanceWarning, PPLError, TaskError,
+    DegeneracyError,
+    DiagnosticWarning,
+    ModelError,
+    PerformanceWarning,
+    PPLError,
+    TaskError,
 )
 from ppl.modeling import Model, ModelTask, factor, model, observe, record, sample
 from ppl.results import Result
@@ -15,8 +26,33 @@ from ppl.smc import SIS, SMC
 from ppl.tasks import DONE, Shared, TapedTask, consume, produce, taped_globals
 
 __all__ = [
-    "DONE", "SIS", "SMC", "Accumulator", "DegeneracyError", "DiagnosticWarning", "LogLikelihood",
-    "Model", "ModelError", "ModelTask", "PPLError", "PerformanceWarning", "PointwiseLogLikelihood",
-    "Result", "Shared", "Site", "SiteCounts", "TapedTask", "TaskError", "TemperedLikelihood",
-    "VarInfo", "consume", "factor", "model", "observe", "produce", "record", "sample", "taped_globals",
+    "DONE",
+    "SIS",
+    "SMC",
+    "Accumulator",
+    "DegeneracyError",
+    "DiagnosticWarning",
+    "LogLikelihood",
+    "Model",
+    "ModelError",
+    "ModelTask",
+    "PPLError",
+    "PerformanceWarning",
+    "PointwiseLogLikelihood",
+    "Result",
+    "Shared",
+    "Site",
+    "SiteCounts",
+    "TapedTask",
+    "TaskError",
+    "TemperedLikelihood",
+    "VarInfo",
+    "consume",
+    "factor",
+    "model",
+    "observe",
+    "produce",
+    "record",
+    "sample",
+    "taped_globals",
 ]

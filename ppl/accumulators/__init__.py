@@ -6,6 +6,11 @@ from ppl.accumulators._varinfo import VarInfo
 from ppl.accumulators._watchers import PointwiseLogLikelihood, SiteCounts
 
 __all__ = [
-    "Accumulator", "LogLikelihood", "PointwiseLogLikelihood", "Site", "SiteCounts",
-    "TemperedLikelihood", "VarInfo",
+    "Accumulator",
+    "LogLikelihood",
+    "PointwiseLogLikelihood",
+    "Site",
+    "SiteCounts",
+    "TemperedLikelihood",
+    "VarInfo",
 ]

@@ -1,17 +1,20 @@
 """The names of sites: a string, or a string followed by indices."""
 
 import difflib
-import numbers
 from collections.abc import Iterable
 from typing import Any
+
+import numpy as np
 
 Name = str | tuple[str, *tuple[int, ...]]
 
 
 def canonical_name(name: Any) -> Name:
     """`name` with plain types. Raises `TypeError` if it is no name."""
+    if type(name) is str:
+        return name
     head, *indices = name if isinstance(name, tuple) and name else (name,)
-    if not isinstance(head, str) or not all(isinstance(i, numbers.Integral) for i in indices):
+    if not isinstance(head, str) or not all(isinstance(i, int | np.integer) for i in indices):
         raise TypeError(f'a name is a string or (string, *ints), such as ("x", 3); got {name!r}')
     return (str(head), *map(int, indices)) if indices else str(head)
 

@@ -25,7 +25,9 @@ def stack_sites(sites: Mapping[Name, NDArray[Any]], leading_axes: int) -> NDArra
     (shape,) = shapes
     extent = tuple(max(axis) + 1 for axis in zip(*indices, strict=True))
     if math.prod(extent) * math.prod(shape) > MOST_STACKED_ELEMENTS:
-        raise ValueError(f"the sites {base} would fill over {MOST_STACKED_ELEMENTS:,} elements; {advice}")
+        raise ValueError(
+            f"the sites {base} would fill over {MOST_STACKED_ELEMENTS:,} elements; {advice}"
+        )
     dtypes = {array.dtype for array in sites.values()}
     full_shape = shape[:leading_axes] + extent + shape[leading_axes:]
     if len(sites) == math.prod(extent):

@@ -18,7 +18,9 @@ from ppl.tasks._copier import deep_copy
 class VarInfo:
     """The values and accumulators of a run. It never changes; what it hands out are copies."""
 
-    def __init__(self, accumulators: Iterable[Accumulator], returned: Any, observed: Chain | None) -> None:
+    def __init__(
+        self, accumulators: Iterable[Accumulator], returned: Any, observed: Chain | None
+    ) -> None:
         self._accumulators = {accumulator.name: accumulator for accumulator in accumulators}
         for accumulator in list(self._accumulators.values()):
             if isinstance(accumulator, LogLikelihood):
@@ -74,7 +76,9 @@ class VarInfo:
     def accumulated(self, name: str) -> Any:
         """The `result()` of the accumulator with this name."""
         if name not in self._accumulators:
-            raise KeyError(f"there is no accumulator {name!r}{near_names(name, self._accumulators)}")
+            raise KeyError(
+                f"there is no accumulator {name!r}{near_names(name, self._accumulators)}"
+            )
         return deep_copy(self._accumulators[name]).result()
 
     def __repr__(self) -> str:

@@ -56,11 +56,15 @@ class Distribution(Generic[T_co]):
 
     def grad_log_prob(self, x: Any) -> Any:
         """The gradient of `log_prob` with respect to `x`."""
-        raise NotImplementedError(f"{type(self).__name__} has no gradient with respect to its value")
+        raise NotImplementedError(
+            f"{type(self).__name__} has no gradient with respect to its value"
+        )
 
     def grad_params(self, x: Any) -> tuple[Any, ...]:
         """The gradient of `log_prob` with respect to each parameter."""
-        raise NotImplementedError(f"{type(self).__name__} has no gradient with respect to its parameters")
+        raise NotImplementedError(
+            f"{type(self).__name__} has no gradient with respect to its parameters"
+        )
 
     def _log_prob_of_present(self, x: NDArray[np.float64], missing: NDArray[np.bool_]) -> float:
         """`log_prob`, without the elements of `x` that are missing."""

@@ -2,7 +2,6 @@
 
 import math
 
-import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
@@ -10,10 +9,22 @@ from ppl.distributions import _variates
 from ppl.distributions._base import Rng, Support
 from ppl.distributions._elementwise import Elementwise
 from ppl.distributions._parameters import (
-    COUNT, INTEGER, LARGEST_COUNT, NON_NEGATIVE, POSITIVE, POSITIVE_PROBABILITY, PROBABILITY,
+    COUNT,
+    INTEGER,
+    LARGEST_COUNT,
+    NON_NEGATIVE,
+    POSITIVE,
+    POSITIVE_PROBABILITY,
+    PROBABILITY,
 )
 from ppl.distributions._special import (
-    is_count, log, log_beta, log_complement, positive_exp, xlog1my, xlogy,
+    is_count,
+    log,
+    log_beta,
+    log_complement,
+    positive_exp,
+    xlog1my,
+    xlogy,
 )
 from ppl.errors import ModelError
 from ppl.numerics import jitable
@@ -30,9 +41,10 @@ class Bernoulli(Elementwise):
     """1 with probability `p`, else 0."""
 
     support = Support(0, 1, discrete=True)
+    _ranges = (PROBABILITY,)
 
     def __init__(self, p: ArrayLike) -> None:
-        self._parameters = (self._check("p", p, PROBABILITY),)
+        self._bind(p)
 
     @staticmethod
     def _log_density(x: float, p: float) -> float:
@@ -52,8 +64,10 @@ class Bernoulli(Elementwise):
 class Binomial(Elementwise):
     """The successes in `n` trials."""
 
+    _ranges = (COUNT, PROBABILITY)
+
     def __init__(self, n: ArrayLike, p: ArrayLike) -> None:
-        self._parameters = self._check("n", n, COUNT), self._check("p", p, PROBABILITY)
+        self._bind(n, p)
 
     @property
     def support(self) -> Support:  # type: ignore[override]
@@ -79,9 +93,10 @@ class Poisson(Elementwise):
     """Mean `rate`."""
 
     support = Support(0, discrete=True)
+    _ranges = (NON_NEGATIVE,)
 
     def __init__(self, rate: ArrayLike) -> None:
-        self._parameters = (self._check("rate", rate, NON_NEGATIVE),)
+        self._bind(rate)
 
     @staticmethod
     def _log_density(x: float, rate: float) -> float:
@@ -100,9 +115,10 @@ class NegativeBinomial(Elementwise):
     """The failures before the `n`-th success; mean `n * (1 - p) / p`. `n` need not be whole."""
 
     support = Support(0, discrete=True)
+    _ranges = (POSITIVE, POSITIVE_PROBABILITY)
 
     def __init__(self, n: ArrayLike, p: ArrayLike) -> None:
-        self._parameters = self._check("n", n, POSITIVE), self._check("p", p, POSITIVE_PROBABILITY)
+        self._bind(n, p)
 
     @staticmethod
     def _log_density(x: float, n: float, p: float) -> float:
@@ -125,9 +141,10 @@ class Geometric(Elementwise):
     """The trials up to and including the first success: 1, 2, ..."""
 
     support = Support(1, discrete=True)
+    _ranges = (POSITIVE_PROBABILITY,)
 
     def __init__(self, p: ArrayLike) -> None:
-        self._parameters = (self._check("p", p, POSITIVE_PROBABILITY),)
+        self._bind(p)
 
     @staticmethod
     def _log_density(x: float, p: float) -> float:
@@ -145,10 +162,11 @@ class Geometric(Elementwise):
 class DiscreteUniform(Elementwise):
     """Each integer from `low` to `high`, both included, with equal probability."""
 
+    _ranges = (INTEGER, INTEGER)
+    _is_interval = True
+
     def __init__(self, low: ArrayLike, high: ArrayLike) -> None:
-        self._parameters = a, b = self._check("low", low, INTEGER), self._check("high", high, INTEGER)
-        if not (np.all(a <= b) if self._shape else a <= b):
-            raise self._error(f"low <= high, got {low} and {high}")
+        self._bind(low, high)
 
     @property
     def support(self) -> Support:  # type: ignore[override]

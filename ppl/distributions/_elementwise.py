@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.distributions._base import Rng
-from ppl.distributions._parameters import Array, Parametric, as_floats
+from ppl.distributions._parameters import Array, Parametric, Range, as_floats
 from ppl.numerics import elementwise
 
 _SCALARS = {float, int, bool, np.float64, np.int64, np.bool_}
@@ -21,24 +21,36 @@ class Elementwise(Parametric[Any]):
     same text serves single values, arrays and compiled models. They see finite values only.
     """
 
+    _ranges: tuple[Range, ...] = ()
+    # Whether the two parameters are the ends of an interval, and must be in order.
+    _is_interval = False
     _log_density: Callable[..., float]
     _sample: Callable[..., Any]
     _gradient: Callable[..., float] | None = None
     # (log P(X <= x), log P(X > x)), for truncation; `x` is within the support, below its top.
     _log_tails: Callable[..., tuple[float, float]]
 
+    # Two parameters, the usual case, are passed one by one: a call with `*` takes three times as long.
+
     def log_prob(self, x: Any) -> float:
-        if type(x) in _SCALARS and not self._shape:
+        if self._shape or type(x) not in _SCALARS:
+            return _total(self._log_probs(self._as_value(x)))
+        if type(x) is not float:
             x = float(x)
-            if x - x == 0.0:
-                return self._log_density(x, *self._parameters)
-            return -math.inf if x == x else x
-        return _total(self._log_probs(self._as_value(x)))
+        if x - x != 0.0:
+            return -math.inf if x == x else math.nan
+        parameters = self._parameters
+        if len(parameters) == 2:
+            return self._log_density(x, parameters[0], parameters[1])
+        return self._log_density(x, *parameters)
 
     def draw(self, rng: Rng) -> Any:
         if self._shape:
             return self._draw_like(rng, self._shape)
-        return self._sample(rng, *self._parameters)
+        parameters = self._parameters
+        if len(parameters) == 2:
+            return self._sample(rng, parameters[0], parameters[1])
+        return self._sample(rng, *parameters)
 
     def grad_log_prob(self, x: Any) -> Any:
         """The derivative at each element; 0 outside the support."""
@@ -47,6 +59,22 @@ class Elementwise(Parametric[Any]):
         values = self._as_value(x)
         outside = self._log_probs(values) == -math.inf
         return np.where(outside, 0.0, self._apply(self._gradient, values))[()]
+
+    def _bind(self, *values: Any) -> None:
+        for value, allowed in zip(values, self._ranges):  # noqa: B905 (a keyword costs 100 ns)
+            if (
+                type(value) is not float
+                or not allowed.low <= value <= allowed.high
+                or allowed.whole
+            ):
+                values = tuple(map(self._check, self._names, values, self._ranges))
+                break
+        self._parameters = values
+        if self._is_interval:
+            (low, high), whole = values, self._ranges[0].whole
+            in_order = low <= high if whole else low < high
+            if not (in_order.all() if self._shape else in_order):
+                raise self._error(f"low {'<=' if whole else '<'} high, got {low} and {high}")
 
     def _log_prob_of_present(self, x: Array, missing: NDArray[np.bool_]) -> float:
         return _total(self._log_probs(self._as_value(x))[~missing])

@@ -55,7 +55,9 @@ class Parametric(Distribution[T_co]):
     _names: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(repr(getattr(self, name)) for name in self._names)})"
+        return (
+            f"{type(self).__name__}({', '.join(repr(getattr(self, name)) for name in self._names)})"
+        )
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
@@ -77,7 +79,9 @@ class Parametric(Distribution[T_co]):
             index = tuple(map(int, np.argwhere(~valid)[0]))
             bad = array[index]
             wording = "a finite {}" if math.isinf(bad) and bad > allowed.low else allowed.wording
-            raise self._error(f"{wording.format(name)}, got {bad:g}" + (f" at {list(index)}" if index else ""))
+            raise self._error(
+                f"{wording.format(name)}, got {bad:g}" + (f" at {list(index)}" if index else "")
+            )
         if not array.ndim:
             return float(array)
         shape = array.shape[: array.ndim - event_axes]
@@ -116,5 +120,7 @@ def as_floats(value: Any, what: str) -> Array:
             raise TypeError
         array = array.astype(np.float64, copy=False)
     except (TypeError, ValueError):
-        raise ModelError(f"{what} must be a real number or an array of them, got {value!r}") from None
+        raise ModelError(
+            f"{what} must be a real number or an array of them, got {value!r}"
+        ) from None
     return array.filled(np.nan) if isinstance(array, np.ma.MaskedArray) else np.asarray(array)

@@ -10,7 +10,15 @@ from ppl.distributions._base import Rng, Support
 from ppl.distributions._elementwise import Elementwise
 from ppl.distributions._parameters import POSITIVE, REAL
 from ppl.distributions._special import (
-    LOG_2, LOG_PI, LOG_SQRT_2PI, TINY, log, log1p_square, log_complement, positive_exp, xlogy,
+    LOG_2,
+    LOG_PI,
+    LOG_SQRT_2PI,
+    TINY,
+    log,
+    log1p_square,
+    log_complement,
+    positive_exp,
+    xlogy,
 )
 
 
@@ -21,8 +29,10 @@ class _Positive(Elementwise):
 class LogNormal(_Positive):
     """The exponential of `Normal(loc, scale)`."""
 
+    _ranges = (REAL, POSITIVE)
+
     def __init__(self, loc: ArrayLike, scale: ArrayLike) -> None:
-        self._parameters = self._check("loc", loc, REAL), self._check("scale", scale, POSITIVE)
+        self._bind(loc, scale)
 
     @staticmethod
     def _log_density(x: float, loc: float, scale: float) -> float:
@@ -49,8 +59,10 @@ class LogNormal(_Positive):
 class HalfNormal(_Positive):
     """The absolute value of `Normal(0, scale)`."""
 
+    _ranges = (POSITIVE,)
+
     def __init__(self, scale: ArrayLike) -> None:
-        self._parameters = (self._check("scale", scale, POSITIVE),)
+        self._bind(scale)
 
     @staticmethod
     def _log_density(x: float, scale: float) -> float:
@@ -73,8 +85,10 @@ class HalfNormal(_Positive):
 class HalfCauchy(_Positive):
     """The absolute value of `Cauchy(0, scale)`."""
 
+    _ranges = (POSITIVE,)
+
     def __init__(self, scale: ArrayLike) -> None:
-        self._parameters = (self._check("scale", scale, POSITIVE),)
+        self._bind(scale)
 
     @staticmethod
     def _log_density(x: float, scale: float) -> float:
@@ -91,14 +105,18 @@ class HalfCauchy(_Positive):
 
     @staticmethod
     def _log_tails(x: float, scale: float) -> tuple[float, float]:
-        return log(math.atan2(x, scale)) + LOG_2 - LOG_PI, log(math.atan2(scale, x)) + LOG_2 - LOG_PI
+        return log(math.atan2(x, scale)) + LOG_2 - LOG_PI, log(
+            math.atan2(scale, x)
+        ) + LOG_2 - LOG_PI
 
 
 class Exponential(_Positive):
     """Mean `1 / rate`."""
 
+    _ranges = (POSITIVE,)
+
     def __init__(self, rate: ArrayLike) -> None:
-        self._parameters = (self._check("rate", rate, POSITIVE),)
+        self._bind(rate)
 
     @staticmethod
     def _log_density(x: float, rate: float) -> float:
@@ -120,8 +138,10 @@ class Exponential(_Positive):
 class Gamma(_Positive):
     """Mean `shape / rate`."""
 
+    _ranges = (POSITIVE, POSITIVE)
+
     def __init__(self, shape: ArrayLike, rate: ArrayLike) -> None:
-        self._parameters = self._check("shape", shape, POSITIVE), self._check("rate", rate, POSITIVE)
+        self._bind(shape, rate)
 
     @staticmethod
     def _log_density(x: float, shape: float, rate: float) -> float:
@@ -145,14 +165,18 @@ class Gamma(_Positive):
 class InverseGamma(_Positive):
     """The reciprocal of `Gamma(shape, rate=scale)`."""
 
+    _ranges = (POSITIVE, POSITIVE)
+
     def __init__(self, shape: ArrayLike, scale: ArrayLike) -> None:
-        self._parameters = self._check("shape", shape, POSITIVE), self._check("scale", scale, POSITIVE)
+        self._bind(shape, scale)
 
     @staticmethod
     def _log_density(x: float, shape: float, scale: float) -> float:
         if x <= 0.0:
             return -math.inf
-        return shape * math.log(scale) - math.lgamma(shape) - (shape + 1.0) * math.log(x) - scale / x
+        return (
+            shape * math.log(scale) - math.lgamma(shape) - (shape + 1.0) * math.log(x) - scale / x
+        )
 
     @staticmethod
     def _sample(rng: Rng, shape: float, scale: float) -> float:

@@ -2,7 +2,6 @@
 
 import math
 
-import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
@@ -11,8 +10,19 @@ from ppl.distributions._base import Rng, Support
 from ppl.distributions._elementwise import Elementwise
 from ppl.distributions._parameters import POSITIVE, REAL
 from ppl.distributions._special import (
-    HUGE, LOG_2, LOG_PI, LOG_SQRT_2PI, TINY, log, log1p_square, log_beta, log_complement,
-    log_gamma_ratio, positive_exp, xlog1my, xlogy,
+    HUGE,
+    LOG_2,
+    LOG_PI,
+    LOG_SQRT_2PI,
+    TINY,
+    log,
+    log1p_square,
+    log_beta,
+    log_complement,
+    log_gamma_ratio,
+    positive_exp,
+    xlog1my,
+    xlogy,
 )
 
 _BELOW_ONE = 1.0 - 2.0**-53
@@ -21,12 +31,10 @@ _BELOW_ONE = 1.0 - 2.0**-53
 class Normal(Elementwise):
     """Mean `loc` and standard deviation `scale`."""
 
+    _ranges = (REAL, POSITIVE)
+
     def __init__(self, loc: ArrayLike, scale: ArrayLike) -> None:
-        # Most models make one at every site, so the usual case is settled without a call.
-        if type(loc) is float and type(scale) is float and loc - loc == 0.0 < scale <= HUGE:
-            self._parameters = loc, scale
-        else:
-            self._parameters = self._check("loc", loc, REAL), self._check("scale", scale, POSITIVE)
+        self._bind(loc, scale)
 
     @staticmethod
     def _log_density(x: float, loc: float, scale: float) -> float:
@@ -54,8 +62,10 @@ class Normal(Elementwise):
 class Cauchy(Elementwise):
     """Median `loc`, and quartiles `scale` away from it."""
 
+    _ranges = (REAL, POSITIVE)
+
     def __init__(self, loc: ArrayLike, scale: ArrayLike) -> None:
-        self._parameters = self._check("loc", loc, REAL), self._check("scale", scale, POSITIVE)
+        self._bind(loc, scale)
 
     @staticmethod
     def _log_density(x: float, loc: float, scale: float) -> float:
@@ -78,12 +88,10 @@ class Cauchy(Elementwise):
 class StudentT(Elementwise):
     """`loc + scale * t`, for Student's t with `df` degrees of freedom."""
 
+    _ranges = (POSITIVE, REAL, POSITIVE)
+
     def __init__(self, df: ArrayLike, loc: ArrayLike, scale: ArrayLike) -> None:
-        self._parameters = (
-            self._check("df", df, POSITIVE),
-            self._check("loc", loc, REAL),
-            self._check("scale", scale, POSITIVE),
-        )
+        self._bind(df, loc, scale)
 
     @staticmethod
     def _log_density(x: float, df: float, loc: float, scale: float) -> float:
@@ -109,8 +117,10 @@ class StudentT(Elementwise):
 class Laplace(Elementwise):
     """Density proportional to `exp(-|x - loc| / scale)`."""
 
+    _ranges = (REAL, POSITIVE)
+
     def __init__(self, loc: ArrayLike, scale: ArrayLike) -> None:
-        self._parameters = self._check("loc", loc, REAL), self._check("scale", scale, POSITIVE)
+        self._bind(loc, scale)
 
     @staticmethod
     def _log_density(x: float, loc: float, scale: float) -> float:
@@ -134,10 +144,11 @@ class Laplace(Elementwise):
 class Uniform(Elementwise):
     """Flat between `low` and `high`."""
 
+    _ranges = (REAL, REAL)
+    _is_interval = True
+
     def __init__(self, low: ArrayLike, high: ArrayLike) -> None:
-        self._parameters = a, b = self._check("low", low, REAL), self._check("high", high, REAL)
-        if not (np.all(a < b) if self._shape else a < b):
-            raise self._error(f"low < high, got {a} and {b}")
+        self._bind(low, high)
 
     @property
     def support(self) -> Support:  # type: ignore[override]
@@ -164,9 +175,10 @@ class Beta(Elementwise):
     """Density proportional to `x**(a - 1) * (1 - x)**(b - 1)`."""
 
     support = Support(0.0, 1.0)
+    _ranges = (POSITIVE, POSITIVE)
 
     def __init__(self, a: ArrayLike, b: ArrayLike) -> None:
-        self._parameters = self._check("a", a, POSITIVE), self._check("b", b, POSITIVE)
+        self._bind(a, b)
 
     @staticmethod
     def _log_density(x: float, a: float, b: float) -> float:

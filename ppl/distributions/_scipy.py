@@ -22,8 +22,14 @@ def as_distribution(candidate: Any) -> Distribution[Any]:
     if from_scipy and hasattr(candidate, "rvs") and not callable(candidate):
         return _Multivariate(candidate)
     uncalled = from_scipy or (isinstance(candidate, type) and issubclass(candidate, Distribution))
-    hint = "call it with its parameters" if uncalled else "subclass ppl.distributions.Distribution for your own"
-    raise ModelError(f"expected a distribution or a frozen SciPy distribution, got {candidate!r}; {hint}")
+    hint = (
+        "call it with its parameters"
+        if uncalled
+        else "subclass ppl.distributions.Distribution for your own"
+    )
+    raise ModelError(
+        f"expected a distribution or a frozen SciPy distribution, got {candidate!r}; {hint}"
+    )
 
 
 def _log_density_of(source: Any) -> Any:
@@ -83,7 +89,9 @@ class _Multivariate(Distribution[Any]):
     def log_prob(self, x: Any) -> float:
         size = getattr(self.frozen, "dim", None)
         if hasattr(self.frozen, "cov") and size not in (None, 1) and np.shape(x)[-1:] != (size,):
-            raise ModelError(f"the distribution has values of shape ({size},), got shape {np.shape(x)}")
+            raise ModelError(
+                f"the distribution has values of shape ({size},), got shape {np.shape(x)}"
+            )
         return float(np.sum(_log_density_of(self.frozen)(x)))
 
     def draw(self, rng: Rng) -> Any:

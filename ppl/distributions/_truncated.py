@@ -31,7 +31,9 @@ class Truncated(Elementwise):
     def __init__(self, dist: Any, low: ArrayLike = -math.inf, high: ArrayLike = math.inf) -> None:
         inner = as_distribution(dist)
         if not isinstance(inner, Elementwise):
-            raise self._error(f"an elementwise distribution with known tails, got {type(inner).__name__}")
+            raise self._error(
+                f"an elementwise distribution with known tails, got {type(inner).__name__}"
+            )
         self._shape = inner._shape
         a, b = self._check("low", low, EXTENDED_REAL), self._check("high", high, EXTENDED_REAL)
         if isinstance(inner, Truncated):
@@ -52,7 +54,9 @@ class Truncated(Elementwise):
     def support(self) -> Support:  # type: ignore[override]
         return Support(self._parameters[0], self._parameters[1], self._discrete)
 
-    def _window(self, low: float, high: float, bottom: float, top: float, *parameters: float) -> tuple[float, ...]:
+    def _window(
+        self, low: float, high: float, bottom: float, top: float, *parameters: float
+    ) -> tuple[float, ...]:
         """The ends, the log mass between them, which tail is the more precise, and its log mass beyond."""
         asked = f"low={low:g} and high={high:g}"
         low, high = max(low, bottom), min(high, top)
@@ -61,7 +65,9 @@ class Truncated(Elementwise):
         if low > high or (low == high and not self._discrete):
             raise self._error(f"low < high with some probability between them, got {asked}")
         tails = self._inner._log_tails
-        below, from_low = tails(low - self._discrete, *parameters) if low > bottom else (-math.inf, 0.0)
+        below, from_low = (
+            tails(low - self._discrete, *parameters) if low > bottom else (-math.inf, 0.0)
+        )
         to_high, above = tails(high, *parameters) if high < top else (0.0, -math.inf)
         upper = below > -LOG_2
         whole, beyond = map(float, (from_low, above) if upper else (to_high, below))
@@ -69,7 +75,9 @@ class Truncated(Elementwise):
             raise self._error(f"bounds with some probability between them, got {asked}")
         return low, high, whole + log_complement(beyond - whole), float(upper), beyond
 
-    def _log_density(self, x: float, low: float, high: float, log_mass: float, *rest: float) -> float:
+    def _log_density(
+        self, x: float, low: float, high: float, log_mass: float, *rest: float
+    ) -> float:
         return self._inner._log_density(x, *rest[2:]) - log_mass if low <= x <= high else -math.inf
 
     def _log_probs(self, values: Array) -> Array:
@@ -84,7 +92,16 @@ class Truncated(Elementwise):
     def _over_arrays(formula: Any) -> Any:
         return formula
 
-    def _sample(self, rng: Rng, low: float, high: float, log_mass: float, upper: float, beyond: float, *parameters: float) -> Any:
+    def _sample(
+        self,
+        rng: Rng,
+        low: float,
+        high: float,
+        log_mass: float,
+        upper: float,
+        beyond: float,
+        *parameters: float,
+    ) -> Any:
         inner = self._inner
         if log_mass > _LOG_MASS_FOR_REJECTION:
             while not low <= (value := inner._sample(rng, *parameters)) <= high:

@@ -10,7 +10,15 @@ from scipy import special
 
 from ppl.distributions import _variates
 from ppl.distributions._base import Rng, Support
-from ppl.distributions._parameters import COUNT, NON_NEGATIVE, POSITIVE, REAL, Array, Parametric, as_floats
+from ppl.distributions._parameters import (
+    COUNT,
+    NON_NEGATIVE,
+    POSITIVE,
+    REAL,
+    Array,
+    Parametric,
+    as_floats,
+)
 from ppl.distributions._special import LOG_SQRT_2PI, TINY, log
 from ppl.errors import ModelError
 

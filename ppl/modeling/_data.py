@@ -15,7 +15,14 @@ from numpy.typing import NDArray
 
 from ppl.errors import ModelError, TaskError
 from ppl.modeling._frozen import (
-    WRITE_TO_DATA, Frozen, FrozenDict, FrozenList, FrozenSet, attributes_of, blank_record, fill,
+    WRITE_TO_DATA,
+    Frozen,
+    FrozenDict,
+    FrozenList,
+    FrozenSet,
+    attributes_of,
+    blank_record,
+    fill,
 )
 from ppl.modeling._requests import Request
 from ppl.modeling._tables import Column, Table, is_pandas, is_pandas_vector, vector_values
@@ -77,7 +84,9 @@ class Data:
             return self._array(vector_values(value)).view(Column)
         if is_pandas(value, "DataFrame"):
             if not value.columns.is_unique:
-                raise ValueError("a DataFrame that is passed to a model needs distinct column names")
+                raise ValueError(
+                    "a DataFrame that is passed to a model needs distinct column names"
+                )
             return Table({name: self.freeze(value[name]) for name in value.columns})
         if type(value) in ATOMS or isinstance(value, type | FunctionType | MethodType):
             return value
@@ -86,7 +95,9 @@ class Data:
     def _container(self, value: Any) -> Any:
         kind = type(value)
         if kind in (list, collections.deque, bytearray) or isinstance(value, MappingView):
-            return FrozenList(value if _PLAIN.issuperset(map(type, value)) else map(self.freeze, value))
+            return FrozenList(
+                value if _PLAIN.issuperset(map(type, value)) else map(self.freeze, value)
+            )
         if isinstance(value, tuple):
             return getattr(kind, "_make", tuple)(map(self.freeze, value))
         if isinstance(value, dict) and kind.__module__ in ("builtins", "collections"):
@@ -128,13 +139,19 @@ class Data:
     def _objects(self, array: NDArray[Any]) -> NDArray[Any]:
         items = [self.freeze(item) for item in array.flat]
         if all(item is None or isinstance(item, numbers.Real) for item in items):
-            return np.array([np.nan if item is None else item for item in items]).reshape(array.shape)
+            return np.array([np.nan if item is None else item for item in items]).reshape(
+                array.shape
+            )
         return np.fromiter(items, object, len(items)).reshape(array.shape)
 
 
 def is_missing(value: object) -> bool:
     """Whether `value` is one of the markers for a missing value, other than NaN."""
-    return value is None or value is np.ma.masked or value is getattr(sys.modules.get("pandas"), "NA", None)
+    return (
+        value is None
+        or value is np.ma.masked
+        or value is getattr(sys.modules.get("pandas"), "NA", None)
+    )
 
 
 def _is_record(kind: type) -> bool:
@@ -143,6 +160,10 @@ def _is_record(kind: type) -> bool:
         return True
     module = sys.modules.get(kind.__module__)
     filename = getattr(module, "__file__", None)
-    users = module is None or kind.__module__ == "__main__" or (filename and not is_library(filename, vars(module)))
+    users = (
+        module is None
+        or kind.__module__ == "__main__"
+        or (filename and not is_library(filename, vars(module)))
+    )
     plain: bool = kind.__new__ is object.__new__
     return bool(users) and plain and not hasattr(kind, "__deepcopy__")

@@ -38,9 +38,12 @@ def _frozen_container(kind: type, writers: str) -> Any:
 
 
 FrozenList = _frozen_container(
-    list, "append clear extend insert pop remove reverse sort __delitem__ __iadd__ __imul__ __setitem__"
+    list,
+    "append clear extend insert pop remove reverse sort __delitem__ __iadd__ __imul__ __setitem__",
 )
-FrozenDict = _frozen_container(dict, "clear pop popitem setdefault update __delitem__ __ior__ __setitem__")
+FrozenDict = _frozen_container(
+    dict, "clear pop popitem setdefault update __delitem__ __ior__ __setitem__"
+)
 FrozenSet = _frozen_container(
     set,
     "add clear difference_update discard intersection_update pop remove symmetric_difference_update "

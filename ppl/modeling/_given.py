@@ -26,10 +26,13 @@ class Given(Frozen):
 
     def __init__(self, values: Mapping[Any, Any], method: str, model: str) -> None:
         if not isinstance(values, Mapping):
-            raise TypeError(f'{method} takes a dict from names to values, such as {{"x": 1.0}}; got {values!r}')
+            raise TypeError(
+                f'{method} takes a dict from names to values, such as {{"x": 1.0}}; got {values!r}'
+            )
         data = Data()
         self._values = {
-            canonical_name(name): data.freeze(_numbers_as_array(value)) for name, value in values.items()
+            canonical_name(name): data.freeze(_numbers_as_array(value))
+            for name, value in values.items()
         }
         self._method, self._model = method, model
 
@@ -62,7 +65,9 @@ class Given(Frozen):
 def _numbers_as_array(value: Any) -> Any:
     if isinstance(value, list | tuple):
         array = np.array(value, dtype=object)
-        if all(is_missing(item) or isinstance(item, int | float | np.number) for item in array.flat):
+        if all(
+            is_missing(item) or isinstance(item, int | float | np.number) for item in array.flat
+        ):
             return array
     return value
 
@@ -70,7 +75,11 @@ def _numbers_as_array(value: Any) -> Any:
 def as_drawn(value: Any, dist: Any) -> Any:
     """A supplied value in the form that a draw from `dist` has, so that a count can be an index."""
     if isinstance(value, np.ndarray):
-        whole = value.dtype.kind == "f" and getattr(dist.support, "discrete", False) and np.all(np.isfinite(value) & (value == np.floor(value)))
+        whole = (
+            value.dtype.kind == "f"
+            and getattr(dist.support, "discrete", False)
+            and np.all(np.isfinite(value) & (value == np.floor(value)))
+        )
         return value.astype(np.int64) if whole else np.array(value)
     if isinstance(value, float) and value.is_integer() and getattr(dist.support, "discrete", False):
         return int(value)

@@ -9,6 +9,7 @@ from ppl.accumulators._names import canonical_name
 from ppl.modeling._frozen import Frozen
 from ppl.modeling._given import Claim, Given, as_drawn
 from ppl.modeling._requests import Request, Sample
+from ppl.modeling._shortcut import spelled_out
 
 
 class Pinned(Request[Any]):
@@ -41,7 +42,11 @@ class Prefix(Frozen):
 
     def apply(self, name: Any) -> Any:
         name = canonical_name(name)
-        return f"{self.prefix}.{name}" if isinstance(name, str) else (f"{self.prefix}.{name[0]}", *name[1:])
+        return (
+            f"{self.prefix}.{name}"
+            if isinstance(name, str)
+            else (f"{self.prefix}.{name[0]}", *name[1:])
+        )
 
 
 @dataclass(frozen=True)
@@ -77,7 +82,7 @@ def handled(model: Any, handler: Handler) -> Generator[Any, Any, Any]:
     reply = None
     while True:
         try:
-            request = body.send(reply)
+            request = spelled_out(body.send(reply), body)
         except StopIteration as stop:
             return stop.value
         for message in handler.rewrite(request):

@@ -10,14 +10,15 @@ from ppl.accumulators import Accumulator, Site
 from ppl.errors import ModelError
 from ppl.modeling import _sites
 from ppl.modeling._handlers import Pinned
-from ppl.modeling._location import annotate, describe_place
+from ppl.modeling._location import annotate, describe_place, label, suspended_line
 from ppl.modeling._requests import Factor, Observe, Sample
 from ppl.modeling._run import Purpose, Run
+from ppl.modeling._shortcut import FORMULAS, OBSERVE, SAMPLE, spelled_out
 from ppl.tasks import produce
 
-_INF = math.inf
-_NUMBERS = frozenset([float, int, bool, np.float64, np.int64])
-_SCORES_DATA = (Purpose.PARTICLE, Purpose.EVALUATE)
+_INF, _NAN = math.inf, math.nan
+_NUMBERS = {float, int, np.float64, np.int64}
+_site = tuple.__new__  # Four times as quick as `Site(...)`.
 
 
 def interpret(run: Run) -> Any:
@@ -34,7 +35,7 @@ def interpret(run: Run) -> Any:
                 _keep_plugin(run, index, hook(site))
             if not observed:
                 continue
-            _end_step(run, _plugin_increment(run, site))
+            _end_step(run, _take_increment(run, site))
         elif run.body is None:
             return run.returned
         produce(run.increment)
@@ -43,67 +44,95 @@ def interpret(run: Run) -> Any:
 def _run_to_event(run: Run) -> tuple[Site, bool] | None:
     """Run the model to the end of a step or of the run, or to a site that plug-ins must see.
 
-    This is the inner loop of the task engine: a plain draw and a plain observation are handled
-    in line, and everything else in `_sites`.
+    This is the inner loop of the task engine. A shortened site with scalar parameters is answered
+    in line, since each call would add 2% to a step; all else goes to `_answer`.
     """
-    send, reply = run.body.send, run.reply
-    try:
-        while True:
-            request = None
-            request = send(reply)
-            kind = type(request)
-            if kind is Sample:
-                request.pending = False
-                dist = request.dist
-                if run.given is None and request.proposal is None:
-                    reply = dist.draw(run.rng)
-                    log_prob = dist.log_prob(reply)
-                    if type(log_prob) is not float:
-                        log_prob = _sites.as_log_prob(log_prob, reply)
-                else:
-                    reply, log_prob = _sites.choose_value(run, request)
-                if log_prob != log_prob:
-                    raise ModelError(f"the log prior of the value {reply!r} is NaN")
-                run.log_prior += log_prob
-                _sites.keep(run, request.name, reply)
-                if run.plugins:
-                    run.reply = reply
-                    return Site(run.trace[1], dist, run.trace[2], log_prob), False
-            elif kind is Observe or kind is Factor or (kind is Pinned and request.dist is not None):
-                break
-            else:
-                reply = _sites.handle_other(run, request)
-
-        request.pending = False
-        run.request, value = request, request.value
-        if kind is Observe and type(value) in _NUMBERS and value == value and run.ledger.purpose in _SCORES_DATA:
-            run.scored += 1
-            log_prob = request.dist.log_prob(value)
-            if type(log_prob) is not float:
-                log_prob = _sites.as_log_prob(log_prob, value)
-        else:
-            if kind is Pinned:
-                _sites.handle_other(run, request)
-            value, log_prob = _sites.score(run, request)
-        run.reply = None if kind is Factor else value
-        if log_prob is None:
-            _end_step(run, _plugin_increment(run, None))
-            return None
-        if not log_prob < _INF:
-            raise _bad_weight(log_prob)
-        if run.plugins:
-            return Site(request.name, request.dist, value, log_prob), True
-    except StopIteration as stop:
-        if request is not None:
+    body, reply, rng, is_plain = run.body, run.reply, run.rng, run.is_plain
+    while True:
+        try:
+            request = body.send(reply)
+            if type(request) is tuple and is_plain and len(request) == 5:
+                if request[0] is SAMPLE:
+                    _, name, family, a, b = request
+                    a_low, a_high, b_low, b_high, draw, log_density = FORMULAS[family]
+                    if type(a) is not float or type(b) is not float:
+                        a, b = _as_float(a), _as_float(b)
+                    known = run.ledger.names.get(name)
+                    if (
+                        a_low <= a <= a_high
+                        and b_low <= b <= b_high
+                        and known
+                        and known[0] > run.highest
+                    ):
+                        reply = draw(rng, a, b)
+                        run.log_prior += log_density(reply, a, b)
+                        run.highest = highest = known[0]
+                        run.trace = (run.trace, known[1], reply, highest)
+                        continue
+                elif request[0] is OBSERVE:
+                    _, family, a, b, value = request
+                    a_low, a_high, b_low, b_high, _, log_density = FORMULAS[family]
+                    if type(a) is not float or type(b) is not float:
+                        a, b = _as_float(a), _as_float(b)
+                    x = float(value) if type(value) in _NUMBERS else _NAN
+                    if a_low <= a <= a_high and b_low <= b <= b_high and x - x == 0.0:
+                        increment = log_density(x, a, b)
+                        if increment < _INF and run.forgotten is None:
+                            run.reply, run.last_name, run.last_family = value, None, family
+                            run.log_likelihood += increment
+                            run.increment = increment
+                            rng.step += 1
+                            rng.count = 0
+                            return None
+            request = spelled_out(request, body)
+        except StopIteration as stop:
+            returned = stop.value
+            break
+        except Exception as error:
+            annotate(error, run, None)
             raise
-        _finish(run, stop.value)
-        return None
-    except Exception as error:
-        annotate(error, run, request)
-        raise
-    run.log_likelihood += log_prob
-    _end_step(run, log_prob)
+        try:
+            site, ends_step = _answer(run, request)
+        except Exception as error:
+            annotate(error, run, request)
+            raise
+        if site is not None and run.plugins:
+            return site, ends_step
+        if ends_step:
+            _end_step(run, _take_increment(run, site))
+            return None
+        reply = run.reply
+    _finish(run, returned)
     return None
+
+
+def _as_float(value: Any) -> float:
+    """NaN, which is in no range, for anything but a plain number."""
+    return float(value) if type(value) in _NUMBERS else _NAN
+
+
+def _answer(run: Run, request: Any) -> tuple[Site | None, bool]:
+    """Set `run.reply`. Gives the site, if accumulators see it, and whether it ends the step."""
+    kind = type(request)
+    if kind is Sample:
+        request.pending = False
+        run.reply, log_prob = _sites.choose_value(run, request)
+        run.log_prior += log_prob
+        _sites.keep(run, request.name, run.reply)
+        return _site(Site, (run.trace[1], request.dist, run.trace[2], log_prob)), False
+    if kind is not Observe and kind is not Factor:
+        run.reply = _sites.handle_other(run, request)
+        if kind is not Pinned or request.dist is None:
+            return None, False
+    request.pending = False
+    run.last_name, run.last_family = request.name, type(request.dist)
+    value, score = _sites.score(run, request)
+    run.reply = None if kind is Factor else value
+    if score is None:
+        return None, True
+    if not score < _INF:
+        raise _bad_weight(score)
+    return _site(Site, (request.name, request.dist, value, score)), True
 
 
 def _end_step(run: Run, increment: float) -> None:
@@ -117,10 +146,10 @@ def _end_step(run: Run, increment: float) -> None:
 
 
 def _finish(run: Run, returned: Any) -> None:
-    run.body = run.reply = run.request = None
+    run.body = run.reply = None
     _sites.refuse_unused(returned)
     run.returned = returned
-    _end_step(run, _plugin_increment(run, None))
+    _end_step(run, _take_increment(run, None))
     run.rng.step -= 1  # The stretch after the last observation is no step.
     if run.ledger.purpose in (Purpose.EVALUATE, Purpose.SIMULATE):
         run.ledger.close(run.missing)
@@ -141,7 +170,7 @@ def _keep_plugin(run: Run, index: int, plugin: Any) -> None:
     run.plugins[index] = plugin
 
 
-def _plugin_increment(run: Run, site: Site | None) -> float:
+def _take_increment(run: Run, site: Site | None) -> float:
     """Bring the log likelihood up to date, from the plug-in that replaces it if there is one."""
     before, plugin = run.log_likelihood, run.likelihood_plugin
     if plugin is None:
@@ -150,11 +179,13 @@ def _plugin_increment(run: Run, site: Site | None) -> float:
         return increment
     run.log_likelihood = total = float(plugin.result())
     if not total < _INF:
-        error = _bad_weight(total, f" from {type(plugin).__name__}")
-        annotate(error, run, site)
-        raise error
+        where = describe_place(
+            run.rng.step, label(run.last_name, run.last_family), *suspended_line(run)
+        )
+        raise _bad_weight(total, f" from {type(plugin).__name__}", where)
     return total - before if before > -_INF else 0.0
 
 
-def _bad_weight(value: float, source: str = "") -> ModelError:
-    return ModelError(f"the log likelihood{source} is {'NaN' if value != value else '+inf'}, which is no weight")
+def _bad_weight(value: float, source: str = "", where: str = "") -> ModelError:
+    shown = "NaN" if value != value else "+inf"
+    return ModelError(f"the log likelihood{source} is {shown}, which is no weight{where}")

@@ -4,20 +4,30 @@ import ast
 import inspect
 import itertools
 import os
-from types import FrameType, TracebackType
+from types import FrameType, NoneType, TracebackType
 from typing import Any
 
 from ppl.accumulators._names import canonical_name, format_name
 from ppl.errors import ModelError
 from ppl.modeling._frozen import WRITE_TO_DATA
 from ppl.modeling._handlers import Prefix, handled
+from ppl.modeling._requests import Request
 from ppl.modeling._run import Run
 from ppl.syntax import NoSourceError, dotted_name, read_definition
 from ppl.tasks._origins import is_library, is_ours
 from ppl.tasks._program import delegation_chain, programs_by_code
 
 # The parts of an expression that can be evaluated again with no effect.
-_PURE = (ast.Constant, ast.Name, ast.Tuple, ast.BinOp, ast.JoinedStr, ast.FormattedValue, ast.operator, ast.expr_context)
+_PURE = (
+    ast.Constant,
+    ast.Name,
+    ast.Tuple,
+    ast.BinOp,
+    ast.JoinedStr,
+    ast.FormattedValue,
+    ast.operator,
+    ast.expr_context,
+)
 _NAME_POSITIONS = {"sample": 0, "observe": 2}
 
 
@@ -28,10 +38,14 @@ def annotate(error: Exception, run: Run, site: Any) -> None:
     """
     if site is None:
         entries = [entry for entry in _entries(error.__traceback__) if _is_users(entry.tb_frame)]
-        filename, line = (entries[-1].tb_frame.f_code.co_filename, entries[-1].tb_lineno) if entries else ("", 0)
+        filename, line = (
+            (entries[-1].tb_frame.f_code.co_filename, entries[-1].tb_lineno) if entries else ("", 0)
+        )
         place = describe_place(run.rng.step, _site_being_built(error), filename, line)
     else:
-        place = describe_place(run.rng.step, label(site), *suspended_line(run))
+        is_request = isinstance(site, Request)
+        named = label(site.name, type(getattr(site, "dist", None))) if is_request else None
+        place = describe_place(run.rng.step, named, *suspended_line(run))
     if isinstance(error, ValueError) and "read-only" in str(error):
         raise ModelError(f"{error}: {WRITE_TO_DATA}{place}") from error
     if isinstance(error, ModelError):
@@ -49,11 +63,11 @@ def describe_place(step: int, site: str | None, filename: str, line: int) -> str
     return "\n  at " + ", ".join(filter(None, parts))
 
 
-def label(site: Any) -> str:
-    """The name of a request or `Site`, or else what it is."""
-    if site.name is not None:
-        return format_name(site.name)
-    return "factor(...)" if site.dist is None else f"observe({type(site.dist).__name__}(...), ...)"
+def label(name: Any, family: type) -> str:
+    """The name of a site, or else what it is."""
+    if name is not None:
+        return format_name(name)
+    return "factor(...)" if family is NoneType else f"observe({family.__name__}(...), ...)"
 
 
 def suspended_line(run: Run) -> tuple[str, int]:
@@ -89,7 +103,11 @@ def _is_handler(frame: FrameType) -> bool:
 def _site_being_built(error: Exception) -> str | None:
     """A bad parameter fails before `sample` is called, so the name is read from the source."""
     entries = _entries(error.__traceback__)
-    in_model = [e for e in entries if e.tb_frame.f_code.co_flags & inspect.CO_GENERATOR and _is_users(e.tb_frame)]
+    in_model = [
+        e
+        for e in entries
+        if e.tb_frame.f_code.co_flags & inspect.CO_GENERATOR and _is_users(e.tb_frame)
+    ]
     name = _enclosing_name(in_model[-1]) if in_model else None
     if name is None:
         return None
@@ -102,7 +120,9 @@ def _site_being_built(error: Exception) -> str | None:
 def _enclosing_name(entry: TracebackType) -> Any:
     frame = entry.tb_frame
     program = programs_by_code.get(id(frame.f_code))
-    line, _, column, _ = next(itertools.islice(frame.f_code.co_positions(), entry.tb_lasti // 2, None))
+    line, _, column, _ = next(
+        itertools.islice(frame.f_code.co_positions(), entry.tb_lasti // 2, None)
+    )
     try:
         definition = read_definition(program.code if program else frame.f_code, frame.f_globals)
     except NoSourceError:
@@ -111,8 +131,14 @@ def _enclosing_name(entry: TracebackType) -> Any:
         path = dotted_name(call.func) if isinstance(call, ast.Call) else None
         if not isinstance(call, ast.Call) or not path or path[-1] not in _NAME_POSITIONS:
             continue
-        names = call.args[_NAME_POSITIONS[path[-1]] :][:1] + [k.value for k in call.keywords if k.arg == "name"]
-        inside = (call.lineno, call.col_offset) <= (line, column) < (call.end_lineno, call.end_col_offset)
+        names = call.args[_NAME_POSITIONS[path[-1]] :][:1] + [
+            k.value for k in call.keywords if k.arg == "name"
+        ]
+        inside = (
+            (call.lineno, call.col_offset)
+            <= (line, column)
+            < (call.end_lineno, call.end_col_offset)
+        )
         if inside and names and all(isinstance(node, _PURE) for node in ast.walk(names[0])):
             try:
                 code = compile(ast.Expression(names[0]), "", "eval")

@@ -13,7 +13,12 @@ from ppl.accumulators._plugins import Plugins, resolve_plugins
 from ppl.modeling._data import Data
 from ppl.modeling._given import Given
 from ppl.modeling._handlers import Handler, Pin, Prefix, handled
-from ppl.modeling._randomness import closure_objects, mentions_generator, warn_of_own_draws, watching_global_generators
+from ppl.modeling._randomness import (
+    closure_objects,
+    mentions_generator,
+    warn_of_own_draws,
+    watching_global_generators,
+)
 from ppl.modeling._run import Ledger, Purpose, Run
 from ppl.modeling._task import ModelTask
 from ppl.numerics import key_from_seed
@@ -50,11 +55,19 @@ class Model(Generic[R_co]):
         """This model with the named draws turned into constants, which have no density."""
         return self._with(Pin(Given(values, "fix", self.__name__), observed=False))
 
-    def evaluate(self, values: Mapping[Any, Any] | None = None, *, seed: int | None = None, accumulators: Plugins = ()) -> VarInfo:
+    def evaluate(
+        self,
+        values: Mapping[Any, Any] | None = None,
+        *,
+        seed: int | None = None,
+        accumulators: Plugins = (),
+    ) -> VarInfo:
         """One run. The draws that `values` does not give come from the prior."""
         return self._run_once(Purpose.EVALUATE, values, seed, accumulators)
 
-    def simulate(self, values: Mapping[Any, Any] | None = None, *, seed: int | None = None) -> VarInfo:
+    def simulate(
+        self, values: Mapping[Any, Any] | None = None, *, seed: int | None = None
+    ) -> VarInfo:
         """One run that draws the observations too; the result's `observed` lists them in order."""
         return self._run_once(Purpose.SIMULATE, values, seed, ())
 
@@ -97,7 +110,12 @@ class Model(Generic[R_co]):
             self._warn_of_draws()
         run = Run(iter(self), Ledger(self._data, purpose), key, resolve_plugins(accumulators))
         # A closure is to a model what module globals are: every run uses the same one.
-        shared = [*self._args, *self._kwargs.values(), *self._data.unfrozen, *closure_objects(self._function)]
+        shared = [
+            *self._args,
+            *self._kwargs.values(),
+            *self._data.unfrozen,
+            *closure_objects(self._function),
+        ]
         return ModelTask(run, shared)
 
     def _warn_of_draws(self) -> None:
@@ -105,12 +123,16 @@ class Model(Generic[R_co]):
             self._warned_of_draws = True
             warn_of_own_draws(self.__name__)
 
-    def _run_once(self, purpose: Purpose, values: Mapping[Name, Any] | None, seed: int | None, accumulators: Plugins) -> VarInfo:
+    def _run_once(
+        self,
+        purpose: Purpose,
+        values: Mapping[Name, Any] | None,
+        seed: int | None,
+        accumulators: Plugins,
+    ) -> VarInfo:
         with self._start(purpose, key_from_seed(seed), accumulators) as task:
             if values is not None:
-                run = task._attachment
-                run.given = Given(values, purpose.name.lower(), self.__name__)
-                run.ledger.note(run.given.claims(), used=False)
+                task._require(Given(values, purpose.name.lower(), self.__name__))
             with watching_global_generators(self._warn_of_draws):
                 for _ in task:
                     pass

@@ -34,7 +34,10 @@ def mentions_generator(function: Callable[..., Any]) -> bool:
         for path in global_paths(code)
     ]
     return any(
-        isinstance(getattr(value, "__self__", value) if inspect.isroutine(value) else value, RANDOM_GENERATORS)
+        isinstance(
+            getattr(value, "__self__", value) if inspect.isroutine(value) else value,
+            RANDOM_GENERATORS,
+        )
         or value is np.random.default_rng
         for value in values + closure_objects(function)
     )

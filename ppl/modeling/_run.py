@@ -2,6 +2,7 @@
 
 import copy
 import enum
+from types import NoneType
 from typing import Any
 
 from ppl.accumulators import Accumulator, LogLikelihood, VarInfo
@@ -36,7 +37,7 @@ class Ledger:
         self.names = Numbering()
         self.claims_used: dict[Claim, bool] = {}
         self.steps_with_nan: set[int] = set()
-        self.warned_of_missing = False
+        self.has_proposals = self.warned_of_missing = False
 
     def note(self, claims: list[Claim], used: bool) -> None:
         for claim in claims:
@@ -70,17 +71,37 @@ class Run:
     """
 
     __slots__ = (
-        "body", "forgotten", "given", "highest", "increment", "ledger", "log_correction",
-        "log_likelihood", "log_prior", "look_back", "missing", "nans", "observed", "plugins", "reply", "request",
-        "returned", "rng", "scored", "trace",
+        "body",
+        "forgotten",
+        "given",
+        "highest",
+        "increment",
+        "ledger",
+        "log_correction",
+        "log_likelihood",
+        "log_prior",
+        "look_back",
+        "missing",
+        "nans",
+        "observed",
+        "plugins",
+        "reply",
+        "last_name",
+        "last_family",
+        "is_plain",
+        "returned",
+        "rng",
+        "skipped",
+        "trace",
     )
 
     def __init__(self, body: Any, ledger: Ledger, key: int, plugins: list[Accumulator]) -> None:
         self.body, self.ledger, self.plugins = body, ledger, plugins
         self.rng = Draws(key)
-        self.given: Given | None = None
-        # The last observation, and what its `yield` is about to give.
-        self.request: Any = None
+        self.give(None)
+        # The last observation's name and class of distribution, and what its `yield` will give.
+        self.last_name: Any = None
+        self.last_family: type = NoneType
         self.reply: Any = None
         self.returned: Any = None
         self.log_prior = self.log_likelihood = self.increment = 0.0
@@ -92,9 +113,15 @@ class Run:
         self.look_back: LookBack | None = None
         # Links of (earlier, name, value), for the observations that were drawn.
         self.observed: Link = None
-        # The missing values so far, those that were NaN as (step, count), and the complete steps.
-        self.missing, self.nans, self.scored = 0, (-1, 0), 0
+        # The missing values so far, those that were NaN as (step, count), and the steps with no data.
+        self.missing, self.nans, self.skipped = 0, (-1, 0), 0
         self.forgotten: tuple[str, str, int] | None = None
+
+    def give(self, given: Given | None) -> None:
+        """Take the values of draws from `given`, from now on."""
+        self.given = given
+        scores_data = self.ledger.purpose in (Purpose.PARTICLE, Purpose.EVALUATE)
+        self.is_plain = given is None and not self.plugins and scores_data
 
     @property
     def likelihood_plugin(self) -> LogLikelihood | None:
@@ -106,7 +133,9 @@ class Run:
         prior.total, likelihood.total = self.log_prior, self.log_likelihood
         accumulators = [prior, likelihood, Values(Chain(self.trace)), *deep_copy(self.plugins)]
         observed = Chain(self.observed) if self.ledger.purpose is Purpose.SIMULATE else None
-        return VarInfo(accumulators, deep_copy(self.returned, "the value that the model returned"), observed)
+        return VarInfo(
+            accumulators, deep_copy(self.returned, "the value that the model returned"), observed
+        )
 
     def frozen(self) -> "Run":
         """What the run has accumulated, apart from whatever it goes on to do."""
@@ -128,8 +157,9 @@ class Run:
         twin.log_prior, twin.log_likelihood = self.log_prior, self.log_likelihood
         twin.log_correction, twin.increment = self.log_correction, self.increment
         twin.trace, twin.highest = self.trace, self.highest
-        twin.observed, twin.request, twin.look_back = self.observed, self.request, None
-        twin.missing, twin.nans, twin.scored = self.missing, self.nans, self.scored
+        twin.observed, twin.is_plain, twin.look_back = self.observed, self.is_plain, None
+        twin.last_name, twin.last_family = self.last_name, self.last_family
+        twin.missing, twin.nans, twin.skipped = self.missing, self.nans, self.skipped
         rng = self.rng
         twin.rng = Draws(rng.key, rng.step, rng.slot, rng.count)
         twin.body = copier.copy(self.body)
@@ -142,7 +172,7 @@ class Run:
         state = {name: getattr(self, name) for name in self.__slots__}
         # As chains, because pickle would recurse once for each link.
         chains = {"trace": Chain(self.trace), "observed": Chain(self.observed)}
-        return state | chains | {"look_back": None, "request": None}
+        return state | chains | {"look_back": None, "last_family": NoneType}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         for name, value in state.items():

@@ -1,4 +1,4 @@
-"""What a run does with a request, in every case but the plainest."""
+"""What a run does with each kind of request."""
 
 import inspect
 import math
@@ -20,25 +20,41 @@ from ppl.modeling._requests import Factor, Record, Request, Sample
 from ppl.modeling._run import Purpose, Run
 from ppl.tasks._copier import ATOMS, deep_copy
 
+_NUMBERS = {float, int, bool, np.float64, np.int64, np.bool_}
+_SIMULATING = (Purpose.SIMULATE, Purpose.PREDICT)
+
 
 def choose_value(run: Run, request: Sample[Any]) -> tuple[Any, float]:
-    """The value and log prior of a draw that may be supplied, or have a proposal."""
+    """The value and log prior of a draw."""
     dist, value = request.dist, None
-    proposal = request.proposal if run.ledger.purpose is Purpose.PARTICLE else None
+    proposal = request.proposal
+    if proposal is not None and run.ledger.purpose is not Purpose.PARTICLE:
+        proposal = None
     if run.given is not None:
         claim, value = run.given.look_up(run.ledger.names[request.name][1])
         run.ledger.note([claim] if claim else [], used=True)
     value = (proposal or dist).draw(run.rng) if value is None else as_drawn(value, dist)
     log_prob = as_log_prob(dist.log_prob(value), value)
+    if log_prob != log_prob:
+        raise ModelError(f"the log prior of the value {value!r} is NaN")
     if proposal is not None:
         if np.shape(value) != _shape_of_draws(dist, np.shape(value)):
-            raise ModelError(f"the proposal draws values of shape {np.shape(value)}, and the distribution does not")
+            raise ModelError(
+                f"the proposal draws values of shape {np.shape(value)}, and the distribution does not"
+            )
         if _is_discrete(proposal) != _is_discrete(dist) and _is_built_in(proposal, dist):
-            raise ModelError("the proposal and the distribution must both be discrete, or both continuous")
-        ratio = log_prob - as_log_prob(proposal.log_prob(value), value) if log_prob > -math.inf else log_prob
+            raise ModelError(
+                "the proposal and the distribution must both be discrete, or both continuous"
+            )
+        ratio = (
+            log_prob - as_log_prob(proposal.log_prob(value), value)
+            if log_prob > -math.inf
+            else log_prob
+        )
         if not ratio < math.inf:
             raise ModelError(f"the proposal gives the value {value!r} a weight of {ratio}")
         run.log_correction += ratio
+        run.ledger.has_proposals = True
     return value, log_prob
 
 
@@ -64,16 +80,18 @@ def score(run: Run, request: Request[Any]) -> tuple[Any, float | None]:
     """The value and log probability of an observation or factor; None for one that is missing."""
     dist, value, purpose = request.dist, request.value, run.ledger.purpose
     if type(request) is Factor:
-        if np.ndim(value) or not isinstance(np.asarray(value).item(), int | float):
+        plain = type(value) in _NUMBERS
+        if not plain and (np.ndim(value) or not isinstance(np.asarray(value).item(), int | float)):
             raise ModelError(f"factor needs one number, got {value!r}; sum an array first")
-        run.scored += 1
         return value, float(value)
+    if type(value) in _NUMBERS and value == value and purpose not in _SIMULATING:
+        return value, as_log_prob(dist.log_prob(value), value)
     marked = is_missing(value)
     value, missing = find_missing(value)
-    if purpose in (Purpose.SIMULATE, Purpose.PREDICT):
+    if purpose in _SIMULATING:
         if purpose is Purpose.SIMULATE or missing is not None:
             value = _simulated(run, dist, value, None if purpose is Purpose.SIMULATE else missing)
-        run.scored += missing is None or not missing.all()
+        run.skipped += missing is not None and bool(missing.all())
         run.observed = (run.observed, request.name, _kept(value))
     elif missing is not None:
         count = int(missing.sum())
@@ -81,11 +99,9 @@ def score(run: Run, request: Request[Any]) -> tuple[Any, float | None]:
         run.nans = run.rng.step, -1 if marked else count
         run.ledger.steps_with_nan.add(run.rng.step)
         if count == missing.size:
+            run.skipped += 1
             return value, None
-        run.scored += 1
         return value, dist._log_prob_of_present(value, missing)
-    else:
-        run.scored += 1
     return value, as_log_prob(dist.log_prob(value), value)
 
 
@@ -99,7 +115,9 @@ def handle_other(run: Run, request: Any) -> Any:
     request.pending = False
     if type(request) is Record:
         refuse_unused(request.value)
-        if run.given is not None and (claim := run.given.look_up(run.ledger.names[request.name][1])[0]):
+        if run.given is not None and (
+            claim := run.given.look_up(run.ledger.names[request.name][1])[0]
+        ):
             run.ledger.note([claim], used=True)  # So that `evaluate(info.values)` works.
     keep(run, request.name, request.value if type(request) is Record else Withheld)
     return request.value
@@ -110,8 +128,15 @@ def as_log_prob(result: Any, value: Any) -> float:
     if type(result) is float:
         return result
     terms = np.asarray(result)
-    if terms.dtype.kind not in "fiu" or terms.shape not in ((), np.shape(value) if terms.ndim else ()):
-        got = f"shape {terms.shape} for a value of shape {np.shape(value)}" if terms.ndim else repr(result)
+    if terms.dtype.kind not in "fiu" or terms.shape not in (
+        (),
+        np.shape(value) if terms.ndim else (),
+    ):
+        got = (
+            f"shape {terms.shape} for a value of shape {np.shape(value)}"
+            if terms.ndim
+            else repr(result)
+        )
         raise ModelError(f"log_prob must return one number, got {got}")
     return float(terms.sum())
 
@@ -123,7 +148,9 @@ def refuse_unused(value: Any, depth: int = 3) -> None:
             value._refuse()
     elif hasattr(type(value), "prefixed") or (inspect.isgenerator(value) and _is_unstarted(value)):
         name = value.__name__
-        raise ModelError(f"{name}(...) does nothing unless it is run; write `yield from {name}(...)`")
+        raise ModelError(
+            f"{name}(...) does nothing unless it is run; write `yield from {name}(...)`"
+        )
     elif depth and type(value) in (tuple, list, dict):
         for item in value.values() if isinstance(value, dict) else value:
             if type(item) not in ATOMS:
@@ -131,7 +158,10 @@ def refuse_unused(value: Any, depth: int = 3) -> None:
 
 
 def _is_unstarted(generator: Any) -> bool:
-    return inspect.getgeneratorstate(generator) == inspect.GEN_CREATED and "<" not in generator.__name__
+    return (
+        inspect.getgeneratorstate(generator) == inspect.GEN_CREATED
+        and "<" not in generator.__name__
+    )
 
 
 def _kept(value: Any) -> Any:
@@ -145,7 +175,9 @@ def _kept(value: Any) -> Any:
 
 
 def _simulated(run: Run, dist: Distribution[Any], value: Any, only: Any) -> Any:
-    drawn = dist._draw_like(run.rng, np.shape(value) if isinstance(value, np.ndarray | list | tuple) else ())
+    drawn = dist._draw_like(
+        run.rng, np.shape(value) if isinstance(value, np.ndarray | list | tuple) else ()
+    )
     return drawn if only is None or only.all() else np.where(only, drawn, value)
 
 
@@ -165,5 +197,7 @@ def _wrongly_yielded(value: Any) -> str:
     if hasattr(type(value), "prefixed") or inspect.isgenerator(value):
         return f"a submodel or helper needs `yield from {value.__name__}(...)`, not `yield`"
     if isinstance(value, Distribution):
-        return f'a distribution cannot be yielded by itself; write `yield sample("name", {value!r})`'
+        return (
+            f'a distribution cannot be yielded by itself; write `yield sample("name", {value!r})`'
+        )
     return f"a model may yield only sample, observe, factor and record, got {value!r}"

@@ -23,7 +23,9 @@ def is_pandas(value: object, *class_names: str) -> bool:
 
 def is_pandas_vector(value: object) -> bool:
     pandas = sys.modules.get("pandas")
-    return is_pandas(value, "Series", "Index") or (pandas is not None and isinstance(value, pandas.api.extensions.ExtensionArray))
+    return is_pandas(value, "Series", "Index") or (
+        pandas is not None and isinstance(value, pandas.api.extensions.ExtensionArray)
+    )
 
 
 def vector_values(vector: Any) -> NDArray[Any]:
@@ -142,7 +144,9 @@ class Table(Frozen):
 
     def to_numpy(self, dtype: Any = None) -> NDArray[Any]:
         if "_matrix" not in vars(self):
-            matrix = vars(self)["_matrix"] = np.column_stack([c.values for c in self._columns.values()]).copy()
+            matrix = vars(self)["_matrix"] = np.column_stack(
+                [c.values for c in self._columns.values()]
+            ).copy()
             matrix.flags.writeable = False
         return np.asarray(vars(self)["_matrix"], dtype)
 

@@ -6,8 +6,10 @@ from types import FrameType
 from typing import Any
 
 from ppl.accumulators import VarInfo
+from ppl.modeling._given import Given
 from ppl.modeling._interpreter import interpret
 from ppl.modeling._run import Run
+from ppl.modeling._shortcut import shorten_sites
 from ppl.modeling._sites import refuse_unused
 from ppl.numerics import key_from_seed
 from ppl.tasks import Shared, TapedTask
@@ -16,7 +18,7 @@ from ppl.tasks._lowering.scope import Options
 from ppl.tasks._program import delegation_chain
 from ppl.tasks._runtime import runtime_for
 
-_BODY_OPTIONS = Options(on_discard=refuse_unused)
+_BODY_OPTIONS = Options(on_discard=refuse_unused, rewrite=shorten_sites)
 
 
 class ModelTask(TapedTask):
@@ -39,11 +41,25 @@ class ModelTask(TapedTask):
 
     def reseed(self, seed: int | None) -> None:
         """Draw other numbers from here on. Until then, a copy draws the same as its original."""
-        self._edit(_set_key, key_from_seed(seed))
+        self._move(key_from_seed(seed), self._attachment.rng.slot)
 
     def track(self, kind: type) -> None:
         super().track(kind)
         self._lower_body(dataclasses.replace(_BODY_OPTIONS, tracks_bindings=True))
+
+    def _move(self, key: int, slot: int) -> None:
+        """Draw the numbers of this key and slot from here on."""
+        self._record(_set_stream, (key, slot))
+        rng = self._attachment.rng
+        rng.key, rng.slot = key, slot
+
+    def _give(self, given: Given | None) -> None:
+        self._edit(_set_given, given)
+
+    def _require(self, given: Given) -> None:
+        """Like `_give`, and a value that no site takes is an error."""
+        self._give(given)
+        self._attachment.ledger.note(given.claims(), used=False)
 
     def _lower_body(self, options: Options) -> None:
         run = self._attachment
@@ -55,5 +71,10 @@ class ModelTask(TapedTask):
         return super()._frames() + body
 
 
-def _set_key(task: ModelTask, key: int) -> None:
-    task._attachment.rng.key = key
+def _set_stream(task: ModelTask, stream: tuple[int, int]) -> None:
+    rng = task._attachment.rng
+    rng.key, rng.slot = stream
+
+
+def _set_given(task: ModelTask, given: Given | None) -> None:
+    task._attachment.give(given)

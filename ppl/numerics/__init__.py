@@ -4,4 +4,12 @@ from ppl.numerics._elementary import exp_of_minus
 from ppl.numerics._jit import elementwise, jitable, kernel
 from ppl.numerics._random import Draws, derive_key, key_from_seed
 
-__all__ = ["Draws", "derive_key", "elementwise", "exp_of_minus", "jitable", "kernel", "key_from_seed"]
+__all__ = [
+    "Draws",
+    "derive_key",
+    "elementwise",
+    "exp_of_minus",
+    "jitable",
+    "kernel",
+    "key_from_seed",
+]

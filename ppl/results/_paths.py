@@ -54,7 +54,7 @@ class TracedPaths:
 
     def __init__(self, runs: Sequence[Run]) -> None:
         self._runs = [run.frozen() for run in runs]
-        self.observations = max(run.scored for run in runs)
+        self.observations = max(run.rng.step - run.skipped for run in runs)
 
     @functools.cached_property
     def columns(self) -> dict[Name, Column]:
@@ -111,7 +111,9 @@ def as_array(values: list[Any]) -> NDArray[Any]:
         return np.fromiter(values, object, len(values))
     if len(present) == len(values):
         return array
-    return Column(np.flatnonzero([value is not None for value in values]), array).spread(len(values))
+    return Column(np.flatnonzero([value is not None for value in values]), array).spread(
+        len(values)
+    )
 
 
 def _group_by_name(links: list[Link], slots: Slots, at: Slots) -> list[tuple[Name, Column]]:

@@ -27,7 +27,9 @@ class PredictedPaths(TracedPaths):
         return super().columns | observed
 
 
-def predict(model: Model[Any], fitted: Paths, weights: Array, draws: int, key: int) -> PredictedPaths:
+def predict(
+    model: Model[Any], fitted: Paths, weights: Array, draws: int, key: int
+) -> PredictedPaths:
     generator = np.random.default_rng(derive_key(key, "posterior draws"))
     parents = generator.choice(len(weights), draws, p=weights)
     start = model._start(Purpose.PREDICT, key, ())
@@ -35,12 +37,10 @@ def predict(model: Model[Any], fitted: Paths, weights: Array, draws: int, key: i
     runs: list[Run] = []
     for slot, parent in enumerate(parents):
         with start.copy() as task:
-            run = task._attachment
-            run.rng.slot, run.given = slot, given[parent]
-            run.ledger.note(run.given.claims(), used=False)
-            task._snapshot = None  # The one that came with the copy lacks these changes.
+            task._move(key, slot)
+            task._require(given[parent])
             collections.deque(task, maxlen=0)
-        runs.append(run)
+        runs.append(task._attachment)
     runs[0].ledger.close(missing=0)
     paths = PredictedPaths(runs)
     if paths.observations > fitted.observations:

@@ -12,7 +12,7 @@ from ppl.modeling import Model
 from ppl.modeling._model import require_model
 from ppl.numerics import key_from_seed
 from ppl.results._filtered import Filtered, Marginal
-from ppl.results._limits import check_count
+from ppl._checks import MOST_PARTICLES, check_count
 from ppl.results._paths import Column, Paths
 from ppl.results._prediction import predict
 from ppl.results._statistics import Array, Weighted, plain, quantile_levels
@@ -64,7 +64,9 @@ class Result:
     def quantile(self, name: Name, q: ArrayLike) -> Any:
         """The weighted quantile. Several levels give a first axis for them."""
         levels = quantile_levels(q)
-        return plain(self._gather(name, lambda c: Weighted(c, self.weights).quantile(levels), levels.ndim))
+        return plain(
+            self._gather(name, lambda c: Weighted(c, self.weights).quantile(levels), levels.ndim)
+        )
 
     def probability(self, name: Name) -> Any:
         """The total weight of the particles that have the site."""
@@ -86,9 +88,13 @@ class Result:
     def filtered(self, name: str) -> Filtered:
         """The filtering distributions of a name that the sampler was told to `watch`."""
         if name not in self._watched:
-            raise KeyError(f"{format_name(name)} was not watched; run SMC(..., watch=[{format_name(name)}])")
+            raise KeyError(
+                f"{format_name(name)} was not watched; run SMC(..., watch=[{format_name(name)}])"
+            )
         if not self._watched[name]:
-            raise KeyError(f"no site {format_name(name)} has been reached{near_names(name, self._paths.columns)}")
+            raise KeyError(
+                f"no site {format_name(name)} has been reached{near_names(name, self._paths.columns)}"
+            )
         return Filtered(self._watched[name])
 
     def summary(self) -> Summary:
@@ -106,7 +112,7 @@ class Result:
         Each run takes the sites of one posterior draw, and draws the new sites and the missing
         observations. Observations are in the result under their names, or else as `"observed"`.
         """
-        draws = check_count("draws", draws)
+        draws = check_count("draws", draws, MOST_PARTICLES)
         paths = predict(require_model(model), self._paths, self.weights, draws, key_from_seed(seed))
         return Result(paths, np.full(draws, 1 / draws), "tasks")
 
@@ -114,7 +120,9 @@ class Result:
         evidence = "" if self.log_evidence is None else f", log evidence {self.log_evidence:.4f}"
         return f"<Result of {len(self.weights):,} particles{evidence}>"
 
-    def _gather(self, name: Name, measure: Callable[[Column], NDArray[Any]], leading_axes: int = 0) -> NDArray[Any]:
+    def _gather(
+        self, name: Name, measure: Callable[[Column], NDArray[Any]], leading_axes: int = 0
+    ) -> NDArray[Any]:
         name, columns = canonical_name(name), self._paths.columns
         if name in columns:
             return measure(columns[name])

@@ -36,7 +36,9 @@ class Weighted:
         """The least values at which the cumulative weight reaches `levels`, which come first."""
         if not self.probability:
             return np.full(levels.shape + self.values.shape[1:], np.nan)
-        return np.asarray(np.quantile(self.values, levels, axis=0, weights=self.weights, method="inverted_cdf"))
+        return np.asarray(
+            np.quantile(self.values, levels, axis=0, weights=self.weights, method="inverted_cdf")
+        )
 
     def _average(self, values: Array) -> Array:
         # Not a BLAS product, whose rounding may depend on the number of threads.

@@ -81,7 +81,10 @@ class ParticleFilter(Sampler):
         for name, marginals in self._watcher.marginals.items():
             if not marginals:
                 hint = near_names(name, self._population.paths().columns)
-                _warn(f"watch names {format_name(name)}, but there was no such site{hint}", DiagnosticWarning)
+                _warn(
+                    f"watch names {format_name(name)}, but there was no such site{hint}",
+                    DiagnosticWarning,
+                )
 
     def _result(self) -> Result:
         return Result(

@@ -31,7 +31,9 @@ def residual(weights: Array, rng: np.random.Generator) -> Slots:
     # The margin keeps an expected count of 1, rounded to just below it, from being left to chance.
     counts = np.floor(expected * (1 + 1e-12)).astype(np.intp)
     if left := size - int(counts.sum()):
-        counts += np.bincount(_invert(np.maximum(expected - counts, 0), rng.random(left)), minlength=size)
+        counts += np.bincount(
+            _invert(np.maximum(expected - counts, 0), rng.random(left)), minlength=size
+        )
     return np.repeat(np.arange(size), counts)
 
 
@@ -42,7 +44,9 @@ def _invert(weights: Array, points: Array) -> Slots:
     return np.minimum(chosen, np.flatnonzero(weights)[-1])
 
 
-_BY_NAME: dict[str, Resampler] = {f.__name__: f for f in (systematic, stratified, residual, multinomial)}
+_BY_NAME: dict[str, Resampler] = {
+    f.__name__: f for f in (systematic, stratified, residual, multinomial)
+}
 
 
 def resolve_resampler(choice: str | Resampler) -> Resampler:
@@ -63,5 +67,7 @@ def choose_ancestors(resampler: Resampler, weights: Array, key: int) -> Slots:
             f"a resampler must return {size} integer indices, got {ancestors.dtype} of shape {ancestors.shape}"
         )
     if ancestors.min() < 0 or ancestors.max() >= size or not weights[ancestors].all():
-        raise ValueError(f"a resampler must return indices from 0 to {size - 1}, of particles that have weight")
+        raise ValueError(
+            f"a resampler must return indices from 0 to {size - 1}, of particles that have weight"
+        )
     return ancestors.astype(np.intp, copy=False)

@@ -12,7 +12,8 @@ from ppl.modeling import Model
 from ppl.modeling._model import require_model
 from ppl.numerics import key_from_seed
 from ppl.results import Result
-from ppl.results._limits import check_count
+from ppl._checks import MOST_PARTICLES, check_count
+from ppl.smc._collector import collecting_sparingly
 from ppl.smc._population import Population
 from ppl.smc._task_population import TaskPopulation
 
@@ -23,12 +24,16 @@ _MOST_THREADS = 4096
 class Sampler(abc.ABC):
     """A subclass supplies `_step`, `_result`, `_copy` and `done`."""
 
-    def __init__(self, model: Model[Any], particles: int, seed: int | None, engine: str, threads: int | None) -> None:
+    def __init__(
+        self, model: Model[Any], particles: int, seed: int | None, engine: str, threads: int | None
+    ) -> None:
         self._model = require_model(model)
-        self._particles = check_count("particles", particles)
+        self._particles = check_count("particles", particles, MOST_PARTICLES)
         self._key = key_from_seed(seed)
         if engine not in ("auto", "tasks"):
-            raise ValueError(f'engine must be "auto" or "tasks", the only engine so far; got {engine!r}')
+            raise ValueError(
+                f'engine must be "auto" or "tasks", the only engine so far; got {engine!r}'
+            )
         if threads is not None:
             check_count("threads", threads, _MOST_THREADS)
         self._failure: str | None = None
@@ -40,8 +45,7 @@ class Sampler(abc.ABC):
 
     def run(self, *, progress: bool | None = None) -> Result:
         """Go on to the end. By default a long run shows its progress, in a terminal or a notebook."""
-        for _ in _with_progress(self._steps(), progress, type(self).__name__):
-            pass
+        collecting_sparingly(_with_progress(self._steps(), progress, type(self).__name__))
         return self.result()
 
     def step(self) -> None:

@@ -20,4 +20,14 @@ class SIS(ParticleFilter):
         engine: str = "auto",
         threads: int | None = None,
     ) -> None:
-        super().__init__(model, particles, seed, accumulators, engine, threads, resampler=None, ess_threshold=0.0, watch=())
+        super().__init__(
+            model,
+            particles,
+            seed,
+            accumulators,
+            engine,
+            threads,
+            resampler=None,
+            ess_threshold=0.0,
+            watch=(),
+        )

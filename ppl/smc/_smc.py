@@ -35,8 +35,17 @@ class SMC(ParticleFilter):
         if not isinstance(ess_threshold, numbers.Real):
             raise TypeError(f"ess_threshold must be a number, got {ess_threshold!r}")
         if not 0 <= ess_threshold <= 1:
-            raise ValueError(f"ess_threshold is a fraction of the particles, from 0 to 1; got {ess_threshold}")
+            raise ValueError(
+                f"ess_threshold is a fraction of the particles, from 0 to 1; got {ess_threshold}"
+            )
         super().__init__(
-            model, particles, seed, accumulators, engine, threads,
-            resampler=resolve_resampler(resampler), ess_threshold=float(ess_threshold), watch=watch,
+            model,
+            particles,
+            seed,
+            accumulators,
+            engine,
+            threads,
+            resampler=resolve_resampler(resampler),
+            ess_threshold=float(ess_threshold),
+            watch=watch,
         )

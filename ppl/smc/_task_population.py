@@ -1,10 +1,10 @@
 """The task engine: a population whose particles are model tasks."""
 
 import contextlib
-import gc
 import math
+import operator
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -21,10 +21,13 @@ from ppl.modeling._randomness import watching_global_generators
 from ppl.modeling._run import Purpose, Run
 from ppl.results._paths import Column, Slots, TracedPaths, columns_of
 from ppl.results._statistics import Array
+from ppl.smc._collector import collector_paused
 from ppl.smc._population import Step
 from ppl.tasks import DONE
 from ppl.tasks._compare import same_state
 from ppl.tasks._sweep import sweep
+
+_TRACE = operator.attrgetter("trace")
 
 
 class TaskPopulation:
@@ -40,7 +43,7 @@ class TaskPopulation:
     @classmethod
     def start(cls, model: Model[Any], size: int, key: int, accumulators: Plugins) -> Self:
         first = model._start(Purpose.PARTICLE, key, accumulators)
-        with _collector_paused():
+        with collector_paused():
             return cls(model, [first.copy() for _ in range(size)], key, 0)
 
     def __len__(self) -> int:
@@ -48,30 +51,31 @@ class TaskPopulation:
 
     def advance(self, given: Mapping[Name, Column] | None = None) -> Step:
         supplied = self._supply(given or {})
-        self._starts = [run.trace for run in self._runs]
-        were_running = np.array([task._stack is not None for task in self._tasks])
-        prior, correction = self._totals
+        self._starts = list(map(_TRACE, self._runs))
+        were_running, (prior, correction) = self._running, self._totals
         try:
-            with _collector_paused(), self._watching():
-                self._sweep()
+            with collector_paused(), self._watching():
+                self._running = self._sweep()
             self._check_missing()
-            observed = any(task._stack is not None for task in self._tasks)
+            observed = bool(self._running.any())
             if not observed and were_running.any():
                 self._runs[0].ledger.close(max(run.missing for run in self._runs))
         except BaseException:
             self.close()
             raise
         for task in supplied:
-            task._edit(_set_given, None)
+            task._give(None)
         self._step += observed
         self._totals = self._read_totals()
-        increments = np.where(were_running, [run.increment for run in self._runs], 0.0)
-        return Step(_gain(prior, self._totals[0]), increments, _gain(correction, self._totals[1]), observed)
+        increments = np.where(were_running, self._read("increment"), 0.0)
+        return Step(
+            _gain(prior, self._totals[0]), increments, _gain(correction, self._totals[1]), observed
+        )
 
     def resample(self, ancestors: Slots) -> None:
         unused: list[ModelTask | None] = list(self._tasks)
         children = []
-        with _collector_paused():
+        with collector_paused():
             for ancestor in ancestors.tolist():
                 # The first child of each particle is that particle itself.
                 children.append(unused[ancestor] or self._tasks[ancestor].copy())
@@ -82,7 +86,7 @@ class TaskPopulation:
 
     def take(self, slots: Slots | None = None) -> Self:
         chosen = self._tasks if slots is None else [self._tasks[slot] for slot in slots]
-        with _collector_paused():
+        with collector_paused():
             return type(self)(self._model, [task.copy() for task in chosen], self._key, self._step)
 
     def put(self, slots: Slots, source: Self) -> None:
@@ -101,7 +105,7 @@ class TaskPopulation:
 
     def newest(self, base: str) -> dict[Name, Column]:
         rows = []
-        for run, start in zip(self._runs, self._starts, strict=True):
+        for run, start in zip(self._runs, self._starts, strict=False):
             row, link = [], run.trace
             while link is not start:
                 if base_of(link[1]) == base:
@@ -111,14 +115,16 @@ class TaskPopulation:
         return columns_of(rows)
 
     def paths(self) -> TracedPaths:
-        with _collector_paused():
+        with collector_paused():
             return TracedPaths(self._runs)
 
     def describe_step(self) -> str:
         run = next((run for run in self._runs if run.body is not None), None)
         if run is None:
             return describe_place(self._step, None, "", 0)
-        return describe_place(self._step - 1, label(run.request), *suspended_line(run))
+        return describe_place(
+            self._step - 1, label(run.last_name, run.last_family), *suspended_line(run)
+        )
 
     def close(self) -> None:
         for task in self._tasks:
@@ -131,15 +137,25 @@ class TaskPopulation:
 
     def _seat(self, tasks: list[ModelTask]) -> None:
         self._tasks, self._runs = tasks, [task._attachment for task in tasks]
-        self._starts = [run.trace for run in self._runs]
-        for slot, (task, run) in enumerate(zip(tasks, self._runs, strict=True)):
-            if task._stack is not None and (run.rng.slot != slot or run.rng.key != self._key):
-                task._edit(_set_stream, (self._key, slot))
+        self._starts = []
+        # More than one after `put`.
+        self._ledgers = {run.ledger for run in self._runs}
+        key = self._key
+        for slot, task in enumerate(tasks):
+            rng = task._attachment.rng
+            if task._stack is not None and (rng.slot != slot or rng.key != key):
+                task._move(key, slot)
+        self._running = np.array([task._stack is not None for task in tasks])
         self._totals = self._read_totals()
 
+    def _read(self, field: str) -> Array:
+        return np.fromiter(map(operator.attrgetter(field), self._runs), np.float64, len(self))
+
     def _read_totals(self) -> tuple[Array, Array]:
-        runs = self._runs
-        return np.array([run.log_prior for run in runs]), np.array([run.log_correction for run in runs])
+        guided = any(ledger.has_proposals for ledger in self._ledgers)
+        return self._read("log_prior"), self._read("log_correction") if guided else np.zeros(
+            len(self)
+        )
 
     def _supply(self, given: Mapping[Name, Column]) -> list[ModelTask]:
         by_slot: defaultdict[int, dict[Name, Any]] = defaultdict(dict)
@@ -147,15 +163,20 @@ class TaskPopulation:
             for slot, value in zip(column.slots.tolist(), column.values, strict=True):
                 by_slot[slot][name] = value
         for slot, values in by_slot.items():
-            self._tasks[slot]._edit(_set_given, Given(values, "the sampler", self._model.__name__))
+            self._tasks[slot]._give(Given(values, "the sampler", self._model.__name__))
         return [self._tasks[slot] for slot in by_slot]
 
-    def _sweep(self) -> None:
-        tasks, step = self._tasks, self._step
-        while tasks:
+    def _sweep(self) -> NDArray[np.bool_]:
+        """Which particles have reached an observation; the others have finished."""
+        tasks = self._tasks
+        while True:
             sweep(tasks, _forgive_if_dead)
+            arrived = self._read("rng.step") > self._step
             # A value that a hook or the model produced by itself is passed over.
-            tasks = [t for t in tasks if t._attachment.rng.step == step and t._stack is not None]
+            behind = np.flatnonzero(self._running & ~arrived).tolist()
+            tasks = [self._tasks[slot] for slot in behind if not self._tasks[slot].done]
+            if not tasks:
+                return arrived
 
     def _watching(self) -> contextlib.AbstractContextManager[None]:
         """Reading the global generators costs as much as ten particles, so most steps go without."""
@@ -165,7 +186,7 @@ class TaskPopulation:
 
     def _check_missing(self) -> None:
         """Data are missing for everyone. A NaN that only some particles have was computed."""
-        if self._step not in self._runs[0].ledger.steps_with_nan:
+        if not any(self._step in ledger.steps_with_nan for ledger in self._ledgers):
             return
         counts: dict[tuple[str, int], int] = {}
         for task, run in zip(self._tasks, self._runs, strict=True):
@@ -176,7 +197,8 @@ class TaskPopulation:
                 if counts.setdefault(line, count) != count:
                     raise ModelError(
                         "the observed value is NaN for only some particles, so it is not missing "
-                        "data; check how it is computed" + describe_place(self._step, label(run.request), *line)
+                        "data; check how it is computed"
+                        + describe_place(self._step, label(run.last_name, run.last_family), *line)
                     )
 
 
@@ -208,24 +230,3 @@ def _close_deep(tasks: Iterable[ModelTask]) -> None:
     for task in tasks:
         if task._worker is not None:
             task.__del__()
-
-
-def _set_stream(task: ModelTask, stream: tuple[int, int]) -> None:
-    rng = task._attachment.rng
-    rng.key, rng.slot = stream
-
-
-def _set_given(task: ModelTask, given: Given | None) -> None:
-    task._attachment.given = given
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Left on, the cyclic collector scans the whole population many times in each step."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

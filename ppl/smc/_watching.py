@@ -20,7 +20,9 @@ class Watcher:
             raise TypeError(f"watch must be a list of names, as in watch=[{format_name(names)}]")
         names = list(names)
         if not all(isinstance(name, str) for name in names):
-            raise TypeError(f'watch takes names without their indices, as in watch=["x"]; got {names!r}')
+            raise TypeError(
+                f'watch takes names without their indices, as in watch=["x"]; got {names!r}'
+            )
         self.marginals: dict[str, dict[Name, Marginal]] = {name: {} for name in names}
         self._static: dict[str, Column] = {}
 
@@ -34,7 +36,9 @@ class Watcher:
         for base, marginals in self.marginals.items():
             for name, column in population.newest(base).items():
                 if isinstance(name, str):
-                    self._static[base] = joined([self._static[base], column]) if base in self._static else column
+                    self._static[base] = (
+                        joined([self._static[base], column]) if base in self._static else column
+                    )
                 elif name not in marginals:
                     marginals[name] = Marginal(Weighted(column, weights))
             if base in self._static and (base, step) not in marginals:

@@ -35,9 +35,12 @@ def same_state(first: Any, second: Any, *, when_unsure: bool) -> bool:
     return True
 
 
-def common_variables(first: Mapping[str, Any], second: Mapping[str, Any]) -> _Pairs:
+def common_variables(
+    first: Mapping[str, Any], second: Mapping[str, Any]
+) -> dict[str, tuple[Any, Any]]:
     """The user's variables that two frames both hold: a copy lacks the dead ones."""
-    return [(first[n], second[n]) for n in first if n in second and not n.startswith((PREFIX, "."))]
+    names = [name for name in first if name in second and not name.startswith((PREFIX, "."))]
+    return {name: (first[name], second[name]) for name in names}
 
 
 def _require(condition: object) -> _Pairs:
@@ -91,7 +94,7 @@ def _generator_parts(a: Any, b: Any, when_unsure: bool) -> _Pairs:
     program, other = (programs_by_code.get(id(g.gi_code)) for g in (a, b))
     if program is None or program is not other or a.gi_running or b.gi_running:
         _require(when_unsure)
-        return common_variables(a.gi_frame.f_locals, b.gi_frame.f_locals)
+        return common_variables(a.gi_frame.f_locals, b.gi_frame.f_locals).values()
     first, second = program.frame_of(a), program.frame_of(b)
     _require(first.point == second.point)
     point = program.points[first.point]

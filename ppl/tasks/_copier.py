@@ -13,9 +13,10 @@ import numpy as np
 from greenlet import getcurrent, greenlet
 
 from ppl.errors import TaskError
-from ppl.tasks._lowering.scope import Options
+from ppl.tasks._lowering.pipeline import Point
+from ppl.tasks._lowering.scope import CELLS, POINT, Options
 from ppl.tasks._origins import resolve
-from ppl.tasks._program import Frame, Program, delegation_chain, programs_by_code
+from ppl.tasks._program import Frame, Program, programs_by_code
 from ppl.tasks._reducers import make_view, memory_owner, reduce, view_recipe
 from ppl.tasks._runtime import refusals, runtime_for
 
@@ -75,28 +76,20 @@ class Copier:
     A class with a method `_copy_with(copier)` copies itself; it must enter its twin in `memo`.
     """
 
-    __slots__ = (
-        "_exceptions",
-        "_originals",
-        "_unprimed",
-        "array_bytes",
-        "context",
-        "inert",
-        "memo",
-        "programs",
-    )
+    # Most copies need none of these, so they start out on the class.
+    array_bytes = 0
+    # The context in which tokens were made anew, if any were.
+    context: contextvars.Context | None = None
+    # Those whose globals have been entered in the memo.
+    programs: tuple[Program, ...] = ()
+    _exceptions: Any = None
+    _scanned: Any = ()
 
     def __init__(self, shared: dict[int, Any], inert: bool) -> None:
-        self.memo = dict(shared) if shared else {}
+        self.memo = {**shared}
         self.inert = inert
-        self.array_bytes = 0
-        # The context in which tokens were made anew, if any were.
-        self.context: contextvars.Context | None = None
-        # Those whose globals have been entered in the memo.
-        self.programs: list[Program] = []
         self._originals: list[Any] = []  # Keeps their ids in use.
         self._unprimed: list[Any] = []
-        self._exceptions: list[tuple[BaseException, BaseException]] = []
 
     def copy(self, value: Any) -> Any:
         kind = type(value)
@@ -106,14 +99,13 @@ class Copier:
         if key in memo:
             return memo[key]
         self._originals.append(value)
-        twin = _HANDLERS.get(kind, Copier._object)(self, value)
-        return memo.setdefault(key, twin)
+        return memo.setdefault(key, _HANDLERS.get(kind, _ANY_OBJECT)(self, value))
 
     def finish(self) -> None:
         """Bring each new generator to its point. Until now a cycle may have been half built."""
         for generator in self._unprimed:
             next(generator)
-        for original, twin in self._exceptions:
+        for original, twin in self._exceptions or ():
             # Last, because re-entering a handler raises its exception again.
             twin.__traceback__ = original.__traceback__
             twin.__context__ = self.memo.get(id(original.__context__), original.__context__)
@@ -121,21 +113,25 @@ class Copier:
     def share_globals(self, program: Program) -> None:
         """A variable that holds one of the program's module globals goes on holding it."""
         if program.data_globals and program not in self.programs:
-            self.programs.append(program)
+            self.programs += (program,)
             for namespace, path in program.data_globals:
                 share(self.memo, resolve(namespace, path))
 
     def share_globals_of(self, stack: Any) -> None:
-        for generator in delegation_chain(stack):
-            if program := programs_by_code.get(id(generator.gi_code)):
+        # Down a chain of delegation only once, not once for each of its frames.
+        while type(stack) is GeneratorType and id(stack) not in self._scanned:
+            if program := programs_by_code.get(id(stack.gi_code)):
                 self.share_globals(program)
+            self._scanned = self._scanned or set()
+            self._scanned.add(id(stack))
+            stack = stack.gi_yieldfrom
 
     def _generator(self, generator: Any) -> Any:
         program = programs_by_code.get(id(generator.gi_code))
         if program is not None and generator.gi_suspended:
-            if generator.gi_yieldfrom is not None:
-                self.share_globals_of(generator.gi_yieldfrom)
-            return self._frame(program.frame_of(generator), generator)
+            variables = generator.gi_frame.f_locals
+            cells = variables[CELLS].__closure__ if program.cells else ()
+            return self._call(generator, program, variables[POINT], variables, cells)
         if generator.gi_frame is None:
             return generator  # Finished, so it cannot change.
         runtime = runtime_for(program.options if program else Options())
@@ -144,36 +140,40 @@ class Copier:
             raise NeedsReplayError(
                 f"the generator {generator.__qualname__} cannot be copied, as {why}"
             )
-        return self._frame(frame, generator)
+        return self._call(generator, frame.program, 0, frame.variables, frame.cells)
 
-    def _frame(self, frame: Frame, original: object = None) -> Any:
-        program, variables = frame.program, frame.variables
-        point = program.points[frame.point]
-        if program.data_globals:
-            self.share_globals(program)
+    def _frame(self, frame: Frame) -> Any:
+        return self._call(frame, frame.program, frame.point, frame.variables, frame.cells)
+
+    def _call(
+        self,
+        original: Any,
+        program: Program,
+        number: int,
+        variables: dict[str, Any],
+        cells: tuple[CellType, ...],
+    ) -> Any:
+        """The twin of a suspended call, from its live variables alone."""
+        point = program.points[number]
+        if program.data_globals or point.delegate or point.global_parts:
+            self._share_for(program, point, variables)
         unfilled: list[CellType] = []
-        cells = frame.cells and tuple(
-            self._shell(cell, unfilled) if name in point.cells else CellType()
-            for name, cell in zip(program.cells, frame.cells, strict=True)
-        )
+        twin_cells = cells and self._live_shells(program, point, cells, unfilled)
         copied: dict[str, Any] = {}
-        twin: Any = Frame(program, frame.point, copied, cells)
-        if not self.inert:
-            twin = program.generator(twin)
-            if frame.point:
+        if self.inert:
+            twin: Any = Frame(program, number, copied, twin_cells)
+        else:
+            twin = (program.resume or program.resumer(twin_cells))(number, copied)
+            if number:
                 self._unprimed.append(twin)
-        self.memo[id(original or frame)] = twin
-
-        for name in point.global_parts:
-            part = variables.get(name)
-            share(self.memo, getattr(part, "__self__", part))
+        self.memo[id(original)] = twin
         try:
             for name in point.variables:
                 if name in variables:
                     value = variables[name]
                     copied[name] = value if type(value) in ATOMS else self.copy(value)
             for cell in unfilled:
-                name = next(n for n, c in zip(program.cells, frame.cells, strict=True) if c is cell)
+                name = program.cells[list(map(id, cells)).index(id(cell))]
                 self._fill(cell)
         except UncopyableError as error:
             what = program.lowered.descriptions.get(name, f"the variable {name!r}")
@@ -188,6 +188,23 @@ class Copier:
                 )
             self._unprimed.remove(copied[point.delegate])
         return twin
+
+    def _share_for(self, program: Program, point: Point, variables: dict[str, Any]) -> None:
+        self.share_globals(program)
+        if point.delegate:
+            # Before any variable is copied, as a caller may hold a global that only its callee names.
+            self.share_globals_of(variables[point.delegate])
+        for name in point.global_parts:
+            part = variables.get(name)
+            share(self.memo, getattr(part, "__self__", part))
+
+    def _live_shells(
+        self, program: Program, point: Point, cells: tuple[CellType, ...], unfilled: list[CellType]
+    ) -> tuple[CellType, ...]:
+        named = zip(program.cells, cells, strict=True)
+        return tuple(
+            self._shell(c, unfilled) if name in point.cells else CellType() for name, c in named
+        )
 
     def _shell(self, cell: CellType, unfilled: list[CellType]) -> CellType:
         """The twin of a cell. It is filled later, since its content may lead back to its owner."""
@@ -250,13 +267,6 @@ class Copier:
             return items.copy()
         twin = self.memo[id(items)] = set()
         twin.update([self.copy(item) for item in items])
-        return twin
-
-    def _range_iterator(self, iterator: Any) -> Any:
-        _, (numbers,), position = iterator.__reduce__()
-        twin = iter(numbers)
-        if position:
-            twin.__setstate__(position)
         return twin
 
     def _method(self, method: MethodType) -> MethodType:
@@ -352,6 +362,7 @@ class Copier:
                 self.copy(value.__context__),
             )
             twin.__suppress_context__ = value.__suppress_context__
+            self._exceptions = self._exceptions or []
             self._exceptions.append((value, twin))
         return twin
 
@@ -359,7 +370,6 @@ class Copier:
 class _DeepCopier(Copier):
     """Copies structures of any depth, by going on in a new greenlet before the stack is full."""
 
-    __slots__ = ("_depth", "_home")
     _LEVELS_PER_GREENLET = 20
 
     def run(self, job: Callable[[Copier], Any]) -> Any:
@@ -411,6 +421,14 @@ def describe(error: Exception) -> str:
     return str(error)
 
 
+def copy_range_iterator(iterator: Any) -> Any:
+    _, (numbers,), position = iterator.__reduce__()
+    twin = iter(numbers)
+    if position:
+        twin.__setstate__(position)
+    return twin
+
+
 def _set_state(twin: Any, state: Any) -> None:
     if hasattr(twin, "__setstate__"):
         twin.__setstate__(state)
@@ -432,8 +450,9 @@ _HANDLERS: dict[type, Callable[[Copier, Any], Any]] = {
     tuple: Copier._tuple,
     dict: Copier._dict,
     set: Copier._set,
-    type(iter(range(0))): Copier._range_iterator,
+    type(iter(range(0))): lambda _, iterator: copy_range_iterator(iterator),
     np.ndarray: Copier._array,
     np.void: Copier._array,
     contextvars.Token: Copier._token,
 }
+_ANY_OBJECT = Copier._object

@@ -49,8 +49,8 @@ def reduce_task(task: TaskState) -> tuple[Any, ...]:
     return _load, (sys.version_info[:2], buffer.getvalue(), pickler.externals)
 
 
-def _portable(state: TaskState, *tape: Any) -> tuple[Recording, list[Program]]:
-    def freeze(copier: Copier) -> tuple[Recording, list[Program]]:
+def _portable(state: TaskState, *tape: Any) -> tuple[Recording, tuple[Program, ...]]:
+    def freeze(copier: Copier) -> tuple[Recording, tuple[Program, ...]]:
         return Recording(Snapshot(state._copy_with(copier), 256), *tape), copier.programs
 
     return duplicate(freeze, state._shared, inert=True)
@@ -74,7 +74,7 @@ class _Unpickler(pickle.Unpickler):
 
 
 class _Pickler(pickle.Pickler):
-    def __init__(self, file: io.BytesIO, programs: list[Program]) -> None:
+    def __init__(self, file: io.BytesIO, programs: tuple[Program, ...]) -> None:
         super().__init__(file, protocol=4)
         self.externals: list[Any] = []
         self._positions: dict[int, int] = {}

@@ -10,6 +10,9 @@ from ppl.errors import TaskError
 from ppl.tasks._native import refuse_native_caller
 from ppl.tasks._worker import current_task
 
+# Sent to a deep `produce` to make it unwind.
+CLOSE = object()
+
 # By `id`, because hashing a code object reads all of it. The values keep the ids in use.
 seen_producing: dict[int, CodeType] = {}
 
@@ -25,11 +28,14 @@ def produce(value: Any = None) -> Any:
         raise TaskError("produce() was called outside a task; run the function in a TapedTask")
     _learn_stack(sys._getframe())
     worker: Any = getcurrent()
-    worker.outcome, task._worker = value, worker
+    task._worker = worker
     consumer = worker.parent
     # A suspended stack that refers to its task or its greenlet would keep them alive for ever.
-    del task, worker, value
-    return consumer.switch()
+    del task, worker
+    _, sent = consumer.switch([value])
+    if sent is CLOSE:
+        raise GeneratorExit
+    return sent
 
 
 def taped_globals() -> Any:

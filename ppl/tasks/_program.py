@@ -1,6 +1,5 @@
 """Lowered functions, and the saved frames that they resume from."""
 
-import functools
 import gc
 import inspect
 from collections.abc import Generator
@@ -9,14 +8,16 @@ from typing import Any, NoReturn, Self
 
 from ppl.errors import TaskError
 from ppl.syntax import read_definition
-from ppl.tasks._lowering import lower
+from ppl.tasks._lowering.pipeline import lower
 from ppl.tasks._lowering.scope import CELLS, POINT, SAVED, SEEK, Options
-from ppl.tasks._reach import Namespace, classify_global, data_globals, producers_in
+from ppl.tasks._reach import Namespace, data_globals
 
 AnyGenerator = Generator[Any, Any, Any]
 
 # By the id of each code object that a program has compiled; the program keeps that code alive.
 programs_by_code: dict[int, "Program"] = {}
+# Those of them with no `try` or `with`, whose generators can simply be dropped.
+codes_without_cleanup: set[int] = set()
 
 
 class Program:
@@ -26,11 +27,9 @@ class Program:
         self, code: CodeType, namespace: Namespace, options: Options, runtime: object
     ) -> None:
         definition = read_definition(code, namespace)
-        classify = functools.cache(functools.partial(classify_global, namespace))
-        producers = producers_in(definition.file_tree)
         self.code, self.namespace, self.options = code, namespace, options
         self.file_text = definition.file_text
-        self.lowered = lower(code, definition, options, runtime, classify, producers)
+        self.lowered = lower(code, definition, options, runtime, namespace)
         self.points = self.lowered.points
         # Sorted, which is how the compiler orders the free variables of every closure.
         self.cells = self.lowered.assembler.cells
@@ -38,7 +37,7 @@ class Program:
 
         variables = {name for point in self.points for name in point.variables}
         self._resume_code = self._register(self.lowered.assembler.resume_code(variables))
-        self._resume = None if self.cells else FunctionType(self._resume_code, namespace)
+        self.resume = None if self.cells else FunctionType(self._resume_code, namespace)
         if not code.co_flags & inspect.CO_GENERATOR:
             self._start_code = self._register(self.lowered.assembler.start_code())
 
@@ -51,11 +50,11 @@ class Program:
 
     def generator(self, frame: "Frame") -> AnyGenerator:
         """A generator that reads `frame` when it is first advanced, and seeks the frame's point."""
-        resume = self._resume
-        if resume is None:
-            resume = FunctionType(self._resume_code, self.namespace, None, None, frame.cells)
-        generator: AnyGenerator = resume(frame.point, frame.variables)
+        generator: AnyGenerator = self.resumer(frame.cells)(frame.point, frame.variables)
         return generator
+
+    def resumer(self, cells: tuple[CellType, ...]) -> FunctionType:
+        return self.resume or FunctionType(self._resume_code, self.namespace, None, None, cells)
 
     def frame_of(self, generator: "GeneratorType[Any, Any, Any]") -> "Frame":
         """The state of one of this program's generators. Its dead variables are not left out."""
@@ -76,6 +75,8 @@ class Program:
 
     def _register(self, code: CodeType) -> CodeType:
         programs_by_code[id(code)] = self
+        if not self.lowered.has_cleanup:
+            codes_without_cleanup.add(id(code))
         return code
 
 

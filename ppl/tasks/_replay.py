@@ -15,7 +15,7 @@ from ppl.tasks._copier import duplicate
 from ppl.tasks._program import delegation_chain, programs_by_code
 from ppl.tasks._running import DONE, Call, advance
 from ppl.tasks._runtime import Runtime, refusals
-from ppl.tasks._state import Event, Snapshot, TaskState, Unrecorded
+from ppl.tasks._state import Snapshot, TaskState, Unrecorded
 
 # An operator that produces once or twice per call costs no more with time, and earns no warning.
 _STEPS_WITHOUT_WARNING = 2
@@ -23,7 +23,8 @@ _STEPS_WITHOUT_WARNING = 2
 
 class Recording(NamedTuple):
     snapshot: Snapshot
-    events: list[Event]
+    # (step, edit, payload)
+    events: list[tuple[Any, ...]]
     steps: int
     digest: int | None
 
@@ -34,9 +35,9 @@ def recording_of(task: TaskState) -> Recording:
     events = []
     event = task._events
     while event is not None:
-        events.append(event._replace(previous=None))
-        event = event.previous
-    for part in (task._snapshot.image, *(event.payload for event in events)):
+        events.append(event[2:])
+        event = event[0]
+    for part in (task._snapshot.image, *(payload for _, _, payload in events)):
         if isinstance(part, Unrecorded):
             raise TaskError(f"this task can only be copied by running it again, but {part.reason}")
     return Recording(task._snapshot, events[::-1], task._steps, task._digest)
@@ -45,9 +46,8 @@ def recording_of(task: TaskState) -> Recording:
 def copy_by_replay(task: TaskState, obstacle: str) -> Any:
     twin = play(recording_of(task))
     for mine, theirs in _matching_frames(task, twin):
-        for name in mine.f_locals.keys() & theirs.f_locals.keys():
-            pairs = common_variables({name: mine.f_locals[name]}, theirs.f_locals)
-            if not all(same_state(*pair, when_unsure=True) for pair in pairs):
+        for name, pair in common_variables(mine.f_locals, theirs.f_locals).items():
+            if not same_state(*pair, when_unsure=True):
                 raise _diverged(
                     f"the variable {name!r} of {mine.f_code.co_qualname} came out differently"
                 )
@@ -70,8 +70,8 @@ def play(recording: Recording) -> Any:
     with _replaying(task, recording.steps) as replay:
         while True:
             send = None
-            while events and events[-1].step == task._steps:
-                _, edit, payload, *_ = events.pop()
+            while events and events[-1][0] == task._steps:
+                _, edit, payload = events.pop()
                 if edit is None:
                     send = _thawed(payload, task)
                 else:

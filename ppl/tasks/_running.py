@@ -14,13 +14,13 @@ from ppl.errors import TaskError
 from ppl.tasks._context import follow, same_context
 from ppl.tasks._copier import ATOMS
 from ppl.tasks._lowering.scope import Options
-from ppl.tasks._program import AnyGenerator, delegation_chain, programs_by_code
+from ppl.tasks._produce import CLOSE
+from ppl.tasks._program import AnyGenerator, codes_without_cleanup, delegation_chain
 from ppl.tasks._runtime import EscapedStop, Runtime, runtime_for
 from ppl.tasks._state import TaskState
-from ppl.tasks._worker import Returned, Worker, current_task, idle, new_worker, retire
+from ppl.tasks._worker import MOST_IDLE_WORKERS, Returned, current_task, idle, new_worker
 
 _MOST_PRODUCES_WHILE_CLOSING = 100
-_CHECKPOINT = Runtime.CHECKPOINT
 
 
 class _Done(enum.Enum):
@@ -68,11 +68,74 @@ def _runtime(task: TaskState) -> Runtime:
 
 
 def advance(task: TaskState, send: Any = None) -> Any:
-    """Run `task` to its next `produce`."""
-    if task._running or task._worker is not None:
+    """Run to the next `produce` and return its value, or `DONE` once the function has returned.
+
+    The suspended `produce` returns `send`. The first `consume` has none to send to.
+    """
+    worker, stack = task._worker, task._stack
+    if task._running or worker is not None:
         _check_resumable(task)
-    if task._stack is None:
+    if stack is None:
         return DONE
+    task._running = True
+    try:
+        if send is not None or task._globals_exposed or task._snapshot is None:
+            _record_inputs(task, send)
+        consumer = copy_context()
+        if consumer or task._inherited:
+            inherit(task, consumer)
+        spare, job = idle.workers, stack.send
+        if worker is None:
+            worker = spare.pop() if spare else new_worker()
+        # A greenlet's parent is its creator unless it is set, and exceptions go to the parent.
+        worker.parent = getcurrent()
+        worker.gr_context, worker.task, task._worker = task._context, task, None
+        try:
+            outcomes = worker.switch(job, send)
+            if not worker:
+                raise GreenletExit  # The user's code raised it, and greenlet took it for a return.
+        except BaseException:
+            end(task)
+            raise
+        finally:
+            worker.task = None
+    finally:
+        task._running = False
+    if task._worker is None and len(spare) < MOST_IDLE_WORKERS:
+        spare.append(worker)
+    outcome = outcomes.pop()
+    if type(outcome) is not float and type(outcome) is not int:
+        return settle(task, outcome)
+    task._steps += 1
+    if task._digest is not None and outcome == outcome:
+        task._digest = hash((task._digest, outcome))
+    return outcome
+
+
+def settle(task: TaskState, outcome: Any) -> Any:
+    """Turn what a worker came back with into what `consume` returns."""
+    if outcome is Runtime.CHECKPOINT:
+        task._take_snapshot()
+        return advance(task)
+    if type(outcome) is not Returned:
+        task._steps += 1
+        if task._digest is not None and (fingerprint := _fingerprint(outcome)) is not None:
+            task._digest = hash((task._digest, fingerprint))
+        return outcome
+    if type(outcome.values[0]) is GeneratorType:
+        # This is also how a generator function starts, and a decorator's wrapper around one.
+        task._stack = _runtime(task).delegate(outcome.values.pop())
+        return advance(task)
+    end(task)
+    (result,) = outcome.values
+    if type(result) is EscapedStop:
+        raise result.error
+    task._result = result
+    return DONE
+
+
+def _record_inputs(task: TaskState, send: Any) -> None:
+    task._running = False  # A running task refuses to be copied.
     if task._snapshot is None:
         task._take_snapshot()
     if task._globals_exposed:
@@ -80,31 +143,7 @@ def advance(task: TaskState, send: Any = None) -> Any:
         task._record(restore_globals, task._frozen(task._globals))
     if send is not None:
         task._record(None, send if type(send) in ATOMS else task._frozen(send))
-    return settle(task, _switch(task, task._stack.send, send))
-
-
-def settle(task: TaskState, outcome: Any) -> Any:
-    """Turn what a worker came back with into what `consume` returns."""
-    while type(outcome) is Returned or outcome is _CHECKPOINT:
-        if outcome is _CHECKPOINT:
-            task._take_snapshot()
-        elif type(outcome.values[0]) is GeneratorType:
-            # This is also how a generator function starts, and a decorator's wrapper around one.
-            task._stack = _runtime(task).delegate(outcome.values.pop())
-        else:
-            task._stack, result = None, outcome.values[0]
-            task._snapshot = task._events = None
-            if type(result) is EscapedStop:
-                raise result.error
-            task._result = result
-            return DONE
-        outcome = _switch(task, task._stack.send, None)
-    task._steps += 1
-    if task._digest is not None:
-        task._digest = hash(
-            (task._digest, outcome if type(outcome) is int else _fingerprint(outcome))
-        )
-    return outcome
+    task._running = True
 
 
 def inherit(task: TaskState, consumer: Context) -> None:
@@ -113,8 +152,7 @@ def inherit(task: TaskState, consumer: Context) -> None:
     task._inherited = consumer
 
 
-def fail(task: TaskState) -> None:
-    """An exception has ended the task."""
+def end(task: TaskState) -> None:
     task._stack = task._worker = task._snapshot = task._events = None
 
 
@@ -122,22 +160,20 @@ def close(task: TaskState) -> None:
     """Unwind the stack, so that its `finally` blocks run. What they produce is dropped."""
     _check_resumable(task)
     if task._worker is None and not has_cleanup(task._stack):
-        fail(task)
+        end(task)
         return
     try:
         if task._worker is None:
-            outcome = _switch(task, _unwind, task._stack)
-        else:
-            outcome = _switch(task, None, GeneratorExit(), throw=True)
+            task._stack = _Unwinding(task._stack)
+        advance(task, CLOSE)
         for _ in range(_MOST_PRODUCES_WHILE_CLOSING):
-            if type(outcome) is Returned:
-                return
-            outcome = _switch(task, task._stack.send, None)
-        raise _ignored_close()
+            advance(task)
+        if task._stack is not None:
+            raise _ignored_close()
     except GeneratorExit:
         pass
     finally:
-        fail(task)
+        end(task)
 
 
 def restore_globals(task: TaskState, saved: Any) -> None:
@@ -154,40 +190,6 @@ def restore_globals(task: TaskState, saved: Any) -> None:
         task._globals = saved
 
 
-def _switch(task: TaskState, function: Any, argument: Any, throw: bool = False) -> Any:
-    """Call `function(argument)` on a worker, or give `argument` to the task's deep `produce`."""
-    task._running = True
-    consumer = copy_context()
-    if consumer or task._inherited:
-        inherit(task, consumer)
-    deep = task._worker
-    if deep is None:
-        workers = idle.workers
-        worker: Worker = workers.pop() if workers else new_worker()
-    else:
-        worker, task._worker = deep, None
-    # A greenlet's parent is its creator unless it is set, and exceptions go to the parent.
-    worker.parent, worker.gr_context, worker.task = getcurrent(), task._context, task
-    try:
-        if deep is None:
-            worker.switch(function, argument)
-        elif throw:
-            worker.throw(argument)
-        else:
-            worker.switch(argument)
-        if not worker:
-            raise GreenletExit  # The user's code raised it, and greenlet took that for a return.
-    except BaseException:
-        fail(task)
-        raise
-    finally:
-        task._running, worker.task = False, None
-    outcome, worker.outcome = worker.outcome, None
-    if task._worker is None:
-        retire(worker)
-    return outcome
-
-
 def _check_resumable(task: TaskState) -> None:
     if task._running:
         raise TaskError("the task is already running")
@@ -199,32 +201,35 @@ def _check_resumable(task: TaskState) -> None:
 
 
 def has_cleanup(stack: Any) -> bool:
-    while type(stack) is GeneratorType:
-        program = programs_by_code.get(id(stack.gi_code))
-        if program is None or program.lowered.has_cleanup:
-            return True
-        stack = stack.gi_yieldfrom
-    return False
+    return any(id(g.gi_code) not in codes_without_cleanup for g in delegation_chain(stack))
 
 
-def _unwind(stack: AnyGenerator) -> None:
-    """Innermost first, because `yield from` would not let an inner `finally` block yield."""
-    error: BaseException = GeneratorExit()
-    for generator in reversed(delegation_chain(stack)):
+class _Unwinding:
+    """The stack of a task that is being closed."""
+
+    def __init__(self, stack: AnyGenerator) -> None:
+        self._chain = delegation_chain(stack)
+
+    def send(self, _: object) -> None:
+        """Innermost first, because `yield from` would not let an inner `finally` block yield."""
+        error: BaseException = GeneratorExit()
+        for generator in reversed(self._chain):
+            try:
+                generator.throw(error)
+                for _ in range(_MOST_PRODUCES_WHILE_CLOSING):
+                    next(generator)
+            except StopIteration:
+                error = GeneratorExit()
+            except BaseException as raised:
+                error = raised
+            else:
+                raise _ignored_close()
+        if type(error) is GeneratorExit:
+            raise StopIteration  # As if the function had returned, which spares the worker.
         try:
-            generator.throw(error)
-            for _ in range(_MOST_PRODUCES_WHILE_CLOSING):
-                next(generator)
-        except StopIteration:
-            error = GeneratorExit()
-        except BaseException as raised:
-            error = raised
-        else:
-            raise _ignored_close()
-    try:
-        raise error
-    finally:
-        del error  # Its traceback holds this frame.
+            raise error
+        finally:
+            del error  # Its traceback holds this frame.
 
 
 def _ignored_close() -> TaskError:
@@ -234,11 +239,11 @@ def _ignored_close() -> TaskError:
 
 
 def _fingerprint(value: Any) -> Any:
-    """A stand-in for `value` whose hash is the same in every process."""
+    """A stand-in for `value` whose hash is the same in every process, if there is one."""
     if isinstance(value, int | float):
-        return value if value == value else 0
+        return value if value == value else None
     if isinstance(value, str):
         return zlib.crc32(value[:64].encode(errors="replace"))
     if type(value) is tuple:
-        return tuple([_fingerprint(item) for item in value[:8] if type(item) is not tuple])
-    return 0
+        return tuple([_fingerprint(item) or 0 for item in value[:8] if type(item) is not tuple])
+    return None

@@ -6,7 +6,7 @@ import functools
 import inspect
 import itertools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import BuiltinFunctionType, CodeType, FunctionType, GeneratorType, MethodType
 from typing import Any
 
@@ -39,7 +39,7 @@ class Runtime:
 
     # Under names that the user's module cannot hide.
     AssertionError, BaseException, StopIteration = AssertionError, BaseException, StopIteration
-    EscapedStop = EscapedStop
+    EscapedStop, chain = EscapedStop, itertools.chain
     exc_info, exception = staticmethod(sys.exc_info), staticmethod(sys.exception)
     add, append, put = (
         staticmethod(set.add),
@@ -148,11 +148,6 @@ class Runtime:
             return program and program.first_frame(generator)
         frame, program = known.frame_of(generator), self.program(known.code, known.namespace)
         return program and Frame(program, 0, frame.variables, frame.cells)
-
-    @staticmethod
-    def reenter(iterator: Iterator[Any]) -> Iterator[Any]:
-        """`iterator` with a dummy first item, for the turn of the loop that is under way."""
-        return itertools.chain((None,), iterator)
 
     @staticmethod
     def bindings(closure: FunctionType | None) -> Bindings:

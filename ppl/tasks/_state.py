@@ -6,22 +6,24 @@ from typing import Any, NamedTuple, Self
 
 from ppl.errors import TaskError
 from ppl.tasks._context import refill
-from ppl.tasks._copier import Copier, NeedsReplayError, SharedObjects, UncopyableError, describe, duplicate
+from ppl.tasks._copier import (
+    Copier,
+    NeedsReplayError,
+    SharedObjects,
+    UncopyableError,
+    describe,
+    duplicate,
+)
 from ppl.tasks._worker import Worker
 
 # A tape may hold this many events, plus what a snapshot costs, before a snapshot replaces it.
 _EVENTS_PER_SNAPSHOT = 256
 
 
-class Event(NamedTuple):
-    """One input from outside, on a tape that is a linked list so that copies share it."""
-
-    step: int
-    # None for a value that was sent; else the change, as `edit(task, payload)`.
-    edit: Callable[[Any, Any], None] | None
-    payload: Any
-    number: int
-    previous: "Event | None"
+# One input from outside, on a tape that is a linked list so that copies share it: (previous event,
+# number on the tape, step, edit, payload). `edit` is None for a value that was sent; otherwise
+# `edit(task, payload)` repeats a change.
+Event = tuple[Any, int, int, Callable[[Any, Any], None] | None, Any]
 
 
 class Snapshot(NamedTuple):
@@ -79,32 +81,35 @@ class TaskState:
     _digest: int | None
     _replay: Any
 
+    def _twin(self) -> Self:
+        """A task like this one, with no stack and none of the values that a copier must copy."""
+        twin = object.__new__(type(self))
+        twin._stack = twin._worker = twin._replay = None
+        twin._attachment = twin._globals = twin._result = None
+        twin._running, twin._globals_exposed = False, self._globals_exposed
+        twin._shared, twin._tracked, twin._warnings = self._shared, self._tracked, self._warnings
+        twin._snapshot, twin._events = self._snapshot, self._events
+        twin._steps, twin._digest = self._steps, self._digest
+        twin._context, twin._inherited = self._context.copy(), self._inherited
+        return twin
+
     def _copy_with(self, copier: Copier) -> Self:
         if self._running:
             raise TaskError("cannot copy a task while it is running")
         if self._worker is not None:
             raise NeedsReplayError("a task inside it is suspended in code that is not lowered")
-        twin = object.__new__(type(self))
-        twin._stack = twin._worker = twin._replay = None
-        twin._running = False
-        memo = copier.memo
-        if memo:
-            memo.update(self._shared)
-        memo[id(self)] = twin
-        twin._shared, twin._tracked, twin._warnings = self._shared, self._tracked, self._warnings
-        twin._steps, twin._digest = self._steps, self._digest
-        twin._globals_exposed, twin._inherited = self._globals_exposed, self._inherited
+        copier.memo.update(self._shared)
+        twin = copier.memo[id(self)] = self._twin()
         if copier.inert:
             twin._snapshot = twin._events = None
-        else:
-            twin._snapshot, twin._events = self._snapshot, self._events
         outer_context, copier.context = copier.context, None
         stack = copier.copy(self._stack)
-        twin._attachment = None if self._attachment is None else copier.copy(self._attachment)
-        twin._globals = None if self._globals is None else copier.copy(self._globals)
-        twin._result = None if self._result is None else copier.copy(self._result)
-        minted, copier.context = copier.context, outer_context
-        twin._context = self._context.copy() if minted is None else refill(minted, self._context)
+        twin._attachment = copier.copy(self._attachment)
+        if self._globals is not None or self._result is not None:
+            twin._globals, twin._result = copier.copy(self._globals), copier.copy(self._result)
+        if copier.context is not None:
+            twin._context = refill(copier.context, self._context)
+        copier.context = outer_context
         twin._stack = stack  # Last, so that a half-made twin has nothing to unwind.
         return twin
 
@@ -129,10 +134,9 @@ class TaskState:
         if self._snapshot is None:
             return  # The first snapshot will include it.
         events = self._events
-        if events and events.number % self._snapshot.tape_limit == 0 and self._take_snapshot():
+        if events and events[1] % self._snapshot.tape_limit == 0 and self._take_snapshot():
             events = None
-        number = events.number + 1 if events else 1
-        self._events = tuple.__new__(Event, (self._steps, edit, payload, number, events))
+        self._events = (events, events[1] + 1 if events else 1, self._steps, edit, payload)
 
     def _edit(self, edit: Callable[[Any, Any], None], payload: Any) -> None:
         """Change the task from outside, in a way that a replay repeats."""

@@ -7,7 +7,7 @@ from typing import Any
 from greenlet import getcurrent
 
 from ppl.tasks._context import same_context
-from ppl.tasks._running import DONE, advance, fail, inherit, settle
+from ppl.tasks._running import DONE, advance, end, inherit, settle
 from ppl.tasks._state import TaskState
 from ppl.tasks._worker import Returned, new_worker
 
@@ -25,12 +25,12 @@ def sweep(tasks: Sequence[TaskState], forgive: Callable[[Any, Exception], Any]) 
     while len(outcomes) < len(tasks):
         worker = new_worker()
         try:
-            worker.switch(_step_each, (pending, outcomes, consumer, forgive))
+            outcome = worker.switch(_step_each, (pending, outcomes, consumer, forgive))
         finally:
             task, worker.task = worker.task, None
         if task is not None:
             # A deep `produce` has taken the worker over, and the rest go on with a new one.
-            outcomes.append(settle(task, worker.outcome))
+            outcomes.append(settle(task, outcome.pop()))
     return outcomes
 
 
@@ -69,7 +69,7 @@ def _step_each(
             if len(outcomes) != count:
                 raise
             worker.task = None
-            fail(task)
+            end(task)
             outcome = forgive(task, error)
         outcomes.append(outcome)
     return None

@@ -5,8 +5,8 @@ import sys
 import threading
 from collections.abc import Callable
 from contextvars import Context
-from types import FrameType
-from typing import Any, Self, TypeVar
+from types import FrameType, GeneratorType
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
@@ -22,8 +22,10 @@ from ppl.tasks._copier import (
     duplicate,
 )
 from ppl.tasks._pickling import reduce_task
+from ppl.tasks._program import codes_without_cleanup
 from ppl.tasks._replay import copy_by_replay, suspended_frames
 from ppl.tasks._running import DONE, Call, advance, close, has_cleanup
+from ppl.tasks._scalar_copy import copy_scalar_stack
 from ppl.tasks._state import TaskState
 from ppl.tasks._tracking import latest
 
@@ -72,17 +74,23 @@ class TapedTask(TaskState):
             dict(zip(kwargs, values[len(args) :], strict=True)),
         )
 
-    def consume(self, send: Any = None) -> Any:
-        """Run to the next `produce` and return its value, or `DONE` once the function has returned.
-
-        The suspended `produce` returns `send`. The first `consume` has none to send to.
-        """
-        return advance(self, send)
+    consume = advance
 
     def copy(self) -> Self:
         """An independent task at the same point."""
-        if self._snapshot is None and self._stack is not None and not self._running:
+        stack = self._stack
+        if self._snapshot is None and stack is not None and not self._running:
             self._take_snapshot()  # One for this task and all its copies.
+        is_bare = self._attachment is None and type(self._globals) in ATOMS
+        if (
+            is_bare
+            and type(stack) is GeneratorType
+            and (stack := copy_scalar_stack(stack, self._shared))
+        ):
+            next(stack)
+            twin = self._twin()
+            twin._stack, twin._globals = stack, self._globals
+            return twin
         try:
             return duplicate(self._copy_with, self._shared, False)
         except NeedsReplayError as error:
@@ -91,8 +99,7 @@ class TapedTask(TaskState):
             raise _cannot("copy", error) from error.__cause__
         if self._stack is None:
             raise TaskError(f"cannot copy the result of the task: {obstacle}")
-        twin: Self = copy_by_replay(self, obstacle)
-        return twin
+        return cast(Self, copy_by_replay(self, obstacle))
 
     def close(self) -> None:
         """Unwind the task now: its `finally` blocks run, and it is done."""
@@ -177,12 +184,16 @@ class TapedTask(TaskState):
         return f"<{type(self).__name__} {'done' if self.done else 'suspended'} after {self._steps} steps>"
 
     def __del__(self) -> None:
-        worker = self._worker
-        if worker is None:
-            if has_cleanup(self._stack) and not sys.is_finalizing():
-                close(self)
-        # A greenlet can be switched to only by its own thread, which ends it once it is dropped.
-        elif not sys.is_finalizing() and worker.thread is threading.current_thread():
+        stack, worker = self._stack, self._worker
+        if worker is not None:
+            # Only its own thread can switch to a greenlet; that thread ends it once it is dropped.
+            can_unwind = worker.thread is threading.current_thread()
+        elif type(stack) is GeneratorType:
+            is_tidy = id(stack.gi_code) in codes_without_cleanup and stack.gi_yieldfrom is None
+            can_unwind = not is_tidy and has_cleanup(stack)
+        else:
+            return
+        if can_unwind and not sys.is_finalizing():
             close(self)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from greenlet import getcurrent, greenlet
 
-_MOST_IDLE_WORKERS = 4
+MOST_IDLE_WORKERS = 4
 
 
 class Returned:
@@ -23,10 +23,12 @@ class Returned:
 
 
 class Worker(greenlet):
-    """Calls `function(argument)` for each pair that is switched to it."""
+    """Calls `function(argument)` for each pair that is switched to it.
 
-    __slots__ = ("outcome", "task", "thread")
-    outcome: Any
+    The outcome comes back in a list, to be popped: a suspended `switch` keeps its argument alive.
+    """
+
+    __slots__ = ("task", "thread")
     task: Any
     thread: threading.Thread
 
@@ -34,18 +36,19 @@ class Worker(greenlet):
 def _serve() -> None:
     # No variable here holds the worker: a greenlet that its own frames refer to is never collected.
     current: Any = getcurrent
+    outcome: list[Any] = []
     while True:
-        function, argument = current().parent.switch()
+        function, argument = current().parent.switch(outcome)
         try:
-            current().outcome = function(argument)
+            outcome.append(function(argument))
         except StopIteration as stop:
-            current().outcome = Returned(stop.value)
+            outcome.append(Returned(stop.value))
         del function, argument
 
 
 def new_worker() -> Worker:
     worker = Worker(_serve)
-    worker.task = worker.outcome = None
+    worker.task = None
     worker.thread = threading.current_thread()
     worker.switch()
     return worker
@@ -57,13 +60,6 @@ class _Idle(threading.local):
 
 
 idle = _Idle()
-
-
-def retire(worker: Worker) -> None:
-    """Keep a worker that has finished its step for the next one."""
-    workers = idle.workers
-    if len(workers) < _MOST_IDLE_WORKERS:
-        workers.append(worker)
 
 
 def current_task() -> Any:

@@ -11,6 +11,8 @@ import pytest
 
 from ppl import DONE, PerformanceWarning, TapedTask, produce
 from ppl.tasks import _replay
+from ppl.tasks._lowering.scope import Options
+from ppl.tasks._runtime import refusals, runtime_for
 from tests.tasks.random_programs import write_program
 
 PROGRAMS = int(os.environ.get("PPL_TEST_PROGRAMS", "100"))
@@ -65,6 +67,13 @@ def run_task(task, step):
     return produced, task.result
 
 
+def is_nested_too_deeply(module):
+    """Lowering adds blocks, and Python allows 20; beyond that the tape takes over."""
+    code = module.main.__code__
+    runtime_for(Options(on_task_stack=True)).program(code, vars(module))
+    return "nested too deeply" in refusals.get(id(code), "")
+
+
 @pytest.mark.parametrize("seed", range(PROGRAMS))
 def test_every_copy_gives_the_remainder_of_the_plain_run(seed, tmp_path, monkeypatch):
     source, is_opaque = write_program(seed)
@@ -73,7 +82,7 @@ def test_every_copy_gives_the_remainder_of_the_plain_run(seed, tmp_path, monkeyp
     produced, ending = run_plainly(path)
     module = load(path, produce)
     monkeypatch.setitem(sys.modules, path.stem, module)
-    if is_opaque:
+    if is_opaque or is_nested_too_deeply(module):
         warnings.simplefilter("ignore", PerformanceWarning)
     else:
         monkeypatch.setattr(_replay, "play", lambda _: pytest.fail("a copy needed the tape"))

@@ -3,6 +3,7 @@
 import ast
 import copy
 import inspect
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from types import CodeType
@@ -59,6 +60,8 @@ class Assembler:
         body = self.body
         if not self.original.co_flags & inspect.CO_GENERATOR:
             body = statements(_PLAIN_FUNCTION, at, BODY=body)
+        for _ in range(_uncounted_blocks(ast.Module(body, []))):
+            body = statements("while True:\n BODY\n break", at, BODY=body)
         # Parsed apart from the templates, in which a user's variable could pass for a placeholder.
         opening = ast.parse("\n".join([*header, prologue])).body
         for node in (node for statement in opening for node in ast.walk(statement)):
@@ -75,7 +78,7 @@ class Assembler:
             module = ast.fix_missing_locations(ast.Module(outer, []))
             compiled = compile_quietly(module, self.original.co_filename, self.original.co_flags)
         except SyntaxError as error:
-            raise NotLowerableError(f"it is too complex ({error.msg})") from error
+            raise NotLowerableError(f"its blocks are nested too deeply ({error.msg})") from error
         code = next(code for code in nested_codes(compiled) if code.co_name == _FUNCTION)
         return self._disguise(code, code.co_qualname).replace(co_name=self.original.co_name)
 
@@ -90,3 +93,19 @@ class Assembler:
         if item == RUNTIME_PLACEHOLDER:
             return self.runtime
         return item.replace(qualname, self.original.co_qualname, 1)
+
+
+def _uncounted_blocks(function: ast.AST) -> int:
+    """The handlers that Python 3.12 and 3.13 add without counting them against their limit of 20.
+
+    Passing that limit crashes the compiler. Loops that run once use up the difference, so that it
+    raises `SyntaxError` instead.
+    """
+    if sys.version_info < (3, 12):
+        return 0
+
+    def depth(node: ast.AST) -> int:
+        inlined = isinstance(node, ast.ListComp | ast.SetComp | ast.DictComp)
+        return inlined + max(map(depth, ast.iter_child_nodes(node)), default=0)
+
+    return max(depth(function), 1) + 1

@@ -3,6 +3,7 @@
 import ast
 from typing import Any
 
+from ppl.syntax import dotted_name
 from ppl.tasks._lowering.prepare import OwnScopeTransformer
 from ppl.tasks._lowering.scope import Scope
 from ppl.tasks._lowering.templates import expression, statements
@@ -10,14 +11,18 @@ from ppl.tasks._lowering.templates import expression, statements
 _CHECKPOINT = "if RT.replays and RT.checkpoint_due(): yield RT.CHECKPOINT"
 
 _FOR = """
-ITERATOR = RT.iterate(ITERABLE)
+for ITEM in ITERATOR:
+    TARGET = ITEM
+    BODY
+else:
+    ITERATOR = None
+    ORELSE
+"""
+
+# Leaving a loop drops its iterator, and that runs the `finally` blocks of a generator.
+_DROPPING = """
 try:
-    for ITEM in ITERATOR:
-        TARGET = ITEM
-        BODY
-    else:
-        ITERATOR = None
-        ORELSE
+    LOOP
 finally:
     ITERATOR = None
 """
@@ -67,17 +72,23 @@ class Desugar(OwnScopeTransformer):
         self._visit_loop(node)
         if not self.scope.suspends(node):
             return node
-        source = ast.unparse(node.iter)
-        return statements(
+        at, source = node.iter, ast.unparse(node.iter)
+        iterator = self.scope.temporary(f"the loop over {source}")
+        item = self.scope.temporary(f"an item of {source}")
+        loop = statements(
             _FOR,
-            node.iter,
-            ITERATOR=self.scope.temporary(f"the loop over {source}"),
-            ITEM=self.scope.temporary(f"an item of {source}"),
-            ITERABLE=node.iter,
+            at,
+            ITERATOR=iterator,
+            ITEM=item,
             TARGET=node.target,
             BODY=node.body,
             ORELSE=node.orelse,
         )
+        if isinstance(at, ast.Call) and dotted_name(at.func) == ("range",):
+            self.scope.counters.add(iterator)
+        else:
+            loop = statements(_DROPPING, at, LOOP=loop, ITERATOR=iterator)
+        return statements("ITERATOR = RT.iterate(ALL)", at, ITERATOR=iterator, ALL=at) + loop
 
     def visit_While(self, node: ast.While) -> Any:
         self._visit_loop(node)

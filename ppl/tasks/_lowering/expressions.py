@@ -134,7 +134,7 @@ class Splitter:
             root = root.value
         path = dotted_name(root)
         saved: ast.Name = self.save(self.split(node), node)
-        if path and path[0] not in self.scope.variables and not path[0].startswith(PREFIX):
+        if path and self.scope.is_global(path):
             self._global_parts.add(saved.id)
         return saved
 

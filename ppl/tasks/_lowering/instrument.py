@@ -36,7 +36,7 @@ class CheckDiscards(OwnScopeTransformer):
 
     def visit_Expr(self, node: ast.Expr | ast.Assign) -> Any:
         call = node.value
-        if isinstance(call, ast.Call) and self.scope.classify(call) is not Callee.HARMLESS:
+        if isinstance(call, ast.Call):
             node.value = expression("RT.discard(CALL)", call, CALL=call)
         return node
 

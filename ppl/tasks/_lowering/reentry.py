@@ -82,7 +82,8 @@ class Reentry:
         if isinstance(node, ast.For):
             assert isinstance(node.iter, ast.Name)
             node.body = self.block(node.body, needs | {node.iter.id})
-            choice = f"(RT.reenter(IT) if {SEEK} <= LAST else ()) if {SEEK} else IT"
+            # The dummy first item stands for the turn of the loop that is under way.
+            choice = f"(RT.chain((None,), IT) if {SEEK} <= LAST else ()) if {SEEK} else IT"
             node.iter = expression(choice, node.iter, IT=node.iter, LAST=self._last)
         elif isinstance(node, ast.If | ast.While):
             node.body = self.block(node.body, needs)

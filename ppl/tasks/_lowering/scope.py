@@ -37,6 +37,8 @@ class Options:
     tracks_bindings: bool = False
     # Called with each result that the code throws away.
     on_discard: Callable[[object], None] | None = None
+    # A first pass that changes the body in place, given a way to look up dotted global names.
+    rewrite: Callable[[list[ast.stmt], Callable[[ast.expr], object]], None] | None = None
 
 
 @dataclass
@@ -46,6 +48,8 @@ class Scope:
     classify_global: Callable[[tuple[str, ...]], Callee]
     likely_producers: frozenset[str]
     descriptions: dict[str, str] = field(default_factory=dict)
+    # The temporaries that hold the iterator of a `range(...)`, which nothing else can refer to.
+    counters: set[str] = field(default_factory=set)
 
     def temporary(self, description: str) -> str:
         """A new variable; `description` stands for it in error messages."""
@@ -53,13 +57,14 @@ class Scope:
         self.descriptions[name] = description
         return name
 
+    def is_global(self, path: tuple[str, ...]) -> bool:
+        return path[0] not in self.variables and not path[0].startswith(PREFIX)
+
     def classify(self, call: ast.Call) -> Callee:
         if is_runtime(call.func):
             return Callee.HARMLESS
         path = dotted_name(call.func)
-        kind = Callee.UNKNOWN
-        if path and path[0] not in self.variables and not path[0].startswith(PREFIX):
-            kind = self.classify_global(path)
+        kind = self.classify_global(path) if path and self.is_global(path) else Callee.UNKNOWN
         if kind is Callee.PRODUCE:
             starred = any(isinstance(argument, ast.Starred) for argument in call.args)
             return Callee.LIKELY_PRODUCER if starred or call.keywords or call.args[1:] else kind

@@ -1,4 +1,4 @@
-"""The limit on particles and draws."""
+"""Checks of arguments that several layers make."""
 
 import numbers
 
@@ -6,9 +6,9 @@ import numbers
 MOST_PARTICLES = 5_000_000
 
 
-def check_count(option: str, value: object, most: int = MOST_PARTICLES) -> int:
+def check_count(option: str, value: object, most: int, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"{option} must be a whole number, got {value!r}")
-    if not 1 <= int(value) <= most:
-        raise ValueError(f"{option} must be between 1 and {most:,}, got {int(value):,}")
+    if not least <= int(value) <= most:
+        raise ValueError(f"{option} must be between {least} and {most:,}, got {int(value):,}")
     return int(value)

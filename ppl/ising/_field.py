@@ -1,0 +1,121 @@
+"""What the two models share: argument checks, and the distribution to observe a frame from."""
+
+import abc
+import math
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ppl.distributions import Distribution, Support
+from ppl.errors import ModelError
+from ppl.ising._frames import read_only
+from ppl.ising._graph import Graph
+
+Array = NDArray[np.float64]
+
+
+class Field(abc.ABC):
+    """A pseudo-likelihood with a flat parameter vector `theta` of length `size`. It never changes."""
+
+    def __init__(self, graph: Graph, size: int, covariates: int) -> None:
+        self._graph, self._size, self._covariates = graph, size, covariates
+
+    @property
+    def graph(self) -> Graph:
+        return self._graph
+
+    @property
+    def size(self) -> int:
+        return self._size
+
+    def log_pl(self, theta: ArrayLike, y: ArrayLike, x: ArrayLike | None = None, *, where: ArrayLike | None = None) -> float:
+        """The log pseudo-likelihood of a frame, flat or grid-shaped, or the sum over a batch.
+
+        `x` holds the frame's covariates. `where` picks the nodes that are scored; the others still
+        act as neighbours.
+        """
+        return _finite(self._evaluate(self._as_theta(theta), y, x, where, None))
+
+    def value_and_grad(
+        self,
+        theta: ArrayLike,
+        y: ArrayLike,
+        x: ArrayLike | None = None,
+        *,
+        where: ArrayLike | None = None,
+        out: Array | None = None,
+    ) -> tuple[float, Array]:
+        """`log_pl` and its gradient, in one pass. The gradient is written to `out`, if given."""
+        theta = self._as_theta(theta)
+        if out is None:
+            out = np.empty(self._size)
+        elif not (isinstance(out, np.ndarray) and out.dtype == np.float64 and out.shape == theta.shape and out.flags.c_contiguous and out.flags.writeable):
+            raise ValueError(f"out must be a writable, contiguous float64 array of shape {theta.shape}")
+        elif np.may_share_memory(out, theta):
+            raise ValueError("out must not overlap theta")
+        return _finite(self._evaluate(theta, y, x, where, out)), out
+
+    def __call__(self, theta: ArrayLike, x: ArrayLike | None = None, *, where: ArrayLike | None = None) -> Distribution[Any]:
+        """The distribution to observe a frame from: `observe(field(theta), y)`."""
+        return PseudoLikelihood(self, self._as_theta(theta), x, where)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    @abc.abstractmethod
+    def _evaluate(self, theta: Array, y: Any, x: Any, where: Any, gradient: Array | None) -> float:
+        """The value; `gradient`, if given, is overwritten."""
+
+    def _as_theta(self, theta: ArrayLike) -> Array:
+        array = np.asarray(theta, np.float64, order="C")
+        if array.shape != (self._size,):
+            raise ValueError(f"theta must have shape ({self._size},) for this model, got {array.shape}")
+        return read_only(array)
+
+    def _as_covariates(self, x: Any, frames: int) -> Array:
+        """One row for each frame."""
+        count = self._covariates
+        if x is None and count:
+            raise ValueError(f"this model has {count} covariates, so it needs x")
+        array = np.asarray(() if x is None else x, np.float64)
+        if count == 1 and array.shape in ((), (frames,)):
+            array = array.reshape(-1, 1)[0 if array.ndim == 0 else ...]
+        if array.shape not in ((count,), (frames, count)):
+            raise ValueError(f"x must have shape ({count},) or ({frames}, {count}), got {array.shape}")
+        if not np.isfinite(array).all():
+            raise ValueError(f"x must be finite, got {array[~np.isfinite(array)][0]}")
+        return np.broadcast_to(array, (frames, count))
+
+
+class PseudoLikelihood(Distribution[Any]):
+    """It is no normalised density, so the evidence of a model that uses it is a pseudo-evidence."""
+
+    support = Support(0, 1, discrete=True)
+
+    def __init__(self, field: Field, theta: Array, x: Any, where: Any) -> None:
+        self._field, self._theta, self._x, self._where = field, theta, x, where
+
+    def log_prob(self, x: Any) -> float:
+        return self._field._evaluate(self._theta, x, self._x, self._where, None)
+
+    def grad_params(self, x: Any) -> tuple[Array]:
+        return (self._field.value_and_grad(self._theta, x, self._x, where=self._where)[1],)
+
+    def _log_prob_of_present(self, x: Array, missing: NDArray[np.bool_]) -> float:
+        raise ModelError(
+            "the frame must hold only 0 and 1, but has NaN. A node is a neighbour even if it is "
+            "not scored: give it a value, and leave it out with `where`"
+        )
+
+
+def require_graph(graph: object) -> Graph:
+    if not isinstance(graph, Graph):
+        raise TypeError(f"expected a Graph, such as Graph.grid(rows, cols); got {graph!r}")
+    return graph
+
+
+def _finite(value: float) -> float:
+    if not math.isfinite(value):
+        raise ValueError("the log odds are not finite: theta holds NaN, inf or an enormous value")
+    return value

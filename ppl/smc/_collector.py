@@ -1,0 +1,42 @@
+"""Keeps Python's cyclic collector from taking a third of a run."""
+
+import collections
+import contextlib
+import gc
+import time
+from collections.abc import Iterable, Iterator
+
+# Python 3.12 freezes a few hundred objects of its own; many more are the program's doing.
+_FROZEN_BY_PYTHON = 5000
+_SECONDS_BETWEEN_COLLECTIONS = 0.25
+_SHARE_OF_TIME = 0.03
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """For one step: the collector would scan the whole population many times in it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def collecting_sparingly(steps: Iterable[None]) -> None:
+    """Take all `steps`, and collect between them for at most a small share of the time."""
+    if not gc.isenabled() or gc.get_freeze_count() > _FROZEN_BY_PYTHON:
+        collections.deque(steps, maxlen=0)
+        return
+    gc.freeze()  # Or each collection would scan all of NumPy, SciPy and Numba.
+    try:
+        with collector_paused():
+            due = time.monotonic() + _SECONDS_BETWEEN_COLLECTIONS
+            for _ in steps:
+                if (start := time.monotonic()) > due:
+                    gc.collect()
+                    spent = time.monotonic() - start
+                    due = start + max(spent / _SHARE_OF_TIME, _SECONDS_BETWEEN_COLLECTIONS)
+    finally:
+        gc.unfreeze()
