@@ -34,7 +34,9 @@ def with_numpy(graph: Graph, parts: Any, x: Any, y: Any) -> Callable[[], float]:
     edge_features = np.append(1.0, x)
     node_features = np.append(edge_features, np.outer(x, x) / 2)
     target, edge = active_half_edges(graph, y)
-    to_nodes = scipy.sparse.csr_array((np.ones(len(edge)), (target, edge)), (size, len(graph.edges)))
+    to_nodes = scipy.sparse.csr_array(
+        (np.ones(len(edge)), (target, edge)), (size, len(graph.edges))
+    )
     to_edges, ones = to_nodes.T.tocsr(), y.astype(float)
     node_gradient, edge_gradient = np.empty_like(node_rows), np.empty_like(edge_rows)
 
@@ -62,7 +64,9 @@ def with_jax(graph: Graph, parts: Any, x: Any, y: Any) -> Callable[[], float]:
     score.defvjp(score_forward, lambda residual, seed: (seed * residual, None))
 
     def log_pl(parts: Any, x: Any, y: Any, target: Any, edge: Any) -> Any:
-        field = parts[0] + parts[1] @ x + parts[2].reshape(len(y), -1) @ (jnp.outer(x, x).ravel() / 2)
+        field = (
+            parts[0] + parts[1] @ x + parts[2].reshape(len(y), -1) @ (jnp.outer(x, x).ravel() / 2)
+        )
         couplings = parts[3][edge] + parts[4][edge] @ x
         return score(field.at[target].add(couplings, mode="promise_in_bounds"), y)
 
@@ -86,7 +90,9 @@ def compare(hit_rate: float) -> None:
     events = [(rng.random(10_000) < hit_rate, rng.standard_normal(4)) for _ in range(CALLS)]
     stream, (y, x) = itertools.cycle(events), events[0]
     peers = {"NumPy": with_numpy, "JAX": with_jax}
-    calls: dict[str, Any] = {k: make(field.graph, field.unpack(theta), x, y) for k, make in peers.items()}
+    calls: dict[str, Any] = {
+        k: make(field.graph, field.unpack(theta), x, y) for k, make in peers.items()
+    }
     for call in calls.values():
         np.testing.assert_allclose(call(), field.log_pl(theta, y, x), rtol=1e-10)
     calls["ppl"] = lambda: field.value_and_grad(theta, *next(stream), out=gradient)
@@ -96,7 +102,12 @@ def compare(hit_rate: float) -> None:
     print(f" {hit_rate:.1%} hits, {field.size:,} parameters")
     for name in (*peers, "ppl"):
         report(name, 1e3 * best[name] / CALLS, "ms")
-    report("speed over the faster peer", min(best[p] for p in peers) / best["ppl"], "times", at_least=2.5)
+    report(
+        "speed over the faster peer",
+        min(best[p] for p in peers) / best["ppl"],
+        "times",
+        at_least=2.5,
+    )
     report("cost in copies of theta", best["ppl"] / best["copy"], "copies")
 
 

@@ -38,7 +38,9 @@ def round_trips(count: int) -> Callable[[], None]:
     return program
 
 
-def report(name: str, value: float, unit: str, at_most: float | None = None, at_least: float | None = None) -> None:
+def report(
+    name: str, value: float, unit: str, at_most: float | None = None, at_least: float | None = None
+) -> None:
     target = ""
     if at_most is not None:
         target = f"target at most {at_most:g}: {'met' if value <= at_most else 'MISSED'}"
@@ -48,7 +50,9 @@ def report(name: str, value: float, unit: str, at_most: float | None = None, at_
 
 
 def print_heading(title: str) -> None:
-    print(f"{title} (Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores)")
+    print(
+        f"{title} (Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores)"
+    )
 
 
 def data_file(name: str) -> Path | None:

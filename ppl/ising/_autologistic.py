@@ -9,7 +9,7 @@ from scipy.special import expit
 from ppl.errors import DiagnosticWarning, _warn
 from ppl.ising import _kernels
 from ppl.ising._field import Array, Field, require_graph
-from ppl.ising._frames import scored_frames
+from ppl.ising._frames import ScoredFrames
 from ppl.ising._graph import Graph
 
 _MOST_NEWTON_STEPS = 200
@@ -31,9 +31,16 @@ class Autologistic(Field):
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(require_graph(graph), size=2, covariates=0)
-        self._most_neighbours = int(np.diff(graph._adjacency.starts).max())
+        self._most_neighbours = int(np.diff(graph._adjacency[0]).max())
 
-    def fit(self, y: ArrayLike, x: ArrayLike | None = None, *, where: ArrayLike | None = None, prior_scale: float | None = None) -> Fit:
+    def fit(
+        self,
+        y: ArrayLike,
+        x: ArrayLike | None = None,
+        *,
+        where: ArrayLike | None = None,
+        prior_scale: float | None = None,
+    ) -> Fit:
         """Maximise the pseudo-likelihood, times a `Normal(0, prior_scale)` prior if one is given."""
         if prior_scale is not None and not 0 < prior_scale < np.inf:
             raise ValueError(f"prior_scale must be positive and finite, got {prior_scale}")
@@ -45,8 +52,15 @@ class Autologistic(Field):
         inverse = np.linalg.inv(_curvature(counts, theta, precision))
         variances = np.diag(inverse @ self._score_covariance(theta, y, where) @ inverse)
         if not (variances > 0).all():
-            _warn("the frames are too few or too small for a sandwich standard error, so it is NaN", DiagnosticWarning)
-        return Fit(theta, _kernels.tied_value(counts, *theta)[0], np.sqrt(np.where(variances > 0, variances, np.nan)))
+            _warn(
+                "the frames are too few or too small for a sandwich standard error, so it is NaN",
+                DiagnosticWarning,
+            )
+        return Fit(
+            theta,
+            _kernels.tied_value(counts, *theta)[0],
+            np.sqrt(np.where(variances > 0, variances, np.nan)),
+        )
 
     def __repr__(self) -> str:
         return f"Autologistic({self._graph!r})"
@@ -62,8 +76,10 @@ class Autologistic(Field):
             raise ValueError("this model has no covariates, so it takes no x")
         starts, neighbours, _ = self._graph._adjacency
         counts = np.zeros((self._most_neighbours + 1, 2))
-        for frame, scored in zip(*scored_frames(y, where, self._graph), strict=True):
-            _kernels.add_counts(counts, _kernels.neighbour_sums(frame, starts, neighbours), frame, scored)
+        for frame, scored in ScoredFrames(y, where, self._graph):
+            _kernels.add_counts(
+                counts, _kernels.neighbour_sums(frame, starts, neighbours), frame, scored
+            )
         return counts
 
     def _score_covariance(self, theta: Array, y: Any, where: Any) -> Array:
@@ -71,7 +87,7 @@ class Autologistic(Field):
         starts, neighbours, _ = self._graph._adjacency
         first, second = self._graph.edges.T
         total = np.zeros((2, 2))
-        for frame, scored in zip(*scored_frames(y, where, self._graph), strict=True):
+        for frame, scored in ScoredFrames(y, where, self._graph):
             design = _design(_kernels.neighbour_sums(frame, starts, neighbours))
             scores = design * (scored * (frame - expit(design @ theta)))[:, None]
             across = scores[first].T @ scores[second]
@@ -112,7 +128,9 @@ def _require_maximum(counts: Array) -> None:
     if not (len(with_zero) and len(with_one)):
         cause = "the scored nodes do not include both a 0 and a 1"
     elif len({*with_zero, *with_one}) == 1:
-        cause = "all scored nodes have the same neighbour sum, which leaves the coupling unidentified"
+        cause = (
+            "all scored nodes have the same neighbour sum, which leaves the coupling unidentified"
+        )
     elif with_zero.max() <= with_one.min() or with_one.max() <= with_zero.min():
         cause = "the neighbour sum separates the 0s from the 1s"
     else:

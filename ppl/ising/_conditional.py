@@ -9,10 +9,11 @@ from numpy.typing import ArrayLike
 from ppl._checks import check_count
 from ppl.ising import _kernels
 from ppl.ising._field import Array, Field, require_graph
-from ppl.ising._frames import scored_frames
-from ppl.ising._graph import Graph, Indices
+from ppl.ising._frames import ScoredFrames
+from ppl.ising._graph import Graph
 
 MOST_PARAMETERS = 2_000_000_000
+_NO_GRADIENT = np.empty(0)
 
 
 class Parameters(NamedTuple):
@@ -30,8 +31,7 @@ class _Scratch(threading.local):
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.residuals, self.per_edge = np.empty(graph.n_nodes), np.empty(len(graph.edges))
-        self.ones: Indices = np.empty(graph.n_nodes, np.uint32)
+        self.arrays = _kernels.conditional_scratch(graph.n_nodes, len(graph.edges))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Scratch, (self.graph,)
@@ -45,7 +45,9 @@ class ConditionalIsing(Field):
         count = check_count("covariates", covariates, MOST_PARAMETERS, least=0)
         self._node_size = (1 + count + count**2) * graph.n_nodes
         size = self._node_size + (1 + count) * len(graph.edges)
-        super().__init__(graph, check_count("the number of parameters", size, MOST_PARAMETERS), count)
+        super().__init__(
+            graph, check_count("the number of parameters", size, MOST_PARAMETERS), count
+        )
         self._scratch = _Scratch(graph)
 
     def pack(
@@ -72,26 +74,25 @@ class ConditionalIsing(Field):
     def __repr__(self) -> str:
         return f"ConditionalIsing({self._graph!r}, covariates={self._covariates})"
 
-    def _split(self, theta: Array) -> tuple[Array, Array]:
-        """A row for each feature: of the nodes, and of the edges."""
-        nodes = theta[: self._node_size].reshape(-1, self._graph.n_nodes)
-        return nodes, theta[self._node_size :].reshape(1 + self._covariates, len(self._graph.edges))
-
     def _views(self, theta: Array) -> Parameters:
-        (nodes, links), count = self._split(theta), self._covariates
+        """`theta` holds a row for each feature: first those of the nodes, then those of the edges."""
+        count = self._covariates
+        nodes = theta[: self._node_size].reshape(-1, self._graph.n_nodes)
+        links = theta[self._node_size :].reshape(1 + count, len(self._graph.edges))
         quadratic = nodes[1 + count :].reshape(count, count, nodes.shape[1]).transpose(2, 0, 1)
         return Parameters(nodes[0], nodes[1 : 1 + count].T, quadratic, links[0], links[1:].T)
 
     def _evaluate(self, theta: Array, y: Any, x: Any, where: Any, gradient: Array | None) -> float:
-        frames, masks = scored_frames(y, where, self._graph)
-        rows = self._as_covariates(x, len(frames))
-        scratch, adjacency, value = self._scratch, self._graph._adjacency, 0.0
-        if gradient is not None and not len(frames):
+        frames = ScoredFrames(y, where, self._graph)
+        rows = self._as_covariates(x, frames.count)
+        if gradient is None:
+            gradient = _NO_GRADIENT
+        elif not frames.count:
             gradient[:] = 0.0
-        for index, (frame, scored, row) in enumerate(zip(frames, masks, rows, strict=True)):
-            features = _kernels.quadratic_features(np.array(row))
-            ones = scratch.ones[: _kernels.find_ones(frame, scratch.ones)]
-            value += _kernels.conditional_value(*self._split(theta), features, frame, scored, ones, *adjacency, scratch.residuals)
-            if gradient is not None:
-                _kernels.conditional_gradient(*self._split(gradient), features, ones, *adjacency, scratch.residuals, scratch.per_edge, index > 0)
+        adjacency, scratch, value = self._graph._adjacency, self._scratch.arrays, 0.0
+        for index in range(frames.count):
+            row = rows if rows.ndim == 1 else rows[index]
+            value += _kernels.conditional_frame(
+                theta, row, *frames[index], adjacency, scratch, gradient, index > 0
+            )
         return value

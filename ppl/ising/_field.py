@@ -29,7 +29,14 @@ class Field(abc.ABC):
     def size(self) -> int:
         return self._size
 
-    def log_pl(self, theta: ArrayLike, y: ArrayLike, x: ArrayLike | None = None, *, where: ArrayLike | None = None) -> float:
+    def log_pl(
+        self,
+        theta: ArrayLike,
+        y: ArrayLike,
+        x: ArrayLike | None = None,
+        *,
+        where: ArrayLike | None = None,
+    ) -> float:
         """The log pseudo-likelihood of a frame, flat or grid-shaped, or the sum over a batch.
 
         `x` holds the frame's covariates. `where` picks the nodes that are scored; the others still
@@ -50,13 +57,23 @@ class Field(abc.ABC):
         theta = self._as_theta(theta)
         if out is None:
             out = np.empty(self._size)
-        elif not (isinstance(out, np.ndarray) and out.dtype == np.float64 and out.shape == theta.shape and out.flags.c_contiguous and out.flags.writeable):
-            raise ValueError(f"out must be a writable, contiguous float64 array of shape {theta.shape}")
+        elif not (
+            isinstance(out, np.ndarray)
+            and out.dtype == np.float64
+            and out.shape == theta.shape
+            and out.flags.c_contiguous
+            and out.flags.writeable
+        ):
+            raise ValueError(
+                f"out must be a writable, contiguous float64 array of shape {theta.shape}"
+            )
         elif np.may_share_memory(out, theta):
             raise ValueError("out must not overlap theta")
         return _finite(self._evaluate(theta, y, x, where, out)), out
 
-    def __call__(self, theta: ArrayLike, x: ArrayLike | None = None, *, where: ArrayLike | None = None) -> Distribution[Any]:
+    def __call__(
+        self, theta: ArrayLike, x: ArrayLike | None = None, *, where: ArrayLike | None = None
+    ) -> Distribution[Any]:
         """The distribution to observe a frame from: `observe(field(theta), y)`."""
         return PseudoLikelihood(self, self._as_theta(theta), x, where)
 
@@ -70,22 +87,24 @@ class Field(abc.ABC):
     def _as_theta(self, theta: ArrayLike) -> Array:
         array = np.asarray(theta, np.float64, order="C")
         if array.shape != (self._size,):
-            raise ValueError(f"theta must have shape ({self._size},) for this model, got {array.shape}")
+            raise ValueError(
+                f"theta must have shape ({self._size},) for this model, got {array.shape}"
+            )
         return read_only(array)
 
     def _as_covariates(self, x: Any, frames: int) -> Array:
-        """One row for each frame."""
+        """One row for all frames, or one for each."""
         count = self._covariates
         if x is None and count:
             raise ValueError(f"this model has {count} covariates, so it needs x")
-        array = np.asarray(() if x is None else x, np.float64)
-        if count == 1 and array.shape in ((), (frames,)):
-            array = array.reshape(-1, 1)[0 if array.ndim == 0 else ...]
-        if array.shape not in ((count,), (frames, count)):
-            raise ValueError(f"x must have shape ({count},) or ({frames}, {count}), got {array.shape}")
-        if not np.isfinite(array).all():
-            raise ValueError(f"x must be finite, got {array[~np.isfinite(array)][0]}")
-        return np.broadcast_to(array, (frames, count))
+        array = np.array(() if x is None else x, np.float64, order="C", ndmin=1)
+        if count == 1 and array.shape == (frames,):
+            array = array[:, None]
+        if array.shape != (count,) and array.shape != (frames, count):
+            raise ValueError(
+                f"x must have shape ({count},) or ({frames}, {count}), got {array.shape}"
+            )
+        return array
 
 
 class PseudoLikelihood(Distribution[Any]):
@@ -117,5 +136,7 @@ def require_graph(graph: object) -> Graph:
 
 def _finite(value: float) -> float:
     if not math.isfinite(value):
-        raise ValueError("the log odds are not finite: theta holds NaN, inf or an enormous value")
+        raise ValueError(
+            "the log odds are not finite: theta or x holds NaN, inf or an enormous value"
+        )
     return value

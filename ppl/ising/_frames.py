@@ -1,6 +1,5 @@
 """Checks frames and masks, and gives them the one layout that the kernels take."""
 
-import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,63 +13,71 @@ Bits = NDArray[np.uint8]
 _COMPILED_TYPES = {np.dtype(kind) for kind in (np.uint8, np.int64, np.float64)}
 
 
-class Frames:
-    """One binary frame or a batch. They are converted one at a time, so a batch is never copied."""
+class ScoredFrames:
+    """One frame or a batch. Each item is a flat frame and the mask of its scored nodes.
 
-    def __init__(self, values: Any, graph: Graph, name: str) -> None:
-        if np.ma.is_masked(values):
-            raise ValueError(f"{name} has masked values; fill them, and leave them out with `where`")
-        array = np.asarray(values)
-        if array.dtype.kind not in "biuf":
-            raise TypeError(f"{name} must hold 0 and 1 as bool, int or float; got dtype {array.dtype}")
-        size, grid = graph.n_nodes, graph._frame_shape
-        self.is_batch = array.shape not in (grid, (size,))
-        if self.is_batch and array.shape[1:] not in (grid, (size,)):
-            transposed = array.shape[-2:] == grid[::-1]
-            raise ValueError(
-                f"{name} has shape {array.shape}, but a frame of this graph has shape {grid} or "
-                f"({size},), and a batch has one more axis in front" + ("; is it transposed?" if transposed else "")
-            )
-        self._array, self._name = (array if self.is_batch else array[None]), name
+    Frames are converted one at a time, so a batch is never copied.
+    """
 
-    def __len__(self) -> int:
-        return len(self._array)
+    def __init__(self, y: Any, where: Any, graph: Graph) -> None:
+        self._frames, self._is_batch = _shaped(y, graph, "the frame")
+        self.count = len(self._frames) if self._is_batch else 1
+        self._mask, self._masks = graph._all_nodes, None
+        if where is not None:
+            masks, is_batch = _shaped(where, graph, "`where`")
+            if not is_batch:
+                self._mask = _bits(masks, None, "`where`")
+            elif len(masks) == self.count:
+                self._masks = masks
+            else:
+                raise ValueError(f"`where` has {len(masks)} masks for {self.count} frames")
 
-    def __iter__(self) -> Iterator[Bits]:
-        return map(self._bits, range(len(self._array)))
+    def __getitem__(self, index: int) -> tuple[Bits, Bits]:
+        frame = _bits(self._frames, index if self._is_batch else None, "the frame")
+        return frame, self._mask if self._masks is None else _bits(self._masks, index, "`where`")
 
-    def _bits(self, index: int) -> Bits:
-        frame = self._array[index]
-        flat = frame.ravel()
-        if flat.dtype == np.bool_:
-            flat = flat.view(np.uint8)
-        elif flat.dtype not in _COMPILED_TYPES:
-            flat = flat.astype(np.float64)
-        bits = np.empty(len(flat), np.uint8)
-        if not _convert(read_only(flat), bits):
-            position = np.argwhere((frame != 0) & (frame != 1))[0].tolist()
-            place = [index, *position] if self.is_batch else position
-            raise ValueError(f"{self._name} must hold only 0 and 1, but has {frame[tuple(position)]} at {place}")
-        return bits
+    def __iter__(self) -> Iterator[tuple[Bits, Bits]]:
+        return map(self.__getitem__, range(self.count))
 
 
-def scored_frames(y: Any, where: Any, graph: Graph) -> tuple[Frames, Iterator[Bits]]:
-    """The frames, and for each the mask of the nodes that are scored."""
-    frames = Frames(y, graph, "the frame")
-    if where is None:
-        return frames, itertools.repeat(np.ones(graph.n_nodes, np.uint8), len(frames))
-    masks = Frames(where, graph, "`where`")
-    if not masks.is_batch:
-        return frames, itertools.repeat(next(iter(masks)), len(frames))
-    if len(masks) != len(frames):
-        raise ValueError(f"`where` has {len(masks)} masks for {len(frames)} frames")
-    return frames, iter(masks)
+def _shaped(values: Any, graph: Graph, name: str) -> tuple[NDArray[Any], bool]:
+    """`values` as an array, and whether it is a batch."""
+    if type(values) is not np.ndarray and np.ma.is_masked(values):
+        raise ValueError(f"{name} has masked values; fill them, and leave them out with `where`")
+    array = np.asarray(values)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must hold 0 and 1 as bool, int or float; got dtype {array.dtype}")
+    grid, flat = shapes = graph._frame_shape, (graph._n_nodes,)
+    if array.shape in shapes:
+        return array, False
+    if array.shape[1:] in shapes:
+        return array, True
+    hint = "; is it transposed?" if array.shape[-2:] == grid[::-1] else ""
+    raise ValueError(
+        f"{name} has shape {array.shape}, but a frame of this graph has shape {grid} or {flat}, "
+        f"and a batch has one more axis in front{hint}"
+    )
+
+
+def _bits(array: NDArray[Any], index: int | None, name: str) -> Bits:
+    frame = array if index is None else array[index]
+    if frame.dtype.kind == "b":
+        return frame.ravel().astype(np.uint8)
+    bits = np.empty(frame.size, np.uint8)
+    flat = frame.ravel() if frame.dtype in _COMPILED_TYPES else frame.ravel().astype(np.float64)
+    if not _convert(read_only(flat), bits):
+        position = np.argwhere((frame != 0) & (frame != 1))[0].tolist()
+        place = position if index is None else [index, *position]
+        raise ValueError(
+            f"{name} must hold only 0 and 1, but has {frame[tuple(position)]} at {place}"
+        )
+    return bits
 
 
 def read_only(array: NDArray[Any]) -> NDArray[Any]:
     """Numba compiles anew for writable and for read-only arrays, so its inputs are all made alike."""
     view = array.view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 

@@ -1,7 +1,7 @@
 """Which nodes are neighbours."""
 
 import functools
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,14 +15,6 @@ Indices = NDArray[np.uint32]
 _STEPS = {"rook": [(0, 1), (1, 0)], "queen": [(0, 1), (1, -1), (1, 0), (1, 1)]}
 
 
-class Adjacency(NamedTuple):
-    """Node `i` has the neighbours and edges at the positions `starts[i]` to `starts[i + 1]`."""
-
-    starts: Indices
-    neighbours: Indices
-    edges: Indices
-
-
 class Graph:
     """An undirected graph, made by `Graph.grid`. It never changes."""
 
@@ -34,7 +26,9 @@ class Graph:
         raise TypeError("make a graph with Graph.grid(rows, cols)")
 
     @classmethod
-    def grid(cls, rows: int, cols: int, *, neighbours: str = "rook", periodic: bool = False) -> Self:
+    def grid(
+        cls, rows: int, cols: int, *, neighbours: str = "rook", periodic: bool = False
+    ) -> Self:
         """A lattice with node `r * cols + c`. "queen" adds the diagonals; `periodic` makes a torus."""
         rows, cols = check_count("rows", rows, MOST_NODES), check_count("cols", cols, MOST_NODES)
         check_count("the number of nodes", rows * cols, MOST_NODES)
@@ -49,7 +43,9 @@ class Graph:
         return cls._from_pairs(rows * cols, np.concatenate(pairs), (rows, cols))
 
     @classmethod
-    def _from_pairs(cls, n_nodes: int, pairs: NDArray[np.int64], frame_shape: tuple[int, ...]) -> Self:
+    def _from_pairs(
+        cls, n_nodes: int, pairs: NDArray[np.int64], frame_shape: tuple[int, ...]
+    ) -> Self:
         """A narrow torus joins a node to itself, or two nodes twice; both are dropped."""
         low, high = pairs.min(axis=1), pairs.max(axis=1)
         keys = np.sort((low * n_nodes + high)[low < high])
@@ -70,12 +66,17 @@ class Graph:
         return self._edges
 
     @functools.cached_property
-    def _adjacency(self) -> Adjacency:
+    def _adjacency(self) -> tuple[Indices, ...]:
+        """(starts, neighbours, edges): node `i` has the positions `starts[i]` to `starts[i + 1]`."""
         sources, targets = self._edges.ravel(), self._edges[:, ::-1].ravel()
         order = np.argsort(sources, kind="stable")
         starts = np.searchsorted(sources[order], np.arange(self._n_nodes + 1))
         # Unsigned, so that compiled code need not allow for negative indices.
-        return Adjacency(*(part.astype(np.uint32) for part in (starts, targets[order], order // 2)))
+        return tuple(part.astype(np.uint32) for part in (starts, targets[order], order // 2))
+
+    @functools.cached_property
+    def _all_nodes(self) -> NDArray[np.uint8]:
+        return np.ones(self._n_nodes, np.uint8)
 
     def __repr__(self) -> str:
         return f"<Graph of {self._n_nodes:,} nodes and {len(self._edges):,} edges>"

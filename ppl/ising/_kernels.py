@@ -1,6 +1,7 @@
 """Compiled loops. Parameters are feature-major, so every inner loop runs along memory."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,25 +16,27 @@ Array = NDArray[np.float64]
 _BLOCK = 1000
 # Below this, 1 + e would lose too many digits of e, and four terms of the series are exact.
 _SMALL = 2.0**-13
+_SPARSE_BELOW_ONE_IN = 16
+_ONE = np.uint32(1)
 
 
 @kernel(reorder_sums=True)
-def _score(eta: Array, y: Bits, scored: Bits) -> float:
+def _score(eta: Array, y: Bits, scored: Bits, lesser_odds: Array) -> float:
     """The sum of y * eta - log(1 + exp(eta)) over a block; `eta` becomes the residual y - p.
 
     The sum of logs is the log of a product, which leaves one call of `log` for the block.
     """
+    for i in range(len(eta)):  # A loop of its own, or the two would run out of registers.
+        lesser_odds[i] = exp_of_minus(abs(eta[i]))
     total, product = 0.0, 1.0
     for i in range(len(eta)):
-        odds = eta[i] if scored[i] else 0.0
-        e = exp_of_minus(abs(odds))
-        is_wrong = (odds > 0.0) != (y[i] != 0)
-        series = e * (1.0 - e * (0.5 - e * (1 / 3 - 0.25 * e)))
-        # The last term is 0, or NaN for log odds that are not finite.
-        total += (abs(odds) if is_wrong else 0.0) + (series if e < _SMALL else 0.0) + 0.0 * odds
-        product *= 1.0 + e if (e >= _SMALL) & (scored[i] != 0) else 1.0
-        surprise = (1.0 if is_wrong else e) / (1.0 + e)
-        eta[i] = (surprise if y[i] else -surprise) if scored[i] else 0.0
+        weight, sign = np.float64(scored[i]), 2.0 * np.float64(y[i]) - 1.0
+        margin, e = sign * eta[i], lesser_odds[i]
+        small = e if e < _SMALL else 0.0
+        log1p_small = small * (1.0 - small * (0.5 - small * (1 / 3 - 0.25 * small)))
+        total += weight * ((-margin if margin < 0.0 else 0.0) + log1p_small)
+        product *= 1.0 + weight * (e - small)
+        eta[i] = weight * sign * (1.0 if margin < 0.0 else e) / (1.0 + e)
     return -total - math.log(product)
 
 
@@ -42,7 +45,12 @@ def _add_rows(out: Array, rows: Array, start: int, features: Array) -> None:
     """out += features @ rows[:, start:], four rows at a time to save on loads and stores."""
     stop, whole = start + len(out), len(features) - len(features) % 4
     for f in range(0, whole, 4):
-        a, b, c, d = rows[f, start:stop], rows[f + 1, start:stop], rows[f + 2, start:stop], rows[f + 3, start:stop]
+        a, b, c, d = (
+            rows[f, start:stop],
+            rows[f + 1, start:stop],
+            rows[f + 2, start:stop],
+            rows[f + 3, start:stop],
+        )
         p, q, r, s = features[f], features[f + 1], features[f + 2], features[f + 3]
         for i in range(len(out)):
             out[i] += p * a[i] + q * b[i] + r * c[i] + s * d[i]
@@ -53,9 +61,10 @@ def _add_rows(out: Array, rows: Array, start: int, features: Array) -> None:
 
 
 @kernel(reorder_sums=True)
-def _outer_product(rows: Array, features: Array, values: Array, accumulate: bool) -> None:
+def _write_rows(rows: Array, start: int, features: Array, values: Array, accumulate: bool) -> None:
+    """rows[:, start:] = outer(features, values), or +=."""
     for f in range(len(features)):
-        row, p = rows[f], features[f]
+        row, p = rows[f, start : start + len(values)], features[f]
         if accumulate:
             for i in range(len(values)):
                 row[i] += p * values[i]
@@ -65,64 +74,100 @@ def _outer_product(rows: Array, features: Array, values: Array, accumulate: bool
 
 
 @kernel()
-def find_ones(y: Bits, ones: Indices) -> int:
+def _find_ones(y: Bits, ones: Indices) -> Indices:
     """Without a branch, which a random frame would mispredict."""
     count = np.uint64(0)
     for i in range(len(y)):
         ones[count] = i
         count += y[i]
-    return int(count)
+    return ones[:count]
 
 
-@kernel(reorder_sums=True)
-def conditional_value(
-    nodes: Array,
-    links: Array,
-    features: Array,
-    y: Bits,
-    scored: Bits,
-    ones: Indices,
-    starts: Indices,
-    neighbours: Indices,
-    edges: Indices,
-    residuals: Array,
-) -> float:
-    """The log pseudo-likelihood of one frame. Only the edges that leave a 1 are visited."""
-    residuals[:] = 0.0
-    for node in ones:
-        for k in range(starts[node], starts[node + np.uint32(1)]):
-            edge, coupling = edges[k], 0.0
-            for f in range(len(links)):
-                coupling += features[f] * links[f, edge]
-            residuals[neighbours[k]] += coupling
-    value = 0.0
-    for start in range(0, len(y), _BLOCK):
-        block = slice(start, start + _BLOCK)
-        _add_rows(residuals[block], nodes, start, features)
-        value += _score(residuals[block], y[block], scored[block])
-    return value
+def conditional_scratch(nodes: int, edges: int) -> tuple[NDArray[Any], ...]:
+    return np.empty(nodes), np.empty(edges), np.empty(nodes, np.uint32), np.empty(_BLOCK)
 
 
 @kernel()
-def conditional_gradient(
-    nodes: Array,
-    links: Array,
-    features: Array,
-    ones: Indices,
-    starts: Indices,
-    neighbours: Indices,
-    edges: Indices,
-    residuals: Array,
-    per_edge: Array,
-    accumulate: bool,
+def _features(x: Array) -> Array:
+    """1, then x, then x x' / 2 by rows. An edge uses only the first two parts."""
+    count = len(x)
+    features = np.ones(1 + count + count * count)
+    for j in range(count):
+        features[1 + j] = x[j]
+        for k in range(count):
+            features[1 + count + j * count + k] = 0.5 * x[j] * x[k]
+    return features
+
+
+@kernel(reorder_sums=True)
+def _add_couplings(
+    eta: Array, links: Array, features: Array, ones: Indices, adjacency: Any, per_edge: Array
 ) -> None:
-    """Write the gradient to `nodes` and `links`, or add it, from the residuals of one frame."""
-    _outer_product(nodes, features, residuals, accumulate)
+    """Only the edges that leave a 1 count. For many, one sweep over all beats picking them out."""
+    starts, neighbours, edges = adjacency
+    is_dense = len(ones) * _SPARSE_BELOW_ONE_IN > len(eta)
+    for start in range(0, len(per_edge) if is_dense else 0, _BLOCK):
+        per_edge[start : start + _BLOCK] = 0.0
+        _add_rows(per_edge[start : start + _BLOCK], links, start, features)
+    for node in ones:
+        k, stop = starts[node], starts[node + _ONE]
+        while k < stop:
+            edge = edges[k]
+            coupling = per_edge[edge] if is_dense else 0.0
+            for f in range(0 if is_dense else len(features)):
+                coupling += features[f] * links[f, edge]
+            eta[neighbours[k]] += coupling
+            k += _ONE
+
+
+@kernel()
+def _edge_residuals(residuals: Array, ones: Indices, adjacency: Any, per_edge: Array) -> None:
+    starts, neighbours, edges = adjacency
     per_edge[:] = 0.0
     for node in ones:
-        for k in range(starts[node], starts[node + np.uint32(1)]):
+        k, stop = starts[node], starts[node + _ONE]
+        while k < stop:
             per_edge[edges[k]] += residuals[neighbours[k]]
-    _outer_product(links, features[: len(links)], per_edge, accumulate)
+            k += _ONE
+
+
+@kernel()
+def conditional_frame(
+    theta: Array,
+    x: Array,
+    y: Bits,
+    scored: Bits,
+    adjacency: Any,
+    scratch: Any,
+    gradient: Array,
+    accumulate: bool,
+) -> float:
+    """The log pseudo-likelihood of one frame. Unless `gradient` is empty, it is set or added to."""
+    residuals, per_edge, indices, lesser_odds = scratch
+    features = _features(x)
+    edge_features, split = features[: 1 + len(x)], len(features) * len(y)
+    node_shape, edge_shape = (len(features), len(y)), (len(edge_features), len(per_edge))
+    ones = _find_ones(y, indices)
+
+    residuals[:] = 0.0
+    _add_couplings(
+        residuals, theta[split:].reshape(edge_shape), edge_features, ones, adjacency, per_edge
+    )
+    value = 0.0
+    for start in range(0, len(y), _BLOCK):
+        block = slice(start, start + _BLOCK)
+        _add_rows(residuals[block], theta[:split].reshape(node_shape), start, features)
+        value += _score(residuals[block], y[block], scored[block], lesser_odds)
+        if len(gradient):
+            _write_rows(
+                gradient[:split].reshape(node_shape), start, features, residuals[block], accumulate
+            )
+    if len(gradient):
+        _edge_residuals(residuals, ones, adjacency, per_edge)
+        for start in range(0, len(per_edge), _BLOCK):
+            rows = gradient[split:].reshape(edge_shape)
+            _write_rows(rows, start, edge_features, per_edge[start : start + _BLOCK], accumulate)
+    return value
 
 
 @kernel()
@@ -157,15 +202,3 @@ def tied_value(counts: Array, bias: float, coupling: float) -> tuple[float, floa
         by_bias += residual
         by_coupling += residual * total
     return value, by_bias, by_coupling
-
-
-@kernel()
-def quadratic_features(x: Array) -> Array:
-    """1, then x, then x x' / 2 by rows. An edge uses only the first two parts."""
-    count = len(x)
-    features = np.ones(1 + count + count * count)
-    for j in range(count):
-        features[1 + j] = x[j]
-        for k in range(count):
-            features[1 + count + j * count + k] = 0.5 * x[j] * x[k]
-    return features

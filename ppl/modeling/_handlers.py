@@ -77,7 +77,7 @@ Handler = Prefix | Pin
 def handled(model: Any, handler: Handler) -> Generator[Any, Any, Any]:
     """The body of `model`, with its requests rewritten by `handler`."""
     body = iter(model)
-    for message in handler.announce():  # noqa: UP028 (a loop is quicker to copy)
+    for message in handler.announce():
         yield message
     reply = None
     while True:

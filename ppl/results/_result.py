@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ppl._checks import MOST_PARTICLES, check_count
 from ppl.accumulators._names import Name, base_of, canonical_name, format_name, near_names
 from ppl.accumulators._stacking import stack_sites
 from ppl.modeling import Model
 from ppl.modeling._model import require_model
 from ppl.numerics import key_from_seed
 from ppl.results._filtered import Filtered, Marginal
-from ppl._checks import MOST_PARTICLES, check_count
 from ppl.results._paths import Column, Paths
 from ppl.results._prediction import predict
 from ppl.results._statistics import Array, Weighted, plain, quantile_levels

@@ -46,7 +46,7 @@ class ParticleFilter(Sampler):
     def _step(self) -> None:
         # Resampling opens a step, so that a result between steps has its weights.
         self._resample_if_due()
-        step = self._population.advance()
+        step = self._population.advance(watch=self._watcher.marginals)
         weights = self._weights.updated(step.log_likelihood + step.log_correction)
         if weights is None:
             raise DegeneracyError(
@@ -62,7 +62,7 @@ class ParticleFilter(Sampler):
         elif reweighted:
             # A proposal after the last observation counts too, as part of the last step.
             self._increments[-1] += weights.log_total
-        self._watcher.observe(self._population, weights.normalised, max(len(self._ess) - 1, 0))
+        self._watcher.observe(step.watched, weights.normalised, max(len(self._ess) - 1, 0))
         self._done = not step.observed
         if self._done:
             self._warn_of_unseen_names()

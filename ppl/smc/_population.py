@@ -1,6 +1,6 @@
 """The seam between samplers and engines. A sampler is written against this alone."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
@@ -20,6 +20,8 @@ class Step(NamedTuple):
     log_correction: Array
     # False if every particle ran to its end without another observation.
     observed: bool
+    # The new sites whose names, without indices, are in `watch`.
+    watched: dict[Name, Column]
 
 
 class Population(Protocol):
@@ -29,7 +31,9 @@ class Population(Protocol):
 
     def __len__(self) -> int: ...
 
-    def advance(self, given: Mapping[Name, Column] | None = None) -> Step:
+    def advance(
+        self, given: Mapping[Name, Column] | None = None, watch: Collection[str] = ()
+    ) -> Step:
         """Run each particle to its next observation or its end.
 
         In this step, the slots of a column in `given` take its values in place of drawing them.
@@ -48,9 +52,6 @@ class Population(Protocol):
 
     def same_state(self, slots: Slots, other: Self, other_slots: Slots) -> NDArray[np.bool_]:
         """For each pair, whether their live states coincide, and so all their futures."""
-
-    def newest(self, base: str) -> dict[Name, Column]:
-        """The sites named `base` or `(base, ...)` that the last advance added."""
 
     def paths(self) -> Paths: ...
 

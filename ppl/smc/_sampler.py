@@ -6,13 +6,13 @@ import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
+from ppl._checks import MOST_PARTICLES, check_count
 from ppl.accumulators._plugins import Plugins
 from ppl.errors import PPLError
 from ppl.modeling import Model
 from ppl.modeling._model import require_model
 from ppl.numerics import key_from_seed
 from ppl.results import Result
-from ppl._checks import MOST_PARTICLES, check_count
 from ppl.smc._collector import collecting_sparingly
 from ppl.smc._population import Population
 from ppl.smc._task_population import TaskPopulation

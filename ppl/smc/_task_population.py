@@ -2,9 +2,8 @@
 
 import contextlib
 import math
-import operator
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -23,11 +22,8 @@ from ppl.results._paths import Column, Slots, TracedPaths, columns_of
 from ppl.results._statistics import Array
 from ppl.smc._collector import collector_paused
 from ppl.smc._population import Step
-from ppl.tasks import DONE
 from ppl.tasks._compare import same_state
 from ppl.tasks._sweep import sweep
-
-_TRACE = operator.attrgetter("trace")
 
 
 class TaskPopulation:
@@ -37,7 +33,6 @@ class TaskPopulation:
 
     def __init__(self, model: Model[Any], tasks: list[ModelTask], key: int, step: int) -> None:
         self._model, self._key, self._step = model, key, step
-        self._starts: list[Link] = []
         self._seat(tasks)
 
     @classmethod
@@ -49,13 +44,15 @@ class TaskPopulation:
     def __len__(self) -> int:
         return len(self._tasks)
 
-    def advance(self, given: Mapping[Name, Column] | None = None) -> Step:
+    def advance(
+        self, given: Mapping[Name, Column] | None = None, watch: Collection[str] = ()
+    ) -> Step:
         supplied = self._supply(given or {})
-        self._starts = list(map(_TRACE, self._runs))
+        starts = [run.trace for run in self._runs] if watch else []
         were_running, (prior, correction) = self._running, self._totals
         try:
             with collector_paused(), self._watching():
-                self._running = self._sweep()
+                increments = self._sweep()
             self._check_missing()
             observed = bool(self._running.any())
             if not observed and were_running.any():
@@ -67,10 +64,8 @@ class TaskPopulation:
             task._give(None)
         self._step += observed
         self._totals = self._read_totals()
-        increments = np.where(were_running, self._read("increment"), 0.0)
-        return Step(
-            _gain(prior, self._totals[0]), increments, _gain(correction, self._totals[1]), observed
-        )
+        gains = _gain(prior, self._totals[0]), increments, _gain(correction, self._totals[1])
+        return Step(*gains, observed, self._newest(starts, watch) if watch else {})
 
     def resample(self, ancestors: Slots) -> None:
         unused: list[ModelTask | None] = list(self._tasks)
@@ -103,12 +98,12 @@ class TaskPopulation:
         states = [(_live_state(self._runs[i]), _live_state(other._runs[j])) for i, j in pairs]
         return np.array([same_state(*pair, when_unsure=False) for pair in states], np.bool_)
 
-    def newest(self, base: str) -> dict[Name, Column]:
+    def _newest(self, starts: list[Link], watch: Collection[str]) -> dict[Name, Column]:
         rows = []
-        for run, start in zip(self._runs, self._starts, strict=False):
+        for run, start in zip(self._runs, starts, strict=True):
             row, link = [], run.trace
             while link is not start:
-                if base_of(link[1]) == base:
+                if base_of(link[1]) in watch:
                     row.append(link[1:3])
                 link = link[0]
             rows.append(row)
@@ -137,7 +132,6 @@ class TaskPopulation:
 
     def _seat(self, tasks: list[ModelTask]) -> None:
         self._tasks, self._runs = tasks, [task._attachment for task in tasks]
-        self._starts = []
         # More than one after `put`.
         self._ledgers = {run.ledger for run in self._runs}
         key = self._key
@@ -148,14 +142,10 @@ class TaskPopulation:
         self._running = np.array([task._stack is not None for task in tasks])
         self._totals = self._read_totals()
 
-    def _read(self, field: str) -> Array:
-        return np.fromiter(map(operator.attrgetter(field), self._runs), np.float64, len(self))
-
     def _read_totals(self) -> tuple[Array, Array]:
         guided = any(ledger.has_proposals for ledger in self._ledgers)
-        return self._read("log_prior"), self._read("log_correction") if guided else np.zeros(
-            len(self)
-        )
+        corrections = [run.log_correction for run in self._runs] if guided else np.zeros(len(self))
+        return np.array([run.log_prior for run in self._runs], float), np.asarray(corrections)
 
     def _supply(self, given: Mapping[Name, Column]) -> list[ModelTask]:
         by_slot: defaultdict[int, dict[Name, Any]] = defaultdict(dict)
@@ -166,17 +156,20 @@ class TaskPopulation:
             self._tasks[slot]._give(Given(values, "the sampler", self._model.__name__))
         return [self._tasks[slot] for slot in by_slot]
 
-    def _sweep(self) -> NDArray[np.bool_]:
-        """Which particles have reached an observation; the others have finished."""
-        tasks = self._tasks
-        while True:
+    def _sweep(self) -> Array:
+        """The increments of the log likelihood. It also notes which particles are still running."""
+        tasks, step, under_way = self._tasks, self._step, math.nan
+        while tasks:
             sweep(tasks, _forgive_if_dead)
-            arrived = self._read("rng.step") > self._step
+            reached = [run.increment if run.rng.step > step else under_way for run in self._runs]
+            increments = np.array(reached, float)
+            behind = np.flatnonzero(self._running & np.isnan(increments)).tolist()
             # A value that a hook or the model produced by itself is passed over.
-            behind = np.flatnonzero(self._running & ~arrived).tolist()
             tasks = [self._tasks[slot] for slot in behind if not self._tasks[slot].done]
-            if not tasks:
-                return arrived
+        self._running = ~np.isnan(increments)
+        increments[~self._running] = 0.0
+        increments[behind] = [self._runs[slot].increment for slot in behind]
+        return increments
 
     def _watching(self) -> contextlib.AbstractContextManager[None]:
         """Reading the global generators costs as much as ten particles, so most steps go without."""
@@ -206,13 +199,12 @@ def _is_dead(run: Run) -> bool:
     return -math.inf in (run.log_likelihood, run.log_correction, run.log_prior)
 
 
-def _forgive_if_dead(task: ModelTask, error: Exception) -> Any:
+def _forgive_if_dead(task: ModelTask, error: Exception) -> None:
     """So that `factor(-inf)` can guard the code after it."""
     run = task._attachment
     if not _is_dead(run):
         raise error
     run.body, run.increment = None, 0.0
-    return DONE
 
 
 def _gain(before: Array, after: Array) -> Array:

@@ -1,7 +1,7 @@
 """Collects the filtering distributions of the names in `watch`."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -9,7 +9,6 @@ from ppl.accumulators._names import Name, format_name
 from ppl.results._filtered import Marginal
 from ppl.results._paths import Column, Slots, joined
 from ppl.results._statistics import Array, Weighted
-from ppl.smc._population import Population
 
 
 class Watcher:
@@ -32,17 +31,17 @@ class Watcher:
         twin._static = dict(self._static)
         return twin
 
-    def observe(self, population: Population, weights: Array, step: int) -> None:
-        for base, marginals in self.marginals.items():
-            for name, column in population.newest(base).items():
-                if isinstance(name, str):
-                    self._static[base] = (
-                        joined([self._static[base], column]) if base in self._static else column
-                    )
-                elif name not in marginals:
-                    marginals[name] = Marginal(Weighted(column, weights))
-            if base in self._static and (base, step) not in marginals:
-                marginals[base, step] = Marginal(Weighted(self._static[base], weights))
+    def observe(self, sites: Mapping[Name, Column], weights: Array, step: int) -> None:
+        for name, column in sites.items():
+            if isinstance(name, str):
+                self._static[name] = (
+                    joined([self._static[name], column]) if name in self._static else column
+                )
+            elif name not in self.marginals[name[0]]:
+                self.marginals[name[0]][name] = Marginal(Weighted(column, weights))
+        for name, column in self._static.items():
+            if (name, step) not in self.marginals[name]:
+                self.marginals[name][name, step] = Marginal(Weighted(column, weights))
 
     def resample(self, ancestors: Slots) -> None:
         for base, column in self._static.items():

@@ -2,6 +2,8 @@
 
 from contextvars import Context
 
+NO_CONTEXT = Context()
+
 
 def same_context(first: Context, second: Context) -> bool:
     """By identity: `==` would compare the values, which may be arrays."""

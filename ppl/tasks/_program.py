@@ -30,7 +30,7 @@ class Program:
         self.code, self.namespace, self.options = code, namespace, options
         self.file_text = definition.file_text
         self.lowered = lower(code, definition, options, runtime, namespace)
-        self.points = self.lowered.points
+        self.points, self.counters = self.lowered.points, self.lowered.counters
         # Sorted, which is how the compiler orders the free variables of every closure.
         self.cells = self.lowered.assembler.cells
         self.data_globals = data_globals(code, namespace)

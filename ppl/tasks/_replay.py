@@ -14,7 +14,7 @@ from ppl.tasks._compare import common_variables, same_state
 from ppl.tasks._copier import duplicate
 from ppl.tasks._program import delegation_chain, programs_by_code
 from ppl.tasks._running import DONE, Call, advance
-from ppl.tasks._runtime import Runtime, refusals
+from ppl.tasks._runtime import refusals, replays
 from ppl.tasks._state import Snapshot, TaskState, Unrecorded
 
 # An operator that produces once or twice per call costs no more with time, and earns no warning.
@@ -127,12 +127,12 @@ def global_random_state() -> tuple[Any, bytes]:
 def _replaying(task: TaskState, end: int) -> Iterator[_Replay]:
     before = global_random_state()
     task._replay = replay = _Replay(task._steps, end)
-    Runtime.replays.add(replay)
+    replays.add(replay)
     try:
         yield replay
     finally:
         task._replay = None
-        Runtime.replays.discard(replay)
+        replays.discard(replay)
         if drew := global_random_state() != before:
             random.setstate(before[0])
             np.random.get_bit_generator().state = pickle.loads(before[1])

@@ -11,7 +11,7 @@ from typing import Any, Final
 from greenlet import GreenletExit, getcurrent
 
 from ppl.errors import TaskError
-from ppl.tasks._context import follow, same_context
+from ppl.tasks._context import NO_CONTEXT, follow, same_context
 from ppl.tasks._copier import ATOMS
 from ppl.tasks._lowering.scope import Options
 from ppl.tasks._produce import CLOSE
@@ -82,8 +82,8 @@ def advance(task: TaskState, send: Any = None) -> Any:
         if send is not None or task._globals_exposed or task._snapshot is None:
             _record_inputs(task, send)
         consumer = copy_context()
-        if consumer or task._inherited:
-            inherit(task, consumer)
+        if consumer or task._inherited is not NO_CONTEXT:
+            inherit(task, consumer or NO_CONTEXT)
         spare, job = idle.workers, stack.send
         if worker is None:
             worker = spare.pop() if spare else new_worker()
@@ -107,8 +107,8 @@ def advance(task: TaskState, send: Any = None) -> Any:
     if type(outcome) is not float and type(outcome) is not int:
         return settle(task, outcome)
     task._steps += 1
-    if task._digest is not None and outcome == outcome:
-        task._digest = hash((task._digest, outcome))
+    if task._digest is not None:
+        task._digest ^= hash(outcome) if outcome == outcome else 0
     return outcome
 
 
@@ -119,8 +119,8 @@ def settle(task: TaskState, outcome: Any) -> Any:
         return advance(task)
     if type(outcome) is not Returned:
         task._steps += 1
-        if task._digest is not None and (fingerprint := _fingerprint(outcome)) is not None:
-            task._digest = hash((task._digest, fingerprint))
+        if task._digest is not None:
+            task._digest ^= hash(_fingerprint(outcome))
         return outcome
     if type(outcome.values[0]) is GeneratorType:
         # This is also how a generator function starts, and a decorator's wrapper around one.
@@ -239,11 +239,11 @@ def _ignored_close() -> TaskError:
 
 
 def _fingerprint(value: Any) -> Any:
-    """A stand-in for `value` whose hash is the same in every process, if there is one."""
+    """A stand-in for `value` whose hash is the same in every process."""
     if isinstance(value, int | float):
-        return value if value == value else None
+        return value if value == value else 0
     if isinstance(value, str):
         return zlib.crc32(value[:64].encode(errors="replace"))
     if type(value) is tuple:
-        return tuple([_fingerprint(item) or 0 for item in value[:8] if type(item) is not tuple])
-    return None
+        return tuple([_fingerprint(item) for item in value[:8] if type(item) is not tuple])
+    return 0

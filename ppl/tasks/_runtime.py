@@ -23,6 +23,8 @@ _NOT_PLAIN = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENE
 
 # Why a function could not be lowered, by the id of its code; the runtimes keep that code alive.
 refusals: dict[int, str] = {}
+# The replays under way, in any thread. While there is none, a loop pays one test per turn.
+replays: set[object] = set()
 
 
 class EscapedStop:
@@ -39,7 +41,7 @@ class Runtime:
 
     # Under names that the user's module cannot hide.
     AssertionError, BaseException, StopIteration = AssertionError, BaseException, StopIteration
-    EscapedStop, chain = EscapedStop, itertools.chain
+    EscapedStop = EscapedStop
     exc_info, exception = staticmethod(sys.exc_info), staticmethod(sys.exception)
     add, append, put = (
         staticmethod(set.add),
@@ -48,11 +50,10 @@ class Runtime:
     )
 
     CHECKPOINT = object()
-    # The replays under way, in any thread. While there is none, a loop pays one test per turn.
-    replays: set[object] = set()  # noqa: RUF012
 
     def __init__(self, options: Options) -> None:
         self.options = options
+        self.replays, self.chain = replays, itertools.chain
         self.discard = options.on_discard
         self._by_content: dict[object, Program | str] = {}
         self._by_identity: dict[tuple[int, int], tuple[Program | None, CodeType, Namespace]] = {}

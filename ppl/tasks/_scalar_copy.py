@@ -27,7 +27,7 @@ def copy_scalar_stack(generator: Any, shared: dict[int, Any]) -> Any:
         kind = type(value)
         if kind in ATOMS:
             pass
-        elif kind is _RANGE_ITERATOR and name in program.lowered.counters:
+        elif kind is _RANGE_ITERATOR and name in program.counters:
             value = copy_range_iterator(value)
         elif name == point.delegate and kind is GeneratorType:
             # Only this frame can refer to a generator that was lowered for the task's stack.

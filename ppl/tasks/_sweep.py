@@ -1,75 +1,76 @@
 """Steps many tasks at the cost of one greenlet switch."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextvars import Context, copy_context
+from collections.abc import Callable, Sequence
+from contextvars import copy_context
 from typing import Any
 
 from greenlet import getcurrent
 
 from ppl.tasks._context import same_context
-from ppl.tasks._running import DONE, advance, end, inherit, settle
+from ppl.tasks._running import advance, end, inherit, settle
 from ppl.tasks._state import TaskState
-from ppl.tasks._worker import Returned, new_worker
+from ppl.tasks._worker import Returned, Worker, new_worker
+
+OnError = Callable[[Any, Exception], None]
 
 
-def sweep(tasks: Sequence[TaskState], forgive: Callable[[Any, Exception], Any]) -> list[Any]:
-    """What `consume` would give for each task. The tasks keep no digest of what they produce.
+def sweep(tasks: Sequence[TaskState], on_error: OnError) -> None:
+    """Consume once from each task, and drop the values. The tasks must keep no digest.
 
-    If a task raises, `forgive(task, error)` gives its outcome, or raises in turn.
+    If a task raises, the sweep goes on unless `on_error(task, error)` raises too.
     """
-    consumer = copy_context()
-    if tasks and same_context(consumer, tasks[0]._inherited):
-        consumer = tasks[0]._inherited  # So that one test of identity settles it for each task.
-    outcomes: list[Any] = []
-    pending = iter(tasks)
-    while len(outcomes) < len(tasks):
-        worker = new_worker()
-        try:
-            outcome = worker.switch(_step_each, (pending, outcomes, consumer, forgive))
-        finally:
-            task, worker.task = worker.task, None
-        if task is not None:
-            # A deep `produce` has taken the worker over, and the rest go on with a new one.
-            outcomes.append(settle(task, outcome.pop()))
-    return outcomes
+    _Sweep(tasks, on_error).run()
 
 
-def _step_each(
-    job: tuple[Iterator[TaskState], list[Any], Context, Callable[[Any, Exception], Any]],
-) -> Any:
-    pending, outcomes, consumer, forgive = job
-    worker: Any = getcurrent()
-    for task in pending:
-        stack = task._stack
-        if stack is None:
-            outcomes.append(DONE)
-            continue
-        count = len(outcomes)
-        try:
-            if task._worker is not None or task._snapshot is None:
-                worker.gr_context = consumer
-                outcomes.append(advance(task))
-                continue
-            if task._inherited is not consumer:
-                inherit(task, consumer)
-            worker.task, worker.gr_context = task, task._context
+class _Sweep:
+    def __init__(self, tasks: Sequence[TaskState], on_error: OnError) -> None:
+        self.pending, self.on_error = iter(tasks), on_error
+        self.context = copy_context()
+        if tasks and same_context(self.context, tasks[0]._inherited):
+            # So that one test of identity settles it for each task.
+            self.context = tasks[0]._inherited
+        self.worker: Worker | None = None
+
+    def run(self) -> None:
+        while True:
+            self.worker = worker = new_worker()
             try:
-                outcome = stack.send(None)
-            except StopIteration as stop:
-                outcome = Returned(stop.value)
-            if len(outcomes) != count:
-                return outcome  # Taken over: this step was resumed by a later `consume`.
-            worker.task = None
-            if type(outcome) is Returned:
-                worker.gr_context = consumer
-                outcome = settle(task, outcome)
-            else:
-                task._steps += 1
-        except Exception as error:
-            if len(outcomes) != count:
-                raise
-            worker.task = None
-            end(task)
-            outcome = forgive(task, error)
-        outcomes.append(outcome)
-    return None
+                outcomes = worker.switch(_Sweep.step_each, self)
+            finally:
+                task, worker.task, self.worker = worker.task, None, None
+            if task is None:
+                return
+            # A deep `produce` has taken the worker over, and the rest go on with a new one.
+            settle(task, outcomes.pop())
+
+    def step_each(self) -> Any:
+        worker: Any = getcurrent()
+        context = self.context
+        for task in self.pending:
+            stack = task._stack
+            try:
+                if task._worker is not None or task._snapshot is None:
+                    worker.task, worker.gr_context = None, context
+                    advance(task)
+                    continue
+                if task._inherited is not context:
+                    inherit(task, context)
+                worker.task, worker.gr_context = task, task._context
+                try:
+                    outcome = stack.send(None)
+                except StopIteration as stop:
+                    outcome = Returned(stop.value)
+                if self.worker is not worker:
+                    return outcome  # Taken over: this step was resumed by a later `consume`.
+                if type(outcome) is float:
+                    task._steps += 1
+                else:
+                    worker.task, worker.gr_context = None, context
+                    settle(task, outcome)
+            except Exception as error:
+                if self.worker is not worker:
+                    raise
+                end(task)
+                self.on_error(task, error)
+        worker.task = None
+        return None

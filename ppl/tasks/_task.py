@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar, cast
 import numpy as np
 
 from ppl.errors import TaskError
+from ppl.tasks._context import NO_CONTEXT
 from ppl.tasks._copier import (
     ATOMS,
     Copier,
@@ -31,7 +32,6 @@ from ppl.tasks._tracking import latest
 
 T = TypeVar("T")
 _NOTHING_SHARED = SharedObjects()
-_NO_CONTEXT = Context()
 
 
 class TapedTask(TaskState):
@@ -60,7 +60,7 @@ class TapedTask(TaskState):
         self._running = self._globals_exposed = False
         self._steps = self._digest = 0
         self._tracked, self._warnings = (), set()
-        self._context, self._inherited = Context(), _NO_CONTEXT
+        self._context, self._inherited = Context(), NO_CONTEXT
         if not callable(function):
             raise TypeError(
                 f"TapedTask needs a function and its arguments, as in TapedTask(f, 1, 2); got {function!r}"
@@ -81,16 +81,13 @@ class TapedTask(TaskState):
         stack = self._stack
         if self._snapshot is None and stack is not None and not self._running:
             self._take_snapshot()  # One for this task and all its copies.
-        is_bare = self._attachment is None and type(self._globals) in ATOMS
-        if (
-            is_bare
-            and type(stack) is GeneratorType
-            and (stack := copy_scalar_stack(stack, self._shared))
-        ):
-            next(stack)
-            twin = self._twin()
-            twin._stack, twin._globals = stack, self._globals
-            return twin
+        if self._attachment is None and self._globals is None and type(stack) is GeneratorType:
+            stack = copy_scalar_stack(stack, self._shared)
+            if stack is not None:
+                stack.send(None)
+                twin = self._twin()
+                twin._stack = stack
+                return twin
         try:
             return duplicate(self._copy_with, self._shared, False)
         except NeedsReplayError as error:

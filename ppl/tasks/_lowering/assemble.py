@@ -2,7 +2,6 @@
 
 import ast
 import copy
-import inspect
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -14,14 +13,6 @@ from ppl.tasks._lowering.scope import CELLS, SAVED, SEEK, NotLowerableError
 from ppl.tasks._lowering.templates import RUNTIME_PLACEHOLDER, statements
 
 _FUNCTION = "_ppl_function"
-
-# A generator would turn StopIteration into RuntimeError; a plain function lets it out.
-_PLAIN_FUNCTION = """
-try:
-    BODY
-except RT.StopIteration as _ppl_stop:
-    return RT.EscapedStop(_ppl_stop)
-"""
 
 
 @dataclass(frozen=True)
@@ -58,8 +49,6 @@ class Assembler:
             # `f_locals` gives the contents of cells; this closure gives the cells themselves.
             header.append(f"{CELLS} = lambda: ({', '.join(self.cells)},)")
         body = self.body
-        if not self.original.co_flags & inspect.CO_GENERATOR:
-            body = statements(_PLAIN_FUNCTION, at, BODY=body)
         for _ in range(_uncounted_blocks(ast.Module(body, []))):
             body = statements("while True:\n BODY\n break", at, BODY=body)
         # Parsed apart from the templates, in which a user's variable could pass for a placeholder.

@@ -5,7 +5,7 @@ from typing import Any
 
 from ppl.syntax import own_nodes
 from ppl.tasks._lowering.prepare import OwnScopeTransformer
-from ppl.tasks._lowering.scope import Scope
+from ppl.tasks._lowering.scope import Callee, Scope
 from ppl.tasks._lowering.templates import statements
 
 _JUMPS = {ast.Return: "return RESULT", ast.Break: "break", ast.Continue: "continue"}
@@ -21,6 +21,25 @@ except:
 else:
     PENDING = None
 """
+
+
+def let_stop_iteration_out(body: list[ast.stmt], at: ast.AST) -> list[ast.stmt]:
+    """A generator would turn `StopIteration` into `RuntimeError`; a plain function lets it out."""
+    template = "try: BODY\nexcept RT.StopIteration as _ppl_stop: return RT.EscapedStop(_ppl_stop)"
+    return statements(template, at, BODY=body)
+
+
+def may_stop_iteration(function: ast.FunctionDef, scope: Scope) -> bool:
+    """The handler adds a tenth to the cost of a copy, so plain arithmetic goes without it."""
+    for node in ast.walk(function):
+        if isinstance(node, ast.Raise | ast.Lambda) or getattr(node, "id", None) == "next":
+            return True
+        if isinstance(node, ast.Call) and scope.classify(node) not in (
+            Callee.PRODUCE,
+            Callee.HARMLESS,
+        ):
+            return True
+    return False
 
 
 class ExplicitJumps(OwnScopeTransformer):

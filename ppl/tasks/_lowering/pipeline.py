@@ -3,6 +3,7 @@
 import ast
 import functools
 import hashlib
+import inspect
 from dataclasses import dataclass
 from types import CodeType
 
@@ -11,7 +12,7 @@ from ppl.tasks._lowering.assemble import Assembler
 from ppl.tasks._lowering.desugar import Desugar
 from ppl.tasks._lowering.hoist import Hoist
 from ppl.tasks._lowering.instrument import AdoptGenerators, CheckDiscards, NoteBindings
-from ppl.tasks._lowering.jumps import ExplicitJumps
+from ppl.tasks._lowering.jumps import ExplicitJumps, let_stop_iteration_out, may_stop_iteration
 from ppl.tasks._lowering.prepare import (
     Simplify,
     mangle_private_names,
@@ -80,6 +81,9 @@ def lower(
         path = dotted_name(node)
         return resolve(namespace, path) if path and scope.is_global(path) else None
 
+    must_pass_stops = not code.co_flags & inspect.CO_GENERATOR and may_stop_iteration(
+        function, scope
+    )
     if options.rewrite:
         options.rewrite(function.body, global_value)
     if options.on_discard:
@@ -95,6 +99,8 @@ def lower(
     live = live_across(function.body, cells)
     reentry = Reentry(scope)
     body = reentry.block(function.body, frozenset([BINDINGS] if options.tracks_bindings else []))
+    if must_pass_stops:
+        body = let_stop_iteration_out(body, function)
 
     points = [Point(function.lineno, tuple(p for p in parameters if p not in cells), cells)]
     for suspension in reentry.suspensions:
