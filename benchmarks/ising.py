@@ -102,12 +102,8 @@ def compare(hit_rate: float) -> None:
     print(f" {hit_rate:.1%} hits, {field.size:,} parameters")
     for name in (*peers, "ppl"):
         report(name, 1e3 * best[name] / CALLS, "ms")
-    report(
-        "speed over the faster peer",
-        min(best[p] for p in peers) / best["ppl"],
-        "times",
-        at_least=2.5,
-    )
+    for name in peers:
+        report(f"speed over {name}", best[name] / best["ppl"], "times", at_least=2.5)
     report("cost in copies of theta", best["ppl"] / best["copy"], "copies")
 
 

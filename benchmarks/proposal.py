@@ -25,10 +25,17 @@ def main() -> None:
     print_heading(f"Linear-Gaussian model, 20 steps, 200 particles, {RUNS} runs")
     y = precise(np.zeros(20), False).simulate(seed=0).observed
     variances = [
-        np.var([SMC(precise(y, guided), particles=200, seed=s).run().log_evidence for s in range(RUNS)])
+        np.var(
+            [SMC(precise(y, guided), particles=200, seed=s).run().log_evidence for s in range(RUNS)]
+        )
         for guided in (False, True)
     ]
-    report("variance without a proposal over variance with it", variances[0] / variances[1], "times", at_least=10)
+    report(
+        "variance without a proposal over variance with it",
+        variances[0] / variances[1],
+        "times",
+        at_least=10,
+    )
 
 
 if __name__ == "__main__":

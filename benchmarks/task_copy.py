@@ -85,10 +85,19 @@ def main() -> None:
         "model, paused in a hook": lambda: walk(FAR).task(seed=0, accumulators=[Pausing()]),
     }
     for name, make in cases.items():
-        programs = {"unit": round_trips(TRIPS), "near": forking(make(), 11), "far": forking(make(), FAR + 1)}
+        programs = {
+            "unit": round_trips(TRIPS),
+            "near": forking(make(), 11),
+            "far": forking(make(), FAR + 1),
+        }
         best = best_times(programs, rounds=200)
         cost = best["near"] / COPIES / (best["unit"] / TRIPS)
-        report(f"{name}, at step 10", cost, "round trips", at_most=12 if name == "scalar state" else None)
+        report(
+            f"{name}, at step 10",
+            cost,
+            "round trips",
+            at_most=12 if name == "scalar state" else None,
+        )
         report(f"{name}, at step {FAR:,}", best["far"] / best["near"], "times", at_most=1.5)
     report("each of 100,000 suspended tasks", bytes_per_task(100_000) / 1000, "kB", at_most=2)
 

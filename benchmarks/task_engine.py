@@ -34,14 +34,18 @@ def main() -> None:
         {
             "unit": round_trips(TRIPS),
             "short": lambda: SMC(volatility(y), particles=PARTICLES, seed=1, engine="tasks").run(),
-            "long": lambda: SMC(volatility(np.tile(y, 10)), particles=PARTICLES, seed=1, engine="tasks").run(),
+            "long": lambda: SMC(
+                volatility(np.tile(y, 10)), particles=PARTICLES, seed=1, engine="tasks"
+            ).run(),
         },
         rounds=4,
     )
     unit, short = best["unit"] / TRIPS, best["short"] / (PARTICLES * len(y))
     report("a greenlet round trip", 1e6 * unit, "us")
     report(f"a particle-step at T = {len(y)}", short / unit, "round trips", at_most=10)
-    report("the same at ten times the length", best["long"] / best["short"] / 10, "times", at_most=1.3)
+    report(
+        "the same at ten times the length", best["long"] / best["short"] / 10, "times", at_most=1.3
+    )
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import greenlet
 
 
 def best_times(programs: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    """The best time of each program, over rounds in which all take turns. A first round warms up."""
+    """The best time of each program, over rounds in which all take turns. One round warms up."""
     best = dict.fromkeys(programs, float("inf"))
     for number in range(rounds + 1):
         for name, program in programs.items():
@@ -51,7 +51,8 @@ def report(
 
 def print_heading(title: str) -> None:
     print(
-        f"{title} (Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores)"
+        f"{title} (Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} "
+        "cores)"
     )
 
 

@@ -77,7 +77,9 @@ def read_rows(path: Path):
             if not any(cells) or cells[0].startswith("#"):
                 continue
             if any(cells[len(names) :]) or len(cells) <= max(map(names.index, COLUMNS)):
-                raise TableError(f"line {line}: {len(cells)} cells, but the header has {len(names)}")
+                raise TableError(
+                    f"line {line}: {len(cells)} cells, but the header has {len(names)}"
+                )
             yield line, {name: cells[names.index(name)] for name in COLUMNS}
     except csv.Error as error:
         raise TableError(f"line {start + 1 + reader.line_num}: {error}") from None
@@ -109,7 +111,8 @@ def find_header(lines: list[str]) -> tuple[int, str, list[str]]:
         if len(absent) < len(lacking):
             closest, lacking = index, absent
     raise TableError(
-        f"line {closest + 1}: expected a header with the columns x, y, t and i, separated by commas, "
+        f"line {closest + 1}: expected a header with the columns x, y, t and i, separated by "
+        "commas, "
         f"semicolons or tabs; it lacks {', '.join(lacking)}"
     )
 
@@ -129,12 +132,14 @@ def parse(line: int, column: str, text: str) -> float:
             return int(number)
     except ValueError:
         pass
-    need = {"t": "a number or a date such as 1929-12-18", "i": "0 or 1"}.get(column, "a whole number")
+    need = {"t": "a number or a date such as 1929-12-18", "i": "0 or 1"}.get(
+        column, "a whole number"
+    )
     raise TableError(f"line {line}: {column} must be {need}, got {text!r}")
 
 
 def simulate_frames(rng: np.random.Generator, rows: int = 40, cols: int = 60) -> np.ndarray:
-    """At each time, Gibbs sweeps over the plants that are still healthy, half a chessboard at once."""
+    """At each time, Gibbs sweeps over the healthy plants, half a chessboard at once."""
     colour = np.indices((rows, cols)).sum(axis=0) % 2
     frames = [np.zeros((rows, cols), bool)]
     for bias in TRUE_BIASES:
@@ -149,14 +154,20 @@ def simulate_frames(rng: np.random.Generator, rows: int = 40, cols: int = 60) ->
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("file", nargs="?", type=Path, metavar="FILE")
     parser.add_argument("--particles", type=int, default=20_000)
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     try:
         simulated = options.file is None
-        frames = simulate_frames(np.random.default_rng(options.seed)) if simulated else read_frames(options.file)
+        frames = (
+            simulate_frames(np.random.default_rng(options.seed))
+            if simulated
+            else read_frames(options.file)
+        )
         times, rows, cols = frames.shape
         at_risk = np.concatenate([np.ones((1, rows, cols), bool), ~frames[:-1]])
         survey = outbreak(Autologistic(Graph.grid(rows, cols)), frames, at_risk)
@@ -167,7 +178,9 @@ def main() -> None:
         parser.error(str(error))
 
     infected = ", ".join(str(count) for count in frames.sum(axis=(1, 2)))
-    print(f"{rows} x {cols} {'simulated ' * simulated}plants at {times} times; infected: {infected}")
+    print(
+        f"{rows} x {cols} {'simulated ' * simulated}plants at {times} times; infected: {infected}"
+    )
     result = sampler.run()
     print(f"log evidence {result.log_evidence:.3f} (of a pseudo-likelihood)")
     sites = {"coupling": "coupling"} | {f"bias[{t}]": ("bias", t) for t in range(times)}

@@ -28,7 +28,10 @@ def main() -> None:
     print(f"beta {twin.varinfo['beta']:.3f}, sigma {twin.varinfo['sigma']:.3f}")
 
     for sampler in (SIS, SMC):
-        print(f"\n{sampler.__name__}:", sampler(regression(X, Y), particles=20_000, seed=1).run().summary())
+        print(
+            f"\n{sampler.__name__}:",
+            sampler(regression(X, Y), particles=20_000, seed=1).run().summary(),
+        )
 
 
 if __name__ == "__main__":

@@ -51,7 +51,9 @@ def main() -> None:
         future = past.copy()
         future.taped_globals = policy
         worst = min(share for _, share in future)
-        print(f"{name:16} worst month meets {worst:4.0%} of demand; final level {future.result:.1f}")
+        print(
+            f"{name:16} worst month meets {worst:4.0%} of demand; final level {future.result:.1f}"
+        )
 
 
 if __name__ == "__main__":

@@ -33,7 +33,10 @@ def main() -> None:
     for label, plugins in {"plain": [], "robust": [Contaminated(rate=0.05, width=40.0)]}.items():
         result = SMC(tracker(y), particles=1000, seed=1, watch=["x"], accumulators=plugins).run()
         error = np.sqrt(np.mean((result.filtered("x").mean - truth["x"]) ** 2))
-        print(f"{label:7} error {error:.3f}, lowest ESS {result.ess.min():4.0f}, log evidence {result.log_evidence:.1f}")
+        print(
+            f"{label:7} error {error:.3f}, lowest ESS {result.ess.min():4.0f}, log evidence "
+            f"{result.log_evidence:.1f}"
+        )
 
 
 if __name__ == "__main__":

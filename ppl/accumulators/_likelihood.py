@@ -13,15 +13,12 @@ class _Total(Accumulator):
     total: float = 0.0
 
     def combine(self, other: Self) -> Self:
-        return self._plus(other.total)
+        both = copy.copy(self)
+        both.total += other.total
+        return both
 
     def result(self) -> float:
         return self.total
-
-    def _plus(self, amount: float) -> Self:
-        twin = copy.copy(self)
-        twin.total = self.total + amount
-        return twin
 
 
 class LogPrior(_Total):
@@ -30,7 +27,8 @@ class LogPrior(_Total):
     name = "log_prior"
 
     def on_sample(self, site: Site) -> Self:
-        return self._plus(site.log_prob)
+        self.total += site.log_prob
+        return self
 
 
 class LogLikelihood(_Total):
@@ -43,13 +41,14 @@ class LogLikelihood(_Total):
         return site.log_prob
 
     def on_observe(self, site: Site) -> Self:
-        # Scored first: a subclass may update itself there, and the new total must carry that.
-        amount = self.score(site)
-        return self._plus(amount)
+        self.total += self.score(site)
+        return self
 
 
 class TemperedLikelihood(LogLikelihood):
     """The likelihood raised to `power`. A power of 0 gives the prior."""
+
+    power: float
 
     def __init__(self, power: float) -> None:
         if not isinstance(power, numbers.Real):

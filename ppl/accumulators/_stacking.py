@@ -35,7 +35,8 @@ def stack_sites(sites: Mapping[Name, NDArray[Any]], leading_axes: int) -> NDArra
     else:
         stacked = np.full(full_shape, np.nan, with_room_for_nan(np.result_type(*dtypes)))
     for index, array in zip(indices, sites.values(), strict=True):
-        stacked[(*[slice(None)] * leading_axes, *index, ...)] = array
+        place: Any = (*[slice(None)] * leading_axes, *index, ...)
+        stacked[place] = array
     return stacked
 
 

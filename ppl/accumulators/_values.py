@@ -20,10 +20,10 @@ class Values(Accumulator):
         self.chain = chain or Chain()
 
     def on_sample(self, site: Site) -> "Values":
-        return Values(self.chain.extended([(site.name, site.value)]))
+        return type(self)(self.chain.extended([(site.name, site.value)]))
 
     def combine(self, other: Self) -> "Values":
-        return Values(self.chain.extended(other.chain.rows()))
+        return type(self)(self.chain.extended(other.chain.rows()))
 
     def result(self) -> dict[Name, Any]:
         return {name: value for name, value, *_ in self.chain.rows() if value is not Withheld}

@@ -12,7 +12,7 @@ from ppl.accumulators._likelihood import LogLikelihood, LogPrior
 from ppl.accumulators._names import Name, base_of, canonical_name, format_name, near_names
 from ppl.accumulators._stacking import stack_sites
 from ppl.accumulators._values import Values
-from ppl.tasks._copier import deep_copy
+from ppl.tasks._duplicate import deep_copy
 
 
 class VarInfo:
@@ -38,7 +38,7 @@ class VarInfo:
         return stack_sites(family, leading_axes=0)
 
     def __contains__(self, name: Name) -> bool:
-        return name in self._values or name in map(base_of, self._values)
+        return name in self._values or any(base_of(key) == name for key in self._values)
 
     def __iter__(self) -> Iterator[Name]:
         return iter(self._values)

@@ -79,5 +79,5 @@ class Distribution(Generic[T_co]):
         rows = shape[: max(len(shape) - np.ndim(value), 0)]
         if not rows:
             return value
-        values = [value, *(self.draw(rng) for _ in range(math.prod(rows) - 1))]
+        values: list[Any] = [value, *(self.draw(rng) for _ in range(math.prod(rows) - 1))]
         return np.reshape(values[: math.prod(rows)], rows + np.shape(value))

@@ -30,7 +30,7 @@ class Elementwise(Parametric[Any]):
     # (log P(X <= x), log P(X > x)), for truncation; `x` is within the support, below its top.
     _log_tails: Callable[..., tuple[float, float]]
 
-    # Two parameters, the usual case, are passed one by one: a call with `*` takes three times as long.
+    # Two parameters, the usual case, are passed one by one: a call with `*` is much slower.
 
     def log_prob(self, x: Any) -> float:
         if self._shape or type(x) not in _SCALARS:
@@ -103,7 +103,9 @@ class Elementwise(Parametric[Any]):
         with np.errstate(all="ignore"):
             return np.asarray(self._over_arrays(formula)(values, *self._parameters))
 
-    _over_arrays = staticmethod(elementwise)
+    @staticmethod
+    def _over_arrays(formula: Any) -> Any:
+        return elementwise(formula)
 
 
 def _total(log_probs: Array) -> float:

@@ -50,7 +50,7 @@ class Parametric(Distribution[T_co]):
             cls._names = tuple(inspect.signature(cls.__init__).parameters)[1:]
             for index, name in enumerate(cls._names):
                 if name not in vars(cls):
-                    setattr(cls, name, property(lambda self, i=index: self._parameters[i]))  # type: ignore[misc]
+                    setattr(cls, name, _parameter(index))
 
     _names: tuple[str, ...] = ()
 
@@ -102,6 +102,10 @@ class Parametric(Distribution[T_co]):
 
     def _error(self, need: str) -> ModelError:
         return ModelError(f"{type(self).__name__} needs {need}")
+
+
+def _parameter(index: int) -> property:
+    return property(lambda dist: dist._parameters[index])
 
 
 def fits(inner: tuple[int, ...], outer: tuple[int, ...]) -> bool:

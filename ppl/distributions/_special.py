@@ -39,7 +39,7 @@ def log1p_square(z: float) -> float:
 
 @jitable
 def log_gamma_ratio(a: float, b: float) -> float:
-    """lgamma(a + b) - lgamma(a). For large `a` the two would cancel, so Stirling's series is used."""
+    """lgamma(a + b) - lgamma(a). By Stirling's series for large `a`, where the two cancel."""
     if a < 1e5:
         return math.lgamma(a + b) - math.lgamma(a)
     return (a - 0.5) * math.log1p(b / a) + b * (math.log(a + b) - 1.0) - b / (a + b) / (12.0 * a)

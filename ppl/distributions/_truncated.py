@@ -57,7 +57,7 @@ class Truncated(Elementwise):
     def _window(
         self, low: float, high: float, bottom: float, top: float, *parameters: float
     ) -> tuple[float, ...]:
-        """The ends, the log mass between them, which tail is the more precise, and its log mass beyond."""
+        """The ends, the log mass between, which tail is nearer, and the log mass beyond in it."""
         asked = f"low={low:g} and high={high:g}"
         low, high = max(low, bottom), min(high, top)
         if self._discrete:
@@ -107,7 +107,7 @@ class Truncated(Elementwise):
             while not low <= (value := inner._sample(rng, *parameters)) <= high:
                 pass
             return value
-        # Inversion in logs, in the nearer tail, holds where the probabilities would round to 0 or 1.
+        # Inversion in logs, in the nearer tail, holds where probabilities would round to 0 or 1.
         target = float(np.logaddexp(beyond, log_mass + math.log(rng.uniform())))
         if quantile := getattr(inner, "_tail_quantile", None):
             return min(max(quantile(target, upper, *parameters), low), high)

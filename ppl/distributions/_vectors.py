@@ -216,7 +216,7 @@ class MultivariateNormal(_Vectors):
 
     @staticmethod
     def _sample(rng: Rng, mean: Array, factor: Array) -> Array:
-        return mean + factor @ np.array([rng.normal() for _ in range(len(mean))])
+        return np.asarray(mean + factor @ np.array([rng.normal() for _ in range(len(mean))]))
 
 
 def _read_only(array: Array) -> Array:

@@ -41,7 +41,7 @@ class Autologistic(Field):
         where: ArrayLike | None = None,
         prior_scale: float | None = None,
     ) -> Fit:
-        """Maximise the pseudo-likelihood, times a `Normal(0, prior_scale)` prior if one is given."""
+        """Maximise the pseudo-likelihood, times a `Normal(0, prior_scale)` prior if given."""
         if prior_scale is not None and not 0 < prior_scale < np.inf:
             raise ValueError(f"prior_scale must be positive and finite, got {prior_scale}")
         counts = self._counts(y, x, where)
@@ -112,12 +112,12 @@ def _maximise(counts: Array, precision: float) -> Array:
     def slope(theta: Array) -> Array:
         return np.array(_kernels.tied_value(counts, *theta)[1:]) - precision * theta
 
-    theta = np.zeros(2)
+    theta: Array = np.zeros(2)
     for _ in range(_MOST_NEWTON_STEPS):
         step = np.linalg.solve(_curvature(counts, theta, precision), slope(theta))
         while np.abs(step).max() > 1e-10 and slope(theta + step) @ step < 0:
             step /= 2
-        theta = theta + step
+        theta += step
         if np.abs(step).max() <= 1e-10:
             return theta
     raise ValueError("the fit did not converge; pass a smaller prior_scale")

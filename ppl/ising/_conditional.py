@@ -75,7 +75,7 @@ class ConditionalIsing(Field):
         return f"ConditionalIsing({self._graph!r}, covariates={self._covariates})"
 
     def _views(self, theta: Array) -> Parameters:
-        """`theta` holds a row for each feature: first those of the nodes, then those of the edges."""
+        """`theta` holds a row for each feature: first the nodes', then the edges'."""
         count = self._covariates
         nodes = theta[: self._node_size].reshape(-1, self._graph.n_nodes)
         links = theta[self._node_size :].reshape(1 + count, len(self._graph.edges))

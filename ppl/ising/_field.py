@@ -16,7 +16,7 @@ Array = NDArray[np.float64]
 
 
 class Field(abc.ABC):
-    """A pseudo-likelihood with a flat parameter vector `theta` of length `size`. It never changes."""
+    """A pseudo-likelihood with a flat vector `theta` of length `size`. It never changes."""
 
     def __init__(self, graph: Graph, size: int, covariates: int) -> None:
         self._graph, self._size, self._covariates = graph, size, covariates

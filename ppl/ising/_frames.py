@@ -75,7 +75,7 @@ def _bits(array: NDArray[Any], index: int | None, name: str) -> Bits:
 
 
 def read_only(array: NDArray[Any]) -> NDArray[Any]:
-    """Numba compiles anew for writable and for read-only arrays, so its inputs are all made alike."""
+    """Numba compiles anew for writable and read-only arrays, so inputs are made alike."""
     view = array.view()
     view.setflags(write=False)
     return view

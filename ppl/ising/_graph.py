@@ -29,7 +29,7 @@ class Graph:
     def grid(
         cls, rows: int, cols: int, *, neighbours: str = "rook", periodic: bool = False
     ) -> Self:
-        """A lattice with node `r * cols + c`. "queen" adds the diagonals; `periodic` makes a torus."""
+        """A lattice with node `r * cols + c`. "queen" adds diagonals; `periodic` wraps it."""
         rows, cols = check_count("rows", rows, MOST_NODES), check_count("cols", cols, MOST_NODES)
         check_count("the number of nodes", rows * cols, MOST_NODES)
         if neighbours not in _STEPS:
@@ -67,7 +67,7 @@ class Graph:
 
     @functools.cached_property
     def _adjacency(self) -> tuple[Indices, ...]:
-        """(starts, neighbours, edges): node `i` has the positions `starts[i]` to `starts[i + 1]`."""
+        """(starts, neighbours, edges): node `i` has positions `starts[i]` to `starts[i + 1]`."""
         sources, targets = self._edges.ravel(), self._edges[:, ::-1].ravel()
         order = np.argsort(sources, kind="stable")
         starts = np.searchsorted(sources[order], np.arange(self._n_nodes + 1))

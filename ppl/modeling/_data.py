@@ -2,6 +2,8 @@
 
 import collections
 import contextlib
+import copy
+import inspect
 import numbers
 import random
 import sys
@@ -27,9 +29,10 @@ from ppl.modeling._frozen import (
 from ppl.modeling._requests import Request
 from ppl.modeling._tables import Column, Table, is_pandas, is_pandas_vector, vector_values
 from ppl.tasks import Shared
-from ppl.tasks._copier import ATOMS, deep_copy
+from ppl.tasks._arrays import memory_owner
+from ppl.tasks._duplicate import deep_copy
 from ppl.tasks._origins import is_library
-from ppl.tasks._reducers import memory_owner
+from ppl.tasks._sharing import ATOMS
 
 RANDOM_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 _PLAIN = {float, int, bool, str, type(None)}
@@ -39,7 +42,8 @@ _WIDEST = {"f": np.float64, "i": np.int64, "u": np.int64}
 class Data:
     """Freezes values, and can tell afterwards whether anything wrote to their arrays regardless."""
 
-    def __init__(self) -> None:
+    def __init__(self, trust_frozen: bool = True) -> None:
+        self._trust_frozen = trust_frozen
         self.has_random_generator = False
         # What the caller marked as `Shared`, and what could only be copied but not frozen.
         self.unfrozen: list[Any] = []
@@ -48,7 +52,7 @@ class Data:
         self._memo: dict[int, tuple[Any, Any]] = {}
 
     def freeze(self, value: Any) -> Any:
-        if type(value) in _PLAIN or isinstance(value, Frozen):
+        if type(value) in _PLAIN or (isinstance(value, Frozen) and self._trust_frozen):
             return value
         if id(value) not in self._memo:
             self._memo[id(value)] = value, self._freeze(value)
@@ -62,7 +66,7 @@ class Data:
         """The first call takes a checksum. `np.add.at` writes even to a read-only array."""
         checksum = 0
         for array in self._arrays:
-            checksum = zlib.crc32(array.ravel("K").view(np.uint8), checksum)  # type: ignore[arg-type]
+            checksum = zlib.crc32(array.ravel("K").view(np.uint8).data, checksum)
         if self._checksum is None:
             self._checksum = checksum
         elif checksum != self._checksum:
@@ -77,7 +81,11 @@ class Data:
         if is_missing(value):
             return np.nan
         if isinstance(value, np.ndarray):
-            return self._array(value)
+            return self._array(value).view(Column) if type(value) is Column else self._array(value)
+        if isinstance(value, Table):
+            return Table({name: self.freeze(value[name]) for name in value})
+        if isinstance(value, Frozen):
+            return self._container(copy.copy(value))
         if isinstance(value, np.number | np.bool_) and not isinstance(value, np.timedelta64):
             return value.item()
         if is_pandas_vector(value):
@@ -106,7 +114,8 @@ class Data:
             return FrozenSet(value)
         if isinstance(value, Iterator):
             raise TypeError(
-                f"a model cannot take an iterator ({kind.__name__}), as its first run would use it up; "
+                f"a model cannot take an iterator ({kind.__name__}), as its first run would use it "
+                "up; "
                 "pass list(...) of it"
             )
         if _is_record(kind):
@@ -122,7 +131,7 @@ class Data:
     def _array(self, array: NDArray[Any]) -> NDArray[Any]:
         if isinstance(array, np.ma.MaskedArray):
             masked = np.ma.getmaskarray(array)
-            filler = np.nan if array.dtype.kind in "biuf" else None
+            filler: Any = np.nan if array.dtype.kind in "biuf" else None
             array = np.where(masked, filler, array.data) if masked.any() else array.data
         if array.dtype == object:
             array = self._objects(array)
@@ -165,5 +174,5 @@ def _is_record(kind: type) -> bool:
         or kind.__module__ == "__main__"
         or (filename and not is_library(filename, vars(module)))
     )
-    plain: bool = kind.__new__ is object.__new__
+    plain: bool = inspect.getattr_static(kind, "__new__") is object.__new__
     return bool(users) and plain and not hasattr(kind, "__deepcopy__")

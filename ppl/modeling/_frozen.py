@@ -46,7 +46,8 @@ FrozenDict = _frozen_container(
 )
 FrozenSet = _frozen_container(
     set,
-    "add clear difference_update discard intersection_update pop remove symmetric_difference_update "
+    "add clear difference_update discard intersection_update pop remove "
+    "symmetric_difference_update "
     "update __iand__ __ior__ __isub__ __ixor__",
 )
 

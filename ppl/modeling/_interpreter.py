@@ -13,9 +13,19 @@ from ppl.modeling._handlers import Pinned
 from ppl.modeling._location import annotate, describe_place, label, suspended_line
 from ppl.modeling._requests import Factor, Observe, Sample
 from ppl.modeling._run import Purpose, Run
-from ppl.modeling._shortcut import FORMULAS, OBSERVE, SAMPLE, spelled_out
+from ppl.modeling._shortcut import FORMULAS, OBSERVE, SAMPLE, shorten_sites, spelled_out
 from ppl.tasks import produce
+from ppl.tasks._lowering.scope import Options
+from ppl.tasks._runtime import runtime_for
+from ppl.tasks._worker import current_task
 
+# By whether the task tracks a type.
+_BODY_RUNTIMES = [
+    runtime_for(
+        Options(tracks_bindings=tracks, on_discard=_sites.refuse_unused, rewrite=shorten_sites)
+    )
+    for tracks in (False, True)
+]
 _INF, _NAN = math.inf, math.nan
 _NUMBERS = {float, int, np.float64, np.int64}
 _site = tuple.__new__  # Four times as quick as `Site(...)`.
@@ -26,6 +36,7 @@ def interpret(run: Run) -> Any:
 
     This frame is lowered, so a hook that produces is suspended at no cost to a copy.
     """
+    _begin(run)
     while True:
         event = _run_to_event(run)
         if event is not None:
@@ -39,6 +50,11 @@ def interpret(run: Run) -> Any:
         elif run.body is None:
             return run.returned
         produce(run.increment)
+
+
+def _begin(run: Run) -> None:
+    runtime = _BODY_RUNTIMES[bool(current_task()._tracked)]
+    run.body, run.unstarted = runtime.adopt(iter(run.unstarted)), None
 
 
 def _run_to_event(run: Run) -> tuple[Site, bool] | None:

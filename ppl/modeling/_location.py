@@ -36,6 +36,8 @@ def annotate(error: Exception, run: Run, site: Any) -> None:
 
     An error from the user's code keeps its type, except that a write to the data is a `ModelError`.
     """
+    if run.is_ruled_out:
+        return  # The error is about to be forgiven, and finding the place takes a millisecond.
     if site is None:
         entries = [entry for entry in _entries(error.__traceback__) if _is_users(entry.tb_frame)]
         filename, line = (

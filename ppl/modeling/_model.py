@@ -29,12 +29,15 @@ R = TypeVar("R")
 
 
 class Model(Generic[R_co]):
-    """A `@model` function bound to its data. It never changes, and nothing runs until it is asked."""
+    """A `@model` function bound to its data. It never changes, and nothing runs yet."""
 
-    def __init__(self, decorated: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._decorated, self._function = decorated, decorated.__wrapped__
+    def __init__(
+        self, decorated: Any, args: tuple[Any, ...], kwargs: dict[str, Any], unpickled: bool = False
+    ) -> None:
+        self._decorated = decorated
+        self._function: Callable[..., Generator[Any, Any, R_co]] = decorated.__wrapped__
         self.__name__: str = decorated.__name__
-        self._data = data = Data()
+        self._data = data = Data(trust_frozen=not unpickled)
         self._args = tuple(map(data.freeze, args))
         self._kwargs = {name: data.freeze(value) for name, value in kwargs.items()}
         data.seal()
@@ -97,7 +100,11 @@ class Model(Generic[R_co]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Bound anew, since pickle drops the read-only flag of an array.
-        return Model, (self._decorated, self._args, self._kwargs), {"_handlers": self._handlers}
+        return (
+            Model,
+            (self._decorated, self._args, self._kwargs, True),
+            {"_handlers": self._handlers},
+        )
 
     def _with(self, handler: Handler) -> "Model[R_co]":
         twin = copy.copy(self)
@@ -108,7 +115,7 @@ class Model(Generic[R_co]):
         self._data.check_unchanged()
         if self._data.has_random_generator or mentions_generator(self._function):
             self._warn_of_draws()
-        run = Run(iter(self), Ledger(self._data, purpose), key, resolve_plugins(accumulators))
+        run = Run(self, Ledger(self._data, purpose), key, resolve_plugins(accumulators))
         # A closure is to a model what module globals are: every run uses the same one.
         shared = [
             *self._args,

@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 class Request(Generic[T]):
-    """`pending` is true until a run has seen it. Used as a value, it says that `yield` is missing."""
+    """`pending` is true until a run has seen it. As a value, it says that `yield` is missing."""
 
     __slots__ = ("dist", "name", "pending", "proposal", "value")
     dist: Any

@@ -2,6 +2,7 @@
 
 import copy
 import enum
+import math
 from types import NoneType
 from typing import Any
 
@@ -15,7 +16,9 @@ from ppl.modeling._data import Data
 from ppl.modeling._given import Claim, Given
 from ppl.modeling._names import LookBack, Numbering
 from ppl.numerics import Draws
-from ppl.tasks._copier import ATOMS, Copier, deep_copy
+from ppl.tasks._copier import Copier
+from ppl.tasks._duplicate import deep_copy
+from ppl.tasks._sharing import ATOMS
 
 
 class Purpose(enum.Enum):
@@ -93,10 +96,14 @@ class Run:
         "rng",
         "skipped",
         "trace",
+        "unstarted",
     )
 
-    def __init__(self, body: Any, ledger: Ledger, key: int, plugins: list[Accumulator]) -> None:
-        self.body, self.ledger, self.plugins = body, ledger, plugins
+    def __init__(self, model: Any, ledger: Ledger, key: int, plugins: list[Accumulator]) -> None:
+        self.ledger, self.plugins = ledger, plugins
+        # The model until the first step, and its generator from then until the end.
+        self.unstarted: Any = model
+        self.body: Any = None
         self.rng = Draws(key)
         self.give(None)
         # The last observation's name and class of distribution, and what its `yield` will give.
@@ -113,7 +120,7 @@ class Run:
         self.look_back: LookBack | None = None
         # Links of (earlier, name, value), for the observations that were drawn.
         self.observed: Link = None
-        # The missing values so far, those that were NaN as (step, count), and the steps with no data.
+        # The missing values so far, the last NaNs as (step, count), and the steps with no data.
         self.missing, self.nans, self.skipped = 0, (-1, 0), 0
         self.forgotten: tuple[str, str, int] | None = None
 
@@ -128,6 +135,12 @@ class Run:
         first = self.plugins[0] if self.plugins else None
         return first if isinstance(first, LogLikelihood) else None
 
+    @property
+    def is_ruled_out(self) -> bool:
+        """Whether this is a particle of weight zero."""
+        totals = self.log_likelihood, self.log_correction, self.log_prior
+        return -math.inf in totals and self.ledger.purpose is Purpose.PARTICLE
+
     def varinfo(self) -> VarInfo:
         prior, likelihood = LogPrior(), LogLikelihood()
         prior.total, likelihood.total = self.log_prior, self.log_likelihood
@@ -139,7 +152,7 @@ class Run:
 
     def frozen(self) -> "Run":
         """What the run has accumulated, apart from whatever it goes on to do."""
-        if self.body is None:
+        if self.body is None and self.unstarted is None:
             return self
         twin = copy.copy(self)
         twin.body, twin.plugins = None, deep_copy(self.plugins)
@@ -162,7 +175,7 @@ class Run:
         twin.missing, twin.nans, twin.skipped = self.missing, self.nans, self.skipped
         rng = self.rng
         twin.rng = Draws(rng.key, rng.step, rng.slot, rng.count)
-        twin.body = copier.copy(self.body)
+        twin.unstarted, twin.body = self.unstarted, copier.copy(self.body)
         twin.plugins = self.plugins and copier.copy(self.plugins)
         twin.reply = self.reply if type(self.reply) in ATOMS else copier.copy(self.reply)
         twin.returned = None if self.returned is None else copier.copy(self.returned)

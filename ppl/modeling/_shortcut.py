@@ -8,6 +8,8 @@ The interpreter answers such a tuple from the family's formulas. In any case but
 """
 
 import ast
+import functools
+import operator
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -45,7 +47,7 @@ def shorten_sites(body: list[ast.stmt], global_value: Callable[[ast.expr], objec
         if not isinstance(node, ast.Yield) or node.value is None:
             continue
         for tag, function, position in ((SAMPLE, sample, 1), (OBSERVE, observe, 0)):
-            parts = list(arguments(node.value, lambda value, f=function: value is f))  # type: ignore[misc]
+            parts = list(arguments(node.value, functools.partial(operator.is_, function)))
             if parts and (parameters := arguments(parts[position], is_family)):
                 # An error that is thrown in at the `yield` then points at the distribution.
                 ast.copy_location(node, parts[position])

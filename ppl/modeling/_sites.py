@@ -18,7 +18,8 @@ from ppl.modeling._missing import find_missing
 from ppl.modeling._names import LookBack
 from ppl.modeling._requests import Factor, Record, Request, Sample
 from ppl.modeling._run import Purpose, Run
-from ppl.tasks._copier import ATOMS, deep_copy
+from ppl.tasks._duplicate import deep_copy
+from ppl.tasks._sharing import ATOMS
 
 _NUMBERS = {float, int, bool, np.float64, np.int64, np.bool_}
 _SIMULATING = (Purpose.SIMULATE, Purpose.PREDICT)
@@ -40,7 +41,8 @@ def choose_value(run: Run, request: Sample[Any]) -> tuple[Any, float]:
     if proposal is not None:
         if np.shape(value) != _shape_of_draws(dist, np.shape(value)):
             raise ModelError(
-                f"the proposal draws values of shape {np.shape(value)}, and the distribution does not"
+                f"the proposal draws values of shape {np.shape(value)}, and the distribution does "
+                "not"
             )
         if _is_discrete(proposal) != _is_discrete(dist) and _is_built_in(proposal, dist):
             raise ModelError(

@@ -88,7 +88,7 @@ class Table(Frozen):
 
     _columns: dict[Any, Column]
 
-    def __init__(self, columns: dict[Any, Column]) -> None:
+    def __init__(self, columns: dict[Any, Any]) -> None:
         vars(self)["_columns"] = columns
 
     __setitem__ = __delitem__ = __setattr__ = __delattr__ = refuse_write
@@ -104,7 +104,8 @@ class Table(Frozen):
         if name not in vars(self).get("_columns", ()):
             raise AttributeError(
                 f"a DataFrame in a model has no {name!r}; it has its columns, len, shape, columns, "
-                "iloc, iterrows, itertuples, values, to_numpy and copy. Do the rest before calling the model"
+                "iloc, iterrows, itertuples, values, to_numpy and copy. Do the rest before calling "
+                "the model"
             )
         return self._columns[name]
 

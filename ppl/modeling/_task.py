@@ -1,6 +1,5 @@
 """A run of a model as a copyable task."""
 
-import dataclasses
 from collections.abc import Iterable
 from types import FrameType
 from typing import Any
@@ -9,16 +8,10 @@ from ppl.accumulators import VarInfo
 from ppl.modeling._given import Given
 from ppl.modeling._interpreter import interpret
 from ppl.modeling._run import Run
-from ppl.modeling._shortcut import shorten_sites
-from ppl.modeling._sites import refuse_unused
 from ppl.numerics import key_from_seed
 from ppl.tasks import Shared, TapedTask
-from ppl.tasks._copier import SharedObjects
-from ppl.tasks._lowering.scope import Options
 from ppl.tasks._program import delegation_chain
-from ppl.tasks._runtime import runtime_for
-
-_BODY_OPTIONS = Options(on_discard=refuse_unused, rewrite=shorten_sites)
+from ppl.tasks._sharing import SharedObjects
 
 
 class ModelTask(TapedTask):
@@ -32,7 +25,6 @@ class ModelTask(TapedTask):
         self._attachment, self._shared = run, SharedObjects(shared)
         # A replay is checked against the run itself, which holds the sum of all that was produced.
         self._digest = None
-        self._lower_body(_BODY_OPTIONS)
 
     @property
     def varinfo(self) -> VarInfo:
@@ -43,9 +35,12 @@ class ModelTask(TapedTask):
         """Draw other numbers from here on. Until then, a copy draws the same as its original."""
         self._move(key_from_seed(seed), self._attachment.rng.slot)
 
-    def track(self, kind: type) -> None:
-        super().track(kind)
-        self._lower_body(dataclasses.replace(_BODY_OPTIONS, tracks_bindings=True))
+    def close(self) -> None:
+        super().close()
+        run = self._attachment
+        body, run.body, run.unstarted = run.body, None, None
+        if body is not None:
+            body.close()
 
     def _move(self, key: int, slot: int) -> None:
         """Draw the numbers of this key and slot from here on."""
@@ -60,11 +55,6 @@ class ModelTask(TapedTask):
         """Like `_give`, and a value that no site takes is an error."""
         self._give(given)
         self._attachment.ledger.note(given.claims(), used=False)
-
-    def _lower_body(self, options: Options) -> None:
-        run = self._attachment
-        if frame := runtime_for(options).unstarted_frame(run.body):
-            run.body = frame.program.generator(frame)
 
     def _frames(self) -> list[FrameType]:
         body = [g.gi_frame for g in reversed(delegation_chain(self._attachment.body)) if g.gi_frame]

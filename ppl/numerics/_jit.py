@@ -15,11 +15,11 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def kernel(*, reorder_sums: bool = False, nogil: bool = True) -> Callable[[F], F]:
-    """Compile at the first call. `reorder_sums` lets sums vectorise; NaN and inf keep their meaning."""
+    """Compile at the first call. `reorder_sums` lets sums vectorise, and keeps NaN and inf."""
     # An explicit False, or a kernel would inherit the flags of the one that calls it.
     fastmath = {"reassoc", "contract", "nsz"} if reorder_sums else False
     options = {"fastmath": fastmath, "nogil": nogil, "error_model": "numpy"}
-    return lambda function: _cached(numba.njit, options, function)  # type: ignore[no-any-return]
+    return lambda function: _cached(numba.njit, options, function)
 
 
 def jitable(function: F) -> F:

@@ -101,7 +101,7 @@ def normal_at(key: int, step: int, slot: int, number: int) -> float:
 
 
 def _entry_point(name: str, dispatcher: Any) -> Callable[[int, int, int, int], float]:
-    """Compiles at the first call, and then takes Numba's dispatch, half the cost, out of the way."""
+    """Compiles at the first call, and then bypasses Numba's dispatch, which is half the cost."""
 
     def first_call(*counters: int) -> float:
         direct = globals()[name] = dispatcher.compile("float64(int64, int64, int64, int64)")

@@ -13,7 +13,7 @@ from ppl.accumulators._names import Name
 from ppl.accumulators._stacking import with_room_for_nan
 from ppl.accumulators._values import Withheld
 from ppl.modeling._run import Run
-from ppl.tasks._copier import deep_copy
+from ppl.tasks._duplicate import deep_copy
 
 Slots = NDArray[np.intp]
 

@@ -45,7 +45,8 @@ def predict(
     paths = PredictedPaths(runs)
     if paths.observations > fitted.observations:
         _warn(
-            f"the model has {paths.observations - fitted.observations} more observations or factors "
+            f"the model has {paths.observations - fitted.observations} more observations or "
+            "factors "
             "than the fit had, and the forecast is not conditioned on them; mark the future as "
             "missing, or fit the longer data",
             DiagnosticWarning,
@@ -64,7 +65,7 @@ def _values_of(fitted: Paths, slots: set[int], model_name: str) -> dict[int, Giv
 def _named(rows: Sequence[tuple[Any, ...]]) -> list[tuple[Name, Any]]:
     names = ["observed" if name is None else canonical_name(name) for name, _ in rows]
     totals, seen = collections.Counter(names), collections.Counter[Name]()
-    named: list[tuple[Name, Any]] = []
+    named: list[tuple[Any, Any]] = []
     for name, (own_name, value) in zip(names, rows, strict=True):
         parts: Iterable[Any] = (name,) if isinstance(name, str) else name
         numbered = own_name is None or totals[name] > 1

@@ -51,7 +51,7 @@ class Result:
 
     def __contains__(self, name: Name) -> bool:
         columns = self._paths.columns
-        return name in columns or name in map(base_of, columns)
+        return name in columns or any(base_of(key) == name for key in columns)
 
     def mean(self, name: Name) -> Any:
         """The weighted mean, over the particles that have the site."""
@@ -93,7 +93,8 @@ class Result:
             )
         if not self._watched[name]:
             raise KeyError(
-                f"no site {format_name(name)} has been reached{near_names(name, self._paths.columns)}"
+                f"no site {format_name(name)} has been "
+                f"reached{near_names(name, self._paths.columns)}"
             )
         return Filtered(self._watched[name])
 

@@ -50,7 +50,7 @@ def _indices(name: Name, element: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def _row(name: Name, element: tuple[int, ...], column: Column, weights: Array) -> list[str]:
-    sample = Weighted(Column(column.slots, column.values[(slice(None), *element)]), weights)
+    sample = Weighted(Column(column.slots, np.moveaxis(column.values, 0, -1)[element]), weights)
     indices = _indices(name, element)
     figures = [sample.mean(), sample.std(), *sample.quantile(_LEVELS)]
     presence = [f"(probability {sample.probability:.3g})"] if sample.probability < 1 - 1e-9 else []

@@ -1,4 +1,4 @@
-"""Resamplers. Each gives N ancestors, with particle `i` chosen `N * weights[i]` times on average."""
+"""Resamplers. Each gives N ancestors, particle `i` chosen `N * weights[i]` times on average."""
 
 from collections.abc import Callable
 
@@ -41,7 +41,7 @@ def _invert(weights: Array, points: Array) -> Slots:
     """Rounding may put a point past the end; it then goes to the last particle that has weight."""
     cumulative = np.cumsum(weights)
     chosen = np.searchsorted(cumulative, points * cumulative[-1], side="right")
-    return np.minimum(chosen, np.flatnonzero(weights)[-1])
+    return np.asarray(np.minimum(chosen, np.flatnonzero(weights)[-1]))
 
 
 _BY_NAME: dict[str, Resampler] = {
@@ -64,7 +64,8 @@ def choose_ancestors(resampler: Resampler, weights: Array, key: int) -> Slots:
     size = len(weights)
     if ancestors.shape != (size,) or ancestors.dtype.kind not in "iu":
         raise ValueError(
-            f"a resampler must return {size} integer indices, got {ancestors.dtype} of shape {ancestors.shape}"
+            f"a resampler must return {size} integer indices, got {ancestors.dtype} of shape "
+            f"{ancestors.shape}"
         )
     if ancestors.min() < 0 or ancestors.max() >= size or not weights[ancestors].all():
         raise ValueError(

@@ -44,7 +44,7 @@ class Sampler(abc.ABC):
         """Whether the sampler has reached its end."""
 
     def run(self, *, progress: bool | None = None) -> Result:
-        """Go on to the end. By default a long run shows its progress, in a terminal or a notebook."""
+        """Go on to the end. By default a long run shows progress, in a terminal or a notebook."""
         collecting_sparingly(_with_progress(self._steps(), progress, type(self).__name__))
         return self.result()
 

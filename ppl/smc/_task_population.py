@@ -30,6 +30,8 @@ class TaskPopulation:
     """See `Population` for the meaning of each method."""
 
     engine = "tasks"
+    # The log prior and the log correction of each particle so far.
+    _totals: tuple[Array, Array]
 
     def __init__(self, model: Model[Any], tasks: list[ModelTask], key: int, step: int) -> None:
         self._model, self._key, self._step = model, key, step
@@ -160,7 +162,7 @@ class TaskPopulation:
         """The increments of the log likelihood. It also notes which particles are still running."""
         tasks, step, under_way = self._tasks, self._step, math.nan
         while tasks:
-            sweep(tasks, _forgive_if_dead)
+            sweep(tasks, _forgive_if_ruled_out)
             reached = [run.increment if run.rng.step > step else under_way for run in self._runs]
             increments = np.array(reached, float)
             behind = np.flatnonzero(self._running & np.isnan(increments)).tolist()
@@ -172,7 +174,7 @@ class TaskPopulation:
         return increments
 
     def _watching(self) -> contextlib.AbstractContextManager[None]:
-        """Reading the global generators costs as much as ten particles, so most steps go without."""
+        """Reading the global generators costs as much as ten particles, so most steps skip it."""
         if self._step & (self._step - 1):
             return contextlib.nullcontext()
         return watching_global_generators(self._model._warn_of_draws)
@@ -185,7 +187,7 @@ class TaskPopulation:
         for task, run in zip(self._tasks, self._runs, strict=True):
             step, count = run.nans
             count = count if step == self._step else 0
-            if task._stack is not None and count >= 0 and not _is_dead(run):
+            if task._stack is not None and count >= 0 and not run.is_ruled_out:
                 line = suspended_line(run)
                 if counts.setdefault(line, count) != count:
                     raise ModelError(
@@ -195,14 +197,10 @@ class TaskPopulation:
                     )
 
 
-def _is_dead(run: Run) -> bool:
-    return -math.inf in (run.log_likelihood, run.log_correction, run.log_prior)
-
-
-def _forgive_if_dead(task: ModelTask, error: Exception) -> None:
+def _forgive_if_ruled_out(task: ModelTask, error: Exception) -> None:
     """So that `factor(-inf)` can guard the code after it."""
     run = task._attachment
-    if not _is_dead(run):
+    if not run.is_ruled_out:
         raise error
     run.body, run.increment = None, 0.0
 
@@ -218,7 +216,7 @@ def _live_state(run: Run) -> tuple[Any, ...]:
 
 
 def _close_deep(tasks: Iterable[ModelTask]) -> None:
-    """A task that has taken over a sweep's greenlet is referred to by it, and is never collected."""
+    """A task that has taken over a sweep's greenlet is held by it, and is never collected."""
     for task in tasks:
         if task._worker is not None:
             task.__del__()

@@ -12,7 +12,7 @@ from ppl.results._statistics import Array, Weighted
 
 
 class Watcher:
-    """A site `("x", t)` is summarised once, in the first step that sets it; a bare `"x"` at every step."""
+    """`("x", t)` is summarised in the first step that sets it; a bare `"x"` at every step."""
 
     def __init__(self, names: Iterable[str]) -> None:
         if isinstance(names, str) or not isinstance(names, Iterable):

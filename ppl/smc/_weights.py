@@ -27,7 +27,7 @@ class Weights:
         return cls(np.zeros(size))
 
     def updated(self, increments: Array) -> Self | None:
-        """None if no weight is left. The `log_total` of the new weights is a step of log evidence."""
+        """None if no weight is left. Their `log_total` is one step of the log evidence."""
         with np.errstate(over="ignore"):
             logs = self._logs + increments
         return None if logs.max() == -math.inf else type(self)(logs)

@@ -28,8 +28,16 @@ def own_nodes(*roots: ast.AST) -> Iterator[ast.AST]:
     while pending:
         node = pending.pop()
         yield node
-        if type(node) not in _LEAVES:
-            pending.extend(reversed(list(own_children(node))))
+        if isinstance(node, SCOPES):
+            pending += reversed(list(own_children(node)))
+        elif type(node) not in _LEAVES:
+            # `ast.iter_child_nodes` in line, which is where lowering spends most of its time.
+            for field in reversed(node._fields):
+                child = getattr(node, field, None)
+                if type(child) is list:
+                    pending += [item for item in child[::-1] if isinstance(item, ast.AST)]
+                elif isinstance(child, ast.AST):
+                    pending.append(child)
 
 
 def bound_names(*roots: ast.AST) -> list[str]:

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ppl.tasks._copier import ATOMS
 from ppl.tasks._lowering.scope import PREFIX
 from ppl.tasks._program import programs_by_code
 from ppl.tasks._reducers import reduce
+from ppl.tasks._sharing import ATOMS
 
 _Pairs = Iterable[tuple[Any, Any]]
 
@@ -19,7 +19,7 @@ class _DifferentError(Exception):
 
 
 def same_state(first: Any, second: Any, *, when_unsure: bool) -> bool:
-    """Whether the two hold the same data. An object that cannot be opened counts as `when_unsure`."""
+    """Whether the two hold the same data. An opaque object counts as `when_unsure`."""
     pending = [(first, second)]
     seen: dict[tuple[int, int], tuple[Any, Any]] = {}
     try:

@@ -3,70 +3,22 @@
 import contextvars
 import operator
 import random
-import types
 from collections.abc import Callable
 from pickle import PicklingError
 from types import CellType, FunctionType, GeneratorType, MethodType
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
-from greenlet import getcurrent, greenlet
 
-from ppl.errors import TaskError
+from ppl.tasks._arrays import copy_array
 from ppl.tasks._lowering.pipeline import Point
 from ppl.tasks._lowering.scope import CELLS, POINT, Options
+from ppl.tasks._obstacles import NeedsReplayError, UncopyableError
 from ppl.tasks._origins import resolve
-from ppl.tasks._program import Frame, Program, programs_by_code
-from ppl.tasks._reducers import make_view, memory_owner, reduce, view_recipe
+from ppl.tasks._program import Frame, Program, delegate_of, programs_by_code
+from ppl.tasks._reducers import reduce
 from ppl.tasks._runtime import refusals, runtime_for
-
-T = TypeVar("T")
-
-
-class Shared(Generic[T]):
-    """Marks an argument that the function receives itself, and that is never copied."""
-
-    __slots__ = ("value",)
-
-    def __init__(self, value: T) -> None:
-        self.value = value
-
-
-class UncopyableError(Exception):
-    """No copy of an object can exist. `holder` says which variable led to it, once that is known."""
-
-    holder: str | None = None
-
-
-class NeedsReplayError(Exception):
-    """The state cannot be read out, but running the task again would rebuild it."""
-
-
-ATOMS: set[type] = {
-    *(type(None), bool, int, float, complex, str, bytes, range, object, type, property, Shared),
-    *(types.EllipsisType, types.NotImplementedType, types.ModuleType, types.CodeType),
-    *(types.TracebackType, types.FrameType, contextvars.ContextVar, np.ufunc, Program),
-    *(kind for kind in np.sctypeDict.values() if kind is not np.void),
-}
-
-
-class SharedObjects(dict[int, Any]):
-    """Objects that are never copied, by id. It is the memo that each copy starts from."""
-
-    def __init__(self, objects: Any = ()) -> None:
-        for value in objects:
-            share(self, value)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return SharedObjects, (list(self.values()),)
-
-
-def share(memo: dict[int, Any], value: Any) -> None:
-    if type(value) not in ATOMS:
-        memo.setdefault(id(value), value)
-        if isinstance(value, np.ndarray):
-            owner = memory_owner(value)
-            memo.setdefault(id(owner), owner)
+from ppl.tasks._sharing import ATOMS, share
 
 
 class Copier:
@@ -107,7 +59,7 @@ class Copier:
             next(generator)
         for original, twin in self._exceptions or ():
             # Last, because re-entering a handler raises its exception again.
-            twin.__traceback__ = original.__traceback__
+            twin.__traceback__ = original.__traceback__ or twin.__traceback__
             twin.__context__ = self.memo.get(id(original.__context__), original.__context__)
 
     def share_globals(self, program: Program) -> None:
@@ -124,7 +76,7 @@ class Copier:
                 self.share_globals(program)
             self._scanned = self._scanned or set()
             self._scanned.add(id(stack))
-            stack = stack.gi_yieldfrom
+            stack = delegate_of(stack)
 
     def _generator(self, generator: Any) -> Any:
         program = programs_by_code.get(id(generator.gi_code))
@@ -192,7 +144,7 @@ class Copier:
     def _share_for(self, program: Program, point: Point, variables: dict[str, Any]) -> None:
         self.share_globals(program)
         if point.delegate:
-            # Before any variable is copied, as a caller may hold a global that only its callee names.
+            # First, as a caller may hold a global that only its callee names.
             self.share_globals_of(variables[point.delegate])
         for name in point.global_parts:
             part = variables.get(name)
@@ -272,36 +224,6 @@ class Copier:
     def _method(self, method: MethodType) -> MethodType:
         return MethodType(method.__func__, self.copy(method.__self__))
 
-    def _array(self, array: Any) -> Any:
-        owner = memory_owner(array)
-        if not owner.flags.writeable or self.memo.get(id(owner)) is owner:
-            return array
-        if owner is array:
-            self.array_bytes += array.nbytes
-            twin = self.memo[id(array)] = (
-                array.copy() if isinstance(array, np.void) else np.ndarray.copy(array, "K")
-            )
-            if array.dtype.hasobject and isinstance(array, np.ndarray):
-                self._copy_elements(np.asarray(twin))
-        else:
-            twin_owner = self.copy(owner)
-            if not owner.flags.forc and twin_owner.strides != owner.strides:
-                raise UncopyableError("a view of memory that NumPy does not own")
-            try:
-                twin = self.memo[id(array)] = make_view(twin_owner, *view_recipe(array, owner))
-            except TypeError as error:
-                raise UncopyableError(f"an array view ({error})") from error
-        if attributes := getattr(array, "__dict__", None):
-            vars(twin).update(self.copy(attributes))
-        return twin
-
-    def _copy_elements(self, array: Any) -> None:
-        for name in array.dtype.names or ():
-            self._copy_elements(array[name])
-        if array.dtype == object:
-            for index in np.ndindex(array.shape):
-                array[index] = self.copy(array[index])
-
     def _token(self, token: contextvars.Token[Any]) -> Any:
         """A token works in one context only, so the twin's context gets one of its own."""
         if self.context is None:
@@ -318,10 +240,10 @@ class Copier:
         kind = type(value)
         if hasattr(kind, "_copy_with"):
             return value._copy_with(self)
-        if isinstance(value, type | np.dtype) or value is random._inst:  # type: ignore[attr-defined]
+        if isinstance(value, type | np.dtype) or value is random._inst:
             return value
         if isinstance(value, np.ndarray):
-            return self._array(value)
+            return copy_array(self, value)
         if isinstance(value, np.random.RandomState) and value is np.random.mtrand._rand:
             return value
         try:
@@ -357,68 +279,9 @@ class Copier:
         for key, item in pairs or ():
             twin[self.copy(key)] = self.copy(item)
         if isinstance(value, BaseException):
-            twin.__cause__, twin.__context__ = (
-                self.copy(value.__cause__),
-                self.copy(value.__context__),
-            )
-            twin.__suppress_context__ = value.__suppress_context__
             self._exceptions = self._exceptions or []
             self._exceptions.append((value, twin))
         return twin
-
-
-class _DeepCopier(Copier):
-    """Copies structures of any depth, by going on in a new greenlet before the stack is full."""
-
-    _LEVELS_PER_GREENLET = 20
-
-    def run(self, job: Callable[[Copier], Any]) -> Any:
-        # Each greenlet is started from here, as it inherits the recursion depth of its starter.
-        self._depth, self._home = 0, getcurrent()
-        outcome = greenlet(job).switch(self)
-        while isinstance(outcome, _Descent):
-            outcome = greenlet(super().copy, outcome.parent).switch(outcome.value)
-        return outcome
-
-    def copy(self, value: Any) -> Any:
-        self._depth += 1
-        deep = self._depth % self._LEVELS_PER_GREENLET == 0 and type(value) not in ATOMS
-        twin = self._home.switch(_Descent(getcurrent(), value)) if deep else super().copy(value)
-        self._depth -= 1
-        return twin
-
-
-class _Descent:
-    def __init__(self, parent: greenlet, value: Any) -> None:
-        self.parent, self.value = parent, value
-
-
-def duplicate(job: Callable[[Copier], T], shared: dict[int, Any], inert: bool) -> T:
-    """Run `job`, which copies things through the copier that it is given."""
-    copier = Copier(shared, inert)
-    try:
-        twin = job(copier)
-    except RecursionError:
-        copier = _DeepCopier(shared, inert)
-        twin = copier.run(job)
-    copier.finish()
-    return twin
-
-
-def deep_copy(value: Any, what: str = "a value") -> Any:
-    """A copy of `value` by the rules for a task's variables; `what` names it in an error."""
-    if type(value) in ATOMS:
-        return value
-    try:
-        return duplicate(lambda copier: copier.copy(value), {}, inert=False)
-    except (UncopyableError, NeedsReplayError) as error:
-        raise TaskError(f"cannot copy {what}: {describe(error)}") from error.__cause__
-
-
-def describe(error: Exception) -> str:
-    if isinstance(error, UncopyableError):
-        return f"{error.holder or 'it'} holds {error}, which cannot be copied"
-    return str(error)
 
 
 def copy_range_iterator(iterator: Any) -> Any:
@@ -451,8 +314,8 @@ _HANDLERS: dict[type, Callable[[Copier, Any], Any]] = {
     dict: Copier._dict,
     set: Copier._set,
     type(iter(range(0))): lambda _, iterator: copy_range_iterator(iterator),
-    np.ndarray: Copier._array,
-    np.void: Copier._array,
+    np.ndarray: copy_array,
+    np.void: copy_array,
     contextvars.Token: Copier._token,
 }
 _ANY_OBJECT = Copier._object

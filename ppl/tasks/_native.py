@@ -10,8 +10,10 @@ from types import CodeType, FrameType, FunctionType, MemberDescriptorType, Metho
 from typing import Any
 
 from ppl.errors import TaskError
+from ppl.tasks._lowering.scope import CALLEE
 from ppl.tasks._origins import MISSING, Path, attribute, is_library, is_ours, is_standard, resolve
 
+_VARIABLE_LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME")
 _CONSTRUCTORS = ("__init__", "__new__", "__post_init__", "__call__")
 
 
@@ -46,21 +48,18 @@ def _called_path(code: CodeType, offset: int) -> Path | None:
     if "CALL" not in call.opname or "INTRINSIC" in call.opname:
         return None
     span: Any = call.positions
+    # The callee starts where the call does, and so does each attribute or item taken from it.
+    parts = [i for i in instructions[:-1] if i.positions and i.positions[::2] == span[::2]]
+    if any(CALLEE in str(part.argval) and part.positions == span for part in parts):
+        return (CALLEE,)
     path: Path = ()
-    start = None
-    for instruction in instructions[:-1]:
-        at: Any = instruction.positions
-        if instruction.opname in ("PUSH_NULL", "EXTENDED_ARG", "NOP") or at.col_offset is None:
+    for part in parts:
+        if part.positions == span or part.opname in ("PUSH_NULL", "EXTENDED_ARG", "NOP"):
             continue
-        if at[::2] == span[::2] and not path and isinstance(instruction.argval, str):
-            # The callee starts where the call does, and so does each of its attributes.
-            path, start = (instruction.argval,), at[::2]
-        elif instruction.opname == "STORE_FAST" and str(instruction.argval).startswith("_ppl_"):
-            continue
-        elif at[::2] == start and instruction.opname in ("LOAD_ATTR", "LOAD_METHOD"):
-            path = (*path, instruction.argval)
-        elif at[::2] == start and at != span:
+        name = part.argval[0] if isinstance(part.argval, tuple) else part.argval
+        if not part.opname.startswith(("LOAD_ATTR", "LOAD_METHOD") if path else _VARIABLE_LOADS):
             return ()
+        path = (*path, name)
     return path
 
 

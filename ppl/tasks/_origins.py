@@ -41,7 +41,7 @@ def is_library(filename: str, namespace: Mapping[str, Any]) -> bool:
 
 
 def attribute(owner: object, name: str) -> Any:
-    """`owner.name` as it is stored: no property or `__getattr__` runs. `MISSING` if there is none."""
+    """`owner.name` as it is stored, or `MISSING`. No property or `__getattr__` runs."""
     if isinstance(owner, ModuleType):
         return vars(owner).get(name, MISSING)
     holders: Iterable[Any] = (
@@ -69,7 +69,7 @@ def resolve(namespace: Mapping[str, Any], path: Path) -> Any:
 
 @functools.lru_cache(maxsize=4096)
 def global_paths(code: CodeType) -> frozenset[Path]:
-    """Each dotted global name in `code`, and its prefixes: `a.b` gives `("a",)` and `("a", "b")`."""
+    """The dotted global names in `code`, with prefixes: `a.b` gives `("a",)` and `("a", "b")`."""
     paths: set[Path] = set()
     for inner in nested_codes(code):
         path: Path = ()

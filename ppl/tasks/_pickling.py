@@ -19,15 +19,19 @@ import numpy as np
 
 from ppl.errors import TaskError
 from ppl.syntax import remember_source
+from ppl.tasks._arrays import make_view, memory_owner, view_recipe
 from ppl.tasks._context import same_context
-from ppl.tasks._copier import ATOMS, Copier, NeedsReplayError, duplicate
+from ppl.tasks._copier import Copier
+from ppl.tasks._duplicate import duplicate
 from ppl.tasks._lowering.scope import Options
+from ppl.tasks._obstacles import NeedsReplayError
 from ppl.tasks._origins import MISSING, Path, resolve
 from ppl.tasks._program import Program
 from ppl.tasks._reach import Namespace
-from ppl.tasks._reducers import make_view, memory_owner, reduce, view_recipe
+from ppl.tasks._reducers import reduce
 from ppl.tasks._replay import Recording, play, recording_of
 from ppl.tasks._runtime import refusals, runtime_for
+from ppl.tasks._sharing import ATOMS
 from ppl.tasks._state import Snapshot, TaskState
 
 
@@ -106,7 +110,7 @@ class _Pickler(pickle.Pickler):
             return _reduce_array(value)
         if kind is Program:
             source = _Home(value.namespace, value.code), value.code, value.file_text
-            return _load_program, (*source, value.options, value.lowered.fingerprint())
+            return _load_program, (*source, value.options, value.lowered.fingerprint)
         if kind is FunctionType:
             return _reduce_function(value)
         if kind is CellType:
@@ -181,7 +185,7 @@ def _load_program(
     remember_source(code.co_filename, text)
     code = _loaded_codes.setdefault((code, code.co_filename), code)
     program = runtime_for(options).program(code, namespace)
-    if program is None or program.lowered.fingerprint() != fingerprint:
+    if program is None or program.lowered.fingerprint != fingerprint:
         why = refusals.get(id(code), "the globals that it calls are different here")
         raise TaskError(f"cannot resume {code.co_qualname} in this process, as {why}")
     return program
@@ -208,9 +212,8 @@ def _blank_state(kind: type[TaskState]) -> TaskState:
 
 def _reduce_array(array: Any) -> Any:
     owner = memory_owner(array)
-    if type(array) not in (np.ndarray, np.void):
-        return NotImplemented
-    if owner is not array and type(owner) is np.ndarray and owner.flags.forc:
+    is_plain_view = owner is not array and type(array) in (np.ndarray, np.void)
+    if is_plain_view and type(owner) is np.ndarray and owner.flags.forc:
         return make_view, (owner, *view_recipe(array, owner))
     if array.flags.writeable or type(array) is np.void:
         return NotImplemented

@@ -21,7 +21,7 @@ codes_without_cleanup: set[int] = set()
 
 
 class Program:
-    """One function, lowered with one set of options. Raises `NoSourceError`, `NotLowerableError`."""
+    """One function, lowered with some options. Raises `NoSourceError`, `NotLowerableError`."""
 
     def __init__(
         self, code: CodeType, namespace: Namespace, options: Options, runtime: object
@@ -103,8 +103,13 @@ def delegation_chain(stack: object) -> list[Any]:
     chain = []
     while type(stack) is GeneratorType:
         chain.append(stack)
-        stack = stack.gi_yieldfrom
+        stack = delegate_of(stack)
     return chain
+
+
+def delegate_of(generator: "GeneratorType[Any, Any, Any]") -> Any:
+    # Python 3.11 crashes if `gi_yieldfrom` is read while the generator runs in another greenlet.
+    return generator.gi_yieldfrom if generator.gi_suspended else None
 
 
 def function_of(generator: "GeneratorType[Any, Any, Any]") -> FunctionType:

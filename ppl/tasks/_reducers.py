@@ -12,9 +12,6 @@ from collections.abc import Callable, Iterator
 from types import MappingProxyType
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 Recipe = tuple[Any, ...]
 
 
@@ -31,53 +28,20 @@ def reduce(value: Any) -> Recipe | str:
     return value.__reduce_ex__(4)  # type: ignore[no-any-return]
 
 
-def memory_owner(array: NDArray[Any] | np.void) -> Any:
-    """The outermost array of which `array` is a view."""
-    owner: Any = array
-    link: Any = array
-    while (link := getattr(link, "base", None)) is not None:
-        if isinstance(link, np.ndarray):
-            owner = link
-    return owner
-
-
-def view_recipe(view: NDArray[Any] | np.void, owner: NDArray[Any]) -> Recipe:
-    """The arguments, after the owner, with which `make_view` rebuilds `view`."""
-    array = np.frombuffer(view, view.dtype).reshape(()) if isinstance(view, np.void) else view
-    offset = array.__array_interface__["data"][0] - owner.__array_interface__["data"][0]
-    return type(view), offset, array.shape, array.strides, array.dtype, view.flags.writeable
-
-
-def make_view(
-    owner: NDArray[Any],
-    kind: type,
-    offset: int,
-    shape: tuple[int, ...],
-    strides: tuple[int, ...],
-    dtype: np.dtype[Any],
-    writeable: bool,
-) -> Any:
-    flat = np.asarray(owner).ravel("K")
-    view: NDArray[Any]
-    if 0 in shape:
-        view = np.empty(shape, dtype)
-    elif flat.dtype.hasobject:
-        if dtype != flat.dtype:
-            raise TypeError("it is a field of an array that holds objects")
-        view = np.lib.stride_tricks.as_strided(flat[offset // flat.itemsize :], shape, strides)
-    else:
-        view = np.ndarray(shape, dtype, flat.view(np.uint8), offset, strides)
-    view.flags.writeable = writeable and flat.flags.writeable
-    if issubclass(kind, np.void):
-        return view[()]
-    return view if kind is np.ndarray else view.view(kind)
-
-
 def _reduce_exception(error: BaseException) -> Recipe:
-    """Calling the class again, as `__reduce__` does, fails if its constructor has other arguments."""
+    """`__reduce__` drops the cause, and calls the class again, perhaps with the wrong arguments."""
     base: Any = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
     _, arguments, *state = base.__reduce__(error)
-    return _make_exception, (type(error), base, arguments), *state
+    chain = {
+        name: getattr(error, name) for name in ("__cause__", "__context__", "__suppress_context__")
+    }
+    attributes = {**((state and state[0]) or {}), **chain}
+    return _make_exception, (type(error), base, arguments), attributes, None, None, _set_attributes
+
+
+def _set_attributes(error: BaseException, attributes: dict[str, Any]) -> None:
+    for name, value in attributes.items():
+        object.__setattr__(error, name, value)
 
 
 def _make_exception(kind: type, base: Any, arguments: tuple[Any, ...]) -> Any:

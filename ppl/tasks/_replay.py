@@ -11,7 +11,7 @@ import numpy as np
 
 from ppl.errors import PerformanceWarning, TaskError, _warn
 from ppl.tasks._compare import common_variables, same_state
-from ppl.tasks._copier import duplicate
+from ppl.tasks._duplicate import duplicate
 from ppl.tasks._program import delegation_chain, programs_by_code
 from ppl.tasks._running import DONE, Call, advance
 from ppl.tasks._runtime import refusals, replays
@@ -118,9 +118,13 @@ class _Replay:
         return True
 
 
+def _numpy_generator() -> Any:
+    return np.random.get_bit_generator()  # type: ignore[attr-defined]
+
+
 def global_random_state() -> tuple[Any, bytes]:
     """The states of the global generators of `random` and NumPy, in a form that `==` compares."""
-    return random.getstate(), pickle.dumps(np.random.get_bit_generator().state)
+    return random.getstate(), pickle.dumps(_numpy_generator().state)
 
 
 @contextlib.contextmanager
@@ -135,7 +139,7 @@ def _replaying(task: TaskState, end: int) -> Iterator[_Replay]:
         replays.discard(replay)
         if drew := global_random_state() != before:
             random.setstate(before[0])
-            np.random.get_bit_generator().state = pickle.loads(before[1])
+            _numpy_generator().state = pickle.loads(before[1])
     if drew:
         raise _diverged("it drew from the global generator of `random` or `numpy.random`")
 
@@ -185,7 +189,8 @@ def _warn_if_slow(twin: TaskState, obstacle: str) -> None:
         why = refusals.get(
             id(code), "it is called by an operator, a generator or other native code"
         )
-        obstacle = f"{code.co_qualname} ({code.co_filename} line {code.co_firstlineno}) is not lowered, as {why}"
+        where = f"{code.co_filename} line {code.co_firstlineno}"
+        obstacle = f"{code.co_qualname} ({where}) is not lowered, as {why}"
     _warn(
         f"each copy of this task runs its steps again, so it costs O(steps): {obstacle}. Side "
         "effects are repeated, and a copy can be trusted only if the code takes nothing from "

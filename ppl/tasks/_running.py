@@ -12,11 +12,11 @@ from greenlet import GreenletExit, getcurrent
 
 from ppl.errors import TaskError
 from ppl.tasks._context import NO_CONTEXT, follow, same_context
-from ppl.tasks._copier import ATOMS
 from ppl.tasks._lowering.scope import Options
 from ppl.tasks._produce import CLOSE
 from ppl.tasks._program import AnyGenerator, codes_without_cleanup, delegation_chain
 from ppl.tasks._runtime import EscapedStop, Runtime, runtime_for
+from ppl.tasks._sharing import ATOMS
 from ppl.tasks._state import TaskState
 from ppl.tasks._worker import MOST_IDLE_WORKERS, Returned, current_task, idle, new_worker
 

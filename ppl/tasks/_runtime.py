@@ -96,7 +96,7 @@ class Runtime:
             elif not (always or self._may_produce(target)) or target.__code__.co_flags & _NOT_PLAIN:
                 return None
             program = self.program(target.__code__, target.__globals__)
-            return program and program.starter(target)
+            return program.starter(target) if program else None
         if kind is MethodType:
             lowered = self.callee(target.__func__, always)
             return lowered and MethodType(lowered, target.__self__)
@@ -141,14 +141,14 @@ class Runtime:
         return enter, leave
 
     def unstarted_frame(self, generator: Any) -> Frame | None:
-        """The state of `generator` in this runtime's terms, if it is unstarted and can be lowered."""
+        """The state of `generator` for this runtime, if it is unstarted and can be lowered."""
         if generator.gi_suspended or generator.gi_running or generator.gi_frame is None:
             return None
         if (known := programs_by_code.get(id(generator.gi_code))) is None:
             program = self.program(generator.gi_code, generator.gi_frame.f_globals)
-            return program and program.first_frame(generator)
+            return program.first_frame(generator) if program else None
         frame, program = known.frame_of(generator), self.program(known.code, known.namespace)
-        return program and Frame(program, 0, frame.variables, frame.cells)
+        return Frame(program, 0, frame.variables, frame.cells) if program else None
 
     @staticmethod
     def bindings(closure: FunctionType | None) -> Bindings:

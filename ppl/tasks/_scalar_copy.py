@@ -3,9 +3,10 @@
 from types import GeneratorType
 from typing import Any
 
-from ppl.tasks._copier import ATOMS, copy_range_iterator
+from ppl.tasks._copier import copy_range_iterator
 from ppl.tasks._lowering.scope import POINT
 from ppl.tasks._program import programs_by_code
+from ppl.tasks._sharing import ATOMS
 
 _RANGE_ITERATOR = type(iter(range(0)))
 

@@ -6,14 +6,10 @@ from typing import Any, NamedTuple, Self
 
 from ppl.errors import TaskError
 from ppl.tasks._context import refill
-from ppl.tasks._copier import (
-    Copier,
-    NeedsReplayError,
-    SharedObjects,
-    UncopyableError,
-    describe,
-    duplicate,
-)
+from ppl.tasks._copier import Copier
+from ppl.tasks._duplicate import duplicate
+from ppl.tasks._obstacles import NeedsReplayError, UncopyableError, describe
+from ppl.tasks._sharing import SharedObjects
 from ppl.tasks._worker import Worker
 
 # A tape may hold this many events, plus what a snapshot costs, before a snapshot replaces it.

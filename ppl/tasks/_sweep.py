@@ -9,7 +9,7 @@ from greenlet import getcurrent
 from ppl.tasks._context import same_context
 from ppl.tasks._running import advance, end, inherit, settle
 from ppl.tasks._state import TaskState
-from ppl.tasks._worker import Returned, Worker, new_worker
+from ppl.tasks._worker import Returned, new_worker
 
 OnError = Callable[[Any, Exception], None]
 
@@ -29,7 +29,7 @@ class _Sweep:
         if tasks and same_context(self.context, tasks[0]._inherited):
             # So that one test of identity settles it for each task.
             self.context = tasks[0]._inherited
-        self.worker: Worker | None = None
+        self.worker: Any = None
 
     def run(self) -> None:
         while True:
@@ -39,6 +39,7 @@ class _Sweep:
             finally:
                 task, worker.task, self.worker = worker.task, None, None
             if task is None:
+                worker.throw()  # Ends it; as the parent of an idle worker it would live on.
                 return
             # A deep `produce` has taken the worker over, and the rest go on with a new one.
             settle(task, outcomes.pop())

@@ -12,21 +12,15 @@ import numpy as np
 
 from ppl.errors import TaskError
 from ppl.tasks._context import NO_CONTEXT
-from ppl.tasks._copier import (
-    ATOMS,
-    Copier,
-    NeedsReplayError,
-    Shared,
-    SharedObjects,
-    UncopyableError,
-    describe,
-    duplicate,
-)
+from ppl.tasks._copier import Copier
+from ppl.tasks._duplicate import duplicate
+from ppl.tasks._obstacles import NeedsReplayError, UncopyableError, describe
 from ppl.tasks._pickling import reduce_task
-from ppl.tasks._program import codes_without_cleanup
+from ppl.tasks._program import codes_without_cleanup, delegate_of
 from ppl.tasks._replay import copy_by_replay, suspended_frames
 from ppl.tasks._running import DONE, Call, advance, close, has_cleanup
 from ppl.tasks._scalar_copy import copy_scalar_stack
+from ppl.tasks._sharing import ATOMS, Shared, SharedObjects
 from ppl.tasks._state import TaskState
 from ppl.tasks._tracking import latest
 
@@ -63,7 +57,8 @@ class TapedTask(TaskState):
         self._context, self._inherited = Context(), NO_CONTEXT
         if not callable(function):
             raise TypeError(
-                f"TapedTask needs a function and its arguments, as in TapedTask(f, 1, 2); got {function!r}"
+                "TapedTask needs a function and its arguments, as in TapedTask(f, 1, 2); got "
+                f"{function!r}"
             )
         if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError("TapedTask cannot run an `async def` function")
@@ -163,7 +158,7 @@ class TapedTask(TaskState):
         return self
 
     def __exit__(self, *exception: object) -> None:
-        close(self)
+        self.close()
 
     def __copy__(self) -> Self:
         return self.copy()
@@ -178,7 +173,8 @@ class TapedTask(TaskState):
             raise _cannot("pickle", error) from error.__cause__
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} {'done' if self.done else 'suspended'} after {self._steps} steps>"
+        state = "done" if self.done else "suspended"
+        return f"<{type(self).__name__} {state} after {self._steps} steps>"
 
     def __del__(self) -> None:
         stack, worker = self._stack, self._worker
@@ -186,7 +182,7 @@ class TapedTask(TaskState):
             # Only its own thread can switch to a greenlet; that thread ends it once it is dropped.
             can_unwind = worker.thread is threading.current_thread()
         elif type(stack) is GeneratorType:
-            is_tidy = id(stack.gi_code) in codes_without_cleanup and stack.gi_yieldfrom is None
+            is_tidy = id(stack.gi_code) in codes_without_cleanup and delegate_of(stack) is None
             can_unwind = not is_tidy and has_cleanup(stack)
         else:
             return

@@ -64,7 +64,7 @@ def _newest_first(frame: FrameType) -> list[Any]:
 
 
 def _by_last_store(frame: FrameType) -> list[str]:
-    """For a frame that keeps no record: its names, by how closely their stores precede its place."""
+    """For a frame with no record: its names, by how closely their stores precede its place."""
     code = frame.f_code
     before: list[str] = []
     after: list[str] = []

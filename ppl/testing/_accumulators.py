@@ -12,7 +12,7 @@ from ppl.modeling import Model, factor, model, observe, sample
 from ppl.modeling._model import require_model
 from ppl.tasks import TapedTask
 from ppl.tasks._compare import same_state
-from ppl.tasks._copier import deep_copy
+from ppl.tasks._duplicate import deep_copy
 
 # Each site, and whether it was observed.
 _Sites = Sequence[tuple[Site, bool]]
@@ -33,18 +33,32 @@ def check_accumulator(accumulator: Accumulator | str, on: Model[Any] | None = No
     sites = run.accumulated(_Recorder.name)
     expected = deep_copy(_fed(deep_copy(fresh), sites).result())
     outside = "it keeps state outside itself, such as on its class or in a global"
-    _expect(_fed(deep_copy(fresh), sites), expected, f"a second run gives another result: {outside}")
+    _expect(
+        _fed(deep_copy(fresh), sites), expected, f"a second run gives another result: {outside}"
+    )
 
     for split in np.unique(np.linspace(0, len(sites), _MOST_SPLITS).astype(int)):
         head, tail = sites[:split], sites[split:]
         original = _fed(deep_copy(fresh), head)
         before, twin = deep_copy(original.result()), deep_copy(original)
         _expect(_fed(twin, tail), expected, f"a copy made after {split} sites ends differently")
-        _expect(original, before, f"feeding a copy changed the original: {outside}, or its __deepcopy__ shares it")
+        _expect(
+            original,
+            before,
+            f"feeding a copy changed the original: {outside}, or its __deepcopy__ shares it",
+        )
         if type(fresh).combine is not Accumulator.combine:
             combined = deep_copy(original).combine(_fed(deep_copy(fresh), tail))
-            _expect(combined, expected, f"combine, after {split} of {len(sites)} sites, differs from seeing them all")
-        _expect(_fed(original, tail), expected, f"the original ends differently once it is copied: {outside}")
+            _expect(
+                combined,
+                expected,
+                f"combine, after {split} of {len(sites)} sites, differs from seeing them all",
+            )
+        _expect(
+            _fed(original, tail),
+            expected,
+            f"the original ends differently once it is copied: {outside}",
+        )
 
 
 def _fed(accumulator: Accumulator, sites: _Sites) -> Accumulator:
@@ -54,7 +68,9 @@ def _fed(accumulator: Accumulator, sites: _Sites) -> Accumulator:
         for site, observed in sites:
             kept = held[0].on_observe(site) if observed else held[0].on_sample(site)
             if not isinstance(kept, Accumulator) or kept.name != accumulator.name:
-                raise AssertionError(f"a hook must return the accumulator to keep, but returned {kept!r}")
+                raise AssertionError(
+                    f"a hook must return the accumulator to keep, but returned {kept!r}"
+                )
             held[0] = kept
 
     list(TapedTask(feed))  # In a task, since a hook may produce.
@@ -64,7 +80,9 @@ def _fed(accumulator: Accumulator, sites: _Sites) -> Accumulator:
 def _expect(accumulator: Accumulator, expected: Any, complaint: str) -> None:
     actual = accumulator.result()
     if not _close(actual, expected):
-        raise AssertionError(f"{type(accumulator).__name__}: {complaint} (got {actual!r}, expected {expected!r})")
+        raise AssertionError(
+            f"{type(accumulator).__name__}: {complaint} (got {actual!r}, expected {expected!r})"
+        )
 
 
 def _close(a: Any, b: Any) -> bool:
@@ -75,8 +93,13 @@ def _close(a: Any, b: Any) -> bool:
         return a.keys() == b.keys() and all(_close(a[key], b[key]) for key in a)
     if isinstance(a, list | tuple) and isinstance(b, list | tuple):
         return len(a) == len(b) and all(map(_close, a, b))
-    if all(isinstance(x, int | float | np.number | np.ndarray) and np.asarray(x).dtype.kind in "biuf" for x in (a, b)):
-        return np.shape(a) == np.shape(b) and np.allclose(a, b, rtol=1e-9, atol=1e-12, equal_nan=True)
+    if all(
+        isinstance(x, int | float | np.number | np.ndarray) and np.asarray(x).dtype.kind in "biuf"
+        for x in (a, b)
+    ):
+        return np.shape(a) == np.shape(b) and np.allclose(
+            a, b, rtol=1e-9, atol=1e-12, equal_nan=True
+        )
     return same_state(a, b, when_unsure=True)
 
 

@@ -67,9 +67,15 @@ def kalman_posterior(
     for (mean, cov), (next_mean, next_cov) in zip(filtered[-2::-1], predicted[:0:-1], strict=True):
         gain = cov @ move.T @ np.linalg.pinv(next_cov, hermitian=True)
         later_mean, later_cov = smoothed[-1]
-        smoothed.append((mean + gain @ (later_mean - next_mean), cov + gain @ (later_cov - next_cov) @ gain.T))
-    parts = [np.array(part) for steps in (filtered, smoothed[::-1]) for part in zip(*steps, strict=True)]
-    return KalmanPosterior(float(log_evidence), *(p.ravel() if np.ndim(initial_mean) == 0 else p for p in parts))
+        smoothed.append(
+            (mean + gain @ (later_mean - next_mean), cov + gain @ (later_cov - next_cov) @ gain.T)
+        )
+    parts = [
+        np.array(part) for steps in (filtered, smoothed[::-1]) for part in zip(*steps, strict=True)
+    ]
+    return KalmanPosterior(
+        float(log_evidence), *(p.ravel() if np.ndim(initial_mean) == 0 else p for p in parts)
+    )
 
 
 def _matrix(name: str, value: ArrayLike, rows: int, columns: int) -> Array:

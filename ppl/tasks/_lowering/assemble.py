@@ -69,7 +69,8 @@ class Assembler:
         except SyntaxError as error:
             raise NotLowerableError(f"its blocks are nested too deeply ({error.msg})") from error
         code = next(code for code in nested_codes(compiled) if code.co_name == _FUNCTION)
-        return self._disguise(code, code.co_qualname).replace(co_name=self.original.co_name)
+        disguised: CodeType = self._disguise(code, code.co_qualname)
+        return disguised.replace(co_name=self.original.co_name)
 
     def _disguise(self, item: Any, qualname: str) -> Any:
         """Put in the runtime, and give nested functions and classes their original names."""

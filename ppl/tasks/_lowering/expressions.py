@@ -6,11 +6,13 @@ from typing import Any
 
 from ppl.syntax import dotted_name
 from ppl.tasks._lowering.desugar import comprehension_as_loops
-from ppl.tasks._lowering.scope import PREFIX, Callee, Scope
+from ppl.tasks._lowering.scope import CALLEE, PREFIX, Callee, Scope
 from ppl.tasks._lowering.templates import Part, expression, statements
 
-_CALL = """
+# The function goes in a variable of a fixed name, where a deep `produce` can find it.
+_CALL = f"""
 LOWERED = RT.callee(F)
+{CALLEE} = LOWERED or F
 RESULT = CALL
 if LOWERED:
     RESULT = yield from RESULT
@@ -63,8 +65,10 @@ class Splitter:
             return node
         match node:
             case ast.Yield() | ast.YieldFrom() | ast.Call():
-                suspension = self.as_suspension(node)
-                return self.save(suspension, node) if suspension else self._call(node)
+                if suspension := self.as_suspension(node):
+                    return self.save(suspension, node)
+                assert isinstance(node, ast.Call)
+                return self._call(node)
             case ast.IfExp():
                 return self._conditional(node)
             case ast.BoolOp():
@@ -171,7 +175,8 @@ class Splitter:
             node.lineno, node.col_offset = node.func.end_lineno or node.lineno, 0
         function = self.save_receiver(node.func)
         self.split_fields(node, ("args", "keywords"))
-        node.func = expression("LOWERED or F", node, LOWERED=lowered, F=function)
+        node.func = expression(CALLEE, node)
+        self.temporaries.append(CALLEE)
         self.emit(_CALL, node, RESULT=result, LOWERED=lowered, F=function, CALL=node)
         return expression(result, node)
 

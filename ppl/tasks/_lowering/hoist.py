@@ -54,8 +54,9 @@ class Hoist:
             case ast.For() | ast.While():
                 node.body, node.orelse = self.block(node.body), self.block(node.orelse)
             case ast.Try():
-                for owner in (node, *node.handlers):
-                    owner.body = self.block(owner.body)
+                node.body = self.block(node.body)
+                for handler in node.handlers:
+                    handler.body = self.block(handler.body)
                 node.orelse, node.finalbody = self.block(node.orelse), self.block(node.finalbody)
             case ast.Expr() | ast.Assign(targets=[ast.Name()]):
                 node.value = splitter.as_suspension(node.value) or splitter.split(node.value)
@@ -79,7 +80,7 @@ class Hoist:
 
 def _release(splitter: Splitter, at: ast.stmt) -> list[ast.stmt]:
     """Temporaries must not keep an object alive, such as a file that closes when it is dropped."""
-    names = splitter.temporaries
+    names = dict.fromkeys(splitter.temporaries)
     return statements(" = ".join([*names, "None"]), at) if names else []
 
 

@@ -47,6 +47,7 @@ class Lowered:
     counters: set[str]
     has_cleanup: bool
 
+    @functools.cached_property
     def fingerprint(self) -> str:
         """Equal for two lowerings exactly if one can resume the frames of the other."""
         dump = ast.dump(ast.Module(self.assembler.body, []))

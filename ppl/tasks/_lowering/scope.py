@@ -11,6 +11,7 @@ from ppl.tasks._lowering.templates import is_runtime
 PREFIX = "_ppl_"
 SEEK = "_ppl_seek"
 POINT = "_ppl_point"
+CALLEE = "_ppl_callee"
 CELLS = "_ppl_cells"
 SAVED = "_ppl_saved"
 BINDINGS = "_ppl_bindings"

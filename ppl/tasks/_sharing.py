@@ -1,0 +1,48 @@
+"""What is never copied."""
+
+import contextvars
+import types
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from ppl.tasks._arrays import memory_owner
+from ppl.tasks._program import Program
+
+T = TypeVar("T")
+
+
+class Shared(Generic[T]):
+    """Marks an argument that the function receives itself, and that is never copied."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: T) -> None:
+        self.value = value
+
+
+ATOMS: set[type] = {
+    *(type(None), bool, int, float, complex, str, bytes, range, object, type, property, Shared),
+    *(types.EllipsisType, types.NotImplementedType, types.ModuleType, types.CodeType),
+    *(types.TracebackType, types.FrameType, contextvars.ContextVar, np.ufunc, Program),
+    *(kind for kind in np.sctypeDict.values() if kind is not np.void),
+}
+
+
+class SharedObjects(dict[int, Any]):
+    """Objects that are never copied, by id. It is the memo that each copy starts from."""
+
+    def __init__(self, objects: Any = ()) -> None:
+        for value in objects:
+            share(self, value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SharedObjects, (list(self.values()),)
+
+
+def share(memo: dict[int, Any], value: Any) -> None:
+    if type(value) not in ATOMS:
+        memo.setdefault(id(value), value)
+        if isinstance(value, np.ndarray):
+            owner = memory_owner(value)
+            memo.setdefault(id(owner), owner)

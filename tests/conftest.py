@@ -1,0 +1,41 @@
+import gc
+import os
+from pathlib import Path
+
+import greenlet
+import pytest
+from hypothesis import settings
+
+from ppl.tasks._worker import idle
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def data_file():
+    """Finds a public data set, which is not part of the repository."""
+    folder = Path(
+        os.environ.get("PPL_DATA", Path(__file__).resolve().parents[2] / "shared" / "data")
+    )
+
+    def find(name):
+        if not (folder / name).exists():
+            pytest.skip(f"{name} is not in the folder PPL_DATA")
+        return folder / name
+
+    return find
+
+
+@pytest.fixture
+def suspended_greenlets():
+    """Counts the greenlets that have been left suspended since the test began."""
+
+    def alive():
+        found = [item for item in gc.get_objects() if type(item).__name__ == "Worker"]
+        return {
+            id(g) for g in found if isinstance(g, greenlet.greenlet) and g and g not in idle.workers
+        }
+
+    before = alive()
+    return lambda: len(alive() - before)

@@ -1,0 +1,140 @@
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from examples import outbreak, regression, robust_filter, volatility
+from ppl import SIS, SMC
+from tests.statistics import agrees, evidence_agrees, mean_agrees, replicates
+
+
+@pytest.fixture
+def run_example(pytestconfig):
+    def run(name, *arguments, code=0):
+        command = [
+            sys.executable,
+            "-W",
+            "error",
+            pytestconfig.rootpath / "examples" / name,
+            *arguments,
+        ]
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert done.returncode == code, done.stderr
+        return done.stdout + done.stderr
+
+    return run
+
+
+def figures(label, output):
+    return [float(x) for x in re.findall(r"-?\d+\.\d+", re.search(f"{label}(.*)", output)[1])]
+
+
+def test_the_tomato_survey(run_example, data_file):
+    output = run_example("outbreak.py", data_file("tomato_tswv_1929.csv"))
+    # Four standard deviations of each estimate at 20,000 particles.
+    assert figures("log evidence", output)[0] == pytest.approx(-1882.6898, abs=4 * 0.07)
+    assert figures("coupling", output)[0] == pytest.approx(0.15235, abs=4 * 0.002)
+    assert figures(r"bias\[2\]", output)[0] == pytest.approx(-0.92351, abs=4 * 0.005)
+
+
+def test_the_simulated_survey_recovers_its_true_values(run_example):
+    output = run_example("outbreak.py", "--particles", "5000")
+    for label in ("coupling", r"bias\[0\]", r"bias\[2\]"):
+        mean, spread, _, _, truth = figures(label, output)
+        assert abs(mean - truth) < 4 * spread < 0.5
+
+
+def test_gbp_usd(data_file):
+    y = volatility.read_returns(data_file("gbp_usd_1997_1999.txt"))
+    results = replicates(SMC, volatility.volatility(y), runs=8, particles=500)
+    assert len(y) == 750 and evidence_agrees(results, -492.4542)
+    assert agrees([r.log_evidence for r in results], -492.4542) and mean_agrees(
+        results, ("x", 749), -1.8345
+    )
+    assert np.std([r.log_evidence for r in results]) < 1
+
+
+@pytest.mark.parametrize("sampler", [SIS, SMC])
+def test_the_regression_against_quadrature(sampler):
+    beta, sigma = np.linspace(-3, 5, 801)[:, None], np.linspace(0.01, 12, 1200)
+    log_likelihood = sum(
+        stats.norm.logpdf(y, beta * x, sigma)
+        for x, y in zip(regression.X, regression.Y, strict=True)
+    )
+    mass = (
+        np.exp(log_likelihood) * stats.norm.pdf(beta) * stats.halfcauchy.pdf(sigma, 0, 3) * 0.01**2
+    )
+    results = replicates(
+        sampler, regression.regression(regression.X, regression.Y), runs=10, particles=2000
+    )
+    assert evidence_agrees(results, np.log(mass.sum()))
+    assert mean_agrees(results, "beta", (mass * beta).sum() / mass.sum())
+    assert mean_agrees(results, "sigma", (mass * sigma).sum() / mass.sum())
+
+
+def test_the_robust_plugin_rescues_the_filter(capsys):
+    robust_filter.main()
+    output = capsys.readouterr().out
+    assert figures("robust", output)[0] < 0.2 < figures("plain", output)[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("regression.py", "SMC: 20,000 particles"),
+        ("volatility.py", "300 returns"),
+        ("reservoir.py", "meets  80% of demand"),
+    ],
+)
+def test_the_other_examples_run(run_example, name, expected):
+    assert expected in run_example(name)
+
+
+TABLE = "x,y,t,i\n1,1,1,0\n1,2,1,1\n1,1,2,1\n1,2,2,1\n"
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        TABLE.encode(),
+        TABLE.replace(",", ";").replace("\n", "\r\n").encode("utf-8-sig"),
+        TABLE.replace(",", "\t").replace("\n", "\n\n").upper().encode("utf-16"),
+        b'Enqu\xeate\r\r"I"; note ;T;Y;X\r1;"a;b";10;2;1\r;;;;\r'
+        b"1,0;;10;1;1\rTRUE;;9,5;2;1\r0;;9,5;1;1",
+        TABLE.replace(",1,0", ",1929-12-18,0")
+        .replace("2,1,1", "2,1929-12-18,1")
+        .replace(",2,1\n", ",1930-01-02,1\n")
+        .encode(),
+    ],
+)
+def test_tables_as_people_save_them(tmp_path, data):
+    (tmp_path / "table").write_bytes(data)
+    assert outbreak.read_frames(tmp_path / "table").tolist() == [[[False, True]], [[True, True]]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "line 1: expected a header"),
+        (TABLE.replace(",i", ",ill"), "line 1: .* lacks i$"),
+        ("x,y,t,i\n", "no rows"),
+        (TABLE + "\n2,1,1,2\n", "line 7: i must be 0 or 1, got '2'"),
+        (TABLE + "2,1.5,1,0\n", "line 6: y must be a whole number"),
+        (TABLE + "2,1,01/02/2024,0\n", "line 6: t must be"),
+        (TABLE + "2,1,1\n", "line 6: 3 cells"),
+        (TABLE + "1,2,1,0\n", "line 6: .* also on line 3"),
+        (TABLE + "1000000000000,1,1,0\n", "no row for x=2, y=1, t=1"),
+    ],
+)
+def test_an_unreadable_table_names_the_line(tmp_path, text, message):
+    (tmp_path / "table").write_text(text)
+    with pytest.raises(outbreak.TableError, match=message):
+        outbreak.read_frames(tmp_path / "table")
+
+
+def test_errors_reach_the_user_without_a_traceback(run_example, tmp_path):
+    assert run_example("outbreak.py", tmp_path / "absent.csv", code=1).startswith("cannot read")
+    assert "particles must be between 1" in run_example("outbreak.py", "--particles", "0", code=2)

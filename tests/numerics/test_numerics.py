@@ -1,0 +1,61 @@
+import mpmath
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from ppl.numerics import Draws, derive_key, exp_of_minus, key_from_seed
+from tests.statistics import FALSE_ALARM_RATE
+
+AXES = {
+    "seed": lambda n: Draws(key_from_seed(n)),
+    "step": lambda n: Draws(1, step=n),
+    "slot": lambda n: Draws(1, slot=n),
+    "number": lambda n: Draws(1, count=n),
+}
+
+
+@pytest.mark.parametrize("axis", AXES)
+def test_draws_are_uniform_and_unrelated_along_each_axis(axis):
+    draws = np.array([AXES[axis](n).uniform() for n in range(40_000)])
+    assert draws.min() > 0 and draws.max() < 1
+    pairs = np.histogram2d(draws[::2], draws[1::2], bins=16, range=[[0, 1]] * 2)[0]
+    assert stats.chisquare(pairs.ravel()).pvalue > FALSE_ALARM_RATE
+
+
+def test_normals_fit_in_the_body_and_in_the_tails():
+    rng = Draws(key_from_seed(0))
+    draws = np.array([rng.normal() for _ in range(2_000_000)])
+    edges = np.r_[-np.inf, np.linspace(-4.2, 4.2, 169), np.inf]
+    expected = len(draws) * np.diff(stats.norm.cdf(edges))
+    assert stats.chisquare(np.histogram(draws, edges)[0], expected).pvalue > FALSE_ALARM_RATE
+
+
+def test_a_draw_depends_on_its_counters_alone():
+    rng = Draws(7, step=2, slot=3)
+    rng.uniform()
+    assert rng.normal() == Draws(7, 2, 3, count=1).normal()
+
+
+def test_keys():
+    assert key_from_seed(np.int64(3)) == key_from_seed(3) != key_from_seed(3 + 2**64)
+    assert key_from_seed(None) != key_from_seed(None)
+    assert (
+        len({derive_key(1, "a"), derive_key(1, "b"), derive_key(1, "a", 1), derive_key(2, "a")})
+        == 4
+    )
+    for seed, error in ((-1, ValueError), (1.5, TypeError), (True, TypeError)):
+        with pytest.raises(error, match="seed"):
+            key_from_seed(seed)
+
+
+@given(st.floats(0, 708))
+def test_exp_is_within_two_ulp(a):
+    with mpmath.workprec(100):
+        assert abs(exp_of_minus(a) - mpmath.exp(-a)) <= 2 * np.spacing(np.exp(-a))
+
+
+def test_exp_at_the_ends():
+    assert (exp_of_minus(0.0), exp_of_minus(709.0), exp_of_minus(np.inf)) == (1.0, 0.0, 0.0)
+    assert np.isnan(exp_of_minus(np.nan))
