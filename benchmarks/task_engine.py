@@ -1,28 +1,22 @@
 """`volatility` under SMC on the task engine, in greenlet round trips for each particle-step."""
 
-import math
+import sys
+from pathlib import Path
 
 import numpy as np
 from timing import best_times, data_file, print_heading, report, round_trips
 
-from ppl import SMC, model, observe, sample
-from ppl.distributions import Normal
+from ppl import SMC
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "examples"))
+from volatility import read_returns, volatility
 
 PARTICLES, TRIPS = 500, 500_000
 
 
-@model
-def volatility(y, mu=-1.02, rho=0.9702, sigma=0.178):
-    x = yield sample("x0", Normal(mu, sigma / math.sqrt(1 - rho**2)))
-    for t in range(len(y)):
-        x = yield sample(("x", t), Normal(mu + rho * (x - mu), sigma))
-        yield observe(Normal(0.0, math.exp(x / 2)), y[t])
-    return x
-
-
 def returns() -> np.ndarray:
     if path := data_file("gbp_usd_1997_1999.txt"):
-        return 100 * np.diff(np.log(np.loadtxt(path, skiprows=2, usecols=3, comments="(C)")))
+        return read_returns(path)
     print("  (simulated returns, since PPL_DATA does not hold the GBP/USD rates)")
     return np.array(volatility(np.zeros(750)).simulate(seed=0).observed)
 

@@ -74,7 +74,7 @@ def read_rows(path: Path):
     try:
         for row in reader:
             line, cells = start + 1 + reader.line_num, [cell.strip() for cell in row]
-            if not any(cells) or cells[0].startswith("#"):
+            if not any(cells) or cells[0].startswith("# "):
                 continue
             if any(cells[len(names) :]) or len(cells) <= max(map(names.index, COLUMNS)):
                 raise TableError(

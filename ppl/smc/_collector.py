@@ -29,14 +29,21 @@ def collecting_sparingly(steps: Iterable[None]) -> None:
     if not gc.isenabled() or gc.get_freeze_count() > _FROZEN_BY_PYTHON:
         collections.deque(steps, maxlen=0)
         return
-    gc.freeze()  # Or each collection would scan all of NumPy, SciPy and Numba.
+    is_frozen = False
     try:
         with collector_paused():
             due = time.monotonic() + _SECONDS_BETWEEN_COLLECTIONS
             for _ in steps:
-                if (start := time.monotonic()) > due:
-                    gc.collect()
-                    spent = time.monotonic() - start
-                    due = start + max(spent / _SHARE_OF_TIME, _SECONDS_BETWEEN_COLLECTIONS)
+                if (start := time.monotonic()) < due:
+                    continue
+                gc.collect(2 if is_frozen else 1)
+                if not is_frozen:
+                    # Or each collection would scan all of NumPy, SciPy and Numba. Not in a short
+                    # run: freezing resets the counts that trigger collections after it.
+                    gc.freeze()
+                    is_frozen = True
+                spent = time.monotonic() - start
+                due = start + max(spent / _SHARE_OF_TIME, _SECONDS_BETWEEN_COLLECTIONS)
     finally:
-        gc.unfreeze()
+        if is_frozen:
+            gc.unfreeze()

@@ -4,7 +4,7 @@ import sys
 from types import CodeType, FrameType
 from typing import Any
 
-from greenlet import getcurrent
+from greenlet import GreenletExit, getcurrent
 
 from ppl.errors import TaskError
 from ppl.tasks._native import refuse_native_caller
@@ -24,15 +24,23 @@ def produce(value: Any = None) -> Any:
     """
     # Lowered code yields instead of coming here, so this is a deep produce.
     task = current_task()
+    worker: Any = getcurrent()
     if task is None:
+        if getattr(worker, "is_dropped", False):
+            # The code has swallowed the end of its greenlet, and would swallow an error for ever.
+            worker.parent.switch()
         raise TaskError("produce() was called outside a task; run the function in a TapedTask")
     _learn_stack(sys._getframe())
-    worker: Any = getcurrent()
     task._worker = worker
     consumer = worker.parent
     # A suspended stack that refers to its task or its greenlet would keep them alive for ever.
     del task, worker
-    _, sent = consumer.switch([value])
+    try:
+        _, sent = consumer.switch([value])
+    except GreenletExit:
+        worker = getcurrent()
+        worker.is_dropped = True
+        raise
     if sent is CLOSE:
         raise GeneratorExit
     return sent

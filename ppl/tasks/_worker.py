@@ -28,7 +28,8 @@ class Worker(greenlet):
     The outcome comes back in a list, to be popped: a suspended `switch` keeps its argument alive.
     """
 
-    __slots__ = ("task", "thread")
+    __slots__ = ("is_dropped", "task", "thread")
+    is_dropped: bool
     task: Any
     thread: threading.Thread
 

@@ -124,6 +124,7 @@ def test_tables_as_people_save_them(tmp_path, data):
         (TABLE + "\n2,1,1,2\n", "line 7: i must be 0 or 1, got '2'"),
         (TABLE + "2,1.5,1,0\n", "line 6: y must be a whole number"),
         (TABLE + "2,1,01/02/2024,0\n", "line 6: t must be"),
+        (TABLE + "#N/A,1,1,0\n", "line 6: x must be a whole number"),
         (TABLE + "2,1,1\n", "line 6: 3 cells"),
         (TABLE + "1,2,1,0\n", "line 6: .* also on line 3"),
         (TABLE + "1000000000000,1,1,0\n", "no row for x=2, y=1, t=1"),

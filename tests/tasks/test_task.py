@@ -1,5 +1,6 @@
 """The life of a task: consuming, sending, ending, threads and context variables."""
 
+import contextlib
 import contextvars
 import copy
 import decimal
@@ -215,6 +216,20 @@ def test_a_swallowed_close_is_an_error(suspended_greenlets):
     with pytest.raises(TaskError, match="swallow"):
         task.close()
     assert task.done and suspended_greenlets() == 0
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_a_task_that_swallows_everything_cannot_hang_its_consumer():
+    def immortal():
+        while True:
+            with contextlib.suppress(BaseException):
+                Operand() + 1
+
+    task = TapedTask(immortal)
+    consume(task)
+    with pytest.raises(TaskError, match="swallow"):
+        task.close()
+    assert list(TapedTask(counter, 2)) == [0, 1]
 
 
 def test_a_dropped_task_unwinds_and_frees_its_greenlet(suspended_greenlets):
