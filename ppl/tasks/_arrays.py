@@ -10,6 +10,8 @@ from ppl.tasks._obstacles import UncopyableError
 
 def copy_array(copier: Any, array: Any) -> Any:
     owner = memory_owner(array)
+    if not owner.flags.writeable and array.flags.writeable:
+        raise UncopyableError("a writable view of a read-only array")
     if not owner.flags.writeable or copier.memo.get(id(owner)) is owner:
         return array
     if owner is array:

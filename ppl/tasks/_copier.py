@@ -1,24 +1,29 @@
 """Deep copies that keep aliasing, where `copy.deepcopy` loses it or gives up."""
 
+import contextlib
 import contextvars
+import functools
 import operator
 import random
+import weakref
 from collections.abc import Callable
-from pickle import PicklingError
 from types import CellType, FunctionType, GeneratorType, MethodType
 from typing import Any
 
 import numpy as np
 
+from ppl.errors import TaskError
 from ppl.tasks._arrays import copy_array
 from ppl.tasks._lowering.pipeline import Point
 from ppl.tasks._lowering.scope import CELLS, POINT, Options
 from ppl.tasks._obstacles import NeedsReplayError, UncopyableError
-from ppl.tasks._origins import resolve
+from ppl.tasks._origins import MISSING, attribute, is_named_function, resolve
 from ppl.tasks._program import Frame, Program, delegate_of, programs_by_code
 from ppl.tasks._reducers import reduce
 from ppl.tasks._runtime import refusals, runtime_for
-from ppl.tasks._sharing import ATOMS, share
+from ppl.tasks._sharing import ATOMS, SharedObjects, share, share_attributes
+
+_WEAK_CONTAINERS = (weakref.WeakKeyDictionary, weakref.WeakValueDictionary, weakref.WeakSet)
 
 
 class Copier:
@@ -38,7 +43,9 @@ class Copier:
     _scanned: Any = ()
 
     def __init__(self, shared: dict[int, Any], inert: bool) -> None:
-        self.memo = {**shared}
+        self.shared, self.memo = shared, {**shared}
+        if shared and isinstance(shared, SharedObjects) and shared.whole:
+            share_attributes(self.memo, shared.whole)
         self.inert = inert
         self._originals: list[Any] = []  # Keeps their ids in use.
         self._unprimed: list[Any] = []
@@ -107,7 +114,7 @@ class Copier:
     ) -> Any:
         """The twin of a suspended call, from its live variables alone."""
         point = program.points[number]
-        if program.data_globals or point.delegate or point.global_parts:
+        if program.data_globals or point.delegate or point.parts:
             self._share_for(program, point, variables)
         unfilled: list[CellType] = []
         twin_cells = cells and self._live_shells(program, point, cells, unfilled)
@@ -146,9 +153,10 @@ class Copier:
         if point.delegate:
             # First, as a caller may hold a global that only its callee names.
             self.share_globals_of(variables[point.delegate])
-        for name in point.global_parts:
-            part = variables.get(name)
-            share(self.memo, getattr(part, "__self__", part))
+        for name, root in point.parts:
+            whole, part = variables.get(root or ""), variables.get(name)
+            if root is None or (whole is not None and self.memo.get(id(whole)) is whole):
+                share(self.memo, getattr(part, "__self__", part))
 
     def _live_shells(
         self, program: Program, point: Point, cells: tuple[CellType, ...], unfilled: list[CellType]
@@ -181,7 +189,8 @@ class Copier:
 
     def _function(self, function: FunctionType) -> FunctionType:
         parts = function.__closure__, function.__defaults__, function.__kwdefaults__, vars(function)
-        if "<locals>" not in function.__qualname__ or not any(parts):
+        is_local = "<locals>" in function.__code__.co_qualname
+        if not (is_local and any(parts)) or is_named_function(function):
             return function
         unfilled: list[CellType] = []
         closure = tuple(self._shell(cell, unfilled) for cell in function.__closure__ or ())
@@ -198,8 +207,9 @@ class Copier:
     def _list(self, items: list[Any]) -> list[Any]:
         if ATOMS.issuperset(map(type, items)):
             return items[:]
-        twin = self.memo[id(items)] = []
-        twin += [self.copy(item) for item in items]
+        # At full length from the start, as an item may lead to an iterator over this list.
+        twin = self.memo[id(items)] = items[:]
+        twin[:] = [self.copy(item) for item in items]
         return twin
 
     def _tuple(self, items: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -210,8 +220,10 @@ class Copier:
 
     def _dict(self, mapping: dict[Any, Any]) -> dict[Any, Any]:
         twin = self.memo[id(mapping)] = {}
-        for key, value in mapping.items():
-            twin[self.copy(key)] = value if type(value) in ATOMS else self.copy(value)
+        keys = [key if type(key) is str else self.copy(key) for key in mapping]
+        twin.update(dict.fromkeys(keys))
+        for key, value in zip(keys, mapping.values(), strict=True):
+            twin[key] = value if type(value) in ATOMS else self.copy(value)
         return twin
 
     def _set(self, items: set[Any]) -> set[Any]:
@@ -222,7 +234,21 @@ class Copier:
         return twin
 
     def _method(self, method: MethodType) -> MethodType:
-        return MethodType(method.__func__, self.copy(method.__self__))
+        function, owner = method.__func__, method.__self__
+        of_class = (
+            isinstance(owner, type)
+            or attribute(type(owner), getattr(function, "__name__", "")) is not MISSING
+        )
+        return MethodType(function if of_class else self.copy(function), self.copy(owner))
+
+    def _cached_function(self, cached: Any) -> Any:
+        """A cache cannot be read. One that the task itself has made is rebuilt by a replay."""
+        maker = getattr(
+            getattr(cached.__wrapped__, "__code__", None), "co_qualname", ""
+        ).rpartition(".<locals>")[0]
+        if maker and any(p.code.co_qualname == maker for p in list(programs_by_code.values())):
+            raise NeedsReplayError(f"the cache of {cached.__qualname__} cannot be copied")
+        return cached
 
     def _token(self, token: contextvars.Token[Any]) -> Any:
         """A token works in one context only, so the twin's context gets one of its own."""
@@ -246,17 +272,20 @@ class Copier:
             return copy_array(self, value)
         if isinstance(value, np.random.RandomState) and value is np.random.mtrand._rand:
             return value
+        described = f"a {kind.__module__}.{kind.__qualname__}"
+        if isinstance(value, _WEAK_CONTAINERS):
+            raise UncopyableError(described)  # Its twin would refer to the original's objects.
         try:
             if hasattr(kind, "__deepcopy__"):
                 return value.__deepcopy__(self.memo)
             recipe = reduce(value)
-        except (TypeError, PicklingError, NotImplementedError) as error:
-            if kind.__module__ == "itertools":
-                raise NeedsReplayError(
-                    f"this Python cannot copy an itertools.{kind.__name__}"
-                ) from error
-            raise UncopyableError(f"a {kind.__module__}.{kind.__qualname__}") from error
-        return value if isinstance(recipe, str) else self._rebuild(value, *recipe)
+            return value if isinstance(recipe, str) else self._rebuild(value, *recipe)
+        except (UncopyableError, NeedsReplayError, TaskError, RecursionError, MemoryError):
+            raise
+        except Exception as error:
+            if kind.__module__ == "itertools" or kind is np.nditer:
+                raise NeedsReplayError(f"{described} cannot be copied") from error
+            raise UncopyableError(described) from error
 
     def _rebuild(
         self,
@@ -274,6 +303,12 @@ class Copier:
         twin = self.memo[id(value)] = make(*arguments)
         if state is not None:
             (set_state or _set_state)(twin, self.copy(state))
+            if state is getattr(value, "__dict__", None) and not hasattr(
+                type(value), "__setstate__"
+            ):
+                # The very same dict, since a variable may hold `vars(value)`.
+                with contextlib.suppress(AttributeError, TypeError):
+                    object.__setattr__(twin, "__dict__", self.copy(state))
         for item in items or ():
             twin.append(self.copy(item))
         for key, item in pairs or ():
@@ -293,7 +328,7 @@ def copy_range_iterator(iterator: Any) -> Any:
 
 
 def _set_state(twin: Any, state: Any) -> None:
-    if hasattr(twin, "__setstate__"):
+    if hasattr(type(twin), "__setstate__"):
         twin.__setstate__(state)
         return
     attributes, slots = state if isinstance(state, tuple) else (state, {})
@@ -307,6 +342,7 @@ _HANDLERS: dict[type, Callable[[Copier, Any], Any]] = {
     GeneratorType: Copier._generator,
     Frame: Copier._frame,
     CellType: Copier._cell,
+    type(functools.cache(id)): Copier._cached_function,
     FunctionType: Copier._function,
     MethodType: Copier._method,
     list: Copier._list,

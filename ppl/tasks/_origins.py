@@ -7,7 +7,7 @@ import site
 import sys
 import sysconfig
 from collections.abc import Iterable, Mapping
-from types import CodeType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from ppl.syntax import nested_codes
@@ -65,6 +65,14 @@ def resolve(namespace: Mapping[str, Any], path: Path) -> Any:
     for name in path[1:]:
         found = attribute(found, name)
     return found
+
+
+def is_named_function(value: Any) -> bool:
+    """False for a closure, a lambda, and the function behind a decorator."""
+    if type(value) is not FunctionType or value.__module__ not in sys.modules:
+        return False
+    found = resolve(vars(sys.modules[value.__module__]), tuple(value.__qualname__.split(".")))
+    return found is value
 
 
 @functools.lru_cache(maxsize=4096)

@@ -20,19 +20,18 @@ import numpy as np
 from ppl.errors import TaskError
 from ppl.syntax import remember_source
 from ppl.tasks._arrays import make_view, memory_owner, view_recipe
-from ppl.tasks._context import same_context
 from ppl.tasks._copier import Copier
 from ppl.tasks._duplicate import duplicate
 from ppl.tasks._lowering.scope import Options
 from ppl.tasks._obstacles import NeedsReplayError
-from ppl.tasks._origins import MISSING, Path, resolve
+from ppl.tasks._origins import MISSING, Path, is_named_function, resolve
 from ppl.tasks._program import Program
 from ppl.tasks._reach import Namespace
 from ppl.tasks._reducers import reduce
 from ppl.tasks._replay import Recording, play, recording_of
 from ppl.tasks._runtime import refusals, runtime_for
 from ppl.tasks._sharing import ATOMS
-from ppl.tasks._state import Snapshot, TaskState
+from ppl.tasks._state import EVENTS_PER_SNAPSHOT, Snapshot, TaskState
 
 
 def reduce_task(task: TaskState) -> tuple[Any, ...]:
@@ -55,7 +54,9 @@ def reduce_task(task: TaskState) -> tuple[Any, ...]:
 
 def _portable(state: TaskState, *tape: Any) -> tuple[Recording, tuple[Program, ...]]:
     def freeze(copier: Copier) -> tuple[Recording, tuple[Program, ...]]:
-        return Recording(Snapshot(state._copy_with(copier), 256), *tape), copier.programs
+        return Recording(
+            Snapshot(state._copy_with(copier), EVENTS_PER_SNAPSHOT), *tape
+        ), copier.programs
 
     return duplicate(freeze, state._shared, inert=True)
 
@@ -87,6 +88,7 @@ class _Pickler(pickle.Pickler):
             for program in programs
             for space, path in program.data_globals
             if type(value := resolve(space, path)) not in ATOMS
+            or (type(value) is object and value is not MISSING)
         }
 
     def persistent_id(self, value: Any) -> int | None:
@@ -94,7 +96,7 @@ class _Pickler(pickle.Pickler):
         if id(value) not in self._positions:
             if id(value) in self._globals:
                 external = _Global(*self._globals[id(value)])
-            elif _is_users_class(value) or _is_named_function(value):
+            elif _is_users_class(value) or is_named_function(value):
                 external = value
             else:
                 return None
@@ -171,14 +173,6 @@ def _is_users_class(value: Any) -> bool:
     return isinstance(value, type) and (value.__module__ == "__main__" or "<" in value.__qualname__)
 
 
-def _is_named_function(value: Any) -> bool:
-    """False for a closure, a lambda, and the function behind a decorator."""
-    if type(value) is not FunctionType or value.__module__ not in sys.modules:
-        return False
-    found = resolve(vars(sys.modules[value.__module__]), tuple(value.__qualname__.split(".")))
-    return found is value
-
-
 def _load_program(
     namespace: Namespace, code: CodeType, text: str, options: Options, fingerprint: str
 ) -> Program:
@@ -196,7 +190,7 @@ _loaded_codes: dict[tuple[CodeType, str], CodeType] = {}
 
 
 def _reduce_state(state: TaskState) -> tuple[Any, ...]:
-    if not same_context(state._context, state._inherited):
+    if state._own_settings():
         raise pickle.PicklingError("it has set a context variable, as `with np.errstate(...)` does")
     skipped = ("__weakref__", "_context", "_inherited")
     fields = {name: getattr(state, name) for name in TaskState.__slots__ if name not in skipped}

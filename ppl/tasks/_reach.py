@@ -83,6 +83,8 @@ def data_globals(code: CodeType, namespace: Namespace) -> tuple[tuple[Namespace,
         for path in global_paths(inner):
             value = resolve(space, path)
             is_code = isinstance(value, (ModuleType, FunctionType, *_NATIVE_CALLABLES))
+            if isinstance(value, FunctionType) and value.__closure__ and _is_users(value):
+                is_code = False  # Its cells are state.
             is_constant = path[1:] and (value is MISSING or isinstance(value, int | float | str))
             if not is_code and not is_constant and not inspect.ismethoddescriptor(value):
                 found[id(space), path] = (space, path)

@@ -8,9 +8,12 @@ import gc
 import itertools
 import operator
 import warnings
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from types import MappingProxyType
 from typing import Any
+
+import numpy as np
 
 Recipe = tuple[Any, ...]
 
@@ -35,7 +38,11 @@ def _reduce_exception(error: BaseException) -> Recipe:
     chain = {
         name: getattr(error, name) for name in ("__cause__", "__context__", "__suppress_context__")
     }
-    attributes = {**((state and state[0]) or {}), **chain}
+    own = object.__getstate__(error)
+    slots = own[1] if isinstance(own, tuple) else {}
+    if isinstance(error, AttributeError | NameError):
+        slots["name"] = error.name
+    attributes = {**((state and state[0]) or {}), **slots, **chain}
     return _make_exception, (type(error), base, arguments), attributes, None, None, _set_attributes
 
 
@@ -55,7 +62,7 @@ def _referent(value: object, kind: type) -> Any:
 
 
 def _dict_view(mapping: dict[Any, Any], name: str) -> Any:
-    return getattr(dict, name)(mapping)
+    return getattr(OrderedDict if isinstance(mapping, OrderedDict) else dict, name)(mapping)
 
 
 def _dict_iterator(mapping: dict[Any, Any], name: str, backward: bool, left: int) -> Iterator[Any]:
@@ -79,15 +86,45 @@ def _dict_reducers(name: str) -> dict[type, Callable[[Any], Recipe]]:
 
     view = _dict_view({}, name)
     return {
+        type(_dict_view(OrderedDict(), name)): lambda value: (
+            _dict_view,
+            (_referent(value, dict), name),
+        ),
         type(view): lambda value: (_dict_view, (_referent(value, dict), name)),
         type(iter(view)): lambda value: iterator(False, value),
         type(reversed(view)): lambda value: iterator(True, value),
     }
 
 
+def _reduce_ordered_iterator(iterator: Any) -> Recipe:
+    """One type serves every kind of iteration, so the kind is told from what is left."""
+    mapping, (left,) = _referent(iterator, OrderedDict), iterator.__reduce__()[1]
+    if not left:
+        return iter, ((),)
+    for name, backward in itertools.product(("keys", "values", "items"), (False, True)):
+        expected = _dict_iterator(mapping, name, backward, len(left))
+        if all(map(_is_same_entry, expected, left)):
+            return _dict_iterator, (mapping, name, backward, len(left))
+    raise TypeError("the OrderedDict has changed under its iterator")
+
+
+def _is_same_entry(a: Any, b: Any) -> bool:
+    return a is b or (
+        type(a) is type(b) is tuple and len(a) == len(b) and all(map(operator.is_, a, b))
+    )
+
+
+def _flat_iterator(array: Any, position: int) -> Any:
+    iterator = array.flat
+    next(itertools.islice(iterator, position, position), None)
+    return iterator
+
+
 _REDUCERS: dict[type, Callable[[Any], Recipe]] = {
     **_dict_reducers("keys"),
     **_dict_reducers("values"),
     **_dict_reducers("items"),
+    type(iter(OrderedDict())): _reduce_ordered_iterator,
+    np.flatiter: lambda value: (_flat_iterator, (value.base, value.index)),
     MappingProxyType: lambda value: (_mapping_proxy, (_referent(value, object),)),
 }

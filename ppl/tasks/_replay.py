@@ -13,7 +13,7 @@ from ppl.errors import PerformanceWarning, TaskError, _warn
 from ppl.tasks._compare import common_variables, same_state
 from ppl.tasks._duplicate import duplicate
 from ppl.tasks._program import delegation_chain, programs_by_code
-from ppl.tasks._running import DONE, Call, advance
+from ppl.tasks._running import DONE, Call, advance, restore_globals
 from ppl.tasks._runtime import refusals, replays
 from ppl.tasks._state import Snapshot, TaskState, Unrecorded
 
@@ -37,22 +37,30 @@ def recording_of(task: TaskState) -> Recording:
     while event is not None:
         events.append(event[2:])
         event = event[0]
-    for part in (task._snapshot.image, *(payload for _, _, payload in events)):
+    _require_recorded(task._snapshot.image, *(payload for _, _, payload in events))
+    return Recording(task._snapshot, events[::-1], task._steps, task._digest)
+
+
+def _require_recorded(*parts: object) -> None:
+    for part in parts:
         if isinstance(part, Unrecorded):
             raise TaskError(f"this task can only be copied by running it again, but {part.reason}")
-    return Recording(task._snapshot, events[::-1], task._steps, task._digest)
 
 
 def copy_by_replay(task: TaskState, obstacle: str) -> Any:
     twin = play(recording_of(task))
+    if not same_state(task._globals, twin._globals, when_unsure=True):
+        # They have been changed in place from outside since the last step.
+        current = task._frozen(task._globals)
+        _require_recorded(current)
+        twin._record(restore_globals, current)
+        restore_globals(twin, _thawed(current, twin))
     for mine, theirs in _matching_frames(task, twin):
         for name, pair in common_variables(mine.f_locals, theirs.f_locals).items():
             if not same_state(*pair, when_unsure=True):
                 raise _diverged(
                     f"the variable {name!r} of {mine.f_code.co_qualname} came out differently"
                 )
-    if task._globals_exposed:
-        twin._globals, twin._globals_exposed = _thawed(task._frozen(task._globals), twin), True
     if not same_state(task._attachment, twin._attachment, when_unsure=True):
         raise _diverged("its state came out differently")
     # The replay has left a later snapshot, so the next copy of either task starts from there.
@@ -118,13 +126,9 @@ class _Replay:
         return True
 
 
-def _numpy_generator() -> Any:
-    return np.random.get_bit_generator()  # type: ignore[attr-defined]
-
-
 def global_random_state() -> tuple[Any, bytes]:
     """The states of the global generators of `random` and NumPy, in a form that `==` compares."""
-    return random.getstate(), pickle.dumps(_numpy_generator().state)
+    return random.getstate(), pickle.dumps(np.random.get_state(legacy=False))  # noqa: NPY002
 
 
 @contextlib.contextmanager
@@ -137,10 +141,7 @@ def _replaying(task: TaskState, end: int) -> Iterator[_Replay]:
     finally:
         task._replay = None
         replays.discard(replay)
-        if drew := global_random_state() != before:
-            random.setstate(before[0])
-            _numpy_generator().state = pickle.loads(before[1])
-    if drew:
+    if global_random_state() != before:
         raise _diverged("it drew from the global generator of `random` or `numpy.random`")
 
 
@@ -166,8 +167,8 @@ def _matching_frames(task: TaskState, twin: TaskState) -> Iterator[tuple[FrameTy
 def _diverged(symptom: str) -> TaskError:
     return TaskError(
         f"this task can only be copied by running it again, and then {symptom}. It depends on "
-        "something outside itself, such as a clock, a global or a random generator that it does "
-        "not own; pass that in as an argument, or send it with consume(task, value)"
+        "something outside itself, such as a clock, a global, a random generator that it does "
+        "not own, or the order of a set; pass that in as an argument, or send it with consume(task, value)"
     )
 
 

@@ -8,6 +8,7 @@ from contextvars import Context, copy_context
 from types import GeneratorType
 from typing import Any, Final
 
+import numpy as np
 from greenlet import GreenletExit, getcurrent
 
 from ppl.errors import TaskError
@@ -108,7 +109,7 @@ def advance(task: TaskState, send: Any = None) -> Any:
         return settle(task, outcome)
     task._steps += 1
     if task._digest is not None:
-        task._digest ^= hash(outcome) if outcome == outcome else 0
+        task._digest += hash(outcome) if outcome == outcome else 0
     return outcome
 
 
@@ -120,7 +121,7 @@ def settle(task: TaskState, outcome: Any) -> Any:
     if type(outcome) is not Returned:
         task._steps += 1
         if task._digest is not None:
-            task._digest ^= hash(_fingerprint(outcome))
+            task._digest += hash(_fingerprint(outcome))
         return outcome
     if type(outcome.values[0]) is GeneratorType:
         # This is also how a generator function starts, and a decorator's wrapper around one.
@@ -179,11 +180,15 @@ def close(task: TaskState) -> None:
 def restore_globals(task: TaskState, saved: Any) -> None:
     """Repeat a change that was made in place, and that the task's variables may see."""
     current = task._globals
+    if saved is current:
+        return  # It is shared.
     if type(current) is type(saved) and isinstance(current, dict | set):
         current.clear()
         current.update(saved)
     elif type(current) is type(saved) and isinstance(current, list):
         current[:] = saved
+    elif isinstance(current, np.ndarray) and current.shape == np.shape(saved):
+        current[...] = saved
     elif type(current) is type(saved) and hasattr(current, "__dict__"):
         vars(current).update(vars(saved))
     else:

@@ -20,6 +20,8 @@ from ppl.tasks._tracking import Bindings
 from ppl.tasks._worker import current_task
 
 _NOT_PLAIN = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+# Each level of `yield from` takes C stack in Python 3.11, and some 20,000 of them crash it.
+_DEEPEST_DELEGATION = 4000
 
 # Why a function could not be lowered, by the id of its code; the runtimes keep that code alive.
 refusals: dict[int, str] = {}
@@ -95,6 +97,8 @@ class Runtime:
                 target = _produce
             elif not (always or self._may_produce(target)) or target.__code__.co_flags & _NOT_PLAIN:
                 return None
+            if sys.getrecursionlimit() > _DEEPEST_DELEGATION and _is_too_deep():
+                return None
             program = self.program(target.__code__, target.__globals__)
             return program.starter(target) if program else None
         if kind is MethodType:
@@ -158,7 +162,7 @@ class Runtime:
     @staticmethod
     def checkpoint_due() -> bool:
         task = current_task()
-        return task._replay is not None and bool(task._replay.checkpoint_due(task._steps))
+        return bool(task and task._replay and task._replay.checkpoint_due(task._steps))
 
     def _twin(self, generator: Any) -> Any:
         frame = self.unstarted_frame(generator)
@@ -177,18 +181,26 @@ class Runtime:
 runtime_for = functools.cache(Runtime)
 
 
+def _is_too_deep() -> bool:
+    try:
+        sys._getframe(_DEEPEST_DELEGATION)
+    except ValueError:
+        return False
+    return True
+
+
 def _produce(value: Any = None) -> Any:
     return produce(value)
 
 
 def _each(iterator: Any) -> AnyGenerator:
-    sent = None
+    """A plain iterator as a generator. What is sent to it is dropped."""
     while True:
         try:
-            item = next(iterator) if sent is None else iterator.send(sent)
+            item = next(iterator)
         except StopIteration as stop:
             return stop.value
-        sent = yield item
+        yield item
 
 
 class _Probe:

@@ -1,7 +1,9 @@
 """Everything that a task consists of, and how it is duplicated."""
 
+import contextlib
+import operator
 from collections.abc import Callable
-from contextvars import Context
+from contextvars import Context, ContextVar
 from typing import Any, NamedTuple, Self
 
 from ppl.errors import TaskError
@@ -13,7 +15,7 @@ from ppl.tasks._sharing import SharedObjects
 from ppl.tasks._worker import Worker
 
 # A tape may hold this many events, plus what a snapshot costs, before a snapshot replaces it.
-_EVENTS_PER_SNAPSHOT = 256
+EVENTS_PER_SNAPSHOT = 256
 
 
 # One input from outside, on a tape that is a linked list so that copies share it: (previous event,
@@ -94,10 +96,15 @@ class TaskState:
             raise TaskError("cannot copy a task while it is running")
         if self._worker is not None:
             raise NeedsReplayError("a task inside it is suspended in code that is not lowered")
-        copier.memo.update(self._shared)
         twin = copier.memo[id(self)] = self._twin()
         if copier.inert:
             twin._snapshot = twin._events = None
+        if self._shared and self._shared is not copier.shared:
+            # A nested task: what it shares may be its parent's own.
+            parts = [copier.copy(part) for part in self._shared.values()]
+            if not all(map(operator.is_, parts, self._shared.values())):
+                twin._shared = SharedObjects(parts, map(copier.copy, self._shared.whole))
+                twin._snapshot = twin._events = None
         outer_context, copier.context = copier.context, None
         stack = copier.copy(self._stack)
         twin._attachment = copier.copy(self._attachment)
@@ -106,8 +113,20 @@ class TaskState:
         if copier.context is not None:
             twin._context = refill(copier.context, self._context)
         copier.context = outer_context
+        for variable, value in self._own_settings() if self._context else ():
+            with contextlib.suppress(
+                UncopyableError
+            ):  # As NumPy's error state, which is immutable.
+                twin._context.run(variable.set, copier.copy(value))
         twin._stack = stack  # Last, so that a half-made twin has nothing to unwind.
         return twin
+
+    def _own_settings(self) -> list[tuple[ContextVar[Any], Any]]:
+        """The context variables that the task itself has set."""
+        inherited = self._inherited
+        return [
+            (v, value) for v, value in self._context.items() if inherited.get(v, v) is not value
+        ]
 
     def _take_snapshot(self) -> bool:
         """Start a new tape from the present state, if that can be copied."""
@@ -115,13 +134,13 @@ class TaskState:
         def snapshot(copier: Copier) -> Snapshot:
             image = self._copy_with(copier)
             cost = len(copier.memo) + copier.array_bytes // 1024
-            return Snapshot(image, _EVENTS_PER_SNAPSHOT + cost)
+            return Snapshot(image, EVENTS_PER_SNAPSHOT + cost)
 
         try:
             self._snapshot, self._events = duplicate(snapshot, self._shared, inert=True), None
         except (UncopyableError, NeedsReplayError, TaskError) as error:
             # Only a later replay needs the snapshot, so only that may fail for the lack of it.
-            self._snapshot = self._snapshot or Snapshot(Unrecorded(error), _EVENTS_PER_SNAPSHOT)
+            self._snapshot = self._snapshot or Snapshot(Unrecorded(error), EVENTS_PER_SNAPSHOT)
             return False
         return True
 

@@ -76,7 +76,12 @@ class TapedTask(TaskState):
         stack = self._stack
         if self._snapshot is None and stack is not None and not self._running:
             self._take_snapshot()  # One for this task and all its copies.
-        if self._attachment is None and self._globals is None and type(stack) is GeneratorType:
+        is_bare = self._attachment is None and self._globals is None
+        if (
+            is_bare
+            and type(stack) is GeneratorType
+            and not (self._context and self._own_settings())
+        ):
             stack = copy_scalar_stack(stack, self._shared)
             if stack is not None:
                 stack.send(None)
@@ -203,6 +208,9 @@ def _own_arguments(arguments: dict[Any, Any]) -> tuple[SharedObjects, list[Any]]
     if ATOMS.issuperset(map(type, values)) and Shared not in map(type, values):
         return _NOTHING_SHARED, values
     shared = [value.value for value in values if isinstance(value, Shared)]
+    shared += [
+        part for task in values if isinstance(task, TaskState) for part in task._shared.whole
+    ]
     read_only = [v for v in values if isinstance(v, np.ndarray) and not v.flags.writeable]
 
     def copy_each(copier: Copier) -> list[Any]:
@@ -218,8 +226,8 @@ def _own_arguments(arguments: dict[Any, Any]) -> tuple[SharedObjects, list[Any]]
                 ) from error.__cause__
         return copies
 
-    copies = duplicate(copy_each, SharedObjects(shared), inert=False)
-    return SharedObjects(shared + read_only), copies
+    copies = duplicate(copy_each, SharedObjects(whole=shared), inert=False)
+    return SharedObjects(read_only, shared), copies
 
 
 def _set_globals(task: TaskState, value: Any) -> None:
@@ -227,14 +235,12 @@ def _set_globals(task: TaskState, value: Any) -> None:
 
 
 def _share_globals(task: TaskState, shared: Shared[Any]) -> None:
-    task._globals, task._shared = (
-        shared.value,
-        SharedObjects([*task._shared.values(), shared.value]),
-    )
+    task._globals = shared.value
+    task._shared = SharedObjects(task._shared.values(), [*task._shared.whole, shared.value])
 
 
 def _cannot(verb: str, error: UncopyableError) -> TaskError:
     return TaskError(
-        f"cannot {verb} the task: {describe(error)}. Let go of it before producing, or pass it "
-        "in as Shared(value)"
+        f"cannot {verb} the task: {describe(error)}. Let go of it before producing or, "
+        "if all copies may use the same one, pass it in as Shared(value)"
     )

@@ -2,15 +2,18 @@
 
 import collections
 import contextlib
+import contextvars
 import dataclasses
 import enum
 import functools
 import itertools
+import multiprocessing
 import pickle
 import random
 import sys
 import threading
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -299,6 +302,82 @@ def dead_locals_are_not_copied():
         produce(k)
 
 
+def counted(function):
+    calls = 0
+
+    @functools.wraps(function)
+    def wrapper():
+        nonlocal calls
+        calls += 1
+        return calls
+
+    return wrapper
+
+
+TICK = counted(is_idle)
+
+
+@gives(1, 2, 3, True)
+def closure_under_wraps():
+    own, shared = counted(squares), TICK
+    for _ in range(3):
+        produce(own())
+    produce(shared is TICK)
+
+
+@gives(0, "a", 1, "b")
+def iterators_inside_a_cycle():
+    world = types.SimpleNamespace()
+    agents = [Node(k, world) for k in range(2)]
+    by_name = {name: Node(name, world) for name in "ab"}
+    world.turns, world.names = iter(agents), iter(by_name.values())
+    while len(agents) == len(by_name) and (agent := next(world.turns, None)):
+        produce(agent.value)
+        produce(next(world.names).value)
+
+
+@gives(1, 12, 22, 31)
+def ordered_dict_iterators():
+    table = collections.OrderedDict(a=1, b=2)
+    for _, value in table.items():
+        produce(value)
+        table["b"] += 10
+    for value in reversed(table.values()):
+        produce(value)
+        table["a"] += 30
+
+
+@gives(((0,), 0), ((1,), 5))
+def flat_iterators():
+    values = np.zeros(2)
+    for entry in np.ndenumerate(values):
+        produce(entry)
+        values[1] = 5
+
+
+@gives(0, 0, 1, 1)
+def generators_made_in_a_comprehension():
+    processes = [squares(2) for _ in range(2)]
+    for process in processes * 2:
+        produce(next(process))
+
+
+class SlottedError(Exception):
+    __slots__ = ("code",)
+
+
+SENTINEL = object()
+
+
+@gives(None, 7, True)
+def exception_slots_and_sentinels():
+    error, marker = SlottedError(), SENTINEL
+    error.code = 7
+    produce()
+    produce(error.code)
+    produce(marker is SENTINEL)
+
+
 @pytest.fixture
 def no_replay(monkeypatch):
     monkeypatch.setattr(_replay, "play", lambda _: pytest.fail("a copy needed the tape"))
@@ -443,3 +522,91 @@ def test_a_temporary_does_not_outlive_its_statement(tmp_path):
 
     log = []
     assert list(TapedTask(uses)) == [["dropped"]]
+
+
+def both_remainders(function, *args):
+    task = TapedTask(function, *args)
+    consume(task)
+    return list(task.copy().copy()), list(task)
+
+
+def test_an_objects_dict_stays_its_own():
+    class Attributes(dict):
+        def __init__(self):
+            self.__dict__ = self
+
+    def counts():
+        machine, bag = Machine(), Attributes()
+        fields, bag.n = vars(machine), 0
+        produce()
+        fields["n"] = bag["n"] = 1
+        produce((machine.n, bag.n))
+
+    assert both_remainders(counts) == ([(1, 1)], [(1, 1)])
+
+
+def test_the_parts_of_a_shared_object_are_shared():
+    def writes(holder, table):
+        kept = holder.kept
+        table["sent"].append(produce())
+        kept.append(1)
+
+    holder, table = types.SimpleNamespace(kept=[]), {"sent": []}
+    both_remainders(writes, Shared(holder), Shared(table))
+    assert (holder.kept, table["sent"]) == ([1, 1], [None, None])
+
+
+def test_what_a_nested_task_shares_with_its_parent_is_copied_with_them():
+    def appends(log):
+        while True:
+            produce(log.append(1))
+
+    def outer():
+        log = []
+        inner = TapedTask(appends, Shared(log))
+        for _ in range(3):
+            consume(inner)
+            produce(len(log))
+
+    assert both_remainders(outer) == ([2, 3], [2, 3])
+
+
+def test_the_value_of_a_context_variable_is_copied():
+    variable = contextvars.ContextVar("items")
+
+    def appends():
+        variable.set([])
+        for _ in range(3):
+            variable.get().append(1)
+            produce(len(variable.get()))
+
+    assert both_remainders(appends) == ([2, 3], [2, 3])
+
+
+def test_a_cache_made_inside_the_task_is_rebuilt():
+    def memoises():
+        calls = []
+
+        @functools.cache
+        def number(key):
+            calls.append(key)
+            return len(calls)
+
+        for key in "abac":
+            produce(number(key))
+
+    assert both_remainders(memoises) == ([2, 1, 3], [2, 1, 3])
+
+
+@pytest.mark.parametrize("make", [multiprocessing.Lock, weakref.WeakValueDictionary])
+def test_an_uncopyable_value_stops_only_a_copy(make):
+    def holds_it():
+        held = make()
+        while held is not None:
+            produce()
+
+    task = TapedTask(holds_it)
+    for step in range(600):
+        consume(task, step)
+    with pytest.raises(TaskError, match="'held'"):
+        task.copy()

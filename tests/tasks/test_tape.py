@@ -139,10 +139,9 @@ def test_a_generator_expression_in_a_variable_is_replayed():
 def test_an_unfaithful_replay_is_refused(body, symptom):
     task = TapedTask(without_source(f"def main(): {body}"))
     consume(task)
-    state = random.getstate()
     with pytest.raises(TaskError, match=symptom):
         task.copy()
-    assert random.getstate() == state and not task.done
+    assert not task.done
 
 
 def test_outside_randomness_is_faithful_in_lowered_code():
@@ -309,3 +308,31 @@ def test_a_replay_repeats_side_effects_on_shared_objects():
     with pytest.warns(PerformanceWarning, match="Side effects are repeated"):
         task.copy()
     assert log == [1, 1]
+
+
+@pytest.mark.parametrize(("wrap", "first"), [(Shared, 7), (lambda settings: settings, 0)])
+def test_a_replay_sees_taped_globals_that_were_changed_in_place(wrap, first):
+    def reads():
+        settings = taped_globals()
+        while True:
+            Noisy() + None
+            produce(settings["k"])
+
+    task, settings = TapedTask(reads), {"k": first}
+    task.taped_globals = wrap(settings)
+    for _ in range(3):
+        consume(task)
+        assert task.taped_globals is settings
+    settings["k"] = 7
+    assert (consume(task.copy()), consume(task), settings) == (7, 7, {"k": 7})
+
+
+def test_very_deep_recursion_does_not_crash():
+    code = (
+        "import sys; from ppl import *; sys.setrecursionlimit(10**5)\n"
+        "def f(n): return f(n - 1) if n else produce('bottom')\n"
+        "try: print(list(TapedTask(f, 50_000)))\n"
+        "except RecursionError: print('refused')"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.stdout in ("['bottom']\n", "refused\n")

@@ -75,16 +75,18 @@ class Desugar(OwnScopeTransformer):
         at, source = node.iter, ast.unparse(node.iter)
         iterator = self.scope.temporary(f"the loop over {source}")
         item = self.scope.temporary(f"an item of {source}")
+        is_counter = isinstance(at, ast.Call) and dotted_name(at.func) == ("range",)
+        body = node.body if is_counter else statements(f"{item} = None", at) + node.body
         loop = statements(
             _FOR,
             at,
             ITERATOR=iterator,
             ITEM=item,
             TARGET=node.target,
-            BODY=node.body,
+            BODY=body,
             ORELSE=node.orelse,
         )
-        if isinstance(at, ast.Call) and dotted_name(at.func) == ("range",):
+        if is_counter:
             self.scope.counters.add(iterator)
         else:
             loop = statements(_DROPPING, at, LOOP=loop, ITERATOR=iterator)
@@ -169,8 +171,8 @@ class Desugar(OwnScopeTransformer):
 
 def comprehension_as_loops(
     node: ast.ListComp | ast.SetComp | ast.DictComp, result: str, scope: Scope
-) -> list[ast.stmt]:
-    """Statements that leave the value of `node` in the variable `result`.
+) -> tuple[list[ast.stmt], list[str]]:
+    """Statements that leave the value of `node` in `result`, and the loop variables they use.
 
     [f(x) for x in xs if x]  ->  result = []
                                  for x1 in xs:
@@ -199,4 +201,6 @@ def comprehension_as_loops(
         for test in reversed(clause.ifs):
             body = statements("if TEST: BODY", test, TEST=test, BODY=body)
         body = statements("for X in XS: BODY", node, X=clause.target, XS=clause.iter, BODY=body)
-    return statements(f"OUT = {empty}", node, OUT=result) + Desugar(scope).block(body)
+    return statements(f"OUT = {empty}", node, OUT=result) + Desugar(scope).block(body), list(
+        renamed.values()
+    )

@@ -51,13 +51,13 @@ class Splitter:
         self,
         scope: Scope,
         hoist_block: Callable[[list[ast.stmt]], list[ast.stmt]],
-        global_parts: set[str],
+        parts: dict[str, str | None],
     ) -> None:
         self.scope = scope
         self.prelude: list[ast.stmt] = []
         self.temporaries: list[str] = []
         self._hoist_block = hoist_block
-        self._global_parts = global_parts
+        self.parts = parts
 
     def split(self, node: Any) -> Any:
         """What remains of `node` once its suspensions have moved to the prelude."""
@@ -130,7 +130,7 @@ class Splitter:
         return value
 
     def save_receiver(self, node: ast.expr) -> ast.Name:
-        """Save the object that a call or an update acts on. Part of a global stays shared."""
+        """Save the object that a call or an update acts on. Part of a shared one stays shared."""
         root: ast.expr = node
         while isinstance(root, ast.Attribute | ast.Subscript):
             if any(isinstance(n, ast.Slice | ast.Tuple | ast.List) for n in ast.walk(root)):
@@ -138,8 +138,8 @@ class Splitter:
             root = root.value
         path = dotted_name(root)
         saved: ast.Name = self.save(self.split(node), node)
-        if path and self.scope.is_global(path):
-            self._global_parts.add(saved.id)
+        if path:
+            self.parts[saved.id] = None if self.scope.is_global(path) else path[0]
         return saved
 
     def temporary(self, source: ast.AST) -> str:
@@ -227,5 +227,7 @@ class Splitter:
             node.generators[0].iter = self.split(node.generators[0].iter)
             return node
         name = self.temporary(node)
-        self.prelude += self._hoist_block(comprehension_as_loops(node, name, self.scope))
+        loops, variables = comprehension_as_loops(node, name, self.scope)
+        self.prelude += self._hoist_block(loops)
+        self.temporaries += variables
         return expression(name, node)

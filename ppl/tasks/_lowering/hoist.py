@@ -28,7 +28,8 @@ class Hoist:
 
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
-        self.global_parts: set[str] = set()
+        # Temporaries that hold part of a variable, with its name, or with None for a global.
+        self.parts: dict[str, str | None] = {}
 
     def function(self, body: list[ast.stmt]) -> list[ast.stmt]:
         body = self.block(body)
@@ -44,7 +45,7 @@ class Hoist:
     def _statement(self, node: ast.stmt) -> list[ast.stmt]:
         if not self.scope.suspends(node):
             return [node]
-        splitter = Splitter(self.scope, self.block, self.global_parts)
+        splitter = Splitter(self.scope, self.block, self.parts)
         match node:
             case ast.If():
                 node.test = splitter.split(node.test)
@@ -109,6 +110,9 @@ def _augmented(node: ast.AugAssign, splitter: Splitter) -> ast.stmt:
     if isinstance(target, ast.Subscript):
         target.slice = splitter.save(splitter.split(target.slice), target.slice)
     name = splitter.temporary(target)
+    owner = getattr(getattr(target, "value", None), "id", None)
+    if owner in splitter.parts:
+        splitter.parts[name] = splitter.parts[owner]
     splitter.emit("NAME = OLD", node, NAME=name, OLD=target)
     update = copy.copy(node)
     update.target = ast.copy_location(ast.Name(name, ast.Store()), target)

@@ -23,6 +23,11 @@ class AdoptGenerators(OwnScopeTransformer):
         self.generic_visit(node)
         return node if harmless else expression("RT.adopt(CALL)", node, CALL=node)
 
+    def _enter(self, node: ast.AST) -> Any:
+        return self.generic_visit(node)
+
+    visit_ListComp = visit_SetComp = visit_DictComp = _enter
+
 
 class CheckDiscards(OwnScopeTransformer):
     """Shows the runtime each result that is thrown away.
@@ -36,7 +41,7 @@ class CheckDiscards(OwnScopeTransformer):
 
     def visit_Expr(self, node: ast.Expr | ast.Assign) -> Any:
         call = node.value
-        if isinstance(call, ast.Call):
+        if isinstance(call, ast.Call | ast.ListComp | ast.List | ast.Tuple):
             node.value = expression("RT.discard(CALL)", call, CALL=call)
         return node
 

@@ -1,6 +1,8 @@
 """Makes a `return`, `break` or `continue` that waits for a `finally` block visible in variables."""
 
 import ast
+import inspect
+from collections.abc import Callable
 from typing import Any
 
 from ppl.syntax import own_nodes
@@ -29,16 +31,19 @@ def let_stop_iteration_out(body: list[ast.stmt], at: ast.AST) -> list[ast.stmt]:
     return statements(template, at, BODY=body)
 
 
-def may_stop_iteration(function: ast.FunctionDef, scope: Scope) -> bool:
+def may_stop_iteration(
+    function: ast.FunctionDef, scope: Scope, global_value: Callable[[ast.expr], object]
+) -> bool:
     """The handler adds a tenth to the cost of a copy, so plain arithmetic goes without it."""
     for node in ast.walk(function):
-        if isinstance(node, ast.Raise | ast.Lambda) or getattr(node, "id", None) == "next":
+        if isinstance(node, ast.Raise) or getattr(node, "id", None) == "next":
             return True
-        if isinstance(node, ast.Call) and scope.classify(node) not in (
-            Callee.PRODUCE,
-            Callee.HARMLESS,
-        ):
-            return True
+        if isinstance(node, ast.Call) and scope.classify(node) is not Callee.PRODUCE:
+            called = global_value(node.func)
+            if node.keywords or not (
+                any(called is kind for kind in (range, int, float)) or inspect.isbuiltin(called)
+            ):
+                return True
     return False
 
 

@@ -34,8 +34,8 @@ class Point:
     cells: frozenset[str]
     # The variable that holds the generator this frame is delegating to.
     delegate: str | None = None
-    # Temporaries that hold part of a module global, which is shared like the global itself.
-    global_parts: tuple[str, ...] = ()
+    # Temporaries that hold part of a variable (None: of a global), and are shared if it is.
+    parts: tuple[tuple[str, str | None], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -82,9 +82,8 @@ def lower(
         path = dotted_name(node)
         return resolve(namespace, path) if path and scope.is_global(path) else None
 
-    must_pass_stops = not code.co_flags & inspect.CO_GENERATOR and may_stop_iteration(
-        function, scope
-    )
+    is_plain = not code.co_flags & inspect.CO_GENERATOR
+    must_pass_stops = is_plain and may_stop_iteration(function, scope, global_value)
     if options.rewrite:
         options.rewrite(function.body, global_value)
     if options.on_discard:
@@ -106,6 +105,8 @@ def lower(
     points = [Point(function.lineno, tuple(p for p in parameters if p not in cells), cells)]
     for suspension in reentry.suspensions:
         needed = live[suspension.statement] | suspension.needs
+        parts = {name: root for name, root in hoist.parts.items() if name in needed}
+        needed |= {root for root in parts.values() if root in own - cells}
         # The user's names come first, so that errors blame them and not a temporary.
         held = sorted(needed & own - cells) + sorted(n for n in needed if n.startswith(PREFIX))
         points.append(
@@ -114,7 +115,7 @@ def lower(
                 tuple(held),
                 cells if options.tracks_bindings else needed & cells,
                 suspension.delegate,
-                tuple(sorted(hoist.global_parts & needed)),
+                tuple(parts.items()),
             )
         )
     declared = sorted(simplify.declared_global)
