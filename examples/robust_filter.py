@@ -23,6 +23,8 @@ class Contaminated(LogLikelihood):
         self.log_genuine, self.log_junk = math.log1p(-rate), math.log(rate / width)
 
     def score(self, site):
+        if site.dist is None:  # A factor is no reading.
+            return site.log_prob
         return np.logaddexp(self.log_genuine + site.log_prob, self.log_junk)
 
 

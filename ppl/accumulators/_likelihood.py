@@ -3,7 +3,7 @@
 import copy
 import math
 import numbers
-from typing import Self
+from typing import Any, Self
 
 from ppl.accumulators._contract import Accumulator, Site
 
@@ -13,12 +13,25 @@ class _Total(Accumulator):
     total: float = 0.0
 
     def combine(self, other: Self) -> Self:
-        both = copy.copy(self)
-        both.total += other.total
-        return both
+        return copy.copy(self)._add(other.total)
 
     def result(self) -> float:
         return self.total
+
+    def _add(self, amount: float) -> Self:
+        # Not through `__setattr__`, which a frozen dataclass refuses.
+        vars(self)["total"] = self.total + amount
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A subclass with a `__getstate__` of its own, as a dataclass with slots, omits the total.
+        return _with_total, (type(self), self.total), self.__getstate__()
+
+
+def _with_total(kind: type[_Total], total: float) -> _Total:
+    blank = object.__new__(kind)
+    vars(blank)["total"] = total
+    return blank
 
 
 class LogPrior(_Total):
@@ -27,8 +40,7 @@ class LogPrior(_Total):
     name = "log_prior"
 
     def on_sample(self, site: Site) -> Self:
-        self.total += site.log_prob
-        return self
+        return self._add(site.log_prob)
 
 
 class LogLikelihood(_Total):
@@ -41,8 +53,7 @@ class LogLikelihood(_Total):
         return site.log_prob
 
     def on_observe(self, site: Site) -> Self:
-        self.total += self.score(site)
-        return self
+        return self._add(self.score(site))
 
 
 class TemperedLikelihood(LogLikelihood):

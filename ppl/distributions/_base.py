@@ -1,5 +1,6 @@
 """The contract that every distribution meets."""
 
+import contextlib
 import math
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
@@ -68,10 +69,17 @@ class Distribution(Generic[T_co]):
 
     def _log_prob_of_present(self, x: NDArray[np.float64], missing: NDArray[np.bool_]) -> float:
         """`log_prob`, without the elements of `x` that are missing."""
-        raise ModelError(
-            f"the value is partly missing (NaN), and {type(self).__name__} is not elementwise; "
-            "observe the elements that are present under their own distribution"
-        )
+        terms = None
+        # Code that is written for complete values may fail on NaN in any way.
+        with contextlib.suppress(Exception), np.errstate(all="ignore"):
+            terms = np.asarray(self.log_prob(x), float)
+        if terms is None or terms.shape != x.shape:
+            raise ModelError(
+                f"the value is partly missing (NaN), and {type(self).__name__} is not elementwise: "
+                "its log_prob gives no term for each element. Observe the elements that are "
+                "present under their own distribution"
+            )
+        return float(terms[~missing].sum())
 
     def _draw_like(self, rng: Rng, shape: tuple[int, ...]) -> Any:
         """A draw to stand for an observed value of this shape."""

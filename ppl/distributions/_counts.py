@@ -18,10 +18,12 @@ from ppl.distributions._parameters import (
     PROBABILITY,
 )
 from ppl.distributions._special import (
+    LARGE_COUNT,
     is_count,
     log,
     log_beta,
     log_complement,
+    log_poisson,
     positive_exp,
     xlog1my,
     xlogy,
@@ -77,6 +79,8 @@ class Binomial(Elementwise):
     def _log_density(x: float, n: float, p: float) -> float:
         if not is_count(x) or x > n:
             return -math.inf
+        if min(x, n - x) >= LARGE_COUNT:
+            return log_poisson(x, n * p) + log_poisson(n - x, n * (1.0 - p)) - log_poisson(n, n)
         ways = -math.log1p(n) - log_beta(n - x + 1.0, x + 1.0) if 0.0 < x < n else 0.0
         return ways + xlogy(x, p) + xlog1my(n - x, p)
 
@@ -100,7 +104,7 @@ class Poisson(Elementwise):
 
     @staticmethod
     def _log_density(x: float, rate: float) -> float:
-        return xlogy(x, rate) - rate - math.lgamma(x + 1.0) if is_count(x) else -math.inf
+        return log_poisson(x, rate) if is_count(x) else -math.inf
 
     @staticmethod
     def _sample(rng: Rng, rate: float) -> int:

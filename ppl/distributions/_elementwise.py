@@ -8,10 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.distributions._base import Rng
-from ppl.distributions._parameters import Array, Parametric, Range, as_floats
-from ppl.numerics import elementwise
-
-_SCALARS = {float, int, bool, np.float64, np.int64, np.bool_}
+from ppl.distributions._parameters import Parametric, Range, as_floats
+from ppl.numerics import SCALARS, Array, elementwise
 
 
 class Elementwise(Parametric[Any]):
@@ -33,7 +31,7 @@ class Elementwise(Parametric[Any]):
     # Two parameters, the usual case, are passed one by one: a call with `*` is much slower.
 
     def log_prob(self, x: Any) -> float:
-        if self._shape or type(x) not in _SCALARS:
+        if self._shape or type(x) not in SCALARS:
             return _total(self._log_probs(self._as_value(x)))
         if type(x) is not float:
             x = float(x)
@@ -46,7 +44,7 @@ class Elementwise(Parametric[Any]):
 
     def draw(self, rng: Rng) -> Any:
         if self._shape:
-            return self._draw_like(rng, self._shape)
+            return self._draw_array(rng, self._shape)
         parameters = self._parameters
         if len(parameters) == 2:
             return self._sample(rng, parameters[0], parameters[1])
@@ -80,13 +78,13 @@ class Elementwise(Parametric[Any]):
         return _total(self._log_probs(self._as_value(x))[~missing])
 
     def _draw_like(self, rng: Rng, shape: tuple[int, ...]) -> Any:
-        shape = shape or self._shape
-        if not shape:
-            return self.draw(rng)
+        return self._draw_array(rng, shape) if shape else self.draw(rng)
+
+    def _draw_array(self, rng: Rng, shape: tuple[int, ...]) -> Any:
         self._require_fit(shape)
         columns = [np.broadcast_to(p, shape).ravel().tolist() for p in self._parameters]
-        draws = [self._sample(rng, *row) for row in zip(*columns, strict=True)]
-        return np.array(draws, np.int64 if self.support.discrete else np.float64).reshape(shape)
+        rows = zip(*columns, strict=True) if columns else [()] * math.prod(shape)
+        return np.reshape([self._sample(rng, *row) for row in rows], shape)
 
     def _as_value(self, x: Any) -> Array:
         values = as_floats(x, f"a value of {type(self).__name__}")

@@ -1,19 +1,18 @@
 """Checked parameters, and the rule for their shapes."""
 
+import copy
 import inspect
 import math
-import sys
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ppl.distributions._base import Distribution, T_co
+from ppl.distributions._special import HUGE
 from ppl.errors import ModelError
+from ppl.numerics import Array, read_only
 
-Array = NDArray[np.float64]
-LARGEST = sys.float_info.max
 # Counts are held as floats, which are exact up to here.
 LARGEST_COUNT = 2.0**53
 
@@ -28,10 +27,10 @@ class Range:
     whole: bool = False
 
 
-REAL = Range(-LARGEST, LARGEST, "a finite {}")
+REAL = Range(-HUGE, HUGE, "a finite {}")
 EXTENDED_REAL = Range(-math.inf, math.inf, "a {} that is not NaN")
-POSITIVE = Range(math.ulp(0.0), LARGEST, "{} > 0")
-NON_NEGATIVE = Range(0.0, LARGEST, "{} >= 0")
+POSITIVE = Range(math.ulp(0.0), HUGE, "{} > 0")
+NON_NEGATIVE = Range(0.0, HUGE, "{} >= 0")
 PROBABILITY = Range(0.0, 1.0, "0 <= {} <= 1")
 POSITIVE_PROBABILITY = Range(math.ulp(0.0), 1.0, "0 < {} <= 1")
 COUNT = Range(0.0, LARGEST_COUNT, "a whole number {} from 0 to 2**53", whole=True)
@@ -46,12 +45,19 @@ class Parametric(Distribution[T_co]):
     _shape: tuple[int, ...] = ()
 
     def __init_subclass__(cls) -> None:
-        if "__init__" in vars(cls) and cls.__module__.startswith(__package__):
+        if not cls.__module__.startswith(f"{__package__}."):
+            # A user's subclass may have state, and the formulas must not bypass its methods.
+            cls._is_built_in = False
+            for own, derived in (("log_prob", "_log_prob_of_present"), ("draw", "_draw_like")):
+                if own in vars(cls):
+                    setattr(cls, derived, getattr(Distribution, derived))
+        elif "__init__" in vars(cls):
             cls._names = tuple(inspect.signature(cls.__init__).parameters)[1:]
             for index, name in enumerate(cls._names):
                 if name not in vars(cls):
                     setattr(cls, name, _parameter(index))
 
+    _is_built_in = True
     _names: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
@@ -59,8 +65,12 @@ class Parametric(Distribution[T_co]):
             f"{type(self).__name__}({', '.join(repr(getattr(self, name)) for name in self._names)})"
         )
 
-    def __deepcopy__(self, memo: object) -> Self:
-        return self
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        if self._is_built_in:
+            return self
+        twin = memo[id(self)] = object.__new__(type(self))
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
 
     def _check(self, name: str, value: Any, allowed: Range, event_axes: int = 0) -> Any:
         """`value` as a float or a read-only array. Its last `event_axes` belong to one variate."""
@@ -89,9 +99,7 @@ class Parametric(Distribution[T_co]):
             if not fits(self._shape, shape):
                 raise self._error(f"parameters of matching shapes, got {self._shape} and {shape}")
             self._shape = shape
-        array = array.copy()
-        array.flags.writeable = False
-        return array
+        return read_only(array.copy())
 
     def _require_fit(self, shape: tuple[int, ...]) -> None:
         if not fits(self._shape, shape):

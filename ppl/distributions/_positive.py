@@ -10,6 +10,8 @@ from ppl.distributions._base import Rng, Support
 from ppl.distributions._elementwise import Elementwise
 from ppl.distributions._parameters import POSITIVE, REAL
 from ppl.distributions._special import (
+    HUGE,
+    LARGE_COUNT,
     LOG_2,
     LOG_PI,
     LOG_SQRT_2PI,
@@ -17,6 +19,7 @@ from ppl.distributions._special import (
     log,
     log1p_square,
     log_complement,
+    log_poisson,
     positive_exp,
     xlogy,
 )
@@ -147,6 +150,8 @@ class Gamma(_Positive):
     def _log_density(x: float, shape: float, rate: float) -> float:
         if x < 0.0:
             return -math.inf
+        if shape > LARGE_COUNT:
+            return log_poisson(shape - 1.0, min(rate * x, HUGE)) + math.log(rate)
         return xlogy(shape - 1.0, x) - rate * x + shape * math.log(rate) - math.lgamma(shape)
 
     @staticmethod

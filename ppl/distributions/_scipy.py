@@ -5,10 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ppl.distributions._base import Distribution, Rng, Support
 from ppl.distributions._elementwise import Elementwise
+from ppl.distributions._special import HUGE, TINY
 from ppl.errors import ModelError
+from ppl.numerics import Array
 
 
 def as_distribution(candidate: Any) -> Distribution[Any]:
@@ -18,9 +21,13 @@ def as_distribution(candidate: Any) -> Distribution[Any]:
     # By duck typing, since importing `scipy.stats` takes about a second.
     from_scipy = any(kind.__module__.startswith("scipy.stats") for kind in type(candidate).__mro__)
     if from_scipy and hasattr(candidate, "dist") and hasattr(candidate, "ppf"):
-        return _Univariate(candidate)
+        return SciPyUnivariate(candidate)
     if from_scipy and hasattr(candidate, "rvs") and not callable(candidate):
-        return _Multivariate(candidate)
+        return SciPyMultivariate(candidate)
+    if from_scipy and hasattr(candidate, "icdf"):
+        raise ModelError(
+            f"use a frozen SciPy distribution, such as scipy.stats.norm(0, 1), not {candidate!r}"
+        )
     uncalled = from_scipy or (isinstance(candidate, type) and issubclass(candidate, Distribution))
     hint = (
         "call it with its parameters"
@@ -36,13 +43,11 @@ def _log_density_of(source: Any) -> Any:
     return source.logpmf if hasattr(source, "logpmf") else source.logpdf
 
 
-class _Univariate(Elementwise):
+class SciPyUnivariate(Elementwise):
     def __init__(self, frozen: Any) -> None:
         self._frozen, self._keywords = frozen, tuple(frozen.kwds)
         self._names, self._parameters = (), (*frozen.args, *frozen.kwds.values())
         self._shape = np.broadcast_shapes(*map(np.shape, self._parameters))
-
-    frozen = property(lambda self: self._frozen)
 
     def __repr__(self) -> str:
         return f"scipy.stats.{self._frozen.dist.name}{self._parameters}"
@@ -66,12 +71,10 @@ class _Univariate(Elementwise):
         value = float(self._call(self._frozen.dist.ppf, rng.uniform(), parameters))
         if math.isnan(value):
             raise ModelError(f"{self!r} has invalid parameters")
-        return int(value) if hasattr(self._frozen.dist, "pmf") else value
-
-    def _draw_like(self, rng: Rng, shape: tuple[int, ...]) -> Any:
-        if self._parameters or not shape:
-            return super()._draw_like(rng, shape)
-        return Distribution._draw_like(self, rng, shape)
+        if hasattr(self._frozen.dist, "pmf"):
+            return int(value) if value.is_integer() else value
+        # As for the built-in ones, a draw that has rounded to 0 or inf stays inside the support.
+        return max(-HUGE, min(value, HUGE)) if value or np.any(self.support.low) else TINY
 
     def _log_tails(self, x: float, *parameters: float) -> tuple[float, float]:
         family = self._frozen.dist
@@ -82,17 +85,25 @@ class _Univariate(Elementwise):
         return formula
 
 
-class _Multivariate(Distribution[Any]):
+class SciPyMultivariate(Distribution[Any]):
     def __init__(self, frozen: Any) -> None:
         self.frozen = frozen
 
     def log_prob(self, x: Any) -> float:
-        size = getattr(self.frozen, "dim", None)
-        if hasattr(self.frozen, "cov") and size not in (None, 1) and np.shape(x)[-1:] != (size,):
+        size = getattr(self.frozen, "dim", 1)
+        if size > 1 and np.shape(x)[-1:] != (size,):
             raise ModelError(
-                f"the distribution has values of shape ({size},), got shape {np.shape(x)}"
+                f"the distribution has dimension {size}, got a value of shape {np.shape(x)}"
             )
         return float(np.sum(_log_density_of(self.frozen)(x)))
+
+    def _log_prob_of_present(self, x: Array, missing: NDArray[np.bool_]) -> float:
+        absent = missing.any(axis=-1)
+        if x.ndim != 2 or not missing[absent].all():
+            raise ModelError(
+                "the value is partly missing (NaN), and the distribution is not elementwise"
+            )
+        return math.fsum(map(self.log_prob, x[~absent]))
 
     def draw(self, rng: Rng) -> Any:
         # SciPy offers no quantile here, so its own sampler runs on a seed from `rng`.

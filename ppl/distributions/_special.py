@@ -9,6 +9,7 @@ LOG_PI = math.log(math.pi)
 LOG_2 = math.log(2.0)
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 TINY, HUGE = sys.float_info.min, sys.float_info.max
+LARGE_COUNT = 1e5
 _LOG_TINY, _LOG_HUGE = math.log(TINY), math.log(HUGE)
 
 
@@ -40,7 +41,7 @@ def log1p_square(z: float) -> float:
 @jitable
 def log_gamma_ratio(a: float, b: float) -> float:
     """lgamma(a + b) - lgamma(a). By Stirling's series for large `a`, where the two cancel."""
-    if a < 1e5:
+    if a < LARGE_COUNT:
         return math.lgamma(a + b) - math.lgamma(a)
     return (a - 0.5) * math.log1p(b / a) + b * (math.log(a + b) - 1.0) - b / (a + b) / (12.0 * a)
 
@@ -48,6 +49,15 @@ def log_gamma_ratio(a: float, b: float) -> float:
 @jitable
 def log_beta(a: float, b: float) -> float:
     return math.lgamma(min(a, b)) - log_gamma_ratio(max(a, b), min(a, b))
+
+
+@jitable
+def log_poisson(x: float, rate: float) -> float:
+    """log(rate**x * exp(-rate) / x!). For large `x` the terms cancel, so they are regrouped."""
+    if x < LARGE_COUNT or not 0.5 * x < rate < 2.0 * x:
+        return xlogy(x, rate) - rate - math.lgamma(x + 1.0)
+    deviance = x * math.log1p((x - rate) / rate) - (x - rate)
+    return -deviance - 0.5 * math.log(x) - LOG_SQRT_2PI - 1.0 / (12.0 * x)
 
 
 @jitable

@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 
 from ppl.distributions._base import Rng, Support
 from ppl.distributions._elementwise import Elementwise
-from ppl.distributions._parameters import EXTENDED_REAL, Array
+from ppl.distributions._parameters import EXTENDED_REAL
 from ppl.distributions._scipy import as_distribution
 from ppl.distributions._special import HUGE, LOG_2, log_complement
+from ppl.numerics import Array
 
 # With at least this much of the mass inside, drawing until a value lands there is quickest.
 _LOG_MASS_FOR_REJECTION = math.log(0.1)
@@ -30,9 +31,9 @@ class Truncated(Elementwise):
 
     def __init__(self, dist: Any, low: ArrayLike = -math.inf, high: ArrayLike = math.inf) -> None:
         inner = as_distribution(dist)
-        if not isinstance(inner, Elementwise):
+        if not isinstance(inner, Elementwise) or not inner._is_built_in:
             raise self._error(
-                f"an elementwise distribution with known tails, got {type(inner).__name__}"
+                f"a built-in or SciPy elementwise distribution, got {type(inner).__name__}"
             )
         self._shape = inner._shape
         a, b = self._check("low", low, EXTENDED_REAL), self._check("high", high, EXTENDED_REAL)

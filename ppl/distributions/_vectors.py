@@ -15,12 +15,12 @@ from ppl.distributions._parameters import (
     NON_NEGATIVE,
     POSITIVE,
     REAL,
-    Array,
     Parametric,
     as_floats,
 )
 from ppl.distributions._special import LOG_SQRT_2PI, TINY, log
 from ppl.errors import ModelError
+from ppl.numerics import Array, read_only
 
 # Wide enough for probabilities held as float32, or typed with six decimals.
 _SUM_TOLERANCE = 1e-5
@@ -83,7 +83,7 @@ class _Vectors(Parametric[Any]):
         errors = np.abs(totals - 1.0)
         if errors.max(initial=0.0) > _SUM_TOLERANCE:
             raise self._error(f"probs that sum to 1, got a sum of {totals.flat[errors.argmax()]:g}")
-        return _read_only(array / totals)
+        return read_only(array / totals)
 
 
 class Categorical(_Vectors):
@@ -217,8 +217,3 @@ class MultivariateNormal(_Vectors):
     @staticmethod
     def _sample(rng: Rng, mean: Array, factor: Array) -> Array:
         return np.asarray(mean + factor @ np.array([rng.normal() for _ in range(len(mean))]))
-
-
-def _read_only(array: Array) -> Array:
-    array.flags.writeable = False
-    return array

@@ -8,9 +8,10 @@ from scipy.special import expit
 
 from ppl.errors import DiagnosticWarning, _warn
 from ppl.ising import _kernels
-from ppl.ising._field import Array, Field, require_graph
+from ppl.ising._field import Field, require_graph
 from ppl.ising._frames import ScoredFrames
 from ppl.ising._graph import Graph
+from ppl.numerics import Array
 
 _MOST_NEWTON_STEPS = 200
 
@@ -110,7 +111,7 @@ def _maximise(counts: Array, precision: float) -> Array:
     """Newton's method on a concave function, with the step halved until it does not overshoot."""
 
     def slope(theta: Array) -> Array:
-        return np.array(_kernels.tied_value(counts, *theta)[1:]) - precision * theta
+        return np.asarray(np.array(_kernels.tied_value(counts, *theta)[1:]) - precision * theta)
 
     theta: Array = np.zeros(2)
     for _ in range(_MOST_NEWTON_STEPS):

@@ -8,9 +8,10 @@ from numpy.typing import ArrayLike
 
 from ppl._checks import check_count
 from ppl.ising import _kernels
-from ppl.ising._field import Array, Field, require_graph
+from ppl.ising._field import Field, require_graph
 from ppl.ising._frames import ScoredFrames
 from ppl.ising._graph import Graph
+from ppl.numerics import Array
 
 MOST_PARAMETERS = 2_000_000_000
 _NO_GRADIENT = np.empty(0)

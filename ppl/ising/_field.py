@@ -9,10 +9,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from ppl.distributions import Distribution, Support
 from ppl.errors import ModelError
-from ppl.ising._frames import read_only
+from ppl.ising._frames import as_input
 from ppl.ising._graph import Graph
-
-Array = NDArray[np.float64]
+from ppl.numerics import Array
 
 
 class Field(abc.ABC):
@@ -75,7 +74,7 @@ class Field(abc.ABC):
         self, theta: ArrayLike, x: ArrayLike | None = None, *, where: ArrayLike | None = None
     ) -> Distribution[Any]:
         """The distribution to observe a frame from: `observe(field(theta), y)`."""
-        return PseudoLikelihood(self, self._as_theta(theta), x, where)
+        return PseudoLikelihood(self, self._as_theta(_settled(theta)), _settled(x), _settled(where))
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
@@ -90,7 +89,7 @@ class Field(abc.ABC):
             raise ValueError(
                 f"theta must have shape ({self._size},) for this model, got {array.shape}"
             )
-        return read_only(array)
+        return as_input(array)
 
     def _as_covariates(self, x: Any, frames: int) -> Array:
         """One row for all frames, or one for each."""
@@ -132,6 +131,11 @@ def require_graph(graph: object) -> Graph:
     if not isinstance(graph, Graph):
         raise TypeError(f"expected a Graph, such as Graph.grid(rows, cols); got {graph!r}")
     return graph
+
+
+def _settled(value: Any) -> Any:
+    """A distribution must not follow later writes to its parameters."""
+    return value.copy() if isinstance(value, np.ndarray) and value.flags.writeable else value
 
 
 def _finite(value: float) -> float:

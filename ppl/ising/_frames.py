@@ -65,7 +65,7 @@ def _bits(array: NDArray[Any], index: int | None, name: str) -> Bits:
         return frame.ravel().astype(np.uint8)
     bits = np.empty(frame.size, np.uint8)
     flat = frame.ravel() if frame.dtype in _COMPILED_TYPES else frame.ravel().astype(np.float64)
-    if not _convert(read_only(flat), bits):
+    if not _convert(as_input(flat), bits):
         position = np.argwhere((frame != 0) & (frame != 1))[0].tolist()
         place = position if index is None else [index, *position]
         raise ValueError(
@@ -74,7 +74,7 @@ def _bits(array: NDArray[Any], index: int | None, name: str) -> Bits:
     return bits
 
 
-def read_only(array: NDArray[Any]) -> NDArray[Any]:
+def as_input(array: NDArray[Any]) -> NDArray[Any]:
     """Numba compiles anew for writable and read-only arrays, so inputs are made alike."""
     view = array.view()
     view.setflags(write=False)

@@ -8,9 +8,7 @@ from numpy.typing import NDArray
 
 from ppl.ising._frames import Bits
 from ppl.ising._graph import Indices
-from ppl.numerics import exp_of_minus, kernel
-
-Array = NDArray[np.float64]
+from ppl.numerics import Array, exp_of_minus, kernel
 
 # A block of log odds stays in the first-level cache, and 2 ** _BLOCK does not overflow.
 _BLOCK = 1000

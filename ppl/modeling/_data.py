@@ -1,6 +1,5 @@
 """Makes a model's own read-only copy of its arguments, in the forms of clean arrays."""
 
-import collections
 import contextlib
 import copy
 import inspect
@@ -8,7 +7,7 @@ import numbers
 import random
 import sys
 import zlib
-from collections.abc import Iterator, MappingView
+from collections.abc import Iterator, MappingView, MutableMapping, MutableSequence, MutableSet
 from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
@@ -28,8 +27,10 @@ from ppl.modeling._frozen import (
 )
 from ppl.modeling._requests import Request
 from ppl.modeling._tables import Column, Table, is_pandas, is_pandas_vector, vector_values
+from ppl.numerics import read_only
 from ppl.tasks import Shared
 from ppl.tasks._arrays import memory_owner
+from ppl.tasks._compare import same_state
 from ppl.tasks._duplicate import deep_copy
 from ppl.tasks._origins import is_library
 from ppl.tasks._sharing import ATOMS
@@ -48,6 +49,8 @@ class Data:
         # What the caller marked as `Shared`, and what could only be copied but not frozen.
         self.unfrozen: list[Any] = []
         self._arrays: list[NDArray[Any]] = []
+        # Containers that cannot refuse a write, each with a copy of it as it was.
+        self._watched: list[tuple[Any, Any]] = []
         self._checksum: int | None = None
         self._memo: dict[int, tuple[Any, Any]] = {}
 
@@ -69,8 +72,10 @@ class Data:
             checksum = zlib.crc32(array.ravel("K").view(np.uint8).data, checksum)
         if self._checksum is None:
             self._checksum = checksum
-        elif checksum != self._checksum:
-            raise ModelError(f"an array argument was changed during the run: {WRITE_TO_DATA}")
+        elif checksum != self._checksum or not all(
+            same_state(*pair, when_unsure=True) for pair in self._watched
+        ):
+            raise ModelError(f"an argument was changed during the run: {WRITE_TO_DATA}")
 
     def _freeze(self, value: Any) -> Any:
         if isinstance(value, Request):
@@ -96,35 +101,52 @@ class Data:
                     "a DataFrame that is passed to a model needs distinct column names"
                 )
             return Table({name: self.freeze(value[name]) for name in value.columns})
-        if type(value) in ATOMS or isinstance(value, type | FunctionType | MethodType):
+        if type(value) in ATOMS or isinstance(value, type | FunctionType):
             return value
+        if isinstance(value, MethodType):
+            return MethodType(value.__func__, self.freeze(value.__self__))
         return self._container(value)
 
     def _container(self, value: Any) -> Any:
         kind = type(value)
-        if kind in (list, collections.deque, bytearray) or isinstance(value, MappingView):
+        if kind is list or isinstance(value, MappingView):
             return FrozenList(
                 value if _PLAIN.issuperset(map(type, value)) else map(self.freeze, value)
             )
         if isinstance(value, tuple):
             return getattr(kind, "_make", tuple)(map(self.freeze, value))
-        if isinstance(value, dict) and kind.__module__ in ("builtins", "collections"):
+        if kind is dict:
             return FrozenDict({key: self.freeze(item) for key, item in value.items()})
         if kind is set:
             return FrozenSet(value)
         if isinstance(value, Iterator):
             raise TypeError(
                 f"a model cannot take an iterator ({kind.__name__}), as its first run would use it "
-                "up; "
-                "pass list(...) of it"
+                "up; pass list(...) of it"
             )
         if _is_record(kind):
             frozen = blank_record(kind, frozen=True)
             self._memo[id(value)] = value, frozen
             return fill(frozen, {name: self.freeze(v) for name, v in attributes_of(value).items()})
-        self.has_random_generator |= isinstance(value, RANDOM_GENERATORS)
+        return self._other(value)
+
+    def _other(self, value: Any) -> Any:
+        """A deep copy. If it is a container, a write to it is found at the end of the run."""
+        self.has_random_generator |= isinstance(
+            getattr(value, "__self__", value), RANDOM_GENERATORS
+        )
+        original = value
         with contextlib.suppress(TaskError):  # An open file, say, is used as it is.
             value = deep_copy(value)
+        if value is not original and isinstance(
+            value, MutableMapping | MutableSequence | MutableSet
+        ):
+            if isinstance(value, dict):
+                dict.update(value, {key: self.freeze(item) for key, item in value.items()})
+            self._watched.append((value, deep_copy(value)))
+        elif value is not original and hasattr(value, "sum_duplicates"):
+            value.sum_duplicates()  # A SciPy sparse matrix would do so later, in place.
+            self._arrays += [part for part in vars(value).values() if type(part) is np.ndarray]
         self.unfrozen.append(value)
         return value
 
@@ -139,10 +161,11 @@ class Data:
         if array.dtype == np.uint64 and array.max(initial=0) > np.iinfo(np.int64).max:
             dtype = array.dtype
         if array.dtype != dtype or memory_owner(array).flags.writeable:
-            array = np.array(array, dtype)
-            array.flags.writeable = False
+            kind = type(array) if isinstance(array, np.matrix | np.recarray) else None
+            array = read_only(np.array(array, dtype))
+            array = array.view(kind) if kind else array
         if not array.dtype.hasobject:
-            self._arrays.append(array)
+            self._arrays.append(np.asarray(array))
         return array
 
     def _objects(self, array: NDArray[Any]) -> NDArray[Any]:
@@ -152,6 +175,14 @@ class Data:
                 array.shape
             )
         return np.fromiter(items, object, len(items)).reshape(array.shape)
+
+
+def as_submodel_argument(value: Any) -> Any:
+    """A particle's own values are passed on as they are. Only data from outside is made clean."""
+    if type(value) in _PLAIN:
+        return value
+    is_unclean = isinstance(value, np.ma.MaskedArray | Shared | Request)
+    return Data().freeze(value) if is_unclean or is_pandas(value, "Series", "DataFrame") else value
 
 
 def is_missing(value: object) -> bool:

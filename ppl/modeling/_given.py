@@ -20,11 +20,13 @@ class Claim(NamedTuple):
 
 
 class Given(Frozen):
-    """A bare `"x"` may hold an array for the sites `("x", t)`. A missing value supplies nothing."""
+    """A missing value supplies nothing. Unless names are `exact`, `"x"` may hold all `("x", t)`."""
 
-    __slots__ = ("_method", "_model", "_values")
+    __slots__ = ("_exact", "_method", "_model", "_values")
 
-    def __init__(self, values: Mapping[Any, Any], method: str, model: str) -> None:
+    def __init__(
+        self, values: Mapping[Any, Any], method: str, model: str, exact: bool = False
+    ) -> None:
         if not isinstance(values, Mapping):
             raise TypeError(
                 f'{method} takes a dict from names to values, such as {{"x": 1.0}}; got {values!r}'
@@ -34,21 +36,34 @@ class Given(Frozen):
             canonical_name(name): data.freeze(_numbers_as_array(value))
             for name, value in values.items()
         }
-        self._method, self._model = method, model
+        self._method, self._model, self._exact = method, model, exact
 
     def claims(self) -> list[Claim]:
-        return [Claim(self._method, self._model, name) for name in self._values]
+        return [self._claim(part) for name in self._values for part in self._parts(name)]
 
-    def look_up(self, name: Name) -> tuple[Claim | None, Any]:
-        """The claim that `name` uses, if any, and its value or None."""
+    def look_up(self, name: Name) -> tuple[list[Claim], Any]:
+        """The claims that `name` uses, and its value or None."""
         if name in self._values:
-            key, value = name, self._values[name]
-        elif isinstance(name, tuple) and name[0] in self._values:
-            key, value = name[0], self._element(name)
+            used, value = self._parts(name), self._values[name]
+        elif isinstance(name, tuple) and name[0] in self._values and not self._exact:
+            value = self._element(name)
+            used = [
+                part for part in self._parts(name[0]) if part in (name[0], tuple(list(name)[:2]))
+            ]
         else:
-            return None, None
-        absent = is_missing(value) or (isinstance(value, float) and value != value)
-        return Claim(self._method, self._model, key), None if absent else value
+            return [], None
+        return list(map(self._claim, used)), None if _is_absent(value) else value
+
+    def _claim(self, name: Name) -> Claim:
+        return Claim(self._method, self._model, name)
+
+    def _parts(self, name: Name) -> list[Name]:
+        """An array also claims its last row, so that one that is too long is noticed."""
+        value = self._values[name]
+        has_rows = isinstance(value, np.ndarray) and value.ndim and len(value)
+        if self._exact or not isinstance(name, str) or not has_rows or _is_absent(value[-1]):
+            return [name]
+        return [name, (name, len(value) - 1)]
 
     def _element(self, name: Any) -> Any:
         array, index = np.asarray(self._values[name[0]]), name[1:]
@@ -60,6 +75,12 @@ class Given(Frozen):
             )
         element = array[index]
         return element.item() if isinstance(element, np.generic) else element
+
+
+def _is_absent(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind == "f" and value.size > 0 and bool(np.isnan(value).all())
+    return is_missing(value) or (isinstance(value, float) and value != value)
 
 
 def _numbers_as_array(value: Any) -> Any:
@@ -75,6 +96,10 @@ def _numbers_as_array(value: Any) -> Any:
 def as_drawn(value: Any, dist: Any) -> Any:
     """A supplied value in the form that a draw from `dist` has, so that a count can be an index."""
     if isinstance(value, np.ndarray):
+        if value.dtype.kind == "f" and np.isnan(value).any():
+            raise ModelError(
+                "the supplied value is partly NaN; give a site whole, or leave it free"
+            )
         whole = (
             value.dtype.kind == "f"
             and getattr(dist.support, "discrete", False)

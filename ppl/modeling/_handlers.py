@@ -60,15 +60,15 @@ class Pin(Frozen):
     def rewrite(self, request: Any) -> list[Any]:
         if type(request) is not Sample:
             return [request]
-        claim, value = self.given.look_up(canonical_name(request.name))
-        if claim is None:
+        claims, value = self.given.look_up(canonical_name(request.name))
+        if not claims:
             return [request]
         if value is not None:
             drawn, request = request, Pinned()
             drawn.pending = request.pending = False
             request.name, request.value = drawn.name, as_drawn(value, drawn.dist)
             request.dist = drawn.dist if self.observed else None
-        return [Claims([claim], used=True), request]
+        return [Claims(claims, used=True), request]
 
 
 Handler = Prefix | Pin

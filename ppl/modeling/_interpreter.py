@@ -4,8 +4,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from ppl.accumulators import Accumulator, Site
 from ppl.errors import ModelError
 from ppl.modeling import _sites
@@ -14,6 +12,7 @@ from ppl.modeling._location import annotate, describe_place, label, suspended_li
 from ppl.modeling._requests import Factor, Observe, Sample
 from ppl.modeling._run import Purpose, Run
 from ppl.modeling._shortcut import FORMULAS, OBSERVE, SAMPLE, shorten_sites, spelled_out
+from ppl.numerics import SCALARS
 from ppl.tasks import produce
 from ppl.tasks._lowering.scope import Options
 from ppl.tasks._runtime import runtime_for
@@ -27,7 +26,6 @@ _BODY_RUNTIMES = [
     for tracks in (False, True)
 ]
 _INF, _NAN = math.inf, math.nan
-_NUMBERS = {float, int, np.float64, np.int64}
 _site = tuple.__new__  # Four times as quick as `Site(...)`.
 
 
@@ -90,7 +88,7 @@ def _run_to_event(run: Run) -> tuple[Site, bool] | None:
                     a_low, a_high, b_low, b_high, _, log_density = FORMULAS[family]
                     if type(a) is not float or type(b) is not float:
                         a, b = _as_float(a), _as_float(b)
-                    x = float(value) if type(value) in _NUMBERS else _NAN
+                    x = float(value) if type(value) in SCALARS else _NAN
                     if a_low <= a <= a_high and b_low <= b <= b_high and x - x == 0.0:
                         increment = log_density(x, a, b)
                         if increment < _INF and run.forgotten is None:
@@ -124,7 +122,7 @@ def _run_to_event(run: Run) -> tuple[Site, bool] | None:
 
 def _as_float(value: Any) -> float:
     """NaN, which is in no range, for anything but a plain number."""
-    return float(value) if type(value) in _NUMBERS else _NAN
+    return float(value) if type(value) in SCALARS else _NAN
 
 
 def _answer(run: Run, request: Any) -> tuple[Site | None, bool]:

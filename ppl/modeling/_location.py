@@ -3,7 +3,9 @@
 import ast
 import inspect
 import itertools
+import operator
 import os
+from collections.abc import Iterator
 from types import FrameType, NoneType, TracebackType
 from typing import Any
 
@@ -14,6 +16,7 @@ from ppl.modeling._handlers import Prefix, handled
 from ppl.modeling._requests import Request
 from ppl.modeling._run import Run
 from ppl.syntax import NoSourceError, dotted_name, read_definition
+from ppl.tasks._lowering.scope import PREFIX
 from ppl.tasks._origins import is_library, is_ours
 from ppl.tasks._program import delegation_chain, programs_by_code
 
@@ -48,6 +51,8 @@ def annotate(error: Exception, run: Run, site: Any) -> None:
         is_request = isinstance(site, Request)
         named = label(site.name, type(getattr(site, "dist", None))) if is_request else None
         place = describe_place(run.rng.step, named, *suspended_line(run))
+    if run.missing and ("nan" in str(error).lower() or "NoneType" in str(error)):
+        error.add_note("an earlier observation was missing; its `yield` gives that NaN or None")
     if isinstance(error, ValueError) and "read-only" in str(error):
         raise ModelError(f"{error}: {WRITE_TO_DATA}{place}") from error
     if isinstance(error, ModelError):
@@ -72,18 +77,34 @@ def label(name: Any, family: type) -> str:
     return "factor(...)" if family is NoneType else f"observe({family.__name__}(...), ...)"
 
 
+def loop_positions(run: Run) -> tuple[int, ...]:
+    """How many turns each loop around the model's `yield` has left, where that can be told."""
+    iterators: list[Any] = [
+        value
+        for frame in _suspended_frames(run)
+        for name, value in frame.f_locals.items()
+        if name.startswith(PREFIX) and isinstance(value, Iterator)
+    ]
+    for iterator in iterators:
+        if isinstance(iterator, enumerate | zip):
+            iterators += [part for part in iterator.__reduce__()[1] if isinstance(part, Iterator)]
+    return tuple(left for left in map(operator.length_hint, iterators) if left)
+
+
 def suspended_line(run: Run) -> tuple[str, int]:
     """The file and line of the `yield` at which the model waits."""
-    place, chain = ("", 0), delegation_chain(run.body)
-    while chain:
-        frame = chain.pop(0).gi_frame
-        if frame is None:
-            break
+    frames = _suspended_frames(run)
+    return (frames[-1].f_code.co_filename, frames[-1].f_lineno) if frames else ("", 0)
+
+
+def _suspended_frames(run: Run) -> list[FrameType]:
+    frames, chain = [], delegation_chain(run.body)
+    while chain and (frame := chain.pop(0).gi_frame) is not None:
         if _is_handler(frame):
             chain = delegation_chain(frame.f_locals["body"])
         elif not is_ours(frame.f_code.co_filename):
-            place = frame.f_code.co_filename, frame.f_lineno
-    return place
+            frames.append(frame)
+    return frames
 
 
 def _entries(entry: TracebackType | None) -> list[TracebackType]:

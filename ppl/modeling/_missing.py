@@ -36,9 +36,10 @@ def find_missing(value: Any) -> tuple[Any, NDArray[np.bool_] | None]:
 
 
 def _in_sequence(items: Any) -> tuple[Any, NDArray[np.bool_] | None]:
-    """A complete list is passed on as it is, since a user's distribution may expect a list."""
+    """Numbers become an array, except that a complete tuple may mean more than its numbers."""
     try:
         array, mask = find_missing(np.array(items, dtype=object))
     except ValueError:  # Ragged, so no array of numbers.
         return items, None
-    return (items, None) if mask is None else (array, mask)
+    is_vector = isinstance(items, list) and array.dtype != object
+    return (array, mask) if is_vector or mask is not None else (items, None)

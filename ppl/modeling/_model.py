@@ -1,16 +1,19 @@
 """`@model`, and a model bound to its data."""
 
 import copy
+import dis
 import functools
 import inspect
 import linecache
+import sys
 from collections.abc import Callable, Generator, Mapping
+from types import FrameType
 from typing import Any, Generic, NoReturn, ParamSpec, TypeVar
 
 from ppl.accumulators import VarInfo
 from ppl.accumulators._names import Name
 from ppl.accumulators._plugins import Plugins, resolve_plugins
-from ppl.modeling._data import Data
+from ppl.modeling._data import Data, as_submodel_argument
 from ppl.modeling._given import Given
 from ppl.modeling._handlers import Handler, Pin, Prefix, handled
 from ppl.modeling._randomness import (
@@ -20,8 +23,11 @@ from ppl.modeling._randomness import (
     watching_global_generators,
 )
 from ppl.modeling._run import Ledger, Purpose, Run
+from ppl.modeling._sites import refuse_unused
 from ppl.modeling._task import ModelTask
 from ppl.numerics import key_from_seed
+from ppl.tasks._copier import Copier
+from ppl.tasks._worker import current_task
 
 P = ParamSpec("P")
 R_co = TypeVar("R_co", covariant=True)
@@ -32,15 +38,17 @@ class Model(Generic[R_co]):
     """A `@model` function bound to its data. It never changes, and nothing runs yet."""
 
     def __init__(
-        self, decorated: Any, args: tuple[Any, ...], kwargs: dict[str, Any], unpickled: bool = False
+        self, decorated: Any, args: tuple[Any, ...], kwargs: dict[str, Any], data: Data | None
     ) -> None:
-        self._decorated = decorated
+        """`data` is None for a submodel, which belongs to the run that makes it."""
+        self._decorated, self._data = decorated, data
         self._function: Callable[..., Generator[Any, Any, R_co]] = decorated.__wrapped__
         self.__name__: str = decorated.__name__
-        self._data = data = Data(trust_frozen=not unpickled)
-        self._args = tuple(map(data.freeze, args))
-        self._kwargs = {name: data.freeze(value) for name, value in kwargs.items()}
-        data.seal()
+        take = data.freeze if data else as_submodel_argument
+        self._args = tuple(map(take, args))
+        self._kwargs = {name: take(value) for name, value in kwargs.items()}
+        if data:
+            data.seal()
         self._handlers: tuple[Handler, ...] = ()
         self._warned_of_draws = False
 
@@ -100,11 +108,17 @@ class Model(Generic[R_co]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Bound anew, since pickle drops the read-only flag of an array.
-        return (
-            Model,
-            (self._decorated, self._args, self._kwargs, True),
-            {"_handlers": self._handlers},
-        )
+        data = self._data and Data(trust_frozen=False)
+        state = {"_handlers": self._handlers}
+        return Model, (self._decorated, self._args, self._kwargs, data), state
+
+    def _copy_with(self, copier: Copier) -> "Model[R_co]":
+        if self._data:
+            return self
+        twin = copier.memo[id(self)] = copy.copy(self)
+        twin._function, twin._args = copier.copy(self._function), copier.copy(self._args)
+        twin._kwargs = copier.copy(self._kwargs)
+        return twin
 
     def _with(self, handler: Handler) -> "Model[R_co]":
         twin = copy.copy(self)
@@ -112,10 +126,16 @@ class Model(Generic[R_co]):
         return twin
 
     def _start(self, purpose: Purpose, key: int, accumulators: Plugins) -> ModelTask:
+        if self._data is None:  # Inference inside a model.
+            bound: Model[R_co] = Model(self._decorated, self._args, self._kwargs, Data())
+            bound._function, bound._handlers = self._function, self._handlers
+            return bound._start(purpose, key, accumulators)
         self._data.check_unchanged()
         if self._data.has_random_generator or mentions_generator(self._function):
             self._warn_of_draws()
-        run = Run(self, Ledger(self._data, purpose), key, resolve_plugins(accumulators))
+        run = Run(
+            self, Ledger(self._data, purpose), purpose.key(key), resolve_plugins(accumulators)
+        )
         # A closure is to a model what module globals are: every run uses the same one.
         shared = [
             *self._args,
@@ -165,14 +185,24 @@ def model(function: Callable[P, Generator[Any, Any, R]]) -> Callable[P, Model[R]
         # Read now, before the file can be edited.
         linecache.getlines(function.__code__.co_filename, function.__globals__)
 
+    # A submodel takes its arguments as they are, but its defaults belong to no one particle.
+    parameters = signature.parameters.values()
+    as_submodel = signature.replace(
+        parameters=[p.replace(default=Data().freeze(p.default)) for p in parameters]
+    )
+
     @functools.wraps(function)
     def bind(*args: P.args, **kwargs: P.kwargs) -> Model[R]:
+        is_submodel = getattr(current_task(), "_attachment", None) is not None
         try:
-            bound = signature.bind(*args, **kwargs)
+            bound = (as_submodel if is_submodel else signature).bind(*args, **kwargs)
         except TypeError as error:
             raise TypeError(f"{bind.__name__}(): {error}") from None
         bound.apply_defaults()
-        return Model(bind, bound.args, bound.kwargs)
+        made: Model[R] = Model(bind, bound.args, bound.kwargs, None if is_submodel else Data())
+        if is_submodel and _drops_result(sys._getframe(1)):
+            refuse_unused(made)
+        return made
 
     def uncalled(*_: object, **__: object) -> NoReturn:
         raise TypeError(_not_a_model(bind))
@@ -195,6 +225,12 @@ def _not_a_model(candidate: Any) -> str:
     if inspect.isgenerator(candidate) or inspect.isgeneratorfunction(candidate):
         return f"{name} is no model; put @model above its definition, and call it with its data"
     return f"expected a model, which is a @model function called with its data; got {candidate!r}"
+
+
+def _drops_result(caller: FrameType) -> bool:
+    """Whether the call that `caller` is making is a statement by itself."""
+    following = caller.f_code.co_code[caller.f_lasti + 2 : caller.f_lasti + 32 : 2]
+    return following.lstrip(bytes([dis.opmap["CACHE"]])).startswith(bytes([dis.opmap["POP_TOP"]]))
 
 
 def _called(function: Callable[..., Any], args: Any, kwargs: Any) -> Generator[Any, Any, Any]:

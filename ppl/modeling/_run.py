@@ -15,7 +15,7 @@ from ppl.errors import DiagnosticWarning, ModelError, _warn
 from ppl.modeling._data import Data
 from ppl.modeling._given import Claim, Given
 from ppl.modeling._names import LookBack, Numbering
-from ppl.numerics import Draws
+from ppl.numerics import Draws, derive_key
 from ppl.tasks._copier import Copier
 from ppl.tasks._duplicate import deep_copy
 from ppl.tasks._sharing import ATOMS
@@ -30,6 +30,10 @@ class Purpose(enum.Enum):
     SIMULATE = enum.auto()
     # The missing observations are drawn.
     PREDICT = enum.auto()
+
+    def key(self, key: int) -> int:
+        """Its own, or data simulated with a seed would have their true values in particle 0."""
+        return key if self is Purpose.PARTICLE else derive_key(key, self.name)
 
 
 class Ledger:
@@ -94,7 +98,7 @@ class Run:
         "reply",
         "returned",
         "rng",
-        "skipped",
+        "surplus",
         "trace",
         "unstarted",
     )
@@ -120,8 +124,10 @@ class Run:
         self.look_back: LookBack | None = None
         # Links of (earlier, name, value), for the observations that were drawn.
         self.observed: Link = None
-        # The missing values so far, the last NaNs as (step, count), and the steps with no data.
-        self.missing, self.nans, self.skipped = 0, (-1, 0), 0
+        # The missing values so far, and the last NaNs as (step, count).
+        self.missing, self.nans = 0, (-1, 0)
+        # The elements scored, beyond one for each step; so a plain step need not count.
+        self.surplus = 0
         self.forgotten: tuple[str, str, int] | None = None
 
     def give(self, given: Given | None) -> None:
@@ -138,7 +144,7 @@ class Run:
     @property
     def is_ruled_out(self) -> bool:
         """Whether this is a particle of weight zero."""
-        totals = self.log_likelihood, self.log_correction, self.log_prior
+        totals = self.log_likelihood, self.log_correction
         return -math.inf in totals and self.ledger.purpose is Purpose.PARTICLE
 
     def varinfo(self) -> VarInfo:
@@ -172,7 +178,7 @@ class Run:
         twin.trace, twin.highest = self.trace, self.highest
         twin.observed, twin.is_plain, twin.look_back = self.observed, self.is_plain, None
         twin.last_name, twin.last_family = self.last_name, self.last_family
-        twin.missing, twin.nans, twin.skipped = self.missing, self.nans, self.skipped
+        twin.missing, twin.nans, twin.surplus = self.missing, self.nans, self.surplus
         rng = self.rng
         twin.rng = Draws(rng.key, rng.step, rng.slot, rng.count)
         twin.unstarted, twin.body = self.unstarted, copier.copy(self.body)

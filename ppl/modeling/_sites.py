@@ -18,10 +18,10 @@ from ppl.modeling._missing import find_missing
 from ppl.modeling._names import LookBack
 from ppl.modeling._requests import Factor, Record, Request, Sample
 from ppl.modeling._run import Purpose, Run
+from ppl.numerics import SCALARS, read_only
 from ppl.tasks._duplicate import deep_copy
 from ppl.tasks._sharing import ATOMS
 
-_NUMBERS = {float, int, bool, np.float64, np.int64, np.bool_}
 _SIMULATING = (Purpose.SIMULATE, Purpose.PREDICT)
 
 
@@ -32,32 +32,45 @@ def choose_value(run: Run, request: Sample[Any]) -> tuple[Any, float]:
     if proposal is not None and run.ledger.purpose is not Purpose.PARTICLE:
         proposal = None
     if run.given is not None:
-        claim, value = run.given.look_up(run.ledger.names[request.name][1])
-        run.ledger.note([claim] if claim else [], used=True)
+        value = _use_given(run, request.name)
+    is_own_draw = value is None and proposal is None
     value = (proposal or dist).draw(run.rng) if value is None else as_drawn(value, dist)
+    if not is_own_draw and _is_built_in(dist):
+        shape = dist._shape + getattr(dist, "_event_shape", ())
+        if np.shape(value) != shape:
+            raise ModelError(
+                f"the value has shape {np.shape(value)}, but {type(dist).__name__} draws shape "
+                f"{shape} here"
+            )
     log_prob = as_log_prob(dist.log_prob(value), value)
     if log_prob != log_prob:
         raise ModelError(f"the log prior of the value {value!r} is NaN")
+    if is_own_draw and log_prob == -math.inf:
+        raise ModelError(f"{type(dist).__name__} drew {value!r}, which its log_prob rules out")
     if proposal is not None:
-        if np.shape(value) != _shape_of_draws(dist, np.shape(value)):
-            raise ModelError(
-                f"the proposal draws values of shape {np.shape(value)}, and the distribution does "
-                "not"
-            )
-        if _is_discrete(proposal) != _is_discrete(dist) and _is_built_in(proposal, dist):
-            raise ModelError(
-                "the proposal and the distribution must both be discrete, or both continuous"
-            )
-        ratio = (
-            log_prob - as_log_prob(proposal.log_prob(value), value)
-            if log_prob > -math.inf
-            else log_prob
-        )
-        if not ratio < math.inf:
-            raise ModelError(f"the proposal gives the value {value!r} a weight of {ratio}")
-        run.log_correction += ratio
+        run.log_correction += _log_ratio(dist, proposal, value, log_prob)
         run.ledger.has_proposals = True
     return value, log_prob
+
+
+def _use_given(run: Run, name: Any) -> Any:
+    assert run.given is not None
+    claims, value = run.given.look_up(run.ledger.names[name][1])
+    run.ledger.note(claims, used=True)
+    return value
+
+
+def _log_ratio(dist: Any, proposal: Any, value: Any, log_prior: float) -> float:
+    if _is_built_in(proposal, dist) and proposal.support.discrete != dist.support.discrete:
+        raise ModelError(
+            "the proposal and the distribution must both be discrete, or both continuous"
+        )
+    if log_prior == -math.inf:
+        return log_prior
+    ratio = log_prior - as_log_prob(proposal.log_prob(value), value)
+    if not ratio < math.inf:
+        raise ModelError(f"the proposal gives the value {value!r} a weight of {ratio}")
+    return ratio
 
 
 def keep(run: Run, name: Any, value: Any) -> None:
@@ -82,29 +95,28 @@ def score(run: Run, request: Request[Any]) -> tuple[Any, float | None]:
     """The value and log probability of an observation or factor; None for one that is missing."""
     dist, value, purpose = request.dist, request.value, run.ledger.purpose
     if type(request) is Factor:
-        plain = type(value) in _NUMBERS
+        plain = type(value) in SCALARS
         if not plain and (np.ndim(value) or not isinstance(np.asarray(value).item(), int | float)):
             raise ModelError(f"factor needs one number, got {value!r}; sum an array first")
         return value, float(value)
-    if type(value) in _NUMBERS and value == value and purpose not in _SIMULATING:
+    if type(value) in SCALARS and value == value and purpose not in _SIMULATING:
         return value, as_log_prob(dist.log_prob(value), value)
     marked = is_missing(value)
     value, missing = find_missing(value)
+    absent = 0 if missing is None else int(missing.sum())
+    size = value.size if isinstance(value, np.ndarray) else 1
+    run.surplus += size - absent - 1
+    if purpose is Purpose.SIMULATE or (purpose is Purpose.PREDICT and absent):
+        only = None if purpose is Purpose.SIMULATE or absent == size else missing
+        value, missing = _simulated(run, dist, value, only), None
     if purpose in _SIMULATING:
-        if purpose is Purpose.SIMULATE or missing is not None:
-            value = _simulated(run, dist, value, None if purpose is Purpose.SIMULATE else missing)
-        run.skipped += missing is not None and bool(missing.all())
         run.observed = (run.observed, request.name, _kept(value))
-    elif missing is not None:
-        count = int(missing.sum())
-        run.missing += count
-        run.nans = run.rng.step, -1 if marked else count
-        run.ledger.steps_with_nan.add(run.rng.step)
-        if count == missing.size:
-            run.skipped += 1
-            return value, None
-        return value, dist._log_prob_of_present(value, missing)
-    return value, as_log_prob(dist.log_prob(value), value)
+    if missing is None:
+        return value, as_log_prob(dist.log_prob(value), value)
+    run.missing += absent
+    run.nans = run.rng.step, -1 if marked else absent
+    run.ledger.steps_with_nan.add(run.rng.step)
+    return value, None if absent == size else dist._log_prob_of_present(value, missing)
 
 
 def handle_other(run: Run, request: Any) -> Any:
@@ -117,10 +129,9 @@ def handle_other(run: Run, request: Any) -> Any:
     request.pending = False
     if type(request) is Record:
         refuse_unused(request.value)
-        if run.given is not None and (
-            claim := run.given.look_up(run.ledger.names[request.name][1])[0]
-        ):
-            run.ledger.note([claim], used=True)  # So that `evaluate(info.values)` works.
+    # So that `evaluate(info.values)` works, and a forecast may fix what the fit has drawn.
+    if run.given is not None and (type(request) is Record or run.ledger.purpose is Purpose.PREDICT):
+        _use_given(run, request.name)
     keep(run, request.name, request.value if type(request) is Record else Withheld)
     return request.value
 
@@ -170,29 +181,23 @@ def _kept(value: Any) -> Any:
     if type(value) in ATOMS or isinstance(value, Frozen):
         return value
     if type(value) is np.ndarray and not value.dtype.hasobject:
-        value = value.copy()
-        value.flags.writeable = False
-        return value
+        return read_only(value.copy())
     return deep_copy(value)
 
 
 def _simulated(run: Run, dist: Distribution[Any], value: Any, only: Any) -> Any:
+    """A draw in the shape of `value`; where there is a mask `only`, of those elements alone."""
     drawn = dist._draw_like(
         run.rng, np.shape(value) if isinstance(value, np.ndarray | list | tuple) else ()
     )
-    return drawn if only is None or only.all() else np.where(only, drawn, value)
-
-
-def _shape_of_draws(dist: Any, default: tuple[int, ...]) -> tuple[int, ...]:
-    return dist._shape + getattr(dist, "_event_shape", ()) if _is_built_in(dist) else default
+    if only is None:
+        return drawn
+    dist._log_prob_of_present(value, only)  # Raises unless the other elements are independent.
+    return np.where(only, drawn, value)
 
 
 def _is_built_in(*dists: Any) -> bool:
-    return all(hasattr(dist, "_parameters") for dist in dists)
-
-
-def _is_discrete(dist: Any) -> bool:
-    return bool(getattr(dist.support, "discrete", False))
+    return all(getattr(dist, "_is_built_in", False) for dist in dists)
 
 
 def _wrongly_yielded(value: Any) -> str:

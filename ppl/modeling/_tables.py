@@ -49,6 +49,12 @@ class Column(np.ndarray[Any, np.dtype[Any]]):
 
     iloc = iat = property(lambda self: self)
 
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(
+            f"a Series in a model is a NumPy array with iloc, values and to_numpy; it has no "
+            f"{name!r}. Use NumPy for that, or do it before calling the model"
+        )
+
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         return array[()] if return_scalar else np.asarray(array)
 
@@ -77,8 +83,13 @@ class Row(Frozen):
     def to_numpy(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(list(self), dtype)
 
-    def copy(self) -> dict[Any, Any]:
-        return dict(self._cells)
+    def __len__(self) -> int:
+        return len(self._cells)
+
+    def copy(self) -> Any:
+        import pandas
+
+        return pandas.Series(self._cells)
 
     __array__, __copy__, values = to_numpy, copy, property(to_numpy)
 
@@ -94,6 +105,8 @@ class Table(Frozen):
     __setitem__ = __delitem__ = __setattr__ = __delattr__ = refuse_write
 
     def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, list) and key and isinstance(key[0], bool | np.bool_):
+            key = np.array(key)
         if isinstance(key, list):
             return Table({name: self._columns[name] for name in key})
         if isinstance(key, slice | np.ndarray):
@@ -121,9 +134,17 @@ class Table(Frozen):
     def __reduce__(self) -> tuple[Any, ...]:
         return Table, (self._columns,)
 
-    def copy(self) -> dict[Any, NDArray[Any]]:
-        """The columns, as a dict of writable arrays."""
-        return {name: np.array(column) for name, column in self._columns.items()}
+    def copy(self) -> Any:
+        """A real DataFrame, with its rows numbered from 0."""
+        import pandas
+
+        return pandas.DataFrame({name: np.array(column) for name, column in self._columns.items()})
+
+    def __eq__(self, other: object) -> Any:
+        return self.values == other
+
+    def __ne__(self, other: object) -> Any:
+        return self.values != other
 
     __copy__ = copy
 

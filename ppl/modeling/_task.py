@@ -33,7 +33,8 @@ class ModelTask(TapedTask):
 
     def reseed(self, seed: int | None) -> None:
         """Draw other numbers from here on. Until then, a copy draws the same as its original."""
-        self._move(key_from_seed(seed), self._attachment.rng.slot)
+        run = self._attachment
+        self._move(run.ledger.purpose.key(key_from_seed(seed)), run.rng.slot)
 
     def close(self) -> None:
         super().close()
@@ -44,9 +45,7 @@ class ModelTask(TapedTask):
 
     def _move(self, key: int, slot: int) -> None:
         """Draw the numbers of this key and slot from here on."""
-        self._record(_set_stream, (key, slot))
-        rng = self._attachment.rng
-        rng.key, rng.slot = key, slot
+        self._edit(_set_stream, (key, slot))
 
     def _give(self, given: Given | None) -> None:
         self._edit(_set_given, given)

@@ -3,8 +3,11 @@
 from ppl.numerics._elementary import exp_of_minus
 from ppl.numerics._jit import elementwise, jitable, kernel
 from ppl.numerics._random import Draws, derive_key, key_from_seed
+from ppl.numerics._types import SCALARS, Array, read_only
 
 __all__ = [
+    "SCALARS",
+    "Array",
     "Draws",
     "derive_key",
     "elementwise",
@@ -12,4 +15,5 @@ __all__ = [
     "jitable",
     "kernel",
     "key_from_seed",
+    "read_only",
 ]

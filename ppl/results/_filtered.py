@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 
 from ppl.accumulators._names import Name
 from ppl.accumulators._stacking import stack_sites
-from ppl.results._statistics import Array, Weighted, quantile_levels
+from ppl.numerics import Array
+from ppl.results._statistics import Weighted, quantile_levels
 
 _GRID = np.linspace(0.0, 1.0, 1001)
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.accumulators._chain import Link
-from ppl.accumulators._names import Name
+from ppl.accumulators._names import Name, base_of
 from ppl.accumulators._stacking import with_room_for_nan
 from ppl.accumulators._values import Withheld
 from ppl.modeling._run import Run
@@ -46,7 +46,11 @@ class Paths(Protocol):
 
     @property
     def observations(self) -> int:
-        """The most steps that any particle has scored data in."""
+        """The most observed elements and factors that any particle has scored."""
+
+    @property
+    def pinned(self) -> set[str]:
+        """The names, without indices, that were conditioned or fixed."""
 
 
 class TracedPaths:
@@ -54,7 +58,9 @@ class TracedPaths:
 
     def __init__(self, runs: Sequence[Run]) -> None:
         self._runs = [run.frozen() for run in runs]
-        self.observations = max(run.rng.step - run.skipped for run in runs)
+        self.observations = max(run.rng.step + run.surplus for run in runs)
+        claims = runs[0].ledger.claims_used
+        self.pinned = {base_of(c.name) for c in claims if c.method in ("condition", "fix")}
 
     @functools.cached_property
     def columns(self) -> dict[Name, Column]:

@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from ppl.accumulators._chain import Chain
-from ppl.accumulators._names import Name, canonical_name
-from ppl.errors import DiagnosticWarning, _warn
+from ppl.accumulators._names import Name, base_of, canonical_name, format_name
+from ppl.errors import DiagnosticWarning, ModelError, _warn
 from ppl.modeling import Model
 from ppl.modeling._given import Given
 from ppl.modeling._run import Purpose, Run
-from ppl.numerics import derive_key
+from ppl.numerics import Array, derive_key
 from ppl.results._paths import Column, Paths, TracedPaths, columns_of
-from ppl.results._statistics import Array
 
 
 class PredictedPaths(TracedPaths):
@@ -24,7 +23,12 @@ class PredictedPaths(TracedPaths):
     @functools.cached_property
     def columns(self) -> dict[Name, Column]:
         observed = columns_of([_named(Chain(run.observed).rows()) for run in self._runs])
-        return super().columns | observed
+        latent = super().columns
+        if clash := set(map(base_of, latent)) & set(map(base_of, observed)):
+            raise ModelError(
+                f"{format_name(min(clash))} names both a draw and an observation; rename one"
+            )
+        return latent | observed
 
 
 def predict(
@@ -37,7 +41,7 @@ def predict(
     runs: list[Run] = []
     for slot, parent in enumerate(parents):
         with start.copy() as task:
-            task._move(key, slot)
+            task._move(Purpose.PREDICT.key(key), slot)
             task._require(given[parent])
             collections.deque(task, maxlen=0)
         runs.append(task._attachment)
@@ -51,6 +55,12 @@ def predict(
             "missing, or fit the longer data",
             DiagnosticWarning,
         )
+    if dropped := fitted.pinned - paths.pinned:
+        _warn(
+            f"the fit had {format_name(min(dropped))} conditioned or fixed, and the forecast draws "
+            "it from the prior; do the same to this model",
+            DiagnosticWarning,
+        )
     return paths
 
 
@@ -59,7 +69,7 @@ def _values_of(fitted: Paths, slots: set[int], model_name: str) -> dict[int, Giv
     for name, column in fitted.columns.items():
         for row in np.flatnonzero(np.isin(column.slots, list(slots))):
             values[column.slots[row]][name] = column.values[row]
-    return {slot: Given(own, "predict", model_name) for slot, own in values.items()}
+    return {slot: Given(own, "predict", model_name, exact=True) for slot, own in values.items()}
 
 
 def _named(rows: Sequence[tuple[Any, ...]]) -> list[tuple[Name, Any]]:

@@ -11,11 +11,11 @@ from ppl.accumulators._names import Name, base_of, canonical_name, format_name, 
 from ppl.accumulators._stacking import stack_sites
 from ppl.modeling import Model
 from ppl.modeling._model import require_model
-from ppl.numerics import key_from_seed
+from ppl.numerics import Array, key_from_seed, read_only
 from ppl.results._filtered import Filtered, Marginal
 from ppl.results._paths import Column, Paths
 from ppl.results._prediction import predict
-from ppl.results._statistics import Array, Weighted, plain, quantile_levels
+from ppl.results._statistics import Weighted, plain, quantile_levels
 from ppl.results._summary import Summary, summarise
 
 
@@ -41,9 +41,12 @@ class Result:
         #: The log of an unbiased estimate of the evidence; None for a forecast.
         self.log_evidence = log_evidence
         #: The weight of each particle; they sum to 1.
-        self.weights = _read_only(weights)
+        self.weights = read_only(np.array(weights, float))
         #: For each step, the effective sample size after it, and its part of the log evidence.
-        self.ess, self.increments = _read_only(ess), _read_only(increments)
+        self.ess, self.increments = (
+            read_only(np.array(ess, float)),
+            read_only(np.array(increments, float)),
+        )
 
     def __getitem__(self, name: Name) -> NDArray[Any]:
         """The unweighted values, one row for each particle; NaN where a particle has none."""
@@ -131,9 +134,3 @@ class Result:
         if not family:
             raise KeyError(f"there is no site {format_name(name)}{near_names(name, columns)}")
         return stack_sites({key: measure(column) for key, column in family.items()}, leading_axes)
-
-
-def _read_only(values: ArrayLike) -> Array:
-    array = np.array(values, np.float64)
-    array.flags.writeable = False
-    return array

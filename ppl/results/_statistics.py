@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ppl.numerics import Array
 from ppl.results._paths import Column
-
-Array = NDArray[np.float64]
 
 
 class Weighted:

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from ppl.accumulators._names import Name, base_of
+from ppl.numerics import Array
 from ppl.results._paths import Column
-from ppl.results._statistics import Array, Weighted
+from ppl.results._statistics import Weighted
 
 _LEVELS = np.array([0.05, 0.5, 0.95])
 _HEADER = ["", "mean", "sd", "5%", "50%", "95%"]

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.accumulators._names import Name
+from ppl.numerics import Array
 from ppl.results._paths import Column, Paths, Slots
-from ppl.results._statistics import Array
 
 
 class Step(NamedTuple):

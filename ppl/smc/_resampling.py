@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ppl.numerics import Array
 from ppl.results._paths import Slots
-from ppl.results._statistics import Array
 
 Resampler = Callable[[Array, np.random.Generator], ArrayLike]
 

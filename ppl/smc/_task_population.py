@@ -15,11 +15,11 @@ from ppl.accumulators._plugins import Plugins
 from ppl.errors import ModelError
 from ppl.modeling import Model, ModelTask
 from ppl.modeling._given import Given
-from ppl.modeling._location import describe_place, label, suspended_line
+from ppl.modeling._location import describe_place, label, loop_positions, suspended_line
 from ppl.modeling._randomness import watching_global_generators
 from ppl.modeling._run import Purpose, Run
+from ppl.numerics import Array
 from ppl.results._paths import Column, Slots, TracedPaths, columns_of
-from ppl.results._statistics import Array
 from ppl.smc._collector import collector_paused
 from ppl.smc._population import Step
 from ppl.tasks._compare import same_state
@@ -155,7 +155,7 @@ class TaskPopulation:
             for slot, value in zip(column.slots.tolist(), column.values, strict=True):
                 by_slot[slot][name] = value
         for slot, values in by_slot.items():
-            self._tasks[slot]._give(Given(values, "the sampler", self._model.__name__))
+            self._tasks[slot]._give(Given(values, "the sampler", self._model.__name__, exact=True))
         return [self._tasks[slot] for slot in by_slot]
 
     def _sweep(self) -> Array:
@@ -180,16 +180,16 @@ class TaskPopulation:
         return watching_global_generators(self._model._warn_of_draws)
 
     def _check_missing(self) -> None:
-        """Data are missing for everyone. A NaN that only some particles have was computed."""
+        """Data are missing for everyone. A NaN that only some have, at one place, was computed."""
         if not any(self._step in ledger.steps_with_nan for ledger in self._ledgers):
             return
-        counts: dict[tuple[str, int], int] = {}
+        counts: dict[object, int] = {}
         for task, run in zip(self._tasks, self._runs, strict=True):
             step, count = run.nans
             count = count if step == self._step else 0
             if task._stack is not None and count >= 0 and not run.is_ruled_out:
                 line = suspended_line(run)
-                if counts.setdefault(line, count) != count:
+                if counts.setdefault((line, loop_positions(run)), count) != count:
                     raise ModelError(
                         "the observed value is NaN for only some particles, so it is not missing "
                         "data; check how it is computed"

@@ -6,9 +6,11 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from ppl.accumulators._names import Name, format_name
+from ppl.errors import DiagnosticWarning, _warn
+from ppl.numerics import Array
 from ppl.results._filtered import Marginal
 from ppl.results._paths import Column, Slots, joined
-from ppl.results._statistics import Array, Weighted
+from ppl.results._statistics import Weighted
 
 
 class Watcher:
@@ -23,6 +25,7 @@ class Watcher:
                 f'watch takes names without their indices, as in watch=["x"]; got {names!r}'
             )
         self.marginals: dict[str, dict[Name, Marginal]] = {name: {} for name in names}
+        self._warned: tuple[str, ...] = ()
         self._static: dict[str, Column] = {}
 
     def copy(self) -> "Watcher":
@@ -39,6 +42,14 @@ class Watcher:
                 )
             elif name not in self.marginals[name[0]]:
                 self.marginals[name[0]][name] = Marginal(Weighted(column, weights))
+            elif weights[column.slots].any() and name[0] not in self._warned:
+                self._warned += (name[0],)
+                _warn(
+                    f"particles reach {format_name(name)} at different steps, so its filtering "
+                    "distribution covers only the first to arrive; let every branch take the same "
+                    "number of steps, with `yield factor(0.0)`",
+                    DiagnosticWarning,
+                )
         for name, column in self._static.items():
             if (name, step) not in self.marginals[name]:
                 self.marginals[name][name, step] = Marginal(Weighted(column, weights))

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from ppl.results._statistics import Array
+from ppl.numerics import Array
 
 
 class Weights:

@@ -35,7 +35,10 @@ def is_library(filename: str, namespace: Mapping[str, Any]) -> bool:
     """Whether code belongs to `ppl`, or to an installed module that makes no use of `ppl`."""
     if is_ours(filename):
         return True
-    uses_ppl = any(name in namespace for name in ("ppl", "produce", "sample", "observe"))
+    verbs = [namespace.get(name) for name in ("produce", "sample", "observe")]
+    uses_ppl = "ppl" in namespace or any(
+        type(v) is FunctionType and is_ours(v.__code__.co_filename) for v in verbs
+    )
     standard = is_standard(namespace.get("__name__"))
     return filename.startswith(_INSTALLED_FOLDERS) and (standard or not uses_ppl)
 

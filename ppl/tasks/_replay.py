@@ -168,7 +168,8 @@ def _diverged(symptom: str) -> TaskError:
     return TaskError(
         f"this task can only be copied by running it again, and then {symptom}. It depends on "
         "something outside itself, such as a clock, a global, a random generator that it does "
-        "not own, or the order of a set; pass that in as an argument, or send it with consume(task, value)"
+        "not own, or the order of a set; pass that in as an argument, or send it with "
+        "consume(task, value)"
     )
 
 

@@ -1,3 +1,4 @@
+import dataclasses
 import math
 import subprocess
 import sys
@@ -68,6 +69,14 @@ class Half(LogLikelihood):
         return 0.5 * site.log_prob
 
 
+@dataclasses.dataclass(frozen=True, slots=True)
+class Powered(LogLikelihood):
+    power: float
+
+    def score(self, site):
+        return self.power * site.log_prob
+
+
 class Fading(LogLikelihood):
     def __init__(self):
         self.seen = []
@@ -98,6 +107,7 @@ def test_watchers_follow_each_particle_through_resampling(path):
     ("plugin", "powers"),
     [
         (Half(), [0.5, 0.5]),
+        (Powered(0.7), [0.7, 0.7]),
         (TemperedLikelihood(0.25), [0.25, 0.25]),
         (TemperedLikelihood(0), [0, 0]),
         (Fading(), [1, 0.5]),

@@ -3,6 +3,7 @@
 import math
 import pickle
 
+import mpmath
 import numpy as np
 import pytest
 from hypothesis import given
@@ -331,3 +332,24 @@ def test_frozen_scipy_distributions():
         first, second = draws(as_distribution(frozen), 2), draws(as_distribution(frozen), 2)
         assert first.shape == (2, 2) and (first == second).all()
         assert as_distribution(frozen).log_prob(first[0]) == frozen.logpdf(first[0])
+
+
+@pytest.mark.parametrize("size", [10**5 + 7, 10**9, 10**15])
+def test_densities_keep_their_precision_at_huge_sizes(size):
+    x = size + 3 * math.isqrt(size)
+    with mpmath.workprec(200):
+        log, log_factorial = mpmath.log, lambda k: mpmath.loggamma(k + 1)
+        poisson = float(x * log(size) - size - log_factorial(x))
+        ways = log_factorial(2 * size) - log_factorial(x) - log_factorial(2 * size - x)
+        binomial = float(ways - 2 * size * log(2))
+    assert d.Poisson(size).log_prob(x) == pytest.approx(poisson, abs=1e-7)
+    assert d.Gamma(x + 1, 1).log_prob(size) == pytest.approx(poisson, abs=1e-7)
+    assert d.Binomial(2 * size, 0.5).log_prob([x]) == pytest.approx(binomial, abs=1e-7)
+
+
+def test_odd_scipy_distributions():
+    halves = as_distribution(stats.rv_discrete(values=([0.5, 1.5], [0.5, 0.5]))())
+    assert set(draws(halves, 30)) == {0.5, 1.5}
+    assert np.isfinite(draws(as_distribution(stats.invgamma(0.001)), 30)).all()
+    with pytest.raises(ModelError, match="dimension 3"):
+        as_distribution(stats.multivariate_t(np.zeros(3))).log_prob(np.zeros((3, 1)))

@@ -10,6 +10,7 @@ import cloudpickle
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 
 from ppl import SMC, DiagnosticWarning, ModelError, Shared, factor, model, observe, sample
 from ppl.distributions import Normal
@@ -79,6 +80,7 @@ FRAME = pd.DataFrame({"x": pd.array([1, 2, 3], "Int8"), "y": [0.5, 1.0, 2.0]}, i
         lambda df: [(df.iloc[t, 0], df.y.values[t]) for t in range(3)],
         lambda df: [(row.x, row.y) for row in df.itertuples()],
         lambda df: [tuple(row) for _, row in df.iterrows()],
+        lambda df: [tuple(np.asarray(df.copy())[t]) for t in range(len(df.copy()))],
         lambda df: df[["x", "y"]].to_numpy(),
         lambda df: zip(df.x, df["y"].to_numpy(), strict=True),
     ],
@@ -101,6 +103,9 @@ class Settings:
     scale: float
     weights: list
 
+    def grow(self):
+        self.scale += 1
+
 
 WRITES = [
     (np.zeros(2), lambda y: y.__setitem__(0, 1)),
@@ -115,9 +120,13 @@ WRITES = [
     ({1}, lambda y: y.add(2)),
     (pd.Series([1.0]), lambda y: y.iloc.__setitem__(0, 2)),
     (FRAME, lambda y: y.__setitem__("z", 1)),
-    (FRAME, lambda y: y["y"].fill(0)),
+    (FRAME, lambda y: y.iloc.__setitem__((0, 1), 9.0)),
     (Settings(1.0, []), lambda y: setattr(y, "scale", 2.0)),
     (Settings(1.0, []), lambda y: y.weights.append(1)),
+    (collections.Counter("ab"), lambda y: y.update("a")),
+    (collections.deque([1], maxlen=2), lambda y: y.append(2)),
+    (sparse.csr_array(np.eye(2)), lambda y: y.data.fill(2)),
+    (Settings(1.0, []).grow, lambda grow: grow()),
     (types.SimpleNamespace(n=0), lambda y: setattr(y, "n", 1)),
 ]
 

@@ -78,6 +78,12 @@ def forgotten_helper_with_an_unused_result():
     yield factor(0.0)
 
 
+@says(r"write `yield from helper\(...\)`")
+def forgotten_helpers_in_a_comprehension():
+    [helper() for _ in range(2)]  # <-
+    yield factor(0.0)
+
+
 @says(r"needs `yield from location\(...\)`")
 def yield_without_from():
     yield location([1.0])  # <-
@@ -173,6 +179,14 @@ def test_returning_something_that_never_ran(make):
 
     with pytest.raises(ModelError, match="does nothing unless"):
         outer().evaluate()
+
+
+def test_a_submodel_dropped_in_a_plain_helper():
+    def forgets():
+        location([1.0])
+
+    with pytest.raises(ModelError, match="yield from location"):
+        model(lambda: forgets())().evaluate()
 
 
 def test_the_site_of_a_bad_parameter_has_its_prefix():

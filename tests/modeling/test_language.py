@@ -26,6 +26,7 @@ from ppl.distributions import (
     MultivariateNormal,
     Normal,
     Poisson,
+    Truncated,
 )
 from tests.models import linear, locally_optimal, location
 from tests.statistics import agrees, mean_agrees, replicates
@@ -279,3 +280,107 @@ def test_models_may_recurse_and_be_methods():
         .returned.tolist()
         == [8] * 5
     )
+
+
+def test_data_simulated_with_a_seed_are_unknown_to_a_sampler_with_that_seed():
+    m = location([])
+    draws = [
+        m.simulate(seed=1)["x"],
+        m.evaluate(seed=1)["x"],
+        *SMC(m, particles=3, seed=1).run()["x"],
+    ]
+    assert len(set(draws)) == 5
+
+
+@pytest.mark.parametrize(
+    ("run", "message"),
+    [
+        (
+            lambda: pair(1.0).evaluate({"m": [0.0, 0.0]}),
+            r"shape \(2,\), but Normal draws shape \(\)",
+        ),
+        (lambda: pair(1.0).fix({"m": [0.0, math.nan]}).evaluate(), "partly NaN"),
+        (lambda: linear([1.0]).condition({"x": [1.0, 2.0]}).evaluate(), r'given \("x", 1\)'),
+    ],
+)
+def test_a_supplied_value_must_fit_its_site(run, message):
+    with pytest.raises(ModelError, match=message):
+        run()
+
+
+def test_a_submodel_that_is_kept_across_resampling_stays_with_its_particle():
+    @model
+    def calls(functions):
+        yield factor(0.0)
+        return functions[0]()
+
+    @model
+    def outer():
+        @model
+        def nested():
+            return (yield record("seen", x))
+
+        kept = [calls([lambda: x]), nested()]
+        yield factor(0.0)
+        x = yield sample("x", Normal(0, 1))
+        return (yield from kept[0]), (yield from kept[1])
+
+    result = SMC(outer(), particles=30, seed=1, resampler="multinomial", ess_threshold=1).run()
+    assert np.array_equal(result.returned, np.c_[result["x"], result["x"]])
+
+
+def test_inference_inside_a_model():
+    @model
+    def outer():
+        yield factor(location([1.0]).fix({"x": 0.0}).evaluate().log_likelihood)
+        yield from [observe(Normal(0, 1), y) for y in (0.0, 0.0)]
+
+    assert outer().evaluate().log_likelihood == pytest.approx(log_normal([1, 0, 0]).sum())
+
+
+class Folded(Normal):
+    def log_prob(self, x):
+        return np.logaddexp(log_normal(x, self.loc), log_normal(-x, self.loc))
+
+    def draw(self, rng):
+        return abs(super().draw(rng))
+
+
+def test_the_methods_of_a_subclass_are_never_bypassed():
+    @model
+    def folded(y):
+        yield observe(Folded(0.0, 1.0), y)
+
+    with pytest.warns(DiagnosticWarning, match="missing"):
+        assert folded([1.0, None]).evaluate().log_likelihood == pytest.approx(
+            stats.halfnorm.logpdf(1)
+        )
+    assert folded(np.zeros(50)).simulate(seed=0).observed[0].min() >= 0
+    with pytest.raises(ModelError, match="built-in"):
+        Truncated(Folded(0.0, 1.0), high=1)
+
+
+def test_a_draw_that_its_own_density_rules_out_is_an_error():
+    class Mismatched(Logistic):
+        def log_prob(self, x):
+            return -math.inf
+
+    @model
+    def draws():
+        yield sample("x", Mismatched(0.0))
+
+    with pytest.raises(ModelError, match="rules out"):
+        SMC(draws(), particles=2).run()
+
+
+def test_particles_that_are_out_of_step():
+    @model
+    def uneven(y):
+        if (yield sample("detour", Bernoulli(0.5))):
+            yield factor(0.0)
+        for t, value in enumerate(y):
+            yield observe(Normal((yield sample(("x", t), Normal(0, 1))), 1), value)
+
+    with pytest.warns(DiagnosticWarning) as caught:
+        SMC(uneven(np.array([1.0, np.nan, 2.0])), particles=20, seed=1, watch=["x"]).run()
+    assert ["different steps" in str(w.message) for w in caught] == [True, False]

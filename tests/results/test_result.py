@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ppl import SIS, SMC, DiagnosticWarning, ModelError, factor, model, observe, record, sample
-from ppl.distributions import Bernoulli, DiscreteUniform, Normal
+from ppl.distributions import Bernoulli, DiscreteUniform, MultivariateNormal, Normal
 from tests.models import linear, location
 from tests.statistics import agrees
 
@@ -127,3 +127,32 @@ def test_a_forecast_with_other_data_or_another_model_says_so():
         fit.predict(location([2.0, 3.0]), draws=2)
     with pytest.raises(ModelError, match='"x"'):
         fit.predict(ragged(), draws=2)
+
+
+def test_a_forecast_follows_what_was_fixed_and_keeps_names_apart():
+    @model
+    def both(y):
+        yield sample("x", Normal(0, 1))
+        yield sample(("x", 0), Normal(0, 1))
+        yield observe(Normal((yield sample("m", Normal(0, 1))), 0.01), y)
+
+    fit = SMC(both([1.0]).fix({"m": 1.0}), particles=5, seed=1).run()
+    with pytest.warns(DiagnosticWarning, match='"m" conditioned or fixed'):
+        fit.predict(both([1.0, None]), draws=2)
+    with pytest.warns(DiagnosticWarning, match="1 more observations"):
+        fit.predict(both([1.0, 1.0]).fix({"m": 1.0}), draws=2)
+    what_if = (
+        SMC(both(1.0), particles=5, seed=1)
+        .run()
+        .predict(both(None).fix({"m": 9.0}), draws=3, seed=1)
+    )
+    assert what_if.mean("observed") == pytest.approx([9.0], abs=0.1)
+
+
+def test_a_forecast_does_not_fill_part_of_a_correlated_row():
+    @model
+    def row(y):
+        yield observe(MultivariateNormal([0, 0], [[1, 0.9], [0.9, 1]]), y)
+
+    with pytest.raises(ModelError, match="not elementwise"):
+        SMC(row([0, 0]), particles=2).run().predict(row([3, None]), draws=2)

@@ -1,0 +1,17 @@
+"""The kinds of number that every layer speaks of."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+
+# Tested with `type(x) in SCALARS`, which is much quicker than `isinstance`.
+SCALARS = {float, int, bool, np.float64, np.int64, np.bool_}
+
+
+def read_only(array: NDArray[Any]) -> NDArray[Any]:
+    """`array` itself, which nothing else should refer to."""
+    array.setflags(write=False)
+    return array
