@@ -16,7 +16,8 @@ from timing import best_times, print_heading, report
 
 from ppl.ising import ConditionalIsing, Graph
 
-CALLS = 20
+# Enough that a turn is not dominated by the threads and the cache that the last one left behind.
+CALLS = 100
 
 
 def active_half_edges(graph: Graph, y: Any) -> tuple[Any, Any]:
@@ -98,7 +99,7 @@ def compare(hit_rate: float) -> None:
     calls["ppl"] = lambda: field.value_and_grad(theta, *next(stream), out=gradient)
     calls["copy"] = lambda: np.copyto(gradient, theta)
 
-    best = best_times({name: repeated(call) for name, call in calls.items()}, rounds=40)
+    best = best_times({name: repeated(call) for name, call in calls.items()}, rounds=20)
     print(f" {hit_rate:.1%} hits, {field.size:,} parameters")
     for name in (*peers, "ppl"):
         report(name, 1e3 * best[name] / CALLS, "ms")

@@ -94,6 +94,13 @@ class ConditionalIsing(Field):
         for index in range(frames.count):
             row = rows if rows.ndim == 1 else rows[index]
             value += _kernels.conditional_frame(
-                theta, row, *frames[index], adjacency, scratch, gradient, index > 0
+                theta,
+                row,
+                *frames[index],
+                adjacency,
+                self._graph._runs,
+                scratch,
+                gradient,
+                index > 0,
             )
         return value

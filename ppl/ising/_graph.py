@@ -48,11 +48,12 @@ class Graph:
     ) -> Self:
         """A narrow torus joins a node to itself, or two nodes twice; both are dropped."""
         low, high = pairs.min(axis=1), pairs.max(axis=1)
-        keys = np.sort((low * n_nodes + high)[low < high])
-        keys = keys[np.diff(keys, prepend=-1) > 0]
+        # By the distance between the two numbers, so that the edges of a grid fall into long runs.
+        keys = np.sort(((high - low) * n_nodes + low)[low < high])
+        distance, low = np.divmod(keys[np.diff(keys, prepend=-1) > 0], n_nodes)
         graph = object.__new__(cls)
         graph._n_nodes, graph._frame_shape = n_nodes, frame_shape
-        graph._edges = np.column_stack(np.divmod(keys, n_nodes))
+        graph._edges = np.column_stack([low, low + distance])
         graph._edges.flags.writeable = False
         return graph
 
@@ -62,7 +63,7 @@ class Graph:
 
     @property
     def edges(self) -> NDArray[np.int64]:
-        """`[E, 2]`: each edge once, its lower node first, in increasing order."""
+        """`[E, 2]`: each edge once, its lower node first."""
         return self._edges
 
     @functools.cached_property
@@ -73,6 +74,14 @@ class Graph:
         starts = np.searchsorted(sources[order], np.arange(self._n_nodes + 1))
         # Unsigned, so that compiled code need not allow for negative indices.
         return tuple(part.astype(np.uint32) for part in (starts, targets[order], order // 2))
+
+    @functools.cached_property
+    def _runs(self) -> NDArray[np.uint64]:
+        """Rows of (edge, node, node, length): stretches along which all three numbers count up."""
+        goes_on = (np.diff(self._edges, axis=0, prepend=-2) == 1).all(axis=1)
+        first = np.flatnonzero(~goes_on)
+        lengths = np.diff(first, append=len(self._edges))
+        return np.column_stack([first, self._edges[first], lengths]).astype(np.uint64)
 
     @functools.cached_property
     def _all_nodes(self) -> NDArray[np.uint8]:

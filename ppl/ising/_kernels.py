@@ -82,7 +82,13 @@ def _find_ones(y: Bits, ones: Indices) -> Indices:
 
 
 def conditional_scratch(nodes: int, edges: int) -> tuple[NDArray[Any], ...]:
-    return np.empty(nodes), np.empty(edges), np.empty(nodes, np.uint32), np.empty(_BLOCK)
+    return (
+        np.empty(nodes),
+        np.empty(nodes),
+        np.empty(edges),
+        np.empty(nodes, np.uint32),
+        np.empty(_BLOCK),
+    )
 
 
 @kernel()
@@ -98,35 +104,47 @@ def _features(x: Array) -> Array:
 
 
 @kernel(reorder_sums=True)
-def _add_couplings(
-    eta: Array, links: Array, features: Array, ones: Indices, adjacency: Any, per_edge: Array
+def _couple_sparse(
+    eta: Array, links: Array, features: Array, ones: Indices, adjacency: Any
 ) -> None:
-    """Only the edges that leave a 1 count. For many, one sweep over all beats picking them out."""
+    """Add the couplings along the edges that leave a 1."""
     starts, neighbours, edges = adjacency
-    is_dense = len(ones) * _SPARSE_BELOW_ONE_IN > len(eta)
-    for start in range(0, len(per_edge) if is_dense else 0, _BLOCK):
-        per_edge[start : start + _BLOCK] = 0.0
-        _add_rows(per_edge[start : start + _BLOCK], links, start, features)
     for node in ones:
-        k, stop = starts[node], starts[node + _ONE]
-        while k < stop:
-            edge = edges[k]
-            coupling = per_edge[edge] if is_dense else 0.0
-            for f in range(0 if is_dense else len(features)):
-                coupling += features[f] * links[f, edge]
-            eta[neighbours[k]] += coupling
-            k += _ONE
+        for k in range(starts[node], starts[node + _ONE]):
+            for f in range(len(features)):
+                eta[neighbours[k]] += features[f] * links[f, edges[k]]
+
+
+@kernel(reorder_sums=True)
+def _couple_dense(
+    eta: Array, links: Array, features: Array, y: Array, runs: Any, couplings: Array
+) -> None:
+    """The same by a sweep over all edges, which has no branches and vectorises."""
+    for start in range(0, len(couplings), _BLOCK):
+        couplings[start : start + _BLOCK] = 0.0
+        _add_rows(couplings[start : start + _BLOCK], links, start, features)
+    for side in (1, 2):
+        for run in range(len(runs)):
+            edge, here, there = runs[run, 0], runs[run, side], runs[run, 3 - side]
+            for j in range(runs[run, 3]):
+                eta[here + j] += couplings[edge + j] * y[there + j]
 
 
 @kernel()
-def _edge_residuals(residuals: Array, ones: Indices, adjacency: Any, per_edge: Array) -> None:
+def _edge_residuals_sparse(out: Array, residuals: Array, ones: Indices, adjacency: Any) -> None:
     starts, neighbours, edges = adjacency
-    per_edge[:] = 0.0
+    out[:] = 0.0
     for node in ones:
-        k, stop = starts[node], starts[node + _ONE]
-        while k < stop:
-            per_edge[edges[k]] += residuals[neighbours[k]]
-            k += _ONE
+        for k in range(starts[node], starts[node + _ONE]):
+            out[edges[k]] += residuals[neighbours[k]]
+
+
+@kernel(reorder_sums=True)
+def _edge_residuals_dense(out: Array, residuals: Array, y: Array, runs: Any) -> None:
+    for run in range(len(runs)):
+        edge, u, v = runs[run, 0], runs[run, 1], runs[run, 2]
+        for j in range(runs[run, 3]):
+            out[edge + j] = residuals[u + j] * y[v + j] + residuals[v + j] * y[u + j]
 
 
 @kernel()
@@ -136,35 +154,45 @@ def conditional_frame(
     y: Bits,
     scored: Bits,
     adjacency: Any,
+    runs: Any,
     scratch: Any,
     gradient: Array,
     accumulate: bool,
 ) -> float:
     """The log pseudo-likelihood of one frame. Unless `gradient` is empty, it is set or added to."""
-    residuals, per_edge, indices, lesser_odds = scratch
+    residuals, floats, per_edge, indices, lesser_odds = scratch
     features = _features(x)
     edge_features, split = features[: 1 + len(x)], len(features) * len(y)
     node_shape, edge_shape = (len(features), len(y)), (len(edge_features), len(per_edge))
-    ones = _find_ones(y, indices)
+    nodes, links = theta[:split].reshape(node_shape), theta[split:].reshape(edge_shape)
+    is_dense = y.sum() * _SPARSE_BELOW_ONE_IN > len(y)
+    ones = _find_ones(y[:0] if is_dense else y, indices)
 
     residuals[:] = 0.0
-    _add_couplings(
-        residuals, theta[split:].reshape(edge_shape), edge_features, ones, adjacency, per_edge
-    )
+    if is_dense:
+        for i in range(len(y)):
+            floats[i] = y[i]
+        _couple_dense(residuals, links, edge_features, floats, runs, per_edge)
+    else:
+        _couple_sparse(residuals, links, edge_features, ones, adjacency)
     value = 0.0
     for start in range(0, len(y), _BLOCK):
         block = slice(start, start + _BLOCK)
-        _add_rows(residuals[block], theta[:split].reshape(node_shape), start, features)
+        _add_rows(residuals[block], nodes, start, features)
         value += _score(residuals[block], y[block], scored[block], lesser_odds)
         if len(gradient):
-            _write_rows(
-                gradient[:split].reshape(node_shape), start, features, residuals[block], accumulate
-            )
-    if len(gradient):
-        _edge_residuals(residuals, ones, adjacency, per_edge)
-        for start in range(0, len(per_edge), _BLOCK):
-            rows = gradient[split:].reshape(edge_shape)
-            _write_rows(rows, start, edge_features, per_edge[start : start + _BLOCK], accumulate)
+            rows = gradient[:split].reshape(node_shape)
+            _write_rows(rows, start, features, residuals[block], accumulate)
+    if not len(gradient):
+        return value
+
+    if is_dense:
+        _edge_residuals_dense(per_edge, residuals, floats, runs)
+    else:
+        _edge_residuals_sparse(per_edge, residuals, ones, adjacency)
+    rows = gradient[split:].reshape(edge_shape)
+    for start in range(0, len(per_edge), _BLOCK):
+        _write_rows(rows, start, edge_features, per_edge[start : start + _BLOCK], accumulate)
     return value
 
 

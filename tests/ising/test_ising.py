@@ -31,7 +31,7 @@ def plain_conditional(field, theta, y, x, where=True):
 
 
 def test_grids():
-    assert Graph.grid(2, 3).edges.tolist() == [
+    assert sorted(Graph.grid(2, 3).edges.tolist()) == [
         [0, 1],
         [0, 3],
         [1, 2],
