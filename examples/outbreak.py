@@ -112,8 +112,7 @@ def find_header(lines: list[str]) -> tuple[int, str, list[str]]:
             closest, lacking = index, absent
     raise TableError(
         f"line {closest + 1}: expected a header with the columns x, y, t and i, separated by "
-        "commas, "
-        f"semicolons or tabs; it lacks {', '.join(lacking)}"
+        f"commas, semicolons or tabs; it lacks {', '.join(lacking)}"
     )
 
 

@@ -18,9 +18,8 @@ from ppl.tasks._replay import global_random_state
 def warn_of_own_draws(model_name: str) -> None:
     _warn(
         f"{model_name} draws from `random` or `numpy.random` itself. Those draws are not part of "
-        "the "
-        "result, the seed does not fix them, and copies of a particle may share them; "
-        "use `yield sample(...)`",
+        "the result, the seed does not fix them, and copies of a particle may share them; use "
+        "`yield sample(...)`",
         DiagnosticWarning,
     )
 

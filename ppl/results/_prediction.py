@@ -50,9 +50,8 @@ def predict(
     if paths.observations > fitted.observations:
         _warn(
             f"the model has {paths.observations - fitted.observations} more observations or "
-            "factors "
-            "than the fit had, and the forecast is not conditioned on them; mark the future as "
-            "missing, or fit the longer data",
+            "factors than the fit had, and the forecast is not conditioned on them; mark the "
+            "future as missing, or fit the longer data",
             DiagnosticWarning,
         )
     if dropped := fitted.pinned - paths.pinned:
