@@ -27,8 +27,15 @@ def reduce(value: Any) -> Recipe | str:
         return _reduce_exception(value)
     if kind.__module__ == "itertools":
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            return value.__reduce_ex__(4)  # type: ignore[no-any-return]
+            recipe: Recipe = value.__reduce_ex__(4)
+        return (*recipe, None, None, _set_state_quietly) if len(recipe) == 3 else recipe
     return value.__reduce_ex__(4)  # type: ignore[no-any-return]
+
+
+def _set_state_quietly(iterator: Any, state: Any) -> None:
+    """Python 3.12 deprecates the copying of `itertools` objects, at both of its ends."""
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        iterator.__setstate__(state)
 
 
 def _reduce_exception(error: BaseException) -> Recipe:
