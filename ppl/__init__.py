@@ -12,7 +12,9 @@ from ppl.accumulators import (
     TemperedLikelihood,
     VarInfo,
 )
+from ppl.compiler import explain
 from ppl.errors import (
+    CompileError,
     DegeneracyError,
     DiagnosticWarning,
     ModelError,
@@ -30,6 +32,7 @@ __all__ = [
     "SIS",
     "SMC",
     "Accumulator",
+    "CompileError",
     "DegeneracyError",
     "DiagnosticWarning",
     "LogLikelihood",
@@ -48,6 +51,7 @@ __all__ = [
     "TemperedLikelihood",
     "VarInfo",
     "consume",
+    "explain",
     "factor",
     "model",
     "observe",

@@ -5,6 +5,7 @@ import sys
 import warnings
 
 __all__ = [
+    "CompileError",
     "DegeneracyError",
     "DiagnosticWarning",
     "ModelError",
@@ -30,6 +31,10 @@ class ModelError(PPLError):
 
 class DegeneracyError(PPLError):
     """Every particle has weight zero."""
+
+
+class CompileError(PPLError):
+    """A model cannot run on the compiled engine."""
 
 
 class PerformanceWarning(UserWarning):

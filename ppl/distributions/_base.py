@@ -81,6 +81,10 @@ class Distribution(Generic[T_co]):
             )
         return float(terms[~missing].sum())
 
+    def _count_missing(self, x: NDArray[Any]) -> int:
+        """For compiled models, where a distribution may know it without a pass over `x`."""
+        return int(np.count_nonzero(np.isnan(x)))
+
     def _draw_like(self, rng: Rng, shape: tuple[int, ...]) -> Any:
         """A draw to stand for an observed value of this shape."""
         value: Any = self.draw(rng)

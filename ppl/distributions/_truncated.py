@@ -125,7 +125,7 @@ def _first_float(reached: Callable[[float], bool], low: float, high: float) -> f
     """The least float in the interval that is `reached`, or `high`; at most 64 halvings."""
     first, last = _rank(low), _rank(high)
     while first < last:
-        middle = (first + last) // 2
+        middle = (first & last) + ((first ^ last) >> 1)  # The mean, within 64 bits.
         first, last = (first, middle) if reached(_unrank(middle)) else (middle + 1, last)
     return _unrank(first)
 

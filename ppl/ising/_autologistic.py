@@ -8,10 +8,11 @@ from scipy.special import expit
 
 from ppl.errors import DiagnosticWarning, _warn
 from ppl.ising import _kernels
-from ppl.ising._field import Field, require_graph
+from ppl.ising._field import Field, log1p_exp_of_minus, require_graph
 from ppl.ising._frames import ScoredFrames
 from ppl.ising._graph import Graph
 from ppl.numerics import Array
+from ppl.numerics._forms import prepared
 
 _MOST_NEWTON_STEPS = 200
 
@@ -71,6 +72,20 @@ class Autologistic(Field):
         if gradient is not None:
             gradient[:] = derivatives
         return value
+
+    def _compiled_log_pl(self, theta: Any, y: Any, x: Any, where: Any) -> float:
+        value, rows = 0.0, prepared(Autologistic._distinct_rows, self, y, x, where)
+        for row in rows:
+            eta = theta[0] + theta[1] * row[0]
+            wrong = row[1] if eta > 0.0 else row[2]
+            value -= wrong * abs(eta) + (row[1] + row[2]) * log1p_exp_of_minus(abs(eta))
+        return value
+
+    def _distinct_rows(self, y: Any, x: Any, where: Any) -> Array:
+        """Each neighbour sum that occurs, with its numbers of 0s and of 1s."""
+        counts = self._counts(y, x, where)
+        (sums,) = counts.any(axis=1).nonzero()
+        return np.column_stack([sums, counts[sums]])
 
     def _counts(self, y: Any, x: Any, where: Any) -> Array:
         if x is not None:

@@ -8,10 +8,11 @@ from numpy.typing import ArrayLike
 
 from ppl._checks import check_count
 from ppl.ising import _kernels
-from ppl.ising._field import Field, require_graph
+from ppl.ising._field import Field, log1p_exp_of_minus, require_graph
 from ppl.ising._frames import ScoredFrames
 from ppl.ising._graph import Graph
 from ppl.numerics import Array
+from ppl.numerics._forms import prepared
 
 MOST_PARAMETERS = 2_000_000_000
 _NO_GRADIENT = np.empty(0)
@@ -82,6 +83,49 @@ class ConditionalIsing(Field):
         links = theta[self._node_size :].reshape(1 + count, len(self._graph.edges))
         quadratic = nodes[1 + count :].reshape(count, count, nodes.shape[1]).transpose(2, 0, 1)
         return Parameters(nodes[0], nodes[1 : 1 + count].T, quadratic, links[0], links[1:].T)
+
+    def _compiled_log_pl(self, theta: Any, y: Any, x: Any, where: Any) -> float:
+        count, nodes, edges = self._covariates, self._graph._n_nodes, len(self._graph.edges)
+        if x is None and count:
+            raise ValueError
+        covariates = np.zeros(0) if x is None else np.asarray(x if np.ndim(x) else [x], float)
+        terms = prepared(ConditionalIsing._terms, self, y, where)
+        if np.ndim(covariates) == 1 and count == 1 and len(covariates) > 1:
+            rows, width = len(covariates), 1
+        else:
+            rows, width = len(covariates) if np.ndim(covariates) == 2 else -1, np.shape(covariates)[-1]
+        if np.ndim(covariates) > 2 or width != count or rows not in (-1, terms[0, 0]):
+            raise ValueError
+        value = eta = 0.0
+        for term in terms[1:]:
+            frame, at, is_edge = int(term[0]), int(term[1]), term[2] < 0
+            own = covariates[frame] if np.ndim(covariates) == 2 else covariates[frame * (rows > 0) :]
+            first, stride = (self._node_size + at, edges) if is_edge else (at, nodes)
+            eta += theta[first]
+            for j in range(count):
+                eta += own[j] * theta[first + (1 + j) * stride]
+                for k in range(0 if is_edge else count):
+                    eta += 0.5 * own[j] * own[k] * theta[at + (1 + count + j * count + k) * nodes]
+            if not is_edge:
+                value += term[2] * eta - max(eta, 0.0) - log1p_exp_of_minus(abs(eta))
+                eta = 0.0
+        return value
+
+    def _terms(self, y: Any, where: Any) -> Array:
+        """The number of frames; then, for each scored node, its edges that lead to a 1, and itself.
+
+        A row holds the frame, the edge or node, and the node's value or else -1.
+        """
+        starts, neighbours, edges = self._graph._adjacency
+        owners = np.repeat(np.arange(self._graph.n_nodes), np.diff(starts).astype(np.intp))
+        frames = ScoredFrames(y, where, self._graph)
+        tables = [np.full((1, 3), float(frames.count))]
+        for index, (frame, scored) in enumerate(frames):
+            (links,), (nodes,) = (frame[neighbours] & scored[owners]).nonzero(), scored.nonzero()
+            values = np.concatenate([np.full(len(links), -1.0), frame[nodes]])
+            rows = np.column_stack([np.full(len(values), index), np.r_[edges[links], nodes], values])
+            tables.append(rows[np.argsort(np.r_[owners[links], nodes], kind="stable")])
+        return np.concatenate(tables)
 
     def _evaluate(self, theta: Array, y: Any, x: Any, where: Any, gradient: Array | None) -> float:
         frames = ScoredFrames(y, where, self._graph)

@@ -12,6 +12,7 @@ from ppl.errors import ModelError
 from ppl.ising._frames import as_input
 from ppl.ising._graph import Graph
 from ppl.numerics import Array
+from ppl.numerics._forms import compiled_form_of, parameter, prepared
 
 
 class Field(abc.ABC):
@@ -83,6 +84,10 @@ class Field(abc.ABC):
     def _evaluate(self, theta: Array, y: Any, x: Any, where: Any, gradient: Array | None) -> float:
         """The value; `gradient`, if given, is overwritten."""
 
+    @abc.abstractmethod
+    def _compiled_log_pl(self, theta: Any, y: Any, x: Any, where: Any) -> float:
+        """The value, as compiled models work it out for one particle."""
+
     def _as_theta(self, theta: ArrayLike) -> Array:
         array = np.asarray(theta, np.float64, order="C")
         if array.shape != (self._size,):
@@ -120,6 +125,9 @@ class PseudoLikelihood(Distribution[Any]):
     def grad_params(self, x: Any) -> tuple[Array]:
         return (self._field.value_and_grad(self._theta, x, self._x, where=self._where)[1],)
 
+    def _count_missing(self, x: Any) -> int:
+        return int(prepared(_nans_in, x)[0, 0])
+
     def _log_prob_of_present(self, x: Array, missing: NDArray[np.bool_]) -> float:
         raise ModelError(
             "the frame must hold only 0 and 1, but has NaN. A node is a neighbour even if it is "
@@ -127,10 +135,42 @@ class PseudoLikelihood(Distribution[Any]):
         )
 
 
+@compiled_form_of(Field.__call__)
+def _compiled_call(field: Field, theta: Any, x: Any = None, *, where: Any = None) -> Any:
+    vector = parameter(theta)
+    if np.ndim(vector) != 1 or len(vector) != field._size:
+        raise ValueError
+    return PseudoLikelihood(field, vector, x if x is None else parameter(x), where)
+
+
+@compiled_form_of(PseudoLikelihood.log_prob)
+def _compiled_log_prob(dist: PseudoLikelihood, x: Any) -> float:
+    return dist._field._compiled_log_pl(dist._theta, x, dist._x, dist._where)
+
+
+@compiled_form_of(Field.log_pl)
+def _compiled_log_pl(field: Field, theta: Any, y: Any, x: Any = None, *, where: Any = None) -> float:
+    value = field(theta, x, where=where).log_prob(y)
+    if not math.isfinite(value):
+        raise ValueError
+    return value
+
+
+def log1p_exp_of_minus(a: float) -> float:
+    """For compiled forms. It vectorises, as `log1p` would not; the quotient undoes the rounding."""
+    small = math.exp(-a)
+    rounded = 1.0 + small
+    return math.log(rounded) + (small - (rounded - 1.0)) / rounded
+
+
 def require_graph(graph: object) -> Graph:
     if not isinstance(graph, Graph):
         raise TypeError(f"expected a Graph, such as Graph.grid(rows, cols); got {graph!r}")
     return graph
+
+
+def _nans_in(frame: Array) -> Array:
+    return np.array([[np.isnan(frame).sum()]], float)
 
 
 def _settled(value: Any) -> Any:

@@ -125,11 +125,17 @@ class Model(Generic[R_co]):
         twin._handlers = (*self._handlers, handler)
         return twin
 
+    def _on_its_own(self) -> "Model[R_co]":
+        """With data of its own, which a submodel needs for inference inside a model."""
+        if self._data is not None:
+            return self
+        bound: Model[R_co] = Model(self._decorated, self._args, self._kwargs, Data())
+        bound._function, bound._handlers = self._function, self._handlers
+        return bound
+
     def _start(self, purpose: Purpose, key: int, accumulators: Plugins) -> ModelTask:
-        if self._data is None:  # Inference inside a model.
-            bound: Model[R_co] = Model(self._decorated, self._args, self._kwargs, Data())
-            bound._function, bound._handlers = self._function, self._handlers
-            return bound._start(purpose, key, accumulators)
+        if self._data is None:
+            return self._on_its_own()._start(purpose, key, accumulators)
         self._data.check_unchanged()
         if self._data.has_random_generator or mentions_generator(self._function):
             self._warn_of_draws()

@@ -9,7 +9,7 @@ from typing import Any
 from ppl.accumulators import Accumulator, LogLikelihood, VarInfo
 from ppl.accumulators._chain import Chain, Link
 from ppl.accumulators._likelihood import LogPrior
-from ppl.accumulators._names import format_name, near_names
+from ppl.accumulators._names import base_of, format_name, near_names
 from ppl.accumulators._values import Values
 from ppl.errors import DiagnosticWarning, ModelError, _warn
 from ppl.modeling._data import Data
@@ -49,6 +49,10 @@ class Ledger:
     def note(self, claims: list[Claim], used: bool) -> None:
         for claim in claims:
             self.claims_used[claim] = used or self.claims_used.get(claim, False)
+
+    def pinned(self) -> set[str]:
+        """The names, without indices, that were conditioned or fixed."""
+        return {base_of(c.name) for c in self.claims_used if c.method in ("condition", "fix")}
 
     def close(self, missing: int) -> None:
         """The checks that can be made only at the end."""

@@ -33,6 +33,8 @@ def choose_value(run: Run, request: Sample[Any]) -> tuple[Any, float]:
         proposal = None
     if run.given is not None:
         value = _use_given(run, request.name)
+    if value is not None and run.ledger.purpose is Purpose.PARTICLE:
+        (proposal or dist).draw(run.rng)  # So that later draws keep their numbers.
     is_own_draw = value is None and proposal is None
     value = (proposal or dist).draw(run.rng) if value is None else as_drawn(value, dist)
     if not is_own_draw and _is_built_in(dist):

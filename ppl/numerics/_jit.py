@@ -14,11 +14,16 @@ from numba.extending import register_jitable
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def kernel(*, reorder_sums: bool = False, nogil: bool = True) -> Callable[[F], F]:
-    """Compile at the first call. `reorder_sums` lets sums vectorise, and keeps NaN and inf."""
+def kernel(
+    *, reorder_sums: bool = False, nogil: bool = True, inline: bool = False
+) -> Callable[[F], F]:
+    """Compile at the first call. `reorder_sums` lets sums vectorise, and keeps NaN and inf.
+
+    A loop vectorises only if all the kernels that it calls are `inline`, or very short.
+    """
     # An explicit False, or a kernel would inherit the flags of the one that calls it.
     fastmath = {"reassoc", "contract", "nsz"} if reorder_sums else False
-    options = {"fastmath": fastmath, "nogil": nogil, "error_model": "numpy"}
+    options = {"fastmath": fastmath, "nogil": nogil, "error_model": "numpy", "forceinline": inline}
     return lambda function: _cached(numba.njit, options, function)
 
 

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from ppl.numerics._jit import kernel
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_LAYERS = 256
+_LAYERS, _ONE = 256, np.uint64(1)
 # Where the tail begins, for 256 layers of equal area (Marsaglia and Tsang, 2000).
 _TAIL = 3.6541528853610088
 
@@ -47,10 +47,12 @@ def _mix(z: np.uint64) -> np.uint64:
 
 
 @kernel()
-def _bits(key: int, step: int, slot: int, number: int) -> np.uint64:
-    # The slot comes last, so that a loop over particles pays for one mix.
-    stream = _mix(_mix(np.uint64(key) + np.uint64(step) * _GOLDEN) + np.uint64(number) * _GOLDEN)
-    return _mix(stream + np.uint64(slot) * _GOLDEN)
+def branch(stream: int, counter: int) -> int:
+    """One level down the tree of key, step, draw number and slot, whose leaves are random bits.
+
+    The slot comes last, so that a loop over particles pays for one mix.
+    """
+    return np.int64(_mix(np.uint64(stream) + np.uint64(counter) * _GOLDEN))  # type: ignore[return-value]
 
 
 @kernel()
@@ -70,22 +72,28 @@ def _layer_edges() -> NDArray[np.float64]:
 
 
 _EDGES = _layer_edges()
+_SCALED_EDGES = _EDGES * 2.0**-52
 _HEIGHTS = np.exp(-0.5 * _EDGES**2)
 
 
-@kernel(nogil=False)
-def uniform_at(key: int, step: int, slot: int, number: int) -> float:
-    return _to_unit(_bits(key, step, slot, number))
+@kernel(inline=True)
+def uniform_from(bits: int) -> float:
+    return _to_unit(np.uint64(bits))
 
 
-@kernel(nogil=False)
-def normal_at(key: int, step: int, slot: int, number: int) -> float:
-    """By ziggurat. A rejected point goes on with a stream seeded by its own bits."""
-    bits = stream = _bits(key, step, slot, number)
+@kernel(inline=True)
+def _ziggurat_point(bits: np.uint64) -> tuple[np.uint64, float]:
+    layer = bits & np.uint64(_LAYERS - 1)
+    return layer, float(np.int64(bits >> np.uint64(11) | _ONE) - 2**52) * _SCALED_EDGES[layer]
+
+
+@kernel()
+def _normal_after_rejection(bits: np.uint64) -> float:
+    """A rejected point goes on with a stream seeded by its own bits."""
+    stream = bits
     while True:
-        layer = np.int64(bits & np.uint64(_LAYERS - 1))
-        x: float = (2.0 * _to_unit(bits) - 1.0) * _EDGES[layer]
-        if abs(x) < _EDGES[layer + 1]:
+        layer, x = _ziggurat_point(bits)
+        if abs(x) < _EDGES[layer + _ONE]:
             return x
         while True:
             u, v = _to_unit(_mix(stream + _GOLDEN)), _mix(stream + _GOLDEN + _GOLDEN)
@@ -95,9 +103,27 @@ def normal_at(key: int, step: int, slot: int, number: int) -> float:
             excess = -math.log(u) / _TAIL
             if -2.0 * math.log(_to_unit(v)) > excess * excess:
                 return math.copysign(_TAIL + excess, x)
-        if _HEIGHTS[layer] + u * (_HEIGHTS[layer + 1] - _HEIGHTS[layer]) < math.exp(-0.5 * x * x):
+        low, high = _HEIGHTS[layer], _HEIGHTS[layer + _ONE]
+        if low + u * (high - low) < math.exp(-0.5 * x * x):
             return x
         bits = v
+
+
+@kernel(inline=True)
+def normal_from(bits: int) -> float:
+    """By ziggurat."""
+    layer, x = _ziggurat_point(np.uint64(bits))
+    return x if abs(x) < _EDGES[layer + _ONE] else _normal_after_rejection(np.uint64(bits))
+
+
+@kernel(nogil=False)
+def uniform_at(key: int, step: int, slot: int, number: int) -> float:
+    return uniform_from(branch(branch(branch(key, step), number), slot))
+
+
+@kernel(nogil=False)
+def normal_at(key: int, step: int, slot: int, number: int) -> float:
+    return normal_from(branch(branch(branch(key, step), number), slot))
 
 
 def _entry_point(name: str, dispatcher: Any) -> Callable[[int, int, int, int], float]:

@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -13,6 +13,7 @@ from ppl.accumulators._names import Name, base_of
 from ppl.accumulators._stacking import with_room_for_nan
 from ppl.accumulators._values import Withheld
 from ppl.modeling._run import Run
+from ppl.numerics import Array
 from ppl.tasks._duplicate import deep_copy
 
 Slots = NDArray[np.intp]
@@ -32,13 +33,27 @@ class Column(NamedTuple):
         full[self.slots] = self.values
         return full
 
+    def select(self, ancestors: Slots, size: int) -> "Column":
+        """The column of new particles, each a child of one of the `size` old ones."""
+        if len(self.slots) == size:
+            return Column(np.arange(len(ancestors)), self.values[ancestors])
+        rows = np.full(size, -1)
+        rows[self.slots] = np.arange(len(self.slots))
+        slots = np.flatnonzero(rows[ancestors] >= 0)
+        return Column(slots, self.values[rows[ancestors[slots]]])
+
 
 class Paths(Protocol):
     """The particles of a population at one moment. It does not change as they go on."""
 
-    @property
-    def columns(self) -> dict[Name, Column]:
-        """Every sampled and recorded site, roughly in the order of a run."""
+    def names(self, base: str | None = None) -> Collection[Name]:
+        """The sampled and recorded sites, roughly in the order of a run; all, or those of a base."""
+
+    def column(self, name: Name) -> Column:
+        """Among several, it is quickest to ask for the later ones first."""
+
+    def weighted(self, name: Name, weights: Array) -> tuple[Column, Array]:
+        """The column and the weights, in which particles that share the value may be merged."""
 
     def returned(self) -> NDArray[Any]: ...
 
@@ -59,12 +74,27 @@ class TracedPaths:
     def __init__(self, runs: Sequence[Run]) -> None:
         self._runs = [run.frozen() for run in runs]
         self.observations = max(run.rng.step + run.surplus for run in runs)
-        claims = runs[0].ledger.claims_used
-        self.pinned = {base_of(c.name) for c in claims if c.method in ("condition", "fix")}
+        self.pinned = runs[0].ledger.pinned()
 
     @functools.cached_property
     def columns(self) -> dict[Name, Column]:
         return trace_columns([run.trace for run in self._runs])
+
+    def names(self, base: str | None = None) -> Collection[Name]:
+        return self.columns if base is None else self._families.get(base, {})
+
+    def column(self, name: Name) -> Column:
+        return self.columns[name]
+
+    def weighted(self, name: Name, weights: Array) -> tuple[Column, Array]:
+        return self.columns[name], weights
+
+    @functools.cached_property
+    def _families(self) -> dict[str, dict[Name, None]]:
+        families: dict[str, dict[Name, None]] = {}
+        for name in self.columns:
+            families.setdefault(base_of(name), {})[name] = None
+        return families
 
     def returned(self) -> NDArray[Any]:
         return as_array([deep_copy(run.returned) for run in self._runs])

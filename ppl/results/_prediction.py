@@ -65,7 +65,8 @@ def predict(
 
 def _values_of(fitted: Paths, slots: set[int], model_name: str) -> dict[int, Given]:
     values: dict[int, dict[Name, Any]] = {slot: {} for slot in slots}
-    for name, column in fitted.columns.items():
+    for name in reversed(list(fitted.names())):
+        column = fitted.column(name)
         for row in np.flatnonzero(np.isin(column.slots, list(slots))):
             values[column.slots[row]][name] = column.values[row]
     return {slot: Given(own, "predict", model_name, exact=True) for slot, own in values.items()}

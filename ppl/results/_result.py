@@ -13,7 +13,7 @@ from ppl.modeling import Model
 from ppl.modeling._model import require_model
 from ppl.numerics import Array, key_from_seed, read_only
 from ppl.results._filtered import Filtered, Marginal
-from ppl.results._paths import Column, Paths
+from ppl.results._paths import Paths
 from ppl.results._prediction import predict
 from ppl.results._statistics import Weighted, plain, quantile_levels
 from ppl.results._summary import Summary, summarise
@@ -50,34 +50,39 @@ class Result:
 
     def __getitem__(self, name: Name) -> NDArray[Any]:
         """The unweighted values, one row for each particle; NaN where a particle has none."""
-        return np.array(self._gather(name, lambda column: column.spread(len(self.weights)), 1))
+        size, name = len(self.weights), canonical_name(name)
+        values = self._gather(name, lambda site: self._paths.column(site).spread(size), 1)
+        return values.copy() if name in self._paths.names(base_of(name)) else values
 
     def __contains__(self, name: Name) -> bool:
-        columns = self._paths.columns
-        return name in columns or any(base_of(key) == name for key in columns)
+        is_name = isinstance(name, str) or (isinstance(name, tuple) and len(name) > 0)
+        family = self._paths.names(base_of(name)) if is_name and isinstance(base_of(name), str) else ()
+        return bool(family) if isinstance(name, str) else name in family
 
     def mean(self, name: Name) -> Any:
         """The weighted mean, over the particles that have the site."""
-        return plain(self._gather(name, lambda column: Weighted(column, self.weights).mean()))
+        return plain(self._gather(name, lambda site: self._weighted(site).mean()))
 
     def std(self, name: Name) -> Any:
         """The weighted standard deviation, over the particles that have the site."""
-        return plain(self._gather(name, lambda column: Weighted(column, self.weights).std()))
+        return plain(self._gather(name, lambda site: self._weighted(site).std()))
 
     def quantile(self, name: Name, q: ArrayLike) -> Any:
         """The weighted quantile. Several levels give a first axis for them."""
         levels = quantile_levels(q)
-        return plain(
-            self._gather(name, lambda c: Weighted(c, self.weights).quantile(levels), levels.ndim)
-        )
+        return plain(self._gather(name, lambda s: self._weighted(s).quantile(levels), levels.ndim))
 
     def probability(self, name: Name) -> Any:
         """The total weight of the particles that have the site."""
         name = canonical_name(name)
-        if isinstance(name, tuple) and name not in self._paths.columns and name[0] in self:
+        if isinstance(name, tuple) and name not in self and name[0] in self:
             return 0.0
-        totals = self._gather(name, lambda column: np.asarray(self.weights[column.slots].sum()))
-        return plain(np.minimum(np.nan_to_num(totals), 1.0))
+
+        def total(site: Name) -> NDArray[Any]:
+            column, weights = self._paths.weighted(site, self.weights)
+            return np.asarray(weights[column.slots].sum())
+
+        return plain(np.minimum(np.nan_to_num(self._gather(name, total)), 1.0))
 
     @property
     def returned(self) -> NDArray[Any]:
@@ -97,7 +102,7 @@ class Result:
         if not self._watched[name]:
             raise KeyError(
                 f"no site {format_name(name)} has been "
-                f"reached{near_names(name, self._paths.columns)}"
+                f"reached{near_names(name, self._paths.names())}"
             )
         return Filtered(self._watched[name])
 
@@ -108,7 +113,7 @@ class Result:
             heading += f", {len(self.ess):,} steps, log evidence {self.log_evidence:.4f}"
         if len(self.ess):
             heading += f", lowest ESS {self.ess.min():,.0f} at step {self.ess.argmin()}"
-        return summarise(heading, self._paths.columns, self.weights)
+        return summarise(heading, self._paths, self.weights)
 
     def predict(self, model: Model[Any], *, draws: int, seed: int | None = None) -> "Result":
         """Forecast: run `model`, the same model on longer data whose future is missing.
@@ -124,13 +129,17 @@ class Result:
         evidence = "" if self.log_evidence is None else f", log evidence {self.log_evidence:.4f}"
         return f"<Result of {len(self.weights):,} particles{evidence}>"
 
+    def _weighted(self, site: Name) -> Weighted:
+        return Weighted(*self._paths.weighted(site, self.weights))
+
     def _gather(
-        self, name: Name, measure: Callable[[Column], NDArray[Any]], leading_axes: int = 0
+        self, name: Name, measure: Callable[[Name], NDArray[Any]], leading_axes: int = 0
     ) -> NDArray[Any]:
-        name, columns = canonical_name(name), self._paths.columns
-        if name in columns:
-            return measure(columns[name])
-        family = {key: column for key, column in columns.items() if base_of(key) == name}
-        if not family:
-            raise KeyError(f"there is no site {format_name(name)}{near_names(name, columns)}")
-        return stack_sites({key: measure(column) for key, column in family.items()}, leading_axes)
+        name = canonical_name(name)
+        family = self._paths.names(base_of(name))
+        if name in family:
+            return measure(name)
+        if not family or not isinstance(name, str):
+            hint = near_names(name, self._paths.names())
+            raise KeyError(f"there is no site {format_name(name)}{hint}")
+        return stack_sites({site: measure(site) for site in reversed(list(family))}, leading_axes)

@@ -16,10 +16,11 @@ class Weighted:
         if column.values.dtype.kind not in "biuf":
             raise TypeError("only real numbers of one shape can be summarised")
         # A particle of weight zero may hold inf or NaN, and must not spoil the sums.
-        own = weights[column.slots]
-        self.values = column.values[own > 0].astype(np.float64, copy=False)
+        own = weights if len(column.slots) == len(weights) else weights[column.slots]
+        kept = slice(None) if own.all() else own > 0
+        self.values = column.values[kept].astype(np.float64, copy=False)
         self.probability = float(own.sum())
-        self.weights = own[own > 0] / (self.probability or 1.0)
+        self.weights = own[kept] / (self.probability or 1.0)
 
     def mean(self) -> Array:
         if not self.probability:

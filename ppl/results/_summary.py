@@ -1,13 +1,12 @@
 """The table that `Result.summary` prints."""
 
 from collections import defaultdict
-from collections.abc import Mapping
 
 import numpy as np
 
 from ppl.accumulators._names import Name, base_of
 from ppl.numerics import Array
-from ppl.results._paths import Column
+from ppl.results._paths import Column, Paths
 from ppl.results._statistics import Weighted
 
 _LEVELS = np.array([0.05, 0.5, 0.95])
@@ -24,18 +23,19 @@ class Summary(str):
         return str(self)
 
 
-def summarise(heading: str, columns: Mapping[Name, Column], weights: Array) -> Summary:
+def summarise(heading: str, paths: Paths, weights: Array) -> Summary:
     families: defaultdict[str, list[tuple[Name, tuple[int, ...]]]] = defaultdict(list)
-    for name, column in columns.items():
-        if column.values.dtype.kind in "biuf":
-            families[base_of(name)] += [(name, i) for i in np.ndindex(column.values.shape[1:])]
+    for name in paths.names():
+        values = paths.weighted(name, weights)[0].values
+        if values.dtype.kind in "biuf":
+            families[base_of(name)] += [(name, i) for i in np.ndindex(values.shape[1:])]
     rows = [_HEADER]
     for members in families.values():
         members.sort(key=lambda member: _indices(*member))
         shown, hidden = _MOST_ROWS_PER_NAME // 2, len(members) - _MOST_ROWS_PER_NAME
         for position, (name, element) in enumerate(members):
             if hidden <= 1 or not shown <= position < shown + hidden:
-                rows.append(_row(name, element, columns[name], weights))
+                rows.append(_row(name, element, *paths.weighted(name, weights)))
             elif position == shown:
                 rows.append([f"({hidden} more)"])
     widths = [max(len(row[i]) for row in rows if len(row) > i) for i in range(len(_HEADER))]

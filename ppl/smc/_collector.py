@@ -24,7 +24,7 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def collecting_sparingly(steps: Iterable[None]) -> None:
+def collecting_sparingly(steps: Iterable[object]) -> None:
     """Take all `steps`, and collect between them for at most a small share of the time."""
     if not gc.isenabled() or gc.get_freeze_count() > _FROZEN_BY_PYTHON:
         collections.deque(steps, maxlen=0)

@@ -31,9 +31,10 @@ class ParticleFilter(Sampler):
         watch: Iterable[str],
     ) -> None:
         super().__init__(model, particles, seed, engine, threads)
-        self._resampler, self._ess_threshold = resampler, ess_threshold
+        self._resampler = resampler
+        self._least_ess = math.inf if ess_threshold == 1 else ess_threshold * self._particles
         self._watcher = Watcher(watch)
-        self._weights = Weights.equal(self._particles)
+        self._weights = self._equal_weights = Weights.equal(self._particles)
         self._ess: list[float] = []
         self._increments: list[float] = []
         self._done = False
@@ -43,9 +44,16 @@ class ParticleFilter(Sampler):
     def done(self) -> bool:
         return self._done
 
-    def _step(self) -> None:
+    def _step(self, most_steps: int) -> int:
         # Resampling opens a step, so that a result between steps has its weights.
         self._resample_if_due()
+        if not self._watcher.marginals and (
+            leap := self._population.leap(self._weights, self._least_ess, most_steps)
+        ):
+            self._weights = leap.weights
+            self._increments += leap.increments
+            self._ess += leap.ess
+            return len(leap.ess)
         step = self._population.advance(watch=self._watcher.marginals)
         weights = self._weights.updated(step.log_likelihood + step.log_correction)
         if weights is None:
@@ -66,21 +74,20 @@ class ParticleFilter(Sampler):
         self._done = not step.observed
         if self._done:
             self._warn_of_unseen_names()
+        return int(step.observed)
 
     def _resample_if_due(self) -> None:
-        threshold = self._ess_threshold
-        due = threshold == 1 or self._weights.ess < threshold * self._particles
-        if self._resampler is not None and self._ess and due:
+        if self._resampler is not None and self._ess and self._weights.ess < self._least_ess:
             key = derive_key(self._key, "resampling", len(self._ess))
             ancestors = choose_ancestors(self._resampler, self._weights.normalised, key)
             self._population.resample(ancestors)
             self._watcher.resample(ancestors)
-            self._weights = Weights.equal(self._particles)
+            self._weights = self._equal_weights
 
     def _warn_of_unseen_names(self) -> None:
         for name, marginals in self._watcher.marginals.items():
             if not marginals:
-                hint = near_names(name, self._population.paths().columns)
+                hint = near_names(name, self._population.paths().names())
                 _warn(
                     f"watch names {format_name(name)}, but there was no such site{hint}",
                     DiagnosticWarning,

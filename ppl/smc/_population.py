@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from ppl.accumulators._names import Name
 from ppl.numerics import Array
 from ppl.results._paths import Column, Paths, Slots
+from ppl.smc._weights import Weights
 
 
 class Step(NamedTuple):
@@ -24,6 +25,13 @@ class Step(NamedTuple):
     watched: dict[Name, Column]
 
 
+class Leap(NamedTuple):
+    weights: Weights
+    # For each step, its part of the log evidence, and the effective sample size after it.
+    increments: list[float]
+    ess: list[float]
+
+
 class Population(Protocol):
     """Particles in numbered slots. The slot, and not the particle, decides the numbers it draws."""
 
@@ -36,9 +44,16 @@ class Population(Protocol):
     ) -> Step:
         """Run each particle to its next observation or its end.
 
-        In this step, the slots of a column in `given` take its values in place of drawing them.
+        In this step, the slots of a column in `given` take its values in place of their draws,
+        which are still made, so that later draws keep their numbers.
         A particle of weight zero that raises an error just ends. After any other error the
         population is closed.
+        """
+
+    def leap(self, weights: Weights, least_ess: float, most_steps: int) -> Leap | None:
+        """A quicker way to advance and reweight, again and again until the ESS is below the least.
+
+        It stops before a step that ends the run or goes wrong. None means: call `advance`.
         """
 
     def resample(self, ancestors: Slots) -> None:

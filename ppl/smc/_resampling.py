@@ -1,19 +1,46 @@
 """Resamplers. Each gives N ancestors, particle `i` chosen `N * weights[i]` times on average."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ppl.numerics import Array
+from ppl.numerics import Array, Draws, kernel
 from ppl.results._paths import Slots
 
 Resampler = Callable[[Array, np.random.Generator], ArrayLike]
 
 
+class _Uniforms:
+    """All that the built-in resamplers ask of a generator, which takes too long to make."""
+
+    def __init__(self, key: int) -> None:
+        self._key = key
+
+    def random(self, size: int | None = None) -> Any:
+        if size is None:
+            return Draws(self._key).uniform()
+        return np.random.default_rng(self._key).random(size)
+
+
 def systematic(weights: Array, rng: np.random.Generator) -> Slots:
-    size = len(weights)
-    return _invert(weights, (np.arange(size) + rng.random()) / size)
+    _fill_systematically(weights, rng.random(), ancestors := np.zeros(len(weights) + 1, np.intp))
+    return ancestors[:-1]
+
+
+@kernel()
+def _fill_systematically(weights: Array, offset: float, ancestors: Slots) -> None:
+    """Each particle marks its first child, with no branch to mispredict; the others follow."""
+    size, last, cumulative = len(weights), len(weights) - 1, 0.0
+    while weights[last] == 0:  # Rounding may put a point past the end, which goes to this one.
+        last -= 1
+    for i in range(last):
+        cumulative += weights[i]
+        ancestors[np.uint64(min(np.int64(np.ceil(cumulative * size - offset)), size))] = i + 1
+    latest = 0
+    for i in range(size):
+        ancestors[i] = latest = max(latest, ancestors[i])
 
 
 def stratified(weights: Array, rng: np.random.Generator) -> Slots:
@@ -59,7 +86,9 @@ def resolve_resampler(choice: str | Resampler) -> Resampler:
 
 
 def choose_ancestors(resampler: Resampler, weights: Array, key: int) -> Slots:
-    """Call `resampler`, which may be the user's, and check what it gives."""
+    """Call `resampler`. If it is the user's, check what it gives."""
+    if resampler in _BY_NAME.values():
+        return np.asarray(resampler(weights, _Uniforms(key)))  # type: ignore[arg-type]
     ancestors = np.asarray(resampler(weights.copy(), np.random.default_rng(key)))
     size = len(weights)
     if ancestors.shape != (size,) or ancestors.dtype.kind not in "iu":
@@ -71,4 +100,4 @@ def choose_ancestors(resampler: Resampler, weights: Array, key: int) -> Slots:
         raise ValueError(
             f"a resampler must return indices from 0 to {size - 1}, of particles that have weight"
         )
-    return ancestors.astype(np.intp, copy=False)
+    return ancestors.astype(np.intp)

@@ -14,8 +14,8 @@ from ppl.modeling._model import require_model
 from ppl.numerics import key_from_seed
 from ppl.results import Result
 from ppl.smc._collector import collecting_sparingly
+from ppl.smc._engines import ENGINES, start_population
 from ppl.smc._population import Population
-from ppl.smc._task_population import TaskPopulation
 
 _SECONDS_BEFORE_PROGRESS = 2.0
 _MOST_THREADS = 4096
@@ -30,12 +30,10 @@ class Sampler(abc.ABC):
         self._model = require_model(model)
         self._particles = check_count("particles", particles, MOST_PARTICLES)
         self._key = key_from_seed(seed)
-        if engine not in ("auto", "tasks"):
-            raise ValueError(
-                f'engine must be "auto" or "tasks", the only engine so far; got {engine!r}'
-            )
-        if threads is not None:
-            check_count("threads", threads, _MOST_THREADS)
+        if not isinstance(engine, str) or engine not in ENGINES:
+            raise ValueError(f'engine must be "auto", "tasks" or "compiled"; got {engine!r}')
+        self._engine = engine
+        self._threads = None if threads is None else check_count("threads", threads, _MOST_THREADS)
         self._failure: str | None = None
 
     @property
@@ -52,12 +50,7 @@ class Sampler(abc.ABC):
         """Advance by one step, unless the sampler is done."""
         self._require_intact()
         if not self.done:
-            try:
-                self._step()
-            except BaseException as error:
-                self._failure = f"{type(error).__name__}: {error}"
-                self._close()
-                raise
+            self._go(most_steps=1)
 
     def result(self) -> Result:
         """The result so far."""
@@ -76,21 +69,28 @@ class Sampler(abc.ABC):
         return self.copy()
 
     def _populate(self, key: int, accumulators: Plugins) -> Population:
-        return TaskPopulation.start(self._model, self._particles, key, accumulators)
+        return start_population(self._engine, self._model, self._particles, key, accumulators, self._threads)
 
-    def _steps(self) -> Iterator[None]:
+    def _steps(self) -> Iterator[int]:
         self._require_intact()
         while not self.done:
-            self.step()
-            if not self.done:
-                yield
+            yield self._go(most_steps=sys.maxsize)
+
+    def _go(self, most_steps: int) -> int:
+        try:
+            return self._step(most_steps)
+        except BaseException as error:
+            self._failure = f"{type(error).__name__}: {error}"
+            self._close()
+            raise
 
     def _require_intact(self) -> None:
         if self._failure is not None:
             raise PPLError(f"this sampler was stopped in the middle of a step, by {self._failure}")
 
     @abc.abstractmethod
-    def _step(self) -> None: ...
+    def _step(self, most_steps: int) -> int:
+        """Take one step, or more if that is quicker; gives the number of observations passed."""
 
     @abc.abstractmethod
     def _result(self) -> Result: ...
@@ -102,13 +102,17 @@ class Sampler(abc.ABC):
     def _close(self) -> None: ...
 
 
-def _with_progress(steps: Iterable[None], progress: bool | None, title: str) -> Iterable[None]:
+def _with_progress(steps: Iterable[int], progress: bool | None, title: str) -> Iterator[int]:
     if progress not in (None, True, False):
         raise TypeError(f"progress must be True, False or None, got {progress!r}")
     watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     if not (watched if progress is None else progress):
-        return steps
+        yield from steps
+        return
     with warnings.catch_warnings(action="ignore"):  # It warns in a notebook that has no widgets.
         from tqdm.auto import tqdm
     delay = 0.0 if progress else _SECONDS_BEFORE_PROGRESS
-    return tqdm(steps, desc=title, unit=" steps", delay=delay, leave=bool(progress))
+    with tqdm(desc=title, unit=" steps", delay=delay, leave=bool(progress)) as bar:
+        for count in steps:
+            bar.update(count)
+            yield count

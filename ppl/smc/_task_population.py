@@ -17,11 +17,12 @@ from ppl.modeling import Model, ModelTask
 from ppl.modeling._given import Given
 from ppl.modeling._location import describe_place, label, loop_positions, suspended_line
 from ppl.modeling._randomness import watching_global_generators
-from ppl.modeling._run import Purpose, Run
+from ppl.modeling._run import Ledger, Purpose, Run
 from ppl.numerics import Array
 from ppl.results._paths import Column, Slots, TracedPaths, columns_of
 from ppl.smc._collector import collector_paused
 from ppl.smc._population import Step
+from ppl.smc._weights import Weights
 from ppl.tasks._compare import same_state
 from ppl.tasks._sweep import sweep
 
@@ -38,8 +39,11 @@ class TaskPopulation:
         self._seat(tasks)
 
     @classmethod
-    def start(cls, model: Model[Any], size: int, key: int, accumulators: Plugins) -> Self:
+    def start(
+        cls, model: Model[Any], size: int, key: int, accumulators: Plugins, ledger: Ledger | None = None
+    ) -> Self:
         first = model._start(Purpose.PARTICLE, key, accumulators)
+        first._attachment.ledger = ledger or first._attachment.ledger
         with collector_paused():
             return cls(model, [first.copy() for _ in range(size)], key, 0)
 
@@ -68,6 +72,14 @@ class TaskPopulation:
         self._totals = self._read_totals()
         gains = _gain(prior, self._totals[0]), increments, _gain(correction, self._totals[1])
         return Step(*gains, observed, self._newest(starts, watch) if watch else {})
+
+    def leap(self, weights: Weights, least_ess: float, most_steps: int) -> None:
+        """Tasks have no quicker way."""
+
+    def draw_as(self, slots: Slots) -> None:
+        """Draw the numbers of these slots, until the particles are next moved."""
+        for task, slot in zip(self._tasks, slots.tolist(), strict=True):
+            task._move(self._key, slot)
 
     def resample(self, ancestors: Slots) -> None:
         unused: list[ModelTask | None] = list(self._tasks)

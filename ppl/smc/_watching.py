@@ -3,8 +3,6 @@
 import copy
 from collections.abc import Iterable, Mapping
 
-import numpy as np
-
 from ppl.accumulators._names import Name, format_name
 from ppl.errors import DiagnosticWarning, _warn
 from ppl.numerics import Array
@@ -56,7 +54,4 @@ class Watcher:
 
     def resample(self, ancestors: Slots) -> None:
         for base, column in self._static.items():
-            rows = np.full(len(ancestors), -1)
-            rows[column.slots] = np.arange(len(column.slots))
-            slots = np.flatnonzero(rows[ancestors] >= 0)
-            self._static[base] = Column(slots, column.values[rows[ancestors[slots]]])
+            self._static[base] = column.select(ancestors, len(ancestors))

@@ -1,33 +1,36 @@
 """Importance weights, held in logs."""
 
+import functools
 import math
 from typing import Self
 
 import numpy as np
 
 from ppl.numerics import Array
+from ppl.numerics._weights import combine_blocks, normalise, room_for_sums, sum_blocks
 
 
 class Weights:
-    """Normalised weights. It never changes; `updated` gives the next ones."""
+    """It never changes; `updated` gives the next ones."""
 
-    def __init__(self, log_weights: Array) -> None:
-        top = float(log_weights.max())
-        with np.errstate(under="ignore"):
-            scaled = np.exp(log_weights - top)
-            total = float(scaled.sum())
-            self.normalised = scaled / total
-            self.ess = total * total / float((scaled * scaled).sum())
-        #: The log of the sum of the weights as they were given.
-        self.log_total = top + math.log(total)
-        self._logs = log_weights - self.log_total
+    def __init__(self, logs: Array, figures: tuple[float, float] | None = None) -> None:
+        """`figures` are the log of the sum and the effective sample size, if they are known."""
+        if figures is None:
+            sum_blocks(logs, sums := room_for_sums(len(logs)))
+            figures = combine_blocks(sums)
+        self.logs, (self.log_total, self.ess) = logs, figures
 
     @classmethod
     def equal(cls, size: int) -> Self:
-        return cls(np.zeros(size))
+        return cls(np.zeros(size), (math.log(size), float(size)))
+
+    @functools.cached_property
+    def normalised(self) -> Array:
+        normalise(self.logs, self.log_total, weights := np.empty(len(self.logs)))
+        return weights
 
     def updated(self, increments: Array) -> Self | None:
         """None if no weight is left. Their `log_total` is one step of the log evidence."""
         with np.errstate(over="ignore"):
-            logs = self._logs + increments
-        return None if logs.max() == -math.inf else type(self)(logs)
+            weights = type(self)((self.logs - self.log_total) + increments)
+        return weights if weights.ess else None

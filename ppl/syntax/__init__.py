@@ -1,5 +1,6 @@
 """Private: reading and analysing the source of users' functions."""
 
+from ppl.syntax._dumps import StageLog
 from ppl.syntax._liveness import live_across
 from ppl.syntax._scopes import (
     SCOPES,
@@ -22,6 +23,7 @@ __all__ = [
     "SCOPES",
     "Definition",
     "NoSourceError",
+    "StageLog",
     "bound_names",
     "compile_quietly",
     "dotted_name",

@@ -16,6 +16,7 @@ def live_across(body: list[ast.stmt], captured: Names = frozenset()) -> dict[ast
         c = yield a      # {"b"}: `a` is used up, and the old `c` is overwritten
         return b + c     # {}
 
+    A loop has an entry too: the variables that are live at the top of each turn.
     A variable in `captured` is shared with a closure, so even a store to it counts as a use.
     The answer errs only on the side of calling a variable live.
     """
@@ -87,6 +88,7 @@ class _Liveness:
             inside = replace(exits, on_break=after, on_continue=at_head)
             grown = at_head | (self.block(node.body, at_head, inside) - rebound)
             if grown == at_head:
+                self.across[node] = at_head
                 return at_head
             at_head = grown
 

@@ -1,0 +1,52 @@
+"""What a generated kernel and the code that calls it agree on.
+
+    status = kernel(work, shared, inputs, control)
+
+`work` has a row for each variable that differs between particles, and a column for each particle of
+one block. `shared` has a cell for each that does not. `inputs` holds the model's data, as numbers
+and addresses. Every cell has eight bytes.
+"""
+
+from ppl.numerics._weights import BLOCK
+
+# The distance between rows. With a power of two, they would compete for the same cache lines.
+STRIDE = BLOCK + 8
+
+# The first rows of `work`. A likelihood of NaN marks a fault.
+SLOT, LIKELIHOOD, CORRECTION, PRIOR, FIRST_STATE_ROW = range(5)
+
+(
+    # The number of particles in this block, and the position of the first in the population.
+    COUNT,
+    FIRST,
+    # The random stream of this key and step.
+    STREAM,
+    # The turns that loops may still take, and the address of what to refill that with, or of 0.
+    FUEL,
+    REFILL,
+    # Whether to sum the log prior.
+    WANTS_PRIOR,
+    # The addresses of the table of sites, and of the hash tables of answers and of given values.
+    SITES,
+    ANSWERS,
+    GIVEN,
+    # For the driver's caller: how many particles have yet to finish, how many saw a NaN among the
+    # observed values, and the position of one with a fault.
+    RUNNING,
+    NANS,
+    FAULTY,
+    # A question for Python: its hash, its number, and then its arguments.
+    QUESTION,
+) = range(13)
+MOST_QUESTION_ARGUMENTS = 40
+CONTROL_CELLS = QUESTION + 2 + MOST_QUESTION_ARGUMENTS
+
+# The cells of each site: the buffer to trace it into, if any, and its rows in all and in use.
+BUFFER, CAPACITY, USED, SITE_CELLS = range(4)
+
+# A positive status is the number of a fault that all the particles have.
+DONE, ASKING, OUT_OF_FUEL, FAULT = 0, -1, -2, -3
+
+# An answer is the address of: the number of axes, their lengths, and the elements, all as floats.
+# These stand in for an address.
+UNASKED, NOTHING, FAILED = 0, 1, 2

@@ -1,0 +1,89 @@
+"""Has Numba compile a kernel's source, and loads the machine code."""
+
+import functools
+import hashlib
+import linecache
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+import numba
+from numba import types
+from numba.core.registry import cpu_target
+
+from ppl.compiler._backend import cache, support
+from ppl.syntax import StageLog
+
+_FLOATS, _INTS = types.CPointer(types.float64), types.CPointer(types.int64)
+_ENTRY = "ppl_kernel"
+
+
+@dataclass(frozen=True)
+class Kernel:
+    address: int
+    # It owns the memory that the code is in.
+    engine: Any
+
+
+_loaded: dict[str, Kernel] = {}
+
+
+def kernel_for(source: str, log: StageLog) -> Kernel:
+    """The source holds all that the model adds, so its hash is a key that is never stale."""
+    key = hashlib.sha256((_toolchain() + source).encode()).hexdigest()
+    if key not in _loaded or log.is_dumping:
+        cpu_target.target_context.refresh()  # Tells LLVM where Numba's helper functions are.
+        code = None if log.is_dumping else cache.read(key)
+        if code is None:
+            cache.write(key, code := _compile(source, key, log))
+        else:
+            log.done("cache.txt", lambda: f"loaded {key}")
+        _loaded.setdefault(key, _load(code))
+    return _loaded[key]
+
+
+def _compile(source: str, key: str, log: StageLog) -> bytes:
+    filename, namespace = f"<ppl kernel {key[:8]}>", dict(support.NAMESPACE, __name__=__name__)
+    linecache.cache[filename] = len(source), None, source.splitlines(keepends=True), filename
+    exec(compile(source, filename, "exec"), namespace)
+    signature = types.int64(_FLOATS, _FLOATS, _INTS, _INTS)
+    function = numba.cfunc(signature, error_model="numpy")(namespace["kernel"])
+    text = function.inspect_llvm()
+    log.done("llvm.ll", lambda: str(text))
+    module = llvm.parse_assembly(text, llvm.create_context())
+    module.get_function(function.native_name).name = _ENTRY
+    return bytes(_target().emit_object(module))
+
+
+def _load(code: bytes) -> Kernel:
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target())
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    return Kernel(engine.get_function_address(_ENTRY), engine)
+
+
+def _target() -> Any:
+    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+        *_processor(), opt=3, codemodel="jitdefault", jit=True
+    )
+
+
+@functools.cache
+def _processor() -> tuple[str, str]:
+    """The one that Numba compiles for, which `NUMBA_CPU_NAME` can change."""
+    _, name, features = cpu_target.target_context.codegen().magic_tuple()
+    return name, features
+
+
+@functools.cache
+def _toolchain() -> str:
+    """All but the kernel's source that decides its machine code."""
+    package = Path(__file__).parents[2]
+    files = [Path(support.__file__), Path(__file__), package / "compiler" / "_abi.py"]
+    files += [package / "distributions" / "_variates.py", *sorted(package.glob("numerics/*.py"))]
+    digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+    versions = numba.__version__, llvmlite.__version__, sys.version
+    return repr((digest, versions, llvm.get_process_triple(), _processor()))

@@ -1,0 +1,123 @@
+"""The names that generated code can use."""
+
+import math
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload_method, register_model
+
+from ppl.compiler import _abi as abi
+from ppl.distributions import _variates
+from ppl.numerics import _elementary, _memory, kernel
+from ppl.numerics._memory import floats_at, ints_at, read_shared
+from ppl.numerics._random import branch, normal_from, uniform_from
+
+
+@kernel()
+def find(table: int, key: int) -> int:
+    """In a hash table of a mask, and then pairs of a key and a value; 0 if it is absent."""
+    cells = ints_at(table)
+    at = key & cells[0]
+    while cells[2 * at + 2] != 0 and cells[2 * at + 1] != key:
+        at = (at + 1) & cells[0]
+    value: int = cells[2 * at + 2]
+    return value
+
+
+@kernel()
+def given_or(table: int, key: int, lane: int, element: int, drawn: float) -> float:
+    """A given site has its number of elements, and then those of each particle, or NaN."""
+    address = find(table, key)
+    if address == 0:
+        return drawn
+    cells = floats_at(address)
+    given: float = cells[1 + lane * np.int64(cells[0]) + element]
+    return given if given == given else drawn
+
+
+@kernel(inline=True)
+def new_row(site: int, lane: int, width: int) -> int:
+    """The address of the next row of a trace. A full one goes on counting, in a spare last row."""
+    cells = ints_at(site)
+    row: int = cells[abi.BUFFER] + 8 * (width + 1) * min(cells[abi.USED], cells[abi.CAPACITY])
+    cells[abi.USED] += 1
+    ints_at(row)[0] = lane
+    return row
+
+
+@kernel(inline=True)
+def spend(fuel: int, turns: int, refill: int) -> int:
+    """What is left; negative if the kernel must return, so that Python can see a Ctrl-C."""
+    return fuel - turns if fuel >= turns else read_shared(refill) - 1
+
+
+class _RngType(types.Opaque):  # type: ignore[misc]
+    """Points to a stream, a slot and a count of draws."""
+
+
+register_model(_RngType)(models.OpaqueModel)
+_RNG = _RngType("ppl_rng")
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _new_rng(typing_context: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(cgutils.alloca_once(builder, ir.IntType(64), 3), cgutils.voidptr_t)
+
+    return _RNG(), generate
+
+
+_cells_of = _memory.conversion(_RNG, types.CPointer(types.int64), "bitcast")
+
+
+def _add_method(name: str, transform: Any) -> None:
+    def draw(rng):  # type: ignore[no-untyped-def] # Numba compares the annotations of the two.
+        cells = _cells_of(rng)
+        cells[2] += 1
+        return transform(branch(branch(cells[0], cells[2]), cells[1]))
+
+    overload_method(_RngType, name)(lambda rng: draw)
+
+
+_add_method("uniform", uniform_from)
+_add_method("normal", normal_from)
+
+
+@kernel()
+def draw_log_gamma(stream: int, slot: int, drawn: int, shape: float) -> tuple[float, int]:
+    rng = _new_rng()
+    cells = _cells_of(rng)
+    cells[0], cells[1], cells[2] = stream, slot, drawn
+    return _variates.log_gamma(rng, shape), cells[2]
+
+
+@kernel()
+def draw_binomial(stream: int, slot: int, drawn: int, n: int, p: float) -> tuple[int, int]:
+    rng = _new_rng()
+    cells = _cells_of(rng)
+    cells[0], cells[1], cells[2] = stream, slot, drawn
+    return _variates.binomial(rng, n, p), cells[2]
+
+
+@kernel()
+def draw_poisson(stream: int, slot: int, drawn: int, rate: float) -> tuple[int, int]:
+    rng = _new_rng()
+    cells = _cells_of(rng)
+    cells[0], cells[1], cells[2] = stream, slot, drawn
+    return _variates.poisson(rng, rate), cells[2]
+
+
+_FROM_MEMORY = "address_of as_ints bits_of bytes_at call_for_float float_of floats_at ints_at"
+_OWN = find, given_or, new_row, spend, draw_log_gamma, draw_binomial, draw_poisson
+NAMESPACE: dict[str, Any] = {
+    "math": math,
+    "np": np,
+    "inf": math.inf,
+    "nan": math.nan,
+    **{name: getattr(np, name) for name in ("float64", "int64", "int32")},
+    **{name: getattr(_memory, name) for name in _FROM_MEMORY.split()},
+    **{f.__name__: f for f in (_elementary.exp, _elementary.log, branch, normal_from, uniform_from, *_OWN)},
+}

@@ -1,0 +1,173 @@
+"""A program together with one model's data."""
+
+import math
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.accumulators import Accumulator, LogLikelihood
+from ppl.accumulators._names import Name, format_name
+from ppl.compiler import _abi as abi
+from ppl.compiler._backend import driver
+from ppl.compiler._backend.tables import Table
+from ppl.compiler._ir import nodes as ir
+from ppl.compiler._outlines import Numbers
+from ppl.compiler._program import program_for
+from ppl.compiler._staging.stage import Place, Refusal
+from ppl.errors import ModelError
+from ppl.modeling import Model
+from ppl.modeling._run import Ledger, Purpose
+from ppl.numerics import Array
+from ppl.numerics._random import branch
+
+# Each takes 2 kB of working memory in each thread.
+MOST_ELEMENTS = 100_000
+
+
+class State(NamedTuple):
+    """Particles between steps. It never changes. Integers are held by their bits."""
+
+    # A column for each particle, and what is the same for all.
+    rows: Array
+    cells: Array
+    # If given, the particle in slot `i` is the one in the column `order[i]`.
+    order: NDArray[np.int64] | None = None
+
+    def __len__(self) -> int:
+        return self.rows.shape[1] if self.order is None else len(self.order)
+
+    def select(self, slots: NDArray[np.int64]) -> "State":
+        return State(self.rows, self.cells, slots if self.order is None else self.order[slots])
+
+    def gathered(self) -> Array:
+        return self.rows if self.order is None else self.rows[:, self.order]
+
+
+class CompiledModel:
+    """Raises `Refusal`. No machine code is made or loaded before `plan` is called."""
+
+    def __init__(self, model: Model[Any], plugins: list[Accumulator]) -> None:
+        self.model, self.plugins = model._on_its_own(), plugins
+        assert self.model._data is not None
+        self.ledger, self.answers = Ledger(self.model._data, Purpose.PARTICLE), Table()
+        self.program, self.tape = program_for(self.model, _scorer(plugins), self.ledger)
+        storage = self.program.storage
+        # The first row or cell of each variable, and how many it takes.
+        self._spans = {var: (at, 1) for var, at in (storage.rows | storage.cells).items()}
+        ends = {True: len(storage.rows), False: len(storage.cells)}
+        self.state_cells = ends[False]
+        for array in storage.arrays:
+            size, varies = self.size_of(array), array in storage.varying
+            self._spans[array], ends[varies] = (ends[varies], size), ends[varies] + size
+            self.state_cells += size * (not varies and array in storage.state)
+        self.work_rows, self.shared_cells = ends[True], ends[False]
+        if self.work_rows > MOST_ELEMENTS or self.shared_cells > MOST_ELEMENTS * abi.STRIDE:
+            raise Refusal(
+                f"a particle's arrays have over {MOST_ELEMENTS:,} elements; loop over the data", None
+            )
+        self._state_rows: dict[ir.Var, slice] = {}
+        self._rows: list[int] = []
+        for var in (var for var in storage.state if var in storage.varying):
+            first, size = self._spans[var]
+            self._state_rows[var] = slice(len(self._rows), len(self._rows) + size)
+            self._rows += range(first, first + size)
+        self.inputs = np.array([0] * len(storage.inputs) + [self._spans[a][0] for a in storage.arrays], np.int64)
+        floats = self.inputs.view(np.float64)
+        for position, var in enumerate(storage.inputs):
+            (floats if var.kind is float else self.inputs)[position] = self.tape[var.source]  # type: ignore[index]
+
+    @property
+    def estimated_steps(self) -> int:
+        """A loop whose length is not known before the run counts as ten turns."""
+        counts = [math.prod(turn.value(self.tape) for turn in turns) for turns in self.program.steps]
+        return max(sum(counts), 1)
+
+    @property
+    def numbers_per_particle(self) -> int:
+        return len(self._rows)
+
+    def plan(self) -> NDArray[np.int64]:
+        """What the driver needs to know. This compiles the kernel, or loads it."""
+        program, storage = self.program, self.program.storage
+        header = {
+            driver.ADDRESS: program.kernel.address,
+            driver.PLACE_ROW: storage.rows.get(program.place, -1),
+            driver.PLACE_CELL: storage.cells.get(program.place, -1),
+            driver.NANS_ROW: storage.rows.get(program.tallies.nans, -1),
+            driver.HAS_CORRECTION: program.has_proposals,
+        }
+        return np.array([*(header[cell] for cell in range(driver.STATE_ROWS)), *self._rows], np.int64)
+
+    def start(self, size: int) -> State:
+        return State(np.zeros((len(self._rows), 1)), np.zeros(self.state_cells), np.zeros(size, np.int64))
+
+    def read(self, state: State, var: ir.Var) -> NDArray[Any]:
+        """An element of the variable in each row, and a particle in each column, or all in one."""
+        if var in self._state_rows:
+            values = state.rows[self._state_rows[var]]
+            values = values if state.order is None else values[:, state.order]
+        else:
+            first, size = self._spans[var]
+            values = state.cells[first : first + size, None]
+        return values if var.kind is float else values.view(np.int64)
+
+    def answer(self, control: NDArray[np.int64]) -> None:
+        """Answer the question that a kernel has left in its control cells."""
+        key, number = control[abi.QUESTION : abi.QUESTION + 2].tolist()
+        question = self.program.questions[number]
+        (arguments,) = question.arguments.read(control[None, abi.QUESTION + 2 :], self.tape)
+        try:
+            array = question.function(*arguments)
+        except Exception:  # The particle is run as a task, and raises the error again.
+            self.answers.put(key, abi.FAILED)
+        else:
+            nothing = array is None
+            self.answers.put(key, abi.NOTHING if nothing else np.concatenate([[array.ndim, *array.shape], array.ravel()], dtype=float))
+
+    def table_of(self, given: Mapping[Name, tuple[Any, NDArray[Any]]], size: int) -> Table:
+        """For the slots and values that are `given` under each name."""
+        table = Table()
+        for site in self.program.sites:
+            if not (site.is_draw and site.pattern and isinstance(site.outline, Numbers)):
+                continue
+            for name, (slots, values) in given.items():
+                if (numbers := site.pattern.numbers(name)) is None:
+                    continue
+                shape, floats = site.outline.shape(self.tape), np.asarray(values, float)
+                is_whole = site.outline.kind is float or not (floats % 1 > 0).any()
+                if floats.shape[1:] != shape or not is_whole:
+                    raise ModelError(f"{format_name(name)} was given values that it cannot draw")
+                cells = np.full(1 + size * math.prod(shape), np.nan)
+                cells[0] = math.prod(shape)
+                cells[1:].reshape(size, *shape)[slots] = floats
+                key = 1
+                for number in (site.number, *numbers):
+                    key = branch(key, number)
+                table.put(key, cells)
+        return table
+
+    def size_of(self, array: ir.Var) -> int:
+        size = self.tape[array.size.source] if isinstance(array.size, ir.Var) else array.size  # type: ignore[index]
+        return max(int(size or 0), 0)
+
+
+def describe(reason: str, place: Place | None) -> str:
+    return reason + (f"\n  at {os.path.basename(place.filename)} line {place.line}" if place else "")
+
+
+def _scorer(plugins: list[Accumulator]) -> LogLikelihood | None:
+    """The plug-in that sets the weights. All others only watch, and are served afterwards."""
+    if not plugins or not isinstance(plugin := plugins[0], LogLikelihood):
+        return None
+    for hook in ("on_sample", "on_observe", "result", "_add"):
+        own = getattr(getattr(plugin, hook), "__func__", None)
+        if own is not getattr(LogLikelihood, hook) or plugin.total:
+            code = getattr(own, "__code__", None)
+            raise Refusal(
+                f"the likelihood plug-in {type(plugin).__name__} keeps state; define `score` alone",
+                Place(code.co_filename, code.co_firstlineno) if code and not plugin.total else None,
+            )
+    return plugin

@@ -1,0 +1,65 @@
+"""Tells a user what the compiler makes of a model."""
+
+import inspect
+from dataclasses import dataclass
+from typing import Any
+
+from ppl.accumulators._plugins import Plugins, resolve_plugins
+from ppl.compiler._compiled import CompiledModel, describe
+from ppl.compiler._ir import nodes as ir
+from ppl.compiler._staging.stage import Refusal
+from ppl.modeling import Model
+from ppl.modeling._model import require_model
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """Made by `explain`. Print it."""
+
+    compiles: bool
+    #: Why it does not compile, what to change, and the line; None if it does.
+    reason: str | None
+    _text: str
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+def explain(model: Model[Any], *, accumulators: Plugins = ()) -> Explanation:
+    """Whether `model` compiles, and what it then keeps between steps. It does not run the model."""
+    name = require_model(model).__name__
+    try:
+        compiled = CompiledModel(model, resolve_plugins(accumulators))
+        compiled.plan()
+    except Refusal as refusal:
+        reason = describe(refusal.reason, refusal.place)
+        return Explanation(False, reason, f"{name} does not compile: {reason}")
+    program, storage = compiled.program, compiled.program.storage
+    live = [var for var in storage.state if any(var in names for names in program.live.values())]
+
+    def listed(variables: list[ir.Var]) -> str:
+        return ", ".join(dict.fromkeys(_shown(compiled, var) for var in variables)) or "nothing"
+
+    data = [*_argument_names(compiled.model)]
+    pace = (
+        "particles may end a step at different places, so each runs on its own"
+        if program.place in storage.varying
+        else "all particles end each step at the same place, so they run together"
+    )
+    lines = [
+        f"{name} compiles: {pace}",
+        f"  kept per particle: {listed([var for var in live if var in storage.varying])}",
+        f"  shared by all: {listed([var for var in live if var not in storage.varying])}",
+        f"  data, also shared: {', '.join(data) or 'none'}",
+    ]
+    return Explanation(True, None, "\n".join(lines))
+
+
+def _shown(compiled: CompiledModel, var: ir.Var) -> str:
+    size = "" if var.size is None else f"[{compiled.size_of(var)}]"
+    is_hidden = var.name in ("", "j") and var in compiled.program.counters
+    return f"{'a loop counter' if is_hidden else var.name or 'a temporary'} ({var.kind.__name__}{size})"
+
+
+def _argument_names(model: Model[Any]) -> list[str]:
+    return list(inspect.signature(model._function).parameters)

@@ -1,0 +1,59 @@
+"""What a run does with a distribution at a site. The task engine's is `modeling/_sites.py`."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ppl.numerics._forms import numbers
+from ppl.distributions._elementwise import Elementwise
+
+
+def is_built_in(dist: Any) -> bool:
+    return bool(getattr(dist, "_is_built_in", False))
+
+
+def log_prob(dist: Any, value: Any) -> float:
+    terms = dist.log_prob(value)
+    if np.ndim(terms) and np.shape(terms) != np.shape(value):
+        raise ValueError
+    return float(np.sum(terms) if np.ndim(terms) else terms)
+
+
+def log_ratio(dist: Any, proposal: Any, value: Any, log_prior: float) -> float:
+    if is_built_in(dist):
+        if np.shape(value) != dist._shape + getattr(dist, "_event_shape", ()):
+            raise ValueError
+        if is_built_in(proposal) and proposal.support.discrete != dist.support.discrete:
+            raise ValueError
+    ratio = log_prior if log_prior == -math.inf else log_prior - log_prob(proposal, value)
+    if not ratio < math.inf:
+        raise ValueError
+    return ratio
+
+
+def score(dist: Any, value: Any) -> tuple[float, int, int]:
+    """The log probability, the number of elements that are missing, and the number in all."""
+    if value is None:
+        return 0.0, 1, 1
+    if isinstance(value, float):
+        return (log_prob(dist, value), 0, 1) if value == value else (0.0, 1, 1)
+    if not (isinstance(value, np.ndarray | list | tuple) or hasattr(value, "to_numpy")):
+        return log_prob(dist, value), 0, 1
+    array = numbers(value)
+    size = np.size(array)
+    complete = value if isinstance(value, tuple) else array
+    if np.result_type(array) != np.float64:
+        return log_prob(dist, complete), 0, size
+    absent = dist._count_missing(array)
+    if absent and absent == size:
+        return 0.0, absent, size
+    if (isinstance(dist, Elementwise) and is_built_in(dist)) or absent:
+        return dist._log_prob_of_present(array, None), absent, size
+    return log_prob(dist, complete), 0, size
+
+
+def factor_weight(value: Any) -> float:
+    if np.ndim(value):
+        raise ValueError
+    return float(numbers(value))

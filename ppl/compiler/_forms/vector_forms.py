@@ -1,0 +1,194 @@
+"""The distributions whose parameters are vectors, with at most one axis of independent variates."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ppl.compiler._forms.distribution_forms import checked
+from ppl.numerics._forms import each, numbers, pure, reduce, refuse
+from ppl.compiler._forms.numpy_forms import total
+from ppl.distributions import Categorical, Dirichlet, Multinomial, MultivariateNormal, _variates
+from ppl.distributions._parameters import NON_NEGATIVE, REAL, Parametric
+from ppl.distributions._special import LOG_SQRT_2PI, TINY, is_count, log, xlogy
+from ppl.distributions._vectors import _SUM_TOLERANCE, _Vectors
+from ppl.numerics._forms import compiled_form_of
+
+_ONE_AXIS = "its vectors have several axes of independent variates; loop over all but one"
+
+
+@compiled_form_of(Parametric._check)
+def _check(self: Any, name: str, value: Any, allowed: Any, event_axes: int = 0) -> Any:
+    value = checked(value, allowed)
+    if np.ndim(value) < event_axes:
+        raise ValueError
+    if np.ndim(value) > event_axes + 1:
+        refuse(_ONE_AXIS)
+    if np.ndim(value) > event_axes:
+        if self._shape and self._shape[0] != len(value):
+            raise ValueError
+        self._shape = (len(value),)
+    return value
+
+
+@compiled_form_of(_Vectors._check_probabilities)
+def _check_probabilities(self: Any, probs: Any) -> Any:
+    array = self._check("probs", probs, NON_NEGATIVE, 1)
+    totals = np.sum(array) if np.ndim(array) == 1 else np.sum(array, 1)[:, None]
+    if np.any(abs(totals - 1.0) > _SUM_TOLERANCE):
+        raise ValueError
+    return array / totals
+
+
+@compiled_form_of(MultivariateNormal.__init__)
+def _multivariate_normal(self: Any, mean: Any, cov: Any) -> None:
+    centre, matrix = self._check("mean", mean, REAL, 1), self._check("cov", cov, REAL, 2)
+    self._parameters, self._event_shape = (centre, matrix), np.shape(centre)[-1:]
+    self._factor = np.linalg.cholesky(matrix)
+    if np.shape(matrix)[-1] != np.shape(centre)[-1] or not _is_symmetric(matrix):
+        raise ValueError
+
+
+@pure
+def _is_symmetric(matrix: Any) -> bool:
+    if np.ndim(matrix) > 2:
+        return all([_is_symmetric(one) for one in matrix])
+    is_so = True
+    for i in range(len(matrix)):
+        for j in range(i):
+            spread = math.sqrt(matrix[i, i]) * math.sqrt(matrix[j, j])
+            is_so &= bool(abs(matrix[i, j] - matrix[j, i]) <= 1e-6 * spread)
+    return is_so
+
+
+def _of_variate(dist: Any, index: int) -> list[Any]:
+    return [
+        p if np.ndim(p) == axes else p[index if len(p) > 1 else 0]
+        for p, axes in zip(dist._for_sampling(), dist._event_axes, strict=True)
+    ]
+
+
+@compiled_form_of(_Vectors.draw)
+def _draw(self: Any, rng: Any) -> Any:
+    if not self._shape:
+        return self._sample(rng, *self._for_sampling())
+    if len(self._shape) > 1:
+        refuse(_ONE_AXIS)
+    draws = np.empty(self._shape + self._event_shape, int if self.support.discrete else float)
+    for index in range(len(draws)):
+        draws[index] = self._sample(rng, *_of_variate(self, index))
+    return draws
+
+
+def _scored(dist: Any, x: Any, skips_missing: bool) -> float:
+    def one(value: Any, index: int) -> float:
+        absent = np.count_nonzero(value != value)
+        if absent and skips_missing and absent != np.size(value):
+            raise ValueError
+        if absent:
+            return 0.0 if skips_missing else math.nan
+        if np.any(abs(value) == math.inf):
+            return -math.inf
+        return float(_DENSITIES[dist._sample](value, *_of_variate(dist, index)))
+
+    x = numbers(x)
+    batch_axes = np.ndim(x) - len(dist._event_shape)
+    if batch_axes > 1 or len(dist._shape) > 1:
+        refuse(_ONE_AXIS)
+    if batch_axes < len(dist._shape) or np.shape(x)[batch_axes:] != dist._event_shape:
+        raise ValueError
+    if not batch_axes:
+        return one(x, 0)
+    if dist._shape and dist._shape[0] != len(x):
+        raise ValueError
+    result = 0.0
+    for index in range(len(x)):
+        result += one(x[index], index)
+    return result
+
+
+@compiled_form_of(_Vectors.log_prob, Categorical.log_prob)
+def _log_prob(self: Any, x: Any) -> float:
+    return _scored(self, x, False)
+
+
+@compiled_form_of(_Vectors._log_prob_of_present)
+def _log_prob_of_present(self: Any, x: Any, missing: Any) -> float:
+    return _scored(self, x, True)
+
+
+@compiled_form_of(Categorical._sample)
+def _draw_categorical(rng: Any, probs: Any) -> int:
+    target = rng.uniform() * np.sum(probs)
+    cumulative, index = 0.0, 0
+    for p in probs:
+        cumulative += p
+        index += int(cumulative < target)
+    return index
+
+
+def _categorical(x: Any, probs: Any) -> float:
+    return log(float(probs[int(x)])) if is_count(float(x)) and x < len(probs) else -math.inf
+
+
+@compiled_form_of(Multinomial._sample)
+def _draw_multinomial(rng: Any, n: float, probs: Any) -> Any:
+    counts, left = np.zeros(len(probs), int), int(n)
+    remaining = np.cumsum(probs[::-1])[::-1]
+    for k in range(len(probs)):
+        if left > 0:
+            counts[k] = _variates.binomial(rng, left, float(probs[k] / remaining[k]))
+            left -= int(counts[k])
+    return counts
+
+
+def _multinomial(x: Any, n: float, probs: Any) -> float:
+    if not reduce(lambda so_far, k: so_far & is_count(float(k)), True, x) or np.sum(x) != n:
+        return -math.inf
+    terms = total(lambda k, p: xlogy(float(k), float(p)) - math.lgamma(k + 1.0), x, probs)
+    return float(math.lgamma(n + 1.0) + terms)
+
+
+@compiled_form_of(Dirichlet._sample)
+def _draw_dirichlet(rng: Any, alpha: Any) -> Any:
+    logs = each(lambda a: _variates.log_gamma(rng, float(a)), alpha)
+    top = np.max(logs)
+    shares = each(lambda value: math.exp(max(value - top, math.log(TINY))), logs)
+    return shares / np.sum(shares)
+
+
+def _dirichlet(x: Any, alpha: Any) -> float:
+    if np.min(x) < 0 or abs(np.sum(x) - 1.0) > _SUM_TOLERANCE:
+        return -math.inf
+    terms = total(lambda value, a: xlogy(a - 1.0, float(value)) - math.lgamma(a), x, alpha)
+    return float(math.lgamma(np.sum(alpha)) + terms)
+
+
+@compiled_form_of(MultivariateNormal._sample)
+def _draw_multivariate_normal(rng: Any, mean: Any, factor: Any) -> Any:
+    noise = each(lambda _: rng.normal(), mean)
+    for i in range(len(noise) - 1, -1, -1):
+        spread = 0.0
+        for k in range(i + 1):
+            spread += factor[i, k] * noise[k]
+        noise[i] = mean[i] + spread
+    return noise
+
+
+def _multivariate_normal_density(x: Any, mean: Any, factor: Any) -> float:
+    white, result = np.empty(len(mean)), 0.0
+    for i in range(len(white)):
+        rest = x[i] - mean[i]
+        for k in range(i):
+            rest -= factor[i, k] * white[k]
+        white[i] = z = rest / factor[i, i]
+        result -= 0.5 * z * z + (math.log(factor[i, i]) + LOG_SQRT_2PI)
+    return result
+
+
+_DENSITIES: dict[Any, Any] = {
+    Categorical._sample: _categorical,
+    Multinomial._sample: _multinomial,
+    Dirichlet._sample: _dirichlet,
+    MultivariateNormal._sample: _multivariate_normal_density,
+}

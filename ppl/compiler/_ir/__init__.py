@@ -1,0 +1,1 @@
+"""The lowered program: typed scalar statements for one particle, and the passes over them."""

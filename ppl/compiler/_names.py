@@ -1,0 +1,45 @@
+"""The name of a site in compiled code: a fixed pattern, and integers that come from the run."""
+
+import functools
+import re
+import string
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ppl.accumulators._names import Name
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """The integers fill the fields of `template` first, and then the `indices`."""
+
+    template: str
+    indices: int
+
+    def name(self, numbers: Sequence[int]) -> Name:
+        split = len(numbers) - self.indices
+        base = self.template.format(*numbers[:split])
+        return (base, *numbers[split:]) if self.indices else base
+
+    def numbers(self, name: Name) -> list[int] | None:
+        """The integers that give `name`, if any do."""
+        base, *indices = (name,) if isinstance(name, str) else name
+        match = self._expression.fullmatch(str(base))
+        if match is None or len(indices) != self.indices:
+            return None
+        return [*map(int, match.groups()), *map(int, indices)]
+
+    def has_base(self, base: str) -> bool:
+        return self._expression.fullmatch(base) is not None
+
+    @property
+    def fields(self) -> int:
+        return self._expression.groups
+
+    @functools.cached_property
+    def _expression(self) -> re.Pattern[str]:
+        pieces = string.Formatter().parse(self.template)
+        number = r"(0|-?[1-9]\d*)"
+        return re.compile(
+            "".join(re.escape(words) + number * (field is not None) for words, field, _, _ in pieces)
+        )

@@ -1,0 +1,100 @@
+"""How a value that compiled code hands to Python is rebuilt from its cells."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.modeling._frozen import blank_record, fill
+
+Cells = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Constant:
+    """The value at a place on the tape, or else a literal."""
+
+    place: int | None
+    literal: Any = None
+
+    def value(self, tape: Sequence[Any]) -> Any:
+        return self.literal if self.place is None else tape[self.place]
+
+    def width(self, tape: Sequence[Any]) -> int:
+        return 0
+
+    def read(self, cells: Cells, tape: Sequence[Any]) -> list[Any]:
+        return [self.value(tape)] * len(cells)
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """A number or an array, with a cell for each element."""
+
+    kind: type
+    lengths: tuple[Constant, ...] = ()
+
+    def shape(self, tape: Sequence[Any]) -> tuple[int, ...]:
+        return tuple(length.value(tape) for length in self.lengths)
+
+    def width(self, tape: Sequence[Any]) -> int:
+        return math.prod(self.shape(tape))
+
+    def read(self, cells: Cells, tape: Sequence[Any]) -> NDArray[Any]:
+        """A row of `cells` for each value."""
+        values = cells.view(np.float64) if self.kind is float else cells
+        return np.array(values, self.kind).reshape(len(cells), *self.shape(tape))
+
+
+@dataclass(frozen=True)
+class Parts:
+    kind: Any
+    parts: dict[Any, "Outline"]
+
+    def width(self, tape: Sequence[Any]) -> int:
+        return sum(part.width(tape) for part in self.parts.values())
+
+    def read(self, cells: Cells, tape: Sequence[Any]) -> list[Any]:
+        columns, start = [], 0
+        for part in self.parts.values():
+            column = part.read(cells[:, start : (start := start + part.width(tape))], tape)
+            columns.append(column.tolist() if isinstance(column, np.ndarray) and column.ndim == 1 else column)
+        rows = zip(*columns, strict=True) if columns else [()] * len(cells)
+        return [self._build(row) for row in rows]
+
+    def _build(self, items: Sequence[Any]) -> Any:
+        if issubclass(self.kind, tuple | list):
+            return getattr(self.kind, "_make", self.kind)(items)
+        fields = dict(zip(self.parts, items, strict=True))
+        return fields if self.kind is dict else fill(blank_record(self.kind, frozen=False), fields)
+
+
+@dataclass(frozen=True)
+class Window:
+    """A view of the data: its address, then its lengths, then its strides."""
+
+    kind: type
+    axes: int
+
+    def width(self, tape: Sequence[Any]) -> int:
+        return 1 + 2 * self.axes
+
+    def read(self, cells: Cells, tape: Sequence[Any]) -> list[Any]:
+        return [np.asarray(_Memory(self, *row)) for row in cells.tolist()]
+
+
+class _Memory:
+    def __init__(self, window: Window, address: int, *geometry: int) -> None:
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (address, True),
+            "typestr": np.dtype(window.kind).str,
+            "shape": geometry[: window.axes],
+            "strides": geometry[window.axes :],
+        }
+
+
+Outline = Constant | Numbers | Parts | Window

@@ -1,0 +1,228 @@
+"""Steps the particles of a compiled model, on one thread or several."""
+
+import concurrent.futures
+import functools
+import os
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.compiler import _abi as abi
+from ppl.compiler._backend.driver import Ints, run_steps
+from ppl.compiler._backend.tables import Table, address_of
+from ppl.compiler._compiled import CompiledModel, State
+from ppl.numerics import Array
+from ppl.numerics._weights import BLOCK, combine_blocks, room_for_sums
+
+# Turns of loops over one particle: a few hundredths of a second, after which Python gets a look in.
+_FUEL = 20_000_000
+# With fewer, waking a thread takes longer than its share of a plain model's step.
+_LEAST_PER_THREAD = 16 * BLOCK * 2
+_MOST_STEPS = 256
+_NO_INTS, _NO_FLOATS, _NO_ROWS = np.empty(0, np.int64), np.empty(0), np.empty((0, 0))
+_NO_FUEL = np.zeros(1, np.int64)
+
+
+class Fault(Exception):
+    """A particle has done what Python may refuse. With no `slot`, all have."""
+
+    def __init__(self, number: int, slot: int | None) -> None:
+        self.number, self.slot = number, slot
+
+
+class Outcome(NamedTuple):
+    state: State
+    # The log likelihood, the log correction and the log prior that the step added.
+    gains: Array
+    is_running: bool
+    has_nans: bool
+
+
+class Leap(NamedTuple):
+    state: State
+    logs: Array
+    # For each step, the log of the total weight, and the effective sample size.
+    figures: Array
+
+
+class _Frame(NamedTuple):
+    work: Array
+    shared: Array
+    control: Ints
+
+
+class Runner:
+    """It has working memory, so it serves one caller at a time."""
+
+    def __init__(self, compiled: CompiledModel, threads: int | None) -> None:
+        self.compiled, self._plan = compiled, compiled.plan()
+        self._threads = threads or _usable_cores()
+        self._frames: list[_Frame] = []
+        self._no_sites = self.new_site_table()
+        self._no_sites_address = address_of(self._no_sites)
+        # Once a step has outlasted its fuel, other threads do all the work, and this one only waits.
+        self._is_slow = False
+        self._refill = np.array([_FUEL])
+        self._refills = address_of(_NO_FUEL), address_of(self._refill)
+
+    def new_site_table(self) -> NDArray[np.int64]:
+        count = 1 + max((site.number for site in self.compiled.program.sites), default=0)
+        return np.zeros((count, abi.SITE_CELLS), np.int64)
+
+    def step(
+        self,
+        state: State,
+        keys: Sequence[tuple[int, int]],
+        step: int,
+        *,
+        slots: Ints | None = None,
+        given: Table | None = None,
+        sites: Ints | None = None,
+        wants_gains: bool = False,
+    ) -> Outcome:
+        """`keys` pairs the first particle of each stretch with its key. Raises `Fault`."""
+        size = len(state)
+        gains = np.empty((3, size)) if wants_gains else _NO_ROWS
+        rows, cells = np.empty((1, len(state.rows), size)), np.empty((1, len(state.cells)))
+        arrays = (*self._sources(state, slots), _NO_FLOATS, rows, cells, _NO_ROWS, gains, _NO_ROWS, _NO_ROWS)
+        settings = wants_gains, sites, given
+        stops = [*(start for start, _ in keys[1:]), size]
+        running = nans = 0
+        for (start, key), stop in zip(keys, stops, strict=True):
+            status, _, controls = self._run(arrays, key, step, start, stop, (0.0, 0.0), settings)
+            if status == abi.FAULT:
+                raise self._fault(controls[0])
+            if status:
+                raise Fault(status, None)
+            running += sum(control[abi.RUNNING] for control in controls)
+            nans += sum(control[abi.NANS] for control in controls)
+        return Outcome(State(rows[0], cells[0]), gains, running > 0, nans > 0)
+
+    def leap(
+        self, state: State, key: int, step: int, logs: Array, log_total: float, least_ess: float, most: int
+    ) -> Leap | None:
+        """Take plain steps until the ESS is below `least_ess`; None if the first is not one."""
+        size = len(state)
+        is_alone = self._team_size(size) == 1
+        room = min(most, _MOST_STEPS) if is_alone else 1
+        sides, figures, sums = min(room, 2), np.empty((room, 2)), room_for_sums(size)
+        rows, cells = np.empty((sides, len(state.rows), size)), np.empty((sides, len(state.cells)))
+        new_logs = np.empty((sides, size))
+        arrays = (*self._sources(state, None), logs, rows, cells, new_logs, _NO_ROWS, sums, figures if is_alone else _NO_ROWS)
+        status, taken, controls = self._run(arrays, key, step, 0, size, (log_total, least_ess), (False, None, None))
+        if not is_alone and not status:
+            figures[0] = combine_blocks(sums)
+            is_running = any(control[abi.RUNNING] for control in controls)
+            taken = int(figures[0, 1] > 0 and is_running and not any(c[abi.NANS] for c in controls))
+        if not taken:
+            return None
+        side = (taken - 1) % 2
+        return Leap(State(rows[side], cells[side]), new_logs[side], figures[:taken])
+
+    def _sources(self, state: State, slots: Ints | None) -> tuple[NDArray[Any], ...]:
+        order = _NO_INTS if state.order is None else state.order
+        return state.rows, state.cells, order, _NO_INTS if slots is None else slots
+
+    def _team_size(self, size: int) -> int:
+        return max(min(self._threads, size // (BLOCK if self._is_slow else _LEAST_PER_THREAD)), 1)
+
+    def _run(
+        self,
+        arrays: tuple[NDArray[Any], ...],
+        key: int,
+        step: int,
+        start: int,
+        stop: int,
+        weighting: tuple[float, float],
+        settings: tuple[bool, Ints | None, Table | None],
+    ) -> tuple[int, int, list[Ints]]:
+        """The status, the steps taken, and the control cells: of all threads, or of one that failed.
+
+        A step writes only to new arrays, so one that is cut short is just taken again.
+        """
+        wants_prior, sites, given = settings
+        compiled, has_figures = self.compiled, len(arrays[-1]) > 0
+        used = None if sites is None else sites[:, abi.USED].copy()
+        while True:
+            team = 1 if has_figures or sites is not None else self._team_size(stop - start)
+            jobs = []
+            for member in range(team):
+                frame = self._frame(member)
+                frame.control[abi.FUEL : abi.GIVEN + 1] = (
+                    _FUEL,
+                    self._refills[self._is_slow or member > 0],
+                    wants_prior,
+                    self._no_sites_address if sites is None else address_of(sites),
+                    compiled.answers.address,
+                    given.address if given else 0,
+                )
+                ends = (start, stop) if team == 1 else _share(start, stop, member, team)
+                jobs.append((self._plan, compiled.inputs, *frame, *arrays, key, step, *ends, *weighting))
+            if team == 1 and not self._is_slow:
+                results = [run_steps(*jobs[0])]
+            else:
+                results = self._run_together(jobs)
+            failed = next((member for member, result in enumerate(results) if result[0]), None)
+            if failed is None:
+                return abi.DONE, results[0][1], [frame.control for frame in self._frames[:team]]
+            (status, taken), control = results[failed], self._frames[failed].control
+            if status == abi.ASKING:
+                compiled.answer(control)
+            if taken or status not in (abi.ASKING, abi.OUT_OF_FUEL):
+                return status, taken, [control]
+            self._is_slow |= status == abi.OUT_OF_FUEL
+            if sites is not None:
+                sites[:, abi.USED] = used
+
+    def _run_together(self, jobs: list[tuple[Any, ...]]) -> list[tuple[int, int]]:
+        own = 0 if self._is_slow else 1
+        futures = [_pool(os.getpid()).submit(run_steps, *job) for job in jobs[own:]]
+        try:
+            return [run_steps(*job) for job in jobs[:own]] + [_waited(future) for future in futures]
+        except BaseException:
+            self._refill[0] = 0  # The others then stop when their fuel runs out.
+            concurrent.futures.wait(futures)
+            self._refill[0] = _FUEL
+            raise
+
+    def _frame(self, member: int) -> _Frame:
+        if member == len(self._frames):
+            work = np.zeros(self.compiled.work_rows * abi.STRIDE + 8)
+            # Vector loads that straddle two cache lines take twice as long.
+            aligned = work[-address_of(work) % 64 // 8 :]
+            control = np.zeros(abi.CONTROL_CELLS, np.int64)
+            self._frames.append(_Frame(aligned, np.zeros(self.compiled.shared_cells), control))
+        return self._frames[member]
+
+    def _fault(self, control: Ints) -> Fault:
+        program, slot = self.compiled.program, int(control[abi.FAULTY])
+        work = next(frame.work for frame in self._frames if frame.control is control)
+        row = program.storage.rows[program.tallies.fault]
+        return Fault(int(work.view(np.int64)[row * abi.STRIDE + slot - control[abi.FIRST]]), slot)
+
+
+def _share(start: int, stop: int, member: int, team: int) -> tuple[int, int]:
+    blocks = -(-(stop - start) // BLOCK)
+    first, last = (start + BLOCK * (blocks * part // team) for part in (member, member + 1))
+    return first, min(last, stop)
+
+
+def _waited(future: "concurrent.futures.Future[tuple[int, int]]") -> tuple[int, int]:
+    """With a timeout, since on Windows nothing else lets a Ctrl-C through."""
+    while True:
+        try:
+            return future.result(0.1)
+        except TimeoutError:
+            continue
+
+
+@functools.cache
+def _pool(process: int) -> concurrent.futures.ThreadPoolExecutor:
+    """One for each process: a forked child has none of its parent's threads."""
+    return concurrent.futures.ThreadPoolExecutor(4096, "ppl")
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,275 @@
+"""NumPy's indexing and broadcasting, as loops over elements."""
+
+import dataclasses
+import operator
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ppl.compiler._ir import nodes as ir
+from ppl.compiler._staging import flow, layout, lists, scalars
+from ppl.compiler._staging.stage import Stage
+from ppl.compiler._staging.tape import Known
+from ppl.compiler._staging.values import (
+    NONE,
+    ONE,
+    ZERO,
+    Record,
+    Value,
+    View,
+    is_a,
+    is_array,
+    is_literal,
+    is_none,
+    is_sequence,
+    kind_of,
+    sequence,
+    types_of,
+    widest,
+)
+
+_MISMATCH = "arrays whose shapes do not match"
+
+
+def as_operand(stage: Stage, value: Value) -> Value:
+    """A number or a view, as `np.asarray` would give."""
+
+    def convert(option: Value) -> Value:
+        if is_array(option):
+            view = layout.view_of(stage, option)
+            return view if view.shape else layout.load(stage, view, [])
+        if lists.is_list(option):
+            return lists.as_view(stage, lists.as_rows(stage, option))
+        if is_sequence(option):
+            return flow.split(
+                stage, [as_operand(stage, item) for item in option.items], lambda *p: _stack(stage, p)
+            )
+        if isinstance(option, Known) and hasattr(option.value, "to_numpy"):
+            return convert(stage.fold(np.asarray, option))
+        return scalars.number(stage, option)
+
+    return flow.split(stage, [value], convert)
+
+
+def each(stage: Stage, function: Callable[..., Value], *values: Value) -> Value:
+    """`function` of each element of the broadcast values. If it gives tuples, a tuple of arrays."""
+
+    def apply(*operands: Value) -> Value:
+        shape = broadcast(stage, operands)
+        if not shape:
+            return function(*operands)
+        stage.emit(allocations := ir.Block())
+        results: list[Value] = []
+
+        def one(indices: Sequence[Value], _: Value) -> None:
+            value = function(*(_element(stage, operand, indices) for operand in operands))
+            items = [scalars.number(stage, v) for v in (value.items if is_sequence(value) else [value])]
+            views = [layout.reserve(stage, kind_of(item), shape) for item in items]
+            for view, item in zip(views, items, strict=True):
+                layout.store(stage, view, indices, item)
+            allocations.body[:] = [ir.Fresh(view.storage) for view in views if view.storage]
+            results.append(sequence(views) if is_sequence(value) else views[0])
+
+        _visit(stage, shape, one)
+        return results[-1] if results else layout.allocate(stage, float, shape)
+
+    return flow.split(stage, [as_operand(stage, value) for value in values], apply)
+
+
+def reduce(stage: Stage, step: Callable[..., Value], start: Value, *values: Value) -> Value:
+    """`start = step(start, *elements)` over the broadcast values. It makes no array."""
+
+    def apply(*operands: Value) -> Value:
+        return _visit(
+            stage,
+            broadcast(stage, operands),
+            lambda indices, so_far: step(so_far, *(_element(stage, o, indices) for o in operands)),
+            start,
+        )
+
+    return flow.split(stage, [as_operand(stage, value) for value in values], apply)
+
+
+def index(stage: Stage, view: View, key: Value) -> Value:
+    """`view[key]`."""
+    if isinstance(key, Known) and type(key.value) is tuple:
+        count = stage.decide(len, key)
+        key = sequence(stage.fold(operator.getitem, key, Known(i)) for i in range(count))
+    keys = key.items if is_a(key, tuple) else [key]
+    if len(keys) == 1 and (is_array(key) or is_sequence(key) or lists.is_list(key)):
+        if len(view.shape) != 1:
+            stage.refuse("it indexes a matrix with an array; index it with integers, in a loop")
+        return each(stage, lambda at: as_operand(stage, index(stage, view, at)), key)
+    if sum(not is_none(part) for part in keys) > len(view.shape):
+        stage.fault("too many indices")
+    axes = list(zip(view.shape, view.strides, strict=True))
+    start, kept = view.start, list[tuple[Value, Value]]()
+    for part in keys:
+        if is_none(part):
+            kept.append((ONE, ZERO))
+            continue
+        length, stride = axes.pop(0)
+        if types_of(part) == {slice}:
+            first, count, step = resolve_slice(stage, part, length)
+            kept.append((count, layout.multiply(stage, stride, step)))
+        else:
+            if not types_of(part).isdisjoint((bool, np.bool_)):
+                stage.refuse("it indexes an array with a bool; use `int`, `np.where` or a loop")
+            first = position_in(stage, part, length)
+        start = layout.add(stage, start, layout.multiply(stage, first, stride))
+    kept += axes
+    shape, strides = (tuple(axis[i] for axis in kept) for i in (0, 1))
+    return dataclasses.replace(view, start=start, shape=shape, strides=strides)
+
+
+def position_in(stage: Stage, key: Value, length: Value) -> Value:
+    """The index from 0, checked."""
+    key = scalars.integer(stage, key)
+    if isinstance(key, Known) and isinstance(length, Known) and not stage.is_trusted:
+        stage.check(stage.fold(_is_inside, key, length), "an index out of range")
+        if is_literal(key) and key.value >= 0:
+            return key
+        return stage.fold(_from_start, key, length)
+    if stage.is_trusted:
+        return layout.add(stage, key, length) if is_literal(key) and key.value < 0 else key
+    stage.require("an index out of range", "({0} < {1}) & ({0} >= -{1})", key, length)
+    return stage.compute(int, "{0} + {1} if {0} < 0 else {0}", key, length)
+
+
+def resolve_slice(stage: Stage, part: Value, length: Value) -> tuple[Value, Value, Value]:
+    """The first index, the number of elements, and the step."""
+    if isinstance(part, Known) and isinstance(length, Known):
+        chosen = stage.fold(operator.getitem, stage.fold(range, length), part)
+        first, step = (stage.fold(getattr, chosen, Known(name)) for name in ("start", "step"))
+        return first, stage.fold(len, chosen), step
+    names = [Known(name) for name in ("start", "stop", "step")]
+    start, stop, step = part.items if isinstance(part, Record) else [
+        stage.fold(getattr, part, name) for name in names
+    ]
+    ends = [end if is_none(end) else scalars.integer(stage, end) for end in (start, stop)]
+    step = ONE if is_none(step) else scalars.integer(stage, step)
+    resolved = stage.call(Known(_resolve_slice), *ends, step, length)
+    assert isinstance(resolved, Record)
+    return resolved[0], resolved[1], step
+
+
+def assign(stage: Stage, target: View, value: Value) -> None:
+    """`target[...] = value`."""
+    if target.storage is None:
+        if not target.origins:
+            stage.refuse("it writes to an array that is not its own; copy the array first")
+        stage.sharing.written_origins |= target.origins
+        return  # This attempt at translation is given up.
+    if not stage.is_trusted:
+        stage.sharing.writes.setdefault(target.storage, stage.place)
+
+    def write(source: Value) -> None:
+        if isinstance(source, View):
+            source = each(stage, lambda x: x, source) if source.storage is target.storage else source
+            assert isinstance(source, View)
+            if len(source.shape) > len(target.shape):
+                stage.fault(_MISMATCH)
+            for own, other in zip(reversed(target.shape), reversed(source.shape), strict=False):
+                if not _is_one(stage, other):
+                    stage.check(scalars.binary(stage, operator.eq, own, other), _MISMATCH)
+
+        def one(indices: Sequence[Value], _: Value) -> None:
+            element = _element(stage, source, indices)
+            element = scalars.to_int(stage, element) if target.kind is int else element
+            layout.store(stage, target, indices, element)
+
+        _visit(stage, target.shape, one)
+
+    flow.split(stage, [as_operand(stage, value)], write)
+
+
+def _stack(stage: Stage, items: Sequence[Value]) -> View:
+    kinds = [item.kind if isinstance(item, View) else kind_of(item) for item in items]
+    shapes = [item.shape if isinstance(item, View) else () for item in items] or [()]
+    if len(set(map(len, shapes))) > 1:
+        stage.fault(_MISMATCH)
+    result = layout.allocate(stage, widest(kinds or [float]), [Known(len(items)), *shapes[0]])
+    for position, item in enumerate(items):
+        for own, other in zip(shapes[0], shapes[position], strict=True):
+            stage.check(scalars.binary(stage, operator.eq, own, other), _MISMATCH)
+        start = layout.multiply(stage, Known(position), result.strides[0])
+        row = View(result.kind, result.storage, start, result.shape[1:], result.strides[1:])
+        if isinstance(item, View):
+            layout.copy_elements(stage, row, item)
+        else:
+            layout.store(stage, row, [], item)
+    return result
+
+
+def broadcast(stage: Stage, operands: Sequence[Value]) -> list[Value]:
+    shapes = [operand.shape for operand in operands if isinstance(operand, View)]
+    shape: list[Value] = []
+    for axis in range(-max(map(len, shapes), default=0), 0):
+        lengths = [own[axis] for own in shapes if len(own) >= -axis]
+        if len(lengths) > 1:
+            lengths = [length for length in lengths if not _is_one(stage, length)] or [ONE]
+        first, *others = sorted(lengths, key=lambda length: not isinstance(length, Known))
+        for other in others:
+            stage.check(scalars.binary(stage, operator.eq, first, other), _MISMATCH)
+        shape.append(first)
+    return shape
+
+
+def _is_one(stage: Stage, length: Value) -> bool:
+    return isinstance(length, Known) and bool(stage.decide(operator.eq, length, ONE))
+
+
+def _element(stage: Stage, operand: Value, indices: Sequence[Value]) -> Value:
+    if not isinstance(operand, View):
+        return operand
+    # An axis of length 1 is repeated, by a stride of 0.
+    strides = [
+        stage.fold(_stride_for, length, stride)
+        if isinstance(length, Known) and isinstance(stride, Known)
+        else stage.compute(int, "0 if {0} == 1 else {1}", length, stride)
+        for length, stride in zip(operand.shape, operand.strides, strict=True)
+    ]
+    repeated = dataclasses.replace(operand, strides=tuple(strides))
+    return layout.load(stage, repeated, indices[len(indices) - len(operand.shape) :])
+
+
+def _visit(
+    stage: Stage,
+    shape: Sequence[Value],
+    step: Callable[[Sequence[Value], Value], Value | None],
+    carried: Value = NONE,
+    indices: Sequence[Value] = (),
+) -> Value:
+    if len(indices) == len(shape):
+        return step(indices, carried) or NONE
+    return flow.count_up(
+        stage,
+        shape[len(indices)],
+        lambda at, so_far: _visit(stage, shape, step, so_far, [*indices, at]),
+        carried,
+    )
+
+
+def _stride_for(length: int, stride: int) -> int:
+    return 0 if length == 1 else stride
+
+
+def _is_inside(key: int, length: int) -> bool:
+    return -length <= key < length
+
+
+def _from_start(key: int, length: int) -> int:
+    return key + length if key < 0 else key
+
+
+def _resolve_slice(start: int | None, stop: int | None, step: int, length: int) -> tuple[int, int]:
+    """Translated into the model, not called."""
+    if step == 0:
+        raise ValueError
+    low, high = (0, length) if step > 0 else (-1, length - 1)
+    first, end = (low, high) if step > 0 else (high, low)
+    if start is not None:
+        first = min(max(_from_start(start, length), low), high)
+    if stop is not None:
+        end = min(max(_from_start(stop, length), low), high)
+    return first, max(-((first - end) // step), 0)

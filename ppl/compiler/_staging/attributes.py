@@ -1,0 +1,160 @@
+"""Python's rules for attributes, on any stand-in."""
+
+import dataclasses
+import operator
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from ppl.accumulators import LogLikelihood
+from ppl.compiler._staging import flow, layout
+from ppl.compiler._staging.stage import Stage
+from ppl.compiler._staging.tape import Known, is_fixed
+from ppl.compiler._staging.values import (
+    NUMPY_TYPES,
+    UNBOUND,
+    Marker,
+    Record,
+    Scalar,
+    Unfinished,
+    Value,
+    View,
+    describe,
+    is_a,
+    literal,
+    record,
+    sequence,
+    types_of,
+)
+from ppl.modeling import Model
+from ppl.modeling._tables import Column, Row, Table
+from ppl.tasks._origins import MISSING, attribute
+
+_ARRAY_METHODS: dict[str, Any] = {
+    name: getattr(np, name)
+    for name in ("all", "any", "argmax", "argmin", "astype", "clip", "copy", "cumsum", "dot")
+} | {name: getattr(np, name) for name in ("max", "mean", "min", "prod", "std", "sum", "var")}
+_ARRAY_METHODS |= {"to_numpy": np.asarray}
+
+
+def get_attribute(stage: Stage, owner: Value, name: str, default: Value | None = None) -> Value:
+    def look_up(option: Value) -> Value:
+        found = _find(stage, option, name)
+        if found is None and default is None:
+            if isinstance(option, Known):
+                stage.fault("a missing attribute")
+            stage.refuse(f"it reads `.{name}` of {describe(option)}; do without that")
+        return found or default or UNBOUND
+
+    if name.startswith("__") and not name.endswith("__"):
+        stage.refuse(f"it reads the private attribute `.{name}`; drop one of its underscores")
+    return flow.split(stage, [owner], look_up)
+
+
+def bound(function: Value, owner: Value) -> Record:
+    return record(MethodType, function=function, owner=owner)
+
+
+def from_class(stage: Stage, member: Known, owner: Value, kind: Value) -> Value:
+    """What a member of the class `kind` is, when it is read from `owner`."""
+    if isinstance(member.value, FunctionType):
+        return bound(member, owner)
+    if isinstance(member.value, property):
+        return stage.call(stage.fold(getattr, member, Known("fget")), owner)
+    if isinstance(member.value, staticmethod | classmethod):
+        function = stage.fold(getattr, member, Known("__func__"))
+        return function if isinstance(member.value, staticmethod) else bound(function, kind)
+    if hasattr(type(member.value), "__get__"):
+        stage.refuse(f"it reads {describe(member)} of an object that it made; use a plain attribute")
+    return member
+
+
+def class_member(stage: Stage, kind: type, name: str) -> Known | None:
+    # On the tape unless the class is ppl's, as the user may set the attribute anew.
+    member = stage.fold(attribute, Known(kind), Known(name), record=not is_fixed(kind))
+    return None if member.value is MISSING else member
+
+
+def _find(stage: Stage, owner: Value, name: str) -> Value | None:
+    if isinstance(owner, Known):
+        return _of_known(stage, owner, name)
+    if isinstance(owner, View | Scalar):
+        return _of_array(stage, owner, name)
+    assert isinstance(owner, Record)
+    if is_a(owner, super):
+        (kind,) = types_of(owner["owner"])
+        member = stage.fold(_inherited, Known(kind), owner["kind"], Known(name), record=True)
+        if member.value is object.__init__:
+            return Known(_do_nothing)
+        return from_class(stage, member, owner["owner"], Known(kind))
+    if is_a(owner, Unfinished):
+        if (owner["scope"], "") not in stage.env:
+            stage.refuse("it keeps `self` from inside `__init__`; do that afterwards")
+        kind, own = literal(owner["kind"]), stage.env.get((owner["scope"], name))
+    elif issubclass(owner.kind, tuple) and name in getattr(owner.kind, "_fields", ()):
+        return owner[owner.kind._fields.index(name)]
+    elif owner.kind is Model and name in ("prefixed", "condition", "fix"):
+        return bound(Known(getattr(Model, name)), owner)
+    elif owner.kind in (tuple, list, dict) and hasattr(owner.kind, name):
+        return bound(Known(getattr(owner.kind, name)), owner)
+    elif issubclass(owner.kind, Marker) or owner.kind.__module__ == "builtins":
+        return None
+    else:
+        kind, own = owner.kind, owner.fields.get(name)
+    if own is not None:
+        return own
+    member = class_member(stage, kind, name)
+    return member and from_class(stage, member, owner, Known(kind))
+
+
+def _of_known(stage: Stage, owner: Known, name: str) -> Value | None:
+    target = owner.value
+    if isinstance(target, LogLikelihood) and name in ("total", "result"):
+        stage.refuse("the likelihood plug-in reads its own total; make `score` stateless")
+    is_data = isinstance(target, ModuleType | type | np.ndarray | Table | Row | Column)
+    if not is_data and not stage.decide(_is_own_attribute, owner, Known(name)):
+        member = class_member(stage, type(target), name)
+        if member and isinstance(member.value, FunctionType | property):
+            return from_class(stage, member, owner, Known(type(target)))
+        if member is None and hasattr(type(target), "__getattr__") and not hasattr(target, "to_numpy"):
+            stage.refuse(f"it reads `.{name}` through `__getattr__`; use a plain attribute")
+    if not stage.decide(hasattr, owner, Known(name)):
+        return None
+    if isinstance(target, np.ndarray) and name in _ARRAY_METHODS.keys() - {"to_numpy"}:
+        return bound(Known(_ARRAY_METHODS[name]), owner)
+    found = stage.fold(getattr, owner, Known(name))
+    if name == "ndim" or (stage.is_trusted and type(found.value) is bool):
+        return Known(stage.tape.pin(found))
+    return Known(found.value, found.place, owner.origins)
+
+
+def _do_nothing() -> None:
+    pass
+
+
+def _inherited(kind: type, after: type, name: str) -> Any:
+    later = kind.__mro__[kind.__mro__.index(after) + 1 :]
+    return next(vars(base)[name] for base in later if name in vars(base))
+
+
+def _is_own_attribute(owner: Any, name: str) -> bool:
+    return operator.contains(getattr(owner, "__dict__", ()), name)
+
+
+def _of_array(stage: Stage, array: View | Scalar, name: str) -> Value | None:
+    if isinstance(array, Scalar):
+        is_numpy = array.types <= set(NUMPY_TYPES.values())
+        return bound(Known(array.var.kind), array) if name == "item" and is_numpy else None
+    match name:
+        case "shape":
+            return sequence(array.shape)
+        case "ndim":
+            return Known(len(array.shape))
+        case "size":
+            return layout.size(stage, array)
+        case "dtype":
+            return Known(NUMPY_TYPES[array.kind])
+        case "T":
+            return dataclasses.replace(array, shape=array.shape[::-1], strides=array.strides[::-1])
+    return bound(Known(_ARRAY_METHODS[name]), array) if name in _ARRAY_METHODS else None

@@ -1,0 +1,216 @@
+"""Calls on stand-ins: each is made by Python before the run, or built in, or inlined."""
+
+import ast
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from types import FunctionType, GeneratorType, MethodType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numba.core.dispatcher import Dispatcher
+
+from ppl.compiler._staging import flow, iteration, operators
+from ppl.compiler._staging.attributes import class_member, get_attribute
+from ppl.compiler._staging.expressions import Generated
+from ppl.compiler._staging.folding import fold_call
+from ppl.compiler._staging.frames import (
+    Frame,
+    bind_arguments,
+    default_of,
+    definition_of,
+    source_of,
+)
+from ppl.compiler._staging.stage import Stage
+from ppl.compiler._staging.statements import Statements
+from ppl.compiler._staging.tape import Known, is_fixed
+from ppl.compiler._staging.values import (
+    NONE,
+    Closure,
+    Record,
+    Unfinished,
+    Value,
+    describe,
+    is_a,
+    literal,
+    record,
+    sequence,
+)
+from ppl.modeling import Model
+from ppl.numerics._forms import FORMS
+from ppl.tasks._origins import is_ours, is_standard
+
+_DEEPEST_CALLS = 40
+_UNCOMPILED_PARTS = ("ppl.tasks", "ppl.smc", "ppl.results", "ppl.modeling")
+_BIND = "model.<locals>.bind"
+
+# For a library function: what translates a call of it, given the interpreter and the arguments.
+BUILT_IN: dict[Any, Callable[..., Value]] = {}
+# Those that take a `Choice` or a generator expression as it is, and are never left to Python.
+_RAW: set[Any] = set()
+
+
+def built_in(*functions: Any, raw: bool = False) -> Callable[[Callable[..., Value]], Any]:
+    def register(translate: Callable[..., Value]) -> Any:
+        BUILT_IN.update(dict.fromkeys(functions, translate))
+        _RAW.update(functions if raw else ())
+        return translate
+
+    return register
+
+
+class Calls(Statements):
+    def __init__(self, stage: Stage) -> None:
+        super().__init__(stage)
+        stage.call = lambda function, *args, **kwargs: self.call_at(None, function, [*args], kwargs)
+        self._active: list[ast.AST] = []
+        # The call in the user's code that is being translated.
+        self.origin: object = None
+
+    def call_at(self, origin: object, function: Value, args: list[Value], kwargs: dict[str, Value]) -> Value:
+        if not self.stage.is_trusted and origin is not None:
+            self.origin = origin
+        return flow.split(self.stage, [function], lambda option: self._apply(option, args, kwargs))
+
+    def inline(self, function: Value, args: list[Value], kwargs: dict[str, Value], run: bool = False) -> Value:
+        """The body of a generator function is translated only if it is to `run`."""
+        stage = self.stage
+        if isinstance(function, Record):
+            node, parent, defaults = literal(function["node"]), literal(function["frame"]), function["defaults"]
+            real = parent.function
+        else:
+            node, parent, real = definition_of(stage, literal(function)), None, function
+        source = source_of(node)
+        if source.is_generator and not run:
+            return record(GeneratorType, function=function, args=sequence(args), kwargs=Record(dict, kwargs))
+        if self._active.count(node) > 2 + 8 * is_ours(real.value.__code__.co_filename):
+            stage.refuse(f"`{getattr(node, 'name', 'lambda')}` calls itself; write that as a loop")
+        if len(self._active) > _DEEPEST_CALLS:
+            stage.refuse(f"its calls are nested over {_DEEPEST_CALLS} deep")
+
+        def default(position: int | str) -> Value:
+            if parent is None:
+                return stage.fold(default_of, real, Known(position))
+            return operators.subscript(stage, defaults, Known(position), None)
+
+        frame = Frame(real, source, source.locals, parent)
+        frame.returns.keeps = lambda key: not frame.owns(key) or key[1] in source.captured  # type: ignore[index]
+        for name, value in bind_arguments(stage, source.arguments, args, kwargs, default).items():
+            self.bind((frame, name), name, value)
+        self._active.append(node)
+        try:
+            return flow.block(stage, frame.returns, lambda: self.execute(frame, source.body))
+        finally:
+            self._active.pop()
+            stage.leftovers.update((frame, name) for name in source.captured)
+
+    def _apply(self, function: Value, args: list[Value], kwargs: dict[str, Value]) -> Value:
+        stage = self.stage
+        if is_a(function, MethodType):
+            return self.call_at(None, function["function"], [function["owner"], *args], kwargs)
+        if is_a(function, Closure):
+            return self.inline(function, self._listed(args), kwargs)
+        if not isinstance(function, Known):
+            return self.call_at(None, get_attribute(stage, function, "__call__"), args, kwargs)
+        target = function.value
+        key = target if function.place is None and is_fixed(target) or inspect.ismethoddescriptor(target) else None
+        if key in _RAW:
+            return self._translate(target, args, kwargs)
+        args = self._listed(args)
+        is_workspace = stage.is_trusted and (key is np.empty or key is np.zeros)
+        if not is_workspace and (folded := fold_call(stage, function, args, kwargs, self.origin)):
+            return operators.own(stage, folded)
+        if key in FORMS:
+            return self.inline(Known(FORMS[key]), args, kwargs)
+        if key in BUILT_IN:
+            return flow.split(stage, args, lambda *options: self._translate(target, [*options], kwargs))
+        return self._apply_object(function, args, kwargs)
+
+    def _apply_object(self, function: Known, args: list[Value], kwargs: dict[str, Value]) -> Value:
+        stage, target = self.stage, function.value
+
+        def part(name: str) -> Known:
+            return stage.fold(getattr, function, Known(name))
+
+        if isinstance(target, Dispatcher):
+            return self._apply(part("py_func"), args, kwargs)
+        if isinstance(target, MethodType) and not isinstance(target.__self__, Model | type(None)):
+            return self._apply(part("__func__"), [part("__self__"), *args], kwargs)
+        if isinstance(target, functools.partial):
+            keywords = part("keywords")
+            named = {k: stage.fold(dict.get, keywords, Known(k)) for k in stage.decide(tuple, keywords)}
+            return self._apply(part("func"), [*iteration.unpack(stage, part("args")), *args], named | kwargs)
+        if isinstance(target, FunctionType):
+            if target.__code__.co_qualname == _BIND and is_ours(target.__code__.co_filename):
+                return model_record(part("__wrapped__"), args, kwargs)
+            if not _is_foreign(target):
+                return self.inline(function, args, kwargs)
+        elif isinstance(target, type) and (target is SimpleNamespace or not _is_foreign(target)):
+            return self._construct(target, args, kwargs)
+        elif not callable(target):
+            stage.fault("a call of what is no function")
+        elif (method := class_member(stage, type(target), "__call__")) and inspect.isfunction(method.value) and not _is_foreign(method.value):
+            return self._apply(method, [function, *args], kwargs)
+        name = getattr(target, "__qualname__", None) or getattr(target, "__name__", describe(function))
+        advice = "use numbers, arrays, `math` and helpers of your own"
+        if name in ("list.append", "list.extend"):
+            advice = "keep a fixed number of values, and `record` the rest"
+        elif "random" in f"{getattr(target, '__module__', '')} {type(getattr(target, '__self__', 0))}":
+            advice = "draw with `yield sample(...)`"
+        stage.refuse(f"it calls `{name}`, which has no compiled form; {advice}")
+
+    def _translate(self, target: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:
+        translate = BUILT_IN[target]
+        try:
+            _signature(translate).bind(self, *args, **kwargs)
+        except TypeError:
+            self.stage.refuse(f"it calls `{target.__name__}` with arguments that have no compiled form")
+        return translate(self, *args, **kwargs)
+
+    def _listed(self, args: list[Value]) -> list[Value]:
+        if args and is_a(args[0], Generated):
+            items = self.comprehend(literal(args[0]["frame"]), literal(args[0]["node"]))
+            return [sequence(items, list), *args[1:]]
+        return args
+
+    def _construct(self, kind: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:
+        stage = self.stage
+        is_generated = dataclasses.is_dataclass(kind) and not hasattr(kind, "__post_init__")
+        if kind is SimpleNamespace and not args:
+            return Record(kind, kwargs)
+        if is_generated or hasattr(kind, "_fields"):
+            try:
+                given = inspect.signature(kind).bind(*args, **kwargs)
+            except TypeError:
+                stage.fault("a call with the wrong arguments")
+            given.apply_defaults()
+            fields = {k: v if isinstance(v, Value) else Known(v) for k, v in given.arguments.items()}
+            return sequence(fields.values(), kind) if issubclass(kind, tuple) else Record(kind, fields)
+        if kind.__new__ is not object.__new__ or kind.__setattr__ is not object.__setattr__:
+            stage.refuse(f"it makes a {kind.__name__}, which is no plain class; use a tuple")
+        scope = Known(object())
+        stage.env[scope, ""] = NONE
+        if kind.__init__ is not object.__init__ or args or kwargs:
+            unfinished = record(Unfinished, kind=Known(kind), scope=scope)
+            self.call_at(None, get_attribute(stage, unfinished, "__init__"), args, kwargs)
+        keys: list[Any] = [key for key in stage.env if isinstance(key, tuple) and key[0] is scope]
+        fields = {key[1]: stage.env.pop(key) for key in keys}
+        return Record(kind, {name: value for name, value in sorted(fields.items()) if name})
+
+
+def model_record(function: Value, args: list[Value], kwargs: dict[str, Value]) -> Record:
+    return record(
+        Model, function=function, args=sequence(args), kwargs=Record(dict, kwargs), handlers=sequence([])
+    )
+
+
+_signature = functools.cache(inspect.signature)
+
+
+def _is_foreign(target: Any) -> bool:
+    """Whether a function or class is a library's, whose insides would be no help in a message."""
+    module = str(target.__module__)
+    if module.startswith("ppl."):
+        return module.startswith(_UNCOMPILED_PARTS)
+    return is_standard(module) or module.partition(".")[0] in ("numpy", "scipy", "pandas")

@@ -1,0 +1,157 @@
+"""Hands values from compiled code to Python: the trace of a site, and questions about data."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ppl.compiler import _abi as abi
+from ppl.compiler._ir import nodes as ir
+from ppl.compiler._outlines import Constant, Numbers, Outline, Parts, Window
+from ppl.compiler._staging import arrays, flow, layout
+from ppl.compiler._staging.stage import Stage
+from ppl.compiler._staging.tape import Known
+from ppl.compiler._staging.values import (
+    ONE,
+    ZERO,
+    Choice,
+    Marker,
+    Record,
+    Rows,
+    Scalar,
+    Unusable,
+    Value,
+    View,
+    describe,
+    is_a,
+    is_array,
+    is_number,
+    kind_of,
+    literal,
+    parts,
+    sequence,
+)
+
+
+@dataclass(frozen=True)
+class Question:
+    """`function(*arguments)` gives an array of floats, or None."""
+
+    function: Callable[..., Any]
+    arguments: Outline
+
+
+def constant(known: Value) -> Constant:
+    assert isinstance(known, Known)
+    return Constant(known.place, known.value if known.place is None else None)
+
+
+def each_form(stage: Stage, value: Value, use: Callable[[Value], Value | None]) -> Value:
+    """`use(value)`, once for each combination of the options inside it."""
+    choice = next((part for part in parts(value) if isinstance(part, Choice)), None)
+    if choice is None:
+        return flow.split(stage, [value], use)
+    return flow.switch(
+        stage, choice.position, choice.options, lambda o: each_form(stage, _replaced(value, choice, o), use)
+    )
+
+
+def outline(stage: Stage, value: Value, leaves: list[Value], by_address: bool = False) -> Outline:
+    """`leaves` gains the numbers and arrays that fill the cells."""
+    if is_a(value, Rows):
+        value = arrays.as_operand(stage, value)
+    if isinstance(value, Known) and (by_address or not (is_number(value) or _is_numeric_array(value))):
+        return constant(value)
+    if is_number(value):
+        leaves.append(value)
+        return Numbers(kind_of(value))
+    if is_array(value):
+        view = layout.view_of(stage, value)
+        if by_address and view.storage is None:
+            leaves += [view.start, *view.shape, *view.strides]
+            return Window(view.kind, len(view.shape))
+        if by_address or not all(isinstance(length, Known) for length in view.shape):
+            stage.refuse("it needs an array of data here, or one of fixed length")
+        leaves.append(view)
+        return Numbers(view.kind, tuple(map(constant, view.shape)))
+    assert isinstance(value, Record)
+    if is_a(value, Unusable):
+        stage.refuse(literal(value["reason"]))
+    is_native = value.kind.__module__.partition(".")[0] in ("builtins", "ppl")
+    if issubclass(value.kind, Marker) or (is_native and value.kind not in (tuple, list, dict)):
+        stage.refuse(f"it keeps {describe(value)}; keep numbers, arrays, tuples and dicts")
+    fields = {key: outline(stage, part, leaves, by_address) for key, part in value.fields.items()}
+    return Parts(value.kind, fields)
+
+
+def width(stage: Stage, leaves: list[Value]) -> Value:
+    total: Value = ZERO
+    for leaf in leaves:
+        total = layout.add(stage, total, layout.size(stage, leaf) if isinstance(leaf, View) else ONE)
+    return total
+
+
+def write_cells(stage: Stage, address: Value | ir.Atom, first: int, leaves: list[Value]) -> None:
+    def write(cell: Value, number: Value) -> Value:
+        cells = "floats_at" if kind_of(number) is float else "ints_at"
+        stage.effect(f"{cells}({{0}})[{{1}}] = {{2}}", address, cell, number)
+        return layout.add(stage, cell, ONE)
+
+    cell: Value = Known(first)
+    for leaf in leaves:
+        arrays.reduce(stage, write, cell, leaf)
+        cell = layout.add(stage, cell, width(stage, [leaf]))
+
+
+def hash_of(stage: Stage, number: int, leaves: list[Value]) -> Scalar:
+    key = stage.compute(int, "branch(1, {0})", number)
+    for leaf in leaves:
+        text = "branch({0}, bits_of({1}))" if kind_of(leaf) is float else "branch({0}, int64({1}))"
+        key = stage.compute(int, text, key, leaf)
+    return key
+
+
+def ask(stage: Stage, questions: list[Question], function: Callable[..., Any], *arguments: Value) -> Value:
+    """The address of Python's answer, or `abi.NOTHING`. Python is asked once for each question."""
+
+    def one(given: Value) -> Value:
+        leaves: list[Value] = []
+        questions.append(Question(function, outline(stage, given, leaves, by_address=True)))
+        if len(leaves) > abi.MOST_QUESTION_ARGUMENTS:
+            stage.refuse("it passes too many numbers along with the data; use an array of data")
+        key = hash_of(stage, len(questions) - 1, leaves)
+        answer = stage.compute(int, f"find(control[{abi.ANSWERS}], {{0}})", key, cost=ir.Cost.UNSAFE)
+        unasked = ir.If(stage.compute(bool, "{0} == {1}", answer, abi.UNASKED).var)
+        with stage.into(unasked.then):
+            address = stage.compute(int, f"address_of(control) + {8 * abi.QUESTION}")
+            write_cells(stage, address, 0, [key, Known(len(questions) - 1), *leaves])
+            stage.emit(ir.Ask())
+        stage.emit(unasked)
+        stage.check(stage.compute(bool, "{0} != {1}", answer, abi.FAILED), "an error in Python")
+        return answer
+
+    return each_form(stage, sequence(arguments), one)
+
+
+def answered_array(stage: Stage, answer: Value, axes: int) -> View:
+    def header(cell: int) -> Scalar:
+        return stage.compute(int, f"int64(floats_at({{0}})[{cell}])", answer, cost=ir.Cost.UNSAFE)
+
+    stage.check(stage.compute(bool, "{0} == {1}", header(0), axes), "a value of another shape")
+    shape = tuple(header(1 + axis) for axis in range(axes))
+    strides: list[Value] = [Known(8)]
+    for length in reversed(shape):
+        strides.insert(0, layout.multiply(stage, strides[0], length))
+    start = layout.add(stage, answer, Known(8 * (1 + axes)))
+    return View(float, None, start, shape, tuple(strides[1:]))
+
+
+def _is_numeric_array(value: Known) -> bool:
+    return is_array(value) and value.value.dtype.kind in "bif" and value.value.ndim > 0
+
+
+def _replaced(value: Value, old: Value, new: Value) -> Value:
+    if value is old or not isinstance(value, Record):
+        return new if value is old else value
+    fields = {key: _replaced(part, old, new) for key, part in value.fields.items()}
+    return dataclasses.replace(value, fields=fields)

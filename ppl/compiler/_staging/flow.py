@@ -1,0 +1,251 @@
+"""Branches, loops and jumps in the lowered program, with the names merged where paths meet."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable, Sequence
+from typing import Any, NoReturn
+
+from ppl.compiler._ir import nodes as ir
+from ppl.compiler._staging import layout
+from ppl.compiler._staging.merging import Merge, Moves, Number, merge
+from ppl.compiler._staging.stage import Stage, Unreachable
+from ppl.compiler._staging.tape import Known
+from ppl.compiler._staging.values import (
+    NONE,
+    ONE,
+    UNBOUND,
+    ZERO,
+    Choice,
+    Unbound,
+    Value,
+    View,
+    is_a,
+    is_number,
+    parts,
+    types_of,
+)
+
+Env = dict[Hashable, Value]
+_RESULT = object()
+_MOST_PASSES = 12
+
+
+class Label:
+    """The end of a block. Only the names in `keeps` are merged there, if it is given."""
+
+    def __init__(self, keeps: Callable[[Hashable], bool] | None = None) -> None:
+        self.block = ir.Block()
+        self.arrivals: list[tuple[ir.Body, Env]] = []
+        self.keeps = keeps
+
+
+def leave(stage: Stage, label: Label, result: Value = NONE) -> NoReturn:
+    moves = ir.Block()  # Filled in once all paths to the label are known.
+    stage.emit(moves, ir.Jump(label.block))
+    kept = {key: value for key, value in stage.env.items() if not label.keeps or label.keeps(key)}
+    label.arrivals.append((moves.body, kept | {_RESULT: result}))
+    raise Unreachable
+
+
+def block(stage: Stage, label: Label, body: Callable[[], Value | None]) -> Value:
+    with stage.into(label.block.body):
+        leave(stage, label, body() or NONE)
+    stage.emit(label.block)
+    return _meet(stage, label.arrivals)
+
+
+def branch(
+    stage: Stage,
+    test: Value,
+    then: Callable[[], Value | None],
+    orelse: Callable[[], Value | None] = lambda: None,
+) -> Value:
+    """`test` is a bool. One that depends on the data is left to the run, to suit any data."""
+    if isinstance(test, Known) and (test.place is None or stage.plan.specialises):
+        return (then if stage.tape.pin(test) else orelse)() or NONE
+    node, before = ir.If(stage.atom(test)), stage.env
+    arrivals: list[tuple[ir.Body, Env]] = []
+    for body, arm in ((node.then, then), (node.orelse, orelse)):
+        stage.env = dict(before)
+        with stage.into(body):
+            result = arm() or NONE
+            arrivals.append((body, stage.env | {_RESULT: result}))
+    # `if bad: raise` becomes a check, and what follows stays outside any branch.
+    for failing, other, holds in ((node.then, node.orelse, "not {0}"), (node.orelse, node.then, "{0}")):
+        last = failing[-1] if failing else None
+        is_fault = isinstance(last, ir.Check) and last.holds is False
+        if is_fault and not ir.suspends(*failing) and not ir.escaping_jumps(*failing):
+            assert isinstance(last, ir.Check)
+            stage.emit(ir.Check(stage.compute(bool, holds, test).var, last.number), *other)
+            return _meet(stage, arrivals)
+    stage.emit(node)
+    return _meet(stage, arrivals)
+
+
+def split(stage: Stage, values: Sequence[Value], use: Callable[..., Value | None]) -> Value:
+    """`use(*values)`, once for each option of those that are a `Choice`."""
+    for at, choice in enumerate(values):
+        if isinstance(choice, Choice):
+            return switch(
+                stage,
+                choice.position,
+                choice.options,
+                lambda option: split(stage, [*values[:at], option, *values[at + 1 :]], use),  # noqa: B023
+            )
+        if is_a(choice, Unbound):
+            stage.fault("a name with no value")
+    return use(*values) or NONE
+
+
+def switch(
+    stage: Stage, position: Value, options: Sequence[Any], use: Callable[[Any], Value], first: int = 0
+) -> Value:
+    """`use(options[position])`, by halving."""
+    if len(options) == 1:
+        return use(options[0])
+    half = len(options) // 2
+    return branch(
+        stage,
+        stage.compute(bool, "{0} < {1}", position, first + half),
+        lambda: switch(stage, position, options[:half], use, first),
+        lambda: switch(stage, position, options[half:], use, first + half),
+    )
+
+
+def loop(
+    stage: Stage,
+    turn: Callable[[Label], object],
+    changing: Collection[Hashable] = (),
+    is_live: Callable[[Hashable], bool] = lambda key: True,
+) -> Value:
+    """Repeat `turn` until it leaves by the label. It is translated until its names' forms settle.
+
+    `changing` is a guess at the numbers that it assigns, which saves a pass.
+    """
+    before = {key: value for key, value in stage.env.items() if is_live(key)}
+    seen = {key: [value] for key, value in before.items()}
+    for _ in range(_MOST_PASSES):
+        merges = {key: _head(stage, key, values, changing) for key, values in seen.items()}
+        label, node, after = Label(), ir.Loop(), None
+        stage.env = {key: merged.value for key, merged in merges.items()}
+        with stage.into(node.body):
+            turn(label)
+            after = {
+                key: value
+                for key, value in stage.env.items()
+                if is_live(key) and (key in before or key not in stage.leftovers)
+            }
+        misfits = [
+            key
+            for key in ([] if after is None else {**merges, **after})
+            if key not in merges or not merges[key].accept(stage, (after or {}).get(key, UNBOUND), [])
+        ]
+        if not misfits:
+            _arrive(stage, stage.body, before, merges)
+            if after is not None:
+                _arrive(stage, node.body, after, merges)
+            label.block.body.append(node)
+            stage.emit(label.block)
+            return _meet(stage, label.arrivals)
+        for key in misfits:
+            seen.setdefault(key, [UNBOUND]).append((after or {}).get(key, UNBOUND))
+    stage.refuse(
+        f"`{_name(misfits[0])}` changes its length or form in each turn of this loop; keep a fixed "
+        "number of values, and `record` the rest"
+    )
+
+
+def count_up(
+    stage: Stage, count: Value, turn: Callable[[Value, Value], Value | None], start: Value = NONE
+) -> Value:
+    """`for index in range(count): carried = turn(index, carried)`; gives the last `carried`."""
+    index_key, carried_key = (object(), "j"), (object(), "")
+
+    def one_turn(label: Label) -> None:
+        index, carried = stage.env[index_key], stage.env[carried_key]
+        is_over = stage.compute(bool, "{0} >= {1}", index, count)
+        branch(stage, is_over, lambda: leave(stage, label))
+        carried = turn(index, carried) or NONE
+        stage.env |= {carried_key: carried, index_key: layout.add(stage, index, ONE)}
+
+    stage.env |= {index_key: ZERO, carried_key: start}
+    loop(stage, one_turn, (index_key, carried_key))
+    del stage.env[index_key]
+    return stage.env.pop(carried_key)
+
+
+def _head(
+    stage: Stage, key: Hashable, values: list[Value], changing: Collection[Hashable]
+) -> Merge:
+    if key in changing and all(map(is_number, values)):
+        return Number(frozenset().union(*map(types_of, values)), _name(key))
+    return merge(stage, values, _name(key))
+
+
+def _name(key: Hashable) -> str:
+    return str(key[1]) if isinstance(key, tuple) else ""
+
+
+def _meet(stage: Stage, arrivals: list[tuple[ir.Body, Env]]) -> Value:
+    if not arrivals:
+        raise Unreachable
+    envs = [env for _, env in arrivals]
+    stage.env = dict(envs[0])
+    differing = {
+        key: None
+        for env in envs[1:]
+        for key in {**envs[0], **env}
+        if env.get(key) is not envs[0].get(key)
+    }
+    merges = {
+        key: merge(stage, [env.get(key, UNBOUND) for env in envs], _name(key)) for key in differing
+    }
+    for body, env in arrivals if merges else ():
+        _arrive(stage, body, env, merges)
+    stage.env |= {key: merged.value for key, merged in merges.items()}
+    return stage.env.pop(_RESULT)
+
+
+def _arrive(stage: Stage, body: ir.Body, env: Env, merges: dict[Hashable, Merge]) -> None:
+    """End `body` by giving the merged variables their values on this path, all at once."""
+    moves: Moves = []
+    with stage.into(body):
+        for key, merged in merges.items():
+            if not merged.accept(stage, env.get(key, UNBOUND), moves):
+                stage.refuse(f"`{_name(key)}` has values of too many forms; keep it to one type")
+        _move_arrays(stage, env, [(var, pair) for var, pair in moves if var.size is not None])
+        scalars = [(var, _atom(stage, value)) for var, value in moves if var.size is None]
+        scalars = [(var, atom) for var, atom in scalars if var is not atom]
+        targets = [var for var, _ in scalars]
+        for position, (var, atom) in enumerate(scalars):
+            if isinstance(atom, ir.Var) and atom in targets[:position]:
+                scalars[position] = var, stage.compute(atom.kind, "{0}", atom).var
+        stage.emit(*(ir.move(var, atom) for var, atom in scalars))
+
+
+def _atom(stage: Stage, value: Any) -> ir.Atom:
+    if isinstance(value, tuple):  # The position in a choice, to be renumbered.
+        old, renumbered = value
+        if renumbered == list(range(len(renumbered))):
+            return stage.atom(old)
+        text = "".join(f"{new} if {{0}} == {i} else " for i, new in enumerate(renumbered))
+        return stage.compute(int, f"{text}0", old).var
+    return 0 if value is None else stage.atom(value)
+
+
+def _move_arrays(stage: Stage, env: Env, moves: Moves) -> None:
+    if not moves:
+        return
+    names = Counter(p.storage for v in env.values() for p in parts(v) if isinstance(p, View))
+    copies = [pair for _, pair in moves if pair is not None and pair[0] is not pair[1]]
+    targets = [target.storage for target, _ in copies]
+    for position, (target, source) in enumerate(copies):
+        stage.sharing.sources[target.storage].append(source)
+        if source.storage is not None and names[source.storage] > 1:
+            stage.sharing.aliased.add(source.storage)
+        if source.storage in targets[: position + 1]:
+            copies[position] = target, layout.allocate(stage, target.kind, target.shape)
+            layout.copy_elements(stage, copies[position][1], source)
+    for target, source in copies:
+        stage.emit(ir.Fresh(target.storage))
+        layout.copy_elements(stage, target, source)
+    stage.emit(*(ir.Fresh(var) for var, pair in moves if pair is None))

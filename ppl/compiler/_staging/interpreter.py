@@ -1,0 +1,307 @@
+"""Runs a model on stand-ins: its requests, its submodels, and their prefixes and pinned values."""
+
+import operator
+from collections.abc import Callable
+from types import GeneratorType
+from typing import Any
+
+import numpy as np
+
+from ppl.accumulators._names import base_of
+from ppl.compiler import _abi as abi
+from ppl.compiler._forms import distribution_forms, vector_forms  # noqa: F401 (they register)
+from ppl.compiler._names import Pattern
+from ppl.compiler._staging import numpy_functions  # noqa: F401 (it registers)
+from ppl.compiler._staging import arrays, exports, flow, iteration, operators, scalars
+from ppl.compiler._staging.calls import Calls, built_in, model_record
+from ppl.compiler._staging.draws import DRAWN
+from ppl.compiler._staging.expressions import escaped
+from ppl.compiler._staging.folding import as_known
+from ppl.compiler._staging.sites import SiteName, Sites
+from ppl.compiler._staging.stage import Stage
+from ppl.compiler._staging.tape import Known
+from ppl.compiler._staging.values import (
+    NONE,
+    ZERO,
+    Record,
+    Text,
+    Unusable,
+    Value,
+    View,
+    describe,
+    is_a,
+    is_none,
+    kind_of,
+    literal,
+    record,
+    sequence,
+    types_of,
+)
+from ppl.distributions import Distribution
+from ppl.modeling import Model, _requests
+from ppl.modeling._data import as_submodel_argument
+from ppl.modeling._given import Given
+from ppl.modeling._handlers import Pin, Prefix
+from ppl.modeling._requests import Factor, Observe, Request, Sample
+from ppl.modeling._run import Ledger
+from ppl.numerics import Array
+from ppl.numerics._forms import prepared
+
+
+class Interpreter(Calls):
+    """The roots of the tape are the model, the likelihood plug-in or None, and the ledger."""
+
+    def __init__(self, stage: Stage) -> None:
+        super().__init__(stage)
+        self._model, plugin, self._ledger = stage.tape.roots
+        self.sites = Sites(stage, plugin, self.turns)
+        # Of the models that are running, innermost last.
+        self._handlers: list[Record] = []
+
+    def run(self) -> None:
+        self.stage.env[DRAWN] = ZERO
+        with self.stage.into(self.stage.body):
+            self.sites.trace(None, self.delegate(self._model))
+
+    def delegate(self, inner: Value) -> Value:
+        def run(option: Value) -> Value:
+            if types_of(option) == {Model}:
+                return self._run_model(as_model(self.stage, option))
+            if is_a(option, GeneratorType):
+                args, kwargs = _arguments(option)
+                return self.inline(option["function"], args, kwargs, run=True)
+            return self.answer(option)
+
+        return flow.split(self.stage, [inner], run)
+
+    def answer(self, request: Value) -> Value:
+        def one(option: Value) -> Value:
+            if not isinstance(option, Record) or not issubclass(option.kind, Request):
+                if isinstance(option, Known) and isinstance(option.value, Request):
+                    self.stage.refuse("it yields a request that was made outside it")
+                self.stage.fault("a yield of what is no request")
+            fields = [option.fields.get(key, NONE) for key in ("name", "dist", "proposal")]
+            return flow.split(self.stage, fields, lambda *parts: self._site(option, *parts))
+
+        return flow.split(self.stage, [request], one)
+
+    def _site(self, request: Record, name: Value, dist: Value, proposal: Value) -> Value:
+        stage, sites = self.stage, self.sites
+        for part in (dist, proposal):
+            if not is_none(part) and not all(issubclass(k, Distribution) for k in types_of(part)):
+                stage.refuse(
+                    f"it uses {describe(part)} as a distribution; use one of `ppl.distributions`, "
+                    "or a subclass of `Distribution`"
+                )
+        if is_none(dist) and request.kind in (Sample, Observe):
+            stage.fault("None in place of a distribution")
+        value = request.fields.get("value", NONE)
+
+        def with_name(name: Value) -> Value:
+            if request.kind is Sample:
+                return self._sample(self._name(name), dist, proposal, len(self._handlers))
+            full = None if is_none(name) else self._prefixed(self._name(name), len(self._handlers))
+            if request.kind is _requests.Record:
+                sites.trace(full or stage.fault("a site with no name"), value)
+            else:
+                sites.observe(full, dist, value)
+            return NONE if request.kind is Factor else value
+
+        return exports.each_form(stage, name, with_name)
+
+    def _sample(self, name: SiteName, dist: Value, proposal: Value, depth: int) -> Value:
+        """The site passes through the first `depth` handlers, from the innermost out."""
+        stage = self.stage
+        if not depth:
+            return self.sites.sample(name, dist, proposal)
+        handler = self._handlers[depth - 1]
+        if handler.kind is Prefix:
+            return self._sample(self._with_prefix(handler, name), dist, proposal, depth - 1)
+        pattern = Known(name.pattern)
+        if not stage.decide(_may_pin, handler["given"], pattern):
+            return self._sample(name, dist, proposal, depth - 1)
+        arguments = self._ledger, handler["given"], pattern, *name.numbers
+        answer = exports.ask(stage, self.sites.questions, _pinned_value, *arguments)
+
+        def pinned() -> Value:
+            full, value = self._prefixed(name, depth - 1), self._like_a_draw(dist, answer)
+            self.sites.trace(full, None)
+            if literal(handler["observed"]):
+                self.sites.observe(full, dist, value)
+            return value
+
+        is_pinned = stage.compute(bool, "{0} != {1}", answer, abi.NOTHING)
+        return flow.branch(stage, is_pinned, pinned, lambda: self._sample(name, dist, proposal, depth - 1))
+
+    def _like_a_draw(self, dist: Value, answer: Value) -> Value:
+        """Python's answer, with the type and shape that a draw from `dist` has."""
+        stage, draws, env = self.stage, list[Value](), dict(self.stage.env)
+        with stage.into([]):
+            draws.append(self.sites.draw(dist))
+        stage.env = env
+        if not draws:
+            stage.refuse("it conditions on a distribution that has no `draw`; use `observe`")
+        shape = draws[0].shape if isinstance(draws[0], View) else ()
+        kind = draws[0].kind if isinstance(draws[0], View) else kind_of(draws[0])
+        given = exports.answered_array(stage, answer, len(shape))
+        for own, wanted in zip(given.shape, shape, strict=True):
+            stage.check(scalars.binary(stage, operator.eq, own, wanted), "a value of another shape")
+
+        def converted(element: Value) -> Value:
+            result = scalars.with_type(stage, element, kind)
+            stage.check(scalars.binary(stage, operator.eq, result, element), "a value of another type")
+            return result
+
+        return arrays.each(stage, converted, View(float, None, given.start, shape, given.strides))
+
+    def _run_model(self, model: Record) -> Value:
+        stage, outer = self.stage, self._handlers
+        handlers: list[Any] = iteration.unpack(stage, model["handlers"])
+        for handler in reversed(handlers):
+            if handler.kind is Pin:
+                exports.ask(stage, self.sites.questions, _announce, self._ledger, handler["given"])
+        args, kwargs = _arguments(model)
+        args = [self._cleaned(value) for value in args]
+        kwargs = {name: self._cleaned(value) for name, value in kwargs.items()}
+        self._handlers = [*outer, *reversed(handlers)]
+        try:
+            return flow.split(
+                stage,
+                [self.call_at(None, model["function"], args, kwargs)],
+                lambda body: self.delegate(body) if types_of(body) <= {GeneratorType, Model} else body,
+            )
+        finally:
+            self._handlers = outer
+
+    def _cleaned(self, value: Value) -> Value:
+        is_unclean = isinstance(value, Known) and (
+            isinstance(value.value, np.ma.MaskedArray) or type(value.value).__module__.startswith(("pandas", "ppl.tasks"))
+        )
+        return self.stage.fold(as_submodel_argument, value) if is_unclean else value
+
+    def _name(self, name: Value) -> SiteName:
+        stage = self.stage
+        is_tuple = all(issubclass(kind, tuple) for kind in types_of(name))
+        head, *indices = (iteration.unpack(stage, name) if is_tuple else [name]) or [NONE]
+        template, numbers = self._template(head)
+        numbers += [scalars.integer(stage, index) for index in indices]
+        return SiteName(Pattern(template, len(indices)), tuple(numbers))
+
+    def _template(self, words: Value) -> tuple[str, list[Value]]:
+        if is_a(words, Text):
+            return literal(words["template"]), words.items[1:]
+        if is_a(words, Unusable):
+            self.stage.refuse(literal(words["reason"]))
+        if not isinstance(words, Known) or not isinstance(words.value, str):
+            self.stage.fault("a name that is no string")
+        return escaped(str(self.stage.tape.pin(words))), []
+
+    def _with_prefix(self, handler: Record, name: SiteName) -> SiteName:
+        template, numbers = self._template(handler["prefix"])
+        if not template:
+            self.stage.fault("an empty prefix")
+        pattern = Pattern(f"{template}.{name.pattern.template}", name.pattern.indices)
+        return SiteName(pattern, (*numbers, *name.numbers))
+
+    def _prefixed(self, name: SiteName, depth: int) -> SiteName:
+        for handler in reversed(self._handlers[:depth]):
+            name = self._with_prefix(handler, name) if handler.kind is Prefix else name
+        return name
+
+
+def as_model(stage: Stage, model: Value) -> Record:
+    if isinstance(model, Record):
+        return model
+
+    def part(owner: Value, name: str) -> Known:
+        return stage.fold(getattr, owner, Known(name))
+
+    def items(name: str) -> list[Value]:
+        whole = part(model, name)
+        return [stage.fold(operator.getitem, whole, Known(i)) for i in range(stage.decide(len, whole))]
+
+    named = part(model, "_kwargs")
+    kwargs: dict[str, Value] = {
+        key: stage.fold(operator.getitem, named, Known(key)) for key in stage.decide(tuple, named)
+    }
+    handlers = [
+        record(Prefix, prefix=part(handler, "prefix"))
+        if types_of(handler) == {Prefix}
+        else record(Pin, given=part(handler, "given"), observed=Known(stage.tape.pin(part(handler, "observed"))))
+        for handler in items("_handlers")
+    ]
+    made = model_record(part(model, "_function"), items("_args"), kwargs)
+    return Record(Model, made.fields | {"handlers": sequence(handlers)})
+
+
+def _arguments(call: Record) -> tuple[list[Value], dict[str, Value]]:
+    args, kwargs = call["args"], call["kwargs"]
+    assert isinstance(args, Record) and isinstance(kwargs, Record)
+    return args.items, dict(kwargs.fields)
+
+
+def _with_handler(stage: Stage, model: Value, handler: Record) -> Value:
+    inner = as_model(stage, model)
+    handlers = sequence([*iteration.unpack(stage, inner["handlers"]), handler])
+    return Record(Model, inner.fields | {"handlers": handlers})
+
+
+@built_in(Model.prefixed)
+def _prefixed(c: Calls, model: Value, prefix: Value) -> Value:
+    return flow.split(c.stage, [prefix], lambda p: _with_handler(c.stage, model, record(Prefix, prefix=p)))
+
+
+def _register_pin(method: str) -> None:
+    def translate(c: Calls, model: Value, values: Value) -> Value:
+        stage, known = c.stage, as_known(c.stage, values)
+        if known is None:
+            stage.refuse(f"it calls `{method}` with values from the run; pass them as arguments")
+        name = stage.fold(getattr, as_model(stage, model)["function"], Known("__name__"))
+        given = stage.fold(Given, known, Known(method), name)
+        return _with_handler(stage, model, record(Pin, given=given, observed=Known(method == "condition")))
+
+    built_in(getattr(Model, method))(translate)
+
+
+_register_pin("condition")
+_register_pin("fix")
+
+
+@built_in(_requests.sample, raw=True)
+def _sample(c: Calls, name: Value, dist: Value, *, proposal: Value = NONE) -> Value:
+    return record(Sample, name=name, dist=dist, proposal=proposal)
+
+
+@built_in(_requests.observe, raw=True)
+def _observe(c: Calls, dist: Value, value: Value, name: Value = NONE) -> Value:
+    return record(Observe, name=name, dist=dist, value=value)
+
+
+@built_in(_requests.factor, raw=True)
+def _factor(c: Calls, log_weight: Value, name: Value = NONE) -> Value:
+    return record(Factor, name=name, value=log_weight)
+
+
+@built_in(_requests.record, raw=True)
+def _record(c: Calls, name: Value, value: Value) -> Value:
+    return record(_requests.Record, name=name, value=value)
+
+
+@built_in(prepared)
+def _prepared(c: Interpreter, function: Value, *data: Value) -> Value:
+    answer = exports.ask(c.stage, c.sites.questions, literal(function), *data)
+    return exports.answered_array(c.stage, answer, axes=2)
+
+
+def _may_pin(given: Given, pattern: Pattern) -> bool:
+    return any(pattern.has_base(base_of(name)) for name in given._values)
+
+
+def _announce(ledger: Ledger, given: Given) -> None:
+    ledger.note(given.claims(), used=False)
+
+
+def _pinned_value(ledger: Ledger, given: Given, pattern: Pattern, *numbers: int) -> Array | None:
+    claims, value = given.look_up(pattern.name([int(number) for number in numbers]))
+    ledger.note(claims, used=True)
+    return None if value is None else np.asarray(value, float)

@@ -1,0 +1,154 @@
+"""Where an array's elements are, and how to read and write one of them. Nothing here checks."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.compiler._ir import nodes as ir
+from ppl.compiler._staging.stage import Stage
+from ppl.compiler._staging.tape import Known
+from ppl.compiler._staging.values import (
+    KINDS,
+    NUMPY_TYPES,
+    ONE,
+    ZERO,
+    Scalar,
+    Value,
+    View,
+    is_literal,
+    kind_of,
+)
+from ppl.modeling._tables import Column
+from ppl.tasks._arrays import memory_owner
+
+_LOADS = {bool: "bytes_at({0})[0] != 0", int: "ints_at({0})[0]", float: "floats_at({0})[0]"}
+
+
+def add(stage: Stage, a: Value, b: Value) -> Value:
+    if is_literal(a, 0) or is_literal(b, 0):
+        return b if is_literal(a, 0) else a
+    if isinstance(a, Known) and isinstance(b, Known):
+        return stage.fold(operator.add, a, b)
+    return stage.compute(int, "{0} + {1}", a, b)
+
+
+def multiply(stage: Stage, a: Value, b: Value) -> Value:
+    if is_literal(a, 0) or is_literal(b, 1):
+        return a
+    if is_literal(b, 0) or is_literal(a, 1):
+        return b
+    if isinstance(a, Known) and isinstance(b, Known):
+        return stage.fold(operator.mul, a, b)
+    return stage.compute(int, "{0} * {1}", a, b)
+
+
+def view_of(stage: Stage, array: Value) -> View:
+    if isinstance(array, View):
+        return array
+    assert isinstance(array, Known)
+    if type(array.value) not in (np.ndarray, Column) or array.value.dtype.type not in KINDS:
+        stage.refuse(
+            f"it uses a {type(array.value).__name__} of {array.value.dtype}; use a plain array of "
+            "bool, int64 or float64"
+        )
+    held = stage.fold(_settled, array, record=True)
+    axes = [Known(axis) for axis in range(array.value.ndim)]
+    return View(
+        KINDS[array.value.dtype.type],
+        None,
+        stage.fold(_address, held),
+        tuple(stage.fold(np.size, array, axis) for axis in axes),
+        tuple(stage.fold(_stride, held, axis) for axis in axes),
+        array.origins,
+    )
+
+
+def reserve(stage: Stage, kind: type, shape: Sequence[Value], name: str = "") -> View:
+    """An array of the particle's own, in row-major order."""
+    if not all(isinstance(length, Known) for length in shape):
+        stage.refuse(
+            "it makes an array whose length changes during the run; give it a fixed length, or "
+            "loop over its elements"
+        )
+    strides: list[Value] = [ONE]
+    for length in reversed(shape):
+        strides.insert(0, multiply(stage, strides[0], length))
+    storage = ir.Var(kind, name, size=stage.atom(strides[0]))
+    return View(kind, storage, ZERO, tuple(shape), tuple(strides[1:]))
+
+
+def allocate(stage: Stage, kind: type, shape: Sequence[Value]) -> View:
+    view = reserve(stage, kind, shape)
+    assert view.storage is not None
+    stage.emit(ir.Fresh(view.storage))
+    return view
+
+
+def size(stage: Stage, view: View) -> Value:
+    total: Value = ONE
+    for length in view.shape:
+        total = multiply(stage, total, length)
+    return total
+
+
+def have_one_shape(stage: Stage, a: View, b: View) -> bool:
+    """Whether that is known before the run."""
+    pairs = list(zip(a.shape, b.shape, strict=True))
+    if not all(isinstance(length, Known) for pair in pairs for length in pair):
+        return False
+    return all(m is n or stage.decide(operator.eq, m, n) for m, n in pairs)
+
+
+def load(stage: Stage, view: View, indices: Sequence[Value]) -> Scalar:
+    at, kind = _position(stage, view, indices), NUMPY_TYPES[view.kind]
+    if view.storage is None:
+        return stage.compute(kind, _LOADS[view.kind], at, cost=ir.Cost.UNSAFE)
+    stage.emit(ir.Load(target := ir.Var(view.kind), view.storage, stage.atom(at)))
+    return Scalar(target, frozenset([kind]))
+
+
+def store(stage: Stage, view: View, indices: Sequence[Value], value: Value) -> None:
+    assert view.storage is not None
+    if kind_of(value) is not view.kind:
+        value = stage.compute(view.kind, ir.cast(view.kind), value)
+    at = _position(stage, view, indices)
+    stage.emit(ir.Store(view.storage, stage.atom(at), stage.atom(value)))
+
+
+def copy_elements(stage: Stage, target: View, source: View, indices: Sequence[Value] = ()) -> None:
+    """A plain loop, for use while paths are being merged."""
+    if len(indices) == len(target.shape):
+        store(stage, target, indices, load(stage, source, indices))
+        return
+    index, loop = Scalar(ir.Var(int, "j"), frozenset([int])), ir.Loop()
+    block = ir.Block([loop])
+    stage.emit(ir.move(index.var, 0), block)
+    with stage.into(loop.body):
+        is_over = stage.compute(bool, "{0} >= {1}", index, target.shape[len(indices)])
+        stage.emit(ir.If(is_over.var, [ir.Jump(block)]))
+        copy_elements(stage, target, source, [*indices, index])
+        stage.update(index.var, "{0} + 1")
+
+
+def _position(stage: Stage, view: View, indices: Sequence[Value]) -> Value:
+    at = view.start
+    for index, stride in zip(indices, view.strides, strict=True):
+        at = add(stage, at, multiply(stage, index, stride))
+    return at
+
+
+def _settled(array: NDArray[Any]) -> NDArray[Any]:
+    """Paths are computed again when a result is read, so later writes must not reach them."""
+    is_safe = array.flags.aligned and array.dtype.isnative and not memory_owner(array).flags.writeable
+    return array if is_safe else np.array(array, array.dtype.type)
+
+
+def _address(array: NDArray[Any]) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+def _stride(array: NDArray[Any], axis: int) -> int:
+    return array.strides[axis]

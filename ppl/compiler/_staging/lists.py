@@ -1,0 +1,196 @@
+"""Tuples and lists: those with fixed parts, and lists of data that are indexed during the run."""
+
+import itertools
+import operator
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.compiler._staging import flow, layout
+from ppl.compiler._staging.stage import Stage
+from ppl.compiler._staging.tape import Known, is_fixed
+from ppl.compiler._staging.values import (
+    KINDS,
+    ONE,
+    ZERO,
+    Record,
+    Rows,
+    Scalar,
+    Unusable,
+    Value,
+    View,
+    is_a,
+    record,
+    widest,
+)
+from ppl.modeling._frozen import Frozen, attributes_of
+
+# Each turn of an unrolled loop, and each option of a choice, is code of its own.
+MOST_UNROLLED = 64
+
+
+def is_list(value: Value) -> bool:
+    return is_a(value, Rows) or (isinstance(value, Known) and isinstance(value.value, list | tuple))
+
+
+def as_rows(stage: Stage, value: Value) -> Record:
+    if isinstance(value, Record):
+        return value
+    assert isinstance(value, Known)
+    kind = Known(list if isinstance(value.value, list) else tuple)
+    return record(Rows, items=value, start=ZERO, count=stage.fold(len, value), kind=kind)
+
+
+def item(stage: Stage, rows: Record, index: Value) -> Value:
+    """The index is in range."""
+    return flow.split(
+        stage, [rows["items"]], lambda items: _pick(stage, items, layout.add(stage, rows["start"], index))
+    )
+
+
+def as_view(stage: Stage, rows: Record) -> Value:
+    def window(items: Value) -> View:
+        whole = layout.view_of(stage, stage.fold(_rectangle, items))
+        start = layout.add(stage, whole.start, layout.multiply(stage, rows["start"], whole.strides[0]))
+        return View(whole.kind, None, start, (rows["count"], *whole.shape[1:]), whole.strides)
+
+    return flow.split(stage, [rows["items"]], window)
+
+
+def is_mixed(stage: Stage, value: Value) -> bool:
+    """Whether a loop over this list is better unrolled, as over names or over distributions."""
+    return isinstance(value, Known) and is_list(value) and stage.decide(_form, value) == ("mixed",)
+
+
+def _pick(stage: Stage, items: Value, index: Value) -> Value:
+    """`items[index]`, from tables that Python makes of all the items."""
+    if isinstance(index, Known):
+        return stage.fold(operator.getitem, items, index)
+    match stage.decide(_form, items):
+        case ("numbers", types):
+            table = stage.fold(_numbers, items, Known(widest(types)))
+            return Scalar(_look_up(stage, table, index).var, types)
+        case ("gaps",):
+            position = _look_up(stage, stage.fold(_positions_of_present, items), index)
+            return flow.branch(
+                stage,
+                stage.compute(bool, "{0} >= 0", position),
+                lambda: _pick(stage, stage.fold(_present, items), position),
+            )
+        case ("fields", kind, keys):
+            columns = {key: stage.fold(_column, items, Known(key)) for key in keys}
+            return Record(kind, {key: _pick(stage, c, index) for key, c in columns.items()})
+        case ("lists", kind):
+            start, count = _extent(stage, items, index)
+            flat = stage.fold(_flattened, items)
+            return record(Rows, items=flat, start=start, count=count, kind=Known(kind))
+        case ("arrays",):
+            whole = layout.view_of(stage, stage.fold(np.concatenate, items))
+            first, count = _extent(stage, items, index)
+            start = layout.add(stage, whole.start, layout.multiply(stage, first, whole.strides[0]))
+            return View(whole.kind, None, start, (count, *whole.shape[1:]), whole.strides)
+        case ("empty",):
+            stage.fault("an index out of range")
+    distinct = stage.fold(_distinct, items)
+    if (count := stage.decide(lambda options: min(len(options), MOST_UNROLLED + 1), distinct)) > MOST_UNROLLED:
+        reason = f"it picks from over {MOST_UNROLLED} objects that are not numbers; number them"
+        return record(Unusable, reason=Known(reason))
+    return flow.switch(
+        stage,
+        _look_up(stage, stage.fold(_codes, items), index),
+        range(count),
+        lambda code: stage.fold(operator.getitem, distinct, Known(code)),
+    )
+
+
+def _look_up(stage: Stage, table: Value, index: Value) -> Scalar:
+    return layout.load(stage, layout.view_of(stage, table), [index])
+
+
+def _extent(stage: Stage, items: Value, index: Value) -> tuple[Value, Value]:
+    """Where an item starts among all their elements, and its length."""
+    if stage.decide(lambda parts: len(set(map(len, parts))) == 1, items):
+        count = stage.fold(len, stage.fold(operator.getitem, items, ZERO))
+        return layout.multiply(stage, index, count), count
+    starts = stage.fold(_starts, items)
+    start, end = (_look_up(stage, starts, i) for i in (index, layout.add(stage, index, ONE)))
+    return start, stage.compute(int, "{0} - {1}", end, start)
+
+
+def _form(items: Sequence[Any]) -> tuple[Any, ...]:
+    types = set(map(type, items))
+    if not types:
+        return ("empty",)
+    if types <= KINDS.keys():
+        return "numbers", frozenset(types)
+    if type(None) in types and len(types) > 1:
+        return ("gaps",)
+    first = items[0]
+    if all(issubclass(kind, np.ndarray) for kind in types):
+        alike = len({(array.dtype, array.shape[1:], array.ndim > 0) for array in items}) == 1
+        return ("arrays",) if alike and first.ndim and first.dtype.type in KINDS else ("mixed",)
+    if len(types) == 1 and (keys := _keys(first)) and all(_keys(other) == keys for other in items):
+        return "fields", dict if isinstance(first, dict) else first.__class__, keys
+    for kind in (list, tuple):
+        if all(issubclass(own, kind) for own in types):
+            return "lists", kind
+    return ("mixed",)
+
+
+def _keys(item: Any) -> tuple[Any, ...]:
+    """The parts of a short tuple, a dict, or a record of data."""
+    if isinstance(item, tuple):
+        return tuple(range(len(item))) if len(item) <= MOST_UNROLLED else ()
+    if isinstance(item, dict):
+        return tuple(item) if len(item) <= MOST_UNROLLED else ()
+    is_record = isinstance(item, Frozen) and not isinstance(item, list | set)
+    is_users = item.__class__ is SimpleNamespace or not is_fixed(item.__class__)
+    return tuple(attributes_of(item)) if is_record and is_users else ()
+
+
+def _column(items: Sequence[Any], key: Any) -> list[Any]:
+    read: Any = operator.getitem if isinstance(items[0], tuple | dict) else getattr
+    return [read(item, key) for item in items]
+
+
+def _numbers(items: Sequence[Any], kind: type) -> NDArray[Any]:
+    return np.array(items, kind)
+
+
+def _rectangle(items: Sequence[Any]) -> NDArray[Any]:
+    """None becomes NaN, as it does in an observed value."""
+    array = np.array(items)
+    return array.astype(float) if array.dtype == object else array
+
+
+def _present(items: Sequence[Any]) -> list[Any]:
+    return [item for item in items if item is not None]
+
+
+def _positions_of_present(items: Sequence[Any]) -> NDArray[np.int64]:
+    is_present = np.array([item is not None for item in items])
+    return np.where(is_present, np.cumsum(is_present) - 1, -1)
+
+
+def _flattened(items: Sequence[Any]) -> list[Any]:
+    return list(itertools.chain.from_iterable(items))
+
+
+def _starts(items: Sequence[Any]) -> NDArray[np.int64]:
+    return np.cumsum([0, *map(len, items)])
+
+
+def _identity(item: Any) -> Any:
+    return item if type(item) is str else id(item)
+
+
+def _distinct(items: Sequence[Any]) -> list[Any]:
+    return list({_identity(item): item for item in items}.values())
+
+
+def _codes(items: Sequence[Any]) -> NDArray[np.int64]:
+    codes: dict[Any, int] = {}
+    return np.array([codes.setdefault(_identity(item), len(codes)) for item in items])

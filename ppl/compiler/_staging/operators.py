@@ -1,0 +1,237 @@
+"""Python's operators, truth and subscripts, on any stand-in."""
+
+import operator
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ppl.compiler._staging import arrays, flow, iteration, layout, lists, scalars
+from ppl.compiler._staging.folding import as_known, fold_call
+from ppl.compiler._staging.stage import Stage
+from ppl.compiler._staging.tape import Known
+from ppl.compiler._staging.values import (
+    FALSE,
+    TRUE,
+    Record,
+    Rows,
+    Scalar,
+    Unusable,
+    Value,
+    View,
+    describe,
+    is_a,
+    is_array,
+    is_literal,
+    is_none,
+    is_number,
+    is_sequence,
+    kind_of,
+    literal,
+    sequence,
+    types_of,
+)
+from ppl.modeling._requests import Request
+from ppl.tasks._origins import attribute
+
+FORGOTTEN_YIELD = "a sample, observe, factor or record does nothing unless it is yielded at once"
+
+
+def truth(stage: Stage, value: Value) -> Value:
+    def test(option: Value) -> Value:
+        if is_number(option):
+            return scalars.with_type(stage, option, bool)
+        if isinstance(option, Known):
+            return Known(stage.decide(bool, option))
+        if isinstance(option, View):
+            is_single = scalars.binary(stage, operator.eq, layout.size(stage, option), Known(1))
+            stage.check(is_single, "the truth of an array")
+            return test(layout.load(stage, option, [Known(0)] * len(option.shape)))
+        if is_sequence(option) or is_a(option, dict, Rows, range):
+            return test(iteration.items_of(stage, option).count or TRUE)
+        assert isinstance(option, Record)
+        if is_a(option, Unusable) or any(hasattr(option.kind, n) for n in ("__bool__", "__len__")):
+            _refuse(stage, "a test", option)
+        return TRUE
+
+    return flow.split(stage, [value], test)
+
+
+def negate(stage: Stage, value: Value) -> Value:
+    test = truth(stage, value)
+    return stage.fold(operator.not_, test) if isinstance(test, Known) else stage.compute(bool, "not {0}", test)
+
+
+def operate(stage: Stage, function: Callable[..., Any], *operands: Value, origin: object) -> Value:
+    """An arithmetic operator or a comparison."""
+
+    def apply(*options: Value) -> Value:
+        if all(map(is_number, options)):
+            return _on_numbers(stage, function, *options)
+        if (folded := fold_call(stage, Known(function), list(options), {}, origin)) is not None:
+            # A test on strings and the like picks which code to translate.
+            is_test = type(folded.value) is bool
+            return Known(stage.tape.pin(folded)) if is_test else own(stage, folded)
+        if function is operator.matmul:
+            return stage.call(Known(np.matmul), *options)
+        if any(map(is_array, options)):
+            return arrays.each(
+                stage,
+                lambda *items: _on_numbers(stage, function, *(scalars.as_numpy(stage, i) for i in items)),
+                *options,
+            )
+        return _on_objects(stage, function, *options)
+
+    return flow.split(stage, operands, apply)
+
+
+def own(stage: Stage, known: Known) -> Value:
+    """An array that the model writes to is copied for each particle."""
+    if known.origins.isdisjoint(stage.plan.written_origins):
+        return known
+    return arrays.each(stage, lambda element: element, known)
+
+
+def is_identical(stage: Stage, a: Value, b: Value) -> Value:
+    def test(a: Value, b: Value) -> Value:
+        if isinstance(a, Known) and isinstance(b, Known):
+            return Known(stage.decide(operator.is_, a, b))
+        if types_of(a).isdisjoint(types_of(b)):
+            return FALSE
+        if types_of(a) == types_of(b) == {bool}:
+            return scalars.binary(stage, operator.eq, a, b)
+        stage.refuse("it compares values with `is`; use `==`")
+
+    return flow.split(stage, [a, b], test)
+
+
+def contains(stage: Stage, container: Value, item: Value, origin: object) -> Value:
+    def test(container: Value, item: Value) -> Value:
+        if folded := fold_call(stage, Known(operator.contains), [container, item], {}, origin):
+            return folded if is_number(item) else Known(stage.tape.pin(folded))
+        return stage.call(Known(_contains), container, item)
+
+    return flow.split(stage, [container, item], test)
+
+
+def subscript(stage: Stage, container: Value, key: Value, origin: object) -> Value:
+    def look_up(container: Value, key: Value) -> Value:
+        key = as_known(stage, key) or key
+        if isinstance(container, Known) and isinstance(key, Known):
+            if not stage.is_trusted and _is_users_method(container, "__getitem__"):
+                _refuse(stage, "an index", container)
+            folded = fold_call(stage, Known(operator.getitem), [container, key], {}, origin)
+            if folded is not None:
+                return folded
+        if is_array(container) and not (isinstance(container, Known) and container.value.dtype.kind in "OUS"):
+            return arrays.as_operand(stage, arrays.index(stage, layout.view_of(stage, container), key))
+        if dict in map(_base, types_of(container)):
+            return _in_dict(stage, container, key)
+        if types_of(key) == {slice}:
+            return _sliced(stage, container, key)
+        if not (is_sequence(container) or lists.is_list(container) or is_array(container)):
+            if is_number(container) or is_none(container):
+                stage.fault("an index into what has no items")
+            if types_of(container) != {range}:
+                _refuse(stage, "an index that changes during the run", container)
+        items = iteration.items_of(stage, container)
+        if items.count is None:
+            stage.fault("an index into an iterator")
+        if is_sequence(container) and isinstance(key, Known) and key.place is not None:
+            key = stage.compute(types_of(key), "{0}", key)  # Any index then suits this program.
+        return items.at(arrays.position_in(stage, key, items.count))
+
+    return flow.split(stage, [container, key], look_up)
+
+
+def _on_numbers(stage: Stage, function: Callable[..., Any], *operands: Value) -> Value:
+    if len(operands) == 1:
+        return scalars.unary(stage, function, *operands)
+    if function not in scalars.SYMBOLS:
+        stage.fault("an operation that its operands do not have")
+    return scalars.binary(stage, function, *operands)
+
+
+def _on_objects(stage: Stage, function: Callable[..., Any], *operands: Value) -> Value:
+    a, b = operands[0], operands[-1]
+    kinds = [{_base(kind) for kind in types_of(operand)} for operand in operands]
+    is_equality = function in (operator.eq, operator.ne)
+    if kinds in ([{tuple}] * 2, [{list}] * 2) and (is_equality or function is operator.add):
+        left, right = iteration.unpack(stage, a), iteration.unpack(stage, b)
+        if not is_equality:
+            return sequence([*left, *right], *kinds[0])
+        same = FALSE if len(left) != len(right) else stage.call(Known(_equal), a, b)
+        return same if function is operator.eq else negate(stage, same)
+    if function is operator.mul and is_sequence(a) and isinstance(b, Known) and kind_of(b) is int:
+        return sequence(a.items * min(stage.tape.pin(b), 10_000), *kinds[0])
+    is_plain = all(is_number(v) or is_none(v) or types_of(v) == {str} or is_sequence(v) for v in operands)
+    if is_plain and is_equality and types_of(a).isdisjoint(types_of(b)):
+        if not any(isinstance(v, Scalar) and is_sequence(w) for v, w in ((a, b), (b, a))):
+            return Known(function is operator.ne)
+    if any(map(is_none, operands)):
+        stage.fault("None in place of a number")
+    _refuse(stage, "an operator", next(v for v in operands if not is_number(v)))
+
+
+def _in_dict(stage: Stage, table: Value, key: Value) -> Value:
+    keys = iteration.unpack(stage, table)
+
+    def from_position(position: int) -> Value:
+        if position == len(keys):
+            stage.fault("a missing key")
+        candidate = keys[position]
+        return flow.branch(
+            stage,
+            truth(stage, operate(stage, operator.eq, candidate, key, origin=None)),
+            lambda: table[literal(candidate)]
+            if isinstance(table, Record)
+            else stage.fold(operator.getitem, table, candidate),
+            lambda: from_position(position + 1),
+        )
+
+    if isinstance(table, Record) and is_literal(key) and key.value in table.fields:
+        return table[key.value]
+    return from_position(0)
+
+
+def _sliced(stage: Stage, container: Value, key: Value) -> Value:
+    if is_sequence(container) and isinstance(key, Known):
+        return sequence(container.items[stage.tape.pin(key)], _base(container.kind))
+    if lists.is_list(container):
+        rows = lists.as_rows(stage, container)
+        first, count, step = arrays.resolve_slice(stage, key, rows["count"])
+        if is_literal(step, 1):
+            start = layout.add(stage, rows["start"], first)
+            return Record(Rows, rows.fields | {"start": start, "count": count})
+    stage.refuse("it takes a changing slice of a list or a tuple; use an array")
+
+
+def _base(kind: type) -> type:
+    return next((base for base in (tuple, list, dict) if issubclass(kind, base)), kind)
+
+
+def _is_users_method(owner: Known, name: str) -> bool:
+    module = getattr(attribute(type(owner.value), name), "__module__", None)
+    return module is not None and not module.startswith(("ppl.", "pandas", "numpy", "collections"))
+
+
+def _refuse(stage: Stage, use: str, value: Value) -> NoReturn:
+    if is_a(value, Unusable):
+        stage.refuse(literal(value["reason"]))
+    if any(issubclass(kind, Request) for kind in types_of(value)):
+        stage.refuse(FORGOTTEN_YIELD)
+    stage.refuse(f"it uses {use} on {describe(value)}; use numbers, tuples and arrays")
+
+
+def _contains(container: Any, item: Any) -> bool:
+    for candidate in container:  # noqa: SIM110 (translated, not called)
+        if candidate == item:
+            return True
+    return False
+
+
+def _equal(a: Any, b: Any) -> bool:
+    for left, right in zip(a, b):  # noqa: B905, SIM110 (translated, not called)
+        if left != right:
+            return False
+    return True

@@ -1,0 +1,165 @@
+"""The state of one translation: the program so far, and what each name stands for."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, NoReturn
+
+from ppl.compiler._ir import nodes as ir
+from ppl.compiler._staging.tape import Failure, Known, Tape
+from ppl.compiler._staging.values import KINDS, Scalar, Value, describe, widest
+
+# Numba takes about a minute over this many.
+MOST_STATEMENTS = 6000
+
+
+class Place(NamedTuple):
+    filename: str
+    line: int
+
+
+class Refusal(Exception):
+    """The model is outside what the compiler takes."""
+
+    def __init__(self, reason: str, place: Place | None) -> None:
+        super().__init__(reason)
+        self.reason, self.place = reason, place
+
+
+class Unreachable(Exception):
+    """Control does not get past this point: it has jumped, or met a fault."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What earlier attempts at this translation have shown."""
+
+    # The expressions whose arrays are written to, and so cannot be worked out before the run.
+    written_origins: frozenset[Hashable] = frozenset()
+    # Whether to translate only the branches that the present data take.
+    specialises: bool = False
+
+
+@dataclass
+class Sharing:
+    """An array is copied where paths join, which is right only if no write could tell."""
+
+    writes: dict[ir.Var, Place | None] = field(default_factory=dict)
+    # For each such copy, the arrays that it was copied from: data have no storage.
+    sources: defaultdict[ir.Var, list[Any]] = field(default_factory=lambda: defaultdict(list))
+    aliased: set[ir.Var] = field(default_factory=set)
+    written_origins: set[Hashable] = field(default_factory=set)
+
+
+class Stage:
+    # Calls a function on stand-ins. The interpreter supplies it.
+    call: Callable[..., Value]
+
+    def __init__(self, tape: Tape, plan: Plan) -> None:
+        self.tape, self.plan, self.sharing = tape, plan, Sharing()
+        self.body: ir.Body = []
+        self.env: dict[Hashable, Value] = {}
+        # Names that outlast their calls or loops, and that no later turn of a loop can read.
+        self.leftovers: set[Hashable] = set()
+        # The innermost line of the user's code, and whether the code that is running is ppl's own.
+        self.place: Place | None = None
+        self.is_trusted = True
+        self.faults: dict[tuple[str, Place | None], int] = {}
+        # The argument of each `exp`, so that its `log` costs nothing.
+        self.logarithms: dict[ir.Var, Value] = {}
+        # For each item of a `range`, the counter of the loop that it comes from.
+        self.counters: dict[ir.Atom, Value] = {}
+        self._inputs: dict[int, ir.Var] = {}
+        self._named: set[ir.Var] = set()
+        self._emitted = 0
+
+    def emit(self, *statements: ir.Statement) -> None:
+        self.body += statements
+        self._emitted += len(statements)
+        # Loops are translated several times, so this counts far more than the program holds.
+        if self._emitted > 30 * MOST_STATEMENTS:
+            self.refuse("it is too large once its helpers are inlined; use loops over arrays")
+
+    @contextlib.contextmanager
+    def into(self, body: ir.Body) -> Iterator[None]:
+        """Emit to `body`, up to the point where control cannot go on."""
+        outer = self.body, self.place, self.is_trusted
+        self.body = body
+        try:
+            with contextlib.suppress(Unreachable):
+                yield
+        finally:
+            self.body, self.place, self.is_trusted = outer
+
+    def compute(
+        self,
+        types: type | frozenset[type],
+        text: str,
+        *operands: Value | ir.Atom,
+        cost: ir.Cost = ir.Cost.VECTOR,
+    ) -> Scalar:
+        types = types if isinstance(types, frozenset) else frozenset([types])
+        result = ir.Var(widest(types))
+        self.emit(ir.Assign((result,), text, tuple(map(self.atom, operands)), cost))
+        return Scalar(result, types)
+
+    def update(self, var: ir.Var, text: str, *operands: Value | ir.Atom) -> None:
+        """Assign to a variable that no name stands for. In `text`, `{0}` is its old value."""
+        self.emit(ir.Assign((var,), text, (var, *map(self.atom, operands))))
+
+    def effect(self, text: str, *operands: Value | ir.Atom) -> None:
+        self.emit(ir.Assign((), text, tuple(map(self.atom, operands)), ir.Cost.EFFECT))
+
+    def atom(self, value: Value | ir.Atom) -> ir.Atom:
+        if isinstance(value, ir.Var | int | float):
+            return value
+        if isinstance(value, Scalar):
+            return value.var
+        if not isinstance(value, Known) or type(value.value) not in KINDS:
+            self.refuse(f"it uses {describe(value)} as a number; use a bool, an int or a float")
+        kind = KINDS[type(value.value)]
+        if kind is int and not -(2**63) <= value.value < 2**63:
+            self.refuse("it uses an integer beyond 64 bits; make that a float")
+        if value.place is None:
+            number: ir.Atom = kind(value.value)
+            return number
+        return self._inputs.setdefault(value.place, ir.Var(kind, source=value.place))
+
+    def name(self, var: ir.Var, name: str) -> None:
+        """A variable keeps the first name that the user gives it."""
+        if var not in self._named and not self.is_trusted:
+            var.name = name
+            self._named.add(var)
+
+    def check(self, holds: Value | ir.Atom, problem: str) -> None:
+        number = self.faults.setdefault((problem, self.place), len(self.faults) + 1)
+        if (atom := self.atom(holds)) is not True:
+            self.emit(ir.Check(atom, number))
+        if atom is False:
+            raise Unreachable
+
+    def require(self, problem: str, text: str, *operands: Value | ir.Atom) -> None:
+        """A check that Python makes, and that ppl's own formulas do not need."""
+        if not self.is_trusted:
+            self.check(self.compute(bool, text, *operands), problem)
+
+    def fault(self, problem: str) -> NoReturn:
+        """Python raises an error here."""
+        self.check(False, problem)
+        raise Unreachable
+
+    def refuse(self, reason: str) -> NoReturn:
+        raise Refusal(reason, self.place)
+
+    def fold(self, function: Callable[..., Any], *arguments: Value, record: bool = False) -> Known:
+        """Have Python make the call, before the run."""
+        known: Sequence[Any] = arguments
+        result = self.tape.call(function, *known, record=record)
+        if result.value is Failure:
+            self.fault("an error in Python")
+        return result
+
+    def decide(self, function: Callable[..., Any], *arguments: Value) -> Any:
+        """The result of such a call, on which the program may depend."""
+        return self.tape.pin(self.fold(function, *arguments))

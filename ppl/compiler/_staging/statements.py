@@ -1,0 +1,274 @@
+"""Runs Python's statements on stand-ins."""
+
+import ast
+from collections.abc import Callable, Hashable
+from types import GeneratorType
+
+from ppl.compiler._staging import arrays, flow, iteration, layout, operators
+from ppl.compiler._staging.expressions import OPERATORS, Expressions
+from ppl.compiler._staging.frames import Frame
+from ppl.compiler._staging.stage import Stage
+from ppl.compiler._staging.tape import Known
+from ppl.compiler._staging.values import (
+    NONE,
+    ONE,
+    ZERO,
+    Record,
+    Scalar,
+    Unfinished,
+    Value,
+    View,
+    describe,
+    is_a,
+    is_array,
+    parts,
+    sequence,
+    types_of,
+    widest,
+)
+from ppl.modeling import Model
+from ppl.modeling._requests import Request
+from ppl.syntax import bound_names
+
+# The guess for a loop whose length is not known, in the estimate of a run's size.
+_TYPICAL_TURNS = Known(10)
+_ADVICE = {
+    ast.Try: "it has a `try`; test with `if` beforehand",
+    ast.With: "it has a `with`; move that outside the model",
+    ast.Match: "it has a `match`; use `if` and `elif`",
+    ast.Global: "it assigns to a global; return or `record` the value",
+    ast.Import: "it has an `import`; move that to the top of the file",
+    ast.ImportFrom: "it has an `import`; move that to the top of the file",
+}
+
+
+class Statements(Expressions):
+    def __init__(self, stage: Stage) -> None:
+        super().__init__(stage)
+        # The lengths of the loops around this point, and their counters.
+        self.turns: list[tuple[Known, Value | None]] = []
+
+    def execute(self, frame: Frame, body: list[ast.stmt]) -> None:
+        for node in body:
+            self.locate(frame, node)
+            self._statement(frame, node)
+
+    def assign(self, frame: Frame, target: ast.expr, value: Value) -> None:
+        stage = self.stage
+        match target:
+            case ast.Name():
+                if (key := frame.key(target.id)) is None:
+                    stage.refuse(f"it assigns to `{target.id}`, outside the model; return the value")
+                self.bind(key, target.id, value)
+            case ast.Tuple() | ast.List():
+                flow.split(stage, [value], lambda option: self._unpack(frame, target.elts, option))
+            case ast.Subscript():
+                container, index = (self.evaluate(frame, n) for n in (target.value, target.slice))
+                self._set_item(container, index, value)
+            case ast.Attribute():
+                owner = self.evaluate(frame, target.value)
+                if not is_a(owner, Unfinished) or (owner["scope"], "") not in stage.env:
+                    stage.refuse(f"it sets the attribute `.{target.attr}`; keep state in variables")
+                self.bind((owner["scope"], target.attr), target.attr, value)
+
+    def bind(self, key: Hashable, name: str, value: Value) -> None:
+        for part in parts(value):
+            if is_a(part, GeneratorType, *iteration.ITERATORS) or _is_endless(part):
+                self.stage.refuse(f"it keeps an iterator in `{name}`; loop over that where it is made")
+            if isinstance(part, Record) and issubclass(part.kind, Request):
+                self.stage.refuse(operators.FORGOTTEN_YIELD)
+        var = value.var if isinstance(value, Scalar) else getattr(value, "storage", None)
+        if var is not None:
+            self.stage.name(var, name)
+        self.stage.env[key] = value
+
+    def for_each(
+        self,
+        iterable: Value,
+        turn: Callable[[Value, flow.Label], object],
+        orelse: Callable[[], None] = lambda: None,
+        changing: frozenset[Hashable] = frozenset(),
+        is_live: Callable[[Hashable], bool] = lambda key: True,
+    ) -> None:
+        """`turn` gets each item, and the label to break by."""
+        stage, counter = self.stage, (object(), "j")
+
+        def unrolled(items: iteration.Items, count: int, end: flow.Label) -> None:
+            for position in range(count):
+                turn(items.at(Known(position)), end)
+            orelse()
+
+        def one_turn(items: iteration.Items, end: flow.Label) -> None:
+            def finish() -> None:
+                orelse()
+                flow.leave(stage, end)
+
+            position = stage.env[counter]
+            if items.count is not None:
+                flow.branch(stage, stage.compute(bool, "{0} >= {1}", position, items.count), finish)
+            length = items.count if isinstance(items.count, Known) else _TYPICAL_TURNS
+            self._within(length, position, lambda: turn(items.at(position), end))
+            stage.env[counter] = layout.add(stage, position, ONE)
+
+        def run(option: Value) -> None:
+            items = iteration.items_of(stage, option)
+            if items.unrolls and (count := iteration.known_count(stage, items)) is not None:
+                end = flow.Label()
+                flow.block(stage, end, lambda: unrolled(items, count, end))
+                return
+            stage.env[counter] = ZERO
+            stage.leftovers.add(counter)  # A `return` leaves it behind.
+            flow.loop(stage, lambda end: one_turn(items, end), changing | {counter}, is_live)
+            del stage.env[counter]
+
+        flow.split(stage, [iterable], run)
+
+    def _statement(self, frame: Frame, node: ast.stmt) -> None:
+        stage = self.stage
+        match node:
+            case ast.Expr():
+                self._discard(self.evaluate(frame, node.value))
+            case ast.Assign() | ast.AnnAssign() if node.value is not None:
+                value = self.evaluate(frame, node.value)
+                for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+                    self.locate(frame, node)
+                    self.assign(frame, target, value)
+                    if isinstance(target, ast.Name) and target.id not in frame.source.live[node]:
+                        self._discard(value)
+            case ast.AugAssign():
+                self._update(frame, node)
+            case ast.If():
+                flow.branch(
+                    stage,
+                    self.test(frame, node.test),
+                    lambda: self.execute(frame, node.body),
+                    lambda: self.execute(frame, node.orelse),
+                )
+            case ast.For() | ast.While():
+                self._loop(frame, node)
+            case ast.Break() | ast.Continue():
+                flow.leave(stage, frame.loops[-1][isinstance(node, ast.Continue)])
+            case ast.Return():
+                value = self.evaluate(frame, node.value) if node.value else NONE
+                flow.leave(stage, frame.returns, value)
+            case ast.Raise():
+                stage.fault("an error that the model raises")
+            case ast.Assert() if __debug__:
+                stage.check(self.test(frame, node.test), "a failed assertion")
+            case ast.FunctionDef() if not node.decorator_list:
+                self.assign(frame, ast.Name(node.name), self.closure(frame, node))
+            case ast.Delete() if all(isinstance(target, ast.Name) for target in node.targets):
+                for name in bound_names(node):
+                    self.evaluate(frame, ast.copy_location(ast.Name(name), node))
+                    del stage.env[frame.key(name)]
+            case ast.Pass() | ast.AnnAssign() | ast.Nonlocal() | ast.Assert():
+                pass
+            case _:
+                stage.refuse(_ADVICE.get(type(node), "it has a statement that only tasks can run"))
+
+    def _discard(self, value: Value) -> None:
+        for kind in (kind for part in parts(value) for kind in types_of(part)):
+            if issubclass(kind, Request):
+                self.stage.refuse(operators.FORGOTTEN_YIELD)
+            if kind is GeneratorType or (kind is Model and not isinstance(value, Known)):
+                self.stage.refuse("a submodel or helper does nothing unless run by `yield from`")
+
+    def _loop(self, frame: Frame, node: ast.For | ast.While) -> None:
+        stage, live = self.stage, frame.source.live[node] | frame.source.captured
+        changing = frozenset(filter(None, map(frame.key, bound_names(node))))
+
+        def is_live(key: Hashable) -> bool:
+            return not (isinstance(key, tuple) and frame.owns(key)) or key[1] in live
+
+        def run_body(end: flow.Label) -> None:
+            frame.loops.append((end, following := flow.Label()))
+            try:
+                flow.block(stage, following, lambda: self.execute(frame, node.body))
+            finally:
+                frame.loops.pop()
+
+        def orelse() -> None:
+            self.execute(frame, node.orelse)
+
+        if isinstance(node, ast.For):
+
+            def turn(item: Value, end: flow.Label) -> None:
+                self.locate(frame, node)
+                self.assign(frame, node.target, item)
+                run_body(end)
+
+            self.for_each(self.evaluate(frame, node.iter), turn, orelse, changing, is_live)
+            return
+
+        def while_turn(end: flow.Label) -> None:
+            def finish() -> None:
+                orelse()
+                flow.leave(stage, end)
+
+            flow.branch(stage, self.test(frame, node.test), lambda: None, finish)
+            self._within(_TYPICAL_TURNS, None, lambda: run_body(end))
+
+        flow.loop(stage, while_turn, changing, is_live)
+
+    def _within(self, length: Known, counter: Value | None, body: Callable[[], object]) -> None:
+        self.turns.append((length, counter))
+        try:
+            body()
+        finally:
+            self.turns.pop()
+
+    def _unpack(self, frame: Frame, targets: list[ast.expr], value: Value) -> None:
+        stars = [at for at, target in enumerate(targets) if isinstance(target, ast.Starred)]
+        items = iteration.unpack(self.stage, value, None if stars else len(targets))
+        for at in stars:
+            if (end := len(items) - len(targets) + at + 1) < at:
+                self.stage.fault("the wrong number of values to unpack")
+            items = [*items[:at], sequence(items[at:end], list), *items[end:]]
+        for target, item in zip(targets, items, strict=True):
+            self.assign(frame, target.value if isinstance(target, ast.Starred) else target, item)
+
+    def _update(self, frame: Frame, node: ast.AugAssign) -> None:
+        """As in NumPy, an array is changed in place."""
+        stage, target = self.stage, node.target
+        if isinstance(target, ast.Subscript):
+            container, key = self.evaluate(frame, target.value), self.evaluate(frame, target.slice)
+            old = operators.subscript(stage, container, key, target)
+        else:
+            old = self.evaluate(frame, target)
+        change = self.evaluate(frame, node.value)
+        self.locate(frame, node)
+
+        def update(old: Value) -> Value:
+            if any(issubclass(kind, list | set | dict) for kind in types_of(old)):
+                stage.refuse("it changes a list; keep a fixed number of values, and `record` the rest")
+            new = operators.operate(stage, OPERATORS[type(node.op)], old, change, origin=node)
+            if not is_array(old) or isinstance(target, ast.Subscript):
+                return new
+            view = layout.view_of(stage, old)
+            if is_array(new) and widest([layout.view_of(stage, new).kind, view.kind]) is not view.kind:
+                stage.fault("a result that does not fit the type of its array")
+            arrays.assign(stage, view, new)
+            return old
+
+        if isinstance(target, ast.Subscript):
+            self._set_item(container, key, flow.split(stage, [old], update))
+        else:
+            self.assign(frame, target, flow.split(stage, [old], update))
+
+    def _set_item(self, container: Value, key: Value, value: Value) -> None:
+        stage = self.stage
+
+        def store(array: Value, key: Value) -> None:
+            if not is_array(array):
+                stage.refuse(f"it changes {describe(array)}; use a NumPy array, or separate variables")
+            if is_array(key) or list in types_of(key):
+                stage.refuse("it assigns through an array of indices; use a loop or `np.where`")
+            part = arrays.index(stage, layout.view_of(stage, array), key)
+            assert isinstance(part, View)
+            arrays.assign(stage, part, value)
+
+        flow.split(stage, [container, key], store)
+
+
+def _is_endless(value: Value) -> bool:
+    return is_a(value, range) and "count" not in value.fields

@@ -1,0 +1,131 @@
+"""The work that depends on a model's data alone, which Python does once before a run.
+
+The compiler records each such call, with the type of its result. For new data it replays the
+calls: if the types still match, the same program serves, and the new results are its inputs. Module
+constants and closures are read through the tape too, so nothing compiled is ever stale.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+_LIBRARIES = {"builtins", "itertools", "math", "numpy", "operator", "_operator", "ppl", "scipy"}
+_PLAIN = {bool, int, float, str, type(None)}
+_ANY: Any = object()
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Known:
+    """A value that is known before the run. With no `place` on the tape it is a literal."""
+
+    value: Any
+    place: int | None = None
+    # The expressions in the source that made this array, if it is the model's own to write to.
+    origins: frozenset[Hashable] = frozenset()
+
+    @property
+    def identity(self) -> Hashable:
+        """Equal for values that are the same whatever the data."""
+        if self.place is not None:
+            return self.place
+        kind = type(self.value)
+        return kind, repr(self.value) if kind in _PLAIN else id(self.value)
+
+
+class Failure:
+    """The result of a call that raised an exception."""
+
+
+@dataclass(slots=True)
+class _Entry:
+    function: Callable[..., Any] | None
+    arguments: tuple[tuple[int | None, Any], ...]
+    signature: Hashable
+    pinned: Any = _ANY
+
+
+class Tape:
+    """Its first places are the `roots`."""
+
+    def __init__(self, roots: Sequence[Any]) -> None:
+        self.roots = [Known(root, place) for place, root in enumerate(roots)]
+        self._entries = [_Entry(None, (), _signature(root)) for root in roots]
+        self._results: dict[Hashable, tuple[Known, object]] = {}
+
+    def call(self, function: Callable[..., Any], *arguments: Known, record: bool = False) -> Known:
+        """A call on literals gives a literal, unless `record` is set."""
+        key = function, record, *(argument.identity for argument in arguments)
+        if key not in self._results:
+            with np.errstate(all="ignore"):
+                result = Known(value := _attempt(function, [a.value for a in arguments]))
+            if record or any(argument.place is not None for argument in arguments):
+                held = tuple((a.place, a.value if a.place is None else None) for a in arguments)
+                self._entries.append(_Entry(function, held, _signature(value)))
+                result = result if is_fixed(value) else Known(value, len(self._entries) - 1)
+            # The arguments are kept alive, since the key may hold their addresses.
+            self._results[key] = result, arguments
+        return self._results[key][0]
+
+    def pin(self, known: Known) -> Any:
+        """The value, on which the program may now depend. It must be comparable with `==`."""
+        if known.place is not None:
+            self._entries[known.place].pinned = known.value
+        return known.value
+
+    def seal(self) -> None:
+        """Let go of the data."""
+        self.roots, self._results = [], {}
+
+    def replay(self, roots: Sequence[Any]) -> list[Any] | None:
+        """The value at each place; None if these roots need another program."""
+        values = list(roots)
+        with np.errstate(all="ignore"):
+            for entry in self._entries[len(roots) :]:
+                assert entry.function is not None
+                arguments = [own if at is None else values[at] for at, own in entry.arguments]
+                values.append(value := _attempt(entry.function, arguments))
+                if _signature(value) != entry.signature:
+                    return None
+                if entry.pinned is not _ANY and entry.pinned != value:
+                    return None
+        return values
+
+
+def is_fixed(value: Any) -> bool:
+    """Whether `value` is a module, function or class of a library that the compiler knows."""
+    if isinstance(value, ModuleType):
+        return value.__name__.partition(".")[0] in _LIBRARIES
+    if not callable(value) or isinstance(value, MethodType):
+        return False
+    if isinstance(value, BuiltinFunctionType) and not isinstance(value.__self__, ModuleType):
+        return False
+    if isinstance(value, FunctionType) and value.__closure__ and hasattr(value, "__wrapped__"):
+        return str(value.__module__).partition(".")[0] in _LIBRARIES - {"ppl"}
+    is_named = isinstance(getattr(value, "__name__", None), str)
+    module = str(getattr(value, "__module__", None)).partition(".")[0]
+    return isinstance(value, np.ufunc) or (is_named and module in _LIBRARIES)
+
+
+def _attempt(function: Callable[..., Any], arguments: list[Any]) -> Any:
+    try:
+        return function(*arguments)
+    except Exception:  # If a particle gets here, it is run as a task and raises the error again.
+        return Failure
+
+
+def _signature(value: Any) -> Hashable:
+    kind = type(value)
+    if kind in _PLAIN:
+        return None if kind is int and not -(2**63) <= value < 2**63 else kind
+    if isinstance(value, np.ndarray):
+        return kind, value.dtype, value.ndim
+    if isinstance(value, type | ModuleType) or is_fixed(value):
+        return kind, value
+    if kind is BuiltinFunctionType:
+        return kind, value.__qualname__
+    if kind is FunctionType:
+        return value.__code__, hasattr(value, "__wrapped__")
+    return (kind, _signature(value.__func__)) if kind is MethodType else kind

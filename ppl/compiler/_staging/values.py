@@ -1,0 +1,172 @@
+"""The stand-ins for a model's values. Only a `Scalar` and an array's elements exist at run time."""
+
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeGuard
+
+import numpy as np
+
+from ppl.compiler._ir import nodes as ir
+from ppl.compiler._staging.tape import Known
+
+KINDS: dict[type, type] = {
+    **{kind: kind for kind in (bool, int, float)},
+    **{np.bool_: bool, np.int64: int, np.float64: float},
+}
+NUMPY_TYPES: dict[type, type] = {bool: np.bool_, int: np.int64, float: np.float64}
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Scalar:
+    var: ir.Var
+    # The types that it may have in Python, which differ in what they raise, and in `True + True`.
+    types: frozenset[type]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class View:
+    """An array. With no `storage` it is data, and `start` and `strides` are in bytes."""
+
+    kind: type
+    storage: ir.Var | None
+    start: "Value"
+    shape: tuple["Value", ...]
+    strides: tuple["Value", ...]
+    origins: frozenset[Hashable] = frozenset()
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Record:
+    """An object with fixed parts: a tuple, a list, a dict, an instance, a request, a range."""
+
+    kind: Any
+    fields: dict[Any, "Value"]
+
+    def __getitem__(self, key: Any) -> "Value":
+        return self.fields[key]
+
+    @property
+    def items(self) -> list["Value"]:
+        return list(self.fields.values())
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Choice:
+    """One of several values that have no common form, such as None or a number."""
+
+    position: Scalar
+    options: tuple["Value", ...]
+
+
+Value = Known | Scalar | View | Record | Choice
+
+
+class Marker:
+    """The base of the kinds of `Record` that stand for no class of their own."""
+
+
+class Unbound(Marker):
+    """A name with no value."""
+
+
+class Unusable(Marker):
+    """A value that cannot be compiled, and may never be used. Its field is the `reason`."""
+
+
+class Rows(Marker):
+    """The `count` items from `start` on of a known list of `items`; `kind` is list or tuple."""
+
+
+class Text(Marker):
+    """An f-string: a `template`, and then an integer for each of its fields."""
+
+
+class Closure(Marker):
+    """A function defined in a `frame` by a `node`, with its `defaults`."""
+
+
+class Unfinished(Marker):
+    """An instance of `kind` inside its `__init__`. Its attributes are variables of its `scope`."""
+
+
+NONE, TRUE, FALSE, ZERO, ONE = map(Known, (None, True, False, 0, 1))
+UNBOUND = Record(Unbound, {})
+
+
+def record(kind: Any, /, **fields: Value) -> Record:
+    return Record(kind, fields)
+
+
+def sequence(items: Iterable[Value], kind: type = tuple) -> Record:
+    return Record(kind, dict(enumerate(items)))
+
+
+def is_a(value: Value, *kinds: Any) -> TypeGuard[Record]:
+    return isinstance(value, Record) and value.kind in kinds
+
+
+def is_sequence(value: Value) -> TypeGuard[Record]:
+    return isinstance(value, Record) and issubclass(value.kind, tuple | list)
+
+
+def is_number(value: Value) -> bool:
+    return isinstance(value, Scalar) or (isinstance(value, Known) and type(value.value) in KINDS)
+
+
+def is_array(value: Value) -> bool:
+    return isinstance(value, View) or (
+        isinstance(value, Known) and isinstance(value.value, np.ndarray)
+    )
+
+
+def is_literal(value: Value, *options: Any) -> TypeGuard[Known]:
+    is_fixed = isinstance(value, Known) and value.place is None
+    if not is_fixed or not options:
+        return is_fixed
+    assert isinstance(value, Known)
+    return is_number(value) and value.value in options
+
+
+def is_none(value: Value) -> bool:
+    return isinstance(value, Known) and value.value is None
+
+
+def types_of(value: Value) -> frozenset[type]:
+    """What `type(value)` may be in Python."""
+    match value:
+        case Scalar():
+            return value.types
+        case Known():
+            return frozenset([value.value.__class__])
+        case View():
+            return frozenset([np.ndarray])
+        case Choice():
+            return frozenset().union(*map(types_of, value.options))
+    if value.kind in (Rows, Unfinished):
+        return frozenset([literal(value["kind"])])
+    return frozenset([str if value.kind is Text else value.kind])
+
+
+def widest(types: Iterable[type]) -> type:
+    return max((KINDS[kind] for kind in types), key=(bool, int, float).index)
+
+
+def kind_of(number: Value) -> type:
+    return widest(types_of(number))
+
+
+def literal(value: Value) -> Any:
+    assert isinstance(value, Known), value
+    return value.value
+
+
+def parts(value: Value) -> Iterator[Value]:
+    """`value`, and all that it holds."""
+    yield value
+    if isinstance(value, Record | Choice):
+        for part in value.items if isinstance(value, Record) else value.options:
+            yield from parts(part)
+
+
+def describe(value: Value) -> str:
+    return " or ".join(sorted(f"a value of type {kind.__name__}" for kind in types_of(value)))

@@ -1,0 +1,73 @@
+"""How a distribution offers itself to the compiler, without either importing the other.
+
+A form may call the functions here. The compiler builds each in; their bodies give their meaning.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+
+from ppl.errors import CompileError
+from ppl.numerics._types import Array
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+FORMS: dict[Any, Callable[..., Any]] = {}
+PURE: set[Any] = set()
+
+
+def compiled_form_of(*originals: Any) -> Callable[[F], F]:
+    """Compiled models run the decorated function wherever they would call one of `originals`.
+
+    It is plain Python within what the compiler takes. It may raise anything: the particle is then
+    run again as a task, where the original raises the real error.
+    """
+
+    def register(form: F) -> F:
+        FORMS.update(dict.fromkeys(originals, form))
+        return form
+
+    return register
+
+
+def pure(function: F) -> F:
+    """Where its arguments are known, Python calls it once before the run."""
+    PURE.add(function)
+    return function
+
+
+def each(function: Callable[..., Any], *arrays: Any) -> Any:
+    """`function` of each element of the broadcast arrays, in row-major order."""
+    return np.vectorize(function)(*arrays)
+
+
+def reduce(step: Callable[..., Any], start: Any, *arrays: Any) -> Any:
+    """`start = step(start, *elements)` over the broadcast arrays."""
+    return functools.reduce(lambda so_far, items: step(so_far, *items), np.broadcast(*arrays), start)
+
+
+def numbers(value: Any) -> Any:
+    """A number or an array, from those or from nested lists."""
+    return np.asarray(value)[()]
+
+
+@pure
+def parameter(value: Any) -> Any:
+    """A float, or an array that later writes to `value` do not reach."""
+    array = np.asarray(value).astype(np.float64, casting="same_kind")
+    return array if array.ndim else float(array)
+
+
+def broadcast_shape(*arrays: Any) -> tuple[int, ...]:
+    return np.broadcast(*arrays).shape
+
+
+def refuse(reason: str) -> NoReturn:
+    raise CompileError(reason)
+
+
+def prepared(function: Callable[..., Array], *data: Any) -> Array:
+    """`function(*data)`, a matrix. Compiled code has Python work it out, once for all particles."""
+    return function(*data)

@@ -1,0 +1,55 @@
+"""Unchecked access to memory by address, and to a float's bits. For compiled code only."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+_WORD = ir.IntType(64)
+
+
+def conversion(source: Any, target: Any, instruction: str) -> Any:
+    def convert(typing_context: Any, value: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return getattr(builder, instruction)(arguments[0], context.get_value_type(target))
+
+        return target(source), generate
+
+    return intrinsic(convert)
+
+
+bits_of = conversion(types.float64, types.int64, "bitcast")
+float_of = conversion(types.int64, types.float64, "bitcast")
+floats_at = conversion(types.int64, types.CPointer(types.float64), "inttoptr")
+ints_at = conversion(types.int64, types.CPointer(types.int64), "inttoptr")
+bytes_at = conversion(types.int64, types.CPointer(types.uint8), "inttoptr")
+address_of = conversion(types.CPointer(types.int64), types.int64, "ptrtoint")
+as_ints = conversion(types.CPointer(types.float64), types.CPointer(types.int64), "bitcast")
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def read_shared(typing_context: Any, address: Any) -> Any:
+    """An integer that another thread may change."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer = builder.inttoptr(arguments[0], _WORD.as_pointer())
+        return builder.load_atomic(pointer, "monotonic", 8)
+
+    return types.int64(types.int64), generate
+
+
+def _caller(result: Any) -> Any:
+    def call(typing_context: Any, address: Any, arguments: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            parts = [builder.extract_value(values[1], i) for i in range(len(arguments))]
+            kind = ir.FunctionType(context.get_value_type(result), [part.type for part in parts])
+            return builder.call(builder.inttoptr(values[0], kind.as_pointer()), parts)
+
+        return result(types.int64, arguments), generate
+
+    return intrinsic(call)
+
+
+# Each calls the C function at an address, with a tuple of arguments.
+call_for_int, call_for_float = _caller(types.int64), _caller(types.float64)

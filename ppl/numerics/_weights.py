@@ -1,0 +1,74 @@
+"""Sums of importance weights, by fixed blocks, so that threads do not change the rounding."""
+
+import math
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from ppl.numerics._elementary import exp_of_minus
+from ppl.numerics._jit import kernel
+from ppl.numerics._types import Array
+
+# Small enough for a compiled model's variables to stay in the first-level cache.
+BLOCK = 256
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _larger(typing_context: Any, a: Any, b: Any) -> Any:
+    """Only the promise that neither is NaN lets a running maximum vectorise."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        double = ir.DoubleType()
+        kind = ir.FunctionType(double, [double] * 2)
+        function = builder.module.declare_intrinsic("llvm.maxnum", [double], kind)
+        return builder.call(function, arguments, fastmath=("nnan", "nsz"))
+
+    return types.float64(types.float64, types.float64), generate
+
+
+@kernel(reorder_sums=True)
+def sum_block(logs: Array, sums: Array) -> None:
+    """`sums` gets the largest log weight, and the sums of weights and squares relative to it."""
+    top, total, squares = -math.inf, 0.0, 0.0
+    for i in range(len(logs)):
+        top = _larger(top, logs[i])
+    if top > -math.inf:
+        for i in range(len(logs)):
+            weight = exp_of_minus(top - logs[i])
+            total += weight
+            squares += weight * weight
+    sums[0], sums[1], sums[2] = top, total, squares
+
+
+@kernel()
+def combine_blocks(sums: Array) -> tuple[float, float]:
+    """The log of the total weight, and the effective sample size; -inf and 0 if there is none."""
+    top, total, squares = -math.inf, 0.0, 0.0
+    for block in range(len(sums)):
+        top = max(top, sums[block, 0])
+    if top == -math.inf:
+        return top, 0.0
+    for block in range(len(sums)):
+        scale = exp_of_minus(top - sums[block, 0])
+        total += scale * sums[block, 1]
+        squares += scale * scale * sums[block, 2]
+    return top + math.log(total), total * total / squares
+
+
+@kernel()
+def sum_blocks(logs: Array, sums: Array) -> None:
+    for block in range(len(sums)):
+        sum_block(logs[block * BLOCK : (block + 1) * BLOCK], sums[block])
+
+
+@kernel()
+def normalise(logs: Array, log_total: float, weights: Array) -> None:
+    for i in range(len(logs)):
+        weights[i] = exp_of_minus(abs(log_total - logs[i]))
+
+
+def room_for_sums(size: int) -> Array:
+    return np.empty((-(-size // BLOCK), 3))

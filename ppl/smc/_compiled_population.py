@@ -1,0 +1,195 @@
+"""The compiled engine: a population whose particles are the columns of one matrix."""
+
+import copy
+import functools
+from collections.abc import Collection, Mapping
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.accumulators._names import Name, base_of
+from ppl.compiler._compiled import CompiledModel, State, describe
+from ppl.compiler._ir.steps import FINISHED
+from ppl.compiler._runner import Fault, Runner
+from ppl.compiler._tracing import Tracer
+from ppl.errors import CompileError
+from ppl.results._paths import Column, Slots
+from ppl.smc._lineage import Lineage
+from ppl.smc._population import Leap, Step
+from ppl.smc._replay import as_tasks, columns_of_visits
+from ppl.smc._replayed_paths import ReplayedPaths
+from ppl.smc._task_population import TaskPopulation
+from ppl.smc._weights import Weights
+
+
+class BeyondCompiledCode(CompileError):
+    """A particle did what Python allows and compiled code cannot. The step was not taken."""
+
+
+class CompiledPopulation:
+    """See `Population` for the meaning of each method."""
+
+    engine = "compiled"
+
+    def __init__(self, compiled: CompiledModel, size: int, key: int, threads: int | None) -> None:
+        self._compiled, self._key, self._threads = compiled, key, threads
+        self._runner = Runner(compiled, threads)
+        self._state, self._lineage = compiled.start(size), Lineage.begin(size, key)
+        self._is_over = False
+        self._tracers: dict[frozenset[str], Tracer] = {}
+        # The state may hold addresses in the data of the populations that it came from.
+        self._sources = frozenset([compiled])
+
+    def __len__(self) -> int:
+        return len(self._state)
+
+    def advance(self, given: Mapping[Name, Column] | None = None, watch: Collection[str] = ()) -> Step:
+        size, lineage = len(self), self._lineage
+        if self._is_over:
+            return Step(*np.zeros((3, size)), False, {})  # type: ignore[call-arg]
+        table = self._compiled.table_of(given, size) if given else None
+        self._use(given or {})
+        take_step = functools.partial(
+            self._runner.step, self._state, [(0, self._key)], lineage.end, given=table, wants_gains=True
+        )
+        try:
+            outcome, visits = self._tracer(watch).trace(take_step, size)
+        except Fault as fault:
+            number, slot = fault.number, fault.slot
+        else:
+            self._state, self._is_over = outcome.state, not outcome.is_running
+            lineage.end += 1
+            if outcome.has_nans:
+                self._check_missing()
+            if self._is_over:
+                self._check_at_end()
+            columns = columns_of_visits(visits)
+            watched = {name: column for name, column in columns.items() if base_of(name) in watch}
+            likelihood, correction, prior = outcome.gains
+            return Step(prior, likelihood, correction, outcome.is_running, watched)
+        raise self._rerun(number, slot, given or {})
+
+    def leap(self, weights: Weights, least_ess: float, most_steps: int) -> Leap | None:
+        if self._is_over:
+            return None
+        self._use({})
+        start = self._state, self._key, self._lineage.end
+        leap = self._runner.leap(*start, weights.logs, weights.log_total, least_ess, most_steps)
+        if leap is None:
+            return None
+        self._state = leap.state
+        self._lineage.end += len(leap.figures)
+        increments, ess = leap.figures.T.tolist()
+        return Leap(Weights(leap.logs, (increments[-1], ess[-1])), increments, ess)
+
+    def resample(self, ancestors: Slots) -> None:
+        self._state = self._state.select(ancestors)
+        self._lineage.branch(ancestors, self._key, {})
+
+    def take(self, slots: Slots | None = None) -> Self:
+        twin = copy.copy(self)
+        twin._runner, twin._tracers = Runner(self._compiled, self._threads), {}
+        twin._lineage = self._lineage.copy()
+        if slots is not None:
+            twin.resample(np.array(slots, np.int64))
+            twin._lineage.prune()
+        return twin
+
+    def put(self, slots: Slots, source: Self) -> None:
+        if (steps := source._lineage.end) != self._lineage.end:
+            raise ValueError(f"cannot mix particles at steps {steps} and {self._lineage.end}")
+        if source._compiled.model is not self._compiled.model or len(slots) != len(source):
+            raise ValueError("put takes one particle of the same model for each slot")
+        chosen = np.arange(len(self))
+        chosen[slots] = len(self) + np.arange(len(source))
+        rows = np.hstack([self._state.gathered(), source._state.gathered()])
+        self._state, self._lineage = State(rows, self._state.cells), self._lineage.beside(source._lineage)
+        self._sources |= source._sources
+        self.resample(chosen)
+        self._lineage.prune()
+
+    def same_state(self, slots: Slots, other: Self, other_slots: Slots) -> NDArray[np.bool_]:
+        program, read = self._compiled.program, self._compiled.read
+        own, others = self._state.select(np.asarray(slots)), other._state.select(np.asarray(other_slots))
+        places = read(own, program.place)[0]
+        same = np.ones(len(slots), np.bool_) & (places == read(others, program.place)[0])
+        for place, variables in program.live.items():
+            for var in variables if place in places else ():
+                a, b = read(own, var), read(others, var)
+                same &= (places != place) | ((a == b) | ((a != a) & (b != b))).all(axis=0)
+        return same
+
+    def paths(self) -> ReplayedPaths:
+        scored = self._compiled.read(self._state, self._compiled.program.tallies.scored)
+        return ReplayedPaths(self._compiled, self._lineage.copy(), int(scored.max()))
+
+    def describe_step(self) -> str:
+        program = self._compiled.program
+        is_running = (self._read(program.place) != FINISHED) & (self._read(program.tallies.fault) == 0)
+        return self.take(np.array([is_running.argmax()])).as_tasks().describe_step()
+
+    def close(self) -> None:
+        """Nothing is suspended."""
+
+    def as_tasks(self) -> TaskPopulation:
+        """The same particles on the task engine."""
+        self._lineage.prune()
+        return as_tasks(self._compiled, self._lineage, self._key, self._compiled.plugins)
+
+    def _read(self, var: Any) -> NDArray[Any]:
+        return np.broadcast_to(self._compiled.read(self._state, var)[0], len(self))
+
+    def _use(self, given: Mapping[Name, Column]) -> None:
+        if given or self._lineage.epochs[-1].given:
+            kept = {name: Column(*map(np.array, column)) for name, column in given.items()}
+            self._lineage.branch(None, self._key, kept)
+
+    def _tracer(self, watch: Collection[str]) -> Tracer:
+        if (names := frozenset(watch)) not in self._tracers:
+            sites = self._compiled.program.sites
+            chosen = [s for s in sites if s.pattern and any(map(s.pattern.has_base, names))]
+            self._tracers[names] = Tracer(self._runner, chosen)
+        return self._tracers[names]
+
+    def _rerun(self, number: int, slot: int | None, given: Mapping[Name, Column]) -> Exception:
+        """Take the step as a task, so that Python raises its own error on the user's line."""
+        program = self._compiled.program
+        if slot is None:
+            slot = int(self._read(program.tallies.ruled_out).argmin())
+        alone = np.array([slot])
+        task = self.take(alone).as_tasks()
+        task.draw_as(alone)
+        task.advance({name: column.select(alone, len(self)) for name, column in given.items()})
+        problem, place = program.faults[number]
+        reason = f"it meets {problem}, which Python lets pass and compiled code cannot follow"
+        return BeyondCompiledCode(describe(reason, place))
+
+    def _check_missing(self) -> None:
+        """Data are missing for everyone. Tasks judge the particles that disagree about it."""
+        program = self._compiled.program
+        places, nans = self._read(program.place), self._read(program.tallies.nans)
+        is_judged = self._read(program.tallies.ruled_out) == 0
+        for place, variables in program.live.items():
+            slots = np.flatnonzero(is_judged & (places == place))
+            if not len(slots) or np.ptp(nans[slots]) == 0:
+                continue
+            turns = [self._read(var)[slots] for var in variables & program.counters]
+            order = np.lexsort([nans[slots], *turns])
+            clashes = np.diff(nans[slots[order]]) != 0
+            for turn in turns:
+                clashes &= np.diff(turn[order]) == 0
+            if clashes.any():
+                self.take(slots[order[clashes.argmax() :][:2]]).as_tasks()
+
+    def _check_at_end(self) -> None:
+        compiled = self._compiled
+        has_unused = not all(compiled.ledger.claims_used.values())
+        if has_unused or not compiled.program.has_distinct_names:
+            # Reading checks all paths in full. Here a sample does, for about a hundredth of the run.
+            sample = self.take(np.linspace(0, len(self) - 1, 8).astype(np.int64))
+            if not has_unused:
+                sample._lineage.truncate(max(100, len(self) * self._lineage.end // 100_000))
+            for name in sample.paths().names():
+                compiled.ledger.names[name]  # For the hint in the error about an unused name.
+        compiled.ledger.close(int(self._read(compiled.program.tallies.missing).max()))

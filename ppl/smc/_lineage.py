@@ -1,0 +1,125 @@
+"""Who descends from whom, and who drew which numbers: all it takes to compute any path again."""
+
+import bisect
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ppl.accumulators._names import Name
+from ppl.results._paths import Column, Slots, joined
+
+# Below this many entries, pruning is not worth its time.
+_SMALL = 3_000_000
+
+
+class Epoch(NamedTuple):
+    """Steps with no resampling between them. Its particles are numbered by their lanes."""
+
+    start: int
+    size: int
+    # The lane of each one's parent in the epoch before; None for the same lane.
+    parents: Slots | None
+    # The slot and the key by which each drew; None for slots that equal the lanes.
+    slots: Slots | None
+    keys: int | Slots
+    given: Mapping[Name, Column]
+
+    def stretches(self) -> list[tuple[int, int]]:
+        """The first lane of each stretch that has one key, with that key."""
+        if isinstance(self.keys, int):
+            return [(0, self.keys)]
+        starts = [0, *(1 + np.flatnonzero(np.diff(self.keys))).tolist()]
+        return [(start, int(self.keys[start])) for start in starts]
+
+    def only(self, lanes: Slots, parents: Slots | None) -> "Epoch":
+        slots = lanes if self.slots is None else self.slots[lanes]
+        keys = self.keys if isinstance(self.keys, int) else self.keys[lanes]
+        given = {name: column.select(lanes, self.size) for name, column in self.given.items()}
+        return Epoch(self.start, len(lanes), parents, slots, keys, given)
+
+
+class Lineage:
+    """Lines that have died out are pruned, which leaves about T + N log N entries."""
+
+    def __init__(self, epochs: list[Epoch], end: int) -> None:
+        self.epochs, self.end = epochs, end
+        self._entries = self._entries_after_pruning = sum(epoch.size for epoch in epochs)
+
+    @classmethod
+    def begin(cls, size: int, key: int) -> Self:
+        return cls([Epoch(0, size, None, None, key, {})], 0)
+
+    def copy(self) -> Self:
+        return type(self)(list(self.epochs), self.end)
+
+    def spans(self) -> Iterator[tuple[Epoch, range]]:
+        ends = [*(epoch.start for epoch in self.epochs[1:]), self.end]
+        return ((epoch, range(epoch.start, end)) for epoch, end in zip(self.epochs, ends, strict=True))
+
+    def branch(self, parents: Slots | None, key: int, given: Mapping[Name, Column]) -> None:
+        """Begin an epoch, whose particles draw by their lanes."""
+        last = self.epochs[-1]
+        size = last.size if parents is None else len(parents)
+        if last.start == self.end:  # It has taken no step, so it is replaced.
+            self.epochs.pop()
+            if last.parents is not None:
+                parents = last.parents if parents is None else last.parents[parents]
+        self.epochs.append(Epoch(self.end, size, parents if self.epochs else None, None, key, given))
+        self._entries += size
+        if self._entries > max(_SMALL, 2 * self._entries_after_pruning):
+            self.prune()
+
+    def truncate(self, end: int) -> None:
+        """Forget the steps from `end` on."""
+        self.end = min(self.end, end)
+        self.epochs = [epoch for epoch in self.epochs if epoch.start <= self.end]
+
+    def prune(self) -> None:
+        epochs = self.epochs
+        for index in range(len(epochs) - 1, 0, -1):
+            child, epoch = epochs[index], epochs[index - 1]
+            if child.parents is None:
+                continue
+            lanes, ranks = _distinct(child.parents)
+            if len(lanes) < epoch.size:
+                parents = lanes if epoch.parents is None else epoch.parents[lanes]
+                epochs[index] = child._replace(parents=ranks)
+                epochs[index - 1] = epoch.only(lanes, parents if index > 1 else None)
+        self._entries = self._entries_after_pruning = sum(epoch.size for epoch in epochs)
+
+    def beside(self, other: Self) -> Self:
+        """One lineage, with the lanes of `other` after these."""
+        epochs: list[Epoch] = []
+        offset = 0
+        for start in sorted({epoch.start for epoch in (*self.epochs, *other.epochs)}):
+            a, b = self._from(start), other._from(start)
+            parents, slots = (
+                np.concatenate([_or_lanes(own, a.size), shift + _or_lanes(others, b.size)])
+                for own, others, shift in ((a.parents, b.parents, offset), (a.slots, b.slots, 0))
+            )
+            keys = np.concatenate([np.broadcast_to(epoch.keys, epoch.size) for epoch in (a, b)])
+            given = dict(a.given)
+            for name, column in b.given.items():
+                shifted = Column(column.slots + a.size, column.values)
+                given[name] = joined([given[name], shifted]) if name in given else shifted
+            epochs.append(Epoch(start, a.size + b.size, parents if epochs else None, slots, keys, given))
+            offset = a.size
+        return type(self)(epochs, self.end)
+
+    def _from(self, start: int) -> Epoch:
+        epoch = self.epochs[bisect.bisect_right(self.epochs, start, key=lambda e: e.start) - 1]
+        return epoch if epoch.start == start else epoch._replace(start=start, parents=None)
+
+
+def _or_lanes(values: Slots | None, size: int) -> Slots:
+    return np.arange(size) if values is None else values
+
+
+def _distinct(parents: Slots) -> tuple[Slots, Slots]:
+    """`np.unique` with its inverse, in linear time for the sorted output of most resamplers."""
+    rises = parents[1:] - parents[:-1]
+    if len(rises) and rises.min() < 0:
+        return np.unique(parents, return_inverse=True)
+    is_new = np.concatenate([[True], rises > 0])
+    return parents[is_new], np.cumsum(is_new) - 1

@@ -1,0 +1,65 @@
+"""Computes the paths of a compiled population again, compiled or as tasks."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ppl.accumulators._names import Name
+from ppl.compiler._compiled import CompiledModel
+from ppl.compiler._runner import Outcome, Runner
+from ppl.compiler._staging.sites import TracedSite
+from ppl.compiler._tracing import Tracer, Visit
+from ppl.results._paths import Column, as_array, joined
+from ppl.smc._lineage import Lineage
+from ppl.smc._task_population import TaskPopulation
+
+
+def replay(
+    compiled: CompiledModel, lineage: Lineage, sites: Sequence[TracedSite], wants_gains: bool = False
+) -> Iterator[tuple[int, Outcome, list[Visit]]]:
+    """For each step: the index of its epoch, its outcome, and the visits to `sites`."""
+    runner = Runner(compiled, threads=1)
+    tracer, state = Tracer(runner, sites), compiled.start(lineage.epochs[0].size)
+    for index, (epoch, steps) in enumerate(lineage.spans()):
+        state = state if epoch.parents is None else state.select(epoch.parents)
+        given = compiled.table_of(epoch.given, epoch.size) if epoch.given else None
+        options = {"slots": epoch.slots, "given": given, "wants_gains": wants_gains}
+        keys = epoch.stretches()
+        for step in steps:
+            take_step = functools.partial(runner.step, state, keys, step, **options)
+            outcome, visits = tracer.trace(take_step, epoch.size)
+            state = outcome.state
+            yield index, outcome, visits
+
+
+def as_tasks(compiled: CompiledModel, lineage: Lineage, key: int, plugins: Sequence[Any]) -> TaskPopulation:
+    """Tasks that are given the compiled draws. An ancestor that they share runs once."""
+    epochs, seated = lineage.epochs, 0
+    tasks = TaskPopulation.start(compiled.model, epochs[0].size, key, plugins, compiled.ledger)
+    draws = [site for site in compiled.program.sites if site.is_draw]
+
+    def seat(index: int) -> int:
+        for epoch in epochs[seated + 1 : index + 1]:
+            if epoch.parents is not None:
+                tasks.resample(epoch.parents)
+        return index
+
+    for index, _, visits in replay(compiled, lineage, draws):
+        seated = seat(index)
+        tasks.advance(columns_of_visits(visits))
+    seat(len(epochs) - 1)
+    return tasks
+
+
+def column_of(visit: Visit) -> Column:
+    assert visit.values is not None
+    return Column(visit.slots, as_array(visit.values) if isinstance(visit.values, list) else visit.values)
+
+
+def columns_of_visits(visits: list[Visit]) -> dict[Name, Column]:
+    pieces: defaultdict[Name, list[Column]] = defaultdict(list)
+    for visit in visits:
+        if visit.name is not None and visit.values is not None:
+            pieces[visit.name].append(column_of(visit))
+    return {name: joined(columns) for name, columns in pieces.items()}

@@ -1,0 +1,44 @@
+"""Runs a model on both engines from one seed, so that each tests the other."""
+
+import numpy as np
+from numpy.testing import assert_allclose
+
+from ppl import SMC
+
+TOLERANCE = {"rtol": 1e-8, "atol": 1e-9}
+
+
+def assert_same(a, b):
+    a, b = np.asarray(a), np.asarray(b)
+    assert a.shape == b.shape
+    if object in (a.dtype, b.dtype):
+        np.testing.assert_equal(rounded(a.tolist()), rounded(b.tolist()))
+    else:
+        assert_allclose(a.astype(float), b.astype(float), **TOLERANCE)
+
+
+def rounded(value):
+    if isinstance(value, dict):
+        return {key: rounded(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | np.ndarray):
+        return [rounded(item) for item in value]
+    return round(value, 7) if isinstance(value, float) else value
+
+
+def assert_agree(m, particles=40, sampler=SMC, seed=0, **options):
+    tasks, compiled = (
+        sampler(m, particles=particles, seed=seed, engine=engine, **options).run()
+        for engine in ("tasks", "compiled")
+    )
+    assert (tasks.engine, compiled.engine) == ("tasks", "compiled")
+    for field in ("increments", "ess", "weights"):
+        assert_same(getattr(tasks, field), getattr(compiled, field))
+    alive = tasks.weights > 0
+    assert_same(tasks.returned[alive], compiled.returned[alive])
+    assert set(tasks._paths.names()) == set(compiled._paths.names())
+    for name in tasks._paths.names():
+        assert_same(tasks[name], compiled[name])
+    for name in ("log_prior", "log_likelihood"):
+        assert_same(tasks.accumulated(name)[alive], compiled.accumulated(name)[alive])
+    assert tasks._paths.observations == compiled._paths.observations
+    return tasks, compiled
