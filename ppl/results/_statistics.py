@@ -36,6 +36,8 @@ class Weighted:
         """The least values at which the cumulative weight reaches `levels`, which come first."""
         if not self.probability:
             return np.full(levels.shape + self.values.shape[1:], np.nan)
+        # Equal weights reach a level exactly, and then rounding must not decide.
+        levels = np.where(levels < 1, levels * (1 - 1e-10), levels)
         return np.asarray(
             np.quantile(self.values, levels, axis=0, weights=self.weights, method="inverted_cdf")
         )

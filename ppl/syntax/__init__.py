@@ -2,6 +2,7 @@
 
 from ppl.syntax._dumps import StageLog
 from ppl.syntax._liveness import live_across
+from ppl.syntax._operators import OPERATORS
 from ppl.syntax._scopes import (
     SCOPES,
     bound_names,
@@ -20,6 +21,7 @@ from ppl.syntax._source import (
 )
 
 __all__ = [
+    "OPERATORS",
     "SCOPES",
     "Definition",
     "NoSourceError",

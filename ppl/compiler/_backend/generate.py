@@ -12,7 +12,7 @@ from ppl.compiler._ir.printing import Names, indented
 from ppl.compiler._ir.sweeps import Sweep
 
 _OWN_NAMES = (
-    "abs control count fuel i inputs input_floats kernel leaving max min range refill shared "
+    "abs control count fuel i inputs input_floats kernel leaving padded range refill shared "
     "shared_ints work work_ints"
 ).split()
 
@@ -34,9 +34,7 @@ class _Generator:
     def __init__(self, storage: Storage, fault: ir.Var) -> None:
         self.storage, self.fault = storage, fault
         self.name = Names([*NAMESPACE, *_OWN_NAMES])
-        self._in_sweep = False
-        # How many branches and loops of the present sweep are around this point.
-        self._depth = 0
+        self._in_sweep = self._is_scalar = False
         self._labels: dict[ir.Block, int] = {}
 
     def kernel(self, body: ir.Body) -> Iterator[str]:
@@ -46,6 +44,7 @@ class _Generator:
         yield "work_ints, shared_ints = as_ints(work), as_ints(shared)"
         yield "input_floats = floats_at(address_of(inputs))"
         yield f"count, fuel, refill = control[{abi.COUNT}], control[{abi.FUEL}], control[{abi.REFILL}]"
+        yield "padded = (count + 7) & -8  # Whole vectors; the spare columns hold nothing of use."
         for position, var in enumerate([*storage.inputs, *storage.arrays]):
             kind = int if var.size is not None else var.kind
             cell = f"{'input_floats' if kind is float else 'inputs'}[{position}]"
@@ -81,7 +80,7 @@ class _Generator:
                     line = f"{name(node.target)} = {_typed(element, node.array.kind)}"
                 else:
                     line = f"{element} = {name(node.value)}"
-                yield from self._guarded(line, node, node.index in self.storage.varying or self._depth > 0)
+                yield from self._guarded(line, node, self._is_scalar)
             case ir.Check() if self._in_sweep:
                 yield f"{fault} = {fault} if {name(node.holds)} | ({fault} != 0) else {node.number}"
             case ir.Check():
@@ -89,17 +88,13 @@ class _Generator:
             case ir.Ask():
                 yield from self._guarded(f"return {abi.ASKING}", node, True)
             case ir.If():
-                self._depth += self._in_sweep
                 yield from (f"if {name(node.test)}:", *indented(self._block(node.then, inside)))
                 if node.orelse:
                     yield from ("else:", *indented(self._block(node.orelse, inside)))
-                self._depth -= self._in_sweep
             case Sweep():
                 yield from self._sweep(node)
             case ir.Block() | ir.Loop():
-                self._depth += self._in_sweep
                 yield from self._while(node, inside)
-                self._depth -= self._in_sweep
             case ir.Jump():
                 yield from self._jump(node.block, inside)
 
@@ -119,9 +114,9 @@ class _Generator:
 
     def _sweep(self, sweep: Sweep) -> list[str]:
         name, rows = self.name, self.storage.rows
-        self._in_sweep = True
+        self._in_sweep, self._is_scalar = True, not sweep.vectorises
         body = list(self._block(sweep.body, _While()))
-        self._in_sweep = False
+        self._in_sweep = self._is_scalar = False
         written = {var for node in ir.walk(sweep) for var in ir.writes(node) if var in rows}
         needed = set(read_before_written(sweep.body, written))
         if any(f"{name(self.fault)} " in line for line in body):
@@ -137,7 +132,7 @@ class _Generator:
                 loads.append(f"{name(var)} = {_typed(cell, var.kind) if var in rows else var.kind(0)}")
             if var in written:
                 stores.append(f"{cell} = {name(var)}")
-        return ["for i in range(count):", *indented([*loads, *body, *stores])]
+        return [f"for i in range({'padded' if sweep.vectorises else 'count'}):", *indented([*loads, *body, *stores])] if body else []
 
     def _while(self, node: ir.Block | ir.Loop, inside: _While) -> Iterator[str]:
         """Python has no labels. A jump out of several loops sets `leaving`, and breaks from each."""

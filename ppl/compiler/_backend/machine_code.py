@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import linecache
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +13,8 @@ import numba
 from numba import types
 from numba.core.registry import cpu_target
 
-from ppl.compiler._backend import cache, support
+from ppl.compiler._backend import cache
+from ppl.compiler._backend.direct import as_intrinsic
 from ppl.syntax import StageLog
 
 _FLOATS, _INTS = types.CPointer(types.float64), types.CPointer(types.int64)
@@ -38,19 +38,18 @@ def kernel_for(source: str, log: StageLog) -> Kernel:
         cpu_target.target_context.refresh()  # Tells LLVM where Numba's helper functions are.
         code = None if log.is_dumping else cache.read(key)
         if code is None:
-            cache.write(key, code := _compile(source, key, log))
+            cache.write(key, code := _compile(source, log))
         else:
             log.done("cache.txt", lambda: f"loaded {key}")
         _loaded.setdefault(key, _load(code))
     return _loaded[key]
 
 
-def _compile(source: str, key: str, log: StageLog) -> bytes:
-    filename, namespace = f"<ppl kernel {key[:8]}>", dict(support.NAMESPACE, __name__=__name__)
-    linecache.cache[filename] = len(source), None, source.splitlines(keepends=True), filename
-    exec(compile(source, filename, "exec"), namespace)
-    signature = types.int64(_FLOATS, _FLOATS, _INTS, _INTS)
-    function = numba.cfunc(signature, error_model="numpy")(namespace["kernel"])
+def _compile(source: str, log: StageLog) -> bytes:
+    kernel = as_intrinsic(source)
+    function = numba.cfunc(types.int64(_FLOATS, _FLOATS, _INTS, _INTS), error_model="numpy")(
+        lambda work, shared, inputs, control: kernel(work, shared, inputs, control)
+    )
     text = function.inspect_llvm()
     log.done("llvm.ll", lambda: str(text))
     module = llvm.parse_assembly(text, llvm.create_context())
@@ -82,7 +81,7 @@ def _processor() -> tuple[str, str]:
 def _toolchain() -> str:
     """All but the kernel's source that decides its machine code."""
     package = Path(__file__).parents[2]
-    files = [Path(support.__file__), Path(__file__), package / "compiler" / "_abi.py"]
+    files = [*sorted(Path(__file__).parent.glob("*.py")), package / "compiler" / "_abi.py"]
     files += [package / "distributions" / "_variates.py", *sorted(package.glob("numerics/*.py"))]
     digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
     versions = numba.__version__, llvmlite.__version__, sys.version

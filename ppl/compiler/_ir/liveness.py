@@ -25,7 +25,8 @@ def remove_dead_code(body: ir.Body, outputs: Iterable[ir.Var]) -> dict[ir.Suspen
 
 def read_before_written(body: ir.Body, outputs: Iterable[ir.Var]) -> Live:
     """The variables whose values from before `body` matter, if `outputs` are read after it."""
-    return _Liveness(frozenset()).block(body, frozenset(outputs))
+    arrays = [node.array for node in ir.walk(*body) if isinstance(node, ir.Store)]
+    return _Liveness(frozenset()).block(body, frozenset([*outputs, *arrays]))
 
 
 class _Liveness:

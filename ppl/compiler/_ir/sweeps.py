@@ -26,7 +26,7 @@ def group_into_sweeps(body: ir.Body, variation: Variation) -> ir.Body:
     read: set[ir.Var] = set()
     for node in body:
         if node in variation.statements:
-            vectorises = all(_vectorises(inner, variation) for inner in ir.walk(node))
+            vectorises = all(_vectorises(inner, inner is not node, variation) for inner in ir.walk(node))
             if sweep is None or sweep.vectorises != vectorises:
                 sweep, read = Sweep(vectorises=vectorises), set()
                 grouped.append(sweep)
@@ -42,9 +42,10 @@ def group_into_sweeps(body: ir.Body, variation: Variation) -> ir.Body:
     return grouped
 
 
-def _vectorises(node: ir.Statement, variation: Variation) -> bool:
+def _vectorises(node: ir.Statement, is_nested: bool, variation: Variation) -> bool:
     if isinstance(node, ir.Load | ir.Store):
-        return node.index not in variation.variables
+        # Under a test that varies, so does the check of an index: a particle may have failed it.
+        return node.index not in variation.variables and not is_nested
     if isinstance(node, ir.Assign):
         return node.cost is ir.Cost.VECTOR
     return not isinstance(node, ir.Loop | ir.Ask)

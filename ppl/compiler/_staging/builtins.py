@@ -130,8 +130,9 @@ def _range(c: Calls, first: Value, stop: Value | None = None, step: Value = ONE)
     ends = (ZERO, first) if stop is None else (first, stop)
     start, stop, step = (scalars.integer(c.stage, value) for value in (*ends, step))
     c.stage.require("a range with a step of 0", "{0} != 0", step)
-    text = "max({1} - {0}, 0)" if is_literal(step, 1) else "max(-(({0} - {1}) // {2}), 0)"
-    return record(range, start=start, step=step, count=c.stage.compute(int, text, start, stop, step))
+    text = "{1} - {0}" if is_literal(step, 1) else "-(({0} - {1}) // {2})"
+    count = c.stage.compute(int, "{0} if {0} > 0 else 0", c.stage.compute(int, text, start, stop, step))
+    return record(range, start=start, step=step, count=count)
 
 
 @built_in(itertools.count)

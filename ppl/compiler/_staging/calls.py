@@ -97,7 +97,7 @@ class Calls(Statements):
         frame = Frame(real, source, source.locals, parent)
         frame.returns.keeps = lambda key: not frame.owns(key) or key[1] in source.captured  # type: ignore[index]
         for name, value in bind_arguments(stage, source.arguments, args, kwargs, default).items():
-            self.bind((frame, name), name, value)
+            self.bind((frame, name), name, value, is_naming=False)
         self._active.append(node)
         try:
             return flow.block(stage, frame.returns, lambda: self.execute(frame, source.body))

@@ -32,20 +32,7 @@ from ppl.compiler._staging.values import (
     sequence,
     types_of,
 )
-from ppl.syntax import bound_names
-
-OPERATORS: dict[type, Callable[..., Any]] = {
-    getattr(ast, node): getattr(operator, function)
-    for node, function in (
-        pair.split(":")
-        for pair in (
-            "Add:add Sub:sub Mult:mul Div:truediv FloorDiv:floordiv Mod:mod Pow:pow BitOr:or_ "
-            "BitAnd:and_ BitXor:xor LShift:lshift RShift:rshift MatMult:matmul USub:neg UAdd:pos "
-            "Invert:invert Lt:lt LtE:le Gt:gt GtE:ge Eq:eq NotEq:ne"
-        ).split()
-    )
-}
-
+from ppl.syntax import OPERATORS, bound_names
 
 class Generated(Marker):
     """A generator expression that is an argument of a call: its `node`, and its `frame`."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 from types import GeneratorType
 
 from ppl.compiler._staging import arrays, flow, iteration, layout, operators
-from ppl.compiler._staging.expressions import OPERATORS, Expressions
+from ppl.compiler._staging.expressions import Expressions
 from ppl.compiler._staging.frames import Frame
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.tape import Known
@@ -28,7 +28,7 @@ from ppl.compiler._staging.values import (
 )
 from ppl.modeling import Model
 from ppl.modeling._requests import Request
-from ppl.syntax import bound_names
+from ppl.syntax import OPERATORS, bound_names
 
 # The guess for a loop whose length is not known, in the estimate of a run's size.
 _TYPICAL_TURNS = Known(10)
@@ -71,14 +71,14 @@ class Statements(Expressions):
                     stage.refuse(f"it sets the attribute `.{target.attr}`; keep state in variables")
                 self.bind((owner["scope"], target.attr), target.attr, value)
 
-    def bind(self, key: Hashable, name: str, value: Value) -> None:
+    def bind(self, key: Hashable, name: str, value: Value, is_naming: bool = True) -> None:
         for part in parts(value):
             if is_a(part, GeneratorType, *iteration.ITERATORS) or _is_endless(part):
                 self.stage.refuse(f"it keeps an iterator in `{name}`; loop over that where it is made")
             if isinstance(part, Record) and issubclass(part.kind, Request):
                 self.stage.refuse(operators.FORGOTTEN_YIELD)
         var = value.var if isinstance(value, Scalar) else getattr(value, "storage", None)
-        if var is not None:
+        if var is not None and is_naming:
             self.stage.name(var, name)
         self.stage.env[key] = value
 
