@@ -57,7 +57,9 @@ def particles_peer(y):
     if not (python := os.environ.get("PPL_PARTICLES_PYTHON")):
         return None
     script = Path(__file__).with_name("particles_peer.py")
-    peer = subprocess.Popen([python, script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    peer = subprocess.Popen(
+        [python, script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    )
     print(json.dumps(y.tolist()), file=peer.stdin, flush=True)
 
     def run(size):

@@ -62,7 +62,9 @@ def numpy_volatility(y, size):
         weigh_volatility(logs, x, y[step] ** 2)
         return (x,)
 
-    return in_numpy(lambda rng: (rng.normal(MU, SPREAD, size),), advance, len(y), size, -HALF_LOG_2PI)
+    return in_numpy(
+        lambda rng: (rng.normal(MU, SPREAD, size),), advance, len(y), size, -HALF_LOG_2PI
+    )
 
 
 def numpy_jumps(y, size):
@@ -113,7 +115,9 @@ def jax_volatility(y, size):
         weights = jnp.exp(logs - (peak := logs.max()))
         gain = peak + jnp.log(mass := weights.sum())
         is_due = 2 * mass * mass < size * (weights @ weights)
-        after = jax.lax.cond(is_due, lambda: resampled(x, weights / mass, offset), lambda: (x, logs - gain))
+        after = jax.lax.cond(
+            is_due, lambda: resampled(x, weights / mass, offset), lambda: (x, logs - gain)
+        )
         return after, gain
 
     @jax.jit

@@ -12,13 +12,16 @@ from ppl.numerics._weights import BLOCK
 # The distance between rows. With a power of two, they would compete for the same cache lines.
 STRIDE = BLOCK + 8
 
-# The first rows of `work`. A likelihood of NaN marks a fault.
+# The first rows of `work`. A slot is held times `SLOT_SPACING`. A likelihood of NaN marks a fault.
 SLOT, LIKELIHOOD, CORRECTION, PRIOR, FIRST_STATE_ROW = range(5)
 
 (
     # The number of particles in this block, and the position of the first in the population.
     COUNT,
     FIRST,
+    # The address of `work`, to store through. Seeing that a store may write what was just loaded,
+    # LLVM would mask it, which some processors do very slowly.
+    WORK,
     # The random stream of this key and step.
     STREAM,
     # The turns that loops may still take, and the address of what to refill that with, or of 0.
@@ -31,13 +34,13 @@ SLOT, LIKELIHOOD, CORRECTION, PRIOR, FIRST_STATE_ROW = range(5)
     ANSWERS,
     GIVEN,
     # For the driver's caller: how many particles have yet to finish, how many saw a NaN among the
-    # observed values, and the position of one with a fault.
+    # observed values, and the position in its block of one with a fault.
     RUNNING,
     NANS,
     FAULTY,
     # A question for Python: its hash, its number, and then its arguments.
     QUESTION,
-) = range(13)
+) = range(14)
 MOST_QUESTION_ARGUMENTS = 40
 CONTROL_CELLS = QUESTION + 2 + MOST_QUESTION_ARGUMENTS
 

@@ -43,7 +43,7 @@ class State(NamedTuple):
         return State(self.rows, self.cells, slots if self.order is None else self.order[slots])
 
     def gathered(self) -> Array:
-        return self.rows if self.order is None else self.rows[:, self.order]
+        return self.rows if self.order is None else self.rows.take(self.order, axis=1)
 
 
 class CompiledModel:
@@ -66,7 +66,8 @@ class CompiledModel:
         self.work_rows, self.shared_cells = ends[True], ends[False]
         if self.work_rows > MOST_ELEMENTS or self.shared_cells > MOST_ELEMENTS * abi.STRIDE:
             raise Refusal(
-                f"a particle's arrays have over {MOST_ELEMENTS:,} elements; loop over the data", None
+                f"a particle's arrays have over {MOST_ELEMENTS:,} elements; loop over the data",
+                None,
             )
         self._state_rows: dict[ir.Var, slice] = {}
         self._rows: list[int] = []
@@ -74,7 +75,9 @@ class CompiledModel:
             first, size = self._spans[var]
             self._state_rows[var] = slice(len(self._rows), len(self._rows) + size)
             self._rows += range(first, first + size)
-        self.inputs = np.array([0] * len(storage.inputs) + [self._spans[a][0] for a in storage.arrays], np.int64)
+        self.inputs = np.array(
+            [0] * len(storage.inputs) + [self._spans[a][0] for a in storage.arrays], np.int64
+        )
         floats = self.inputs.view(np.float64)
         for position, var in enumerate(storage.inputs):
             (floats if var.kind is float else self.inputs)[position] = self.tape[var.source]  # type: ignore[index]
@@ -82,7 +85,9 @@ class CompiledModel:
     @property
     def estimated_steps(self) -> int:
         """A loop whose length is not known before the run counts as ten turns."""
-        counts = [math.prod(turn.value(self.tape) for turn in turns) for turns in self.program.steps]
+        counts = [
+            math.prod(turn.value(self.tape) for turn in turns) for turns in self.program.steps
+        ]
         return max(sum(counts), 1)
 
     @property
@@ -93,16 +98,20 @@ class CompiledModel:
         """What the driver needs to know. This compiles the kernel, or loads it."""
         program, storage = self.program, self.program.storage
         header = {
-            driver.ADDRESS: program.kernel.address,
+            driver.KERNEL: program.kernel.address,
             driver.PLACE_ROW: storage.rows.get(program.place, -1),
             driver.PLACE_CELL: storage.cells.get(program.place, -1),
             driver.NANS_ROW: storage.rows.get(program.tallies.nans, -1),
             driver.HAS_CORRECTION: program.has_proposals,
         }
-        return np.array([*(header[cell] for cell in range(driver.STATE_ROWS)), *self._rows], np.int64)
+        return np.array(
+            [*(header[cell] for cell in range(driver.STATE_ROWS)), *self._rows], np.int64
+        )
 
     def start(self, size: int) -> State:
-        return State(np.zeros((len(self._rows), 1)), np.zeros(self.state_cells), np.zeros(size, np.int64))
+        return State(
+            np.zeros((len(self._rows), 1)), np.zeros(self.state_cells), np.zeros(size, np.int64)
+        )
 
     def read(self, state: State, var: ir.Var) -> NDArray[Any]:
         """An element of the variable in each row, and a particle in each column, or all in one."""
@@ -125,7 +134,12 @@ class CompiledModel:
             self.answers.put(key, abi.FAILED)
         else:
             nothing = array is None
-            self.answers.put(key, abi.NOTHING if nothing else np.concatenate([[array.ndim, *array.shape], array.ravel()], dtype=float))
+            self.answers.put(
+                key,
+                abi.NOTHING
+                if nothing
+                else np.concatenate([[array.ndim, *array.shape], array.ravel()], dtype=float),
+            )
 
     def table_of(self, given: Mapping[Name, tuple[Any, NDArray[Any]]], size: int) -> Table:
         """For the slots and values that are `given` under each name."""
@@ -155,7 +169,9 @@ class CompiledModel:
 
 
 def describe(reason: str, place: Place | None) -> str:
-    return reason + (f"\n  at {os.path.basename(place.filename)} line {place.line}" if place else "")
+    return reason + (
+        f"\n  at {os.path.basename(place.filename)} line {place.line}" if place else ""
+    )
 
 
 def _scorer(plugins: list[Accumulator]) -> LogLikelihood | None:

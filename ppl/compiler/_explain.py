@@ -58,7 +58,8 @@ def explain(model: Model[Any], *, accumulators: Plugins = ()) -> Explanation:
 def _shown(compiled: CompiledModel, var: ir.Var) -> str:
     size = "" if var.size is None else f"[{compiled.size_of(var)}]"
     is_hidden = var.name in ("", "j") and var in compiled.program.counters
-    return f"{'a loop counter' if is_hidden else var.name or 'a temporary'} ({var.kind.__name__}{size})"
+    name = "a loop counter" if is_hidden else var.name or "a temporary"
+    return f"{name} ({var.kind.__name__}{size})"
 
 
 def _argument_names(model: Model[Any]) -> list[str]:

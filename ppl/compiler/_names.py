@@ -41,5 +41,7 @@ class Pattern:
         pieces = string.Formatter().parse(self.template)
         number = r"(0|-?[1-9]\d*)"
         return re.compile(
-            "".join(re.escape(words) + number * (field is not None) for words, field, _, _ in pieces)
+            "".join(
+                re.escape(words) + number * (field is not None) for words, field, _, _ in pieces
+            )
         )

@@ -61,7 +61,9 @@ class Parts:
         columns, start = [], 0
         for part in self.parts.values():
             column = part.read(cells[:, start : (start := start + part.width(tape))], tape)
-            columns.append(column.tolist() if isinstance(column, np.ndarray) and column.ndim == 1 else column)
+            columns.append(
+                column.tolist() if isinstance(column, np.ndarray) and column.ndim == 1 else column
+            )
         rows = zip(*columns, strict=True) if columns else [()] * len(cells)
         return [self._build(row) for row in rows]
 

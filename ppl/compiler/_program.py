@@ -91,7 +91,9 @@ def program_for(model: Any, plugin: Any, ledger: Any) -> tuple[Program, list[Any
     except Exception as error:
         raise Refusal(log.report(error), None) from error
     if values is None:
-        raise Refusal("what it reads from outside changes each time; pass that as an argument", None)
+        raise Refusal(
+            "what it reads from outside changes each time; pass that as an argument", None
+        )
     with _lock:
         _remembered[key] = [program, *_remembered.pop(key, ())][:8]
         if len(_remembered) > _MOST_REMEMBERED:
@@ -113,11 +115,13 @@ def _lower(roots: Sequence[Any], log: StageLog, plan: Plan | None = None) -> Int
             return _lower(roots, log, dataclasses.replace(plan, specialises=True))
     if origins <= plan.written_origins:
         return interpreter
-    return _lower(roots, log, dataclasses.replace(plan, written_origins=plan.written_origins | origins))
+    return _lower(
+        roots, log, dataclasses.replace(plan, written_origins=plan.written_origins | origins)
+    )
 
 
 def _check_sharing(sharing: Sharing) -> set[Any]:
-    """Follow each write back through the copies. Gives the origins of known arrays that it meets."""
+    """Follow each write back through the copies. Gives the origins of known arrays there."""
     origins = set(sharing.written_origins)
     for written, place in sharing.writes.items():
         reached = [written]
@@ -125,11 +129,13 @@ def _check_sharing(sharing: Sharing) -> set[Any]:
             sources = sharing.sources[storage]
             if storage in sharing.aliased:
                 raise Refusal(
-                    "it writes to an array that may have a second name; give each its own `.copy()`",
+                    "it writes to an array that may have a second name; give each a `.copy()`",
                     place,
                 )
             if any(source.storage is None and not source.origins for source in sources):
-                raise Refusal("it writes to an array that is not its own; copy the array first", place)
+                raise Refusal(
+                    "it writes to an array that is not its own; copy the array first", place
+                )
             origins.update(*(source.origins for source in sources))
             reached += {source.storage for source in sources if source.storage} - set(reached)
     return origins
@@ -140,9 +146,9 @@ def _finish(interpreter: Interpreter, log: StageLog) -> Program:
     stage.tape.seal()
     fixed_rows = {SLOT: abi.SLOT, tallies.likelihood: abi.LIKELIHOOD}
     fixed_rows |= {tallies.correction: abi.CORRECTION, tallies.prior: abi.PRIOR}
-    own = [tallies.fault, tallies.ruled_out, tallies.missing, tallies.scored, tallies.nans]
+    own = [tallies.health, tallies.missing, tallies.scored, tallies.nans]
     anchors = set(ir.walk(*stage.body))
-    body = simplify_jumps(stage.body)
+    body = simplify_jumps([*stage.body, *tallies.closing()])
     across = remove_dead_code(body, [*own, *fixed_rows])
     lowered = functools.partial(str, show(body))
     log.done("lowered.txt", lowered)
@@ -155,18 +161,19 @@ def _finish(interpreter: Interpreter, log: StageLog) -> Program:
         number: frozenset(v for v in across[node] if v.source is None) - {LANE, *fixed_rows, *own}
         for node, number in places.items()
     }
-    body = [ir.move(tallies.nans, 0), step, *_closing(tallies)]
-    variation = Variation(body, [LANE, tallies.fault, *fixed_rows])
+    body = [ir.move(tallies.nans, 0), step]
+    variation = Variation(body, [LANE, tallies.health, *fixed_rows])
     diverges = place in variation.variables
-    if diverges:
-        body.append(ir.Assign((place,), "{0} if {1} == 0 else {2}", (place, tallies.fault, FINISHED)))
-        variation.statements.add(body[-1])
-    body = group_into_sweeps(body, variation)
+    if diverges:  # A fault then leaves the step from wherever it is met.
+        ending = ir.Assign((place,), "{0} if {1} < 2 else {2}", (place, tallies.health, FINISHED))
+        variation.statements.update(closing := [*tallies.closing(), ending])
+        body += closing
+    body = group_into_sweeps(body, variation, tallies.health)
     state = [place, *own, *(v for v in ir.variables(*body) if any(v in s for s in live.values()))]
     nest_expressions(body, state)
     storage = assign_storage(body, variation.variables, state, fixed_rows, diverges)
     log.done("types.txt", functools.partial(_types, storage, body))
-    source = generate(body, storage, tallies.fault)
+    source = generate(body, storage, tallies.health)
     log.done("generated.py", lambda: source)
     try:
         compile(source, "", "exec")
@@ -189,16 +196,6 @@ def _finish(interpreter: Interpreter, log: StageLog) -> Program:
         sites.has_proposals,
         log,
     )
-
-
-def _closing(tallies: Tallies) -> ir.Body:
-    """A fault ends a particle that has weight zero. For any other, it shows as NaN."""
-    likelihood, ruled_out = tallies.likelihood, tallies.ruled_out
-    text = "{0} if {1} == 0 else 0.0 if {2} else nan"
-    return [
-        ir.Assign((likelihood,), text, (likelihood, tallies.fault, ruled_out)),
-        ir.Assign((ruled_out,), "{0} | ({1} == -inf)", (ruled_out, likelihood)),
-    ]
 
 
 def _types(storage: Storage, body: ir.Body) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.compiler import _abi as abi
+from ppl.compiler._backend import driver
 from ppl.compiler._backend.driver import Ints, run_steps
 from ppl.compiler._backend.tables import Table, address_of
 from ppl.compiler._compiled import CompiledModel, State
@@ -20,7 +21,7 @@ from ppl.numerics._weights import BLOCK, combine_blocks, room_for_sums
 _FUEL = 20_000_000
 # With fewer, waking a thread takes longer than its share of a plain model's step.
 _LEAST_PER_THREAD = 16 * BLOCK * 2
-_MOST_STEPS = 256
+_MOST_STEPS, _MOST_ANCESTORS = 1024, 2**16
 _NO_INTS, _NO_FLOATS, _NO_ROWS = np.empty(0, np.int64), np.empty(0), np.empty((0, 0))
 _NO_FUEL = np.zeros(1, np.int64)
 
@@ -44,7 +45,27 @@ class Leap(NamedTuple):
     state: State
     logs: Array
     # For each step, the log of the total weight, and the effective sample size.
-    figures: Array
+    log_totals: list[float]
+    ess: list[float]
+    # The number of steps before each, and the ancestors.
+    resamplings: list[tuple[int, Ints]]
+
+
+class _Arrays(NamedTuple):
+    """See `run_steps`."""
+
+    rows: Array
+    cells: Array
+    order: Ints
+    slots: Ints
+    logs: Array
+    new_rows: Array
+    new_cells: Array
+    new_logs: Array = _NO_ROWS
+    gains: Array = _NO_ROWS
+    sums: Array = _NO_ROWS
+    figures: Array = _NO_ROWS
+    ancestors: Ints = _NO_INTS.reshape(0, 0)
 
 
 class _Frame(NamedTuple):
@@ -62,7 +83,7 @@ class Runner:
         self._frames: list[_Frame] = []
         self._no_sites = self.new_site_table()
         self._no_sites_address = address_of(self._no_sites)
-        # Once a step has outlasted its fuel, other threads do all the work, and this one only waits.
+        # Once a step has outlasted its fuel, other threads do the work, and this one waits.
         self._is_slow = False
         self._refill = np.array([_FUEL])
         self._refills = address_of(_NO_FUEL), address_of(self._refill)
@@ -85,66 +106,86 @@ class Runner:
         """`keys` pairs the first particle of each stretch with its key. Raises `Fault`."""
         size = len(state)
         gains = np.empty((3, size)) if wants_gains else _NO_ROWS
-        rows, cells = np.empty((1, len(state.rows), size)), np.empty((1, len(state.cells)))
-        arrays = (*self._sources(state, slots), _NO_FLOATS, rows, cells, _NO_ROWS, gains, _NO_ROWS, _NO_ROWS)
+        arrays = _arrays(state, slots, _NO_FLOATS, sides=1)._replace(gains=gains)
         settings = wants_gains, sites, given
         stops = [*(start for start, _ in keys[1:]), size]
         running = nans = 0
         for (start, key), stop in zip(keys, stops, strict=True):
-            status, _, controls = self._run(arrays, key, step, start, stop, (0.0, 0.0), settings)
+            status, _, controls = self._run(arrays, key, step, start, stop, (0.0, 0.0, 0), settings)
             if status == abi.FAULT:
                 raise self._fault(controls[0])
             if status:
                 raise Fault(status, None)
             running += sum(control[abi.RUNNING] for control in controls)
             nans += sum(control[abi.NANS] for control in controls)
-        return Outcome(State(rows[0], cells[0]), gains, running > 0, nans > 0)
+        return Outcome(State(arrays.new_rows[0], arrays.new_cells[0]), gains, running > 0, nans > 0)
 
     def leap(
-        self, state: State, key: int, step: int, logs: Array, log_total: float, least_ess: float, most: int
+        self,
+        state: State,
+        key: int,
+        step: int,
+        logs: Array,
+        log_total: float,
+        least_ess: float,
+        most_steps: int,
+        resampling_key: int | None,
     ) -> Leap | None:
-        """Take plain steps until the ESS is below `least_ess`; None if the first is not one."""
+        """See `Population.leap`."""
         size = len(state)
         is_alone = self._team_size(size) == 1
-        room = min(most, _MOST_STEPS) if is_alone else 1
-        sides, figures, sums = min(room, 2), np.empty((room, 2)), room_for_sums(size)
-        rows, cells = np.empty((sides, len(state.rows), size)), np.empty((sides, len(state.cells)))
-        new_logs = np.empty((sides, size))
-        arrays = (*self._sources(state, None), logs, rows, cells, new_logs, _NO_ROWS, sums, figures if is_alone else _NO_ROWS)
-        status, taken, controls = self._run(arrays, key, step, 0, size, (log_total, least_ess), (False, None, None))
+        room = min(most_steps, _MOST_STEPS) if is_alone else 1
+        resamplings = 0 if resampling_key is None else min(room - 1, _MOST_ANCESTORS // size)
+        figures, sides = np.zeros((room, 3)), min(room, 2)
+        arrays = _arrays(state, None, logs, sides)._replace(
+            new_logs=np.empty((sides + (resamplings > 0), size)),
+            sums=room_for_sums(size),
+            figures=figures if is_alone else _NO_ROWS,
+            ancestors=np.empty((resamplings, size + 1), np.int64),
+        )
+        weighting = log_total, least_ess, resampling_key or 0
+        status, taken, controls = self._run(
+            arrays, key, step, 0, size, weighting, (False, None, None)
+        )
         if not is_alone and not status:
-            figures[0] = combine_blocks(sums)
+            figures[0, : driver.RESAMPLED] = _, ess = combine_blocks(arrays.sums)
             is_running = any(control[abi.RUNNING] for control in controls)
-            taken = int(figures[0, 1] > 0 and is_running and not any(c[abi.NANS] for c in controls))
+            taken = int(ess > 0 and is_running and not any(c[abi.NANS] for c in controls))
         if not taken:
             return None
-        side = (taken - 1) % 2
-        return Leap(State(rows[side], cells[side]), new_logs[side], figures[:taken])
-
-    def _sources(self, state: State, slots: Ints | None) -> tuple[NDArray[Any], ...]:
-        order = _NO_INTS if state.order is None else state.order
-        return state.rows, state.cells, order, _NO_INTS if slots is None else slots
+        side, (log_totals, sizes, _) = (taken - 1) % 2, figures[:taken].T.tolist()
+        (after,) = figures[:taken, driver.RESAMPLED].nonzero()
+        ancestors = arrays.ancestors[: len(after), :size]
+        if 2 * len(after) < resamplings:
+            ancestors = ancestors.copy()  # So that the rows that were not used are freed.
+        return Leap(
+            State(arrays.new_rows[side], arrays.new_cells[side]),
+            arrays.new_logs[side],
+            log_totals,
+            sizes,
+            list(zip(after.tolist(), ancestors, strict=True)),
+        )
 
     def _team_size(self, size: int) -> int:
         return max(min(self._threads, size // (BLOCK if self._is_slow else _LEAST_PER_THREAD)), 1)
 
     def _run(
         self,
-        arrays: tuple[NDArray[Any], ...],
+        arrays: _Arrays,
         key: int,
         step: int,
         start: int,
         stop: int,
-        weighting: tuple[float, float],
+        weighting: tuple[float, float, int],
         settings: tuple[bool, Ints | None, Table | None],
     ) -> tuple[int, int, list[Ints]]:
-        """The status, the steps taken, and the control cells: of all threads, or of one that failed.
+        """The status, the steps taken, and the control cells of all threads, or of one that failed.
 
         A step writes only to new arrays, so one that is cut short is just taken again.
         """
         wants_prior, sites, given = settings
-        compiled, has_figures = self.compiled, len(arrays[-1]) > 0
-        used = None if sites is None else sites[:, abi.USED].copy()
+        compiled, has_figures = self.compiled, len(arrays.figures) > 0
+        used = 0 if sites is None else sites[:, abi.USED].copy()
         while True:
             team = 1 if has_figures or sites is not None else self._team_size(stop - start)
             jobs = []
@@ -159,7 +200,9 @@ class Runner:
                     given.address if given else 0,
                 )
                 ends = (start, stop) if team == 1 else _share(start, stop, member, team)
-                jobs.append((self._plan, compiled.inputs, *frame, *arrays, key, step, *ends, *weighting))
+                jobs.append(
+                    (self._plan, compiled.inputs, *frame, *arrays, key, step, *ends, *weighting)
+                )
             if team == 1 and not self._is_slow:
                 results = [run_steps(*jobs[0])]
             else:
@@ -197,10 +240,19 @@ class Runner:
         return self._frames[member]
 
     def _fault(self, control: Ints) -> Fault:
-        program, slot = self.compiled.program, int(control[abi.FAULTY])
+        program, column = self.compiled.program, int(control[abi.FAULTY])
         work = next(frame.work for frame in self._frames if frame.control is control)
-        row = program.storage.rows[program.tallies.fault]
-        return Fault(int(work.view(np.int64)[row * abi.STRIDE + slot - control[abi.FIRST]]), slot)
+        row = program.storage.rows[program.tallies.health]
+        return Fault(
+            int(work.view(np.int64)[row * abi.STRIDE + column]) >> 1,
+            int(control[abi.FIRST]) + column,
+        )
+
+
+def _arrays(state: State, slots: Ints | None, logs: Array, sides: int) -> _Arrays:
+    order, slots = (_NO_INTS if given is None else given for given in (state.order, slots))
+    new = np.empty((sides, len(state.rows), len(state))), np.empty((sides, len(state.cells)))
+    return _Arrays(state.rows, state.cells, order, slots, logs, *new)
 
 
 def _share(start: int, stop: int, member: int, team: int) -> tuple[int, int]:

@@ -84,7 +84,7 @@ class Autologistic(Field):
     def _distinct_rows(self, y: Any, x: Any, where: Any) -> Array:
         """Each neighbour sum that occurs, with its numbers of 0s and of 1s."""
         counts = self._counts(y, x, where)
-        (sums,) = counts.any(axis=1).nonzero()
+        sums = np.flatnonzero(counts.sum(axis=1))
         return np.column_stack([sums, counts[sums]])
 
     def _counts(self, y: Any, x: Any, where: Any) -> Array:

@@ -93,13 +93,18 @@ class ConditionalIsing(Field):
         if np.ndim(covariates) == 1 and count == 1 and len(covariates) > 1:
             rows, width = len(covariates), 1
         else:
-            rows, width = len(covariates) if np.ndim(covariates) == 2 else -1, np.shape(covariates)[-1]
+            rows, width = (
+                len(covariates) if np.ndim(covariates) == 2 else -1,
+                np.shape(covariates)[-1],
+            )
         if np.ndim(covariates) > 2 or width != count or rows not in (-1, terms[0, 0]):
             raise ValueError
         value = eta = 0.0
         for term in terms[1:]:
             frame, at, is_edge = int(term[0]), int(term[1]), term[2] < 0
-            own = covariates[frame] if np.ndim(covariates) == 2 else covariates[frame * (rows > 0) :]
+            own = (
+                covariates[frame] if np.ndim(covariates) == 2 else covariates[frame * (rows > 0) :]
+            )
             first, stride = (self._node_size + at, edges) if is_edge else (at, nodes)
             eta += theta[first]
             for j in range(count):
@@ -123,7 +128,9 @@ class ConditionalIsing(Field):
         for index, (frame, scored) in enumerate(frames):
             (links,), (nodes,) = (frame[neighbours] & scored[owners]).nonzero(), scored.nonzero()
             values = np.concatenate([np.full(len(links), -1.0), frame[nodes]])
-            rows = np.column_stack([np.full(len(values), index), np.r_[edges[links], nodes], values])
+            rows = np.column_stack(
+                [np.full(len(values), index), np.r_[edges[links], nodes], values]
+            )
             tables.append(rows[np.argsort(np.r_[owners[links], nodes], kind="stable")])
         return np.concatenate(tables)
 

@@ -149,7 +149,9 @@ def _compiled_log_prob(dist: PseudoLikelihood, x: Any) -> float:
 
 
 @compiled_form_of(Field.log_pl)
-def _compiled_log_pl(field: Field, theta: Any, y: Any, x: Any = None, *, where: Any = None) -> float:
+def _compiled_log_pl(
+    field: Field, theta: Any, y: Any, x: Any = None, *, where: Any = None
+) -> float:
     value = field(theta, x, where=where).log_prob(y)
     if not math.isfinite(value):
         raise ValueError

@@ -17,7 +17,19 @@ _LOG_2_HIGH, _LOG_2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
 # Adding this rounds to an integer, and leaves that integer in the low bits.
 _ROUNDER = 1.5 * 2.0**52
 _LARGEST_ARGUMENT = 708.0
-_TAYLOR = tuple(1 / math.factorial(k) for k in range(14))
+# The Chebyshev fit of (exp(r) - 1 - r) / r**2 for |r| <= log(2) / 2, from the constant term up.
+_EXP = (
+    0.5000000000000001,
+    0.16666666666666669,
+    0.04166666666662413,
+    0.008333333333330062,
+    0.0013888888917213717,
+    0.00019841269863053618,
+    2.4801521295954376e-05,
+    2.7557268459997064e-06,
+    2.7620088445409746e-07,
+    2.510038549551032e-08,
+)
 _ATANH = tuple(2 / (2 * k + 3) for k in range(10))
 _SMALLEST_NORMAL = 2.0**-1022
 _BITS_OF_ROOT_HALF, _BITS_OF_ONE, _BITS_OF_2_TO_THE_52 = np.array(
@@ -55,10 +67,10 @@ def _exp_near_zero(x: float, k: float) -> float:
     """exp(x - k * log(2)), for the integer `k` that brings the argument nearest to 0."""
     r = _multiply_add(k, -_LOG_2_LOW, _multiply_add(k, -_LOG_2_HIGH, x))
     # Even and odd terms apart: two short chains of dependent steps in place of a long one.
-    square, even, odd = r * r, _TAYLOR[12], _TAYLOR[13]
-    for degree in (10, 8, 6, 4, 2):
-        even = _multiply_add(even, square, _TAYLOR[degree])
-        odd = _multiply_add(odd, square, _TAYLOR[degree + 1])
+    square, even, odd = r * r, _EXP[8], _EXP[9]
+    for degree in (6, 4, 2, 0):
+        even = _multiply_add(even, square, _EXP[degree])
+        odd = _multiply_add(odd, square, _EXP[degree + 1])
     return float(1.0 + _multiply_add(_multiply_add(odd, r, even), square, r))
 
 
@@ -74,8 +86,7 @@ def exp_of_minus(a: float) -> float:
 @kernel(inline=True)
 def exp(x: float) -> float:
     """Within 1 ulp, for every float."""
-    x = 800.0 if x > 800.0 else x
-    x = -800.0 if x < -800.0 else x
+    x = math.copysign(800.0, x) if abs(x) > 800.0 else x
     rounded = _multiply_add(x, _LOG2_E, _ROUNDER)
     k = rounded - _ROUNDER
     # 2**k in two factors, so that the product overflows and underflows as it should.

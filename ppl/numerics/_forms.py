@@ -45,7 +45,9 @@ def each(function: Callable[..., Any], *arrays: Any) -> Any:
 
 def reduce(step: Callable[..., Any], start: Any, *arrays: Any) -> Any:
     """`start = step(start, *elements)` over the broadcast arrays."""
-    return functools.reduce(lambda so_far, items: step(so_far, *items), np.broadcast(*arrays), start)
+    return functools.reduce(
+        lambda so_far, items: step(so_far, *items), np.broadcast(*arrays), start
+    )
 
 
 def numbers(value: Any) -> Any:

@@ -14,8 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.numerics._jit import kernel
+from ppl.numerics._memory import float_of
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+SLOT_SPACING = _GOLDEN.view(np.int64)
+_BITS_OF_ONE = np.float64(1.0).view(np.uint64)
 _LAYERS, _ONE = 256, np.uint64(1)
 # Where the tail begins, for 256 layers of equal area (Marsaglia and Tsang, 2000).
 _TAIL = 3.6541528853610088
@@ -55,10 +58,16 @@ def branch(stream: int, counter: int) -> int:
     return np.int64(_mix(np.uint64(stream) + np.uint64(counter) * _GOLDEN))  # type: ignore[return-value]
 
 
+@kernel(inline=True)
+def leaf(stream: int, spaced_slot: int) -> int:
+    """`branch(stream, slot)`, given `slot * SLOT_SPACING`, which saves a third of the products."""
+    return np.int64(_mix(np.uint64(stream) + np.uint64(spaced_slot)))  # type: ignore[return-value]
+
+
 @kernel()
 def _to_unit(bits: np.uint64) -> float:
     """Strictly between 0 and 1."""
-    return (float(np.int64(bits >> np.uint64(12))) + 0.5) * 2.0**-52
+    return float(float_of(bits >> np.uint64(12) | _BITS_OF_ONE) - (1.0 - 2.0**-53))
 
 
 def _layer_edges() -> NDArray[np.float64]:
@@ -84,7 +93,7 @@ def uniform_from(bits: int) -> float:
 @kernel(inline=True)
 def _ziggurat_point(bits: np.uint64) -> tuple[np.uint64, float]:
     layer = bits & np.uint64(_LAYERS - 1)
-    return layer, float(np.int64(bits >> np.uint64(11) | _ONE) - 2**52) * _SCALED_EDGES[layer]
+    return layer, float(np.int64(bits) >> 11 | 1) * _SCALED_EDGES[layer]
 
 
 @kernel()

@@ -1,4 +1,4 @@
-"""Sums of importance weights, by fixed blocks, so that threads do not change the rounding."""
+"""Kernels on importance weights. Sums go by fixed blocks, so threads do not change them."""
 
 import math
 from typing import Any
@@ -7,9 +7,11 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
+from numpy.typing import NDArray
 
 from ppl.numerics._elementary import exp_of_minus
 from ppl.numerics._jit import kernel
+from ppl.numerics._memory import floats_at
 from ppl.numerics._types import Array
 
 # Small enough for a compiled model's variables to stay in the first-level cache.
@@ -30,13 +32,14 @@ def _larger(typing_context: Any, a: Any, b: Any) -> Any:
 
 
 @kernel(reorder_sums=True)
-def sum_block(logs: Array, sums: Array) -> None:
-    """`sums` gets the largest log weight, and the sums of weights and squares relative to it."""
+def sum_block(address: Any, count: int, result: Any) -> None:
+    """Gives the largest log weight, and the sums of weights and of squares relative to it."""
+    logs, sums = floats_at(address), floats_at(result)
     top, total, squares = -math.inf, 0.0, 0.0
-    for i in range(len(logs)):
+    for i in range(count):
         top = _larger(top, logs[i])
     if top > -math.inf:
-        for i in range(len(logs)):
+        for i in range(count):
             weight = exp_of_minus(top - logs[i])
             total += weight
             squares += weight * weight
@@ -61,13 +64,34 @@ def combine_blocks(sums: Array) -> tuple[float, float]:
 @kernel()
 def sum_blocks(logs: Array, sums: Array) -> None:
     for block in range(len(sums)):
-        sum_block(logs[block * BLOCK : (block + 1) * BLOCK], sums[block])
+        first = block * BLOCK
+        address, result = np.int64(logs[first:].ctypes.data), np.int64(sums[block].ctypes.data)
+        sum_block(address, min(BLOCK, len(logs) - first), result)
 
 
 @kernel()
 def normalise(logs: Array, log_total: float, weights: Array) -> None:
     for i in range(len(logs)):
         weights[i] = exp_of_minus(abs(log_total - logs[i]))
+
+
+@kernel()
+def resample_systematically(weights: Array, offset: float, ancestors: NDArray[np.intp]) -> None:
+    """Each particle marks its first child, with no branch to mispredict; the others follow.
+
+    The weights sum to 1, and `ancestors` has one spare element.
+    """
+    size, last, reached = len(weights), len(weights) - 1, 0.0
+    while weights[last] == 0:  # Rounding may put a point past the end, which goes to this one.
+        last -= 1
+    for i in range(size):
+        ancestors[i] = 0
+    for i in range(last):
+        reached += weights[i]
+        ancestors[np.uint64(min(int(np.ceil(reached * size - offset)), size))] = i + 1
+    latest = 0
+    for i in range(size):
+        ancestors[i] = latest = max(latest, ancestors[i])
 
 
 def room_for_sums(size: int) -> Array:

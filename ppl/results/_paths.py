@@ -47,7 +47,7 @@ class Paths(Protocol):
     """The particles of a population at one moment. It does not change as they go on."""
 
     def names(self, base: str | None = None) -> Collection[Name]:
-        """The sampled and recorded sites, roughly in the order of a run; all, or those of a base."""
+        """The sampled and recorded sites, roughly in the order of a run: all, or one base's."""
 
     def column(self, name: Name) -> Column:
         """Among several, it is quickest to ask for the later ones first."""

@@ -56,7 +56,9 @@ class Result:
 
     def __contains__(self, name: Name) -> bool:
         is_name = isinstance(name, str) or (isinstance(name, tuple) and len(name) > 0)
-        family = self._paths.names(base_of(name)) if is_name and isinstance(base_of(name), str) else ()
+        family = (
+            self._paths.names(base_of(name)) if is_name and isinstance(base_of(name), str) else ()
+        )
         return bool(family) if isinstance(name, str) else name in family
 
     def mean(self, name: Name) -> Any:

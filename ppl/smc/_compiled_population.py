@@ -44,14 +44,21 @@ class CompiledPopulation:
     def __len__(self) -> int:
         return len(self._state)
 
-    def advance(self, given: Mapping[Name, Column] | None = None, watch: Collection[str] = ()) -> Step:
+    def advance(
+        self, given: Mapping[Name, Column] | None = None, watch: Collection[str] = ()
+    ) -> Step:
         size, lineage = len(self), self._lineage
         if self._is_over:
             return Step(*np.zeros((3, size)), False, {})  # type: ignore[call-arg]
         table = self._compiled.table_of(given, size) if given else None
         self._use(given or {})
         take_step = functools.partial(
-            self._runner.step, self._state, [(0, self._key)], lineage.end, given=table, wants_gains=True
+            self._runner.step,
+            self._state,
+            [(0, self._key)],
+            lineage.end,
+            given=table,
+            wants_gains=True,
         )
         try:
             outcome, visits = self._tracer(watch).trace(take_step, size)
@@ -70,17 +77,24 @@ class CompiledPopulation:
             return Step(prior, likelihood, correction, outcome.is_running, watched)
         raise self._rerun(number, slot, given or {})
 
-    def leap(self, weights: Weights, least_ess: float, most_steps: int) -> Leap | None:
+    def leap(
+        self, weights: Weights, least_ess: float, most_steps: int, key: int | None
+    ) -> Leap | None:
         if self._is_over:
             return None
         self._use({})
         start = self._state, self._key, self._lineage.end
-        leap = self._runner.leap(*start, weights.logs, weights.log_total, least_ess, most_steps)
+        leap = self._runner.leap(
+            *start, weights.logs, weights.log_total, least_ess, most_steps, key
+        )
         if leap is None:
             return None
-        self._state = leap.state
-        self._lineage.end += len(leap.figures)
-        increments, ess = leap.figures.T.tolist()
+        increments, ess = leap.log_totals, leap.ess
+        self._state, first = leap.state, self._lineage.end
+        for taken, ancestors in leap.resamplings:
+            self._lineage.end = first + taken
+            self._lineage.branch(ancestors, self._key, {})
+        self._lineage.end = first + len(ess)
         return Leap(Weights(leap.logs, (increments[-1], ess[-1])), increments, ess)
 
     def resample(self, ancestors: Slots) -> None:
@@ -104,16 +118,24 @@ class CompiledPopulation:
         chosen = np.arange(len(self))
         chosen[slots] = len(self) + np.arange(len(source))
         rows = np.hstack([self._state.gathered(), source._state.gathered()])
-        self._state, self._lineage = State(rows, self._state.cells), self._lineage.beside(source._lineage)
+        self._state, self._lineage = (
+            State(rows, self._state.cells),
+            self._lineage.beside(source._lineage),
+        )
         self._sources |= source._sources
         self.resample(chosen)
         self._lineage.prune()
 
     def same_state(self, slots: Slots, other: Self, other_slots: Slots) -> NDArray[np.bool_]:
         program, read = self._compiled.program, self._compiled.read
-        own, others = self._state.select(np.asarray(slots)), other._state.select(np.asarray(other_slots))
+        own, others = (
+            self._state.select(np.asarray(slots)),
+            other._state.select(np.asarray(other_slots)),
+        )
         places = read(own, program.place)[0]
-        same = np.ones(len(slots), np.bool_) & (places == read(others, program.place)[0])
+        same: NDArray[np.bool_] = np.ones(len(slots), np.bool_) & (
+            places == read(others, program.place)[0]
+        )
         for place, variables in program.live.items():
             for var in variables if place in places else ():
                 a, b = read(own, var), read(others, var)
@@ -126,7 +148,9 @@ class CompiledPopulation:
 
     def describe_step(self) -> str:
         program = self._compiled.program
-        is_running = (self._read(program.place) != FINISHED) & (self._read(program.tallies.fault) == 0)
+        is_running = (self._read(program.place) != FINISHED) & (
+            self._read(program.tallies.health) < 2
+        )
         return self.take(np.array([is_running.argmax()])).as_tasks().describe_step()
 
     def close(self) -> None:
@@ -156,7 +180,7 @@ class CompiledPopulation:
         """Take the step as a task, so that Python raises its own error on the user's line."""
         program = self._compiled.program
         if slot is None:
-            slot = int(self._read(program.tallies.ruled_out).argmin())
+            slot = int(self._read(program.tallies.health).argmin())
         alone = np.array([slot])
         task = self.take(alone).as_tasks()
         task.draw_as(alone)
@@ -169,7 +193,7 @@ class CompiledPopulation:
         """Data are missing for everyone. Tasks judge the particles that disagree about it."""
         program = self._compiled.program
         places, nans = self._read(program.place), self._read(program.tallies.nans)
-        is_judged = self._read(program.tallies.ruled_out) == 0
+        is_judged = self._read(program.tallies.health) == 0
         for place, variables in program.live.items():
             slots = np.flatnonzero(is_judged & (places == place))
             if not len(slots) or np.ptp(nans[slots]) == 0:
@@ -186,7 +210,7 @@ class CompiledPopulation:
         compiled = self._compiled
         has_unused = not all(compiled.ledger.claims_used.values())
         if has_unused or not compiled.program.has_distinct_names:
-            # Reading checks all paths in full. Here a sample does, for about a hundredth of the run.
+            # Reading checks all paths in full. Here a sample does, for a small part of the run.
             sample = self.take(np.linspace(0, len(self) - 1, 8).astype(np.int64))
             if not has_unused:
                 sample._lineage.truncate(max(100, len(self) * self._lineage.end // 100_000))

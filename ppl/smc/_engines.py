@@ -38,7 +38,9 @@ def start_population(
         except Refusal as refusal:
             reason = describe(refusal.reason, refusal.place)
             if engine == "compiled":
-                raise CompileError(f"{model.__name__} does not compile: {reason}") from refusal.__cause__
+                raise CompileError(
+                    f"{model.__name__} does not compile: {reason}"
+                ) from refusal.__cause__
     tasks = TaskPopulation.start(model, size, key, plugins)
     return tasks if reason is None else _Automatic(tasks, model, reason)
 
@@ -53,7 +55,9 @@ class _Automatic:
     def __len__(self) -> int:
         return len(self._inner)
 
-    def advance(self, given: Mapping[Name, Column] | None = None, watch: Collection[str] = ()) -> Step:
+    def advance(
+        self, given: Mapping[Name, Column] | None = None, watch: Collection[str] = ()
+    ) -> Step:
         self._work += len(self)
         if self._reason is not None and self._work >= LARGE_JOB:
             self._warn(self._reason)
@@ -65,8 +69,10 @@ class _Automatic:
             step = self._inner.advance(given, watch)
         return step
 
-    def leap(self, weights: Weights, least_ess: float, most_steps: int) -> Leap | None:
-        leap: Leap | None = self._inner.leap(weights, least_ess, most_steps)
+    def leap(
+        self, weights: Weights, least_ess: float, most_steps: int, key: int | None
+    ) -> Leap | None:
+        leap: Leap | None = self._inner.leap(weights, least_ess, most_steps, key)
         return leap
 
     def resample(self, ancestors: Slots) -> None:

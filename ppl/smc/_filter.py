@@ -10,7 +10,7 @@ from ppl.errors import DegeneracyError, DiagnosticWarning, _warn
 from ppl.modeling import Model
 from ppl.numerics import derive_key
 from ppl.results import Result
-from ppl.smc._resampling import Resampler, choose_ancestors
+from ppl.smc._resampling import Resampler, choose_ancestors, systematic
 from ppl.smc._sampler import Sampler
 from ppl.smc._watching import Watcher
 from ppl.smc._weights import Weights
@@ -31,7 +31,7 @@ class ParticleFilter(Sampler):
         watch: Iterable[str],
     ) -> None:
         super().__init__(model, particles, seed, engine, threads)
-        self._resampler = resampler
+        self._resampler, self._resampling_key = resampler, derive_key(self._key, "resampling")
         self._least_ess = math.inf if ess_threshold == 1 else ess_threshold * self._particles
         self._watcher = Watcher(watch)
         self._weights = self._equal_weights = Weights.equal(self._particles)
@@ -47,8 +47,9 @@ class ParticleFilter(Sampler):
     def _step(self, most_steps: int) -> int:
         # Resampling opens a step, so that a result between steps has its weights.
         self._resample_if_due()
+        key = self._resampling_key if self._resampler is systematic else None
         if not self._watcher.marginals and (
-            leap := self._population.leap(self._weights, self._least_ess, most_steps)
+            leap := self._population.leap(self._weights, self._least_ess, most_steps, key)
         ):
             self._weights = leap.weights
             self._increments += leap.increments
@@ -78,8 +79,8 @@ class ParticleFilter(Sampler):
 
     def _resample_if_due(self) -> None:
         if self._resampler is not None and self._ess and self._weights.ess < self._least_ess:
-            key = derive_key(self._key, "resampling", len(self._ess))
-            ancestors = choose_ancestors(self._resampler, self._weights.normalised, key)
+            weights, key = self._weights.normalised, self._resampling_key
+            ancestors = choose_ancestors(self._resampler, weights, key, len(self._ess))
             self._population.resample(ancestors)
             self._watcher.resample(ancestors)
             self._weights = self._equal_weights

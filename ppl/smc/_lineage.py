@@ -55,7 +55,9 @@ class Lineage:
 
     def spans(self) -> Iterator[tuple[Epoch, range]]:
         ends = [*(epoch.start for epoch in self.epochs[1:]), self.end]
-        return ((epoch, range(epoch.start, end)) for epoch, end in zip(self.epochs, ends, strict=True))
+        return (
+            (epoch, range(epoch.start, end)) for epoch, end in zip(self.epochs, ends, strict=True)
+        )
 
     def branch(self, parents: Slots | None, key: int, given: Mapping[Name, Column]) -> None:
         """Begin an epoch, whose particles draw by their lanes."""
@@ -65,7 +67,9 @@ class Lineage:
             self.epochs.pop()
             if last.parents is not None:
                 parents = last.parents if parents is None else last.parents[parents]
-        self.epochs.append(Epoch(self.end, size, parents if self.epochs else None, None, key, given))
+        self.epochs.append(
+            Epoch(self.end, size, parents if self.epochs else None, None, key, given)
+        )
         self._entries += size
         if self._entries > max(_SMALL, 2 * self._entries_after_pruning):
             self.prune()
@@ -103,7 +107,9 @@ class Lineage:
             for name, column in b.given.items():
                 shifted = Column(column.slots + a.size, column.values)
                 given[name] = joined([given[name], shifted]) if name in given else shifted
-            epochs.append(Epoch(start, a.size + b.size, parents if epochs else None, slots, keys, given))
+            epochs.append(
+                Epoch(start, a.size + b.size, parents if epochs else None, slots, keys, given)
+            )
             offset = a.size
         return type(self)(epochs, self.end)
 

@@ -50,9 +50,12 @@ class Population(Protocol):
         population is closed.
         """
 
-    def leap(self, weights: Weights, least_ess: float, most_steps: int) -> Leap | None:
+    def leap(
+        self, weights: Weights, least_ess: float, most_steps: int, key: int | None
+    ) -> Leap | None:
         """A quicker way to advance and reweight, again and again until the ESS is below the least.
 
+        Given the `key` of the systematic resampler, it may resample as that would, and go on.
         It stops before a step that ends the run or goes wrong. None means: call `advance`.
         """
 

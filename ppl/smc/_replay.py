@@ -16,7 +16,10 @@ from ppl.smc._task_population import TaskPopulation
 
 
 def replay(
-    compiled: CompiledModel, lineage: Lineage, sites: Sequence[TracedSite], wants_gains: bool = False
+    compiled: CompiledModel,
+    lineage: Lineage,
+    sites: Sequence[TracedSite],
+    wants_gains: bool = False,
 ) -> Iterator[tuple[int, Outcome, list[Visit]]]:
     """For each step: the index of its epoch, its outcome, and the visits to `sites`."""
     runner = Runner(compiled, threads=1)
@@ -24,7 +27,7 @@ def replay(
     for index, (epoch, steps) in enumerate(lineage.spans()):
         state = state if epoch.parents is None else state.select(epoch.parents)
         given = compiled.table_of(epoch.given, epoch.size) if epoch.given else None
-        options = {"slots": epoch.slots, "given": given, "wants_gains": wants_gains}
+        options: dict[str, Any] = {"slots": epoch.slots, "given": given, "wants_gains": wants_gains}
         keys = epoch.stretches()
         for step in steps:
             take_step = functools.partial(runner.step, state, keys, step, **options)
@@ -33,7 +36,9 @@ def replay(
             yield index, outcome, visits
 
 
-def as_tasks(compiled: CompiledModel, lineage: Lineage, key: int, plugins: Sequence[Any]) -> TaskPopulation:
+def as_tasks(
+    compiled: CompiledModel, lineage: Lineage, key: int, plugins: Sequence[Any]
+) -> TaskPopulation:
     """Tasks that are given the compiled draws. An ancestor that they share runs once."""
     epochs, seated = lineage.epochs, 0
     tasks = TaskPopulation.start(compiled.model, epochs[0].size, key, plugins, compiled.ledger)
@@ -54,7 +59,9 @@ def as_tasks(compiled: CompiledModel, lineage: Lineage, key: int, plugins: Seque
 
 def column_of(visit: Visit) -> Column:
     assert visit.values is not None
-    return Column(visit.slots, as_array(visit.values) if isinstance(visit.values, list) else visit.values)
+    return Column(
+        visit.slots, as_array(visit.values) if isinstance(visit.values, list) else visit.values
+    )
 
 
 def columns_of_visits(visits: list[Visit]) -> dict[Name, Column]:

@@ -122,7 +122,9 @@ class ReplayedPaths:
                     continue
                 repeats = visit.slots[1:][visit.slots[1:] == visit.slots[:-1]]
                 if len(repeats):
-                    self._refuse_repeat(visit.name, self._spread(_Piece(index, repeats[:1], None)).slots)
+                    self._refuse_repeat(
+                        visit.name, self._spread(_Piece(index, repeats[:1], None)).slots
+                    )
                 lanes = None if len(visit.slots) == lineage.epochs[index].size else visit.slots
                 values = None if visit.values is None else column_of(visit).values
                 found[visit.name].append(_Piece(index, lanes, values))
@@ -130,7 +132,9 @@ class ReplayedPaths:
             if len(pieces) > 1:
                 slots = np.concatenate([self._spread(piece).slots for piece in reversed(pieces)])
                 self._refuse_repeat(name, np.flatnonzero(np.bincount(slots) > 1))
-        drawn = {name: [p for p in pieces if p.values is not None] for name, pieces in found.items()}
+        drawn = {
+            name: [p for p in pieces if p.values is not None] for name, pieces in found.items()
+        }
         return {name: pieces for name, pieces in drawn.items() if pieces}
 
     def _refuse_repeat(self, name: Name, slots: Slots) -> None:
@@ -153,7 +157,9 @@ class ReplayedPaths:
     def _lanes(self, epoch: int) -> Slots:
         """Each survivor's ancestor in an epoch. It is quickest to ask for later epochs first."""
         epochs, cursor = self._lineage.epochs, self._cursor
-        at, lanes = cursor if cursor and cursor[0] >= epoch else (len(epochs) - 1, np.arange(self._size))
+        at, lanes = (
+            cursor if cursor and cursor[0] >= epoch else (len(epochs) - 1, np.arange(self._size))
+        )
         for later in epochs[at:epoch:-1]:
             lanes = lanes if later.parents is None else later.parents[lanes]
         self._cursor = epoch, lanes
@@ -163,8 +169,10 @@ class ReplayedPaths:
         """For each epoch, the total weight of each lane's descendants."""
         known = self._weights
         if known is None or known[0] is not weights:
-            totals = [weights]
+            totals: list[Any] = [weights]
             for epoch in self._lineage.epochs[:0:-1]:
-                totals.append(totals[-1] if epoch.parents is None else np.bincount(epoch.parents, totals[-1]))
+                totals.append(
+                    totals[-1] if epoch.parents is None else np.bincount(epoch.parents, totals[-1])
+                )
             known = self._weights = weights, totals[::-1]
         return known[1]

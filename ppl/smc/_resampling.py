@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ppl.numerics import Array, Draws, kernel
+from ppl.numerics import Array, Draws
+from ppl.numerics._weights import resample_systematically
 from ppl.results._paths import Slots
 
 Resampler = Callable[[Array, np.random.Generator], ArrayLike]
@@ -15,32 +16,21 @@ Resampler = Callable[[Array, np.random.Generator], ArrayLike]
 class _Uniforms:
     """All that the built-in resamplers ask of a generator, which takes too long to make."""
 
-    def __init__(self, key: int) -> None:
-        self._key = key
+    def __init__(self, key: int, step: int) -> None:
+        self._key, self._step = key, step
 
     def random(self, size: int | None = None) -> Any:
         if size is None:
-            return Draws(self._key).uniform()
-        return np.random.default_rng(self._key).random(size)
+            return Draws(self._key, self._step).uniform()
+        return self.generator().random(size)
+
+    def generator(self) -> np.random.Generator:
+        return np.random.default_rng([self._key, self._step])
 
 
 def systematic(weights: Array, rng: np.random.Generator) -> Slots:
-    _fill_systematically(weights, rng.random(), ancestors := np.zeros(len(weights) + 1, np.intp))
+    resample_systematically(weights, rng.random(), ancestors := np.empty(len(weights) + 1, np.intp))
     return ancestors[:-1]
-
-
-@kernel()
-def _fill_systematically(weights: Array, offset: float, ancestors: Slots) -> None:
-    """Each particle marks its first child, with no branch to mispredict; the others follow."""
-    size, last, cumulative = len(weights), len(weights) - 1, 0.0
-    while weights[last] == 0:  # Rounding may put a point past the end, which goes to this one.
-        last -= 1
-    for i in range(last):
-        cumulative += weights[i]
-        ancestors[np.uint64(min(np.int64(np.ceil(cumulative * size - offset)), size))] = i + 1
-    latest = 0
-    for i in range(size):
-        ancestors[i] = latest = max(latest, ancestors[i])
 
 
 def stratified(weights: Array, rng: np.random.Generator) -> Slots:
@@ -85,11 +75,11 @@ def resolve_resampler(choice: str | Resampler) -> Resampler:
     raise error(f"resampler must be one of {', '.join(_BY_NAME)}, or a function; got {choice!r}")
 
 
-def choose_ancestors(resampler: Resampler, weights: Array, key: int) -> Slots:
+def choose_ancestors(resampler: Resampler, weights: Array, key: int, step: int) -> Slots:
     """Call `resampler`. If it is the user's, check what it gives."""
     if resampler in _BY_NAME.values():
-        return np.asarray(resampler(weights, _Uniforms(key)))  # type: ignore[arg-type]
-    ancestors = np.asarray(resampler(weights.copy(), np.random.default_rng(key)))
+        return np.asarray(resampler(weights, _Uniforms(key, step)))  # type: ignore[arg-type]
+    ancestors = np.asarray(resampler(weights.copy(), _Uniforms(key, step).generator()))
     size = len(weights)
     if ancestors.shape != (size,) or ancestors.dtype.kind not in "iu":
         raise ValueError(

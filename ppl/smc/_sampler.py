@@ -69,7 +69,9 @@ class Sampler(abc.ABC):
         return self.copy()
 
     def _populate(self, key: int, accumulators: Plugins) -> Population:
-        return start_population(self._engine, self._model, self._particles, key, accumulators, self._threads)
+        return start_population(
+            self._engine, self._model, self._particles, key, accumulators, self._threads
+        )
 
     def _steps(self) -> Iterator[int]:
         self._require_intact()

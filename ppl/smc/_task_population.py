@@ -40,7 +40,12 @@ class TaskPopulation:
 
     @classmethod
     def start(
-        cls, model: Model[Any], size: int, key: int, accumulators: Plugins, ledger: Ledger | None = None
+        cls,
+        model: Model[Any],
+        size: int,
+        key: int,
+        accumulators: Plugins,
+        ledger: Ledger | None = None,
     ) -> Self:
         first = model._start(Purpose.PARTICLE, key, accumulators)
         first._attachment.ledger = ledger or first._attachment.ledger
@@ -73,7 +78,7 @@ class TaskPopulation:
         gains = _gain(prior, self._totals[0]), increments, _gain(correction, self._totals[1])
         return Step(*gains, observed, self._newest(starts, watch) if watch else {})
 
-    def leap(self, weights: Weights, least_ess: float, most_steps: int) -> None:
+    def leap(self, weights: Weights, least_ess: float, most_steps: int, key: int | None) -> None:
         """Tasks have no quicker way."""
 
     def draw_as(self, slots: Slots) -> None:

@@ -1,5 +1,6 @@
 """Lowered functions, and the saved frames that they resume from."""
 
+import ast
 import gc
 import inspect
 from collections.abc import Generator
@@ -7,9 +8,9 @@ from types import CellType, CodeType, FunctionType, GeneratorType
 from typing import Any, NoReturn, Self
 
 from ppl.errors import TaskError
-from ppl.syntax import read_definition
+from ppl.syntax import StageLog, read_definition
 from ppl.tasks._lowering.pipeline import lower
-from ppl.tasks._lowering.scope import CELLS, POINT, SAVED, SEEK, Options
+from ppl.tasks._lowering.scope import CELLS, POINT, SAVED, SEEK, NotLowerableError, Options
 from ppl.tasks._reach import Namespace, data_globals
 
 AnyGenerator = Generator[Any, Any, Any]
@@ -29,7 +30,15 @@ class Program:
         definition = read_definition(code, namespace)
         self.code, self.namespace, self.options = code, namespace, options
         self.file_text = definition.file_text
-        self.lowered = lower(code, definition, options, runtime, namespace)
+        log = StageLog(code.co_name)
+        log.done("task-source.py", lambda: ast.unparse(read_definition(code, namespace).node))
+        try:
+            self.lowered = lowered = lower(code, definition, options, runtime, namespace)
+        except (NotLowerableError, RecursionError):
+            raise
+        except Exception as error:
+            raise TaskError(f"{code.co_name} cannot be lowered: {log.report(error)}") from error
+        log.done("task-lowered.py", lambda: _as_text(lowered.assembler.body))
         self.points, self.counters = self.lowered.points, self.lowered.counters
         # Sorted, which is how the compiler orders the free variables of every closure.
         self.cells = self.lowered.assembler.cells
@@ -118,3 +127,7 @@ def function_of(generator: "GeneratorType[Any, Any, Any]") -> FunctionType:
     return next(
         f for f in gc.get_referents(generator) if type(f) is FunctionType and f.__code__ is code
     )
+
+
+def _as_text(body: list[ast.stmt]) -> str:
+    return ast.unparse(ast.fix_missing_locations(ast.Module(body, []))) + "\n"

@@ -49,7 +49,11 @@ FAMILIES = {
         Truncated(Truncated(Gamma(2, u), high=9), 8 * u),
         Truncated(Poisson(3 * u), 3, 9),
     ),
-    "arrays": lambda u: (Poisson([u, 4]), Truncated(Normal(u, [1, 2]), [0, 1]), Categorical([[u, 1 - u], [0.5, 0.5]])),
+    "arrays": lambda u: (
+        Poisson([u, 4]),
+        Truncated(Normal(u, [1, 2]), [0, 1]),
+        Categorical([[u, 1 - u], [0.5, 0.5]]),
+    ),
     "vectors": lambda u: (
         Categorical([u / 2, 0, 1 - u / 2]),
         Multinomial(7, [u / 2, 0.5, (1 - u) / 2]),

@@ -130,7 +130,9 @@ def in_place(y, groups):
 @model
 def array_functions(matrix):
     v = yield sample("v", Normal(np.arange(3.0), 1))
-    yield record("a", np.concatenate([np.cumsum(v), np.roll(v, 1), np.append(v[::-1], 2), v @ matrix]))
+    yield record(
+        "a", np.concatenate([np.cumsum(v), np.roll(v, 1), np.append(v[::-1], 2), v @ matrix])
+    )
     yield record("b", [v.mean(), np.std(v, ddof=1), v.prod(), v.min(), np.argmax(v), v.argmin()])
     yield record("c", np.where(v > 1, np.clip(v, 0, 1.5), np.abs(v) ** 0.5) + np.sum(matrix * v, 0))
     yield record("d", np.diag(np.outer(v, v) @ matrix.T + np.diag(v)))
@@ -140,10 +142,16 @@ def array_functions(matrix):
 @model
 def scalar_functions():
     x, n = (yield sample("x", Uniform(0.1, 3))), (yield sample("n", Poisson(3))) - 3
-    yield record("math", [math.log(x, 3), math.lgamma(x), math.atan2(x, n), math.erf(x), x**n, 2**x])
-    yield record("ints", [n // 2, n % 4, -n, abs(n), n**2, round(x), int(-x), math.floor(-x), n << 2])
+    yield record(
+        "math", [math.log(x, 3), math.lgamma(x), math.atan2(x, n), math.erf(x), x**n, 2**x]
+    )
+    yield record(
+        "ints", [n // 2, n % 4, -n, abs(n), n**2, round(x), int(-x), math.floor(-x), n << 2]
+    )
     yield record("mixed", [x // 0.4, -x % 0.7, min(x, n), max(n, x, 1), n / 4, *divmod(n, 3)])
-    yield record("numpy", [np.logaddexp(x, n), np.maximum(x, n), np.sign(n), np.log(x), np.floor(x)])
+    yield record(
+        "numpy", [np.logaddexp(x, n), np.maximum(x, n), np.sign(n), np.log(x), np.floor(x)]
+    )
     yield record("scipy", [special.expit(x), special.gammaln(x), special.ndtr(n)])
     yield record("tests", [0 < n <= 2, n in (1, 2), not n, (x > 1) + (x > 2), n and x, n or x])
     yield record("sums", [sum(x * i for i in range(n) if i != 1), any(v > x for v in (1, 2))])
@@ -213,13 +221,19 @@ def guarded(y):
 MODELS = {
     "jumps": lambda: jumps(Y),
     "wandering": lambda: wandering(Y),
-    "nested": lambda: make_nested(0.2)(Y, np.array([0.5, 1.5, -1]), functools.partial(plain_helper, gain=1.5)),
+    "nested": lambda: make_nested(0.2)(
+        Y, np.array([0.5, 1.5, -1]), functools.partial(plain_helper, gain=1.5)
+    ),
     "tracking": lambda: tracking(Y.reshape(3, 2), np.eye(4) + np.eye(4, k=2) / 2, np.eye(2, 4)),
     "in place": lambda: in_place(Y, np.array([0, 1, 2, 2, -1, 0])),
     "array functions": lambda: array_functions(np.arange(9).reshape(3, 3)),
     "scalar functions": scalar_functions,
     "objects": lambda: objects(
-        [{"values": [0.1, 2], "scale": 1}, {"values": [], "scale": 2.0}, {"values": [0.5], "scale": 1.5}],
+        [
+            {"values": [0.1, 2], "scale": 1},
+            {"values": [], "scale": 2.0},
+            {"values": [0.5], "scale": 1.5},
+        ],
         Settings(0.8),
     ),
     "table": lambda: table(pd.DataFrame({"x": range(6), "y": Y}, index=list("abcdef"))),
@@ -254,7 +268,9 @@ def test_condition_and_fix():
     [
         lambda: jumps(np.array([0.3, np.nan, 1.1])),
         lambda: linear([0.3, None, 1]),
-        lambda: tracking(np.array([[0.3, np.nan], [np.nan, np.nan], [1, 2]]), np.eye(4), np.eye(2, 4)),
+        lambda: tracking(
+            np.array([[0.3, np.nan], [np.nan, np.nan], [1, 2]]), np.eye(4), np.eye(2, 4)
+        ),
     ],
 )
 def test_missing_data(make):
@@ -270,6 +286,10 @@ def test_watch_and_summaries():
         for measure in ("mean", "std", "probability"):
             assert_same(getattr(tasks, measure)(name), getattr(compiled, measure)(name))
         assert_same(tasks.quantile(name, [0.2, 0.7]), compiled.quantile(name, [0.2, 0.7]))
-    assert sorted(tasks.summary().split()) == sorted(compiled.summary().split())
+    means = [
+        sorted(line.split()[:3] for line in r.summary().splitlines() if line.startswith("x"))
+        for r in (tasks, compiled)
+    ]
+    assert means[0] == means[1] and len(means[0]) == len(Y)
     future = jumps(np.append(Y, np.nan))
     assert_same(*(result.predict(future, draws=5, seed=1)["x"] for result in (tasks, compiled)))

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from ppl.numerics import Draws, derive_key, exp_of_minus, key_from_seed
+from ppl.numerics._elementary import exp, log
 from tests.statistics import FALSE_ALARM_RATE
 
 AXES = {
@@ -51,11 +52,33 @@ def test_keys():
 
 
 @given(st.floats(0, 708))
-def test_exp_is_within_two_ulp(a):
+def test_exp_of_minus_is_within_one_ulp(a):
     with mpmath.workprec(100):
-        assert abs(exp_of_minus(a) - mpmath.exp(-a)) <= 2 * np.spacing(np.exp(-a))
+        assert abs(exp_of_minus(a) - mpmath.exp(-a)) <= np.spacing(np.exp(-a))
 
 
-def test_exp_at_the_ends():
+@pytest.mark.parametrize(
+    ("function", "exact", "points"),
+    [
+        (exp, mpmath.exp, lambda rng: rng.uniform(-746, 709.7, 3000)),
+        (exp, mpmath.exp, lambda rng: rng.normal(size=3000)),
+        (log, mpmath.log, lambda rng: np.exp(rng.uniform(-744, 709.7, 3000))),
+        (log, mpmath.log, lambda rng: rng.uniform(0.5, 2, 3000)),
+    ],
+)
+def test_exp_and_log_are_within_one_ulp(function, exact, points):
+    with mpmath.workprec(100):
+        for x in points(np.random.default_rng(0)).tolist():
+            assert abs(function(x) - exact(x)) <= np.spacing(abs(float(exact(x)))), x
+
+
+def test_exp_and_log_at_special_values():
+    points = [0.0, -0.0, 1.0, -1.0, 5e-324, 710.0, -746.0, 1e308, -1e308, np.inf, -np.inf, np.nan]
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose([exp(x) for x in points], np.exp(points), rtol=3e-16)
+        np.testing.assert_allclose([log(x) for x in points], np.log(points), rtol=3e-16)
+
+
+def test_exp_of_minus_at_the_ends():
     assert (exp_of_minus(0.0), exp_of_minus(709.0), exp_of_minus(np.inf)) == (1.0, 0.0, 0.0)
     assert np.isnan(exp_of_minus(np.nan))

@@ -56,7 +56,9 @@ def _folder() -> Path:
 def _is_private(path: Path) -> bool:
     """The files are run as code, so nobody else may be able to put one there."""
     status = path.stat()
-    return not hasattr(os, "geteuid") or (status.st_uid == os.geteuid() and not status.st_mode & 0o002)
+    return not hasattr(os, "geteuid") or (
+        status.st_uid == os.geteuid() and not status.st_mode & 0o002
+    )
 
 
 def _checksum(key: str, code: bytes) -> bytes:

@@ -37,7 +37,9 @@ def as_intrinsic(source: str) -> Any:
 
     def kernel(typing_context: Any, work: Any, shared: Any, inputs: Any, control: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            return _Walk(context, builder).function(function, [*map(_Typed, values, signature.args)])
+            return _Walk(context, builder).function(
+                function, [*map(_Typed, values, signature.args)]
+            )
 
         return types.int64(work, shared, inputs, control), generate
 
@@ -103,7 +105,7 @@ class _Walk:
                 self._block(node.body, latch)
                 self.loops.pop()
                 builder.position_at_end(latch)
-                self._hint(builder.branch(head), vectorises=False)
+                self._hint(builder.branch(head), vectors_at_once=0)
                 builder.position_at_end(after)
             case ast.For(target=ast.Name(id=name), iter=ast.Call(args=[ast.Name(id=count)])):
                 self._sweep(name, self._read(count).value, node.body, vectorises=count == "padded")
@@ -127,16 +129,19 @@ class _Walk:
         builder.position_at_end(latch)
         following = builder.add(self._read(name).value, count.type(1), flags=["nsw", "nuw"])
         self._store(name, _Typed(following, types.int64))
-        self._hint(builder.cbranch(builder.icmp_signed("!=", following, count), head, after), vectorises)
+        back_edge = builder.cbranch(builder.icmp_signed("!=", following, count), head, after)
+        # A polynomial is one long chain of dependent steps, so it pays to run several at once.
+        names = {node.id for part in body for node in ast.walk(part) if isinstance(node, ast.Name)}
+        self._hint(back_edge, vectorises * (4 if names & {"exp", "log"} else 1))
         self.accesses = None
         builder.position_at_end(after)
 
-    def _hint(self, back_edge: Any, vectorises: bool) -> None:
+    def _hint(self, back_edge: Any, vectors_at_once: int) -> None:
         module = self.builder.module
         hints: list[list[Any]] = [["llvm.loop.unroll.disable"]]
-        if vectorises:
+        if vectors_at_once:
             hints += [["llvm.loop.parallel_accesses", self.accesses]]
-            hints += [["llvm.loop.interleave.count", ir.IntType(32)(2)]]
+            hints += [["llvm.loop.interleave.count", ir.IntType(32)(vectors_at_once)]]
         else:
             hints += [["llvm.loop.isvectorized", ir.IntType(32)(1)]]
         back_edge.set_metadata("llvm.loop", _Distinct(module, *map(module.add_metadata, hints)))
@@ -154,7 +159,9 @@ class _Walk:
 
     def _store(self, name: str, value: _Typed) -> None:
         if name not in self.variables:
-            self.variables[name] = _Typed(cgutils.alloca_once(self.builder, value.value.type), value.kind)
+            self.variables[name] = _Typed(
+                cgutils.alloca_once(self.builder, value.value.type), value.kind
+            )
         variable = self.variables[name]
         assert variable.kind == value.kind, f"{name} is {variable.kind}, and then {value.kind}"
         self.builder.store(value.value, variable.value)
@@ -193,7 +200,9 @@ class _Walk:
         function = NAMESPACE[first] if first in NAMESPACE else getattr(builtins, first)
         function = getattr(function, rest[0]) if rest else function
         if function in _CASTS:
-            return _Typed(self._as(self._evaluate(node.args[0]), _CASTS[function]), _CASTS[function])
+            return _Typed(
+                self._as(self._evaluate(node.args[0]), _CASTS[function]), _CASTS[function]
+            )
         return self._call(function, *node.args)
 
     def _call(self, function: Callable[..., Any], *nodes: ast.expr) -> _Typed:
@@ -209,7 +218,10 @@ class _Walk:
         return _Typed(lower(self.builder, values), signature.return_type)
 
     def _address(self, node: ast.Subscript) -> _Typed:
-        pointer, index = self._evaluate(node.value), self._as(self._evaluate(node.slice), types.int64)
+        pointer, index = (
+            self._evaluate(node.value),
+            self._as(self._evaluate(node.slice), types.int64),
+        )
         return _Typed(self.builder.gep(pointer.value, [index], inbounds=True), pointer.kind.dtype)
 
     def _mark(self, access: Any) -> Any:

@@ -11,14 +11,30 @@ from ppl.compiler._ir.liveness import read_before_written
 from ppl.compiler._ir.printing import Names, indented
 from ppl.compiler._ir.sweeps import Sweep
 
-_OWN_NAMES = (
-    "abs control count fuel i inputs input_floats kernel leaving padded range refill shared "
-    "shared_ints work work_ints"
-).split()
+_OWN_NAMES = [
+    "abs",
+    "control",
+    "count",
+    "fuel",
+    "i",
+    "inputs",
+    "input_floats",
+    "kernel",
+    "leaving",
+    "out",
+    "out_ints",
+    "padded",
+    "range",
+    "refill",
+    "shared",
+    "shared_ints",
+    "work",
+    "work_ints",
+]
 
 
-def generate(body: ir.Body, storage: Storage, fault: ir.Var) -> str:
-    lines = _Generator(storage, fault).kernel(body)
+def generate(body: ir.Body, storage: Storage, health: ir.Var) -> str:
+    lines = _Generator(storage, health).kernel(body)
     return "\n".join(["def kernel(work, shared, inputs, control):", *indented(lines), ""])
 
 
@@ -31,8 +47,8 @@ class _While:
 
 
 class _Generator:
-    def __init__(self, storage: Storage, fault: ir.Var) -> None:
-        self.storage, self.fault = storage, fault
+    def __init__(self, storage: Storage, health: ir.Var) -> None:
+        self.storage, self.health = storage, health
         self.name = Names([*NAMESPACE, *_OWN_NAMES])
         self._in_sweep = self._is_scalar = False
         self._labels: dict[ir.Block, int] = {}
@@ -42,9 +58,11 @@ class _Generator:
         for var in storage.state:  # First, so that they get the plain names.
             name(var)
         yield "work_ints, shared_ints = as_ints(work), as_ints(shared)"
+        yield f"out, out_ints = floats_at(control[{abi.WORK}]), ints_at(control[{abi.WORK}])"
         yield "input_floats = floats_at(address_of(inputs))"
-        yield f"count, fuel, refill = control[{abi.COUNT}], control[{abi.FUEL}], control[{abi.REFILL}]"
-        yield "padded = (count + 7) & -8  # Whole vectors; the spare columns hold nothing of use."
+        yield f"count = control[{abi.COUNT}]"
+        yield f"fuel, refill = control[{abi.FUEL}], control[{abi.REFILL}]"
+        yield "padded = (count + 15) & -16  # Whole vectors; the spare columns hold nothing of use."
         for position, var in enumerate([*storage.inputs, *storage.arrays]):
             kind = int if var.size is not None else var.kind
             cell = f"{'input_floats' if kind is float else 'inputs'}[{position}]"
@@ -70,7 +88,7 @@ class _Generator:
             yield from self._statement(node, inside)
 
     def _statement(self, node: ir.Statement, inside: _While) -> Iterator[str]:
-        name, fault = self.name, self.name(self.fault)
+        name, health = self.name, self.name(self.health)
         match node:
             case ir.Assign():
                 yield from self._guarded(name.assignment(node), node, node.cost >= ir.Cost.UNSAFE)
@@ -82,7 +100,8 @@ class _Generator:
                     line = f"{element} = {name(node.value)}"
                 yield from self._guarded(line, node, self._is_scalar)
             case ir.Check() if self._in_sweep:
-                yield f"{fault} = {fault} if {name(node.holds)} | ({fault} != 0) else {node.number}"
+                is_first = f"0 if {name(node.holds)} | ({health} > 1) else {2 * node.number}"
+                yield f"{health} = {health} | ({is_first})"
             case ir.Check():
                 yield from (f"if not {name(node.holds)}:", f"    return {node.number}")
             case ir.Ask():
@@ -104,7 +123,7 @@ class _Generator:
             yield line
             return
         yield from (f"{self.name(v)} = {v.kind(0)}" for v in ir.writes(node) if v.size is None)
-        yield from (f"if {self.name(self.fault)} == 0:", f"    {line}")
+        yield from (f"if {self.name(self.health)} < 2:", f"    {line}")
 
     def _element(self, array: ir.Var, index: ir.Atom) -> str:
         at = f"{self.name(array)} + {self.name(index)}"
@@ -119,23 +138,32 @@ class _Generator:
         self._in_sweep = self._is_scalar = False
         written = {var for node in ir.walk(sweep) for var in ir.writes(node) if var in rows}
         needed = set(read_before_written(sweep.body, written))
-        if any(f"{name(self.fault)} " in line for line in body):
-            needed.add(self.fault)
+        if any(f"{name(self.health)} " in line for line in body):
+            needed.add(self.health)
         if any(isinstance(node, ir.Check) for node in ir.walk(sweep)):
-            written.add(self.fault)
+            written.add(self.health)
         loads, stores = [], []
-        for var in dict.fromkeys([self.fault, *ir.variables(sweep)]):
+        for var in dict.fromkeys([self.health, *ir.variables(sweep)]):
             cell = _memory("work", var, f"{rows.get(var, 0) * abi.STRIDE} + i")
             if var.source is not None and var in self.storage.varying:
                 loads.append(f"{name(var)} = {var.source}")
             elif var in needed and var in self.storage.varying and var.size is None:
-                loads.append(f"{name(var)} = {_typed(cell, var.kind) if var in rows else var.kind(0)}")
+                loads.append(
+                    f"{name(var)} = {_typed(cell, var.kind) if var in rows else var.kind(0)}"
+                )
             if var in written:
-                stores.append(f"{cell} = {name(var)}")
-        return [f"for i in range({'padded' if sweep.vectorises else 'count'}):", *indented([*loads, *body, *stores])] if body else []
+                stores.append(f"{cell.replace('work', 'out')} = {name(var)}")
+        return (
+            [
+                f"for i in range({'padded' if sweep.vectorises else 'count'}):",
+                *indented([*loads, *body, *stores]),
+            ]
+            if body
+            else []
+        )
 
     def _while(self, node: ir.Block | ir.Loop, inside: _While) -> Iterator[str]:
-        """Python has no labels. A jump out of several loops sets `leaving`, and breaks from each."""
+        """A jump out of several loops sets `leaving`, and breaks from each."""
         block = node if isinstance(node, ir.Block) else None
         is_wrapper = block is not None and len(node.body) == 1 and isinstance(node.body[0], ir.Loop)
         loop = node.body[0] if is_wrapper else node
@@ -151,14 +179,17 @@ class _Generator:
             yield "leaving = 0"
         yield from ("while True:", *indented(lines))
         for label in escaping:
-            yield from (f"if leaving == {self._labels[label]}:", *indented(self._jump(label, inside)))
+            yield from (
+                f"if leaving == {self._labels[label]}:",
+                *indented(self._jump(label, inside)),
+            )
 
     def _loop_head(self, loop: ir.Loop) -> Iterator[str]:
         turns = "count" if any(isinstance(node, Sweep) for node in ir.walk(loop)) else "1"
         yield f"fuel = spend(fuel, {turns}, refill)"
         yield from ("if fuel < 0:", f"    return {abi.OUT_OF_FUEL}")
         if self._in_sweep:
-            yield from (f"if {self.name(self.fault)} != 0:", "    break")
+            yield from (f"if {self.name(self.health)} > 1:", "    break")
 
     def _jump(self, block: ir.Block, inside: _While) -> Iterator[str]:
         if block is not inside.on_break and block is not inside.on_continue:

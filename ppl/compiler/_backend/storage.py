@@ -40,13 +40,20 @@ def assign_storage(
     uses = Counter(var for sweep in sweeps for var in ir.variables(sweep))
     if not is_one_sweep:  # A shared loop around a sweep may carry a value to its next turn.
         uses.update(var for sweep in sweeps for var in read_before_written(sweep.body, ()))
-    scalars = [v for v in dict.fromkeys([*ordered, *mentioned]) if v.size is None and v.source is None]
-    in_rows = [v for v in scalars if v in varying and v not in fixed_rows and (v in kept or uses[v] > 1)]
+    scalars = [
+        v for v in dict.fromkeys([*ordered, *mentioned]) if v.size is None and v.source is None
+    ]
+    in_rows = [
+        v for v in scalars if v in varying and v not in fixed_rows and (v in kept or uses[v] > 1)
+    ]
     return Storage(
         varying,
         ordered,
         fixed_rows | {var: row for row, var in enumerate(in_rows, abi.FIRST_STATE_ROW)},
-        {var: cell for cell, var in enumerate(v for v in scalars if v in kept and v not in varying)},
+        {
+            var: cell
+            for cell, var in enumerate(v for v in scalars if v in kept and v not in varying)
+        },
         arrays,
         [var for var in dict.fromkeys([*mentioned, *sizes]) if isinstance(var.source, int)],
     )

@@ -13,7 +13,7 @@ from ppl.compiler import _abi as abi
 from ppl.distributions import _variates
 from ppl.numerics import _elementary, _memory, kernel
 from ppl.numerics._memory import floats_at, ints_at, read_shared
-from ppl.numerics._random import branch, normal_from, uniform_from
+from ppl.numerics._random import branch, leaf, normal_from, uniform_from
 
 
 @kernel()
@@ -77,7 +77,7 @@ def _add_method(name: str, transform: Any) -> None:
     def draw(rng):  # type: ignore[no-untyped-def] # Numba compares the annotations of the two.
         cells = _cells_of(rng)
         cells[2] += 1
-        return transform(branch(branch(cells[0], cells[2]), cells[1]))
+        return transform(leaf(branch(cells[0], cells[2]), cells[1]))
 
     overload_method(_RngType, name)(lambda rng: draw)
 
@@ -119,5 +119,8 @@ NAMESPACE: dict[str, Any] = {
     "nan": math.nan,
     **{name: getattr(np, name) for name in ("float64", "int64", "int32")},
     **{name: getattr(_memory, name) for name in _FROM_MEMORY.split()},
-    **{f.__name__: f for f in (_elementary.exp, _elementary.log, branch, normal_from, uniform_from, *_OWN)},
+    **{
+        f.__name__: f
+        for f in (_elementary.exp, _elementary.log, branch, leaf, normal_from, uniform_from, *_OWN)
+    },
 }

@@ -5,12 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from ppl.numerics._forms import broadcast_shape, each, numbers, parameter, pure, reduce
 from ppl.compiler._forms.numpy_forms import total
 from ppl.distributions import Distribution, Truncated
 from ppl.distributions._elementwise import Elementwise
 from ppl.distributions._parameters import EXTENDED_REAL, Range
-from ppl.numerics._forms import compiled_form_of
+from ppl.numerics._forms import (
+    broadcast_shape,
+    compiled_form_of,
+    each,
+    numbers,
+    parameter,
+    pure,
+    reduce,
+)
 
 
 def checked(value: Any, allowed: Range) -> Any:

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from ppl.numerics._forms import each, numbers, reduce, refuse
-from ppl.numerics._forms import compiled_form_of
+from ppl.numerics._forms import compiled_form_of, each, numbers, reduce, refuse
 
 
 def total(function: Any, *arrays: Any) -> Any:
@@ -82,7 +81,11 @@ def _softmax(x: Any) -> Any:
 
 
 def _as_numpy(value: Any) -> Any:
-    return np.positive(value) if np.ndim(value) == 0 and not isinstance(value, bool | np.bool_) else value
+    return (
+        np.positive(value)
+        if np.ndim(value) == 0 and not isinstance(value, bool | np.bool_)
+        else value
+    )
 
 
 def _along(whole: Any, a: Any, axis: Any) -> Any:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ppl.numerics._forms import numbers
 from ppl.distributions._elementwise import Elementwise
+from ppl.numerics._forms import numbers
 
 
 def is_built_in(dist: Any) -> bool:

@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 
 from ppl.compiler._forms.distribution_forms import checked
-from ppl.numerics._forms import each, numbers, pure, reduce, refuse
 from ppl.compiler._forms.numpy_forms import total
 from ppl.distributions import Categorical, Dirichlet, Multinomial, MultivariateNormal, _variates
 from ppl.distributions._parameters import NON_NEGATIVE, REAL, Parametric
 from ppl.distributions._special import LOG_SQRT_2PI, TINY, is_count, log, xlogy
 from ppl.distributions._vectors import _SUM_TOLERANCE, _Vectors
-from ppl.numerics._forms import compiled_form_of
+from ppl.numerics._forms import compiled_form_of, each, numbers, pure, reduce, refuse
 
 _ONE_AXIS = "its vectors have several axes of independent variates; loop over all but one"
 
@@ -52,7 +51,7 @@ def _multivariate_normal(self: Any, mean: Any, cov: Any) -> None:
 @pure
 def _is_symmetric(matrix: Any) -> bool:
     if np.ndim(matrix) > 2:
-        return all([_is_symmetric(one) for one in matrix])
+        return all(_is_symmetric(one) for one in matrix)
     is_so = True
     for i in range(len(matrix)):
         for j in range(i):

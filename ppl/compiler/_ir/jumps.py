@@ -25,9 +25,12 @@ def simplify_jumps(body: ir.Body, ending: frozenset[ir.Block] = frozenset()) -> 
             arms = [node.then, node.orelse]
             leaving = [arm for arm in arms if _always_leaves(arm, ending)]
             if leaving and rest:
-                arms = [arm if any(arm is other for other in leaving) else arm + rest for arm in arms]
+                arms = [
+                    arm if any(arm is other for other in leaving) else arm + rest for arm in arms
+                ]
                 here, rest = ending, []
-            simplified.append(ir.If(node.test, *(simplify_jumps(arm, here) for arm in arms)))
+            then, orelse = (simplify_jumps(arm, here) for arm in arms)
+            simplified.append(ir.If(node.test, then, orelse, node.is_option))
         elif isinstance(node, ir.Block):
             simplified += _shrunk(node, simplify_jumps(node.body, here | {node}))
         elif isinstance(node, ir.Loop):
@@ -47,7 +50,7 @@ def _always_leaves(body: ir.Body, blocks: frozenset[ir.Block]) -> bool:
 
 
 def _shrunk(block: ir.Block, body: ir.Body) -> ir.Body:
-    """What comes before the first jump stays the same for all particles, even if the rest varies."""
+    """What comes before the first jump can then be shared, even if the rest varies."""
     for position, node in enumerate(body):
         if block in ir.escaping_jumps(node):
             block.body = body[position:]

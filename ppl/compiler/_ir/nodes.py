@@ -83,6 +83,8 @@ class If:
     test: Atom
     then: "Body" = field(default_factory=list)
     orelse: "Body" = field(default_factory=list)
+    # Whether it holds work that only some callers ask for, which must cost the others nothing.
+    is_option: bool = False
 
 
 @dataclass(eq=False, slots=True)

@@ -20,7 +20,10 @@ def split_into_steps(body: ir.Body, place: ir.Var) -> tuple[ir.Block, dict[ir.Su
     splitter.go(FINISHED, splitter.step)
     for number, segment in enumerate(splitter.segments):
         here = ir.Var(bool, "here")
-        splitter.turn.body += [ir.Assign((here,), "{0} == {1}", (place, number)), ir.If(here, segment)]
+        splitter.turn.body += [
+            ir.Assign((here,), "{0} == {1}", (place, number)),
+            ir.If(here, segment),
+        ]
     # A particle that has finished matches no segment.
     splitter.turn.body.append(ir.Jump(splitter.step))
     splitter.step.body = [ir.Loop([splitter.turn])]

@@ -42,7 +42,9 @@ def as_operand(stage: Stage, value: Value) -> Value:
             return lists.as_view(stage, lists.as_rows(stage, option))
         if is_sequence(option):
             return flow.split(
-                stage, [as_operand(stage, item) for item in option.items], lambda *p: _stack(stage, p)
+                stage,
+                [as_operand(stage, item) for item in option.items],
+                lambda *p: _stack(stage, p),
             )
         if isinstance(option, Known) and hasattr(option.value, "to_numpy"):
             return convert(stage.fold(np.asarray, option))
@@ -63,7 +65,9 @@ def each(stage: Stage, function: Callable[..., Value], *values: Value) -> Value:
 
         def one(indices: Sequence[Value], _: Value) -> None:
             value = function(*(_element(stage, operand, indices) for operand in operands))
-            items = [scalars.number(stage, v) for v in (value.items if is_sequence(value) else [value])]
+            items = [
+                scalars.number(stage, v) for v in (value.items if is_sequence(value) else [value])
+            ]
             views = [layout.reserve(stage, kind_of(item), shape) for item in items]
             for view, item in zip(views, items, strict=True):
                 layout.store(stage, view, indices, item)
@@ -138,14 +142,17 @@ def position_in(stage: Stage, key: Value, length: Value) -> Value:
 
 def resolve_slice(stage: Stage, part: Value, length: Value) -> tuple[Value, Value, Value]:
     """The first index, the number of elements, and the step."""
+    step: Value
     if isinstance(part, Known) and isinstance(length, Known):
         chosen = stage.fold(operator.getitem, stage.fold(range, length), part)
         first, step = (stage.fold(getattr, chosen, Known(name)) for name in ("start", "step"))
         return first, stage.fold(len, chosen), step
     names = [Known(name) for name in ("start", "stop", "step")]
-    start, stop, step = part.items if isinstance(part, Record) else [
-        stage.fold(getattr, part, name) for name in names
-    ]
+    start, stop, step = (
+        part.items
+        if isinstance(part, Record)
+        else [stage.fold(getattr, part, name) for name in names]
+    )
     ends = [end if is_none(end) else scalars.integer(stage, end) for end in (start, stop)]
     step = ONE if is_none(step) else scalars.integer(stage, step)
     resolved = stage.call(Known(_resolve_slice), *ends, step, length)
@@ -165,7 +172,9 @@ def assign(stage: Stage, target: View, value: Value) -> None:
 
     def write(source: Value) -> None:
         if isinstance(source, View):
-            source = each(stage, lambda x: x, source) if source.storage is target.storage else source
+            source = (
+                each(stage, lambda x: x, source) if source.storage is target.storage else source
+            )
             assert isinstance(source, View)
             if len(source.shape) > len(target.shape):
                 stage.fault(_MISMATCH)

@@ -66,7 +66,9 @@ def from_class(stage: Stage, member: Known, owner: Value, kind: Value) -> Value:
         function = stage.fold(getattr, member, Known("__func__"))
         return function if isinstance(member.value, staticmethod) else bound(function, kind)
     if hasattr(type(member.value), "__get__"):
-        stage.refuse(f"it reads {describe(member)} of an object that it made; use a plain attribute")
+        stage.refuse(
+            f"it reads {describe(member)} of an object that it made; use a plain attribute"
+        )
     return member
 
 
@@ -104,8 +106,8 @@ def _find(stage: Stage, owner: Value, name: str) -> Value | None:
         kind, own = owner.kind, owner.fields.get(name)
     if own is not None:
         return own
-    member = class_member(stage, kind, name)
-    return member and from_class(stage, member, owner, Known(kind))
+    found = class_member(stage, kind, name)
+    return found and from_class(stage, found, owner, Known(kind))
 
 
 def _of_known(stage: Stage, owner: Known, name: str) -> Value | None:
@@ -117,7 +119,11 @@ def _of_known(stage: Stage, owner: Known, name: str) -> Value | None:
         member = class_member(stage, type(target), name)
         if member and isinstance(member.value, FunctionType | property):
             return from_class(stage, member, owner, Known(type(target)))
-        if member is None and hasattr(type(target), "__getattr__") and not hasattr(target, "to_numpy"):
+        if (
+            member is None
+            and hasattr(type(target), "__getattr__")
+            and not hasattr(target, "to_numpy")
+        ):
             stage.refuse(f"it reads `.{name}` through `__getattr__`; use a plain attribute")
     if not stage.decide(hasattr, owner, Known(name)):
         return None

@@ -10,19 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from ppl.compiler._ir.nodes import Cost
-from ppl.compiler._staging import arrays, flow, iteration, layout, operators, scalars
+from ppl.compiler._staging import flow, iteration, operators, scalars
 from ppl.compiler._staging.attributes import get_attribute
 from ppl.compiler._staging.calls import Calls, built_in
 from ppl.compiler._staging.expressions import Generated, text
 from ppl.compiler._staging.folding import as_known
+from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.tape import Known
 from ppl.compiler._staging.values import (
     FALSE,
-    KINDS,
     NONE,
     ONE,
-    TRUE,
     ZERO,
     Marker,
     Record,
@@ -30,9 +28,7 @@ from ppl.compiler._staging.values import (
     Value,
     View,
     is_a,
-    is_array,
     is_literal,
-    is_number,
     is_sequence,
     kind_of,
     literal,
@@ -41,10 +37,47 @@ from ppl.compiler._staging.values import (
     types_of,
 )
 
-REAL_FUNCTIONS = (
-    "acos acosh asin asinh atan atan2 atanh copysign cos cosh erf erfc exp expm1 fabs gamma hypot "
-    "lgamma log10 log1p log2 pow sin sinh sqrt tan tanh"
-).split()
+REAL_FUNCTIONS = [
+    "acos",
+    "acosh",
+    "asin",
+    "asinh",
+    "atan",
+    "atan2",
+    "atanh",
+    "copysign",
+    "cos",
+    "cosh",
+    "erf",
+    "erfc",
+    "exp",
+    "expm1",
+    "fabs",
+    "gamma",
+    "hypot",
+    "lgamma",
+    "log10",
+    "log1p",
+    "log2",
+    "pow",
+    "sin",
+    "sinh",
+    "sqrt",
+    "tan",
+    "tanh",
+]
+_ROUNDINGS: dict[Any, str] = {
+    int: "",
+    math.trunc: "",
+    math.floor: "np.floor",
+    math.ceil: "np.ceil",
+    round: "np.rint",
+}
+_TESTS = {math.isnan: "{0} != {0}", math.isinf: "abs({0}) == inf", math.isfinite: "abs({0}) < inf"}
+
+
+def _test_number(text: str, stage: Stage, x: Value) -> Value:
+    return stage.compute(bool, text, scalars.widened(stage, x, float))
 
 
 def _register_real_function(name: str) -> None:
@@ -63,20 +96,10 @@ def _register_on_number(function: Any, translate: Callable[[Any, Value], Value])
 
 for _name in REAL_FUNCTIONS:
     _register_real_function(_name)
-for _function, _rounding in {
-    int: "",
-    math.trunc: "",
-    math.floor: "np.floor",
-    math.ceil: "np.ceil",
-    round: "np.rint",
-}.items():
-    _register_on_number(_function, lambda s, x, r=_rounding: scalars.to_int(s, x, r))  # type: ignore[misc]
-for _function, _test in {
-    math.isnan: "{0} != {0}",
-    math.isinf: "abs({0}) == inf",
-    math.isfinite: "abs({0}) < inf",
-}.items():
-    _register_on_number(_function, lambda s, x, t=_test: s.compute(bool, t, scalars.widened(s, x, float)))  # type: ignore[misc]
+for _function, _rounding in _ROUNDINGS.items():
+    _register_on_number(_function, functools.partial(scalars.to_int, rounding=_rounding))
+for _function, _test in _TESTS.items():
+    _register_on_number(_function, functools.partial(_test_number, _test))
 _register_on_number(float, lambda stage, x: scalars.with_type(stage, x, float))
 
 
@@ -120,7 +143,9 @@ def _len(c: Calls, sized: Value) -> Value:
             return Known(c.stage.tape.pin(length)) if is_structure else length
         if is_a(option, *iteration.ITERATORS):
             c.stage.fault("the length of an iterator")
-        return iteration.items_of(c.stage, option).count or c.stage.fault("the length of an iterator")
+        return iteration.items_of(c.stage, option).count or c.stage.fault(
+            "the length of an iterator"
+        )
 
     return flow.split(c.stage, [sized], count)
 
@@ -131,7 +156,9 @@ def _range(c: Calls, first: Value, stop: Value | None = None, step: Value = ONE)
     start, stop, step = (scalars.integer(c.stage, value) for value in (*ends, step))
     c.stage.require("a range with a step of 0", "{0} != 0", step)
     text = "{1} - {0}" if is_literal(step, 1) else "-(({0} - {1}) // {2})"
-    count = c.stage.compute(int, "{0} if {0} > 0 else 0", c.stage.compute(int, text, start, stop, step))
+    count = c.stage.compute(
+        int, "{0} if {0} > 0 else 0", c.stage.compute(int, text, start, stop, step)
+    )
     return record(range, start=start, step=step, count=count)
 
 
@@ -240,7 +267,9 @@ def _hasattr(c: Calls, owner: Value, name: Value) -> Value:
     return flow.split(c.stage, [owner], test)
 
 
-def _accumulate(c: Calls, items: Value, start: Value, step: Callable[[Value, Value, flow.Label], Value]) -> Value:
+def _accumulate(
+    c: Calls, items: Value, start: Value, step: Callable[[Value, Value, flow.Label], Value]
+) -> Value:
     """A generator expression becomes a loop, so that its length need not be known."""
     stage, key = c.stage, (object(), "")
 
@@ -279,7 +308,10 @@ def _register_total(function: Any, combine: Any, first: Value) -> None:
         if known[0] and known[1] and hasattr(known[0].value, "__len__"):
             return c.stage.fold(lambda a, b: function(a, start=b), known[0], known[1])
         return _accumulate(
-            c, items, start, lambda a, b, _: operators.operate(c.stage, combine, a, b, origin=c.origin)
+            c,
+            items,
+            start,
+            lambda a, b, _: operators.operate(c.stage, combine, a, b, origin=c.origin),
         )
 
     built_in(function, raw=True)(translate)
@@ -295,7 +327,9 @@ def _register_search(function: Any, decisive: bool) -> None:
                 flow.leave(stage, end)
 
             arms: list[Any] = [stop, lambda: None]
-            return flow.branch(stage, operators.truth(stage, item), *(arms if decisive else arms[::-1]))
+            return flow.branch(
+                stage, operators.truth(stage, item), *(arms if decisive else arms[::-1])
+            )
 
         stage.env[found] = Known(not decisive)
         _accumulate(c, items, NONE, step)
@@ -321,8 +355,8 @@ def _register_extreme(function: Any, beats: Any) -> None:
             return flow.branch(stage, test, lambda: item, lambda: best)
 
         if not others and is_sequence(first) and first.fields:
-            first, others = first.items[0], tuple(first.items[1:])
-        elif not others:
+            return functools.reduce(better, first.items)
+        if not others:
             items = iteration.items_of(stage, first)
             stage.check(operators.truth(stage, items.count or ONE), "the extreme of no items")
             return _accumulate(c, first, items.at(ZERO), better)

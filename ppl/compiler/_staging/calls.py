@@ -68,22 +68,32 @@ class Calls(Statements):
         # The call in the user's code that is being translated.
         self.origin: object = None
 
-    def call_at(self, origin: object, function: Value, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    def call_at(
+        self, origin: object, function: Value, args: list[Value], kwargs: dict[str, Value]
+    ) -> Value:
         if not self.stage.is_trusted and origin is not None:
             self.origin = origin
         return flow.split(self.stage, [function], lambda option: self._apply(option, args, kwargs))
 
-    def inline(self, function: Value, args: list[Value], kwargs: dict[str, Value], run: bool = False) -> Value:
+    def inline(
+        self, function: Value, args: list[Value], kwargs: dict[str, Value], run: bool = False
+    ) -> Value:
         """The body of a generator function is translated only if it is to `run`."""
         stage = self.stage
         if isinstance(function, Record):
-            node, parent, defaults = literal(function["node"]), literal(function["frame"]), function["defaults"]
+            node, parent, defaults = (
+                literal(function["node"]),
+                literal(function["frame"]),
+                function["defaults"],
+            )
             real = parent.function
         else:
             node, parent, real = definition_of(stage, literal(function)), None, function
         source = source_of(node)
         if source.is_generator and not run:
-            return record(GeneratorType, function=function, args=sequence(args), kwargs=Record(dict, kwargs))
+            return record(
+                GeneratorType, function=function, args=sequence(args), kwargs=Record(dict, kwargs)
+            )
         if self._active.count(node) > 2 + 8 * is_ours(real.value.__code__.co_filename):
             stage.refuse(f"`{getattr(node, 'name', 'lambda')}` calls itself; write that as a loop")
         if len(self._active) > _DEEPEST_CALLS:
@@ -114,7 +124,11 @@ class Calls(Statements):
         if not isinstance(function, Known):
             return self.call_at(None, get_attribute(stage, function, "__call__"), args, kwargs)
         target = function.value
-        key = target if function.place is None and is_fixed(target) or inspect.ismethoddescriptor(target) else None
+        key = (
+            target
+            if (function.place is None and is_fixed(target)) or inspect.ismethoddescriptor(target)
+            else None
+        )
         if key in _RAW:
             return self._translate(target, args, kwargs)
         args = self._listed(args)
@@ -124,7 +138,9 @@ class Calls(Statements):
         if key in FORMS:
             return self.inline(Known(FORMS[key]), args, kwargs)
         if key in BUILT_IN:
-            return flow.split(stage, args, lambda *options: self._translate(target, [*options], kwargs))
+            return flow.split(
+                stage, args, lambda *options: self._translate(target, [*options], kwargs)
+            )
         return self._apply_object(function, args, kwargs)
 
     def _apply_object(self, function: Known, args: list[Value], kwargs: dict[str, Value]) -> Value:
@@ -139,8 +155,12 @@ class Calls(Statements):
             return self._apply(part("__func__"), [part("__self__"), *args], kwargs)
         if isinstance(target, functools.partial):
             keywords = part("keywords")
-            named = {k: stage.fold(dict.get, keywords, Known(k)) for k in stage.decide(tuple, keywords)}
-            return self._apply(part("func"), [*iteration.unpack(stage, part("args")), *args], named | kwargs)
+            named = {
+                k: stage.fold(dict.get, keywords, Known(k)) for k in stage.decide(tuple, keywords)
+            }
+            return self._apply(
+                part("func"), [*iteration.unpack(stage, part("args")), *args], named | kwargs
+            )
         if isinstance(target, FunctionType):
             if target.__code__.co_qualname == _BIND and is_ours(target.__code__.co_filename):
                 return model_record(part("__wrapped__"), args, kwargs)
@@ -150,13 +170,22 @@ class Calls(Statements):
             return self._construct(target, args, kwargs)
         elif not callable(target):
             stage.fault("a call of what is no function")
-        elif (method := class_member(stage, type(target), "__call__")) and inspect.isfunction(method.value) and not _is_foreign(method.value):
+        elif (
+            (method := class_member(stage, type(target), "__call__"))
+            and inspect.isfunction(method.value)
+            and not _is_foreign(method.value)
+        ):
             return self._apply(method, [function, *args], kwargs)
-        name = getattr(target, "__qualname__", None) or getattr(target, "__name__", describe(function))
+        name = getattr(target, "__qualname__", None) or getattr(
+            target, "__name__", describe(function)
+        )
         advice = "use numbers, arrays, `math` and helpers of your own"
         if name in ("list.append", "list.extend"):
             advice = "keep a fixed number of values, and `record` the rest"
-        elif "random" in f"{getattr(target, '__module__', '')} {type(getattr(target, '__self__', 0))}":
+        elif (
+            "random"
+            in f"{getattr(target, '__module__', '')} {type(getattr(target, '__self__', 0))}"
+        ):
             advice = "draw with `yield sample(...)`"
         stage.refuse(f"it calls `{name}`, which has no compiled form; {advice}")
 
@@ -165,7 +194,9 @@ class Calls(Statements):
         try:
             _signature(translate).bind(self, *args, **kwargs)
         except TypeError:
-            self.stage.refuse(f"it calls `{target.__name__}` with arguments that have no compiled form")
+            self.stage.refuse(
+                f"it calls `{target.__name__}` with arguments that have no compiled form"
+            )
         return translate(self, *args, **kwargs)
 
     def _listed(self, args: list[Value]) -> list[Value]:
@@ -185,8 +216,12 @@ class Calls(Statements):
             except TypeError:
                 stage.fault("a call with the wrong arguments")
             given.apply_defaults()
-            fields = {k: v if isinstance(v, Value) else Known(v) for k, v in given.arguments.items()}
-            return sequence(fields.values(), kind) if issubclass(kind, tuple) else Record(kind, fields)
+            fields = {
+                k: v if isinstance(v, Value) else Known(v) for k, v in given.arguments.items()
+            }
+            return (
+                sequence(fields.values(), kind) if issubclass(kind, tuple) else Record(kind, fields)
+            )
         if kind.__new__ is not object.__new__ or kind.__setattr__ is not object.__setattr__:
             stage.refuse(f"it makes a {kind.__name__}, which is no plain class; use a tuple")
         scope = Known(object())
@@ -201,7 +236,11 @@ class Calls(Statements):
 
 def model_record(function: Value, args: list[Value], kwargs: dict[str, Value]) -> Record:
     return record(
-        Model, function=function, args=sequence(args), kwargs=Record(dict, kwargs), handlers=sequence([])
+        Model,
+        function=function,
+        args=sequence(args),
+        kwargs=Record(dict, kwargs),
+        handlers=sequence([]),
     )
 
 

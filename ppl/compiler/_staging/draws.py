@@ -19,21 +19,21 @@ SLOT = ir.Var(int, "slot")
 _STREAM = ir.Var(int, "stream", f"control[{abi.STREAM}]")
 
 
-def _next(stage: Stage, transform: str) -> Value:
+def _next(stage: Stage, transform: str, cost: ir.Cost) -> Value:
     stage.env[DRAWN] = number = layout.add(stage, stage.env[DRAWN], ONE)
     stream = stage.compute(int, "branch({0}, {1})", _STREAM, number)
-    # Without vector instructions for 64-bit products, this is quickest one particle at a time.
-    return stage.compute(float, f"{transform}(branch({{0}}, {{1}}))", stream, SLOT, cost=ir.Cost.SCALAR)
+    bits = stage.compute(int, "leaf({0}, {1})", stream, SLOT)
+    return stage.compute(float, f"{transform}({{0}})", bits, cost=cost)
 
 
 @built_in(Draws.uniform)
 def _uniform(c: Calls, rng: Value) -> Value:
-    return _next(c.stage, "uniform_from")
+    return _next(c.stage, "uniform_from", ir.Cost.VECTOR)
 
 
 @built_in(Draws.normal)
 def _normal(c: Calls, rng: Value) -> Value:
-    return _next(c.stage, "normal_from")
+    return _next(c.stage, "normal_from", ir.Cost.SCALAR)
 
 
 def _register_sampler(function: Any, result: type, *kinds: type) -> None:
@@ -41,7 +41,9 @@ def _register_sampler(function: Any, result: type, *kinds: type) -> None:
 
     def translate(c: Calls, rng: Value, *parameters: Value) -> Value:
         stage, value, drawn = c.stage, ir.Var(result), ir.Var(int, "draws")
-        numbers = [scalars.widened(stage, p, kind) for p, kind in zip(parameters, kinds, strict=True)]
+        numbers = [
+            scalars.widened(stage, p, kind) for p, kind in zip(parameters, kinds, strict=True)
+        ]
         operands = _STREAM, SLOT, *map(stage.atom, (stage.env[DRAWN], *numbers))
         kinds_in_order = (int, int, int, *kinds)
         fields = ", ".join(ir.cast(k).replace("0", str(i)) for i, k in enumerate(kinds_in_order))

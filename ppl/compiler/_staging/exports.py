@@ -52,7 +52,10 @@ def each_form(stage: Stage, value: Value, use: Callable[[Value], Value | None]) 
     if choice is None:
         return flow.split(stage, [value], use)
     return flow.switch(
-        stage, choice.position, choice.options, lambda o: each_form(stage, _replaced(value, choice, o), use)
+        stage,
+        choice.position,
+        choice.options,
+        lambda o: each_form(stage, _replaced(value, choice, o), use),
     )
 
 
@@ -60,7 +63,9 @@ def outline(stage: Stage, value: Value, leaves: list[Value], by_address: bool = 
     """`leaves` gains the numbers and arrays that fill the cells."""
     if is_a(value, Rows):
         value = arrays.as_operand(stage, value)
-    if isinstance(value, Known) and (by_address or not (is_number(value) or _is_numeric_array(value))):
+    if isinstance(value, Known) and (
+        by_address or not (is_number(value) or _is_numeric_array(value))
+    ):
         return constant(value)
     if is_number(value):
         leaves.append(value)
@@ -87,7 +92,9 @@ def outline(stage: Stage, value: Value, leaves: list[Value], by_address: bool = 
 def width(stage: Stage, leaves: list[Value]) -> Value:
     total: Value = ZERO
     for leaf in leaves:
-        total = layout.add(stage, total, layout.size(stage, leaf) if isinstance(leaf, View) else ONE)
+        total = layout.add(
+            stage, total, layout.size(stage, leaf) if isinstance(leaf, View) else ONE
+        )
     return total
 
 
@@ -111,7 +118,9 @@ def hash_of(stage: Stage, number: int, leaves: list[Value]) -> Scalar:
     return key
 
 
-def ask(stage: Stage, questions: list[Question], function: Callable[..., Any], *arguments: Value) -> Value:
+def ask(
+    stage: Stage, questions: list[Question], function: Callable[..., Any], *arguments: Value
+) -> Value:
     """The address of Python's answer, or `abi.NOTHING`. Python is asked once for each question."""
 
     def one(given: Value) -> Value:
@@ -120,7 +129,9 @@ def ask(stage: Stage, questions: list[Question], function: Callable[..., Any], *
         if len(leaves) > abi.MOST_QUESTION_ARGUMENTS:
             stage.refuse("it passes too many numbers along with the data; use an array of data")
         key = hash_of(stage, len(questions) - 1, leaves)
-        answer = stage.compute(int, f"find(control[{abi.ANSWERS}], {{0}})", key, cost=ir.Cost.UNSAFE)
+        answer = stage.compute(
+            int, f"find(control[{abi.ANSWERS}], {{0}})", key, cost=ir.Cost.UNSAFE
+        )
         unasked = ir.If(stage.compute(bool, "{0} == {1}", answer, abi.UNASKED).var)
         with stage.into(unasked.then):
             address = stage.compute(int, f"address_of(control) + {8 * abi.QUESTION}")

@@ -3,8 +3,7 @@
 import abc
 import ast
 import dataclasses
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -34,6 +33,7 @@ from ppl.compiler._staging.values import (
 )
 from ppl.syntax import OPERATORS, bound_names
 
+
 class Generated(Marker):
     """A generator expression that is an argument of a call: its `node`, and its `frame`."""
 
@@ -43,7 +43,9 @@ class Expressions(abc.ABC):
         self.stage = stage
 
     @abc.abstractmethod
-    def call_at(self, origin: object, function: Value, args: list[Value], kwargs: dict[str, Value]) -> Value: ...
+    def call_at(
+        self, origin: object, function: Value, args: list[Value], kwargs: dict[str, Value]
+    ) -> Value: ...
 
     @abc.abstractmethod
     def assign(self, frame: Frame, target: ast.expr, value: Value) -> None: ...
@@ -76,11 +78,15 @@ class Expressions(abc.ABC):
             case ast.Name():
                 return self._read(frame, node.id)
             case ast.Tuple() | ast.List():
-                return sequence(self._spread(frame, node.elts), tuple if isinstance(node, ast.Tuple) else list)
+                return sequence(
+                    self._spread(frame, node.elts), tuple if isinstance(node, ast.Tuple) else list
+                )
             case ast.Set():
                 return stage.call(Known(frozenset), sequence(self._spread(frame, node.elts)))
             case ast.Dict():
-                return Record(dict, self._entries(frame, list(zip(node.keys, node.values, strict=True))))
+                return Record(
+                    dict, self._entries(frame, list(zip(node.keys, node.values, strict=True)))
+                )
             case ast.Slice():
                 return sequence(values(node.lower, node.upper, node.step), slice)
             case ast.Attribute():
@@ -89,11 +95,15 @@ class Expressions(abc.ABC):
                 container, key = values(node.value, node.slice)
                 return operators.subscript(stage, container, key, node)
             case ast.BinOp():
-                return operators.operate(stage, OPERATORS[type(node.op)], *values(node.left, node.right), origin=node)
+                return operators.operate(
+                    stage, OPERATORS[type(node.op)], *values(node.left, node.right), origin=node
+                )
             case ast.UnaryOp(op=ast.Not()):
                 return operators.negate(stage, *values(node.operand))
             case ast.UnaryOp():
-                return operators.operate(stage, OPERATORS[type(node.op)], *values(node.operand), origin=node)
+                return operators.operate(
+                    stage, OPERATORS[type(node.op)], *values(node.operand), origin=node
+                )
             case ast.BoolOp():
                 return self._short_circuit(frame, node.values, isinstance(node.op, ast.And))
             case ast.Compare():
@@ -136,8 +146,12 @@ class Expressions(abc.ABC):
         signature = node.args
         positional = enumerate(signature.defaults, -len(signature.defaults))
         named = zip((a.arg for a in signature.kwonlyargs), signature.kw_defaults, strict=True)
-        defaults = {key: self.evaluate(frame, value) for key, value in (*positional, *named) if value}
-        return record(Closure, node=Known(node), frame=Known(frame), defaults=Record(dict, defaults))
+        defaults = {
+            key: self.evaluate(frame, value) for key, value in (*positional, *named) if value
+        }
+        return record(
+            Closure, node=Known(node), frame=Known(frame), defaults=Record(dict, defaults)
+        )
 
     def comprehend(self, frame: Frame, node: ast.ListComp | ast.GeneratorExp) -> list[Value]:
         """Unrolled, so the number of items must be known."""
@@ -185,12 +199,16 @@ class Expressions(abc.ABC):
                 values.append(self.evaluate(frame, node))
         return values
 
-    def _entries(self, frame: Frame, pairs: list[tuple[ast.expr | None, ast.expr]]) -> dict[Any, Value]:
+    def _entries(
+        self, frame: Frame, pairs: list[tuple[ast.expr | None, ast.expr]]
+    ) -> dict[Any, Value]:
         stage, entries = self.stage, dict[Any, Value]()
 
         def constant(key: Value) -> Any:
             if (known := as_known(stage, key)) is None:
-                stage.refuse("it makes a dict whose keys change during the run; use a tuple or an array")
+                stage.refuse(
+                    "it makes a dict whose keys change during the run; use a tuple or an array"
+                )
             return stage.tape.pin(known)
 
         for key, node in pairs:
@@ -207,14 +225,20 @@ class Expressions(abc.ABC):
         function = self.evaluate(frame, node.func)
         if isinstance(function, Known) and function.value is super and not node.args:
             first = (*frame.source.arguments.posonlyargs, *frame.source.arguments.args)[0].arg
-            return record(super, kind=self._read(frame, "__class__"), owner=self._read(frame, first))
+            return record(
+                super, kind=self._read(frame, "__class__"), owner=self._read(frame, first)
+            )
         if node.args and isinstance(node.args[0], ast.GeneratorExp):
             generated = record(Generated, node=Known(node.args[0]), frame=Known(frame))
             args = [generated, *self._spread(frame, node.args[1:])]
         else:
             args = self._spread(frame, node.args)
-        names = [ast.copy_location(ast.Constant(k.arg), k) if k.arg else None for k in node.keywords]
-        kwargs = self._entries(frame, [(n, k.value) for n, k in zip(names, node.keywords, strict=True)])
+        names = [
+            ast.copy_location(ast.Constant(k.arg), k) if k.arg else None for k in node.keywords
+        ]
+        kwargs = self._entries(
+            frame, [(n, k.value) for n, k in zip(names, node.keywords, strict=True)]
+        )
         self.locate(frame, node)
         return self.call_at(node, function, args, kwargs)
 
@@ -223,7 +247,9 @@ class Expressions(abc.ABC):
         if len(nodes) == 1:
             return first
         arms = [lambda: self._short_circuit(frame, nodes[1:], is_and), lambda: first]
-        return flow.branch(self.stage, operators.truth(self.stage, first), *(arms if is_and else arms[::-1]))
+        return flow.branch(
+            self.stage, operators.truth(self.stage, first), *(arms if is_and else arms[::-1])
+        )
 
     def _compare(self, frame: Frame, node: ast.Compare, left: Value, position: int) -> Value:
         stage, sign = self.stage, node.ops[position]
@@ -250,8 +276,12 @@ class Expressions(abc.ABC):
         stage, template, numbers = self.stage, "", list[Value]()
         for part in node.values:
             spec = part.format_spec if isinstance(part, ast.FormattedValue) else None
-            is_plain = not isinstance(part, ast.FormattedValue) or (not spec and part.conversion < 0)
-            value = self.evaluate(frame, part.value if isinstance(part, ast.FormattedValue) else part)
+            is_plain = not isinstance(part, ast.FormattedValue) or (
+                not spec and part.conversion < 0
+            )
+            value = self.evaluate(
+                frame, part.value if isinstance(part, ast.FormattedValue) else part
+            )
             if is_plain and isinstance(value, Known) and isinstance(value.value, str):
                 template += escaped(stage.tape.pin(value))
             elif is_plain and is_a(value, Text):
@@ -260,7 +290,7 @@ class Expressions(abc.ABC):
                 template += "{}"
                 numbers.append(scalars.integer(stage, value))
             else:
-                reason = "it formats a value that is no string or integer; name sites as (\"x\", t)"
+                reason = 'it formats a value that is no string or integer; name sites as ("x", t)'
                 return record(Unusable, reason=Known(reason))
         return text(stage, template, numbers)
 

@@ -70,7 +70,10 @@ def branch(
             result = arm() or NONE
             arrivals.append((body, stage.env | {_RESULT: result}))
     # `if bad: raise` becomes a check, and what follows stays outside any branch.
-    for failing, other, holds in ((node.then, node.orelse, "not {0}"), (node.orelse, node.then, "{0}")):
+    for failing, other, holds in (
+        (node.then, node.orelse, "not {0}"),
+        (node.orelse, node.then, "{0}"),
+    ):
         last = failing[-1] if failing else None
         is_fault = isinstance(last, ir.Check) and last.holds is False
         if is_fault and not ir.suspends(*failing) and not ir.escaping_jumps(*failing):
@@ -97,7 +100,11 @@ def split(stage: Stage, values: Sequence[Value], use: Callable[..., Value | None
 
 
 def switch(
-    stage: Stage, position: Value, options: Sequence[Any], use: Callable[[Any], Value], first: int = 0
+    stage: Stage,
+    position: Value,
+    options: Sequence[Any],
+    use: Callable[[Any], Value],
+    first: int = 0,
 ) -> Value:
     """`use(options[position])`, by halving."""
     if len(options) == 1:
@@ -137,7 +144,8 @@ def loop(
         misfits = [
             key
             for key in ([] if after is None else {**merges, **after})
-            if key not in merges or not merges[key].accept(stage, (after or {}).get(key, UNBOUND), [])
+            if key not in merges
+            or not merges[key].accept(stage, (after or {}).get(key, UNBOUND), [])
         ]
         if not misfits:
             _arrive(stage, stage.body, before, merges)

@@ -2,26 +2,28 @@
 
 import math
 import operator
-from collections.abc import Iterator, MappingView
+import re
+from collections.abc import ItemsView, Iterator, KeysView, ValuesView
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
-from ppl.numerics._forms import PURE
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.tape import Known, is_fixed
 from ppl.compiler._staging.values import Record, Value
 from ppl.distributions import Distribution
 from ppl.modeling._frozen import Frozen
+from ppl.numerics._forms import PURE
 
 _BUILTINS = {abs, all, any, bool, dict, divmod, float, frozenset, int, len, list, max, min, pow}
 _BUILTINS |= {range, round, set, slice, sorted, str, sum, tuple}
 _PURE_MODULES = ("math", "operator", "_operator", "numpy", "scipy.special", "scipy.linalg")
 _IMPURE_MODULES = ("numpy.random", "numpy.testing")
 # Parts of the names of NumPy's functions and methods that write, or read the world outside.
-_IMPURE = ("save", "load", "file", "txt", "set", "put", "fill", "place", "copyto", "memmap", "dump")
-_IMPURE += ("resize", "info", "show", "test", "call", "del", "iter", "errstate")
+_IMPURE = re.compile(
+    "save|load|file|txt|set|put|fill|place|copyto|memmap|dump|resize|info|show|test|call|delitem|iter|errstate"
+)
 _READING_METHODS = {"copy", "count", "get", "index", "items", "keys", "values", "to_numpy"}
 _READING_METHODS |= {"itertuples"}
 
@@ -76,7 +78,9 @@ def _is_pure(function: Any) -> bool:
             return name not in ("sort", "partition", "byteswap") and not _sounds_impure(name)
         if isinstance(owner, str | int | float):
             return True
-        if isinstance(owner, list | tuple | dict) or type(owner).__module__.startswith("ppl.modeling"):
+        if isinstance(owner, list | tuple | dict) or type(owner).__module__.startswith(
+            "ppl.modeling"
+        ):
             return name in _READING_METHODS and is_fixed(owner.__class__)
     if not is_fixed(function):
         return False
@@ -86,12 +90,14 @@ def _is_pure(function: Any) -> bool:
         return True
     module = str(function.__module__)
     is_listed = module.startswith(_PURE_MODULES) and not module.startswith(_IMPURE_MODULES)
-    writes = module.endswith("operator") and name.startswith("i") and name not in ("invert", "index")
+    writes = (
+        module.endswith("operator") and name.startswith("i") and name not in ("invert", "index")
+    )
     return is_listed and not writes and not _sounds_impure(name)
 
 
 def _sounds_impure(name: str) -> bool:
-    return any(part in name for part in _IMPURE)
+    return _IMPURE.search(name) is not None
 
 
 def _has_effects(argument: Any) -> bool:
@@ -104,7 +110,9 @@ def _call(function: Any, keywords: str, *arguments: Any) -> Any:
     names = keywords.split()
     split = len(arguments) - len(names)
     result = function(*arguments[:split], **dict(zip(names, arguments[split:], strict=True)))
-    return list(result) if isinstance(result, MappingView | Iterator) else result
+    return (
+        list(result) if isinstance(result, KeysView | ValuesView | ItemsView | Iterator) else result
+    )
 
 
 def _build(kind: type, *parts: Any) -> Any:

@@ -1,6 +1,7 @@
 """A function's source, and the names of one inlined call of it."""
 
 import ast
+import builtins
 import functools
 import weakref
 from collections.abc import Callable, Hashable
@@ -37,11 +38,15 @@ class Source:
             else [ast.copy_location(ast.Return(node.body), node.body)]
         )
         inside = list(own_nodes(*self.body))
-        outer = {name for n in inside if isinstance(n, ast.Nonlocal | ast.Global) for name in n.names}
+        outer = {
+            name for n in inside if isinstance(n, ast.Nonlocal | ast.Global) for name in n.names
+        }
         parameters = [n.arg for n in ast.iter_child_nodes(node.args) if isinstance(n, ast.arg)]
         self.locals = {*parameters, *bound_names(*self.body)} - outer
         self.is_generator = any(isinstance(n, ast.Yield | ast.YieldFrom) for n in inside)
-        functions = [n for s in self.body for n in ast.walk(s) if isinstance(n, ast.FunctionDef | ast.Lambda)]
+        functions = [
+            n for s in self.body for n in ast.walk(s) if isinstance(n, ast.FunctionDef | ast.Lambda)
+        ]
         # A nested function may read these at any time.
         self.captured = frozenset(mentioned_names(*functions) & self.locals)
 
@@ -140,4 +145,4 @@ def _outer_value(function: FunctionType, name: str) -> Any:
         return function.__closure__[function.__code__.co_freevars.index(name)].cell_contents
     if name in function.__globals__:
         return function.__globals__[name]
-    return function.__builtins__[name]
+    return getattr(builtins, name)

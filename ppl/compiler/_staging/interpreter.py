@@ -1,7 +1,6 @@
 """Runs a model on stand-ins: its requests, its submodels, and their prefixes and pinned values."""
 
 import operator
-from collections.abc import Callable
 from types import GeneratorType
 from typing import Any
 
@@ -11,8 +10,14 @@ from ppl.accumulators._names import base_of
 from ppl.compiler import _abi as abi
 from ppl.compiler._forms import distribution_forms, vector_forms  # noqa: F401 (they register)
 from ppl.compiler._names import Pattern
-from ppl.compiler._staging import numpy_functions  # noqa: F401 (it registers)
-from ppl.compiler._staging import arrays, exports, flow, iteration, operators, scalars
+from ppl.compiler._staging import (
+    arrays,
+    exports,
+    flow,
+    iteration,
+    numpy_functions,  # noqa: F401 (it registers)
+    scalars,
+)
 from ppl.compiler._staging.calls import Calls, built_in, model_record
 from ppl.compiler._staging.draws import DRAWN
 from ppl.compiler._staging.expressions import escaped
@@ -131,7 +136,9 @@ class Interpreter(Calls):
             return value
 
         is_pinned = stage.compute(bool, "{0} != {1}", answer, abi.NOTHING)
-        return flow.branch(stage, is_pinned, pinned, lambda: self._sample(name, dist, proposal, depth - 1))
+        return flow.branch(
+            stage, is_pinned, pinned, lambda: self._sample(name, dist, proposal, depth - 1)
+        )
 
     def _like_a_draw(self, dist: Value, answer: Value) -> Value:
         """Python's answer, with the type and shape that a draw from `dist` has."""
@@ -149,7 +156,9 @@ class Interpreter(Calls):
 
         def converted(element: Value) -> Value:
             result = scalars.with_type(stage, element, kind)
-            stage.check(scalars.binary(stage, operator.eq, result, element), "a value of another type")
+            stage.check(
+                scalars.binary(stage, operator.eq, result, element), "a value of another type"
+            )
             return result
 
         return arrays.each(stage, converted, View(float, None, given.start, shape, given.strides))
@@ -168,14 +177,17 @@ class Interpreter(Calls):
             return flow.split(
                 stage,
                 [self.call_at(None, model["function"], args, kwargs)],
-                lambda body: self.delegate(body) if types_of(body) <= {GeneratorType, Model} else body,
+                lambda body: (
+                    self.delegate(body) if types_of(body) <= {GeneratorType, Model} else body
+                ),
             )
         finally:
             self._handlers = outer
 
     def _cleaned(self, value: Value) -> Value:
         is_unclean = isinstance(value, Known) and (
-            isinstance(value.value, np.ma.MaskedArray) or type(value.value).__module__.startswith(("pandas", "ppl.tasks"))
+            isinstance(value.value, np.ma.MaskedArray)
+            or type(value.value).__module__.startswith(("pandas", "ppl.tasks"))
         )
         return self.stage.fold(as_submodel_argument, value) if is_unclean else value
 
@@ -218,7 +230,9 @@ def as_model(stage: Stage, model: Value) -> Record:
 
     def items(name: str) -> list[Value]:
         whole = part(model, name)
-        return [stage.fold(operator.getitem, whole, Known(i)) for i in range(stage.decide(len, whole))]
+        return [
+            stage.fold(operator.getitem, whole, Known(i)) for i in range(stage.decide(len, whole))
+        ]
 
     named = part(model, "_kwargs")
     kwargs: dict[str, Value] = {
@@ -227,7 +241,11 @@ def as_model(stage: Stage, model: Value) -> Record:
     handlers = [
         record(Prefix, prefix=part(handler, "prefix"))
         if types_of(handler) == {Prefix}
-        else record(Pin, given=part(handler, "given"), observed=Known(stage.tape.pin(part(handler, "observed"))))
+        else record(
+            Pin,
+            given=part(handler, "given"),
+            observed=Known(stage.tape.pin(part(handler, "observed"))),
+        )
         for handler in items("_handlers")
     ]
     made = model_record(part(model, "_function"), items("_args"), kwargs)
@@ -248,7 +266,9 @@ def _with_handler(stage: Stage, model: Value, handler: Record) -> Value:
 
 @built_in(Model.prefixed)
 def _prefixed(c: Calls, model: Value, prefix: Value) -> Value:
-    return flow.split(c.stage, [prefix], lambda p: _with_handler(c.stage, model, record(Prefix, prefix=p)))
+    return flow.split(
+        c.stage, [prefix], lambda p: _with_handler(c.stage, model, record(Prefix, prefix=p))
+    )
 
 
 def _register_pin(method: str) -> None:
@@ -258,7 +278,9 @@ def _register_pin(method: str) -> None:
             stage.refuse(f"it calls `{method}` with values from the run; pass them as arguments")
         name = stage.fold(getattr, as_model(stage, model)["function"], Known("__name__"))
         given = stage.fold(Given, known, Known(method), name)
-        return _with_handler(stage, model, record(Pin, given=given, observed=Known(method == "condition")))
+        return _with_handler(
+            stage, model, record(Pin, given=given, observed=Known(method == "condition"))
+        )
 
     built_in(getattr(Model, method))(translate)
 

@@ -46,7 +46,9 @@ def items_of(stage: Stage, value: Value) -> Items:
             stage.fault("a loop over what has no items")
         return Items(view.shape[0], lambda at: _row(stage, view, at))
     if is_sequence(value) or is_a(value, dict):
-        parts = [Known(key) for key in value.fields] if value.kind is dict else value.items
+        parts: list[Value] = (
+            [Known(key) for key in value.fields] if value.kind is dict else value.items
+        )
         return Items(Known(len(parts)), lambda at: _part(stage, parts, at), unrolls=True)
     if isinstance(value, Known) and type(value.value) is range:
         start, step = (stage.fold(getattr, value, Known(name)) for name in ("start", "step"))
@@ -58,7 +60,9 @@ def items_of(stage: Stage, value: Value) -> Items:
         value = stage.fold(list, value)
     if lists.is_list(value):
         rows = lists.as_rows(stage, value)
-        return Items(rows["count"], lambda at: lists.item(stage, rows, at), lists.is_mixed(stage, value))
+        return Items(
+            rows["count"], lambda at: lists.item(stage, rows, at), lists.is_mixed(stage, value)
+        )
     if is_a(value, range):
         return _progression(stage, value["start"], value["step"], value.fields.get("count"))
     if is_a(value, *ITERATORS):
@@ -119,7 +123,9 @@ def _combined(stage: Stage, iterator: Record) -> Items:
         inner = items_of(stage, iterator["items"])
         start = iterator["start"]
         return Items(
-            inner.count, lambda at: sequence([layout.add(stage, start, at), inner.at(at)]), inner.unrolls
+            inner.count,
+            lambda at: sequence([layout.add(stage, start, at), inner.at(at)]),
+            inner.unrolls,
         )
     if iterator.kind is reversed:
         inner = items_of(stage, iterator["items"])
@@ -135,7 +141,9 @@ def _combined(stage: Stage, iterator: Record) -> Items:
     counts = [part.count for part in parts if part.count is not None]
     if is_literal(iterator["strict"]) and literal(iterator["strict"]):
         for other in counts[1:]:
-            stage.check(scalars.binary(stage, operator.eq, counts[0], other), "unequal lengths in zip")
+            stage.check(
+                scalars.binary(stage, operator.eq, counts[0], other), "unequal lengths in zip"
+            )
     count = stage.call(Known(min), sequence(counts)) if counts else None
     return Items(
         count if parts else Known(0),

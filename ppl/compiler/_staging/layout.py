@@ -142,7 +142,9 @@ def _position(stage: Stage, view: View, indices: Sequence[Value]) -> Value:
 
 def _settled(array: NDArray[Any]) -> NDArray[Any]:
     """Paths are computed again when a result is read, so later writes must not reach them."""
-    is_safe = array.flags.aligned and array.dtype.isnative and not memory_owner(array).flags.writeable
+    is_safe = (
+        array.flags.aligned and array.dtype.isnative and not memory_owner(array).flags.writeable
+    )
     return array if is_safe else np.array(array, array.dtype.type)
 
 

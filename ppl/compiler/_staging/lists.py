@@ -47,14 +47,18 @@ def as_rows(stage: Stage, value: Value) -> Record:
 def item(stage: Stage, rows: Record, index: Value) -> Value:
     """The index is in range."""
     return flow.split(
-        stage, [rows["items"]], lambda items: _pick(stage, items, layout.add(stage, rows["start"], index))
+        stage,
+        [rows["items"]],
+        lambda items: _pick(stage, items, layout.add(stage, rows["start"], index)),
     )
 
 
 def as_view(stage: Stage, rows: Record) -> Value:
     def window(items: Value) -> View:
         whole = layout.view_of(stage, stage.fold(_rectangle, items))
-        start = layout.add(stage, whole.start, layout.multiply(stage, rows["start"], whole.strides[0]))
+        start = layout.add(
+            stage, whole.start, layout.multiply(stage, rows["start"], whole.strides[0])
+        )
         return View(whole.kind, None, start, (rows["count"], *whole.shape[1:]), whole.strides)
 
     return flow.split(stage, [rows["items"]], window)
@@ -95,7 +99,9 @@ def _pick(stage: Stage, items: Value, index: Value) -> Value:
         case ("empty",):
             stage.fault("an index out of range")
     distinct = stage.fold(_distinct, items)
-    if (count := stage.decide(lambda options: min(len(options), MOST_UNROLLED + 1), distinct)) > MOST_UNROLLED:
+    if (
+        count := stage.decide(lambda options: min(len(options), MOST_UNROLLED + 1), distinct)
+    ) > MOST_UNROLLED:
         reason = f"it picks from over {MOST_UNROLLED} objects that are not numbers; number them"
         return record(Unusable, reason=Known(reason))
     return flow.switch(

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from ppl.numerics import _forms as intrinsics
 from ppl.compiler._ir.nodes import Cost
 from ppl.compiler._staging import arrays, flow, iteration, layout, operators, scalars
 from ppl.compiler._staging.builtins import REAL_FUNCTIONS
@@ -34,6 +33,7 @@ from ppl.compiler._staging.values import (
     widest,
 )
 from ppl.distributions import _truncated
+from ppl.numerics import _forms as intrinsics
 from ppl.numerics._forms import FORMS
 
 _OPERATORS = {
@@ -57,7 +57,9 @@ _FORMULAS = {
 def _elementwise(function: Any, one: Callable[..., Value]) -> None:
     def translate(c: Calls, *values: Value) -> Value:
         if len(values) != getattr(function, "nin", 1):
-            c.stage.refuse(f"it calls `{function.__name__}` with arguments that have no compiled form")
+            c.stage.refuse(
+                f"it calls `{function.__name__}` with arguments that have no compiled form"
+            )
         return arrays.each(c.stage, functools.partial(one, c.stage), *values)
 
     built_in(function)(translate)
@@ -85,7 +87,9 @@ def _rounded(name: str, stage: Stage, value: Value) -> Value:
 
 
 def _converted(kind: type, stage: Stage, value: Value) -> Value:
-    return scalars.with_type(stage, scalars.to_int(stage, value) if kind is np.int64 else value, kind)
+    return scalars.with_type(
+        stage, scalars.to_int(stage, value) if kind is np.int64 else value, kind
+    )
 
 
 for _name in (*REAL_FUNCTIONS, "log"):
@@ -93,8 +97,8 @@ for _name in (*REAL_FUNCTIONS, "log"):
         _elementwise(getattr(np, _name), functools.partial(_real, _name))
 for _name, _other in _OPERATORS.items():
     _elementwise(getattr(np, _name), functools.partial(_operator, _other))
-for _function, (_kind, _text) in _FORMULAS.items():
-    _elementwise(_function, functools.partial(_formula, _kind, _text))
+for _function, (_type, _text) in _FORMULAS.items():
+    _elementwise(_function, functools.partial(_formula, _type, _text))
 for _name in ("floor", "ceil", "trunc", "round"):
     _elementwise(getattr(np, _name), functools.partial(_rounded, _name))
 for _type in NUMPY_TYPES.values():
@@ -105,7 +109,9 @@ def _special(function: np.ufunc, stage: Stage, *values: Value) -> Value:
     """SciPy's own C function, whose address is an input."""
     if not _special_address(function.__name__, function.nin):
         stage.refuse(f"it calls `{function.__name__}`, which SciPy offers to no compiled code")
-    address = stage.fold(_special_address, Known(function.__name__), Known(function.nin), record=True)
+    address = stage.fold(
+        _special_address, Known(function.__name__), Known(function.nin), record=True
+    )
     floats = [scalars.widened(stage, value, float) for value in values]
     fields = "".join(f"{{{position + 1}}}, " for position in range(len(floats)))
     text = f"call_for_float({{0}}, ({fields}int32(0)))"
@@ -126,7 +132,11 @@ def _special_address(name: str, arity: int) -> int:
 
 
 for _function in vars(special).values():
-    if isinstance(_function, np.ufunc) and _function.nout == 1 and _function not in {*FORMS, *BUILT_IN}:
+    if (
+        isinstance(_function, np.ufunc)
+        and _function.nout == 1
+        and _function not in {*FORMS, *BUILT_IN}
+    ):
         _elementwise(_function, functools.partial(_special, _function))
 
 
@@ -146,7 +156,9 @@ def _on_operand(*functions: Any) -> Callable[[Callable[..., Value]], None]:
     def register(use: Callable[..., Value]) -> None:
         def translate(c: Calls, a: Value, *args: Value, **kwargs: Value) -> Value:
             operand = arrays.as_operand(c.stage, a)
-            return flow.split(c.stage, [operand], lambda option: use(c.stage, option, *args, **kwargs))
+            return flow.split(
+                c.stage, [operand], lambda option: use(c.stage, option, *args, **kwargs)
+            )
 
         own = inspect.signature(use)
         translate.__signature__ = own  # type: ignore[attr-defined]
@@ -188,7 +200,11 @@ def _asarray(stage: Stage, a: Value, dtype: Value = NONE) -> Value:
 def _parameter(stage: Stage, a: Value) -> Value:
     if not isinstance(a, View):
         return scalars.with_type(stage, a, float)
-    return a if a.storage is None else arrays.each(stage, lambda x: scalars.widened(stage, x, float), a)
+    return (
+        a
+        if a.storage is None
+        else arrays.each(stage, lambda x: scalars.widened(stage, x, float), a)
+    )
 
 
 @_on_operand(np.shape)

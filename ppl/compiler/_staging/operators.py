@@ -15,7 +15,6 @@ from ppl.compiler._staging.values import (
     TRUE,
     Record,
     Rows,
-    Scalar,
     Unusable,
     Value,
     View,
@@ -59,7 +58,11 @@ def truth(stage: Stage, value: Value) -> Value:
 
 def negate(stage: Stage, value: Value) -> Value:
     test = truth(stage, value)
-    return stage.fold(operator.not_, test) if isinstance(test, Known) else stage.compute(bool, "not {0}", test)
+    return (
+        stage.fold(operator.not_, test)
+        if isinstance(test, Known)
+        else stage.compute(bool, "not {0}", test)
+    )
 
 
 def operate(stage: Stage, function: Callable[..., Any], *operands: Value, origin: object) -> Value:
@@ -77,7 +80,9 @@ def operate(stage: Stage, function: Callable[..., Any], *operands: Value, origin
         if any(map(is_array, options)):
             return arrays.each(
                 stage,
-                lambda *items: _on_numbers(stage, function, *(scalars.as_numpy(stage, i) for i in items)),
+                lambda *items: _on_numbers(
+                    stage, function, *(scalars.as_numpy(stage, i) for i in items)
+                ),
                 *options,
             )
         return _on_objects(stage, function, *options)
@@ -123,8 +128,12 @@ def subscript(stage: Stage, container: Value, key: Value, origin: object) -> Val
             folded = fold_call(stage, Known(operator.getitem), [container, key], {}, origin)
             if folded is not None:
                 return folded
-        if is_array(container) and not (isinstance(container, Known) and container.value.dtype.kind in "OUS"):
-            return arrays.as_operand(stage, arrays.index(stage, layout.view_of(stage, container), key))
+        if is_array(container) and not (
+            isinstance(container, Known) and container.value.dtype.kind in "OUS"
+        ):
+            return arrays.as_operand(
+                stage, arrays.index(stage, layout.view_of(stage, container), key)
+            )
         if dict in map(_base, types_of(container)):
             return _in_dict(stage, container, key)
         if types_of(key) == {slice}:
@@ -164,10 +173,13 @@ def _on_objects(stage: Stage, function: Callable[..., Any], *operands: Value) ->
         return same if function is operator.eq else negate(stage, same)
     if function is operator.mul and is_sequence(a) and isinstance(b, Known) and kind_of(b) is int:
         return sequence(a.items * min(stage.tape.pin(b), 10_000), *kinds[0])
-    is_plain = all(is_number(v) or is_none(v) or types_of(v) == {str} or is_sequence(v) for v in operands)
-    if is_plain and is_equality and types_of(a).isdisjoint(types_of(b)):
-        if not any(isinstance(v, Scalar) and is_sequence(w) for v, w in ((a, b), (b, a))):
-            return Known(function is operator.ne)
+    is_plain = all(
+        is_number(v) or is_none(v) or types_of(v) == {str} or is_sequence(v) for v in operands
+    )
+    # NumPy compares a number with each item of a list.
+    broadcasts = any(is_number(v) and is_sequence(w) for v, w in ((a, b), (b, a)))
+    if is_plain and is_equality and types_of(a).isdisjoint(types_of(b)) and not broadcasts:
+        return Known(function is operator.ne)
     if any(map(is_none, operands)):
         stage.fault("None in place of a number")
     _refuse(stage, "an operator", next(v for v in operands if not is_number(v)))
@@ -183,9 +195,11 @@ def _in_dict(stage: Stage, table: Value, key: Value) -> Value:
         return flow.branch(
             stage,
             truth(stage, operate(stage, operator.eq, candidate, key, origin=None)),
-            lambda: table[literal(candidate)]
-            if isinstance(table, Record)
-            else stage.fold(operator.getitem, table, candidate),
+            lambda: (
+                table[literal(candidate)]
+                if isinstance(table, Record)
+                else stage.fold(operator.getitem, table, candidate)
+            ),
             lambda: from_position(position + 1),
         )
 

@@ -152,7 +152,7 @@ def real_function(stage: Stage, name: str, *arguments: Value, raises: bool) -> V
     arguments = tuple(widened(stage, argument, float) for argument in arguments)
     first = stage.atom(arguments[0])
     if name == "log" and stage.is_trusted and raises and first in stage.logarithms:
-        return stage.logarithms[first]  # type: ignore[index]
+        return stage.logarithms[first]
     fields = [f"{{{i}}}" for i in range(len(arguments))]
     text = _VECTORISING.get(name, f"math.{name}({', '.join(fields)})")
     cost = Cost.VECTOR if name in _VECTORISING else Cost.SCALAR
@@ -184,7 +184,9 @@ def _power(stage: Stage, a: Value, b: Value, exponent: Value, types: frozenset[t
     else:
         result = stage.compute(types, "math.pow({0}, {1})", a, b, cost=Cost.SCALAR)
     if float in types:
-        _require_no_surprise(stage, "**", result, (a,) if is_literal(b) and math.isfinite(b.value) else (a, b))
+        _require_no_surprise(
+            stage, "**", result, (a,) if is_literal(b) and math.isfinite(b.value) else (a, b)
+        )
     return result
 
 

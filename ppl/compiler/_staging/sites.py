@@ -1,12 +1,7 @@
 """What each kind of request becomes in compiled code."""
 
-import math
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
-
-import numpy as np
 
 from ppl.accumulators import Site
 from ppl.compiler import _abi as abi
@@ -31,7 +26,6 @@ from ppl.compiler._staging.values import (
     is_array,
     is_none,
     is_number,
-    kind_of,
     sequence,
     types_of,
 )
@@ -70,17 +64,26 @@ class Tallies:
     likelihood: ir.Var = field(default_factory=lambda: ir.Var(float, "log_likelihood"))
     correction: ir.Var = field(default_factory=lambda: ir.Var(float, "log_correction"))
     prior: ir.Var = field(default_factory=lambda: ir.Var(float, "log_prior"))
-    # The number of the particle's first fault, and whether its weight was zero before that.
-    fault: ir.Var = field(default_factory=lambda: ir.Var(int, "fault"))
-    ruled_out: ir.Var = field(default_factory=lambda: ir.Var(bool, "ruled_out"))
+    # Twice the number of the particle's first fault, plus 1 if its weight was zero before that.
+    health: ir.Var = field(default_factory=lambda: ir.Var(int, "health"))
     # The observed elements that were missing or were scored so far, and the NaNs of this step.
     missing: ir.Var = field(default_factory=lambda: ir.Var(int, "missing"))
     scored: ir.Var = field(default_factory=lambda: ir.Var(int, "scored"))
     nans: ir.Var = field(default_factory=lambda: ir.Var(int, "nans"))
 
+    def closing(self) -> ir.Body:
+        """A fault ends a particle that has weight zero. For any other, it shows as NaN."""
+        both = self.likelihood, self.health
+        return [
+            ir.Assign((self.likelihood,), "{0} if {1} < 2 else 0.0 if {1} & 1 else nan", both),
+            ir.Assign((self.health,), "{1} | int64({0} == -inf)", both),
+        ]
+
 
 class Sites:
-    def __init__(self, stage: Stage, plugin: Known, turns: list[tuple[Known, Value | None]]) -> None:
+    def __init__(
+        self, stage: Stage, plugin: Known, turns: list[tuple[Known, Value | None]]
+    ) -> None:
         self.stage, self._plugin, self._turns = stage, plugin, turns
         self.tallies, self.questions = Tallies(), list[exports.Question]()
         # By a statement of each, since a loop's earlier translations are thrown away.
@@ -105,8 +108,8 @@ class Sites:
         else:
             log_prior = self._add_prior(dist, value)
             ratio = stage.call(Known(site_forms.log_ratio), dist, proposal, value, log_prior)
-            stage.update(tallies.correction, "{0} + {1} if {2} == 0 else {0}", ratio, tallies.fault)
-            stage.update(tallies.ruled_out, "{0} | ({1} == -inf)", tallies.correction)
+            stage.update(tallies.correction, "{0} + {1} if {2} < 2 else {0}", ratio, tallies.health)
+            stage.update(tallies.health, "{0} | int64({1} == -inf)", tallies.correction)
             self.has_proposals = True
         self.trace(name, value, number)
         return value
@@ -126,10 +129,13 @@ class Sites:
     def observe(self, name: SiteName | None, dist: Value, value: Value) -> None:
         """With None for `dist`, a factor."""
         stage, tallies = self.stage, self.tallies
+        scores: Value
         if is_none(dist):
             scores = sequence([stage.call(Known(site_forms.factor_weight), value), ZERO, ONE])
         else:
-            scores = flow.split(stage, [value], lambda v: stage.call(Known(site_forms.score), dist, v))
+            scores = flow.split(
+                stage, [value], lambda v: stage.call(Known(site_forms.score), dist, v)
+            )
         assert isinstance(scores, Record)
         weight, absent, size = scores.items
         stage.check(stage.compute(bool, "{0} < inf", weight), "a log likelihood that is no weight")
@@ -142,7 +148,7 @@ class Sites:
         stage.update(tallies.scored, "{0} + {1} - {2}", size, absent)
         is_marked = operators.is_identical(stage, value, NONE)
         stage.update(tallies.nans, "0 if {1} else {2}", is_marked, absent)
-        stage.emit(suspension := ir.Suspend())
+        stage.emit(*tallies.closing(), suspension := ir.Suspend())
         stage.env[DRAWN] = ZERO
         self.steps[suspension] = tuple(exports.constant(length) for length, _ in self._turns)
         self.counters.update(c.var for _, c in self._turns if isinstance(c, Scalar))
@@ -155,14 +161,20 @@ class Sites:
         def one(form: Value) -> None:
             own = len(self.traced) if number is None else number
             cells = stage.compute(int, "{0} + {1}", _SITES, 8 * abi.SITE_CELLS * own)
-            is_wanted = stage.compute(bool, f"ints_at({{0}})[{abi.BUFFER}] != 0", cells, cost=ir.Cost.UNSAFE)
-            anchor, leaves = ir.If(is_wanted.var), list(numbers)
+            is_wanted = stage.compute(
+                bool, f"ints_at({{0}})[{abi.BUFFER}] != 0", cells, cost=ir.Cost.UNSAFE
+            )
+            anchor, leaves = ir.If(is_wanted.var, is_option=True), list(numbers)
             with stage.into(anchor.then):
                 outline = None if value is None else exports.outline(stage, form, leaves)
                 pattern = name.pattern if name else None
-                self.traced[anchor] = TracedSite(own, pattern, outline, number is not None, is_counted)
+                self.traced[anchor] = TracedSite(
+                    own, pattern, outline, number is not None, is_counted
+                )
                 size = exports.width(stage, leaves)
-                row = stage.compute(int, "new_row({0}, {1}, int64({2}))", cells, LANE, size, cost=ir.Cost.EFFECT)
+                row = stage.compute(
+                    int, "new_row({0}, {1}, int64({2}))", cells, LANE, size, cost=ir.Cost.EFFECT
+                )
                 exports.write_cells(stage, row, 1, leaves)
             stage.emit(anchor)
 
@@ -174,7 +186,16 @@ class Sites:
 
         def replaced(element: Value, old: Value) -> Value:
             arguments = "{0}, {1}, {2}, int64({3}), float64({4})"
-            new = stage.compute(float, f"given_or({arguments})", _GIVEN, key, LANE, element, old, cost=ir.Cost.UNSAFE)
+            new = stage.compute(
+                float,
+                f"given_or({arguments})",
+                _GIVEN,
+                key,
+                LANE,
+                element,
+                old,
+                cost=ir.Cost.UNSAFE,
+            )
             return new
 
         if isinstance(value, Scalar):
@@ -185,14 +206,18 @@ class Sites:
         flow.count_up(
             stage,
             flat.shape[0],
-            lambda at, _: layout.store(stage, flat, [at], replaced(at, layout.load(stage, flat, [at]))),
+            lambda at, _: layout.store(
+                stage, flat, [at], replaced(at, layout.load(stage, flat, [at]))
+            ),
         )
 
     def _add_prior(self, dist: Value, value: Value) -> Value:
         stage = self.stage
         log_prior = stage.call(Known(site_forms.log_prob), dist, value)
         stage.check(stage.compute(bool, "{0} == {0}", log_prior), "a log prior of NaN")
-        stage.update(self.tallies.prior, "{0} + {1} if {2} == 0 else {0}", log_prior, self.tallies.fault)
+        stage.update(
+            self.tallies.prior, "{0} + {1} if {2} < 2 else {0}", log_prior, self.tallies.health
+        )
         return log_prior
 
     def _rescored(self, site: Value) -> Value:
@@ -211,7 +236,7 @@ class Sites:
 
     def _when(self, test: Value | ir.Var, then: Callable[[], object]) -> None:
         """A branch that changes no name."""
-        node, env = ir.If(self.stage.atom(test)), dict(self.stage.env)
+        node, env = ir.If(self.stage.atom(test), is_option=True), dict(self.stage.env)
         with self.stage.into(node.then):
             then()
         self.stage.emit(node)

@@ -58,7 +58,9 @@ class Statements(Expressions):
         match target:
             case ast.Name():
                 if (key := frame.key(target.id)) is None:
-                    stage.refuse(f"it assigns to `{target.id}`, outside the model; return the value")
+                    stage.refuse(
+                        f"it assigns to `{target.id}`, outside the model; return the value"
+                    )
                 self.bind(key, target.id, value)
             case ast.Tuple() | ast.List():
                 flow.split(stage, [value], lambda option: self._unpack(frame, target.elts, option))
@@ -74,7 +76,9 @@ class Statements(Expressions):
     def bind(self, key: Hashable, name: str, value: Value, is_naming: bool = True) -> None:
         for part in parts(value):
             if is_a(part, GeneratorType, *iteration.ITERATORS) or _is_endless(part):
-                self.stage.refuse(f"it keeps an iterator in `{name}`; loop over that where it is made")
+                self.stage.refuse(
+                    f"it keeps an iterator in `{name}`; loop over that where it is made"
+                )
             if isinstance(part, Record) and issubclass(part.kind, Request):
                 self.stage.refuse(operators.FORGOTTEN_YIELD)
         var = value.var if isinstance(value, Scalar) else getattr(value, "storage", None)
@@ -240,12 +244,17 @@ class Statements(Expressions):
 
         def update(old: Value) -> Value:
             if any(issubclass(kind, list | set | dict) for kind in types_of(old)):
-                stage.refuse("it changes a list; keep a fixed number of values, and `record` the rest")
+                stage.refuse(
+                    "it changes a list; keep a fixed number of values, and `record` the rest"
+                )
             new = operators.operate(stage, OPERATORS[type(node.op)], old, change, origin=node)
             if not is_array(old) or isinstance(target, ast.Subscript):
                 return new
             view = layout.view_of(stage, old)
-            if is_array(new) and widest([layout.view_of(stage, new).kind, view.kind]) is not view.kind:
+            if (
+                is_array(new)
+                and widest([layout.view_of(stage, new).kind, view.kind]) is not view.kind
+            ):
                 stage.fault("a result that does not fit the type of its array")
             arrays.assign(stage, view, new)
             return old
@@ -260,7 +269,9 @@ class Statements(Expressions):
 
         def store(array: Value, key: Value) -> None:
             if not is_array(array):
-                stage.refuse(f"it changes {describe(array)}; use a NumPy array, or separate variables")
+                stage.refuse(
+                    f"it changes {describe(array)}; use a NumPy array, or separate variables"
+                )
             if is_array(key) or list in types_of(key):
                 stage.refuse("it assigns through an array of indices; use a loop or `np.where`")
             part = arrays.index(stage, layout.view_of(stage, array), key)

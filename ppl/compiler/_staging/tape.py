@@ -27,7 +27,7 @@ class Known:
     origins: frozenset[Hashable] = frozenset()
 
     @property
-    def identity(self) -> Hashable:
+    def identity(self) -> object:
         """Equal for values that are the same whatever the data."""
         if self.place is not None:
             return self.place
@@ -43,7 +43,7 @@ class Failure:
 class _Entry:
     function: Callable[..., Any] | None
     arguments: tuple[tuple[int | None, Any], ...]
-    signature: Hashable
+    signature: object
     pinned: Any = _ANY
 
 
@@ -116,7 +116,7 @@ def _attempt(function: Callable[..., Any], arguments: list[Any]) -> Any:
         return Failure
 
 
-def _signature(value: Any) -> Hashable:
+def _signature(value: Any) -> object:
     kind = type(value)
     if kind in _PLAIN:
         return None if kind is int and not -(2**63) <= value < 2**63 else kind

@@ -11,7 +11,9 @@ from ppl.compiler._staging.tape import Known
 
 KINDS: dict[type, type] = {
     **{kind: kind for kind in (bool, int, float)},
-    **{np.bool_: bool, np.int64: int, np.float64: float},
+    np.bool_: bool,
+    np.int64: int,
+    np.float64: float,
 }
 NUMPY_TYPES: dict[type, type] = {bool: np.bool_, int: np.int64, float: np.float64}
 

@@ -1,0 +1,249 @@
+"""The choice of engine, threads, plug-ins, reuse of programs, and what can be seen of them."""
+
+import logging
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from ppl import (
+    SIS,
+    SMC,
+    Accumulator,
+    CompileError,
+    LogLikelihood,
+    PerformanceWarning,
+    TemperedLikelihood,
+    explain,
+    model,
+    observe,
+    sample,
+)
+from ppl.compiler import _program, _runner
+from ppl.compiler._backend import machine_code
+from ppl.distributions import Normal
+from ppl.smc import _engines, _lineage
+from tests.compiler.agreement import assert_agree, assert_same
+from tests.compiler.test_language import Y, jumps, tracking, wandering
+from tests.models import linear, linear_posterior, location
+
+SHIFT, settings = 0.0, SimpleNamespace(noise=SimpleNamespace(scale=1.0))
+WEIGHTS = np.array([1.0, 2.0])
+
+
+def test_auto_goes_by_the_size_of_the_job():
+    sizes = [(1000, 6), (1000, 300), (50_000, 6)]
+    engines = [SMC(location(np.zeros(t)), particles=n).result().engine for n, t in sizes]
+    assert engines == ["tasks", "compiled", "compiled"]
+
+
+def test_auto_warns_once_when_a_large_job_does_not_compile(monkeypatch):
+    @model
+    def listing(y):
+        xs = []
+        for t in range(len(y)):
+            xs.append((yield sample(("x", t), Normal(0, 1))))
+            yield observe(Normal(xs[-1], 1), y[t])
+
+    monkeypatch.setattr(_engines, "LARGE_JOB", 200)
+    assert SMC(listing(Y), particles=20).run().engine == "tasks"
+    with pytest.warns(PerformanceWarning, match=r"`record`(.|\n)*test_engine.py line") as caught:
+        assert SMC(listing(Y), particles=100).run().engine == "tasks"
+    assert len(caught) == 1 and caught[0].filename == __file__
+
+
+@pytest.mark.parametrize("make", [jumps, wandering])
+def test_threads_and_the_way_of_stepping_change_nothing(make, monkeypatch):
+    monkeypatch.setattr(_runner, "_LEAST_PER_THREAD", 256)
+    results = [
+        SMC(make(Y), particles=3001, seed=1, engine="compiled", threads=n).run() for n in (1, 2, 5)
+    ]
+    stepped = SMC(make(Y), particles=3001, seed=1, engine="compiled", threads=1)
+    while not stepped.done:
+        stepped.step()
+        stepped = stepped.copy()
+    monkeypatch.setattr(_runner, "_FUEL", 100)
+    monkeypatch.setattr(_lineage, "_SMALL", 0)
+    starved = SMC(make(Y), particles=3001, seed=1, engine="compiled", threads=1).run()
+    for other in (*results[1:], stepped.result(), starved):
+        assert other.increments.tolist() == results[0].increments.tolist()
+        np.testing.assert_equal(other.returned, results[0].returned)
+
+
+def test_a_large_run_matches_the_kalman_filter():
+    result, exact = (
+        SMC(linear(Y, noise=1.0), particles=200_000, seed=0).run(),
+        linear_posterior(Y, 1.0),
+    )
+    # The standard errors, from replicates, are below 0.003.
+    assert result.log_evidence == pytest.approx(exact.log_evidence, abs=0.012)
+    assert result.mean("x") == pytest.approx(exact.smoothed_mean.ravel(), abs=0.012)
+
+
+class Robust(LogLikelihood):
+    def __init__(self, floor):
+        self.floor = floor
+
+    def score(self, site):
+        if site.dist is None or site.name == ("y", 2) or not isinstance(site.dist, Normal):
+            return site.log_prob
+        return np.logaddexp(site.log_prob, self.floor - site.dist.scale * abs(site.value))
+
+
+class Worst(Accumulator):
+    name, low = "worst", 0.0
+
+    def on_observe(self, site):
+        self.low = min(self.low, site.log_prob)
+        return self
+
+    def result(self):
+        return self.low
+
+
+@pytest.mark.parametrize("likelihood", [Robust(-2.0), TemperedLikelihood(0.3)])
+def test_plug_ins(likelihood):
+    plugins = [Worst(), likelihood, "pointwise_log_likelihood"]
+    tasks, compiled = assert_agree(linear(Y), accumulators=plugins)
+    for name in ("worst", "pointwise_log_likelihood"):
+        assert_same(tasks.accumulated(name), compiled.accumulated(name))
+    with pytest.raises(KeyError, match="worst"):
+        compiled.accumulated("wurst")
+
+
+def make_model(gain):
+    @model
+    def configured(y, rate=1):
+        x = yield sample("x", Normal(SHIFT, settings.noise.scale))
+        for value in y:
+            if rate > 2:
+                x = x / 2
+            yield observe(Normal(gain * x * WEIGHTS[int(x > 0)], rate), value)
+
+    return configured
+
+
+def test_new_data_and_constants_never_recompile_and_are_never_stale(monkeypatch):
+    assert_agree(make_model(1.0)(Y))
+    monkeypatch.setattr(_program, "_lower", lambda *_: pytest.fail("translated again"))
+    monkeypatch.setattr(machine_code, "_compile", lambda *_: pytest.fail("compiled again"))
+    assert_agree(make_model(-2.0)(Y[:1], rate=3))
+    assert_agree(make_model(1.0)(Y[:0]))
+    monkeypatch.setitem(globals(), "SHIFT", 4.0)
+    monkeypatch.setattr(settings.noise, "scale", 0.1)
+    monkeypatch.setitem(globals(), "WEIGHTS", weights := np.array([3.0, 0.5]))
+    tasks, _ = assert_agree(make_model(1.0)(np.tile(Y, 3)[::2]))
+    result = SMC(make_model(1.0)(np.tile(Y, 3)[::2]), particles=40, seed=0, engine="compiled").run()
+    weights[:] = 0.0
+    assert_same(result.accumulated("log_likelihood"), tasks.accumulated("log_likelihood"))
+
+
+def test_a_helper_that_is_defined_anew_is_used():
+    @model
+    def uses_helper():
+        return helper((yield sample("x", Normal(0, 1))))
+
+    for helper in (lambda x: x, lambda x: x > 0, abs):  # noqa: B007 (the model reads it)
+        assert_agree(uses_helper())
+
+
+def test_explain_shows_the_state():
+    assert str(explain(linear(Y))).splitlines()[1:3] == [
+        "  kept per particle: x (float)",
+        "  shared by all: t (int)",
+    ]
+    report = explain(tracking(Y.reshape(3, 2), np.eye(4), np.eye(2, 4)))
+    assert report.compiles and report.reason is None and "s (float[4])" in str(report)
+    assert "different places" in str(explain(wandering(Y)))
+
+
+def test_stages_are_logged_and_dumped(monkeypatch, tmp_path, caplog):
+    @model
+    def inspected(y):
+        level = yield sample("level", Normal(0, 1))
+        yield observe(Normal(level, 1), y)
+
+    monkeypatch.setenv("PPL_DEBUG", "1")
+    monkeypatch.setenv("PPL_DUMP_DIR", str(tmp_path / "new"))
+    with caplog.at_level(logging.NOTSET, "ppl"):  # It restores the level afterwards.
+        assert_agree(inspected(0.5))
+    files = [path for path in sorted((tmp_path / "new").iterdir()) if "inspected" in path.name]
+    stages = [re.fullmatch(r"\d+-inspected-(.*)\.\w+", path.name)[1] for path in files]
+    assert stages == [
+        "task-source",
+        "task-lowered",
+        "source",
+        "lowered",
+        "types",
+        "generated",
+        "llvm",
+    ]
+    assert all("level" in path.read_text() for path in files[:-1])
+    assert all(re.search(rf"inspected: {stage} in [\d.]+ ms", caplog.text) for stage in stages)
+
+
+@pytest.mark.parametrize(
+    "part", ["ppl.compiler._program.generate", "ppl.compiler._backend.machine_code._load"]
+)
+def test_an_internal_failure_leaves_a_report(part, monkeypatch, tmp_path):
+    @model
+    def unlucky():
+        yield sample("x", Normal(0, 1))
+
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setattr(_program, "_remembered", {})
+    monkeypatch.setattr(machine_code, "_loaded", {})
+    monkeypatch.setattr(part, lambda *_: 1 / 0)
+    with pytest.raises(CompileError, match="bug in ppl") as caught:
+        SIS(unlucky(), engine="compiled")
+    report = Path(re.search(r"attach (\S+)", str(caught.value))[1]).read_text()
+    assert "ZeroDivisionError" in report and "def unlucky" in report and "--- lowered" in report
+
+
+ENDLESS = """
+import ppl
+from ppl.distributions import Normal
+
+@ppl.model
+def endless(inside_a_step):
+    x = yield ppl.sample("x", Normal(0, 1))
+    while x < 100:
+        x = x / 2
+        if not inside_a_step:
+            yield ppl.factor(0.0)
+
+ppl.SMC(endless(False), particles=10, engine="compiled").step()
+for inside_a_step, particles in [(False, 1000), (True, 10), (True, 50_000)]:
+    try:
+        sampler = ppl.SMC(endless(inside_a_step), particles=particles, engine="compiled")
+        print("running", flush=True)
+        sampler.run()
+    except KeyboardInterrupt:
+        print("stopped", flush=True)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
+def test_ctrl_c_stops_even_an_endless_step(tmp_path):
+    (script := tmp_path / "endless.py").write_text(ENDLESS)
+    with subprocess.Popen(
+        [sys.executable, script],
+        stdout=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+    ) as child:
+        try:
+            for _ in range(3):
+                assert child.stdout.readline() == "running\n"
+                time.sleep(0.5)
+                os.kill(child.pid, signal.SIGINT)
+                assert child.stdout.readline() == "stopped\n"
+        finally:
+            child.kill()

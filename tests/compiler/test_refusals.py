@@ -1,0 +1,154 @@
+"""What the compiler cannot do exactly, it refuses, with the line and what to change."""
+
+import inspect
+import random
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from ppl import SMC, CompileError, LogLikelihood, explain, model, observe, produce, sample
+from ppl.distributions import Normal
+
+SEEN, TABLE = [], np.zeros(2)
+
+
+def appends(x):
+    SEEN.append(x)  # record
+
+
+def grows(x):
+    items = ()
+    for _ in range(int(x)):  # fixed number
+        items += (x,)
+
+
+def prints(x):
+    print("hello")  # `print`
+
+
+def draws_by_itself(x):
+    return np.random.default_rng(0).normal()  # sample
+
+
+def draws_with_python(x):
+    return random.random()  # sample
+
+
+def produces(x):
+    produce(1)  # `produce`
+
+
+def tries(x):
+    try:  # `try`
+        return 1 / x
+    except ZeroDivisionError:
+        return 0
+
+
+def recurses(x):
+    return recurses(x - 1) if x > 0 else 0  # loop
+
+
+def writes_to_a_global(x):
+    TABLE[0] = x  # copy
+
+
+def writes_through_an_alias(x):
+    a, b = np.zeros(2), np.ones(2)
+    c = a if x > 0 else b
+    c[0] = x  # second name
+    return a[0]
+
+
+def forgets_a_yield(x):
+    observe(Normal(x, 1), 0.0)  # yielded
+
+
+def uses_an_iterator_twice(x):
+    pairs = zip((1, 2), (3, 4), strict=True)  # iterator
+    return [sum(a for a, _ in pairs) for _ in range(2)]
+
+
+def uses_scipy(x):
+    return stats.norm.cdf(x)  # no compiled form
+
+
+def has_a_random_length(x):
+    return np.zeros(int(abs(x)))  # fixed length
+
+
+@model
+def calling(helper):
+    x = yield sample("x", Normal(0, 1))
+    return helper(x)
+
+
+@pytest.mark.parametrize(
+    "helper",
+    [
+        f
+        for f in list(globals().values())
+        if inspect.isfunction(f) and f.__code__.co_varnames[:1] == ("x",)
+    ],
+)
+def test_the_reason_has_the_line_and_the_advice(helper):
+    lines, first = inspect.getsourcelines(helper)
+    ((line, advice),) = [
+        (first + i, t.split("# ")[1].strip()) for i, t in enumerate(lines) if "# " in t
+    ]
+    report = explain(calling(helper))
+    assert not report.compiles and report.reason in str(report)
+    assert advice in report.reason and report.reason.endswith(f"test_refusals.py line {line}")
+    with pytest.raises(CompileError, match="calling does not compile") as caught:
+        SMC(calling(helper), engine="compiled")
+    assert report.reason in str(caught.value) and not SEEN and not TABLE.any()
+
+
+def test_a_branch_that_the_data_rule_out_may_hold_anything():
+    @model
+    def chatty(verbose):
+        x = yield sample("x", Normal(0, 1))
+        if verbose:
+            print(x)
+
+    assert [explain(chatty(flag)).compiles for flag in (False, True, False)] == [True, False, True]
+
+
+class Counting(LogLikelihood):
+    seen = 0
+
+    def score(self, site):
+        self.seen += 1
+        return site.log_prob / self.seen
+
+
+class Capped(LogLikelihood):
+    def score(self, site):
+        return site.log_prob if self.total > -5 else 0.0
+
+
+class Hooked(LogLikelihood):
+    def on_observe(self, site):
+        return self
+
+
+@pytest.mark.parametrize(
+    ("plugin", "why"), [(Counting, "seen"), (Capped, "total"), (Hooked, "score")]
+)
+def test_a_likelihood_with_state_does_not_compile(plugin, why):
+    @model
+    def single():
+        yield observe(Normal(0, 1), 0.0)
+
+    assert why in explain(single(), accumulators=[plugin()]).reason
+
+
+def test_a_scipy_distribution_and_a_model_with_no_source():
+    @model
+    def frozen(dist):
+        yield sample("x", dist)
+
+    assert "ppl.distributions" in explain(frozen(stats.norm())).reason
+    exec("def hidden():\n    yield sample('x', Normal(0, 1))", globals(), found := {})
+    assert "source" in explain(model(found["hidden"])()).reason
