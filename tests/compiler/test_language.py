@@ -136,6 +136,7 @@ def array_functions(matrix):
     yield record("b", [v.mean(), np.std(v, ddof=1), v.prod(), v.min(), np.argmax(v), v.argmin()])
     yield record("c", np.where(v > 1, np.clip(v, 0, 1.5), np.abs(v) ** 0.5) + np.sum(matrix * v, 0))
     yield record("d", np.diag(np.outer(v, v) @ matrix.T + np.diag(v)))
+    yield record("f", np.linalg.solve(matrix + np.diag(v), v) @ np.linalg.inv(np.diag(v) - matrix))
     yield record("e", (np.linalg.norm(v), special.logsumexp(v), (v > 0).all(), np.any(v > 2)))
 
 

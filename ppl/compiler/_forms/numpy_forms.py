@@ -283,6 +283,35 @@ def _square_matrix(a: Any) -> Any:
     return a
 
 
+@compiled_form_of(np.linalg.solve)
+def _solve(a: Any, b: Any) -> Any:
+    """By Gauss-Jordan elimination, with partial pivoting."""
+    matrix, solution = _square_matrix(a), numbers(b) * 1.0
+    if np.ndim(solution) not in (1, 2) or len(solution) != len(matrix):
+        raise ValueError
+    sides = solution[:, None] if np.ndim(solution) == 1 else solution
+    for k in range(len(matrix)):
+        for i in range(k + 1, len(matrix)):
+            is_better = abs(matrix[i, k]) > abs(matrix[k, k])
+            for rows in (matrix, sides):
+                for j in range(np.shape(rows)[1]):
+                    upper, lower = rows[k, j], rows[i, j]
+                    rows[k, j], rows[i, j] = (lower, upper) if is_better else (upper, lower)
+        if matrix[k, k] == 0.0:
+            raise ValueError
+        for i in range(len(matrix)):
+            ratio = 0.0 if i == k else matrix[i, k] / matrix[k, k]
+            for rows in (matrix, sides):
+                for j in range(np.shape(rows)[1]):
+                    rows[i, j] -= ratio * rows[k, j]
+    return solution / (np.diag(matrix) if np.ndim(solution) == 1 else np.diag(matrix)[:, None])
+
+
+@compiled_form_of(np.linalg.inv)
+def _inv(a: Any) -> Any:
+    return np.linalg.solve(a, np.eye(len(a)))
+
+
 @compiled_form_of(np.linalg.cholesky)
 def _cholesky(a: Any) -> Any:
     factor = _square_matrix(a)
