@@ -41,8 +41,6 @@ SLOT, LIKELIHOOD, CORRECTION, PRIOR, FIRST_STATE_ROW = range(5)
     # A question for Python: its hash, its number, and then its arguments.
     QUESTION,
 ) = range(14)
-MOST_QUESTION_ARGUMENTS = 40
-CONTROL_CELLS = QUESTION + 2 + MOST_QUESTION_ARGUMENTS
 
 # The cells of each site: the buffer to trace it into, if any, and its rows in all and in use.
 BUFFER, CAPACITY, USED, SITE_CELLS = range(4)

@@ -69,6 +69,8 @@ class CompiledModel:
                 f"a particle's arrays have over {MOST_ELEMENTS:,} elements; loop over the data",
                 None,
             )
+        widths = [question.arguments.width(self.tape) for question in self.program.questions]
+        self.control_cells = abi.QUESTION + 2 + max(widths, default=0)
         self._state_rows: dict[ir.Var, slice] = {}
         self._rows: list[int] = []
         for var in (var for var in storage.state if var in storage.varying):
@@ -82,17 +84,20 @@ class CompiledModel:
         for position, var in enumerate(storage.inputs):
             (floats if var.kind is float else self.inputs)[position] = self.tape[var.source]  # type: ignore[index]
 
-    @property
-    def estimated_steps(self) -> int:
-        """A loop whose length is not known before the run counts as ten turns."""
-        counts = [
-            math.prod(turn.value(self.tape) for turn in turns) for turns in self.program.steps
-        ]
-        return max(sum(counts), 1)
+    def length(self) -> tuple[int, bool]:
+        """The steps or the draws of a run, whichever are more, and whether all loops are counted.
 
-    @property
-    def numbers_per_particle(self) -> int:
-        return len(self._rows)
+        One whose length is not known before the run counts as a single turn.
+        """
+        draws = [site.turns for site in self.program.sites if site.is_draw]
+        longest, is_whole = 1, True
+        for sites in (self.program.steps, draws):
+            nests = [[turn.value(self.tape) for turn in turns] for turns in sites]
+            longest = max(
+                longest, sum(math.prod(n for n in nest if n is not None) for nest in nests)
+            )
+            is_whole &= not any(None in nest for nest in nests)
+        return longest, is_whole
 
     def plan(self) -> NDArray[np.int64]:
         """What the driver needs to know. This compiles the kernel, or loads it."""

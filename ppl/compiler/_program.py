@@ -132,6 +132,10 @@ def _check_sharing(sharing: Sharing) -> set[Any]:
                     "it writes to an array that may have a second name; give each a `.copy()`",
                     place,
                 )
+            if storage in sharing.vague:
+                raise Refusal(
+                    "it writes to an array that may hold ints or floats; give it a `dtype`", place
+                )
             if any(source.storage is None and not source.origins for source in sources):
                 raise Refusal(
                     "it writes to an array that is not its own; copy the array first", place
@@ -163,6 +167,11 @@ def _finish(interpreter: Interpreter, log: StageLog) -> Program:
     }
     body = [ir.move(tallies.nans, 0), step]
     variation = Variation(body, [LANE, tallies.health, *fixed_rows])
+    for array, where in stage.sharing.asked.items():
+        if array in variation.variables:
+            raise Refusal(
+                "its frame or mask may differ between particles; pass those as data", where
+            )
     diverges = place in variation.variables
     if diverges:  # A fault then leaves the step from wherever it is met.
         ending = ir.Assign((place,), "{0} if {1} < 2 else {2}", (place, tallies.health, FINISHED))

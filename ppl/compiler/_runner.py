@@ -235,7 +235,7 @@ class Runner:
             work = np.zeros(self.compiled.work_rows * abi.STRIDE + 8)
             # Vector loads that straddle two cache lines take twice as long.
             aligned = work[-address_of(work) % 64 // 8 :]
-            control = np.zeros(abi.CONTROL_CELLS, np.int64)
+            control = np.zeros(self.compiled.control_cells, np.int64)
             self._frames.append(_Frame(aligned, np.zeros(self.compiled.shared_cells), control))
         return self._frames[member]
 

@@ -95,6 +95,11 @@ def _numbers_as_array(value: Any) -> Any:
 
 def as_drawn(value: Any, dist: Any) -> Any:
     """A supplied value in the form that a draw from `dist` has, so that a count can be an index."""
+    if getattr(dist, "_is_built_in", False) and not dist.support.discrete:
+        if isinstance(value, int):
+            return float(value)
+        if isinstance(value, np.ndarray) and value.dtype.kind in "bi":
+            return value.astype(float)
     if isinstance(value, np.ndarray):
         if value.dtype.kind == "f" and np.isnan(value).any():
             raise ModelError(

@@ -55,6 +55,11 @@ def numbers(value: Any) -> Any:
     return np.asarray(value)[()]
 
 
+def observed(value: Any) -> Any:
+    """Like `numbers`, with NaN for None."""
+    return np.asarray(value, float)[()]
+
+
 @pure
 def parameter(value: Any) -> Any:
     """A float, or an array that later writes to `value` do not reach."""

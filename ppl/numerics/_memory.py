@@ -1,4 +1,4 @@
-"""Unchecked access to memory by address, and to a float's bits. For compiled code only."""
+"""For compiled code only: unchecked access to memory, bits and C functions, and a hint."""
 
 from typing import Any
 
@@ -37,6 +37,20 @@ def read_shared(typing_context: Any, address: Any) -> Any:
         return builder.load_atomic(pointer, "monotonic", 8)
 
     return types.int64(types.int64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def likely(typing_context: Any, test: Any) -> Any:
+    """`test`, with the hint to lay the code out for it being true."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        bit = ir.IntType(1)
+        expect = builder.module.declare_intrinsic(
+            "llvm.expect", [bit], ir.FunctionType(bit, [bit, bit])
+        )
+        return builder.call(expect, [arguments[0], bit(1)])
+
+    return types.boolean(types.boolean), generate
 
 
 def _caller(result: Any) -> Any:

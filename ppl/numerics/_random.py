@@ -14,14 +14,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.numerics._jit import kernel
-from ppl.numerics._memory import float_of
+from ppl.numerics._memory import float_of, likely
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 SLOT_SPACING = _GOLDEN.view(np.int64)
 _BITS_OF_ONE = np.float64(1.0).view(np.uint64)
-_LAYERS, _ONE = 256, np.uint64(1)
-# Where the tail begins, for 256 layers of equal area (Marsaglia and Tsang, 2000).
-_TAIL = 3.6541528853610088
+_LAYERS, _ONE = 1024, np.uint64(1)
+# Where the tail begins, for that many layers of equal area (Marsaglia and Tsang, 2000).
+_TAIL = 4.038849846109504
 
 
 def key_from_seed(seed: int | None) -> int:
@@ -122,7 +122,7 @@ def _normal_after_rejection(bits: np.uint64) -> float:
 def normal_from(bits: int) -> float:
     """By ziggurat."""
     layer, x = _ziggurat_point(np.uint64(bits))
-    return x if abs(x) < _EDGES[layer + _ONE] else _normal_after_rejection(np.uint64(bits))
+    return x if likely(abs(x) < _EDGES[layer + _ONE]) else _normal_after_rejection(np.uint64(bits))
 
 
 @kernel(nogil=False)

@@ -1,5 +1,6 @@
 """Chooses the engine of a population."""
 
+import contextlib
 import copy
 from collections.abc import Collection, Mapping
 from typing import Any, Self
@@ -13,6 +14,7 @@ from ppl.compiler._compiled import CompiledModel, describe
 from ppl.compiler._staging.stage import Refusal
 from ppl.errors import CompileError, PerformanceWarning, _warn
 from ppl.modeling import Model
+from ppl.modeling._run import Purpose
 from ppl.results._paths import Column, Paths, Slots
 from ppl.smc._compiled_population import BeyondCompiledCode, CompiledPopulation
 from ppl.smc._population import Leap, Population, Step
@@ -33,7 +35,7 @@ def start_population(
             compiled = CompiledModel(model, plugins)
             if engine == "compiled":
                 return CompiledPopulation(compiled, size, key, threads)
-            if size * compiled.estimated_steps >= LARGE_JOB:
+            if _is_large(compiled, size):
                 return _Automatic(CompiledPopulation(compiled, size, key, threads), model, None)
         except Refusal as refusal:
             reason = describe(refusal.reason, refusal.place)
@@ -43,6 +45,19 @@ def start_population(
                 ) from refusal.__cause__
     tasks = TaskPopulation.start(model, size, key, plugins)
     return tasks if reason is None else _Automatic(tasks, model, reason)
+
+
+def _is_large(compiled: CompiledModel, size: int) -> bool:
+    needed = LARGE_JOB / size
+    length, is_whole = compiled.length()
+    if length >= needed or is_whole:
+        return length >= needed
+    # One task finds out. A model that compiles has no side effects for it to repeat.
+    with compiled.model._start(Purpose.PARTICLE, 0, ()) as task, contextlib.suppress(Exception):
+        for steps, _ in enumerate(task, 1):
+            if max(steps, len(task._attachment.ledger.names)) >= needed:
+                return True
+    return len(task._attachment.ledger.names) >= needed
 
 
 class _Automatic:

@@ -37,7 +37,9 @@ class Writer:
 
     def real(self, depth=2):
         if depth == 0:
-            return self.pick("a", "b", "a", "GAIN", "0.3", "-1.25", "pair[0]", "v[1]", "y[0]", "n")
+            return self.pick(
+                "a", "b", "a", "GAIN", "0.3", "(-1.25)", "pair[0]", "v[1]", "y[0]", "n"
+            )
 
         def inner():
             return self.real(depth - 1)
@@ -79,7 +81,7 @@ class Writer:
             lambda: f"({inner()} {self.pick('//', '%')} {self.pick(2, -3)})",
             lambda: f"int({self.test(depth - 1)})",
             lambda: (
-                f"{self.pick('int', 'round', 'math.floor')}(3.1 * math.tanh({self.real(0)}) + 0.137)"
+                f"{self.pick('int', 'round', 'math.floor')}(3 * math.tanh({self.real(0)}) + 0.137)"
             ),
         ]
         if self.yields:

@@ -21,9 +21,9 @@ def test_the_engines_agree(seed, tmp_path):
     m = runpy.run_path(str(path))["main"](rng.normal(size=4), rng.normal(size=(3, 3)))
     try:
         SMC(m, particles=20, seed=seed, engine="tasks").run()
-    except (ValueError, IndexError, ZeroDivisionError, NameError, RuntimeWarning):
+    except (ValueError, IndexError, ZeroDivisionError, NameError):
         # If particles fail in several ways in one step, the engines may report different ones.
-        with pytest.raises((ValueError, IndexError, ZeroDivisionError, NameError, RuntimeWarning)):
+        with pytest.raises((ValueError, IndexError, ZeroDivisionError, NameError)):
             SMC(m, particles=20, seed=seed, engine="compiled").run()
     else:
         assert_agree(m, particles=20, seed=seed)

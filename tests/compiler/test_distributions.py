@@ -98,6 +98,7 @@ def test_autologistic(dtype):
         for t in range(len(frames)):
             bias = yield sample(("bias", t), Normal(bias, 0.7))
             yield observe(field((bias, coupling), where=at_risk[t]), frames[t])
+            yield observe(field((coupling, bias), where=~frames[t - 1].astype(bool)), frames[t])
         yield factor(0.1 * field.log_pl([bias, 30 * coupling], frames))
 
     assert_agree(outbreak(Autologistic(GRAPH), FRAMES.astype(dtype), ~FRAMES[::-1]))

@@ -44,6 +44,17 @@ def test_auto_goes_by_the_size_of_the_job():
     assert engines == ["tasks", "compiled", "compiled"]
 
 
+def test_auto_tries_out_a_loop_of_unknown_length():
+    @model
+    def counting(end):
+        t = 0
+        while t < end:
+            t += 1
+            yield observe(Normal(0, 1), 0.0)
+
+    assert [SMC(counting(end)).result().engine for end in (10, 10**9)] == ["tasks", "compiled"]
+
+
 def test_auto_warns_once_when_a_large_job_does_not_compile(monkeypatch):
     @model
     def listing(y):
@@ -152,6 +163,22 @@ def test_a_helper_that_is_defined_anew_is_used():
 
     for helper in (lambda x: x, lambda x: x > 0, abs):  # noqa: B007 (the model reads it)
         assert_agree(uses_helper())
+
+
+def test_a_class_attribute_that_is_set_anew_is_used():
+    class Settings:
+        scale = 1.0
+
+        @classmethod
+        def noise(cls):
+            return cls.scale
+
+    @model
+    def uses_class():
+        yield sample("x", Normal(0, Settings().noise()))
+
+    for Settings.scale in (1.0, 100.0):
+        assert_agree(uses_class())
 
 
 def test_explain_shows_the_state():

@@ -89,7 +89,21 @@ def sometimes_nan(y):
     yield observe(Normal(0, 1), y[0] if x > 0 else math.nan)
 
 
+@model
+def random_slice(y, weights):
+    k = yield sample("k", DiscreteUniform(0, 2))
+    return y[:k] @ weights
+
+
+@model
+def narrowing():
+    counts = np.array([1, 2, 3])
+    counts[:2] += yield sample("x", Normal(0, 1))
+
+
 CASES = {
+    "shapes that differ by far": random_slice(Y, np.zeros(5_000_000)),
+    "a float added to ints": narrowing(),
     **{f"mistake {n}": faulty(Y, n) for n in range(13)},
     "a repeated name": unnamed_in_a_loop(Y),
     "an index that is the same for all": past_the_end(Y),

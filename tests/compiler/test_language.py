@@ -219,7 +219,50 @@ def guarded(y):
         yield observe(Normal(math.log(x), x), y[t])
 
 
+@numba.njit("int64(float64)")
+def truncated(x):
+    return 3 * x
+
+
+@numba.njit
+def unchecked(x):
+    return 1 / (1 + math.exp(1000 * x))
+
+
+@model
+def compartments(rows, options):
+    state, recent, point = {"S": 50, "I": 2}, [0] * 3, Point(0.0)
+    for t, (lag, value) in enumerate(rows):
+        new = yield sample(("new", t), Poisson(0.02 * state["S"] * 2**-t))
+        state["S"] -= new
+        recent[t % 3] = new
+        shift = yield sample(("shift", t), Normal(**options["wide" if new else "narrow"]))
+        point = point._replace(x=truncated(shift) + unchecked(shift))
+        yield from side(value).condition({"x": point.x / 9 + recent[-lag]}).prefixed(f"t{t}")
+    return state, recent
+
+
+@model
+def corners():
+    x = yield sample("x", Normal(0, 1))
+    v, w = np.zeros(3), np.eye(2) * x
+    diagonal, same = np.diag(w), np.float64(v)
+    for position in np.ndindex(2):
+        v[position] += x + v[(1,)]
+    w[0] *= 2
+    yield record("views", np.concatenate([diagonal, same]))
+    yield record("bools", np.maximum(x > 0, True) + np.where(x > 0, True, False))
+    u = yield sample("u", Normal(np.zeros(4), 1))
+    yield record("more", np.stack([np.sort(u), u.cumprod(), u.round(1), u.clip(min=0)]))
+    yield record("axes", special.logsumexp(u.reshape(2, -1), axis=1) + u.reshape(2, 2).argmax(0))
+
+
 MODELS = {
+    "compartments": lambda: compartments(
+        [[1, 0.5], [2, -0.2], [0, 1.0], [1, 0.1]],
+        {"wide": {"loc": 0, "scale": 2.0}, "narrow": {"loc": 1, "scale": 0.5}},
+    ),
+    "corners": corners,
     "jumps": lambda: jumps(Y),
     "wandering": lambda: wandering(Y),
     "nested": lambda: make_nested(0.2)(
@@ -261,7 +304,9 @@ def test_resampling_at_every_step(resampler):
 
 def test_condition_and_fix():
     x = np.array([0.1, np.nan, -0.4, np.nan, np.nan, 0.3])
-    assert_agree(jumps(Y).condition({"x": x}).fix({("count", 1): 2}).prefixed("a"))
+    assert_agree(
+        jumps(Y).condition({"x": x}).fix({("count", 1): 2, ("jump", 1, 0): 1}).prefixed("a")
+    )
 
 
 @pytest.mark.parametrize(

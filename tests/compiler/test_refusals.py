@@ -1,8 +1,11 @@
 """What the compiler cannot do exactly, it refuses, with the line and what to change."""
 
+import dataclasses
 import inspect
 import random
+from typing import NamedTuple
 
+import numba
 import numpy as np
 import pytest
 from scipy import stats
@@ -78,6 +81,53 @@ def has_a_random_length(x):
     return np.zeros(int(abs(x)))  # fixed length
 
 
+def writes_to_a_list_with_two_names(x):
+    first = [0.0, 0.0]
+    second = first
+    first[0] = x  # second name
+    return second
+
+
+def writes_to_what_it_loops_over(x):
+    a = np.ones(2) * x
+    for value in a:
+        a = a if value > 0 else a + 1
+        a[1] = value  # second name
+
+
+def writes_to_ints_or_floats(x):
+    a = np.array([x if x > 0 else 0])
+    a[0] = 0.5  # dtype
+
+
+def passes_a_generator(x):
+    return has_a_random_length(x * k for k in range(2))  # pass a list
+
+
+def gives_an_unknown_option(x):
+    return np.sum(np.ones(2) * x, keepdims=True)  # keepdims
+
+
+class Vector(NamedTuple):
+    size: float
+
+    def __add__(self, other):
+        return Vector(self.size + other.size)
+
+
+def adds_its_own_way(x):
+    return Vector(x) + Vector(x)  # operator
+
+
+@dataclasses.dataclass
+class Basket:
+    items: list = dataclasses.field(default_factory=list)
+
+
+def needs_a_factory(x):
+    return x if Basket().items else 0  # plain class
+
+
 @model
 def calling(helper):
     x = yield sample("x", Normal(0, 1))
@@ -113,6 +163,24 @@ def test_a_branch_that_the_data_rule_out_may_hold_anything():
             print(x)
 
     assert [explain(chatty(flag)).compiles for flag in (False, True, False)] == [True, False, True]
+
+
+def test_a_branch_that_is_not_taken_changes_nothing():
+    @model
+    def clipping(is_wanted):
+        if is_wanted:
+            np.clip(TABLE, 1, 2, TABLE)
+        yield sample("x", Normal(0, 1))
+
+    assert explain(clipping(False)).compiles and not TABLE.any()
+
+
+def test_a_jitted_helper_that_has_frozen_an_old_constant():
+    scale = 1.0
+    helper = numba.njit(lambda x: scale * x)
+    assert helper(1.0) == 1.0 and explain(calling(helper)).compiles
+    scale = 2.0
+    assert "older `scale`" in explain(calling(helper)).reason
 
 
 class Counting(LogLikelihood):

@@ -23,28 +23,43 @@ def _divmod(a: Any, b: Any) -> Any:
 
 @compiled_form_of(np.maximum)
 def _maximum(a: Any, b: Any) -> Any:
-    return _as_numpy(each(lambda x, y: y if (y > x) | (y != y) else x, a, b))
+    kind = np.result_type(a, b).type
+    return each(lambda x, y: kind(y) if (y > x) | (y != y) else kind(x), a, b)
 
 
 @compiled_form_of(np.minimum)
 def _minimum(a: Any, b: Any) -> Any:
-    return _as_numpy(each(lambda x, y: y if (y < x) | (y != y) else x, a, b))
+    kind = np.result_type(a, b).type
+    return each(lambda x, y: kind(y) if (y < x) | (y != y) else kind(x), a, b)
 
 
 @compiled_form_of(np.clip)
-def _clip(a: Any, a_min: Any, a_max: Any) -> Any:
-    raised = a if a_min is None else np.maximum(a, a_min)
-    return raised if a_max is None else np.minimum(raised, a_max)
+def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    low, high = min if a_min is None else a_min, max if a_max is None else a_max
+    raised = np.positive(a) if low is None else np.maximum(a, low)
+    return raised if high is None else np.minimum(raised, high)
 
 
 @compiled_form_of(np.where)
 def _where(condition: Any, x: Any, y: Any) -> Any:
-    return _as_numpy(each(lambda test, a, b: a if test else b, condition, x, y))
+    kind = np.result_type(x, y).type
+    return each(lambda test, a, b: kind(a) if test else kind(b), condition, x, y)
 
 
 @compiled_form_of(np.sign)
 def _sign(a: Any) -> Any:
-    return _as_numpy(each(lambda x: 1 if x > 0 else -1 if x < 0 else x, a))
+    kind = np.result_type(a).type
+    return each(lambda x: kind(1) if x > 0 else kind(-1) if x < 0 else kind(x), a)
+
+
+@compiled_form_of(np.round, np.around)
+def _round(a: Any, decimals: int = 0) -> Any:
+    if np.result_type(a) != np.float64:
+        refuse("it rounds integers; convert them with `float`")
+    scale = 10.0 ** abs(decimals)
+    return each(
+        lambda x: np.rint(x * scale) / scale if decimals >= 0 else np.rint(x / scale) * scale, a
+    )
 
 
 @compiled_form_of(np.square)
@@ -58,7 +73,7 @@ def _logaddexp(a: Any, b: Any) -> Any:
         gap = 0.0 if x == y else abs(x - y)
         return max(x, y) + math.log1p(math.exp(-gap))
 
-    return _as_numpy(each(lambda x, y: one(float(x), float(y)), a, b))
+    return each(lambda x, y: np.float64(one(float(x), float(y))), a, b)
 
 
 @compiled_form_of(special.expit)
@@ -67,10 +82,13 @@ def _expit(a: Any) -> Any:
 
 
 @compiled_form_of(special.logsumexp)
-def _logsumexp(a: Any) -> Any:
-    top = np.max(a)
-    shift = top if abs(top) < math.inf else 0.0
-    return shift + np.log(total(lambda x: math.exp(x - shift), a))
+def _logsumexp(a: Any, axis: Any = None) -> Any:
+    def whole(v: Any) -> Any:
+        top = np.max(v)
+        shift = top if abs(top) < math.inf else 0.0
+        return shift + np.log(total(lambda x: math.exp(x - shift), v))
+
+    return along(whole, a, axis)
 
 
 @compiled_form_of(special.softmax)
@@ -80,15 +98,7 @@ def _softmax(x: Any) -> Any:
     return shares / np.sum(shares)
 
 
-def _as_numpy(value: Any) -> Any:
-    return (
-        np.positive(value)
-        if np.ndim(value) == 0 and not isinstance(value, bool | np.bool_)
-        else value
-    )
-
-
-def _along(whole: Any, a: Any, axis: Any) -> Any:
+def along(whole: Any, a: Any, axis: Any) -> Any:
     a = numbers(a)
     if axis is None:
         return whole(a)
@@ -110,7 +120,7 @@ def _first(a: Any) -> Any:
 
 @compiled_form_of(np.sum)
 def _sum(a: Any, axis: Any = None) -> Any:
-    return _along(lambda v: reduce(lambda s, x: s + x, _zero_of(v), v), a, axis)
+    return along(lambda v: reduce(lambda s, x: s + x, _zero_of(v), v), a, axis)
 
 
 def _zero_of(a: Any) -> Any:
@@ -119,7 +129,7 @@ def _zero_of(a: Any) -> Any:
 
 @compiled_form_of(np.prod)
 def _prod(a: Any, axis: Any = None) -> Any:
-    return _along(lambda v: reduce(lambda s, x: s * x, _zero_of(v) + 1, v), a, axis)
+    return along(lambda v: reduce(lambda s, x: s * x, _zero_of(v) + 1, v), a, axis)
 
 
 @compiled_form_of(np.count_nonzero)
@@ -129,7 +139,7 @@ def _count_nonzero(a: Any) -> Any:
 
 @compiled_form_of(np.mean)
 def _mean(a: Any, axis: Any = None) -> Any:
-    return _along(lambda v: np.float64(total(float, v)) / np.size(v), a, axis)
+    return along(lambda v: np.float64(total(float, v)) / np.size(v), a, axis)
 
 
 @compiled_form_of(np.var)
@@ -145,22 +155,22 @@ def _std(a: Any, *, ddof: Any = 0) -> Any:
 
 @compiled_form_of(np.max, np.amax)
 def _amax(a: Any, axis: Any = None) -> Any:
-    return _along(lambda v: reduce(np.maximum, _first(v), v), a, axis)
+    return along(lambda v: reduce(np.maximum, _first(v), v), a, axis)
 
 
 @compiled_form_of(np.min, np.amin)
 def _amin(a: Any, axis: Any = None) -> Any:
-    return _along(lambda v: reduce(np.minimum, _first(v), v), a, axis)
+    return along(lambda v: reduce(np.minimum, _first(v), v), a, axis)
 
 
 @compiled_form_of(np.any)
 def _any(a: Any, axis: Any = None) -> Any:
-    return _along(lambda v: reduce(lambda s, x: s | (x != 0), np.False_, v), a, axis)
+    return along(lambda v: reduce(lambda s, x: s | (x != 0), np.False_, v), a, axis)
 
 
 @compiled_form_of(np.all)
 def _all(a: Any, axis: Any = None) -> Any:
-    return _along(lambda v: reduce(lambda s, x: s & (x != 0), np.True_, v), a, axis)
+    return along(lambda v: reduce(lambda s, x: s & (x != 0), np.True_, v), a, axis)
 
 
 def _position_of(wanted: Any, a: Any) -> Any:
@@ -175,16 +185,16 @@ def _position_of(wanted: Any, a: Any) -> Any:
 
 
 @compiled_form_of(np.argmax)
-def _argmax(a: Any) -> Any:
-    return _position_of(np.max(a), a)
+def _argmax(a: Any, axis: Any = None) -> Any:
+    return along(lambda v: _position_of(np.max(v), v), a, axis)
 
 
 @compiled_form_of(np.argmin)
-def _argmin(a: Any) -> Any:
-    return _position_of(np.min(a), a)
+def _argmin(a: Any, axis: Any = None) -> Any:
+    return along(lambda v: _position_of(np.min(v), v), a, axis)
 
 
-def _vector(a: Any) -> Any:
+def vector(a: Any) -> Any:
     a = numbers(a)
     if np.ndim(a) != 1:
         refuse("this NumPy function compiles for vectors alone; use a loop")
@@ -193,21 +203,45 @@ def _vector(a: Any) -> Any:
 
 @compiled_form_of(np.cumsum)
 def _cumsum(a: Any) -> Any:
-    sums = _vector(a) + _zero_of(a)
+    sums = vector(a) + _zero_of(a)
     for i in range(1, len(sums)):
         sums[i] += sums[i - 1]
     return sums
 
 
+@compiled_form_of(np.cumprod)
+def _cumprod(a: Any) -> Any:
+    products = vector(a) + _zero_of(a)
+    for i in range(1, len(products)):
+        products[i] *= products[i - 1]
+    return products
+
+
+@compiled_form_of(np.sort)
+def _sort(a: Any) -> Any:
+    """By exchanges that do not depend on the values, so that it vectorises. NaN comes last."""
+    items = np.array(vector(a))
+    for end in range(1, len(items)):
+        for i in range(end, 0, -1):
+            x, y = items[i - 1], items[i]
+            items[i - 1], items[i] = (y, x) if (y < x) | (x != x) else (x, y)
+    return items
+
+
+@compiled_form_of(np.stack)
+def _stack(arrays: Any) -> Any:
+    return np.array([numbers(array) for array in arrays])
+
+
 @compiled_form_of(np.roll)
 def _roll(a: Any, shift: Any) -> Any:
-    a = _vector(a)
+    a = vector(a)
     return each(lambda i: a[(i - shift) % len(a)], np.arange(len(a)))
 
 
 @compiled_form_of(np.concatenate)
 def _concatenate(arrays: Any) -> Any:
-    parts = [_vector(part) for part in arrays]
+    parts = [vector(part) for part in arrays]
     joined = np.empty(sum([len(part) for part in parts]), np.result_type(*parts))
     start = 0
     for part in parts:
@@ -219,109 +253,3 @@ def _concatenate(arrays: Any) -> Any:
 @compiled_form_of(np.append)
 def _append(arr: Any, values: Any) -> Any:
     return np.concatenate([part if np.ndim(part) else [part] for part in (arr, values)])
-
-
-@compiled_form_of(np.outer)
-def _outer(a: Any, b: Any) -> Any:
-    return _vector(a)[:, None] * _vector(b)
-
-
-@compiled_form_of(np.diag)
-def _diag(v: Any) -> Any:
-    v = numbers(v)
-    if np.ndim(v) == 2:
-        return each(lambda i: v[i, i], np.arange(min(np.shape(v))))
-    matrix = np.zeros((len(_vector(v)), len(v)), np.result_type(v))
-    for i in range(len(v)):
-        matrix[i, i] = v[i]
-    return matrix
-
-
-@compiled_form_of(np.dot)
-def _dot(a: Any, b: Any) -> Any:
-    return np.matmul(a, b) if np.ndim(a) and np.ndim(b) else np.multiply(a, b)
-
-
-@compiled_form_of(np.matmul)
-def _matmul(a: Any, b: Any) -> Any:
-    a, b = numbers(a), numbers(b)
-    if not np.ndim(a) or not np.ndim(b) or np.shape(a)[-1] != len(b):
-        raise ValueError
-    if np.ndim(a) > 2 or np.ndim(b) > 2 or np.result_type(a, b) == np.bool_:
-        refuse("`@` compiles for vectors and matrices of numbers; use a loop")
-    kind = np.result_type(a, b)
-
-    def inner(u: Any, v: Any) -> Any:
-        result = kind.type(0)
-        for k in range(len(v)):
-            result += u[k] * v[k]
-        return result
-
-    if np.ndim(a) == np.ndim(b) == 1:
-        return inner(a, b)
-    product = np.empty(np.shape(a)[:-1] + np.shape(b)[1:], kind)
-    for i in range(len(product)):
-        if np.ndim(product) == 1:
-            product[i] = inner(a[i], b) if np.ndim(a) == 2 else inner(a, b[:, i])
-        else:
-            for j in range(np.shape(b)[1]):
-                product[i, j] = inner(a[i], b[:, j])
-    return product
-
-
-@compiled_form_of(np.linalg.norm)
-def _norm(x: Any) -> Any:
-    return np.sqrt(total(lambda item: float(item) ** 2, x))
-
-
-def _square_matrix(a: Any) -> Any:
-    a = numbers(a) * 1.0
-    if np.ndim(a) > 2:
-        refuse("linear algebra compiles for one matrix at a time; use a loop")
-    if np.ndim(a) < 2 or len(a) != np.shape(a)[1]:
-        raise ValueError
-    return a
-
-
-@compiled_form_of(np.linalg.solve)
-def _solve(a: Any, b: Any) -> Any:
-    """By Gauss-Jordan elimination, with partial pivoting."""
-    matrix, solution = _square_matrix(a), numbers(b) * 1.0
-    if np.ndim(solution) not in (1, 2) or len(solution) != len(matrix):
-        raise ValueError
-    sides = solution[:, None] if np.ndim(solution) == 1 else solution
-    for k in range(len(matrix)):
-        for i in range(k + 1, len(matrix)):
-            is_better = abs(matrix[i, k]) > abs(matrix[k, k])
-            for rows in (matrix, sides):
-                for j in range(np.shape(rows)[1]):
-                    upper, lower = rows[k, j], rows[i, j]
-                    rows[k, j], rows[i, j] = (lower, upper) if is_better else (upper, lower)
-        if matrix[k, k] == 0.0:
-            raise ValueError
-        for i in range(len(matrix)):
-            ratio = 0.0 if i == k else matrix[i, k] / matrix[k, k]
-            for rows in (matrix, sides):
-                for j in range(np.shape(rows)[1]):
-                    rows[i, j] -= ratio * rows[k, j]
-    return solution / (np.diag(matrix) if np.ndim(solution) == 1 else np.diag(matrix)[:, None])
-
-
-@compiled_form_of(np.linalg.inv)
-def _inv(a: Any) -> Any:
-    return np.linalg.solve(a, np.eye(len(a)))
-
-
-@compiled_form_of(np.linalg.cholesky)
-def _cholesky(a: Any) -> Any:
-    factor = _square_matrix(a)
-    for i in range(len(factor)):
-        for j in range(i + 1):
-            rest = factor[i, j]
-            for k in range(j):
-                rest -= factor[i, k] * factor[j, k]
-            if i == j and not rest > 0.0:
-                raise ValueError
-            factor[j, i] = 0.0
-            factor[i, j] = math.sqrt(rest) if i == j else rest / factor[j, j]
-    return factor

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ppl.distributions._elementwise import Elementwise
-from ppl.numerics._forms import numbers
+from ppl.numerics._forms import numbers, observed
 
 
 def is_built_in(dist: Any) -> bool:
@@ -40,7 +40,7 @@ def score(dist: Any, value: Any) -> tuple[float, int, int]:
         return (log_prob(dist, value), 0, 1) if value == value else (0.0, 1, 1)
     if not (isinstance(value, np.ndarray | list | tuple) or hasattr(value, "to_numpy")):
         return log_prob(dist, value), 0, 1
-    array = numbers(value)
+    array = observed(value)
     size = np.size(array)
     complete = value if isinstance(value, tuple) else array
     if np.result_type(array) != np.float64:

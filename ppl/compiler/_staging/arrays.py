@@ -11,7 +11,9 @@ from ppl.compiler._staging import flow, layout, lists, scalars
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.tape import Known
 from ppl.compiler._staging.values import (
+    KINDS,
     NONE,
+    NUMPY_TYPES,
     ONE,
     ZERO,
     Record,
@@ -71,6 +73,7 @@ def each(stage: Stage, function: Callable[..., Value], *values: Value) -> Value:
             views = [layout.reserve(stage, kind_of(item), shape) for item in items]
             for view, item in zip(views, items, strict=True):
                 layout.store(stage, view, indices, item)
+                _note_if_vague(stage, view, [item])
             allocations.body[:] = [ir.Fresh(view.storage) for view in views if view.storage]
             results.append(sequence(views) if is_sequence(value) else views[0])
 
@@ -100,10 +103,10 @@ def index(stage: Stage, view: View, key: Value) -> Value:
         count = stage.decide(len, key)
         key = sequence(stage.fold(operator.getitem, key, Known(i)) for i in range(count))
     keys = key.items if is_a(key, tuple) else [key]
-    if len(keys) == 1 and (is_array(key) or is_sequence(key) or lists.is_list(key)):
+    if len(keys) == 1 and (is_array(keys[0]) or is_sequence(keys[0]) or lists.is_list(keys[0])):
         if len(view.shape) != 1:
             stage.refuse("it indexes a matrix with an array; index it with integers, in a loop")
-        return each(stage, lambda at: as_operand(stage, index(stage, view, at)), key)
+        return each(stage, lambda at: as_operand(stage, index(stage, view, at)), keys[0])
     if sum(not is_none(part) for part in keys) > len(view.shape):
         stage.fault("too many indices")
     axes = list(zip(view.shape, view.strides, strict=True))
@@ -120,7 +123,7 @@ def index(stage: Stage, view: View, key: Value) -> Value:
             if not types_of(part).isdisjoint((bool, np.bool_)):
                 stage.refuse("it indexes an array with a bool; use `int`, `np.where` or a loop")
             first = position_in(stage, part, length)
-        start = layout.add(stage, start, layout.multiply(stage, first, stride))
+        start = layout.advanced(stage, start, first, stride, length)
     kept += axes
     shape, strides = (tuple(axis[i] for axis in kept) for i in (0, 1))
     return dataclasses.replace(view, start=start, shape=shape, strides=strides)
@@ -198,6 +201,7 @@ def _stack(stage: Stage, items: Sequence[Value]) -> View:
     if len(set(map(len, shapes))) > 1:
         stage.fault(_MISMATCH)
     result = layout.allocate(stage, widest(kinds or [float]), [Known(len(items)), *shapes[0]])
+    _note_if_vague(stage, result, items)
     for position, item in enumerate(items):
         for own, other in zip(shapes[0], shapes[position], strict=True):
             stage.check(scalars.binary(stage, operator.eq, own, other), _MISMATCH)
@@ -208,6 +212,20 @@ def _stack(stage: Stage, items: Sequence[Value]) -> View:
         else:
             layout.store(stage, row, [], item)
     return result
+
+
+def _note_if_vague(stage: Stage, array: View, items: Sequence[Value]) -> None:
+    """NumPy gives the array a narrower type on the paths where its items have one."""
+    possible = [
+        layout.element_types(stage, i) if isinstance(i, View) else types_of(i) for i in items
+    ]
+    if (
+        array.storage
+        and items
+        and not any({KINDS[t] for t in own} == {array.kind} for own in possible)
+    ):
+        kinds = {NUMPY_TYPES[KINDS[kind]] for own in possible for kind in own}
+        stage.sharing.vague[array.storage] = frozenset(kinds)
 
 
 def broadcast(stage: Stage, operands: Sequence[Value]) -> list[Value]:

@@ -35,6 +35,7 @@ _ARRAY_METHODS: dict[str, Any] = {
     name: getattr(np, name)
     for name in ("all", "any", "argmax", "argmin", "astype", "clip", "copy", "cumsum", "dot")
 } | {name: getattr(np, name) for name in ("max", "mean", "min", "prod", "std", "sum", "var")}
+_ARRAY_METHODS |= {name: getattr(np, name) for name in ("cumprod", "ravel", "reshape", "round")}
 _ARRAY_METHODS |= {"to_numpy": np.asarray}
 
 
@@ -96,6 +97,8 @@ def _find(stage: Stage, owner: Value, name: str) -> Value | None:
         kind, own = literal(owner["kind"]), stage.env.get((owner["scope"], name))
     elif issubclass(owner.kind, tuple) and name in getattr(owner.kind, "_fields", ()):
         return owner[owner.kind._fields.index(name)]
+    elif issubclass(owner.kind, tuple) and name == "_replace":
+        return bound(Known(dataclasses.replace), owner)
     elif owner.kind is Model and name in ("prefixed", "condition", "fix"):
         return bound(Known(getattr(Model, name)), owner)
     elif owner.kind in (tuple, list, dict) and hasattr(owner.kind, name):
@@ -117,6 +120,8 @@ def _of_known(stage: Stage, owner: Known, name: str) -> Value | None:
     is_data = isinstance(target, ModuleType | type | np.ndarray | Table | Row | Column)
     if not is_data and not stage.decide(_is_own_attribute, owner, Known(name)):
         member = class_member(stage, type(target), name)
+        if isinstance(target, tuple) and name == "_replace":
+            return bound(Known(dataclasses.replace), owner)
         if member and isinstance(member.value, FunctionType | property):
             return from_class(stage, member, owner, Known(type(target)))
         if (
@@ -125,9 +130,11 @@ def _of_known(stage: Stage, owner: Known, name: str) -> Value | None:
             and not hasattr(target, "to_numpy")
         ):
             stage.refuse(f"it reads `.{name}` through `__getattr__`; use a plain attribute")
+    if isinstance(target, type | ModuleType) and owner.place is None and not is_fixed(target):
+        owner = stage.fold(lambda same: same, owner, record=True)  # Its attributes can be set anew.
     if not stage.decide(hasattr, owner, Known(name)):
         return None
-    if isinstance(target, np.ndarray) and name in _ARRAY_METHODS.keys() - {"to_numpy"}:
+    if isinstance(target, np.ndarray) and name in _ARRAY_METHODS.keys() - {"to_numpy", "reshape"}:
         return bound(Known(_ARRAY_METHODS[name]), owner)
     found = stage.fold(getattr, owner, Known(name))
     if name == "ndim" or (stage.is_trusted and type(found.value) is bool):

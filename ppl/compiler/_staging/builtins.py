@@ -1,5 +1,6 @@
 """The translations of Python's built-in functions, and of `math`."""
 
+import dataclasses
 import functools
 import itertools
 import math
@@ -187,6 +188,8 @@ def _reversed(c: Calls, items: Value) -> Value:
 
 @built_in(map)
 def _map(c: Calls, function: Value, items: Value) -> Value:
+    if not (c.stage.is_trusted or is_literal(function)):  # This is eager, and Python's is lazy.
+        c.stage.refuse("it maps a helper over items; use a list comprehension")
     results = [c.stage.call(function, item) for item in iteration.unpack(c.stage, items)]
     return record(reversed, items=sequence(results[::-1]))  # Any iterator over them would do.
 
@@ -204,6 +207,14 @@ def _list(c: Calls, items: Value) -> Value:
 @built_in(dict)
 def _dict(c: Calls, /, **entries: Value) -> Value:
     return Record(dict, dict(entries))
+
+
+@built_in(dataclasses.replace)
+def _replace(c: Calls, old: Value, /, **changes: Value) -> Value:
+    (kind,) = types_of(old)
+    names = getattr(kind, "_fields", None) or getattr(kind, "__dataclass_fields__", ())
+    fields = {name: get_attribute(c.stage, old, name) for name in names}
+    return c.call_at(None, Known(kind), [], fields | changes)
 
 
 @built_in(dict.keys)

@@ -22,6 +22,7 @@ from ppl.compiler._staging.frames import (
     definition_of,
     source_of,
 )
+from ppl.compiler._staging.jitted import call_jitted
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.statements import Statements
 from ppl.compiler._staging.tape import Known, is_fixed
@@ -43,6 +44,9 @@ from ppl.tasks._origins import is_ours, is_standard
 
 _DEEPEST_CALLS = 40
 _UNCOMPILED_PARTS = ("ppl.tasks", "ppl.smc", "ppl.results", "ppl.modeling")
+_ADVICE = dict.fromkeys(
+    ("append", "extend", "pop"), "keep a fixed number of values, and `record` the rest"
+) | {"iterrows": "use `itertuples`", "isna": "use `math.isnan`", "get": "use `in`, and an index"}
 _BIND = "model.<locals>.bind"
 
 # For a library function: what translates a call of it, given the interpreter and the arguments.
@@ -120,7 +124,7 @@ class Calls(Statements):
         if is_a(function, MethodType):
             return self.call_at(None, function["function"], [function["owner"], *args], kwargs)
         if is_a(function, Closure):
-            return self.inline(function, self._listed(args), kwargs)
+            return self.inline(function, self._listed(args, is_once=False), kwargs)
         if not isinstance(function, Known):
             return self.call_at(None, get_attribute(stage, function, "__call__"), args, kwargs)
         target = function.value
@@ -131,11 +135,13 @@ class Calls(Statements):
         )
         if key in _RAW:
             return self._translate(target, args, kwargs)
-        args = self._listed(args)
+        args = self._listed(args, is_once=key is not None)
         is_workspace = stage.is_trusted and (key is np.empty or key is np.zeros)
         if not is_workspace and (folded := fold_call(stage, function, args, kwargs, self.origin)):
             return operators.own(stage, folded)
         if key in FORMS:
+            if _is_foreign(target):
+                self._require_fit(target, FORMS[key], args, kwargs)
             return self.inline(Known(FORMS[key]), args, kwargs)
         if key in BUILT_IN:
             return flow.split(
@@ -150,7 +156,7 @@ class Calls(Statements):
             return stage.fold(getattr, function, Known(name))
 
         if isinstance(target, Dispatcher):
-            return self._apply(part("py_func"), args, kwargs)
+            return call_jitted(stage, function, args, functools.partial(self.inline, kwargs=kwargs))
         if isinstance(target, MethodType) and not isinstance(target.__self__, Model | type(None)):
             return self._apply(part("__func__"), [part("__self__"), *args], kwargs)
         if isinstance(target, functools.partial):
@@ -179,38 +185,47 @@ class Calls(Statements):
         name = getattr(target, "__qualname__", None) or getattr(
             target, "__name__", describe(function)
         )
-        advice = "use numbers, arrays, `math` and helpers of your own"
-        if name in ("list.append", "list.extend"):
-            advice = "keep a fixed number of values, and `record` the rest"
-        elif (
+        advice = _ADVICE.get(
+            name.rpartition(".")[2], "use numbers, arrays, `math` and helpers of your own"
+        )
+        if (
             "random"
             in f"{getattr(target, '__module__', '')} {type(getattr(target, '__self__', 0))}"
         ):
             advice = "draw with `yield sample(...)`"
+        elif "scipy.stats" in str(getattr(target, "__module__", "")):
+            advice = "use `ppl.distributions`, or `scipy.special` as in `log_ndtr`"
         stage.refuse(f"it calls `{name}`, which has no compiled form; {advice}")
 
     def _translate(self, target: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:
-        translate = BUILT_IN[target]
-        try:
-            _signature(translate).bind(self, *args, **kwargs)
-        except TypeError:
-            self.stage.refuse(
-                f"it calls `{target.__name__}` with arguments that have no compiled form"
-            )
-        return translate(self, *args, **kwargs)
+        self._require_fit(target, BUILT_IN[target], [self, *args], kwargs)
+        return BUILT_IN[target](self, *args, **kwargs)
 
-    def _listed(self, args: list[Value]) -> list[Value]:
+    def _require_fit(
+        self, target: Any, form: Any, args: list[Any], kwargs: dict[str, Value]
+    ) -> None:
+        try:
+            _signature(form).bind(*args, **kwargs)
+        except TypeError as error:
+            self.stage.refuse(
+                f"its call of `{target.__name__}` has no compiled form ({error}); "
+                "do without that argument"
+            )
+
+    def _listed(self, args: list[Value], is_once: bool) -> list[Value]:
+        """A generator is as good as a list for a function that reads it once, and at once."""
         if args and is_a(args[0], Generated):
+            if not is_once:
+                self.stage.refuse("it passes a generator expression to a helper; pass a list")
             items = self.comprehend(literal(args[0]["frame"]), literal(args[0]["node"]))
             return [sequence(items, list), *args[1:]]
         return args
 
     def _construct(self, kind: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:
         stage = self.stage
-        is_generated = dataclasses.is_dataclass(kind) and not hasattr(kind, "__post_init__")
         if kind is SimpleNamespace and not args:
             return Record(kind, kwargs)
-        if is_generated or hasattr(kind, "_fields"):
+        if _has_generated_constructor(kind):
             try:
                 given = inspect.signature(kind).bind(*args, **kwargs)
             except TypeError:
@@ -222,7 +237,8 @@ class Calls(Statements):
             return (
                 sequence(fields.values(), kind) if issubclass(kind, tuple) else Record(kind, fields)
             )
-        if kind.__new__ is not object.__new__ or kind.__setattr__ is not object.__setattr__:
+        is_plain = kind.__new__ is object.__new__ and kind.__setattr__ is object.__setattr__
+        if not is_plain or type(kind).__call__ is not type.__call__ or _is_generated(kind.__init__):
             stage.refuse(f"it makes a {kind.__name__}, which is no plain class; use a tuple")
         scope = Known(object())
         stage.env[scope, ""] = NONE
@@ -247,9 +263,29 @@ def model_record(function: Value, args: list[Value], kwargs: dict[str, Value]) -
 _signature = functools.cache(inspect.signature)
 
 
+def _is_generated(function: Any) -> bool:
+    return inspect.isfunction(function) and function.__code__.co_filename == "<string>"
+
+
+def _has_generated_constructor(kind: Any) -> bool:
+    """Whether it is a named tuple or a dataclass that just stores its arguments."""
+    if issubclass(kind, tuple):
+        return _is_generated(kind.__new__) and kind.__init__ is object.__init__
+    if not dataclasses.is_dataclass(kind) or hasattr(kind, "__post_init__"):
+        return False
+    own: Any = kind
+    is_plain = own.__new__ is object.__new__ and _is_generated(own.__init__)
+    return is_plain and all(
+        field.init
+        and field.default_factory is dataclasses.MISSING
+        and not isinstance(getattr(kind, field.name, None), property)
+        for field in dataclasses.fields(kind)
+    )
+
+
 def _is_foreign(target: Any) -> bool:
     """Whether a function or class is a library's, whose insides would be no help in a message."""
-    module = str(target.__module__)
+    module = str(getattr(target, "__module__", "numpy"))
     if module.startswith("ppl."):
         return module.startswith(_UNCOMPILED_PARTS)
     return is_standard(module) or module.partition(".")[0] in ("numpy", "scipy", "pandas")

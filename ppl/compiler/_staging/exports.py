@@ -75,8 +75,10 @@ def outline(stage: Stage, value: Value, leaves: list[Value], by_address: bool = 
         if by_address and view.storage is None:
             leaves += [view.start, *view.shape, *view.strides]
             return Window(view.kind, len(view.shape))
-        if by_address or not all(isinstance(length, Known) for length in view.shape):
-            stage.refuse("it needs an array of data here, or one of fixed length")
+        if not all(isinstance(length, Known) for length in view.shape):
+            stage.refuse(
+                "it keeps an array whose length changes during the run; give it a fixed one"
+            )
         leaves.append(view)
         return Numbers(view.kind, tuple(map(constant, view.shape)))
     assert isinstance(value, Record)
@@ -110,11 +112,14 @@ def write_cells(stage: Stage, address: Value | ir.Atom, first: int, leaves: list
         cell = layout.add(stage, cell, width(stage, [leaf]))
 
 
-def hash_of(stage: Stage, number: int, leaves: list[Value]) -> Scalar:
-    key = stage.compute(int, "branch(1, {0})", number)
-    for leaf in leaves:
+def hash_of(stage: Stage, number: int, leaves: list[Value]) -> Value:
+    def step(key: Value, leaf: Value) -> Value:
         text = "branch({0}, bits_of({1}))" if kind_of(leaf) is float else "branch({0}, int64({1}))"
-        key = stage.compute(int, text, key, leaf)
+        return stage.compute(int, text, key, leaf)
+
+    key: Value = stage.compute(int, "branch(1, {0})", number)
+    for leaf in leaves:
+        key = arrays.reduce(stage, step, key, leaf)
     return key
 
 
@@ -126,8 +131,9 @@ def ask(
     def one(given: Value) -> Value:
         leaves: list[Value] = []
         questions.append(Question(function, outline(stage, given, leaves, by_address=True)))
-        if len(leaves) > abi.MOST_QUESTION_ARGUMENTS:
-            stage.refuse("it passes too many numbers along with the data; use an array of data")
+        stage.sharing.asked.update(
+            {v.storage: stage.place for v in leaves if isinstance(v, View) and v.storage}
+        )
         key = hash_of(stage, len(questions) - 1, leaves)
         answer = stage.compute(
             int, f"find(control[{abi.ANSWERS}], {{0}})", key, cost=ir.Cost.UNSAFE

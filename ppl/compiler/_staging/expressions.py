@@ -3,6 +3,7 @@
 import abc
 import ast
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,6 +33,10 @@ from ppl.compiler._staging.values import (
     types_of,
 )
 from ppl.syntax import OPERATORS, bound_names
+
+_NO_NAME = record(
+    Unusable, reason=Known('it formats what is no plain string or integer; name sites as ("x", t)')
+)
 
 
 class Generated(Marker):
@@ -211,14 +216,21 @@ class Expressions(abc.ABC):
                 )
             return stage.tape.pin(known)
 
+        def spelled_out(table: Value) -> Record:
+            keys = iteration.unpack(stage, table)
+            return Record(
+                dict, {constant(k): operators.subscript(stage, table, k, None) for k in keys}
+            )
+
         for key, node in pairs:
             if key is not None:
                 name = constant(self.evaluate(frame, key))
                 entries[name] = self.evaluate(frame, node)
                 continue
-            table = self.evaluate(frame, node)
-            for item in iteration.unpack(stage, table):
-                entries[constant(item)] = operators.subscript(stage, table, item, node)
+            table = flow.split(stage, [self.evaluate(frame, node)], spelled_out)
+            if not isinstance(table, Record):
+                stage.refuse("it unpacks a dict whose keys change during the run; name them")
+            entries |= table.fields
         return entries
 
     def _call(self, frame: Frame, node: ast.Call) -> Value:
@@ -273,26 +285,32 @@ class Expressions(abc.ABC):
 
     def _text(self, frame: Frame, node: ast.JoinedStr) -> Value:
         """Names may be f-strings, of strings and integers."""
-        stage, template, numbers = self.stage, "", list[Value]()
-        for part in node.values:
-            spec = part.format_spec if isinstance(part, ast.FormattedValue) else None
-            is_plain = not isinstance(part, ast.FormattedValue) or (
-                not spec and part.conversion < 0
-            )
-            value = self.evaluate(
-                frame, part.value if isinstance(part, ast.FormattedValue) else part
-            )
-            if is_plain and isinstance(value, Known) and isinstance(value.value, str):
-                template += escaped(stage.tape.pin(value))
-            elif is_plain and is_a(value, Text):
-                template, numbers = template + literal(value["template"]), numbers + value.items[1:]
-            elif is_plain and types_of(value) <= {int, np.int64}:
-                template += "{}"
-                numbers.append(scalars.integer(stage, value))
-            else:
-                reason = 'it formats a value that is no string or integer; name sites as ("x", t)'
-                return record(Unusable, reason=Known(reason))
-        return text(stage, template, numbers)
+        fields = [part for part in node.values if isinstance(part, ast.FormattedValue)]
+        is_plain = not any(field.format_spec or field.conversion >= 0 for field in fields)
+        parts = [
+            part.value if isinstance(part, ast.FormattedValue) else part for part in node.values
+        ]
+        values = [self.evaluate(frame, part) for part in parts]
+        return (
+            flow.split(self.stage, values, functools.partial(_joined, self.stage))
+            if is_plain
+            else _NO_NAME
+        )
+
+
+def _joined(stage: Stage, *values: Value) -> Value:
+    template, numbers = "", list[Value]()
+    for value in values:
+        if isinstance(value, Known) and type(value.value) in (str, np.str_):
+            template += escaped(stage.tape.pin(value))
+        elif is_a(value, Text):
+            template, numbers = template + literal(value["template"]), numbers + value.items[1:]
+        elif types_of(value) <= {int, np.int64}:
+            template += "{}"
+            numbers.append(scalars.integer(stage, value))
+        else:
+            return _NO_NAME
+    return text(stage, template, numbers)
 
 
 def text(stage: Stage, template: str, numbers: list[Value]) -> Value:

@@ -14,6 +14,7 @@ from ppl.compiler._staging.tape import Known, is_fixed
 from ppl.compiler._staging.values import Record, Value
 from ppl.distributions import Distribution
 from ppl.modeling._frozen import Frozen
+from ppl.numerics import read_only
 from ppl.numerics._forms import PURE
 
 _BUILTINS = {abs, all, any, bool, dict, divmod, float, frozenset, int, len, list, max, min, pow}
@@ -24,6 +25,8 @@ _IMPURE_MODULES = ("numpy.random", "numpy.testing")
 _IMPURE = re.compile(
     "save|load|file|txt|set|put|fill|place|copyto|memmap|dump|resize|info|show|test|call|delitem|iter|errstate"
 )
+# Beyond this one takes seconds, perhaps for a branch that is never taken. It is left to tasks.
+_LARGEST_FACTORIAL = 20_000
 _READING_METHODS = {"copy", "count", "get", "index", "items", "keys", "values", "to_numpy"}
 _READING_METHODS |= {"itertuples"}
 
@@ -107,6 +110,10 @@ def _has_effects(argument: Any) -> bool:
 
 
 def _call(function: Any, keywords: str, *arguments: Any) -> Any:
+    if function in (math.factorial, math.comb, math.perm) and min(arguments) > _LARGEST_FACTORIAL:
+        raise OverflowError
+    # The call may be in a branch that is never taken, so it must not be able to write.
+    arguments = tuple(read_only(a.view()) if isinstance(a, np.ndarray) else a for a in arguments)
     names = keywords.split()
     split = len(arguments) - len(names)
     result = function(*arguments[:split], **dict(zip(names, arguments[split:], strict=True)))

@@ -8,7 +8,7 @@ import numpy as np
 
 from ppl.accumulators._names import base_of
 from ppl.compiler import _abi as abi
-from ppl.compiler._forms import distribution_forms, vector_forms  # noqa: F401 (they register)
+from ppl.compiler._forms import distribution_forms, matrix_forms, vector_forms  # noqa: F401 (they register)
 from ppl.compiler._names import Pattern
 from ppl.compiler._staging import (
     arrays,
@@ -128,20 +128,28 @@ class Interpreter(Calls):
         arguments = self._ledger, handler["given"], pattern, *name.numbers
         answer = exports.ask(stage, self.sites.questions, _pinned_value, *arguments)
 
+        live = None
+        if isinstance(table := handler.fields.get("live"), Record):
+            if name.numbers:
+                stage.refuse("it pins an indexed site to a value from the run; use `observe`")
+            live = scalars.number(stage, table[name.pattern.name([])])
+
         def pinned() -> Value:
-            full, value = self._prefixed(name, depth - 1), self._like_a_draw(dist, answer)
+            full, value = self._prefixed(name, depth - 1), self._like_a_draw(dist, answer, live)
             self.sites.trace(full, None)
             if literal(handler["observed"]):
                 self.sites.observe(full, dist, value)
             return value
 
         is_pinned = stage.compute(bool, "{0} != {1}", answer, abi.NOTHING)
+        if live is not None:
+            is_pinned = stage.compute(bool, "{0} & ({1} == {1})", is_pinned, live)
         return flow.branch(
             stage, is_pinned, pinned, lambda: self._sample(name, dist, proposal, depth - 1)
         )
 
-    def _like_a_draw(self, dist: Value, answer: Value) -> Value:
-        """Python's answer, with the type and shape that a draw from `dist` has."""
+    def _like_a_draw(self, dist: Value, answer: Value, live: Value | None) -> Value:
+        """The `live` value or else Python's answer, with the type and shape that a draw from `dist` has."""
         stage, draws, env = self.stage, list[Value](), dict(self.stage.env)
         with stage.into([]):
             draws.append(self.sites.draw(dist))
@@ -161,7 +169,9 @@ class Interpreter(Calls):
             )
             return result
 
-        return arrays.each(stage, converted, View(float, None, given.start, shape, given.strides))
+        return arrays.each(
+            stage, converted, live or View(float, None, given.start, shape, given.strides)
+        )
 
     def _run_model(self, model: Record) -> Value:
         stage, outer = self.stage, self._handlers
@@ -274,13 +284,16 @@ def _prefixed(c: Calls, model: Value, prefix: Value) -> Value:
 def _register_pin(method: str) -> None:
     def translate(c: Calls, model: Value, values: Value) -> Value:
         stage, known = c.stage, as_known(c.stage, values)
+        live: dict[str, Value] = {}
         if known is None:
-            stage.refuse(f"it calls `{method}` with values from the run; pass them as arguments")
+            if not is_a(values, dict):
+                stage.refuse(f"it calls `{method}` with what is no dict; write one out")
+            # Python keeps track of which names are used, and the run supplies their values.
+            live, known = {"live": values}, Known(dict.fromkeys(values.fields, 0.0))
         name = stage.fold(getattr, as_model(stage, model)["function"], Known("__name__"))
         given = stage.fold(Given, known, Known(method), name)
-        return _with_handler(
-            stage, model, record(Pin, given=given, observed=Known(method == "condition"))
-        )
+        pin = record(Pin, given=given, observed=Known(method == "condition"), **live)
+        return _with_handler(stage, model, pin)
 
     built_in(getattr(Model, method))(translate)
 

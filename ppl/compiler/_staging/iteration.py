@@ -9,6 +9,7 @@ from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.tape import Known
 from ppl.compiler._staging.values import (
     ONE,
+    Choice,
     Record,
     Scalar,
     Value,
@@ -72,6 +73,11 @@ def items_of(stage: Stage, value: Value) -> Items:
 
 def unpack(stage: Stage, value: Value, count: int | None = None) -> list[Value]:
     """All the items, one by one. Their number is `count`, or else must be known."""
+    if isinstance(value, Choice):
+        merged = flow.split(stage, [value], lambda option: sequence(unpack(stage, option, count)))
+        if not is_sequence(merged):
+            stage.refuse("it lists items whose number changes; use a `for` loop")
+        return merged.items
     if is_sequence(value) and count in (None, len(value.fields)):
         return value.items
     items = items_of(stage, value)
@@ -95,7 +101,7 @@ def known_count(stage: Stage, items: Items) -> int | None:
 
 
 def _row(stage: Stage, view: View, at: Value) -> Value:
-    start = layout.add(stage, view.start, layout.multiply(stage, at, view.strides[0]))
+    start = layout.advanced(stage, view.start, at, view.strides[0], view.shape[0])
     row = View(view.kind, view.storage, start, view.shape[1:], view.strides[1:], view.origins)
     return arrays.as_operand(stage, row)
 

@@ -45,6 +45,12 @@ def multiply(stage: Stage, a: Value, b: Value) -> Value:
     return stage.compute(int, "{0} * {1}", a, b)
 
 
+def advanced(stage: Stage, start: Value, index: Value, stride: Value, length: Value) -> Value:
+    """`start + index * stride`. It varies if `length` does: so will the check that guards it."""
+    at = add(stage, start, multiply(stage, index, stride))
+    return at if isinstance(length, Known) else stage.compute(int, "{0} + 0 * {1}", at, length)
+
+
 def view_of(stage: Stage, array: Value) -> View:
     if isinstance(array, View):
         return array
@@ -107,7 +113,13 @@ def load(stage: Stage, view: View, indices: Sequence[Value]) -> Scalar:
     if view.storage is None:
         return stage.compute(kind, _LOADS[view.kind], at, cost=ir.Cost.UNSAFE)
     stage.emit(ir.Load(target := ir.Var(view.kind), view.storage, stage.atom(at)))
-    return Scalar(target, frozenset([kind]))
+    return Scalar(target, element_types(stage, view))
+
+
+def element_types(stage: Stage, view: View) -> frozenset[type]:
+    return (view.storage and stage.sharing.vague.get(view.storage)) or frozenset(
+        [NUMPY_TYPES[view.kind]]
+    )
 
 
 def store(stage: Stage, view: View, indices: Sequence[Value], value: Value) -> None:
@@ -135,8 +147,8 @@ def copy_elements(stage: Stage, target: View, source: View, indices: Sequence[Va
 
 def _position(stage: Stage, view: View, indices: Sequence[Value]) -> Value:
     at = view.start
-    for index, stride in zip(indices, view.strides, strict=True):
-        at = add(stage, at, multiply(stage, index, stride))
+    for index, stride, length in zip(indices, view.strides, view.shape, strict=True):
+        at = advanced(stage, at, index, stride, length)
     return at
 
 

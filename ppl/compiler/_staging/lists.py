@@ -49,13 +49,15 @@ def item(stage: Stage, rows: Record, index: Value) -> Value:
     return flow.split(
         stage,
         [rows["items"]],
-        lambda items: _pick(stage, items, layout.add(stage, rows["start"], index)),
+        lambda items: _pick(
+            stage, items, layout.advanced(stage, rows["start"], index, ONE, rows["count"])
+        ),
     )
 
 
-def as_view(stage: Stage, rows: Record) -> Value:
+def as_view(stage: Stage, rows: Record, is_observed: bool = False) -> Value:
     def window(items: Value) -> View:
-        whole = layout.view_of(stage, stage.fold(_rectangle, items))
+        whole = layout.view_of(stage, stage.fold(_rectangle, items, Known(is_observed)))
         start = layout.add(
             stage, whole.start, layout.multiply(stage, rows["start"], whole.strides[0])
         )
@@ -66,7 +68,7 @@ def as_view(stage: Stage, rows: Record) -> Value:
 
 def is_mixed(stage: Stage, value: Value) -> bool:
     """Whether a loop over this list is better unrolled, as over names or over distributions."""
-    return isinstance(value, Known) and is_list(value) and stage.decide(_form, value) == ("mixed",)
+    return isinstance(value, Known) and is_list(value) and stage.decide(_is_mixed, value)
 
 
 def _pick(stage: Stage, items: Value, index: Value) -> Value:
@@ -140,10 +142,21 @@ def _form(items: Sequence[Any]) -> tuple[Any, ...]:
         return ("arrays",) if alike and first.ndim and first.dtype.type in KINDS else ("mixed",)
     if len(types) == 1 and (keys := _keys(first)) and all(_keys(other) == keys for other in items):
         return "fields", dict if isinstance(first, dict) else first.__class__, keys
+    if all(issubclass(kind, list) for kind in types) and len(first) <= MOST_UNROLLED:
+        # Rows such as `[3, 0.5]`, each of whose columns has a type of its own.
+        patterns = {tuple(map(type, row)) for row in items}
+        if len(patterns) == 1 and len(set(*patterns)) > 1:
+            return "fields", list, tuple(range(len(first)))
     for kind in (list, tuple):
         if all(issubclass(own, kind) for own in types):
             return "lists", kind
     return ("mixed",)
+
+
+def _is_mixed(items: Sequence[Any]) -> bool:
+    form = _form(items)
+    keys = form[2] if form[0] == "fields" else ()
+    return form == ("mixed",) or any(_is_mixed(_column(items, key)) for key in keys)
 
 
 def _keys(item: Any) -> tuple[Any, ...]:
@@ -158,7 +171,7 @@ def _keys(item: Any) -> tuple[Any, ...]:
 
 
 def _column(items: Sequence[Any], key: Any) -> list[Any]:
-    read: Any = operator.getitem if isinstance(items[0], tuple | dict) else getattr
+    read: Any = operator.getitem if isinstance(items[0], tuple | list | dict) else getattr
     return [read(item, key) for item in items]
 
 
@@ -166,9 +179,11 @@ def _numbers(items: Sequence[Any], kind: type) -> NDArray[Any]:
     return np.array(items, kind)
 
 
-def _rectangle(items: Sequence[Any]) -> NDArray[Any]:
-    """None becomes NaN, as it does in an observed value."""
+def _rectangle(items: Sequence[Any], is_observed: bool) -> NDArray[Any]:
+    """In an observed value, None becomes NaN."""
     array = np.array(items)
+    if array.dtype == object and not is_observed:
+        raise TypeError
     return array.astype(float) if array.dtype == object else array
 
 

@@ -1,6 +1,7 @@
 """The translations of NumPy's and SciPy's functions on elements, and of those that make arrays."""
 
 import ctypes
+import dataclasses
 import functools
 import inspect
 import operator
@@ -11,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from ppl.compiler._ir.nodes import Cost
-from ppl.compiler._staging import arrays, flow, iteration, layout, operators, scalars
+from ppl.compiler._staging import arrays, flow, iteration, layout, lists, operators, scalars
 from ppl.compiler._staging.builtins import REAL_FUNCTIONS
 from ppl.compiler._staging.calls import BUILT_IN, Calls, built_in
 from ppl.compiler._staging.folding import as_known
@@ -25,11 +26,14 @@ from ppl.compiler._staging.values import (
     ZERO,
     Value,
     View,
+    is_array,
     is_none,
     is_number,
+    is_sequence,
     kind_of,
     literal,
     sequence,
+    types_of,
     widest,
 )
 from ppl.distributions import _truncated
@@ -83,13 +87,19 @@ def _formula(kind: type, text: str, stage: Stage, *values: Value) -> Value:
 def _rounded(name: str, stage: Stage, value: Value) -> Value:
     if kind_of(value) is not float:
         return stage.call(Known(type(getattr(np, name)(kind_of(value)(1)))), value)
-    return stage.compute(np.float64, f"np.{name.replace('round', 'rint')}({{0}})", value)
+    return stage.compute(np.float64, f"np.{name}({{0}})", value)
 
 
 def _converted(kind: type, stage: Stage, value: Value) -> Value:
     return scalars.with_type(
         stage, scalars.to_int(stage, value) if kind is np.int64 else value, kind
     )
+
+
+def _as_type(kind: type, c: Calls, value: Value) -> Value:
+    if is_number(value):
+        return _converted(kind, c.stage, value)
+    return c.stage.call(Known(np.asarray), value, Known(kind))
 
 
 for _name in (*REAL_FUNCTIONS, "log"):
@@ -99,10 +109,10 @@ for _name, _other in _OPERATORS.items():
     _elementwise(getattr(np, _name), functools.partial(_operator, _other))
 for _function, (_type, _text) in _FORMULAS.items():
     _elementwise(_function, functools.partial(_formula, _type, _text))
-for _name in ("floor", "ceil", "trunc", "round"):
+for _name in ("floor", "ceil", "trunc"):
     _elementwise(getattr(np, _name), functools.partial(_rounded, _name))
 for _type in NUMPY_TYPES.values():
-    _elementwise(_type, functools.partial(_converted, _type))
+    built_in(_type)(functools.partial(_as_type, _type))
 
 
 def _special(function: np.ufunc, stage: Stage, *values: Value) -> Value:
@@ -186,14 +196,70 @@ def _kind(stage: Stage, dtype: Value, default: type) -> type:
 
 @_on_operand(np.array, np.copy, np.astype)
 def _array(stage: Stage, a: Value, dtype: Value = NONE) -> Value:
-    kind = NUMPY_TYPES[_kind(stage, dtype, _kind_of(a))]
+    if not isinstance(a, View) and not stage.is_trusted:
+        stage.refuse("it makes an array with no axes; use the number itself")
+    if is_none(dtype):
+        return arrays.each(stage, lambda element: element, a)
+    kind = NUMPY_TYPES[_kind(stage, dtype, float)]
     return arrays.each(stage, functools.partial(_converted, kind, stage), a)
 
 
 @_on_operand(np.asarray, intrinsics.numbers)
 def _asarray(stage: Stage, a: Value, dtype: Value = NONE) -> Value:
-    is_right = _kind(stage, dtype, _kind_of(a)) is _kind_of(a)
+    is_vague = isinstance(a, View) and a.storage in stage.sharing.vague
+    is_right = is_none(dtype) or (_kind(stage, dtype, float) is _kind_of(a) and not is_vague)
     return a if is_right else stage.call(Known(np.array), a, dtype)
+
+
+@built_in(intrinsics.observed)
+def _observed(c: Calls, value: Value) -> Value:
+    stage = c.stage
+    if lists.is_list(value):
+        return lists.as_view(stage, lists.as_rows(stage, value), is_observed=True)
+    if is_sequence(value):
+        items = [
+            flow.split(stage, [v], lambda v: Known(np.nan) if is_none(v) else v)
+            for v in value.items
+        ]
+        value = sequence(items)
+    return arrays.as_operand(stage, value)
+
+
+@built_in(np.diagonal)
+def _diagonal(c: Calls, a: Value) -> Value:
+    stage, view = c.stage, layout.view_of(c.stage, a) if is_array(a) else None
+    if view is None or len(view.shape) != 2:
+        stage.refuse("it takes the diagonal of what is no matrix; use `np.array`")
+    length, stride = stage.call(Known(min), *view.shape), layout.add(stage, *view.strides)
+    return dataclasses.replace(view, shape=(length,), strides=(stride,))
+
+
+@_on_operand(np.reshape, np.ravel)
+def _reshape(stage: Stage, a: Value, shape: Value | None = None, *others: Value) -> Value:
+    """NumPy gives a view where it can, and this a copy, so neither may be written to."""
+    source, size = (
+        stage.call(Known(np.atleast_1d), a),
+        layout.size(stage, a) if isinstance(a, View) else ONE,
+    )
+    assert isinstance(source, View)
+    wanted = as_known(stage, sequence([shape, *others]) if others and shape else shape or Known(-1))
+    if wanted is None or not isinstance(size, Known):
+        stage.refuse("it reshapes to or from a shape that changes during the run; use a loop")
+    lengths = iteration.unpack(stage, stage.fold(_shape_for, size, wanted))
+    result = layout.allocate(stage, source.kind, lengths)
+    flat = layout.reserve(stage, source.kind, source.shape)
+    layout.copy_elements(stage, dataclasses.replace(flat, storage=result.storage), source)
+    stage.sharing.aliased.update(filter(None, (result.storage, source.storage)))
+    return result
+
+
+def _shape_for(size: int, shape: Any) -> tuple[int, ...]:
+    return tuple(np.broadcast_to(0, size).reshape(shape).shape)
+
+
+@_on_operand(np.atleast_1d)
+def _atleast_1d(stage: Stage, a: Value) -> Value:
+    return a if isinstance(a, View) else arrays.as_operand(stage, sequence([a]))
 
 
 @_on_operand(intrinsics.parameter)
@@ -265,6 +331,8 @@ _register_filled("ones", ONE)
 @built_in(np.full)
 def _full(c: Calls, shape: Value, fill_value: Value, dtype: Value = NONE) -> Value:
     value = scalars.number(c.stage, fill_value)
+    if is_none(dtype) and len({KINDS[kind] for kind in types_of(value)}) > 1:
+        c.stage.refuse("it fills an array with what may be an int or a float; give it a `dtype`")
     return _filled(c.stage, shape, value, _kind(c.stage, dtype, kind_of(value)))
 
 

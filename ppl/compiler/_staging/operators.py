@@ -1,5 +1,6 @@
 """Python's operators, truth and subscripts, on any stand-in."""
 
+import inspect
 import operator
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -99,7 +100,7 @@ def own(stage: Stage, known: Known) -> Value:
 
 def is_identical(stage: Stage, a: Value, b: Value) -> Value:
     def test(a: Value, b: Value) -> Value:
-        if isinstance(a, Known) and isinstance(b, Known):
+        if isinstance(a, Known) and isinstance(b, Known) and not (is_array(a) and is_array(b)):
             return Known(stage.decide(operator.is_, a, b))
         if types_of(a).isdisjoint(types_of(b)):
             return FALSE
@@ -164,6 +165,10 @@ def _on_numbers(stage: Stage, function: Callable[..., Any], *operands: Value) ->
 def _on_objects(stage: Stage, function: Callable[..., Any], *operands: Value) -> Value:
     a, b = operands[0], operands[-1]
     kinds = [{_base(kind) for kind in types_of(operand)} for operand in operands]
+    name = f"__{function.__name__.rstrip('_')}__"
+    for operand in operands:
+        if any(inspect.isfunction(getattr(kind, name, None)) for kind in types_of(operand)):
+            _refuse(stage, "an operator", operand)
     is_equality = function in (operator.eq, operator.ne)
     if kinds in ([{tuple}] * 2, [{list}] * 2) and (is_equality or function is operator.add):
         left, right = iteration.unpack(stage, a), iteration.unpack(stage, b)
@@ -172,7 +177,9 @@ def _on_objects(stage: Stage, function: Callable[..., Any], *operands: Value) ->
         same = FALSE if len(left) != len(right) else stage.call(Known(_equal), a, b)
         return same if function is operator.eq else negate(stage, same)
     if function is operator.mul and is_sequence(a) and isinstance(b, Known) and kind_of(b) is int:
-        return sequence(a.items * min(stage.tape.pin(b), 10_000), *kinds[0])
+        if stage.tape.pin(b) > lists.MOST_UNROLLED:
+            stage.refuse(f"it repeats items over {lists.MOST_UNROLLED} times; use `np.full`")
+        return sequence(a.items * b.value, *kinds[0])
     is_plain = all(
         is_number(v) or is_none(v) or types_of(v) == {str} or is_sequence(v) for v in operands
     )

@@ -94,16 +94,26 @@ def with_type(stage: Stage, value: Value, kind: type) -> Value:
 
 
 def as_numpy(stage: Stage, value: Value) -> Value:
+    if isinstance(value, Scalar):
+        return Scalar(value.var, frozenset(NUMPY_TYPES[KINDS[kind]] for kind in value.types))
     return with_type(stage, value, NUMPY_TYPES[kind_of(value)])
 
 
 def binary(stage: Stage, function: Callable[..., Any], a: Value, b: Value) -> Value:
-    if isinstance(a, Known) and isinstance(b, Known):
-        return stage.fold(function, a, b)
+    is_known = isinstance(a, Known) and isinstance(b, Known)
+    # Numba's integers wrap, and their negative powers are 0: the checks below catch both.
+    if is_known and not (stage.is_jitted and function in (operator.pow, operator.lshift)):
+        result = stage.fold(function, a, b)
+        if stage.is_jitted:
+            stage.atom(result)
+        return result
     types, symbol = _result_types(stage, function, a, b), SYMBOLS[function]
     for own, other in ((a, b), (b, a)):
         if symbol == "&" and is_literal(other, True) and types == types_of(own) == {bool}:
             return own
+    is_negated = isinstance(b, Scalar) and b.var in stage.negations and not stage.is_jitted
+    if symbol == "**" and is_negated and types == {int}:  # As in `2**-t`, which is mostly a float.
+        types |= {float}
     result_kind, in_python = widest(types), not types.isdisjoint((int, float))
     if result_kind is bool and symbol in "+*":
         symbol = "|" if symbol == "+" else "&"
@@ -136,7 +146,10 @@ def unary(stage: Stage, function: Callable[..., Any], a: Value) -> Value:
     if widest(types) is int:
         stage.require(OVERFLOW, f"abs(float64({{0}})) {_FITS}", a)
     text = {"neg": "-{0}", "pos": "{0}", "invert": "~{0}", "abs": "abs({0})"}[function.__name__]
-    return stage.compute(types, text, a)
+    result = stage.compute(types, text, a)
+    if function is operator.neg:
+        stage.negations.add(result.var)
+    return result
 
 
 def to_int(stage: Stage, value: Value, rounding: str = "") -> Value:
@@ -159,7 +172,11 @@ def real_function(stage: Stage, name: str, *arguments: Value, raises: bool) -> V
     result = stage.compute(float if raises else np.float64, text, *arguments, cost=cost)
     if name == "exp":
         stage.logarithms[result.var] = arguments[0]
-    if raises and name not in ("fabs", "copysign", "atan", "atan2", "tanh", "erf", "erfc"):
+    if (
+        raises
+        and not stage.is_jitted
+        and name not in ("fabs", "copysign", "atan", "atan2", "tanh", "erf", "erfc")
+    ):
         _require_no_surprise(stage, name, result, arguments)
     return result
 
@@ -176,14 +193,16 @@ def _require_no_surprise(stage: Stage, name: str, result: Value, given: tuple[Va
 
 def _power(stage: Stage, a: Value, b: Value, exponent: Value, types: frozenset[type]) -> Value:
     if widest(types) is not float:
-        stage.require("a negative power of an integer", "{0} >= 0", b)
+        stage.require("a negative power of an integer (write the base as a float)", "{0} >= 0", b)
         stage.require(OVERFLOW, f"abs(float64({{0}})) ** float64({{1}}) {_FITS}", a, b)
         return stage.compute(types, "{0} ** {1}", a, b, cost=Cost.UNSAFE)
     if is_literal(exponent, 2):
         result = stage.compute(types, "{0} * {0}", a)
     else:
         result = stage.compute(types, "math.pow({0}, {1})", a, b, cost=Cost.SCALAR)
-    if float in types:
+    if {int, float} <= types and isinstance(exponent, Scalar) and exponent.var in stage.negations:
+        stage.require("an integer beyond 53 bits", "({1} < 0) | (abs({0}) < 9e15)", result, b)
+    if float in types and not stage.is_jitted:
         _require_no_surprise(
             stage, "**", result, (a,) if is_literal(b) and math.isfinite(b.value) else (a, b)
         )
@@ -203,7 +222,12 @@ def _result_types(stage: Stage, function: Callable[..., Any], *operands: Value) 
             types.add(None)
     if types == {None}:
         stage.fault("an operation that its operands do not have")
-    if function is operator.pow and kind_of(operands[1]) is int and is_literal(operands[1]):
+    if (
+        function is operator.pow
+        and not stage.is_jitted
+        and kind_of(operands[1]) is int
+        and is_literal(operands[1])
+    ):
         types = {float if t is int and literal(operands[1]) < 0 else t for t in types}
     if None in types or (np.bool_ in types and not types <= {bool, np.bool_}):
         stage.refuse(

@@ -55,6 +55,7 @@ class TracedSite:
     is_draw: bool
     # Whether its name holds the counter of each loop around it, and so never repeats.
     is_counted: bool
+    turns: tuple[Constant, ...] = ()
 
 
 @dataclass
@@ -150,7 +151,7 @@ class Sites:
         stage.update(tallies.nans, "0 if {1} else {2}", is_marked, absent)
         stage.emit(*tallies.closing(), suspension := ir.Suspend())
         stage.env[DRAWN] = ZERO
-        self.steps[suspension] = tuple(exports.constant(length) for length, _ in self._turns)
+        self.steps[suspension] = self._lengths()
         self.counters.update(c.var for _, c in self._turns if isinstance(c, Scalar))
 
     def trace(self, name: SiteName | None, value: Value | None, number: int | None = None) -> None:
@@ -169,7 +170,7 @@ class Sites:
                 outline = None if value is None else exports.outline(stage, form, leaves)
                 pattern = name.pattern if name else None
                 self.traced[anchor] = TracedSite(
-                    own, pattern, outline, number is not None, is_counted
+                    own, pattern, outline, number is not None, is_counted, self._lengths()
                 )
                 size = exports.width(stage, leaves)
                 row = stage.compute(
@@ -179,6 +180,9 @@ class Sites:
             stage.emit(anchor)
 
         exports.each_form(stage, value or NONE, one)
+
+    def _lengths(self) -> tuple[Constant, ...]:
+        return tuple(exports.constant(length) for length, _ in self._turns)
 
     def _give(self, number: int, name: SiteName, value: Value) -> None:
         stage = self.stage

@@ -50,6 +50,10 @@ class Sharing:
     sources: defaultdict[ir.Var, list[Any]] = field(default_factory=lambda: defaultdict(list))
     aliased: set[ir.Var] = field(default_factory=set)
     written_origins: set[Hashable] = field(default_factory=set)
+    # The arrays that are passed to Python, which must be the same for all particles.
+    asked: dict[ir.Var, Place | None] = field(default_factory=dict)
+    # The arrays whose type in NumPy depends on the path, and the types that it may be.
+    vague: dict[ir.Var, frozenset[type]] = field(default_factory=dict)
 
 
 class Stage:
@@ -65,9 +69,12 @@ class Stage:
         # The innermost line of the user's code, and whether the code that is running is ppl's own.
         self.place: Place | None = None
         self.is_trusted = True
+        # Whether it is inside an `njit` helper.
+        self.is_jitted = False
         self.faults: dict[tuple[str, Place | None], int] = {}
         # The argument of each `exp`, so that its `log` costs nothing.
         self.logarithms: dict[ir.Var, Value] = {}
+        self.negations: set[ir.Var] = set()
         # For each item of a `range`, the counter of the loop that it comes from.
         self.counters: dict[ir.Atom, Value] = {}
         self._inputs: dict[int, ir.Var] = {}

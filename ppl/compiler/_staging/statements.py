@@ -4,7 +4,7 @@ import ast
 from collections.abc import Callable, Hashable
 from types import GeneratorType
 
-from ppl.compiler._staging import arrays, flow, iteration, layout, operators
+from ppl.compiler._staging import arrays, containers, flow, iteration, layout, operators
 from ppl.compiler._staging.expressions import Expressions
 from ppl.compiler._staging.frames import Frame
 from ppl.compiler._staging.stage import Stage
@@ -21,6 +21,7 @@ from ppl.compiler._staging.values import (
     describe,
     is_a,
     is_array,
+    literal,
     parts,
     sequence,
     types_of,
@@ -30,8 +31,6 @@ from ppl.modeling import Model
 from ppl.modeling._requests import Request
 from ppl.syntax import OPERATORS, bound_names
 
-# The guess for a loop whose length is not known, in the estimate of a run's size.
-_TYPICAL_TURNS = Known(10)
 _ADVICE = {
     ast.Try: "it has a `try`; test with `if` beforehand",
     ast.With: "it has a `with`; move that outside the model",
@@ -45,7 +44,7 @@ _ADVICE = {
 class Statements(Expressions):
     def __init__(self, stage: Stage) -> None:
         super().__init__(stage)
-        # The lengths of the loops around this point, and their counters.
+        # The lengths of the loops around this point where they are known, and their counters.
         self.turns: list[tuple[Known, Value | None]] = []
 
     def execute(self, frame: Frame, body: list[ast.stmt]) -> None:
@@ -66,11 +65,13 @@ class Statements(Expressions):
                 flow.split(stage, [value], lambda option: self._unpack(frame, target.elts, option))
             case ast.Subscript():
                 container, index = (self.evaluate(frame, n) for n in (target.value, target.slice))
-                self._set_item(container, index, value)
+                self._set_item(frame, target, container, index, value)
             case ast.Attribute():
                 owner = self.evaluate(frame, target.value)
                 if not is_a(owner, Unfinished) or (owner["scope"], "") not in stage.env:
                     stage.refuse(f"it sets the attribute `.{target.attr}`; keep state in variables")
+                if isinstance(getattr(literal(owner["kind"]), target.attr, None), property):
+                    stage.refuse(f"it sets the property `.{target.attr}`; use a plain attribute")
                 self.bind((owner["scope"], target.attr), target.attr, value)
 
     def bind(self, key: Hashable, name: str, value: Value, is_naming: bool = True) -> None:
@@ -110,7 +111,7 @@ class Statements(Expressions):
             position = stage.env[counter]
             if items.count is not None:
                 flow.branch(stage, stage.compute(bool, "{0} >= {1}", position, items.count), finish)
-            length = items.count if isinstance(items.count, Known) else _TYPICAL_TURNS
+            length = items.count if isinstance(items.count, Known) else NONE
             self._within(length, position, lambda: turn(items.at(position), end))
             stage.env[counter] = layout.add(stage, position, ONE)
 
@@ -125,7 +126,11 @@ class Statements(Expressions):
             flow.loop(stage, lambda end: one_turn(items, end), changing | {counter}, is_live)
             del stage.env[counter]
 
+        # As a name of its own, so that an array that is being looped over counts as having two.
+        stage.env[held := (object(), "")] = iterable
+        stage.leftovers.add(held)
         flow.split(stage, [iterable], run)
+        del stage.env[held]
 
     def _statement(self, frame: Frame, node: ast.stmt) -> None:
         stage = self.stage
@@ -210,7 +215,7 @@ class Statements(Expressions):
                 flow.leave(stage, end)
 
             flow.branch(stage, self.test(frame, node.test), lambda: None, finish)
-            self._within(_TYPICAL_TURNS, None, lambda: run_body(end))
+            self._within(NONE, None, lambda: run_body(end))
 
         flow.loop(stage, while_turn, changing, is_live)
 
@@ -248,7 +253,7 @@ class Statements(Expressions):
                     "it changes a list; keep a fixed number of values, and `record` the rest"
                 )
             new = operators.operate(stage, OPERATORS[type(node.op)], old, change, origin=node)
-            if not is_array(old) or isinstance(target, ast.Subscript):
+            if not is_array(old):
                 return new
             view = layout.view_of(stage, old)
             if (
@@ -260,23 +265,33 @@ class Statements(Expressions):
             return old
 
         if isinstance(target, ast.Subscript):
-            self._set_item(container, key, flow.split(stage, [old], update))
+            self._set_item(frame, target, container, key, flow.split(stage, [old], update))
         else:
             self.assign(frame, target, flow.split(stage, [old], update))
 
-    def _set_item(self, container: Value, key: Value, value: Value) -> None:
-        stage = self.stage
+    def _set_item(
+        self, frame: Frame, target: ast.Subscript, container: Value, key: Value, value: Value
+    ) -> None:
+        stage, owner = self.stage, target.value
 
-        def store(array: Value, key: Value) -> None:
-            if not is_array(array):
+        def store(whole: Value, key: Value) -> None:
+            if is_array(whole):
+                view = layout.view_of(stage, whole)
+                part = arrays.index(stage, view, key)
+                if not isinstance(part, View) or part.storage is not view.storage:
+                    stage.refuse("it assigns through an array of indices; use a loop or `np.where`")
+                arrays.assign(stage, part, value)
+            elif (
+                types_of(whole) <= {list, dict}
+                and isinstance(owner, ast.Name)
+                and containers.has_one_name(frame, owner.id)
+            ):
+                self.assign(frame, owner, containers.with_item(stage, whole, key, value))
+            else:
                 stage.refuse(
-                    f"it changes {describe(array)}; use a NumPy array, or separate variables"
+                    f"it changes {describe(whole)} that may have a second name; "
+                    "use a NumPy array, or separate variables"
                 )
-            if is_array(key) or list in types_of(key):
-                stage.refuse("it assigns through an array of indices; use a loop or `np.where`")
-            part = arrays.index(stage, layout.view_of(stage, array), key)
-            assert isinstance(part, View)
-            arrays.assign(stage, part, value)
 
         flow.split(stage, [container, key], store)
 

@@ -5,6 +5,7 @@ calls: if the types still match, the same program serves, and the new results ar
 constants and closures are read through the tape too, so nothing compiled is ever stale.
 """
 
+import dataclasses
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
@@ -12,7 +13,17 @@ from typing import Any
 
 import numpy as np
 
-_LIBRARIES = {"builtins", "itertools", "math", "numpy", "operator", "_operator", "ppl", "scipy"}
+_LIBRARIES = {
+    "builtins",
+    "dataclasses",
+    "itertools",
+    "math",
+    "numpy",
+    "operator",
+    "_operator",
+    "ppl",
+    "scipy",
+}
 _PLAIN = {bool, int, float, str, type(None)}
 _ANY: Any = object()
 
@@ -104,6 +115,8 @@ def is_fixed(value: Any) -> bool:
         return False
     if isinstance(value, FunctionType) and value.__closure__ and hasattr(value, "__wrapped__"):
         return str(value.__module__).partition(".")[0] in _LIBRARIES - {"ppl"}
+    if isinstance(value, type) and dataclasses.is_dataclass(value):
+        return value.__module__.startswith("ppl.")
     is_named = isinstance(getattr(value, "__name__", None), str)
     module = str(getattr(value, "__module__", None)).partition(".")[0]
     return isinstance(value, np.ufunc) or (is_named and module in _LIBRARIES)
