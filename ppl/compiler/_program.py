@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ppl.compiler import _abi as abi
+from ppl.compiler import _library  # noqa: F401 (it registers)
 from ppl.compiler._backend.generate import generate
 from ppl.compiler._backend.machine_code import Kernel, kernel_for
 from ppl.compiler._backend.storage import Storage, assign_storage

@@ -8,20 +8,18 @@ import numpy as np
 
 from ppl.accumulators._names import base_of
 from ppl.compiler import _abi as abi
-from ppl.compiler._forms import distribution_forms, matrix_forms, vector_forms  # noqa: F401 (they register)
 from ppl.compiler._names import Pattern
 from ppl.compiler._staging import (
     arrays,
     exports,
     flow,
     iteration,
-    numpy_functions,  # noqa: F401 (it registers)
     scalars,
 )
-from ppl.compiler._staging.calls import Calls, built_in, model_record
+from ppl.compiler._staging.calls import Calls, built_in
 from ppl.compiler._staging.draws import DRAWN
 from ppl.compiler._staging.expressions import escaped
-from ppl.compiler._staging.folding import as_known
+from ppl.compiler._staging.models import arguments_of, as_model
 from ppl.compiler._staging.sites import SiteName, Sites
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.tape import Known
@@ -38,8 +36,6 @@ from ppl.compiler._staging.values import (
     is_none,
     kind_of,
     literal,
-    record,
-    sequence,
     types_of,
 )
 from ppl.distributions import Distribution
@@ -73,7 +69,7 @@ class Interpreter(Calls):
             if types_of(option) == {Model}:
                 return self._run_model(as_model(self.stage, option))
             if is_a(option, GeneratorType):
-                args, kwargs = _arguments(option)
+                args, kwargs = arguments_of(option)
                 return self.inline(option["function"], args, kwargs, run=True)
             return self.answer(option)
 
@@ -149,7 +145,7 @@ class Interpreter(Calls):
         )
 
     def _like_a_draw(self, dist: Value, answer: Value, live: Value | None) -> Value:
-        """The `live` value or else Python's answer, with the type and shape that a draw from `dist` has."""
+        """The `live` value or else the answer, with the type and shape of a draw from `dist`."""
         stage, draws, env = self.stage, list[Value](), dict(self.stage.env)
         with stage.into([]):
             draws.append(self.sites.draw(dist))
@@ -179,7 +175,7 @@ class Interpreter(Calls):
         for handler in reversed(handlers):
             if handler.kind is Pin:
                 exports.ask(stage, self.sites.questions, _announce, self._ledger, handler["given"])
-        args, kwargs = _arguments(model)
+        args, kwargs = arguments_of(model)
         args = [self._cleaned(value) for value in args]
         kwargs = {name: self._cleaned(value) for name, value in kwargs.items()}
         self._handlers = [*outer, *reversed(handlers)]
@@ -229,97 +225,6 @@ class Interpreter(Calls):
         for handler in reversed(self._handlers[:depth]):
             name = self._with_prefix(handler, name) if handler.kind is Prefix else name
         return name
-
-
-def as_model(stage: Stage, model: Value) -> Record:
-    if isinstance(model, Record):
-        return model
-
-    def part(owner: Value, name: str) -> Known:
-        return stage.fold(getattr, owner, Known(name))
-
-    def items(name: str) -> list[Value]:
-        whole = part(model, name)
-        return [
-            stage.fold(operator.getitem, whole, Known(i)) for i in range(stage.decide(len, whole))
-        ]
-
-    named = part(model, "_kwargs")
-    kwargs: dict[str, Value] = {
-        key: stage.fold(operator.getitem, named, Known(key)) for key in stage.decide(tuple, named)
-    }
-    handlers = [
-        record(Prefix, prefix=part(handler, "prefix"))
-        if types_of(handler) == {Prefix}
-        else record(
-            Pin,
-            given=part(handler, "given"),
-            observed=Known(stage.tape.pin(part(handler, "observed"))),
-        )
-        for handler in items("_handlers")
-    ]
-    made = model_record(part(model, "_function"), items("_args"), kwargs)
-    return Record(Model, made.fields | {"handlers": sequence(handlers)})
-
-
-def _arguments(call: Record) -> tuple[list[Value], dict[str, Value]]:
-    args, kwargs = call["args"], call["kwargs"]
-    assert isinstance(args, Record) and isinstance(kwargs, Record)
-    return args.items, dict(kwargs.fields)
-
-
-def _with_handler(stage: Stage, model: Value, handler: Record) -> Value:
-    inner = as_model(stage, model)
-    handlers = sequence([*iteration.unpack(stage, inner["handlers"]), handler])
-    return Record(Model, inner.fields | {"handlers": handlers})
-
-
-@built_in(Model.prefixed)
-def _prefixed(c: Calls, model: Value, prefix: Value) -> Value:
-    return flow.split(
-        c.stage, [prefix], lambda p: _with_handler(c.stage, model, record(Prefix, prefix=p))
-    )
-
-
-def _register_pin(method: str) -> None:
-    def translate(c: Calls, model: Value, values: Value) -> Value:
-        stage, known = c.stage, as_known(c.stage, values)
-        live: dict[str, Value] = {}
-        if known is None:
-            if not is_a(values, dict):
-                stage.refuse(f"it calls `{method}` with what is no dict; write one out")
-            # Python keeps track of which names are used, and the run supplies their values.
-            live, known = {"live": values}, Known(dict.fromkeys(values.fields, 0.0))
-        name = stage.fold(getattr, as_model(stage, model)["function"], Known("__name__"))
-        given = stage.fold(Given, known, Known(method), name)
-        pin = record(Pin, given=given, observed=Known(method == "condition"), **live)
-        return _with_handler(stage, model, pin)
-
-    built_in(getattr(Model, method))(translate)
-
-
-_register_pin("condition")
-_register_pin("fix")
-
-
-@built_in(_requests.sample, raw=True)
-def _sample(c: Calls, name: Value, dist: Value, *, proposal: Value = NONE) -> Value:
-    return record(Sample, name=name, dist=dist, proposal=proposal)
-
-
-@built_in(_requests.observe, raw=True)
-def _observe(c: Calls, dist: Value, value: Value, name: Value = NONE) -> Value:
-    return record(Observe, name=name, dist=dist, value=value)
-
-
-@built_in(_requests.factor, raw=True)
-def _factor(c: Calls, log_weight: Value, name: Value = NONE) -> Value:
-    return record(Factor, name=name, value=log_weight)
-
-
-@built_in(_requests.record, raw=True)
-def _record(c: Calls, name: Value, value: Value) -> Value:
-    return record(_requests.Record, name=name, value=value)
 
 
 @built_in(prepared)

@@ -1,26 +1,20 @@
-"""The translations of Python's built-in functions, and of `math`."""
+"""Python's built-in functions on objects and iterables."""
 
 import dataclasses
-import functools
 import itertools
-import math
 import operator
-from collections.abc import Callable
 from types import UnionType
-from typing import Any
 
 import numpy as np
 
 from ppl.compiler._staging import flow, iteration, operators, scalars
 from ppl.compiler._staging.attributes import get_attribute
 from ppl.compiler._staging.calls import Calls, built_in
-from ppl.compiler._staging.expressions import Generated, text
+from ppl.compiler._staging.expressions import text
 from ppl.compiler._staging.folding import as_known
-from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.tape import Known
 from ppl.compiler._staging.values import (
     FALSE,
-    NONE,
     ONE,
     ZERO,
     Marker,
@@ -30,86 +24,12 @@ from ppl.compiler._staging.values import (
     View,
     is_a,
     is_literal,
-    is_sequence,
     kind_of,
     literal,
     record,
     sequence,
     types_of,
 )
-
-REAL_FUNCTIONS = [
-    "acos",
-    "acosh",
-    "asin",
-    "asinh",
-    "atan",
-    "atan2",
-    "atanh",
-    "copysign",
-    "cos",
-    "cosh",
-    "erf",
-    "erfc",
-    "exp",
-    "expm1",
-    "fabs",
-    "gamma",
-    "hypot",
-    "lgamma",
-    "log10",
-    "log1p",
-    "log2",
-    "pow",
-    "sin",
-    "sinh",
-    "sqrt",
-    "tan",
-    "tanh",
-]
-_ROUNDINGS: dict[Any, str] = {
-    int: "",
-    math.trunc: "",
-    math.floor: "np.floor",
-    math.ceil: "np.ceil",
-    round: "np.rint",
-}
-_TESTS = {math.isnan: "{0} != {0}", math.isinf: "abs({0}) == inf", math.isfinite: "abs({0}) < inf"}
-
-
-def _test_number(text: str, stage: Stage, x: Value) -> Value:
-    return stage.compute(bool, text, scalars.widened(stage, x, float))
-
-
-def _register_real_function(name: str) -> None:
-    def translate(c: Calls, *arguments: Value) -> Value:
-        numbers = [scalars.number(c.stage, argument) for argument in arguments]
-        if len(numbers) != (2 if name in ("atan2", "copysign", "hypot", "pow") else 1):
-            c.stage.refuse(f"it calls `math.{name}` with {len(numbers)} arguments; use fewer")
-        return scalars.real_function(c.stage, name, *numbers, raises=True)
-
-    built_in(getattr(math, name))(translate)
-
-
-def _register_on_number(function: Any, translate: Callable[[Any, Value], Value]) -> None:
-    built_in(function)(lambda c, x: translate(c.stage, scalars.number(c.stage, x)))
-
-
-for _name in REAL_FUNCTIONS:
-    _register_real_function(_name)
-for _function, _rounding in _ROUNDINGS.items():
-    _register_on_number(_function, functools.partial(scalars.to_int, rounding=_rounding))
-for _function, _test in _TESTS.items():
-    _register_on_number(_function, functools.partial(_test_number, _test))
-_register_on_number(float, lambda stage, x: scalars.with_type(stage, x, float))
-
-
-@built_in(math.log)
-def _log(c: Calls, x: Value, base: Value | None = None) -> Value:
-    result = scalars.real_function(c.stage, "log", scalars.number(c.stage, x), raises=True)
-    if base is None:
-        return result
-    return scalars.binary(c.stage, operator.truediv, result, c.stage.call(Known(math.log), base))
 
 
 @built_in(bool)
@@ -276,105 +196,3 @@ def _hasattr(c: Calls, owner: Value, name: Value) -> Value:
     if not is_literal(name):
         c.stage.refuse("it calls `hasattr` with a name that changes; use `if`")
     return flow.split(c.stage, [owner], test)
-
-
-def _accumulate(
-    c: Calls, items: Value, start: Value, step: Callable[[Value, Value, flow.Label], Value]
-) -> Value:
-    """A generator expression becomes a loop, so that its length need not be known."""
-    stage, key = c.stage, (object(), "")
-
-    def add(item: Value, end: flow.Label) -> None:
-        stage.env[key] = step(stage.env[key], item, end)
-
-    def generate(frame: Any, node: Any, clauses: list[Any], outer: Any, end: flow.Label) -> None:
-        if not clauses:
-            return add(c.evaluate(frame, node.elt), end)
-
-        def passes(tests: list[Any]) -> None:
-            if not tests:
-                return generate(frame, node, clauses[1:], frame, end)
-            flow.branch(stage, c.test(frame, tests[0]), lambda: passes(tests[1:]))
-
-        def turn(item: Value, _: flow.Label) -> None:
-            c.assign(frame, clauses[0].target, item)
-            passes(clauses[0].ifs)
-
-        c.for_each(c.evaluate(outer, clauses[0].iter), turn, changing=frozenset([key]))
-
-    def run() -> None:
-        if not is_a(items, Generated):
-            return c.for_each(items, lambda item, _: add(item, end), changing=frozenset([key]))
-        frame, node = literal(items["frame"]), literal(items["node"])
-        generate(c.scope_of(frame, node), node, node.generators, frame, end)
-
-    stage.env[key] = start
-    flow.block(stage, end := flow.Label(), run)
-    return stage.env.pop(key)
-
-
-def _register_total(function: Any, combine: Any, first: Value) -> None:
-    def translate(c: Calls, items: Value, start: Value = first) -> Value:
-        known = [as_known(c.stage, value) for value in (items, start)]
-        if known[0] and known[1] and hasattr(known[0].value, "__len__"):
-            return c.stage.fold(lambda a, b: function(a, start=b), known[0], known[1])
-        return _accumulate(
-            c,
-            items,
-            start,
-            lambda a, b, _: operators.operate(c.stage, combine, a, b, origin=c.origin),
-        )
-
-    built_in(function, raw=True)(translate)
-
-
-def _register_search(function: Any, decisive: bool) -> None:
-    def translate(c: Calls, items: Value) -> Value:
-        stage, found = c.stage, (object(), "")
-
-        def step(_: Value, item: Value, end: flow.Label) -> Value:
-            def stop() -> None:
-                stage.env[found] = Known(decisive)
-                flow.leave(stage, end)
-
-            arms: list[Any] = [stop, lambda: None]
-            return flow.branch(
-                stage, operators.truth(stage, item), *(arms if decisive else arms[::-1])
-            )
-
-        stage.env[found] = Known(not decisive)
-        _accumulate(c, items, NONE, step)
-        return stage.env.pop(found)
-
-    built_in(function, raw=True)(translate)
-
-
-_register_total(sum, operator.add, ZERO)
-_register_total(math.prod, operator.mul, ONE)
-_register_search(any, decisive=True)
-_register_search(all, decisive=False)
-
-
-def _register_extreme(function: Any, beats: Any) -> None:
-    def translate(c: Calls, first: Value, *others: Value) -> Value:
-        stage = c.stage
-
-        def better(best: Value, item: Value, _: object = None) -> Value:
-            if isinstance(best, Known) and isinstance(item, Known):
-                return stage.fold(function, best, item)
-            test = operators.truth(stage, operators.operate(stage, beats, item, best, origin=None))
-            return flow.branch(stage, test, lambda: item, lambda: best)
-
-        if not others and is_sequence(first) and first.fields:
-            return functools.reduce(better, first.items)
-        if not others:
-            items = iteration.items_of(stage, first)
-            stage.check(operators.truth(stage, items.count or ONE), "the extreme of no items")
-            return _accumulate(c, first, items.at(ZERO), better)
-        return functools.reduce(better, others, first)
-
-    built_in(function)(translate)
-
-
-_register_extreme(min, operator.lt)
-_register_extreme(max, operator.gt)

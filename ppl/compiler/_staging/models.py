@@ -1,0 +1,116 @@
+"""The stand-ins for models and requests."""
+
+import operator
+
+from ppl.compiler._staging import (
+    flow,
+    iteration,
+)
+from ppl.compiler._staging.calls import Calls, built_in, model_record
+from ppl.compiler._staging.folding import as_known
+from ppl.compiler._staging.stage import Stage
+from ppl.compiler._staging.tape import Known
+from ppl.compiler._staging.values import (
+    NONE,
+    Record,
+    Value,
+    is_a,
+    record,
+    sequence,
+    types_of,
+)
+from ppl.modeling import Model, _requests
+from ppl.modeling._given import Given
+from ppl.modeling._handlers import Pin, Prefix
+from ppl.modeling._requests import Factor, Observe, Sample
+
+
+def as_model(stage: Stage, model: Value) -> Record:
+    if isinstance(model, Record):
+        return model
+
+    def part(owner: Value, name: str) -> Known:
+        return stage.fold(getattr, owner, Known(name))
+
+    def items(name: str) -> list[Value]:
+        whole = part(model, name)
+        return [
+            stage.fold(operator.getitem, whole, Known(i)) for i in range(stage.decide(len, whole))
+        ]
+
+    named = part(model, "_kwargs")
+    kwargs: dict[str, Value] = {
+        key: stage.fold(operator.getitem, named, Known(key)) for key in stage.decide(tuple, named)
+    }
+    handlers = [
+        record(Prefix, prefix=part(handler, "prefix"))
+        if types_of(handler) == {Prefix}
+        else record(
+            Pin,
+            given=part(handler, "given"),
+            observed=Known(stage.tape.pin(part(handler, "observed"))),
+        )
+        for handler in items("_handlers")
+    ]
+    made = model_record(part(model, "_function"), items("_args"), kwargs)
+    return Record(Model, made.fields | {"handlers": sequence(handlers)})
+
+
+def arguments_of(call: Record) -> tuple[list[Value], dict[str, Value]]:
+    args, kwargs = call["args"], call["kwargs"]
+    assert isinstance(args, Record) and isinstance(kwargs, Record)
+    return args.items, dict(kwargs.fields)
+
+
+def _with_handler(stage: Stage, model: Value, handler: Record) -> Value:
+    inner = as_model(stage, model)
+    handlers = sequence([*iteration.unpack(stage, inner["handlers"]), handler])
+    return Record(Model, inner.fields | {"handlers": handlers})
+
+
+@built_in(Model.prefixed)
+def _prefixed(c: Calls, model: Value, prefix: Value) -> Value:
+    return flow.split(
+        c.stage, [prefix], lambda p: _with_handler(c.stage, model, record(Prefix, prefix=p))
+    )
+
+
+def _register_pin(method: str) -> None:
+    def translate(c: Calls, model: Value, values: Value) -> Value:
+        stage, known = c.stage, as_known(c.stage, values)
+        live: dict[str, Value] = {}
+        if known is None:
+            if not is_a(values, dict):
+                stage.refuse(f"it calls `{method}` with what is no dict; write one out")
+            # Python keeps track of which names are used, and the run supplies their values.
+            live, known = {"live": values}, Known(dict.fromkeys(values.fields, 0.0))
+        name = stage.fold(getattr, as_model(stage, model)["function"], Known("__name__"))
+        given = stage.fold(Given, known, Known(method), name)
+        pin = record(Pin, given=given, observed=Known(method == "condition"), **live)
+        return _with_handler(stage, model, pin)
+
+    built_in(getattr(Model, method))(translate)
+
+
+_register_pin("condition")
+_register_pin("fix")
+
+
+@built_in(_requests.sample, raw=True)
+def _sample(c: Calls, name: Value, dist: Value, *, proposal: Value = NONE) -> Value:
+    return record(Sample, name=name, dist=dist, proposal=proposal)
+
+
+@built_in(_requests.observe, raw=True)
+def _observe(c: Calls, dist: Value, value: Value, name: Value = NONE) -> Value:
+    return record(Observe, name=name, dist=dist, value=value)
+
+
+@built_in(_requests.factor, raw=True)
+def _factor(c: Calls, log_weight: Value, name: Value = NONE) -> Value:
+    return record(Factor, name=name, value=log_weight)
+
+
+@built_in(_requests.record, raw=True)
+def _record(c: Calls, name: Value, value: Value) -> Value:
+    return record(_requests.Record, name=name, value=value)
