@@ -77,7 +77,7 @@ def _exp_near_zero(x: float, k: float) -> float:
 @kernel(inline=True)
 def exp_of_minus(a: float) -> float:
     """exp(-a) for a >= 0, within 1 ulp. It is 0 above 708, where the result would be subnormal."""
-    x = -_LARGEST_ARGUMENT if a > _LARGEST_ARGUMENT else -a
+    x = -a  # What the series makes of a larger one is thrown away.
     rounded = _multiply_add(x, _LOG2_E, _ROUNDER)
     series = _exp_near_zero(x, rounded - _ROUNDER)
     return 0.0 if a > _LARGEST_ARGUMENT else float(series * _two_to_the(rounded))

@@ -98,7 +98,8 @@ class Tape:
                 assert entry.function is not None
                 arguments = [own if at is None else values[at] for at, own in entry.arguments]
                 values.append(value := _attempt(entry.function, arguments))
-                if _signature(value) != entry.signature:
+                is_same = type(value) is entry.signature and entry.signature is not int
+                if not is_same and _signature(value) != entry.signature:
                     return None
                 if entry.pinned is not _ANY and entry.pinned != value:
                     return None
