@@ -15,8 +15,8 @@ from ppl.compiler._backend import driver
 from ppl.compiler._backend.tables import Table
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._outlines import Numbers
-from ppl.compiler._program import program_for
 from ppl.compiler._staging.stage import Place, Refusal
+from ppl.compiler._translation import program_for
 from ppl.errors import ModelError
 from ppl.modeling import Model
 from ppl.modeling._run import Ledger, Purpose
@@ -25,6 +25,8 @@ from ppl.numerics._random import branch
 
 # Each takes 2 kB of working memory in each thread.
 MOST_ELEMENTS = 100_000
+# Numbers kept by all particles together. Each takes up to 24 bytes during a step.
+MOST_STATE = 2_000_000_000
 
 
 class State(NamedTuple):
@@ -114,6 +116,11 @@ class CompiledModel:
         )
 
     def start(self, size: int) -> State:
+        if size * len(self._rows) > MOST_STATE:
+            raise ValueError(
+                f"{size:,} particles of {len(self._rows):,} numbers each are over the limit of "
+                f"{MOST_STATE:,} numbers; use fewer particles"
+            )
         return State(
             np.zeros((len(self._rows), 1)), np.zeros(self.state_cells), np.zeros(size, np.int64)
         )

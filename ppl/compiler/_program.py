@@ -1,15 +1,9 @@
-"""Takes a model through every stage, and remembers the result for data of the same types."""
+"""Runs the passes over a staged model, down to the source of its kernel."""
 
-import dataclasses
 import functools
-import inspect
-import threading
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from ppl.compiler import _abi as abi
-from ppl.compiler import _library  # noqa: F401 (it registers)
 from ppl.compiler._backend.generate import generate
 from ppl.compiler._backend.machine_code import Kernel, kernel_for
 from ppl.compiler._backend.storage import Storage, assign_storage
@@ -26,18 +20,14 @@ from ppl.compiler._staging.draws import SLOT
 from ppl.compiler._staging.exports import Question
 from ppl.compiler._staging.interpreter import Interpreter
 from ppl.compiler._staging.sites import LANE, Tallies, TracedSite
-from ppl.compiler._staging.stage import MOST_STATEMENTS, Place, Plan, Refusal, Sharing, Stage
-from ppl.compiler._staging.tape import Tape
+from ppl.compiler._staging.stage import MOST_STATEMENTS, Place, Refusal
 from ppl.syntax import StageLog
-
-_MOST_REMEMBERED = 256
 
 
 @dataclass(eq=False)
 class Program:
     """It holds none of the data."""
 
-    tape: Tape
     source: str
     storage: Storage
     tallies: Tallies
@@ -69,86 +59,8 @@ class Program:
             raise Refusal(self.log.report(error), None) from error
 
 
-_remembered: dict[Any, list[Program]] = {}
-_lock = threading.Lock()
-
-
-def program_for(model: Any, plugin: Any, ledger: Any) -> tuple[Program, list[Any]]:
-    """The program, and the values on its tape. Raises `Refusal`."""
-    roots, log = (model, plugin, ledger), StageLog(model.__name__)
-    key = getattr(model._function, "__code__", None), type(plugin)
-    for program in () if log.is_dumping else _remembered.get(key, ()):
-        if (values := program.tape.replay(roots)) is not None:
-            log.done("reuse.txt", lambda: "an earlier translation fits")
-            return program, values
-    try:
-        log.done("source.py", functools.partial(_source_of, model._function))
-        program = _finish(_lower(roots, log), log)
-        values = program.tape.replay(roots)
-    except RecursionError:
-        raise Refusal("it is nested too deeply; split it into simpler loops", None) from None
-    except Refusal:
-        raise
-    except Exception as error:
-        raise Refusal(log.report(error), None) from error
-    if values is None:
-        raise Refusal(
-            "what it reads from outside changes each time; pass that as an argument", None
-        )
-    with _lock:
-        _remembered[key] = [program, *_remembered.pop(key, ())][:8]
-        if len(_remembered) > _MOST_REMEMBERED:
-            del _remembered[next(iter(_remembered))]
-    return program, values
-
-
-def _lower(roots: Sequence[Any], log: StageLog, plan: Plan | None = None) -> Interpreter:
-    plan = plan or Plan()
-    interpreter = Interpreter(Stage(Tape(roots), plan))
-    try:
-        interpreter.run()
-        origins = _check_sharing(interpreter.stage.sharing)
-    except Refusal:
-        origins = interpreter.stage.sharing.written_origins
-        if origins <= plan.written_origins:
-            if plan.specialises:
-                raise
-            return _lower(roots, log, dataclasses.replace(plan, specialises=True))
-    if origins <= plan.written_origins:
-        return interpreter
-    return _lower(
-        roots, log, dataclasses.replace(plan, written_origins=plan.written_origins | origins)
-    )
-
-
-def _check_sharing(sharing: Sharing) -> set[Any]:
-    """Follow each write back through the copies. Gives the origins of known arrays there."""
-    origins = set(sharing.written_origins)
-    for written, place in sharing.writes.items():
-        reached = [written]
-        for storage in reached:
-            sources = sharing.sources[storage]
-            if storage in sharing.aliased:
-                raise Refusal(
-                    "it writes to an array that may have a second name; give each a `.copy()`",
-                    place,
-                )
-            if storage in sharing.vague:
-                raise Refusal(
-                    "it writes to an array that may hold ints or floats; give it a `dtype`", place
-                )
-            if any(source.storage is None and not source.origins for source in sources):
-                raise Refusal(
-                    "it writes to an array that is not its own; copy the array first", place
-                )
-            origins.update(*(source.origins for source in sources))
-            reached += {source.storage for source in sources if source.storage} - set(reached)
-    return origins
-
-
-def _finish(interpreter: Interpreter, log: StageLog) -> Program:
+def finish(interpreter: Interpreter, log: StageLog) -> Program:
     stage, sites, tallies = interpreter.stage, interpreter.sites, interpreter.sites.tallies
-    stage.tape.seal()
     fixed_rows = {SLOT: abi.SLOT, tallies.likelihood: abi.LIKELIHOOD}
     fixed_rows |= {tallies.correction: abi.CORRECTION, tallies.prior: abi.PRIOR}
     own = [tallies.health, tallies.missing, tallies.scored, tallies.nans]
@@ -192,7 +104,6 @@ def _finish(interpreter: Interpreter, log: StageLog) -> Program:
             raise
         raise RecursionError from None
     return Program(
-        stage.tape,
         source,
         storage,
         tallies,
@@ -217,10 +128,3 @@ def _types(storage: Storage, body: ir.Body) -> str:
         if var.name or role:
             lines.append(f"{name(var)}: {kind}, {owner}{role}\n")
     return "".join(lines)
-
-
-def _source_of(function: Any) -> str:
-    try:
-        return inspect.getsource(function)
-    except (OSError, TypeError):
-        return "# The source is not available.\n"

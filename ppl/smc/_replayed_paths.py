@@ -1,5 +1,6 @@
 """The paths of a compiled population. A name's values are computed when they are first read."""
 
+import copy
 import threading
 from collections import defaultdict
 from collections.abc import Collection
@@ -94,6 +95,14 @@ class ReplayedPaths:
             self._tasks = as_tasks(compiled, lineage, 0, compiled.plugins).paths()
         return self._tasks.accumulated(name)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """With all values worked out, since another process may have other code or constants."""
+        names = [LogPrior.name, LogLikelihood.name, *(p.name for p in self._compiled.plugins)]
+        self.names()
+        state = vars(self) | {"_compiled": None, "_lock": None, "_tasks": None}
+        state |= {"_returned": self.returned(), "_totals": {n: self.accumulated(n) for n in names}}
+        return _StoredPaths, (state,)
+
     def _pruned(self) -> Lineage:
         with self._lock:
             if not self._is_pruned:
@@ -176,3 +185,24 @@ class ReplayedPaths:
                 )
             known = self._weights = weights, totals[::-1]
         return known[1]
+
+
+class _StoredPaths(ReplayedPaths):
+    """What a pickle of the paths comes back as."""
+
+    _returned: NDArray[Any]
+    _totals: dict[str, NDArray[Any]]
+
+    def __init__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.RLock())
+
+    def returned(self) -> NDArray[Any]:
+        return copy.deepcopy(self._returned)
+
+    def accumulated(self, name: str) -> NDArray[Any]:
+        if name not in self._totals:
+            raise KeyError(f"there is no accumulator {name!r}{near_names(name, self._totals)}")
+        return copy.deepcopy(self._totals[name])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _StoredPaths, (vars(self) | {"_lock": None},)

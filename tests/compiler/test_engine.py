@@ -1,7 +1,9 @@
 """The choice of engine, threads, plug-ins, reuse of programs, and what can be seen of them."""
 
+import copy
 import logging
 import os
+import pickle
 import re
 import signal
 import subprocess
@@ -26,7 +28,7 @@ from ppl import (
     observe,
     sample,
 )
-from ppl.compiler import _program, _runner
+from ppl.compiler import _runner, _translation
 from ppl.compiler._backend import machine_code
 from ppl.distributions import Normal
 from ppl.smc import _engines, _lineage
@@ -143,7 +145,7 @@ def make_model(gain):
 
 def test_new_data_and_constants_never_recompile_and_are_never_stale(monkeypatch):
     assert_agree(make_model(1.0)(Y))
-    monkeypatch.setattr(_program, "_lower", lambda *_: pytest.fail("translated again"))
+    monkeypatch.setattr(_translation, "_translate", lambda *_: pytest.fail("translated again"))
     monkeypatch.setattr(machine_code, "_compile", lambda *_: pytest.fail("compiled again"))
     assert_agree(make_model(-2.0)(Y[:1], rate=3))
     assert_agree(make_model(1.0)(Y[:0]))
@@ -179,6 +181,30 @@ def test_a_class_attribute_that_is_set_anew_is_used():
 
     for Settings.scale in (1.0, 100.0):
         assert_agree(uses_class())
+
+
+def test_a_result_can_be_pickled():
+    result = SMC(jumps(Y), engine="compiled", accumulators=[Worst()]).run()
+    twin = pickle.loads(pickle.dumps(copy.deepcopy(result)))
+    for read in (
+        lambda r: r["jump"],
+        lambda r: r.mean("x"),
+        lambda r: r.returned,
+        lambda r: r.accumulated("worst"),
+    ):
+        np.testing.assert_equal(read(twin), read(result))
+
+
+def test_an_absurd_state_is_refused_at_once():
+    @model
+    def wide(size):
+        v = yield sample("v", Normal(np.zeros(size), 1))
+        yield observe(Normal(0, 1), 0.0)
+        return v
+
+    with pytest.raises(ValueError, match="fewer particles"):
+        SMC(wide(10_000), particles=1_000_000)
+    assert "100,000 elements" in explain(wide(200_000)).reason
 
 
 def test_explain_shows_the_state():
@@ -225,7 +251,7 @@ def test_an_internal_failure_leaves_a_report(part, monkeypatch, tmp_path):
         yield sample("x", Normal(0, 1))
 
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    monkeypatch.setattr(_program, "_remembered", {})
+    monkeypatch.setattr(_translation, "_remembered", {})
     monkeypatch.setattr(machine_code, "_loaded", {})
     monkeypatch.setattr(part, lambda *_: 1 / 0)
     with pytest.raises(CompileError, match="bug in ppl") as caught:

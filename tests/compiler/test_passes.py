@@ -6,7 +6,7 @@ import numba
 import numpy as np
 
 from ppl import SMC, model, observe, sample
-from ppl.compiler import _program
+from ppl.compiler import _translation
 from ppl.compiler._backend import machine_code, support
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir.jumps import simplify_jumps
@@ -103,7 +103,7 @@ def test_numbas_own_front_end_makes_the_same_of_a_kernel(monkeypatch):
             yield observe(Normal(x // 0.3, np.exp(x)), y[t])
 
     def evidence():
-        monkeypatch.setattr(_program, "_remembered", {})
+        monkeypatch.setattr(_translation, "_remembered", {})
         monkeypatch.setattr(machine_code, "_loaded", {})
         return SMC(small([0.1, 0.5]), seed=0, engine="compiled").run().log_evidence
 

@@ -1,5 +1,6 @@
 """The hash tables in which a kernel finds what Python has prepared for it."""
 
+import threading
 from typing import Any
 
 import numpy as np
@@ -17,15 +18,17 @@ class Table:
         self._entries: dict[int, int] = {}
         # The values, and the earlier cells too, which a kernel in another thread may be reading.
         self._kept: list[NDArray[Any]] = []
+        self._lock = threading.Lock()
         self._grow(8)
 
     def put(self, key: int, value: NDArray[Any] | int) -> None:
-        if isinstance(value, np.ndarray):
-            self._kept.append(value)
-        self._entries[key] = address_of(value) if isinstance(value, np.ndarray) else value
-        if 2 * len(self._entries) > self._cells[0]:
-            self._grow(8 * (int(self._cells[0]) + 1))
-        self._place(self._cells, key)
+        with self._lock:
+            if isinstance(value, np.ndarray):
+                self._kept.append(value)
+            self._entries[key] = address_of(value) if isinstance(value, np.ndarray) else value
+            if 2 * len(self._entries) > self._cells[0]:
+                self._grow(8 * (int(self._cells[0]) + 1))
+            self._place(self._cells, key)
 
     def _grow(self, capacity: int) -> None:
         cells = np.zeros(1 + 2 * capacity, np.int64)

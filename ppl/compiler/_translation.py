@@ -1,0 +1,100 @@
+"""Translates a model, and remembers the outcome for data of the same types."""
+
+import functools
+import inspect
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from ppl.compiler import _library  # noqa: F401 (it registers)
+from ppl.compiler._program import Program, finish
+from ppl.compiler._staging.interpreter import Interpreter
+from ppl.compiler._staging.stage import Place, Plan, Refusal, Sharing, Stage
+from ppl.compiler._staging.tape import Tape
+from ppl.syntax import StageLog
+
+_MOST_FUNCTIONS, _MOST_PER_FUNCTION = 256, 8
+
+# A program, or else the reason and the place of a refusal.
+_Outcome = Program | tuple[str, Place | None]
+_remembered: dict[Any, list[tuple[Tape, _Outcome]]] = {}
+_lock = threading.Lock()
+
+
+def program_for(model: Any, plugin: Any, ledger: Any) -> tuple[Program, list[Any]]:
+    """The program, and the values on its tape. Raises `Refusal`."""
+    roots, log = (model, plugin, ledger), StageLog(model.__name__)
+    key = getattr(model._function, "__code__", None), type(plugin)
+    for tape, outcome in () if log.is_dumping else _remembered.get(key, ()):  # noqa: B007
+        if (values := tape.replay(roots)) is not None:
+            log.done("reuse.txt", lambda: "an earlier translation fits")
+            break
+    else:
+        log.done("source.py", functools.partial(_source_of, model._function))
+        try:
+            tape, outcome = _translate(roots, log, Plan())
+        except Exception as error:
+            raise Refusal(log.report(error), None) from error
+        tape.seal()
+        values = tape.replay(roots)
+        with _lock:
+            _remembered[key] = [(tape, outcome), *_remembered.pop(key, ())][:_MOST_PER_FUNCTION]
+            if len(_remembered) > _MOST_FUNCTIONS:
+                del _remembered[next(iter(_remembered))]
+    if not isinstance(outcome, Program):
+        raise Refusal(*outcome)
+    if values is None:
+        raise Refusal("what it reads from outside keeps changing; pass that as an argument", None)
+    return outcome, values
+
+
+def _translate(roots: Sequence[Any], log: StageLog, plan: Plan) -> tuple[Tape, _Outcome]:
+    """Start again whenever an attempt shows that the plan must change."""
+    stage = Stage(Tape(roots), plan)
+    origins, refusal = stage.sharing.written_origins, None
+    try:
+        (interpreter := Interpreter(stage)).run()
+        origins = _check_sharing(stage.sharing)
+        if origins <= plan.written_origins:
+            return stage.tape, finish(interpreter, log)
+    except Refusal as error:
+        refusal = error.reason, error.place
+    except RecursionError:
+        refusal = "it is nested too deeply; split it into simpler loops", None
+    if not origins <= plan.written_origins:
+        return _translate(roots, log, Plan(plan.written_origins | origins, plan.specialises))
+    if refusal and plan.specialises:
+        return stage.tape, refusal
+    return _translate(roots, log, Plan(plan.written_origins, specialises=True))
+
+
+def _check_sharing(sharing: Sharing) -> set[Any]:
+    """Follow each write back through the copies. Gives the origins of known arrays there."""
+    origins = set(sharing.written_origins)
+    for written, place in sharing.writes.items():
+        reached = [written]
+        for storage in reached:
+            sources = sharing.sources[storage]
+            if storage in sharing.aliased:
+                raise Refusal(
+                    "it writes to an array that may have a second name; give each a `.copy()`",
+                    place,
+                )
+            if storage in sharing.vague:
+                raise Refusal(
+                    "it writes to an array that may hold ints or floats; give it a `dtype`", place
+                )
+            if any(source.storage is None and not source.origins for source in sources):
+                raise Refusal(
+                    "it writes to an array that is not its own; copy the array first", place
+                )
+            origins.update(*(source.origins for source in sources))
+            reached += {source.storage for source in sources if source.storage} - set(reached)
+    return origins
+
+
+def _source_of(function: Any) -> str:
+    try:
+        return inspect.getsource(function)
+    except (OSError, TypeError):
+        return "# The source is not available.\n"
