@@ -65,9 +65,19 @@ def poisson(rng: Rng, rate: float) -> int:
         if arrival > rate:
             return count + binomial(rng, rank - 1, rate / arrival)
         count, rate = count + rank, rate - arrival
-    mass, left, extra = math.exp(-rate), rng.uniform(), 0
+    return count + _poisson_quantile(rng.uniform(), rate)
+
+
+@jitable
+def _poisson_quantile(left: float, rate: float) -> int:
+    # The first terms have no branch to mispredict. Once `left` is used up it stays so.
+    mass, count = math.exp(-rate), 0
+    for rank in range(1, 5):
+        count += 1 if left > mass else 0
+        left -= mass
+        mass *= rate / rank
     while left > mass > 0.0:
         left -= mass
-        extra += 1
-        mass *= rate / extra
-    return count + extra
+        count += 1
+        mass *= rate / count
+    return count
