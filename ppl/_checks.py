@@ -4,6 +4,7 @@ import numbers
 
 # A particle takes about 2 kB before it has drawn anything.
 MOST_PARTICLES = 5_000_000
+MOST_THREADS = 4096
 
 
 def check_count(option: str, value: object, most: int, least: int = 1) -> int:

@@ -21,6 +21,7 @@ from ppl.errors import ModelError
 from ppl.modeling import Model
 from ppl.modeling._run import Ledger, Purpose
 from ppl.numerics import Array
+from ppl.numerics._forms import PSEUDO_LIKELIHOODS
 from ppl.numerics._random import branch
 
 # Each takes 2 kB of working memory in each thread.
@@ -140,6 +141,7 @@ class CompiledModel:
         key, number = control[abi.QUESTION : abi.QUESTION + 2].tolist()
         question = self.program.questions[number]
         (arguments,) = question.arguments.read(control[None, abi.QUESTION + 2 :], self.tape)
+        self.ledger.has_pseudo_likelihood |= question.function in PSEUDO_LIKELIHOODS
         try:
             array = question.function(*arguments)
         except Exception:  # The particle is run as a task, and raises the error again.

@@ -1,8 +1,6 @@
 """Steps the particles of a compiled model, on one thread or several."""
 
 import concurrent.futures
-import functools
-import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +13,7 @@ from ppl.compiler._backend.driver import Ints, run_steps
 from ppl.compiler._backend.tables import Table, address_of
 from ppl.compiler._compiled import CompiledModel, State
 from ppl.numerics import Array
+from ppl.numerics._threads import pool, share, usable_cores
 from ppl.numerics._weights import BLOCK, combine_blocks, room_for_sums
 
 # Turns of loops over one particle: a few hundredths of a second, after which Python gets a look in.
@@ -79,7 +78,7 @@ class Runner:
 
     def __init__(self, compiled: CompiledModel, threads: int | None) -> None:
         self.compiled, self._plan = compiled, compiled.plan()
-        self._threads = threads or _usable_cores()
+        self._threads = threads or usable_cores()
         self._frames: list[_Frame] = []
         self._no_sites = self.new_site_table()
         self._no_sites_address = address_of(self._no_sites)
@@ -199,7 +198,8 @@ class Runner:
                     compiled.answers.address,
                     given.address if given else 0,
                 )
-                ends = (start, stop) if team == 1 else _share(start, stop, member, team)
+                first, last = share(member, team, stop - start, BLOCK)
+                ends = start + first, start + last
                 jobs.append(
                     (self._plan, compiled.inputs, *frame, *arrays, key, step, *ends, *weighting)
                 )
@@ -221,7 +221,7 @@ class Runner:
 
     def _run_together(self, jobs: list[tuple[Any, ...]]) -> list[tuple[int, int]]:
         own = 0 if self._is_slow else 1
-        futures = [_pool(os.getpid()).submit(run_steps, *job) for job in jobs[own:]]
+        futures = [pool().submit(run_steps, *job) for job in jobs[own:]]
         try:
             return [run_steps(*job) for job in jobs[:own]] + [_waited(future) for future in futures]
         except BaseException:
@@ -255,12 +255,6 @@ def _arrays(state: State, slots: Ints | None, logs: Array, sides: int) -> _Array
     return _Arrays(state.rows, state.cells, order, slots, logs, *new)
 
 
-def _share(start: int, stop: int, member: int, team: int) -> tuple[int, int]:
-    blocks = -(-(stop - start) // BLOCK)
-    first, last = (start + BLOCK * (blocks * part // team) for part in (member, member + 1))
-    return first, min(last, stop)
-
-
 def _waited(future: "concurrent.futures.Future[tuple[int, int]]") -> tuple[int, int]:
     """With a timeout, since on Windows nothing else lets a Ctrl-C through."""
     while True:
@@ -268,13 +262,3 @@ def _waited(future: "concurrent.futures.Future[tuple[int, int]]") -> tuple[int, 
             return future.result(0.1)
         except TimeoutError:
             continue
-
-
-@functools.cache
-def _pool(process: int) -> concurrent.futures.ThreadPoolExecutor:
-    """One for each process: a forked child has none of its parent's threads."""
-    return concurrent.futures.ThreadPoolExecutor(4096, "ppl")
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,157 +1,207 @@
 """The model with parameters of its own for every node and edge."""
 
-import threading
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ppl._checks import check_count
-from ppl.ising import _kernels
-from ppl.ising._field import Field, log1p_exp_of_minus, require_graph
-from ppl.ising._frames import ScoredFrames
+from ppl.ising import _conditional_fit
+from ppl.ising._batch_kernel import BatchKernel
+from ppl.ising._conditional_fit import ConditionalFit
+from ppl.ising._device import Device, device_of
+from ppl.ising._distribution import flat_covariates, log1p_exp_of_minus, offset_at
+from ppl.ising._field import Field, as_floats, require_graph
+from ppl.ising._fitting import STEPS, Search, require_finite_covariates
+from ppl.ising._frame_kernel import FrameKernel
+from ppl.ising._frames import Frames
+from ppl.ising._gibbs import LogOdds
 from ppl.ising._graph import Graph
 from ppl.numerics import Array
-from ppl.numerics._forms import prepared
+from ppl.numerics._forms import prepared, pseudo_likelihood
 
 MOST_PARAMETERS = 2_000_000_000
-_NO_GRADIENT = np.empty(0)
+# Fewer frames are quicker one by one than as a mostly empty word.
+_LEAST_BATCH = 16
+# With fewer, waking a thread takes longer than its share.
+_PARAMETERS_PER_THREAD, _NODES_PER_THREAD = 500_000, 64
+_IS_ONE, _IS_UNSCORED = -1, -2
 
 
 class Parameters(NamedTuple):
     """For N nodes, E edges and M covariates: `[N]`, `[N, M]`, `[N, M, M]`, `[E]` and `[E, M]`."""
 
-    field_bias: Array
-    field_linear: Array
-    field_quadratic: Array
-    coupling_bias: Array
-    coupling_linear: Array
-
-
-class _Scratch(threading.local):
-    """Reused by every call, and separate for each thread."""
-
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
-        self.arrays = _kernels.conditional_scratch(graph.n_nodes, len(graph.edges))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Scratch, (self.graph,)
+    field_bias: Any
+    field_linear: Any
+    field_quadratic: Any
+    coupling_bias: Any
+    coupling_linear: Any
 
 
 class ConditionalIsing(Field):
     """`h_i = b_i + L_i.x + x'Q_i x / 2` and `w_e = c_e + K_e.x`, for a frame's covariates `x`."""
 
-    def __init__(self, graph: Graph, covariates: int) -> None:
+    def __init__(self, graph: Graph, covariates: int, *, threads: int | None = None) -> None:
         graph = require_graph(graph)
         count = check_count("covariates", covariates, MOST_PARAMETERS, least=0)
         self._node_size = (1 + count + count**2) * graph.n_nodes
         size = self._node_size + (1 + count) * len(graph.edges)
-        super().__init__(
-            graph, check_count("the number of parameters", size, MOST_PARAMETERS), count
-        )
-        self._scratch = _Scratch(graph)
+        check_count("the number of parameters", size, MOST_PARAMETERS)
+        super().__init__(graph, size, count, threads)
+        self._frame_kernel, self._batch_kernel = FrameKernel(graph), BatchKernel(graph, count)
 
     def pack(
         self,
-        field_bias: ArrayLike,
-        field_linear: ArrayLike,
-        field_quadratic: ArrayLike,
-        coupling_bias: ArrayLike,
-        coupling_linear: ArrayLike,
-    ) -> Array:
+        field_bias: Any,
+        field_linear: Any,
+        field_quadratic: Any,
+        coupling_bias: Any,
+        coupling_linear: Any,
+    ) -> Any:
         """Flat `theta` from the five arrays that `unpack` gives."""
-        theta = np.empty(self._size)
-        given = field_bias, field_linear, field_quadratic, coupling_bias, coupling_linear
-        for name, part, values in zip(Parameters._fields, self._views(theta), given, strict=True):
-            if np.shape(values) != part.shape:
-                raise ValueError(f"{name} must have shape {part.shape}, got {np.shape(values)}")
-            part[...] = values
-        return theta
+        given = Parameters(
+            field_bias, field_linear, field_quadratic, coupling_bias, coupling_linear
+        )
+        on, pieces = device_of(**given._asdict()), []
+        xp = on.xp if on else np
+        for name, values, shape in zip(given._fields, given, self._shapes(), strict=True):
+            part = on.floats(values) if on else as_floats(values, name)
+            if tuple(part.shape) != shape:
+                raise ValueError(f"{name} must have shape {shape}, got {tuple(part.shape)}")
+            pieces.append(xp.reshape(xp.permute_dims(part, (*range(1, part.ndim), 0)), (-1,)))
+        return xp.concat(pieces)
 
-    def unpack(self, theta: ArrayLike) -> Parameters:
+    def unpack(self, theta: Any) -> Parameters:
         """The five arrays, as copies. It lays out a gradient too."""
-        return Parameters(*(part.copy() for part in self._views(self._as_theta(theta))))
+        on, parts, start = device_of(theta=theta), [], 0
+        xp, vector = (on.xp, on.floats(theta)) if on else (np, as_floats(theta, "theta"))
+        self._check_theta(tuple(vector.shape))
+        for length, *rest in self._shapes():
+            stop = start + length * self._covariates ** len(rest)
+            rows = xp.reshape(xp.asarray(vector[start:stop], copy=True), (*rest, length))
+            parts.append(xp.permute_dims(rows, (len(rest), *range(len(rest)))))
+            start = stop
+        return Parameters(*parts)
+
+    def fit(
+        self,
+        y: Any,
+        x: ArrayLike | None = None,
+        *,
+        where: Any = None,
+        prior_scale: ArrayLike | None = None,
+        max_steps: int = STEPS,
+        progress: bool | None = None,
+    ) -> ConditionalFit:
+        """Maximise the pseudo-likelihood, times a `Normal(0, prior_scale)` prior if given.
+
+        `prior_scale` is a number, or is laid out like `theta`.
+        """
+        search = Search(self._size, prior_scale, max_steps, progress)
+        frames = Frames(y, where, self._graph)
+        rows = require_finite_covariates(self._as_covariates(x, frames.count))
+        offset, gradient = self._as_offset(0), np.empty(self._size)
+
+        def value_and_grad(theta: Array) -> tuple[float, Array]:
+            return self._evaluate(self._as_theta(theta), frames, rows, offset, gradient), gradient
+
+        theta = _conditional_fit.maximise(value_and_grad, self._graph, frames, rows, search)
+        return ConditionalFit(theta, value_and_grad(theta)[0])
 
     def __repr__(self) -> str:
         return f"ConditionalIsing({self._graph!r}, covariates={self._covariates})"
 
-    def _views(self, theta: Array) -> Parameters:
-        """`theta` holds a row for each feature: first the nodes', then the edges'."""
-        count = self._covariates
-        nodes = theta[: self._node_size].reshape(-1, self._graph.n_nodes)
-        links = theta[self._node_size :].reshape(1 + count, len(self._graph.edges))
-        quadratic = nodes[1 + count :].reshape(count, count, nodes.shape[1]).transpose(2, 0, 1)
-        return Parameters(nodes[0], nodes[1 : 1 + count].T, quadratic, links[0], links[1:].T)
+    def _shapes(self) -> list[tuple[int, ...]]:
+        nodes, edges, count = self._graph.n_nodes, len(self._graph.edges), self._covariates
+        return [(nodes,), (nodes, count), (nodes, count, count), (edges,), (edges, count)]
 
-    def _compiled_log_pl(self, theta: Any, y: Any, x: Any, where: Any) -> float:
-        count, nodes, edges = self._covariates, self._graph._n_nodes, len(self._graph.edges)
-        if x is None and count:
-            raise ValueError
-        covariates = np.zeros(0) if x is None else np.asarray(x if np.ndim(x) else [x], float)
-        terms = prepared(ConditionalIsing._terms, self, y, where)
-        if np.ndim(covariates) == 1 and count == 1 and len(covariates) > 1:
-            rows, width = len(covariates), 1
-        else:
-            rows, width = (
-                len(covariates) if np.ndim(covariates) == 2 else -1,
-                np.shape(covariates)[-1],
-            )
-        if np.ndim(covariates) > 2 or width != count or rows not in (-1, terms[0, 0]):
-            raise ValueError
-        value = eta = 0.0
-        for term in terms[1:]:
-            frame, at, is_edge = int(term[0]), int(term[1]), term[2] < 0
-            own = (
-                covariates[frame] if np.ndim(covariates) == 2 else covariates[frame * (rows > 0) :]
-            )
-            first, stride = (self._node_size + at, edges) if is_edge else (at, nodes)
-            eta += theta[first]
-            for j in range(count):
-                eta += own[j] * theta[first + (1 + j) * stride]
-                for k in range(0 if is_edge else count):
-                    eta += 0.5 * own[j] * own[k] * theta[at + (1 + count + j * count + k) * nodes]
-            if not is_edge:
-                value += term[2] * eta - max(eta, 0.0) - log1p_exp_of_minus(abs(eta))
-                eta = 0.0
-        return value
+    def _weigh(self, xp: Any, theta: Any, x: Any, ones: Any) -> tuple[Any, Any, Any]:
+        """The features, `h` and `w`, with a row for each frame.
 
-    def _terms(self, y: Any, where: Any) -> Array:
-        """The number of frames; then, for each scored node, its edges that lead to a 1, and itself.
-
-        A row holds the frame, the edge or node, and the node's value or else -1.
+        `theta` holds a row for each feature: first the nodes', then the edges'.
         """
-        starts, neighbours, edges = self._graph._adjacency
-        owners = np.repeat(np.arange(self._graph.n_nodes), np.diff(starts).astype(np.intp))
-        frames = ScoredFrames(y, where, self._graph)
-        tables = [np.full((1, 3), float(frames.count))]
-        for index, (frame, scored) in enumerate(frames):
-            (links,), (nodes,) = (frame[neighbours] & scored[owners]).nonzero(), scored.nonzero()
-            values = np.concatenate([np.full(len(links), -1.0), frame[nodes]])
-            rows = np.column_stack(
-                [np.full(len(values), index), np.r_[edges[links], nodes], values]
-            )
-            tables.append(rows[np.argsort(np.r_[owners[links], nodes], kind="stable")])
-        return np.concatenate(tables)
+        count, split = self._covariates, self._node_size
+        squares = xp.reshape(0.5 * x[:, :, None] * x[:, None, :], (x.shape[0], count**2))
+        features = xp.concat([ones, x, squares], axis=1)
+        nodes = xp.reshape(theta[:split], (features.shape[1], self._graph.n_nodes))
+        links = xp.reshape(theta[split:], (1 + count, len(self._graph.edges)))
+        return features, features @ nodes, features[:, : 1 + count] @ links
 
-    def _evaluate(self, theta: Array, y: Any, x: Any, where: Any, gradient: Array | None) -> float:
-        frames = ScoredFrames(y, where, self._graph)
-        rows = self._as_covariates(x, frames.count)
-        if gradient is None:
-            gradient = _NO_GRADIENT
-        elif not frames.count:
-            gradient[:] = 0.0
-        adjacency, scratch, value = self._graph._adjacency, self._scratch.arrays, 0.0
+    def _log_odds(self, theta: Array, x: Array, offset: Array) -> LogOdds:
+        _, (fields,), (couplings,) = self._weigh(np, theta, x[None], np.ones((1, 1)))
+        fields += offset
+        return LogOdds(fields, couplings, fields)
+
+    def _evaluate(
+        self, theta: Array, frames: Frames, x: Array, offset: Array, gradient: Array
+    ) -> float:
+        if not 0 < frames.count < _LEAST_BATCH:
+            team = self._team(self._graph.n_nodes // _NODES_PER_THREAD)
+            return self._batch_kernel(theta, x, offset, frames, gradient, team)
+        team, value = self._team(self._size // _PARAMETERS_PER_THREAD), 0.0
         for index in range(frames.count):
-            row = rows if rows.ndim == 1 else rows[index]
-            value += _kernels.conditional_frame(
-                theta,
-                row,
-                *frames[index],
-                adjacency,
-                self._graph._runs,
-                scratch,
-                gradient,
-                index > 0,
-            )
+            job = theta, x[index], offset, frames[index], gradient
+            value += self._frame_kernel(*job, accumulate=index > 0, team=team)
         return value
+
+    def _evaluate_on(
+        self, on: Device, theta: Any, y: Any, x: Any, scored: Any, offset: Any, wants_gradient: bool
+    ) -> tuple[Any, Any]:
+        xp, graph = on.xp, self._graph
+        features, fields, couplings = self._weigh(xp, theta, x, xp.ones_like(y[:, :1]))
+        first, second = on.at_ends(graph, y, 0), on.at_ends(graph, y, 1)
+        eta = fields + offset + on.into_nodes(graph, couplings * second, couplings * first)
+        value, residuals = on.score(eta, y, scored)
+        if not wants_gradient:
+            return value, None
+        of_edges = (
+            on.at_ends(graph, residuals, 0) * second + on.at_ends(graph, residuals, 1) * first
+        )
+        parts = features.mT @ residuals, features[:, : 1 + self._covariates].mT @ of_edges
+        return value, xp.concat([xp.reshape(part, (-1,)) for part in parts])
+
+    def _compiled_log_pl(self, theta: Any, y: Any, x: Any, where: Any, offset: Any) -> float:
+        count, nodes, edges = self._covariates, self._graph._n_nodes, len(self._graph._edges)
+        events = prepared(ConditionalIsing._events, self, y, where)
+        covariates, stride = flat_covariates(x, count, events[0, 0])
+        value, at = 0.0, 1
+        for frame in range(int(events[0, 0])):
+            own = covariates[frame * stride :]
+            for node in range(nodes):
+                eta, sign, weight = theta[node], -1.0, 1.0
+                for j in range(count):
+                    slope = theta[(1 + j) * nodes + node]
+                    for k in range(count):
+                        slope += 0.5 * own[k] * theta[(1 + count + j * count + k) * nodes + node]
+                    eta += own[j] * slope
+                while events[at, 0] == frame * nodes + node:
+                    event, at = int(events[at, 1]), at + 1
+                    if event == _IS_ONE:
+                        sign = 1.0
+                    elif event == _IS_UNSCORED:
+                        weight = 0.0
+                    else:
+                        eta += theta[self._node_size + event]
+                        for j in range(count):
+                            eta += own[j] * theta[self._node_size + (1 + j) * edges + event]
+                margin = sign * (eta + offset_at(offset, node))
+                value -= weight * (max(-margin, 0.0) + log1p_exp_of_minus(abs(margin)))
+        return value
+
+    @pseudo_likelihood
+    def _events(self, y: Any, where: Any) -> Array:
+        """The number of frames; rows of `frame * N + node` and an event, in order; and an end.
+
+        An event is an edge that leads to a 1, or that the node is 1, or that it is not scored.
+        """
+        graph, frames = self._graph, Frames(y, where, self._graph)
+        _, neighbours, edges = graph._adjacency
+        owners = np.repeat(np.arange(graph.n_nodes), graph._degrees)
+        tables = [np.full((1, 2), float(frames.count))]
+        for index, (frame, scored) in enumerate(frames):
+            links, ones, unscored = map(np.flatnonzero, (frame[neighbours], frame, scored == 0))
+            nodes = np.concatenate([owners[links], ones, unscored])
+            marks = np.repeat([_IS_ONE, _IS_UNSCORED], [len(ones), len(unscored)])
+            rows = np.column_stack([index * graph.n_nodes + nodes, np.append(edges[links], marks)])
+            tables.append(rows[np.argsort(nodes, kind="stable")])
+        return np.concatenate([*tables, np.full((1, 2), -1.0)])

@@ -1,4 +1,4 @@
-"""What the two models share: argument checks, and the distribution to observe a frame from."""
+"""What the two models share: their public methods, and the checks of their arguments."""
 
 import abc
 import math
@@ -7,19 +7,27 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ppl.distributions import Distribution, Support
-from ppl.errors import ModelError
-from ppl.ising._frames import as_input
+from ppl._checks import MOST_THREADS, check_count
+from ppl.distributions import Distribution
+from ppl.ising._device import Device, device_of, evaluate_on
+from ppl.ising._distribution import PseudoLikelihood, note_pseudo_likelihood
+from ppl.ising._frames import Frames, as_input
+from ppl.ising._gibbs import SWEEPS, LogOdds, draw_frame
 from ppl.ising._graph import Graph
-from ppl.numerics import Array
-from ppl.numerics._forms import compiled_form_of, parameter, prepared
+from ppl.numerics import Array, derive_key, key_from_seed
+from ppl.numerics._forms import compiled_form_of, parameter
+from ppl.numerics._threads import usable_cores
+
+_MOST_SWEEPS = 1_000_000_000
+NO_GRADIENT = np.empty(0)
 
 
 class Field(abc.ABC):
     """A pseudo-likelihood with a flat vector `theta` of length `size`. It never changes."""
 
-    def __init__(self, graph: Graph, size: int, covariates: int) -> None:
+    def __init__(self, graph: Graph, size: int, covariates: int, threads: int | None) -> None:
         self._graph, self._size, self._covariates = graph, size, covariates
+        self._threads = None if threads is None else check_count("threads", threads, MOST_THREADS)
 
     @property
     def graph(self) -> Graph:
@@ -30,139 +38,159 @@ class Field(abc.ABC):
         return self._size
 
     def log_pl(
-        self,
-        theta: ArrayLike,
-        y: ArrayLike,
-        x: ArrayLike | None = None,
-        *,
-        where: ArrayLike | None = None,
-    ) -> float:
-        """The log pseudo-likelihood of a frame, flat or grid-shaped, or the sum over a batch.
+        self, theta: Any, y: Any, x: Any = None, *, where: Any = None, offset: Any = 0
+    ) -> Any:
+        """The log pseudo-likelihood of a frame (flat, grid-shaped or sparse), or a batch's sum.
 
         `x` holds the frame's covariates. `where` picks the nodes that are scored; the others still
-        act as neighbours.
+        act as neighbours. `offset`, a number or one for each node, is added to `h`. The result is a
+        float, or for arrays of another library an array on their device.
         """
-        return _finite(self._evaluate(self._as_theta(theta), y, x, where, None))
+        return self._score(theta, y, x, where, offset, None, wants_gradient=False)[0]
 
     def value_and_grad(
         self,
-        theta: ArrayLike,
-        y: ArrayLike,
-        x: ArrayLike | None = None,
+        theta: Any,
+        y: Any,
+        x: Any = None,
         *,
-        where: ArrayLike | None = None,
-        out: Array | None = None,
-    ) -> tuple[float, Array]:
+        where: Any = None,
+        offset: Any = 0,
+        out: Any = None,
+    ) -> tuple[Any, Any]:
         """`log_pl` and its gradient, in one pass. The gradient is written to `out`, if given."""
-        theta = self._as_theta(theta)
-        if out is None:
-            out = np.empty(self._size)
-        elif not (
-            isinstance(out, np.ndarray)
-            and out.dtype == np.float64
-            and out.shape == theta.shape
-            and out.flags.c_contiguous
-            and out.flags.writeable
-        ):
-            raise ValueError(
-                f"out must be a writable, contiguous float64 array of shape {theta.shape}"
-            )
-        elif np.may_share_memory(out, theta):
-            raise ValueError("out must not overlap theta")
-        return _finite(self._evaluate(theta, y, x, where, out)), out
+        return self._score(theta, y, x, where, offset, out, wants_gradient=True)
 
     def __call__(
-        self, theta: ArrayLike, x: ArrayLike | None = None, *, where: ArrayLike | None = None
+        self, theta: Any, x: Any = None, *, where: Any = None, offset: Any = 0
     ) -> Distribution[Any]:
         """The distribution to observe a frame from: `observe(field(theta), y)`."""
-        return PseudoLikelihood(self, self._as_theta(_settled(theta)), _settled(x), _settled(where))
+        self._check_theta(np.shape(theta))
+        return PseudoLikelihood(self, *map(_settled, (theta, x, where, offset)))
+
+    def simulate(
+        self,
+        theta: ArrayLike,
+        x: Any = None,
+        *,
+        seed: int | None = None,
+        sweeps: int = SWEEPS,
+        offset: ArrayLike = 0,
+    ) -> NDArray[np.bool_]:
+        """A frame, after `sweeps` of Gibbs sampling. Rows of covariates give one for each."""
+        key, sweeps = key_from_seed(seed), check_count("sweeps", sweeps, _MOST_SWEEPS)
+        is_batch = np.ndim(x) == 2 or (self._covariates == 1 and np.size(x) != 1)
+        rows = self._as_covariates(x, len(x) if is_batch else 1)
+        vector, offsets = self._as_theta(theta), self._as_offset(offset)
+        frames = np.empty((len(rows), *self._graph._frame_shape), np.bool_)
+        for index, row in enumerate(rows):
+            with np.errstate(all="ignore"):
+                odds = self._log_odds(vector, row, offsets)
+                require_finite(odds.fields.sum() + odds.couplings.sum())
+            frames[index].flat = draw_frame(
+                self._graph, odds, derive_key(key, "frame", index), sweeps
+            )
+        return frames if is_batch else frames[0]
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
     @abc.abstractmethod
-    def _evaluate(self, theta: Array, y: Any, x: Any, where: Any, gradient: Array | None) -> float:
-        """The value; `gradient`, if given, is overwritten."""
+    def _evaluate(
+        self, theta: Array, frames: Frames, x: Array, offset: Array, gradient: Array
+    ) -> float:
+        """The value. `x` has a row for each frame. Unless `gradient` is empty, it is set."""
 
     @abc.abstractmethod
-    def _compiled_log_pl(self, theta: Any, y: Any, x: Any, where: Any) -> float:
+    def _evaluate_on(
+        self, on: Device, theta: Any, y: Any, x: Any, scored: Any, offset: Any, wants_gradient: bool
+    ) -> tuple[Any, Any]:
+        """The value and the gradient, from a device's arrays with a row for each frame."""
+
+    @abc.abstractmethod
+    def _compiled_log_pl(self, theta: Any, y: Any, x: Any, where: Any, offset: Any) -> float:
         """The value, as compiled models work it out for one particle."""
 
+    @abc.abstractmethod
+    def _log_odds(self, theta: Array, x: Array, offset: Array) -> LogOdds: ...
+
+    def _score(
+        self, theta: Any, y: Any, x: Any, where: Any, offset: Any, out: Any, wants_gradient: bool
+    ) -> tuple[Any, Any]:
+        note_pseudo_likelihood()
+        if on := device_of(theta=theta, y=y, x=x, where=where, offset=offset, out=out):
+            return evaluate_on(on, self, theta, y, x, where, offset, out, wants_gradient)
+        theta, frames = self._as_theta(theta), Frames(y, where, self._graph)
+        x, offset = self._as_covariates(x, frames.count), self._as_offset(offset)
+        gradient = _as_output(out, theta, x, offset) if wants_gradient else NO_GRADIENT
+        return require_finite(self._evaluate(theta, frames, x, offset, gradient)), gradient
+
+    def _team(self, shares: int) -> int:
+        """The number of threads, for work that is worth splitting into that many shares."""
+        return 1 if shares < 2 else min(shares, self._threads or usable_cores())
+
     def _as_theta(self, theta: ArrayLike) -> Array:
-        array = np.asarray(theta, np.float64, order="C")
-        if array.shape != (self._size,):
-            raise ValueError(
-                f"theta must have shape ({self._size},) for this model, got {array.shape}"
-            )
+        array = as_floats(theta, "theta")
+        self._check_theta(array.shape)
         return as_input(array)
 
     def _as_covariates(self, x: Any, frames: int) -> Array:
-        """One row for all frames, or one for each."""
+        """A row for each frame."""
+        array = None if x is None else as_floats(x, "x")
+        shape = self._covariate_shape(None if array is None else array.shape, frames)
+        rows = as_input(np.empty(shape) if array is None else array.reshape(shape))
+        return rows if shape[0] == frames else np.broadcast_to(rows, (frames, shape[1]))
+
+    def _as_offset(self, offset: ArrayLike) -> Array:
+        array = as_floats(offset, "offset")
+        self._check_offset(array.shape)
+        return as_input(array.ravel())
+
+    def _check_theta(self, shape: tuple[int, ...]) -> None:
+        if shape != (self._size,):
+            raise ValueError(f"theta must have shape ({self._size},) for this model, got {shape}")
+
+    def _covariate_shape(self, shape: tuple[int, ...] | None, frames: int) -> tuple[int, int]:
+        """As a matrix, with one row for all frames or one for each."""
         count = self._covariates
-        if x is None and count:
+        if shape is None and count:
             raise ValueError(f"this model has {count} covariates, so it needs x")
-        array = np.array(() if x is None else x, np.float64, order="C", ndmin=1)
-        if count == 1 and array.shape == (frames,):
-            array = array[:, None]
-        if array.shape != (count,) and array.shape != (frames, count):
+        if shape is None or shape == (count,) or (count == 1 and not shape):
+            return 1, count
+        if shape == (frames, count) or (count == 1 and shape == (frames,)):
+            return frames, count
+        if not count:
+            raise ValueError("this model has no covariates, so it takes no x")
+        raise ValueError(f"x must have shape ({count},) or ({frames}, {count}), got {shape}")
+
+    def _check_offset(self, shape: tuple[int, ...]) -> None:
+        if shape not in ((), (self._graph._n_nodes,), self._graph._frame_shape):
             raise ValueError(
-                f"x must have shape ({count},) or ({frames}, {count}), got {array.shape}"
+                f"offset must be a number or have the shape of a frame, "
+                f"{self._graph._frame_shape}; got shape {shape}"
             )
-        return array
-
-
-class PseudoLikelihood(Distribution[Any]):
-    """It is no normalised density, so the evidence of a model that uses it is a pseudo-evidence."""
-
-    support = Support(0, 1, discrete=True)
-
-    def __init__(self, field: Field, theta: Array, x: Any, where: Any) -> None:
-        self._field, self._theta, self._x, self._where = field, theta, x, where
-
-    def log_prob(self, x: Any) -> float:
-        return self._field._evaluate(self._theta, x, self._x, self._where, None)
-
-    def grad_params(self, x: Any) -> tuple[Array]:
-        return (self._field.value_and_grad(self._theta, x, self._x, where=self._where)[1],)
-
-    def _count_missing(self, x: Any) -> int:
-        return int(prepared(_nans_in, x)[0, 0])
-
-    def _log_prob_of_present(self, x: Array, missing: NDArray[np.bool_]) -> float:
-        raise ModelError(
-            "the frame must hold only 0 and 1, but has NaN. A node is a neighbour even if it is "
-            "not scored: give it a value, and leave it out with `where`"
-        )
 
 
 @compiled_form_of(Field.__call__)
-def _compiled_call(field: Field, theta: Any, x: Any = None, *, where: Any = None) -> Any:
-    vector = parameter(theta)
+def _compiled_call(
+    field: Field, theta: Any, x: Any = None, *, where: Any = None, offset: Any = 0
+) -> Any:
+    vector, offsets = parameter(theta), parameter(offset)
     if np.ndim(vector) != 1 or len(vector) != field._size:
         raise ValueError
-    return PseudoLikelihood(field, vector, x if x is None else parameter(x), where)
-
-
-@compiled_form_of(PseudoLikelihood.log_prob)
-def _compiled_log_prob(dist: PseudoLikelihood, x: Any) -> float:
-    return dist._field._compiled_log_pl(dist._theta, x, dist._x, dist._where)
+    graph = field._graph
+    if np.ndim(offsets) == 1 and len(offsets) != graph._n_nodes:
+        raise ValueError
+    if np.ndim(offsets) > 1 and np.shape(offsets) != graph._frame_shape:
+        raise ValueError
+    return PseudoLikelihood(field, vector, x if x is None else parameter(x), where, offsets)
 
 
 @compiled_form_of(Field.log_pl)
 def _compiled_log_pl(
-    field: Field, theta: Any, y: Any, x: Any = None, *, where: Any = None
+    field: Field, theta: Any, y: Any, x: Any = None, *, where: Any = None, offset: Any = 0
 ) -> float:
-    value = field(theta, x, where=where).log_prob(y)
-    if not math.isfinite(value):
-        raise ValueError
-    return value
-
-
-def log1p_exp_of_minus(a: float) -> float:
-    """For compiled forms. It vectorises, as `log1p` would not; the quotient undoes the rounding."""
-    small = math.exp(-a)
-    rounded = 1.0 + small
-    return math.log(rounded) + (small - (rounded - 1.0)) / rounded
+    return field(theta, x, where=where, offset=offset).log_prob(y)
 
 
 def require_graph(graph: object) -> Graph:
@@ -171,18 +199,41 @@ def require_graph(graph: object) -> Graph:
     return graph
 
 
-def _nans_in(frame: Array) -> Array:
-    return np.array([[np.isnan(frame).sum()]], float)
+def require_finite(value: float) -> float:
+    if not math.isfinite(value):
+        raise ValueError(
+            "the log odds are not finite: theta, x or offset holds NaN, inf or an enormous value"
+        )
+    return value
+
+
+def as_floats(values: Any, name: str) -> Array:
+    if type(values) is not np.ndarray and np.ma.is_masked(values):
+        raise ValueError(f"{name} has masked values")
+    try:
+        return np.asarray(values, np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{name} must hold numbers: {error}") from None
+
+
+def _as_output(out: Any, theta: Array, *others: Array) -> Array:
+    if out is None:
+        return np.empty(len(theta))
+    if not (
+        isinstance(out, np.ndarray)
+        and out.dtype == np.float64
+        and out.shape == theta.shape
+        and out.flags.c_contiguous
+        and out.flags.writeable
+    ):
+        raise ValueError(f"out must be a writable, contiguous float64 array of shape {theta.shape}")
+    if any(np.may_share_memory(out, array) for array in (theta, *others)):
+        raise ValueError("out must not overlap theta, x or offset")
+    return out
 
 
 def _settled(value: Any) -> Any:
     """A distribution must not follow later writes to its parameters."""
+    if type(value) is list:
+        return np.array(value)
     return value.copy() if isinstance(value, np.ndarray) and value.flags.writeable else value
-
-
-def _finite(value: float) -> float:
-    if not math.isfinite(value):
-        raise ValueError(
-            "the log odds are not finite: theta or x holds NaN, inf or an enormous value"
-        )
-    return value

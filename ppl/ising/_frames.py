@@ -1,77 +1,158 @@
-"""Checks frames and masks, and gives them the one layout that the kernels take."""
+"""Checks frames and masks, and gives them the layouts that the kernels take."""
 
+import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ppl.ising import _packing
 from ppl.ising._graph import Graph
-from ppl.numerics import kernel
+from ppl.ising._packing import WORD, Bits, Words
+from ppl.numerics._threads import run_as_team
 
-Bits = NDArray[np.uint8]
-_COMPILED_TYPES = {np.dtype(kind) for kind in (np.uint8, np.int64, np.float64)}
+_COMPILED_TYPES = {np.dtype(kind) for kind in ["?", "i1", "u1", "i2", "i4", "i8", "f4", "f8"]}
+# A chunk has about this many words, so that waking the threads is a small part of its time.
+_CHUNK_WORDS, _MOST_CHUNK_ROWS = 40_000, 16
 
 
-class ScoredFrames:
-    """One frame or a batch. Each item is a flat frame and the mask of its scored nodes.
+class Chunk(NamedTuple):
+    """Some frames of a batch. Bit `b` of `ones[row, node]` is from their number `64 * row + b`."""
 
-    Frames are converted one at a time, so a batch is never copied.
-    """
+    frames: slice
+    ones: Words
+    # Never set past the last frame.
+    scored: Words
+
+
+class Frames:
+    """One frame or a batch, with the masks of the scored nodes. A batch is read bit by bit."""
 
     def __init__(self, y: Any, where: Any, graph: Graph) -> None:
-        self._frames, self._is_batch = _shaped(y, graph, "the frame")
-        self.count = len(self._frames) if self._is_batch else 1
+        self._values, self._nodes = _Stack(y, graph, "the frame"), graph._n_nodes
+        self.count = self._values.count
         self._mask, self._masks = graph._all_nodes, None
         if where is not None:
-            masks, is_batch = _shaped(where, graph, "`where`")
-            if not is_batch:
-                self._mask = _bits(masks, None, "`where`")
-            elif len(masks) == self.count:
-                self._masks = masks
+            masks = _Stack(where, graph, "`where`")
+            require_masks_for(self.count, masks.count)
+            if masks.count == 1:
+                self._mask = masks.bits(0)
             else:
-                raise ValueError(f"`where` has {len(masks)} masks for {self.count} frames")
+                self._masks = masks
 
     def __getitem__(self, index: int) -> tuple[Bits, Bits]:
-        frame = _bits(self._frames, index if self._is_batch else None, "the frame")
-        return frame, self._mask if self._masks is None else _bits(self._masks, index, "`where`")
+        return self._values.bits(index), self._masks.bits(index) if self._masks else self._mask
 
     def __iter__(self) -> Iterator[tuple[Bits, Bits]]:
         return map(self.__getitem__, range(self.count))
 
+    def chunks(self, team: int, room: Words | None = None) -> Iterator[Chunk]:
+        """Each overwrites the last."""
+        buffers = room_for_chunks(self._nodes) if room is None else room
+        most_rows = buffers.shape[1]
+        for first in range(0, self.count, WORD * most_rows):
+            count = min(WORD * most_rows, self.count - first)
+            frames, (ones, scored) = slice(first, first + count), buffers[:, : -(-count // WORD)]
+            self._values.pack(frames, ones, team)
+            if self._masks:
+                self._masks.pack(frames, scored, team)
+            else:
+                _packing.repeat(self._mask, count, scored)
+            yield Chunk(frames, ones, scored)
 
-def _shaped(values: Any, graph: Graph, name: str) -> tuple[NDArray[Any], bool]:
-    """`values` as an array, and whether it is a batch."""
-    if type(values) is not np.ndarray and np.ma.is_masked(values):
-        raise ValueError(f"{name} has masked values; fill them, and leave them out with `where`")
-    array = np.asarray(values)
-    if array.dtype.kind not in "biuf":
-        raise TypeError(f"{name} must hold 0 and 1 as bool, int or float; got dtype {array.dtype}")
+
+class _Stack:
+    """Frames as the user holds them. Only one at a time is ever converted."""
+
+    def __init__(self, values: Any, graph: Graph, name: str) -> None:
+        self._name, self._nodes = name, graph._n_nodes
+        array: Any = values if type(values) is np.ndarray else _as_array(values, graph, name)
+        if array.dtype.kind not in "biuf":
+            raise TypeError(
+                f"{name} must hold 0 and 1 as bool, int or float; got dtype {array.dtype}"
+            )
+        self._is_batch = is_batch(array.shape, graph, name)
+        self.count: int = array.shape[0] if self._is_batch else 1
+        self._shape = array.shape[self._is_batch :]
+        self._is_sparse = self._is_batch and not isinstance(array, np.ndarray)
+        if self._is_sparse:
+            array = (array.reshape(self.count, -1) if array.ndim > 2 else array).tocsr()
+        elif not isinstance(array, np.ndarray):
+            array = array.toarray()
+        self._array: Any = array
+
+    def bits(self, index: int) -> Bits:
+        flat = self._flat(index)
+        if flat.dtype.kind == "b":
+            return flat.astype(np.uint8)
+        bits = np.empty(self._nodes, np.uint8)
+        if not _packing.convert(as_input(_compilable(flat)), bits):
+            node = np.flatnonzero((flat != 0) & (flat != 1))[0]
+            place = [index] * self._is_batch + [*map(int, np.unravel_index(node, self._shape))]
+            shown = "NaN" if flat[node] != flat[node] else flat[node]
+            hint = "; write -1 as 0, also with spins=True" if flat[node] == -1 else ""
+            raise ValueError(
+                f"{self._name} must hold only 0 and 1, but has {shown} at {place}{hint}"
+            )
+        return bits
+
+    def pack(self, frames: slice, words: Words, team: int) -> None:
+        if not self._pack_at_once(frames, words, team):
+            words[:] = 0
+            for number, index in enumerate(range(frames.start, frames.stop)):
+                _packing.add_frame(self.bits(index), number, words)
+
+    def _pack_at_once(self, frames: slice, words: Words, team: int) -> bool:
+        """False for an unusual type or layout, and for a bad value."""
+        array = self._array
+        if array.dtype not in _COMPILED_TYPES:
+            return False
+        if self._is_sparse:
+            parts = array.indptr[frames.start : frames.stop + 1], array.indices, array.data
+            starts, nodes, values = map(as_input, parts)
+            return _packing.pack_sparse(starts, nodes, values, words)
+        if not array.flags.c_contiguous:
+            return False
+        rows = as_input(array.reshape(self.count, self._nodes)[frames])
+        return all(run_as_team(_packing.pack_dense, team, rows, words))
+
+    def _flat(self, index: int) -> NDArray[Any]:
+        array = self._array
+        if not self._is_sparse:
+            flat: NDArray[Any] = (array[index] if self._is_batch else array).ravel()
+            return flat
+        # An entry may be stored more than once, and is then the sum.
+        flat, own = np.zeros(self._nodes, array.dtype), slice(*array.indptr[index : index + 2])
+        np.add.at(flat, array.indices[own], array.data[own])
+        return flat
+
+
+def room_for_chunks(nodes: int) -> Words:
+    return np.empty((2, min(max(_CHUNK_WORDS // nodes, 1), _MOST_CHUNK_ROWS), nodes), np.uint64)
+
+
+def is_batch(shape: tuple[int, ...], graph: Graph, name: str) -> bool:
     grid, flat = shapes = graph._frame_shape, (graph._n_nodes,)
-    if array.shape in shapes:
-        return array, False
-    if array.shape[1:] in shapes:
-        return array, True
-    hint = "; is it transposed?" if array.shape[-2:] == grid[::-1] else ""
+    if shape in shapes or shape[1:] in shapes:
+        return shape not in shapes
+    is_reversed = any(own[::-1] in (shape[-len(own) :], shape[:-1]) for own in shapes)
+    hint = "; is it transposed?" if is_reversed or shape[:-1] == grid else ""
     raise ValueError(
-        f"{name} has shape {array.shape}, but a frame of this graph has shape {grid} or {flat}, "
-        f"and a batch has one more axis in front{hint}"
+        f"{name} has shape {shape}, but a frame of this graph has shape "
+        f"{grid if grid == flat else f'{grid} or {flat}'}, and a batch has one more axis in "
+        f"front{hint}"
     )
 
 
-def _bits(array: NDArray[Any], index: int | None, name: str) -> Bits:
-    frame = array if index is None else array[index]
-    if frame.dtype.kind == "b":
-        return frame.ravel().astype(np.uint8)
-    bits = np.empty(frame.size, np.uint8)
-    flat = frame.ravel() if frame.dtype in _COMPILED_TYPES else frame.ravel().astype(np.float64)
-    if not _convert(as_input(flat), bits):
-        position = np.argwhere((frame != 0) & (frame != 1))[0].tolist()
-        place = position if index is None else [index, *position]
-        raise ValueError(
-            f"{name} must hold only 0 and 1, but has {frame[tuple(position)]} at {place}"
-        )
-    return bits
+def require_masks_for(frames: int, masks: int) -> None:
+    if masks not in (1, frames):
+        raise ValueError(f"`where` has {masks} masks for {frames} frames")
+
+
+def is_sparse(value: Any) -> bool:
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and bool(sparse.issparse(value))
 
 
 def as_input(array: NDArray[Any]) -> NDArray[Any]:
@@ -81,11 +162,18 @@ def as_input(array: NDArray[Any]) -> NDArray[Any]:
     return view
 
 
-@kernel()
-def _convert(values: NDArray[Any], bits: Bits) -> bool:
-    """Whether every value was 0 or 1."""
-    valid = True
-    for i in range(len(values)):
-        bits[i] = values[i] == 1
-        valid &= (values[i] == 0) | (values[i] == 1)
-    return valid
+def _as_array(values: Any, graph: Graph, name: str) -> Any:
+    if is_sparse(values):
+        return values
+    items = values if isinstance(values, list | tuple) and len(values) else [values]
+    if isinstance(items[0], np.ndarray) and any(map(np.ma.is_masked, items)):
+        raise ValueError(f"{name} has masked values; fill them, and leave them out with `where`")
+    if not is_sparse(items[0]):
+        return np.asarray(values)
+    for shape in {item.shape for item in items}:
+        is_batch(shape, graph, name)
+    return sys.modules["scipy.sparse"].vstack([item.reshape(-1, graph._n_nodes) for item in items])
+
+
+def _compilable(flat: NDArray[Any]) -> NDArray[Any]:
+    return flat if flat.dtype in _COMPILED_TYPES else flat.astype(np.float64)

@@ -1,29 +1,29 @@
 """Which nodes are neighbours."""
 
 import functools
+import math
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ppl._checks import check_count
-
-# Up to four edges for each node, in two directions, must be countable in 32 bits.
-MOST_NODES = 50_000_000
+from ppl.ising import _edges
+from ppl.ising._edges import MOST_NODES, Pairs
+from ppl.numerics import read_only
 
 Indices = NDArray[np.uint32]
-_STEPS = {"rook": [(0, 1), (1, 0)], "queen": [(0, 1), (1, -1), (1, 0), (1, 1)]}
 
 
 class Graph:
-    """An undirected graph, made by `Graph.grid`. It never changes."""
+    """An undirected graph, made by one of the class methods. It never changes."""
 
     _n_nodes: int
-    _edges: NDArray[np.int64]
+    _edges: Pairs
     _frame_shape: tuple[int, ...]
 
     def __init__(self, *_: object, **__: object) -> None:
-        raise TypeError("make a graph with Graph.grid(rows, cols)")
+        raise TypeError("make a graph with Graph.grid, from_edges, from_coordinates or from_sparse")
 
     @classmethod
     def grid(
@@ -32,29 +32,31 @@ class Graph:
         """A lattice with node `r * cols + c`. "queen" adds diagonals; `periodic` wraps it."""
         rows, cols = check_count("rows", rows, MOST_NODES), check_count("cols", cols, MOST_NODES)
         check_count("the number of nodes", rows * cols, MOST_NODES)
-        if neighbours not in _STEPS:
-            raise ValueError(f'neighbours must be "rook" or "queen", got {neighbours!r}')
-        nodes = np.arange(rows * cols)
-        pairs = []
-        for down, right in _STEPS[neighbours]:
-            row, col = nodes // cols + down, nodes % cols + right
-            inside = slice(None) if periodic else (row < rows) & (col >= 0) & (col < cols)
-            pairs.append(np.column_stack([nodes, row % rows * cols + col % cols])[inside])
-        return cls._from_pairs(rows * cols, np.concatenate(pairs), (rows, cols))
+        return cls._make((rows, cols), _edges.of_grid(rows, cols, neighbours, periodic))
 
     @classmethod
-    def _from_pairs(
-        cls, n_nodes: int, pairs: NDArray[np.int64], frame_shape: tuple[int, ...]
+    def from_edges(cls, n: int, edges: ArrayLike) -> Self:
+        """From pairs of nodes, numbered from 0. They keep their order; a repeat counts once."""
+        n = check_count("the number of nodes", n, MOST_NODES)
+        return cls._make((n,), _edges.of_list(n, edges))
+
+    @classmethod
+    def from_coordinates(
+        cls, rows: ArrayLike, cols: ArrayLike, *, neighbours: str = "rook"
     ) -> Self:
-        """A narrow torus joins a node to itself, or two nodes twice; both are dropped."""
-        low, high = pairs.min(axis=1), pairs.max(axis=1)
-        # By the distance between the two numbers, so that the edges of a grid fall into long runs.
-        keys = np.sort(((high - low) * n_nodes + low)[low < high])
-        distance, low = np.divmod(keys[np.diff(keys, prepend=-1) > 0], n_nodes)
+        """An irregular map, whose node `i` is the cell `(rows[i], cols[i])` of a lattice."""
+        return cls._make(*_edges.of_map(rows, cols, neighbours))
+
+    @classmethod
+    def from_sparse(cls, matrix: Any) -> Self:
+        """From a symmetric matrix, sparse or dense, in which each entry other than 0 is an edge."""
+        return cls._make(*_edges.of_matrix(matrix))
+
+    @classmethod
+    def _make(cls, frame_shape: tuple[int, ...], edges: Pairs) -> Self:
         graph = object.__new__(cls)
-        graph._n_nodes, graph._frame_shape = n_nodes, frame_shape
-        graph._edges = np.column_stack([low, low + distance])
-        graph._edges.flags.writeable = False
+        graph._n_nodes, graph._frame_shape = math.prod(frame_shape), frame_shape
+        graph._edges = read_only(edges)
         return graph
 
     @property
@@ -62,7 +64,7 @@ class Graph:
         return self._n_nodes
 
     @property
-    def edges(self) -> NDArray[np.int64]:
+    def edges(self) -> Pairs:
         """`[E, 2]`: each edge once, its lower node first."""
         return self._edges
 
@@ -76,12 +78,33 @@ class Graph:
         return tuple(part.astype(np.uint32) for part in (starts, targets[order], order // 2))
 
     @functools.cached_property
-    def _runs(self) -> NDArray[np.uint64]:
+    def _degrees(self) -> NDArray[np.int64]:
+        return np.bincount(self._edges.ravel(), minlength=self._n_nodes)
+
+    @functools.cached_property
+    def _runs(self) -> NDArray[np.int64]:
         """Rows of (edge, node, node, length): stretches along which all three numbers count up."""
         goes_on = (np.diff(self._edges, axis=0, prepend=-2) == 1).all(axis=1)
         first = np.flatnonzero(~goes_on)
         lengths = np.diff(first, append=len(self._edges))
-        return np.column_stack([first, self._edges[first], lengths]).astype(np.uint64)
+        return np.column_stack([first, self._edges[first], lengths])
+
+    @functools.cached_property
+    def _ends_by_degree(self) -> tuple[list[NDArray[np.int64]], NDArray[np.intp]]:
+        """Tables with a column of `side * E + edge` for each node, padded with `2 * E`.
+
+        Nodes of like degree share a table, or one hub would pad them all. The second result gives
+        each node's column, counted through all the tables.
+        """
+        starts, neighbours, edges = (part.astype(np.int64) for part in self._adjacency)
+        is_second = np.repeat(np.arange(self._n_nodes), self._degrees) > neighbours
+        ends = np.append(edges + len(self._edges) * is_second, len(edges))
+        levels, tables = np.frexp(np.maximum(self._degrees, 4) - 1)[1], []
+        for level in np.unique(levels):
+            (nodes,) = (levels == level).nonzero()
+            ranks = np.arange(max(self._degrees[nodes].max(), 1))[:, None]
+            tables.append(ends[np.where(ranks < self._degrees[nodes], starts[nodes] + ranks, -1)])
+        return tables, np.argsort(np.argsort(levels, kind="stable"))
 
     @functools.cached_property
     def _all_nodes(self) -> NDArray[np.uint8]:
@@ -94,4 +117,4 @@ class Graph:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._from_pairs, (self._n_nodes, self._edges, self._frame_shape)
+        return self._make, (self._frame_shape, self._edges)

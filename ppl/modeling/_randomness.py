@@ -11,7 +11,7 @@ import numpy as np
 from ppl.errors import DiagnosticWarning, _warn
 from ppl.modeling._data import RANDOM_GENERATORS
 from ppl.tasks._origins import global_paths, resolve
-from ppl.tasks._reach import reached
+from ppl.tasks._reach import is_users, reached
 from ppl.tasks._replay import global_random_state
 
 
@@ -28,9 +28,12 @@ def mentions_generator(function: Callable[..., Any]) -> bool:
     """Whether `function`, or one that it calls, refers to a random generator or makes one."""
     if not hasattr(function, "__code__"):
         return False
+    enclosed = closure_objects(function)
     values = [
         resolve(namespace, path)
-        for code, namespace in reached(function.__code__, function.__globals__)
+        for own in enclosed
+        if own is function or (isinstance(own, FunctionType) and is_users(own))
+        for code, namespace in reached(own.__code__, own.__globals__, with_enclosing=False)
         for path in global_paths(code)
     ]
     return any(
@@ -39,7 +42,7 @@ def mentions_generator(function: Callable[..., Any]) -> bool:
             RANDOM_GENERATORS,
         )
         or value is np.random.default_rng
-        for value in values + closure_objects(function)
+        for value in values + enclosed
     )
 
 

@@ -44,7 +44,7 @@ class Ledger:
         self.names = Numbering()
         self.claims_used: dict[Claim, bool] = {}
         self.steps_with_nan: set[int] = set()
-        self.has_proposals = self.warned_of_missing = False
+        self.has_proposals = self.has_pseudo_likelihood = self.warned_of_missing = False
 
     def note(self, claims: list[Claim], used: bool) -> None:
         for claim in claims:

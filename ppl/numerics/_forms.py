@@ -16,6 +16,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 FORMS: dict[Any, Callable[..., Any]] = {}
 PURE: set[Any] = set()
+PSEUDO_LIKELIHOODS: set[Any] = set()
 
 
 def compiled_form_of(*originals: Any) -> Callable[[F], F]:
@@ -35,6 +36,12 @@ def compiled_form_of(*originals: Any) -> Callable[[F], F]:
 def pure(function: F) -> F:
     """Where its arguments are known, Python calls it once before the run."""
     PURE.add(function)
+    return function
+
+
+def pseudo_likelihood(function: F) -> F:
+    """A run that has this `prepared` is known to have a pseudo-evidence."""
+    PSEUDO_LIKELIHOODS.add(function)
     return function
 
 

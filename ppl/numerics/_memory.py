@@ -29,6 +29,18 @@ as_ints = conversion(types.CPointer(types.float64), types.CPointer(types.int64),
 
 
 @intrinsic  # type: ignore[untyped-decorator]
+def start_of(typing_context: Any, array: Any) -> Any:
+    """The address of an array's data. It does not keep the array alive."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ptrtoint(
+            context.make_array(array)(context, builder, arguments[0]).data, _WORD
+        )
+
+    return types.int64(array), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
 def read_shared(typing_context: Any, address: Any) -> Any:
     """An integer that another thread may change."""
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ppl.numerics._elementary import exp_of_minus
 from ppl.numerics._jit import kernel
-from ppl.numerics._memory import floats_at
+from ppl.numerics._memory import floats_at, start_of
 from ppl.numerics._types import Array
 
 # Small enough for a compiled model's variables to stay in the first-level cache.
@@ -65,7 +65,7 @@ def combine_blocks(sums: Array) -> tuple[float, float]:
 def sum_blocks(logs: Array, sums: Array) -> None:
     for block in range(len(sums)):
         first = block * BLOCK
-        address, result = np.int64(logs[first:].ctypes.data), np.int64(sums[block].ctypes.data)
+        address, result = start_of(logs[first:]), start_of(sums[block])
         sum_block(address, min(BLOCK, len(logs) - first), result)
 
 

@@ -67,6 +67,9 @@ class Paths(Protocol):
     def pinned(self) -> set[str]:
         """The names, without indices, that were conditioned or fixed."""
 
+    @property
+    def has_pseudo_likelihood(self) -> bool: ...
+
 
 class TracedPaths:
     """The `Paths` of model tasks."""
@@ -75,6 +78,7 @@ class TracedPaths:
         self._runs = [run.frozen() for run in runs]
         self.observations = max(run.rng.step + run.surplus for run in runs)
         self.pinned = runs[0].ledger.pinned()
+        self.has_pseudo_likelihood = runs[0].ledger.has_pseudo_likelihood
 
     @functools.cached_property
     def columns(self) -> dict[Name, Column]:

@@ -40,6 +40,8 @@ class Result:
         self.engine = engine
         #: The log of an unbiased estimate of the evidence; None for a forecast.
         self.log_evidence = log_evidence
+        #: Whether the model used a pseudo-likelihood, whose evidence compares with no true one.
+        self.is_pseudo_evidence = log_evidence is not None and paths.has_pseudo_likelihood
         #: The weight of each particle; they sum to 1.
         self.weights = read_only(np.array(weights, float))
         #: For each step, the effective sample size after it, and its part of the log evidence.
@@ -112,7 +114,7 @@ class Result:
         """A table of the sites, to print."""
         heading = f"{len(self.weights):,} particles"
         if self.log_evidence is not None:
-            heading += f", {len(self.ess):,} steps, log evidence {self.log_evidence:.4f}"
+            heading += f", {len(self.ess):,} steps, {self._describe_evidence()}"
         if len(self.ess):
             heading += f", lowest ESS {self.ess.min():,.0f} at step {self.ess.argmin()}"
         return summarise(heading, self._paths, self.weights)
@@ -128,8 +130,11 @@ class Result:
         return Result(paths, np.full(draws, 1 / draws), "tasks")
 
     def __repr__(self) -> str:
-        evidence = "" if self.log_evidence is None else f", log evidence {self.log_evidence:.4f}"
+        evidence = "" if self.log_evidence is None else f", {self._describe_evidence()}"
         return f"<Result of {len(self.weights):,} particles{evidence}>"
+
+    def _describe_evidence(self) -> str:
+        return f"log {'pseudo-' * self.is_pseudo_evidence}evidence {self.log_evidence:.4f}"
 
     def _weighted(self, site: Name) -> Weighted:
         return Weighted(*self._paths.weighted(site, self.weights))

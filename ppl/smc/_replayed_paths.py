@@ -38,6 +38,7 @@ class ReplayedPaths:
     def __init__(self, compiled: CompiledModel, lineage: Lineage, observations: int) -> None:
         self._compiled, self._lineage, self.observations = compiled, lineage, observations
         self.pinned = compiled.ledger.pinned()
+        self.has_pseudo_likelihood = compiled.ledger.has_pseudo_likelihood
         self._size = lineage.epochs[-1].size
         self._families: dict[str | None, dict[Name, list[_Piece]]] = {}
         self._tasks: TracedPaths | None = None

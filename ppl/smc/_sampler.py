@@ -2,11 +2,11 @@
 
 import abc
 import sys
-import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
-from ppl._checks import MOST_PARTICLES, check_count
+from ppl._checks import MOST_PARTICLES, MOST_THREADS, check_count
+from ppl._progress import progress_bar
 from ppl.accumulators._plugins import Plugins
 from ppl.errors import PPLError
 from ppl.modeling import Model
@@ -16,9 +16,6 @@ from ppl.results import Result
 from ppl.smc._collector import collecting_sparingly
 from ppl.smc._engines import ENGINES, start_population
 from ppl.smc._population import Population
-
-_SECONDS_BEFORE_PROGRESS = 2.0
-_MOST_THREADS = 4096
 
 
 class Sampler(abc.ABC):
@@ -33,7 +30,7 @@ class Sampler(abc.ABC):
         if not isinstance(engine, str) or engine not in ENGINES:
             raise ValueError(f'engine must be "auto", "tasks" or "compiled"; got {engine!r}')
         self._engine = engine
-        self._threads = None if threads is None else check_count("threads", threads, _MOST_THREADS)
+        self._threads = None if threads is None else check_count("threads", threads, MOST_THREADS)
         self._failure: str | None = None
 
     @property
@@ -105,16 +102,7 @@ class Sampler(abc.ABC):
 
 
 def _with_progress(steps: Iterable[int], progress: bool | None, title: str) -> Iterator[int]:
-    if progress not in (None, True, False):
-        raise TypeError(f"progress must be True, False or None, got {progress!r}")
-    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    if not (watched if progress is None else progress):
-        yield from steps
-        return
-    with warnings.catch_warnings(action="ignore"):  # It warns in a notebook that has no widgets.
-        from tqdm.auto import tqdm
-    delay = 0.0 if progress else _SECONDS_BEFORE_PROGRESS
-    with tqdm(desc=title, unit=" steps", delay=delay, leave=bool(progress)) as bar:
+    with progress_bar(progress, title) as count_steps:
         for count in steps:
-            bar.update(count)
+            count_steps(count)
             yield count

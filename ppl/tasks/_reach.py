@@ -32,16 +32,16 @@ def classify_global(namespace: Namespace, path: Path) -> Callee:
         return Callee.UNKNOWN if target is iter else Callee.HARMLESS
     if not isinstance(target, FunctionType) or inspect.isgeneratorfunction(target):
         return Callee.UNKNOWN
-    if not _is_users(target):
+    if not is_users(target):
         # A library's decorator may stand in front of one of the user's functions.
-        return Callee.UNKNOWN if any(map(_is_users, _wrapped(target))) else Callee.HARMLESS
+        return Callee.UNKNOWN if any(map(is_users, _wrapped(target))) else Callee.HARMLESS
     return Callee.LIKELY_PRODUCER if _reaches_produce(target) else Callee.UNKNOWN
 
 
 def may_produce(function: FunctionType) -> bool:
     """Whether a call to `function` is worth lowering before it has been seen to produce."""
-    if not _is_users(function):
-        return any(map(may_produce, filter(_is_users, _wrapped(function))))
+    if not is_users(function):
+        return any(map(may_produce, filter(is_users, _wrapped(function))))
     if _reaches_produce(function):
         return True
     code = function.__code__
@@ -83,7 +83,7 @@ def data_globals(code: CodeType, namespace: Namespace) -> tuple[tuple[Namespace,
         for path in global_paths(inner):
             value = resolve(space, path)
             is_code = isinstance(value, (ModuleType, FunctionType, *_NATIVE_CALLABLES))
-            if isinstance(value, FunctionType) and value.__closure__ and _is_users(value):
+            if isinstance(value, FunctionType) and value.__closure__ and is_users(value):
                 is_code = False  # Its cells are state.
             is_constant = path[1:] and (value is MISSING or isinstance(value, int | float | str))
             if not is_code and not is_constant and not inspect.ismethoddescriptor(value):
@@ -95,7 +95,7 @@ def _called_name(call: ast.Call) -> str | None:
     return getattr(call.func, "id", None) or getattr(call.func, "attr", None)
 
 
-def _is_users(function: FunctionType) -> bool:
+def is_users(function: FunctionType) -> bool:
     return not is_library(function.__code__.co_filename, function.__globals__)
 
 
@@ -117,15 +117,21 @@ def _reaches_produce(function: FunctionType) -> bool:
     )
 
 
-def reached(code: CodeType, namespace: Namespace) -> Iterator[tuple[CodeType, Namespace]]:
-    """`code`, and the user's functions and methods that it leads to through global names."""
-    owner = (code.co_qualname.partition(".")[0],)
+def reached(
+    code: CodeType, namespace: Namespace, *, with_enclosing: bool = True
+) -> Iterator[tuple[CodeType, Namespace]]:
+    """`code`, and the user's functions and methods that it leads to through global names.
+
+    Its class counts too, and so may the function around it, whose other closures it may call.
+    """
+    outermost, _, rest = code.co_qualname.partition(".")
+    owners = [(outermost,)] if with_enclosing or not rest.startswith("<locals>") else []
     pending, seen = [(code, namespace)], {id(code)}
     for code, namespace in pending:
         yield code, namespace
-        for path in (*global_paths(code), owner):
+        for path in (*global_paths(code), *owners):
             for function in _functions_in(resolve(namespace, path)):
-                if id(function.__code__) not in seen and _is_users(function):
+                if id(function.__code__) not in seen and is_users(function):
                     seen.add(id(function.__code__))
                     pending.append((function.__code__, function.__globals__))
 

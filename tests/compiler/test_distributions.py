@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from ppl import DiagnosticWarning, distributions, factor, model, observe, sample
+from ppl import DiagnosticWarning, distributions, model, observe, sample
 from ppl.distributions import (
     Categorical,
     Dirichlet,
@@ -15,7 +15,6 @@ from ppl.distributions import (
     Truncated,
     Uniform,
 )
-from ppl.ising import Autologistic, ConditionalIsing, Graph
 from tests.compiler.agreement import assert_agree
 
 d = distributions
@@ -84,32 +83,3 @@ def test_rows_of_vectors_may_be_missing():
     y = np.array([[0.1, 0.2], [np.nan, np.nan], [1.0, -0.5]])
     with pytest.warns(DiagnosticWarning, match="2 observed values"):
         assert_agree(rows(y, np.array([[1.0, 0.3], [0.3, 2.0]])))
-
-
-GRAPH = Graph.grid(3, 4)
-FRAMES = np.random.default_rng(0).random((4, 3, 4)) < 0.4
-
-
-@pytest.mark.parametrize("dtype", [bool, float])
-def test_autologistic(dtype):
-    @model
-    def outbreak(field, frames, at_risk):
-        coupling, bias = (yield sample("coupling", Normal(0.0, 0.5))), -1.0
-        for t in range(len(frames)):
-            bias = yield sample(("bias", t), Normal(bias, 0.7))
-            yield observe(field((bias, coupling), where=at_risk[t]), frames[t])
-            yield observe(field((coupling, bias), where=~frames[t - 1].astype(bool)), frames[t])
-        yield factor(0.1 * field.log_pl([bias, 30 * coupling], frames))
-
-    assert_agree(outbreak(Autologistic(GRAPH), FRAMES.astype(dtype), ~FRAMES[::-1]))
-
-
-def test_conditional_ising():
-    @model
-    def detector(field, frames, x):
-        theta = yield sample("theta", Normal(np.zeros(field.size), 0.2))
-        for t, frame in enumerate(frames):
-            yield observe(field(theta, x[t], where=frames[0]), frame)
-        yield observe(field(theta, x), frames)
-
-    assert_agree(detector(ConditionalIsing(GRAPH, 2), FRAMES, np.arange(8.0).reshape(4, 2) / 8))

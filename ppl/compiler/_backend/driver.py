@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ppl.compiler import _abi as abi
 from ppl.compiler._ir.steps import FINISHED
 from ppl.numerics import Array, kernel
-from ppl.numerics._memory import call_for_int, floats_at, ints_at
+from ppl.numerics._memory import call_for_int, floats_at, ints_at, start_of
 from ppl.numerics._random import SLOT_SPACING, branch, uniform_at
 from ppl.numerics._weights import (
     BLOCK,
@@ -35,7 +35,7 @@ _ROW = 8 * abi.STRIDE
 @kernel(inline=True)
 def _address(array: NDArray[Any]) -> int:
     """0 for an empty array."""
-    return np.int64(array.ctypes.data) if array.size else 0  # type: ignore[return-value]
+    return int(start_of(array)) if array.size else 0
 
 
 @kernel()

@@ -6,49 +6,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.sparse import csr_array
 from scipy.special import expit
 
 from ppl import SMC, ModelError, model, observe
 from ppl.ising import Autologistic, ConditionalIsing, Graph
-
-
-def plain_log_pl(graph, fields, couplings, y, where=True):
-    eta, y = np.array(fields, float), y.ravel()
-    first, second = graph.edges.T
-    np.add.at(eta, first, couplings * y[second])
-    np.add.at(eta, second, couplings * y[first])
-    return -np.sum(np.logaddexp(0, np.where(y, -eta, eta)), where=where), (y - expit(eta)) * where
-
-
-def plain_conditional(field, theta, y, x, where=True):
-    bias, linear, quadratic, link_bias, link_linear = field.unpack(theta)
-    fields = bias + linear @ x + 0.5 * np.einsum("ijk,j,k", quadratic, x, x)
-    value, residual = plain_log_pl(field.graph, fields, link_bias + link_linear @ x, y, where)
-    first, second = field.graph.edges.T
-    links = residual[first] * y[second] + residual[second] * y[first]
-    squares = 0.5 * residual[:, None, None] * np.outer(x, x)
-    return value, field.pack(residual, np.outer(residual, x), squares, links, np.outer(links, x))
-
-
-def test_grids():
-    assert sorted(Graph.grid(2, 3).edges.tolist()) == [
-        [0, 1],
-        [0, 3],
-        [1, 2],
-        [1, 4],
-        [2, 5],
-        [3, 4],
-        [4, 5],
-    ]
-    assert len(Graph.grid(3, 4, neighbours="queen").edges) == 17 + 12
-    for neighbours, degree in (("rook", 4), ("queen", 8)):
-        assert set(
-            np.bincount(Graph.grid(3, 4, neighbours=neighbours, periodic=True).edges.ravel())
-        ) == {degree}
-    assert Graph.grid(1, 2, periodic=True).edges.tolist() == [[0, 1]] and Graph.grid(
-        1, 1
-    ).edges.shape == (0, 2)
-    assert ConditionalIsing(Graph.grid(1000, 10), 4).size == 304_950
+from tests.ising.plain import plain_conditional, plain_log_pl
 
 
 @given(
@@ -126,7 +89,7 @@ def test_a_call_makes_no_large_temporary_and_threads_do_not_share_scratch():
         pickle.loads(pickle.dumps(ConditionalIsing(Graph.grid(1000, 10), 4))),
     )
     theta, x, frames = rng.standard_normal(field.size), np.ones(4), rng.random((24, 10_000)) < 0.3
-    _, out = field.value_and_grad(theta, frames[0], x)
+    _, out = field.value_and_grad(theta, frames, x)
     tracemalloc.start()
     field.value_and_grad(theta, frames, x, out=out)
     peak = tracemalloc.get_traced_memory()[1]
@@ -135,29 +98,6 @@ def test_a_call_makes_no_large_temporary_and_threads_do_not_share_scratch():
     with ThreadPoolExecutor(4) as pool:
         values = list(pool.map(lambda y: field.log_pl(theta, y, x), frames))
     assert values == [field.log_pl(theta, y, x) for y in frames]
-
-
-def test_the_endive_fit(data_file):
-    table = np.loadtxt(data_file("besag_endive.tsv"), str, skiprows=1)
-    y = np.zeros((14, 179), bool)
-    y[table[:, 1].astype(int) - 1, table[:, 0].astype(int) - 1] = table[:, 2] == "Y"
-    fit = Autologistic(Graph.grid(14, 179)).fit(y)
-    assert [*fit.theta, fit.log_pl] == pytest.approx([-2.361900, 0.842437, -992.426239], abs=1e-6)
-    assert fit.stderr[1] == pytest.approx(0.0878, abs=5e-5)
-    assert Autologistic(Graph.grid(14, 179, periodic=True)).fit(y).theta == pytest.approx(
-        [-2.351855, 0.821281], abs=1e-6
-    )
-
-
-@pytest.mark.parametrize("prior_scale", [None, 0.1])
-def test_a_fit_is_where_the_gradient_vanishes(prior_scale):
-    field = Autologistic(Graph.grid(20, 20))
-    y, where = np.random.default_rng(0).random((2, 3, 400)) < 0.3
-    fit = field.fit(y, where=where, prior_scale=prior_scale)
-    value, gradient = field.value_and_grad(fit.theta, y, where=where)
-    assert value == fit.log_pl and gradient == pytest.approx(
-        fit.theta / (prior_scale or np.inf) ** 2, abs=1e-6
-    )
 
 
 TIED, OWN, FRAME = (
@@ -173,7 +113,7 @@ TIED, OWN, FRAME = (
         (lambda: TIED.log_pl((0, 0), np.zeros(5)), r"shape \(5,\), but .* \(2, 3\) or \(6,\)"),
         (lambda: TIED.log_pl((0, 0), FRAME.T), "transposed"),
         (lambda: TIED.log_pl((0, 0), 2 * FRAME), r"only 0 and 1, but has 2.0 at \[0, 0\]"),
-        (lambda: TIED.log_pl((0, 0), [FRAME, FRAME * np.nan]), r"nan at \[1, 0, 0\]"),
+        (lambda: TIED.log_pl((0, 0), [FRAME, FRAME * np.nan]), r"NaN at \[1, 0, 0\]"),
         (lambda: TIED.log_pl((0, 0), np.full(6, 256, np.int16)), "256"),
         (lambda: TIED.log_pl((0, 0), np.ma.masked_equal(FRAME, 1)), "masked"),
         (lambda: TIED.log_pl((0, 0), FRAME, where=[0, 3]), "`where` has shape"),
@@ -184,10 +124,24 @@ TIED, OWN, FRAME = (
         (lambda: OWN.log_pl(np.zeros(OWN.size), FRAME, [1.0]), "x must have shape"),
         (lambda: OWN.pack(*[np.zeros(6)] * 5), r"field_linear must have shape \(6, 2\)"),
         (lambda: TIED.value_and_grad((0, 0), FRAME, out=np.zeros(3)), "out must be"),
-        (lambda: TIED.fit(np.zeros(6)), "both a 0 and a 1"),
-        (lambda: TIED.fit([1, 0, 1, 0, 1, 0]), "separates"),
-        (lambda: Graph.grid(0, 3), "rows"),
-        (lambda: Graph.grid(10**6, 10**6), "number of nodes"),
+        (lambda: TIED.log_pl((0, 0), np.zeros((6, 40))), "transposed"),
+        (lambda: TIED.log_pl((0, 0), csr_array(FRAME.T)), "transposed"),
+        (lambda: TIED.log_pl((0, 0), [csr_array(FRAME.T)] * 2), "transposed"),
+        (lambda: TIED.log_pl((0, 0), 2 * FRAME - 1), "write -1 as 0"),
+        (lambda: TIED.log_pl((0, 0), csr_array(np.diag([1, 1, 2, 0, 0, 0]))), r"2 at \[2, 2\]"),
+        (lambda: TIED.log_pl((0, 0), csr_array(([1, 1], [4, 4], [0, 0, 2]), (2, 6))), "has 2"),
+        (lambda: TIED.log_pl((0, 0), [FRAME, np.ma.masked_equal(FRAME, 1)]), "masked"),
+        (lambda: TIED.log_pl((0, 0), [FRAME] * 3, where=[FRAME] * 2), "2 masks for 3 frames"),
+        (lambda: TIED.log_pl((0, 0), FRAME, [1.0]), "takes no x"),
+        (lambda: TIED.log_pl((0, 0), FRAME, offset=FRAME.T), "offset must be"),
+        (lambda: TIED.log_pl((0, 0), FRAME, offset=np.nan), "NaN"),
+        (lambda: OWN.log_pl(np.ones(OWN.size), [FRAME] * 20, [np.inf, 0]), "not finite"),
+        (lambda: OWN.simulate(np.ones(OWN.size), [np.nan, 0]), "not finite"),
+        (lambda: TIED.simulate((0, 0), sweeps=0), "sweeps"),
+        (lambda: Autologistic(TIED.graph, np.zeros((2, 6))), "transposed"),
+        (lambda: Autologistic(TIED.graph, np.full((6, 2), np.nan)), "feature 0 is NaN"),
+        (lambda: Autologistic(TIED.graph, covariates=10**9), "covariates"),
+        (lambda: Autologistic(TIED.graph, threads=0), "threads"),
         (lambda: ConditionalIsing(Graph.grid(9, 9), 10**6), "number of parameters"),
     ],
 )

@@ -1,0 +1,160 @@
+"""The fit of `ConditionalIsing`, by L-BFGS in coordinates where the curvature is about 1.
+
+Hit rates differ by orders of magnitude between nodes, and a coupling has far less data than a
+bias. Without that scaling, the optimiser takes many times as many steps.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.errors import DiagnosticWarning, _warn
+from ppl.ising._fitting import Search, listed, no_maximum, whitening
+from ppl.ising._frames import Frames
+from ppl.ising._graph import Graph
+from ppl.numerics import Array
+
+# From a gradient this small, a parameter that has a maximum moves by much less than 1.
+_SETTLED = 1e-3
+
+
+class ConditionalFit(NamedTuple):
+    theta: Array
+    # Without the penalty of a prior.
+    log_pl: float
+
+
+class _Counts(NamedTuple):
+    """Frames in which a node is scored, and in which it is also 1.
+
+    For an edge, a column for each end, over the frames in which the other end is 1.
+    """
+
+    trials: NDArray[np.int64]
+    hits: NDArray[np.int64]
+    edge_trials: NDArray[np.int64]
+    edge_hits: NDArray[np.int64]
+
+
+class _Block(NamedTuple):
+    """The parameters of the nodes or of the edges, as `axes @ (scales * z)`."""
+
+    axes: Array
+    scales: Array
+
+
+def maximise(
+    value_and_grad: Callable[[Array], tuple[float, Array]],
+    graph: Graph,
+    frames: Frames,
+    x: Array,
+    search: Search,
+) -> Array:
+    counts, (count, n_nodes) = _count(graph, frames), (x.shape[1], graph.n_nodes)
+    squares = 0.5 * (x[:, :, None] * x[:, None]).reshape(len(x), count**2)
+    features = np.c_[np.ones(len(x)), x, squares]
+    gram = features.T @ features / max(len(x), 1)
+    if not search.has_prior:
+        _require_maximum(graph, counts, gram, count)
+    split = len(gram) * n_nodes
+    precision = np.broadcast_to(search.precision, split + (1 + count) * len(graph.edges))
+    rates = (counts.hits + 0.5) / (counts.trials + 1.0)
+    weights = counts.trials * rates * (1.0 - rates)
+    # An edge's curvature is as at the start, or as at the maximum if that is more.
+    edge_rates = np.maximum(rates[graph.edges], counts.edge_hits / (counts.edge_trials + 1.0))
+    edge_weights = counts.edge_trials * edge_rates * (1.0 - edge_rates)
+    blocks = (
+        _block(gram, weights, precision[:split]),
+        _block(gram[: 1 + count, : 1 + count], edge_weights.sum(axis=1), precision[split:]),
+    )
+    start = np.zeros(len(precision))
+    start[:n_nodes] = np.log(rates / (1.0 - rates)) * weights / (weights + precision[:n_nodes])
+    settled: list[Array] = []
+
+    def theta_at(z: Array) -> Array:
+        pieces = zip(blocks, np.split(z, [blocks[0].scales.size]), strict=True)
+        steps = [(b.axes @ (b.scales * own.reshape(b.scales.shape))).ravel() for b, own in pieces]
+        return start + np.concatenate(steps)
+
+    def loss(z: Array) -> tuple[float, Array]:
+        theta = theta_at(z)
+        (value, gradient), pull = value_and_grad(theta), precision * theta
+        pieces = zip(blocks, np.split(pull - gradient, [split]), strict=True)
+        slope = np.concatenate(
+            [(b.scales * (b.axes.T @ own.reshape(len(b.axes), -1))).ravel() for b, own in pieces]
+        )
+        if not (search.has_prior or settled) and np.abs(slope).max() < _SETTLED:
+            settled.append(z.copy())
+        return 0.5 * float(np.sum(pull * theta)) - value, slope
+
+    size = sum(block.scales.size for block in blocks)
+    z, _ = search.minimise(loss, np.zeros(size), "L-BFGS-B", {"ftol": 1e-14, "maxfun": np.inf})
+    if settled:
+        _warn_of_drift(graph, blocks, np.abs(z - settled[0]) > 1.0)
+    return theta_at(z)
+
+
+def _count(graph: Graph, frames: Frames) -> _Counts:
+    counts = _Counts(*np.zeros((2, graph.n_nodes), int), *np.zeros((2, *graph.edges.shape), int))
+    for chunk in frames.chunks(1):
+        for ones, scored in zip(chunk.ones, chunk.scored, strict=True):
+            beside = scored[graph.edges] & ones[graph.edges[:, ::-1]]
+            found = scored, scored & ones, beside, beside & ones[graph.edges]
+            for total, words in zip(counts, found, strict=True):
+                total += np.bitwise_count(words)
+    return counts
+
+
+def _block(gram: Array, weights: Array, precision: Array) -> _Block:
+    """For a curvature of about `weights[i] * gram`, plus the prior's."""
+    precision = precision.reshape(len(gram), len(weights))
+    if not precision.any():
+        axes = whitening(gram)[0]
+        return _Block(axes, np.outer(np.ones(axes.shape[1]), weights**-0.5))
+    spread = np.exp(-0.5 * np.log(precision).mean(axis=1))
+    values, vectors = np.linalg.eigh(gram * np.outer(spread, spread))
+    axes = spread[:, None] * vectors
+    return _Block(axes, (np.outer(np.abs(values), weights) + (axes**2).T @ precision) ** -0.5)
+
+
+def _require_maximum(graph: Graph, counts: _Counts, gram: Array, count: int) -> None:
+    edge_trials, edge_hits = counts.edge_trials.sum(axis=1), counts.edge_hits.sum(axis=1)
+    if not counts.trials.all():
+        nodes = _named(graph, counts.trials == 0)
+        raise no_maximum(f"the data cannot identify the field of {nodes}, which no frame scores")
+    if (is_constant := (counts.hits == 0) | (counts.hits == counts.trials)).any():
+        raise no_maximum(f"there is separation at {_named(graph, is_constant)}, which never varies")
+    if whitening(gram)[0].shape[1] < 1 + count + count * (count + 1) // 2:
+        raise no_maximum(
+            "the data cannot identify the terms in x, as the covariates and their products are "
+            "collinear: the frames are too few, or a covariate takes fewer than three values"
+        )
+    if not edge_trials.all():
+        edges = _named(graph, edge_trials == 0, of_edges=True)
+        raise no_maximum(f"the data cannot identify the coupling of {edges}, which never acts")
+    if (is_constant := (edge_hits == 0) | (edge_hits == edge_trials)).any():
+        raise no_maximum(
+            f"there is separation at {_named(graph, is_constant, of_edges=True)}, where a 1 at one "
+            "end decides the other"
+        )
+
+
+def _warn_of_drift(
+    graph: Graph, blocks: tuple[_Block, _Block], has_moved: NDArray[np.bool_]
+) -> None:
+    pieces = zip(blocks, np.split(has_moved, [blocks[0].scales.size]), strict=True)
+    masks = [own.reshape(block.scales.shape).any(axis=0) for block, own in pieces]
+    if places := [_named(graph, mask, bool(side)) for side, mask in enumerate(masks) if mask.any()]:
+        _warn(
+            f"the parameters of {', and of '.join(places)} went on growing while the fit no longer "
+            "improved, which is a sign of separation; pass prior_scale",
+            DiagnosticWarning,
+        )
+
+
+def _named(graph: Graph, mask: Any, of_edges: bool = False) -> str:
+    (found,) = mask.nonzero()
+    names = [str(tuple(graph.edges[i].tolist()) if of_edges else i) for i in found[:6]]
+    return f"{'edge' if of_edges else 'node'}{'s' * (len(found) > 1)} {listed(names, len(found))}"

@@ -1,0 +1,45 @@
+"""The threads that run kernels, which release the GIL."""
+
+import concurrent.futures
+import functools
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from ppl._checks import MOST_THREADS
+from ppl.numerics._jit import jitable
+
+T = TypeVar("T")
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def pool() -> concurrent.futures.ThreadPoolExecutor:
+    return _pool_of(os.getpid())
+
+
+@functools.cache
+def _pool_of(process: int) -> concurrent.futures.ThreadPoolExecutor:
+    """One for each process: a forked child has none of its parent's threads."""
+    return concurrent.futures.ThreadPoolExecutor(MOST_THREADS, "ppl")
+
+
+def run_as_team(function: Callable[..., T], team: int, *arguments: Any) -> list[T]:
+    """`function(member, team, *arguments)` for each member at once. The caller is member 0."""
+    if team == 1:
+        return [function(0, 1, *arguments)]
+    futures = [pool().submit(function, member, team, *arguments) for member in range(1, team)]
+    try:
+        return [function(0, team, *arguments), *(future.result() for future in futures)]
+    except BaseException:
+        concurrent.futures.wait(futures)  # They write to memory that the caller may use again.
+        raise
+
+
+@jitable
+def share(member: int, team: int, size: int, block: int) -> tuple[int, int]:
+    """A member's part of `range(size)`, in whole blocks, so that sums do not depend on the team."""
+    blocks = (size + block - 1) // block
+    return blocks * member // team * block, min(blocks * (member + 1) // team * block, size)

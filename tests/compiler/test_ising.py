@@ -1,0 +1,93 @@
+import pickle
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+from ppl import SMC, factor, model, observe, sample
+from ppl.distributions import Normal
+from ppl.ising import Autologistic, ConditionalIsing, Graph
+from tests.compiler.agreement import assert_agree
+from tests.ising.plain import KINDS, Case
+
+GRAPH = Graph.grid(4, 5)
+FRAMES = np.random.default_rng(0).random((4, 4, 5)) < 0.4
+
+
+@pytest.mark.parametrize("dtype", [bool, float])
+def test_autologistic(dtype):
+    @model
+    def outbreak(field, frames, at_risk):
+        coupling, bias = (yield sample("coupling", Normal(0.0, 0.5))), -1.0
+        for t in range(len(frames)):
+            bias = yield sample(("bias", t), Normal(bias, 0.7))
+            yield observe(field((bias, coupling), where=at_risk[t]), frames[t])
+            yield observe(field((coupling, bias), where=~frames[t - 1].astype(bool)), frames[t])
+        yield factor(0.1 * field.log_pl([bias, 30 * coupling], frames))
+
+    assert_agree(outbreak(Autologistic(GRAPH), FRAMES.astype(dtype), ~FRAMES[::-1]))
+
+
+def test_conditional_ising():
+    @model
+    def detector(field, frames, x):
+        theta = yield sample("theta", Normal(np.zeros(field.size), 0.2))
+        for t, frame in enumerate(frames):
+            yield observe(field(theta, x[t], where=frames[0]), frame)
+        yield observe(field(theta, x), frames)
+
+    assert_agree(detector(ConditionalIsing(GRAPH, 2), FRAMES, np.arange(8.0).reshape(4, 2) / 8))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_features_covariates_and_offsets(kind):
+    @model
+    def survey(field, y, x, where, offsets, batch):
+        theta = yield sample("theta", Normal(np.zeros(field.size), 0.1))
+        for t in range(len(y)):
+            drift = yield sample(("drift", t), Normal(0.0, 0.2))
+            yield observe(field(theta, x[t] + drift, where=where[t], offset=drift), y[t])
+        yield observe(field(theta, x, where=where, offset=drift * offsets), y)
+        yield factor(field.log_pl(theta, batch, x[0], offset=offsets.reshape(4, 5)))
+
+    case = Case(kind, GRAPH, 3)
+    assert_agree(
+        survey(case.field, case.y, case.x, case.where, case.offset, sparse.csr_array(case.y))
+    )
+
+
+@pytest.mark.parametrize("kind", KINDS[:2])
+def test_one_covariate_as_a_number_or_a_vector(kind):
+    @model
+    def survey(field, theta, y, x):
+        drift = yield sample("drift", Normal(0.0, 0.2))
+        yield observe(field(theta, x[0], offset=drift), y)
+        yield observe(field(theta, x, offset=drift), y)
+
+    case = Case(kind, GRAPH, 9, covariates=1)
+    field = case.field.adjusted(case.y, case.x) if kind == "tied" else case.field
+    assert_agree(survey(field, case.theta, case.y, case.x[:, 0]))
+
+
+def test_a_particle_scores_only_distinct_rows():
+    y = np.random.default_rng(0).random((3, 100, 100)) < 0.5
+    field = Autologistic(Graph.grid(100, 100), np.arange(10_000) % 2)
+    assert len(field._distinct_rows(y, None, False, False)) == 1 + 2 * 5
+
+
+@pytest.mark.parametrize("engine", ["tasks", "compiled"])
+@pytest.mark.parametrize("use", ["observe", "factor", "neither"])
+def test_a_pseudo_evidence_is_labelled(use, engine):
+    @model
+    def survey(field, y, observes, factors):
+        bias = yield sample("bias", Normal(0.0, 1.0))
+        yield observe(Normal(bias, 1.0), 0.0)
+        if observes:
+            yield observe(field((bias, 0.1)), y)
+        if factors:
+            yield factor(0.5 * field.log_pl((bias, 0.1), y))
+
+    m = survey(Autologistic(GRAPH), np.eye(4, 5), use == "observe", use == "factor")
+    result = pickle.loads(pickle.dumps(SMC(m, particles=9, seed=0, engine=engine).run()))
+    labels = ["log pseudo-evidence" in text for text in (repr(result), result.summary())]
+    assert [result.is_pseudo_evidence, *labels] == [use != "neither"] * 3
