@@ -14,6 +14,7 @@ from ppl.compiler._backend.tables import Table, address_of
 from ppl.compiler._compiled import CompiledModel, State
 from ppl.numerics import Array
 from ppl.numerics._threads import pool, share, usable_cores
+from ppl.numerics._types import aligned_zeros
 from ppl.numerics._weights import BLOCK, combine_blocks, room_for_sums
 
 # Turns of loops over one particle: a few hundredths of a second, after which Python gets a look in.
@@ -232,11 +233,9 @@ class Runner:
 
     def _frame(self, member: int) -> _Frame:
         if member == len(self._frames):
-            work = np.zeros(self.compiled.work_rows * abi.STRIDE + 8)
-            # Vector loads that straddle two cache lines take twice as long.
-            aligned = work[-address_of(work) % 64 // 8 :]
+            work = aligned_zeros(self.compiled.work_rows * abi.STRIDE)
             control = np.zeros(self.compiled.control_cells, np.int64)
-            self._frames.append(_Frame(aligned, np.zeros(self.compiled.shared_cells), control))
+            self._frames.append(_Frame(work, np.zeros(self.compiled.shared_cells), control))
         return self._frames[member]
 
     def _fault(self, control: Ints) -> Fault:

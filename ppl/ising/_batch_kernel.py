@@ -20,6 +20,7 @@ from ppl.ising._scoring import node_terms
 from ppl.numerics import Array, exp_of_minus, kernel
 from ppl.numerics._memory import floats_at, start_of
 from ppl.numerics._threads import run_as_team, share
+from ppl.numerics._types import aligned_zeros
 
 # Features go through the registers this many at a time, padded with zeros.
 _GROUP = 5
@@ -60,7 +61,9 @@ class BatchKernel(threading.local):
         """Indexed by row of words, feature, and bit."""
         own = np.c_[np.ones(len(x)), x, 0.5 * x[:, self._pairs[0]] * x[:, self._pairs[1]]]
         padded = np.pad(own, [(0, -len(x) % WORD), (0, -own.shape[1] % _GROUP)])
-        return padded.reshape(-1, WORD, padded.shape[1]).transpose(0, 2, 1).copy()
+        features = aligned_zeros(padded.size).reshape(-1, padded.shape[1], WORD)
+        features[...] = padded.reshape(len(features), WORD, -1).transpose(0, 2, 1)
+        return features
 
 
 @kernel(reorder_sums=True, inline=True)

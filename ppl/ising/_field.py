@@ -19,7 +19,7 @@ from ppl.numerics._forms import compiled_form_of, parameter
 from ppl.numerics._threads import usable_cores
 
 _MOST_SWEEPS = 1_000_000_000
-NO_GRADIENT = np.empty(0)
+_NO_GRADIENT, _NO_OFFSET = np.empty(0), as_input(np.zeros(1))
 
 
 class Field(abc.ABC):
@@ -122,7 +122,7 @@ class Field(abc.ABC):
             return evaluate_on(on, self, theta, y, x, where, offset, out, wants_gradient)
         theta, frames = self._as_theta(theta), Frames(y, where, self._graph)
         x, offset = self._as_covariates(x, frames.count), self._as_offset(offset)
-        gradient = _as_output(out, theta, x, offset) if wants_gradient else NO_GRADIENT
+        gradient = _as_output(out, theta) if wants_gradient else _NO_GRADIENT
         return require_finite(self._evaluate(theta, frames, x, offset, gradient)), gradient
 
     def _team(self, shares: int) -> int:
@@ -142,6 +142,8 @@ class Field(abc.ABC):
         return rows if shape[0] == frames else np.broadcast_to(rows, (frames, shape[1]))
 
     def _as_offset(self, offset: ArrayLike) -> Array:
+        if type(offset) is int and not offset:
+            return _NO_OFFSET
         array = as_floats(offset, "offset")
         self._check_offset(array.shape)
         return as_input(array.ravel())
@@ -216,7 +218,7 @@ def as_floats(values: Any, name: str) -> Array:
         raise type(error)(f"{name} must hold numbers: {error}") from None
 
 
-def _as_output(out: Any, theta: Array, *others: Array) -> Array:
+def _as_output(out: Any, theta: Array) -> Array:
     if out is None:
         return np.empty(len(theta))
     if not (
@@ -227,8 +229,8 @@ def _as_output(out: Any, theta: Array, *others: Array) -> Array:
         and out.flags.writeable
     ):
         raise ValueError(f"out must be a writable, contiguous float64 array of shape {theta.shape}")
-    if any(np.may_share_memory(out, array) for array in (theta, *others)):
-        raise ValueError("out must not overlap theta, x or offset")
+    if np.may_share_memory(out, theta):
+        raise ValueError("out must not overlap theta")
     return out
 
 

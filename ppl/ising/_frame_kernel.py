@@ -12,7 +12,7 @@ import numpy as np
 from ppl.ising._graph import Graph, Indices
 from ppl.ising._packing import Bits
 from ppl.ising._scoring import BLOCK, add_rows, find_ones, score_block, set_offsets
-from ppl.numerics import Array, kernel
+from ppl.numerics import Array, jitable, kernel
 from ppl.numerics._threads import run_as_team, share
 
 _SPARSE_BELOW_ONE_IN = 16
@@ -48,15 +48,13 @@ class FrameKernel(threading.local):
         team: int,
     ) -> float:
         """The log pseudo-likelihood. Unless `gradient` is empty, it is set or added to."""
-        count = _list_ones(frame[0], self._ones)
-        first, last = _COUPLINGS if count == _DENSE else _NODES, _EDGES if len(gradient) else _NODES
-        job = theta, x, offset, *frame, count, self._scratch, gradient, accumulate
+        job = theta, x, offset, *frame, self._scratch, gradient, accumulate
         if team == 1:
-            _run_stages(0, 1, first, last, *job)
-        else:
-            for stage in range(first, last + 1):
-                run_as_team(_run_stages, team, stage, stage, *job)
-        return sum(self._values.tolist())
+            return _run_alone(*job)
+        count = _list_ones(frame[0], self._ones)
+        for stage in range(*_stages(count, gradient)):
+            run_as_team(_run_stages, team, stage, stage + 1, count, *job)
+        return _total(self._values)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FrameKernel, (self._graph,)
@@ -66,6 +64,16 @@ class FrameKernel(threading.local):
 def _list_ones(y: Bits, ones: Indices) -> int:
     """Their number, unless they are so many that a sweep over all edges is quicker."""
     return _DENSE if y.sum() * _SPARSE_BELOW_ONE_IN > len(y) else len(find_ones(y, ones))
+
+
+@jitable
+def _stages(count: int, gradient: Array) -> tuple[int, int]:
+    return _COUPLINGS if count == _DENSE else _NODES, 1 + (_EDGES if len(gradient) else _NODES)
+
+
+@kernel()
+def _total(values: Array) -> float:
+    return float(values.sum())
 
 
 @kernel()
@@ -154,13 +162,13 @@ def _run_stages(
     member: int,
     team: int,
     first_stage: int,
-    last_stage: int,
+    stop_stage: int,
+    count: int,
     theta: Array,
     x: Array,
     offset: Array,
     y: Bits,
     scored: Bits,
-    count: int,
     scratch: Any,
     gradient: Array,
     accumulate: bool,
@@ -180,7 +188,7 @@ def _run_stages(
             per_edge[start : start + BLOCK] = 0.0
             add_rows(per_edge[start : start + BLOCK], links, start, edge_features)
 
-    if first_stage <= _NODES <= last_stage:
+    if first_stage <= _NODES < stop_stage:
         set_offsets(residuals[own_nodes[0] : own_nodes[1]], offset, own_nodes[0])
         if count == _DENSE:
             _couple_dense(residuals, own_nodes, per_edge, floats, runs)
@@ -195,7 +203,7 @@ def _run_stages(
             if len(gradient):
                 _write_rows(gradient[:split].reshape(node_shape), start, features, eta, accumulate)
 
-    if last_stage == _EDGES:
+    if stop_stage > _EDGES:
         if count == _DENSE:
             _edge_residuals_dense(per_edge, own_edges, residuals, floats, runs)
         else:
@@ -203,3 +211,23 @@ def _run_stages(
         rows = gradient[split:].reshape(edge_shape)
         for start in range(own_edges[0], own_edges[1], BLOCK):
             _write_rows(rows, start, edge_features, per_edge[start : start + BLOCK], accumulate)
+
+
+@kernel()
+def _run_alone(
+    theta: Array,
+    x: Array,
+    offset: Array,
+    y: Bits,
+    scored: Bits,
+    scratch: Any,
+    gradient: Array,
+    accumulate: bool,
+) -> float:
+    """In one call, as a small frame's time goes mostly into calls."""
+    count = _list_ones(y, scratch[3])
+    first, stop = _stages(count, gradient)
+    _run_stages(
+        0, 1, first, stop, count, theta, x, offset, y, scored, scratch, gradient, accumulate
+    )
+    return _total(scratch[4])

@@ -15,3 +15,9 @@ def read_only(array: NDArray[Any]) -> NDArray[Any]:
     """`array` itself, which nothing else should refer to."""
     array.setflags(write=False)
     return array
+
+
+def aligned_zeros(size: int) -> Array:
+    """Starting on a cache line: vector loads that straddle two take twice as long."""
+    room = np.zeros(size + 8)
+    return room[-room.ctypes.data % 64 // 8 :][:size]

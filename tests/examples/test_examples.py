@@ -139,3 +139,14 @@ def test_an_unreadable_table_names_the_line(tmp_path, text, message):
 def test_errors_reach_the_user_without_a_traceback(run_example, tmp_path):
     assert run_example("outbreak.py", tmp_path / "absent.csv", code=1).startswith("cannot read")
     assert "particles must be between 1" in run_example("outbreak.py", "--particles", "0", code=2)
+
+
+def test_the_detector(run_example, tmp_path):
+    output = run_example("detector.py", tmp_path / "maps.png")
+    independent, coupled, truth = (
+        figures(f"  {name}", output)[0] for name in ("independent", "coupled", "true model")
+    )
+    assert independent < coupled < truth and truth - coupled < coupled - independent
+    assert min(figures(name, output)[0] for name in ("true bias", "true mean coupling")) > 0.7
+    error, drift = figures("Offset", output)
+    assert error < drift and (tmp_path / "maps.png").read_bytes().startswith(b"\x89PNG")

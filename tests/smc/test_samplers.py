@@ -227,6 +227,26 @@ def test_progress_is_shown_only_where_it_is_wanted(capsys):
     assert "SMC: 2 steps" in capsys.readouterr().err
 
 
+@pytest.mark.filterwarnings("error")
+def test_draws_in_the_function_around_a_model_are_not_the_models():
+    y = np.random.default_rng(0).normal()
+
+    @model
+    def inner():
+        yield observe(Normal(0.0, 1.0), y)
+
+    def helper():
+        return np.random.default_rng().normal()
+
+    @model
+    def drawing():
+        yield observe(Normal(helper(), 1.0), y)
+
+    assert inner().evaluate().log_likelihood == pytest.approx(Normal(0.0, 1.0).log_prob(y))
+    with pytest.warns(DiagnosticWarning, match="numpy.random"):
+        drawing().evaluate()
+
+
 def test_a_model_that_draws_for_itself_is_warned_of():
     from scipy import stats
 
