@@ -34,8 +34,7 @@ def true_parameters(field):
 
 def prior_scales(field):
     """Wide for the biases, and narrow for the many terms that should be small."""
-    parts = field.unpack(np.ones(field.size))
-    return field.pack(*(s * part for s, part in zip((5, 0.3, 0.05, 2, 0.1), parts, strict=True)))
+    return field.pack(5.0, 0.3, 0.05, 2.0, 0.1)
 
 
 @model

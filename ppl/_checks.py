@@ -13,3 +13,9 @@ def check_count(option: str, value: object, most: int, least: int = 1) -> int:
     if not least <= int(value) <= most:
         raise ValueError(f"{option} must be between {least} and {most:,}, got {int(value):,}")
     return int(value)
+
+
+def check_flag(option: str, value: object) -> bool:
+    if value not in (True, False):
+        raise TypeError(f"{option} must be True or False, got {value!r}")
+    return bool(value)

@@ -13,7 +13,7 @@ from ppl.compiler._backend.driver import Ints, run_steps
 from ppl.compiler._backend.tables import Table, address_of
 from ppl.compiler._compiled import CompiledModel, State
 from ppl.numerics import Array
-from ppl.numerics._threads import pool, share, usable_cores
+from ppl.numerics._threads import share, submit, usable_cores
 from ppl.numerics._types import aligned_zeros
 from ppl.numerics._weights import BLOCK, combine_blocks, room_for_sums
 
@@ -222,7 +222,7 @@ class Runner:
 
     def _run_together(self, jobs: list[tuple[Any, ...]]) -> list[tuple[int, int]]:
         own = 0 if self._is_slow else 1
-        futures = [pool().submit(run_steps, *job) for job in jobs[own:]]
+        futures = [submit(run_steps, *job) for job in jobs[own:]]
         try:
             return [run_steps(*job) for job in jobs[:own]] + [_waited(future) for future in futures]
         except BaseException:

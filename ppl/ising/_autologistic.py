@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit
 
-from ppl._checks import check_count
+from ppl._checks import check_count, check_flag
 from ppl.ising import _tied_fit, _tied_kernel
 from ppl.ising._device import Device
-from ppl.ising._distribution import flat_covariates, log1p_exp_of_minus, offset_at
+from ppl.ising._distribution import LARGEST, flat_covariates, log1p_exp_of_minus, offset_at
 from ppl.ising._field import Field, as_floats, require_graph
-from ppl.ising._fitting import STEPS, Search, require_finite_covariates
+from ppl.ising._fitting import STEPS, Search, require_data
 from ppl.ising._frames import Frames, as_input
 from ppl.ising._gibbs import LogOdds
 from ppl.ising._graph import Graph
@@ -49,9 +49,7 @@ class Autologistic(Field):
         size = 2 + len(self._features) + count
         check_count("the number of parameters", size, MOST_PARAMETERS)
         super().__init__(graph, size, count, threads)
-        if not isinstance(spins, bool | np.bool_):
-            raise TypeError(f"spins must be True or False, got {spins!r}")
-        self._spins, self._scale = bool(spins), 2.0 if spins else 1.0
+        self._spins, self._scale = check_flag("spins", spins), 2.0 if spins else 1.0
         # An adjusted model scores `_shift + _stretch @ theta`.
         self._shift: Any = None
         self._stretch: Any = None
@@ -68,9 +66,8 @@ class Autologistic(Field):
     ) -> Fit:
         """Maximise the pseudo-likelihood, times a `Normal(0, prior_scale)` prior if given."""
         search = Search(self._size, prior_scale, max_steps, progress)
-        theta, curvature, score_covariance = self._estimate(y, x, where, search)
-        stderr = _tied_fit.sandwich(curvature, score_covariance)
-        return Fit(theta, self.log_pl(theta, y, x, where=where), stderr)
+        theta, *matrices = self._estimate(y, x, where, search)
+        return Fit(theta, self.log_pl(theta, y, x, where=where), *_tied_fit.sandwich(*matrices))
 
     def adjusted(self, y: Any, x: ArrayLike | None = None, *, where: Any = None) -> Self:
         """The same model, with its curvature at the maximum for these data set to the sandwich's.
@@ -184,9 +181,10 @@ class Autologistic(Field):
     def _estimate(self, y: Any, x: Any, where: Any, search: Search) -> tuple[Array, Array, Array]:
         """The maximum, the curvature there, and the covariance of the score."""
         frames = Frames(y, where, self._graph)
-        x = require_finite_covariates(self._as_covariates(x, frames.count))
+        x = self._as_covariates(x, frames.count)
         tally = Tally(self._graph, self._kinds, self._spins)
         rows = tally.rows(frames, by_frame=bool((x != x[:1]).any()), width=self._size)
+        require_data(len(rows) > 0)
         nodes, own_frames = rows[:, [NODE, FRAME]].astype(np.intp).T
         design, base = self._design(nodes, x[own_frames], rows[:, SUM]), np.zeros(len(rows))
         if self._stretch is not None:
@@ -196,7 +194,7 @@ class Autologistic(Field):
             "the bias",
             *(f"feature {k}" for k in range(len(self._features))),
             *(f"covariate {k}" for k in range(self._covariates)),
-            "the coupling",
+            "the coupling" + " (the graph has no edges)" * (not len(self._graph.edges)),
         ]
         theta = _tied_fit.maximise(data, names, search)
         curvature = data.curvature(theta)
@@ -204,7 +202,9 @@ class Autologistic(Field):
         covariance = (
             self._score_covariance(theta, tally, frames, x) if self._stretch is None else curvature
         )
-        return theta, curvature + search.precision * np.eye(self._size), covariance
+        # In both, or a parameter that the data say nothing of would look the most certain.
+        prior = search.precision * np.eye(self._size)
+        return theta, curvature + prior, covariance + prior
 
     def _score_covariance(self, theta: Array, tally: Tally, frames: Frames, x: Array) -> Array:
         """The scores of two nodes are uncorrelated unless they are neighbours."""
@@ -235,6 +235,6 @@ def _as_features(features: ArrayLike | None, graph: Graph) -> Array:
             f"{array.shape}{hint}"
         )
     array = array.reshape(graph.n_nodes, array.size // graph.n_nodes)
-    if len(bad := np.argwhere(~np.isfinite(array))):
-        raise ValueError(f"feature {bad[0, 1]} is NaN or inf at node {bad[0, 0]}")
+    if len(bad := np.argwhere(~(np.abs(array) < LARGEST))):
+        raise ValueError(f"feature {bad[0, 1]} is NaN, inf or enormous at node {bad[0, 0]}")
     return read_only(array.T.copy())

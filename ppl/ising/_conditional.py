@@ -12,7 +12,7 @@ from ppl.ising._conditional_fit import ConditionalFit
 from ppl.ising._device import Device, device_of
 from ppl.ising._distribution import flat_covariates, log1p_exp_of_minus, offset_at
 from ppl.ising._field import Field, as_floats, require_graph
-from ppl.ising._fitting import STEPS, Search, require_finite_covariates
+from ppl.ising._fitting import STEPS, Search
 from ppl.ising._frame_kernel import FrameKernel
 from ppl.ising._frames import Frames
 from ppl.ising._gibbs import LogOdds
@@ -58,7 +58,7 @@ class ConditionalIsing(Field):
         coupling_bias: Any,
         coupling_linear: Any,
     ) -> Any:
-        """Flat `theta` from the five arrays that `unpack` gives."""
+        """Flat `theta` from the five arrays that `unpack` gives. A number fills its array."""
         given = Parameters(
             field_bias, field_linear, field_quadratic, coupling_bias, coupling_linear
         )
@@ -66,7 +66,9 @@ class ConditionalIsing(Field):
         xp = on.xp if on else np
         for name, values, shape in zip(given._fields, given, self._shapes(), strict=True):
             part = on.floats(values) if on else as_floats(values, name)
-            if tuple(part.shape) != shape:
+            if not part.ndim:
+                part = xp.broadcast_to(part, shape)
+            elif tuple(part.shape) != shape:
                 raise ValueError(f"{name} must have shape {shape}, got {tuple(part.shape)}")
             pieces.append(xp.reshape(xp.permute_dims(part, (*range(1, part.ndim), 0)), (-1,)))
         return xp.concat(pieces)
@@ -99,7 +101,7 @@ class ConditionalIsing(Field):
         """
         search = Search(self._size, prior_scale, max_steps, progress)
         frames = Frames(y, where, self._graph)
-        rows = require_finite_covariates(self._as_covariates(x, frames.count))
+        rows = self._as_covariates(x, frames.count)
         offset, gradient = self._as_offset(0), np.empty(self._size)
 
         def value_and_grad(theta: Array) -> tuple[float, Array]:
@@ -157,7 +159,8 @@ class ConditionalIsing(Field):
         of_edges = (
             on.at_ends(graph, residuals, 0) * second + on.at_ends(graph, residuals, 1) * first
         )
-        parts = features.mT @ residuals, features[:, : 1 + self._covariates].mT @ of_edges
+        columns = xp.matrix_transpose(features)
+        parts = columns @ residuals, columns[: 1 + self._covariates, :] @ of_edges
         return value, xp.concat([xp.reshape(part, (-1,)) for part in parts])
 
     def _compiled_log_pl(self, theta: Any, y: Any, x: Any, where: Any, offset: Any) -> float:

@@ -11,13 +11,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.errors import DiagnosticWarning, _warn
-from ppl.ising._fitting import Search, listed, no_maximum, whitening
+from ppl.ising._fitting import Search, listed, no_maximum, require_data, whitening
 from ppl.ising._frames import Frames
 from ppl.ising._graph import Graph
 from ppl.numerics import Array
 
-# From a gradient this small, a parameter that has a maximum moves by much less than 1.
-_SETTLED = 1e-3
+# After a push of about 1, a parameter that the data determine comes back closer than this.
+_CLOSE = 0.01
+_COLLINEAR = (
+    "the data cannot identify the terms in x, as the covariates and their products are collinear: "
+    "the frames are too few, or a covariate takes fewer than three values or needs centring"
+)
+_OPTIONS = {"ftol": 1e-14, "maxfun": np.inf}
 
 
 class ConditionalFit(NamedTuple):
@@ -56,8 +61,11 @@ def maximise(
     squares = 0.5 * (x[:, :, None] * x[:, None]).reshape(len(x), count**2)
     features = np.c_[np.ones(len(x)), x, squares]
     gram = features.T @ features / max(len(x), 1)
+    # Q[j, k] and Q[k, j] multiply one feature.
+    distinct = np.append(np.ones(1 + count, bool), np.tri(count, dtype=bool))
+    require_data(bool(counts.trials.any()))
     if not search.has_prior:
-        _require_maximum(graph, counts, gram, count)
+        _require_maximum(graph, counts, gram[np.ix_(distinct, distinct)])
     split = len(gram) * n_nodes
     precision = np.broadcast_to(search.precision, split + (1 + count) * len(graph.edges))
     rates = (counts.hits + 0.5) / (counts.trials + 1.0)
@@ -66,12 +74,16 @@ def maximise(
     edge_rates = np.maximum(rates[graph.edges], counts.edge_hits / (counts.edge_trials + 1.0))
     edge_weights = counts.edge_trials * edge_rates * (1.0 - edge_rates)
     blocks = (
-        _block(gram, weights, precision[:split]),
-        _block(gram[: 1 + count, : 1 + count], edge_weights.sum(axis=1), precision[split:]),
+        _block(gram, distinct, weights, precision[:split]),
+        _block(
+            gram[: 1 + count, : 1 + count],
+            distinct[: 1 + count],
+            edge_weights.sum(axis=1),
+            precision[split:],
+        ),
     )
     start = np.zeros(len(precision))
     start[:n_nodes] = np.log(rates / (1.0 - rates)) * weights / (weights + precision[:n_nodes])
-    settled: list[Array] = []
 
     def theta_at(z: Array) -> Array:
         pieces = zip(blocks, np.split(z, [blocks[0].scales.size]), strict=True)
@@ -85,14 +97,15 @@ def maximise(
         slope = np.concatenate(
             [(b.scales * (b.axes.T @ own.reshape(len(b.axes), -1))).ravel() for b, own in pieces]
         )
-        if not (search.has_prior or settled) and np.abs(slope).max() < _SETTLED:
-            settled.append(z.copy())
         return 0.5 * float(np.sum(pull * theta)) - value, slope
 
     size = sum(block.scales.size for block in blocks)
-    z, _ = search.minimise(loss, np.zeros(size), "L-BFGS-B", {"ftol": 1e-14, "maxfun": np.inf})
-    if settled:
-        _warn_of_drift(graph, blocks, np.abs(z - settled[0]) > 1.0)
+    z, has_converged = search.minimise(loss, np.zeros(size), "L-BFGS-B", _OPTIONS)
+    if has_converged and not search.has_prior:
+        # Counts do not show every flat direction, but a second search from elsewhere does.
+        pushed = z + np.random.default_rng(0).standard_normal(size)
+        again, has_converged = search.minimise(loss, pushed, "L-BFGS-B", _OPTIONS)
+        _warn_if_apart(graph, blocks, has_converged & (np.abs(again - z) > _CLOSE))
     return theta_at(z)
 
 
@@ -107,30 +120,31 @@ def _count(graph: Graph, frames: Frames) -> _Counts:
     return counts
 
 
-def _block(gram: Array, weights: Array, precision: Array) -> _Block:
+def _block(gram: Array, distinct: NDArray[np.bool_], weights: Array, precision: Array) -> _Block:
     """For a curvature of about `weights[i] * gram`, plus the prior's."""
     precision = precision.reshape(len(gram), len(weights))
     if not precision.any():
         axes = whitening(gram)[0]
         return _Block(axes, np.outer(np.ones(axes.shape[1]), weights**-0.5))
-    spread = np.exp(-0.5 * np.log(precision).mean(axis=1))
-    values, vectors = np.linalg.eigh(gram * np.outer(spread, spread))
-    axes = spread[:, None] * vectors
+    # Whitened first, as the eigenvalues of features on very different scales are lost to rounding.
+    total = weights.max() * gram + np.diag(np.exp(np.log(precision).mean(axis=1)))
+    if whitening(total[np.ix_(distinct, distinct)])[1].any():
+        raise ValueError(f"{_COLLINEAR}; pass a smaller prior_scale")
+    transform = whitening(total)[0]
+    values, vectors = np.linalg.eigh(transform.T @ gram @ transform)
+    axes = transform @ vectors
     return _Block(axes, (np.outer(np.abs(values), weights) + (axes**2).T @ precision) ** -0.5)
 
 
-def _require_maximum(graph: Graph, counts: _Counts, gram: Array, count: int) -> None:
+def _require_maximum(graph: Graph, counts: _Counts, gram: Array) -> None:
     edge_trials, edge_hits = counts.edge_trials.sum(axis=1), counts.edge_hits.sum(axis=1)
     if not counts.trials.all():
         nodes = _named(graph, counts.trials == 0)
         raise no_maximum(f"the data cannot identify the field of {nodes}, which no frame scores")
     if (is_constant := (counts.hits == 0) | (counts.hits == counts.trials)).any():
         raise no_maximum(f"there is separation at {_named(graph, is_constant)}, which never varies")
-    if whitening(gram)[0].shape[1] < 1 + count + count * (count + 1) // 2:
-        raise no_maximum(
-            "the data cannot identify the terms in x, as the covariates and their products are "
-            "collinear: the frames are too few, or a covariate takes fewer than three values"
-        )
+    if whitening(gram)[1].any():
+        raise no_maximum(_COLLINEAR)
     if not edge_trials.all():
         edges = _named(graph, edge_trials == 0, of_edges=True)
         raise no_maximum(f"the data cannot identify the coupling of {edges}, which never acts")
@@ -141,15 +155,16 @@ def _require_maximum(graph: Graph, counts: _Counts, gram: Array, count: int) -> 
         )
 
 
-def _warn_of_drift(
+def _warn_if_apart(
     graph: Graph, blocks: tuple[_Block, _Block], has_moved: NDArray[np.bool_]
 ) -> None:
     pieces = zip(blocks, np.split(has_moved, [blocks[0].scales.size]), strict=True)
     masks = [own.reshape(block.scales.shape).any(axis=0) for block, own in pieces]
     if places := [_named(graph, mask, bool(side)) for side, mask in enumerate(masks) if mask.any()]:
         _warn(
-            f"the parameters of {', and of '.join(places)} went on growing while the fit no longer "
-            "improved, which is a sign of separation; pass prior_scale",
+            f"the data do not determine the parameters of {', and of '.join(places)}: there is "
+            "separation by a covariate, or x has too few values there, or an outlier. Pass "
+            "prior_scale",
             DiagnosticWarning,
         )
 

@@ -63,7 +63,8 @@ class Device(NamedTuple):
     def score(self, eta: Any, y: Any, scored: Any) -> tuple[Any, Any]:
         """The log pseudo-likelihood, and the residuals y - p."""
         xp, sign = self.xp, 2.0 * y - 1.0
-        size, is_wrong = xp.abs(eta), sign * eta < 0.0
+        is_wrong = (margin := sign * eta) < 0.0
+        size = xp.where(is_wrong, -margin, margin)  # With `abs`, autodiff would be wrong at 0.
         lesser_odds = xp.exp(-size)
         losses = xp.where(is_wrong, size, xp.zeros_like(size)) + xp.log1p(lesser_odds)
         miss = xp.where(is_wrong, xp.ones_like(size), lesser_odds) / (1.0 + lesser_odds)

@@ -14,6 +14,9 @@ from ppl.numerics import Array
 from ppl.numerics._forms import compiled_form_of, prepared
 from ppl.tasks._worker import current_task
 
+# For features, covariates and offsets. A fit takes the fourth power of a covariate.
+LARGEST = 1e50
+
 
 class PseudoLikelihood(Distribution[Any]):
     """It is no normalised density, so the evidence of a model that uses it is a pseudo-evidence."""
@@ -41,11 +44,11 @@ class PseudoLikelihood(Distribution[Any]):
                 "a frame cannot be drawn under `where`, as the other nodes have no distribution"
             )
         field, graph = self._field, self._field.graph
-        shape = shape or graph._frame_shape
-        count = shape[0] if is_batch(shape, graph, "the frame") else 1
-        rows, seed = field._as_covariates(self._x, count), int(rng.uniform() * 2**53)
-        frames = field.simulate(self._theta, rows, seed=seed, offset=self._offset)
-        return np.reshape(frames, shape)
+        seed, x = int(rng.uniform() * 2**53), self._x
+        if shape:
+            x = field._as_covariates(x, shape[0] if is_batch(shape, graph, "the frame") else 1)
+        frames: NDArray[np.bool_] = field.simulate(self._theta, x, seed=seed, offset=self._offset)
+        return frames.reshape(shape or frames.shape)
 
     def _count_missing(self, x: Any) -> int:
         return int(prepared(_nans_in, x)[0, 0])
@@ -66,7 +69,9 @@ def note_pseudo_likelihood() -> None:
 @compiled_form_of(PseudoLikelihood.log_prob)
 def _compiled_log_prob(dist: PseudoLikelihood, x: Any) -> float:
     value: float = dist._field._compiled_log_pl(dist._theta, x, dist._x, dist._where, dist._offset)
-    if not math.isfinite(value):
+    if dist._x is not None and not np.all(np.abs(dist._x) < LARGEST):
+        raise ValueError
+    if not (math.isfinite(value) and np.all(np.abs(dist._offset) < LARGEST)):
         raise ValueError
     return value
 

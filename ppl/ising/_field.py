@@ -1,6 +1,7 @@
 """What the two models share: their public methods, and the checks of their arguments."""
 
 import abc
+import copy
 import math
 from typing import Any, Self
 
@@ -10,11 +11,11 @@ from numpy.typing import ArrayLike, NDArray
 from ppl._checks import MOST_THREADS, check_count
 from ppl.distributions import Distribution
 from ppl.ising._device import Device, device_of, evaluate_on
-from ppl.ising._distribution import PseudoLikelihood, note_pseudo_likelihood
+from ppl.ising._distribution import LARGEST, PseudoLikelihood, note_pseudo_likelihood
 from ppl.ising._frames import Frames, as_input
 from ppl.ising._gibbs import SWEEPS, LogOdds, draw_frame
 from ppl.ising._graph import Graph
-from ppl.numerics import Array, derive_key, key_from_seed
+from ppl.numerics import Array, derive_key, kernel, key_from_seed
 from ppl.numerics._forms import compiled_form_of, parameter
 from ppl.numerics._threads import usable_cores
 
@@ -65,7 +66,10 @@ class Field(abc.ABC):
         self, theta: Any, x: Any = None, *, where: Any = None, offset: Any = 0
     ) -> Distribution[Any]:
         """The distribution to observe a frame from: `observe(field(theta), y)`."""
-        self._check_theta(np.shape(theta))
+        if hasattr(theta, "shape"):
+            self._check_theta(theta.shape)
+        else:
+            theta = tuple(self._as_theta(theta).tolist())  # Unlike an array, it goes on any device.
         return PseudoLikelihood(self, *map(_settled, (theta, x, where, offset)))
 
     def simulate(
@@ -139,6 +143,12 @@ class Field(abc.ABC):
         array = None if x is None else as_floats(x, "x")
         shape = self._covariate_shape(None if array is None else array.shape, frames)
         rows = as_input(np.empty(shape) if array is None else array.reshape(shape))
+        if (bad := _first_unusable(rows)) >= 0:
+            frame, covariate = divmod(bad, shape[1])
+            shown = str(rows[frame, covariate]).replace("nan", "NaN")
+            raise ValueError(
+                f"x is not finite, or enormous: covariate {covariate} of frame {frame} is {shown}"
+            )
         return rows if shape[0] == frames else np.broadcast_to(rows, (frames, shape[1]))
 
     def _as_offset(self, offset: ArrayLike) -> Array:
@@ -146,7 +156,12 @@ class Field(abc.ABC):
             return _NO_OFFSET
         array = as_floats(offset, "offset")
         self._check_offset(array.shape)
-        return as_input(array.ravel())
+        offsets = as_input(array.reshape(1, -1))
+        if _first_unusable(offsets) >= 0:
+            raise ValueError(
+                "offset holds NaN, inf or an enormous value; leave nodes out with `where`"
+            )
+        return offsets.ravel()
 
     def _check_theta(self, shape: tuple[int, ...]) -> None:
         if shape != (self._size,):
@@ -189,7 +204,7 @@ def _compiled_call(
 
 
 @compiled_form_of(Field.log_pl)
-def _compiled_log_pl(
+def _compiled_value(
     field: Field, theta: Any, y: Any, x: Any = None, *, where: Any = None, offset: Any = 0
 ) -> float:
     return field(theta, x, where=where, offset=offset).log_prob(y)
@@ -203,9 +218,7 @@ def require_graph(graph: object) -> Graph:
 
 def require_finite(value: float) -> float:
     if not math.isfinite(value):
-        raise ValueError(
-            "the log odds are not finite: theta, x or offset holds NaN, inf or an enormous value"
-        )
+        raise ValueError("the log odds are not finite: theta holds NaN, inf or an enormous value")
     return value
 
 
@@ -215,7 +228,16 @@ def as_floats(values: Any, name: str) -> Array:
     try:
         return np.asarray(values, np.float64, order="C")
     except (TypeError, ValueError) as error:
-        raise type(error)(f"{name} must hold numbers: {error}") from None
+        hint = "; use the fit's `.theta`, or `pack`" if hasattr(values, "_fields") else f": {error}"
+        raise type(error)(f"{name} must be an array of numbers{hint}") from None
+
+
+@kernel()
+def _first_unusable(values: Array) -> int:
+    for position, value in enumerate(values.ravel()):
+        if not abs(value) < LARGEST:
+            return position
+    return -1
 
 
 def _as_output(out: Any, theta: Array) -> Array:
@@ -237,5 +259,5 @@ def _as_output(out: Any, theta: Array) -> Array:
 def _settled(value: Any) -> Any:
     """A distribution must not follow later writes to its parameters."""
     if type(value) is list:
-        return np.array(value)
+        return copy.deepcopy(value)
     return value.copy() if isinstance(value, np.ndarray) and value.flags.writeable else value

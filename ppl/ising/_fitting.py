@@ -96,8 +96,6 @@ def listed(names: list[str], count: int = 0) -> str:
     return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
 
 
-def require_finite_covariates(x: Array) -> Array:
-    if len(bad := np.argwhere(~(np.abs(x) < 1e50))):
-        frame, covariate = bad[0]
-        raise ValueError(f"covariate {covariate} of frame {frame} is {x[frame, covariate]}")
-    return x
+def require_data(has_scored_nodes: bool) -> None:
+    if not has_scored_nodes:
+        raise ValueError("there is nothing to fit: there is no frame, or `where` picks no node")

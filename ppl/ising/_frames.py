@@ -169,7 +169,13 @@ def _as_array(values: Any, graph: Graph, name: str) -> Any:
     if isinstance(items[0], np.ndarray) and any(map(np.ma.is_masked, items)):
         raise ValueError(f"{name} has masked values; fill them, and leave them out with `where`")
     if not is_sparse(items[0]):
-        return np.asarray(values)
+        array = np.asarray(values)
+        try:  # A table of pandas' nullable types gives objects.
+            return array.astype(np.float64) if array.dtype == object else array
+        except (TypeError, ValueError):
+            raise ValueError(
+                f"{name} must hold only 0 and 1, but has NA or other objects"
+            ) from None
     for shape in {item.shape for item in items}:
         is_batch(shape, graph, name)
     return sys.modules["scipy.sparse"].vstack([item.reshape(-1, graph._n_nodes) for item in items])

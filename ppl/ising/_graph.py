@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ppl._checks import check_count
+from ppl._checks import check_count, check_flag
 from ppl.ising import _edges
 from ppl.ising._edges import MOST_NODES, Pairs
 from ppl.numerics import read_only
@@ -32,6 +32,7 @@ class Graph:
         """A lattice with node `r * cols + c`. "queen" adds diagonals; `periodic` wraps it."""
         rows, cols = check_count("rows", rows, MOST_NODES), check_count("cols", cols, MOST_NODES)
         check_count("the number of nodes", rows * cols, MOST_NODES)
+        periodic = check_flag("periodic", periodic)
         return cls._make((rows, cols), _edges.of_grid(rows, cols, neighbours, periodic))
 
     @classmethod

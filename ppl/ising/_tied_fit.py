@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import expit, log_expit
 
 from ppl.errors import DiagnosticWarning, _warn
@@ -10,6 +11,13 @@ from ppl.ising._fitting import Search, listed, no_maximum, whitening
 from ppl.numerics import Array
 
 _MOST_NEWTON_STEPS = 100
+# Where the model is right, the variance of the score is near the curvature or above it.
+_LEAST_RATIO = 0.1
+_DOUBT = (
+    "the scores of neighbours cancel, so their covariance is not safely positive definite: the "
+    "frames are too few or too small, or the model does not fit them. Check the intervals by "
+    "fitting frames from `simulate`"
+)
 
 
 class Fit(NamedTuple):
@@ -18,6 +26,7 @@ class Fit(NamedTuple):
     log_pl: float
     # By sandwich, which allows for the dependence between neighbours; NaN where that fails.
     stderr: Array
+    covariance: Array
 
 
 class Regression(NamedTuple):
@@ -27,6 +36,9 @@ class Regression(NamedTuple):
     base: Array
     zeros: Array
     ones: Array
+
+    def only(self, rows: NDArray[np.bool_]) -> "Regression":
+        return Regression(*(part[rows] for part in self))
 
     def value_and_grad(self, theta: Array) -> tuple[float, Array]:
         eta = self.base + self.design @ theta
@@ -46,10 +58,14 @@ def maximise(data: Regression, names: list[str], search: Search) -> Array:
     at_even_odds = data._replace(base=np.zeros_like(data.base)).curvature(np.zeros(len(names)))
     transform, is_flat = whitening(at_even_odds + prior)
     if is_flat.any():
-        cause = "their terms are collinear" if is_flat.sum() > 1 else "its term is always 0"
+        cause, cure = (
+            ("their terms are collinear", "drop or centre one")
+            if is_flat.sum() > 1
+            else ("its term is always 0", "drop it")
+        )
         raise ValueError(
             f"the data cannot identify {listed(np.array(names)[is_flat].tolist())}, as {cause} "
-            f"over the scored nodes; drop one, or pass a {'smaller ' * search.has_prior}prior_scale"
+            f"over the scored nodes; {cure}, or pass a {'smaller ' * search.has_prior}prior_scale"
         )
     white, prior = data._replace(design=data.design @ transform), transform.T @ prior @ transform
 
@@ -65,33 +81,49 @@ def maximise(data: Regression, names: list[str], search: Search) -> Array:
     z, has_converged = search.minimise(
         loss, np.zeros(len(names)), "trust-exact", options, curvature
     )
-    # Newton's steps gain the last digits. Under separation they change some log odds by 1 for ever.
-    for _ in range(_MOST_NEWTON_STEPS * has_converged):
+    if not has_converged:
+        return np.asarray(transform @ z)
+    # Newton's steps gain the last digits. Under separation they move some log odds by 1 for ever.
+    for turn in range(_MOST_NEWTON_STEPS):
         step = np.linalg.lstsq(curvature(z), -loss(z)[1])[0]
-        change = np.abs(white.design @ step).max(initial=0.0)
-        if change > 0.5 and not search.has_prior:
-            effects = np.abs(transform @ step) * np.abs(data.design).max(axis=0)
-            running = listed(np.array(names)[effects > 0.01 * change].tolist())
-            raise no_maximum(
-                f"there is separation: a rule in {running} separates some 0s or 1s from the rest, "
-                "so the estimate is infinite"
-            )
+        changes = np.abs(white.design @ step)
+        if (change := changes.max(initial=0.0)) < 1e-6:
+            return np.asarray(transform @ (z + step))
+        if change > 0.5 and not turn:
+            # They do so for a long time at an outlying feature too. Then the other rows decide.
+            try:
+                theta = maximise(data.only(changes < 0.01), names, search)
+            except ValueError:
+                if not search.has_prior:
+                    raise _separation(data, transform @ step, names) from None
+            else:
+                if data.only(changes >= 0.01).value_and_grad(theta)[0] > -1e-12:
+                    return theta
         z += step / max(change, 1.0)
-        if change < 1e-7:
-            break
+    _warn(
+        "the fit did not converge: look for an outlier, or pass a smaller prior_scale",
+        DiagnosticWarning,
+    )
     return np.asarray(transform @ z)
 
 
-def sandwich(curvature: Array, score_covariance: Array) -> Array:
-    transform, is_flat = whitening(curvature)
-    inverse = transform @ transform.T
-    variances = np.diag(inverse @ score_covariance @ inverse)
-    if not (is_known := (variances > 0) & ~is_flat).all():
-        _warn(
-            "the frames are too few or too small for a sandwich standard error, so it is NaN",
-            DiagnosticWarning,
-        )
-    return np.sqrt(np.where(is_known, variances, np.nan))
+def _separation(data: Regression, direction: Array, names: list[str]) -> ValueError:
+    effects = np.abs(direction) * np.abs(data.design).max(axis=0)
+    running = listed(np.array(names)[effects > 0.01 * effects.max()].tolist())
+    return no_maximum(
+        f"there is separation: a rule in {running} separates some 0s or 1s from the rest, so the "
+        "estimate is infinite"
+    )
+
+
+def sandwich(curvature: Array, score_covariance: Array) -> tuple[Array, Array]:
+    """The standard errors and the covariance."""
+    axes, ratios = _common_axes(curvature, score_covariance)
+    if ratios.min() < _LEAST_RATIO:
+        _warn(f"the sandwich standard errors may be too small, or NaN: {_DOUBT}", DiagnosticWarning)
+    covariance = axes * ratios @ axes.T
+    variances = np.diag(covariance)
+    return np.sqrt(np.where(variances > 0, variances, np.nan)), (covariance + covariance.T) / 2
 
 
 def stretch_for(curvature: Array, score_covariance: Array) -> Array:
@@ -99,12 +131,18 @@ def stretch_for(curvature: Array, score_covariance: Array) -> Array:
 
     It is the square root of `J^-1 H`, the one choice that the units of the features do not change.
     """
-    transform, is_flat = whitening(curvature)
-    ratios, rotation = np.linalg.eigh(transform.T @ score_covariance @ transform)
-    if is_flat.any() or ratios.min() < 1e-8:
-        raise ValueError(
-            "the frames are too few or too small for an adjustment: the estimated covariance of "
-            "the score is not positive definite"
-        )
-    axes = transform @ rotation
+    axes, ratios = _common_axes(curvature, score_covariance)
+    if ratios.min() < 1e-8:
+        raise ValueError(f"there is no adjustment for these data: {_DOUBT}")
+    if ratios.min() < _LEAST_RATIO:
+        _warn(f"the adjusted posterior may be too narrow: {_DOUBT}", DiagnosticWarning)
     return np.asarray(axes / np.sqrt(ratios) @ axes.T @ curvature)
+
+
+def _common_axes(curvature: Array, score_covariance: Array) -> tuple[Array, Array]:
+    """Axes in which the first is the identity and the second is diagonal; and that diagonal."""
+    transform, is_flat = whitening(curvature)
+    if is_flat.any():
+        return np.eye(len(is_flat)), np.zeros(len(is_flat))
+    ratios, rotation = np.linalg.eigh(transform.T @ score_covariance @ transform)
+    return transform @ rotation, ratios

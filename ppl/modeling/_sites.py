@@ -115,10 +115,11 @@ def score(run: Run, request: Request[Any]) -> tuple[Any, float | None]:
         run.observed = (run.observed, request.name, _kept(value))
     if missing is None:
         return value, as_log_prob(dist.log_prob(value), value)
+    log_prob = None if absent == size else dist._log_prob_of_present(value, missing)
     run.missing += absent
     run.nans = run.rng.step, -1 if marked else absent
     run.ledger.steps_with_nan.add(run.rng.step)
-    return value, None if absent == size else dist._log_prob_of_present(value, missing)
+    return value, log_prob
 
 
 def handle_other(run: Run, request: Any) -> Any:
@@ -189,9 +190,8 @@ def _kept(value: Any) -> Any:
 
 def _simulated(run: Run, dist: Distribution[Any], value: Any, only: Any) -> Any:
     """A draw in the shape of `value`; where there is a mask `only`, of those elements alone."""
-    drawn = dist._draw_like(
-        run.rng, np.shape(value) if isinstance(value, np.ndarray | list | tuple) else ()
-    )
+    has_shape = isinstance(value, list | tuple) or hasattr(value, "shape")
+    drawn = dist._draw_like(run.rng, np.shape(value) if has_shape else ())
     if only is None:
         return drawn
     dist._log_prob_of_present(value, only)  # Raises unless the other elements are independent.

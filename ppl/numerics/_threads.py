@@ -3,6 +3,7 @@
 import concurrent.futures
 import functools
 import os
+import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -16,8 +17,16 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def pool() -> concurrent.futures.ThreadPoolExecutor:
-    return _pool_of(os.getpid())
+def submit(function: Callable[..., T], *arguments: Any) -> concurrent.futures.Future[T]:
+    try:
+        return _pool_of(os.getpid()).submit(function, *arguments)
+    except RuntimeError:
+        if threading.main_thread().is_alive():
+            raise
+    # Pools take no work once the main thread has ended, though other threads may go on.
+    future = concurrent.futures.Future[T]()
+    future.set_result(function(*arguments))
+    return future
 
 
 @functools.cache
@@ -30,7 +39,7 @@ def run_as_team(function: Callable[..., T], team: int, *arguments: Any) -> list[
     """`function(member, team, *arguments)` for each member at once. The caller is member 0."""
     if team == 1:
         return [function(0, 1, *arguments)]
-    futures = [pool().submit(function, member, team, *arguments) for member in range(1, team)]
+    futures = [submit(function, member, team, *arguments) for member in range(1, team)]
     try:
         return [function(0, team, *arguments), *(future.result() for future in futures)]
     except BaseException:

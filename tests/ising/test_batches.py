@@ -1,7 +1,10 @@
+import subprocess
+import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -61,6 +64,7 @@ FORMS = {
     "big-endian": lambda y: y.astype(">i4"),
     "fortran grids": lambda y: np.asfortranarray(y.reshape(-1, 4, 5), float),
     "csr": lambda y: sparse.csr_matrix(y, dtype=float),
+    "nullable": lambda y: pd.DataFrame(y).astype("boolean"),
     "csc": sparse.csc_array,
     "coo": lambda y: sparse.coo_array(y, dtype=int),
     "sparse grids": lambda y: [sparse.csr_array(frame) for frame in y.reshape(-1, 4, 5)],
@@ -114,3 +118,17 @@ def test_memory_does_not_grow_with_the_frames(kind, form):
         tracemalloc.stop()
     # One byte for each node of the smaller batch would be 3 MB.
     assert peaks[2] < 1.2 * peaks[1] and peaks[1] < 2_000_000
+
+
+def test_a_thread_that_outlives_the_main_one():
+    script = """
+import threading, numpy as np
+from ppl.ising import ConditionalIsing, Graph
+field = ConditionalIsing(Graph.grid(20, 20), 0, threads=2)
+def score():
+    print(field.log_pl(np.zeros(field.size), np.ones((20, 400))) / np.log(2))
+score()
+threading.Thread(target=lambda: (threading.main_thread().join(), score())).start()
+"""
+    output = subprocess.check_output([sys.executable, "-c", script])
+    assert [*map(float, output.split())] == pytest.approx([-8000] * 2)

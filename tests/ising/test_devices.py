@@ -56,6 +56,15 @@ def test_jax_in_single_precision_plain_and_traced(kind):
     assert np.isnan(traced(2.0 * case.y)[0])
 
 
+def test_jax_differentiates_the_value_even_at_zero():
+    case = Case("conditional", GRAPHS[0], 3)
+    y, x, theta = jnp.asarray(case.y), jnp.asarray(case.x), 0 * case.theta
+    slope = jax.jit(jax.grad(lambda theta: case.field.log_pl(theta, y, x)))(theta)
+    np.testing.assert_allclose(
+        slope, case.field.value_and_grad(theta, case.y, case.x)[1], atol=1e-5
+    )
+
+
 def test_extreme_log_odds_plain_arguments_and_an_adjusted_model():
     case = Case("tied", Graph.grid(12, 12), 4)
     for field in (case.field, case.field.adjusted(case.y, case.x)):

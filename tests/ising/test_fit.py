@@ -82,7 +82,9 @@ def test_the_sandwich_and_the_adjustment(kind):
     adjusted = field.adjusted(case.y[:4], case.x[:4]).adjusted(*data, where=where)
     spread = np.linalg.inv(curvature(adjusted, fit.theta, *data, where=where))
     np.testing.assert_allclose(spread, expected, atol=1e-9)
-    np.testing.assert_allclose(np.hstack(adjusted.fit(*data, where=where)), np.hstack(fit))
+    np.testing.assert_allclose(fit.covariance, expected, atol=1e-9)
+    for again, part in zip(adjusted.fit(*data, where=where), fit, strict=True):
+        np.testing.assert_allclose(again, part)
     frames = [model.simulate(case.theta, case.x[0], seed=0) for model in (field, adjusted)]
     np.testing.assert_array_equal(*frames)
 
@@ -144,7 +146,7 @@ HOPELESS = [
     (Autologistic(GRID, np.c_[X, RARE]), FRAME, {}, "separation: a rule in feature 1 separates"),
     (Autologistic(GRID, np.c_[X, X**2, 3 * X]), FRAME, {}, "identify feature 0 and feature 2,"),
     (Autologistic(GRID, covariates=1), FRAME, {"x": 2}, "identify the bias and covariate 0,"),
-    (Autologistic(Graph.from_edges(144, [])), FRAME, {}, "identify the coupling"),
+    (Autologistic(Graph.from_edges(144, [])), FRAME, {}, "identify the coupling .*no edges"),
     (ConditionalIsing(GRID, 0), [FRAME] * 2, {}, "separation at nodes 0, 1, 2, 3, 4 and 139 more"),
     (*pair([0, 1], [1, 0], [0, 0]), {}, r"separation at edge \(0, 1\)"),
     (*pair([0, 1], [1, 0]), {"where": [1, 0]}, "identify the field of node 1,"),
@@ -164,8 +166,49 @@ def test_data_with_no_maximum_need_a_prior(field, y, options, message):
 def test_separation_by_a_covariate_is_noticed_at_its_node():
     case = Case("conditional", Graph.from_edges(4, [(0, 1)]), 300, covariates=1)
     case.y[:, 2] = case.x[:, 0] > 0.5
-    with pytest.warns(DiagnosticWarning, match="of node 2 went on growing"):
+    with pytest.warns(DiagnosticWarning, match="do not determine the parameters of node 2:"):
         case.field.fit(case.y, case.x)
+
+
+def test_a_node_that_sees_one_value_of_x_is_noticed():
+    case = Case("conditional", Graph.from_edges(4, [(0, 1)]), 600, covariates=1)
+    x, where = np.arange(600) % 3, np.ones((600, 4))
+    where[:, 3] = x == 1
+    with pytest.warns(DiagnosticWarning, match="do not determine the parameters of node 3:"):
+        case.field.fit(case.y, x, where=where)
+
+
+def test_covariates_on_a_huge_scale_or_far_from_zero():
+    case = Case("conditional", Graph.grid(3, 3), 1000)
+    fits = [case.field.fit(case.y, case.x * [s, 1], prior_scale=2) for s in (1e3, 1e9)]
+    assert fits[0].log_pl == pytest.approx(fits[1].log_pl, abs=1e-3)
+    with pytest.raises(ValueError, match="centring"):
+        case.field.fit(case.y, case.x + np.array([1.7e9, 0]), prior_scale=2)
+
+
+@pytest.mark.parametrize("prior_scale", [None, 10])
+@pytest.mark.parametrize("outlier", [1e4, 1e8, 3e38])
+def test_an_outlying_feature_that_agrees_with_its_node_changes_nothing(outlier, prior_scale):
+    y = Autologistic(GRID, X).simulate((-1, 1, 0.2), seed=0).ravel()
+    others = np.arange(144) != y.argmax()
+    field = Autologistic(GRID, np.where(others, X, outlier))
+    fits = [field.fit(y, where=where, prior_scale=prior_scale) for where in (None, others)]
+    np.testing.assert_allclose(*([fit.theta, fit.stderr] for fit in fits), rtol=1e-6)
+
+
+def test_what_the_data_do_not_determine_keeps_the_spread_of_the_prior():
+    stderr = Autologistic(GRID, np.c_[X, X, 0 * X]).fit(FRAME, prior_scale=10).stderr
+    assert stderr[1:4] == pytest.approx([10 / 2**0.5, 10 / 2**0.5, 10], rel=1e-3)
+
+
+def test_a_map_whose_scores_cancel_gets_warnings(data_file):
+    col, row, *features, y = np.loadtxt(
+        data_file("hydrocotyle.csv"), delimiter=",", skiprows=1, encoding="utf-8-sig"
+    ).T
+    field = Autologistic(Graph.from_coordinates(row, col), np.transpose(features))
+    for method in (field.fit, field.adjusted):
+        with pytest.warns(DiagnosticWarning, match="the model does not fit"):
+            method(y)
 
 
 @pytest.mark.parametrize("kind", KINDS[:2])
@@ -184,7 +227,8 @@ def test_no_convergence_and_the_progress_bar(kind, capsys):
         ({"prior_scale": np.nan}, "positive"),
         ({"prior_scale": [1, 2]}, "shape of theta"),
         ({"max_steps": 0}, "max_steps"),
-        ({"x": [1, np.nan]}, "covariate 1 of frame 0 is nan"),
+        ({"x": [1, np.nan]}, "covariate 1 of frame 0 is NaN"),
+        ({"where": np.zeros(144)}, "nothing to fit"),
     ],
 )
 @pytest.mark.parametrize("kind", KINDS[:2])

@@ -2,7 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import sparse, stats
 from scipy.special import softmax
 
 from ppl import ModelError, model, observe
@@ -59,7 +59,8 @@ def test_a_model_simulates_its_frames():
         field = Autologistic(Graph.grid(8, 9))
         yield observe(field((-99, 0), offset=200 * np.eye(8, 9), where=where), frames)
 
-    (frames,) = survey(np.zeros((3, 72))).simulate(seed=0).observed
-    np.testing.assert_array_equal(frames, np.tile(np.eye(8, 9).ravel(), (3, 1)))
+    for form in (np.array, sparse.csr_array):
+        (frames,) = survey(form(np.zeros((3, 72)))).simulate(seed=0).observed
+        np.testing.assert_array_equal(frames, np.tile(np.eye(8, 9).ravel(), (3, 1)))
     with pytest.raises(ModelError, match="`where`"):
         survey(np.zeros(72), np.ones(72)).simulate(seed=0)

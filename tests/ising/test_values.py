@@ -137,6 +137,7 @@ TIED, OWN, FRAME = (
         (lambda: TIED.log_pl((0, 0), FRAME, offset=np.nan), "NaN"),
         (lambda: OWN.log_pl(np.ones(OWN.size), [FRAME] * 20, [np.inf, 0]), "not finite"),
         (lambda: OWN.simulate(np.ones(OWN.size), [np.nan, 0]), "not finite"),
+        (lambda: OWN.log_pl(OWN.unpack(OWN.pack(0, 0, 0, 0, 0)), FRAME, [0, 0]), "`pack`"),
         (lambda: TIED.simulate((0, 0), sweeps=0), "sweeps"),
         (lambda: Autologistic(TIED.graph, np.zeros((2, 6))), "transposed"),
         (lambda: Autologistic(TIED.graph, np.full((6, 2), np.nan)), "feature 0 is NaN"),
