@@ -14,6 +14,7 @@ from ppl.ising._packing import Bits
 from ppl.ising._scoring import BLOCK, add_rows, find_ones, score_block, set_offsets
 from ppl.numerics import Array, jitable, kernel
 from ppl.numerics._threads import run_as_team, share
+from ppl.numerics._types import aligned_zeros
 
 _SPARSE_BELOW_ONE_IN = 16
 _ONE = np.uint32(1)
@@ -27,15 +28,10 @@ class FrameKernel(threading.local):
 
     def __init__(self, graph: Graph) -> None:
         nodes, self._graph = graph.n_nodes, graph
-        self._ones, self._values = np.empty(nodes, np.uint32), np.empty(-(-nodes // BLOCK))
-        self._scratch = (
-            *np.empty((2, nodes)),
-            np.empty(len(graph.edges)),
-            self._ones,
-            self._values,
-            graph._runs,
-            *graph._adjacency,
-        )
+        # In one array, as passing each to a kernel takes a microsecond.
+        floats = aligned_zeros(2 * nodes + len(graph.edges) + -(-nodes // BLOCK))
+        self._ones, self._values = np.empty(nodes, np.uint32), _parts(floats, nodes)[3]
+        self._scratch = floats, self._ones, graph._runs, *graph._adjacency
 
     def __call__(
         self,
@@ -64,6 +60,13 @@ class FrameKernel(threading.local):
 def _list_ones(y: Bits, ones: Indices) -> int:
     """Their number, unless they are so many that a sweep over all edges is quicker."""
     return _DENSE if y.sum() * _SPARSE_BELOW_ONE_IN > len(y) else len(find_ones(y, ones))
+
+
+@jitable
+def _parts(work: Array, nodes: int) -> tuple[Array, Array, Array, Array]:
+    """Two numbers for each node, one for each edge, and the value of each block."""
+    last = len(work) + -nodes // BLOCK
+    return work[:nodes], work[nodes : 2 * nodes], work[2 * nodes : last], work[last:]
 
 
 @jitable
@@ -135,15 +138,27 @@ def _couple_dense(eta: Array, own: tuple[int, int], couplings: Array, y: Array, 
 
 
 @kernel()
-def _edge_residuals_sparse(
-    out: Array, own: tuple[int, int], residuals: Array, ones: Indices, adjacency: Any
+def _add_edge_gradient_sparse(
+    rows: Array,
+    own: tuple[int, int],
+    features: Array,
+    residuals: Array,
+    ones: Indices,
+    adjacency: Any,
 ) -> None:
     starts, neighbours, edges = adjacency
-    out[own[0] : own[1]] = 0.0
     for node in ones:
         for k in range(starts[node], starts[node + _ONE]):
             if own[0] <= edges[k] < own[1]:
-                out[edges[k]] += residuals[neighbours[k]]
+                for f in range(len(features)):
+                    rows[f, edges[k]] += features[f] * residuals[neighbours[k]]
+
+
+@kernel()
+def _clear(values: Array) -> None:
+    """This loop becomes `memset`, which need not read the memory that it writes."""
+    for i in range(len(values)):
+        values[i] = 0.0
 
 
 @kernel()
@@ -173,8 +188,9 @@ def _run_stages(
     gradient: Array,
     accumulate: bool,
 ) -> None:
-    residuals, floats, per_edge, indices, values, runs = scratch[:6]
-    features, ones, adjacency = _features(x), indices[: max(count, 0)], scratch[6:]
+    work, indices, runs = scratch[:3]
+    residuals, floats, per_edge, values = _parts(work, len(y))
+    features, ones, adjacency = _features(x), indices[: max(count, 0)], scratch[3:]
     edge_features, split = features[: 1 + len(x)], len(features) * len(y)
     node_shape, edge_shape = (len(features), len(y)), (len(edge_features), len(per_edge))
     nodes, links = theta[:split].reshape(node_shape), theta[split:].reshape(edge_shape)
@@ -204,13 +220,15 @@ def _run_stages(
                 _write_rows(gradient[:split].reshape(node_shape), start, features, eta, accumulate)
 
     if stop_stage > _EDGES:
+        rows = gradient[split:].reshape(edge_shape)
         if count == _DENSE:
             _edge_residuals_dense(per_edge, own_edges, residuals, floats, runs)
+            for start in range(own_edges[0], own_edges[1], BLOCK):
+                _write_rows(rows, start, edge_features, per_edge[start : start + BLOCK], accumulate)
         else:
-            _edge_residuals_sparse(per_edge, own_edges, residuals, ones, adjacency)
-        rows = gradient[split:].reshape(edge_shape)
-        for start in range(own_edges[0], own_edges[1], BLOCK):
-            _write_rows(rows, start, edge_features, per_edge[start : start + BLOCK], accumulate)
+            for f in range(0 if accumulate else len(rows)):
+                _clear(rows[f, own_edges[0] : own_edges[1]])
+            _add_edge_gradient_sparse(rows, own_edges, edge_features, residuals, ones, adjacency)
 
 
 @kernel()
@@ -225,9 +243,9 @@ def _run_alone(
     accumulate: bool,
 ) -> float:
     """In one call, as a small frame's time goes mostly into calls."""
-    count = _list_ones(y, scratch[3])
+    count = _list_ones(y, scratch[1])
     first, stop = _stages(count, gradient)
     _run_stages(
         0, 1, first, stop, count, theta, x, offset, y, scored, scratch, gradient, accumulate
     )
-    return _total(scratch[4])
+    return _total(_parts(scratch[0], len(y))[3])

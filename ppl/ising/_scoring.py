@@ -7,11 +7,14 @@ import numpy as np
 from ppl.ising._graph import Indices
 from ppl.ising._packing import Bits
 from ppl.numerics import Array, exp_of_minus, kernel
+from ppl.numerics._memory import ints_at, start_of
 
 # A block of log odds stays in the first-level cache, and 2 ** BLOCK does not overflow.
 BLOCK = 1000
 # Below this, 1 + e would lose too many digits of e, and four terms of the series are exact.
 _SMALL = 2.0**-13
+# The bytes of four words.
+_STRETCH = 32
 
 
 @kernel(reorder_sums=True, inline=True)
@@ -67,7 +70,9 @@ def add_rows(out: Array, rows: Array, start: int, features: Array) -> None:
 def set_offsets(out: Array, offset: Array, start: int) -> None:
     """`offset` has one element for all nodes, or one for each."""
     if len(offset) == 1:
-        out[:] = offset[0]
+        common = offset[0]
+        for i in range(len(out)):
+            out[i] = common
     else:
         own = offset[start:]
         for i in range(len(out)):
@@ -76,9 +81,13 @@ def set_offsets(out: Array, offset: Array, start: int) -> None:
 
 @kernel()
 def find_ones(y: Bits, ones: Indices) -> Indices:
-    """Without a branch, which a random frame would mispredict."""
-    count = np.uint64(0)
-    for i in range(len(y)):
-        ones[count] = i
-        count += y[i]
+    """It skips empty stretches, and has no branch within one, which would be mispredicted."""
+    count, whole = np.uint64(0), len(y) - len(y) % _STRETCH
+    words = ints_at(start_of(y))
+    for start in range(0, len(y), _STRETCH):
+        at = start // 8
+        if start == whole or words[at] | words[at + 1] | words[at + 2] | words[at + 3]:
+            for i in range(np.uint64(start), np.uint64(min(start + _STRETCH, len(y)))):
+                ones[count] = i
+                count += y[i]
     return ones[:count]
