@@ -15,6 +15,10 @@ def check_count(option: str, value: object, most: int, least: int = 1) -> int:
     return int(value)
 
 
+def check_threads(value: object) -> int | None:
+    return None if value is None else check_count("threads", value, MOST_THREADS)
+
+
 def check_flag(option: str, value: object) -> bool:
     if value not in (True, False):
         raise TypeError(f"{option} must be True or False, got {value!r}")

@@ -107,7 +107,10 @@ class ConditionalIsing(Field):
         def value_and_grad(theta: Array) -> tuple[float, Array]:
             return self._evaluate(self._as_theta(theta), frames, rows, offset, gradient), gradient
 
-        theta = _conditional_fit.maximise(value_and_grad, self._graph, frames, rows, search)
+        features = _features(np, rows, np.ones((len(rows), 1)))
+        theta = _conditional_fit.maximise(
+            value_and_grad, self._graph, frames, features, self._covariates, search
+        )
         return ConditionalFit(theta, value_and_grad(theta)[0])
 
     def __repr__(self) -> str:
@@ -123,8 +126,7 @@ class ConditionalIsing(Field):
         `theta` holds a row for each feature: first the nodes', then the edges'.
         """
         count, split = self._covariates, self._node_size
-        squares = xp.reshape(0.5 * x[:, :, None] * x[:, None, :], (x.shape[0], count**2))
-        features = xp.concat([ones, x, squares], axis=1)
+        features = _features(xp, x, ones)
         nodes = xp.reshape(theta[:split], (features.shape[1], self._graph.n_nodes))
         links = xp.reshape(theta[split:], (1 + count, len(self._graph.edges)))
         return features, features @ nodes, features[:, : 1 + count] @ links
@@ -208,3 +210,10 @@ class ConditionalIsing(Field):
             rows = np.column_stack([index * graph.n_nodes + nodes, np.append(edges[links], marks)])
             tables.append(rows[np.argsort(nodes, kind="stable")])
         return np.concatenate([*tables, np.full((1, 2), -1.0)])
+
+
+def _features(xp: Any, x: Any, ones: Any) -> Any:
+    """For each frame: 1, then x, then x x' / 2 by rows."""
+    frames, count = x.shape
+    squares = xp.reshape(0.5 * x[:, :, None] * x[:, None, :], (frames, count**2))
+    return xp.concat([ones, x, squares], axis=1)

@@ -54,13 +54,13 @@ def maximise(
     value_and_grad: Callable[[Array], tuple[float, Array]],
     graph: Graph,
     frames: Frames,
-    x: Array,
+    features: Array,
+    count: int,
     search: Search,
 ) -> Array:
-    counts, (count, n_nodes) = _count(graph, frames), (x.shape[1], graph.n_nodes)
-    squares = 0.5 * (x[:, :, None] * x[:, None]).reshape(len(x), count**2)
-    features = np.c_[np.ones(len(x)), x, squares]
-    gram = features.T @ features / max(len(x), 1)
+    """`features` has a row for each frame, made from its `count` covariates."""
+    counts, n_nodes = _count(graph, frames), graph.n_nodes
+    gram = features.T @ features / max(len(features), 1)
     # Q[j, k] and Q[k, j] multiply one feature.
     distinct = np.append(np.ones(1 + count, bool), np.tri(count, dtype=bool))
     require_data(bool(counts.trials.any()))

@@ -97,9 +97,8 @@ def device_of(**arguments: Any) -> Device | None:
                 f"{_place(foreign[first])} and {name} is {_place(value)}"
             )
     device = devices[first] if len(placed) == len(foreign) else None
-    if xp.isdtype(array.dtype, "real floating") and xp.finfo(array.dtype).bits >= 32:
-        return Device(xp, device, array.dtype if first != "y" else _widest(xp, device))
-    return Device(xp, device, _widest(xp, device))
+    is_precise = xp.isdtype(array.dtype, "real floating") and xp.finfo(array.dtype).bits >= 32
+    return Device(xp, device, array.dtype if is_precise and first != "y" else _widest(xp, device))
 
 
 def evaluate_on(

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ppl._checks import MOST_THREADS, check_count
+from ppl._checks import check_count, check_threads
 from ppl.distributions import Distribution
 from ppl.ising._device import Device, device_of, evaluate_on
 from ppl.ising._distribution import LARGEST, PseudoLikelihood, note_pseudo_likelihood
@@ -28,7 +28,7 @@ class Field(abc.ABC):
 
     def __init__(self, graph: Graph, size: int, covariates: int, threads: int | None) -> None:
         self._graph, self._size, self._covariates = graph, size, covariates
-        self._threads = None if threads is None else check_count("threads", threads, MOST_THREADS)
+        self._threads = check_threads(threads)
 
     @property
     def graph(self) -> Graph:

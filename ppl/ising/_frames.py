@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ppl.ising import _packing
 from ppl.ising._graph import Graph
 from ppl.ising._packing import WORD, Bits, Words
+from ppl.numerics import read_only
 from ppl.numerics._threads import run_as_team
 
 _COMPILED_TYPES = {np.dtype(kind) for kind in ["?", "i1", "u1", "i2", "i4", "i8", "f4", "f8"]}
@@ -157,9 +158,7 @@ def is_sparse(value: Any) -> bool:
 
 def as_input(array: NDArray[Any]) -> NDArray[Any]:
     """Numba compiles anew for writable and read-only arrays, so inputs are made alike."""
-    view = array.view()
-    view.setflags(write=False)
-    return view
+    return read_only(array.view())
 
 
 def _as_array(values: Any, graph: Graph, name: str) -> Any:

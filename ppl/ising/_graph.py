@@ -74,7 +74,7 @@ class Graph:
         """(starts, neighbours, edges): node `i` has positions `starts[i]` to `starts[i + 1]`."""
         sources, targets = self._edges.ravel(), self._edges[:, ::-1].ravel()
         order = np.argsort(sources, kind="stable")
-        starts = np.searchsorted(sources[order], np.arange(self._n_nodes + 1))
+        starts = np.append(0, np.cumsum(self._degrees))
         # Unsigned, so that compiled code need not allow for negative indices.
         return tuple(part.astype(np.uint32) for part in (starts, targets[order], order // 2))
 

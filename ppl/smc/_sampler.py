@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
-from ppl._checks import MOST_PARTICLES, MOST_THREADS, check_count
+from ppl._checks import MOST_PARTICLES, check_count, check_threads
 from ppl._progress import progress_bar
 from ppl.accumulators._plugins import Plugins
 from ppl.errors import PPLError
@@ -30,7 +30,7 @@ class Sampler(abc.ABC):
         if not isinstance(engine, str) or engine not in ENGINES:
             raise ValueError(f'engine must be "auto", "tasks" or "compiled"; got {engine!r}')
         self._engine = engine
-        self._threads = None if threads is None else check_count("threads", threads, MOST_THREADS)
+        self._threads = check_threads(threads)
         self._failure: str | None = None
 
     @property

@@ -201,20 +201,21 @@ def vector(a: Any) -> Any:
     return a
 
 
+def _running(combine: Any, a: Any) -> Any:
+    totals = vector(a) + _zero_of(a)
+    for i in range(1, len(totals)):
+        totals[i] = combine(totals[i], totals[i - 1])
+    return totals
+
+
 @compiled_form_of(np.cumsum)
 def _cumsum(a: Any) -> Any:
-    sums = vector(a) + _zero_of(a)
-    for i in range(1, len(sums)):
-        sums[i] += sums[i - 1]
-    return sums
+    return _running(lambda x, s: x + s, a)
 
 
 @compiled_form_of(np.cumprod)
 def _cumprod(a: Any) -> Any:
-    products = vector(a) + _zero_of(a)
-    for i in range(1, len(products)):
-        products[i] *= products[i - 1]
-    return products
+    return _running(lambda x, s: x * s, a)
 
 
 @compiled_form_of(np.sort)

@@ -50,7 +50,7 @@ _ROUNDINGS: dict[Any, str] = {
     math.ceil: "np.ceil",
     round: "np.rint",
 }
-_TESTS = {math.isnan: "{0} != {0}", math.isinf: "abs({0}) == inf", math.isfinite: "abs({0}) < inf"}
+NUMBER_TESTS = {"isnan": "{0} != {0}", "isinf": "abs({0}) == inf", "isfinite": "abs({0}) < inf"}
 
 
 def _test_number(text: str, stage: Stage, x: Value) -> Value:
@@ -75,8 +75,8 @@ for _name in REAL_FUNCTIONS:
     _register_real_function(_name)
 for _function, _rounding in _ROUNDINGS.items():
     _register_on_number(_function, functools.partial(scalars.to_int, rounding=_rounding))
-for _function, _test in _TESTS.items():
-    _register_on_number(_function, functools.partial(_test_number, _test))
+for _name, _test in NUMBER_TESTS.items():
+    _register_on_number(getattr(math, _name), functools.partial(_test_number, _test))
 _register_on_number(float, lambda stage, x: scalars.with_type(stage, x, float))
 
 

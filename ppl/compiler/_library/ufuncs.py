@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from ppl.compiler._ir.nodes import Cost
-from ppl.compiler._library.math_functions import REAL_FUNCTIONS
+from ppl.compiler._library.math_functions import NUMBER_TESTS, REAL_FUNCTIONS
 from ppl.compiler._staging import arrays, operators, scalars
 from ppl.compiler._staging.calls import BUILT_IN, Calls, built_in
 from ppl.compiler._staging.stage import Stage
@@ -31,9 +31,7 @@ _OPERATORS = {
     "not_equal": "ne",
 }  # fmt: skip
 _FORMULAS = {
-    np.isnan: (np.bool_, "{0} != {0}"),
-    np.isinf: (np.bool_, "abs({0}) == inf"),
-    np.isfinite: (np.bool_, "abs({0}) < inf"),
+    **{getattr(np, name): (np.bool_, text) for name, text in NUMBER_TESTS.items()},
     np.logical_not: (np.bool_, "{0} == 0"),
     np.logical_and: (np.bool_, "({0} != 0) & ({1} != 0)"),
     np.logical_or: (np.bool_, "({0} != 0) | ({1} != 0)"),
