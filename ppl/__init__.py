@@ -24,13 +24,15 @@ from ppl.errors import (
 )
 from ppl.modeling import Model, ModelTask, factor, model, observe, record, sample
 from ppl.results import Result
-from ppl.smc import SIS, SMC
+from ppl.smc import PMMH, SIS, SMC, SMC2, ParticleGibbs, TemperedSMC
 from ppl.tasks import DONE, Shared, TapedTask, consume, produce, taped_globals
 
 __all__ = [
     "DONE",
+    "PMMH",
     "SIS",
     "SMC",
+    "SMC2",
     "Accumulator",
     "CompileError",
     "DegeneracyError",
@@ -40,6 +42,7 @@ __all__ = [
     "ModelError",
     "ModelTask",
     "PPLError",
+    "ParticleGibbs",
     "PerformanceWarning",
     "PointwiseLogLikelihood",
     "Result",
@@ -49,6 +52,7 @@ __all__ = [
     "TapedTask",
     "TaskError",
     "TemperedLikelihood",
+    "TemperedSMC",
     "VarInfo",
     "consume",
     "explain",

@@ -29,10 +29,10 @@ SLOT, LIKELIHOOD, CORRECTION, PRIOR, FIRST_STATE_ROW = range(5)
     REFILL,
     # Whether to sum the log prior.
     WANTS_PRIOR,
-    # The addresses of the table of sites, and of the hash tables of answers and of given values.
+    # The addresses of the table of sites, and of the hash tables of answers and of offers.
     SITES,
     ANSWERS,
-    GIVEN,
+    OFFERS,
     # For the driver's caller: how many particles have yet to finish, how many saw a NaN among the
     # observed values, and the position in its block of one with a fault.
     RUNNING,
@@ -44,6 +44,10 @@ SLOT, LIKELIHOOD, CORRECTION, PRIOR, FIRST_STATE_ROW = range(5)
 
 # The cells of each site: the buffer to trace it into, if any, and its rows in all and in use.
 BUFFER, CAPACITY, USED, SITE_CELLS = range(4)
+
+# The cells of an offer to one site: the addresses of its runs' values and log densities, the slots
+# that it is for, and the address of the next offer to that site, or 0.
+VALUES, DENSITIES, FIRST_SLOT, SLOT_COUNT, GROUP, IS_PINNED, NEXT, OFFER_CELLS = range(8)
 
 # A positive status is the number of a fault that all the particles have.
 DONE, ASKING, OUT_OF_FUEL, FAULT = 0, -1, -2, -3

@@ -1,24 +1,26 @@
 """A program together with one model's data."""
 
+import functools
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ppl.accumulators import Accumulator, LogLikelihood
-from ppl.accumulators._names import Name, format_name
 from ppl.compiler import _abi as abi
-from ppl.compiler._backend import driver
+from ppl.compiler._backend import blocks
 from ppl.compiler._backend.tables import Table
 from ppl.compiler._ir import nodes as ir
+from ppl.compiler._ir.steps import FINISHED
 from ppl.compiler._outlines import Numbers
+from ppl.compiler._staging.sites import TracedSite
 from ppl.compiler._staging.stage import Place, Refusal
 from ppl.compiler._translation import program_for
-from ppl.errors import ModelError
 from ppl.modeling import Model
+from ppl.modeling._choices import Form
 from ppl.modeling._run import Ledger, Purpose
 from ppl.numerics import Array
 from ppl.numerics._forms import PSEUDO_LIKELIHOODS
@@ -52,11 +54,15 @@ class State(NamedTuple):
 class CompiledModel:
     """Raises `Refusal`. No machine code is made or loaded before `plan` is called."""
 
-    def __init__(self, model: Model[Any], plugins: list[Accumulator]) -> None:
+    def __init__(
+        self, model: Model[Any], plugins: list[Accumulator], takes_offers: bool = False
+    ) -> None:
         self.model, self.plugins = model._on_its_own(), plugins
         assert self.model._data is not None
         self.ledger, self.answers = Ledger(self.model._data, Purpose.PARTICLE), Table()
-        self.program, self.tape = program_for(self.model, _scorer(plugins), self.ledger)
+        self.program, self.tape = program_for(
+            self.model, _scorer(plugins), self.ledger, takes_offers
+        )
         storage = self.program.storage
         # The first row or cell of each variable, and how many it takes.
         self._spans = {var: (at, 1) for var, at in (storage.rows | storage.cells).items()}
@@ -76,6 +82,7 @@ class CompiledModel:
         self.control_cells = abi.QUESTION + 2 + max(widths, default=0)
         self._state_rows: dict[ir.Var, slice] = {}
         self._rows: list[int] = []
+        self._stems: dict[Form, list[int]] = {}
         for var in (var for var in storage.state if var in storage.varying):
             first, size = self._spans[var]
             self._state_rows[var] = slice(len(self._rows), len(self._rows) + size)
@@ -106,14 +113,18 @@ class CompiledModel:
         """What the driver needs to know. This compiles the kernel, or loads it."""
         program, storage = self.program, self.program.storage
         header = {
-            driver.KERNEL: program.kernel.address,
-            driver.PLACE_ROW: storage.rows.get(program.place, -1),
-            driver.PLACE_CELL: storage.cells.get(program.place, -1),
-            driver.NANS_ROW: storage.rows.get(program.tallies.nans, -1),
-            driver.HAS_CORRECTION: program.has_proposals,
+            blocks.KERNEL: program.kernel.address,
+            blocks.PLACE_ROW: storage.rows.get(program.place, -1),
+            blocks.PLACE_CELL: storage.cells.get(program.place, -1),
+            blocks.NANS_ROW: storage.rows.get(program.tallies.nans, -1),
+            blocks.HEALTH_ROW: storage.rows[program.tallies.health],
+            blocks.SIGNATURE_ROW: storage.rows.get(program.tallies.signature, -1),
+            blocks.HEIGHT: len(self._rows),
+            blocks.CELLS: self.state_cells,
+            blocks.HAS_CORRECTION: program.has_corrections,
         }
         return np.array(
-            [*(header[cell] for cell in range(driver.STATE_ROWS)), *self._rows], np.int64
+            [*(header[cell] for cell in range(blocks.STATE_ROWS)), *self._rows], np.int64
         )
 
     def start(self, size: int) -> State:
@@ -155,27 +166,31 @@ class CompiledModel:
                 else np.concatenate([[array.ndim, *array.shape], array.ravel()], dtype=float),
             )
 
-    def table_of(self, given: Mapping[Name, tuple[Any, NDArray[Any]]], size: int) -> Table:
-        """For the slots and values that are `given` under each name."""
-        table = Table()
-        for site in self.program.sites:
-            if not (site.is_draw and site.pattern and isinstance(site.outline, Numbers)):
-                continue
-            for name, (slots, values) in given.items():
-                if (numbers := site.pattern.numbers(name)) is None:
-                    continue
-                shape, floats = site.outline.shape(self.tape), np.asarray(values, float)
-                is_whole = site.outline.kind is float or not (floats % 1 > 0).any()
-                if floats.shape[1:] != shape or not is_whole:
-                    raise ModelError(f"{format_name(name)} was given values that it cannot draw")
-                cells = np.full(1 + size * math.prod(shape), np.nan)
-                cells[0] = math.prod(shape)
-                cells[1:].reshape(size, *shape)[slots] = floats
-                key = 1
-                for number in (site.number, *numbers):
-                    key = branch(key, number)
-                table.put(key, cells)
-        return table
+    def stems_of(self, form: Form) -> list[int]:
+        """For each draw in the source with this form, the hash of its name up to its indices."""
+        if form not in self._stems:
+            self._stems[form] = [
+                functools.reduce(branch, (site.number, *fields), 1)
+                for site in self.program.sites
+                if site.is_draw and site.pattern
+                if (fields := site.pattern.fields_of(form.base)) is not None
+                if self.form_of(site, fields) == form
+            ]
+        return self._stems[form]
+
+    def form_of(self, site: TracedSite, fields: Sequence[int]) -> Form:
+        assert site.pattern and isinstance(site.outline, Numbers)
+        base, kind = site.pattern.template.format(*fields), np.dtype(site.outline.kind).kind
+        return Form(base, site.pattern.indices, site.outline.shape(self.tape), kind)
+
+    def live_rows(self) -> NDArray[np.bool_]:
+        """For each place, the rows of the state on which the future depends. The end is last."""
+        program = self.program
+        is_live = np.zeros((max(program.live, default=0) + 2, len(self._rows)), np.bool_)
+        for place in (*program.live, FINISHED):
+            for var in {program.place, *program.live.get(place, ())} & self._state_rows.keys():
+                is_live[place, self._state_rows[var]] = True
+        return is_live
 
     def size_of(self, array: ir.Var) -> int:
         size = self.tape[array.size.source] if isinstance(array.size, ir.Var) else array.size  # type: ignore[index]

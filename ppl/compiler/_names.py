@@ -21,13 +21,10 @@ class Pattern:
         base = self.template.format(*numbers[:split])
         return (base, *numbers[split:]) if self.indices else base
 
-    def numbers(self, name: Name) -> list[int] | None:
-        """The integers that give `name`, if any do."""
-        base, *indices = (name,) if isinstance(name, str) else name
-        match = self._expression.fullmatch(str(base))
-        if match is None or len(indices) != self.indices:
-            return None
-        return [*map(int, match.groups()), *map(int, indices)]
+    def fields_of(self, base: str) -> list[int] | None:
+        """The integers that give `base`, if any do."""
+        match = self._expression.fullmatch(base)
+        return None if match is None else list(map(int, match.groups()))
 
     def has_base(self, base: str) -> bool:
         return self._expression.fullmatch(base) is not None

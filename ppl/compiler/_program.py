@@ -40,7 +40,7 @@ class Program:
     faults: dict[int, tuple[str, Place | None]]
     # For each observation in the source, the lengths of the loops around it.
     steps: list[tuple[Constant, ...]]
-    has_proposals: bool
+    has_corrections: bool
     log: StageLog
 
     @functools.cached_property
@@ -63,7 +63,8 @@ def finish(interpreter: Interpreter, log: StageLog) -> Program:
     stage, sites, tallies = interpreter.stage, interpreter.sites, interpreter.sites.tallies
     fixed_rows = {SLOT: abi.SLOT, tallies.likelihood: abi.LIKELIHOOD}
     fixed_rows |= {tallies.correction: abi.CORRECTION, tallies.prior: abi.PRIOR}
-    own = [tallies.health, tallies.missing, tallies.scored, tallies.nans]
+    of_one_step = [tallies.nans, *[tallies.signature] * stage.plan.takes_offers]
+    own = [tallies.health, tallies.missing, tallies.scored, *of_one_step]
     anchors = set(ir.walk(*stage.body))
     body = simplify_jumps([*stage.body, *tallies.closing()])
     across = remove_dead_code(body, [*own, *fixed_rows])
@@ -78,7 +79,7 @@ def finish(interpreter: Interpreter, log: StageLog) -> Program:
         number: frozenset(v for v in across[node] if v.source is None) - {LANE, *fixed_rows, *own}
         for node, number in places.items()
     }
-    body = [ir.move(tallies.nans, 0), step]
+    body = [*(ir.move(tally, 0) for tally in of_one_step), step]
     variation = Variation(body, [LANE, tallies.health, *fixed_rows])
     for array, where in stage.sharing.asked.items():
         if array in variation.variables:
@@ -114,7 +115,7 @@ def finish(interpreter: Interpreter, log: StageLog) -> Program:
         sites.questions,
         {number: fault for fault, number in stage.faults.items()},
         [turns for node, turns in sites.steps.items() if node in places],
-        sites.has_proposals,
+        sites.has_corrections,
         log,
     )
 

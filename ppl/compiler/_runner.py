@@ -1,7 +1,7 @@
 """Steps the particles of a compiled model, on one thread or several."""
 
 import concurrent.futures
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from ppl.compiler import _abi as abi
 from ppl.compiler._backend import driver
 from ppl.compiler._backend.driver import Ints, run_steps
-from ppl.compiler._backend.tables import Table, address_of
+from ppl.compiler._backend.tables import address_of
 from ppl.compiler._compiled import CompiledModel, State
+from ppl.compiler._offer_table import OfferTable
 from ppl.numerics import Array
 from ppl.numerics._threads import share, submit, usable_cores
 from ppl.numerics._types import aligned_zeros
@@ -68,6 +69,13 @@ class _Arrays(NamedTuple):
     ancestors: Ints = _NO_INTS.reshape(0, 0)
 
 
+class Job(NamedTuple):
+    """One thread's part: the last arguments of a driver, and the table of sites to trace into."""
+
+    arguments: tuple[Any, ...]
+    sites: Ints | None
+
+
 class _Frame(NamedTuple):
     work: Array
     shared: Array
@@ -79,8 +87,9 @@ class Runner:
 
     def __init__(self, compiled: CompiledModel, threads: int | None) -> None:
         self.compiled, self._plan = compiled, compiled.plan()
-        self._threads = threads or usable_cores()
+        self.threads = threads or usable_cores()
         self._frames: list[_Frame] = []
+        self._no_offers = OfferTable(compiled, None)
         self._no_sites = self.new_site_table()
         self._no_sites_address = address_of(self._no_sites)
         # Once a step has outlasted its fuel, other threads do the work, and this one waits.
@@ -89,7 +98,8 @@ class Runner:
         self._refills = address_of(_NO_FUEL), address_of(self._refill)
 
     def new_site_table(self) -> NDArray[np.int64]:
-        count = 1 + max((site.number for site in self.compiled.program.sites), default=0)
+        sites = self.compiled.program.sites
+        count = 1 + max((site.description or site.number for site in sites), default=0)
         return np.zeros((count, abi.SITE_CELLS), np.int64)
 
     def step(
@@ -99,7 +109,7 @@ class Runner:
         step: int,
         *,
         slots: Ints | None = None,
-        given: Table | None = None,
+        offers: OfferTable | None = None,
         sites: Ints | None = None,
         wants_gains: bool = False,
     ) -> Outcome:
@@ -107,7 +117,7 @@ class Runner:
         size = len(state)
         gains = np.empty((3, size)) if wants_gains else _NO_ROWS
         arrays = _arrays(state, slots, _NO_FLOATS, sides=1)._replace(gains=gains)
-        settings = wants_gains, sites, given
+        settings = wants_gains, sites, offers
         stops = [*(start for start, _ in keys[1:]), size]
         running = nans = 0
         for (start, key), stop in zip(keys, stops, strict=True):
@@ -167,7 +177,7 @@ class Runner:
         )
 
     def _team_size(self, size: int) -> int:
-        return max(min(self._threads, size // (BLOCK if self._is_slow else _LEAST_PER_THREAD)), 1)
+        return max(min(self.threads, size // (BLOCK if self._is_slow else _LEAST_PER_THREAD)), 1)
 
     def _run(
         self,
@@ -177,54 +187,69 @@ class Runner:
         start: int,
         stop: int,
         weighting: tuple[float, float, int],
-        settings: tuple[bool, Ints | None, Table | None],
+        settings: tuple[bool, Ints | None, OfferTable | None],
+    ) -> tuple[int, int, list[Ints]]:
+        wants_prior, sites, offers = settings
+
+        def plan_jobs() -> list[Job]:
+            team = 1 if len(arrays.figures) or sites is not None else self._team_size(stop - start)
+            shares = [share(member, team, stop - start, BLOCK) for member in range(team)]
+            return [
+                Job((*arrays, key, step, start + first, start + last, *weighting), sites)
+                for first, last in shares
+            ]
+
+        return self.drive(run_steps, plan_jobs, offers, wants_prior)
+
+    def drive(
+        self,
+        function: Callable[..., tuple[int, int]],
+        plan_jobs: Callable[[], list[Job]],
+        offers: OfferTable | None,
+        wants_prior: bool,
     ) -> tuple[int, int, list[Ints]]:
         """The status, the steps taken, and the control cells of all threads, or of one that failed.
 
-        A step writes only to new arrays, so one that is cut short is just taken again.
+        A driver writes only to new arrays, so one that is cut short is just called again.
         """
-        wants_prior, sites, given = settings
-        compiled, has_figures = self.compiled, len(arrays.figures) > 0
-        used = 0 if sites is None else sites[:, abi.USED].copy()
+        compiled = self.compiled
         while True:
-            team = 1 if has_figures or sites is not None else self._team_size(stop - start)
-            jobs = []
-            for member in range(team):
+            jobs, calls = plan_jobs(), []
+            traces = [(j.sites, j.sites[:, abi.USED].copy()) for j in jobs if j.sites is not None]
+            for member, (arguments, sites) in enumerate(jobs):
                 frame = self._frame(member)
-                frame.control[abi.FUEL : abi.GIVEN + 1] = (
+                frame.control[abi.FUEL : abi.OFFERS + 1] = (
                     _FUEL,
                     self._refills[self._is_slow or member > 0],
                     wants_prior,
                     self._no_sites_address if sites is None else address_of(sites),
                     compiled.answers.address,
-                    given.address if given else 0,
+                    (offers or self._no_offers).address,
                 )
-                first, last = share(member, team, stop - start, BLOCK)
-                ends = start + first, start + last
-                jobs.append(
-                    (self._plan, compiled.inputs, *frame, *arrays, key, step, *ends, *weighting)
-                )
-            if team == 1 and not self._is_slow:
-                results = [run_steps(*jobs[0])]
+                calls.append((function, self._plan, compiled.inputs, *frame, *arguments))
+            if len(jobs) == 1 and not self._is_slow:
+                results = [function(*calls[0][1:])]
             else:
-                results = self._run_together(jobs)
+                results = self._run_together(calls)
             failed = next((member for member, result in enumerate(results) if result[0]), None)
             if failed is None:
-                return abi.DONE, results[0][1], [frame.control for frame in self._frames[:team]]
+                return abi.DONE, results[0][1], [f.control for f in self._frames[: len(jobs)]]
             (status, taken), control = results[failed], self._frames[failed].control
             if status == abi.ASKING:
                 compiled.answer(control)
             if taken or status not in (abi.ASKING, abi.OUT_OF_FUEL):
                 return status, taken, [control]
             self._is_slow |= status == abi.OUT_OF_FUEL
-            if sites is not None:
-                sites[:, abi.USED] = used
+            for table, used in traces:
+                table[:, abi.USED] = used
 
-    def _run_together(self, jobs: list[tuple[Any, ...]]) -> list[tuple[int, int]]:
+    def _run_together(self, calls: list[tuple[Any, ...]]) -> list[tuple[int, int]]:
         own = 0 if self._is_slow else 1
-        futures = [submit(run_steps, *job) for job in jobs[own:]]
+        futures = [submit(*call) for call in calls[own:]]
         try:
-            return [run_steps(*job) for job in jobs[:own]] + [_waited(future) for future in futures]
+            return [call[0](*call[1:]) for call in calls[:own]] + [
+                _waited(future) for future in futures
+            ]
         except BaseException:
             self._refill[0] = 0  # The others then stop when their fuel runs out.
             concurrent.futures.wait(futures)

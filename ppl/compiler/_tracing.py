@@ -1,5 +1,6 @@
 """Reads the values of sites out of a running kernel."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +12,10 @@ from ppl.compiler import _abi as abi
 from ppl.compiler._backend.tables import address_of
 from ppl.compiler._runner import Outcome, Runner
 from ppl.compiler._staging.sites import TracedSite
+from ppl.modeling._choices import Choices, Family, Form, require_room
+
+# The log density, and a row of `Family.support`.
+_FIGURES = 4
 
 
 class Visit(NamedTuple):
@@ -23,38 +28,96 @@ class Visit(NamedTuple):
     values: NDArray[Any] | list[Any] | None
 
 
-class Tracer:
+class _Buffers:
+    """Room for the rows that a kernel writes, with a width for each site's number."""
+
+    def __init__(self, runner: Runner, widths: dict[int, int]) -> None:
+        self.table = runner.new_site_table()
+        self._buffers = {number: np.empty((0, width), np.int64) for number, width in widths.items()}
+
+    def clear(self, size: int) -> None:
+        """Before a run of `size` particles."""
+        self.table[:, abi.USED] = 0
+        for number, buffer in self._buffers.items():
+            if len(buffer) <= size:
+                self._make_room(number, size)
+
+    def has_had_room(self) -> bool:
+        """If not, it makes more, and the run must be repeated."""
+        short = np.flatnonzero(self.table[:, abi.USED] > self.table[:, abi.CAPACITY]).tolist()
+        for number in short:
+            self._make_room(number, 2 * int(self.table[number, abi.USED]))
+        return not short
+
+    def rows(self, number: int) -> NDArray[np.int64]:
+        return self._buffers[number][: self.table[number, abi.USED]]
+
+    def _make_room(self, number: int, rows: int) -> None:
+        width = self._buffers[number].shape[1]
+        require_room(rows * width // 16)
+        self._buffers[number] = buffer = np.empty((rows + 1, width), np.int64)
+        self.table[number, [abi.BUFFER, abi.CAPACITY]] = address_of(buffer), rows
+
+
+class Tracer(_Buffers):
     def __init__(self, runner: Runner, sites: Sequence[TracedSite]) -> None:
-        self._tape, self._sites, self._table = runner.compiled.tape, sites, runner.new_site_table()
-        self._buffers: dict[int, NDArray[np.int64]] = {}
-        for site in sites:
-            self._make_room(site, 16)
+        self._tape, self._sites = runner.compiled.tape, sites
+        super().__init__(runner, {site.number: _width(site, self._tape) for site in sites})
 
     def trace(self, step: Callable[..., Outcome], size: int) -> tuple[Outcome, list[Visit]]:
         """Take a step of `size` particles, and again with more room if that was too little."""
-        table, needs = self._table, dict.fromkeys(self._buffers, size)
         while True:
-            for site in self._sites:
-                if needs[site.number] > table[site.number, abi.CAPACITY]:
-                    self._make_room(site, needs[site.number])
-            table[:, abi.USED] = 0
-            outcome = step(sites=table if self._sites else None)
-            if (table[:, abi.USED] <= table[:, abi.CAPACITY]).all():
+            self.clear(size)
+            outcome = step(sites=self.table if self._sites else None)
+            if self.has_had_room():
                 return outcome, [visit for site in self._sites for visit in self._visits(site)]
-            needs = {number: 2 * int(table[number, abi.USED]) for number in needs}
-
-    def _make_room(self, site: TracedSite, rows: int) -> None:
-        width = 1 + _name_cells(site) + (site.outline.width(self._tape) if site.outline else 0)
-        self._buffers[site.number] = buffer = np.empty((rows + 1, width), np.int64)
-        self._table[site.number, [abi.BUFFER, abi.CAPACITY]] = address_of(buffer), rows
 
     def _visits(self, site: TracedSite) -> Iterator[Visit]:
-        rows = self._buffers[site.number][: self._table[site.number, abi.USED]]
-        end = 1 + _name_cells(site)
+        rows, end = self.rows(site.number), 1 + _name_cells(site)
         for group in _by_name(rows, end) if len(rows) else ():
             name = site.pattern.name(group[0, 1:end].tolist()) if site.pattern else None
             values = site.outline.read(group[:, end:], self._tape) if site.outline else None
             yield Visit(name, group[:, 0].copy(), values)
+
+
+class Describer(_Buffers):
+    """Collects each draw with its log density and its support."""
+
+    def __init__(self, runner: Runner) -> None:
+        self._compiled = compiled = runner.compiled
+        self._sites = {s.description: s for s in compiled.program.sites if s.description}
+        widths = {n: _width(site, compiled.tape) + _FIGURES for n, site in self._sites.items()}
+        super().__init__(runner, widths)
+
+    def pieces(self) -> Iterator[tuple[Form, NDArray[np.int64]]]:
+        """Rows of a particle, the indices, the value and the figures."""
+        for number, site in self._sites.items():
+            assert site.pattern
+            rows, end = self.rows(number), 1 + site.pattern.fields
+            for group in _by_name(rows, end) if len(rows) else ():
+                form = self._compiled.form_of(site, group[0, 1:end].tolist())
+                yield form, np.delete(group, slice(1, end), axis=1) if end > 1 else group
+
+
+def described_choices(describers: Sequence[Describer], size: int) -> Choices:
+    found: defaultdict[Form, list[NDArray[np.int64]]] = defaultdict(list)
+    for describer in describers:
+        for form, rows in describer.pieces():
+            found[form].append(rows)
+    families = {}
+    for form, pieces in sorted(found.items()):
+        rows = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+        floats, end = rows.view(np.float64), 1 + form.rank
+        values = (floats if form.kind == "f" else rows)[:, end:-_FIGURES]
+        values = values.reshape(len(rows), *form.shape)
+        families[form] = Family.from_rows(
+            size, rows[:, 0], rows[:, 1:end], values, floats[:, -_FIGURES:]
+        )
+    return Choices(size, families)
+
+
+def _width(site: TracedSite, tape: Sequence[Any]) -> int:
+    return 1 + _name_cells(site) + (site.outline.width(tape) if site.outline else 0)
 
 
 def _name_cells(site: TracedSite) -> int:

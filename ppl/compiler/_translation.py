@@ -4,6 +4,7 @@ import functools
 import inspect
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from ppl.compiler import _library  # noqa: F401 (it registers)
@@ -21,10 +22,12 @@ _remembered: dict[Any, list[tuple[Tape, _Outcome]]] = {}
 _lock = threading.Lock()
 
 
-def program_for(model: Any, plugin: Any, ledger: Any) -> tuple[Program, list[Any]]:
+def program_for(
+    model: Any, plugin: Any, ledger: Any, takes_offers: bool
+) -> tuple[Program, list[Any]]:
     """The program, and the values on its tape. Raises `Refusal`."""
     roots, log = (model, plugin, ledger), StageLog(model.__name__)
-    key = getattr(model._function, "__code__", None), type(plugin)
+    key = getattr(model._function, "__code__", None), type(plugin), takes_offers
     for tape, outcome in () if log.is_dumping else _remembered.get(key, ()):  # noqa: B007
         if (values := tape.replay(roots)) is not None:
             log.done("reuse.txt", lambda: "an earlier translation fits")
@@ -32,7 +35,7 @@ def program_for(model: Any, plugin: Any, ledger: Any) -> tuple[Program, list[Any
     else:
         log.done("source.py", functools.partial(_source_of, model._function))
         try:
-            tape, outcome = _translate(roots, log, Plan())
+            tape, outcome = _translate(roots, log, Plan(takes_offers))
         except Exception as error:
             raise Refusal(log.report(error), None) from error
         tape.seal()
@@ -62,10 +65,10 @@ def _translate(roots: Sequence[Any], log: StageLog, plan: Plan) -> tuple[Tape, _
     except RecursionError:
         refusal = "it is nested too deeply; split it into simpler loops", None
     if not origins <= plan.written_origins:
-        return _translate(roots, log, Plan(plan.written_origins | origins, plan.specialises))
+        return _translate(roots, log, replace(plan, written_origins=plan.written_origins | origins))
     if refusal and plan.specialises:
         return stage.tape, refusal
-    return _translate(roots, log, Plan(plan.written_origins, specialises=True))
+    return _translate(roots, log, replace(plan, specialises=True))
 
 
 def _check_sharing(sharing: Sharing) -> set[Any]:

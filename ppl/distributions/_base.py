@@ -1,7 +1,9 @@
 """The contract that every distribution meets."""
 
 import contextlib
+import inspect
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -66,6 +68,19 @@ class Distribution(Generic[T_co]):
         raise NotImplementedError(
             f"{type(self).__name__} has no gradient with respect to its parameters"
         )
+
+    def _arguments(self) -> tuple[Any, ...]:
+        """The parameters, which are taken to be attributes with the names that `__init__` gives."""
+        return tuple(getattr(self, name) for name in inspect.signature(type(self)).parameters)
+
+    def _grad_params_by_row(self, x: Any) -> Callable[..., tuple[Any, ...]]:
+        """`grad_params(x)` as a function of the parameters, each with a row for each particle."""
+
+        def gradients(*columns: Any) -> tuple[Any, ...]:
+            rows = [type(self)(*row).grad_params(x) for row in zip(*columns, strict=True)]
+            return tuple(zip(*rows, strict=True))
+
+        return gradients
 
     def _log_prob_of_present(self, x: NDArray[np.float64], missing: NDArray[np.bool_]) -> float:
         """`log_prob`, without the elements of `x` that are missing."""

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -183,13 +184,8 @@ class Autologistic(Field):
         frames = Frames(y, where, self._graph)
         x = self._as_covariates(x, frames.count)
         tally = Tally(self._graph, self._kinds, self._spins)
-        rows = tally.rows(frames, by_frame=bool((x != x[:1]).any()), width=self._size)
-        require_data(len(rows) > 0)
-        nodes, own_frames = rows[:, [NODE, FRAME]].astype(np.intp).T
-        design, base = self._design(nodes, x[own_frames], rows[:, SUM]), np.zeros(len(rows))
-        if self._stretch is not None:
-            design, base = design @ self._stretch, design @ self._shift
-        data = Regression(design, base, rows[:, ZEROS], rows[:, ONES])
+        data = self._regression(tally, frames, x, np.zeros(1))
+        require_data(len(data.design) > 0)
         names = [
             "the bias",
             *(f"feature {k}" for k in range(len(self._features))),
@@ -205,6 +201,21 @@ class Autologistic(Field):
         # In both, or a parameter that the data say nothing of would look the most certain.
         prior = search.precision * np.eye(self._size)
         return theta, curvature + prior, covariance + prior
+
+    def _regression(self, tally: Tally, frames: Frames, x: Array, offset: Array) -> Regression:
+        rows = tally.rows(frames, by_frame=bool((x != x[:1]).any()), width=self._size)
+        nodes, own_frames = rows[:, [NODE, FRAME]].astype(np.intp).T
+        design = self._design(nodes, x[own_frames], rows[:, SUM])
+        base = self._scale * np.broadcast_to(offset, self._graph.n_nodes)[nodes]
+        if self._stretch is not None:
+            design, base = design @ self._stretch, base + design @ self._shift
+        return Regression(design, base, rows[:, ZEROS], rows[:, ONES])
+
+    def _gradients_on(self, y: Any, x: Any, where: Any, offset: Any) -> Callable[[Array], Array]:
+        frames, offsets = Frames(y, where, self._graph), self._as_offset(offset)
+        kinds = self._kinds if len(offsets) == 1 else np.arange(self._graph.n_nodes)
+        tally = Tally(self._graph, kinds, self._spins)
+        return self._regression(tally, frames, self._as_covariates(x, frames.count), offsets).slopes
 
     def _score_covariance(self, theta: Array, tally: Tally, frames: Frames, x: Array) -> Array:
         """The scores of two nodes are uncorrelated unless they are neighbours."""

@@ -1,6 +1,7 @@
 """The distribution to observe a frame from, and what the models' compiled forms share."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,13 @@ class PseudoLikelihood(Distribution[Any]):
             self._theta, x, self._x, where=self._where, offset=self._offset
         )
         return (gradient,)
+
+    def _arguments(self) -> tuple[Any, ...]:
+        return (self._theta,)
+
+    def _grad_params_by_row(self, x: Any) -> Callable[..., tuple[Array, ...]]:
+        gradients = self._field._gradients_on(x, self._x, self._where, self._offset)
+        return lambda thetas: (gradients(thetas),)
 
     def _draw_like(self, rng: Rng, shape: tuple[int, ...]) -> NDArray[np.bool_]:
         if self._where is not None:

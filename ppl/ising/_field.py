@@ -3,6 +3,7 @@
 import abc
 import copy
 import math
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -128,6 +129,12 @@ class Field(abc.ABC):
         x, offset = self._as_covariates(x, frames.count), self._as_offset(offset)
         gradient = _as_output(out, theta) if wants_gradient else _NO_GRADIENT
         return require_finite(self._evaluate(theta, frames, x, offset, gradient)), gradient
+
+    def _gradients_on(self, y: Any, x: Any, where: Any, offset: Any) -> Callable[[Array], Array]:
+        """A function from rows of `theta` to rows of the gradient on these data."""
+        return lambda thetas: np.array(
+            [self.value_and_grad(theta, y, x, where=where, offset=offset)[1] for theta in thetas]
+        )
 
     def _team(self, shares: int) -> int:
         """The number of threads, for work that is worth splitting into that many shares."""

@@ -8,9 +8,11 @@ from scipy.special import expit, log_expit
 
 from ppl.errors import DiagnosticWarning, _warn
 from ppl.ising._fitting import Search, listed, no_maximum, whitening
-from ppl.numerics import Array
+from ppl.numerics import Array, exp_of_minus, kernel
 
 _MOST_NEWTON_STEPS = 100
+# Few enough to stay in the cache.
+_CELLS_AT_ONCE = 100_000
 # Where the model is right, the variance of the score is near the curvature or above it.
 _LEAST_RATIO = 0.1
 _DOUBT = (
@@ -45,10 +47,29 @@ class Regression(NamedTuple):
         value = self.ones @ log_expit(eta) + self.zeros @ log_expit(-eta)
         return float(value), (self.ones * expit(-eta) - self.zeros * expit(eta)) @ self.design
 
+    def slopes(self, thetas: Array) -> Array:
+        """The gradient at each row of `thetas`."""
+        totals, gradients = self.zeros + self.ones, np.empty(thetas.shape)
+        step = max(_CELLS_AT_ONCE // max(len(totals), 1), 1)
+        for rows in (slice(first, first + step) for first in range(0, len(thetas), step)):
+            eta = thetas[rows] @ self.design.T
+            _to_residuals(eta, self.base, totals, np.ascontiguousarray(self.ones))
+            gradients[rows] = eta @ self.design
+        return gradients
+
     def curvature(self, theta: Array) -> Array:
         eta = self.base + self.design @ theta
         weights = (self.zeros + self.ones) * expit(eta) * expit(-eta)
         return np.asarray(self.design.T @ (weights[:, None] * self.design))
+
+
+@kernel()
+def _to_residuals(eta: Array, base: Array, totals: Array, ones: Array) -> None:
+    for row in eta:
+        for i in range(len(row)):
+            odds = row[i] + base[i]
+            small = exp_of_minus(abs(odds))
+            row[i] = ones[i] - totals[i] * (1.0 if odds > 0.0 else small) / (1.0 + small)
 
 
 def maximise(data: Regression, names: list[str], search: Search) -> Array:

@@ -77,6 +77,7 @@ def _run_to_event(run: Run) -> tuple[Site, bool] | None:
                         and b_low <= b <= b_high
                         and known
                         and known[0] > run.highest
+                        and (run.offers is None or run.offers.passes_over(known[1], rng.slot))
                     ):
                         reply = draw(rng, a, b)
                         run.log_prior += log_density(reply, a, b)

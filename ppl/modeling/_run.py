@@ -15,6 +15,7 @@ from ppl.errors import DiagnosticWarning, ModelError, _warn
 from ppl.modeling._data import Data
 from ppl.modeling._given import Claim, Given
 from ppl.modeling._names import LookBack, Numbering
+from ppl.modeling._offers import Offers
 from ppl.numerics import Draws, derive_key
 from ppl.tasks._copier import Copier
 from ppl.tasks._duplicate import deep_copy
@@ -44,7 +45,9 @@ class Ledger:
         self.names = Numbering()
         self.claims_used: dict[Claim, bool] = {}
         self.steps_with_nan: set[int] = set()
-        self.has_proposals = self.has_pseudo_likelihood = self.warned_of_missing = False
+        self.has_corrections = self.has_pseudo_likelihood = self.warned_of_missing = False
+        # For a run that only looks on, beside others that make the final checks.
+        self.is_quiet = False
 
     def note(self, claims: list[Claim], used: bool) -> None:
         for claim in claims:
@@ -56,6 +59,8 @@ class Ledger:
 
     def close(self, missing: int) -> None:
         """The checks that can be made only at the end."""
+        if self.is_quiet:
+            return
         self.data.check_unchanged()
         for claim, used in self.claims_used.items():
             if not used:
@@ -83,6 +88,7 @@ class Run:
 
     __slots__ = (
         "body",
+        "draws",
         "forgotten",
         "given",
         "highest",
@@ -98,6 +104,7 @@ class Run:
         "missing",
         "nans",
         "observed",
+        "offers",
         "plugins",
         "reply",
         "returned",
@@ -114,6 +121,9 @@ class Run:
         self.body: Any = None
         self.rng = Draws(key)
         self.give(None)
+        self.offers: Offers | None = None
+        # Links of (earlier, name, value, figures), if the offers ask for a description.
+        self.draws: Link = None
         # The last observation's name and class of distribution, and what its `yield` will give.
         self.last_name: Any = None
         self.last_family: type = NoneType
@@ -180,6 +190,7 @@ class Run:
         twin.log_prior, twin.log_likelihood = self.log_prior, self.log_likelihood
         twin.log_correction, twin.increment = self.log_correction, self.increment
         twin.trace, twin.highest = self.trace, self.highest
+        twin.offers, twin.draws = self.offers, self.draws
         twin.observed, twin.is_plain, twin.look_back = self.observed, self.is_plain, None
         twin.last_name, twin.last_family = self.last_name, self.last_family
         twin.missing, twin.nans, twin.surplus = self.missing, self.nans, self.surplus
@@ -194,7 +205,7 @@ class Run:
     def __getstate__(self) -> dict[str, Any]:
         state = {name: getattr(self, name) for name in self.__slots__}
         # As chains, because pickle would recurse once for each link.
-        chains = {"trace": Chain(self.trace), "observed": Chain(self.observed)}
+        chains = {name: Chain(state[name]) for name in ("trace", "observed", "draws")}
         return state | chains | {"look_back": None, "last_family": NoneType}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ppl.accumulators._names import format_name
+from ppl.accumulators._names import Name, format_name
 from ppl.accumulators._values import Withheld
 from ppl.distributions import Distribution
+from ppl.distributions._supports import OTHER, is_in_support, support_figures
 from ppl.errors import ModelError
+from ppl.modeling._choices import form_of
 from ppl.modeling._data import is_missing
 from ppl.modeling._frozen import Frozen
 from ppl.modeling._given import as_drawn
@@ -37,6 +39,9 @@ def choose_value(run: Run, request: Sample[Any]) -> tuple[Any, float]:
         (proposal or dist).draw(run.rng)  # So that later draws keep their numbers.
     is_own_draw = value is None and proposal is None
     value = (proposal or dist).draw(run.rng) if value is None else as_drawn(value, dist)
+    if run.offers is not None:
+        drawn, value = value, _consider_offer(run, request.name, proposal or dist, value)
+        is_own_draw &= value is drawn
     if not is_own_draw and _is_built_in(dist):
         shape = dist._shape + getattr(dist, "_event_shape", ())
         if np.shape(value) != shape:
@@ -51,8 +56,29 @@ def choose_value(run: Run, request: Sample[Any]) -> tuple[Any, float]:
         raise ModelError(f"{type(dist).__name__} drew {value!r}, which its log_prob rules out")
     if proposal is not None:
         run.log_correction += _log_ratio(dist, proposal, value, log_prob)
-        run.ledger.has_proposals = True
+        run.ledger.has_corrections = True
     return value, log_prob
+
+
+def _consider_offer(run: Run, name: Any, source: Any, value: Any) -> Any:
+    """The value that a site goes on with, which has drawn `value` from `source`."""
+    assert run.offers is not None
+    name, density = _numbered(run, name)[1], None
+    kind = form_of(name, value).kind
+    if offer := run.offers.look_up(name, value, run.rng.slot):
+        offered, is_pinned = offer
+        is_inside = kind == "O" or is_in_support(source, offered)
+        if is_inside and math.isfinite(found := as_log_prob(source.log_prob(offered), offered)):
+            value, density = offered, found
+            run.log_correction += density * is_pinned
+        else:
+            run.log_correction = -math.inf
+        run.ledger.has_corrections = True
+    if run.offers.describes:
+        density = as_log_prob(source.log_prob(value), value) if density is None else density
+        support = (0.0, 0.0, OTHER) if kind == "O" else support_figures(source, kind == "f")
+        run.draws = (run.draws, name, _kept(value), (density, *support))
+    return value
 
 
 def _use_given(run: Run, name: Any) -> Any:
@@ -77,10 +103,7 @@ def _log_ratio(dist: Any, proposal: Any, value: Any, log_prior: float) -> float:
 
 def keep(run: Run, name: Any, value: Any) -> None:
     """Add a site to the trace, with a copy of its value that the model cannot change."""
-    try:
-        number, name = run.ledger.names[name]
-    except TypeError:
-        number, name = run.ledger.names.__missing__(name)  # Unhashable: this says what a name is.
+    number, name = _numbered(run, name)
     if number > run.highest:
         run.highest = number
     else:
@@ -91,6 +114,13 @@ def keep(run: Run, name: Any, value: Any) -> None:
                 'as in ("x", t); use a submodel twice as sub(...).prefixed("left")'
             )
     run.trace = (run.trace, name, _kept(value), run.highest)
+
+
+def _numbered(run: Run, name: Any) -> tuple[int, Name]:
+    try:
+        return run.ledger.names[name]
+    except TypeError:
+        return run.ledger.names.__missing__(name)  # Unhashable: this says what a name is.
 
 
 def score(run: Run, request: Request[Any]) -> tuple[Any, float | None]:

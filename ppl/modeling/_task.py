@@ -7,6 +7,7 @@ from typing import Any
 from ppl.accumulators import VarInfo
 from ppl.modeling._given import Given
 from ppl.modeling._interpreter import interpret
+from ppl.modeling._offers import Offers
 from ppl.modeling._run import Run
 from ppl.numerics import key_from_seed
 from ppl.tasks import Shared, TapedTask
@@ -50,6 +51,9 @@ class ModelTask(TapedTask):
     def _give(self, given: Given | None) -> None:
         self._edit(_set_given, given)
 
+    def _offer(self, offers: Offers | None) -> None:
+        self._edit(_set_offers, offers)
+
     def _require(self, given: Given) -> None:
         """Like `_give`, and a value that no site takes is an error."""
         self._give(given)
@@ -67,3 +71,7 @@ def _set_stream(task: ModelTask, stream: tuple[int, int]) -> None:
 
 def _set_given(task: ModelTask, given: Given | None) -> None:
     task._attachment.give(given)
+
+
+def _set_offers(task: ModelTask, offers: Offers | None) -> None:
+    task._attachment.offers = offers

@@ -1,6 +1,8 @@
 """The values along each particle's path, as columns."""
 
 import functools
+import itertools
+import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -8,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.accumulators._chain import Link
+from ppl.accumulators._chain import Link, links
 from ppl.accumulators._names import Name, base_of
 from ppl.accumulators._stacking import with_room_for_nan
 from ppl.accumulators._values import Withheld
@@ -55,6 +57,9 @@ class Paths(Protocol):
     def weighted(self, name: Name, weights: Array) -> tuple[Column, Array]:
         """The column and the weights, in which particles that share the value may be merged."""
 
+    def ancestors(self, name: Name, weights: Array) -> float:
+        """The effective number of distinct particles that once drew the site's values."""
+
     def returned(self) -> NDArray[Any]: ...
 
     def accumulated(self, name: str) -> NDArray[Any]: ...
@@ -77,6 +82,7 @@ class TracedPaths:
     def __init__(self, runs: Sequence[Run]) -> None:
         self._runs = [run.frozen() for run in runs]
         self.observations = max(run.rng.step + run.surplus for run in runs)
+        self._ancestors: tuple[Array, dict[Name, float]] | None = None
         self.pinned = runs[0].ledger.pinned()
         self.has_pseudo_likelihood = runs[0].ledger.has_pseudo_likelihood
 
@@ -92,6 +98,11 @@ class TracedPaths:
 
     def weighted(self, name: Name, weights: Array) -> tuple[Column, Array]:
         return self.columns[name], weights
+
+    def ancestors(self, name: Name, weights: Array) -> float:
+        if self._ancestors is None or self._ancestors[0] is not weights:
+            self._ancestors = weights, _count_ancestors([run.trace for run in self._runs], weights)
+        return self._ancestors[1][name]
 
     @functools.cached_property
     def _families(self) -> dict[str, dict[Name, None]]:
@@ -125,6 +136,27 @@ def trace_columns(traces: list[Link]) -> dict[Name, Column]:
             pieces[name].append(column)
         frontier = [link[0] for link in frontier]
     return {name: joined(pieces[name]) for name in reversed(pieces)}
+
+
+def effective_number(shares: Array) -> float:
+    """Infinite if they are all zero, as then nothing rests on them."""
+    top = shares.max(initial=0.0)
+    return float((shares / top).sum() ** 2 / ((shares / top) ** 2).sum()) if top else math.inf
+
+
+def _count_ancestors(traces: list[Link], weights: Array) -> dict[Name, float]:
+    totals: dict[int, float] = {id(None): 0.0}
+    ordered: list[Link] = []  # Each link comes after the one that it follows.
+    for trace, weight in zip(traces, weights.tolist(), strict=True):
+        fresh = list(itertools.takewhile(lambda link: id(link) not in totals, links(trace)))
+        totals.update(dict.fromkeys(map(id, fresh), 0.0))
+        totals[id(trace)] += weight
+        ordered += reversed(fresh)
+    shares: defaultdict[Name, list[float]] = defaultdict(list)
+    for link in reversed(ordered):
+        totals[id(link[0])] += totals[id(link)]
+        shares[link[1]].append(totals[id(link)])
+    return {name: effective_number(np.array(own)) for name, own in shares.items()}
 
 
 def columns_of(rows: Sequence[Sequence[tuple[Name, Any]]]) -> dict[Name, Column]:

@@ -12,7 +12,9 @@ from ppl.accumulators._stacking import stack_sites
 from ppl.modeling import Model
 from ppl.modeling._model import require_model
 from ppl.numerics import Array, key_from_seed, read_only
+from ppl.results._collapse import CollapseCheck
 from ppl.results._filtered import Filtered, Marginal
+from ppl.results._mixing import Chains, mixing
 from ppl.results._paths import Paths
 from ppl.results._prediction import predict
 from ppl.results._statistics import Weighted, plain, quantile_levels
@@ -35,10 +37,24 @@ class Result:
         ess: Sequence[float] = (),
         increments: Sequence[float] = (),
         watched: Mapping[str, Mapping[Name, Marginal]] | None = None,
+        may_collapse: bool = False,
+        temperatures: Sequence[float] = (),
+        move: str | None = None,
+        acceptance: Sequence[float] = (),
+        chains: Chains | None = None,
     ) -> None:
         self._paths, self._watched = paths, watched or {}
+        self._chains, self._collapse = chains, CollapseCheck() if may_collapse else None
         self.engine = engine
-        #: The log of an unbiased estimate of the evidence; None for a forecast.
+        #: For `TemperedSMC`, the powers of the likelihood, from 0.
+        self.temperatures = read_only(np.array(temperatures, float))
+        #: The kind of move that the continuous sites last had, in `TemperedSMC` and `SMC2`.
+        self.move = move
+        #: The share of proposals that were accepted: for each chain, or after each resampling.
+        self.acceptance = read_only(np.array(acceptance, float))
+        #: The number of chains, whose draws follow one another; None for weighted particles.
+        self.chains = chains.number if chains else None
+        #: The log of an unbiased estimate of the evidence; None for chains and forecasts.
         self.log_evidence = log_evidence
         #: Whether the model used a pseudo-likelihood, whose evidence compares with no true one.
         self.is_pseudo_evidence = log_evidence is not None and paths.has_pseudo_likelihood
@@ -65,16 +81,16 @@ class Result:
 
     def mean(self, name: Name) -> Any:
         """The weighted mean, over the particles that have the site."""
-        return plain(self._gather(name, lambda site: self._weighted(site).mean()))
+        return plain(self._summarise(name, Weighted.mean))
 
     def std(self, name: Name) -> Any:
         """The weighted standard deviation, over the particles that have the site."""
-        return plain(self._gather(name, lambda site: self._weighted(site).std()))
+        return plain(self._summarise(name, Weighted.std))
 
     def quantile(self, name: Name, q: ArrayLike) -> Any:
         """The weighted quantile. Several levels give a first axis for them."""
         levels = quantile_levels(q)
-        return plain(self._gather(name, lambda s: self._weighted(s).quantile(levels), levels.ndim))
+        return plain(self._summarise(name, lambda sample: sample.quantile(levels), levels.ndim))
 
     def probability(self, name: Name) -> Any:
         """The total weight of the particles that have the site."""
@@ -87,6 +103,14 @@ class Result:
             return np.asarray(weights[column.slots].sum())
 
         return plain(np.minimum(np.nan_to_num(self._gather(name, total)), 1.0))
+
+    def rhat(self, name: Name) -> Any:
+        """The split R-hat of chains, on ranks. Above 1.01, they have not yet mixed."""
+        return plain(self._gather(name, lambda site: self._mixing(site)[0]))
+
+    def effective_draws(self, name: Name) -> Any:
+        """The number of independent draws that the chains are worth, in the bulk of the site."""
+        return plain(self._gather(name, lambda site: self._mixing(site)[1]))
 
     @property
     def returned(self) -> NDArray[Any]:
@@ -112,12 +136,21 @@ class Result:
 
     def summary(self) -> Summary:
         """A table of the sites, to print."""
-        heading = f"{len(self.weights):,} particles"
+        heading = self._describe_size()
         if self.log_evidence is not None:
-            heading += f", {len(self.ess):,} steps, {self._describe_evidence()}"
+            unit = "temperatures" if len(self.temperatures) else "steps"
+            heading += f", {len(self.ess):,} {unit}, {self._describe_evidence()}"
+        if len(self.temperatures) and self.temperatures[-1] < 1:
+            heading += f", only up to the power {self.temperatures[-1]:.3g}"
         if len(self.ess):
             heading += f", lowest ESS {self.ess.min():,.0f} at step {self.ess.argmin()}"
-        return summarise(heading, self._paths, self.weights)
+        if self._chains and not self._chains.is_warming_up:
+            heading += f", acceptance {', '.join(f'{rate:.2f}' for rate in self.acceptance)}"
+        elif len(self.acceptance) and not self._chains:
+            heading += f", {self.move or 'site'} moves with acceptance {self.acceptance.mean():.2f}"
+        if self._collapse:
+            self._collapse.check(self._paths, self._paths.names(), self.weights)
+        return summarise(heading, self._paths, self.weights, self.chains)
 
     def predict(self, model: Model[Any], *, draws: int, seed: int | None = None) -> "Result":
         """Forecast: run `model`, the same model on longer data whose future is missing.
@@ -131,13 +164,37 @@ class Result:
 
     def __repr__(self) -> str:
         evidence = "" if self.log_evidence is None else f", {self._describe_evidence()}"
-        return f"<Result of {len(self.weights):,} particles{evidence}>"
+        return f"<Result of {self._describe_size()}{evidence}>"
+
+    def _describe_size(self) -> str:
+        if not self._chains:
+            return f"{len(self.weights):,} particles"
+        number = self._chains.number
+        draws = f"of {len(self.weights) // number:,} draws"
+        state = "still warming up" if self._chains.is_warming_up else draws
+        return f"{number} chain{'s' * (number > 1)} {state}"
 
     def _describe_evidence(self) -> str:
         return f"log {'pseudo-' * self.is_pseudo_evidence}evidence {self.log_evidence:.4f}"
 
-    def _weighted(self, site: Name) -> Weighted:
-        return Weighted(*self._paths.weighted(site, self.weights))
+    def _mixing(self, site: Name) -> Array:
+        if self.chains is None:
+            raise TypeError("only the chains of PMMH and ParticleGibbs have this; see `ess`")
+        return mixing(self._paths.column(site), len(self.weights), self.chains)
+
+    def _summarise(
+        self, name: Name, measure: Callable[[Weighted], NDArray[Any]], leading_axes: int = 0
+    ) -> NDArray[Any]:
+        sites = []
+
+        def of_site(site: Name) -> NDArray[Any]:
+            sites.append(site)
+            return measure(Weighted(*self._paths.weighted(site, self.weights)))
+
+        figures = self._gather(name, of_site, leading_axes)
+        if self._collapse:
+            self._collapse.check(self._paths, sites, self.weights)
+        return figures
 
     def _gather(
         self, name: Name, measure: Callable[[Name], NDArray[Any]], leading_axes: int = 0

@@ -1,6 +1,10 @@
 """Particle samplers."""
 
+from ppl.smc._particle_gibbs import ParticleGibbs
+from ppl.smc._pmmh import PMMH
 from ppl.smc._sis import SIS
 from ppl.smc._smc import SMC
+from ppl.smc._smc2 import SMC2
+from ppl.smc._tempered import TemperedSMC
 
-__all__ = ["SIS", "SMC"]
+__all__ = ["PMMH", "SIS", "SMC", "SMC2", "ParticleGibbs", "TemperedSMC"]

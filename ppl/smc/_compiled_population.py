@@ -2,19 +2,21 @@
 
 import copy
 import functools
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.accumulators._names import Name, base_of
+from ppl.accumulators._names import base_of
 from ppl.compiler._compiled import CompiledModel, State, describe
 from ppl.compiler._ir.steps import FINISHED
+from ppl.compiler._offer_table import OfferTable
 from ppl.compiler._runner import Fault, Runner
 from ppl.compiler._tracing import Tracer
 from ppl.errors import CompileError
-from ppl.results._paths import Column, Slots
+from ppl.modeling._offers import Offers
+from ppl.results._paths import Slots
 from ppl.smc._lineage import Lineage
 from ppl.smc._population import Leap, Step
 from ppl.smc._replay import as_tasks, columns_of_visits
@@ -27,6 +29,12 @@ class BeyondCompiledCode(CompileError):
     """A particle did what Python allows and compiled code cannot. The step was not taken."""
 
 
+def beyond_compiled_code(compiled: CompiledModel, fault: int) -> BeyondCompiledCode:
+    problem, place = compiled.program.faults[fault]
+    reason = f"it meets {problem}, which Python lets pass and compiled code cannot follow"
+    return BeyondCompiledCode(describe(reason, place))
+
+
 class CompiledPopulation:
     """See `Population` for the meaning of each method."""
 
@@ -37,6 +45,9 @@ class CompiledPopulation:
         self._runner = Runner(compiled, threads)
         self._state, self._lineage = compiled.start(size), Lineage.begin(size, key)
         self._is_over = False
+        self._offers: Offers | None = None
+        self._table: OfferTable | None = None
+        self._slots: Slots | None = None
         self._tracers: dict[frozenset[str], Tracer] = {}
         # The state may hold addresses in the data of the populations that it came from.
         self._sources = frozenset([compiled])
@@ -44,20 +55,23 @@ class CompiledPopulation:
     def __len__(self) -> int:
         return len(self._state)
 
-    def advance(
-        self, given: Mapping[Name, Column] | None = None, watch: Collection[str] = ()
-    ) -> Step:
+    def steer(self, offers: Offers | None, slots: Slots | None = None) -> None:
+        if offers is not self._offers:
+            self._table = OfferTable(self._compiled, offers) if offers else None
+        self._offers, self._slots = offers, slots
+        self._branch(None)
+
+    def advance(self, watch: Collection[str] = ()) -> Step:
         size, lineage = len(self), self._lineage
         if self._is_over:
             return Step(*np.zeros((3, size)), False, {})  # type: ignore[call-arg]
-        table = self._compiled.table_of(given, size) if given else None
-        self._use(given or {})
         take_step = functools.partial(
             self._runner.step,
             self._state,
             [(0, self._key)],
             lineage.end,
-            given=table,
+            slots=self._slots,
+            offers=self._table,
             wants_gains=True,
         )
         try:
@@ -75,14 +89,13 @@ class CompiledPopulation:
             watched = {name: column for name, column in columns.items() if base_of(name) in watch}
             likelihood, correction, prior = outcome.gains
             return Step(prior, likelihood, correction, outcome.is_running, watched)
-        raise self._rerun(number, slot, given or {})
+        raise self._rerun(number, slot)
 
     def leap(
         self, weights: Weights, least_ess: float, most_steps: int, key: int | None
     ) -> Leap | None:
-        if self._is_over:
+        if self._is_over or self._offers or self._slots is not None:
             return None
-        self._use({})
         start = self._state, self._key, self._lineage.end
         leap = self._runner.leap(
             *start, weights.logs, weights.log_total, least_ess, most_steps, key
@@ -93,13 +106,15 @@ class CompiledPopulation:
         self._state, first = leap.state, self._lineage.end
         for taken, ancestors in leap.resamplings:
             self._lineage.end = first + taken
-            self._lineage.branch(ancestors, self._key, {})
+            self._lineage.branch(ancestors, self._key)
         self._lineage.end = first + len(ess)
         return Leap(Weights(leap.logs, (increments[-1], ess[-1])), increments, ess)
 
     def resample(self, ancestors: Slots) -> None:
+        if len(ancestors) != len(self):
+            self._slots = None
         self._state = self._state.select(ancestors)
-        self._lineage.branch(ancestors, self._key, {})
+        self._branch(ancestors)
 
     def take(self, slots: Slots | None = None) -> Self:
         twin = copy.copy(self)
@@ -107,7 +122,6 @@ class CompiledPopulation:
         twin._lineage = self._lineage.copy()
         if slots is not None:
             twin.resample(np.array(slots, np.int64))
-            twin._lineage.prune()
         return twin
 
     def put(self, slots: Slots, source: Self) -> None:
@@ -123,7 +137,8 @@ class CompiledPopulation:
             self._lineage.beside(source._lineage),
         )
         self._sources |= source._sources
-        self.resample(chosen)
+        self._state = self._state.select(chosen)
+        self._branch(chosen)
         self._lineage.prune()
 
     def same_state(self, slots: Slots, other: Self, other_slots: Slots) -> NDArray[np.bool_]:
@@ -142,6 +157,12 @@ class CompiledPopulation:
                 same &= (places != place) | ((a == b) | ((a != a) & (b != b))).all(axis=0)
         return same
 
+    def signatures(self) -> NDArray[np.int64]:
+        return self._read(self._compiled.program.tallies.signature)
+
+    def differences(self) -> list[str]:
+        return self.take().as_tasks().differences()
+
     def paths(self) -> ReplayedPaths:
         scored = self._compiled.read(self._state, self._compiled.program.tallies.scored)
         return ReplayedPaths(self._compiled, self._lineage.copy(), int(scored.max()))
@@ -159,15 +180,15 @@ class CompiledPopulation:
     def as_tasks(self) -> TaskPopulation:
         """The same particles on the task engine."""
         self._lineage.prune()
-        return as_tasks(self._compiled, self._lineage, self._key, self._compiled.plugins)
+        tasks = as_tasks(self._compiled, self._lineage, self._key, self._compiled.plugins)
+        tasks.steer(self._offers, self._slots)
+        return tasks
 
     def _read(self, var: Any) -> NDArray[Any]:
         return np.broadcast_to(self._compiled.read(self._state, var)[0], len(self))
 
-    def _use(self, given: Mapping[Name, Column]) -> None:
-        if given or self._lineage.epochs[-1].given:
-            kept = {name: Column(*map(np.array, column)) for name, column in given.items()}
-            self._lineage.branch(None, self._key, kept)
+    def _branch(self, parents: Slots | None) -> None:
+        self._lineage.branch(parents, self._key, self._slots, self._offers)
 
     def _tracer(self, watch: Collection[str]) -> Tracer:
         if (names := frozenset(watch)) not in self._tracers:
@@ -176,18 +197,16 @@ class CompiledPopulation:
             self._tracers[names] = Tracer(self._runner, chosen)
         return self._tracers[names]
 
-    def _rerun(self, number: int, slot: int | None, given: Mapping[Name, Column]) -> Exception:
+    def _rerun(self, number: int, slot: int | None) -> Exception:
         """Take the step as a task, so that Python raises its own error on the user's line."""
         program = self._compiled.program
         if slot is None:
             slot = int(self._read(program.tallies.health).argmin())
         alone = np.array([slot])
         task = self.take(alone).as_tasks()
-        task.draw_as(alone)
-        task.advance({name: column.select(alone, len(self)) for name, column in given.items()})
-        problem, place = program.faults[number]
-        reason = f"it meets {problem}, which Python lets pass and compiled code cannot follow"
-        return BeyondCompiledCode(describe(reason, place))
+        task.steer(task.offers, alone if self._slots is None else self._slots[alone])
+        task.advance()
+        return beyond_compiled_code(self._compiled, number)
 
     def _check_missing(self) -> None:
         """Data are missing for everyone. Tasks judge the particles that disagree about it."""
@@ -212,6 +231,7 @@ class CompiledPopulation:
         if has_unused or not compiled.program.has_distinct_names:
             # Reading checks all paths in full. Here a sample does, for a small part of the run.
             sample = self.take(np.linspace(0, len(self) - 1, 8).astype(np.int64))
+            sample._lineage.prune()
             if not has_unused:
                 sample._lineage.truncate(max(100, len(self) * self._lineage.end // 100_000))
             for name in sample.paths().names():

@@ -1,54 +1,159 @@
-"""Chooses the engine of a population."""
+"""Chooses the engine for a model, and runs it on that."""
 
 import contextlib
 import copy
-from collections.abc import Collection, Mapping
+import sys
 from typing import Any, Self
 
-import numpy as np
-from numpy.typing import NDArray
-
-from ppl.accumulators._names import Name
+from ppl.accumulators import LogLikelihood
 from ppl.accumulators._plugins import Plugins, resolve_plugins
 from ppl.compiler._compiled import CompiledModel, describe
 from ppl.compiler._staging.stage import Refusal
-from ppl.errors import CompileError, PerformanceWarning, _warn
-from ppl.modeling import Model
-from ppl.modeling._run import Purpose
-from ppl.results._paths import Column, Paths, Slots
+from ppl.errors import CompileError, DiagnosticWarning, PerformanceWarning, _warn
+from ppl.modeling import Model, ModelTask
+from ppl.modeling._choices import Choices, Ints
+from ppl.modeling._offers import Offer, Offers
+from ppl.modeling._run import Ledger, Purpose
+from ppl.results._paths import Paths
+from ppl.smc._automatic import AutomaticPopulation
 from ppl.smc._compiled_population import BeyondCompiledCode, CompiledPopulation
-from ppl.smc._population import Leap, Population, Step
-from ppl.smc._task_population import TaskPopulation
-from ppl.smc._weights import Weights
+from ppl.smc._population import Population
+from ppl.smc._runs import CompiledRuns, Order, Runs, run_on_tasks
+from ppl.smc._task_population import TaskPopulation, first_task
 
 ENGINES = ("auto", "tasks", "compiled")
 # Particles times steps. Tasks take about as long over this many as a first compilation does.
 LARGE_JOB = 200_000
 
 
-def start_population(
-    engine: str, model: Model[Any], size: int, key: int, accumulators: Plugins, threads: int | None
-) -> Population:
-    plugins, reason = resolve_plugins(accumulators), None
-    if engine != "tasks":
+class Engine:
+    """The source of one sampler's particles. The model is translated, and warned of, only once."""
+
+    def __init__(
+        self,
+        choice: str,
+        model: Model[Any],
+        accumulators: Plugins,
+        threads: int | None,
+        runs: int,
+        takes_offers: bool,
+    ) -> None:
+        self.model, self._threads, self._plugins = model, threads, resolve_plugins(accumulators)
+        self._compiled: CompiledModel | None = None
+        self._compiled_runs: CompiledRuns | None = None
+        self._ledger: Ledger | None = None
+        self._first_tasks: dict[bool, ModelTask] = {}
+        # Why the model runs on tasks, until the job has proved large enough to say so.
+        self._reason: str | None = None
+        self._work, self._has_warned_of_errors = 0, False
         try:
-            compiled = CompiledModel(model, plugins)
-            if engine == "compiled":
-                return CompiledPopulation(compiled, size, key, threads)
-            if _is_large(compiled, size):
-                return _Automatic(CompiledPopulation(compiled, size, key, threads), model, None)
+            if choice != "tasks":
+                compiled = CompiledModel(model, self._plugins, takes_offers)
+                if choice == "compiled" or _is_large(compiled, runs):
+                    compiled.plan()
+                    self._compiled, self._ledger = compiled, compiled.ledger
+                    self.model = compiled.model
         except Refusal as refusal:
-            reason = describe(refusal.reason, refusal.place)
-            if engine == "compiled":
+            self._reason = describe(refusal.reason, refusal.place)
+            if choice == "compiled":
                 raise CompileError(
-                    f"{model.__name__} does not compile: {reason}"
+                    f"{model.__name__} does not compile: {self._reason}"
                 ) from refusal.__cause__
-    tasks = TaskPopulation.start(model, size, key, plugins)
-    return tasks if reason is None else _Automatic(tasks, model, reason)
+        self._is_automatic = choice == "auto" and bool(self._compiled or self._reason)
+
+    @property
+    def name(self) -> str:
+        return "compiled" if self._compiled else "tasks"
+
+    def start(self, size: int, key: int, is_watched: bool = True) -> Population:
+        """Particles that nobody will look at need no accumulators but that of the likelihood."""
+        inner: Population
+        if self._compiled:
+            inner = CompiledPopulation(self._compiled, size, key, self._threads)
+        else:
+            inner = self._start_tasks(size, key, is_watched)
+        return AutomaticPopulation(inner, self) if self._is_automatic else inner
+
+    def run(self, order: Order) -> Runs:
+        if self._compiled:
+            try:
+                return self._native().run(order)
+            except BeyondCompiledCode as error:
+                self.change_to_tasks(error)
+        runs = run_on_tasks(self._start_tasks, order)
+        assert self._ledger is not None
+        self.count(order.size * len(self._ledger.names))
+        return runs
+
+    def sweep(self, *settings: Any) -> tuple[float, Ints] | None:
+        """A quicker way to do what `Sweeper` does. None means: take the steps one by one."""
+        return self._native().whole.sweep(*settings) if self._compiled else None
+
+    def follow(self, choices: Choices, key: int, most_steps: int = sys.maxsize) -> Population:
+        """Particles that have made these choices, and go on freely from there."""
+        population = self.start(choices.size, key)
+        population.steer(Offers(Offer(choices)))
+        for _ in range(most_steps):
+            if not population.advance().observed:
+                break
+        population.steer(None)
+        return population
+
+    def paths(self, choices: Choices) -> Paths:
+        return self.follow(choices, 0).paths()
+
+    def copy(self) -> Self:
+        """With working memory of its own."""
+        twin = copy.copy(self)
+        twin._compiled_runs = None
+        return twin
+
+    def count(self, particle_steps: int) -> None:
+        self._work += particle_steps
+        if self._reason is not None and self._work >= LARGE_JOB:
+            reason, self._reason = self._reason, None
+            _warn(
+                f"{self.model.__name__} runs on tasks, hundreds of times slower than compiled, "
+                f'because {reason}\n  Pass engine="tasks" to accept that.',
+                PerformanceWarning,
+            )
+
+    def change_to_tasks(self, error: BeyondCompiledCode) -> None:
+        if not self._is_automatic:
+            raise error
+        if self._compiled:
+            self._compiled, self._reason = None, str(error)
+            self.count(LARGE_JOB)
+
+    def note_rejection(self, error: Exception | None) -> None:
+        """Of a proposal that was rejected because the model raised `error` on it."""
+        if error is None or self._has_warned_of_errors:
+            return
+        self._has_warned_of_errors = True
+        _warn(
+            f"proposals on which {self.model.__name__} raises an error are rejected. That is "
+            "harmless only for far-fetched values; otherwise change the prior to rule them out. "
+            f"The first was {type(error).__name__}: "
+            + "\n".join([str(error), *getattr(error, "__notes__", ())]),
+            DiagnosticWarning,
+        )
+
+    def _native(self) -> CompiledRuns:
+        assert self._compiled is not None
+        if self._compiled_runs is None:
+            self._compiled_runs = CompiledRuns(self._compiled, self._threads, self._start_tasks)
+        return self._compiled_runs
+
+    def _start_tasks(self, size: int, key: int, is_watched: bool = False) -> TaskPopulation:
+        if is_watched not in self._first_tasks:
+            plugins = [p for p in self._plugins if is_watched or isinstance(p, LogLikelihood)]
+            self._first_tasks[is_watched] = first = first_task(self.model, plugins, self._ledger)
+            self._ledger = first._attachment.ledger
+        return TaskPopulation(self.model, [self._first_tasks[is_watched]] * size, key)
 
 
-def _is_large(compiled: CompiledModel, size: int) -> bool:
-    needed = LARGE_JOB / size
+def _is_large(compiled: CompiledModel, runs: int) -> bool:
+    needed = LARGE_JOB / runs
     length, is_whole = compiled.length()
     if length >= needed or is_whole:
         return length >= needed
@@ -58,75 +163,3 @@ def _is_large(compiled: CompiledModel, size: int) -> bool:
             if max(steps, len(task._attachment.ledger.names)) >= needed:
                 return True
     return len(task._attachment.ledger.names) >= needed
-
-
-class _Automatic:
-    """A population that may change to tasks, and says why once the job has proved to be large."""
-
-    def __init__(self, inner: Any, model: Model[Any], reason: str | None) -> None:
-        self._inner, self._name, self._reason, self._work = inner, model.__name__, reason, 0
-        self.engine: str = inner.engine
-
-    def __len__(self) -> int:
-        return len(self._inner)
-
-    def advance(
-        self, given: Mapping[Name, Column] | None = None, watch: Collection[str] = ()
-    ) -> Step:
-        self._work += len(self)
-        if self._reason is not None and self._work >= LARGE_JOB:
-            self._warn(self._reason)
-        try:
-            step: Step = self._inner.advance(given, watch)
-        except BeyondCompiledCode as error:
-            self._warn(str(error))
-            self._change_to_tasks()
-            step = self._inner.advance(given, watch)
-        return step
-
-    def leap(
-        self, weights: Weights, least_ess: float, most_steps: int, key: int | None
-    ) -> Leap | None:
-        leap: Leap | None = self._inner.leap(weights, least_ess, most_steps, key)
-        return leap
-
-    def resample(self, ancestors: Slots) -> None:
-        self._inner.resample(ancestors)
-
-    def take(self, slots: Slots | None = None) -> Self:
-        twin = copy.copy(self)
-        twin._inner = self._inner.take(slots)
-        return twin
-
-    def put(self, slots: Slots, source: Self) -> None:
-        self._match(source)
-        self._inner.put(slots, source._inner)
-
-    def same_state(self, slots: Slots, other: Self, other_slots: Slots) -> NDArray[np.bool_]:
-        self._match(other)
-        return np.asarray(self._inner.same_state(slots, other._inner, other_slots))
-
-    def paths(self) -> Paths:
-        paths: Paths = self._inner.paths()
-        return paths
-
-    def describe_step(self) -> str:
-        return str(self._inner.describe_step())
-
-    def close(self) -> None:
-        self._inner.close()
-
-    def _match(self, other: Self) -> None:
-        if self.engine != other.engine:
-            (self if self.engine == "compiled" else other)._change_to_tasks()
-
-    def _change_to_tasks(self) -> None:
-        self._inner, self.engine = self._inner.as_tasks(), "tasks"
-
-    def _warn(self, reason: str) -> None:
-        self._reason = None
-        _warn(
-            f"{self._name} runs on tasks, hundreds of times slower than compiled, because {reason}"
-            '\n  Pass engine="tasks" to accept that.',
-            PerformanceWarning,
-        )

@@ -6,14 +6,14 @@ from typing import Any, Self
 
 from ppl.accumulators._names import format_name, near_names
 from ppl.accumulators._plugins import Plugins
-from ppl.errors import DegeneracyError, DiagnosticWarning, _warn
+from ppl.errors import DiagnosticWarning, _warn
 from ppl.modeling import Model
 from ppl.numerics import derive_key
 from ppl.results import Result
 from ppl.smc._resampling import Resampler, choose_ancestors, systematic
 from ppl.smc._sampler import Sampler
 from ppl.smc._watching import Watcher
-from ppl.smc._weights import Weights
+from ppl.smc._weights import Weights, degeneracy, least_ess
 
 
 class ParticleFilter(Sampler):
@@ -32,13 +32,14 @@ class ParticleFilter(Sampler):
     ) -> None:
         super().__init__(model, particles, seed, engine, threads)
         self._resampler, self._resampling_key = resampler, derive_key(self._key, "resampling")
-        self._least_ess = math.inf if ess_threshold == 1 else ess_threshold * self._particles
+        self._least_ess = least_ess(ess_threshold, self._particles)
         self._watcher = Watcher(watch)
         self._weights = self._equal_weights = Weights.equal(self._particles)
         self._ess: list[float] = []
         self._increments: list[float] = []
         self._done = False
-        self._population = self._populate(self._key, accumulators)
+        source = self._start_engine(accumulators, self._particles, takes_offers=False)
+        self._population = source.start(self._particles, self._key)
 
     @property
     def done(self) -> bool:
@@ -58,11 +59,7 @@ class ParticleFilter(Sampler):
         step = self._population.advance(watch=self._watcher.marginals)
         weights = self._weights.updated(step.log_likelihood + step.log_correction)
         if weights is None:
-            raise DegeneracyError(
-                "every particle has weight zero: the observation is impossible under all of them. "
-                "Check the data and the support of the distribution, or use more particles"
-                + self._population.describe_step()
-            )
+            raise degeneracy(self._population.describe_step())
         self._weights = weights
         reweighted = step.log_likelihood.any() or step.log_correction.any()
         if step.observed or (reweighted and not self._ess):
@@ -102,12 +99,12 @@ class ParticleFilter(Sampler):
             log_evidence=math.fsum(self._increments),
             ess=self._ess,
             increments=self._increments,
+            may_collapse=self._resampler is not None,
             watched=self._watcher.copy().marginals,
         )
 
     def _copy(self) -> Self:
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
+        twin = self._shallow_copy()
         twin._ess, twin._increments = list(self._ess), list(self._increments)
         twin._watcher, twin._population = self._watcher.copy(), self._population.take()
         return twin

@@ -1,13 +1,13 @@
 """Who descends from whom, and who drew which numbers: all it takes to compute any path again."""
 
 import bisect
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from ppl.accumulators._names import Name
-from ppl.results._paths import Column, Slots, joined
+from ppl.modeling._offers import Offers
+from ppl.results._paths import Slots
 
 # Below this many entries, pruning is not worth its time.
 _SMALL = 3_000_000
@@ -23,7 +23,7 @@ class Epoch(NamedTuple):
     # The slot and the key by which each drew; None for slots that equal the lanes.
     slots: Slots | None
     keys: int | Slots
-    given: Mapping[Name, Column]
+    offers: Offers | None
 
     def stretches(self) -> list[tuple[int, int]]:
         """The first lane of each stretch that has one key, with that key."""
@@ -35,8 +35,7 @@ class Epoch(NamedTuple):
     def only(self, lanes: Slots, parents: Slots | None) -> "Epoch":
         slots = lanes if self.slots is None else self.slots[lanes]
         keys = self.keys if isinstance(self.keys, int) else self.keys[lanes]
-        given = {name: column.select(lanes, self.size) for name, column in self.given.items()}
-        return Epoch(self.start, len(lanes), parents, slots, keys, given)
+        return Epoch(self.start, len(lanes), parents, slots, keys, self.offers)
 
 
 class Lineage:
@@ -48,7 +47,7 @@ class Lineage:
 
     @classmethod
     def begin(cls, size: int, key: int) -> Self:
-        return cls([Epoch(0, size, None, None, key, {})], 0)
+        return cls([Epoch(0, size, None, None, key, None)], 0)
 
     def copy(self) -> Self:
         return type(self)(list(self.epochs), self.end)
@@ -59,8 +58,14 @@ class Lineage:
             (epoch, range(epoch.start, end)) for epoch, end in zip(self.epochs, ends, strict=True)
         )
 
-    def branch(self, parents: Slots | None, key: int, given: Mapping[Name, Column]) -> None:
-        """Begin an epoch, whose particles draw by their lanes."""
+    def branch(
+        self,
+        parents: Slots | None,
+        key: int,
+        slots: Slots | None = None,
+        offers: Offers | None = None,
+    ) -> None:
+        """Begin an epoch, whose particles draw by `slots`, or else by their lanes."""
         last = self.epochs[-1]
         size = last.size if parents is None else len(parents)
         if last.start == self.end:  # It has taken no step, so it is replaced.
@@ -68,7 +73,7 @@ class Lineage:
             if last.parents is not None:
                 parents = last.parents if parents is None else last.parents[parents]
         self.epochs.append(
-            Epoch(self.end, size, parents if self.epochs else None, None, key, given)
+            Epoch(self.end, size, parents if self.epochs else None, slots, key, offers)
         )
         self._entries += size
         if self._entries > max(_SMALL, 2 * self._entries_after_pruning):
@@ -93,7 +98,7 @@ class Lineage:
         self._entries = self._entries_after_pruning = sum(epoch.size for epoch in epochs)
 
     def beside(self, other: Self) -> Self:
-        """One lineage, with the lanes of `other` after these."""
+        """One lineage, with the lanes of `other` after these. No slot may have offers in both."""
         epochs: list[Epoch] = []
         offset = 0
         for start in sorted({epoch.start for epoch in (*self.epochs, *other.epochs)}):
@@ -103,12 +108,11 @@ class Lineage:
                 for own, others, shift in ((a.parents, b.parents, offset), (a.slots, b.slots, 0))
             )
             keys = np.concatenate([np.broadcast_to(epoch.keys, epoch.size) for epoch in (a, b)])
-            given = dict(a.given)
-            for name, column in b.given.items():
-                shifted = Column(column.slots + a.size, column.values)
-                given[name] = joined([given[name], shifted]) if name in given else shifted
+            offers = a.offers or b.offers
+            if a.offers and b.offers and a.offers is not b.offers:
+                offers = Offers(*a.offers.offers, *b.offers.offers)
             epochs.append(
-                Epoch(start, a.size + b.size, parents if epochs else None, slots, keys, given)
+                Epoch(start, a.size + b.size, parents if epochs else None, slots, keys, offers)
             )
             offset = a.size
         return type(self)(epochs, self.end)

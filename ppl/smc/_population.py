@@ -1,12 +1,13 @@
 """The seam between samplers and engines. A sampler is written against this alone."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ppl.accumulators._names import Name
+from ppl.modeling._offers import Offers
 from ppl.numerics import Array
 from ppl.results._paths import Column, Paths, Slots
 from ppl.smc._weights import Weights
@@ -17,7 +18,8 @@ class Step(NamedTuple):
 
     log_prior: Array
     log_likelihood: Array
-    # The log of prior over proposal density, at the sites that have a proposal.
+    # The log of prior over proposal density, at the sites that have a proposal; the log density
+    # of pinned offers; and -inf for an impossible offer.
     log_correction: Array
     # False if every particle ran to its end without another observation.
     observed: bool
@@ -39,13 +41,15 @@ class Population(Protocol):
 
     def __len__(self) -> int: ...
 
-    def advance(
-        self, given: Mapping[Name, Column] | None = None, watch: Collection[str] = ()
-    ) -> Step:
+    def steer(self, offers: Offers | None, slots: Slots | None = None) -> None:
+        """From now on, the particles take these offers, and count as being in these `slots`.
+
+        It holds until the number of particles changes.
+        """
+
+    def advance(self, watch: Collection[str] = ()) -> Step:
         """Run each particle to its next observation or its end.
 
-        In this step, the slots of a column in `given` take its values in place of their draws,
-        which are still made, so that later draws keep their numbers.
         A particle of weight zero that raises an error just ends. After any other error the
         population is closed.
         """
@@ -70,6 +74,12 @@ class Population(Protocol):
 
     def same_state(self, slots: Slots, other: Self, other_slots: Slots) -> NDArray[np.bool_]:
         """For each pair, whether their live states coincide, and so all their futures."""
+
+    def signatures(self) -> NDArray[np.int64]:
+        """Equal for particles that drew the same sites in the last step, if the offers describe."""
+
+    def differences(self) -> list[str]:
+        """The names of the live variables in which the particles differ."""
 
     def paths(self) -> Paths: ...
 

@@ -7,12 +7,13 @@ from typing import Any
 
 from ppl.accumulators._names import Name
 from ppl.compiler._compiled import CompiledModel
+from ppl.compiler._offer_table import OfferTable
 from ppl.compiler._runner import Outcome, Runner
 from ppl.compiler._staging.sites import TracedSite
 from ppl.compiler._tracing import Tracer, Visit
 from ppl.results._paths import Column, as_array, joined
 from ppl.smc._lineage import Lineage
-from ppl.smc._task_population import TaskPopulation
+from ppl.smc._task_population import TaskPopulation, first_task
 
 
 def replay(
@@ -24,10 +25,15 @@ def replay(
     """For each step: the index of its epoch, its outcome, and the visits to `sites`."""
     runner = Runner(compiled, threads=1)
     tracer, state = Tracer(runner, sites), compiled.start(lineage.epochs[0].size)
+    table = OfferTable(compiled, None)
     for index, (epoch, steps) in enumerate(lineage.spans()):
         state = state if epoch.parents is None else state.select(epoch.parents)
-        given = compiled.table_of(epoch.given, epoch.size) if epoch.given else None
-        options: dict[str, Any] = {"slots": epoch.slots, "given": given, "wants_gains": wants_gains}
+        table = table if table.offers is epoch.offers else OfferTable(compiled, epoch.offers)
+        options: dict[str, Any] = {
+            "slots": epoch.slots,
+            "offers": table,
+            "wants_gains": wants_gains,
+        }
         keys = epoch.stretches()
         for step in steps:
             take_step = functools.partial(runner.step, state, keys, step, **options)
@@ -40,8 +46,9 @@ def as_tasks(
     compiled: CompiledModel, lineage: Lineage, key: int, plugins: Sequence[Any]
 ) -> TaskPopulation:
     """Tasks that are given the compiled draws. An ancestor that they share runs once."""
-    epochs, seated = lineage.epochs, 0
-    tasks = TaskPopulation.start(compiled.model, epochs[0].size, key, plugins, compiled.ledger)
+    epochs, seated, is_steered = lineage.epochs, 0, False
+    first = first_task(compiled.model, plugins, compiled.ledger)
+    tasks = TaskPopulation(compiled.model, [first] * epochs[0].size, key)
     draws = [site for site in compiled.program.sites if site.is_draw]
 
     def seat(index: int) -> int:
@@ -52,7 +59,12 @@ def as_tasks(
 
     for index, _, visits in replay(compiled, lineage, draws):
         seated = seat(index)
-        tasks.advance(columns_of_visits(visits))
+        if (epoch := epochs[index]).offers or is_steered:
+            tasks.steer(epoch.offers, epoch.slots)
+        is_steered = epoch.offers is not None
+        tasks.advance(given=columns_of_visits(visits))
+    if is_steered:
+        tasks.steer(None)
     seat(len(epochs) - 1)
     return tasks
 

@@ -16,7 +16,7 @@ from ppl.accumulators._values import Values
 from ppl.compiler._compiled import CompiledModel
 from ppl.errors import ModelError
 from ppl.numerics import Array
-from ppl.results._paths import Column, Slots, TracedPaths, as_array, joined
+from ppl.results._paths import Column, Slots, TracedPaths, as_array, effective_number, joined
 from ppl.smc._lineage import Lineage
 from ppl.smc._replay import as_tasks, column_of, replay
 from ppl.tasks._duplicate import deep_copy
@@ -62,6 +62,11 @@ class ReplayedPaths:
         if others:
             return self.column(name), weights
         return self._own(first), self._lane_weights(weights)[first.epoch]
+
+    def ancestors(self, name: Name, weights: Array) -> float:
+        totals = self._lane_weights(weights)
+        shares = [totals[piece.epoch][self._own(piece).slots] for piece in self._pieces(name)]
+        return effective_number(np.concatenate(shares))
 
     def returned(self) -> NDArray[Any]:
         sites = [site for site in self._compiled.program.sites if site.pattern is None]
@@ -150,7 +155,7 @@ class ReplayedPaths:
     def _refuse_repeat(self, name: Name, slots: Slots) -> None:
         if len(slots):
             alone = self._lineage.copy()
-            alone.branch(slots[:1], 0, {})
+            alone.branch(slots[:1], 0)
             alone.prune()
             as_tasks(self._compiled, alone, 0, ())  # It raises the error, with the user's line.
             raise ModelError(f"the name {format_name(name)} is used twice in one run")

@@ -14,8 +14,7 @@ from ppl.modeling._model import require_model
 from ppl.numerics import key_from_seed
 from ppl.results import Result
 from ppl.smc._collector import collecting_sparingly
-from ppl.smc._engines import ENGINES, start_population
-from ppl.smc._population import Population
+from ppl.smc._engines import ENGINES, Engine
 
 
 class Sampler(abc.ABC):
@@ -29,7 +28,7 @@ class Sampler(abc.ABC):
         self._key = key_from_seed(seed)
         if not isinstance(engine, str) or engine not in ENGINES:
             raise ValueError(f'engine must be "auto", "tasks" or "compiled"; got {engine!r}')
-        self._engine = engine
+        self._choice = engine
         self._threads = check_threads(threads)
         self._failure: str | None = None
 
@@ -38,9 +37,15 @@ class Sampler(abc.ABC):
     def done(self) -> bool:
         """Whether the sampler has reached its end."""
 
+    @property
+    def _length(self) -> int | None:
+        """The steps that are left, if that is known."""
+        return None
+
     def run(self, *, progress: bool | None = None) -> Result:
         """Go on to the end. By default a long run shows progress, in a terminal or a notebook."""
-        collecting_sparingly(_with_progress(self._steps(), progress, type(self).__name__))
+        title = type(self).__name__
+        collecting_sparingly(_with_progress(self._steps(), progress, title, self._length))
         return self.result()
 
     def step(self) -> None:
@@ -65,10 +70,9 @@ class Sampler(abc.ABC):
     def __deepcopy__(self, memo: object) -> Self:
         return self.copy()
 
-    def _populate(self, key: int, accumulators: Plugins) -> Population:
-        return start_population(
-            self._engine, self._model, self._particles, key, accumulators, self._threads
-        )
+    def _start_engine(self, accumulators: Plugins, runs: int, takes_offers: bool = True) -> Engine:
+        """`runs` is about how often the sampler will run the model, over all its particles."""
+        return Engine(self._choice, self._model, accumulators, self._threads, runs, takes_offers)
 
     def _steps(self) -> Iterator[int]:
         self._require_intact()
@@ -89,7 +93,7 @@ class Sampler(abc.ABC):
 
     @abc.abstractmethod
     def _step(self, most_steps: int) -> int:
-        """Take one step, or more if that is quicker; gives the number of observations passed."""
+        """Take one step, or more if that is quicker; gives the number to show as progress."""
 
     @abc.abstractmethod
     def _result(self) -> Result: ...
@@ -97,12 +101,19 @@ class Sampler(abc.ABC):
     @abc.abstractmethod
     def _copy(self) -> Self: ...
 
-    @abc.abstractmethod
-    def _close(self) -> None: ...
+    def _close(self) -> None:  # noqa: B027
+        """Unwind the particles that are suspended between steps, if there are any."""
+
+    def _shallow_copy(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
 
 
-def _with_progress(steps: Iterable[int], progress: bool | None, title: str) -> Iterator[int]:
-    with progress_bar(progress, title) as count_steps:
+def _with_progress(
+    steps: Iterable[int], progress: bool | None, title: str, total: int | None
+) -> Iterator[int]:
+    with progress_bar(progress, title, total) as count_steps:
         for count in steps:
             count_steps(count)
             yield count

@@ -1,6 +1,5 @@
 """Sequential Monte Carlo."""
 
-import numbers
 from collections.abc import Iterable
 from typing import Any
 
@@ -32,12 +31,6 @@ class SMC(ParticleFilter):
         ess_threshold: float = 0.5,
         watch: Iterable[str] = (),
     ) -> None:
-        if not isinstance(ess_threshold, numbers.Real):
-            raise TypeError(f"ess_threshold must be a number, got {ess_threshold!r}")
-        if not 0 <= ess_threshold <= 1:
-            raise ValueError(
-                f"ess_threshold is a fraction of the particles, from 0 to 1; got {ess_threshold}"
-            )
         super().__init__(
             model,
             particles,
@@ -46,6 +39,6 @@ class SMC(ParticleFilter):
             engine,
             threads,
             resampler=resolve_resampler(resampler),
-            ess_threshold=float(ess_threshold),
+            ess_threshold=ess_threshold,
             watch=watch,
         )

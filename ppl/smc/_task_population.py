@@ -1,21 +1,26 @@
 """The task engine: a population whose particles are model tasks."""
 
 import contextlib
+import functools
+import itertools
 import math
+import operator
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.accumulators._chain import Link
+from ppl.accumulators._chain import Chain, Link, links
 from ppl.accumulators._names import Name, base_of
 from ppl.accumulators._plugins import Plugins
 from ppl.errors import ModelError
 from ppl.modeling import Model, ModelTask
+from ppl.modeling._choices import Choices, choices_of, form_of
 from ppl.modeling._given import Given
 from ppl.modeling._location import describe_place, label, loop_positions, suspended_line
+from ppl.modeling._offers import Offers
 from ppl.modeling._randomness import watching_global_generators
 from ppl.modeling._run import Ledger, Purpose, Run
 from ppl.numerics import Array
@@ -23,7 +28,7 @@ from ppl.results._paths import Column, Slots, TracedPaths, columns_of
 from ppl.smc._collector import collector_paused
 from ppl.smc._population import Step
 from ppl.smc._weights import Weights
-from ppl.tasks._compare import same_state
+from ppl.tasks._compare import differing_variables, same_state
 from ppl.tasks._sweep import sweep
 
 
@@ -34,30 +39,31 @@ class TaskPopulation:
     # The log prior and the log correction of each particle so far.
     _totals: tuple[Array, Array]
 
-    def __init__(self, model: Model[Any], tasks: list[ModelTask], key: int, step: int) -> None:
+    def __init__(
+        self, model: Model[Any], originals: Sequence[ModelTask], key: int, step: int = 0
+    ) -> None:
+        """Its particles are copies of the `originals`."""
         self._model, self._key, self._step = model, key, step
-        self._seat(tasks)
-
-    @classmethod
-    def start(
-        cls,
-        model: Model[Any],
-        size: int,
-        key: int,
-        accumulators: Plugins,
-        ledger: Ledger | None = None,
-    ) -> Self:
-        first = model._start(Purpose.PARTICLE, key, accumulators)
-        first._attachment.ledger = ledger or first._attachment.ledger
+        self.offers: Offers | None = None
+        self._slots: Slots | None = None
+        # If there is a dict, each particle's error goes there, and that particle just ends.
+        self.errors: dict[int, Exception] | None = None
+        self._tasks: list[ModelTask] = []
         with collector_paused():
-            return cls(model, [first.copy() for _ in range(size)], key, 0)
+            self._seat([task.copy() for task in originals])
 
     def __len__(self) -> int:
         return len(self._tasks)
 
+    def steer(self, offers: Offers | None, slots: Slots | None = None) -> None:
+        self.offers, self._slots = offers, slots
+        self._seat(self._tasks)
+
     def advance(
-        self, given: Mapping[Name, Column] | None = None, watch: Collection[str] = ()
+        self, watch: Collection[str] = (), given: Mapping[Name, Column] | None = None
     ) -> Step:
+        """The slots of a column in `given` take its values as if they had drawn them."""
+        self._last_draws = [run.draws for run in self._runs] if self.offers else []
         supplied = self._supply(given or {})
         starts = [run.trace for run in self._runs] if watch else []
         were_running, (prior, correction) = self._running, self._totals
@@ -81,11 +87,6 @@ class TaskPopulation:
     def leap(self, weights: Weights, least_ess: float, most_steps: int, key: int | None) -> None:
         """Tasks have no quicker way."""
 
-    def draw_as(self, slots: Slots) -> None:
-        """Draw the numbers of these slots, until the particles are next moved."""
-        for task, slot in zip(self._tasks, slots.tolist(), strict=True):
-            task._move(self._key, slot)
-
     def resample(self, ancestors: Slots) -> None:
         unused: list[ModelTask | None] = list(self._tasks)
         children = []
@@ -96,12 +97,16 @@ class TaskPopulation:
                 unused[ancestor] = None
             _close_deep(filter(None, unused))
             del unused
+            if len(children) != len(self):
+                self._slots = None
             self._seat(children)
 
     def take(self, slots: Slots | None = None) -> Self:
         chosen = self._tasks if slots is None else [self._tasks[slot] for slot in slots]
-        with collector_paused():
-            return type(self)(self._model, [task.copy() for task in chosen], self._key, self._step)
+        twin = type(self)(self._model, chosen, self._key, self._step)
+        if self.offers or self._slots is not None:
+            twin.steer(self.offers, self._slots if len(twin) == len(self) else None)
+        return twin
 
     def put(self, slots: Slots, source: Self) -> None:
         if source._step != self._step:
@@ -116,6 +121,29 @@ class TaskPopulation:
         pairs = zip(slots, other_slots, strict=True)
         states = [(_live_state(self._runs[i]), _live_state(other._runs[j])) for i, j in pairs]
         return np.array([same_state(*pair, when_unsure=False) for pair in states], np.bool_)
+
+    def signatures(self) -> NDArray[np.int64]:
+        numbers: dict[frozenset[object], int] = {}
+        signatures = []
+        for run, start in zip(self._runs, self._last_draws, strict=True):
+            newest = itertools.takewhile(
+                functools.partial(operator.is_not, start), links(run.draws)
+            )
+            sites = frozenset((link[1], form_of(*link[1:3])) for link in newest)
+            signatures.append(numbers.setdefault(sites, len(numbers)))
+        return np.array(signatures)
+
+    def differences(self) -> list[str]:
+        first, names = self._runs[0], set[str]()
+        for run in self._runs[1:]:
+            names.update(differing_variables(first.body, run.body))
+            if not same_state(_live_state(first)[2], _live_state(run)[2], when_unsure=False):
+                names.add(type(run.likelihood_plugin).__name__)
+        return sorted(names)
+
+    def choices(self) -> Choices:
+        """The draws that were made while the offers described."""
+        return choices_of([Chain(run.draws).rows() for run in self._runs])
 
     def _newest(self, starts: list[Link], watch: Collection[str]) -> dict[Name, Column]:
         rows = []
@@ -153,16 +181,19 @@ class TaskPopulation:
         self._tasks, self._runs = tasks, [task._attachment for task in tasks]
         # More than one after `put`.
         self._ledgers = {run.ledger for run in self._runs}
-        key = self._key
-        for slot, task in enumerate(tasks):
-            rng = task._attachment.rng
-            if task._stack is not None and (rng.slot != slot or rng.key != key):
+        key, offers = self._key, self.offers
+        slots = range(len(tasks)) if self._slots is None else self._slots.tolist()
+        for slot, task in zip(slots, tasks, strict=True):
+            run = task._attachment
+            if task._stack is not None and (run.rng.slot != slot or run.rng.key != key):
                 task._move(key, slot)
+            if task._stack is not None and run.offers is not offers:
+                task._offer(offers)
         self._running = np.array([task._stack is not None for task in tasks])
         self._totals = self._read_totals()
 
     def _read_totals(self) -> tuple[Array, Array]:
-        guided = any(ledger.has_proposals for ledger in self._ledgers)
+        guided = any(ledger.has_corrections for ledger in self._ledgers)
         corrections = [run.log_correction for run in self._runs] if guided else np.zeros(len(self))
         return np.array([run.log_prior for run in self._runs], float), np.asarray(corrections)
 
@@ -179,7 +210,7 @@ class TaskPopulation:
         """The increments of the log likelihood. It also notes which particles are still running."""
         tasks, step, under_way = self._tasks, self._step, math.nan
         while tasks:
-            sweep(tasks, _forgive_if_ruled_out)
+            sweep(tasks, self._forgive)
             reached = [run.increment if run.rng.step > step else under_way for run in self._runs]
             increments = np.array(reached, float)
             behind = np.flatnonzero(self._running & np.isnan(increments)).tolist()
@@ -190,9 +221,18 @@ class TaskPopulation:
         increments[behind] = [self._runs[slot].increment for slot in behind]
         return increments
 
+    def _forgive(self, task: ModelTask, error: Exception) -> None:
+        """A particle of weight zero, so that `factor(-inf)` can guard the code after it."""
+        run = task._attachment
+        if not run.is_ruled_out:
+            if self.errors is None:
+                raise error
+            self.errors[self._tasks.index(task)] = error
+        run.body, run.increment = None, 0.0
+
     def _watching(self) -> contextlib.AbstractContextManager[None]:
         """Reading the global generators costs as much as ten particles, so most steps skip it."""
-        if self._step & (self._step - 1):
+        if self._step & (self._step - 1) or (self.offers and self.offers.offers):
             return contextlib.nullcontext()
         return watching_global_generators(self._model._warn_of_draws)
 
@@ -214,12 +254,11 @@ class TaskPopulation:
                     )
 
 
-def _forgive_if_ruled_out(task: ModelTask, error: Exception) -> None:
-    """So that `factor(-inf)` can guard the code after it."""
-    run = task._attachment
-    if not run.is_ruled_out:
-        raise error
-    run.body, run.increment = None, 0.0
+def first_task(model: Model[Any], plugins: Plugins, ledger: Ledger | None) -> ModelTask:
+    """A particle that has not started, to make copies of."""
+    task = model._start(Purpose.PARTICLE, 0, plugins)
+    task._attachment.ledger = ledger or task._attachment.ledger
+    return task
 
 
 def _gain(before: Array, after: Array) -> Array:

@@ -2,10 +2,12 @@
 
 import functools
 import math
+import numbers
 from typing import Self
 
 import numpy as np
 
+from ppl.errors import DegeneracyError
 from ppl.numerics import Array
 from ppl.numerics._weights import combine_blocks, normalise, room_for_sums, sum_blocks
 
@@ -34,3 +36,21 @@ class Weights:
         with np.errstate(over="ignore"):
             weights = type(self)((self.logs - self.log_total) + increments)
         return weights if weights.ess else None
+
+
+def least_ess(threshold: float, size: int) -> float:
+    """The effective sample size below which to resample, for the option `ess_threshold`."""
+    if not isinstance(threshold, numbers.Real):
+        raise TypeError(f"ess_threshold must be a number, got {threshold!r}")
+    if not 0 <= threshold <= 1:
+        raise ValueError(
+            f"ess_threshold is a fraction of the particles, from 0 to 1; got {threshold}"
+        )
+    return math.inf if threshold == 1 else float(threshold) * size
+
+
+def degeneracy(place: str) -> DegeneracyError:
+    return DegeneracyError(
+        "every particle has weight zero: the observation is impossible under all of them. "
+        "Check the data and the support of the distribution, or use more particles" + place
+    )

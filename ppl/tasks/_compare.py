@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ppl.tasks._lowering.scope import PREFIX
-from ppl.tasks._program import programs_by_code
+from ppl.tasks._program import delegation_chain, programs_by_code
 from ppl.tasks._reducers import reduce
 from ppl.tasks._sharing import ATOMS
 
@@ -41,6 +41,23 @@ def common_variables(
     """The user's variables that two frames both hold: a copy lacks the dead ones."""
     names = [name for name in first if name in second and not name.startswith((PREFIX, "."))]
     return {name: (first[name], second[name]) for name in names}
+
+
+def differing_variables(first: Any, second: Any) -> set[str]:
+    """The user's live variables that differ between two generators, or those they delegate to."""
+    names = set()
+    for a, b in zip(delegation_chain(first), delegation_chain(second), strict=False):
+        program = programs_by_code.get(id(a.gi_code))
+        if program is None or a.gi_code.co_qualname != b.gi_code.co_qualname:
+            continue
+        point = program.points[program.frame_of(a).point]
+        for name, pair in common_variables(a.gi_frame.f_locals, b.gi_frame.f_locals).items():
+            is_live = name in point.variables or name in point.cells
+            if not is_live or same_state(*pair, when_unsure=False):
+                continue
+            is_nested = all(type(value) is GeneratorType for value in pair)
+            names |= differing_variables(*pair) if is_nested else {name}
+    return names
 
 
 def _require(condition: object) -> _Pairs:

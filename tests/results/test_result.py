@@ -93,7 +93,8 @@ def test_a_particle_of_weight_zero_does_not_spoil_a_summary():
 
 
 def test_the_summary_stays_short():
-    summary = SMC(linear(np.zeros(100)), particles=20, seed=1).run().summary()
+    with pytest.warns(DiagnosticWarning, match="collapsed"):
+        summary = SMC(linear(np.zeros(100)), particles=20, seed=1).run().summary()
     assert len(summary.splitlines()) == 11 and "(92 more)" in summary and "x[99]" in repr(summary)
 
 

@@ -1,32 +1,41 @@
 """The parts of the population seam that SIS and SMC do not use."""
 
+import math
+
 import numpy as np
 import pytest
 from scipy import stats
 
 from ppl import model, observe, sample
-from ppl.distributions import Normal
-from ppl.results._paths import Column
-from ppl.smc._engines import start_population
+from ppl.distributions import Bernoulli, Normal, Uniform
+from ppl.modeling._choices import choices_of
+from ppl.modeling._offers import EVERY_SLOT, Offer, Offers
+from ppl.smc._engines import Engine
+from ppl.smc._runs import Order
 from tests.compiler.agreement import assert_same
 from tests.compiler.test_language import Y, jumps, tracking
 from tests.models import linear, locally_optimal
 
 
+def engine_for(name, m):
+    return Engine(name, m, (), None, 1, takes_offers=True)
+
+
 @pytest.fixture(params=["tasks", "compiled"])
 def start(request):
-    return lambda m, key=1: start_population(request.param, m, 3, key, (), None)
+    return lambda m, key=1: engine_for(request.param, m).start(3, key)
 
 
-def given(name, **values):
-    return {
-        name: Column(np.array([int(slot[1:]) for slot in values]), np.array(list(values.values())))
-    }
+def offer(name, *values, **options):
+    """To each slot whose value is not None."""
+    runs = [[] if value is None else [(name, value, (0.0, 0.0, 0.0, 0.0))] for value in values]
+    return Offer(choices_of(runs), **options)
 
 
-def test_given_values_replace_draws_and_the_increments_are_apart(start):
+def test_offered_values_replace_draws_and_the_increments_are_apart(start):
     population, free = (start(linear([0.5, 0.1], propose=locally_optimal)) for _ in range(2))
-    step = population.advance(given(("x", 0), _1=0.25))
+    population.steer(Offers(offer(("x", 0), None, 0.25)))
+    step = population.advance()
     free.advance()
     x, drawn = (p.paths().column(("x", 0)).values for p in (population, free))
     assert x.tolist() == [drawn[0], 0.25, drawn[2]] and step.observed
@@ -40,6 +49,43 @@ def test_given_values_replace_draws_and_the_increments_are_apart(start):
     )
     last = population.advance()
     assert not last.observed and not last.log_likelihood.any()
+
+
+def test_the_first_offer_counts_and_a_pinned_one_is_weighed(start):
+    population = start(linear([0.5]))
+    everywhere = offer(("x", 0), 2.0, is_pinned=True, group=EVERY_SLOT)
+    population.steer(Offers(offer(("x", 0), 1.0, first=11), everywhere), np.arange(10, 13))
+    step = population.advance()
+    assert population.paths().column(("x", 0)).values.tolist() == [2, 1, 2]
+    assert step.log_correction == pytest.approx(np.array([1, 0, 1]) * stats.norm.logpdf(2))
+
+
+def test_an_impossible_offer_rules_out_and_one_of_another_kind_is_passed_over(start):
+    @model
+    def root():
+        x = yield sample("x", Uniform(0, 1))
+        yield observe(Normal(math.sqrt(x), 1), 0.0)
+
+    population = start(root())
+    population.steer(Offers(offer("x", -1.0, 1, np.ones(2))))
+    assert population.advance().log_correction.tolist() == [-math.inf, 0, 0]
+    free = start(root())
+    free.advance()
+    assert_same(population.paths().column("x").values, free.paths().column("x").values)
+
+
+def test_signatures_tell_which_sites_a_step_drew(start):
+    @model
+    def branching():
+        k = yield sample("k", Bernoulli(0.5))
+        yield sample(("x", k), Normal(0, 1))
+        yield observe(Normal(0, 1), 0.0)
+
+    population = start(branching())
+    population.steer(Offers(offer("k", 1, 0, 1), describes=True))
+    population.advance()
+    first, second, third = population.signatures()
+    assert first == third != second
 
 
 @pytest.mark.parametrize("keeps_total", [False, True])
@@ -59,10 +105,12 @@ def test_live_states_coincide_only_when_the_past_is_forgotten(keeps_total, start
             yield observe(Normal(total, 1), 0.0)
 
     population = start(running_total() if keeps_total else markov())
+    population.steer(Offers(offer(("x", 1), 0.5, 0.5)))
     population.advance()
-    population.advance(given(("x", 1), _0=0.5, _1=0.5))
+    population.advance()
     same = population.same_state(np.array([0, 0, 2]), population.take(), np.array([1, 2, 2]))
     assert same.tolist() == [not keeps_total, False, True]
+    assert population.take(np.array([0, 1])).differences() == ["total"] * keeps_total
 
 
 def test_particles_move_between_populations_and_draw_by_their_new_slot(start):
@@ -83,23 +131,22 @@ def test_particles_move_between_populations_and_draw_by_their_new_slot(start):
         home.put(np.array([0]), away.take(np.array([2])))
 
 
-@pytest.mark.parametrize(
-    ("m", "name", "values"),
-    [
-        (jumps(Y), "count", [2, 0]),
-        (tracking(Y.reshape(3, 2), np.eye(4), np.eye(2, 4)), "s", np.arange(8.0).reshape(2, 4)),
-    ],
-)
-def test_the_engines_agree_on_a_history_of_given_values_and_exchanges(m, name, values):
+CASES = [
+    (jumps(Y), "count", [2, 0]),
+    (tracking(Y.reshape(3, 2), np.eye(4), np.eye(2, 4)), "s", np.arange(8.0).reshape(2, 4)),
+]
+
+
+@pytest.mark.parametrize(("m", "name", "values"), CASES)
+def test_the_engines_agree_on_a_history_of_offers_and_exchanges(m, name, values):
     def history(engine):
-        home, away = (start_population(engine, m, 4, key, (), None) for key in (1, 2))
-        steps = [home.advance({(name, 0): Column(np.array([1, 3]), np.array(values))})]
+        home, away = (engine_for(engine, m).start(4, key) for key in (1, 2))
+        home.steer(Offers(offer((name, 0), None, values[0], None, values[1])))
+        away.steer(Offers(offer((name, 1), values[0], None, values[1], first=4)), np.arange(4, 8))
+        steps = [home.advance()]
         away.advance()
         away.resample(np.array([3, 0, 0, 1]))
-        steps += [
-            home.advance(),
-            away.advance({(name, 1): Column(np.array([0, 2]), np.array(values))}),
-        ]
+        steps += [home.advance(), away.advance()]
         home.resample(np.array([1, 1, 3, 2]))
         home.put(np.array([0, 3]), away.take(np.array([2, 1])))
         steps.append(home.advance())
@@ -109,3 +156,16 @@ def test_the_engines_agree_on_a_history_of_given_values_and_exchanges(m, name, v
 
     for pair in zip(history("tasks"), history("compiled"), strict=True):
         assert_same(*pair)
+
+
+@pytest.mark.parametrize(("m", "name", "values"), CASES)
+def test_the_engines_describe_whole_runs_alike(m, name, values):
+    order = Order(300, 1, Offers(offer((name, 1), *values), describes=True))
+    tasks, compiled = (engine_for(engine, m).run(order) for engine in ("tasks", "compiled"))
+    assert list(tasks.choices.families) == list(compiled.choices.families)
+    for form, family in tasks.choices.families.items():
+        for pair in zip(family, compiled.choices.families[form], strict=True):
+            assert_same(*pair)
+    assert_same(tasks.log_weight, compiled.log_weight)
+    densities = sum(np.nansum(f.log_density, axis=0) for f in tasks.choices.families.values())
+    assert densities == pytest.approx(compiled.log_base)

@@ -13,7 +13,9 @@ from ppl.compiler import _abi as abi
 from ppl.distributions import _variates
 from ppl.numerics import _elementary, _memory, kernel
 from ppl.numerics._memory import floats_at, ints_at, read_shared
-from ppl.numerics._random import branch, leaf, normal_from, uniform_from
+from ppl.numerics._random import SLOT_SPACING, branch, leaf, normal_from, uniform_from
+
+_UNSPACING = np.uint64(pow(int(SLOT_SPACING), -1, 2**64))
 
 
 @kernel()
@@ -27,15 +29,21 @@ def find(table: int, key: int) -> int:
     return value
 
 
-@kernel()
-def given_or(table: int, key: int, lane: int, element: int, drawn: float) -> float:
-    """A given site has its number of elements, and then those of each particle, or NaN."""
-    address = find(table, key)
-    if address == 0:
-        return drawn
-    cells = floats_at(address)
-    given: float = cells[1 + lane * np.int64(cells[0]) + element]
-    return given if given == given else drawn
+@kernel(inline=True)
+def offered(offer: int, spaced_slot: int, width: int) -> int:
+    """The address of the value for this slot, plus 1 if it is pinned; 0 if there is none."""
+    slot = np.int64(np.uint64(spaced_slot) * _UNSPACING)
+    while offer != 0:
+        cells = ints_at(offer)
+        place = np.uint64(slot - cells[abi.FIRST_SLOT])
+        if place < np.uint64(cells[abi.SLOT_COUNT]):
+            run = np.int64(place // np.uint64(cells[abi.GROUP]))
+            density = floats_at(cells[abi.DENSITIES])[run]
+            if density == density:
+                address: int = cells[abi.VALUES] + 8 * run * width + cells[abi.IS_PINNED]
+                return address
+        offer = cells[abi.NEXT]
+    return 0
 
 
 @kernel(inline=True)
@@ -111,7 +119,7 @@ def draw_poisson(stream: int, slot: int, drawn: int, rate: float) -> tuple[int, 
 
 
 _FROM_MEMORY = "address_of as_ints bits_of bytes_at call_for_float float_of floats_at ints_at"
-_OWN = find, given_or, new_row, spend, draw_log_gamma, draw_binomial, draw_poisson
+_OWN = find, offered, new_row, spend, draw_log_gamma, draw_binomial, draw_poisson
 NAMESPACE: dict[str, Any] = {
     "math": math,
     "np": np,

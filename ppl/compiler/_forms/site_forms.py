@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ppl.distributions._elementwise import Elementwise
+from ppl.distributions._supports import is_in_support
 from ppl.numerics._forms import numbers, observed
 
 
@@ -18,6 +19,10 @@ def log_prob(dist: Any, value: Any) -> float:
     if np.ndim(terms) and np.shape(terms) != np.shape(value):
         raise ValueError
     return float(np.sum(terms) if np.ndim(terms) else terms)
+
+
+def density_of_offer(dist: Any, value: Any) -> float:
+    return log_prob(dist, value) if is_in_support(dist, value) else -math.inf
 
 
 def log_ratio(dist: Any, proposal: Any, value: Any, log_prior: float) -> float:

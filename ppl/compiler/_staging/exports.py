@@ -1,7 +1,7 @@
 """Hands values from compiled code to Python: the trace of a site, and questions about data."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -156,11 +156,20 @@ def answered_array(stage: Stage, answer: Value, axes: int) -> View:
 
     stage.check(stage.compute(bool, "{0} == {1}", header(0), axes), "a value of another shape")
     shape = tuple(header(1 + axis) for axis in range(axes))
+    return _floats_from(stage, layout.add(stage, answer, Known(8 * (1 + axes))), shape)
+
+
+def floats_from(stage: Stage, start: Value, shape: Sequence[Value]) -> Value:
+    """The number or the array at an address."""
+    view = _floats_from(stage, start, shape)
+    return view if shape else layout.load(stage, view, [])
+
+
+def _floats_from(stage: Stage, start: Value, shape: Sequence[Value]) -> View:
     strides: list[Value] = [Known(8)]
     for length in reversed(shape):
         strides.insert(0, layout.multiply(stage, strides[0], length))
-    start = layout.add(stage, answer, Known(8 * (1 + axes)))
-    return View(float, None, start, shape, tuple(strides[1:]))
+    return View(float, None, start, tuple(shape), tuple(strides[1:]))
 
 
 def _is_numeric_array(value: Known) -> bool:

@@ -1,6 +1,8 @@
 """What each kind of request becomes in compiled code."""
 
-from collections.abc import Callable
+import contextlib
+import zlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from ppl.accumulators import Site
@@ -9,9 +11,9 @@ from ppl.compiler._forms import site_forms
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._names import Pattern
 from ppl.compiler._outlines import Constant, Outline
-from ppl.compiler._staging import arrays, exports, flow, layout, operators, scalars
+from ppl.compiler._staging import arrays, exports, flow, iteration, layout, operators, scalars
 from ppl.compiler._staging.attributes import get_attribute
-from ppl.compiler._staging.draws import DRAWN, RNG
+from ppl.compiler._staging.draws import DRAWN, RNG, SLOT
 from ppl.compiler._staging.expressions import text
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.tape import Known
@@ -26,13 +28,15 @@ from ppl.compiler._staging.values import (
     is_array,
     is_none,
     is_number,
+    kind_of,
     sequence,
     types_of,
 )
+from ppl.distributions._supports import support_figures
 
 _WANTS_PRIOR = ir.Var(bool, "wants_prior", f"control[{abi.WANTS_PRIOR}] != 0")
 _SITES = ir.Var(int, "sites", f"control[{abi.SITES}]")
-_GIVEN = ir.Var(int, "given", f"control[{abi.GIVEN}]")
+_OFFERS = ir.Var(int, "offers", f"control[{abi.OFFERS}]")
 # A particle's position in its population.
 LANE = ir.Var(int, "lane", f"control[{abi.FIRST}] + i")
 
@@ -56,6 +60,8 @@ class TracedSite:
     # Whether its name holds the counter of each loop around it, and so never repeats.
     is_counted: bool
     turns: tuple[Constant, ...] = ()
+    # The number of a second trace, whose rows end in the draw's log density and support.
+    description: int | None = None
 
 
 @dataclass
@@ -71,6 +77,8 @@ class Tallies:
     missing: ir.Var = field(default_factory=lambda: ir.Var(int, "missing"))
     scored: ir.Var = field(default_factory=lambda: ir.Var(int, "scored"))
     nans: ir.Var = field(default_factory=lambda: ir.Var(int, "nans"))
+    # With offers: a sum of hashes of the sites that this step has drawn.
+    signature: ir.Var = field(default_factory=lambda: ir.Var(int, "signature"))
 
     def closing(self) -> ir.Body:
         """A fault ends a particle that has weight zero. For any other, it shows as NaN."""
@@ -91,32 +99,33 @@ class Sites:
         self.traced: dict[ir.Statement, TracedSite] = {}
         self.steps: dict[ir.Statement, tuple[Constant, ...]] = {}
         self.counters: set[ir.Var] = set()
-        self.has_proposals = False
+        self.has_corrections = stage.plan.takes_offers
 
     def sample(self, name: SiteName, dist: Value, proposal: Value) -> Value:
         stage, tallies = self.stage, self.tallies
-        value = self.draw(dist if is_none(proposal) else proposal)
-        number = len(self.traced)
-        self.traced[ir.Block()] = TracedSite(number, None, None, False, False)  # Takes the number.
-        self._when(stage.compute(bool, "{0} != 0", _GIVEN), lambda: self._give(number, name, value))
+        source = dist if is_none(proposal) else proposal
+        value, number, description = self.draw(source), self._new_number(), None
+        if stage.plan.takes_offers:
+            self._consider_offer(number, name, source, value)
+            self._describe(description := self._new_number(), name, source, value)
         is_built_in = stage.call(Known(site_forms.is_built_in), dist)
         if is_none(proposal) and isinstance(is_built_in, Known) and is_built_in.value:
             self._when(_WANTS_PRIOR, lambda: self._add_prior(dist, value))
         elif is_none(proposal):
             log_prior = self._add_prior(dist, value)
-            is_possible = stage.compute(bool, "({0} > -inf) | ({1} != 0)", log_prior, _GIVEN)
+            is_possible = stage.compute(bool, "{0} > -inf", log_prior)
             stage.check(is_possible, "a draw that its own distribution rules out")
         else:
             log_prior = self._add_prior(dist, value)
             ratio = stage.call(Known(site_forms.log_ratio), dist, proposal, value, log_prior)
             stage.update(tallies.correction, "{0} + {1} if {2} < 2 else {0}", ratio, tallies.health)
             stage.update(tallies.health, "{0} | int64({1} == -inf)", tallies.correction)
-            self.has_proposals = True
-        self.trace(name, value, number)
+            self.has_corrections = True
+        self.trace(name, value, number, description)
         return value
 
     def draw(self, dist: Value) -> Value:
-        """In a variable or an array of its own, so that a given value can replace it."""
+        """In a variable or an array of its own, so that an offered value can replace it."""
         stage = self.stage
         value = stage.call(get_attribute(stage, dist, "draw"), RNG)
         if is_number(value):
@@ -154,66 +163,104 @@ class Sites:
         self.steps[suspension] = self._lengths()
         self.counters.update(c.var for _, c in self._turns if isinstance(c, Scalar))
 
-    def trace(self, name: SiteName | None, value: Value | None, number: int | None = None) -> None:
+    def trace(
+        self,
+        name: SiteName | None,
+        value: Value | None,
+        number: int | None = None,
+        description: int | None = None,
+    ) -> None:
         stage, numbers = self.stage, list(name.numbers if name else ())
         used = [stage.counters.get(stage.atom(n), n) for n in numbers]
         is_counted = all(counter in used for _, counter in self._turns)
 
         def one(form: Value) -> None:
-            own = len(self.traced) if number is None else number
-            cells = stage.compute(int, "{0} + {1}", _SITES, 8 * abi.SITE_CELLS * own)
-            is_wanted = stage.compute(
-                bool, f"ints_at({{0}})[{abi.BUFFER}] != 0", cells, cost=ir.Cost.UNSAFE
-            )
-            anchor, leaves = ir.If(is_wanted.var, is_option=True), list(numbers)
-            with stage.into(anchor.then):
+            own, leaves = len(self.traced) if number is None else number, list(numbers)
+            with self._new_row(own, leaves) as anchor:
                 outline = None if value is None else exports.outline(stage, form, leaves)
-                pattern = name.pattern if name else None
+                pattern, is_draw = name.pattern if name else None, number is not None
                 self.traced[anchor] = TracedSite(
-                    own, pattern, outline, number is not None, is_counted, self._lengths()
+                    own, pattern, outline, is_draw, is_counted, self._lengths(), description
                 )
-                size = exports.width(stage, leaves)
-                row = stage.compute(
-                    int, "new_row({0}, {1}, int64({2}))", cells, LANE, size, cost=ir.Cost.EFFECT
-                )
-                exports.write_cells(stage, row, 1, leaves)
-            stage.emit(anchor)
 
         exports.each_form(stage, value or NONE, one)
+
+    @contextlib.contextmanager
+    def _new_row(self, number: int, leaves: list[Value]) -> Iterator[ir.If]:
+        """A branch for when the trace is wanted, which ends by writing `leaves` to it."""
+        stage = self.stage
+        cells = stage.compute(int, "{0} + {1}", _SITES, 8 * abi.SITE_CELLS * number)
+        is_wanted = stage.compute(
+            bool, f"ints_at({{0}})[{abi.BUFFER}] != 0", cells, cost=ir.Cost.UNSAFE
+        )
+        anchor, env = ir.If(is_wanted.var, is_option=True), dict(stage.env)
+        with stage.into(anchor.then):
+            yield anchor
+            size = exports.width(stage, leaves)
+            row = stage.compute(
+                int, "new_row({0}, {1}, int64({2}))", cells, LANE, size, cost=ir.Cost.EFFECT
+            )
+            exports.write_cells(stage, row, 1, leaves)
+        stage.emit(anchor)
+        stage.env = env
+
+    def _new_number(self) -> int:
+        number = len(self.traced)
+        self.traced[ir.Block()] = TracedSite(number, None, None, False, False)
+        return number
 
     def _lengths(self) -> tuple[Constant, ...]:
         return tuple(exports.constant(length) for length, _ in self._turns)
 
-    def _give(self, number: int, name: SiteName, value: Value) -> None:
-        stage = self.stage
-        key = exports.hash_of(stage, number, list(name.numbers))
+    def _consider_offer(self, number: int, name: SiteName, source: Value, value: Value) -> None:
+        """See `modeling/_offers.py`."""
+        stage, tallies = self.stage, self.tallies
+        shape = list(value.shape) if isinstance(value, View) else []
+        kind = value.kind if isinstance(value, View) else kind_of(value)
+        code = zlib.crc32(repr((name.pattern, len(shape), kind)).encode())
+        identity = exports.hash_of(stage, code, [*name.numbers, *shape])
+        stage.update(tallies.signature, "{0} + ({1} >> 24)", identity)
 
-        def replaced(element: Value, old: Value) -> Value:
-            arguments = "{0}, {1}, {2}, int64({3}), float64({4})"
-            new = stage.compute(
-                float,
-                f"given_or({arguments})",
-                _GIVEN,
-                key,
-                LANE,
-                element,
-                old,
-                cost=ir.Cost.UNSAFE,
+        def take(found: Value) -> None:
+            start = stage.compute(int, "{0} & -2", found)
+            offer = arrays.each(
+                stage,
+                lambda x: scalars.with_type(stage, x, kind),
+                exports.floats_from(stage, start, shape),
             )
-            return new
+            density = stage.call(Known(site_forms.density_of_offer), source, offer)
+            is_possible = stage.compute(bool, "abs({0}) < inf", density)
+            weighed = "({0} + {1} if {2} & 1 else {0}) if {3} else -inf"
+            stage.update(tallies.correction, weighed, density, found, is_possible)
+            stage.update(tallies.health, "{0} | int64(not {1})", is_possible)
+            self._when(is_possible, lambda: self._overwrite(value, offer))
 
-        if isinstance(value, Scalar):
-            stage.emit(ir.move(value.var, stage.atom(replaced(ZERO, value))))
-            return
-        assert isinstance(value, View)
-        flat = View(value.kind, value.storage, value.start, (layout.size(stage, value),), (ONE,))
-        flow.count_up(
-            stage,
-            flat.shape[0],
-            lambda at, _: layout.store(
-                stage, flat, [at], replaced(at, layout.load(stage, flat, [at]))
-            ),
-        )
+        def look(offers: Value) -> None:
+            size = exports.width(stage, [value])
+            found = stage.compute(
+                int, "offered({0}, {1}, int64({2}))", offers, SLOT, size, cost=ir.Cost.UNSAFE
+            )
+            self._when(stage.compute(bool, "{0} != 0", found), lambda: take(found))
+
+        key = exports.hash_of(stage, number, list(name.numbers))
+        offers = stage.compute(int, "find({0}, {1})", _OFFERS, key, cost=ir.Cost.UNSAFE)
+        self._when(stage.compute(bool, "{0} != 0", offers), lambda: look(offers))
+
+    def _overwrite(self, value: Value, new: Value) -> None:
+        if isinstance(value, View):
+            assert isinstance(new, View)
+            layout.copy_elements(self.stage, value, new)
+        else:
+            assert isinstance(value, Scalar)
+            self.stage.emit(ir.move(value.var, self.stage.atom(new)))
+
+    def _describe(self, number: int, name: SiteName, source: Value, value: Value) -> None:
+        stage, leaves = self.stage, [*name.numbers, value]
+        is_float = (value.kind if isinstance(value, View) else kind_of(value)) is float
+        with self._new_row(number, leaves):
+            leaves.append(stage.call(Known(site_forms.log_prob), source, value))
+            support = stage.call(Known(support_figures), source, Known(is_float))
+            leaves += iteration.unpack(stage, support)
 
     def _add_prior(self, dist: Value, value: Value) -> Value:
         stage = self.stage

@@ -33,8 +33,10 @@ class Unreachable(Exception):
 
 @dataclass(frozen=True)
 class Plan:
-    """What earlier attempts at this translation have shown."""
+    """What the program is for, and what earlier attempts at this translation have shown."""
 
+    # A filter needs no offers, and is quicker to compile and to run without them.
+    takes_offers: bool
     # The expressions whose arrays are written to, and so cannot be worked out before the run.
     written_origins: frozenset[Hashable] = frozenset()
     # Whether to translate only the branches that the present data take.

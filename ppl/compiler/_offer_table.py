@@ -1,0 +1,69 @@
+"""Lays `Offers` out for a kernel."""
+
+from typing import Any
+
+import numpy as np
+
+from ppl.compiler import _abi as abi
+from ppl.compiler._backend.blocks import address
+from ppl.compiler._backend.tables import address_of
+from ppl.compiler._compiled import CompiledModel
+from ppl.modeling._choices import Ints
+from ppl.modeling._offers import Offers
+from ppl.numerics import Array, kernel
+from ppl.numerics._random import branch
+
+
+class OfferTable:
+    """A hash table for `support.find`. It keeps alive all that its addresses point to."""
+
+    def __init__(self, compiled: CompiledModel, offers: Offers | None) -> None:
+        self.offers = offers
+        # From the last to the first, since each goes to the head of its site's chain.
+        self._parts: list[Any] = [
+            (stem, offer, *map(np.ascontiguousarray, family[:3]))
+            for offer in reversed(offers.offers if offers else ())
+            for form, family in offer.choices.families.items()
+            for stem in compiled.stems_of(form)
+        ]
+        count = sum(len(part[2]) for part in self._parts)
+        capacity = 2 << count.bit_length()
+        self._cells = np.zeros(1 + 2 * capacity + count * abi.OFFER_CELLS, np.int64)
+        self._cells[0], at = capacity - 1, 1 + 2 * capacity
+        for stem, offer, indices, values, densities in self._parts:
+            slots = offer.first, min(offer.group * offer.choices.size, 2**62), offer.group
+            flat = values.reshape(len(indices), -1)
+            at = _add(self._cells, at, stem, indices, flat, densities, *slots, offer.is_pinned)
+        self.address = address_of(self._cells)
+
+
+@kernel()
+def _add(
+    cells: Ints,
+    at: int,
+    stem: int,
+    indices: Ints,
+    values: Array,
+    densities: Array,
+    first: int,
+    count: int,
+    group: int,
+    is_pinned: bool,
+) -> int:
+    """Write an offer for each site from the cell `at` on, and give the next free cell."""
+    for row in range(len(indices)):
+        key = stem
+        for axis in range(indices.shape[1]):
+            key = branch(key, indices[row, axis])
+        place = key & cells[0]
+        while cells[2 * place + 2] != 0 and cells[2 * place + 1] != key:
+            place = (place + 1) & cells[0]
+        # An array with no elements needs an address too, though nothing is read from it.
+        cells[at + abi.VALUES] = (address(values) or address(cells)) + 8 * row * values.shape[1]
+        cells[at + abi.DENSITIES] = address(densities) + 8 * row * densities.shape[1]
+        cells[at + abi.FIRST_SLOT], cells[at + abi.SLOT_COUNT] = first, count
+        cells[at + abi.GROUP], cells[at + abi.IS_PINNED] = group, is_pinned
+        cells[at + abi.NEXT] = cells[2 * place + 2]
+        cells[2 * place + 1], cells[2 * place + 2] = key, address(cells) + 8 * at
+        at += abi.OFFER_CELLS
+    return at

@@ -1,0 +1,214 @@
+"""The draws of many runs, as a few arrays. Both engines give them and take them in this form."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.accumulators._names import Name
+from ppl.distributions._supports import OTHER
+from ppl.numerics import Array
+
+Ints = NDArray[np.int64]
+
+# Sites times runs times elements. Each takes up to 100 bytes during a move.
+MOST_NUMBERS = 200_000_000
+
+
+class Form(NamedTuple):
+    """Sites that differ only in their indices. With another shape or kind, it is another site."""
+
+    base: str
+    rank: int
+    shape: tuple[int, ...]
+    # "f", "i" or "b" for numbers, which are all held as floats, and "O" for anything else.
+    kind: str
+
+    def name(self, index: Sequence[int]) -> Name:
+        return (self.base, *map(int, index)) if self.rank else self.base
+
+
+class Family(NamedTuple):
+    """The sites of one form along the first axis, in order, and the runs along the second."""
+
+    indices: Ints
+    values: NDArray[Any]
+    # Under the distribution that the site draws from; NaN where a run has no such site.
+    log_density: Array
+    # For each site, the `support_figures` that all runs agree on. A disputed end is infinite.
+    support: Array
+
+    @classmethod
+    def from_rows(cls, size: int, runs: Ints, indices: Ints, values: Any, figures: Array) -> Self:
+        """A row for each draw. Its `figures` are its log density, and then its support."""
+        distinct, sites = _distinct_rows(indices)
+        family = cls.blank(distinct, size, values)
+        family.values[sites, runs], family.log_density[sites, runs] = values, figures[:, 0]
+        family.support[sites] = figures[:, 1:]
+        rows, columns = np.nonzero(family.support[sites] != figures[:, 1:])
+        family.support[sites[rows], columns] = _DISPUTED[columns]
+        return family
+
+    @classmethod
+    def blank(cls, indices: Ints, size: int, like: NDArray[Any]) -> Self:
+        """`like` has a value in each row."""
+        shape = (len(indices), size, *like.shape[1:])
+        require_room(math.prod(shape))
+        values = np.zeros(shape, object if like.dtype == object else float)
+        return cls(indices, values, np.full(shape[:2], np.nan), np.full((shape[0], 3), np.nan))
+
+    def at(self, rows: Any) -> "Family":
+        return Family._make(part[rows] for part in self)
+
+    @property
+    def is_present(self) -> NDArray[np.bool_]:
+        return np.asarray(self.log_density == self.log_density)
+
+
+_DISPUTED = np.array([-math.inf, math.inf, OTHER])
+
+
+class Choices:
+    """It never changes."""
+
+    def __init__(self, size: int, families: dict[Form, Family]) -> None:
+        self.size, self.families = size, families
+
+    def sites(self) -> Iterator[tuple[Name, Form, int]]:
+        """The name of each, its form, and its row in that family."""
+        for form, family in self.families.items():
+            for row, index in enumerate(family.indices.tolist()):
+                yield form.name(index), form, row
+
+    def select(self, runs: Ints) -> "Choices":
+        return Choices(
+            len(runs),
+            {
+                form: Family(
+                    f.indices, f.values.take(runs, 1), f.log_density.take(runs, 1), f.support
+                )
+                for form, f in self.families.items()
+            },
+        )
+
+    def only(self, is_kept: Callable[[Form, Family], Any]) -> "Choices":
+        """`is_kept` gives a flag for each site of a family."""
+        masks = {form: is_kept(form, family) for form, family in self.families.items()}
+        families = {
+            form: self.families[form].at(mask) for form, mask in masks.items() if mask.any()
+        }
+        return Choices(self.size, families)
+
+    def replaced(self, is_replaced: NDArray[np.bool_], others: "Choices") -> "Choices":
+        chosen = np.arange(self.size) + self.size * is_replaced
+        return side_by_side([self, others]).select(chosen)
+
+    def has_same_sites(self, others: "Choices") -> NDArray[np.bool_]:
+        same = np.ones(self.size, np.bool_)
+        for _, (own, other) in aligned([self, others]):
+            same &= (own.is_present == other.is_present).all(axis=0)
+        return same
+
+
+def require_room(numbers: int) -> None:
+    if numbers > MOST_NUMBERS:
+        raise ValueError(
+            f"the draws of all particles together are over the limit of {MOST_NUMBERS:,} numbers; "
+            "use fewer particles or draws"
+        )
+
+
+def aligned(parts: Sequence[Choices]) -> Iterator[tuple[Form, list[Family]]]:
+    """For each form, the family of each part, with a row for every site of any part."""
+    for form in sorted({form for part in parts for form in part.families}):
+        found = [part.families.get(form) for part in parts]
+        present = [family for family in found if family]
+        indices = present[0].indices
+        if len(present) == len(parts) and all(_equal(f.indices, indices) for f in present[1:]):
+            yield form, present
+            continue
+        indices, rows = _distinct_rows(np.concatenate([family.indices for family in present]))
+        families, at = [], 0
+        for part, family in zip(parts, found, strict=True):
+            families.append(whole := Family.blank(indices, part.size, present[0].values[0]))
+            if family:
+                own, at = rows[at : at + len(family.indices)], at + len(family.indices)
+                for target, source in zip(whole[1:], family[1:], strict=True):
+                    target[own] = source
+        yield form, families
+
+
+def side_by_side(parts: Sequence[Choices]) -> Choices:
+    """The runs of all the parts."""
+    families = {}
+    for form, pieces in aligned(parts):
+        indices, values, densities, supports = zip(*pieces, strict=True)
+        least, most = np.fmin.reduce(supports), np.fmax.reduce(supports)
+        families[form] = Family(
+            indices[0],
+            np.concatenate(values, axis=1),
+            np.concatenate(densities, axis=1),
+            np.where(least == most, least, _DISPUTED),
+        )
+    return Choices(sum(part.size for part in parts), families)
+
+
+def rows_of(indices: Ints, family: Family) -> Ints | slice:
+    """Where in `family` these sites are. If it lacks some, other rows stand in for them."""
+    if _equal(indices, family.indices):
+        return slice(None)
+    rows = _distinct_rows(np.concatenate([indices, family.indices]))[1][: len(indices)]
+    return np.minimum(rows, len(family.indices) - 1)
+
+
+def form_of(name: Name, value: Any) -> Form:
+    base, rank = (name, 0) if isinstance(name, str) else (name[0], len(name) - 1)
+    if type(value) is float:
+        return Form(base, rank, (), "f")
+    if isinstance(value, int | np.number | np.bool_) or type(value) is np.ndarray:
+        array = np.asarray(value)
+        if (kind := array.dtype.kind.replace("u", "i")) in "fib":
+            return Form(base, rank, array.shape, kind)
+    return Form(base, rank, (), "O")
+
+
+def choices_of(runs: Sequence[Iterable[tuple[Name, Any, tuple[float, ...]]]]) -> Choices:
+    """From the name, the value and the figures of each draw of each run."""
+    found: defaultdict[Form, list[Any]] = defaultdict(list)
+    for run, draws in enumerate(runs):
+        for name, value, figures in draws:
+            index = () if isinstance(name, str) else name[1:]
+            found[form_of(name, value)].append((run, index, value, figures))
+    families = {}
+    for form in sorted(found):
+        owners, indices, values, figures = zip(*found[form], strict=True)
+        families[form] = Family.from_rows(
+            len(runs),
+            np.array(owners),
+            np.array(indices, np.int64),
+            np.fromiter(values, object, len(values)) if form.kind == "O" else np.array(values),
+            np.array(figures),
+        )
+    return Choices(len(runs), families)
+
+
+def _equal(a: Ints, b: Ints) -> bool:
+    return a is b or (a.shape == b.shape and a.tobytes() == b.tobytes())
+
+
+def _distinct_rows(indices: Ints) -> tuple[Ints, Ints]:
+    """`np.unique` with its inverse, which sorts rows a hundred times more slowly."""
+    if not indices.shape[1]:
+        return indices[:1], np.zeros(len(indices), np.int64)
+    low = indices.min(axis=0)
+    spans = [int(b) - int(a) + 1 for a, b in zip(low, indices.max(axis=0), strict=True)]
+    if math.prod(spans) > 16 * len(indices):
+        distinct, inverse = np.unique(indices, axis=0, return_inverse=True)
+        return distinct, inverse.ravel()
+    codes = np.ravel_multi_index(tuple((indices - low).T), spans)
+    is_used = np.bincount(codes) > 0
+    distinct = np.stack(np.unravel_index(is_used.nonzero()[0], spans), axis=1) + low
+    return distinct, (is_used.cumsum() - 1)[codes]

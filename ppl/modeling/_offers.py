@@ -1,0 +1,72 @@
+"""Values that a sampler offers to the sites of its particles, in place of their own draws.
+
+A site still makes its draw, so that later draws keep their numbers. It takes an offer of its own
+name, shape and kind. An offer outside its support gives the particle weight zero, and the site then
+keeps its draw: so the model never goes on with an impossible value.
+"""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ppl.accumulators._names import Name
+from ppl.modeling._choices import Choices, Form, form_of
+from ppl.modeling._frozen import Frozen
+from ppl.tasks._duplicate import deep_copy
+
+# As a `group`: one run for all slots.
+EVERY_SLOT = 2**62
+
+
+class Offer(NamedTuple):
+    """Each run of `choices` goes to `group` slots in a row, from the slot `first` on."""
+
+    choices: Choices
+    # Whether the density of each value goes into the particle's weight, as for an observation.
+    is_pinned: bool = False
+    group: int = 1
+    first: int = 0
+
+
+class Offers(Frozen):
+    """Where several have a value for a site, the first counts."""
+
+    def __init__(self, *offers: Offer, describes: bool = False) -> None:
+        """With `describes`, a task notes each draw's density and support."""
+        self.offers, self.describes = offers, describes
+
+    def __deepcopy__(self, memo: object) -> "Offers":
+        return self
+
+    def passes_over(self, name: Name, slot: int) -> bool:
+        """Whether the site can just draw."""
+        for offer, _, _ in self._sites.get(name, ()):
+            if 0 <= slot - offer.first < offer.group * offer.choices.size:
+                return False
+        return not self.describes
+
+    def look_up(self, name: Name, drawn: Any, slot: int) -> tuple[Any, bool] | None:
+        """The value, in the type of the site's own draw, and whether it is pinned."""
+        for offer, form, row in self._sites.get(name, ()):
+            run, family = (slot - offer.first) // offer.group, offer.choices.families[form]
+            is_offered = 0 <= run < offer.choices.size and not math.isnan(
+                family.log_density[row, run]
+            )
+            if is_offered and form == form_of(name, drawn):
+                value = family.values[row, run]
+                if form.kind == "O":
+                    return deep_copy(value), offer.is_pinned
+                is_array = type(drawn) is np.ndarray
+                typed = np.array(value, drawn.dtype) if is_array else type(drawn)(value)
+                return typed, offer.is_pinned
+        return None
+
+    @functools.cached_property
+    def _sites(self) -> dict[Name, list[tuple[Offer, Form, int]]]:
+        sites: dict[Name, list[tuple[Offer, Form, int]]] = {}
+        for offer in self.offers:
+            for name, form, row in offer.choices.sites():
+                sites.setdefault(name, []).append((offer, form, row))
+        return sites

@@ -1,0 +1,74 @@
+"""How well chains have mixed: split R-hat and the bulk effective sample size.
+
+Both are on normalised ranks, as in Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), so that
+heavy tails do not fool them.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtri
+
+from ppl.numerics import Array
+from ppl.results._paths import Column
+
+
+class Chains(NamedTuple):
+    """The draws of a result are those of the first chain, then those of the second, and so on."""
+
+    number: int
+    # If so, the result has each chain's present state in place of draws.
+    is_warming_up: bool
+
+
+def mixing(column: Column, size: int, chains: int) -> Array:
+    """R-hat and the effective sample size of each element, along a first axis.
+
+    They are NaN for a site that some draws lack, that never changes, or that has too few draws.
+    """
+    if column.values.dtype.kind not in "biuf":
+        raise TypeError("only real numbers of one shape can be summarised")
+    figures, half = np.full((2, *column.values.shape[1:]), np.nan), size // chains // 2
+    if len(column.slots) < size or half < 2:
+        return figures
+    for element in np.ndindex(figures.shape[1:]):
+        draws = np.moveaxis(column.values, 0, -1)[element].astype(float).reshape(chains, -1)
+        halves = np.vstack([draws[:, :half], draws[:, -half:]])
+        if np.isfinite(halves).all() and np.ptp(halves) > 0:
+            bulk, folded = (
+                _normal_scores(halves),
+                _normal_scores(np.abs(halves - np.median(halves))),
+            )
+            figures[:, *element] = np.fmax(_rhat(bulk), _rhat(folded)), _effective_size(bulk)
+    return figures
+
+
+def _normal_scores(values: NDArray[Any]) -> Array:
+    _, inverse, counts = np.unique(values, return_inverse=True, return_counts=True)
+    ranks = np.cumsum(counts) - (counts - 1) / 2
+    return np.asarray(ndtri((ranks - 0.375) / (values.size + 0.25))[inverse].reshape(values.shape))
+
+
+def _variances(chains: Array) -> tuple[float, float]:
+    """Within the chains, and of all of them together."""
+    length, within = chains.shape[1], float(chains.var(axis=1, ddof=1).mean())
+    return within, within * (length - 1) / length + float(chains.mean(axis=1).var(ddof=1))
+
+
+def _rhat(chains: Array) -> float:
+    within, total = _variances(chains)
+    return math.sqrt(total / within) if within > 1e-20 else math.inf if total > 1e-20 else math.nan
+
+
+def _effective_size(chains: Array) -> float:
+    """By Geyer's initial monotone sequence of sums of two autocorrelations."""
+    length, (within, total) = chains.shape[1], _variances(chains)
+    spectra = np.fft.rfft(chains - chains.mean(axis=1, keepdims=True), 2 * length)
+    covariances = np.fft.irfft((spectra.real**2 + spectra.imag**2).mean(axis=0))[:length] / length
+    correlations = 1 - (within - covariances) / total
+    correlations[0] = 1.0
+    pairs = correlations[: length // 2 * 2].reshape(-1, 2).sum(axis=1)
+    time = 2 * np.maximum(np.minimum.accumulate(pairs), 0.0).sum() - 1
+    return float(chains.size / max(time, 1 / math.log10(chains.size)))

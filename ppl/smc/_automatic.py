@@ -1,0 +1,89 @@
+"""The population of `engine="auto"`, which may have to change to tasks."""
+
+import copy
+from collections.abc import Collection
+from typing import Any, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.modeling._offers import Offers
+from ppl.results._paths import Paths, Slots
+from ppl.smc._compiled_population import BeyondCompiledCode
+from ppl.smc._population import Leap, Step
+from ppl.smc._weights import Weights
+
+
+class Supervisor(Protocol):
+    def count(self, particle_steps: int) -> None: ...
+
+    def change_to_tasks(self, error: BeyondCompiledCode) -> None: ...
+
+
+class AutomaticPopulation:
+    """See `Population` for the meaning of each method."""
+
+    def __init__(self, inner: Any, supervisor: Supervisor) -> None:
+        self._inner, self._supervisor = inner, supervisor
+        self.engine: str = inner.engine
+
+    def __len__(self) -> int:
+        return len(self._inner)
+
+    def steer(self, offers: Offers | None, slots: Slots | None = None) -> None:
+        self._inner.steer(offers, slots)
+
+    def advance(self, watch: Collection[str] = ()) -> Step:
+        self._supervisor.count(len(self))
+        try:
+            step: Step = self._inner.advance(watch)
+        except BeyondCompiledCode as error:
+            self._supervisor.change_to_tasks(error)
+            self._change_to_tasks()
+            step = self._inner.advance(watch)
+        return step
+
+    def leap(
+        self, weights: Weights, least_ess: float, most_steps: int, key: int | None
+    ) -> Leap | None:
+        leap: Leap | None = self._inner.leap(weights, least_ess, most_steps, key)
+        return leap
+
+    def resample(self, ancestors: Slots) -> None:
+        self._inner.resample(ancestors)
+
+    def take(self, slots: Slots | None = None) -> Self:
+        twin = copy.copy(self)
+        twin._inner = self._inner.take(slots)
+        return twin
+
+    def put(self, slots: Slots, source: Self) -> None:
+        self._match(source)
+        self._inner.put(slots, source._inner)
+
+    def same_state(self, slots: Slots, other: Self, other_slots: Slots) -> NDArray[np.bool_]:
+        self._match(other)
+        return np.asarray(self._inner.same_state(slots, other._inner, other_slots))
+
+    def signatures(self) -> NDArray[np.int64]:
+        return np.asarray(self._inner.signatures())
+
+    def differences(self) -> list[str]:
+        return list(self._inner.differences())
+
+    def paths(self) -> Paths:
+        paths: Paths = self._inner.paths()
+        return paths
+
+    def describe_step(self) -> str:
+        return str(self._inner.describe_step())
+
+    def close(self) -> None:
+        self._inner.close()
+
+    def _match(self, other: Self) -> None:
+        if self.engine != other.engine:
+            (self if self.engine == "compiled" else other)._change_to_tasks()
+
+    def _change_to_tasks(self) -> None:
+        self._inner, self.engine = self._inner.as_tasks(), "tasks"

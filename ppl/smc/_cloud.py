@@ -1,0 +1,144 @@
+"""The particles of `SMC2`: plain runs, or parameters with a filter each."""
+
+import copy
+from typing import Protocol, Self
+
+import numpy as np
+
+from ppl.accumulators._names import format_name
+from ppl.errors import ModelError
+from ppl.modeling._choices import Choices, Ints
+from ppl.modeling._offers import Offer, Offers
+from ppl.numerics import Array, derive_key
+from ppl.results._paths import Paths
+from ppl.smc._engines import Engine
+from ppl.smc._filter_bank import FilterBank
+from ppl.smc._metropolis import Flags, ModelTarget, Scored
+from ppl.smc._moves import Mover
+from ppl.smc._parameters import require_sites, weightless
+from ppl.smc._runs import Order
+
+
+class Cloud(Protocol):
+    def advance(self) -> tuple[Array, bool]:
+        """The gain in each log weight, and whether there was an observation."""
+
+    def rejuvenate(self, ancestors: Ints, mover: Mover, key: int) -> None:
+        """Resample, and move."""
+
+    def paths(self) -> Paths: ...
+
+    def describe_step(self) -> str: ...
+
+    def copy(self, engine: Engine) -> Self: ...
+
+    def close(self) -> None: ...
+
+
+class RunCloud:
+    """Its draws are not kept: the same offers and key give them again when it is time to move."""
+
+    def __init__(self, engine: Engine, key: int, size: int) -> None:
+        self._engine, self._key, self._choices = engine, key, Choices(size, {})
+        self._population, self._steps = engine.start(size, key), 0
+
+    def advance(self) -> tuple[Array, bool]:
+        step, self._steps = self._population.advance(), self._steps + 1
+        return step.log_likelihood + step.log_correction, step.observed
+
+    def rejuvenate(self, ancestors: Ints, mover: Mover, key: int) -> None:
+        target = ModelTarget(self._engine, self._steps)
+        particles = target.score(self._choices, self._key).select(ancestors)
+        self._population.close()
+        self._choices = mover.move(particles, target, 1.0, key).choices
+        self._population = self._engine.follow(self._choices, self._key, self._steps)
+
+    def paths(self) -> Paths:
+        return self._population.paths()
+
+    def describe_step(self) -> str:
+        return self._population.describe_step()
+
+    def copy(self, engine: Engine) -> Self:
+        twin = copy.copy(self)
+        twin._engine, twin._population = engine, self._population.take()
+        return twin
+
+    def close(self) -> None:
+        self._population.close()
+
+
+class FilterCloud:
+    """It is its own `Target`: a proposal is scored by a new filter over all the steps so far."""
+
+    def __init__(self, engine: Engine, key: int, size: int, inner: int, sites: Choices) -> None:
+        self._engine, self._key, self._inner = engine, key, inner
+        drawn = _first_draws(engine, derive_key(key, "parameters"), size, sites)
+        self._choices, self._banks = weightless(drawn), 0
+        self._bank = self._proposed = self._new_bank(self._choices)
+        # The filters weigh the parameters by their prior, from which these were drawn.
+        self._log_prior = sum(f.log_density.sum(axis=0) for f in drawn.families.values())
+
+    def advance(self) -> tuple[Array, bool]:
+        gains, observed = self._bank.advance()
+        return gains - self._log_prior * (self._bank.steps == 1), observed
+
+    def rejuvenate(self, ancestors: Ints, mover: Mover, key: int) -> None:
+        self._bank.resample(ancestors)
+        particles = Scored(self._choices.select(ancestors), self._bank.log_evidence)
+        self._choices = mover.move(particles, self, 1.0, key).choices
+
+    def score(self, offered: Choices, key: int) -> Scored:
+        self._proposed = bank = self._new_bank(offered)
+        for _ in range(self._bank.steps):
+            bank.advance()
+        return Scored(weightless(offered), bank.log_evidence)
+
+    def accept(self, is_accepted: Flags) -> None:
+        self._bank.put(is_accepted, self._proposed)
+        self._proposed.close()
+        self._proposed = self._bank
+
+    def paths(self) -> Paths:
+        return self._bank.paths()
+
+    def describe_step(self) -> str:
+        return self._bank.population.describe_step()
+
+    def copy(self, engine: Engine) -> Self:
+        twin = copy.copy(self)
+        twin._engine = engine
+        twin._bank = twin._proposed = self._bank.copy()
+        return twin
+
+    def close(self) -> None:
+        self._bank.close()
+        self._proposed.close()
+
+    def _new_bank(self, choices: Choices) -> FilterBank:
+        """Each has slots of its own, so it draws other numbers, and the banks can be mixed."""
+        first, self._banks = self._banks * choices.size * self._inner, self._banks + 1
+        return FilterBank(self._engine, self._key, Offer(choices, True, self._inner, first))
+
+
+def _first_draws(engine: Engine, key: int, size: int, sites: Choices) -> Choices:
+    """From their prior, which must be known at the start and be the same whatever else is drawn."""
+    runs = engine.run(Order(size, key, Offers(describes=True), most_steps=1))
+    if runs.error:
+        raise runs.error
+    early = {name for name, _, _ in runs.choices.sites()}
+    if late := [name for name, _, _ in sites.sites() if name not in early]:
+        raise ModelError(
+            f"{format_name(late[0])} is drawn after the first observation, but with latent states "
+            "SMC2 needs all params before it; move the draw up, or use PMMH"
+        )
+    drawn = require_sites(sites, runs.choices)
+    offers = Offers(Offer(drawn), describes=True)
+    again = require_sites(sites, engine.run(Order(size, key + 1, offers, most_steps=1)).choices)
+    for form, family in drawn.families.items():
+        if not np.allclose(family.log_density, again.families[form].log_density, 1e-9, 1e-9):
+            raise ModelError(
+                f"the prior of {format_name(form.base)} depends on a draw that is not in params; "
+                "add that draw to params, or use PMMH"
+            )
+    return drawn

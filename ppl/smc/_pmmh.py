@@ -1,0 +1,121 @@
+"""Particle marginal Metropolis-Hastings."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ppl.accumulators._names import Name
+from ppl.accumulators._plugins import Plugins
+from ppl.errors import DiagnosticWarning, _warn
+from ppl.modeling import Model
+from ppl.numerics import Array
+from ppl.smc._chains import Chain, ChainSampler
+from ppl.smc._parameters import Names
+from ppl.smc._runs import NUMERICAL_ERRORS
+from ppl.smc._starting import Init
+from ppl.smc._sweep import Sweep, Sweeper
+
+# During warm-up, a lucky estimate is made anew after this many rejections.
+_MOST_REJECTIONS = 6
+# The variance of the log likelihood is best near 1, and a chain sticks for long spells beyond 4.
+_MOST_VARIANCE, _FILTERS_FOR_VARIANCE = 4.0, 30
+
+
+class PMMH(ChainSampler):
+    """A random walk over `params`, in which a particle filter estimates each likelihood.
+
+    It is exact with any number of particles. Each draw comes with a path of the other sites. The
+    walk adapts during `warmup`, whose draws are dropped. `init` is a dict of starting values, or a
+    list with one for each chain.
+    """
+
+    _starts_from_paths = False
+    # Noise lowers the acceptance rate of any step, so the step must not follow it far down.
+    _least_joint_step = 0.4
+
+    def __init__(
+        self,
+        model: Model[Any],
+        *,
+        params: Iterable[Name],
+        particles: int = 200,
+        draws: int = 1000,
+        warmup: int = 500,
+        chains: int = 1,
+        init: Init = None,
+        seed: int | None = None,
+        accumulators: Plugins = (),
+        engine: str = "auto",
+        threads: int | None = None,
+    ) -> None:
+        super().__init__(
+            model,
+            particles,
+            seed,
+            accumulators,
+            engine,
+            threads,
+            names=Names(params),
+            draws=draws,
+            warmup=warmup,
+            chains=chains,
+            init=init,
+        )
+        self._sweeper = Sweeper(self._particles, 0.5)
+
+    def _iterate(self, chain: Chain, is_warming_up: bool) -> None:
+        walker, rng = chain.walker, chain.rng
+        is_stuck = is_warming_up and chain.rejections >= _MOST_REJECTIONS
+        if is_stuck or chain.log_evidence == -math.inf:
+            self._accept(chain, chain.vector, self._filter(chain, chain.vector, is_warming_up))
+        proposal, sweep, log_ratio = (
+            walker.propose(chain.vector, walker.choose(rng), rng),
+            None,
+            -math.inf,
+        )
+        if proposal.log_jacobian > -math.inf:
+            sweep = self._filter(chain, proposal.vector, is_warming_up)
+        if sweep:
+            log_ratio = sweep.log_evidence - chain.log_evidence + proposal.log_jacobian
+        if is_warming_up:
+            walker.learn(proposal.coordinate, log_ratio)
+        chain.proposed, chain.rejections = chain.proposed + 1, chain.rejections + 1
+        if log_ratio > -rng.standard_exponential():
+            chain.accepted += 1
+            self._accept(chain, proposal.vector, sweep)
+
+    def _accept(self, chain: Chain, vector: Array, sweep: Sweep | None) -> None:
+        chain.rejections = 0
+        if sweep:
+            chain.vector, chain.log_evidence = vector, sweep.log_evidence
+            chain.take(self._path_of(sweep))
+
+    def _filter(self, chain: Chain, vector: Array, is_warming_up: bool) -> Sweep | None:
+        """None if no particle survives."""
+        pinned = chain.walker.parameters.pinned(vector)
+        try:
+            sweep = self._sweeper.sweep(self._engine, chain.new_key(), pinned)
+        except NUMERICAL_ERRORS as error:
+            self._engine.note_rejection(None if is_warming_up else error)
+            return None
+        return sweep if sweep.log_evidence > -math.inf else None
+
+    def _finish_warmup(self) -> None:
+        variance = float(np.median([self._noise(chain) for chain in self._chains]))
+        if variance > _MOST_VARIANCE:
+            enough = float(f"{self._particles * variance:.1e}")
+            _warn(
+                f"with {self._particles:,} particles the estimate of the log likelihood is too "
+                f"noisy (standard deviation {variance**0.5:.1f}), so the chain will stick; use "
+                f"about particles={enough:.0f}",
+                DiagnosticWarning,
+            )
+
+    def _noise(self, chain: Chain) -> float:
+        """The variance of the log estimate, plus the odds of an estimate of zero."""
+        sweeps = [self._filter(chain, chain.vector, True) for _ in range(_FILTERS_FOR_VARIANCE)]
+        logs = [sweep.log_evidence for sweep in sweeps if sweep]
+        odds = (len(sweeps) - len(logs)) / max(len(logs), 1)
+        return odds + (float(np.var(logs, ddof=1)) if len(logs) > 1 else 0.0)

@@ -1,0 +1,109 @@
+"""SMC over parameters as the data arrive, each with a filter of its own."""
+
+import math
+from collections.abc import Iterable
+from typing import Any, Self
+
+from ppl._checks import MOST_PARTICLES, check_count
+from ppl.accumulators._names import Name
+from ppl.accumulators._plugins import Plugins
+from ppl.modeling import Model
+from ppl.numerics import derive_key
+from ppl.results import Result
+from ppl.smc._cloud import Cloud, FilterCloud, RunCloud
+from ppl.smc._moves import Mover
+from ppl.smc._parameters import Names
+from ppl.smc._resampling import choose_ancestors, systematic
+from ppl.smc._sampler import Sampler
+from ppl.smc._starting import prior_runs
+from ppl.smc._weights import Weights, degeneracy
+
+# About how often a small model is run for each particle.
+_RUNS_PER_PARTICLE = 30
+
+
+class SMC2(Sampler):
+    """Learns `params` one observation at a time, with the evidence at each step.
+
+    Each of the `particles` carries a filter of `inner_particles` over the other sites. When the
+    effective sample size falls below half, they are resampled and moved by PMMH steps. If the
+    model draws nothing but `params`, there are no filters, and the moves are plain Metropolis.
+    """
+
+    def __init__(
+        self,
+        model: Model[Any],
+        *,
+        params: Iterable[Name],
+        particles: int = 500,
+        inner_particles: int = 100,
+        seed: int | None = None,
+        accumulators: Plugins = (),
+        engine: str = "auto",
+        threads: int | None = None,
+    ) -> None:
+        super().__init__(model, particles, seed, engine, threads)
+        names = Names(params)
+        inner = check_count("inner_particles", inner_particles, MOST_PARTICLES)
+        # Which engine is to run depends on the model, and not on what a first look at it shows.
+        self._engine = self._start_engine(
+            accumulators, self._particles * max(inner, _RUNS_PER_PARTICLE)
+        )
+        prior = prior_runs(self._engine, derive_key(self._key, "prior"), has_init=False)
+        names.require_drawn(prior, model.__name__)
+        has_states = not all(names.marks(*pair).all() for pair in prior.families.items())
+        self._cloud: Cloud
+        if has_states:
+            check_count("particles times inner_particles", self._particles * inner, MOST_PARTICLES)
+            sites = names.lasting(prior)
+            self._cloud = FilterCloud(self._engine, self._key, self._particles, inner, sites)
+        else:
+            self._cloud = RunCloud(self._engine, self._key, self._particles)
+        self._mover = Mover("random_walk" if has_states else "auto", is_noisy=has_states)
+        self._weights = Weights.equal(self._particles)
+        self._ess: list[float] = []
+        self._increments: list[float] = []
+        self._done = False
+
+    @property
+    def done(self) -> bool:
+        return self._done
+
+    def _step(self, most_steps: int) -> int:
+        if self._weights.ess < self._particles / 2:
+            number, key = len(self._ess), derive_key(self._key, "resampling")
+            ancestors = choose_ancestors(systematic, self._weights.normalised, key, number)
+            self._cloud.rejuvenate(ancestors, self._mover, derive_key(self._key, "moves", number))
+            self._weights = Weights.equal(self._particles)
+        gains, observed = self._cloud.advance()
+        if (weights := self._weights.updated(gains)) is None:
+            raise degeneracy(self._cloud.describe_step())
+        self._weights, self._done = weights, not observed
+        if observed or not self._ess:
+            self._ess.append(weights.ess)
+            self._increments.append(weights.log_total)
+        else:
+            self._increments[-1] += weights.log_total
+        return int(observed)
+
+    def _result(self) -> Result:
+        return Result(
+            self._cloud.paths(),
+            self._weights.normalised,
+            self._engine.name,
+            log_evidence=math.fsum(self._increments),
+            ess=self._ess,
+            increments=self._increments,
+            move=self._mover.used,
+            acceptance=self._mover.acceptance,
+        )
+
+    def _copy(self) -> Self:
+        twin = self._shallow_copy()
+        twin._ess, twin._increments = list(self._ess), list(self._increments)
+        twin._engine, twin._mover = self._engine.copy(), self._mover.copy()
+        twin._cloud = self._cloud.copy(twin._engine)
+        return twin
+
+    def _close(self) -> None:
+        self._cloud.close()

@@ -1,0 +1,192 @@
+"""The draws of many runs as a matrix, and the map from its columns to the whole real line."""
+
+import math
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit
+
+from ppl.accumulators._names import Name
+from ppl.distributions._supports import HIGH, LOW, OTHER, REAL, SIMPLEX, SORT
+from ppl.modeling._choices import Choices, Family, Form, Ints, rows_of
+from ppl.numerics import Array
+
+CONTINUOUS = (REAL, SIMPLEX)
+
+
+class _Block(NamedTuple):
+    form: Form
+    indices: Ints
+    columns: slice
+
+
+def sorts_of(form: Form, family: Family) -> Array:
+    """For each site. A user's distribution that draws only whole floats is no continuous one."""
+    sorts = family.support[:, SORT]
+    if form.kind != "f":
+        return sorts
+    is_whole = ((family.values % 1 == 0) & (np.abs(family.values) < 2**40)).reshape(len(sorts), -1)
+    return np.where((sorts == REAL) & is_whole.all(axis=1), OTHER, sorts)
+
+
+class Layout:
+    """A column for each element of the sites of some sorts, and a row for each run."""
+
+    def __init__(self, choices: Choices, sorts: Collection[int]) -> None:
+        chosen = choices.only(lambda form, family: np.isin(sorts_of(form, family), list(sorts)))
+        self._blocks: list[_Block] = []
+        # For each site, its name and its columns; and the columns of each probability vector.
+        self.sites: dict[tuple[Name, Form], range] = {}
+        self.simplices: list[range] = []
+        self.size = 0
+        for form, family in chosen.families.items():
+            start, width = self.size, math.prod(form.shape)
+            for index, support in zip(family.indices.tolist(), family.support, strict=True):
+                self.sites[form.name(index), form] = own = range(self.size, self.size + width)
+                if support[SORT] == SIMPLEX:
+                    self.simplices += [
+                        own[i : i + form.shape[-1]] for i in range(0, width, form.shape[-1])
+                    ]
+                self.size += width
+            self._blocks.append(_Block(form, family.indices, slice(start, self.size)))
+        self.support = self.supports_in(chosen)
+
+    def supports_in(self, choices: Choices) -> Array:
+        """A row for each column."""
+        supports = [np.empty((0, 3))]
+        for form, indices, _ in self._blocks:
+            family = choices.families[form]
+            supports.append(
+                family.support[rows_of(indices, family)].repeat(math.prod(form.shape), 0)
+            )
+        return np.concatenate(supports)
+
+    def read(self, choices: Choices) -> Array:
+        """NaN where a run has no such site. The choices must have a row for each site."""
+        matrix = np.empty((choices.size, self.size))
+        for form, indices, columns in self._blocks:
+            family = choices.families[form]
+            rows = rows_of(indices, family)
+            values = family.values[rows].reshape(len(indices), choices.size, -1)
+            values = np.where(np.isnan(family.log_density[rows])[..., None], np.nan, values)
+            matrix[:, columns] = values.swapaxes(0, 1).reshape(choices.size, -1)
+        return matrix
+
+    def written(self, choices: Choices, matrix: Array, shifts: Array | None = None) -> Choices:
+        """With these values, and with the `shifts` of a site's elements added to its density."""
+        families, size = dict(choices.families), choices.size
+        for form, indices, columns in self._blocks:
+            family = families[form]
+            rows, values, densities = rows_of(indices, family), family.values.copy(), family[2]
+            values[rows] = (
+                matrix[:, columns].reshape(size, len(indices), *form.shape).swapaxes(0, 1)
+            )
+            if shifts is not None:
+                densities = densities.copy()
+                densities[rows] += shifts[:, columns].reshape(size, len(indices), -1).sum(axis=2).T
+            families[form] = Family(family.indices, values, densities, family.support)
+        return Choices(size, families)
+
+
+class Transform:
+    """Logs for one bound, log odds for two, and log ratios to the last element of a simplex.
+
+    A value that is absent, or on a bound, maps to no finite number.
+    """
+
+    def __init__(self, support: Array, simplices: list[range]) -> None:
+        self._simplices = [slice(own.start, own.stop) for own in simplices]
+        low, high = support[:, LOW].copy(), support[:, HIGH].copy()
+        for own in self._simplices:
+            low[own], high[own] = 0.0, math.inf
+        self._has_low, self._has_high = np.isfinite(low), np.isfinite(high)
+        self._has_both, self._is_plain = self._has_low & self._has_high, low == -high
+        self._is_plain &= ~self._has_low
+        self._low, self._high = np.where(self._has_low, low, 0), np.where(self._has_high, high, 0)
+        self._free = np.delete(np.arange(len(low)), [own[-1] for own in simplices])
+        self.size = len(self._free)
+
+    def unconstrain(self, x: Array) -> tuple[Array, Array]:
+        """The positions, and each element's part of the log Jacobian, up to a constant."""
+        with np.errstate(all="ignore"):
+            above = np.log(np.where(self._has_low, x - self._low, 1.0))
+            below = np.log(np.where(self._has_high, self._high - x, 1.0))
+            z = np.where(self._is_plain, x, above - below)
+            for own in self._simplices:
+                z[:, own] -= z[:, own.stop - 1, None].copy()
+        return z[:, self._free], above + below
+
+    def constrain(self, free: Array) -> Array:
+        z = np.zeros((len(free), len(self._low)))
+        z[:, self._free] = free
+        with np.errstate(all="ignore"):
+            one_sided = np.where(self._has_low, self._low + np.exp(z), self._high - np.exp(-z))
+            between = self._low + (self._high - self._low) * expit(z)
+            x = np.where(self._is_plain, z, np.where(self._has_both, between, one_sided))
+            for own in self._simplices:
+                shares = np.exp(z[:, own] - z[:, own].max(axis=1, keepdims=True))
+                x[:, own] = shares / shares.sum(axis=1, keepdims=True)
+        return x
+
+    def pull_back(self, x: Array, gradient: Array) -> Array:
+        """From the gradient of a log density in `x` to that of the same law in the positions."""
+        with np.errstate(all="ignore"):
+            above, below = x - self._low, self._high - x
+            between = (gradient * above * below + below - above) / (self._high - self._low)
+            one_sided = np.where(self._has_low, gradient * above + 1, gradient * below - 1)
+            result = np.where(
+                self._is_plain, gradient, np.where(self._has_both, between, one_sided)
+            )
+            for own in self._simplices:
+                result[:, own] -= x[:, own] * result[:, own].sum(axis=1, keepdims=True)
+        return result[:, self._free]
+
+
+class Space:
+    """The continuous draws of a population, unconstrained."""
+
+    def __init__(self, choices: Choices) -> None:
+        self.layout = Layout(choices, CONTINUOUS)
+        self.transform = Transform(self.layout.support, self.layout.simplices)
+        self.size = self.transform.size
+
+    def positions(self, choices: Choices) -> Array:
+        z = self.transform.unconstrain(self.layout.read(choices))[0]
+        return np.where(np.isfinite(z), z, np.nan)
+
+    def moved(self, choices: Choices, positions: Array) -> tuple[Choices, NDArray[np.bool_]]:
+        """The choices at other positions, with the Jacobian in their densities, for `log_gain`.
+
+        A run whose values would round to a bound keeps its own, and is flagged as not valid.
+        """
+        old, new = self.layout.read(choices), self.transform.constrain(positions)
+        before, after = (self.transform.unconstrain(x)[1] for x in (old, new))
+        is_moving = np.isfinite(before) & np.isfinite(old)
+        is_valid = np.asarray(((np.isfinite(after) & np.isfinite(new)) | ~is_moving).all(axis=1))
+        is_moving &= is_valid[:, None]
+        shifts = np.subtract(before, after, out=np.zeros(old.shape), where=is_moving)
+        return self.layout.written(choices, np.where(is_moving, new, old), shifts), is_valid
+
+
+def nudged(values: Array, scales: Array, support: Array, rng: np.random.Generator) -> Array:
+    """A symmetric step on the integers, of at least 1. Between two bounds it wraps around."""
+    noise = rng.standard_normal(len(values))
+    steps = np.copysign(1 + np.floor(np.abs(noise) * scales), noise)
+    low, high = support[:, LOW], support[:, HIGH]
+    with np.errstate(invalid="ignore"):
+        wrapped = low + (values - low + steps) % (high - low + 1)
+    is_inside = (low <= values) & (values <= high)
+    return np.where(
+        is_inside, np.where(np.isfinite(wrapped + high), wrapped, values + steps), values
+    )
+
+
+def spread_of(z: Array) -> tuple[Array, Array]:
+    """Each column's middle and a scale that far outliers do not change. NaN is left out."""
+    ordered, counts = np.sort(z, axis=0), np.count_nonzero(z == z, axis=0)
+    ranks = (np.array([[0.1], [0.5], [0.9]]) * np.maximum(counts - 1, 0)).round().astype(np.intp)
+    low, middle, high = np.nan_to_num(np.take_along_axis(ordered, ranks, axis=0))
+    # Between those quantiles a normal law has 2.56 standard deviations.
+    return middle, np.where(high > low, (high - low) / 2.56, 0.1)

@@ -1,0 +1,114 @@
+"""Where a chain starts: at `init`, or at the best of a few draws from the prior."""
+
+import collections
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ppl.accumulators._chain import Chain
+from ppl.accumulators._names import format_name
+from ppl.modeling import Model
+from ppl.modeling._choices import Choices, aligned, choices_of
+from ppl.modeling._given import Given
+from ppl.modeling._offers import EVERY_SLOT, Offer, Offers
+from ppl.modeling._run import Purpose
+from ppl.numerics import Array
+from ppl.smc._engines import Engine
+from ppl.smc._parameters import Parameters
+from ppl.smc._runs import NUMERICAL_ERRORS, Order
+from ppl.smc._sweep import Sweep, Sweeper
+
+Init = Mapping[Any, Any] | Sequence[Mapping[Any, Any]] | None
+
+_PRIOR_RUNS = 128
+# The starting points to compare, and the particles that a first path gets at least.
+_CANDIDATES, _LEAST_PARTICLES = 12, 50
+
+
+def check_init(init: Init, chains: int) -> list[Mapping[Any, Any]]:
+    """One for each chain."""
+    inits: Any = init if isinstance(init, list | tuple) else [{} if init is None else init] * chains
+    for own in inits:
+        Given(own, "init", "")
+    if len(inits) != chains:
+        raise ValueError(f"init has {len(inits)} starting points, for {chains} chains")
+    return [dict(own) for own in inits]
+
+
+def prior_runs(engine: Engine, key: int, has_init: bool) -> Choices:
+    """Those that reach their end. A vague prior may overflow in a few, and with `init` in most."""
+    runs = engine.run(Order(_PRIOR_RUNS, key, Offers(describes=True)))
+    if runs.error and len(runs.errors) > (_PRIOR_RUNS - 2 if has_init else _PRIOR_RUNS // 5):
+        runs.error.add_note(f"  in {len(runs.errors)} of {_PRIOR_RUNS} runs from the prior")
+        raise runs.error
+    possible = np.flatnonzero(runs.log_weight > -math.inf)
+    # One of weight zero may have stopped early, and then lacks sites that all others have.
+    chosen = possible if len(possible) > 8 else np.delete(np.arange(_PRIOR_RUNS), list(runs.errors))
+    return runs.choices.select(chosen)
+
+
+def starting_point(
+    engine: Engine,
+    particles: int,
+    parameters: Parameters,
+    draws: Array,
+    init: Mapping[Any, Any],
+    may_give_states: bool,
+    rng: np.random.Generator,
+) -> tuple[Array, Sweep]:
+    """The parameters, and a sweep for them in which some particle has survived."""
+    given = _choices_from(engine.model, init, int(rng.integers(2**63)))
+    if not may_give_states:
+        _require_parameters(given, parameters)
+    wanted = parameters.choices(np.zeros(draws.shape[1]))
+    own = parameters.read(Choices(1, {form: pair[0] for form, pair in aligned([given, wanted])}))[0]
+    is_free, extra = np.isnan(own), Offer(given, True, EVERY_SLOT)
+    sweeper = Sweeper(max(particles, _LEAST_PARTICLES), 0.5)
+    found: list[tuple[Array, Sweep]] = []
+    for number, draw in enumerate(rng.permutation(draws), 1):
+        vector, is_last = np.where(is_free, draw, own), number == len(draws) and not found
+        pinned, key = (*parameters.pinned(vector), extra), int(rng.integers(2**63))
+        try:
+            sweep = sweeper.sweep(engine, key, pinned, must_survive=is_last)
+        except NUMERICAL_ERRORS:
+            if is_last or not is_free.any():
+                raise
+            continue
+        found += [(vector, sweep)] * (sweep.log_evidence > -math.inf)
+        if len(found) == (_CANDIDATES if is_free.any() else 1):
+            break
+    return max(found, key=lambda pair: pair[1].log_evidence)
+
+
+def _choices_from(model: Model[Any], init: Mapping[Any, Any], key: int) -> Choices:
+    """One run reads the values as `evaluate` would, and finds their sites."""
+    if not init:
+        return Choices(1, {})
+    given = Given(init, "init", model.__name__)
+    with model._start(Purpose.EVALUATE, key, ()) as task:
+        run = task._attachment
+        run.ledger.warned_of_missing = True
+        task._require(given)
+        task._offer(Offers(describes=True))
+        try:
+            collections.deque(task, maxlen=0)
+        finally:
+            draws = [row for row in Chain(run.draws).rows() if given.look_up(row[0])[1] is not None]
+            for name, value, (log_density, low, high, _) in draws:
+                is_real = np.asarray(value).dtype.kind == "f"
+                is_inside = not is_real or np.all((low < value) & (value < high))
+                # A value of density zero may be so only for this run's other draws.
+                if not is_inside or (log_density == -math.inf and not is_real):
+                    raise ValueError(
+                        f"init gives {format_name(name)} the value {value!r}, which is outside the "
+                        "support of its distribution, or on its edge"
+                    )
+    return choices_of([draws])
+
+
+def _require_parameters(given: Choices, parameters: Parameters) -> None:
+    for name, form, _ in given.sites():
+        if (name, form) not in parameters.real.sites | parameters.whole.sites:
+            raise ValueError(f"init gives {format_name(name)}, which is not among the params")

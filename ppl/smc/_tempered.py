@@ -1,0 +1,139 @@
+"""SMC from the prior to the posterior, through powers of the likelihood."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+
+from ppl.accumulators._plugins import Plugins
+from ppl.modeling import Model
+from ppl.modeling._offers import Offers
+from ppl.numerics import Array, derive_key
+from ppl.results import Result
+from ppl.smc._metropolis import ModelTarget, Scored
+from ppl.smc._moves import MOVES, Mover
+from ppl.smc._resampling import choose_ancestors, systematic
+from ppl.smc._runs import Order
+from ppl.smc._sampler import Sampler
+from ppl.smc._weights import Weights, degeneracy, least_ess
+
+MOST_TEMPERATURES = 100_000
+# About how often a small model is run for each particle.
+_RUNS_PER_PARTICLE = 50
+
+
+class TemperedSMC(Sampler):
+    """For a model's static parameters, and its evidence. One step is one temperature.
+
+    Each temperature is the highest that leaves an effective sample size of `ess_threshold *
+    particles`. The particles are then resampled, and moved by `move`: "random_walk", "mala", "hmc",
+    or "auto", which is HMC if the model has hand-coded gradients and a random walk if not.
+    """
+
+    def __init__(
+        self,
+        model: Model[Any],
+        *,
+        particles: int = 1000,
+        seed: int | None = None,
+        accumulators: Plugins = (),
+        engine: str = "auto",
+        threads: int | None = None,
+        move: str = "auto",
+        ess_threshold: float = 0.5,
+    ) -> None:
+        super().__init__(model, particles, seed, engine, threads)
+        if not isinstance(move, str) or move not in MOVES:
+            raise ValueError(f'move must be "auto", "random_walk", "mala" or "hmc"; got {move!r}')
+        self._share = least_ess(ess_threshold, 1)
+        if self._share > 0.999:
+            raise ValueError(
+                f"ess_threshold must be at most 0.999, to leave room for a step; "
+                f"got {ess_threshold}"
+            )
+        self._engine = self._start_engine(accumulators, self._particles * _RUNS_PER_PARTICLE)
+        self._mover = Mover(move)
+        self._current: Scored | None = None
+        self._temperatures: tuple[float, ...] = (0.0,)
+        self._ess: tuple[float, ...] = ()
+        self._increments: tuple[float, ...] = ()
+
+    @property
+    def done(self) -> bool:
+        return self._temperatures[-1] == 1
+
+    def _step(self, most_steps: int) -> int:
+        particles, power, number = self._drawn(), self._temperatures[-1], len(self._temperatures)
+        later = _next_temperature(particles.log_weight, power, self._share)
+        if number > MOST_TEMPERATURES:
+            raise ValueError(
+                f"{MOST_TEMPERATURES:,} temperatures have reached only {power:g}; lower "
+                "ess_threshold, or use priors that are less vague"
+            )
+        weights = Weights((later - power) * particles.log_weight)
+        key = derive_key(self._key, "resampling")
+        resampled = particles.select(choose_ancestors(systematic, weights.normalised, key, number))
+        target, key = ModelTarget(self._engine), derive_key(self._key, "moves", number)
+        self._current = self._mover.move(resampled, target, later, key)
+        self._temperatures += (later,)
+        self._ess += (weights.ess,)
+        self._increments += (weights.log_total - math.log(self._particles),)
+        return 1
+
+    def _drawn(self) -> Scored:
+        if self._current is None:
+            runs = self._engine.run(Order(self._particles, self._key, Offers(describes=True)))
+            if runs.error:
+                raise runs.error
+            if runs.log_weight.max() == -math.inf:
+                raise degeneracy(self._place_of_degeneracy())
+            self._current = Scored(runs.choices, runs.log_weight)
+        return self._current
+
+    def _place_of_degeneracy(self) -> str:
+        population = self._engine.start(self._particles, self._key, is_watched=False)
+        weights: Weights | None = Weights.equal(self._particles)
+        is_running = True
+        while weights and is_running:
+            step = population.advance()
+            weights = weights.updated(step.log_likelihood + step.log_correction)
+            is_running = step.observed
+        return population.describe_step()
+
+    def _result(self) -> Result:
+        return Result(
+            self._engine.paths(self._drawn().choices),
+            np.full(self._particles, 1 / self._particles),
+            self._engine.name,
+            log_evidence=math.fsum(self._increments),
+            ess=self._ess,
+            increments=self._increments,
+            temperatures=self._temperatures,
+            move=self._mover.used,
+            acceptance=self._mover.acceptance,
+        )
+
+    def _copy(self) -> Self:
+        twin = self._shallow_copy()
+        twin._engine, twin._mover = self._engine.copy(), self._mover.copy()
+        return twin
+
+
+def _next_temperature(log_weights: Array, power: float, share: float) -> float:
+    """By bisection in logs, since a vague prior may need a first temperature of 1e-100.
+
+    The share is of the particles that have any weight, as no temperature saves the others.
+    """
+    alive = log_weights[log_weights > -math.inf]
+    alive = alive - alive.max()
+
+    def is_enough(step: float) -> bool:
+        return Weights(step * alive).ess >= share * len(alive)
+
+    if is_enough(1 - power):
+        return 1.0
+    low, high = math.log(1e-305), math.log(1 - power)
+    for _ in range(24):
+        middle = (low + high) / 2
+        low, high = (middle, high) if is_enough(math.exp(middle)) else (low, middle)
+    return min(max(power + math.exp(low), math.nextafter(power, 1)), 1.0)

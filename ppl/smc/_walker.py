@@ -1,0 +1,114 @@
+"""The random walk of one chain over its parameters, which learns its steps during warm-up."""
+
+import copy
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl.numerics import Array
+from ppl.smc._parameters import Parameters
+from ppl.smc._space import nudged, spread_of
+
+# In place of a coordinate: all the continuous ones together.
+JOINT = -1
+_SINGLE_RATE, _JOINT_RATE = 0.3, 0.2
+_LONGEST_JOINT_STEP = 1.2
+
+
+class Proposal(NamedTuple):
+    vector: Array
+    # The change in the log Jacobian; -inf for a value that has rounded to a bound.
+    log_jacobian: float
+    coordinate: int
+
+
+class Walker:
+    """Steps in one coordinate find each scale quickly. Joint steps then follow the correlations."""
+
+    def __init__(self, parameters: Parameters, prior_draws: Array, least_joint_step: float) -> None:
+        self.parameters, self._least_joint_step = parameters, least_joint_step
+        real, self._real_size = parameters.real.size, parameters.transform.size
+        z = parameters.transform.unconstrain(prior_draws[:, :real])[0]
+        spreads = spread_of(
+            np.hstack([np.where(np.isfinite(z), z, np.nan), prior_draws[:, real:]])
+        )[1]
+        self._scales, self._tries = 0.5 * np.minimum(spreads, 2.0), np.zeros(len(spreads))
+        self._history: list[Array] = []
+        self._factor: Array | None = None
+        self._joint_step, self._joint_tries = 1.0, 0
+
+    @property
+    def size(self) -> int:
+        return len(self._scales)
+
+    @property
+    def has_joint_step(self) -> bool:
+        return self._factor is not None
+
+    def copy(self) -> "Walker":
+        twin = copy.copy(self)
+        twin._scales, twin._tries = self._scales.copy(), self._tries.copy()
+        twin._history = list(self._history)
+        return twin
+
+    def choose(self, rng: np.random.Generator) -> int:
+        """A coordinate at random, or most often `JOINT` in place of a continuous one."""
+        coordinate = int(rng.random() * self.size)
+        is_joint = self.has_joint_step and coordinate < self._real_size and rng.random() < 0.9
+        return JOINT if is_joint else coordinate
+
+    def propose(self, vector: Array, coordinate: int, rng: np.random.Generator) -> Proposal:
+        parameters, moved = self.parameters, vector.copy()
+        real, transform = parameters.real.size, parameters.transform
+        if (whole := coordinate - self._real_size) >= 0:
+            own, support = slice(real + whole, real + whole + 1), parameters.whole_support[[whole]]
+            # Now and then a long step, as there may be values between that have no mass.
+            scale = max(self._scales[coordinate], 3.0 * (rng.random() < 0.1))
+            moved[own] = nudged(vector[own], np.array([scale]), support, rng)
+            return Proposal(moved, 0.0, coordinate)
+        z, before = transform.unconstrain(vector[None, :real])
+        if coordinate == JOINT:
+            assert self._factor is not None
+            z[0] += self._joint_step * (self._factor @ rng.standard_normal(self._real_size))
+        else:
+            z[0, coordinate] += self._scales[coordinate] * rng.standard_normal()
+        moved[:real] = (x := transform.constrain(z))[0]
+        change = float(transform.unconstrain(x)[1].sum()) - float(before.sum())
+        return Proposal(moved, change if math.isfinite(change) else -math.inf, coordinate)
+
+    def learn(self, coordinate: int, log_ratio: float) -> None:
+        """From the acceptance ratio of a proposal, with a gain that dies away."""
+        chance = math.exp(min(log_ratio, 0.0))
+        if coordinate == JOINT:
+            self._joint_tries += 1
+            step = self._joint_step * math.exp(
+                (chance - _JOINT_RATE) * _gain(self._joint_tries) / 2
+            )
+            self._joint_step = min(max(step, self._least_joint_step), _LONGEST_JOINT_STEP)
+        else:
+            self._tries[coordinate] += 1
+            scale = self._scales[coordinate] * math.exp(
+                (chance - _SINGLE_RATE) * _gain(self._tries[coordinate])
+            )
+            is_whole = coordinate >= self._real_size
+            self._scales[coordinate] = min(max(scale, 0.3 * is_whole), 1e9 if is_whole else 1e100)
+
+    def note(self, vector: Array, iteration: int, warmup: int) -> None:
+        """The state after an iteration of the warm-up, whose later half gives the covariance."""
+        self._history.append(vector[: self.parameters.real.size])
+        is_due = (iteration + 1) % max(20, iteration // 20) == 0 or iteration + 1 == warmup
+        if is_due and self._real_size and iteration >= max(warmup // 4, 19):
+            z = self.parameters.transform.unconstrain(np.array(self._history[iteration // 2 :]))[0]
+            moves = np.count_nonzero(np.diff(z, axis=0).any(axis=1))
+            # Until the chain has moved often, the single steps are the better guide.
+            guess, weight = np.diag((self._scales[: self._real_size] / 3) ** 2), self._real_size + 2
+            covariance = (moves * np.cov(z.T) + weight * guess) / (moves + weight)
+            covariance += 1e-10 * np.diag(np.diag(covariance))
+            self._factor = 2.38 / math.sqrt(self._real_size) * np.linalg.cholesky(covariance)
+        if iteration + 1 == warmup:
+            self._history = []
+
+
+def _gain(tries: float) -> float:
+    return float(2.0 / (1 + tries / 20) ** 0.8)
