@@ -53,7 +53,7 @@ def returns() -> np.ndarray:
 
 
 def particles_peer(y):
-    """A function of the number of particles; None if there is no environment for it."""
+    """A function of a line for `particles_peer.py`; None if there is no environment for it."""
     if not (python := os.environ.get("PPL_PARTICLES_PYTHON")):
         return None
     script = Path(__file__).with_name("particles_peer.py")
@@ -62,8 +62,8 @@ def particles_peer(y):
     )
     print(json.dumps(y.tolist()), file=peer.stdin, flush=True)
 
-    def run(size):
-        print(size, file=peer.stdin, flush=True)
+    def run(size, *job):
+        print(size, *job, file=peer.stdin, flush=True)
         return float(peer.stdout.readline())
 
     return run

@@ -1,7 +1,7 @@
-"""Serves `compiled_engine.py` from an environment that has `particles`, which needs NumPy 1.
+"""Serves the benchmarks from an environment that has `particles`, which needs NumPy 1.
 
-It reads the returns as a line of JSON. For each further line, a number of particles, it runs one
-filter and prints the log evidence.
+It reads the returns as a line of JSON. Each further line has a number of particles, and perhaps
+"pmmh" or "sweep" with a number of iterations. It runs that, or else a filter, and prints a number.
 """
 
 import json
@@ -9,13 +9,53 @@ import sys
 
 import numpy as np
 import particles
-from particles import state_space_models
+from particles import distributions, mcmc, state_space_models
 
 returns = np.array(json.loads(sys.stdin.readline()))
-volatility = state_space_models.StochVol(mu=-1.02, rho=0.9702, sigma=0.178)
-for line in sys.stdin:
-    sampler = particles.SMC(
-        fk=state_space_models.Bootstrap(ssm=volatility, data=returns), N=int(line), collect="off"
-    )
+START = {"mu": -1.02, "rho": 0.9702, "sigma": 0.178}
+filtering = state_space_models.Bootstrap(ssm=state_space_models.StochVol(**START), data=returns)
+prior = distributions.StructDist(
+    {
+        "mu": distributions.Normal(0.0, 2.0),
+        "rho": distributions.Beta(9.0, 1.0),
+        "sigma": distributions.Gamma(2.0, 10.0),
+    }
+)
+
+
+def run_filter(size):
+    sampler = particles.SMC(fk=filtering, N=size, collect="off")
     sampler.run()
-    print(sampler.logLt, flush=True)
+    return sampler.logLt
+
+
+def pmmh(size, count):
+    """With short steps, since one that leaves the support would skip its filter."""
+    chain = mcmc.PMMH(
+        ssm_cls=state_space_models.StochVol,
+        prior=prior,
+        data=returns,
+        Nx=size,
+        niter=count,
+        theta0=np.array([tuple(START.values())], prior.dtype),
+        adaptive=False,
+        rw_cov=1e-6 * np.eye(3),
+    )
+    chain.run()
+    return chain.acc_rate
+
+
+def sweep(size, count):
+    """A conditional filter and a backward pass, which is its counterpart of ancestor sampling."""
+    path = list(np.full(len(returns), START["mu"]))
+    for _ in range(count):
+        sampler = mcmc.CSMC(fk=filtering, N=size, xstar=path)
+        sampler.run()
+        path = sampler.hist.backward_sampling_ON2(1)
+    return path[-1]
+
+
+for line in sys.stdin:
+    size, *job = line.split()
+    chain = {"pmmh": pmmh, "sweep": sweep}[job[0]] if job else None
+    print(chain(int(size), int(job[1])) if chain else run_filter(int(size)), flush=True)

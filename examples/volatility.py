@@ -41,14 +41,17 @@ def read_returns(path: Path) -> np.ndarray:
     return 100 * np.diff(np.log(rates))
 
 
+def returns_from_arguments() -> np.ndarray:
+    if len(sys.argv) == 1:
+        return np.array(volatility(np.zeros(300)).simulate(seed=0).observed)
+    try:
+        return read_returns(Path(sys.argv[1]))
+    except (OSError, ValueError) as error:
+        sys.exit(f"cannot read {sys.argv[1]}: {error}")
+
+
 def main() -> None:
-    if len(sys.argv) > 1:
-        try:
-            y = read_returns(Path(sys.argv[1]))
-        except (OSError, ValueError) as error:
-            sys.exit(f"cannot read {sys.argv[1]}: {error}")
-    else:
-        y = np.array(volatility(np.zeros(300)).simulate(seed=0).observed)
+    y = returns_from_arguments()
     result = SMC(volatility(y), particles=2000, seed=1, watch=["x"]).run()
     print(f"{len(y)} returns, log evidence {result.log_evidence:.2f}")
     print("day   return   volatility (90% interval)")
