@@ -1,6 +1,6 @@
 """The error in the log evidence of `TemperedSMC`, with gradient moves and with a random walk.
 
-The model is an `Autologistic` with 50 features on a 30 x 30 grid. The gradient moves get as many
+The model is an `Autologistic` with 50 features on a 20 x 20 grid. The gradient moves get as many
 particles as fit in the time that the random walk takes.
 """
 
@@ -14,7 +14,7 @@ from ppl import TemperedSMC, model, observe, sample
 from ppl.distributions import Normal
 from ppl.ising import Autologistic, Graph
 
-FEATURES, SIDE, RUNS, WALKERS = 50, 30, 12, 400
+FEATURES, SIDE, RUNS, WALKERS = 50, 20, 16, 200
 
 
 @model
@@ -23,7 +23,7 @@ def posterior(field, y):
     yield observe(field(theta), y)
 
 
-def by_importance_sampling(field, y, draws=200_000):
+def by_importance_sampling(field, y, draws=100_000):
     """The log evidence and its standard error, from a Student t around the maximum."""
     peak, steps = field.fit(y, prior_scale=1.0).theta, 1e-5 * np.eye(field.size)
     slopes = [

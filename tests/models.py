@@ -2,8 +2,12 @@
 
 import math
 
+import numpy as np
+from scipy import stats
+
+from examples import regression as example
 from ppl import model, observe, sample
-from ppl.distributions import Categorical, Normal
+from ppl.distributions import Bernoulli, Beta, Categorical, Normal
 from ppl.testing import kalman_posterior
 
 HMM = {
@@ -56,3 +60,24 @@ def location(y):
     for value in y:
         yield observe(Normal(x, 1.0), value)
     return x
+
+
+@model
+def coin(flips=(1,) * 50 + (0,) * 50):
+    p = yield sample("p", Beta(10, 10))
+    for flip in flips:
+        yield observe(Bernoulli(p), flip)
+
+
+def regression():
+    return example.regression(example.X, example.Y)
+
+
+def regression_posterior():
+    """The log evidence and the means, by quadrature."""
+    beta, sigma = np.linspace(-3, 5, 801)[:, None], np.linspace(0.01, 12, 1200)
+    pairs = zip(example.X, example.Y, strict=True)
+    log_likelihood = sum(stats.norm.logpdf(y, beta * x, sigma) for x, y in pairs)
+    mass = np.exp(log_likelihood) * stats.norm.pdf(beta) * stats.halfcauchy.pdf(sigma, 0, 3)
+    means = {"beta": (mass * beta).sum() / mass.sum(), "sigma": (mass * sigma).sum() / mass.sum()}
+    return np.log(mass.sum() * 0.01**2), means

@@ -65,7 +65,8 @@ class Regression(NamedTuple):
 
 @kernel()
 def _to_residuals(eta: Array, base: Array, totals: Array, ones: Array) -> None:
-    for row in eta:
+    for k in range(len(eta)):
+        row = eta[k]
         for i in range(len(row)):
             odds = row[i] + base[i]
             small = exp_of_minus(abs(odds))

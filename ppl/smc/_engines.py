@@ -80,10 +80,7 @@ class Engine:
                 return self._native().run(order)
             except BeyondCompiledCode as error:
                 self.change_to_tasks(error)
-        runs = run_on_tasks(self._start_tasks, order)
-        assert self._ledger is not None
-        self.count(order.size * len(self._ledger.names))
-        return runs
+        return run_on_tasks(self._start_tasks, order, count=self.count)
 
     def sweep(self, *settings: Any) -> tuple[float, Ints] | None:
         """A quicker way to do what `Sweeper` does. None means: take the steps one by one."""

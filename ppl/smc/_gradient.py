@@ -8,7 +8,7 @@ import numpy as np
 
 from ppl.errors import PerformanceWarning, _warn
 from ppl.modeling._choices import Choices, Ints
-from ppl.numerics import Array
+from ppl.numerics import Array, kernel
 from ppl.smc._metropolis import ModelTarget, Scored
 from ppl.smc._space import Space
 from ppl.smc._wiring import Term, slopes_of, terms_of
@@ -51,11 +51,12 @@ class Gradient:
         x = transform.constrain(z)
         gradient = np.zeros(x.shape)
         for term in self._terms:
-            rows = np.flatnonzero(np.isfinite(x[:, term.columns]).all(axis=1))
-            if len(rows) and (weight := power if term.is_likelihood else 1.0):
-                slopes = weight * slopes_of(term, x[rows])
-                with np.errstate(invalid="ignore"):
-                    np.add.at(gradient, (rows[:, None], term.columns), slopes)
+            is_usable = np.isfinite(x.take(term.columns, axis=1)).all(axis=1)
+            rows = slice(None) if is_usable.all() else is_usable
+            if is_usable.any() and (weight := power if term.is_likelihood else 1.0):
+                slopes = np.zeros((len(x), len(term.columns)))
+                slopes[rows] = slopes_of(term, x[rows])
+                _add_columns(gradient, term.columns, weight, slopes)
         return transform.pull_back(x, gradient)
 
     def _by_differences(self, choices: Choices, z: Array, coordinates: Ints, key: int) -> Array:
@@ -80,6 +81,14 @@ class Gradient:
                 values = np.reshape([runs.log_base + jacobian, runs.log_weight], (2, 2, -1, size))
                 parts.append((values[:, 0] - values[:, 1]).swapaxes(1, 2) / (2 * steps))
         return np.concatenate(parts, axis=2)
+
+
+@kernel()
+def _add_columns(gradient: Array, columns: Ints, weight: float, slopes: Array) -> None:
+    """`np.add.at`, which takes as long as a likelihood's gradient."""
+    for i in range(len(gradient)):
+        for k in range(len(columns)):
+            gradient[i, columns[k]] += weight * slopes[i, k]
 
 
 def gradient_for(

@@ -14,6 +14,8 @@ from ppl.smc._site_moves import SitePicker
 from ppl.smc._space import Space
 
 MOVES = ("auto", "random_walk", "mala", "hmc")
+# What all the moves of one particle take on tasks, at the least, in plain runs of the model.
+RUNS_PER_PARTICLE = 1000
 # For each move: the acceptance rate to tune for, and its first step as `factor * size ** power`.
 _TUNING = {
     "random_walk": (0.25, 2.38, -1 / 2),

@@ -12,7 +12,8 @@ from ppl.errors import ModelError
 from ppl.modeling._choices import Choices, Family, Form, rows_of, side_by_side
 from ppl.modeling._offers import EVERY_SLOT, Offer
 from ppl.numerics import Array
-from ppl.smc._space import CONTINUOUS, Layout, Transform, sorts_of
+from ppl.smc._space import CONTINUOUS, Layout, sorts_of
+from ppl.smc._transform import Transform
 
 
 class Names:

@@ -57,9 +57,12 @@ class Runs(NamedTuple):
 
 
 def run_on_tasks(
-    start: Callable[[int, int], TaskPopulation], order: Order, lanes: Ints | None = None
+    start: Callable[[int, int], TaskPopulation],
+    order: Order,
+    lanes: Ints | None = None,
+    count: Callable[[int], object] = int,
 ) -> Runs:
-    """All the runs of the order, or those with the numbers `lanes`."""
+    """All the runs of the order, or those with the numbers `lanes`. `count` is told of work."""
     tasks = start(order.size if lanes is None else len(lanes), order.key)
     tasks.errors = errors = dict[int, Exception]()
     tasks.steer(order.offers, lanes)
@@ -67,6 +70,7 @@ def run_on_tasks(
     for number in range(order.most_steps):
         if slots is not None and number < len(slots):
             tasks.steer(order.offers, slots[number : number + 1])
+        count(len(tasks))
         step = tasks.advance()
         with np.errstate(over="ignore"):
             totals += step.log_likelihood, step.log_correction, step.log_prior

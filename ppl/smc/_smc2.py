@@ -11,15 +11,12 @@ from ppl.modeling import Model
 from ppl.numerics import derive_key
 from ppl.results import Result
 from ppl.smc._cloud import Cloud, FilterCloud, RunCloud
-from ppl.smc._moves import Mover
+from ppl.smc._moves import RUNS_PER_PARTICLE, Mover
 from ppl.smc._parameters import Names
 from ppl.smc._resampling import choose_ancestors, systematic
 from ppl.smc._sampler import Sampler
 from ppl.smc._starting import prior_runs
 from ppl.smc._weights import Weights, degeneracy
-
-# About how often a small model is run for each particle.
-_RUNS_PER_PARTICLE = 30
 
 
 class SMC2(Sampler):
@@ -45,9 +42,8 @@ class SMC2(Sampler):
         super().__init__(model, particles, seed, engine, threads)
         names = Names(params)
         inner = check_count("inner_particles", inner_particles, MOST_PARTICLES)
-        # Which engine is to run depends on the model, and not on what a first look at it shows.
         self._engine = self._start_engine(
-            accumulators, self._particles * max(inner, _RUNS_PER_PARTICLE)
+            accumulators, self._particles * (inner + RUNS_PER_PARTICLE)
         )
         prior = prior_runs(self._engine, derive_key(self._key, "prior"), has_init=False)
         names.require_drawn(prior, model.__name__)

@@ -1,4 +1,4 @@
-"""The draws of many runs as a matrix, and the map from its columns to the whole real line."""
+"""The draws of many runs as a matrix, to propose new values in."""
 
 import math
 from collections.abc import Collection
@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit
 
 from ppl.accumulators._names import Name
 from ppl.distributions._supports import HIGH, LOW, OTHER, REAL, SIMPLEX, SORT
 from ppl.modeling._choices import Choices, Family, Form, Ints, rows_of
 from ppl.numerics import Array
+from ppl.smc._transform import Transform
 
 CONTINUOUS = (REAL, SIMPLEX)
 
@@ -27,7 +27,8 @@ def sorts_of(form: Form, family: Family) -> Array:
     sorts = family.support[:, SORT]
     if form.kind != "f":
         return sorts
-    is_whole = ((family.values % 1 == 0) & (np.abs(family.values) < 2**40)).reshape(len(sorts), -1)
+    values = family.values.reshape(len(sorts), -1)
+    is_whole = (np.floor(values) == values) & (np.abs(values) < 2**40)
     return np.where((sorts == REAL) & is_whole.all(axis=1), OTHER, sorts)
 
 
@@ -88,60 +89,6 @@ class Layout:
                 densities[rows] += shifts[:, columns].reshape(size, len(indices), -1).sum(axis=2).T
             families[form] = Family(family.indices, values, densities, family.support)
         return Choices(size, families)
-
-
-class Transform:
-    """Logs for one bound, log odds for two, and log ratios to the last element of a simplex.
-
-    A value that is absent, or on a bound, maps to no finite number.
-    """
-
-    def __init__(self, support: Array, simplices: list[range]) -> None:
-        self._simplices = [slice(own.start, own.stop) for own in simplices]
-        low, high = support[:, LOW].copy(), support[:, HIGH].copy()
-        for own in self._simplices:
-            low[own], high[own] = 0.0, math.inf
-        self._has_low, self._has_high = np.isfinite(low), np.isfinite(high)
-        self._has_both, self._is_plain = self._has_low & self._has_high, low == -high
-        self._is_plain &= ~self._has_low
-        self._low, self._high = np.where(self._has_low, low, 0), np.where(self._has_high, high, 0)
-        self._free = np.delete(np.arange(len(low)), [own[-1] for own in simplices])
-        self.size = len(self._free)
-
-    def unconstrain(self, x: Array) -> tuple[Array, Array]:
-        """The positions, and each element's part of the log Jacobian, up to a constant."""
-        with np.errstate(all="ignore"):
-            above = np.log(np.where(self._has_low, x - self._low, 1.0))
-            below = np.log(np.where(self._has_high, self._high - x, 1.0))
-            z = np.where(self._is_plain, x, above - below)
-            for own in self._simplices:
-                z[:, own] -= z[:, own.stop - 1, None].copy()
-        return z[:, self._free], above + below
-
-    def constrain(self, free: Array) -> Array:
-        z = np.zeros((len(free), len(self._low)))
-        z[:, self._free] = free
-        with np.errstate(all="ignore"):
-            one_sided = np.where(self._has_low, self._low + np.exp(z), self._high - np.exp(-z))
-            between = self._low + (self._high - self._low) * expit(z)
-            x = np.where(self._is_plain, z, np.where(self._has_both, between, one_sided))
-            for own in self._simplices:
-                shares = np.exp(z[:, own] - z[:, own].max(axis=1, keepdims=True))
-                x[:, own] = shares / shares.sum(axis=1, keepdims=True)
-        return x
-
-    def pull_back(self, x: Array, gradient: Array) -> Array:
-        """From the gradient of a log density in `x` to that of the same law in the positions."""
-        with np.errstate(all="ignore"):
-            above, below = x - self._low, self._high - x
-            between = (gradient * above * below + below - above) / (self._high - self._low)
-            one_sided = np.where(self._has_low, gradient * above + 1, gradient * below - 1)
-            result = np.where(
-                self._is_plain, gradient, np.where(self._has_both, between, one_sided)
-            )
-            for own in self._simplices:
-                result[:, own] -= x[:, own] * result[:, own].sum(axis=1, keepdims=True)
-        return result[:, self._free]
 
 
 class Space:

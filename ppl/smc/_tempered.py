@@ -11,15 +11,13 @@ from ppl.modeling._offers import Offers
 from ppl.numerics import Array, derive_key
 from ppl.results import Result
 from ppl.smc._metropolis import ModelTarget, Scored
-from ppl.smc._moves import MOVES, Mover
+from ppl.smc._moves import MOVES, RUNS_PER_PARTICLE, Mover
 from ppl.smc._resampling import choose_ancestors, systematic
 from ppl.smc._runs import Order
 from ppl.smc._sampler import Sampler
 from ppl.smc._weights import Weights, degeneracy, least_ess
 
 MOST_TEMPERATURES = 100_000
-# About how often a small model is run for each particle.
-_RUNS_PER_PARTICLE = 50
 
 
 class TemperedSMC(Sampler):
@@ -51,7 +49,7 @@ class TemperedSMC(Sampler):
                 f"ess_threshold must be at most 0.999, to leave room for a step; "
                 f"got {ess_threshold}"
             )
-        self._engine = self._start_engine(accumulators, self._particles * _RUNS_PER_PARTICLE)
+        self._engine = self._start_engine(accumulators, self._particles * RUNS_PER_PARTICLE)
         self._mover = Mover(move)
         self._current: Scored | None = None
         self._temperatures: tuple[float, ...] = (0.0,)

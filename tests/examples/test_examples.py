@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from examples import outbreak, regression, robust_filter, volatility
+from examples import endive, outbreak, robust_filter, volatility
 from ppl import SIS, SMC
+from tests.models import regression, regression_posterior
 from tests.statistics import agrees, evidence_agrees, mean_agrees, replicates
 
 
@@ -59,20 +60,40 @@ def test_gbp_usd(data_file):
 
 @pytest.mark.parametrize("sampler", [SIS, SMC])
 def test_the_regression_against_quadrature(sampler):
-    beta, sigma = np.linspace(-3, 5, 801)[:, None], np.linspace(0.01, 12, 1200)
-    log_likelihood = sum(
-        stats.norm.logpdf(y, beta * x, sigma)
-        for x, y in zip(regression.X, regression.Y, strict=True)
-    )
-    mass = (
-        np.exp(log_likelihood) * stats.norm.pdf(beta) * stats.halfcauchy.pdf(sigma, 0, 3) * 0.01**2
-    )
-    results = replicates(
-        sampler, regression.regression(regression.X, regression.Y), runs=10, particles=2000
-    )
-    assert evidence_agrees(results, np.log(mass.sum()))
-    assert mean_agrees(results, "beta", (mass * beta).sum() / mass.sum())
-    assert mean_agrees(results, "sigma", (mass * sigma).sum() / mass.sum())
+    log_evidence, means = regression_posterior()
+    results = replicates(sampler, regression(), runs=10, particles=2000)
+    assert evidence_agrees(results, log_evidence)
+    assert all(mean_agrees(results, *pair) for pair in means.items())
+
+
+def test_the_adjusted_endive_posterior_has_the_sandwich_spread(run_example, data_file):
+    output = run_example("endive.py", data_file("besag_endive.tsv"))
+    raw, adjusted = (figures("coupling", part) for part in output.split("adjusted:"))
+    # Four standard errors at 4,000 particles.
+    assert [raw[0], adjusted[0]] == pytest.approx([0.8431, 0.8424], abs=0.006)
+    assert [raw[1], adjusted[1]] == pytest.approx([0.0651, 0.0878], rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("", "must name the columns"),
+        ("col,row,disease\n1,1,Y\n2,2,N", "2 of the 2 x 2"),
+        ("col,row,disease\n1,1,Y\n1,1,N", "plant 2 is listed twice"),
+        ("col,row,disease\n1,0,Y", "counted from 1"),
+    ],
+)
+def test_a_bad_endive_table_is_refused(text, words, tmp_path):
+    (tmp_path / "field.csv").write_text(text)
+    with pytest.raises(ValueError, match=words):
+        endive.read_field(tmp_path / "field.csv")
+
+
+def test_the_volatility_parameters_cover_their_true_values(run_example):
+    output = run_example("volatility_parameters.py")
+    for label, truth in (("\nmu", -1.02), ("\nrho", 0.9702), ("\nsigma", 0.178)):
+        mean, spread, *_ = figures(label, output)
+        assert abs(mean - truth) < 3 * spread
 
 
 def test_the_robust_plugin_rescues_the_filter(capsys):

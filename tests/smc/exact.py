@@ -11,6 +11,7 @@ from scipy import special, stats
 from ppl import model, observe, record, sample
 from ppl.distributions import Bernoulli, Beta, DiscreteUniform, Normal, Uniform
 from ppl.testing import kalman_posterior
+from tests.statistics import evidence_agrees, mean_agrees
 
 SERIES = np.array([0.5, 1.2, 2.0, 1.4, -0.9])
 
@@ -20,6 +21,14 @@ class Exact(NamedTuple):
     params: list
     log_evidence: float
     means: dict
+
+
+def matches(results, exact):
+    """Whether the means agree, and the evidence where there is one."""
+    has_evidence = results[0].log_evidence is not None
+    return all(mean_agrees(results, *pair) for pair in exact.means.items()) and (
+        not has_evidence or evidence_agrees(results, exact.log_evidence)
+    )
 
 
 def mixture(log_weights, **means):

@@ -8,7 +8,7 @@ from scipy import stats
 
 from ppl import SIS, SMC, DiagnosticWarning, factor, model, observe, sample
 from ppl.distributions import Bernoulli, Beta, InverseGamma, Normal, Poisson, Uniform
-from tests.models import HMM, hmm, linear, linear_posterior, locally_optimal, location
+from tests.models import coin, HMM, hmm, linear, linear_posterior, locally_optimal, location
 from tests.statistics import agrees, evidence_agrees, mean_agrees, replicates, weighted
 
 each_sampler = pytest.mark.parametrize("sampler", [SIS, SMC])
@@ -93,13 +93,7 @@ def test_a_proposal_after_the_last_observation_is_reweighted():
 
 
 def test_coin_with_a_hundred_flips():
-    @model
-    def coin(flips):
-        p = yield sample("p", Beta(10, 10))
-        for flip in flips:
-            yield observe(Bernoulli(p), flip)
-
-    results = replicates(SIS, coin([1] * 50 + [0] * 50), runs=10, particles=200)
+    results = replicates(SIS, coin(), runs=10, particles=200)
     assert evidence_agrees(results, -70.221009) and mean_agrees(results, "p", 0.5)
 
 

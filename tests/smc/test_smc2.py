@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+
+from ppl import SMC2, DegeneracyError, DiagnosticWarning, ModelError, model, observe, sample
+from ppl.distributions import Normal, Uniform
+from ppl.smc import _cloud
+from tests.models import coin, regression, regression_posterior
+from tests.smc.exact import CASES, SERIES, Exact, autoregression, exact_autoregression, matches
+from tests.statistics import agrees, evidence_agrees, mean_agrees, replicates
+
+
+def runs(m, params, count=16, particles=400, **options):
+    return replicates(SMC2, m, count, particles, params=params, engine="compiled", **options)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_exact_posteriors(case):
+    exact = CASES[case]()
+    results = runs(exact.model, exact.params, inner_particles=5)
+    assert matches(results, exact) and all(len(r.acceptance) for r in results)
+
+
+def test_the_evidence_and_the_posterior_at_each_step():
+    samplers = [
+        SMC2(autoregression(SERIES), params=["a"], inner_particles=8, seed=seed) for seed in range(12)
+    ]
+    for steps in range(1, len(SERIES) + 1):
+        for sampler in samplers:
+            sampler.step()
+        results = [sampler.result() for sampler in samplers]
+        assert matches(results, exact_autoregression(steps))
+        assert results[0]["x"].shape == (500, steps) and len(results[0].increments) == steps
+
+
+def test_with_no_states_it_is_resample_move(monkeypatch):
+    monkeypatch.delattr(_cloud, "FilterBank")
+    results = runs(coin(), ["p"], inner_particles=1_000_000)
+    assert evidence_agrees(results, -70.221009) and mean_agrees(results, "p", 0.5)
+    assert len(np.unique(results[0]["p"])) > 350 and len(results[0].increments) == 100
+    assert matches(runs(regression(), ["beta", "sigma"]), Exact(None, [], *regression_posterior()))
+
+
+@model
+def late(has_state):
+    a = yield sample("a", Normal(0.0, 1.0))
+    yield observe(Normal(a, 0.2), 1.0)
+    b = yield sample("b", Normal(a, 1.0))
+    noise = (yield sample("noise", Normal(0.0, 1.0))) if has_state else 0.0
+    yield observe(Normal(b + noise, 0.2), 1.0)
+    yield observe(Normal(0.0, 1.0), 0.0)
+
+
+def test_a_late_parameter_is_moved_too_unless_there_are_states():
+    exact = np.linalg.solve([[27, -1], [-1, 26]], [25, 25])
+    assert agrees([[r.mean("a"), r.mean("b")] for r in runs(late(False), ["a", "b"])], exact)
+    with pytest.raises(ModelError, match='"b" is drawn after the first observation'):
+        SMC2(late(True), params=["a", "b"], particles=5, engine="tasks")
+
+
+def test_errors():
+    @model
+    def nested(y):
+        top = yield sample("top", Uniform(0.0, 1.0))
+        under = yield sample("under", Uniform(0.0, top))
+        yield observe(Uniform(0.0, under), y, name="y")
+
+    options = {"particles": 20, "inner_particles": 3, "seed": 0, "engine": "tasks"}
+    with pytest.raises(ModelError, match='prior of "under" depends on a draw that is not in params'):
+        SMC2(nested(0.1), params=["under"], **options)
+    with pytest.raises(DegeneracyError, match='site "y"'):
+        SMC2(nested(5.0), params=["top"], **options).run()
+    with pytest.raises(ValueError, match="particles times inner_particles"):
+        SMC2(autoregression(SERIES), params=["a"], particles=10**6, inner_particles=10**6)
+
+
+def test_filters_that_are_too_noisy_give_a_warning():
+    y = 3 * np.sin(np.arange(60.0) ** 2)
+    with pytest.warns(DiagnosticWarning, match="more inner_particles"):
+        SMC2(autoregression(y), params=["a"], particles=200, inner_particles=1, seed=0).run()
