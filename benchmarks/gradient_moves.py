@@ -1,10 +1,11 @@
 """The error in the log evidence of `TemperedSMC`, with gradient moves and with a random walk.
 
 The model is an `Autologistic` with 50 features on a 20 x 20 grid. The gradient moves get as many
-particles as fit in the time that the random walk takes.
+particles as fit in the time that the random walk takes. It runs for about a quarter of an hour.
 """
 
 import time
+import warnings
 
 import numpy as np
 from scipy import special, stats
@@ -25,7 +26,8 @@ def posterior(field, y):
 
 def by_importance_sampling(field, y, draws=100_000):
     """The log evidence and its standard error, from a Student t around the maximum."""
-    peak, steps = field.fit(y, prior_scale=1.0).theta, 1e-5 * np.eye(field.size)
+    with warnings.catch_warnings(action="ignore"):  # Of the standard errors, which are not used.
+        peak, steps = field.fit(y, prior_scale=1.0).theta, 1e-5 * np.eye(field.size)
     slopes = [
         field.value_and_grad(peak - h, y)[1] - field.value_and_grad(peak + h, y)[1] for h in steps
     ]
@@ -56,15 +58,15 @@ def main() -> None:
     estimates(m, "hmc", WALKERS, 1)  # Compiles.
     found, budget = estimates(m, "random_walk", WALKERS, RUNS)
     walk = np.mean((found - exact) ** 2)
-    report(f"random_walk: {WALKERS} particles, {budget:.1f} s", walk, "squared error")
+    report(f"random_walk: {WALKERS} particles, {budget:.1f} s", walk**0.5, "RMS error")
     for move in ("mala", "hmc"):
         particles = WALKERS
         for _ in range(2):
             particles = int(0.95 * particles * budget / estimates(m, move, particles, 1)[1])
         found, seconds = estimates(m, move, particles, RUNS)
         squared = np.mean((found - exact) ** 2)
-        report(f"{move}: {particles} particles, {seconds:.1f} s", squared, "squared error")
-        report("  the random walk's error over that", walk / squared, "x", at_least=10)
+        report(f"{move}: {particles} particles, {seconds:.1f} s", squared**0.5, "RMS error")
+        report("  the random walk's squared error over that", walk / squared, "x", at_least=10)
 
 
 if __name__ == "__main__":

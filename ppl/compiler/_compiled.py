@@ -174,14 +174,14 @@ class CompiledModel:
                 for site in self.program.sites
                 if site.is_draw and site.pattern
                 if (fields := site.pattern.fields_of(form.base)) is not None
-                if self.form_of(site, fields) == form
+                if self.form_at(site, fields) == form
             ]
         return self._stems[form]
 
-    def form_of(self, site: TracedSite, fields: Sequence[int]) -> Form:
+    def form_at(self, site: TracedSite, fields: Sequence[int]) -> Form:
         assert site.pattern and isinstance(site.outline, Numbers)
         base, kind = site.pattern.template.format(*fields), np.dtype(site.outline.kind).kind
-        return Form(base, site.pattern.indices, site.outline.shape(self.tape), kind)
+        return Form(base, site.pattern.indices, site.outline.shape(self.tape), kind, site.law)
 
     def live_rows(self) -> NDArray[np.bool_]:
         """For each place, the rows of the state on which the future depends. The end is last."""

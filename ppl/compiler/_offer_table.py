@@ -8,9 +8,8 @@ from ppl.compiler import _abi as abi
 from ppl.compiler._backend.blocks import address
 from ppl.compiler._backend.tables import address_of
 from ppl.compiler._compiled import CompiledModel
-from ppl.modeling._choices import Ints
 from ppl.modeling._offers import Offers
-from ppl.numerics import Array, kernel
+from ppl.numerics import Array, Ints, kernel
 from ppl.numerics._random import branch
 
 

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from ppl.compiler import _abi as abi
 from ppl.compiler._backend import driver
-from ppl.compiler._backend.driver import Ints, run_steps
+from ppl.compiler._backend.driver import run_steps
 from ppl.compiler._backend.tables import address_of
 from ppl.compiler._compiled import CompiledModel, State
 from ppl.compiler._offer_table import OfferTable
-from ppl.numerics import Array
+from ppl.numerics import Array, Ints
 from ppl.numerics._threads import share, submit, usable_cores
 from ppl.numerics._types import aligned_zeros
 from ppl.numerics._weights import BLOCK, combine_blocks, room_for_sums

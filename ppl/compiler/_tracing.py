@@ -95,7 +95,7 @@ class Describer(_Buffers):
             assert site.pattern
             rows, end = self.rows(number), 1 + site.pattern.fields
             for group in _by_name(rows, end) if len(rows) else ():
-                form = self._compiled.form_of(site, group[0, 1:end].tolist())
+                form = self._compiled.form_at(site, group[0, 1:end].tolist())
                 yield form, np.delete(group, slice(1, end), axis=1) if end > 1 else group
 
 

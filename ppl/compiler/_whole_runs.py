@@ -12,9 +12,9 @@ from ppl.compiler._compiled import CompiledModel, State
 from ppl.compiler._offer_table import OfferTable
 from ppl.compiler._runner import Fault, Job, Runner
 from ppl.compiler._tracing import Describer, described_choices
-from ppl.modeling._choices import Choices, Ints
+from ppl.modeling._choices import Choices
 from ppl.modeling._offers import Offers
-from ppl.numerics import Array
+from ppl.numerics import Array, Ints
 from ppl.numerics._threads import share
 from ppl.numerics._weights import BLOCK, room_for_sums
 

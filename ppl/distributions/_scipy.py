@@ -72,7 +72,8 @@ class SciPyUnivariate(Elementwise):
         if math.isnan(value):
             raise ModelError(f"{self!r} has invalid parameters")
         if hasattr(self._frozen.dist, "pmf"):
-            return int(value) if value.is_integer() else value
+            has_fractions = np.any(np.mod(getattr(self._frozen.dist, "xk", 0), 1))
+            return int(value) if value.is_integer() and not has_fractions else value
         # As for the built-in ones, a draw that has rounded to 0 or inf stays inside the support.
         return max(-HUGE, min(value, HUGE)) if value or np.any(self.support.low) else TINY
 

@@ -1,8 +1,11 @@
 """What a sampler's moves need to know of a support. Both engines run this text."""
 
+import math
 from typing import Any
 
 import numpy as np
+
+from ppl.numerics._forms import reduce
 
 # The figures of a support.
 LOW, HIGH, SORT = range(3)
@@ -22,6 +25,16 @@ def support_figures(dist: Any, is_float: bool) -> tuple[float, float, float]:
     """For a site that draws numbers."""
     support = dist.support
     sort = WHOLE if support.discrete else SIMPLEX if support.simplex else REAL
-    low = np.min(support.low) if np.ndim(support.low) else support.low
-    high = np.max(support.high) if np.ndim(support.high) else support.high
-    return float(low), float(high), float(sort if is_float or support.discrete else OTHER)
+    if getattr(dist, "_has_fixed_total", False) or not (is_float or support.discrete):
+        sort = OTHER
+    low = reduce(_lower, math.inf, support.low) if np.ndim(support.low) else support.low
+    high = reduce(_higher, -math.inf, support.high) if np.ndim(support.high) else support.high
+    return float(low), float(high), float(sort)
+
+
+def _lower(a: float, b: Any) -> float:
+    return min(a, float(b))
+
+
+def _higher(a: float, b: Any) -> float:
+    return max(a, float(b))

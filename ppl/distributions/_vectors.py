@@ -121,6 +121,8 @@ class Multinomial(_Vectors):
     """How often each index turns up in `n` draws from `Categorical(probs)`."""
 
     _event_axes = (0, 1)
+    # So no one element can take a step.
+    _has_fixed_total = True
 
     def __init__(self, n: ArrayLike, probs: ArrayLike) -> None:
         self._parameters = self._check("n", n, COUNT), self._check_probabilities(probs)

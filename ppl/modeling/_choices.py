@@ -10,22 +10,22 @@ from numpy.typing import NDArray
 
 from ppl.accumulators._names import Name
 from ppl.distributions._supports import OTHER
-from ppl.numerics import Array
-
-Ints = NDArray[np.int64]
+from ppl.numerics import Array, Ints
 
 # Sites times runs times elements. Each takes up to 100 bytes during a move.
 MOST_NUMBERS = 200_000_000
 
 
 class Form(NamedTuple):
-    """Sites that differ only in their indices. With another shape or kind, it is another site."""
+    """Sites that differ only in their indices. With another form, it is another site."""
 
     base: str
     rank: int
     shape: tuple[int, ...]
     # "f", "i" or "b" for numbers, which are all held as floats, and "O" for anything else.
     kind: str
+    # Densities compare only within one law: a point mass must not pass its value to a `Normal`.
+    law: str
 
     def name(self, index: Sequence[int]) -> Name:
         return (self.base, *map(int, index)) if self.rank else self.base
@@ -164,24 +164,28 @@ def rows_of(indices: Ints, family: Family) -> Ints | slice:
     return np.minimum(rows, len(family.indices) - 1)
 
 
-def form_of(name: Name, value: Any) -> Form:
+def form_of(name: Name, value: Any, dist: Any) -> Form:
     base, rank = (name, 0) if isinstance(name, str) else (name[0], len(name) - 1)
-    if type(value) is float:
-        return Form(base, rank, (), "f")
+    shape, kind, law = (), "f" if type(value) is float else "O", law_of(type(dist))
     if isinstance(value, int | np.number | np.bool_) or type(value) is np.ndarray:
         array = np.asarray(value)
-        if (kind := array.dtype.kind.replace("u", "i")) in "fib":
-            return Form(base, rank, array.shape, kind)
-    return Form(base, rank, (), "O")
+        if (own := array.dtype.kind.replace("u", "i")) in "fib":
+            shape, kind = array.shape, own
+    is_from_scipy = kind == "f" and not law and dist.support.discrete
+    return Form(base, rank, shape, kind, "atoms" if is_from_scipy else law)
 
 
-def choices_of(runs: Sequence[Iterable[tuple[Name, Any, tuple[float, ...]]]]) -> Choices:
-    """From the name, the value and the figures of each draw of each run."""
+def law_of(family: type) -> str:
+    """The built-in distributions share one, since their kinds tell densities from masses."""
+    return "" if getattr(family, "_is_built_in", False) else family.__qualname__
+
+
+def choices_of(runs: Sequence[Iterable[tuple[Any, ...]]]) -> Choices:
+    """From the name, the form, the value and the figures of each draw of each run."""
     found: defaultdict[Form, list[Any]] = defaultdict(list)
     for run, draws in enumerate(runs):
-        for name, value, figures in draws:
-            index = () if isinstance(name, str) else name[1:]
-            found[form_of(name, value)].append((run, index, value, figures))
+        for name, form, value, figures in draws:
+            found[form].append((run, () if isinstance(name, str) else name[1:], value, figures))
     families = {}
     for form in sorted(found):
         owners, indices, values, figures = zip(*found[form], strict=True)

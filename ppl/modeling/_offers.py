@@ -1,7 +1,7 @@
 """Values that a sampler offers to the sites of its particles, in place of their own draws.
 
 A site still makes its draw, so that later draws keep their numbers. It takes an offer of its own
-name, shape and kind. An offer outside its support gives the particle weight zero, and the site then
+name and form. An offer outside its support gives the particle weight zero, and the site then
 keeps its draw: so the model never goes on with an impossible value.
 """
 
@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.accumulators._names import Name
-from ppl.modeling._choices import Choices, Form, form_of
+from ppl.accumulators._names import Name, format_name
+from ppl.modeling._choices import Choices, Form
 from ppl.modeling._frozen import Frozen
 from ppl.tasks._duplicate import deep_copy
 
@@ -28,6 +28,8 @@ class Offer(NamedTuple):
     is_pinned: bool = False
     group: int = 1
     first: int = 0
+    # Whether the particle retraces the run that made these choices, and so must take them all.
+    is_retraced: bool = False
 
 
 class Offers(Frozen):
@@ -47,20 +49,24 @@ class Offers(Frozen):
                 return False
         return not self.describes
 
-    def look_up(self, name: Name, drawn: Any, slot: int) -> tuple[Any, bool] | None:
+    def look_up(self, name: Name, form: Form, drawn: Any, slot: int) -> tuple[Any, bool] | None:
         """The value, in the type of the site's own draw, and whether it is pinned."""
-        for offer, form, row in self._sites.get(name, ()):
-            run, family = (slot - offer.first) // offer.group, offer.choices.families[form]
-            is_offered = 0 <= run < offer.choices.size and not math.isnan(
-                family.log_density[row, run]
-            )
-            if is_offered and form == form_of(name, drawn):
+        for offer, own_form, row in self._sites.get(name, ()):
+            run, family = (slot - offer.first) // offer.group, offer.choices.families[own_form]
+            if not 0 <= run < offer.choices.size or math.isnan(family.log_density[row, run]):
+                continue
+            if own_form == form:
                 value = family.values[row, run]
                 if form.kind == "O":
                     return deep_copy(value), offer.is_pinned
                 is_array = type(drawn) is np.ndarray
                 typed = np.array(value, drawn.dtype) if is_array else type(drawn)(value)
                 return typed, offer.is_pinned
+            if offer.is_retraced:
+                raise TypeError(
+                    f"the distribution of {format_name(name)} draws values of varying shape or "
+                    "type, which this sampler cannot move; have it draw a tuple, or always a float"
+                )
         return None
 
     @functools.cached_property

@@ -122,7 +122,7 @@ class Run:
         self.rng = Draws(key)
         self.give(None)
         self.offers: Offers | None = None
-        # Links of (earlier, name, value, figures), if the offers ask for a description.
+        # Links of (earlier, name, form, value, figures), if the offers ask for a description.
         self.draws: Link = None
         # The last observation's name and class of distribution, and what its `yield` will give.
         self.last_name: Any = None

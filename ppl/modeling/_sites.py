@@ -64,8 +64,8 @@ def _consider_offer(run: Run, name: Any, source: Any, value: Any) -> Any:
     """The value that a site goes on with, which has drawn `value` from `source`."""
     assert run.offers is not None
     name, density = _numbered(run, name)[1], None
-    kind = form_of(name, value).kind
-    if offer := run.offers.look_up(name, value, run.rng.slot):
+    kind = (form := form_of(name, value, source)).kind
+    if offer := run.offers.look_up(name, form, value, run.rng.slot):
         offered, is_pinned = offer
         is_inside = kind == "O" or is_in_support(source, offered)
         if is_inside and math.isfinite(found := as_log_prob(source.log_prob(offered), offered)):
@@ -77,7 +77,7 @@ def _consider_offer(run: Run, name: Any, source: Any, value: Any) -> Any:
     if run.offers.describes:
         density = as_log_prob(source.log_prob(value), value) if density is None else density
         support = (0.0, 0.0, OTHER) if kind == "O" else support_figures(source, kind == "f")
-        run.draws = (run.draws, name, _kept(value), (density, *support))
+        run.draws = (run.draws, name, form, _kept(value), (density, *support))
     return value
 
 

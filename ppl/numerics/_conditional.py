@@ -12,6 +12,8 @@ from ppl.numerics._weights import resample_systematically
 
 # The reference's ancestor is chosen among this many particles: one vector of a compiled step.
 MOST_CANDIDATES = 16
+# In place of the ancestor of the reference.
+NO_REFERENCE = -1
 # The numbers of a step's draws.
 _OFFSET, _CANDIDATE, _WINNER = 1, 2, 3
 
@@ -50,14 +52,14 @@ def draw_candidates(
 def resample_around(
     weights: Array, ancestor: int, key: int, step: int, ancestors: NDArray[np.intp]
 ) -> None:
-    """Systematic resampling, given that particle 0 descends from `ancestor`, unless that is -1.
+    """Systematic resampling, given that particle 0 descends from `ancestor`, if there is one.
 
     One point of the grid is uniform over the ancestor's share, which fixes the others. They are
     then numbered from that one, since the scheme is the same under a rotation. `ancestors` has
     twice the length of `weights`, and its first half is the result.
     """
     size, uniform = len(weights), uniform_at(key, step, 0, _OFFSET)
-    if ancestor < 0:
+    if ancestor == NO_REFERENCE:
         resample_systematically(weights, uniform, ancestors)
         return
     before = 0.0

@@ -41,6 +41,10 @@ def derive_key(key: int, purpose: str, index: int = 0) -> int:
     return int.from_bytes(digest, "little") >> 1
 
 
+def draw_key(rng: np.random.Generator) -> int:
+    return int(rng.integers(2**63))
+
+
 @kernel()
 def _mix(z: np.uint64) -> np.uint64:
     """The output function of SplitMix64."""

@@ -24,7 +24,7 @@ class AutomaticPopulation:
     """See `Population` for the meaning of each method."""
 
     def __init__(self, inner: Any, supervisor: Supervisor) -> None:
-        self._inner, self._supervisor = inner, supervisor
+        self._inner, self.supervisor = inner, supervisor
         self.engine: str = inner.engine
 
     def __len__(self) -> int:
@@ -34,11 +34,11 @@ class AutomaticPopulation:
         self._inner.steer(offers, slots)
 
     def advance(self, watch: Collection[str] = ()) -> Step:
-        self._supervisor.count(len(self))
+        self.supervisor.count(len(self))
         try:
             step: Step = self._inner.advance(watch)
         except BeyondCompiledCode as error:
-            self._supervisor.change_to_tasks(error)
+            self.supervisor.change_to_tasks(error)
             self._change_to_tasks()
             step = self._inner.advance(watch)
         return step

@@ -28,22 +28,19 @@ _RUNS_PER_ITERATION = 100
 _PACK = 256
 
 
-class Chain:
-    """Its random numbers come from its own key, so it does not depend on the other chains."""
+class MarkovChain:
+    """Its random numbers are its own, so it does not depend on the other chains."""
 
     def __init__(
-        self, key: int, rng: np.random.Generator, walker: Walker, vector: Array, path: Choices
+        self, rng: np.random.Generator, walker: Walker, vector: Array, path: Choices
     ) -> None:
-        self.key, self.rng, self.walker, self.vector, self.path = key, rng, walker, vector, path
+        self.rng, self.walker, self.vector, self.path = rng, walker, vector, path
         # For PMMH: the estimate that the state was accepted with, and the rejections since.
         self.log_evidence, self.rejections = -math.inf, 0
         # After warm-up.
         self.accepted = self.proposed = 0
         self.packs: tuple[Choices, ...] = ()
         self.loose: list[Choices] = []
-
-    def new_key(self) -> int:
-        return int(self.rng.integers(2**63))
 
     def take(self, path: Choices) -> None:
         self.path, self.walker.parameters = path, self.walker.parameters.seen_in(path)
@@ -53,7 +50,7 @@ class Chain:
         if len(self.loose) == _PACK:
             self.packs, self.loose = (*self.packs, side_by_side(self.loose)), []
 
-    def copy(self) -> "Chain":
+    def copy(self) -> "MarkovChain":
         twin = copy.copy(self)
         twin.rng, twin.walker = copy.deepcopy(self.rng), self.walker.copy()
         twin.loose = list(self.loose)
@@ -92,7 +89,7 @@ class ChainSampler(Sampler):
         self._names, self._inits = names, check_init(init, count)
         runs = (self._particles + _RUNS_PER_ITERATION) * count * (self._draws + self._warmup)
         self._engine = self._start_engine(accumulators, runs)
-        self._chains: list[Chain] = []
+        self._chains: list[MarkovChain] = []
         self._iteration = 0
 
     @property
@@ -104,7 +101,7 @@ class ChainSampler(Sampler):
         return self._warmup + self._draws - self._iteration
 
     @abc.abstractmethod
-    def _iterate(self, chain: Chain, is_warming_up: bool) -> None: ...
+    def _iterate(self, chain: MarkovChain, is_warming_up: bool) -> None: ...
 
     def _finish_warmup(self) -> None:
         """Called once, before the first draw."""
@@ -123,7 +120,7 @@ class ChainSampler(Sampler):
         self._iteration += 1
         return 1
 
-    def _started(self) -> list[Chain]:
+    def _started(self) -> list[MarkovChain]:
         if not self._chains:
             prior = prior_runs(self._engine, derive_key(self._key, "prior"), any(self._inits))
             self._names.require_drawn(prior, self._model.__name__)
@@ -138,13 +135,13 @@ class ChainSampler(Sampler):
 
     def _start_chain(
         self, key: int, parameters: Parameters, prior: Choices, init: Mapping[Any, Any]
-    ) -> Chain:
+    ) -> MarkovChain:
         rng, draws = np.random.default_rng(key), parameters.read(prior)
         vector, sweep = starting_point(
             self._engine, self._particles, parameters, draws, init, self._starts_from_paths, rng
         )
         path = self._path_of(sweep)
-        chain = Chain(key, rng, Walker(parameters, draws, self._least_joint_step), vector, path)
+        chain = MarkovChain(rng, Walker(parameters, draws, self._least_joint_step), vector, path)
         chain.take(path)
         return chain
 

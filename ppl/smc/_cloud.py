@@ -7,9 +7,9 @@ import numpy as np
 
 from ppl.accumulators._names import format_name
 from ppl.errors import ModelError
-from ppl.modeling._choices import Choices, Ints
+from ppl.modeling._choices import Choices
 from ppl.modeling._offers import Offer, Offers
-from ppl.numerics import Array, derive_key
+from ppl.numerics import Array, Ints, derive_key
 from ppl.results._paths import Paths
 from ppl.smc._engines import Engine
 from ppl.smc._filter_bank import FilterBank
@@ -61,7 +61,7 @@ class RunCloud:
 
     def copy(self, engine: Engine) -> Self:
         twin = copy.copy(self)
-        twin._engine, twin._population = engine, self._population.take()
+        twin._engine, twin._population = engine, engine.take(self._population)
         return twin
 
     def close(self) -> None:
@@ -89,10 +89,14 @@ class FilterCloud:
         self._choices = mover.move(particles, self, 1.0, key).choices
 
     def score(self, offered: Choices, key: int) -> Scored:
-        self._proposed = bank = self._new_bank(offered)
+        # An error would end all the filters, so one run of each proposal looks for it first.
+        trial = ModelTarget(self._engine, self._bank.steps).run(offered, key, describes=False)
+        self._engine.note_rejection(trial.error)
+        has_failed = np.isin(np.arange(offered.size), list(trial.errors))
+        self._proposed = bank = self._new_bank(offered.replaced(has_failed, self._choices))
         for _ in range(self._bank.steps):
             bank.advance()
-        return Scored(weightless(offered), bank.log_evidence)
+        return Scored(weightless(offered), np.where(has_failed, -np.inf, bank.log_evidence))
 
     def accept(self, is_accepted: Flags) -> None:
         self._bank.put(is_accepted, self._proposed)
@@ -108,7 +112,7 @@ class FilterCloud:
     def copy(self, engine: Engine) -> Self:
         twin = copy.copy(self)
         twin._engine = engine
-        twin._bank = twin._proposed = self._bank.copy()
+        twin._bank = twin._proposed = self._bank.copy(engine)
         return twin
 
     def close(self) -> None:
@@ -136,7 +140,9 @@ def _first_draws(engine: Engine, key: int, size: int, sites: Choices) -> Choices
     offers = Offers(Offer(drawn), describes=True)
     again = require_sites(sites, engine.run(Order(size, key + 1, offers, most_steps=1)).choices)
     for form, family in drawn.families.items():
-        if not np.allclose(family.log_density, again.families[form].log_density, 1e-9, 1e-9):
+        other = again.families[form]
+        is_taken = np.array_equal(family.values, other.values)
+        if not is_taken or not np.allclose(family.log_density, other.log_density, 1e-9, 1e-9):
             raise ModelError(
                 f"the prior of {format_name(form.base)} depends on a draw that is not in params; "
                 "add that draw to params, or use PMMH"

@@ -46,7 +46,8 @@ class CompiledPopulation:
         self._state, self._lineage = compiled.start(size), Lineage.begin(size, key)
         self._is_over = False
         self._offers: Offers | None = None
-        self._table: OfferTable | None = None
+        # Shared with its copies, which ancestor sampling steers alike at each step.
+        self._tables: dict[Offers | None, OfferTable] = {}
         self._slots: Slots | None = None
         self._tracers: dict[frozenset[str], Tracer] = {}
         # The state may hold addresses in the data of the populations that it came from.
@@ -56,8 +57,8 @@ class CompiledPopulation:
         return len(self._state)
 
     def steer(self, offers: Offers | None, slots: Slots | None = None) -> None:
-        if offers is not self._offers:
-            self._table = OfferTable(self._compiled, offers) if offers else None
+        if offers and offers not in self._tables:
+            self._tables[offers] = OfferTable(self._compiled, offers)
         self._offers, self._slots = offers, slots
         self._branch(None)
 
@@ -71,7 +72,7 @@ class CompiledPopulation:
             [(0, self._key)],
             lineage.end,
             slots=self._slots,
-            offers=self._table,
+            offers=self._tables.get(self._offers),
             wants_gains=True,
         )
         try:
@@ -125,8 +126,13 @@ class CompiledPopulation:
         return twin
 
     def put(self, slots: Slots, source: Self) -> None:
-        if (steps := source._lineage.end) != self._lineage.end:
-            raise ValueError(f"cannot mix particles at steps {steps} and {self._lineage.end}")
+        arrivals = source._lineage.copy()
+        if source._is_over:  # Its particles would have waited.
+            arrivals.end = max(arrivals.end, self._lineage.end)
+        if arrivals.end != self._lineage.end:
+            raise ValueError(
+                f"cannot mix particles at steps {arrivals.end} and {self._lineage.end}"
+            )
         if source._compiled.model is not self._compiled.model or len(slots) != len(source):
             raise ValueError("put takes one particle of the same model for each slot")
         chosen = np.arange(len(self))
@@ -134,7 +140,7 @@ class CompiledPopulation:
         rows = np.hstack([self._state.gathered(), source._state.gathered()])
         self._state, self._lineage = (
             State(rows, self._state.cells),
-            self._lineage.beside(source._lineage),
+            self._lineage.beside(arrivals),
         )
         self._sources |= source._sources
         self._state = self._state.select(chosen)

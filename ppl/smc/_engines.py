@@ -9,9 +9,10 @@ from ppl.accumulators import LogLikelihood
 from ppl.accumulators._plugins import Plugins, resolve_plugins
 from ppl.compiler._compiled import CompiledModel, describe
 from ppl.compiler._staging.stage import Refusal
+from ppl.compiler._whole_runs import WholeRuns
 from ppl.errors import CompileError, DiagnosticWarning, PerformanceWarning, _warn
 from ppl.modeling import Model, ModelTask
-from ppl.modeling._choices import Choices, Ints
+from ppl.modeling._choices import Choices
 from ppl.modeling._offers import Offer, Offers
 from ppl.modeling._run import Ledger, Purpose
 from ppl.results._paths import Paths
@@ -82,14 +83,21 @@ class Engine:
                 self.change_to_tasks(error)
         return run_on_tasks(self._start_tasks, order, count=self.count)
 
-    def sweep(self, *settings: Any) -> tuple[float, Ints] | None:
-        """A quicker way to do what `Sweeper` does. None means: take the steps one by one."""
-        return self._native().whole.sweep(*settings) if self._compiled else None
+    def whole_runs(self) -> WholeRuns | None:
+        """The compiled engine's quicker way to do what `Sweeper` does."""
+        return self._native().whole if self._compiled else None
+
+    def take(self, population: Population) -> Population:
+        """A copy, which answers to this engine."""
+        twin = population.take()
+        if isinstance(twin, AutomaticPopulation):
+            twin.supervisor = self
+        return twin
 
     def follow(self, choices: Choices, key: int, most_steps: int = sys.maxsize) -> Population:
         """Particles that have made these choices, and go on freely from there."""
         population = self.start(choices.size, key)
-        population.steer(Offers(Offer(choices)))
+        population.steer(Offers(Offer(choices, is_retraced=True)))
         for _ in range(most_steps):
             if not population.advance().observed:
                 break

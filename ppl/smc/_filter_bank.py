@@ -6,9 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from ppl.modeling._choices import Ints
 from ppl.modeling._offers import Offer, Offers
-from ppl.numerics import Array, derive_key, kernel
+from ppl.numerics import Array, Ints, derive_key, kernel
 from ppl.numerics._conditional import pick
 from ppl.numerics._random import branch, uniform_at
 from ppl.numerics._weights import (
@@ -69,10 +68,10 @@ class FilterBank:
         ]
         return self.population.take(np.arange(len(chosen)) * self._inner + chosen).paths()
 
-    def copy(self) -> Self:
+    def copy(self, engine: Engine) -> Self:
         twin = copy.copy(self)
         twin.population, twin._logs, twin._ess = (
-            self.population.take(),
+            engine.take(self.population),
             self._logs.copy(),
             self._ess.copy(),
         )

@@ -7,8 +7,8 @@ density decides on acceptance.
 import numpy as np
 
 from ppl.errors import PerformanceWarning, _warn
-from ppl.modeling._choices import Choices, Ints
-from ppl.numerics import Array, kernel
+from ppl.modeling._choices import Choices
+from ppl.numerics import Array, Ints, kernel
 from ppl.smc._metropolis import ModelTarget, Scored
 from ppl.smc._space import Space
 from ppl.smc._wiring import Term, slopes_of, terms_of
@@ -103,7 +103,7 @@ def gradient_for(
     best = np.unique(-particles.log_weight, return_index=True)[1][:_CHECKED_PARTICLES]
     checked = particles.choices.select(best)
     terms = terms_of(
-        target.engine.model, checked.select(best[:1] * 0), space.layout, target.most_steps
+        target.engine.model, particles.choices.select(best[:1]), space.layout, target.most_steps
     )
     if not is_asked and not any(term.is_likelihood for term in terms):
         return None

@@ -12,9 +12,9 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.modeling._choices import Choices, Ints, aligned
+from ppl.modeling._choices import Choices, aligned
 from ppl.modeling._offers import Offer, Offers
-from ppl.numerics import Array
+from ppl.numerics import Array, Ints
 from ppl.smc._engines import Engine
 from ppl.smc._runs import Order, Runs
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ppl.errors import DiagnosticWarning, _warn
 from ppl.modeling._choices import Choices
-from ppl.numerics import Array
+from ppl.numerics import Array, draw_key
 from ppl.smc._gradient import Gradient, gradient_for
 from ppl.smc._metric import Metric
 from ppl.smc._metropolis import Flags, ModelTarget, Scored, Target, log_gain
@@ -121,7 +121,7 @@ class _Rounds:
         # Jittered, since one step does not suit the tails and the middle alike.
         steps = step * np.exp(0.2 * rng.standard_normal((self._size, 1)))
         first = momentum = rng.standard_normal(start.shape)
-        z, is_near, key = start, np.ones(self._size, np.bool_), self._new_key()
+        z, is_near, key = start, np.ones(self._size, np.bool_), draw_key(self._rng)
 
         def force(z: Array) -> Array | float:
             return metric.whiten(gradient(choices, z, self._power, key)) if gradient else 0.0
@@ -138,10 +138,12 @@ class _Rounds:
         with np.errstate(over="ignore"):
             energy = 0.5 * (first**2 - momentum**2).sum(axis=1)
         energy = np.where(is_valid & is_near, energy, -math.inf)
-        is_accepted = self._decide(offered, energy, keeps_sites=gradient is not None)
+        is_accepted, is_possible = self._decide(offered, energy, keeps_sites=gradient is not None)
         self.has_moved |= is_accepted
         self.rates.append(rate := float(is_accepted.mean()))
-        self._tune(move, rate - wanted)
+        # Shorter leaps would end beyond a wall just as often, so those rejections hardly count.
+        walls = float(np.mean(~is_possible)) if move == "hmc" else 0.0
+        self._tune(move, rate / max(1 - walls, 0.3) - wanted)
         squares = np.minimum(((z - start) / metric.scales) ** 2, 9.0) * is_accepted[:, None]
         return float(np.nansum(squares) / max(np.count_nonzero(squares == squares), 1))
 
@@ -151,8 +153,11 @@ class _Rounds:
         steps = self._mover.steps
         steps[move] = min(max(steps[move] * math.exp(1.5 * excess), least), 3.0)
 
-    def _decide(self, offered: Choices, extra: Array | float, keeps_sites: bool = False) -> Flags:
-        proposed = self._target.score(offered, self._new_key())
+    def _decide(
+        self, offered: Choices, extra: Array | float, keeps_sites: bool = False
+    ) -> tuple[Flags, Flags]:
+        """Which proposals are accepted, and which have any density."""
+        proposed = self._target.score(offered, draw_key(self._rng))
         gain = log_gain(self.current, offered, proposed, self._power)
         with np.errstate(invalid="ignore"):
             is_accepted: Flags = gain + extra > -self._rng.standard_exponential(self._size)
@@ -164,7 +169,4 @@ class _Rounds:
         self.current = self.current.replaced(is_accepted, proposed)
         if not self.space.size:
             self.rates.append(float(is_accepted.mean()))
-        return is_accepted
-
-    def _new_key(self) -> int:
-        return int(self._rng.integers(2**63))
+        return is_accepted, gain > -math.inf

@@ -57,9 +57,9 @@ class Names:
         for form, family in found.families.items():
             if OTHER in sorts_of(form, family):
                 raise ModelError(
-                    f"{format_name(form.base)} cannot be in params: its distribution is not "
-                    "continuous, and has no `support` with discrete=True. Leave it out, and the "
-                    "particles draw it"
+                    f"{format_name(form.base)} cannot be in params, as it cannot take small steps: "
+                    "that needs a continuous distribution, or a `support` with discrete=True and "
+                    "free elements. Leave it out, and the particles draw it"
                 )
         return found
 

@@ -9,7 +9,8 @@ from ppl.accumulators._names import Name
 from ppl.accumulators._plugins import Plugins
 from ppl.modeling import Model
 from ppl.modeling._offers import Offer, Offers
-from ppl.smc._chains import Chain, ChainSampler
+from ppl.numerics import draw_key
+from ppl.smc._chains import ChainSampler, MarkovChain
 from ppl.smc._metropolis import Scored, log_gain
 from ppl.smc._parameters import Names
 from ppl.smc._runs import Order, Runs
@@ -67,10 +68,10 @@ class ParticleGibbs(ChainSampler):
         samples_ancestors = check_flag("ancestor_sampling", ancestor_sampling)
         self._sweeper = Sweeper(self._particles, ess_threshold, samples_ancestors)
 
-    def _iterate(self, chain: Chain, is_warming_up: bool) -> None:
+    def _iterate(self, chain: MarkovChain, is_warming_up: bool) -> None:
         walker = chain.walker
         pinned = walker.parameters.pinned(chain.vector)
-        sweep = self._sweeper.sweep(self._engine, chain.new_key(), pinned, chain.path)
+        sweep = self._sweeper.sweep(self._engine, draw_key(chain.rng), pinned, chain.path)
         if has_changed := bool(sweep.slots.any()):
             chain.take(self._path_of(sweep))
         if not walker.size:
@@ -81,7 +82,9 @@ class ParticleGibbs(ChainSampler):
         for coordinate in singles + [JOINT] * _JOINT_STEPS * walker.has_joint_step:
             current = self._update(chain, current, coordinate, is_warming_up)
 
-    def _update(self, chain: Chain, old: Scored, coordinate: int, is_warming_up: bool) -> Scored:
+    def _update(
+        self, chain: MarkovChain, old: Scored, coordinate: int, is_warming_up: bool
+    ) -> Scored:
         walker, log_ratio = chain.walker, -math.inf
         proposal = walker.propose(chain.vector, coordinate, chain.rng)
         if proposal.log_jacobian > -math.inf:
@@ -98,6 +101,6 @@ class ParticleGibbs(ChainSampler):
         chain.take(new.choices)
         return new
 
-    def _run(self, chain: Chain, *changes: Offer, describes: bool = True) -> Runs:
+    def _run(self, chain: MarkovChain, *changes: Offer, describes: bool = True) -> Runs:
         offers = Offers(*changes, Offer(chain.path), describes=describes)
-        return self._engine.run(Order(1, chain.new_key(), offers))
+        return self._engine.run(Order(1, draw_key(chain.rng), offers))

@@ -10,8 +10,8 @@ from ppl.accumulators._names import Name
 from ppl.accumulators._plugins import Plugins
 from ppl.errors import DiagnosticWarning, _warn
 from ppl.modeling import Model
-from ppl.numerics import Array
-from ppl.smc._chains import Chain, ChainSampler
+from ppl.numerics import Array, draw_key
+from ppl.smc._chains import ChainSampler, MarkovChain
 from ppl.smc._parameters import Names
 from ppl.smc._runs import NUMERICAL_ERRORS
 from ppl.smc._starting import Init
@@ -65,38 +65,35 @@ class PMMH(ChainSampler):
         )
         self._sweeper = Sweeper(self._particles, 0.5)
 
-    def _iterate(self, chain: Chain, is_warming_up: bool) -> None:
+    def _iterate(self, chain: MarkovChain, is_warming_up: bool) -> None:
         walker, rng = chain.walker, chain.rng
         is_stuck = is_warming_up and chain.rejections >= _MOST_REJECTIONS
         if is_stuck or chain.log_evidence == -math.inf:
             self._accept(chain, chain.vector, self._filter(chain, chain.vector, is_warming_up))
-        proposal, sweep, log_ratio = (
-            walker.propose(chain.vector, walker.choose(rng), rng),
-            None,
-            -math.inf,
-        )
+        coordinate, sweep, log_ratio = walker.choose(rng), None, -math.inf
+        proposal = walker.propose(chain.vector, coordinate, rng)
         if proposal.log_jacobian > -math.inf:
             sweep = self._filter(chain, proposal.vector, is_warming_up)
         if sweep:
             log_ratio = sweep.log_evidence - chain.log_evidence + proposal.log_jacobian
         if is_warming_up:
-            walker.learn(proposal.coordinate, log_ratio)
+            walker.learn(coordinate, log_ratio)
         chain.proposed, chain.rejections = chain.proposed + 1, chain.rejections + 1
         if log_ratio > -rng.standard_exponential():
             chain.accepted += 1
             self._accept(chain, proposal.vector, sweep)
 
-    def _accept(self, chain: Chain, vector: Array, sweep: Sweep | None) -> None:
+    def _accept(self, chain: MarkovChain, vector: Array, sweep: Sweep | None) -> None:
         chain.rejections = 0
         if sweep:
             chain.vector, chain.log_evidence = vector, sweep.log_evidence
             chain.take(self._path_of(sweep))
 
-    def _filter(self, chain: Chain, vector: Array, is_warming_up: bool) -> Sweep | None:
+    def _filter(self, chain: MarkovChain, vector: Array, is_warming_up: bool) -> Sweep | None:
         """None if no particle survives."""
         pinned = chain.walker.parameters.pinned(vector)
         try:
-            sweep = self._sweeper.sweep(self._engine, chain.new_key(), pinned)
+            sweep = self._sweeper.sweep(self._engine, draw_key(chain.rng), pinned)
         except NUMERICAL_ERRORS as error:
             self._engine.note_rejection(None if is_warming_up else error)
             return None
@@ -113,7 +110,7 @@ class PMMH(ChainSampler):
                 DiagnosticWarning,
             )
 
-    def _noise(self, chain: Chain) -> float:
+    def _noise(self, chain: MarkovChain) -> float:
         """The variance of the log estimate, plus the odds of an estimate of zero."""
         sweeps = [self._filter(chain, chain.vector, True) for _ in range(_FILTERS_FOR_VARIANCE)]
         logs = [sweep.log_evidence for sweep in sweeps if sweep]

@@ -64,8 +64,8 @@ class ReplayedPaths:
         return self._own(first), self._lane_weights(weights)[first.epoch]
 
     def ancestors(self, name: Name, weights: Array) -> float:
-        totals = self._lane_weights(weights)
-        shares = [totals[piece.epoch][self._own(piece).slots] for piece in self._pieces(name)]
+        pieces, totals = self._pieces(name), self._lane_weights(weights)
+        shares = [totals[piece.epoch][self._own(piece).slots] for piece in pieces]
         return effective_number(np.concatenate(shares))
 
     def returned(self) -> NDArray[Any]:

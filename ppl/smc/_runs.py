@@ -10,9 +10,9 @@ import numpy as np
 from ppl.compiler._compiled import CompiledModel
 from ppl.compiler._whole_runs import WholeRuns
 from ppl.errors import ModelError
-from ppl.modeling._choices import Choices, Ints
+from ppl.modeling._choices import Choices
 from ppl.modeling._offers import Offers
-from ppl.numerics import Array
+from ppl.numerics import Array, Ints
 from ppl.smc._compiled_population import beyond_compiled_code
 from ppl.smc._task_population import TaskPopulation
 

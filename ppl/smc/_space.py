@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from ppl.accumulators._names import Name
 from ppl.distributions._supports import HIGH, LOW, OTHER, REAL, SIMPLEX, SORT
-from ppl.modeling._choices import Choices, Family, Form, Ints, rows_of
-from ppl.numerics import Array
+from ppl.modeling._choices import Choices, Family, Form, rows_of
+from ppl.numerics import Array, Ints
 from ppl.smc._transform import Transform
 
 CONTINUOUS = (REAL, SIMPLEX)
@@ -25,7 +25,7 @@ class _Block(NamedTuple):
 def sorts_of(form: Form, family: Family) -> Array:
     """For each site. A user's distribution that draws only whole floats is no continuous one."""
     sorts = family.support[:, SORT]
-    if form.kind != "f":
+    if form.kind != "f" or not family.values.size:
         return sorts
     values = family.values.reshape(len(sorts), -1)
     is_whole = (np.floor(values) == values) & (np.abs(values) < 2**40)
@@ -59,9 +59,10 @@ class Layout:
         supports = [np.empty((0, 3))]
         for form, indices, _ in self._blocks:
             family = choices.families[form]
-            supports.append(
-                family.support[rows_of(indices, family)].repeat(math.prod(form.shape), 0)
-            )
+            own = family.support[rows_of(indices, family)].repeat(math.prod(form.shape), axis=0)
+            if form.kind == "b":  # Any other number would be taken as True.
+                own[:, :SORT] = own[:, :SORT].clip(0, 1)
+            supports.append(own)
         return np.concatenate(supports)
 
     def read(self, choices: Choices) -> Array:
@@ -80,7 +81,11 @@ class Layout:
         families, size = dict(choices.families), choices.size
         for form, indices, columns in self._blocks:
             family = families[form]
-            rows, values, densities = rows_of(indices, family), family.values.copy(), family[2]
+            rows, values, densities = (
+                rows_of(indices, family),
+                family.values.copy(),
+                family.log_density,
+            )
             values[rows] = (
                 matrix[:, columns].reshape(size, len(indices), *form.shape).swapaxes(0, 1)
             )

@@ -14,7 +14,7 @@ from ppl.modeling._choices import Choices, aligned, choices_of
 from ppl.modeling._given import Given
 from ppl.modeling._offers import EVERY_SLOT, Offer, Offers
 from ppl.modeling._run import Purpose
-from ppl.numerics import Array
+from ppl.numerics import Array, draw_key
 from ppl.smc._engines import Engine
 from ppl.smc._parameters import Parameters
 from ppl.smc._runs import NUMERICAL_ERRORS, Order
@@ -59,7 +59,7 @@ def starting_point(
     rng: np.random.Generator,
 ) -> tuple[Array, Sweep]:
     """The parameters, and a sweep for them in which some particle has survived."""
-    given = _choices_from(engine.model, init, int(rng.integers(2**63)))
+    given = _choices_from(engine.model, init, draw_key(rng))
     if not may_give_states:
         _require_parameters(given, parameters)
     wanted = parameters.choices(np.zeros(draws.shape[1]))
@@ -69,7 +69,7 @@ def starting_point(
     found: list[tuple[Array, Sweep]] = []
     for number, draw in enumerate(rng.permutation(draws), 1):
         vector, is_last = np.where(is_free, draw, own), number == len(draws) and not found
-        pinned, key = (*parameters.pinned(vector), extra), int(rng.integers(2**63))
+        pinned, key = (*parameters.pinned(vector), extra), draw_key(rng)
         try:
             sweep = sweeper.sweep(engine, key, pinned, must_survive=is_last)
         except NUMERICAL_ERRORS:
@@ -96,7 +96,7 @@ def _choices_from(model: Model[Any], init: Mapping[Any, Any], key: int) -> Choic
             collections.deque(task, maxlen=0)
         finally:
             draws = [row for row in Chain(run.draws).rows() if given.look_up(row[0])[1] is not None]
-            for name, value, (log_density, low, high, _) in draws:
+            for name, _, value, (log_density, low, high, _) in draws:
                 is_real = np.asarray(value).dtype.kind == "f"
                 is_inside = not is_real or np.all((low < value) & (value < high))
                 # A value of density zero may be so only for this run's other draws.

@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl.errors import PerformanceWarning, _warn
-from ppl.modeling._choices import Choices, Ints
+from ppl.modeling._choices import Choices
 from ppl.modeling._offers import Offer, Offers
-from ppl.numerics import Array, derive_key
+from ppl.numerics import Array, Ints, derive_key
 from ppl.numerics._conditional import (
     MOST_CANDIDATES,
+    NO_REFERENCE,
     draw_candidates,
     is_quadratic,
     pick,
@@ -49,10 +50,11 @@ class Sweeper:
         must_survive: bool = False,
     ) -> Sweep:
         """If every particle dies, the log evidence is -inf, or else it raises `DegeneracyError`."""
-        offers = Offers(*pinned, *([Offer(reference)] if reference else []))
+        offers = Offers(*pinned, *([Offer(reference, is_retraced=True)] if reference else []))
         keys, candidates = (key, derive_key(key, "choosing")), self._candidates if reference else 0
         settings = self.size, keys, offers, self._least_ess, candidates, self._is_watchful
-        if not must_survive and (outcome := engine.sweep(*settings)):
+        native = None if must_survive else engine.whole_runs()
+        if native and (outcome := native.sweep(*settings)):
             return Sweep(*outcome, key, offers)
         population = engine.start(self.size, key, is_watched=False)
         population.steer(offers)
@@ -67,6 +69,7 @@ class Sweeper:
     ) -> tuple[float, Ints]:
         equal, size = Weights.equal(self.size), self.size
         weights, log_evidence, history = equal, 0.0, dict[int, Ints]()
+        rivals = Offers(*(o._replace(is_retraced=False) for o in offers.offers), describes=True)
         for steps in itertools.count(1):
             step = population.advance()
             if (updated := weights.updated(step.log_likelihood + step.log_correction)) is None:
@@ -77,11 +80,11 @@ class Sweeper:
             if not step.observed:
                 break
             if weights.ess < self._least_ess:
-                ancestor = min(candidates - 1, 0)
+                ancestor = 0 if candidates else NO_REFERENCE
                 if candidates > 1:
                     chosen = np.empty(candidates, np.intp)
                     draw_candidates(weights.normalised, key, steps, chosen, np.empty(size))
-                    scores = self._rescore(population, chosen, offers, steps)
+                    scores = self._rescore(population, chosen, rivals, steps)
                     ancestor = int(chosen[pick(scores, key, steps)])
                 children = np.empty(2 * size, np.intp)
                 resample_around(weights.normalised, ancestor, key, steps, children)
@@ -99,9 +102,9 @@ class Sweeper:
         The first candidate is the reference itself. Once the live states of the others coincide
         with it, the rest of the future is the same for all.
         """
-        described, rivals = Offers(*offers.offers, describes=True), population.take(chosen)
+        rivals = population.take(chosen)
         scores, alive = np.zeros(len(chosen)), np.arange(len(chosen))
-        rivals.steer(described, zeros := np.zeros(len(alive), np.intp))
+        rivals.steer(offers, zeros := np.zeros(len(alive), np.intp))
         count = 0
         while count := count + 1:
             gains, signatures = rivals.advance(), rivals.signatures()
@@ -112,7 +115,7 @@ class Sweeper:
             if len(kept := np.flatnonzero(scores[alive] > -math.inf)) < len(alive):
                 alive, zeros = alive[kept], zeros[kept]
                 rivals.resample(kept)
-                rivals.steer(described, zeros)
+                rivals.steer(offers, zeros)
             if not gains.observed or rivals.same_state(np.arange(len(alive)), rivals, zeros).all():
                 break
         rivals.close()

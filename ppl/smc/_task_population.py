@@ -17,7 +17,7 @@ from ppl.accumulators._names import Name, base_of
 from ppl.accumulators._plugins import Plugins
 from ppl.errors import ModelError
 from ppl.modeling import Model, ModelTask
-from ppl.modeling._choices import Choices, choices_of, form_of
+from ppl.modeling._choices import Choices, choices_of
 from ppl.modeling._given import Given
 from ppl.modeling._location import describe_place, label, loop_positions, suspended_line
 from ppl.modeling._offers import Offers
@@ -109,7 +109,7 @@ class TaskPopulation:
         return twin
 
     def put(self, slots: Slots, source: Self) -> None:
-        if source._step != self._step:
+        if source._step != self._step and source._running.any():
             raise ValueError(f"cannot mix particles at steps {source._step} and {self._step}")
         tasks = list(self._tasks)
         for slot, task in zip(slots, source._tasks, strict=True):
@@ -129,7 +129,7 @@ class TaskPopulation:
             newest = itertools.takewhile(
                 functools.partial(operator.is_not, start), links(run.draws)
             )
-            sites = frozenset((link[1], form_of(*link[1:3])) for link in newest)
+            sites = frozenset(link[1:3] for link in newest)
             signatures.append(numbers.setdefault(sites, len(numbers)))
         return np.array(signatures)
 

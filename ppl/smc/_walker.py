@@ -16,11 +16,10 @@ _SINGLE_RATE, _JOINT_RATE = 0.3, 0.2
 _LONGEST_JOINT_STEP = 1.2
 
 
-class Proposal(NamedTuple):
+class Candidate(NamedTuple):
     vector: Array
     # The change in the log Jacobian; -inf for a value that has rounded to a bound.
     log_jacobian: float
-    coordinate: int
 
 
 class Walker:
@@ -58,15 +57,17 @@ class Walker:
         is_joint = self.has_joint_step and coordinate < self._real_size and rng.random() < 0.9
         return JOINT if is_joint else coordinate
 
-    def propose(self, vector: Array, coordinate: int, rng: np.random.Generator) -> Proposal:
+    def propose(self, vector: Array, coordinate: int, rng: np.random.Generator) -> Candidate:
         parameters, moved = self.parameters, vector.copy()
         real, transform = parameters.real.size, parameters.transform
+        if not self.size:
+            return Candidate(moved, 0.0)
         if (whole := coordinate - self._real_size) >= 0:
             own, support = slice(real + whole, real + whole + 1), parameters.whole_support[[whole]]
             # Now and then a long step, as there may be values between that have no mass.
             scale = max(self._scales[coordinate], 3.0 * (rng.random() < 0.1))
             moved[own] = nudged(vector[own], np.array([scale]), support, rng)
-            return Proposal(moved, 0.0, coordinate)
+            return Candidate(moved, 0.0)
         z, before = transform.unconstrain(vector[None, :real])
         if coordinate == JOINT:
             assert self._factor is not None
@@ -75,7 +76,7 @@ class Walker:
             z[0, coordinate] += self._scales[coordinate] * rng.standard_normal()
         moved[:real] = (x := transform.constrain(z))[0]
         change = float(transform.unconstrain(x)[1].sum()) - float(before.sum())
-        return Proposal(moved, change if math.isfinite(change) else -math.inf, coordinate)
+        return Candidate(moved, change if math.isfinite(change) else -math.inf)
 
     def learn(self, coordinate: int, log_ratio: float) -> None:
         """From the acceptance ratio of a proposal, with a gain that dies away."""
@@ -86,7 +87,7 @@ class Walker:
                 (chance - _JOINT_RATE) * _gain(self._joint_tries) / 2
             )
             self._joint_step = min(max(step, self._least_joint_step), _LONGEST_JOINT_STEP)
-        else:
+        elif self.size:
             self._tries[coordinate] += 1
             scale = self._scales[coordinate] * math.exp(
                 (chance - _SINGLE_RATE) * _gain(self._tries[coordinate])

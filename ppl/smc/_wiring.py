@@ -15,9 +15,9 @@ from ppl.accumulators._chain import Chain
 from ppl.distributions import Distribution
 from ppl.distributions._elementwise import Elementwise
 from ppl.modeling import Model
-from ppl.modeling._choices import Choices, Ints, form_of
+from ppl.modeling._choices import Choices, form_of
 from ppl.modeling._offers import Offer, Offers
-from ppl.numerics import Array
+from ppl.numerics import Array, Ints
 from ppl.smc._runs import NUMERICAL_ERRORS, Order, run_on_tasks
 from ppl.smc._space import Layout
 from ppl.smc._task_population import TaskPopulation, first_task
@@ -89,7 +89,7 @@ def terms_of(model: Model[Any], run: Choices, layout: Layout, most_steps: int) -
         if is_observed and is_wired:
             terms.append(_likelihood_term(site, arguments))
         if not is_observed and (
-            own := layout.sites.get((site.name, form_of(site.name, site.value)))
+            own := layout.sites.get((site.name, form_of(site.name, site.value, site.dist)))
         ):
             terms.append(_prior_term(site, np.array(own), arguments if is_wired else []))
     return terms
@@ -140,7 +140,7 @@ def slopes_of(term: Term, x: Array) -> Array:
     try:
         with np.errstate(all="ignore"):
             return np.reshape(np.asarray(term.slopes(x), float), (len(x), len(term.columns)))
-    except NotImplementedError:
+    except (NotImplementedError, TypeError):  # It has none, or cannot be made anew.
         return np.zeros((len(x), len(term.columns)))
     except NUMERICAL_ERRORS:
         if len(x) == 1:

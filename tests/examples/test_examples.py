@@ -4,7 +4,6 @@ import sys
 
 import numpy as np
 import pytest
-from scipy import stats
 
 from examples import endive, outbreak, robust_filter, volatility
 from ppl import SIS, SMC

@@ -24,7 +24,11 @@ def test_the_effective_size_of_an_autoregression(rho):
 def test_rhat_sees_a_shift_a_trend_and_a_difference_in_spread():
     noise = np.random.default_rng(0).standard_cauchy((2, 1000))
     assert figures(noise)[0] < 1.01
-    for wrong in (noise + np.array([[0], [3]]), noise[:1] + np.linspace(0, 6, 1000), noise * [[1], [9]]):
+    for wrong in (
+        noise + np.array([[0], [3]]),
+        noise[:1] + np.linspace(0, 6, 1000),
+        noise * [[1], [9]],
+    ):
         assert figures(wrong)[0] > 1.1
     assert np.isnan(figures(np.ones((2, 10)))).all() and figures(np.eye(2).repeat(9, 1))[0] > 2
 
@@ -64,5 +68,7 @@ def test_a_static_parameter_collapses_but_not_without_resampling():
 
     m = static(np.zeros((60, 3)))
     with pytest.warns(DiagnosticWarning, match='"theta".*TemperedSMC'):
-        SMC(m, particles=500, seed=0, ess_threshold=1, engine="compiled").run().quantile("theta", 0.5)
+        SMC(m, particles=500, seed=0, ess_threshold=1, engine="compiled").run().quantile(
+            "theta", 0.5
+        )
     assert SIS(m, particles=500, seed=0, engine="compiled").run().mean("theta").shape == (3,)

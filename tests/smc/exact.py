@@ -49,7 +49,7 @@ def autoregression(y):
 
 
 @functools.cache
-def exact_autoregression(steps=len(SERIES)):
+def exact_autoregression(steps=None):
     """Kalman's posterior, under a quadrature over the coefficient."""
     y, (grid, widths) = SERIES[:steps], np.polynomial.legendre.leggauss(40)
     noises = {"initial_mean": 0, "initial_cov": 1, "transition_cov": 1, "emission_cov": 0.49}

@@ -193,7 +193,9 @@ def test_pmmh_widens_a_bound_that_the_prior_draws_did_not_show_to_move():
         yield observe(Normal(room, 0.1), 20.0)
         yield observe(Normal(x, 1.0), 15.0)
 
-    assert mean_agrees(chains(PMMH, ceiling(), params=["room", "x"], particles=1, warmup=400), "x", 15)
+    assert mean_agrees(
+        chains(PMMH, ceiling(), params=["room", "x"], particles=1, warmup=400), "x", 15
+    )
 
 
 def test_pmmh_learns_scales_and_correlations():
@@ -283,7 +285,9 @@ def test_a_result_of_chains_has_records_returns_accumulators_and_forecasts():
 )
 def test_bad_options(sampler, options, error, words):
     with pytest.raises(error, match=words):
-        sampler(changes(SERIES), **{"params": ["rate"], "engine": "tasks", "seed": 0} | options).run()
+        sampler(
+            changes(SERIES), **{"params": ["rate"], "engine": "tasks", "seed": 0} | options
+        ).run()
 
 
 def test_pmmh_needs_parameters_and_starts_only_those():

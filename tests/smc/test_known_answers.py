@@ -7,8 +7,8 @@ import pytest
 from scipy import stats
 
 from ppl import SIS, SMC, DiagnosticWarning, factor, model, observe, sample
-from ppl.distributions import Bernoulli, Beta, InverseGamma, Normal, Poisson, Uniform
-from tests.models import coin, HMM, hmm, linear, linear_posterior, locally_optimal, location
+from ppl.distributions import Bernoulli, InverseGamma, Normal, Poisson, Uniform
+from tests.models import HMM, coin, hmm, linear, linear_posterior, locally_optimal, location
 from tests.statistics import agrees, evidence_agrees, mean_agrees, replicates, weighted
 
 each_sampler = pytest.mark.parametrize("sampler", [SIS, SMC])

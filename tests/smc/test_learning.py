@@ -5,6 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from ppl import (
     PMMH,
@@ -20,16 +21,28 @@ from ppl import (
     sample,
 )
 from ppl.compiler import _runner, _whole_runs
-from ppl.distributions import Bernoulli, Normal, Poisson
+from ppl.distributions import (
+    Bernoulli,
+    Dirichlet,
+    Distribution,
+    Multinomial,
+    Normal,
+    Poisson,
+    Support,
+    Uniform,
+)
 from tests.compiler.agreement import assert_same
 from tests.smc.exact import SERIES, autoregression, change_times, changes
+from tests.statistics import mean_agrees, replicates
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(too noisy|quadratic|accepted a move)")
 
 CHAIN = {"particles": 4, "draws": 12, "warmup": 25}
 SAMPLERS = {
     "TemperedSMC": lambda m, params, **o: TemperedSMC(m, **{"particles": 12} | o),
-    "SMC2": lambda m, params, **o: SMC2(m, params=params, **{"particles": 20, "inner_particles": 3} | o),
+    "SMC2": lambda m, params, **o: SMC2(
+        m, params=params, **{"particles": 20, "inner_particles": 3} | o
+    ),
     "PMMH": lambda m, params, **o: PMMH(m, params=params, **CHAIN | o),
     "ParticleGibbs": lambda m, params, **o: ParticleGibbs(m, params=params, **CHAIN | o),
 }
@@ -53,7 +66,9 @@ def assert_same_result(first, second):
 def part(y):
     for t in range(len(y)):
         count = yield sample(("count", t), Poisson(0.7))
-        shift = yield sample(("shift", t), Normal(np.zeros(2), 1.0 + count), proposal=Normal(np.ones(2), 2.0))
+        shift = yield sample(
+            ("shift", t), Normal(np.zeros(2), 1.0 + count), proposal=Normal(np.ones(2), 2.0)
+        )
         yield observe(Normal(shift.sum(), 1.0), y[t])
         if count > 1:
             return
@@ -144,7 +159,9 @@ def test_a_model_that_outgrows_compiled_code_goes_on_with_tasks(make, monkeypatc
     assert_same_result(result, make(growing(), ["a"], engine="tasks").run())
 
 
-def test_an_error_in_the_model_keeps_its_type_and_leaves_nothing_suspended(make, suspended_greenlets):
+def test_an_error_in_the_model_keeps_its_type_and_leaves_nothing_suspended(
+    make, suspended_greenlets
+):
     @model
     def broken():
         a = yield sample("a", Normal(0.0, 1.0))
@@ -154,3 +171,75 @@ def test_an_error_in_the_model_keeps_its_type_and_leaves_nothing_suspended(make,
     with pytest.raises(KeyError, match="mine"):
         make(broken(), ["a"], engine="tasks").run()
     assert suspended_greenlets() == 0
+
+
+class Spike(Distribution):
+    def draw(self, rng):
+        return 0.0
+
+    def log_prob(self, x):
+        return 0.0 if x == 0 else -math.inf
+
+
+class Flag(Distribution):
+    support = Support(discrete=True)
+
+    def draw(self, rng):
+        return rng.uniform() < 0.5
+
+    def log_prob(self, x):
+        return -math.log(2)
+
+
+class Times(Distribution):
+    def draw(self, rng):
+        return np.ones(1 + (rng.uniform() < 0.5))
+
+    def log_prob(self, x):
+        return -math.log(2)
+
+
+def test_a_point_mass_keeps_its_value_to_itself_and_a_bool_steps_evenly():
+    @model
+    def spike_and_slab():
+        is_on = yield sample("is_on", Flag())
+        yield sample("x", Normal(0.0, 0.1) if is_on else Spike())
+
+    results = replicates(TemperedSMC, spike_and_slab(), 8, engine="compiled")
+    assert mean_agrees(results, "is_on", 0.5)
+    options = {"params": ["is_on"], "particles": 3, "warmup": 0, "draws": 200, "seed": 0}
+    pair = [
+        ParticleGibbs(spike_and_slab(), engine=e, **options).run() for e in ("tasks", "compiled")
+    ]
+    assert_same_result(*pair)
+    assert 0.3 < pair[0].mean("is_on") < 0.7
+
+
+@pytest.mark.parametrize("name", ["TemperedSMC", "ParticleGibbs"])
+def test_draws_of_random_shape_are_refused_and_scipy_atoms_are_not(name):
+    @model
+    def single(dist):
+        x = yield sample("x", dist)
+        yield observe(Normal(np.sum(x), 0.01), 2.0)
+
+    with pytest.raises(TypeError, match="varying shape or type"):
+        SAMPLERS[name](single(Times()), [], seed=0, engine="tasks").run()
+    atoms = stats.rv_discrete(values=([1.5, 2.0], [0.5, 0.5]))()
+    assert SAMPLERS[name](single(atoms), [], seed=0, engine="tasks").run().mean(
+        "x"
+    ) == pytest.approx(2)
+
+
+def test_empty_and_constant_parameters_pass_and_a_multinomial_is_refused(make):
+    @model
+    def odd():
+        yield sample("none", Uniform(np.zeros(0), 1.0))
+        yield sample("one", Dirichlet(np.ones(1)))
+        counts = yield sample("counts", Multinomial(5, np.full(2, 0.5)))
+        yield observe(Normal(counts[0], 1.0), 1.0)
+
+    sampler = make(odd(), ["none", "one"], engine="tasks")
+    assert sampler.run().mean("one") == pytest.approx([1])
+    if not isinstance(sampler, TemperedSMC):
+        with pytest.raises(ModelError, match='"counts" cannot be in params'):
+            make(odd(), ["counts"], engine="tasks").run()

@@ -8,7 +8,7 @@ from scipy import stats
 
 from ppl import model, observe, sample
 from ppl.distributions import Bernoulli, Normal, Uniform
-from ppl.modeling._choices import choices_of
+from ppl.modeling._choices import choices_of, form_of
 from ppl.modeling._offers import EVERY_SLOT, Offer, Offers
 from ppl.smc._engines import Engine
 from ppl.smc._runs import Order
@@ -28,7 +28,8 @@ def start(request):
 
 def offer(name, *values, **options):
     """To each slot whose value is not None."""
-    runs = [[] if value is None else [(name, value, (0.0, 0.0, 0.0, 0.0))] for value in values]
+    draws = [(name, form_of(name, value, Normal(0, 1)), value, (0.0,) * 4) for value in values]
+    runs = [[] if draw[2] is None else [draw] for draw in draws]
     return Offer(choices_of(runs), **options)
 
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from ppl import SMC2, DegeneracyError, DiagnosticWarning, ModelError, model, observe, sample
-from ppl.distributions import Normal, Uniform
+from ppl import SMC2, DegeneracyError, DiagnosticWarning, ModelError, factor, model, observe, sample
+from ppl.distributions import DiscreteUniform, Normal, Uniform
 from ppl.smc import _cloud
 from tests.models import coin, regression, regression_posterior
 from tests.smc.exact import CASES, SERIES, Exact, autoregression, exact_autoregression, matches
@@ -22,7 +22,8 @@ def test_exact_posteriors(case):
 
 def test_the_evidence_and_the_posterior_at_each_step():
     samplers = [
-        SMC2(autoregression(SERIES), params=["a"], inner_particles=8, seed=seed) for seed in range(12)
+        SMC2(autoregression(SERIES), params=["a"], inner_particles=8, seed=seed)
+        for seed in range(12)
     ]
     for steps in range(1, len(SERIES) + 1):
         for sampler in samplers:
@@ -65,7 +66,9 @@ def test_errors():
         yield observe(Uniform(0.0, under), y, name="y")
 
     options = {"particles": 20, "inner_particles": 3, "seed": 0, "engine": "tasks"}
-    with pytest.raises(ModelError, match='prior of "under" depends on a draw that is not in params'):
+    with pytest.raises(
+        ModelError, match='prior of "under" depends on a draw that is not in params'
+    ):
         SMC2(nested(0.1), params=["under"], **options)
     with pytest.raises(DegeneracyError, match='site "y"'):
         SMC2(nested(5.0), params=["top"], **options).run()
@@ -77,3 +80,42 @@ def test_filters_that_are_too_noisy_give_a_warning():
     y = 3 * np.sin(np.arange(60.0) ** 2)
     with pytest.warns(DiagnosticWarning, match="more inner_particles"):
         SMC2(autoregression(y), params=["a"], particles=200, inner_particles=1, seed=0).run()
+
+
+def test_a_prior_that_only_shifts_with_a_state_is_refused():
+    @model
+    def shifted():
+        centre = yield sample("centre", Normal(0.0, 1.0))
+        yield sample("a", Uniform(centre - 1, centre + 1))
+
+    with pytest.raises(ModelError, match='prior of "a" depends'):
+        SMC2(shifted(), params=["a"], particles=20, engine="tasks")
+
+
+def test_a_proposal_on_which_the_model_fails_is_rejected():
+    @model
+    def scaled():
+        scale = yield sample("scale", Normal(1.0, 0.25))
+        for t in range(30):
+            yield observe(Normal((yield sample(("x", t), Normal(0.0, 0.01))), scale), 0.02)
+
+    with pytest.warns(DiagnosticWarning, match="rejected"):
+        result = SMC2(scaled(), params=["scale"], particles=200, inner_particles=4, seed=0).run()
+    assert result.mean("scale") < 0.1
+
+
+@pytest.mark.filterwarnings("ignore:.*accepted a move")
+def test_filters_that_end_early_mix_with_those_that_go_on():
+    @model
+    def stopping():
+        steps = yield sample("steps", DiscreteUniform(1, 6))
+        for t in range(steps):
+            yield observe(Normal((yield sample(("x", t), Normal(0.0, 1.0))), 0.1), 0.0)
+            yield factor(3.0)
+
+    for seed in range(10):
+        options = {"params": ["steps"], "particles": 4, "inner_particles": 2, "seed": seed}
+        tasks, compiled = (
+            SMC2(stopping(), engine=e, **options).run() for e in ("tasks", "compiled")
+        )
+        assert tasks.mean("x") == pytest.approx(compiled.mean("x"), nan_ok=True)

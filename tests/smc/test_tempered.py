@@ -56,12 +56,12 @@ def runs(m, count=12, particles=300, engine="compiled", **options):
 
 @pytest.mark.parametrize("move", MOVES)
 def test_the_coin(move):
-    results = runs(coin(), move=move)
+    results = runs(coin(), move=move, ess_threshold=0.8)
     assert evidence_agrees(results, -70.221009) and mean_agrees(results, "p", 0.5)
     assert agrees([r.std("p") ** 2 for r in results], 0.25 / 121)
     first = results[0]
     assert first.temperatures[0] == 0 and first.temperatures[-1] == 1 and first.move == move
-    assert np.all(np.diff(first.temperatures) > 0) and first.ess[0] == pytest.approx(150, abs=1)
+    assert np.all(np.diff(first.temperatures) > 0) and first.ess[0] == pytest.approx(240, abs=1)
     assert first.increments.sum() == pytest.approx(first.log_evidence)
     assert len(np.unique(first["p"])) > 280 and "temperatures" in first.summary()
 
@@ -117,8 +117,10 @@ def bounded():
 
 @pytest.mark.parametrize("move", ["random_walk", "hmc"])
 def test_every_kind_of_bound(move):
-    results = runs(bounded(), move=move)
-    assert mean_agrees(results, "m", 7 / 6) and agrees([np.mean(1 / r["s"]) for r in results], 36 / 49)
+    results = runs(bounded(), 8, move=move)
+    assert mean_agrees(results, "m", 7 / 6) and agrees(
+        [np.mean(1 / r["s"]) for r in results], 36 / 49
+    )
     assert mean_agrees(results, "shares", np.array([7.5, 3, 3]) / 13.5)
     assert mean_agrees(results, "debt", stats.truncnorm(-np.inf, -1, 1).mean())
     assert mean_agrees(results, "top", 1.5) and mean_agrees(results, "under", 0.75)
@@ -315,7 +317,11 @@ def test_errors(engine):
 
 @pytest.mark.parametrize(
     ("options", "error"),
-    [({"move": "nuts"}, ValueError), ({"ess_threshold": 1}, ValueError), ({"ess_threshold": "a"}, TypeError)],
+    [
+        ({"move": "nuts"}, ValueError),
+        ({"ess_threshold": 1}, ValueError),
+        ({"ess_threshold": "a"}, TypeError),
+    ],
 )
 def test_bad_options(options, error):
     with pytest.raises(error, match=next(iter(options))):

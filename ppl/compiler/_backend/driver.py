@@ -2,17 +2,12 @@
 
 import math
 
-import numpy as np
-from numpy.typing import NDArray
-
 from ppl.compiler import _abi as abi
 from ppl.compiler._backend import blocks
 from ppl.compiler._backend.blocks import address
-from ppl.numerics import Array, kernel
+from ppl.numerics import Array, Ints, kernel
 from ppl.numerics._random import branch, uniform_at
 from ppl.numerics._weights import BLOCK, combine_blocks, normalise, resample_systematically
-
-Ints = NDArray[np.int64]
 
 # The columns of `figures`.
 LOG_TOTAL, ESS, RESAMPLED = range(3)

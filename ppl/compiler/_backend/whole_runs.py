@@ -7,9 +7,14 @@ import numpy as np
 from ppl.compiler import _abi as abi
 from ppl.compiler._backend import blocks
 from ppl.compiler._backend.blocks import Areas, address, work_row
-from ppl.compiler._backend.driver import Ints
-from ppl.numerics import Array, kernel
-from ppl.numerics._conditional import draw_candidates, is_quadratic, pick, resample_around
+from ppl.numerics import Array, Ints, kernel
+from ppl.numerics._conditional import (
+    NO_REFERENCE,
+    draw_candidates,
+    is_quadratic,
+    pick,
+    resample_around,
+)
 from ppl.numerics._memory import floats_at, ints_at
 from ppl.numerics._random import branch
 from ppl.numerics._weights import BLOCK, combine_blocks, normalise
@@ -136,7 +141,7 @@ def run_sweep(
         if ess >= least_ess:
             continue
         normalise(own_logs, log_total, weights)
-        ancestor = min(candidate_count - 1, 0)
+        ancestor = 0 if candidate_count else NO_REFERENCE
         if candidate_count > 1:
             draw_candidates(weights, choosing_key, step + 1, candidates, scratch)
             blocks.load(areas, new_rows, size, address(candidates), new_cells, 0, candidate_count)

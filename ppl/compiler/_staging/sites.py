@@ -33,6 +33,7 @@ from ppl.compiler._staging.values import (
     types_of,
 )
 from ppl.distributions._supports import support_figures
+from ppl.modeling._choices import law_of
 
 _WANTS_PRIOR = ir.Var(bool, "wants_prior", f"control[{abi.WANTS_PRIOR}] != 0")
 _SITES = ir.Var(int, "sites", f"control[{abi.SITES}]")
@@ -62,6 +63,7 @@ class TracedSite:
     turns: tuple[Constant, ...] = ()
     # The number of a second trace, whose rows end in the draw's log density and support.
     description: int | None = None
+    law: str = ""
 
 
 @dataclass
@@ -121,7 +123,7 @@ class Sites:
             stage.update(tallies.correction, "{0} + {1} if {2} < 2 else {0}", ratio, tallies.health)
             stage.update(tallies.health, "{0} | int64({1} == -inf)", tallies.correction)
             self.has_corrections = True
-        self.trace(name, value, number, description)
+        self.trace(name, value, number, description, _law(source))
         return value
 
     def draw(self, dist: Value) -> Value:
@@ -169,6 +171,7 @@ class Sites:
         value: Value | None,
         number: int | None = None,
         description: int | None = None,
+        law: str = "",
     ) -> None:
         stage, numbers = self.stage, list(name.numbers if name else ())
         used = [stage.counters.get(stage.atom(n), n) for n in numbers]
@@ -180,7 +183,7 @@ class Sites:
                 outline = None if value is None else exports.outline(stage, form, leaves)
                 pattern, is_draw = name.pattern if name else None, number is not None
                 self.traced[anchor] = TracedSite(
-                    own, pattern, outline, is_draw, is_counted, self._lengths(), description
+                    own, pattern, outline, is_draw, is_counted, self._lengths(), description, law
                 )
 
         exports.each_form(stage, value or NONE, one)
@@ -217,7 +220,7 @@ class Sites:
         stage, tallies = self.stage, self.tallies
         shape = list(value.shape) if isinstance(value, View) else []
         kind = value.kind if isinstance(value, View) else kind_of(value)
-        code = zlib.crc32(repr((name.pattern, len(shape), kind)).encode())
+        code = zlib.crc32(repr((name.pattern, len(shape), kind, _law(source))).encode())
         identity = exports.hash_of(stage, code, [*name.numbers, *shape])
         stage.update(tallies.signature, "{0} + ({1} >> 24)", identity)
 
@@ -292,3 +295,7 @@ class Sites:
             then()
         self.stage.emit(node)
         self.stage.env = env
+
+
+def _law(dist: Value) -> str:
+    return max(map(law_of, types_of(dist)))
