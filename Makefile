@@ -7,7 +7,7 @@ demo: .venv/installed-core
 	$(BIN)/python examples/outbreak.py
 
 test: .venv/installed-test
-	$(BIN)/python -m pytest
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .

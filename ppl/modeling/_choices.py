@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ppl.accumulators._names import Name
 from ppl.distributions._supports import OTHER
-from ppl.numerics import Array, Ints
+from ppl.numerics import Array, Ints, kernel
 
 # Sites times runs times elements. Each takes up to 100 bytes during a move.
 MOST_NUMBERS = 200_000_000
@@ -46,10 +46,8 @@ class Family(NamedTuple):
         """A row for each draw. Its `figures` are its log density, and then its support."""
         distinct, sites = _distinct_rows(indices)
         family = cls.blank(distinct, size, values)
-        family.values[sites, runs], family.log_density[sites, runs] = values, figures[:, 0]
-        family.support[sites] = figures[:, 1:]
-        rows, columns = np.nonzero(family.support[sites] != figures[:, 1:])
-        family.support[sites[rows], columns] = _DISPUTED[columns]
+        family.values[sites, runs] = values
+        _place_figures(np.array(figures), sites, np.array(runs), family.log_density, family.support)
         return family
 
     @classmethod
@@ -207,12 +205,44 @@ def _distinct_rows(indices: Ints) -> tuple[Ints, Ints]:
     """`np.unique` with its inverse, which sorts rows a hundred times more slowly."""
     if not indices.shape[1]:
         return indices[:1], np.zeros(len(indices), np.int64)
-    low = indices.min(axis=0)
-    spans = [int(b) - int(a) + 1 for a, b in zip(low, indices.max(axis=0), strict=True)]
-    if math.prod(spans) > 16 * len(indices):
+    distinct, inverse = _distinct_in_a_box(np.ascontiguousarray(indices))
+    if not len(distinct):
         distinct, inverse = np.unique(indices, axis=0, return_inverse=True)
-        return distinct, inverse.ravel()
-    codes = np.ravel_multi_index(tuple((indices - low).T), spans)
-    is_used = np.bincount(codes) > 0
-    distinct = np.stack(np.unravel_index(is_used.nonzero()[0], spans), axis=1) + low
-    return distinct, (is_used.cumsum() - 1)[codes]
+    return distinct, inverse.ravel()
+
+
+@kernel()
+def _distinct_in_a_box(indices: Ints) -> tuple[Ints, Ints]:
+    """By marking the cells of the box that holds them; no rows if that is mostly empty."""
+    codes, cells = np.zeros(len(indices), np.int64), 1
+    for axis in range(indices.shape[1]):
+        low = high = indices[0, axis]
+        for i in range(len(indices)):
+            low, high = min(low, indices[i, axis]), max(high, indices[i, axis])
+        if cells * (float(high) - float(low) + 1) > 16 * len(indices):
+            return indices[:0], codes
+        for i in range(len(indices)):
+            codes[i] = codes[i] * (high - low + 1) + (indices[i, axis] - low)
+        cells *= high - low + 1
+    ranks, count = np.zeros(cells, np.int64), 0
+    for code in codes:
+        ranks[code] = 1
+    for cell in range(cells):
+        ranks[cell], count = count, count + ranks[cell]
+    distinct = np.empty((count, indices.shape[1]), np.int64)
+    for i in range(len(indices)):
+        codes[i] = ranks[codes[i]]
+        for axis in range(indices.shape[1]):
+            distinct[codes[i], axis] = indices[i, axis]
+    return distinct, codes
+
+
+@kernel()
+def _place_figures(
+    figures: Array, sites: Ints, runs: Ints, densities: Array, supports: Array
+) -> None:
+    for i in range(len(figures)):
+        densities[sites[i], runs[i]] = figures[i, 0]
+        for k in range(3):
+            known, figure = supports[sites[i], k], figures[i, 1 + k]
+            supports[sites[i], k] = figure if known != known or known == figure else _DISPUTED[k]

@@ -22,8 +22,8 @@ from ppl.smc._sweep import Sweep, Sweeper, path_of
 from ppl.smc._walker import Walker
 
 MOST_CHAINS, MOST_WARMUP = 1000, 100_000_000
-# What an iteration takes on tasks beside its particles, in plain runs of the model.
-_RUNS_PER_ITERATION = 100
+# What an iteration takes on tasks, in plain runs of the model: at least, and for each particle.
+_RUNS_PER_ITERATION, _RUNS_PER_PARTICLE = 200, 4
 # Draws are packed together by this many, which saves two thirds of their memory.
 _PACK = 256
 
@@ -87,7 +87,11 @@ class ChainSampler(Sampler):
         count = check_count("chains", chains, MOST_CHAINS)
         check_count("draws times chains", self._draws * count, MOST_PARTICLES)
         self._names, self._inits = names, check_init(init, count)
-        runs = (self._particles + _RUNS_PER_ITERATION) * count * (self._draws + self._warmup)
+        runs = (
+            (_RUNS_PER_ITERATION + _RUNS_PER_PARTICLE * self._particles)
+            * count
+            * (self._draws + self._warmup)
+        )
         self._engine = self._start_engine(accumulators, runs)
         self._chains: list[MarkovChain] = []
         self._iteration = 0

@@ -54,7 +54,7 @@ class Mover:
         rounds = _Rounds(self, particles, target, power, np.random.default_rng(key))
         rounds.run()
         self.acceptance += (float(np.mean(rounds.rates or [1.0])),)
-        if rounds.space.size and rounds.has_moved.mean() < 0.5 and "stuck" not in self.warned:
+        if rounds.space.size and rounds.has_moved.mean() < 0.25 and "stuck" not in self.warned:
             self.warned.add("stuck")
             advice = "more inner_particles" if self.is_noisy else "more particles, or another move"
             _warn(

@@ -12,8 +12,9 @@ from ppl.smc._space import nudged, spread_of
 
 # In place of a coordinate: all the continuous ones together.
 JOINT = -1
-_SINGLE_RATE, _JOINT_RATE = 0.3, 0.2
-_LONGEST_JOINT_STEP = 1.2
+# The acceptance rates to tune for.
+_SINGLE_RATE, _RATES_OF_SHORT_AND_LONG_STEPS = 0.3, (0.15, 0.35)
+_LONGEST_JOINT_STEP = 30.0
 
 
 class Candidate(NamedTuple):
@@ -34,6 +35,7 @@ class Walker:
         )[1]
         self._scales, self._tries = 0.5 * np.minimum(spreads, 2.0), np.zeros(len(spreads))
         self._history: list[Array] = []
+        self._next_review, self._is_settling = 10, False
         self._factor: Array | None = None
         self._joint_step, self._joint_tries = 1.0, 0
 
@@ -54,7 +56,8 @@ class Walker:
     def choose(self, rng: np.random.Generator) -> int:
         """A coordinate at random, or most often `JOINT` in place of a continuous one."""
         coordinate = int(rng.random() * self.size)
-        is_joint = self.has_joint_step and coordinate < self._real_size and rng.random() < 0.9
+        share = 0.9 if self._is_settling else 0.7
+        is_joint = self.has_joint_step and coordinate < self._real_size and rng.random() < share
         return JOINT if is_joint else coordinate
 
     def propose(self, vector: Array, coordinate: int, rng: np.random.Generator) -> Candidate:
@@ -83,10 +86,11 @@ class Walker:
         chance = math.exp(min(log_ratio, 0.0))
         if coordinate == JOINT:
             self._joint_tries += 1
-            step = self._joint_step * math.exp(
-                (chance - _JOINT_RATE) * _gain(self._joint_tries) / 2
-            )
-            self._joint_step = min(max(step, self._least_joint_step), _LONGEST_JOINT_STEP)
+            # A noisy target accepts less at any step, so only a clear sign changes the usual one.
+            wanted = _RATES_OF_SHORT_AND_LONG_STEPS[self._joint_step > 1]
+            step = self._joint_step * math.exp((chance - wanted) * _gain(self._joint_tries) / 2)
+            least = self._least_joint_step * (1.0 if self._is_settling else 0.1)
+            self._joint_step = min(max(step, least), _LONGEST_JOINT_STEP)
         elif self.size:
             self._tries[coordinate] += 1
             scale = self._scales[coordinate] * math.exp(
@@ -96,19 +100,28 @@ class Walker:
             self._scales[coordinate] = min(max(scale, 0.3 * is_whole), 1e9 if is_whole else 1e100)
 
     def note(self, vector: Array, iteration: int, warmup: int) -> None:
-        """The state after an iteration of the warm-up, whose later half gives the covariance."""
+        """The state after an iteration of the warm-up."""
         self._history.append(vector[: self.parameters.real.size])
-        is_due = (iteration + 1) % max(20, iteration // 20) == 0 or iteration + 1 == warmup
-        if is_due and self._real_size and iteration >= max(warmup // 4, 19):
-            z = self.parameters.transform.unconstrain(np.array(self._history[iteration // 2 :]))[0]
-            moves = np.count_nonzero(np.diff(z, axis=0).any(axis=1))
-            # Until the chain has moved often, the single steps are the better guide.
-            guess, weight = np.diag((self._scales[: self._real_size] / 3) ** 2), self._real_size + 2
-            covariance = (moves * np.cov(z.T) + weight * guess) / (moves + weight)
-            covariance += 1e-10 * np.diag(np.diag(covariance))
-            self._factor = 2.38 / math.sqrt(self._real_size) * np.linalg.cholesky(covariance)
-        if iteration + 1 == warmup:
+        count = iteration + 1
+        if count < self._next_review and count < warmup:
+            return
+        self._next_review = count + max(count // 16, 10)
+        self._is_settling = count > 0.7 * warmup
+        if not self._is_settling:  # What was learnt on the way in may not suit where it now is.
+            self._tries, self._joint_tries = np.minimum(self._tries, 5), min(self._joint_tries, 20)
+        if self._real_size and count >= max(min(warmup // 4, 30 * self.size), 20):
+            self._learn_covariance(np.array(self._history[count // 2 :]))
+        if count == warmup:
             self._history = []
+
+    def _learn_covariance(self, draws: Array) -> None:
+        z = self.parameters.transform.unconstrain(draws)[0]
+        moves = np.count_nonzero(np.diff(z, axis=0).any(axis=1))
+        # Until the chain has moved often, the single steps are the better guide.
+        guess, weight = np.diag((self._scales[: self._real_size] / 4) ** 2), self._real_size
+        covariance = (moves * np.cov(z.T) + weight * guess) / (moves + weight)
+        covariance += 1e-10 * np.diag(np.diag(covariance))
+        self._factor = 2.38 / math.sqrt(self._real_size) * np.linalg.cholesky(covariance)
 
 
 def _gain(tries: float) -> float:

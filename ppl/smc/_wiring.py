@@ -120,19 +120,20 @@ def _prior_term(site: Site, columns: Ints, arguments: list[_Argument]) -> Term:
         if getattr(dist, "_is_built_in", False) and not arguments:
             return dist.grad_log_prob(values)
         if isinstance(dist, Elementwise) and dist._is_built_in:
-            return family(*(_against(a, x, len(shape)) for a in arguments)).grad_log_prob(values)
+            return family(*(_against(a, x, shape) for a in arguments)).grad_log_prob(values)
         own = map(family, *(a.rows(x) for a in arguments)) if arguments else [dist] * len(x)
         return [d.grad_log_prob(value) for d, value in zip(own, values, strict=True)]
 
     return Term(False, columns, slopes)
 
 
-def _against(argument: _Argument, x: Array, axes: int) -> Any:
-    """In the shape that broadcasts against rows of values with that many axes."""
+def _against(argument: _Argument, x: Array, shape: tuple[int, ...]) -> Any:
+    """Broadcast against rows of values of this shape."""
     if not len(argument.columns):
         return argument.value
-    shape = argument.elements.shape
-    return argument.rows(x).reshape(len(x), *[1] * (axes - len(shape)), *shape)
+    own = argument.elements.shape
+    rows = argument.rows(x).reshape(len(x), *[1] * (len(shape) - len(own)), *own)
+    return np.broadcast_to(rows, (len(x), *shape))
 
 
 def slopes_of(term: Term, x: Array) -> Array:

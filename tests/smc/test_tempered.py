@@ -255,7 +255,7 @@ def derived():
         (whole(ConditionalIsing(GRID, 0), None), []),
         (in_pieces(), []),
         (hierarchical(), [0]),
-        (derived(), [1]),
+        (derived(), [0, 1]),
     ],
 )
 def test_hand_coded_gradients_are_used_where_they_are_whole(m, differenced):
