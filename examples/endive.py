@@ -30,7 +30,8 @@ def read_field(path: Path) -> np.ndarray:
     raw = path.read_bytes()
     text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
     lines = [line for line in text.splitlines() if line.strip(" \t,;")] or [""]
-    table = csv.reader(lines, delimiter=max("\t,; ", key=lines[0].count), skipinitialspace=True)
+    delimiter = next((mark for mark in "\t;," if mark in lines[0]), " ")
+    table = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     header, *rows = [[cell.strip().lower() for cell in row] for row in table]
     if not set(COLUMNS) <= set(header):
         raise ValueError(f"its first line must name the columns {', '.join(COLUMNS)}")
@@ -38,9 +39,11 @@ def read_field(path: Path) -> np.ndarray:
     for number, cells in enumerate(rows, 1):
         col, row, disease = (dict(zip(header, cells, strict=False)).get(n, "") for n in COLUMNS)
         if not (col.isdecimal() and row.isdecimal() and int(col) and int(row)):
-            raise ValueError(f"plant {number} needs a col and a row, counted from 1")
-        if disease not in ("y", "n") or (int(row), int(col)) in plants:
-            raise ValueError(f"plant {number} is listed twice, or its disease is neither Y nor N")
+            raise ValueError(f"plant {number} needs a whole col and row, counted from 1")
+        if disease not in ("y", "n"):
+            raise ValueError(f"the disease of plant {number} is {disease!r}, not Y or N")
+        if (int(row), int(col)) in plants:
+            raise ValueError(f"plant {number} is listed twice")
         plants[int(row), int(col)] = disease == "y"
     height, width = map(max, zip((1, 1), *plants, strict=True))
     if len(plants) != height * width:

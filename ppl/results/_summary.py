@@ -68,7 +68,7 @@ def _verdict(diagnostics: dict[_Member, Array]) -> list[str]:
     has_mixed = rhat <= _MOST_RHAT and ess >= _LEAST_DRAWS
     return [
         f"Highest R-hat {rhat:.2f} ({_label(*worst)}), lowest ESS {ess:,.0f} ({_label(*least)})"
-        + ("." if has_mixed else ": the chains have not mixed; use more draws or particles.")
+        + ("." if has_mixed else ": not mixed. Use more warmup, draws or particles, or init.")
     ]
 
 

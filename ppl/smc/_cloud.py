@@ -7,7 +7,7 @@ import numpy as np
 
 from ppl.accumulators._names import format_name
 from ppl.errors import ModelError
-from ppl.modeling._choices import Choices
+from ppl.modeling._choices import Choices, aligned
 from ppl.modeling._offers import Offer, Offers
 from ppl.numerics import Array, Ints, derive_key
 from ppl.results._paths import Paths
@@ -16,15 +16,15 @@ from ppl.smc._filter_bank import FilterBank
 from ppl.smc._metropolis import Flags, ModelTarget, Scored
 from ppl.smc._moves import Mover
 from ppl.smc._parameters import require_sites, weightless
-from ppl.smc._runs import Order
+from ppl.smc._runs import Order, Runs
 
 
 class Cloud(Protocol):
     def advance(self) -> tuple[Array, bool]:
         """The gain in each log weight, and whether there was an observation."""
 
-    def rejuvenate(self, ancestors: Ints, mover: Mover, key: int) -> None:
-        """Resample, and move."""
+    def rejuvenate(self, ancestors: Ints, mover: Mover, power: float, key: int) -> Array:
+        """Resample and move, with the last step at this power. Gives that step's new gains."""
 
     def paths(self) -> Paths: ...
 
@@ -33,6 +33,19 @@ class Cloud(Protocol):
     def copy(self, engine: Engine) -> Self: ...
 
     def close(self) -> None: ...
+
+
+class _PartlyTempered(ModelTarget):
+    def __init__(self, engine: Engine, most_steps: int, last_power: float) -> None:
+        super().__init__(engine, most_steps)
+        self._last_power = last_power
+
+    def run(self, offered: Choices, key: int, describes: bool) -> Runs:
+        runs = super().run(offered, key, describes)
+        if self._last_power == 1:
+            return runs
+        before = ModelTarget(self.engine, self.most_steps - 1).run(offered, key, False).log_weight
+        return runs._replace(log_weight=_between(before, runs.log_weight, self._last_power))
 
 
 class RunCloud:
@@ -46,12 +59,15 @@ class RunCloud:
         step, self._steps = self._population.advance(), self._steps + 1
         return step.log_likelihood + step.log_correction, step.observed
 
-    def rejuvenate(self, ancestors: Ints, mover: Mover, key: int) -> None:
-        target = ModelTarget(self._engine, self._steps)
+    def rejuvenate(self, ancestors: Ints, mover: Mover, power: float, key: int) -> Array:
+        target = _PartlyTempered(self._engine, self._steps, power)
         particles = target.score(self._choices, self._key).select(ancestors)
         self._population.close()
         self._choices = mover.move(particles, target, 1.0, key).choices
-        self._population = self._engine.follow(self._choices, self._key, self._steps)
+        self._population = self._engine.follow(self._choices, self._key, self._steps - 1)
+        step = self._population.advance()
+        self._population.steer(None)
+        return step.log_likelihood + step.log_correction
 
     def paths(self) -> Paths:
         return self._population.paths()
@@ -74,29 +90,31 @@ class FilterCloud:
     def __init__(self, engine: Engine, key: int, size: int, inner: int, sites: Choices) -> None:
         self._engine, self._key, self._inner = engine, key, inner
         drawn = _first_draws(engine, derive_key(key, "parameters"), size, sites)
-        self._choices, self._banks = weightless(drawn), 0
-        self._bank = self._proposed = self._new_bank(self._choices)
-        # The filters weigh the parameters by their prior, from which these were drawn.
-        self._log_prior = sum(f.log_density.sum(axis=0) for f in drawn.families.values())
+        self._choices, self._banks, self._power = weightless(drawn), 0, 1.0
+        self._bank = self._proposed = self._new_bank(self._choices, drawn)
 
     def advance(self) -> tuple[Array, bool]:
-        gains, observed = self._bank.advance()
-        return gains - self._log_prior * (self._bank.steps == 1), observed
+        observed = self._bank.advance()
+        return self._bank.gains, observed
 
-    def rejuvenate(self, ancestors: Ints, mover: Mover, key: int) -> None:
+    def rejuvenate(self, ancestors: Ints, mover: Mover, power: float, key: int) -> Array:
         self._bank.resample(ancestors)
-        particles = Scored(self._choices.select(ancestors), self._bank.log_evidence)
+        self._power = power
+        particles = Scored(self._choices.select(ancestors), self._log_weight(self._bank))
         self._choices = mover.move(particles, self, 1.0, key).choices
+        return self._bank.gains
 
     def score(self, offered: Choices, key: int) -> Scored:
         # An error would end all the filters, so one run of each proposal looks for it first.
-        trial = ModelTarget(self._engine, self._bank.steps).run(offered, key, describes=False)
-        self._engine.note_rejection(trial.error)
+        is_first = self._bank.steps == 1
+        trial = ModelTarget(self._engine, self._bank.steps).run(offered, key, describes=is_first)
+        self._engine.note_rejections(trial.errors.values())
         has_failed = np.isin(np.arange(offered.size), list(trial.errors))
-        self._proposed = bank = self._new_bank(offered.replaced(has_failed, self._choices))
+        bank = self._new_bank(offered.replaced(has_failed, self._choices), trial.choices)
+        self._proposed = bank
         for _ in range(self._bank.steps):
             bank.advance()
-        return Scored(weightless(offered), np.where(has_failed, -np.inf, bank.log_evidence))
+        return Scored(weightless(offered), np.where(has_failed, -np.inf, self._log_weight(bank)))
 
     def accept(self, is_accepted: Flags) -> None:
         self._bank.put(is_accepted, self._proposed)
@@ -119,10 +137,24 @@ class FilterCloud:
         self._bank.close()
         self._proposed.close()
 
-    def _new_bank(self, choices: Choices) -> FilterBank:
+    def _log_weight(self, bank: FilterBank) -> Array:
+        with np.errstate(invalid="ignore"):
+            return _between(bank.log_evidence - bank.gains, bank.log_evidence, self._power)
+
+    def _new_bank(self, choices: Choices, described: Choices) -> FilterBank:
         """Each has slots of its own, so it draws other numbers, and the banks can be mixed."""
         first, self._banks = self._banks * choices.size * self._inner, self._banks + 1
-        return FilterBank(self._engine, self._key, Offer(choices, True, self._inner, first))
+        log_prior = np.zeros(choices.size)
+        for _, (own, known) in aligned([choices, described]):
+            with np.errstate(over="ignore"):
+                log_prior += np.nansum(known.log_density, axis=0, where=own.is_present)
+        pinned = Offer(choices, True, self._inner, first)
+        return FilterBank(self._engine, self._key, pinned, log_prior)
+
+
+def _between(before: Array, after: Array, power: float) -> Array:
+    with np.errstate(invalid="ignore"):
+        return np.where(after > -np.inf, before + power * (after - before), -np.inf)
 
 
 def _first_draws(engine: Engine, key: int, size: int, sites: Choices) -> Choices:

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import sys
+from collections.abc import Collection
 from typing import Any, Self
 
 from ppl.accumulators import LogLikelihood
@@ -25,6 +26,8 @@ from ppl.smc._task_population import TaskPopulation, first_task
 ENGINES = ("auto", "tasks", "compiled")
 # Particles times steps. Tasks take about as long over this many as a first compilation does.
 LARGE_JOB = 200_000
+# A long run makes a few far-fetched proposals. An error near the posterior is met again and again.
+_STRAY_ERRORS = 2
 
 
 class Engine:
@@ -46,7 +49,7 @@ class Engine:
         self._first_tasks: dict[bool, ModelTask] = {}
         # Why the model runs on tasks, until the job has proved large enough to say so.
         self._reason: str | None = None
-        self._work, self._has_warned_of_errors = 0, False
+        self._work = self._rejections = 0
         try:
             if choice != "tasks":
                 compiled = CompiledModel(model, self._plugins, takes_offers)
@@ -95,13 +98,12 @@ class Engine:
         return twin
 
     def follow(self, choices: Choices, key: int, most_steps: int = sys.maxsize) -> Population:
-        """Particles that have made these choices, and go on freely from there."""
+        """Particles that have made these choices, which are still on offer to them."""
         population = self.start(choices.size, key)
         population.steer(Offers(Offer(choices, is_retraced=True)))
         for _ in range(most_steps):
             if not population.advance().observed:
                 break
-        population.steer(None)
         return population
 
     def paths(self, choices: Choices) -> Paths:
@@ -130,15 +132,16 @@ class Engine:
             self._compiled, self._reason = None, str(error)
             self.count(LARGE_JOB)
 
-    def note_rejection(self, error: Exception | None) -> None:
-        """Of a proposal that was rejected because the model raised `error` on it."""
-        if error is None or self._has_warned_of_errors:
+    def note_rejections(self, errors: Collection[Exception]) -> None:
+        """Of proposals that were rejected because the model raised these errors on them."""
+        before, self._rejections = self._rejections, self._rejections + len(errors)
+        if not before <= _STRAY_ERRORS < self._rejections:
             return
-        self._has_warned_of_errors = True
+        error = next(iter(errors))
         _warn(
             f"proposals on which {self.model.__name__} raises an error are rejected. That is "
             "harmless only for far-fetched values; otherwise change the prior to rule them out. "
-            f"The first was {type(error).__name__}: "
+            f"One was {type(error).__name__}: "
             + "\n".join([str(error), *getattr(error, "__notes__", ())]),
             DiagnosticWarning,
         )

@@ -23,7 +23,8 @@ from ppl.smc._metropolis import Flags
 
 
 class FilterBank:
-    def __init__(self, engine: Engine, key: int, pinned: Offer) -> None:
+    def __init__(self, engine: Engine, key: int, pinned: Offer, log_prior: Array) -> None:
+        """The first step weighs the parameters by their prior, which is no part of its gain."""
         size, self._inner = pinned.choices.size, pinned.group
         self.population, self.steps = engine.start(size * self._inner, key), 0
         self._slots = pinned.first + np.arange(size * self._inner) if pinned.first else None
@@ -31,10 +32,12 @@ class FilterBank:
         self._key = derive_key(key, "inner resampling", pinned.first)
         # The log weights sum to 1 in each row, or are all -inf.
         self._logs = np.full((size, self._inner), -math.log(self._inner))
-        self._ess, self.log_evidence = np.full(size, float(self._inner)), np.zeros(size)
+        self._ess, self._log_prior = np.full(size, float(self._inner)), log_prior
+        # Of the parameters and the data so far, and the last step's part of that.
+        self.log_evidence, self.gains = np.zeros((2, size))
 
-    def advance(self) -> tuple[Array, bool]:
-        """Each filter's part of its log evidence, and whether there was an observation."""
+    def advance(self) -> bool:
+        """Whether there was an observation."""
         if (is_due := (self._ess < self._inner / 2) & (self._ess > 0)).any():
             ancestors = np.empty(self._logs.size + 1, np.intp)
             _resample_rows(self._logs, is_due, self._key, self.steps, ancestors)
@@ -44,13 +47,15 @@ class FilterBank:
             self.population.steer(None, self._slots)
         sums = room_for_sums(self._inner)
         _reweigh_rows(self._logs, step.log_likelihood, step.log_correction, sums, gains, self._ess)
-        self.steps, self.log_evidence = self.steps + 1, self.log_evidence + gains
-        return gains, step.observed
+        with np.errstate(over="ignore", invalid="ignore"):
+            self.gains = gains if self.steps else gains - self._log_prior
+            self.steps, self.log_evidence = self.steps + 1, self.log_evidence + gains
+        return step.observed
 
     def resample(self, filters: Ints) -> None:
         self.population.resample(self._lanes(filters))
         self._logs, self._ess = self._logs[filters], self._ess[filters]
-        self.log_evidence = self.log_evidence[filters]
+        self.log_evidence, self.gains = self.log_evidence[filters], self.gains[filters]
 
     def put(self, is_replaced: Flags, source: Self) -> None:
         if len(lanes := self._lanes(np.flatnonzero(is_replaced))):
@@ -60,6 +65,7 @@ class FilterBank:
             source._ess[is_replaced],
         )
         self.log_evidence = np.where(is_replaced, source.log_evidence, self.log_evidence)
+        self.gains = np.where(is_replaced, source.gains, self.gains)
 
     def paths(self) -> Paths:
         """One from each filter, by weight."""

@@ -54,7 +54,7 @@ class ModelTarget:
 
     def score(self, offered: Choices, key: int) -> Scored:
         runs = self.run(offered, key, describes=True)
-        self.engine.note_rejection(runs.error)
+        self.engine.note_rejections(runs.errors.values())
         return Scored(runs.choices, runs.log_weight)
 
     def accept(self, is_accepted: Flags) -> None:

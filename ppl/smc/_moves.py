@@ -1,5 +1,6 @@
 """Moves a resampled population until its particles are apart again. It tunes itself as it goes."""
 
+import copy
 import math
 
 import numpy as np
@@ -26,7 +27,7 @@ _TUNING = {
 _DISTANCE = 5.0
 _MOST_LEAPS = 32
 # With discrete sites: the least rounds, in which each site is picked about four times.
-_SITE_ROUNDS, _MOST_SITES_PER_ROUND = 12, 50
+_SITE_ROUNDS, _MOST_SITE_MOVES_PER_ROUND, _SITE_RATE = 12, 50, 0.35
 # A jump of more scales than this is rejected unseen, as it could only overflow in the model.
 _FARTHEST = 30.0
 
@@ -41,11 +42,12 @@ class Mover:
         self.used: str | None = None
         self.acceptance: tuple[float, ...] = ()
         self.steps = dict.fromkeys(_TUNING, 1.0)
+        # The most sites that one move changes.
+        self.picks = 1.0
         self.warned: set[str] = set()
 
     def copy(self) -> "Mover":
-        twin = Mover(self.asked, self.is_noisy)
-        twin.used, twin.acceptance = self.used, self.acceptance
+        twin = copy.copy(self)
         twin.steps, twin.warned = dict(self.steps), set(self.warned)
         return twin
 
@@ -100,14 +102,27 @@ class _Rounds:
         if mover.is_noisy:
             least, most, distance = least // 4, 8 + size, distance + _DISTANCE / 2
         for number in range(most):
-            for _ in range(min(-(-self._sites.count // 3), _MOST_SITES_PER_ROUND)):
-                self._decide(self._sites.offer(self.current.choices, self._rng), 0.0)
+            self._change_sites(
+                self._sites.count / 3 if number < least else min(self._sites.count, 1)
+            )
             if size:
                 distance += self._glide(move, gradient)
             if gradient and not self._is_fixed:
                 self._glide("random_walk", None)
             if distance >= _DISTANCE and number + 1 >= least:
                 break
+
+    def _change_sites(self, wanted: float) -> None:
+        """Until that many have been picked, with as many in each move as are often accepted."""
+        mover = self._mover
+        for _ in range(_MOST_SITE_MOVES_PER_ROUND):
+            if wanted <= 0:
+                return
+            picks = round(mover.picks)
+            offered = self._sites.offer(self.current.choices, picks, self._rng)
+            rate = float(self._decide(offered, 0.0)[0].mean())
+            mover.picks = min(max(mover.picks * math.exp(rate - _SITE_RATE), 1), self._sites.count)
+            wanted -= (picks + 1) / 2
 
     def _glide(self, move: str, gradient: Gradient | None) -> float:
         """One move of all continuous sites: leapfrog, with one leap for MALA and no gradient for a

@@ -89,7 +89,7 @@ class ParticleGibbs(ChainSampler):
         proposal = walker.propose(chain.vector, coordinate, chain.rng)
         if proposal.log_jacobian > -math.inf:
             runs = self._run(chain, Offer(walker.parameters.choices(proposal.vector)))
-            self._engine.note_rejection(None if is_warming_up else runs.error)
+            self._engine.note_rejections(() if is_warming_up else runs.errors.values())
             new = Scored(runs.choices, runs.log_weight)
             log_ratio = float(log_gain(old, old.choices, new, 1.0)[0]) + proposal.log_jacobian
         if is_warming_up:

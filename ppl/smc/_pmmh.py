@@ -95,7 +95,7 @@ class PMMH(ChainSampler):
         try:
             sweep = self._sweeper.sweep(self._engine, draw_key(chain.rng), pinned)
         except NUMERICAL_ERRORS as error:
-            self._engine.note_rejection(None if is_warming_up else error)
+            self._engine.note_rejections(() if is_warming_up else [error])
             return None
         return sweep if sweep.log_evidence > -math.inf else None
 

@@ -10,7 +10,7 @@ from ppl.smc._space import CONTINUOUS, Layout, nudged, sorts_of, spread_of
 
 
 class SitePicker:
-    """Proposes a change at one site of each run: a step on the integers, or a fresh draw.
+    """Proposes changes at a few sites of each run: a step on the integers, or a fresh draw.
 
     The odds of each site are the same for all runs, so a move and its reverse pick alike.
     """
@@ -35,13 +35,15 @@ class SitePicker:
         # About how many discrete elements a run has.
         self.count = math.ceil(self._odds.sum())
 
-    def offer(self, choices: Choices, rng: np.random.Generator) -> Choices:
-        picked = rng.choice(len(self._odds), choices.size, p=self._odds / self._odds.sum())
+    def offer(self, choices: Choices, picks: int, rng: np.random.Generator) -> Choices:
+        """Each run picks from 1 to `picks` times."""
+        owners = np.arange(choices.size).repeat(rng.integers(1, picks + 1, choices.size))
+        picked = rng.choice(len(self._odds), len(owners), p=self._odds / self._odds.sum())
         is_nudged = (self._widths[picked] > 0) & (
-            rng.random(choices.size) < 1 - 0.5 * self._may_redraw
+            rng.random(len(owners)) < 1 - 0.5 * self._may_redraw
         )
-        (runs,), wholes = is_nudged.nonzero(), self._wholes
-        columns = self._starts[picked[runs]] + rng.integers(self._widths[picked[runs]])
+        runs, sites, wholes = owners[is_nudged], picked[is_nudged], self._wholes
+        columns = self._starts[sites] + rng.integers(self._widths[sites])
         matrix = wholes.read(choices)
         # Short steps too, since a population may be spread over modes that are narrow.
         scales = self._scales[columns] ** rng.random(len(runs)) * (self._scales[columns] > 1)
@@ -49,9 +51,9 @@ class SitePicker:
         families, first = wholes.written(choices, matrix).families, 0
         for form, known in self._families.items():
             family, count = families[form], len(known.indices)
-            (runs,) = (~is_nudged & (first <= picked) & (picked < first + count)).nonzero()
+            is_redrawn = ~is_nudged & (first <= picked) & (picked < first + count)
             rows = np.arange(len(family.indices))[rows_of(known.indices, family)]
             densities = family.log_density.copy()
-            densities[rows[picked[runs] - first], runs] = np.nan
+            densities[rows[picked[is_redrawn] - first], owners[is_redrawn]] = np.nan
             families[form], first = family._replace(log_density=densities), first + count
         return Choices(choices.size, families)

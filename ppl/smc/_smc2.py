@@ -8,7 +8,7 @@ from ppl._checks import MOST_PARTICLES, check_count
 from ppl.accumulators._names import Name
 from ppl.accumulators._plugins import Plugins
 from ppl.modeling import Model
-from ppl.numerics import derive_key
+from ppl.numerics import Array, derive_key
 from ppl.results import Result
 from ppl.smc._cloud import Cloud, FilterCloud, RunCloud
 from ppl.smc._moves import RUNS_PER_PARTICLE, Mover
@@ -16,7 +16,10 @@ from ppl.smc._parameters import Names
 from ppl.smc._resampling import choose_ancestors, systematic
 from ppl.smc._sampler import Sampler
 from ppl.smc._starting import prior_runs
-from ppl.smc._weights import Weights, degeneracy
+from ppl.smc._weights import Weights, degeneracy, next_power
+
+# An observation that would leave less of the effective sample size is brought in by powers.
+_LEAST_SHARE = 0.1
 
 
 class SMC2(Sampler):
@@ -67,20 +70,33 @@ class SMC2(Sampler):
 
     def _step(self, most_steps: int) -> int:
         if self._weights.ess < self._particles / 2:
-            number, key = len(self._ess), derive_key(self._key, "resampling")
-            ancestors = choose_ancestors(systematic, self._weights.normalised, key, number)
-            self._cloud.rejuvenate(ancestors, self._mover, derive_key(self._key, "moves", number))
-            self._weights = Weights.equal(self._particles)
+            self._rejuvenate(1.0)
         gains, observed = self._cloud.advance()
-        if (weights := self._weights.updated(gains)) is None:
+        if self._weights.updated(gains) is None:
             raise degeneracy(self._cloud.describe_step())
-        self._weights, self._done = weights, not observed
+        power = increment = 0.0
+        while power < 1:
+            logs, later = self._weights.logs, 1.0
+            if next_power(logs, gains, power, _LEAST_SHARE) < 1:
+                later = next_power(logs, gains, power, 0.5)
+            weights = self._weights.updated((later - power) * gains)
+            assert weights is not None
+            self._weights, power, increment = weights, later, increment + weights.log_total
+            if power < 1:
+                gains = self._rejuvenate(power)
+        self._done = not observed
         if observed or not self._ess:
-            self._ess.append(weights.ess)
-            self._increments.append(weights.log_total)
+            self._ess.append(self._weights.ess)
+            self._increments.append(increment)
         else:
-            self._increments[-1] += weights.log_total
+            self._increments[-1] += increment
         return int(observed)
+
+    def _rejuvenate(self, power: float) -> Array:
+        number, key = len(self._mover.acceptance), derive_key(self._key, "resampling")
+        ancestors = choose_ancestors(systematic, self._weights.normalised, key, number)
+        self._weights, key = Weights.equal(self._particles), derive_key(self._key, "moves", number)
+        return self._cloud.rejuvenate(ancestors, self._mover, power, key)
 
     def _result(self) -> Result:
         return Result(

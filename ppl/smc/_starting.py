@@ -1,6 +1,7 @@
 """Where a chain starts: at `init`, or at the best of a few draws from the prior."""
 
 import collections
+import contextlib
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -19,12 +20,15 @@ from ppl.smc._engines import Engine
 from ppl.smc._parameters import Parameters
 from ppl.smc._runs import NUMERICAL_ERRORS, Order
 from ppl.smc._sweep import Sweep, Sweeper
+from ppl.smc._walker import Walker
 
 Init = Mapping[Any, Any] | Sequence[Mapping[Any, Any]] | None
 
 _PRIOR_RUNS = 128
 # The starting points to compare, and the particles that a first path gets at least.
 _CANDIDATES, _LEAST_PARTICLES = 12, 50
+# For each parameter: the most tries, and the most in a row that gain no more than `_MUCH` in logs.
+_MOST_CLIMBS, _PATIENCE, _MUCH = 100, 10, 2.0
 
 
 def check_init(init: Init, chains: int) -> list[Mapping[Any, Any]]:
@@ -79,7 +83,33 @@ def starting_point(
         found += [(vector, sweep)] * (sweep.log_evidence > -math.inf)
         if len(found) == (_CANDIDATES if is_free.any() else 1):
             break
-    return max(found, key=lambda pair: pair[1].log_evidence)
+    best = max(found, key=lambda pair: pair[1].log_evidence)
+    return best if init else _climbed(engine, sweeper, Walker(parameters, draws, 1.0), *best, rng)
+
+
+def _climbed(
+    engine: Engine,
+    sweeper: Sweeper,
+    walker: Walker,
+    vector: Array,
+    sweep: Sweep,
+    rng: np.random.Generator,
+) -> tuple[Array, Sweep]:
+    """Uphill while that gains much. A vague prior's best draw may be 1e100 from the posterior."""
+    idle = 0
+    for turn in range(_MOST_CLIMBS * walker.size):
+        candidate, gain = walker.propose(vector, turn % walker.size, rng), -math.inf
+        with contextlib.suppress(*NUMERICAL_ERRORS):
+            if candidate.log_jacobian > -math.inf:
+                pinned = walker.parameters.pinned(candidate.vector)
+                new = sweeper.sweep(engine, draw_key(rng), pinned)
+                gain = new.log_evidence - sweep.log_evidence + candidate.log_jacobian
+        walker.learn(turn % walker.size, 0.0 if gain > 0 else -math.inf)
+        if gain > 0:
+            vector, sweep = candidate.vector, new
+        if (idle := 0 if gain > _MUCH else idle + 1) == _PATIENCE * walker.size:
+            break
+    return vector, sweep
 
 
 def _choices_from(model: Model[Any], init: Mapping[Any, Any], key: int) -> Choices:

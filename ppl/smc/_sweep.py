@@ -134,7 +134,7 @@ class Sweeper:
             f"the model never forgets its past, because of {names}. So ancestor sampling rescores "
             "the whole future at each step, and a sweep is quadratic in the number of steps. Name "
             "a static draw in `params`; draw a running total itself, in place of its increments; "
-            "or pass ancestor_sampling=False",
+            "keep only the last items of a list; or pass ancestor_sampling=False",
             PerformanceWarning,
         )
 

@@ -8,14 +8,14 @@ import numpy as np
 from ppl.accumulators._plugins import Plugins
 from ppl.modeling import Model
 from ppl.modeling._offers import Offers
-from ppl.numerics import Array, derive_key
+from ppl.numerics import derive_key
 from ppl.results import Result
 from ppl.smc._metropolis import ModelTarget, Scored
 from ppl.smc._moves import MOVES, RUNS_PER_PARTICLE, Mover
 from ppl.smc._resampling import choose_ancestors, systematic
 from ppl.smc._runs import Order
 from ppl.smc._sampler import Sampler
-from ppl.smc._weights import Weights, degeneracy, least_ess
+from ppl.smc._weights import Weights, degeneracy, least_ess, next_power
 
 MOST_TEMPERATURES = 100_000
 
@@ -62,7 +62,7 @@ class TemperedSMC(Sampler):
 
     def _step(self, most_steps: int) -> int:
         particles, power, number = self._drawn(), self._temperatures[-1], len(self._temperatures)
-        later = _next_temperature(particles.log_weight, power, self._share)
+        later = next_power(np.zeros(self._particles), particles.log_weight, power, self._share)
         if number > MOST_TEMPERATURES:
             raise ValueError(
                 f"{MOST_TEMPERATURES:,} temperatures have reached only {power:g}; lower "
@@ -84,7 +84,11 @@ class TemperedSMC(Sampler):
             if runs.error:
                 raise runs.error
             if runs.log_weight.max() == -math.inf:
-                raise degeneracy(self._place_of_degeneracy())
+                raise degeneracy(
+                    self._place_of_degeneracy()
+                    + "\n  TemperedSMC draws whole runs from the prior; for latent states, use "
+                    "SMC2 or PMMH"
+                )
             self._current = Scored(runs.choices, runs.log_weight)
         return self._current
 
@@ -115,23 +119,3 @@ class TemperedSMC(Sampler):
         twin = self._shallow_copy()
         twin._engine, twin._mover = self._engine.copy(), self._mover.copy()
         return twin
-
-
-def _next_temperature(log_weights: Array, power: float, share: float) -> float:
-    """By bisection in logs, since a vague prior may need a first temperature of 1e-100.
-
-    The share is of the particles that have any weight, as no temperature saves the others.
-    """
-    alive = log_weights[log_weights > -math.inf]
-    alive = alive - alive.max()
-
-    def is_enough(step: float) -> bool:
-        return Weights(step * alive).ess >= share * len(alive)
-
-    if is_enough(1 - power):
-        return 1.0
-    low, high = math.log(1e-305), math.log(1 - power)
-    for _ in range(24):
-        middle = (low + high) / 2
-        low, high = (middle, high) if is_enough(math.exp(middle)) else (low, middle)
-    return min(max(power + math.exp(low), math.nextafter(power, 1)), 1.0)

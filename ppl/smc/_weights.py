@@ -54,3 +54,22 @@ def degeneracy(place: str) -> DegeneracyError:
         "every particle has weight zero: the observation is impossible under all of them. "
         "Check the data and the support of the distribution, or use more particles" + place
     )
+
+
+def next_power(logs: Array, gains: Array, power: float, share: float) -> float:
+    """The highest power of `exp(gains)`, from `power` up to 1, that keeps this share of the ESS.
+
+    The share is of the particles that have any gain, as no power saves the others. It bisects in
+    logs, since a vague prior may need a first power of 1e-100.
+    """
+    is_alive = (gains > -math.inf) & (logs > -math.inf)
+    logs, gains = logs[is_alive], gains[is_alive] - gains[is_alive].max()
+    least = share * Weights(logs).ess
+    if Weights(logs + (1 - power) * gains).ess >= least:
+        return 1.0
+    low, high = math.log(1e-305), math.log(1 - power)
+    for _ in range(24):
+        middle = (low + high) / 2
+        is_enough = Weights(logs + math.exp(middle) * gains).ess >= least
+        low, high = (middle, high) if is_enough else (low, middle)
+    return min(max(power + math.exp(low), math.nextafter(power, 1)), 1.0)

@@ -21,7 +21,7 @@ from ppl import (
     sample,
 )
 from ppl.compiler import _translation
-from ppl.distributions import Bernoulli, Exponential, Normal, Uniform
+from ppl.distributions import Bernoulli, Exponential, InverseGamma, Normal, Uniform
 from ppl.numerics._conditional import resample_around
 from tests.models import HMM, hmm, linear, linear_posterior, locally_optimal, location
 from tests.smc.exact import CASES, SERIES, autoregression, changes, matches, running_total
@@ -196,6 +196,16 @@ def test_pmmh_widens_a_bound_that_the_prior_draws_did_not_show_to_move():
     assert mean_agrees(
         chains(PMMH, ceiling(), params=["room", "x"], particles=1, warmup=400), "x", 15
     )
+
+
+def test_a_chain_climbs_in_from_a_very_vague_prior():
+    @model
+    def vague():
+        variance = yield sample("variance", InverseGamma(0.001, 0.001))
+        yield observe(Normal(0.0, math.sqrt(variance)), np.ones(50))
+
+    start = ParticleGibbs(vague(), params=["variance"], chains=4, seed=0).result()
+    assert np.all(np.abs(np.log(start["variance"])) < 1.5)
 
 
 def test_pmmh_learns_scales_and_correlations():

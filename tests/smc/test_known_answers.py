@@ -115,6 +115,7 @@ def test_one_likelihood_in_three_forms(form):
 
 
 @pytest.mark.parametrize("decorate", [model, lambda helper: helper], ids=["submodel", "helper"])
+@pytest.mark.filterwarnings("ignore:the paths have collapsed")  # Few prior draws come near 5.
 def test_an_observation_inside_a_submodel_or_helper(decorate):
     @decorate
     def measure(x, y):

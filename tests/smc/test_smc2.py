@@ -119,3 +119,19 @@ def test_filters_that_end_early_mix_with_those_that_go_on():
             SMC2(stopping(), engine=e, **options).run() for e in ("tasks", "compiled")
         )
         assert tasks.mean("x") == pytest.approx(compiled.mean("x"), nan_ok=True)
+
+
+@pytest.mark.parametrize("has_state", [False, True])
+def test_a_sharp_observation_is_brought_in_by_powers(has_state):
+    @model
+    def sharp():
+        a = yield sample("a", Normal(0.0, 1e4))
+        b = yield sample("b", Normal(0.0, 1e4), proposal=Normal(0.0, 2e4))
+        noise = (yield sample("noise", Normal(0.0, 0.6))) if has_state else 0.0
+        yield observe(Normal(a + noise, 0.8 if has_state else 1.0), 3.0)
+        yield observe(Normal(b, 1.0), 5.0)
+
+    results = runs(sharp(), ["a", "b"], 10, inner_particles=8)
+    assert evidence_agrees(results, -np.log(2 * np.pi * 1e8)) and results[0].ess.min() > 20
+    assert np.std([r.log_evidence for r in results]) < 1 and len(results[0].increments) == 2
+    assert agrees([[r.mean("a"), r.mean("b"), r.std("a")] for r in results], [3, 5, 1])
