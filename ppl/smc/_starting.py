@@ -28,7 +28,7 @@ _PRIOR_RUNS = 128
 # The starting points to compare, and the particles that a first path gets at least.
 _CANDIDATES, _LEAST_PARTICLES = 12, 50
 # For each parameter: the most tries, and the most in a row that gain no more than `_MUCH` in logs.
-_MOST_CLIMBS, _PATIENCE, _MUCH = 100, 10, 2.0
+_MOST_CLIMBS, _PATIENCE, _MUCH = 150, 20, 2.0
 
 
 def check_init(init: Init, chains: int) -> list[Mapping[Any, Any]]:
