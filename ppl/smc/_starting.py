@@ -29,6 +29,7 @@ _PRIOR_RUNS = 128
 _CANDIDATES, _LEAST_PARTICLES = 12, 50
 # For each parameter: the most tries, and the most in a row that gain no more than `_MUCH` in logs.
 _MOST_CLIMBS, _PATIENCE, _MUCH = 150, 20, 2.0
+_MOST_PASSES, _FAR = 5, 20.0
 
 
 def check_init(init: Init, chains: int) -> list[Mapping[Any, Any]]:
@@ -84,7 +85,13 @@ def starting_point(
         if len(found) == (_CANDIDATES if is_free.any() else 1):
             break
     best = max(found, key=lambda pair: pair[1].log_evidence)
-    return best if init else _climbed(engine, sweeper, Walker(parameters, draws, 1.0), *best, rng)
+    # The long steps that bring a far start in are too long for the rest, so it climbs anew.
+    for _ in range(0 if init else _MOST_PASSES):
+        before, walker = best[1].log_evidence, Walker(parameters, draws, 1.0)
+        best = _climbed(engine, sweeper, walker, *best, rng)
+        if best[1].log_evidence < before + _FAR:
+            break
+    return best
 
 
 def _climbed(
