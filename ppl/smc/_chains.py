@@ -18,7 +18,7 @@ from ppl.results._mixing import Chains
 from ppl.smc._parameters import Names, Parameters
 from ppl.smc._sampler import Sampler
 from ppl.smc._starting import Init, check_init, prior_runs, starting_point
-from ppl.smc._sweep import Sweep, Sweeper, path_of
+from ppl.smc._sweep import Sweeper, path_of
 from ppl.smc._walker import Walker
 
 MOST_CHAINS, MOST_WARMUP = 1000, 100_000_000
@@ -144,16 +144,10 @@ class ChainSampler(Sampler):
         vector, sweep = starting_point(
             self._engine, self._particles, parameters, draws, init, self._starts_from_paths, rng
         )
-        path = self._path_of(sweep)
+        path = path_of(self._engine, sweep)
         chain = MarkovChain(rng, Walker(parameters, draws, self._least_joint_step), vector, path)
         chain.take(path)
         return chain
-
-    def _path_of(self, sweep: Sweep) -> Choices:
-        runs = path_of(self._engine, sweep)
-        if runs.error:
-            raise runs.error
-        return runs.choices
 
     def _result(self) -> Result:
         chains, kept = self._started(), max(self._iteration - self._warmup, 0)

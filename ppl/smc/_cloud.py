@@ -57,7 +57,7 @@ class RunCloud:
 
     def advance(self) -> tuple[Array, bool]:
         step, self._steps = self._population.advance(), self._steps + 1
-        return step.log_likelihood + step.log_correction, step.observed
+        return step.log_weight, step.observed
 
     def rejuvenate(self, ancestors: Ints, mover: Mover, power: float, key: int) -> Array:
         target = _PartlyTempered(self._engine, self._steps, power)
@@ -67,7 +67,7 @@ class RunCloud:
         self._population = self._engine.follow(self._choices, self._key, self._steps - 1)
         step = self._population.advance()
         self._population.steer(None)
-        return step.log_likelihood + step.log_correction
+        return step.log_weight
 
     def paths(self) -> Paths:
         return self._population.paths()

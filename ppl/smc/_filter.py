@@ -57,7 +57,7 @@ class ParticleFilter(Sampler):
             self._ess += leap.ess
             return len(leap.ess)
         step = self._population.advance(watch=self._watcher.marginals)
-        weights = self._weights.updated(step.log_likelihood + step.log_correction)
+        weights = self._weights.updated(step.log_weight)
         if weights is None:
             raise degeneracy(self._population.describe_step())
         self._weights = weights

@@ -15,7 +15,7 @@ from ppl.smc._metropolis import Scored, log_gain
 from ppl.smc._parameters import Names
 from ppl.smc._runs import Order, Runs
 from ppl.smc._starting import Init
-from ppl.smc._sweep import Sweeper
+from ppl.smc._sweep import Sweeper, path_of
 from ppl.smc._walker import JOINT
 
 # In each iteration: the most steps in single parameters, and the steps in all together.
@@ -73,7 +73,7 @@ class ParticleGibbs(ChainSampler):
         pinned = walker.parameters.pinned(chain.vector)
         sweep = self._sweeper.sweep(self._engine, draw_key(chain.rng), pinned, chain.path)
         if has_changed := bool(sweep.slots.any()):
-            chain.take(self._path_of(sweep))
+            chain.take(path_of(self._engine, sweep))
         if not walker.size:
             chain.accepted, chain.proposed = chain.accepted + has_changed, chain.proposed + 1
             return

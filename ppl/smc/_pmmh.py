@@ -15,7 +15,7 @@ from ppl.smc._chains import ChainSampler, MarkovChain
 from ppl.smc._parameters import Names
 from ppl.smc._runs import NUMERICAL_ERRORS
 from ppl.smc._starting import Init
-from ppl.smc._sweep import Sweep, Sweeper
+from ppl.smc._sweep import Sweep, Sweeper, path_of
 
 # During warm-up, a lucky estimate is made anew after this many rejections.
 _MOST_REJECTIONS = 6
@@ -87,7 +87,7 @@ class PMMH(ChainSampler):
         chain.rejections = 0
         if sweep:
             chain.vector, chain.log_evidence = vector, sweep.log_evidence
-            chain.take(self._path_of(sweep))
+            chain.take(path_of(self._engine, sweep))
 
     def _filter(self, chain: MarkovChain, vector: Array, is_warming_up: bool) -> Sweep | None:
         """None if no particle survives."""

@@ -26,6 +26,10 @@ class Step(NamedTuple):
     # The new sites whose names, without indices, are in `watch`.
     watched: dict[Name, Column]
 
+    @property
+    def log_weight(self) -> Array:
+        return self.log_likelihood + self.log_correction
+
 
 class Leap(NamedTuple):
     weights: Weights

@@ -20,7 +20,7 @@ from ppl.numerics._conditional import (
 )
 from ppl.smc._engines import Engine
 from ppl.smc._population import Population
-from ppl.smc._runs import Order, Runs
+from ppl.smc._runs import Order
 from ppl.smc._weights import Weights, degeneracy, least_ess
 
 
@@ -72,7 +72,7 @@ class Sweeper:
         rivals = Offers(*(o._replace(is_retraced=False) for o in offers.offers), describes=True)
         for steps in itertools.count(1):
             step = population.advance()
-            if (updated := weights.updated(step.log_likelihood + step.log_correction)) is None:
+            if (updated := weights.updated(step.log_weight)) is None:
                 if must_survive:
                     raise degeneracy(population.describe_step())
                 return -math.inf, np.zeros(steps, np.int64)
@@ -139,7 +139,10 @@ class Sweeper:
         )
 
 
-def path_of(engine: Engine, sweep: Sweep) -> Runs:
-    """The run that the sweep chose. Its `log_weight` includes the density of what was pinned."""
+def path_of(engine: Engine, sweep: Sweep) -> Choices:
+    """The draws of the run that the sweep chose."""
     offers = Offers(*sweep.offers.offers, describes=True)
-    return engine.run(Order(1, sweep.key, offers, slots_by_step=sweep.slots))
+    runs = engine.run(Order(1, sweep.key, offers, slots_by_step=sweep.slots))
+    if runs.error:
+        raise runs.error
+    return runs.choices

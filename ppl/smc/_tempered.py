@@ -98,7 +98,7 @@ class TemperedSMC(Sampler):
         is_running = True
         while weights and is_running:
             step = population.advance()
-            weights = weights.updated(step.log_likelihood + step.log_correction)
+            weights = weights.updated(step.log_weight)
             is_running = step.observed
         return population.describe_step()
 

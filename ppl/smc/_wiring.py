@@ -71,17 +71,13 @@ class _Argument:
 
 
 def terms_of(model: Model[Any], run: Choices, layout: Layout, most_steps: int) -> list[Term]:
-    first, started = first_task(model, [_Watcher()], None), list[TaskPopulation]()
+    first = first_task(model, [_Watcher()], None)
     first._attachment.ledger.is_quiet = True
-
-    def start(size: int, key: int) -> TaskPopulation:
-        started.append(TaskPopulation(model, [first], key))
-        return started[0]
-
-    run_on_tasks(start, Order(1, 0, Offers(Offer(run)), most_steps))
+    watched = TaskPopulation(model, [first], 0)
+    run_on_tasks(lambda size, key: watched, Order(1, 0, Offers(Offer(run)), most_steps))
     column_of = {value: column for column, value in enumerate(layout.read(run)[0].tolist())}
     terms = []
-    for site, is_observed in started[0].paths().accumulated(_Watcher.name)[0].rows():
+    for site, is_observed in watched.paths().accumulated(_Watcher.name)[0].rows():
         arguments: list[_Argument] = []
         with contextlib.suppress(AttributeError, TypeError, ValueError):
             arguments = [_Argument(value, column_of) for value in site.dist._arguments()]
