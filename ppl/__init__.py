@@ -1,6 +1,7 @@
 """Resumable probabilistic programming on copyable tasks.
 
-The names listed here are public, with those of `ppl.distributions`, `ppl.ising` and `ppl.testing`.
+The names listed here are public, with those of `ppl.checkpointing`, `ppl.distributions`,
+`ppl.ising` and `ppl.testing`.
 """
 
 from ppl.accumulators import (
