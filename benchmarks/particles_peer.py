@@ -1,9 +1,11 @@
 """Serves the benchmarks from an environment that has `particles`, which needs NumPy 1.
 
 It reads the returns as a line of JSON. Each further line has a number of particles, and perhaps
-"pmmh" or "sweep" with a number of iterations. It runs that, or else a filter, and prints a number.
+"pmmh" or "sweep" with a number of iterations, or a smoother with a number of paths. It runs that,
+or else a filter, and prints a number.
 """
 
+import functools
 import json
 import sys
 
@@ -13,7 +15,15 @@ from particles import distributions, mcmc, state_space_models
 
 returns = np.array(json.loads(sys.stdin.readline()))
 START = {"mu": -1.02, "rho": 0.9702, "sigma": 0.178}
-filtering = state_space_models.Bootstrap(ssm=state_space_models.StochVol(**START), data=returns)
+
+
+class BoundedVolatility(state_space_models.StochVol):
+    def upper_bound_log_pt(self, t):
+        """What backward sampling by rejection needs."""
+        return -0.5 * np.log(2 * np.pi * self.sigma**2)
+
+
+filtering = state_space_models.Bootstrap(ssm=BoundedVolatility(**START), data=returns)
 prior = distributions.StructDist(
     {
         "mu": distributions.Normal(0.0, 2.0),
@@ -55,7 +65,16 @@ def sweep(size, count):
     return path[-1]
 
 
+def smooth(method, size, paths):
+    sampler = particles.SMC(fk=filtering, N=size, collect="off", store_history=True)
+    sampler.run()
+    return getattr(sampler.hist, f"backward_sampling_{method}")(paths)[0].mean()
+
+
+JOBS = {"pmmh": pmmh, "sweep": sweep}
+JOBS |= {method: functools.partial(smooth, method) for method in ("mcmc", "reject", "ON2")}
+
 for line in sys.stdin:
     size, *job = line.split()
-    chain = {"pmmh": pmmh, "sweep": sweep}[job[0]] if job else None
+    chain = JOBS[job[0]] if job else None
     print(chain(int(size), int(job[1])) if chain else run_filter(int(size)), flush=True)

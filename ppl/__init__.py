@@ -25,7 +25,7 @@ from ppl.errors import (
 )
 from ppl.modeling import Model, ModelTask, factor, model, observe, record, sample
 from ppl.results import Result
-from ppl.smc import PMMH, SIS, SMC, SMC2, ParticleGibbs, TemperedSMC
+from ppl.smc import PMMH, SIS, SMC, SMC2, BackwardSmoother, ParticleGibbs, TemperedSMC
 from ppl.tasks import DONE, Shared, TapedTask, consume, produce, taped_globals
 
 __all__ = [
@@ -35,6 +35,7 @@ __all__ = [
     "SMC",
     "SMC2",
     "Accumulator",
+    "BackwardSmoother",
     "CompileError",
     "DegeneracyError",
     "DiagnosticWarning",

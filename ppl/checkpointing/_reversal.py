@@ -65,10 +65,10 @@ class Reversal(Generic[S]):
         self.remaining = last
         return state
 
-    def copy(self, duplicate: Callable[[S], S]) -> Self:
+    def copy(self) -> Self:
         twin = copy.copy(self)
         twin._plan = copy.deepcopy(self._plan)
-        twin._snapshots = {t: duplicate(state) for t, state in self._snapshots.items()}
+        twin._snapshots = {t: self._duplicate(state) for t, state in self._snapshots.items()}
         return twin
 
     def close(self) -> None:

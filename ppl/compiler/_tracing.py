@@ -49,6 +49,16 @@ class _Buffers:
             self._make_room(number, 2 * int(self.table[number, abi.USED]))
         return not short
 
+    def fill(self, step: Callable[..., Outcome], size: int) -> Outcome:
+        """Take a step of `size` particles, and again with more room if that was too little."""
+        if not self._buffers:
+            return step(sites=None)
+        while True:
+            self.clear(size)
+            outcome = step(sites=self.table)
+            if self.has_had_room():
+                return outcome
+
     def rows(self, number: int) -> NDArray[np.int64]:
         return self._buffers[number][: self.table[number, abi.USED]]
 
@@ -64,13 +74,8 @@ class Tracer(_Buffers):
         self._tape, self._sites = runner.compiled.tape, sites
         super().__init__(runner, {site.number: _width(site, self._tape) for site in sites})
 
-    def trace(self, step: Callable[..., Outcome], size: int) -> tuple[Outcome, list[Visit]]:
-        """Take a step of `size` particles, and again with more room if that was too little."""
-        while True:
-            self.clear(size)
-            outcome = step(sites=self.table if self._sites else None)
-            if self.has_had_room():
-                return outcome, [visit for site in self._sites for visit in self._visits(site)]
+    def visits(self) -> list[Visit]:
+        return [visit for site in self._sites for visit in self._visits(site)]
 
     def _visits(self, site: TracedSite) -> Iterator[Visit]:
         rows, end = self.rows(site.number), 1 + _name_cells(site)

@@ -24,8 +24,7 @@ class CollapseCheck:
         few = [
             site
             for site, count in counts.items()
-            if count < least
-            and count < 1 + _LEAST_SHARE * (len(weights) * _probability(paths, site, weights) - 9)
+            if count < least and are_few(count, len(weights) * _probability(paths, site, weights))
         ]
         if not few:
             return
@@ -35,10 +34,15 @@ class CollapseCheck:
         _warn(
             f"the paths have collapsed: {format_name(worst)}{others} rests on the equivalent of "
             f"{counts[worst]:.0f} of the {len(weights):,} particles, so its summary cannot be "
-            "trusted. For past states use ParticleGibbs, or `watch` to filter them. For static "
+            "trusted. For past states use BackwardSmoother, or `watch` to filter them. For static "
             "parameters use TemperedSMC, or with latent states SMC2 or PMMH",
             DiagnosticWarning,
         )
+
+
+def are_few(ancestors: float, size: float) -> bool:
+    """Whether so few stand behind a sample of this size that its summary cannot be trusted."""
+    return ancestors < min(_LEAST_ANCESTORS, 1 + _LEAST_SHARE * (size - 9))
 
 
 def _probability(paths: Paths, site: Name, weights: Array) -> float:

@@ -5,6 +5,7 @@ from ppl.smc._pmmh import PMMH
 from ppl.smc._sis import SIS
 from ppl.smc._smc import SMC
 from ppl.smc._smc2 import SMC2
+from ppl.smc._smoother import BackwardSmoother
 from ppl.smc._tempered import TemperedSMC
 
-__all__ = ["PMMH", "SIS", "SMC", "SMC2", "ParticleGibbs", "TemperedSMC"]
+__all__ = ["PMMH", "SIS", "SMC", "SMC2", "BackwardSmoother", "ParticleGibbs", "TemperedSMC"]

@@ -1,17 +1,20 @@
 """The population of `engine="auto"`, which may have to change to tasks."""
 
 import copy
-from collections.abc import Collection
-from typing import Any, Protocol, Self
+from collections.abc import Callable, Collection
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ppl.modeling._choices import Choices
 from ppl.modeling._offers import Offers
 from ppl.results._paths import Paths, Slots
 from ppl.smc._compiled_population import BeyondCompiledCode
-from ppl.smc._population import Leap, Step
+from ppl.smc._population import Leap, Population, Step
 from ppl.smc._weights import Weights
+
+T = TypeVar("T")
 
 
 class Supervisor(Protocol):
@@ -34,14 +37,10 @@ class AutomaticPopulation:
         self._inner.steer(offers, slots)
 
     def advance(self, watch: Collection[str] = ()) -> Step:
-        self.supervisor.count(len(self))
-        try:
-            step: Step = self._inner.advance(watch)
-        except BeyondCompiledCode as error:
-            self.supervisor.change_to_tasks(error)
-            self._change_to_tasks()
-            step = self._inner.advance(watch)
-        return step
+        return self._step(lambda inner: inner.advance(watch))
+
+    def next_draws(self) -> Choices:
+        return self._step(lambda inner: inner.next_draws())
 
     def leap(
         self, weights: Weights, least_ess: float, most_steps: int, key: int | None
@@ -60,6 +59,9 @@ class AutomaticPopulation:
     def put(self, slots: Slots, source: Self) -> None:
         self._match(source)
         self._inner.put(slots, source._inner)
+
+    def forget(self, recall: Callable[[], Self]) -> None:
+        self._inner.forget(lambda: recall()._inner)
 
     def same_state(self, slots: Slots, other: Self, other_slots: Slots) -> NDArray[np.bool_]:
         self._match(other)
@@ -80,6 +82,15 @@ class AutomaticPopulation:
 
     def close(self) -> None:
         self._inner.close()
+
+    def _step(self, take_step: Callable[[Population], T]) -> T:
+        self.supervisor.count(len(self))
+        try:
+            return take_step(self._inner)
+        except BeyondCompiledCode as error:
+            self.supervisor.change_to_tasks(error)
+            self._change_to_tasks()
+        return take_step(self._inner)
 
     def _match(self, other: Self) -> None:
         if self.engine != other.engine:

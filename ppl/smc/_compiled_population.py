@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, Self
 
 import numpy as np
@@ -12,9 +12,11 @@ from ppl.accumulators._names import base_of
 from ppl.compiler._compiled import CompiledModel, State, describe
 from ppl.compiler._ir.steps import FINISHED
 from ppl.compiler._offer_table import OfferTable
-from ppl.compiler._runner import Fault, Runner
-from ppl.compiler._tracing import Tracer
+from ppl.compiler._runner import Fault, Outcome
+from ppl.compiler._tracing import Describer, Tracer, described_choices
+from ppl.compiler._workspace import Workspace
 from ppl.errors import CompileError
+from ppl.modeling._choices import Choices
 from ppl.modeling._offers import Offers
 from ppl.results._paths import Slots
 from ppl.smc._lineage import Lineage
@@ -41,15 +43,13 @@ class CompiledPopulation:
     engine = "compiled"
 
     def __init__(self, compiled: CompiledModel, size: int, key: int, threads: int | None) -> None:
-        self._compiled, self._key, self._threads = compiled, key, threads
-        self._runner = Runner(compiled, threads)
+        self._compiled, self._key = compiled, key
+        self._workspace = Workspace(compiled, threads)
         self._state, self._lineage = compiled.start(size), Lineage.begin(size, key)
         self._is_over = False
         self._offers: Offers | None = None
-        # Shared with its copies, which ancestor sampling steers alike at each step.
-        self._tables: dict[Offers | None, OfferTable] = {}
+        self._table: OfferTable | None = None
         self._slots: Slots | None = None
-        self._tracers: dict[frozenset[str], Tracer] = {}
         # The state may hold addresses in the data of the populations that it came from.
         self._sources = frozenset([compiled])
 
@@ -57,40 +57,23 @@ class CompiledPopulation:
         return len(self._state)
 
     def steer(self, offers: Offers | None, slots: Slots | None = None) -> None:
-        if offers and offers not in self._tables:
-            self._tables[offers] = OfferTable(self._compiled, offers)
-        self._offers, self._slots = offers, slots
+        self._offers, self._table, self._slots = offers, self._workspace.table(offers), slots
         self._branch(None)
 
     def advance(self, watch: Collection[str] = ()) -> Step:
-        size, lineage = len(self), self._lineage
         if self._is_over:
-            return Step(*np.zeros((3, size)), False, {})  # type: ignore[call-arg]
-        take_step = functools.partial(
-            self._runner.step,
-            self._state,
-            [(0, self._key)],
-            lineage.end,
-            slots=self._slots,
-            offers=self._tables.get(self._offers),
-            wants_gains=True,
-        )
-        try:
-            outcome, visits = self._tracer(watch).trace(take_step, size)
-        except Fault as fault:
-            number, slot = fault.number, fault.slot
-        else:
-            self._state, self._is_over = outcome.state, not outcome.is_running
-            lineage.end += 1
-            if outcome.has_nans:
-                self._check_missing()
-            if self._is_over:
-                self._check_at_end()
-            columns = columns_of_visits(visits)
-            watched = {name: column for name, column in columns.items() if base_of(name) in watch}
-            likelihood, correction, prior = outcome.gains
-            return Step(prior, likelihood, correction, outcome.is_running, watched)
-        raise self._rerun(number, slot)
+            return Step(*np.zeros((3, len(self))), False, {})  # type: ignore[call-arg]
+        outcome = self._take_step(tracer := self._workspace.tracer(watch), wants_gains=True)
+        columns = columns_of_visits(tracer.visits()) if watch else {}
+        watched = {name: column for name, column in columns.items() if base_of(name) in watch}
+        likelihood, correction, prior = outcome.gains
+        return Step(prior, likelihood, correction, outcome.is_running, watched)
+
+    def next_draws(self) -> Choices:
+        if self._is_over:
+            return Choices(len(self), {})
+        self._take_step(describer := self._workspace.describer, wants_gains=False)
+        return described_choices([describer], len(self))
 
     def leap(
         self, weights: Weights, least_ess: float, most_steps: int, key: int | None
@@ -98,7 +81,7 @@ class CompiledPopulation:
         if self._is_over or self._offers or self._slots is not None:
             return None
         start = self._state, self._key, self._lineage.end
-        leap = self._runner.leap(
+        leap = self._workspace.runner.leap(
             *start, weights.logs, weights.log_total, least_ess, most_steps, key
         )
         if leap is None:
@@ -119,14 +102,13 @@ class CompiledPopulation:
 
     def take(self, slots: Slots | None = None) -> Self:
         twin = copy.copy(self)
-        twin._runner, twin._tracers = Runner(self._compiled, self._threads), {}
         twin._lineage = self._lineage.copy()
         if slots is not None:
             twin.resample(np.array(slots, np.int64))
         return twin
 
     def put(self, slots: Slots, source: Self) -> None:
-        arrivals = source._lineage.copy()
+        arrivals = source._lineage.whole()
         if source._is_over:  # Its particles would have waited.
             arrivals.end = max(arrivals.end, self._lineage.end)
         if arrivals.end != self._lineage.end:
@@ -140,12 +122,15 @@ class CompiledPopulation:
         rows = np.hstack([self._state.gathered(), source._state.gathered()])
         self._state, self._lineage = (
             State(rows, self._state.cells),
-            self._lineage.beside(arrivals),
+            self._lineage.whole().beside(arrivals),
         )
         self._sources |= source._sources
         self._state = self._state.select(chosen)
         self._branch(chosen)
         self._lineage.prune()
+
+    def forget(self, recall: Callable[[], Self]) -> None:
+        self._lineage = self._lineage.forgotten(self._key, lambda: recall()._lineage)
 
     def same_state(self, slots: Slots, other: Self, other_slots: Slots) -> NDArray[np.bool_]:
         program, read = self._compiled.program, self._compiled.read
@@ -171,7 +156,7 @@ class CompiledPopulation:
 
     def paths(self) -> ReplayedPaths:
         scored = self._compiled.read(self._state, self._compiled.program.tallies.scored)
-        return ReplayedPaths(self._compiled, self._lineage.copy(), int(scored.max()))
+        return ReplayedPaths(self._compiled, self._lineage.whole(), int(scored.max()))
 
     def describe_step(self) -> str:
         program = self._compiled.program
@@ -185,8 +170,8 @@ class CompiledPopulation:
 
     def as_tasks(self) -> TaskPopulation:
         """The same particles on the task engine."""
-        self._lineage.prune()
-        tasks = as_tasks(self._compiled, self._lineage, self._key, self._compiled.plugins)
+        (lineage := self._lineage.whole()).prune()
+        tasks = as_tasks(self._compiled, lineage, self._key, self._compiled.plugins)
         tasks.steer(self._offers, self._slots)
         return tasks
 
@@ -196,12 +181,29 @@ class CompiledPopulation:
     def _branch(self, parents: Slots | None) -> None:
         self._lineage.branch(parents, self._key, self._slots, self._offers)
 
-    def _tracer(self, watch: Collection[str]) -> Tracer:
-        if (names := frozenset(watch)) not in self._tracers:
-            sites = self._compiled.program.sites
-            chosen = [s for s in sites if s.pattern and any(map(s.pattern.has_base, names))]
-            self._tracers[names] = Tracer(self._runner, chosen)
-        return self._tracers[names]
+    def _take_step(self, buffers: Tracer | Describer, wants_gains: bool) -> Outcome:
+        take_step = functools.partial(
+            self._workspace.runner.step,
+            self._state,
+            [(0, self._key)],
+            self._lineage.end,
+            slots=self._slots,
+            offers=self._table,
+            wants_gains=wants_gains,
+        )
+        try:
+            outcome = buffers.fill(take_step, len(self))
+        except Fault as fault:
+            number, slot = fault.number, fault.slot
+        else:
+            self._state, self._is_over = outcome.state, not outcome.is_running
+            self._lineage.end += 1
+            if outcome.has_nans:
+                self._check_missing()
+            if self._is_over:
+                self._check_at_end()
+            return outcome
+        raise self._rerun(number, slot)
 
     def _rerun(self, number: int, slot: int | None) -> Exception:
         """Take the step as a task, so that Python raises its own error on the user's line."""
@@ -234,7 +236,8 @@ class CompiledPopulation:
     def _check_at_end(self) -> None:
         compiled = self._compiled
         has_unused = not all(compiled.ledger.claims_used.values())
-        if has_unused or not compiled.program.has_distinct_names:
+        may_repeat = not compiled.program.has_distinct_names and self._lineage.recall is None
+        if has_unused or may_repeat:
             # Reading checks all paths in full. Here a sample does, for a small part of the run.
             sample = self.take(np.linspace(0, len(self) - 1, 8).astype(np.int64))
             sample._lineage.prune()

@@ -10,6 +10,7 @@ from ppl.errors import DiagnosticWarning, _warn
 from ppl.modeling import Model
 from ppl.numerics import derive_key
 from ppl.results import Result
+from ppl.smc._population import Population
 from ppl.smc._resampling import Resampler, choose_ancestors, systematic
 from ppl.smc._sampler import Sampler
 from ppl.smc._watching import Watcher
@@ -38,12 +39,15 @@ class ParticleFilter(Sampler):
         self._ess: list[float] = []
         self._increments: list[float] = []
         self._done = False
-        source = self._start_engine(accumulators, self._particles, takes_offers=False)
-        self._population = source.start(self._particles, self._key)
+        self._population = self._start(accumulators)
 
     @property
     def done(self) -> bool:
         return self._done
+
+    def _start(self, accumulators: Plugins) -> Population:
+        engine = self._start_engine(accumulators, self._particles, takes_offers=False)
+        return engine.start(self._particles, self._key)
 
     def _step(self, most_steps: int) -> int:
         # Resampling opens a step, so that a result between steps has its weights.

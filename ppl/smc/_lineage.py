@@ -1,7 +1,7 @@
 """Who descends from whom, and who drew which numbers: all it takes to compute any path again."""
 
 import bisect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -41,8 +41,11 @@ class Epoch(NamedTuple):
 class Lineage:
     """Lines that have died out are pruned, which leaves about T + N log N entries."""
 
-    def __init__(self, epochs: list[Epoch], end: int) -> None:
-        self.epochs, self.end = epochs, end
+    def __init__(
+        self, epochs: list[Epoch], end: int, recall: "Callable[[], Lineage] | None" = None
+    ) -> None:
+        """With `recall`, the first epoch stands in for steps that were forgotten."""
+        self.epochs, self.end, self.recall = epochs, end, recall
         self._entries = self._entries_after_pruning = sum(epoch.size for epoch in epochs)
 
     @classmethod
@@ -50,7 +53,20 @@ class Lineage:
         return cls([Epoch(0, size, None, None, key, None)], 0)
 
     def copy(self) -> Self:
-        return type(self)(list(self.epochs), self.end)
+        return type(self)(list(self.epochs), self.end, self.recall)
+
+    def forgotten(self, key: int, recall: "Callable[[], Lineage]") -> Self:
+        """One that starts here. `recall` computes this one again."""
+        return type(self)([Epoch(0, self.epochs[-1].size, None, None, key, None)], self.end, recall)
+
+    def whole(self) -> "Lineage":
+        """A copy, with all that was forgotten."""
+        if self.recall is None:
+            return self.copy()
+        past, (first, *later) = self.recall(), self.epochs
+        # Pruning leaves the lanes that survive in `slots`.
+        bridge = first._replace(start=past.end, parents=first.slots)
+        return Lineage([*past.epochs, bridge, *later], self.end)
 
     def spans(self) -> Iterator[tuple[Epoch, range]]:
         ends = [*(epoch.start for epoch in self.epochs[1:]), self.end]

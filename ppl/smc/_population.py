@@ -1,12 +1,13 @@
 """The seam between samplers and engines. A sampler is written against this alone."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ppl.accumulators._names import Name
+from ppl.modeling._choices import Choices
 from ppl.modeling._offers import Offers
 from ppl.numerics import Array
 from ppl.results._paths import Column, Paths, Slots
@@ -58,6 +59,9 @@ class Population(Protocol):
         population is closed.
         """
 
+    def next_draws(self) -> Choices:
+        """Advance, and give the draws of that step. The offers must have just begun to describe."""
+
     def leap(
         self, weights: Weights, least_ess: float, most_steps: int, key: int | None
     ) -> Leap | None:
@@ -75,6 +79,9 @@ class Population(Protocol):
 
     def put(self, slots: Slots, source: Self) -> None:
         """Replace the particles in `slots` by copies of those of `source`."""
+
+    def forget(self, recall: Callable[[], Self]) -> None:
+        """The particles may drop their past. `recall` makes them again, should an error need it."""
 
     def same_state(self, slots: Slots, other: Self, other_slots: Slots) -> NDArray[np.bool_]:
         """For each pair, whether their live states coincide, and so all their futures."""

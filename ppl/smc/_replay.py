@@ -37,9 +37,9 @@ def replay(
         keys = epoch.stretches()
         for step in steps:
             take_step = functools.partial(runner.step, state, keys, step, **options)
-            outcome, visits = tracer.trace(take_step, epoch.size)
+            outcome = tracer.fill(take_step, epoch.size)
             state = outcome.state
-            yield index, outcome, visits
+            yield index, outcome, tracer.visits()
 
 
 def as_tasks(

@@ -128,15 +128,20 @@ class Sweeper:
         rivals.steer(offers, np.zeros(len(rivals), np.intp))
         for _ in range(steps):
             rivals.advance()
-        names = ", ".join(f"`{name}`" for name in rivals.differences()) or "its state"
-        rivals.close()
         _warn(
-            f"the model never forgets its past, because of {names}. So ancestor sampling rescores "
-            "the whole future at each step, and a sweep is quadratic in the number of steps. Name "
-            "a static draw in `params`; draw a running total itself, in place of its increments; "
-            "keep only the last items of a list; or pass ancestor_sampling=False",
+            f"{lasting_state(rivals)} So ancestor sampling rescores the whole future at each step, "
+            "and a sweep is quadratic in the number of steps. Name a static draw in `params`; draw "
+            "a running total itself, in place of its increments; keep only the last items of a "
+            "list; or pass ancestor_sampling=False",
             PerformanceWarning,
         )
+
+
+def lasting_state(rivals: Population) -> str:
+    """A sentence on what these particles, which it closes, still differ in."""
+    names = ", ".join(f"`{name}`" for name in rivals.differences()) or "its state"
+    rivals.close()
+    return f"the model never forgets its past, because of {names}."
 
 
 def path_of(engine: Engine, sweep: Sweep) -> Choices:

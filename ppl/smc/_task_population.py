@@ -6,7 +6,7 @@ import itertools
 import math
 import operator
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -84,6 +84,10 @@ class TaskPopulation:
         gains = _gain(prior, self._totals[0]), increments, _gain(correction, self._totals[1])
         return Step(*gains, observed, self._newest(starts, watch) if watch else {})
 
+    def next_draws(self) -> Choices:
+        self.advance()
+        return self.choices()
+
     def leap(self, weights: Weights, least_ess: float, most_steps: int, key: int | None) -> None:
         """Tasks have no quicker way."""
 
@@ -116,6 +120,9 @@ class TaskPopulation:
             tasks[slot].close()
             tasks[slot] = task.copy()
         self._seat(tasks)
+
+    def forget(self, recall: Callable[[], Self]) -> None:
+        """Tasks share their past, and a line that dies out frees its own."""
 
     def same_state(self, slots: Slots, other: Self, other_slots: Slots) -> NDArray[np.bool_]:
         pairs = zip(slots, other_slots, strict=True)
