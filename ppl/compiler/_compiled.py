@@ -3,6 +3,7 @@
 import functools
 import math
 import os
+import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from ppl.compiler._staging.stage import Place, Refusal
 from ppl.compiler._translation import program_for
 from ppl.modeling import Model
 from ppl.modeling._choices import Form
+from ppl.modeling._offers import Offers
 from ppl.modeling._run import Ledger, Purpose
 from ppl.numerics import Array
 from ppl.numerics._forms import PSEUDO_LIKELIHOODS
@@ -82,6 +84,7 @@ class CompiledModel:
         self.control_cells = abi.QUESTION + 2 + max(widths, default=0)
         self._state_rows: dict[ir.Var, slice] = {}
         self._rows: list[int] = []
+        self.offer_tables = weakref.WeakKeyDictionary[Offers, Any]()
         self._stems: dict[Form, list[int]] = {}
         for var in (var for var in storage.state if var in storage.varying):
             first, size = self._spans[var]

@@ -17,7 +17,6 @@ class OfferTable:
     """A hash table for `support.find`. It keeps alive all that its addresses point to."""
 
     def __init__(self, compiled: CompiledModel, offers: Offers | None) -> None:
-        self.offers = offers
         # From the last to the first, since each goes to the head of its site's chain.
         self._parts: list[Any] = [
             (stem, offer, *map(np.ascontiguousarray, family[:3]))
@@ -34,6 +33,15 @@ class OfferTable:
             flat = values.reshape(len(indices), -1)
             at = _add(self._cells, at, stem, indices, flat, densities, *slots, offer.is_pinned)
         self.address = address_of(self._cells)
+
+
+def table_of(compiled: CompiledModel, offers: Offers | None) -> OfferTable | None:
+    """It is made once, and lives as long as the offers do."""
+    if offers is None or not offers.offers:
+        return None
+    if (table := compiled.offer_tables.get(offers)) is None:
+        table = compiled.offer_tables[offers] = OfferTable(compiled, offers)
+    return table
 
 
 @kernel()

@@ -111,13 +111,11 @@ def described_choices(describers: Sequence[Describer], size: int) -> Choices:
             found[form].append(rows)
     families = {}
     for form, pieces in sorted(found.items()):
-        rows = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+        rows = np.ascontiguousarray(pieces[0]) if len(pieces) == 1 else np.concatenate(pieces)
         floats, end = rows.view(np.float64), 1 + form.rank
         values = (floats if form.kind == "f" else rows)[:, end:-_FIGURES]
         values = values.reshape(len(rows), *form.shape)
-        families[form] = Family.from_rows(
-            size, rows[:, 0], rows[:, 1:end], values, floats[:, -_FIGURES:]
-        )
+        families[form] = Family.from_rows(size, rows[:, 0], rows[:, 1:end], values, floats)
     return Choices(size, families)
 
 

@@ -5,10 +5,8 @@ import threading
 from collections.abc import Collection
 
 from ppl.compiler._compiled import CompiledModel
-from ppl.compiler._offer_table import OfferTable
 from ppl.compiler._runner import Runner
 from ppl.compiler._tracing import Describer, Tracer
-from ppl.modeling._offers import Offers
 
 
 class Workspace(threading.local):
@@ -17,7 +15,6 @@ class Workspace(threading.local):
     def __init__(self, compiled: CompiledModel, threads: int | None) -> None:
         self.runner = Runner(compiled, threads)
         self._tracers: dict[frozenset[str], Tracer] = {}
-        self._last_table: OfferTable | None = None
 
     @functools.cached_property
     def describer(self) -> Describer:
@@ -29,11 +26,3 @@ class Workspace(threading.local):
             chosen = [s for s in sites if s.pattern and any(map(s.pattern.has_base, names))]
             self._tracers[names] = Tracer(self.runner, chosen)
         return self._tracers[names]
-
-    def table(self, offers: Offers | None) -> OfferTable | None:
-        """The last is kept, since ancestor sampling steers new copies alike at each step."""
-        if offers is None or not offers.offers:
-            return None
-        if self._last_table is None or self._last_table.offers is not offers:
-            self._last_table = OfferTable(self.runner.compiled, offers)
-        return self._last_table

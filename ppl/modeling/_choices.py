@@ -43,11 +43,12 @@ class Family(NamedTuple):
 
     @classmethod
     def from_rows(cls, size: int, runs: Ints, indices: Ints, values: Any, figures: Array) -> Self:
-        """A row for each draw. Its `figures` are its log density, and then its support."""
+        """A row for each draw. Its last four `figures` are its log density and its support."""
         distinct, sites = _distinct_rows(indices)
         family = cls.blank(distinct, size, values)
-        family.values[sites, runs] = values
-        _place_figures(np.array(figures), sites, np.array(runs), family.log_density, family.support)
+        runs = np.array(runs)
+        family.values[sites if len(distinct) > 1 else 0, runs] = values
+        _place_figures(figures, sites, runs, family.log_density, family.support)
         return family
 
     @classmethod
@@ -241,8 +242,10 @@ def _distinct_in_a_box(indices: Ints) -> tuple[Ints, Ints]:
 def _place_figures(
     figures: Array, sites: Ints, runs: Ints, densities: Array, supports: Array
 ) -> None:
+    first = figures.shape[1] - 4
     for i in range(len(figures)):
-        densities[sites[i], runs[i]] = figures[i, 0]
+        densities[sites[i], runs[i]] = figures[i, first]
         for k in range(3):
-            known, figure = supports[sites[i], k], figures[i, 1 + k]
-            supports[sites[i], k] = figure if known != known or known == figure else _DISPUTED[k]
+            known, figure = supports[sites[i], k], figures[i, first + 1 + k]
+            if known != figure:
+                supports[sites[i], k] = figure if known != known else _DISPUTED[k]

@@ -1,7 +1,5 @@
 """The random choices of a step of backward simulation."""
 
-import math
-
 import numpy as np
 
 from ppl.numerics._elementary import exp_of_minus
@@ -10,23 +8,33 @@ from ppl.numerics._random import uniform_at
 from ppl.numerics._types import Array, Ints
 
 # The numbers of a step's draws.
-_RIVAL, _ACCEPTANCE = 1, 2
+_OFFSET, _SHUFFLE, _ACCEPTANCE = 1, 2, 3
+_RUN = 4
 
 
 @kernel()
 def draw_by_weight(logs: Array, log_total: float, key: int, step: int, chosen: Ints) -> None:
-    """Independent draws."""
-    cumulative, total = np.empty(len(logs)), 0.0
+    """Systematic draws in random order. Each follows the weights, and none needs a search."""
+    size, last = len(chosen), len(logs) - 1
+    weights = np.zeros(len(logs) + _RUN)
     for i in range(len(logs)):
-        cumulative[i] = exp_of_minus(abs(log_total - logs[i]))
-    for i in range(len(logs)):
-        cumulative[i] = total = total + cumulative[i]
-    for i in range(len(chosen)):
-        point, low, span = total * uniform_at(key, step, i, _RIVAL), 0, len(logs)
-        while span > 1:
-            half = span >> 1
-            low, span = low + half * (cumulative[low + half - 1] < point), span - half
-        chosen[i] = low
+        weights[i] = exp_of_minus(abs(log_total - logs[i]))
+    while weights[last] == 0:  # Rounding may put a point past the end, which goes to this one.
+        last -= 1
+    offset, spacing = uniform_at(key, step, 0, _OFFSET), 1 / size
+    at, before = 0, 0.0
+    for i in range(size):
+        point = (i + offset) * spacing
+        while True:  # Over four at a time, which shortens the chain of sums.
+            one, two = weights[at], weights[at] + weights[at + 1]
+            three, four = two + weights[at + 2], two + (weights[at + 2] + weights[at + 3])
+            if before + four >= point or at + _RUN > last:
+                break
+            at, before = at + _RUN, before + four
+        within = (before + one < point) + (before + two < point) + (before + three < point)
+        other = min(int(uniform_at(key, step, i, _SHUFFLE) * (i + 1)), i)
+        chosen[i] = chosen[other]
+        chosen[other] = min(at + within, last)
 
 
 @kernel()
@@ -34,17 +42,17 @@ def keep_or_swap(own: Ints, rivals: Ints, gains: Array, key: int, step: int, cho
     """Take each rival with probability `exp(gain)`, and count those that were taken."""
     swaps = 0
     for i in range(len(own)):
-        is_taken = uniform_at(key, step, i, _ACCEPTANCE) < math.exp(min(gains[i], 0.0))
-        chosen[i] = rivals[i] if is_taken else own[i]
+        is_taken = uniform_at(key, step, i, _ACCEPTANCE) < exp_of_minus(max(-gains[i], 0.0))
+        chosen[i] = own[i] + is_taken * (rivals[i] - own[i])
         swaps += is_taken
     return swaps
 
 
 @kernel()
-def effective_distinct(ordered: Ints) -> float:
-    """The inverse of the chance that two of these sorted indices, taken at random, are the same."""
-    pairs = run = 1
-    for i in range(1, len(ordered)):
-        run = run * (ordered[i] == ordered[i - 1]) + 1
-        pairs += 2 * run - 1
-    return len(ordered) ** 2 / pairs
+def effective_distinct(indices: Ints, size: int) -> float:
+    """The inverse of the chance that two of these indices, all below `size`, are the same."""
+    counts, pairs = np.zeros(size, np.int32), 0
+    for index in indices:
+        pairs += 2 * counts[index] + 1
+        counts[index] += 1
+    return len(indices) ** 2 / pairs

@@ -1,6 +1,5 @@
 """The population of `engine="auto"`, which may have to change to tasks."""
 
-import copy
 from collections.abc import Callable, Collection
 from typing import Any, Protocol, Self, TypeVar
 
@@ -39,8 +38,8 @@ class AutomaticPopulation:
     def advance(self, watch: Collection[str] = ()) -> Step:
         return self._step(lambda inner: inner.advance(watch))
 
-    def next_draws(self) -> Choices:
-        return self._step(lambda inner: inner.next_draws())
+    def advance_describing(self) -> tuple[Step, Choices]:
+        return self._step(lambda inner: inner.advance_describing())
 
     def leap(
         self, weights: Weights, least_ess: float, most_steps: int, key: int | None
@@ -52,9 +51,7 @@ class AutomaticPopulation:
         self._inner.resample(ancestors)
 
     def take(self, slots: Slots | None = None) -> Self:
-        twin = copy.copy(self)
-        twin._inner = self._inner.take(slots)
-        return twin
+        return type(self)(self._inner.take(slots), self.supervisor)
 
     def put(self, slots: Slots, source: Self) -> None:
         self._match(source)
@@ -63,11 +60,11 @@ class AutomaticPopulation:
     def forget(self, recall: Callable[[], Self]) -> None:
         self._inner.forget(lambda: recall()._inner)
 
-    def same_state(self, slots: Slots, other: Self, other_slots: Slots) -> NDArray[np.bool_]:
+    def same_state(self, other: Self, peers: Slots | None = None) -> NDArray[np.bool_]:
         self._match(other)
-        return np.asarray(self._inner.same_state(slots, other._inner, other_slots))
+        return np.asarray(self._inner.same_state(other._inner, peers))
 
-    def signatures(self) -> NDArray[np.int64]:
+    def signatures(self) -> NDArray[Any]:
         return np.asarray(self._inner.signatures())
 
     def differences(self) -> list[str]:

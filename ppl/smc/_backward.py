@@ -5,6 +5,7 @@ by weight, according to the density that each gives to the path's future (Bunch 
 Dau and Chopin, 2023). The model itself gives that density, by running on the future's draws.
 """
 
+import contextlib
 import copy
 import itertools
 import math
@@ -14,21 +15,20 @@ from typing import Self
 import numpy as np
 
 from ppl.errors import DiagnosticWarning, PerformanceWarning, _warn
-from ppl.modeling._choices import require_room
+from ppl.modeling._choices import Choices, require_room
 from ppl.modeling._offers import Offer, Offers
 from ppl.numerics import Array, Ints, derive_key
-from ppl.numerics._conditional import is_quadratic
 from ppl.numerics._rivals import draw_by_weight, effective_distinct, keep_or_swap
 from ppl.results._collapse import are_few
-from ppl.results._paths import Paths, Slots
+from ppl.results._paths import Slots
 from ppl.smc._frames import Frame
-from ppl.smc._population import Population
+from ppl.smc._population import Population, Step
 from ppl.smc._sweep import lasting_state
 from ppl.smc._weights import Weights
 
 _DESCRIBING = Offers(describes=True)
-# A state that has not been forgotten after this many steps is taken to last for good.
-_LONG_MEMORY = 100
+# States that differ up to the end are reported once that is half the series, within these bounds.
+_SHORT_MEMORY, _LONG_MEMORY = 10, 100
 
 
 class BackwardPass:
@@ -39,7 +39,7 @@ class BackwardPass:
         self._reached = self._draw(weights, 0)
         # The draws of each step, the last step first.
         self._future: list[Offers] = []
-        self._numbers = 0
+        self._numbers = self._length = 0
         self._is_watchful = True
         # The least effective number of particles that the paths went through, and its step.
         self._narrowest, self._particles = (math.inf, 0), len(weights.logs)
@@ -49,24 +49,31 @@ class BackwardPass:
     def step_back(self, k: int, frame: Frame, ancestors: Slots | None) -> None:
         """From frame k + 1, whose particles have these `ancestors`, to frame k."""
         parents = self._reached if ancestors is None else ancestors[self._reached]
-        self._note_draws(k, frame.population.take(parents))
-        if k:  # Before the first step, all particles are alike.
-            rivals = self._draw(frame.weights, k)
-            gains = self._compare(k, frame.population, parents, rivals)
-            self._reached = np.empty(self._size, np.intp)
-            swaps = keep_or_swap(parents, rivals, gains, self._key, k, self._reached)
-            self.acceptance.append(swaps / self._size)
+        with contextlib.closing(frame.population.take(parents)) as own:
+            # In the slots that their children had, the parents draw the same numbers again.
+            own.steer(_DESCRIBING, self._reached)
+            step, draws = own.advance_describing()
+            self._note(k, draws)
+            if not k:  # Before the first step, all particles are alike.
+                return
+            chosen = self._draw(frame.weights, k)
+            with contextlib.closing(frame.population.take(chosen)) as rivals:
+                gains, unsettled, count = self._compare(own, step, rivals)
+        self._length = max(self._length, k + count)
+        is_long = count >= min(max(k, _SHORT_MEMORY), _LONG_MEMORY)
+        if self._is_watchful and len(unsettled) and is_long:
+            path = unsettled[0]
+            pair = frame.population.take(np.array([parents[path], chosen[path]]))
+            self._warn_of_cost(pair, np.array([path, path]), count // 2)
+        self._reached = np.empty(self._size, np.intp)
+        swaps = keep_or_swap(parents, chosen, gains, self._key, k, self._reached)
+        self.acceptance.append(swaps / self._size)
 
-    def paths(self, fresh: Population) -> Paths:
-        """Of `fresh` particles, one for each path, which are run on the draws."""
-        try:
-            for offers in self._offers():
-                fresh.steer(offers)
-                if not fresh.advance().observed:
-                    break
-            paths = fresh.paths()
-        finally:
-            fresh.close()
+    def draws(self) -> list[Offers]:
+        """For each step of the paths, once they have reached the start."""
+        return list(itertools.islice(self._offers(), max(self._length, len(self._future))))
+
+    def warn_of_collapse(self) -> None:
         count, step = self._narrowest
         if are_few(count, min(self._size, self._particles)):
             _warn(
@@ -75,7 +82,6 @@ class BackwardPass:
                 "particles, or a proposal. For static parameters use ParticleGibbs or SMC2",
                 DiagnosticWarning,
             )
-        return paths
 
     def copy(self) -> Self:
         twin = copy.copy(self)
@@ -87,51 +93,47 @@ class BackwardPass:
         draw_by_weight(weights.logs, weights.log_total, self._key, number, chosen)
         return chosen
 
-    def _note_draws(self, k: int, parents: Population) -> None:
-        """In the slots that their children had, the parents draw the same numbers again."""
-        parents.steer(_DESCRIBING, self._reached)
-        draws = parents.next_draws()
-        parents.close()
+    def _note(self, k: int, draws: Choices) -> None:
         self._future.append(Offers(Offer(draws), describes=True))
         if draws.families:
             self._numbers += sum(family.values.size for family in draws.families.values())
             require_room(self._numbers)
-            self._narrowest = min(self._narrowest, (effective_distinct(np.sort(self._reached)), k))
+            distinct = effective_distinct(self._reached, self._particles)
+            self._narrowest = min(self._narrowest, (distinct, k))
 
     def _offers(self) -> Iterator[Offers]:
         # A path that has changed its past may observe for longer than any particle did.
         rest = itertools.repeat(_DESCRIBING) if self._is_whole else ()
         return itertools.chain(reversed(self._future), rest)
 
-    def _compare(self, k: int, population: Population, parents: Slots, rivals: Slots) -> Array:
-        """For each path, the log density of its future from the rival, less that from the parent.
+    def _compare(self, own: Population, step: Step, rivals: Population) -> tuple[Array, Slots, int]:
+        """For each path, the log density of its future from the rival, less that from its `own`.
 
-        Once the live states of a pair coincide, the rest of the future is the same for both.
+        Those have taken the first `step` of it. Once the live states of a pair coincide, the rest
+        is the same for both. It also gives the paths for which they never did, and the steps taken.
         """
         gains, paths = np.zeros(self._size), np.arange(self._size)
-        pairs = population.take(np.concatenate([parents, rivals]))
-        for count, offers in enumerate(self._offers(), 1):  # noqa: B007
-            pairs.steer(offers, np.concatenate([paths, paths]))
-            step, signatures, half = pairs.advance(), pairs.signatures(), len(paths)
-            scores = step.log_prior + step.log_likelihood
-            is_possible = signatures[half:] == signatures[:half]
-            is_possible &= step.log_correction[half:] > -math.inf
-            gain = np.where(is_possible, scores[half:] - scores[:half], -math.inf)
-            gains[paths] += gain
-            if not step.observed:
+        for count, offers in enumerate(self._offers(), 1):
+            if count > 1:
+                own.steer(offers, paths)
+                step = own.advance()
+            rivals.steer(offers, paths)
+            other = rivals.advance()
+            is_settled = own.same_state(rivals)
+            is_possible = own.signatures() == rivals.signatures()
+            is_possible &= other.log_correction > -math.inf
+            gain = other.log_prior + other.log_likelihood - (step.log_prior + step.log_likelihood)
+            gain[~is_possible] = -math.inf
+            gains[paths if count > 1 else slice(None)] += gain
+            if not (step.observed or other.observed):
                 break
-            own = np.arange(half)
-            kept = own[(gain > -math.inf) & ~pairs.same_state(own, pairs, own + half)]
-            paths = paths[kept]
-            if not len(kept):
+            kept = np.flatnonzero(~is_settled & (gain > -math.inf))
+            if not len(paths := paths[kept]):
                 break
-            if len(kept) < half:
-                pairs.resample(np.concatenate([kept, kept + half]))
-        pairs.close()
-        if self._is_watchful and len(paths) and is_quadratic(min(k, _LONG_MEMORY), count):
-            pair = population.take(np.array([parents[paths[0]], rivals[paths[0]]]))
-            self._warn_of_cost(pair, paths[[0, 0]], count // 2)
-        return gains
+            if len(kept) < len(own):
+                own.resample(kept)
+                rivals.resample(kept)
+        return gains, paths, count
 
     def _warn_of_cost(self, pair: Population, slots: Slots, steps: int) -> None:
         self._is_watchful = False

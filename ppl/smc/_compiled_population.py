@@ -1,6 +1,5 @@
 """The compiled engine: a population whose particles are the columns of one matrix."""
 
-import copy
 import functools
 from collections.abc import Callable, Collection
 from typing import Any, Self
@@ -11,8 +10,8 @@ from numpy.typing import NDArray
 from ppl.accumulators._names import base_of
 from ppl.compiler._compiled import CompiledModel, State, describe
 from ppl.compiler._ir.steps import FINISHED
-from ppl.compiler._offer_table import OfferTable
-from ppl.compiler._runner import Fault, Outcome
+from ppl.compiler._offer_table import table_of
+from ppl.compiler._runner import Fault
 from ppl.compiler._tracing import Describer, Tracer, described_choices
 from ppl.compiler._workspace import Workspace
 from ppl.errors import CompileError
@@ -46,9 +45,9 @@ class CompiledPopulation:
         self._compiled, self._key = compiled, key
         self._workspace = Workspace(compiled, threads)
         self._state, self._lineage = compiled.start(size), Lineage.begin(size, key)
-        self._is_over = False
+        # Whether all have finished, and whether they had before the last step too.
+        self._is_over = self._is_idle = False
         self._offers: Offers | None = None
-        self._table: OfferTable | None = None
         self._slots: Slots | None = None
         # The state may hold addresses in the data of the populations that it came from.
         self._sources = frozenset([compiled])
@@ -57,23 +56,24 @@ class CompiledPopulation:
         return len(self._state)
 
     def steer(self, offers: Offers | None, slots: Slots | None = None) -> None:
-        self._offers, self._table, self._slots = offers, self._workspace.table(offers), slots
+        self._offers, self._slots = offers, slots
         self._branch(None)
 
     def advance(self, watch: Collection[str] = ()) -> Step:
         if self._is_over:
+            self._is_idle = True
             return Step(*np.zeros((3, len(self))), False, {})  # type: ignore[call-arg]
-        outcome = self._take_step(tracer := self._workspace.tracer(watch), wants_gains=True)
-        columns = columns_of_visits(tracer.visits()) if watch else {}
-        watched = {name: column for name, column in columns.items() if base_of(name) in watch}
-        likelihood, correction, prior = outcome.gains
-        return Step(prior, likelihood, correction, outcome.is_running, watched)
+        step = self._take_step(tracer := self._workspace.tracer(watch))
+        for name, column in columns_of_visits(tracer.visits()).items() if watch else ():
+            if base_of(name) in watch:
+                step.watched[name] = column
+        return step
 
-    def next_draws(self) -> Choices:
+    def advance_describing(self) -> tuple[Step, Choices]:
         if self._is_over:
-            return Choices(len(self), {})
-        self._take_step(describer := self._workspace.describer, wants_gains=False)
-        return described_choices([describer], len(self))
+            return self.advance(), Choices(len(self), {})
+        step = self._take_step(describer := self._workspace.describer)
+        return step, described_choices([describer], len(self))
 
     def leap(
         self, weights: Weights, least_ess: float, most_steps: int, key: int | None
@@ -101,7 +101,8 @@ class CompiledPopulation:
         self._branch(ancestors)
 
     def take(self, slots: Slots | None = None) -> Self:
-        twin = copy.copy(self)
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
         twin._lineage = self._lineage.copy()
         if slots is not None:
             twin.resample(np.array(slots, np.int64))
@@ -132,31 +133,28 @@ class CompiledPopulation:
     def forget(self, recall: Callable[[], Self]) -> None:
         self._lineage = self._lineage.forgotten(self._key, lambda: recall()._lineage)
 
-    def same_state(self, slots: Slots, other: Self, other_slots: Slots) -> NDArray[np.bool_]:
+    def same_state(self, other: Self, peers: Slots | None = None) -> NDArray[np.bool_]:
         program, read = self._compiled.program, self._compiled.read
-        own, others = (
-            self._state.select(np.asarray(slots)),
-            other._state.select(np.asarray(other_slots)),
-        )
-        places = read(own, program.place)[0]
-        same: NDArray[np.bool_] = np.ones(len(slots), np.bool_) & (
-            places == read(others, program.place)[0]
-        )
+        own, others = self._state, other._state if peers is None else other._state.select(peers)
+        places, same = read(own, program.place)[0], np.empty(len(self), np.bool_)
+        same[:] = places == read(others, program.place)[0]
         for place, variables in program.live.items():
-            for var in variables if place in places else ():
+            is_elsewhere = places != place
+            for var in () if is_elsewhere.all() else variables:
                 a, b = read(own, var), read(others, var)
-                same &= (places != place) | ((a == b) | ((a != a) & (b != b))).all(axis=0)
+                if not (is_equal := a == b).all():
+                    same &= is_elsewhere | (is_equal | ((a != a) & (b != b))).all(axis=0)
         return same
 
-    def signatures(self) -> NDArray[np.int64]:
-        return self._read(self._compiled.program.tallies.signature)
+    def signatures(self) -> NDArray[Any]:
+        signatures = self._read(self._compiled.program.tallies.signature)
+        return np.zeros_like(signatures) if self._is_idle else signatures
 
     def differences(self) -> list[str]:
         return self.take().as_tasks().differences()
 
     def paths(self) -> ReplayedPaths:
-        scored = self._compiled.read(self._state, self._compiled.program.tallies.scored)
-        return ReplayedPaths(self._compiled, self._lineage.whole(), int(scored.max()))
+        return ReplayedPaths(self._compiled, self._lineage.whole(), self._state)
 
     def describe_step(self) -> str:
         program = self._compiled.program
@@ -176,20 +174,21 @@ class CompiledPopulation:
         return tasks
 
     def _read(self, var: Any) -> NDArray[Any]:
-        return np.broadcast_to(self._compiled.read(self._state, var)[0], len(self))
+        values: NDArray[Any] = self._compiled.read(self._state, var)[0]
+        return values if len(values) == len(self) else values.repeat(len(self))
 
     def _branch(self, parents: Slots | None) -> None:
         self._lineage.branch(parents, self._key, self._slots, self._offers)
 
-    def _take_step(self, buffers: Tracer | Describer, wants_gains: bool) -> Outcome:
+    def _take_step(self, buffers: Tracer | Describer) -> Step:
         take_step = functools.partial(
             self._workspace.runner.step,
             self._state,
             [(0, self._key)],
             self._lineage.end,
             slots=self._slots,
-            offers=self._table,
-            wants_gains=wants_gains,
+            offers=table_of(self._compiled, self._offers),
+            wants_gains=True,
         )
         try:
             outcome = buffers.fill(take_step, len(self))
@@ -202,7 +201,8 @@ class CompiledPopulation:
                 self._check_missing()
             if self._is_over:
                 self._check_at_end()
-            return outcome
+            likelihood, correction, prior = outcome.gains
+            return Step(prior, likelihood, correction, outcome.is_running, {})
         raise self._rerun(number, slot)
 
     def _rerun(self, number: int, slot: int | None) -> Exception:

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any, Self
 
 from ppl.accumulators import LogLikelihood
@@ -20,6 +20,7 @@ from ppl.results._paths import Paths
 from ppl.smc._automatic import AutomaticPopulation
 from ppl.smc._compiled_population import BeyondCompiledCode, CompiledPopulation
 from ppl.smc._population import Population
+from ppl.smc._retraced_paths import RetracedPaths
 from ppl.smc._runs import CompiledRuns, Order, Runs, run_on_tasks
 from ppl.smc._task_population import TaskPopulation, first_task
 
@@ -108,6 +109,16 @@ class Engine:
 
     def paths(self, choices: Choices) -> Paths:
         return self.follow(choices, 0).paths()
+
+    def retrace(self, steps: Sequence[Offers], size: int) -> Paths:
+        """The paths of `size` runs, whose draws are on offer step by step."""
+        if self._compiled:
+            return RetracedPaths(self._compiled, steps, size)
+        with contextlib.closing(self.start(size, 0)) as population:
+            for offers in steps:
+                population.steer(offers)
+                population.advance()
+            return population.paths()
 
     def copy(self) -> Self:
         """With working memory of its own."""

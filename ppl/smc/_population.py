@@ -1,7 +1,7 @@
 """The seam between samplers and engines. A sampler is written against this alone."""
 
 from collections.abc import Callable, Collection
-from typing import NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -59,8 +59,8 @@ class Population(Protocol):
         population is closed.
         """
 
-    def next_draws(self) -> Choices:
-        """Advance, and give the draws of that step. The offers must have just begun to describe."""
+    def advance_describing(self) -> tuple[Step, Choices]:
+        """The step, and its draws. The offers must have just begun to describe."""
 
     def leap(
         self, weights: Weights, least_ess: float, most_steps: int, key: int | None
@@ -83,11 +83,14 @@ class Population(Protocol):
     def forget(self, recall: Callable[[], Self]) -> None:
         """The particles may drop their past. `recall` makes them again, should an error need it."""
 
-    def same_state(self, slots: Slots, other: Self, other_slots: Slots) -> NDArray[np.bool_]:
-        """For each pair, whether their live states coincide, and so all their futures."""
+    def same_state(self, other: Self, peers: Slots | None = None) -> NDArray[np.bool_]:
+        """Whether each particle's live state, and so its future, is that of its peer in `other`.
 
-    def signatures(self) -> NDArray[np.int64]:
-        """Equal for particles that drew the same sites in the last step, if the offers describe."""
+        By default, peers have the same slot. Both populations end up on one engine.
+        """
+
+    def signatures(self) -> NDArray[Any]:
+        """On one engine, equal if two drew the same sites in a last step that was described."""
 
     def differences(self) -> list[str]:
         """The names of the live variables in which the particles differ."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from ppl.accumulators._names import Name
 from ppl.compiler._compiled import CompiledModel
-from ppl.compiler._offer_table import OfferTable
+from ppl.compiler._offer_table import table_of
 from ppl.compiler._runner import Outcome, Runner
 from ppl.compiler._staging.sites import TracedSite
 from ppl.compiler._tracing import Tracer, Visit
@@ -25,13 +25,11 @@ def replay(
     """For each step: the index of its epoch, its outcome, and the visits to `sites`."""
     runner = Runner(compiled, threads=1)
     tracer, state = Tracer(runner, sites), compiled.start(lineage.epochs[0].size)
-    table = OfferTable(compiled, None)
     for index, (epoch, steps) in enumerate(lineage.spans()):
         state = state if epoch.parents is None else state.select(epoch.parents)
-        table = table if table.offers is epoch.offers else OfferTable(compiled, epoch.offers)
         options: dict[str, Any] = {
             "slots": epoch.slots,
-            "offers": table,
+            "offers": table_of(compiled, epoch.offers),
             "wants_gains": wants_gains,
         }
         keys = epoch.stretches()

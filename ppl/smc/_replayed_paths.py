@@ -13,7 +13,8 @@ from ppl.accumulators import LogLikelihood
 from ppl.accumulators._likelihood import LogPrior
 from ppl.accumulators._names import Name, base_of, format_name, near_names
 from ppl.accumulators._values import Values
-from ppl.compiler._compiled import CompiledModel
+from ppl.compiler._compiled import CompiledModel, State
+from ppl.compiler._staging.sites import TracedSite
 from ppl.errors import ModelError
 from ppl.numerics import Array
 from ppl.results._paths import Column, Slots, TracedPaths, as_array, effective_number, joined
@@ -22,7 +23,7 @@ from ppl.smc._replay import as_tasks, column_of, replay
 from ppl.tasks._duplicate import deep_copy
 
 
-class _Piece(NamedTuple):
+class Piece(NamedTuple):
     """The values of one name in one epoch, once for each ancestor of the survivors."""
 
     epoch: int
@@ -35,18 +36,29 @@ class _Piece(NamedTuple):
 class ReplayedPaths:
     """See `Paths` for the meaning of each method."""
 
-    def __init__(self, compiled: CompiledModel, lineage: Lineage, observations: int) -> None:
-        self._compiled, self._lineage, self.observations = compiled, lineage, observations
+    def __init__(self, compiled: CompiledModel, lineage: Lineage, end: State | None) -> None:
+        """`end` is the state that the lineage leads to, if it is at hand."""
+        self._compiled, self._lineage = compiled, lineage
+        self._observations = None if end is None else self._count_observations(end)
         self.pinned = compiled.ledger.pinned()
         self.has_pseudo_likelihood = compiled.ledger.has_pseudo_likelihood
         self._size = lineage.epochs[-1].size
-        self._families: dict[str | None, dict[Name, list[_Piece]]] = {}
+        self._families: dict[str | None, dict[Name, list[Piece]]] = {}
         self._tasks: TracedPaths | None = None
         self._is_pruned = False
         self._lock = threading.RLock()
         # The last answers of `_lanes` and `_lane_weights`.
         self._cursor: tuple[int, Slots] | None = None
         self._weights: tuple[Array, list[Array]] | None = None
+
+    @property
+    def observations(self) -> int:
+        if self._observations is None:
+            end = self._compiled.start(1)
+            for _, outcome, _ in replay(self._compiled, self._pruned(), ()):
+                end = outcome.state
+            self._observations = self._count_observations(end)
+        return self._observations
 
     def names(self, base: str | None = None) -> Collection[Name]:
         with self._lock:
@@ -75,7 +87,7 @@ class ReplayedPaths:
             for _, lanes, values in visits:
                 if isinstance(values, list):
                     values, has_objects = np.fromiter(values, object, len(values)), True
-                columns.append(self._spread(_Piece(index, lanes, values)))
+                columns.append(self._spread(Piece(index, lanes, values)))
         if columns and not has_objects and (whole := joined(columns)).values.dtype != object:
             return whole.spread(self._size)
         objects: list[Any] = [None] * self._size
@@ -106,8 +118,16 @@ class ReplayedPaths:
         names = [LogPrior.name, LogLikelihood.name, *(p.name for p in self._compiled.plugins)]
         self.names()
         state = vars(self) | {"_compiled": None, "_lock": None, "_tasks": None}
+        state["_observations"] = self.observations
         state |= {"_returned": self.returned(), "_totals": {n: self.accumulated(n) for n in names}}
         return _StoredPaths, (state,)
+
+    def _count_observations(self, end: State) -> int:
+        return int(self._compiled.read(end, self._compiled.program.tallies.scored).max())
+
+    def _sites_of(self, base: str | None) -> list[TracedSite]:
+        sites = self._compiled.program.sites
+        return [s for s in sites if s.pattern and (base is None or s.pattern.has_base(base))]
 
     def _pruned(self) -> Lineage:
         with self._lock:
@@ -116,20 +136,16 @@ class ReplayedPaths:
                 self._is_pruned = True
         return self._lineage
 
-    def _pieces(self, name: Name) -> list[_Piece]:
+    def _pieces(self, name: Name) -> list[Piece]:
         base = None if None in self._families else base_of(name)
         self.names(base)
         return self._families[base][name]
 
-    def _trace(self, base: str | None) -> dict[Name, list[_Piece]]:
+    def _trace(self, base: str | None) -> dict[Name, list[Piece]]:
         if None in self._families:
             return {name: p for name, p in self._families[None].items() if base_of(name) == base}
-        sites = [
-            site
-            for site in self._compiled.program.sites
-            if site.pattern and (base is None or site.pattern.has_base(base))
-        ]
-        found: defaultdict[Name, list[_Piece]] = defaultdict(list)
+        sites = self._sites_of(base)
+        found: defaultdict[Name, list[Piece]] = defaultdict(list)
         lineage = self._pruned()
         for index, _, visits in replay(self._compiled, lineage, sites) if sites else ():
             for visit in visits:
@@ -138,11 +154,11 @@ class ReplayedPaths:
                 repeats = visit.slots[1:][visit.slots[1:] == visit.slots[:-1]]
                 if len(repeats):
                     self._refuse_repeat(
-                        visit.name, self._spread(_Piece(index, repeats[:1], None)).slots
+                        visit.name, self._spread(Piece(index, repeats[:1], None)).slots
                     )
                 lanes = None if len(visit.slots) == lineage.epochs[index].size else visit.slots
                 values = None if visit.values is None else column_of(visit).values
-                found[visit.name].append(_Piece(index, lanes, values))
+                found[visit.name].append(Piece(index, lanes, values))
         for name, pieces in reversed(found.items()):
             if len(pieces) > 1:
                 slots = np.concatenate([self._spread(piece).slots for piece in reversed(pieces)])
@@ -160,12 +176,12 @@ class ReplayedPaths:
             as_tasks(self._compiled, alone, 0, ())  # It raises the error, with the user's line.
             raise ModelError(f"the name {format_name(name)} is used twice in one run")
 
-    def _own(self, piece: _Piece) -> Column:
+    def _own(self, piece: Piece) -> Column:
         size = self._lineage.epochs[piece.epoch].size
         lanes = np.arange(size) if piece.lanes is None else piece.lanes
         return Column(lanes, np.empty((len(lanes), 0)) if piece.values is None else piece.values)
 
-    def _spread(self, piece: _Piece) -> Column:
+    def _spread(self, piece: Piece) -> Column:
         size = self._lineage.epochs[piece.epoch].size
         return self._own(piece).select(self._lanes(piece.epoch), size)
 

@@ -56,7 +56,7 @@ class BackwardSmoother(ParticleFilter):
         return self._frames.remaining if self._backward else None
 
     def _start(self, accumulators: Plugins) -> Population:
-        self._engine = self._start_engine(accumulators, self._particles + 4 * self._paths)
+        self._engine = self._start_engine(accumulators, self._particles + 3 * self._paths)
         # The user's accumulators see the finished paths alone, so no recomputation reaches them.
         return self._engine.start(self._particles, self._key, is_watched=False)
 
@@ -87,17 +87,17 @@ class BackwardSmoother(ParticleFilter):
         return self._backward
 
     def _finish(self, backward: BackwardPass) -> None:
-        fresh = self._engine.start(self._paths, self._key)
         self._outcome = Result(
-            backward.paths(fresh),
+            self._engine.retrace(backward.draws(), self._paths),
             np.full(self._paths, 1 / self._paths),
-            fresh.engine,
+            self._engine.name,
             log_evidence=math.fsum(self._increments),
             ess=self._ess,
             increments=self._increments,
             move="backward",
             acceptance=backward.acceptance[::-1],
         )
+        backward.warn_of_collapse()
 
     def _result(self) -> Result:
         if self._outcome is not None:

@@ -116,7 +116,7 @@ class Sweeper:
                 alive, zeros = alive[kept], zeros[kept]
                 rivals.resample(kept)
                 rivals.steer(offers, zeros)
-            if not gains.observed or rivals.same_state(np.arange(len(alive)), rivals, zeros).all():
+            if not gains.observed or rivals.same_state(rivals, zeros).all():
                 break
         rivals.close()
         if self._is_watchful and not gains.observed and is_quadratic(step, count):

@@ -84,9 +84,8 @@ class TaskPopulation:
         gains = _gain(prior, self._totals[0]), increments, _gain(correction, self._totals[1])
         return Step(*gains, observed, self._newest(starts, watch) if watch else {})
 
-    def next_draws(self) -> Choices:
-        self.advance()
-        return self.choices()
+    def advance_describing(self) -> tuple[Step, Choices]:
+        return self.advance(), self.choices()
 
     def leap(self, weights: Weights, least_ess: float, most_steps: int, key: int | None) -> None:
         """Tasks have no quicker way."""
@@ -124,21 +123,19 @@ class TaskPopulation:
     def forget(self, recall: Callable[[], Self]) -> None:
         """Tasks share their past, and a line that dies out frees its own."""
 
-    def same_state(self, slots: Slots, other: Self, other_slots: Slots) -> NDArray[np.bool_]:
-        pairs = zip(slots, other_slots, strict=True)
-        states = [(_live_state(self._runs[i]), _live_state(other._runs[j])) for i, j in pairs]
-        return np.array([same_state(*pair, when_unsure=False) for pair in states], np.bool_)
+    def same_state(self, other: Self, peers: Slots | None = None) -> NDArray[np.bool_]:
+        others = other._runs if peers is None else [other._runs[slot] for slot in peers]
+        pairs = zip(map(_live_state, self._runs), map(_live_state, others), strict=True)
+        return np.array([same_state(*pair, when_unsure=False) for pair in pairs], np.bool_)
 
-    def signatures(self) -> NDArray[np.int64]:
-        numbers: dict[frozenset[object], int] = {}
-        signatures = []
-        for run, start in zip(self._runs, self._last_draws, strict=True):
+    def signatures(self) -> NDArray[Any]:
+        signatures = np.empty(len(self), object)
+        for slot, (run, start) in enumerate(zip(self._runs, self._last_draws, strict=True)):
             newest = itertools.takewhile(
                 functools.partial(operator.is_not, start), links(run.draws)
             )
-            sites = frozenset(link[1:3] for link in newest)
-            signatures.append(numbers.setdefault(sites, len(numbers)))
-        return np.array(signatures)
+            signatures[slot] = frozenset(link[1:3] for link in newest)
+        return signatures
 
     def differences(self) -> list[str]:
         first, names = self._runs[0], set[str]()

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from examples import endive, outbreak, robust_filter, volatility
-from ppl import SIS, SMC
+from ppl import SIS, SMC, BackwardSmoother
 from tests.models import regression, regression_posterior
 from tests.statistics import agrees, evidence_agrees, mean_agrees, replicates
 
@@ -55,6 +55,22 @@ def test_gbp_usd(data_file):
         results, ("x", 749), -1.8345
     )
     assert np.std([r.log_evidence for r in results]) < 1
+
+
+def test_smoothed_gbp_usd(data_file):
+    y = volatility.read_returns(data_file("gbp_usd_1997_1999.txt"))
+    results = replicates(BackwardSmoother, volatility.volatility(y), runs=10, particles=5000)
+    means = [result.mean("x")[[0, 100, 374, 749]] for result in results]
+    assert agrees(means, [-1.2978, -1.4851, -1.6877, -1.8345])
+    assert np.std(means, axis=0).max() < 0.04
+
+
+def test_the_afterglow_gradient_matches_finite_differences_in_little_memory(run_example):
+    output = run_example("afterglow.py")
+    assert "10,000 frames" in output and figures("memory of", output)[0] < 48
+    for name in ("theta", "gain", "decay"):
+        slope, expected = figures(f"  {name}", output)
+        assert slope == pytest.approx(expected, rel=1e-5) and abs(slope) > 1
 
 
 @pytest.mark.parametrize("sampler", [SIS, SMC])
@@ -106,6 +122,7 @@ def test_the_robust_plugin_rescues_the_filter(capsys):
     [
         ("regression.py", "SMC: 20,000 particles"),
         ("volatility.py", "300 returns"),
+        ("smoothed_volatility.py", "The peak was within ten days"),
         ("reservoir.py", "meets  80% of demand"),
     ],
 )

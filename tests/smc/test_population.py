@@ -109,7 +109,7 @@ def test_live_states_coincide_only_when_the_past_is_forgotten(keeps_total, start
     population.steer(Offers(offer(("x", 1), 0.5, 0.5)))
     population.advance()
     population.advance()
-    same = population.same_state(np.array([0, 0, 2]), population.take(), np.array([1, 2, 2]))
+    same = population.take(np.array([0, 0, 2])).same_state(population, np.array([1, 2, 2]))
     assert same.tolist() == [not keeps_total, False, True]
     assert population.take(np.array([0, 1])).differences() == ["total"] * keeps_total
 
