@@ -1,11 +1,14 @@
 """The accumulators that sum log probabilities."""
 
 import copy
+import functools
 import math
 import numbers
+from types import CodeType, FunctionType
 from typing import Any, Self
 
 from ppl.accumulators._contract import Accumulator, Site
+from ppl.tasks._reach import reached
 
 
 class _Total(Accumulator):
@@ -70,3 +73,25 @@ class TemperedLikelihood(LogLikelihood):
 
     def score(self, site: Site) -> float:
         return self.power * site.log_prob if self.power else 0.0
+
+
+def reads_total(plugin: LogLikelihood) -> bool:
+    """Whether what a plug-in adds may depend on its total so far, by the names in its code."""
+    kind: Any = type(plugin)
+    return _mentions_total(kind)
+
+
+@functools.cache
+def _mentions_total(kind: type[LogLikelihood]) -> bool:
+    functions = [
+        function
+        for base in kind.__mro__
+        if base not in LogLikelihood.__mro__
+        for member in vars(base).values()
+        if isinstance(function := getattr(member, "fget", member), FunctionType)
+    ]
+    codes = [code for f in functions for code, _ in reached(f.__code__, f.__globals__)]
+    for code in codes:
+        codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
+    is_overridden = kind.result is not LogLikelihood.result
+    return is_overridden or any({"total", "result"} & set(code.co_names) for code in codes)

@@ -56,7 +56,8 @@ def loop_gradient(
         _require_function(name, function)
     states = _states(step, state, check_count("n", n, MOST_STEPS, least=0) + 1, schedule)
     with contextlib.closing(states):
-        outcome = loss(next(states)[1])
+        # The adjoint may be that very state, and the state a buffer that `step` writes again.
+        outcome = loss(deep_copy(next(states)[1], "the state"))
         if not isinstance(outcome, tuple | list) or len(outcome) != 2:
             raise TypeError(f"loss must return a pair (value, adjoint), got {outcome!r:.200}")
         value, adjoint = outcome

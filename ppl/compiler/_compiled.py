@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.accumulators import Accumulator, LogLikelihood
+from ppl.accumulators._likelihood import reads_total
 from ppl.compiler import _abi as abi
 from ppl.compiler._backend import blocks
 from ppl.compiler._backend.tables import Table
@@ -218,4 +219,6 @@ def _scorer(plugins: list[Accumulator]) -> LogLikelihood | None:
                 f"the likelihood plug-in {type(plugin).__name__} keeps state; define `score` alone",
                 Place(code.co_filename, code.co_firstlineno) if code and not plugin.total else None,
             )
+    if reads_total(plugin):
+        raise Refusal(f"the likelihood plug-in {type(plugin).__name__} reads its total", None)
     return plugin

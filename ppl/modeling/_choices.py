@@ -14,6 +14,8 @@ from ppl.numerics import Array, Ints, kernel
 
 # Sites times runs times elements. Each takes up to 100 bytes during a move.
 MOST_NUMBERS = 200_000_000
+# The largest integer up to which floats hold all.
+_MOST_EXACT = 2**53
 
 
 class Form(NamedTuple):
@@ -44,6 +46,8 @@ class Family(NamedTuple):
     @classmethod
     def from_rows(cls, size: int, runs: Ints, indices: Ints, values: Any, figures: Array) -> Self:
         """A row for each draw. Its last four `figures` are its log density and its support."""
+        if values.dtype.kind in "iu" and np.abs(values).max(initial=0) > _MOST_EXACT:
+            raise ValueError("this sampler takes no integer draws beyond 2**53; draw two smaller")
         distinct, sites = _distinct_rows(indices)
         family = cls.blank(distinct, size, values)
         runs = np.array(runs)
@@ -205,7 +209,7 @@ def _equal(a: Ints, b: Ints) -> bool:
 def _distinct_rows(indices: Ints) -> tuple[Ints, Ints]:
     """`np.unique` with its inverse, which sorts rows a hundred times more slowly."""
     if not indices.shape[1]:
-        return indices[:1], np.zeros(len(indices), np.int64)
+        return indices[:1].copy(), np.zeros(len(indices), np.int64)
     distinct, inverse = _distinct_in_a_box(np.ascontiguousarray(indices))
     if not len(distinct):
         distinct, inverse = np.unique(indices, axis=0, return_inverse=True)

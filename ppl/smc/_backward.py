@@ -39,7 +39,7 @@ class BackwardPass:
         self._reached = self._draw(weights, 0)
         # The draws of each step, the last step first.
         self._future: list[Offers] = []
-        self._numbers = self._length = 0
+        self._numbers = self._longest_run = 0
         self._is_watchful = True
         # The least effective number of particles that the paths went through, and its step.
         self._narrowest, self._particles = (math.inf, 0), len(weights.logs)
@@ -59,7 +59,7 @@ class BackwardPass:
             chosen = self._draw(frame.weights, k)
             with contextlib.closing(frame.population.take(chosen)) as rivals:
                 gains, unsettled, count = self._compare(own, step, rivals)
-        self._length = max(self._length, k + count)
+        self._longest_run = max(self._longest_run, k + count)
         is_long = count >= min(max(k, _SHORT_MEMORY), _LONG_MEMORY)
         if self._is_watchful and len(unsettled) and is_long:
             path = unsettled[0]
@@ -71,7 +71,7 @@ class BackwardPass:
 
     def draws(self) -> list[Offers]:
         """For each step of the paths, once they have reached the start."""
-        return list(itertools.islice(self._offers(), max(self._length, len(self._future))))
+        return list(itertools.islice(self._offers(), max(self._longest_run, len(self._future))))
 
     def warn_of_collapse(self) -> None:
         count, step = self._narrowest

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ppl.accumulators import Accumulator
 from ppl.accumulators._names import base_of
 from ppl.compiler._compiled import CompiledModel, State, describe
 from ppl.compiler._ir.steps import FINISHED
@@ -41,8 +42,17 @@ class CompiledPopulation:
 
     engine = "compiled"
 
-    def __init__(self, compiled: CompiledModel, size: int, key: int, threads: int | None) -> None:
-        self._compiled, self._key = compiled, key
+    def __init__(
+        self,
+        compiled: CompiledModel,
+        size: int,
+        key: int,
+        threads: int | None,
+        plugins: list[Accumulator],
+    ) -> None:
+        """The `plugins` are those that its particles have as tasks."""
+        self._compiled, self._key, self._plugins = compiled, key, plugins
+        self._is_part = False
         self._workspace = Workspace(compiled, threads)
         self._state, self._lineage = compiled.start(size), Lineage.begin(size, key)
         # Whether all have finished, and whether they had before the last step too.
@@ -106,10 +116,11 @@ class CompiledPopulation:
         twin._lineage = self._lineage.copy()
         if slots is not None:
             twin.resample(np.array(slots, np.int64))
+            twin._is_part = True
         return twin
 
     def put(self, slots: Slots, source: Self) -> None:
-        arrivals = source._lineage.whole()
+        arrivals = source._lineage.copy()
         if source._is_over:  # Its particles would have waited.
             arrivals.end = max(arrivals.end, self._lineage.end)
         if arrivals.end != self._lineage.end:
@@ -123,7 +134,7 @@ class CompiledPopulation:
         rows = np.hstack([self._state.gathered(), source._state.gathered()])
         self._state, self._lineage = (
             State(rows, self._state.cells),
-            self._lineage.whole().beside(arrivals),
+            self._lineage.beside(arrivals),
         )
         self._sources |= source._sources
         self._state = self._state.select(chosen)
@@ -169,7 +180,7 @@ class CompiledPopulation:
     def as_tasks(self) -> TaskPopulation:
         """The same particles on the task engine."""
         (lineage := self._lineage.whole()).prune()
-        tasks = as_tasks(self._compiled, lineage, self._key, self._compiled.plugins)
+        tasks = as_tasks(self._compiled, lineage, self._key, self._plugins)
         tasks.steer(self._offers, self._slots)
         return tasks
 
@@ -199,7 +210,7 @@ class CompiledPopulation:
             self._lineage.end += 1
             if outcome.has_nans:
                 self._check_missing()
-            if self._is_over:
+            if self._is_over and not self._is_part:
                 self._check_at_end()
             likelihood, correction, prior = outcome.gains
             return Step(prior, likelihood, correction, outcome.is_running, {})

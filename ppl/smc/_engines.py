@@ -6,7 +6,9 @@ import sys
 from collections.abc import Collection, Sequence
 from typing import Any, Self
 
-from ppl.accumulators import LogLikelihood
+import numpy as np
+
+from ppl.accumulators import Accumulator, LogLikelihood
 from ppl.accumulators._plugins import Plugins, resolve_plugins
 from ppl.compiler._compiled import CompiledModel, describe
 from ppl.compiler._staging.stage import Refusal
@@ -70,14 +72,20 @@ class Engine:
     def name(self) -> str:
         return "compiled" if self._compiled else "tasks"
 
-    def start(self, size: int, key: int, is_watched: bool = True) -> Population:
-        """Particles that nobody will look at need no accumulators but that of the likelihood."""
+    def start(
+        self, size: int, key: int, is_watched: bool = True, may_change: bool = True
+    ) -> Population:
+        """Particles that nobody will look at need no accumulators but that of the likelihood.
+
+        Unless they `may_change` to tasks, compiled ones raise `BeyondCompiledCode`.
+        """
         inner: Population
         if self._compiled:
-            inner = CompiledPopulation(self._compiled, size, key, self._threads)
+            plugins = self._plugins_for(is_watched)
+            inner = CompiledPopulation(self._compiled, size, key, self._threads, plugins)
         else:
-            inner = self._start_tasks(size, key, is_watched)
-        return AutomaticPopulation(inner, self) if self._is_automatic else inner
+            inner, may_change = self._start_tasks(size, key, is_watched), True
+        return AutomaticPopulation(inner, self) if self._is_automatic and may_change else inner
 
     def run(self, order: Order) -> Runs:
         if self._compiled:
@@ -114,7 +122,7 @@ class Engine:
         """The paths of `size` runs, whose draws are on offer step by step."""
         if self._compiled:
             return RetracedPaths(self._compiled, steps, size)
-        with contextlib.closing(self.start(size, 0)) as population:
+        with contextlib.closing(self.start(1, 0).take(np.zeros(size, np.intp))) as population:
             for offers in steps:
                 population.steer(offers)
                 population.advance()
@@ -163,9 +171,12 @@ class Engine:
             self._compiled_runs = CompiledRuns(self._compiled, self._threads, self._start_tasks)
         return self._compiled_runs
 
+    def _plugins_for(self, is_watched: bool) -> list[Accumulator]:
+        return [p for p in self._plugins if is_watched or isinstance(p, LogLikelihood)]
+
     def _start_tasks(self, size: int, key: int, is_watched: bool = False) -> TaskPopulation:
         if is_watched not in self._first_tasks:
-            plugins = [p for p in self._plugins if is_watched or isinstance(p, LogLikelihood)]
+            plugins = self._plugins_for(is_watched)
             self._first_tasks[is_watched] = first = first_task(self.model, plugins, self._ledger)
             self._ledger = first._attachment.ledger
         return TaskPopulation(self.model, [self._first_tasks[is_watched]] * size, key)

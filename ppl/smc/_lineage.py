@@ -115,6 +115,7 @@ class Lineage:
 
     def beside(self, other: Self) -> Self:
         """One lineage, with the lanes of `other` after these. No slot may have offers in both."""
+        assert self.recall is None and other.recall is None
         epochs: list[Epoch] = []
         offset = 0
         for start in sorted({epoch.start for epoch in (*self.epochs, *other.epochs)}):

@@ -75,7 +75,10 @@ class Population(Protocol):
         """Put a descendant of the particle `ancestors[i]` in each slot `i`."""
 
     def take(self, slots: Slots | None = None) -> Self:
-        """A population of copies of the particles in `slots`; by default, of them all."""
+        """A population of copies of the particles in `slots`; by default, of them all.
+
+        One that was given `slots` is a mere part, and leaves the checks at the end to the whole.
+        """
 
     def put(self, slots: Slots, source: Self) -> None:
         """Replace the particles in `slots` by copies of those of `source`."""

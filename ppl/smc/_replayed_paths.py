@@ -151,7 +151,7 @@ class ReplayedPaths:
             for visit in visits:
                 if visit.name is None or base not in (None, base_of(visit.name)):
                     continue
-                repeats = visit.slots[1:][visit.slots[1:] == visit.slots[:-1]]
+                repeats = np.flatnonzero(np.bincount(visit.slots) > 1)
                 if len(repeats):
                     self._refuse_repeat(
                         visit.name, self._spread(Piece(index, repeats[:1], None)).slots

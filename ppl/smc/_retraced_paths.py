@@ -21,6 +21,8 @@ class RetracedPaths(ReplayedPaths):
         """The offers of each step hold all its draws."""
         epochs = [Epoch(k, size, None, None, 0, offers) for k, offers in enumerate([*steps, None])]
         super().__init__(compiled, Lineage(epochs, len(steps)), None)
+        if not compiled.program.has_distinct_names:
+            self.names()  # Two sites of one name would have taken one offer; this refuses them.
 
     def _trace(self, base: str | None) -> dict[Name, list[Piece]]:
         sites, program = self._sites_of(base), self._compiled.program

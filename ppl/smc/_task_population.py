@@ -13,11 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.accumulators._chain import Chain, Link, links
+from ppl.accumulators._likelihood import reads_total
 from ppl.accumulators._names import Name, base_of
 from ppl.accumulators._plugins import Plugins
 from ppl.errors import ModelError
 from ppl.modeling import Model, ModelTask
 from ppl.modeling._choices import Choices, choices_of
+from ppl.modeling._frozen import attributes_of
 from ppl.modeling._given import Given
 from ppl.modeling._location import describe_place, label, loop_positions, suspended_line
 from ppl.modeling._offers import Offers
@@ -48,6 +50,7 @@ class TaskPopulation:
         self._slots: Slots | None = None
         # If there is a dict, each particle's error goes there, and that particle just ends.
         self.errors: dict[int, Exception] | None = None
+        self._is_part = False
         self._tasks: list[ModelTask] = []
         with collector_paused():
             self._seat([task.copy() for task in originals])
@@ -72,7 +75,7 @@ class TaskPopulation:
                 increments = self._sweep()
             self._check_missing()
             observed = bool(self._running.any())
-            if not observed and were_running.any():
+            if not observed and were_running.any() and not self._is_part:
                 self._runs[0].ledger.close(max(run.missing for run in self._runs))
         except BaseException:
             self.close()
@@ -107,6 +110,7 @@ class TaskPopulation:
     def take(self, slots: Slots | None = None) -> Self:
         chosen = self._tasks if slots is None else [self._tasks[slot] for slot in slots]
         twin = type(self)(self._model, chosen, self._key, self._step)
+        twin._is_part = self._is_part or slots is not None
         if self.offers or self._slots is not None:
             twin.steer(self.offers, self._slots if len(twin) == len(self) else None)
         return twin
@@ -271,7 +275,9 @@ def _gain(before: Array, after: Array) -> Array:
 
 def _live_state(run: Run) -> tuple[Any, ...]:
     plugin = run.likelihood_plugin
-    scoring = plugin and {name: value for name, value in vars(plugin).items() if name != "total"}
+    scoring = None if plugin is None else attributes_of(plugin)
+    if plugin is not None and scoring and not reads_total(plugin):
+        scoring.pop("total", None)
     return run.body, run.reply, scoring
 
 

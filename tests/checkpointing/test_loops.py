@@ -154,3 +154,14 @@ def test_a_forgotten_return_is_named():
         loop_gradient(same, lambda t, x, a: a, lambda x: 1.0, 0.0, 3, schedule)
     with pytest.raises(TypeError, match="pullback must return the adjoint"):
         loop_gradient(same, lambda t, x, a: None, lambda x: (x, 1.0), 0.0, 3, schedule)
+
+
+@schedules
+def test_the_adjoint_may_be_a_buffer_that_the_steps_reuse(schedule):
+    buffer = np.empty(1)
+
+    def step(t, x):
+        return np.multiply(x, 2, out=buffer)
+
+    outcome = loop_gradient(step, lambda t, x, a: 2 * a, lambda x: (0, x), np.ones(1), 5, schedule)
+    assert outcome[1] == 1024

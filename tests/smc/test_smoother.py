@@ -1,3 +1,4 @@
+import dataclasses
 import gc
 import math
 import pickle
@@ -12,6 +13,7 @@ from ppl import (
     BackwardSmoother,
     DegeneracyError,
     DiagnosticWarning,
+    LogLikelihood,
     ModelError,
     PerformanceWarning,
     factor,
@@ -183,20 +185,20 @@ def test_a_markov_model_costs_the_same_at_every_step(engine):
     assert sum(calls) <= (len(Y) + 1) * (30 + 3 * 20)
 
 
+class Spy(Accumulator):
+    name, calls = "spy", None
+
+    def on_observe(self, site):
+        Spy.calls.append(site.name)
+        return self
+
+    def result(self):
+        return 0
+
+
 @engines
-def test_callbacks_and_progress_count_each_step_once(engine, capsys):
-    calls = []
-
-    class Spy(Accumulator):
-        name = "spy"
-
-        def on_observe(self, site):
-            calls.append(site.name)
-            return self
-
-        def result(self):
-            return 0
-
+def test_callbacks_and_progress_count_each_step_once(engine, capsys, monkeypatch):
+    monkeypatch.setattr(Spy, "calls", calls := [])
     sampler = small(linear(Y[:9], 0.5), engine, accumulators=[Spy()], schedule=BinomialSchedule(2))
     sampler.run(progress=True).accumulated("spy")
     sampler.result().accumulated("spy")
@@ -301,23 +303,105 @@ def test_errors_name_their_step_although_history_was_dropped(engine, suspended_g
     assert suspended_greenlets() == 0
 
 
-@pytest.mark.filterwarnings("ignore:.* runs on tasks")
-def test_a_run_that_outgrows_compiled_code_goes_on_with_tasks(monkeypatch):
-    @model
-    def overflows(y):
-        x = 0.0
-        for t in range(len(y)):
-            x = yield sample(("x", t), Normal(0.5 * x, 1.0))
-            yield record(("size", t), float((1 + int(x > -9)) * 2**60 * t > 0))
-            yield observe(Normal(x, 0.7), y[t])
+@model
+def overflows(y):
+    """Only after a jump so long that no particle makes it, but a rival does."""
+    x = 0.0
+    for t in range(len(y)):
+        old, x = x, (yield sample(("x", t), Normal(0.9 * x, 0.3)))
+        yield record(("size", t), float((1 + int(abs(x - old) > 1.6)) * 2**62 > 0))
+        yield observe(Normal(x, 2.0), y[t])
 
+
+@pytest.mark.filterwarnings("ignore:.* runs on tasks")
+@pytest.mark.parametrize("schedule", [None, BinomialSchedule(2)], ids=repr)
+def test_a_run_that_outgrows_compiled_code_goes_on_with_tasks(schedule, monkeypatch):
     monkeypatch.setattr("ppl.smc._engines.LARGE_JOB", 1)
-    expected = small(overflows(Y[:9]), "tasks").run()
-    for schedule in (None, BinomialSchedule(2)):
-        sampler = small(overflows(Y[:9]), "auto", schedule=schedule)
-        assert sampler.result().engine == "compiled"
-        result = sampler.run()
-        assert result.engine == "tasks" and result["x"] == pytest.approx(expected["x"])
+    monkeypatch.setattr(Spy, "calls", calls := [])
+    m = overflows(np.zeros(12))
+    expected, sampler = small(m, "tasks").run(), small(m, "auto", schedule=schedule)
+    assert sampler.copy().run().engine == "tasks" and sampler.result().engine == "compiled"
+    for _ in range(12):
+        sampler.step()
+    assert sampler.result()["x"].shape == (20, 12)
+    assert np.array_equal(sampler.run()["x"], expected["x"])
+    small(m, "auto", schedule=schedule, accumulators=[Spy()]).run()
+    assert len(calls) == 20 * 12
+
+
+@model
+def coins():
+    for t in range(3):
+        yield factor(-1e-9 * (yield sample(("x", t), Bernoulli(0.5))))
+
+
+@dataclasses.dataclass(slots=True)
+class StateInSlots(LogLikelihood):
+    seen: tuple = ()
+
+    def score(self, site):
+        self.seen += (site.log_prob < 0,)
+        return -4.0 * (len(self.seen) == 3 and self.seen[0] != self.seen[2])
+
+
+class StateInTotal(LogLikelihood):
+    def score(self, site):
+        self.count = getattr(self, "count", 0) + 1
+        is_first, is_last = self.count == 1, self.count == 3
+        return is_first * site.log_prob - 4.0 * is_last * ((self.total < 0) != (site.log_prob < 0))
+
+
+@pytest.mark.parametrize("plugin", [StateInSlots, StateInTotal])
+def test_a_likelihood_plugin_is_part_of_the_state(plugin):
+    results = smoothed(coins(), "tasks", accumulators=[plugin()])
+    shares = [np.mean(result["x", 0] == result["x", 2]) for result in results]
+    assert agrees(shares, 1 / (1 + math.exp(-4)))
+
+
+@engines
+def test_a_name_that_is_drawn_twice_is_refused(engine):
+    @model
+    def repeats():
+        for t in range(3):
+            for _ in range(2):
+                x = yield sample(("x", t), Normal(0.0, 1.0))
+            yield observe(Normal(x, 1.0), 0.0)
+
+    with pytest.raises(ModelError, match="used twice"):
+        small(repeats(), engine).run()
+
+
+@engines
+def test_a_result_midway_does_not_miss_a_site_that_is_yet_to_come(engine):
+    @model
+    def rarely_long():
+        is_long = yield sample("is_long", Bernoulli(0.05))
+        for _ in range(2 + 3 * is_long):
+            yield factor(0.0)
+        if is_long:
+            yield sample("z", Normal(0.0, 1.0))
+
+    m = rarely_long().condition({"z": 0.3})
+    sampler = BackwardSmoother(m, particles=200, paths=2, seed=0, engine=engine)
+    for _ in range(4):
+        sampler.step()
+    assert sampler.result()["is_long"].shape == (2,)
+
+
+def test_integers_that_floats_would_round_are_refused():
+    class Huge(Bernoulli):
+        def draw(self, rng):
+            return 2**60 + 1
+
+        def log_prob(self, value):
+            return 0.0
+
+    @model
+    def huge():
+        yield sample("k", Huge(0.5))
+
+    with pytest.raises(ValueError, match=r"beyond 2\*\*53"):
+        small(huge(), "tasks").run()
 
 
 def test_bad_options_are_refused():
