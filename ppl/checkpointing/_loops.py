@@ -113,13 +113,13 @@ def _states(
 
 def _products(first: TapedTask, reversal: Reversal[TapedTask]) -> Generator[Any, None, None]:
     """State t is the task before product t, so a product is fresh even if the task changes it."""
-    repeats = RepeatCheck("product")
+    repeats = RepeatCheck("the task's value number")
 
     def consume(t: int, task: TapedTask) -> Any:
         product = task.consume()
         if task.done:
             raise TaskError(
-                f"the task ended at product {t} when it was run again, but not the first time; "
+                f"the task ended after {t} values when it was run again, but not the first time; "
                 "it must depend on nothing but its own variables"
             )
         repeats.see(t, product)

@@ -1,5 +1,6 @@
 """A spot check that a loop gives the same values when it is run again."""
 
+import dataclasses
 import zlib
 from typing import Any
 
@@ -37,6 +38,8 @@ def _digest(value: Any, so_far: int, depth: int) -> int:
         return zlib.crc32(str(hash(value) if value == value else None).encode(), so_far)
     if type(value) is np.ndarray and value.dtype.kind in "biufc" and value.dtype.char not in "gG":
         return zlib.crc32(np.ascontiguousarray(value).data, so_far)
+    if dataclasses.is_dataclass(value):
+        value = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
     if depth and isinstance(value, tuple | list | dict):
         for part in value.values() if isinstance(value, dict) else value:
             so_far = _digest(part, so_far, depth - 1)

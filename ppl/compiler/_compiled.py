@@ -151,6 +151,12 @@ class CompiledModel:
             values = state.cells[first : first + size, None]
         return values if var.kind is float else values.view(np.int64)
 
+    def ruled_out(self, state: State) -> State:
+        """The same particles, marked as of weight zero, so that a fault just ends them."""
+        rows = np.array(state.gathered())
+        rows.view(np.int64)[self._state_rows[self.program.tallies.health]] |= 1
+        return State(rows, state.cells)
+
     def answer(self, control: NDArray[np.int64]) -> None:
         """Answer the question that a kernel has left in its control cells."""
         key, number = control[abi.QUESTION : abi.QUESTION + 2].tolist()

@@ -14,6 +14,8 @@ class Workspace(threading.local):
 
     def __init__(self, compiled: CompiledModel, threads: int | None) -> None:
         self.runner = Runner(compiled, threads)
+        # For each fault that has been met, the error that Python raised there.
+        self.errors: dict[int, Exception] = {}
         self._tracers: dict[frozenset[str], Tracer] = {}
 
     @functools.cached_property

@@ -116,11 +116,11 @@ class Choices:
         return same
 
 
-def require_room(numbers: int) -> None:
+def require_room(numbers: int, options: str = "particles or draws") -> None:
     if numbers > MOST_NUMBERS:
         raise ValueError(
             f"the draws of all particles together are over the limit of {MOST_NUMBERS:,} numbers; "
-            "use fewer particles or draws"
+            f"use fewer {options}"
         )
 
 

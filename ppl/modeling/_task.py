@@ -38,11 +38,16 @@ class ModelTask(TapedTask):
         self._move(run.ledger.purpose.key(key_from_seed(seed)), run.rng.slot)
 
     def close(self) -> None:
+        context, run = self._context, self._attachment
         super().close()
-        run = self._attachment
         body, run.body, run.unstarted = run.body, None, None
         if body is not None:
-            body.close()
+            context.run(body.close)  # Only there can `np.errstate` undo its setting.
+
+    def __del__(self) -> None:
+        if self._context and self._worker is None and self._own_settings():
+            self.close()
+        super().__del__()
 
     def _move(self, key: int, slot: int) -> None:
         """Draw the numbers of this key and slot from here on."""

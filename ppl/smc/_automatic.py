@@ -41,6 +41,9 @@ class AutomaticPopulation:
     def advance_describing(self) -> tuple[Step, Choices]:
         return self._step(lambda inner: inner.advance_describing())
 
+    def advance_forgiving(self) -> tuple[Step, dict[int, Exception]]:
+        return self._step(lambda inner: inner.advance_forgiving())
+
     def leap(
         self, weights: Weights, least_ess: float, most_steps: int, key: int | None
     ) -> Leap | None:

@@ -9,7 +9,7 @@ import contextlib
 import copy
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Self
 
 import numpy as np
@@ -21,14 +21,16 @@ from ppl.numerics import Array, Ints, derive_key
 from ppl.numerics._rivals import draw_by_weight, effective_distinct, keep_or_swap
 from ppl.results._collapse import are_few
 from ppl.results._paths import Slots
-from ppl.smc._frames import Frame
+from ppl.smc._frames import Frame, not_repeatable
 from ppl.smc._population import Population, Step
+from ppl.smc._runs import NUMERICAL_ERRORS, describe_error
 from ppl.smc._sweep import lasting_state
 from ppl.smc._weights import Weights
 
 _DESCRIBING = Offers(describes=True)
 # States that differ up to the end are reported once that is half the series, within these bounds.
 _SHORT_MEMORY, _LONG_MEMORY = 10, 100
+_CHECKED_PATHS = 64
 
 
 class BackwardPass:
@@ -36,11 +38,11 @@ class BackwardPass:
         """`weights` are the last frame's. Unless the run `is_whole`, the future ends there."""
         self._size, self._key, self._is_whole = size, derive_key(key, "smoothing"), is_whole
         # The particle that each path has reached, in the frame that it saw last.
-        self._reached = self._draw(weights, 0)
+        self._reached, self._weights = self._draw(weights, 0), weights
         # The draws of each step, the last step first.
         self._future: list[Offers] = []
         self._numbers = self._longest_run = 0
-        self._is_watchful = True
+        self._warned: tuple[str, ...] = ()
         # The least effective number of particles that the paths went through, and its step.
         self._narrowest, self._particles = (math.inf, 0), len(weights.logs)
         # For each move, last first, the share of the paths that took the rival.
@@ -53,6 +55,8 @@ class BackwardPass:
             # In the slots that their children had, the parents draw the same numbers again.
             own.steer(_DESCRIBING, self._reached)
             step, draws = own.advance_describing()
+            self._require_repeated(k, frame.weights if ancestors is None else None, step)
+            self._weights = frame.weights
             self._note(k, draws)
             if not k:  # Before the first step, all particles are alike.
                 return
@@ -61,7 +65,7 @@ class BackwardPass:
                 gains, unsettled, count = self._compare(own, step, rivals)
         self._longest_run = max(self._longest_run, k + count)
         is_long = count >= min(max(k, _SHORT_MEMORY), _LONG_MEMORY)
-        if self._is_watchful and len(unsettled) and is_long:
+        if "cost" not in self._warned and len(unsettled) and is_long:
             path = unsettled[0]
             pair = frame.population.take(np.array([parents[path], chosen[path]]))
             self._warn_of_cost(pair, np.array([path, path]), count // 2)
@@ -78,8 +82,8 @@ class BackwardPass:
         if are_few(count, min(self._size, self._particles)):
             _warn(
                 f"at step {step}, the {self._size:,} paths go through the equivalent of "
-                f"{count:.0f} particles, so summaries of that time cannot be trusted. Use more "
-                "particles, or a proposal. For static parameters use ParticleGibbs or SMC2",
+                f"{count:.0f} of the particles, so summaries of that time cannot be trusted. Use "
+                "more particles, or a proposal. For static parameters use ParticleGibbs or SMC2",
                 DiagnosticWarning,
             )
 
@@ -93,11 +97,19 @@ class BackwardPass:
         draw_by_weight(weights.logs, weights.log_total, self._key, number, chosen)
         return chosen
 
+    def _require_repeated(self, k: int, earlier: Weights | None, step: Step) -> None:
+        """`earlier` are the weights that the step began with, unless those were equal."""
+        some, logs = self._reached[:_CHECKED_PATHS], self._weights.logs
+        start = earlier.logs[some] - earlier.log_total if earlier else -math.log(len(logs))
+        gains = step.log_likelihood[:_CHECKED_PATHS] + step.log_correction[:_CHECKED_PATHS]
+        if (abs(start + gains - logs[some]) > 1e-6 + 1e-9 * abs(gains)).any():
+            raise not_repeatable(k)
+
     def _note(self, k: int, draws: Choices) -> None:
         self._future.append(Offers(Offer(draws), describes=True))
         if draws.families:
             self._numbers += sum(family.values.size for family in draws.families.values())
-            require_room(self._numbers)
+            require_room(self._numbers, "paths")
             distinct = effective_distinct(self._reached, self._particles)
             self._narrowest = min(self._narrowest, (distinct, k))
 
@@ -118,10 +130,13 @@ class BackwardPass:
                 own.steer(offers, paths)
                 step = own.advance()
             rivals.steer(offers, paths)
-            other = rivals.advance()
+            other, errors = rivals.advance_forgiving()
             is_settled = own.same_state(rivals)
             is_possible = own.signatures() == rivals.signatures()
             is_possible &= other.log_correction > -math.inf
+            if errors:
+                is_possible[list(errors)] = False
+                self._note_errors(errors.values())
             gain = other.log_prior + other.log_likelihood - (step.log_prior + step.log_likelihood)
             gain[~is_possible] = -math.inf
             gains[paths if count > 1 else slice(None)] += gain
@@ -135,14 +150,29 @@ class BackwardPass:
                 rivals.resample(kept)
         return gains, paths, count
 
+    def _note_errors(self, errors: Collection[Exception]) -> None:
+        """Another path's future can drive a rival to where no particle of the filter went."""
+        for error in errors:
+            if not isinstance(error, NUMERICAL_ERRORS):
+                raise error
+        if "errors" not in self._warned:
+            self._warned += ("errors",)
+            _warn(
+                "a path is not joined to a past from which the model then raises an error. That is "
+                "harmless if the values are far-fetched; drawing a state itself, in place of its "
+                f"noise, avoids it. One was {describe_error(next(iter(errors)))}",
+                DiagnosticWarning,
+            )
+
     def _warn_of_cost(self, pair: Population, slots: Slots, steps: int) -> None:
-        self._is_watchful = False
+        self._warned += ("cost",)
         for offers in itertools.islice(self._offers(), steps):
             pair.steer(offers, slots)
             pair.advance()
         _warn(
             f"{lasting_state(pair)} So each step back rescores the whole future, and smoothing is "
-            "quadratic in the number of steps. Fix a static draw, or use ParticleGibbs; draw a "
-            "running total itself, in place of its increments; keep only the last items of a list",
+            "quadratic in the number of steps. Draw each state itself, in place of its noise or "
+            "its increment; keep only the last items of a list or an array; fix a static draw, or "
+            "use ParticleGibbs",
             PerformanceWarning,
         )

@@ -85,6 +85,23 @@ class CompiledPopulation:
         step = self._take_step(describer := self._workspace.describer)
         return step, described_choices([describer], len(self))
 
+    def advance_forgiving(self) -> tuple[Step, dict[int, Exception]]:
+        if self._is_over:
+            return self.advance(), {}
+        before, known = self.take(), self._workspace.errors
+        step = self._take_step(self._workspace.tracer(()), forgives=True)
+        health, errors = self._read(self._compiled.program.tallies.health), {}
+        for slot in np.flatnonzero((health > 1) & (step.log_correction > -np.inf)).tolist():
+            if (fault := int(health[slot]) >> 1) not in known:
+                try:
+                    beyond = before._rerun(fault, slot)
+                except Exception as error:
+                    known[fault] = error
+                else:
+                    raise beyond
+            errors[slot] = known[fault]
+        return step, errors
+
     def leap(
         self, weights: Weights, least_ess: float, most_steps: int, key: int | None
     ) -> Leap | None:
@@ -191,7 +208,7 @@ class CompiledPopulation:
     def _branch(self, parents: Slots | None) -> None:
         self._lineage.branch(parents, self._key, self._slots, self._offers)
 
-    def _take_step(self, buffers: Tracer | Describer) -> Step:
+    def _take_step(self, buffers: Tracer | Describer, forgives: bool = False) -> Step:
         take_step = functools.partial(
             self._workspace.runner.step,
             self._state,
@@ -214,7 +231,10 @@ class CompiledPopulation:
                 self._check_at_end()
             likelihood, correction, prior = outcome.gains
             return Step(prior, likelihood, correction, outcome.is_running, {})
-        raise self._rerun(number, slot)
+        if not forgives:
+            raise self._rerun(number, slot)
+        self._state = self._compiled.ruled_out(self._state)
+        return self._take_step(buffers)
 
     def _rerun(self, number: int, slot: int | None) -> Exception:
         """Take the step as a task, so that Python raises its own error on the user's line."""

@@ -23,7 +23,7 @@ from ppl.smc._automatic import AutomaticPopulation
 from ppl.smc._compiled_population import BeyondCompiledCode, CompiledPopulation
 from ppl.smc._population import Population
 from ppl.smc._retraced_paths import RetracedPaths
-from ppl.smc._runs import CompiledRuns, Order, Runs, run_on_tasks
+from ppl.smc._runs import CompiledRuns, Order, Runs, describe_error, run_on_tasks
 from ppl.smc._task_population import TaskPopulation, first_task
 
 ENGINES = ("auto", "tasks", "compiled")
@@ -160,8 +160,7 @@ class Engine:
         _warn(
             f"proposals on which {self.model.__name__} raises an error are rejected. That is "
             "harmless only for far-fetched values; otherwise change the prior to rule them out. "
-            f"One was {type(error).__name__}: "
-            + "\n".join([str(error), *getattr(error, "__notes__", ())]),
+            f"One was {describe_error(error)}",
             DiagnosticWarning,
         )
 

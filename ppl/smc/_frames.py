@@ -3,6 +3,7 @@
 import functools
 from typing import NamedTuple
 
+from ppl.errors import ModelError
 from ppl.results._paths import Slots
 from ppl.smc._population import Population
 from ppl.smc._resampling import choose_ancestors, systematic
@@ -50,7 +51,8 @@ class Refilter:
             weights = self._first.weights
         leap = population.leap(weights, self._least_ess, 1, None)
         updated = leap.weights if leap else weights.updated(population.advance().log_weight)
-        assert updated is not None  # The first pass got through.
+        if updated is None:
+            raise not_repeatable(k)
         return Frame(population, updated)
 
     def _recall(self, k: int) -> Population:
@@ -58,3 +60,10 @@ class Refilter:
         for earlier in range(k):
             frame = self._step_with_history(earlier, frame)
         return frame.population
+
+
+def not_repeatable(step: int) -> ModelError:
+    return ModelError(
+        f"step {step} gave another weight when it was run again on the same draws. The smoother "
+        "needs all of a model's randomness to come from `yield sample(...)`"
+    )

@@ -62,6 +62,9 @@ class Population(Protocol):
     def advance_describing(self) -> tuple[Step, Choices]:
         """The step, and its draws. The offers must have just begun to describe."""
 
+    def advance_forgiving(self) -> tuple[Step, dict[int, Exception]]:
+        """A particle that raises an error just ends, and its slot is listed with the error."""
+
     def leap(
         self, weights: Weights, least_ess: float, most_steps: int, key: int | None
     ) -> Leap | None:

@@ -20,6 +20,10 @@ from ppl.smc._task_population import TaskPopulation
 NUMERICAL_ERRORS = (ArithmeticError, ModelError, ValueError)
 
 
+def describe_error(error: Exception) -> str:
+    return "\n".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())])
+
+
 class Order(NamedTuple):
     """What to run."""
 

@@ -90,6 +90,11 @@ class TaskPopulation:
     def advance_describing(self) -> tuple[Step, Choices]:
         return self.advance(), self.choices()
 
+    def advance_forgiving(self) -> tuple[Step, dict[int, Exception]]:
+        self.errors = errors = dict[int, Exception]()
+        step, self.errors = self.advance(), None
+        return step, errors
+
     def leap(self, weights: Weights, least_ess: float, most_steps: int, key: int | None) -> None:
         """Tasks have no quicker way."""
 

@@ -128,7 +128,7 @@ def test_a_task_that_does_not_repeat_is_reported():
         for _ in range(3):
             produce(rng.random())
 
-    with pytest.warns(DiagnosticWarning, match="product . came out differently"):
+    with pytest.warns(DiagnosticWarning, match="value number . came out differently"):
         list(reverse_task(TapedTask(draw, Shared(np.random.default_rng(0))), PeriodicSchedule()))
 
 

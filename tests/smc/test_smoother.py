@@ -404,6 +404,49 @@ def test_integers_that_floats_would_round_are_refused():
         small(huge(), "tasks").run()
 
 
+@engines
+def test_a_rival_that_raises_is_rejected(engine):
+    @model
+    def hazard():
+        """A particle that starts high never takes a long step, but a rival is made to."""
+        high = yield sample("high", Bernoulli(0.5))
+        yield factor(0.0)
+        step = yield sample("step", Normal(0.0, 0.01 if high else 10.0))
+        yield factor(0.0 * math.log(1 - high * step))
+
+    with pytest.warns(DiagnosticWarning, match="not joined to a past.* ValueError: math domain"):
+        results = smoothed(hazard(), engine, runs=6)
+    assert mean_agrees(results, "high", 0.5)
+
+
+@pytest.mark.filterwarnings("ignore:.* draws from `random`")
+@pytest.mark.parametrize("schedule", [None, BinomialSchedule(2)], ids=repr)
+def test_a_model_with_randomness_of_its_own_is_refused(schedule):
+    rng = np.random.default_rng(0)
+
+    @model
+    def simulator(y):
+        x = 0.0
+        for value in y:
+            x = rng.normal(x, 0.3)
+            yield observe(Normal(x, 0.5), value)
+
+    with pytest.raises(ModelError, match="randomness to come from `yield sample"):
+        small(simulator(Y[:5]), "tasks", schedule=schedule).run()
+
+
+@pytest.mark.filterwarnings("ignore::ppl.PerformanceWarning")
+def test_particles_that_are_dropped_inside_errstate_leave_it_quietly():
+    @model
+    def guarded(y):
+        with np.errstate(all="ignore"):
+            yield from linear(y, 0.5)
+
+    expected = small(linear(Y[:5], 0.5), "tasks").run()["x"]
+    assert np.array_equal(small(guarded(Y[:5]), "tasks").run()["x"], expected)
+    gc.collect()
+
+
 def test_bad_options_are_refused():
     with pytest.raises(ValueError, match="paths must be between 1"):
         BackwardSmoother(linear(Y), paths=0)
