@@ -1,6 +1,7 @@
 """Steps the particles of a compiled model, on one thread or several."""
 
 import concurrent.futures
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -20,8 +21,10 @@ from ppl.numerics._weights import BLOCK, combine_blocks, room_for_sums
 
 # Turns of loops over one particle: a few hundredths of a second, after which Python gets a look in.
 _FUEL = 20_000_000
-# With fewer, waking a thread takes longer than its share of a plain model's step.
-_LEAST_PER_THREAD = 16 * BLOCK * 2
+# With fewer particles, or less work, waking a thread takes longer than its share of a step.
+_LEAST_PER_THREAD, _LEAST_SECONDS_PER_THREAD = 16 * BLOCK * 2, 200e-6
+# The first large steps are taken on one thread, and timed. The very first may load code.
+_TIMED_STEPS = 2
 _MOST_STEPS, _MOST_ANCESTORS = 1024, 2**16
 _NO_INTS, _NO_FLOATS, _NO_ROWS = np.empty(0, np.int64), np.empty(0), np.empty((0, 0))
 _NO_FUEL = np.zeros(1, np.int64)
@@ -94,6 +97,7 @@ class Runner:
         self._no_sites_address = address_of(self._no_sites)
         # Once a step has outlasted its fuel, other threads do the work, and this one waits.
         self._is_slow = False
+        self._seconds_per_particle: list[float] = []
         self._refill = np.array([_FUEL])
         self._refills = address_of(_NO_FUEL), address_of(self._refill)
 
@@ -116,7 +120,7 @@ class Runner:
         """`keys` pairs the first particle of each stretch with its key. Raises `Fault`."""
         size = len(state)
         gains = np.empty((3, size)) if wants_gains else _NO_ROWS
-        arrays = _arrays(state, slots, _NO_FLOATS, sides=1)._replace(gains=gains)
+        arrays = _Arrays(*_first_arrays(state, slots, _NO_FLOATS, 1), gains=gains)
         settings = wants_gains, sites, offers
         stops = [*(start for start, _ in keys[1:]), size]
         running = nans = 0
@@ -126,8 +130,8 @@ class Runner:
                 raise self._fault(controls[0])
             if status:
                 raise Fault(status, None)
-            running += sum(control[abi.RUNNING] for control in controls)
-            nans += sum(control[abi.NANS] for control in controls)
+            for control in controls:
+                running, nans = running + control[abi.RUNNING], nans + control[abi.NANS]
         return Outcome(State(arrays.new_rows[0], arrays.new_cells[0]), gains, running > 0, nans > 0)
 
     def leap(
@@ -144,10 +148,11 @@ class Runner:
         """See `Population.leap`."""
         size = len(state)
         is_alone = self._team_size(size) == 1
-        room = min(most_steps, _MOST_STEPS) if is_alone else 1
+        room = min(most_steps, _MOST_STEPS) if is_alone and not self._is_timing(size) else 1
         resamplings = 0 if resampling_key is None else min(room - 1, _MOST_ANCESTORS // size)
         figures, sides = np.zeros((room, 3)), min(room, 2)
-        arrays = _arrays(state, None, logs, sides)._replace(
+        arrays = _Arrays(
+            *_first_arrays(state, None, logs, sides),
             new_logs=np.empty((sides + (resamplings > 0), size)),
             sums=room_for_sums(size),
             figures=figures if is_alone else _NO_ROWS,
@@ -177,7 +182,16 @@ class Runner:
         )
 
     def _team_size(self, size: int) -> int:
-        return max(min(self.threads, size // (BLOCK if self._is_slow else _LEAST_PER_THREAD)), 1)
+        if self._is_slow:
+            return max(min(self.threads, size // BLOCK), 1)
+        if size < 2 * _LEAST_PER_THREAD or self._is_timing(size):
+            return 1
+        worth = int(size * min(self._seconds_per_particle, default=0) / _LEAST_SECONDS_PER_THREAD)
+        return max(min(self.threads, size // _LEAST_PER_THREAD, worth), 1)
+
+    def _is_timing(self, size: int) -> bool:
+        may_share = self.threads > 1 and size >= 2 * _LEAST_PER_THREAD and not self._is_slow
+        return may_share and len(self._seconds_per_particle) < _TIMED_STEPS
 
     def _run(
         self,
@@ -199,7 +213,11 @@ class Runner:
                 for first, last in shares
             ]
 
-        return self.drive(run_steps, plan_jobs, offers, wants_prior)
+        began = time.perf_counter()
+        outcome = self.drive(run_steps, plan_jobs, offers, wants_prior)
+        if self._is_timing(stop - start):
+            self._seconds_per_particle.append((time.perf_counter() - began) / (stop - start))
+        return outcome
 
     def drive(
         self,
@@ -273,10 +291,13 @@ class Runner:
         )
 
 
-def _arrays(state: State, slots: Ints | None, logs: Array, sides: int) -> _Arrays:
-    order, slots = (_NO_INTS if given is None else given for given in (state.order, slots))
-    new = np.empty((sides, len(state.rows), len(state))), np.empty((sides, len(state.cells)))
-    return _Arrays(state.rows, state.cells, order, slots, logs, *new)
+def _first_arrays(
+    state: State, slots: Ints | None, logs: Array, sides: int
+) -> tuple[Array, Array, Ints, Ints, Array, Array, Array]:
+    rows, cells, order = state
+    new = np.empty((sides, len(rows), len(state))), np.empty((sides, len(cells)))
+    order, slots = _NO_INTS if order is None else order, _NO_INTS if slots is None else slots
+    return rows, cells, order, slots, logs, *new
 
 
 def _waited(future: "concurrent.futures.Future[tuple[int, int]]") -> tuple[int, int]:

@@ -44,7 +44,7 @@ class _Buffers:
 
     def has_had_room(self) -> bool:
         """If not, it makes more, and the run must be repeated."""
-        short = np.flatnonzero(self.table[:, abi.USED] > self.table[:, abi.CAPACITY]).tolist()
+        short = (self.table[:, abi.USED] > self.table[:, abi.CAPACITY]).nonzero()[0].tolist()
         for number in short:
             self._make_room(number, 2 * int(self.table[number, abi.USED]))
         return not short

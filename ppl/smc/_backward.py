@@ -55,7 +55,8 @@ class BackwardPass:
             # In the slots that their children had, the parents draw the same numbers again.
             own.steer(_DESCRIBING, self._reached)
             step, draws = own.advance_describing()
-            self._require_repeated(k, frame.weights if ancestors is None else None, step)
+            if own.engine == "tasks":  # Compiled code has no other source of randomness.
+                self._require_repeated(k, frame.weights if ancestors is None else None, step)
             self._weights = frame.weights
             self._note(k, draws)
             if not k:  # Before the first step, all particles are alike.
@@ -142,7 +143,7 @@ class BackwardPass:
             gains[paths if count > 1 else slice(None)] += gain
             if not (step.observed or other.observed):
                 break
-            kept = np.flatnonzero(~is_settled & (gain > -math.inf))
+            kept = (~is_settled & (gain > -math.inf)).nonzero()[0]
             if not len(paths := paths[kept]):
                 break
             if len(kept) < len(own):

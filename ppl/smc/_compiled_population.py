@@ -1,5 +1,6 @@
 """The compiled engine: a population whose particles are the columns of one matrix."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Collection
 from typing import Any, Self
@@ -52,7 +53,7 @@ class CompiledPopulation:
     ) -> None:
         """The `plugins` are those that its particles have as tasks."""
         self._compiled, self._key, self._plugins = compiled, key, plugins
-        self._is_part = False
+        self._is_part = self._was_forgiven = False
         self._workspace = Workspace(compiled, threads)
         self._state, self._lineage = compiled.start(size), Lineage.begin(size, key)
         # Whether all have finished, and whether they had before the last step too.
@@ -88,8 +89,12 @@ class CompiledPopulation:
     def advance_forgiving(self) -> tuple[Step, dict[int, Exception]]:
         if self._is_over:
             return self.advance(), {}
+        if not self._was_forgiven:
+            with contextlib.suppress(Fault):
+                return self._try_step(self._workspace.tracer(())), {}
         before, known = self.take(), self._workspace.errors
-        step = self._take_step(self._workspace.tracer(()), forgives=True)
+        self._state, self._was_forgiven = self._compiled.ruled_out(self._state), True
+        step = self.advance()
         health, errors = self._read(self._compiled.program.tallies.health), {}
         for slot in np.flatnonzero((health > 1) & (step.log_correction > -np.inf)).tolist():
             if (fault := int(health[slot]) >> 1) not in known:
@@ -208,7 +213,15 @@ class CompiledPopulation:
     def _branch(self, parents: Slots | None) -> None:
         self._lineage.branch(parents, self._key, self._slots, self._offers)
 
-    def _take_step(self, buffers: Tracer | Describer, forgives: bool = False) -> Step:
+    def _take_step(self, buffers: Tracer | Describer) -> Step:
+        try:
+            return self._try_step(buffers)
+        except Fault as fault:
+            number, slot = fault.number, fault.slot
+        raise self._rerun(number, slot)
+
+    def _try_step(self, buffers: Tracer | Describer) -> Step:
+        """Raises `Fault`, and then nothing has changed."""
         take_step = functools.partial(
             self._workspace.runner.step,
             self._state,
@@ -218,23 +231,15 @@ class CompiledPopulation:
             offers=table_of(self._compiled, self._offers),
             wants_gains=True,
         )
-        try:
-            outcome = buffers.fill(take_step, len(self))
-        except Fault as fault:
-            number, slot = fault.number, fault.slot
-        else:
-            self._state, self._is_over = outcome.state, not outcome.is_running
-            self._lineage.end += 1
-            if outcome.has_nans:
-                self._check_missing()
-            if self._is_over and not self._is_part:
-                self._check_at_end()
-            likelihood, correction, prior = outcome.gains
-            return Step(prior, likelihood, correction, outcome.is_running, {})
-        if not forgives:
-            raise self._rerun(number, slot)
-        self._state = self._compiled.ruled_out(self._state)
-        return self._take_step(buffers)
+        outcome = buffers.fill(take_step, len(self._state))
+        self._state, self._is_over = outcome.state, not outcome.is_running
+        self._lineage.end += 1
+        if outcome.has_nans:
+            self._check_missing()
+        if self._is_over and not self._is_part:
+            self._check_at_end()
+        likelihood, correction, prior = outcome.gains
+        return Step(prior, likelihood, correction, outcome.is_running, {})
 
     def _rerun(self, number: int, slot: int | None) -> Exception:
         """Take the step as a task, so that Python raises its own error on the user's line."""

@@ -75,6 +75,7 @@ def test_auto_warns_once_when_a_large_job_does_not_compile(monkeypatch):
 @pytest.mark.parametrize("make", [jumps, wandering])
 def test_threads_and_the_way_of_stepping_change_nothing(make, monkeypatch):
     monkeypatch.setattr(_runner, "_LEAST_PER_THREAD", 256)
+    monkeypatch.setattr(_runner, "_LEAST_SECONDS_PER_THREAD", 1e-12)
     results = [
         SMC(make(Y), particles=3001, seed=1, engine="compiled", threads=n).run() for n in (1, 2, 5)
     ]
