@@ -42,7 +42,9 @@ def test_only_chains_have_an_rhat():
 def test_collapsed_paths_give_one_warning_for_the_sites_that_are_summarised(engine):
     result = SMC(linear(np.sin(np.arange(150.0))), particles=200, seed=0, engine=engine).run()
     result.mean(("x", 149)), result["x"], result.probability("x")
-    with pytest.warns(DiagnosticWarning, match=r'collapsed: \("x", 0\).*ParticleGibbs') as caught:
+    with pytest.warns(
+        DiagnosticWarning, match=r'collapsed: \("x", 0\).*BackwardSmoother'
+    ) as caught:
         result.std(("x", 0)), result.mean("x"), result.summary()
     assert len(caught) == 1 and caught[0].filename == __file__
 
