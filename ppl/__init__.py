@@ -21,11 +21,22 @@ from ppl.errors import (
     ModelError,
     PerformanceWarning,
     PPLError,
+    SaveFileError,
     TaskError,
 )
-from ppl.modeling import Model, ModelTask, factor, model, observe, record, sample
+from ppl.modeling import Model, ModelTask, Stream, factor, model, observe, record, sample
 from ppl.results import Result
-from ppl.smc import PMMH, SIS, SMC, SMC2, BackwardSmoother, ParticleGibbs, TemperedSMC
+from ppl.smc import (
+    PMMH,
+    SIS,
+    SMC,
+    SMC2,
+    BackwardSmoother,
+    IslandSMC,
+    ParticleGibbs,
+    TemperedSMC,
+    load,
+)
 from ppl.tasks import DONE, Shared, TapedTask, consume, produce, taped_globals
 
 __all__ = [
@@ -39,6 +50,7 @@ __all__ = [
     "CompileError",
     "DegeneracyError",
     "DiagnosticWarning",
+    "IslandSMC",
     "LogLikelihood",
     "Model",
     "ModelError",
@@ -48,9 +60,11 @@ __all__ = [
     "PerformanceWarning",
     "PointwiseLogLikelihood",
     "Result",
+    "SaveFileError",
     "Shared",
     "Site",
     "SiteCounts",
+    "Stream",
     "TapedTask",
     "TaskError",
     "TemperedLikelihood",
@@ -59,6 +73,7 @@ __all__ = [
     "consume",
     "explain",
     "factor",
+    "load",
     "model",
     "observe",
     "produce",

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 import warnings
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "ModelError",
     "PPLError",
     "PerformanceWarning",
+    "SaveFileError",
     "TaskError",
 ]
 
@@ -37,6 +39,10 @@ class CompileError(PPLError):
     """A model cannot run on the compiled engine."""
 
 
+class SaveFileError(PPLError):
+    """A run cannot be saved, or a file cannot be loaded."""
+
+
 class PerformanceWarning(UserWarning):
     """The result is right, but it costs far more than it needs to."""
 
@@ -45,8 +51,19 @@ class DiagnosticWarning(UserWarning):
     """The result may not mean what it seems to."""
 
 
+class _Held(threading.local):
+    # On a worker, the warnings to pass on to the user's process.
+    warnings: list[tuple[str, type[Warning]]] | None = None
+
+
+_held = _Held()
+
+
 def _warn(message: str, category: type[Warning]) -> None:
     """Warn at the nearest line of the user's code, however deep inside `ppl` the cause was met."""
+    if _held.warnings is not None:
+        _held.warnings.append((message, category))
+        return
     frame, level = sys._getframe(), 1
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE_FOLDER):
         frame, level = frame.f_back, level + 1

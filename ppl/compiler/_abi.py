@@ -33,6 +33,12 @@ SLOT, LIKELIHOOD, CORRECTION, PRIOR, FIRST_STATE_ROW = range(5)
     SITES,
     ANSWERS,
     OFFERS,
+    # Of a `Stream`: the address and the position of the first item that is at hand, the number
+    # that were fed, and whether those are all.
+    ITEMS,
+    FIRST_ITEM,
+    ITEM_COUNT,
+    IS_FINISHED,
     # For the driver's caller: how many particles have yet to finish, how many saw a NaN among the
     # observed values, and the position in its block of one with a fault.
     RUNNING,
@@ -40,7 +46,7 @@ SLOT, LIKELIHOOD, CORRECTION, PRIOR, FIRST_STATE_ROW = range(5)
     FAULTY,
     # A question for Python: its hash, its number, and then its arguments.
     QUESTION,
-) = range(14)
+) = range(18)
 
 # The cells of each site: the buffer to trace it into, if any, and its rows in all and in use.
 BUFFER, CAPACITY, USED, SITE_CELLS = range(4)

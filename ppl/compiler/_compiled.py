@@ -17,15 +17,17 @@ from ppl.compiler._backend import blocks
 from ppl.compiler._backend.tables import Table
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir.steps import FINISHED
+from ppl.compiler._item_store import ItemStore
 from ppl.compiler._outlines import Numbers
 from ppl.compiler._staging.sites import TracedSite
-from ppl.compiler._staging.stage import Place, Refusal
+from ppl.compiler._staging.stage import Place, Plan, Refusal
 from ppl.compiler._translation import program_for
 from ppl.modeling import Model
 from ppl.modeling._choices import Form
 from ppl.modeling._offers import Offers
 from ppl.modeling._run import Ledger, Purpose
-from ppl.numerics import Array
+from ppl.modeling._stream import Buffer, current
+from ppl.numerics import Array, Ints
 from ppl.numerics._forms import PSEUDO_LIKELIHOODS
 from ppl.numerics._random import branch
 
@@ -58,14 +60,21 @@ class CompiledModel:
     """Raises `Refusal`. No machine code is made or loaded before `plan` is called."""
 
     def __init__(
-        self, model: Model[Any], plugins: list[Accumulator], takes_offers: bool = False
+        self,
+        model: Model[Any],
+        plugins: list[Accumulator],
+        plan: Plan,
+        ledger: Ledger | None = None,
     ) -> None:
         self.model, self.plugins = model._on_its_own(), plugins
         assert self.model._data is not None
-        self.ledger, self.answers = Ledger(self.model._data, Purpose.PARTICLE), Table()
-        self.program, self.tape = program_for(
-            self.model, _scorer(plugins), self.ledger, takes_offers
-        )
+        self.ledger = ledger or Ledger(self.model._data, Purpose.PARTICLE)
+        self._answers, self._item_form = Table(), plan.item_form
+        self._stores = weakref.WeakKeyDictionary[Buffer, ItemStore]()
+        if plan.forgets and (watchers := plugins[_scorer(plugins) is not None :]):
+            name = type(watchers[0]).__name__
+            raise Refusal(f"with history=False there are no paths to show to {name}", None)
+        self.program, self.tape = program_for(self.model, _scorer(plugins), self.ledger, plan)
         storage = self.program.storage
         # The first row or cell of each variable, and how many it takes.
         self._spans = {var: (at, 1) for var, at in (storage.rows | storage.cells).items()}
@@ -157,7 +166,34 @@ class CompiledModel:
         rows.view(np.int64)[self._state_rows[self.program.tallies.health]] |= 1
         return State(rows, state.cells)
 
-    def answer(self, control: NDArray[np.int64]) -> None:
+    def write(self, state: State, var: ir.Var, slots: Ints, values: NDArray[Any]) -> None:
+        """Into a state that is being built; `values` are as `read` gives them."""
+        bits = np.asarray(values, np.float64 if var.kind is float else np.int64).view(np.float64)
+        if var in self._state_rows:
+            state.rows[self._state_rows[var], slots] = bits
+        else:
+            first, size = self._spans[var]
+            state.cells[first : first + size] = bits[:, 0]
+
+    def may_hold_addresses(self, state: State) -> bool:
+        """Whether the state may point into the data, and so mean nothing in another process."""
+        arrays = [value for value in self.tape if isinstance(value, np.ndarray)]
+        bounds = {np.lib.array_utils.byte_bounds(array) for array in arrays}
+        for var in frozenset().union(*self.program.live.values()):
+            values = self.read(state, var) if var.kind is int else np.empty(0)
+            if values.size and any(a <= values.max() and values.min() <= b for a, b in bounds):
+                return True
+        return False
+
+    def surroundings(self) -> tuple[Table, tuple[int, int, int, bool]]:
+        """The table of answers, and the control cells from `abi.ITEMS` on."""
+        if self._item_form is None or (fed := current.fed) is None:
+            return self._answers, (0, 0, 0, False)
+        if (store := self._stores.get(fed.buffer)) is None:
+            store = self._stores.setdefault(fed.buffer, ItemStore(self._item_form))
+        return store.answers, store.header(fed)
+
+    def answer(self, control: NDArray[np.int64], answers: Table) -> None:
         """Answer the question that a kernel has left in its control cells."""
         key, number = control[abi.QUESTION : abi.QUESTION + 2].tolist()
         question = self.program.questions[number]
@@ -166,15 +202,19 @@ class CompiledModel:
         try:
             array = question.function(*arguments)
         except Exception:  # The particle is run as a task, and raises the error again.
-            self.answers.put(key, abi.FAILED)
+            answers.put(key, abi.FAILED)
         else:
             nothing = array is None
-            self.answers.put(
+            answers.put(
                 key,
                 abi.NOTHING
                 if nothing
                 else np.concatenate([[array.ndim, *array.shape], array.ravel()], dtype=float),
             )
+
+    @functools.cached_property
+    def laws(self) -> list[str]:
+        return sorted({site.law for site in self.program.sites if site.is_draw})
 
     def stems_of(self, form: Form) -> list[int]:
         """For each draw in the source with this form, the hash of its name up to its indices."""

@@ -7,8 +7,9 @@ from typing import Any
 from ppl.accumulators._plugins import Plugins, resolve_plugins
 from ppl.compiler._compiled import CompiledModel, describe
 from ppl.compiler._ir import nodes as ir
-from ppl.compiler._staging.stage import Refusal
+from ppl.compiler._staging.stage import Plan, Refusal
 from ppl.modeling import Model
+from ppl.modeling._item_forms import form_of
 from ppl.modeling._model import require_model
 
 
@@ -26,10 +27,15 @@ class Explanation:
 
 
 def explain(model: Model[Any], *, accumulators: Plugins = ()) -> Explanation:
-    """Whether `model` compiles, and what it then keeps between steps. It does not run the model."""
+    """Whether `model` compiles, and what it then keeps between steps. It does not run the model.
+
+    The items of a `Stream` are taken to be floats.
+    """
     name = require_model(model).__name__
+    has_stream = bool(model._data and model._data.streams)
+    plan = Plan(item_form=form_of([0.0]) if has_stream else None)
     try:
-        compiled = CompiledModel(model, resolve_plugins(accumulators))
+        compiled = CompiledModel(model, resolve_plugins(accumulators), plan)
         compiled.plan()
     except Refusal as refusal:
         reason = describe(refusal.reason, refusal.place)

@@ -16,6 +16,7 @@ from ppl.compiler._ir.steps import FINISHED, split_into_steps
 from ppl.compiler._ir.sweeps import group_into_sweeps
 from ppl.compiler._ir.variation import Variation
 from ppl.compiler._outlines import Constant
+from ppl.compiler._portraits import Present, variables_of
 from ppl.compiler._staging.draws import SLOT
 from ppl.compiler._staging.exports import Question
 from ppl.compiler._staging.interpreter import Interpreter
@@ -41,6 +42,10 @@ class Program:
     # For each observation in the source, the lengths of the loops around it.
     steps: list[tuple[Constant, ...]]
     has_corrections: bool
+    # For a model with a stream, the position after the last item that a particle has read.
+    items_read: ir.Var | None
+    # For a program with no history.
+    present: Present | None
     log: StageLog
 
     @functools.cached_property
@@ -65,7 +70,11 @@ def finish(interpreter: Interpreter, log: StageLog) -> Program:
     fixed_rows |= {tallies.correction: abi.CORRECTION, tallies.prior: abi.PRIOR}
     of_one_step = [tallies.nans, *[tallies.signature] * stage.plan.takes_offers]
     own = [tallies.health, tallies.missing, tallies.scored, *of_one_step]
-    anchors = set(ir.walk(*stage.body))
+    anchors, memory = set(ir.walk(*stage.body)), sites.memory
+    own += [stage.items_read] * (stage.plan.item_form is not None)
+    latest = [site for anchor, site in memory.latest.items() if anchor in anchors] if memory else []
+    own += [memory.visits, memory.log_prior, memory.log_likelihood] if memory else []
+    own += [v for site in latest for v in (site.stamp, *site.indices, *variables_of(site.value))]
     body = simplify_jumps([*stage.body, *tallies.closing()])
     across = remove_dead_code(body, [*own, *fixed_rows])
     lowered = functools.partial(str, show(body))
@@ -79,6 +88,13 @@ def finish(interpreter: Interpreter, log: StageLog) -> Program:
         number: frozenset(v for v in across[node] if v.source is None) - {LANE, *fixed_rows, *own}
         for node, number in places.items()
     }
+    for node, number in places.items() if memory else ():
+        if memory and not live[number] <= set(node.keeps):
+            raise Refusal(
+                "with history=False it cannot keep a value that has no name; loop over a range "
+                "or a variable",
+                memory.places[node][1],
+            )
     body = [*(ir.move(tally, 0) for tally in of_one_step), step]
     variation = Variation(body, [LANE, tallies.health, *fixed_rows])
     for array, where in stage.sharing.asked.items():
@@ -116,6 +132,8 @@ def finish(interpreter: Interpreter, log: StageLog) -> Program:
         {number: fault for fault, number in stage.faults.items()},
         [turns for node, turns in sites.steps.items() if node in places],
         sites.has_corrections,
+        None if stage.plan.item_form is None else stage.items_read,
+        memory.present(places, latest) if memory else None,
         log,
     )
 

@@ -231,18 +231,20 @@ class Runner:
         A driver writes only to new arrays, so one that is cut short is just called again.
         """
         compiled = self.compiled
+        answers, items = compiled.surroundings()
         while True:
             jobs, calls = plan_jobs(), []
             traces = [(j.sites, j.sites[:, abi.USED].copy()) for j in jobs if j.sites is not None]
             for member, (arguments, sites) in enumerate(jobs):
                 frame = self._frame(member)
-                frame.control[abi.FUEL : abi.OFFERS + 1] = (
+                frame.control[abi.FUEL : abi.IS_FINISHED + 1] = (
                     _FUEL,
                     self._refills[self._is_slow or member > 0],
                     wants_prior,
                     self._no_sites_address if sites is None else address_of(sites),
-                    compiled.answers.address,
+                    answers.address,
                     (offers or self._no_offers).address,
+                    *items,
                 )
                 calls.append((function, self._plan, compiled.inputs, *frame, *arguments))
             if len(jobs) == 1 and not self._is_slow:
@@ -254,7 +256,7 @@ class Runner:
                 return abi.DONE, results[0][1], [f.control for f in self._frames[: len(jobs)]]
             (status, taken), control = results[failed], self._frames[failed].control
             if status == abi.ASKING:
-                compiled.answer(control)
+                compiled.answer(control, answers)
             if taken or status not in (abi.ASKING, abi.OUT_OF_FUEL):
                 return status, taken, [control]
             self._is_slow |= status == abi.OUT_OF_FUEL

@@ -22,12 +22,10 @@ _remembered: dict[Any, list[tuple[Tape, _Outcome]]] = {}
 _lock = threading.Lock()
 
 
-def program_for(
-    model: Any, plugin: Any, ledger: Any, takes_offers: bool
-) -> tuple[Program, list[Any]]:
+def program_for(model: Any, plugin: Any, ledger: Any, plan: Plan) -> tuple[Program, list[Any]]:
     """The program, and the values on its tape. Raises `Refusal`."""
     roots, log = (model, plugin, ledger), StageLog(model.__name__)
-    key = getattr(model._function, "__code__", None), type(plugin), takes_offers
+    key = getattr(model._function, "__code__", None), type(plugin), plan
     for tape, outcome in () if log.is_dumping else _remembered.get(key, ()):  # noqa: B007
         if (values := tape.replay(roots)) is not None:
             log.done("reuse.txt", lambda: "an earlier translation fits")
@@ -35,7 +33,7 @@ def program_for(
     else:
         log.done("source.py", functools.partial(_source_of, model._function))
         try:
-            tape, outcome = _translate(roots, log, Plan(takes_offers))
+            tape, outcome = _translate(roots, log, plan)
         except Exception as error:
             raise Refusal(log.report(error), None) from error
         tape.seal()

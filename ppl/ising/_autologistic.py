@@ -55,6 +55,11 @@ class Autologistic(Field):
         self._shift: Any = None
         self._stretch: Any = None
 
+    def _definition(self) -> tuple[Any, ...]:
+        # The adjustment is rounded, since another processor finds it with other last digits.
+        shift = None if self._shift is None else [f"{x:.3g}" for x in self._shift]
+        return *super()._definition(), self._features, self._spins, shift
+
     def fit(
         self,
         y: Any,

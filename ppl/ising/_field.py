@@ -39,6 +39,10 @@ class Field(abc.ABC):
     def size(self) -> int:
         return self._size
 
+    def _definition(self) -> tuple[Any, ...]:
+        """All that its values depend on, for a save file to know it by."""
+        return self._graph, self._size, self._covariates
+
     def log_pl(
         self, theta: Any, y: Any, x: Any = None, *, where: Any = None, offset: Any = 0
     ) -> Any:

@@ -25,6 +25,10 @@ class Graph:
     def __init__(self, *_: object, **__: object) -> None:
         raise TypeError("make a graph with Graph.grid, from_edges, from_coordinates or from_sparse")
 
+    def _definition(self) -> tuple[object, ...]:
+        """For a save file to know it by."""
+        return self._n_nodes, self._edges.astype(np.int64)
+
     @classmethod
     def grid(
         cls, rows: int, cols: int, *, neighbours: str = "rook", periodic: bool = False

@@ -26,6 +26,7 @@ from ppl.modeling._frozen import (
     fill,
 )
 from ppl.modeling._requests import Request
+from ppl.modeling._stream import Stream
 from ppl.modeling._tables import Column, Table, is_pandas, is_pandas_vector, vector_values
 from ppl.numerics import read_only
 from ppl.tasks import Shared
@@ -47,7 +48,9 @@ class Data:
         self._trust_frozen = trust_frozen
         self.has_random_generator = False
         # What the caller marked as `Shared`, and what could only be copied but not frozen.
+        self.shared: list[Any] = []
         self.unfrozen: list[Any] = []
+        self.streams: set[Stream[Any]] = set()
         self._arrays: list[NDArray[Any]] = []
         # Containers that cannot refuse a write, each with a copy of it as it was.
         self._watched: list[tuple[Any, Any]] = []
@@ -55,11 +58,20 @@ class Data:
         self._memo: dict[int, tuple[Any, Any]] = {}
 
     def freeze(self, value: Any) -> Any:
-        if type(value) in _PLAIN or (isinstance(value, Frozen) and self._trust_frozen):
+        if type(value) in _PLAIN:
+            return value
+        if isinstance(value, Stream):
+            self.streams.add(value)
+            return value
+        if isinstance(value, Frozen) and self._trust_frozen:
             return value
         if id(value) not in self._memo:
             self._memo[id(value)] = value, self._freeze(value)
         return self._memo[id(value)][1]
+
+    @property
+    def bytes_held(self) -> int:
+        return sum(array.nbytes for array in self._arrays)
 
     def seal(self) -> None:
         """Let go of the caller's objects."""
@@ -81,7 +93,7 @@ class Data:
         if isinstance(value, Request):
             value._refuse()
         if isinstance(value, Shared):
-            self.unfrozen.append(value.value)
+            self.shared.append(value.value)
             return value.value
         if is_missing(value):
             return np.nan
@@ -194,16 +206,21 @@ def is_missing(value: object) -> bool:
     )
 
 
+def is_users_module(name: str) -> bool:
+    module = sys.modules.get(name)
+    if module is None or name == "__main__":
+        return True
+    filename = getattr(module, "__file__", None)
+    return bool(filename and not is_library(filename, vars(module)))
+
+
+def is_users_class(kind: type) -> bool:
+    return is_users_module(kind.__module__)
+
+
 def _is_record(kind: type) -> bool:
     """Whether instances are no more than attributes, and of a class that the user wrote."""
     if kind is SimpleNamespace:
         return True
-    module = sys.modules.get(kind.__module__)
-    filename = getattr(module, "__file__", None)
-    users = (
-        module is None
-        or kind.__module__ == "__main__"
-        or (filename and not is_library(filename, vars(module)))
-    )
     plain: bool = inspect.getattr_static(kind, "__new__") is object.__new__
-    return bool(users) and plain and not hasattr(kind, "__deepcopy__")
+    return is_users_class(kind) and plain and not hasattr(kind, "__deepcopy__")

@@ -77,6 +77,15 @@ class Given(Frozen):
         return element.item() if isinstance(element, np.generic) else element
 
 
+class Retraced(Frozen):
+    """The values that a particle once drew. It takes them exactly as they are."""
+
+    __slots__ = ("values",)
+
+    def __init__(self, values: dict[Name, Any]) -> None:
+        self.values = values
+
+
 def _is_absent(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return value.dtype.kind == "f" and value.size > 0 and bool(np.isnan(value).all())

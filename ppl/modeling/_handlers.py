@@ -74,12 +74,14 @@ class Pin(Frozen):
 Handler = Prefix | Pin
 
 
-def handled(model: Any, handler: Handler) -> Generator[Any, Any, Any]:
-    """The body of `model`, with its requests rewritten by `handler`."""
-    body = iter(model)
-    for message in handler.announce():
-        yield message
-    reply = None
+def handled(model: Any, handler: Handler, is_under_way: bool = False) -> Generator[Any, Any, Any]:
+    """The body of `model`, with its requests rewritten by `handler`.
+
+    One that `is_under_way` is a generator that waits for a reply, which this stops once to get.
+    """
+    body, reply = iter(model), None
+    for message in [None] if is_under_way else handler.announce():
+        reply = yield message
     while True:
         try:
             request = spelled_out(body.send(reply), body)

@@ -19,7 +19,7 @@ from ppl.tasks._runtime import runtime_for
 from ppl.tasks._worker import current_task
 
 # By whether the task tracks a type.
-_BODY_RUNTIMES = [
+BODY_RUNTIMES = [
     runtime_for(
         Options(tracks_bindings=tracks, on_discard=_sites.refuse_unused, rewrite=shorten_sites)
     )
@@ -51,8 +51,9 @@ def interpret(run: Run) -> Any:
 
 
 def _begin(run: Run) -> None:
-    runtime = _BODY_RUNTIMES[bool(current_task()._tracked)]
-    run.body, run.unstarted = runtime.adopt(iter(run.unstarted)), None
+    if run.unstarted is not None:  # Or else it was loaded in the middle.
+        runtime = BODY_RUNTIMES[bool(current_task()._tracked)]
+        run.body, run.unstarted = runtime.adopt(iter(run.unstarted)), None
 
 
 def _run_to_event(run: Run) -> tuple[Site, bool] | None:
@@ -82,7 +83,7 @@ def _run_to_event(run: Run) -> tuple[Site, bool] | None:
                         reply = draw(rng, a, b)
                         run.log_prior += log_density(reply, a, b)
                         run.highest = highest = known[0]
-                        run.trace = (run.trace, known[1], reply, highest)
+                        run.trace = (run.trace, known[1], reply, highest, rng.step)
                         continue
                 elif request[0] is OBSERVE:
                     _, family, a, b, value = request
@@ -133,7 +134,7 @@ def _answer(run: Run, request: Any) -> tuple[Site | None, bool]:
         request.pending = False
         run.reply, log_prob = _sites.choose_value(run, request)
         run.log_prior += log_prob
-        _sites.keep(run, request.name, run.reply)
+        _sites.keep(run, request.name, run.reply, is_drawn=True)
         return _site(Site, (run.trace[1], request.dist, run.trace[2], log_prob)), False
     if kind is not Observe and kind is not Factor:
         run.reply = _sites.handle_other(run, request)

@@ -70,10 +70,10 @@ def describe_place(step: int, site: str | None, filename: str, line: int) -> str
     return "\n  at " + ", ".join(filter(None, parts))
 
 
-def label(name: Any, family: type) -> str:
-    """The name of a site, or else what it is."""
-    if name is not None:
-        return format_name(name)
+def label(name: Any, family: type | None) -> str | None:
+    """The name of a site, or else what it is, if that is known."""
+    if name is not None or family is None:
+        return name and format_name(name)
     return "factor(...)" if family is NoneType else f"observe({family.__name__}(...), ...)"
 
 

@@ -26,6 +26,7 @@ from ppl.modeling._run import Ledger, Purpose, Run
 from ppl.modeling._sites import refuse_unused
 from ppl.modeling._task import ModelTask
 from ppl.numerics import key_from_seed
+from ppl.tasks import Shared
 from ppl.tasks._copier import Copier
 from ppl.tasks._worker import current_task
 
@@ -110,7 +111,10 @@ class Model(Generic[R_co]):
         # Bound anew, since pickle drops the read-only flag of an array.
         data = self._data and Data(trust_frozen=False)
         state = {"_handlers": self._handlers}
-        return Model, (self._decorated, self._args, self._kwargs, data), state
+        shared = {id(value) for value in self._data.shared} if self._data else ()
+        args = tuple(Shared(value) if id(value) in shared else value for value in self._args)
+        kwargs = {k: Shared(v) if id(v) in shared else v for k, v in self._kwargs.items()}
+        return Model, (self._decorated, args, kwargs, data), state
 
     def _copy_with(self, copier: Copier) -> "Model[R_co]":
         if self._data:
@@ -146,6 +150,7 @@ class Model(Generic[R_co]):
         shared = [
             *self._args,
             *self._kwargs.values(),
+            *self._data.shared,
             *self._data.unfrozen,
             *closure_objects(self._function),
         ]

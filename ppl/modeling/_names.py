@@ -27,6 +27,15 @@ class Numbering(dict[Any, tuple[int, Name]]):
         return Numbering, (dict(self),)
 
 
+class Forgetting(Numbering):
+    """For runs with no history: every name counts as new, and none is kept."""
+
+    def __missing__(self, name: Any) -> tuple[int, Name]:
+        return next(self._counter), canonical_name(name)
+
+    get = __missing__  # type: ignore[assignment]
+
+
 class LookBack:
     """The names in a recent stretch of one trace. It remembers them, so no link is read twice."""
 

@@ -4,7 +4,7 @@ import copy
 import enum
 import math
 from types import NoneType
-from typing import Any
+from typing import Any, NamedTuple
 
 from ppl.accumulators import Accumulator, LogLikelihood, VarInfo
 from ppl.accumulators._chain import Chain, Link
@@ -13,8 +13,8 @@ from ppl.accumulators._names import base_of, format_name, near_names
 from ppl.accumulators._values import Values
 from ppl.errors import DiagnosticWarning, ModelError, _warn
 from ppl.modeling._data import Data
-from ppl.modeling._given import Claim, Given
-from ppl.modeling._names import LookBack, Numbering
+from ppl.modeling._given import Claim, Given, Retraced
+from ppl.modeling._names import Forgetting, LookBack, Numbering
 from ppl.modeling._offers import Offers
 from ppl.numerics import Draws, derive_key
 from ppl.tasks._copier import Copier
@@ -37,12 +37,19 @@ class Purpose(enum.Enum):
         return key if self is Purpose.PARTICLE else derive_key(key, self.name)
 
 
+class Findings(NamedTuple):
+    # The parts of each claim, and whether it was used.
+    claims: list[tuple[Any, ...]]
+    has_pseudo_likelihood: bool
+    warned_of_missing: bool
+
+
 class Ledger:
     """Shared by a run and its copies, so it holds only what is true of them all together."""
 
-    def __init__(self, data: Data, purpose: Purpose) -> None:
+    def __init__(self, data: Data, purpose: Purpose, forgets: bool = False) -> None:
         self.data, self.purpose = data, purpose
-        self.names = Numbering()
+        self.names = Forgetting() if forgets else Numbering()
         self.claims_used: dict[Claim, bool] = {}
         self.steps_with_nan: set[int] = set()
         self.has_corrections = self.has_pseudo_likelihood = self.warned_of_missing = False
@@ -56,6 +63,17 @@ class Ledger:
     def pinned(self) -> set[str]:
         """The names, without indices, that were conditioned or fixed."""
         return {base_of(c.name) for c in self.claims_used if c.method in ("condition", "fix")}
+
+    def findings(self) -> Findings:
+        """What runs that are gone have shown, for the same sampler in another process."""
+        claims = [(*claim, used) for claim, used in self.claims_used.copy().items()]
+        return Findings(claims, self.has_pseudo_likelihood, self.warned_of_missing)
+
+    def learn(self, findings: Findings) -> None:
+        for method, model, name, used in findings.claims:
+            self.note([Claim(method, model, name)], used)
+        self.has_pseudo_likelihood |= findings.has_pseudo_likelihood
+        self.warned_of_missing |= findings.warned_of_missing
 
     def close(self, missing: int) -> None:
         """The checks that can be made only at the end."""
@@ -94,6 +112,7 @@ class Run:
         "highest",
         "increment",
         "is_plain",
+        "items_read",
         "last_family",
         "last_name",
         "ledger",
@@ -126,13 +145,13 @@ class Run:
         self.draws: Link = None
         # The last observation's name and class of distribution, and what its `yield` will give.
         self.last_name: Any = None
-        self.last_family: type = NoneType
+        self.last_family: type | None = NoneType
         self.reply: Any = None
         self.returned: Any = None
         self.log_prior = self.log_likelihood = self.increment = 0.0
         # The log of prior over proposal density, summed over the sites that have a proposal.
         self.log_correction = 0.0
-        # Links of (earlier, name, value, highest number of a name so far).
+        # Links of (earlier, name, value, highest number of a name so far, step if it was drawn).
         self.trace: Link = None
         self.highest = 0
         self.look_back: LookBack | None = None
@@ -142,9 +161,11 @@ class Run:
         self.missing, self.nans = 0, (-1, 0)
         # The elements scored, beyond one for each step; so a plain step need not count.
         self.surplus = 0
+        # The position after the last item of the stream that it has read.
+        self.items_read = 0
         self.forgotten: tuple[str, str, int] | None = None
 
-    def give(self, given: Given | None) -> None:
+    def give(self, given: Given | Retraced | None) -> None:
         """Take the values of draws from `given`, from now on."""
         self.given = given
         scores_data = self.ledger.purpose in (Purpose.PARTICLE, Purpose.EVALUATE)
@@ -194,7 +215,7 @@ class Run:
         twin.observed, twin.is_plain, twin.look_back = self.observed, self.is_plain, None
         twin.last_name, twin.last_family = self.last_name, self.last_family
         twin.missing, twin.nans, twin.surplus = self.missing, self.nans, self.surplus
-        rng = self.rng
+        twin.items_read, rng = self.items_read, self.rng
         twin.rng = Draws(rng.key, rng.step, rng.slot, rng.count)
         twin.unstarted, twin.body = self.unstarted, copier.copy(self.body)
         twin.plugins = self.plugins and copier.copy(self.plugins)

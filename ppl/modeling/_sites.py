@@ -14,7 +14,7 @@ from ppl.errors import ModelError
 from ppl.modeling._choices import form_of
 from ppl.modeling._data import is_missing
 from ppl.modeling._frozen import Frozen
-from ppl.modeling._given import as_drawn
+from ppl.modeling._given import Given, Retraced, as_drawn
 from ppl.modeling._handlers import Claims
 from ppl.modeling._missing import find_missing
 from ppl.modeling._names import LookBack
@@ -33,12 +33,14 @@ def choose_value(run: Run, request: Sample[Any]) -> tuple[Any, float]:
     proposal = request.proposal
     if proposal is not None and run.ledger.purpose is not Purpose.PARTICLE:
         proposal = None
-    if run.given is not None:
-        value = _use_given(run, request.name)
-    if value is not None and run.ledger.purpose is Purpose.PARTICLE:
-        (proposal or dist).draw(run.rng)  # So that later draws keep their numbers.
-    is_own_draw = value is None and proposal is None
-    value = (proposal or dist).draw(run.rng) if value is None else as_drawn(value, dist)
+    if type(run.given) is Retraced:
+        # It draws all the same, so that later draws keep their numbers.
+        value, is_own_draw = (proposal or dist).draw(run.rng), False
+        value = _thawed(run.given.values.get(_numbered(run, request.name)[1], value))
+    else:
+        value = None if run.given is None else _use_given(run, request.name)
+        is_own_draw = value is None and proposal is None
+        value = (proposal or dist).draw(run.rng) if value is None else as_drawn(value, dist)
     if run.offers is not None:
         drawn, value = value, _consider_offer(run, request.name, proposal or dist, value)
         is_own_draw &= value is drawn
@@ -82,7 +84,8 @@ def _consider_offer(run: Run, name: Any, source: Any, value: Any) -> Any:
 
 
 def _use_given(run: Run, name: Any) -> Any:
-    assert run.given is not None
+    if not isinstance(run.given, Given):
+        return None
     claims, value = run.given.look_up(run.ledger.names[name][1])
     run.ledger.note(claims, used=True)
     return value
@@ -101,7 +104,7 @@ def _log_ratio(dist: Any, proposal: Any, value: Any, log_prior: float) -> float:
     return ratio
 
 
-def keep(run: Run, name: Any, value: Any) -> None:
+def keep(run: Run, name: Any, value: Any, is_drawn: bool = False) -> None:
     """Add a site to the trace, with a copy of its value that the model cannot change."""
     number, name = _numbered(run, name)
     if number > run.highest:
@@ -113,7 +116,7 @@ def keep(run: Run, name: Any, value: Any) -> None:
                 f"the name {format_name(name)} is used twice in one run. In a loop, add the index, "
                 'as in ("x", t); use a submodel twice as sub(...).prefixed("left")'
             )
-    run.trace = (run.trace, name, _kept(value), run.highest)
+    run.trace = (run.trace, name, _kept(value), run.highest, run.rng.step if is_drawn else None)
 
 
 def _numbered(run: Run, name: Any) -> tuple[int, Name]:
@@ -216,6 +219,13 @@ def _kept(value: Any) -> Any:
     if type(value) is np.ndarray and not value.dtype.hasobject:
         return read_only(value.copy())
     return deep_copy(value)
+
+
+def _thawed(value: Any) -> Any:
+    """The particle's own copy of a value that was kept."""
+    if type(value) in ATOMS:
+        return value
+    return np.array(value) if type(value) is np.ndarray else deep_copy(value)
 
 
 def _simulated(run: Run, dist: Distribution[Any], value: Any, only: Any) -> Any:

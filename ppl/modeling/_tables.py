@@ -177,11 +177,11 @@ class Table(Frozen):
 
     def itertuples(self, index: bool = True) -> Iterator[Any]:
         columns = {"Index": range(len(self)), **self._columns} if index else self._columns
-        return map(_row_type(tuple(map(str, columns))), *columns.values())
+        return map(row_type(tuple(map(str, columns))), *columns.values())
 
 
 @functools.cache
-def _row_type(names: tuple[str, ...]) -> Any:
+def row_type(names: tuple[str, ...]) -> Any:
     return collections.namedtuple("Pandas", names, rename=True)
 
 

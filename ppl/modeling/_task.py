@@ -5,7 +5,7 @@ from types import FrameType
 from typing import Any
 
 from ppl.accumulators import VarInfo
-from ppl.modeling._given import Given
+from ppl.modeling._given import Given, Retraced
 from ppl.modeling._interpreter import interpret
 from ppl.modeling._offers import Offers
 from ppl.modeling._run import Run
@@ -53,7 +53,7 @@ class ModelTask(TapedTask):
         """Draw the numbers of this key and slot from here on."""
         self._edit(_set_stream, (key, slot))
 
-    def _give(self, given: Given | None) -> None:
+    def _give(self, given: Given | Retraced | None) -> None:
         self._edit(_set_given, given)
 
     def _offer(self, offers: Offers | None) -> None:
@@ -74,7 +74,7 @@ def _set_stream(task: ModelTask, stream: tuple[int, int]) -> None:
     rng.key, rng.slot = stream
 
 
-def _set_given(task: ModelTask, given: Given | None) -> None:
+def _set_given(task: ModelTask, given: Given | Retraced | None) -> None:
     task._attachment.give(given)
 
 

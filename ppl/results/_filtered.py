@@ -1,7 +1,7 @@
 """Filtering distributions: each site given the observations up to its own step."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,11 +14,16 @@ from ppl.results._statistics import Weighted, quantile_levels
 _GRID = np.linspace(0.0, 1.0, 1001)
 
 
-class Marginal:
+class Marginal(NamedTuple):
     """A weighted sample, kept in a size that does not grow with the number of particles."""
 
-    def __init__(self, sample: Weighted) -> None:
-        self.mean, self.std, self.quantiles = sample.mean(), sample.std(), sample.quantile(_GRID)
+    mean: Array
+    std: Array
+    quantiles: Array
+
+    @classmethod
+    def of(cls, sample: Weighted) -> Self:
+        return cls(sample.mean(), sample.std(), sample.quantile(_GRID))
 
 
 class Filtered:

@@ -144,6 +144,15 @@ def effective_number(shares: Array) -> float:
     return float((shares / top).sum() ** 2 / ((shares / top) ** 2).sum()) if top else math.inf
 
 
+def distinct_draws(column: Column, weights: Array) -> float | None:
+    """The effective number of distinct values, if they are continuous and so were drawn apart."""
+    values = column.values.reshape(len(column.slots), -1)[:, :1]
+    if values.dtype.kind != "f" or (values == np.floor(values)).all():
+        return None
+    members = np.unique(values, return_inverse=True)[1].ravel()
+    return effective_number(np.asarray(np.bincount(members, weights[column.slots]), float))
+
+
 def _count_ancestors(traces: list[Link], weights: Array) -> dict[Name, float]:
     totals: dict[int, float] = {id(None): 0.0}
     ordered: list[Link] = []  # Each link comes after the one that it follows.

@@ -14,6 +14,7 @@ from ppl.modeling._model import require_model
 from ppl.numerics import Array, key_from_seed, read_only
 from ppl.results._collapse import CollapseCheck
 from ppl.results._filtered import Filtered, Marginal
+from ppl.results._latest_paths import LatestPaths
 from ppl.results._mixing import Chains, mixing
 from ppl.results._paths import Paths
 from ppl.results._prediction import predict
@@ -34,8 +35,8 @@ class Result:
         engine: str,
         *,
         log_evidence: float | None = None,
-        ess: Sequence[float] = (),
-        increments: Sequence[float] = (),
+        ess: Sequence[float] | Array = (),
+        increments: Sequence[float] | Array = (),
         watched: Mapping[str, Mapping[Name, Marginal]] | None = None,
         may_collapse: bool = False,
         temperatures: Sequence[float] = (),
@@ -61,10 +62,7 @@ class Result:
         #: The weight of each particle; they sum to 1.
         self.weights = read_only(np.array(weights, float))
         #: For each step, the effective sample size after it, and its part of the log evidence.
-        self.ess, self.increments = (
-            read_only(np.array(ess, float)),
-            read_only(np.array(increments, float)),
-        )
+        self.ess, self.increments = (read_only(np.asarray(x, float)) for x in (ess, increments))
 
     def __getitem__(self, name: Name) -> NDArray[Any]:
         """The unweighted values, one row for each particle; NaN where a particle has none."""
@@ -159,6 +157,11 @@ class Result:
         observations. Observations are in the result under their names, or else as `"observed"`.
         """
         draws = check_count("draws", draws, MOST_PARTICLES)
+        if isinstance(self._paths, LatestPaths):
+            raise TypeError(
+                "with history=False there are no paths to forecast from; feed missing values to a "
+                "copy of the sampler, as in sampler.copy().feed([None] * 14)"
+            )
         paths = predict(require_model(model), self._paths, self.weights, draws, key_from_seed(seed))
         return Result(paths, np.full(draws, 1 / draws), "tasks")
 

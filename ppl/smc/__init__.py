@@ -1,5 +1,7 @@
 """Particle samplers."""
 
+from ppl.smc._islands import IslandSMC
+from ppl.smc._loading import load
 from ppl.smc._particle_gibbs import ParticleGibbs
 from ppl.smc._pmmh import PMMH
 from ppl.smc._sis import SIS
@@ -8,4 +10,14 @@ from ppl.smc._smc2 import SMC2
 from ppl.smc._smoother import BackwardSmoother
 from ppl.smc._tempered import TemperedSMC
 
-__all__ = ["PMMH", "SIS", "SMC", "SMC2", "BackwardSmoother", "ParticleGibbs", "TemperedSMC"]
+__all__ = [
+    "PMMH",
+    "SIS",
+    "SMC",
+    "SMC2",
+    "BackwardSmoother",
+    "IslandSMC",
+    "ParticleGibbs",
+    "TemperedSMC",
+    "load",
+]

@@ -12,6 +12,7 @@ from ppl.results._paths import Paths, Slots
 from ppl.smc._compiled_population import BeyondCompiledCode
 from ppl.smc._population import Leap, Population, Step
 from ppl.smc._weights import Weights
+from ppl.storage._values import Codec
 
 T = TypeVar("T")
 
@@ -76,6 +77,23 @@ class AutomaticPopulation:
     def paths(self) -> Paths:
         paths: Paths = self._inner.paths()
         return paths
+
+    def items_read(self) -> tuple[int, int] | None:
+        extremes: tuple[int, int] | None = self._inner.items_read()
+        return extremes
+
+    def rekey(self, key: int) -> None:
+        self._inner.rekey(key)
+
+    def bookmark(self) -> Callable[[], Self]:
+        kind, recall, supervisor = type(self), self._inner.bookmark(), self.supervisor
+        return lambda: kind(recall(), supervisor)
+
+    def document(self, codec: Codec) -> dict[str, Any]:
+        return dict(self._inner.document(codec))
+
+    def cargo(self) -> Any:
+        return self._inner.cargo()
 
     def describe_step(self) -> str:
         return str(self._inner.describe_step())

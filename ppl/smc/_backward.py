@@ -10,7 +10,7 @@ import copy
 import itertools
 import math
 from collections.abc import Collection, Iterator
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -26,6 +26,9 @@ from ppl.smc._population import Population, Step
 from ppl.smc._runs import NUMERICAL_ERRORS, describe_error
 from ppl.smc._sweep import lasting_state
 from ppl.smc._weights import Weights
+from ppl.storage._draws import read_steps, write_steps
+from ppl.storage._section import Section, narrow
+from ppl.storage._values import Codec
 
 _DESCRIBING = Offers(describes=True)
 # States that differ up to the end are reported once that is half the series, within these bounds.
@@ -92,6 +95,39 @@ class BackwardPass:
         twin = copy.copy(self)
         twin._future, twin.acceptance = list(self._future), list(self.acceptance)
         return twin
+
+    def document(self, codec: Codec) -> dict[str, Any]:
+        future = [offers.offers[0].choices for offers in self._future]
+        return {
+            "steps": len(future),
+            "draws": write_steps(future, self._size, codec),
+            "reached": narrow(self._reached),
+            "weights": self._weights.document(),
+            "acceptance": np.array(self.acceptance, float),
+            "longest_run": self._longest_run,
+            "narrowest": [float(self._narrowest[0]), self._narrowest[1]],
+            "warned": self._warned,
+        }
+
+    @classmethod
+    def read(
+        cls, section: Section, codec: Codec, size: int, particles: int, key: int, most_steps: int
+    ) -> Self:
+        backward = cls(size, key, Weights.read(section["weights"], particles), is_whole=True)
+        backward._reached = section.ints("reached", size, below=particles)
+        future = read_steps(section, "draws", section.count("steps", most_steps), size, codec)
+        backward._future = [Offers(Offer(draws), describes=True) for draws in future]
+        backward._numbers = sum(f.values.size for own in future for f in own.families.values())
+        backward.acceptance = section.floats("acceptance", None).tolist()
+        backward._longest_run = section.count("longest_run", 10**8)
+        count, step = section.get("narrowest", list)
+        backward._narrowest = float(count), int(step)
+        backward._warned = tuple(section.texts("warned"))
+        return backward
+
+    @property
+    def steps(self) -> int:
+        return len(self._future)
 
     def _draw(self, weights: Weights, number: int) -> Ints:
         chosen = np.empty(self._size, np.intp)

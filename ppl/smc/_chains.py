@@ -3,6 +3,7 @@
 import abc
 import copy
 import math
+import time
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -12,49 +13,24 @@ from ppl._checks import MOST_PARTICLES, check_count
 from ppl.accumulators._plugins import Plugins
 from ppl.modeling import Model
 from ppl.modeling._choices import Choices, require_room, side_by_side
-from ppl.numerics import Array, derive_key
+from ppl.numerics import derive_key
 from ppl.results import Result
 from ppl.results._mixing import Chains
+from ppl.smc._engines import Engine
+from ppl.smc._markov_chain import MarkovChain
 from ppl.smc._parameters import Names, Parameters
 from ppl.smc._sampler import Sampler
 from ppl.smc._starting import Init, check_init, prior_runs, starting_point
 from ppl.smc._sweep import Sweeper, path_of
 from ppl.smc._walker import Walker
+from ppl.smc._workers import Pace, Voyage, Workers
+from ppl.storage._draws import read_choices, write_choices
+from ppl.storage._section import Section
+from ppl.storage._values import Codec
 
 MOST_CHAINS, MOST_WARMUP = 1000, 100_000_000
 # What an iteration takes on tasks, in plain runs of the model: at least, and for each particle.
 _RUNS_PER_ITERATION, _RUNS_PER_PARTICLE = 200, 4
-# Draws are packed together by this many, which saves two thirds of their memory.
-_PACK = 256
-
-
-class MarkovChain:
-    """Its random numbers are its own, so it does not depend on the other chains."""
-
-    def __init__(
-        self, rng: np.random.Generator, walker: Walker, vector: Array, path: Choices
-    ) -> None:
-        self.rng, self.walker, self.vector, self.path = rng, walker, vector, path
-        # For PMMH: the estimate that the state was accepted with, and the rejections since.
-        self.log_evidence, self.rejections = -math.inf, 0
-        # After warm-up.
-        self.accepted = self.proposed = 0
-        self.packs: tuple[Choices, ...] = ()
-        self.loose: list[Choices] = []
-
-    def take(self, path: Choices) -> None:
-        self.path, self.walker.parameters = path, self.walker.parameters.seen_in(path)
-
-    def keep(self) -> None:
-        self.loose.append(self.path)
-        if len(self.loose) == _PACK:
-            self.packs, self.loose = (*self.packs, side_by_side(self.loose)), []
-
-    def copy(self) -> "MarkovChain":
-        twin = copy.copy(self)
-        twin.rng, twin.walker = copy.deepcopy(self.rng), self.walker.copy()
-        twin.loose = list(self.loose)
-        return twin
 
 
 class ChainSampler(Sampler):
@@ -81,23 +57,23 @@ class ChainSampler(Sampler):
         chains: int,
         init: Init,
     ) -> None:
-        super().__init__(model, particles, seed, engine, threads)
+        super().__init__(model, particles, seed, accumulators, engine, threads)
         self._draws = check_count("draws", draws, MOST_PARTICLES)
         self._warmup = check_count("warmup", warmup, MOST_WARMUP, least=0)
         count = check_count("chains", chains, MOST_CHAINS)
         check_count("draws times chains", self._draws * count, MOST_PARTICLES)
         self._names, self._inits = names, check_init(init, count)
-        runs = (
-            (_RUNS_PER_ITERATION + _RUNS_PER_PARTICLE * self._particles)
-            * count
-            * (self._draws + self._warmup)
-        )
-        self._engine = self._start_engine(accumulators, runs)
+
+    def _new_engine(self) -> Engine:
+        per_iteration = _RUNS_PER_ITERATION + _RUNS_PER_PARTICLE * self._particles
+        return self._start_engine(per_iteration * len(self._inits) * (self._draws + self._warmup))
+
+    def _begin(self) -> None:
         self._chains: list[MarkovChain] = []
         self._iteration = 0
 
     @property
-    def done(self) -> bool:
+    def _is_done(self) -> bool:
         return self._iteration == self._warmup + self._draws
 
     @property
@@ -111,30 +87,39 @@ class ChainSampler(Sampler):
         """Called once, before the first draw."""
 
     def _step(self, most_steps: int) -> int:
-        chains, is_warming_up = self._started(), self._iteration < self._warmup
+        chains = self._started()
         if self._iteration == self._warmup:
             self._finish_warmup()
         for chain in chains:
-            self._iterate(chain, is_warming_up)
-            if is_warming_up:
-                chain.walker.note(chain.vector, self._iteration, self._warmup)
-                chain.accepted = chain.proposed = 0
-            else:
-                chain.keep()
+            self._move(chain, self._iteration)
         self._iteration += 1
         return 1
+
+    def _move(self, chain: MarkovChain, iteration: int) -> None:
+        self._iterate(chain, is_warming_up := iteration < self._warmup)
+        if is_warming_up:
+            chain.walker.note(chain.vector, iteration, self._warmup)
+            chain.accepted = chain.proposed = 0
+        else:
+            chain.keep()
+
+    def _voyage(self, workers: Workers) -> Voyage:
+        return _ChainVoyage(self, workers)
 
     def _started(self) -> list[MarkovChain]:
         if not self._chains:
             prior = prior_runs(self._engine, derive_key(self._key, "prior"), any(self._inits))
             self._names.require_drawn(prior, self._model.__name__)
-            parameters = Parameters(self._names.lasting(prior))
-            self._chains = [
+            # What the layout of the parameters is worked out from, here and after loading.
+            self._prior = self._names.lasting(prior)
+            parameters = Parameters(self._prior)
+            chains = [
                 self._start_chain(derive_key(self._key, "chain", number), parameters, prior, init)
                 for number, init in enumerate(self._inits)
             ]
-            numbers = sum(f.values.size for f in self._chains[0].path.families.values())
-            require_room(numbers * self._draws * len(self._chains))
+            numbers = sum(f.values.size for f in chains[0].path.families.values())
+            require_room(numbers * self._draws * len(chains))
+            self._chains = chains
         return self._chains
 
     def _start_chain(
@@ -166,3 +151,84 @@ class ChainSampler(Sampler):
         twin._engine, twin._sweeper = self._engine.copy(), copy.copy(self._sweeper)
         twin._chains = [chain.copy() for chain in self._chains]
         return twin
+
+    def _settings(self) -> dict[str, Any]:
+        counts = {"draws": self._draws, "warmup": self._warmup, "chains": len(self._inits)}
+        return counts | {"params": self._names.names}
+
+    @classmethod
+    def _options_from(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        return Names.options_from(settings)
+
+    def _state(self, codec: Codec) -> dict[str, Any]:
+        chains = [chain.document(codec) for chain in self._started()]
+        prior = {"size": self._prior.size, "draws": write_choices(self._prior, codec)}
+        return {"iteration": self._iteration, "prior": prior, "chains": chains}
+
+    def _restore(self, state: Section, codec: Codec) -> None:
+        self._iteration = state.count("iteration", self._warmup + self._draws)
+        size, kept = state["prior"].count("size", 10_000, 1), max(self._iteration - self._warmup, 0)
+        self._prior = read_choices(state["prior"], "draws", size, codec)
+        parameters = Parameters(self._prior)
+        walker = Walker(parameters, parameters.read(self._prior), self._least_joint_step)
+        parts = state.sections("chains", len(self._inits))
+        self._chains = [MarkovChain.read(part, walker.copy(), kept, codec) for part in parts]
+
+
+class _ChainVoyage:
+    """A chain's state is small, so it comes home after each trip, with the draws that it made."""
+
+    def __init__(self, sampler: ChainSampler, workers: Workers) -> None:
+        self._sampler, self._workers = sampler, workers
+        self._pace, self._briefed = Pace(workers.seconds_per_trip), ""
+
+    @property
+    def is_over(self) -> bool:
+        return self._sampler.done
+
+    def step(self) -> int:
+        sampler, began = self._sampler, time.monotonic()
+        first = sampler._iteration
+        if first in (0, sampler._warmup):  # Those have work that concerns all the chains.
+            return sampler._go(most_steps=1)
+        if self._briefed != sampler._engine.name:
+            self._briefed = sampler._engine.name
+            self._workers.brief(sampler._engine)
+        end = sampler._warmup + sampler._draws * (first > sampler._warmup)
+        iterations = range(first, min(first + self._pace.steps, end))
+        rules = object.__new__(type(sampler))
+        rules._warmup, rules._sweeper = sampler._warmup, sampler._sweeper
+        orders = [(rules, _without_draws(chain), iterations) for chain in sampler._chains]
+        chains = self._workers.call(_run_chain, orders, [None] * len(orders))[1]
+        if None in chains:
+            # One has changed to tasks. All must do so at the same moment as in this process.
+            return sum(sampler._go(most_steps=1) for _ in iterations)
+        for new, old in zip(chains, sampler._chains, strict=True):
+            old.pack()
+            new.packs = old.packs + new.packs
+        end = iterations.stop
+        vars(sampler).update(_chains=chains, _iteration=end, _position=end, _bookmark=None)
+        self._pace.note(len(iterations), began)
+        return len(iterations)
+
+    def come_home(self) -> None:
+        """It is at home between trips."""
+
+
+def _without_draws(chain: MarkovChain) -> MarkovChain:
+    twin = copy.copy(chain)
+    twin.packs, twin.loose = (), []
+    return twin
+
+
+def _run_chain(
+    engine: Engine, _: None, order: tuple[ChainSampler, MarkovChain, range]
+) -> tuple[None, MarkovChain | None]:
+    rules, chain, name = order[0]._shallow_copy(), order[1].copy(), engine.name
+    rules._engine, rules._sweeper = engine, copy.copy(rules._sweeper)
+    for iteration in order[2]:
+        rules._move(chain, iteration)
+        if engine.name != name:
+            return None, None
+    chain.pack()
+    return None, chain

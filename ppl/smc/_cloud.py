@@ -1,7 +1,7 @@
 """The particles of `SMC2`: plain runs, or parameters with a filter each."""
 
 import copy
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -16,7 +16,11 @@ from ppl.smc._filter_bank import FilterBank
 from ppl.smc._metropolis import Flags, ModelTarget, Scored
 from ppl.smc._moves import Mover
 from ppl.smc._parameters import require_sites, weightless
+from ppl.smc._population import Population
 from ppl.smc._runs import Order, Runs
+from ppl.storage._draws import read_choices, write_choices
+from ppl.storage._section import Section
+from ppl.storage._values import Codec
 
 
 class Cloud(Protocol):
@@ -28,7 +32,10 @@ class Cloud(Protocol):
 
     def paths(self) -> Paths: ...
 
-    def describe_step(self) -> str: ...
+    @property
+    def population(self) -> Population: ...
+
+    def document(self, codec: Codec) -> dict[str, Any]: ...
 
     def copy(self, engine: Engine) -> Self: ...
 
@@ -53,35 +60,46 @@ class RunCloud:
 
     def __init__(self, engine: Engine, key: int, size: int) -> None:
         self._engine, self._key, self._choices = engine, key, Choices(size, {})
-        self._population, self._steps = engine.start(size, key), 0
+        self.population, self._steps = engine.start(size, key), 0
 
     def advance(self) -> tuple[Array, bool]:
-        step, self._steps = self._population.advance(), self._steps + 1
+        step, self._steps = self.population.advance(), self._steps + 1
         return step.log_weight, step.observed
 
     def rejuvenate(self, ancestors: Ints, mover: Mover, power: float, key: int) -> Array:
         target = _PartlyTempered(self._engine, self._steps, power)
         particles = target.score(self._choices, self._key).select(ancestors)
-        self._population.close()
+        self.population.close()
         self._choices = mover.move(particles, target, 1.0, key).choices
-        self._population = self._engine.follow(self._choices, self._key, self._steps - 1)
-        step = self._population.advance()
-        self._population.steer(None)
+        self.population = self._engine.follow(self._choices, self._key, self._steps - 1)
+        step = self.population.advance()
+        self.population.steer(None)
         return step.log_weight
 
     def paths(self) -> Paths:
-        return self._population.paths()
+        return self.population.paths()
 
-    def describe_step(self) -> str:
-        return self._population.describe_step()
+    def document(self, codec: Codec) -> dict[str, Any]:
+        draws, particles = write_choices(self._choices, codec), self.population.document(codec)
+        return {"steps": self._steps, "draws": draws, "particles": particles}
+
+    @classmethod
+    def read(
+        cls, section: Section, codec: Codec, engine: Engine, key: int, size: int, steps: int
+    ) -> Self:
+        cloud = object.__new__(cls)
+        cloud._engine, cloud._key, cloud._steps = engine, key, section.count("steps", steps)
+        cloud._choices = read_choices(section, "draws", size, codec)
+        cloud.population = engine.revive(section["particles"], size, key, steps, codec)
+        return cloud
 
     def copy(self, engine: Engine) -> Self:
         twin = copy.copy(self)
-        twin._engine, twin._population = engine, engine.take(self._population)
+        twin._engine, twin.population = engine, engine.take(self.population)
         return twin
 
     def close(self) -> None:
-        self._population.close()
+        self.population.close()
 
 
 class FilterCloud:
@@ -124,8 +142,31 @@ class FilterCloud:
     def paths(self) -> Paths:
         return self._bank.paths()
 
-    def describe_step(self) -> str:
-        return self._bank.population.describe_step()
+    @property
+    def population(self) -> Population:
+        return self._bank.population
+
+    def document(self, codec: Codec) -> dict[str, Any]:
+        draws, filters = write_choices(self._choices, codec), self._bank.document(codec)
+        return {"banks": self._banks, "draws": draws, "filters": filters}
+
+    @classmethod
+    def read(
+        cls,
+        section: Section,
+        codec: Codec,
+        engine: Engine,
+        key: int,
+        shape: tuple[int, int],
+        steps: int,
+    ) -> Self:
+        cloud = object.__new__(cls)
+        cloud._engine, cloud._key, cloud._inner, cloud._power = engine, key, shape[1], 1.0
+        cloud._choices = read_choices(section, "draws", shape[0], codec)
+        cloud._banks = section.count("banks", 2**39)
+        bank = FilterBank.read(section["filters"], codec, engine, key, shape, steps)
+        cloud._bank = cloud._proposed = bank
+        return cloud
 
     def copy(self, engine: Engine) -> Self:
         twin = copy.copy(self)

@@ -2,8 +2,9 @@
 
 import contextlib
 import functools
+import zlib
 from collections.abc import Callable, Collection
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,18 +15,23 @@ from ppl.compiler._compiled import CompiledModel, State, describe
 from ppl.compiler._ir.steps import FINISHED
 from ppl.compiler._offer_table import table_of
 from ppl.compiler._runner import Fault
+from ppl.compiler._staging.streams import WAITING
 from ppl.compiler._tracing import Describer, Tracer, described_choices
 from ppl.compiler._workspace import Workspace
 from ppl.errors import CompileError
 from ppl.modeling._choices import Choices
 from ppl.modeling._offers import Offers
+from ppl.modeling._stream import Waiting
 from ppl.results._paths import Slots
+from ppl.smc._genealogy import Genealogy
 from ppl.smc._lineage import Lineage
 from ppl.smc._population import Leap, Step
-from ppl.smc._replay import as_tasks, columns_of_visits
+from ppl.smc._regrowth import offers_of, regrow
+from ppl.smc._replay import as_tasks, columns_of_visits, genealogy_of, replay
 from ppl.smc._replayed_paths import ReplayedPaths
 from ppl.smc._task_population import TaskPopulation
 from ppl.smc._weights import Weights
+from ppl.storage._values import Codec
 
 
 class BeyondCompiledCode(CompileError):
@@ -36,6 +42,14 @@ def beyond_compiled_code(compiled: CompiledModel, fault: int) -> BeyondCompiledC
     problem, place = compiled.program.faults[fault]
     reason = f"it meets {problem}, which Python lets pass and compiled code cannot follow"
     return BeyondCompiledCode(describe(reason, place))
+
+
+class Cargo(NamedTuple):
+    lineage: Lineage
+    is_over: bool
+    # It is of use only to the program with this checksum; the lineage gives it to any.
+    state: State | None
+    checksum: int
 
 
 class CompiledPopulation:
@@ -122,7 +136,7 @@ class CompiledPopulation:
         self._state, first = leap.state, self._lineage.end
         for taken, ancestors in leap.resamplings:
             self._lineage.end = first + taken
-            self._lineage.branch(ancestors, self._key)
+            self._branch(ancestors)
         self._lineage.end = first + len(ess)
         return Leap(Weights(leap.logs, (increments[-1], ess[-1])), increments, ess)
 
@@ -189,12 +203,49 @@ class CompiledPopulation:
     def paths(self) -> ReplayedPaths:
         return ReplayedPaths(self._compiled, self._lineage.whole(), self._state)
 
+    def items_read(self) -> tuple[int, int] | None:
+        if self._is_over or (var := self._compiled.program.items_read) is None:
+            return None
+        counts = self._compiled.read(self._state, var)[0]
+        if len(counts) > 1:
+            counts = counts[self._running()]
+        return (int(counts.min()), int(counts.max())) if len(counts) else None
+
+    def rekey(self, key: int) -> None:
+        self._key = key
+        self._branch(None)
+
+    def bookmark(self) -> Callable[[], Self]:
+        return self.take().take
+
+    def document(self, codec: Codec) -> dict[str, Any]:
+        return genealogy_of(self._compiled, self._lineage.whole()).document(codec)
+
+    def regrow(self, genealogy: Genealogy) -> None:
+        """These must be the first generation, before its first step. Raises `Misfit`."""
+        self._is_part, compiled = True, self._compiled
+        regrow(self, genealogy, lambda own: self.steer(own and offers_of(compiled, own)))
+        self._is_part = False
+
+    def cargo(self) -> Cargo:
+        compiled, lineage = self._compiled, self._lineage.whole()
+        lineage.prune()
+        state = None if compiled.may_hold_addresses(self._state) else self._state
+        return Cargo(lineage, self._is_over, state, zlib.crc32(compiled.program.source.encode()))
+
+    def unload(self, cargo: Cargo) -> None:
+        compiled, state = self._compiled, cargo.state
+        if state is None or cargo.checksum != zlib.crc32(compiled.program.source.encode()):
+            # A last epoch with no step has not been seated by the replay.
+            last, state = cargo.lineage.epochs[-1], compiled.start(cargo.lineage.epochs[0].size)
+            for _, outcome, _ in replay(compiled, cargo.lineage, ()):
+                state = outcome.state
+            if last.start == cargo.lineage.end and last.parents is not None:
+                state = state.select(last.parents)
+        self._state, self._lineage, self._is_over = state, cargo.lineage, cargo.is_over
+
     def describe_step(self) -> str:
-        program = self._compiled.program
-        is_running = (self._read(program.place) != FINISHED) & (
-            self._read(program.tallies.health) < 2
-        )
-        return self.take(np.array([is_running.argmax()])).as_tasks().describe_step()
+        return self.take(np.array([self._running().argmax()])).as_tasks().describe_step()
 
     def close(self) -> None:
         """Nothing is suspended."""
@@ -210,6 +261,11 @@ class CompiledPopulation:
         values: NDArray[Any] = self._compiled.read(self._state, var)[0]
         return values if len(values) == len(self) else values.repeat(len(self))
 
+    def _running(self) -> NDArray[np.bool_]:
+        program = self._compiled.program
+        places, health = self._read(program.place), self._read(program.tallies.health)
+        return np.asarray((places != FINISHED) & (health < 2))
+
     def _branch(self, parents: Slots | None) -> None:
         self._lineage.branch(parents, self._key, self._slots, self._offers)
 
@@ -218,6 +274,8 @@ class CompiledPopulation:
             return self._try_step(buffers)
         except Fault as fault:
             number, slot = fault.number, fault.slot
+        if self._compiled.program.faults[number][0] == WAITING:
+            raise Waiting
         raise self._rerun(number, slot)
 
     def _try_step(self, buffers: Tracer | Describer) -> Step:
@@ -267,7 +325,10 @@ class CompiledPopulation:
             for turn in turns:
                 clashes &= np.diff(turn[order]) == 0
             if clashes.any():
-                self.take(slots[order[clashes.argmax() :][:2]]).as_tasks()
+                self._refuse_nans(slots[order[clashes.argmax() :][:2]])
+
+    def _refuse_nans(self, pair: Slots) -> None:
+        self.take(pair).as_tasks()
 
     def _check_at_end(self) -> None:
         compiled = self._compiled

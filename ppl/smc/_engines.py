@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -11,20 +11,25 @@ import numpy as np
 from ppl.accumulators import Accumulator, LogLikelihood
 from ppl.accumulators._plugins import Plugins, resolve_plugins
 from ppl.compiler._compiled import CompiledModel, describe
-from ppl.compiler._staging.stage import Refusal
+from ppl.compiler._staging.stage import Plan, Refusal
 from ppl.compiler._whole_runs import WholeRuns
 from ppl.errors import CompileError, DiagnosticWarning, PerformanceWarning, _warn
 from ppl.modeling import Model, ModelTask
 from ppl.modeling._choices import Choices
 from ppl.modeling._offers import Offer, Offers
-from ppl.modeling._run import Ledger, Purpose
+from ppl.modeling._run import Findings, Ledger, Purpose
 from ppl.results._paths import Paths
 from ppl.smc._automatic import AutomaticPopulation
-from ppl.smc._compiled_population import BeyondCompiledCode, CompiledPopulation
+from ppl.smc._compiled_population import BeyondCompiledCode, Cargo, CompiledPopulation
+from ppl.smc._forgetful import ForgetfulCompiled, ForgetfulTasks
+from ppl.smc._genealogy import Genealogy
 from ppl.smc._population import Population
 from ppl.smc._retraced_paths import RetracedPaths
 from ppl.smc._runs import CompiledRuns, Order, Runs, describe_error, run_on_tasks
 from ppl.smc._task_population import TaskPopulation, first_task
+from ppl.storage._present import Misfit, Present
+from ppl.storage._section import Section
+from ppl.storage._values import Codec
 
 ENGINES = ("auto", "tasks", "compiled")
 # Particles times steps. Tasks take about as long over this many as a first compilation does.
@@ -42,35 +47,46 @@ class Engine:
         model: Model[Any],
         accumulators: Plugins,
         threads: int | None,
-        runs: int,
-        takes_offers: bool,
+        runs: int | None,
+        plan: Plan,
+        ledger: Ledger | None = None,
     ) -> None:
-        self.model, self._threads, self._plugins = model, threads, resolve_plugins(accumulators)
-        self._compiled: CompiledModel | None = None
+        """`runs` is about how often the model will run. None means that it was compiled before."""
+        self.model, self._threads = model._on_its_own(), threads
+        self._plugins, self._plan = resolve_plugins(accumulators), plan
+        assert self.model._data is not None
+        self.ledger = ledger or Ledger(self.model._data, Purpose.PARTICLE, plan.forgets)
+        # It outlasts a change to tasks, for the particles that have not changed.
+        self._program: CompiledModel | None = None
         self._compiled_runs: CompiledRuns | None = None
-        self._ledger: Ledger | None = None
         self._first_tasks: dict[bool, ModelTask] = {}
         # Why the model runs on tasks, until the job has proved large enough to say so.
         self._reason: str | None = None
         self._work = self._rejections = 0
         try:
             if choice != "tasks":
-                compiled = CompiledModel(model, self._plugins, takes_offers)
-                if choice == "compiled" or _is_large(compiled, runs):
+                compiled = CompiledModel(self.model, self._plugins, plan, self.ledger)
+                if choice == "compiled" or runs is None or _is_large(compiled, runs):
                     compiled.plan()
-                    self._compiled, self._ledger = compiled, compiled.ledger
-                    self.model = compiled.model
+                    self._program = compiled
         except Refusal as refusal:
             self._reason = describe(refusal.reason, refusal.place)
-            if choice == "compiled":
+            if runs is None:
+                self.count(LARGE_JOB)
+            elif choice == "compiled":
                 raise CompileError(
                     f"{model.__name__} does not compile: {self._reason}"
                 ) from refusal.__cause__
+        self._compiled = self._program
         self._is_automatic = choice == "auto" and bool(self._compiled or self._reason)
 
     @property
     def name(self) -> str:
         return "compiled" if self._compiled else "tasks"
+
+    @property
+    def plugins(self) -> list[Accumulator]:
+        return self._plugins
 
     def start(
         self, size: int, key: int, is_watched: bool = True, may_change: bool = True
@@ -79,13 +95,36 @@ class Engine:
 
         Unless they `may_change` to tasks, compiled ones raise `BeyondCompiledCode`.
         """
-        inner: Population
+        if not self._compiled:
+            return self._supervised(self._start_tasks(size, key, is_watched))
+        inner = self._start_compiled(size, key, is_watched)
+        return self._supervised(inner) if may_change else inner
+
+    def revive(self, section: Section, size: int, key: int, steps: int, codec: Codec) -> Population:
+        """From `Population.document`, after that many `steps` at most. Raises `Misfit`."""
+        past = (
+            Present.read(section, size)
+            if self._plan.forgets
+            else Genealogy.read(section, size, steps, codec)
+        )
         if self._compiled:
-            plugins = self._plugins_for(is_watched)
-            inner = CompiledPopulation(self._compiled, size, key, self._threads, plugins)
-        else:
-            inner, may_change = self._start_tasks(size, key, is_watched), True
-        return AutomaticPopulation(inner, self) if self._is_automatic and may_change else inner
+            try:
+                return self._revived(self._start_compiled, past, key, codec)
+            except (Misfit, BeyondCompiledCode) as error:
+                reason = f"it could not be loaded into compiled code: {error}"
+            population = self._revived(self._start_tasks, past, key, codec)
+            self._compiled, self._reason = None, reason
+            self.count(LARGE_JOB)
+            return population
+        return self._revived(self._start_tasks, past, key, codec)
+
+    def receive(self, cargo: Cargo | Genealogy, key: int) -> Population:
+        """From `Population.cargo`."""
+        if isinstance(cargo, Genealogy):
+            return self._revived(self._start_tasks, cargo, key, None)
+        population = self._start_compiled(cargo.lineage.size, key, True)
+        population.unload(cargo)
+        return self._supervised(population)
 
     def run(self, order: Order) -> Runs:
         if self._compiled:
@@ -134,6 +173,18 @@ class Engine:
         twin._compiled_runs = None
         return twin
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For a worker, which has one core to itself."""
+        choice = "tasks" if not self._program else "auto" if self._is_automatic else "compiled"
+        recipe = choice, self.model, self._plugins, self._threads or 1, None, self._plan
+        return Engine, recipe, (self.ledger.findings(), self.name)
+
+    def __setstate__(self, state: tuple[Findings, str]) -> None:
+        self.ledger.learn(state[0])
+        if self._reason is not None or (state[1] == "compiled" and not self._program):
+            raise CompileError(f"{self.model.__name__} does not compile on a worker")
+        self._compiled = self._program if state[1] == "compiled" else None
+
     def count(self, particle_steps: int) -> None:
         self._work += particle_steps
         if self._reason is not None and self._work >= LARGE_JOB:
@@ -176,12 +227,31 @@ class Engine:
     def _start_tasks(self, size: int, key: int, is_watched: bool = False) -> TaskPopulation:
         if is_watched not in self._first_tasks:
             plugins = self._plugins_for(is_watched)
-            self._first_tasks[is_watched] = first = first_task(self.model, plugins, self._ledger)
-            self._ledger = first._attachment.ledger
-        return TaskPopulation(self.model, [self._first_tasks[is_watched]] * size, key)
+            self._first_tasks[is_watched] = first_task(self.model, plugins, self.ledger)
+        kind = ForgetfulTasks if self._plan.forgets else TaskPopulation
+        return kind(self.model, self._first_tasks[is_watched], size, key)
+
+    def _start_compiled(self, size: int, key: int, is_watched: bool) -> CompiledPopulation:
+        assert self._program is not None
+        kind = ForgetfulCompiled if self._plan.forgets else CompiledPopulation
+        return kind(self._program, size, key, self._threads, self._plugins_for(is_watched))
+
+    def _revived(
+        self, start: Callable[..., Any], past: Genealogy | Present, key: int, codec: Codec | None
+    ) -> Population:
+        if isinstance(past, Present):
+            (population := start(1, key, True)).resume(past, codec)
+        else:
+            (population := start(past.generations[0].size, key, True)).regrow(past)
+        return self._supervised(population)
+
+    def _supervised(self, inner: Population) -> Population:
+        return AutomaticPopulation(inner, self) if self._is_automatic else inner
 
 
 def _is_large(compiled: CompiledModel, runs: int) -> bool:
+    if compiled.program.items_read is not None:  # A stream may go on for ever.
+        return True
     needed = LARGE_JOB / runs
     length, is_whole = compiled.length()
     if length >= needed or is_whole:

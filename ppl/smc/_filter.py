@@ -1,23 +1,27 @@
-"""The loop that SIS and SMC share: resample if due, advance, reweight."""
+"""What SIS and SMC share: a sampler that is one particle filter."""
 
-import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
+from ppl._checks import check_flag
 from ppl.accumulators._names import format_name, near_names
 from ppl.accumulators._plugins import Plugins
 from ppl.errors import DiagnosticWarning, _warn
 from ppl.modeling import Model
-from ppl.numerics import derive_key
 from ppl.results import Result
+from ppl.smc._engines import Engine
+from ppl.smc._feeding import OnlineSampler
+from ppl.smc._figures import Figures
+from ppl.smc._filtering import Filter
 from ppl.smc._population import Population
-from ppl.smc._resampling import Resampler, choose_ancestors, systematic
-from ppl.smc._sampler import Sampler
+from ppl.smc._resampling import Resampler
 from ppl.smc._watching import Watcher
-from ppl.smc._weights import Weights, degeneracy, least_ess
+from ppl.smc._weights import least_ess
+from ppl.storage._section import Section
+from ppl.storage._values import Codec
 
 
-class ParticleFilter(Sampler):
+class ParticleFilter(OnlineSampler):
     def __init__(
         self,
         model: Model[Any],
@@ -30,88 +34,84 @@ class ParticleFilter(Sampler):
         resampler: Resampler | None,
         ess_threshold: float,
         watch: Iterable[str],
+        history: bool,
     ) -> None:
-        super().__init__(model, particles, seed, engine, threads)
-        self._resampler, self._resampling_key = resampler, derive_key(self._key, "resampling")
-        self._least_ess = least_ess(ess_threshold, self._particles)
-        self._watcher = Watcher(watch)
-        self._weights = self._equal_weights = Weights.equal(self._particles)
-        self._ess: list[float] = []
-        self._increments: list[float] = []
-        self._done = False
-        self._population = self._start(accumulators)
+        super().__init__(model, particles, seed, accumulators, engine, threads)
+        self._resampler, self._least_ess = resampler, least_ess(ess_threshold, self._particles)
+        self._ess_threshold, self._watch = float(ess_threshold), Watcher(watch).names
+        self._has_history = check_flag("history", history)
+        self._launch()
 
     @property
-    def done(self) -> bool:
-        return self._done
+    def _is_done(self) -> bool:
+        return self._filter.is_over
 
-    def _start(self, accumulators: Plugins) -> Population:
-        engine = self._start_engine(accumulators, self._particles, takes_offers=False)
-        return engine.start(self._particles, self._key)
+    def _new_engine(self) -> Engine:
+        return self._start_engine(self._particles, False, forgets=not self._has_history)
+
+    def _begin(self) -> None:
+        population = self._engine.start(self._particles, self._key)
+        self._filter, self._figures = Filter(population, self._key, *self._rules()), Figures.begin()
+
+    def _rules(self) -> tuple[Resampler | None, float, Watcher]:
+        return self._resampler, self._least_ess, Watcher(self._watch)
 
     def _step(self, most_steps: int) -> int:
-        # Resampling opens a step, so that a result between steps has its weights.
-        self._resample_if_due()
-        key = self._resampling_key if self._resampler is systematic else None
-        if not self._watcher.marginals and (
-            leap := self._population.leap(self._weights, self._least_ess, most_steps, key)
-        ):
-            self._weights = leap.weights
-            self._increments += leap.increments
-            self._ess += leap.ess
-            return len(leap.ess)
-        step = self._population.advance(watch=self._watcher.marginals)
-        weights = self._weights.updated(step.log_weight)
-        if weights is None:
-            raise degeneracy(self._population.describe_step())
-        self._weights = weights
-        reweighted = step.log_likelihood.any() or step.log_correction.any()
-        if step.observed or (reweighted and not self._ess):
-            self._ess.append(weights.ess)
-            self._increments.append(weights.log_total)
-        elif reweighted:
-            # A proposal after the last observation counts too, as part of the last step.
-            self._increments[-1] += weights.log_total
-        self._watcher.observe(step.watched, weights.normalised, max(len(self._ess) - 1, 0))
-        self._done = not step.observed
-        if self._done:
+        self._require_items()
+        progress = self._filter.advance(most_steps)
+        self._figures = self._figures.after(progress)
+        if self._filter.is_over:
             self._warn_of_unseen_names()
-        return int(step.observed)
-
-    def _resample_if_due(self) -> None:
-        if self._resampler is not None and self._ess and self._weights.ess < self._least_ess:
-            weights, key = self._weights.normalised, self._resampling_key
-            ancestors = choose_ancestors(self._resampler, weights, key, len(self._ess))
-            self._population.resample(ancestors)
-            self._watcher.resample(ancestors)
-            self._weights = self._equal_weights
+        return len(progress.ess) * progress.observed
 
     def _warn_of_unseen_names(self) -> None:
-        for name, marginals in self._watcher.marginals.items():
-            if not marginals:
-                hint = near_names(name, self._population.paths().names())
-                _warn(
-                    f"watch names {format_name(name)}, but there was no such site{hint}",
-                    DiagnosticWarning,
-                )
+        for name in self._filter.watcher.unseen():
+            hint = near_names(name, self._filter.population.paths().names())
+            _warn(
+                f"watch names {format_name(name)}, but there was no such site{hint}",
+                DiagnosticWarning,
+            )
+
+    def _scout(self) -> tuple[Population, int]:
+        return self._filter.population, int(self._filter.weights.logs.argmax())
+
+    def _open_report(self) -> None:
+        if not self._has_history:
+            self._figures, self._bookmark = self._figures.cleared(), None
+            self._filter.watcher.clear()
 
     def _result(self) -> Result:
+        population = self._filter.population
         return Result(
-            self._population.paths(),
-            self._weights.normalised,
-            self._population.engine,
-            log_evidence=math.fsum(self._increments),
-            ess=self._ess,
-            increments=self._increments,
+            population.paths(),
+            self._filter.weights.normalised,
+            population.engine,
             may_collapse=self._resampler is not None,
-            watched=self._watcher.copy().marginals,
+            watched=self._filter.watcher.report(counts_from_zero=not self._has_history),
+            **self._figures.for_result(),
         )
 
     def _copy(self) -> Self:
+        return self._with_filter(self._filter.copy())
+
+    def _way_back(self) -> Callable[[], Self]:
+        rest, recall = self._with_filter(None), self._filter.bookmark()
+        return lambda: rest._with_filter(recall())
+
+    def _with_filter(self, own: Any) -> Self:
         twin = self._shallow_copy()
-        twin._ess, twin._increments = list(self._ess), list(self._increments)
-        twin._watcher, twin._population = self._watcher.copy(), self._population.take()
+        twin._filter = own
         return twin
 
     def _close(self) -> None:
-        self._population.close()
+        self._filter.population.close()
+
+    def _state(self, codec: Codec) -> dict[str, Any] | None:
+        if not self._position:
+            return None
+        return {"figures": self._figures.document(), "filter": self._filter.document(codec)}
+
+    def _restore(self, state: Section, codec: Codec) -> None:
+        self._figures = Figures.read(state["figures"], is_whole=self._has_history)
+        setting = self._engine, self._particles, self._figures.steps, self._key
+        self._filter = Filter.read(state["filter"], codec, *setting, *self._rules())

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -20,16 +20,16 @@ from ppl.numerics._weights import (
 from ppl.results._paths import Paths
 from ppl.smc._engines import Engine
 from ppl.smc._metropolis import Flags
+from ppl.storage._section import Section
+from ppl.storage._values import Codec
 
 
 class FilterBank:
     def __init__(self, engine: Engine, key: int, pinned: Offer, log_prior: Array) -> None:
         """The first step weighs the parameters by their prior, which is no part of its gain."""
-        size, self._inner = pinned.choices.size, pinned.group
-        self.population, self.steps = engine.start(size * self._inner, key), 0
-        self._slots = pinned.first + np.arange(size * self._inner) if pinned.first else None
-        self.population.steer(Offers(pinned), self._slots)
-        self._key = derive_key(key, "inner resampling", pinned.first)
+        size = pinned.choices.size
+        self.population, self.steps = engine.start(size * pinned.group, key), 0
+        self._seat(key, pinned.first, pinned.group, Offers(pinned))
         # The log weights sum to 1 in each row, or are all -inf.
         self._logs = np.full((size, self._inner), -math.log(self._inner))
         self._ess, self._log_prior = np.full(size, float(self._inner)), log_prior
@@ -83,8 +83,45 @@ class FilterBank:
         )
         return twin
 
+    def document(self, codec: Codec) -> dict[str, Any]:
+        return {
+            "first_slot": self._first,
+            "steps": self.steps,
+            "log_weights": self._logs,
+            "ess": self._ess,
+            "log_evidence": self.log_evidence,
+            "gains": self.gains,
+            "particles": self.population.document(codec),
+        }
+
+    @classmethod
+    def read(
+        cls,
+        section: Section,
+        codec: Codec,
+        engine: Engine,
+        key: int,
+        shape: tuple[int, int],
+        steps: int,
+    ) -> Self:
+        """One that has taken from 1 to `steps` steps."""
+        bank, (size, inner) = object.__new__(cls), shape
+        bank._logs, bank._ess = section.floats("log_weights", *shape), section.floats("ess", size)
+        section.require("log_weights", (bank._logs < 1e-9).all())
+        bank.log_evidence, bank.gains = (section.floats(k, size) for k in ("log_evidence", "gains"))
+        bank.steps = section.count("steps", steps, 1)
+        bank.population = engine.revive(section["particles"], size * inner, key, steps, codec)
+        bank._seat(key, section.count("first_slot", 2**62), inner, None)
+        return bank
+
     def close(self) -> None:
         self.population.close()
+
+    def _seat(self, key: int, first: int, inner: int, offers: Offers | None) -> None:
+        self._first, self._inner = first, inner
+        self._slots = first + np.arange(len(self.population)) if first else None
+        self.population.steer(offers, self._slots)
+        self._key = derive_key(key, "inner resampling", first)
 
     def _lanes(self, filters: Ints) -> Ints:
         return (filters[:, None] * self._inner + np.arange(self._inner)).ravel()

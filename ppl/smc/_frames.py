@@ -24,7 +24,7 @@ class Frame(NamedTuple):
 
 
 class Refilter:
-    """Repeats the steps of a `ParticleFilter` that resamples systematically, bit for bit."""
+    """Repeats the steps of a `Filter` that resamples systematically, bit for bit."""
 
     def __init__(self, first: Frame, least_ess: float, resampling_key: int) -> None:
         self._least_ess, self._key = least_ess, resampling_key

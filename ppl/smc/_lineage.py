@@ -2,10 +2,11 @@
 
 import bisect
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from ppl.accumulators._chain import Link, links
 from ppl.modeling._offers import Offers
 from ppl.results._paths import Slots
 
@@ -39,25 +40,45 @@ class Epoch(NamedTuple):
 
 
 class Lineage:
-    """Lines that have died out are pruned, which leaves about T + N log N entries."""
+    """Lines that have died out are pruned, which leaves about T + N log N entries.
+
+    Its epochs are links that copies share, so that a copy or a step costs the same at any length.
+    """
+
+    _listed: list[Epoch] | None
 
     def __init__(
         self, epochs: list[Epoch], end: int, recall: "Callable[[], Lineage] | None" = None
     ) -> None:
         """With `recall`, the first epoch stands in for steps that were forgotten."""
-        self.epochs, self.end, self.recall = epochs, end, recall
+        self.end, self.recall = end, recall
+        self._hold(None, epochs)
         self._entries = self._entries_after_pruning = sum(epoch.size for epoch in epochs)
+        # The epochs that start before this step have no lane that the next one lacks a child of.
+        self._pruned_until = 0
 
     @classmethod
-    def begin(cls, size: int, key: int) -> Self:
-        return cls([Epoch(0, size, None, None, key, None)], 0)
+    def begin(cls, size: int, key: int, end: int = 0) -> Self:
+        return cls([Epoch(0, size, None, None, key, None)], end)
+
+    @property
+    def epochs(self) -> list[Epoch]:
+        if self._listed is None:
+            self._listed = [link[1] for link in links(self._last)][::-1]
+        return self._listed
+
+    @property
+    def size(self) -> int:
+        return int(self._last[1].size)
 
     def copy(self) -> Self:
-        return type(self)(list(self.epochs), self.end, self.recall)
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
 
     def forgotten(self, key: int, recall: "Callable[[], Lineage]") -> Self:
         """One that starts here. `recall` computes this one again."""
-        return type(self)([Epoch(0, self.epochs[-1].size, None, None, key, None)], self.end, recall)
+        return type(self)([Epoch(0, self.size, None, None, key, None)], self.end, recall)
 
     def whole(self) -> "Lineage":
         """A copy, with all that was forgotten."""
@@ -82,14 +103,14 @@ class Lineage:
         offers: Offers | None = None,
     ) -> None:
         """Begin an epoch, whose particles draw by `slots`, or else by their lanes."""
-        last = self.epochs[-1]
+        earlier, last = self._last, self._last[1]
         size = last.size if parents is None else len(parents)
         if last.start == self.end:  # It has taken no step, so it is replaced.
-            self.epochs.pop()
+            earlier = earlier[0]
             if last.parents is not None:
                 parents = last.parents if parents is None else last.parents[parents]
-        self.epochs.append(
-            Epoch(self.end, size, parents if self.epochs else None, slots, key, offers)
+        self._hold(
+            earlier, [Epoch(self.end, size, parents if earlier else None, slots, key, offers)]
         )
         self._entries += size
         if self._entries > max(_SMALL, 2 * self._entries_after_pruning):
@@ -98,20 +119,38 @@ class Lineage:
     def truncate(self, end: int) -> None:
         """Forget the steps from `end` on."""
         self.end = min(self.end, end)
-        self.epochs = [epoch for epoch in self.epochs if epoch.start <= self.end]
+        self._hold(None, [epoch for epoch in self.epochs if epoch.start <= self.end])
 
     def prune(self) -> None:
-        epochs = self.epochs
-        for index in range(len(epochs) - 1, 0, -1):
-            child, epoch = epochs[index], epochs[index - 1]
-            if child.parents is None:
-                continue
-            lanes, ranks = _distinct(child.parents)
-            if len(lanes) < epoch.size:
+        (earlier, child), later = self._last, []
+        while earlier is not None:
+            epoch = earlier[1]
+            lanes, ranks = (None, None) if child.parents is None else _distinct(child.parents)
+            if lanes is not None and len(lanes) < epoch.size:
                 parents = lanes if epoch.parents is None else epoch.parents[lanes]
-                epochs[index] = child._replace(parents=ranks)
-                epochs[index - 1] = epoch.only(lanes, parents if index > 1 else None)
-        self._entries = self._entries_after_pruning = sum(epoch.size for epoch in epochs)
+                self._entries -= epoch.size - len(lanes)
+                child = child._replace(parents=ranks)
+                epoch = epoch.only(lanes, parents if earlier[0] else None)
+            elif epoch.start < self._pruned_until:
+                break
+            later.append(child)
+            earlier, child = earlier[0], epoch
+        self._hold(earlier, [child, *reversed(later)])
+        self._entries_after_pruning, self._pruned_until = self._entries, self._last[1].start
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """With differences of indices, which mostly fit in a byte."""
+        epochs = [
+            (*epoch[:2], *map(_differences, (epoch.parents, epoch.slots)), *epoch[4:])
+            for epoch in self.epochs
+        ]
+        return _from_differences, (epochs, self.end)
+
+    def _hold(self, earlier: Link, epochs: list[Epoch]) -> None:
+        for epoch in epochs:
+            earlier = earlier, epoch
+        self._last: Link = earlier
+        self._listed = None
 
     def beside(self, other: Self) -> Self:
         """One lineage, with the lanes of `other` after these. No slot may have offers in both."""
@@ -137,6 +176,21 @@ class Lineage:
     def _from(self, start: int) -> Epoch:
         epoch = self.epochs[bisect.bisect_right(self.epochs, start, key=lambda e: e.start) - 1]
         return epoch if epoch.start == start else epoch._replace(start=start, parents=None)
+
+
+def _differences(indices: Slots | None) -> Any:
+    if indices is None:
+        return None
+    rises = np.diff(indices, prepend=0)
+    return rises.astype(np.min_scalar_type(-1 - max(rises.max(), -rises.min())))
+
+
+def _from_differences(rows: list[tuple[Any, ...]], end: int) -> Lineage:
+    epochs = []
+    for start, size, *indices, keys, offers in rows:
+        parents, slots = (None if own is None else own.cumsum(dtype=np.intp) for own in indices)
+        epochs.append(Epoch(start, size, parents, slots, keys, offers))
+    return Lineage(epochs, end)
 
 
 def _or_lanes(values: Slots | None, size: int) -> Slots:

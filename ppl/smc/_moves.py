@@ -2,6 +2,7 @@
 
 import copy
 import math
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from ppl.smc._metric import Metric
 from ppl.smc._metropolis import Flags, ModelTarget, Scored, Target, log_gain
 from ppl.smc._site_moves import SitePicker
 from ppl.smc._space import Space
+from ppl.storage._section import Section
 
 MOVES = ("auto", "random_walk", "mala", "hmc")
 # What all the moves of one particle take on tasks, at the least, in plain runs of the model.
@@ -50,6 +52,25 @@ class Mover:
         twin = copy.copy(self)
         twin.steps, twin.warned = dict(self.steps), set(self.warned)
         return twin
+
+    def document(self) -> dict[str, Any]:
+        return {
+            "used": self.used,
+            "acceptance": np.array(self.acceptance, float),
+            "steps": self.steps,
+            "picks": float(self.picks),
+            "warned": sorted(self.warned),
+        }
+
+    def restore(self, section: Section) -> None:
+        self.used, self.picks = (
+            section.optional("used", section.get, str),
+            section.get("picks", float),
+        )
+        section.require("picks", 0 <= self.picks < 1e9)
+        self.acceptance = tuple(section.floats("acceptance", None).tolist())
+        self.steps = {move: section["steps"].get(move, float) for move in _TUNING}
+        self.warned = set(section.texts("warned"))
 
     def move(self, particles: Scored, target: Target, power: float, key: int) -> Scored:
         """Leaves invariant the prior times the weight to this power."""

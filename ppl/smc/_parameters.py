@@ -30,6 +30,12 @@ class Names:
         if not self.names and not may_be_empty:
             raise ValueError('params must name at least one `sample` site, as in params=["mu"]')
 
+    @staticmethod
+    def options_from(settings: dict[str, Any]) -> dict[str, Any]:
+        """JSON has made lists of the names that were tuples."""
+        names = [name if isinstance(name, str) else tuple(name) for name in settings["params"]]
+        return settings | {"params": names}
+
     def marks(self, form: Form, family: Family, names: Iterable[Name] | None = None) -> Any:
         """Which sites of the family are named."""
         marks = np.zeros(len(family.indices), np.bool_)
@@ -69,7 +75,7 @@ class Parameters:
 
     def __init__(self, sites: Choices, layouts: tuple[Layout, Layout] | None = None) -> None:
         self.real, self.whole = layouts or (Layout(sites, CONTINUOUS), Layout(sites, [WHOLE]))
-        self._sites = weightless(sites.select(np.zeros(1, np.int64)))
+        self.sites = weightless(sites.select(np.zeros(1, np.int64)))
         self.transform = Transform(self.real.supports_in(sites), self.real.simplices)
         self.whole_support = self.whole.supports_in(sites)
 
@@ -78,18 +84,18 @@ class Parameters:
 
     def choices(self, vector: Array) -> Choices:
         real, whole = vector[None, : self.real.size], vector[None, self.real.size :]
-        return self.whole.written(self.real.written(self._sites, real), whole)
+        return self.whole.written(self.real.written(self.sites, real), whole)
 
     def pinned(self, vector: Array) -> tuple[Offer, ...]:
         return (Offer(self.choices(vector), True, EVERY_SLOT),) if len(vector) else ()
 
     def seen_in(self, runs: Choices) -> "Parameters":
         """The same, or with wider bounds if those of the `runs` are not the ones seen so far."""
-        own = require_sites(self._sites, runs)
-        pairs = zip(self._sites.families.values(), own.families.values(), strict=True)
+        own = require_sites(self.sites, runs)
+        pairs = zip(self.sites.families.values(), own.families.values(), strict=True)
         if all(((a.support == b.support) | np.isinf(a.support)).all() for a, b in pairs):
             return self
-        return Parameters(side_by_side([self._sites, own]), (self.real, self.whole))
+        return Parameters(side_by_side([self.sites, own]), (self.real, self.whole))
 
 
 def weightless(choices: Choices) -> Choices:

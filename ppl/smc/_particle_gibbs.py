@@ -10,7 +10,8 @@ from ppl.accumulators._plugins import Plugins
 from ppl.modeling import Model
 from ppl.modeling._offers import Offer, Offers
 from ppl.numerics import draw_key
-from ppl.smc._chains import ChainSampler, MarkovChain
+from ppl.smc._chains import ChainSampler
+from ppl.smc._markov_chain import MarkovChain
 from ppl.smc._metropolis import Scored, log_gain
 from ppl.smc._parameters import Names
 from ppl.smc._runs import Order, Runs
@@ -67,6 +68,11 @@ class ParticleGibbs(ChainSampler):
         )
         samples_ancestors = check_flag("ancestor_sampling", ancestor_sampling)
         self._sweeper = Sweeper(self._particles, ess_threshold, samples_ancestors)
+        self._own = {"ess_threshold": float(ess_threshold), "ancestor_sampling": samples_ancestors}
+        self._launch()
+
+    def _settings(self) -> dict[str, Any]:
+        return super()._settings() | self._own
 
     def _iterate(self, chain: MarkovChain, is_warming_up: bool) -> None:
         walker = chain.walker

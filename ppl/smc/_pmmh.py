@@ -11,7 +11,8 @@ from ppl.accumulators._plugins import Plugins
 from ppl.errors import DiagnosticWarning, _warn
 from ppl.modeling import Model
 from ppl.numerics import Array, draw_key
-from ppl.smc._chains import ChainSampler, MarkovChain
+from ppl.smc._chains import ChainSampler
+from ppl.smc._markov_chain import MarkovChain
 from ppl.smc._parameters import Names
 from ppl.smc._runs import NUMERICAL_ERRORS
 from ppl.smc._starting import Init
@@ -64,6 +65,7 @@ class PMMH(ChainSampler):
             init=init,
         )
         self._sweeper = Sweeper(self._particles, 0.5)
+        self._launch()
 
     def _iterate(self, chain: MarkovChain, is_warming_up: bool) -> None:
         walker, rng = chain.walker, chain.rng

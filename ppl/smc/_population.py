@@ -12,6 +12,7 @@ from ppl.modeling._offers import Offers
 from ppl.numerics import Array
 from ppl.results._paths import Column, Paths, Slots
 from ppl.smc._weights import Weights
+from ppl.storage._values import Codec
 
 
 class Step(NamedTuple):
@@ -102,6 +103,21 @@ class Population(Protocol):
         """The names of the live variables in which the particles differ."""
 
     def paths(self) -> Paths: ...
+
+    def items_read(self) -> tuple[int, int] | None:
+        """The least and the most items of the stream that running particles have read."""
+
+    def rekey(self, key: int) -> None:
+        """From now on, the slots draw the numbers of this key."""
+
+    def bookmark(self) -> Callable[[], Self]:
+        """A way to get these particles back, which costs little unless it is used."""
+
+    def document(self, codec: Codec) -> dict[str, Any]:
+        """For a save file. `Engine.revive` reads it."""
+
+    def cargo(self) -> Any:
+        """For another process with the same code. `Engine.receive` takes it."""
 
     def describe_step(self) -> str:
         """The place of the last observation, to end an error message with."""

@@ -16,6 +16,7 @@ from ppl.accumulators._values import Values
 from ppl.compiler._compiled import CompiledModel, State
 from ppl.compiler._staging.sites import TracedSite
 from ppl.errors import ModelError
+from ppl.modeling._stream import current, reading
 from ppl.numerics import Array
 from ppl.results._paths import Column, Slots, TracedPaths, as_array, effective_number, joined
 from ppl.smc._lineage import Lineage
@@ -38,11 +39,11 @@ class ReplayedPaths:
 
     def __init__(self, compiled: CompiledModel, lineage: Lineage, end: State | None) -> None:
         """`end` is the state that the lineage leads to, if it is at hand."""
-        self._compiled, self._lineage = compiled, lineage
+        self._compiled, self._lineage, self._fed = compiled, lineage, current.fed
         self._observations = None if end is None else self._count_observations(end)
         self.pinned = compiled.ledger.pinned()
         self.has_pseudo_likelihood = compiled.ledger.has_pseudo_likelihood
-        self._size = lineage.epochs[-1].size
+        self._size = lineage.size
         self._families: dict[str | None, dict[Name, list[Piece]]] = {}
         self._tasks: TracedPaths | None = None
         self._is_pruned = False
@@ -55,15 +56,17 @@ class ReplayedPaths:
     def observations(self) -> int:
         if self._observations is None:
             end = self._compiled.start(1)
-            for _, outcome, _ in replay(self._compiled, self._pruned(), ()):
-                end = outcome.state
+            with reading(self._fed):
+                for _, outcome, _ in replay(self._compiled, self._pruned(), ()):
+                    end = outcome.state
             self._observations = self._count_observations(end)
         return self._observations
 
     def names(self, base: str | None = None) -> Collection[Name]:
         with self._lock:
             if base not in self._families:
-                self._families[base] = self._trace(base)
+                with reading(self._fed):
+                    self._families[base] = self._trace(base)
             return self._families[base]
 
     def column(self, name: Name) -> Column:
@@ -81,6 +84,14 @@ class ReplayedPaths:
         return effective_number(np.concatenate(shares))
 
     def returned(self) -> NDArray[Any]:
+        with reading(self._fed):
+            return self._replay_returned()
+
+    def accumulated(self, name: str) -> NDArray[Any]:
+        with reading(self._fed):
+            return self._replay_accumulated(name)
+
+    def _replay_returned(self) -> NDArray[Any]:
         sites = [site for site in self._compiled.program.sites if site.pattern is None]
         columns, has_objects = [], False
         for index, _, visits in replay(self._compiled, self._pruned(), sites):
@@ -96,7 +107,7 @@ class ReplayedPaths:
                 objects[slot] = deep_copy(value)
         return as_array(objects)
 
-    def accumulated(self, name: str) -> NDArray[Any]:
+    def _replay_accumulated(self, name: str) -> NDArray[Any]:
         compiled, lineage = self._compiled, self._pruned()
         if name in (LogLikelihood.name, LogPrior.name):
             totals, at = np.zeros(lineage.epochs[0].size), 0
@@ -117,7 +128,7 @@ class ReplayedPaths:
         """With all values worked out, since another process may have other code or constants."""
         names = [LogPrior.name, LogLikelihood.name, *(p.name for p in self._compiled.plugins)]
         self.names()
-        state = vars(self) | {"_compiled": None, "_lock": None, "_tasks": None}
+        state = vars(self) | {"_compiled": None, "_lock": None, "_tasks": None, "_fed": None}
         state["_observations"] = self.observations
         state |= {"_returned": self.returned(), "_totals": {n: self.accumulated(n) for n in names}}
         return _StoredPaths, (state,)

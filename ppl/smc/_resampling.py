@@ -75,6 +75,11 @@ def resolve_resampler(choice: str | Resampler) -> Resampler:
     raise error(f"resampler must be one of {', '.join(_BY_NAME)}, or a function; got {choice!r}")
 
 
+def describe_resampler(resampler: Resampler) -> str | dict[str, str]:
+    name = str(getattr(resampler, "__name__", type(resampler).__name__))
+    return name if _BY_NAME.get(name) is resampler else {"function": name}
+
+
 def choose_ancestors(resampler: Resampler, weights: Array, key: int, step: int) -> Slots:
     """Call `resampler`. If it is the user's, check what it gives."""
     if resampler in _BY_NAME.values():

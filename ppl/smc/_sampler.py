@@ -1,51 +1,118 @@
 """What all samplers have in common."""
 
 import abc
+import functools
+import os
+import secrets
 import sys
-from collections.abc import Iterable, Iterator
-from typing import Any, Self
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Self
 
 from ppl._checks import MOST_PARTICLES, check_count, check_threads
 from ppl._progress import progress_bar
-from ppl.accumulators._plugins import Plugins
-from ppl.errors import PPLError
+from ppl.accumulators._plugins import Plugins, resolve_plugins
+from ppl.compiler._staging.stage import Plan
+from ppl.errors import PerformanceWarning, PPLError, _warn
 from ppl.modeling import Model
+from ppl.modeling._inventory import Inventory
 from ppl.modeling._model import require_model
+from ppl.modeling._run import Findings
+from ppl.modeling._stream import Fed, Waiting, reading
 from ppl.numerics import key_from_seed
 from ppl.results import Result
+from ppl.smc._autosave import Autosaver
 from ppl.smc._collector import collecting_sparingly
 from ppl.smc._engines import ENGINES, Engine
+from ppl.smc._interrupts import interrupts_deferred
+from ppl.smc._workers import Voyage, Workers, require_executor
+from ppl.storage import _archive
+from ppl.storage._identity import identity_of, plugin_identities
+from ppl.storage._section import Section
+from ppl.storage._values import Codec
+
+FilePath = str | os.PathLike[str]
+# Bookmarks take at most the inverse of this as their share of the time.
+_WORK_PER_BOOKMARK = 50
+
+
+class Loading(NamedTuple):
+    """What a sampler that is being loaded must know while it is made."""
+
+    key: int
+    # None if it had yet to start.
+    engine: str | None
 
 
 class Sampler(abc.ABC):
-    """A subclass supplies `_step`, `_result`, `_copy` and `done`."""
+    """A subclass's constructor ends by calling `_launch`.
+
+    A step that is cut short leaves the sampler in pieces. It then goes back to a bookmark and
+    forward again, which gives the same state, since all its random numbers follow from its key.
+    """
+
+    _engine: Engine
+    _loading: Loading | None = None
+    _takes_streams = False
 
     def __init__(
-        self, model: Model[Any], particles: int, seed: int | None, engine: str, threads: int | None
+        self,
+        model: Model[Any],
+        particles: int,
+        seed: int | None,
+        accumulators: Plugins,
+        engine: str,
+        threads: int | None,
     ) -> None:
-        self._model = require_model(model)
+        self._model = require_model(model)._on_its_own()
         self._particles = check_count("particles", particles, MOST_PARTICLES)
-        self._key = key_from_seed(seed)
+        self._key = self._loading.key if self._loading else key_from_seed(seed)
         if not isinstance(engine, str) or engine not in ENGINES:
             raise ValueError(f'engine must be "auto", "tasks" or "compiled"; got {engine!r}')
-        self._choice = engine
-        self._threads = check_threads(threads)
+        self._choice, self._threads = engine, check_threads(threads)
+        self._plugins = resolve_plugins(accumulators)
+        self._fed = Fed() if self._has_stream() else None
+        self._run_id = secrets.token_hex(16)
         self._failure: str | None = None
+        self._has_begun = self._is_cut = self._is_waiting = False
+        # The steps so far; a way back to an earlier one; and when to make a new one.
+        self._position = 0
+        self._bookmark: Callable[[], Sampler] | None = None
+        self._bookmark_due = 0.0
 
     @property
-    @abc.abstractmethod
     def done(self) -> bool:
         """Whether the sampler has reached its end."""
+        return self._has_begun and not self._is_cut and self._is_done
 
-    @property
-    def _length(self) -> int | None:
-        """The steps that are left, if that is known."""
-        return None
+    def run(
+        self,
+        *,
+        progress: bool | None = None,
+        autosave: FilePath | None = None,
+        autosave_seconds: float = 60,
+        executor: Any = None,
+    ) -> Result:
+        """Go on to the end. By default a long run shows progress, in a terminal or a notebook.
 
-    def run(self, *, progress: bool | None = None) -> Result:
-        """Go on to the end. By default a long run shows progress, in a terminal or a notebook."""
-        title = type(self).__name__
-        collecting_sparingly(_with_progress(self._steps(), progress, title, self._length))
+        With `autosave`, it saves to that path after its first step, then every `autosave_seconds`,
+        at Ctrl-C and at the end. Chains and islands run on the `executor`, which is any
+        `concurrent.futures.Executor` or a Dask `Client`.
+        """
+        require_executor(executor)
+        autosaver = Autosaver(autosave, autosave_seconds, self._run_id, self.save)
+        self._require_intact()
+        try:
+            with progress_bar(progress, type(self).__name__, self._length) as count_steps:
+                voyage = executor and self._voyage(Workers(executor, autosaver.seconds))
+                if voyage:
+                    _travel(voyage, count_steps, autosaver)
+                else:
+                    self._advance(count_steps, autosaver)
+        except KeyboardInterrupt:
+            autosaver.save()
+            raise
+        autosaver.save()
         return self.result()
 
     def step(self) -> None:
@@ -53,16 +120,30 @@ class Sampler(abc.ABC):
         self._require_intact()
         if not self.done:
             self._go(most_steps=1)
+        if self._is_waiting:
+            raise PPLError("the model waits for its stream; call feed(items), or finish()")
 
     def result(self) -> Result:
         """The result so far."""
         self._require_intact()
-        return self._result()
+        with reading(self._fed):
+            return self._result()
 
     def copy(self) -> Self:
         """An independent twin, which goes on to the same result."""
-        self._require_intact()
-        return self._copy()
+        self._require_intact(may_wait=True)
+        with reading(self._fed):
+            twin = self._copy() if self._has_begun else self._shallow_copy()
+        twin._run_id = secrets.token_hex(16)
+        return twin
+
+    def save(self, path: FilePath) -> None:
+        """Write a file for `ppl.load` to go on from. One that is there is replaced, as a whole."""
+        target = _archive.as_path(path)
+        self._require_intact(may_wait=True)
+        with reading(self._fed):
+            document = self._document(Codec(self._inventory))
+        _archive.write(target, self._run_id, document)
 
     def __copy__(self) -> Self:
         return self.copy()
@@ -70,26 +151,22 @@ class Sampler(abc.ABC):
     def __deepcopy__(self, memo: object) -> Self:
         return self.copy()
 
-    def _start_engine(self, accumulators: Plugins, runs: int, takes_offers: bool = True) -> Engine:
-        """`runs` is about how often the sampler will run the model, over all its particles."""
-        return Engine(self._choice, self._model, accumulators, self._threads, runs, takes_offers)
+    @property
+    @abc.abstractmethod
+    def _is_done(self) -> bool: ...
 
-    def _steps(self) -> Iterator[int]:
-        self._require_intact()
-        while not self.done:
-            yield self._go(most_steps=sys.maxsize)
+    @property
+    def _length(self) -> int | None:
+        """The steps that are left, if that is known."""
+        return None
 
-    def _go(self, most_steps: int) -> int:
-        try:
-            return self._step(most_steps)
-        except BaseException as error:
-            self._failure = f"{type(error).__name__}: {error}"
-            self._close()
-            raise
+    @abc.abstractmethod
+    def _new_engine(self) -> Engine:
+        """By way of `_start_engine`."""
 
-    def _require_intact(self) -> None:
-        if self._failure is not None:
-            raise PPLError(f"this sampler was stopped in the middle of a step, by {self._failure}")
+    @abc.abstractmethod
+    def _begin(self) -> None:
+        """Set up the state before the first step."""
 
     @abc.abstractmethod
     def _step(self, most_steps: int) -> int:
@@ -101,19 +178,185 @@ class Sampler(abc.ABC):
     @abc.abstractmethod
     def _copy(self) -> Self: ...
 
+    @abc.abstractmethod
+    def _settings(self) -> dict[str, Any]:
+        """The subclass's own options, as JSON."""
+
+    @classmethod
+    def _options_from(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        return settings
+
+    @abc.abstractmethod
+    def _state(self, codec: Codec) -> dict[str, Any] | None:
+        """None if it is no more than `_begin` makes."""
+
+    @abc.abstractmethod
+    def _restore(self, state: Section, codec: Codec) -> None:
+        """In place of `_begin`."""
+
     def _close(self) -> None:  # noqa: B027
         """Unwind the particles that are suspended between steps, if there are any."""
 
+    def _way_back(self) -> Callable[[], Self]:
+        """It makes a twin of the sampler as it is now."""
+        return self._copy()._copy
+
+    def _voyage(self, workers: Workers) -> Voyage | None:
+        _warn(
+            f"{type(self).__name__} makes no use of an executor, and runs in this process. "
+            "IslandSMC, PMMH and ParticleGibbs do",
+            PerformanceWarning,
+        )
+        return None
+
+    def _launch(self) -> None:
+        """A stream's first items decide how its model is compiled, so that waits for them."""
+        if self._fed is None and self._loading is None:
+            self._require_intact()
+
+    def _start_engine(self, runs: int, takes_offers: bool = True, forgets: bool = False) -> Engine:
+        """`runs` is about how often the sampler will run the model, over all its particles."""
+        fed, earlier = self._fed, self._loading and self._loading.engine
+        choice = "tasks" if earlier == "tasks" or (fed and not fed.count) else self._choice
+        # Saved draws come back as offers.
+        takes_offers |= not forgets and (self._has_begun or earlier is not None)
+        plan = Plan(takes_offers, fed.form if fed else None, forgets)
+        known_runs = None if earlier == "compiled" else runs
+        return Engine(choice, self._model, self._plugins, self._threads, known_runs, plan)
+
+    def _has_stream(self) -> bool:
+        streams = self._model._data.streams if self._model._data else ()
+        if len(streams) > 1:
+            raise ValueError("a model takes one Stream; feed tuples for several series")
+        if streams and not self._takes_streams:
+            raise TypeError(
+                f"{type(self).__name__} needs all the data at once, in a list or an array; only "
+                "SIS, SMC and SMC2 take a Stream"
+            )
+        return bool(streams)
+
+    def _advance(
+        self, count_steps: Callable[[int], object] = int, autosaver: Autosaver | None = None
+    ) -> None:
+        def steps() -> Iterator[None]:
+            while not self.done and not self._is_waiting:
+                count_steps(self._go(most_steps=sys.maxsize))
+                check_interrupts()
+                if autosaver and autosaver.is_due and not self.done:
+                    autosaver.save()
+                yield None
+
+        with interrupts_deferred() as check_interrupts:
+            collecting_sparingly(steps())
+
+    def _go(self, most_steps: int) -> int:
+        self._require_intact()
+        with reading(self._fed):
+            if (began := time.monotonic()) >= self._bookmark_due or self._bookmark is None:
+                self._bookmark = self._way_back()
+                self._bookmark_due = began + _WORK_PER_BOOKMARK * (time.monotonic() - began)
+            try:
+                self._is_cut = True
+                count = self._step(most_steps)
+                self._position, self._is_cut = self._position + max(count, 1), False
+            except BaseException as error:
+                self._is_waiting = isinstance(error, Waiting)
+                if self._is_waiting and not self._is_cut:  # It saw that coming.
+                    return 0
+                if isinstance(error, Exception):
+                    self._failure = f"{type(error).__name__}: {error}"
+                if self._is_cut:
+                    self._close()
+                if not self._is_waiting:
+                    raise
+                return 0
+        return count
+
+    def _require_intact(self, may_wait: bool = False) -> None:
+        """Unless it `may_wait`, a sampler that has not begun does so now."""
+        if self._failure is not None:
+            raise PPLError(f"this sampler was stopped in the middle of a step, by {self._failure}")
+        if self._is_cut:
+            self._recover()
+        elif not (self._has_begun or may_wait):
+            with reading(self._fed):
+                self._engine = self._new_engine()
+                self._begin()
+            self._has_begun = True
+
+    def _recover(self) -> None:
+        assert self._bookmark is not None
+        with reading(self._fed):
+            twin = self._bookmark()
+            twin._is_cut = False
+            while twin._position < self._position:
+                twin._position += max(twin._step(self._position - twin._position), 1)
+        twin._is_waiting = self._is_waiting
+        vars(self).update(vars(twin))
+
     def _shallow_copy(self) -> Self:
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
+        vars(twin).update(vars(self), _bookmark=None)
         return twin
 
+    @functools.cached_property
+    def _inventory(self) -> Inventory:
+        return Inventory(self._model)
 
-def _with_progress(
-    steps: Iterable[int], progress: bool | None, title: str, total: int | None
-) -> Iterator[int]:
-    with progress_bar(progress, title, total) as count_steps:
-        for count in steps:
-            count_steps(count)
-            yield count
+    @functools.cached_property
+    def _identity(self) -> dict[str, Any]:
+        return identity_of(self._model, self._inventory)
+
+    def _document(self, codec: Codec) -> dict[str, Any]:
+        options = {"particles": self._particles, "engine": self._choice, "threads": self._threads}
+        return {
+            "sampler": next(c.__name__ for c in type(self).__mro__ if c.__module__[:4] == "ppl."),
+            "options": options | self._settings(),
+            "accumulators": plugin_identities(self._plugins),
+            "model": self._identity,
+            "key": self._key,
+            **self._progress(codec),
+        }
+
+    def _progress(self, codec: Codec) -> dict[str, Any]:
+        state = self._state(codec) if self._has_begun else None
+        if state is None:
+            return {"engine": self._engine.name if self._has_begun else None, "state": None}
+        findings = self._engine.ledger.findings()
+        return {
+            "engine": self._engine.name,
+            "position": self._position,
+            "given_names": {"count": len(findings.claims), "values": codec.pack(findings.claims)},
+            "has_pseudo_likelihood": findings.has_pseudo_likelihood,
+            "warned_of_missing": findings.warned_of_missing,
+            "state": state,
+        }
+
+    def _resume(self, document: Section, codec: Codec) -> None:
+        """From what `_progress` gave."""
+        if not document.has("state"):
+            return self._require_intact(may_wait=self._fed is not None)
+        given = document["given_names"]
+        findings = Findings(
+            codec.unpack(given, "values", given.count("count", 10**8)),
+            document.get("has_pseudo_likelihood", bool),
+            document.get("warned_of_missing", bool),
+        )
+        with reading(self._fed):
+            self._engine, self._position = self._new_engine(), document.count("position")
+            self._engine.ledger.learn(findings)
+            self._restore(document["state"], codec)
+        self._has_begun = True
+
+
+def _travel(voyage: Voyage, count_steps: Callable[[int], object], autosaver: Autosaver) -> None:
+    try:
+        while not voyage.is_over:
+            count_steps(voyage.step())
+            if autosaver.is_due and not voyage.is_over:
+                voyage.come_home()
+                autosaver.save()
+    except KeyboardInterrupt:
+        voyage.come_home()
+        raise
+    voyage.come_home()

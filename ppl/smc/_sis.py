@@ -8,7 +8,10 @@ from ppl.smc._filter import ParticleFilter
 
 
 class SIS(ParticleFilter):
-    """Independent runs of the model, each weighted by its likelihood. It never resamples."""
+    """Independent runs of the model, each weighted by its likelihood. It never resamples.
+
+    `history` is as for `SMC`.
+    """
 
     def __init__(
         self,
@@ -19,6 +22,7 @@ class SIS(ParticleFilter):
         accumulators: Plugins = (),
         engine: str = "auto",
         threads: int | None = None,
+        history: bool = True,
     ) -> None:
         super().__init__(
             model,
@@ -30,4 +34,8 @@ class SIS(ParticleFilter):
             resampler=None,
             ess_threshold=0.0,
             watch=(),
+            history=history,
         )
+
+    def _settings(self) -> dict[str, Any]:
+        return {"history": self._has_history}

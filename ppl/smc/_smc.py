@@ -6,7 +6,7 @@ from typing import Any
 from ppl.accumulators._plugins import Plugins
 from ppl.modeling import Model
 from ppl.smc._filter import ParticleFilter
-from ppl.smc._resampling import Resampler, resolve_resampler
+from ppl.smc._resampling import Resampler, describe_resampler, resolve_resampler
 
 
 class SMC(ParticleFilter):
@@ -16,6 +16,9 @@ class SMC(ParticleFilter):
     for a threshold of 1. `resampler` is "systematic", "stratified", "residual", "multinomial", or a
     function of the weights and a NumPy `Generator` that returns the ancestors' indices. The names
     in `watch` get filtering distributions, under `result.filtered(name)`.
+
+    With `history=False` its memory does not grow: a result has only the latest value under each
+    name, and the figures of the steps since the last `feed`.
     """
 
     def __init__(
@@ -30,6 +33,7 @@ class SMC(ParticleFilter):
         resampler: str | Resampler = "systematic",
         ess_threshold: float = 0.5,
         watch: Iterable[str] = (),
+        history: bool = True,
     ) -> None:
         super().__init__(
             model,
@@ -41,4 +45,14 @@ class SMC(ParticleFilter):
             resampler=resolve_resampler(resampler),
             ess_threshold=ess_threshold,
             watch=watch,
+            history=history,
         )
+
+    def _settings(self) -> dict[str, Any]:
+        assert self._resampler is not None
+        return {
+            "resampler": describe_resampler(self._resampler),
+            "ess_threshold": self._ess_threshold,
+            "watch": self._watch,
+            "history": self._has_history,
+        }

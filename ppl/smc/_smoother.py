@@ -1,6 +1,8 @@
 """Smoothing by forward filtering and backward simulation."""
 
+import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -8,18 +10,29 @@ import numpy as np
 from ppl._checks import MOST_PARTICLES, check_count
 from ppl.accumulators._plugins import Plugins
 from ppl.checkpointing._reversal import Reversal
-from ppl.checkpointing._schedules import KEEP_ALL, Schedule
+from ppl.checkpointing._schedules import (
+    KEEP_ALL,
+    BinomialSchedule,
+    PeriodicSchedule,
+    Schedule,
+    plan_of,
+)
+from ppl.errors import DiagnosticWarning, _warn
 from ppl.modeling import Model
 from ppl.results import Result
 from ppl.smc._backward import BackwardPass
 from ppl.smc._compiled_population import BeyondCompiledCode
-from ppl.smc._filter import ParticleFilter
+from ppl.smc._engines import Engine
+from ppl.smc._figures import Figures
+from ppl.smc._filtering import Filter
 from ppl.smc._frames import Frame, Refilter
-from ppl.smc._population import Population
 from ppl.smc._resampling import systematic
+from ppl.smc._sampler import Sampler
+from ppl.storage._section import Section
+from ppl.storage._values import Codec
 
 
-class BackwardSmoother(ParticleFilter):
+class BackwardSmoother(Sampler):
     """Filters as `SMC` does, and then draws `paths` of equal weight from the end to the start.
 
     Unlike the filter's own paths, they do not collapse onto a few ancestors. With no `schedule`, it
@@ -39,36 +52,37 @@ class BackwardSmoother(ParticleFilter):
         paths: int = 1000,
         schedule: Schedule | None = None,
     ) -> None:
+        super().__init__(model, particles, seed, accumulators, engine, threads)
         self._paths = check_count("paths", paths, MOST_PARTICLES)
         self._schedule = KEEP_ALL if schedule is None else schedule
-        self._frames = Reversal(self._schedule, Frame.copy, Frame.close)
-        options: dict[str, Any] = {"resampler": systematic, "ess_threshold": 0.5, "watch": ()}
-        super().__init__(model, particles, seed, accumulators, engine, threads, **options)
-        self._begin()
+        plan_of(self._schedule, None)
+        self._launch()
 
     @property
-    def done(self) -> bool:
+    def _is_done(self) -> bool:
         return self._outcome is not None
 
     @property
     def _length(self) -> int | None:
         return self._frames.remaining if self._backward else None
 
-    def _start(self, accumulators: Plugins) -> Population:
-        self._engine = self._start_engine(accumulators, self._particles + 3 * self._paths)
-        return self._new_population()
-
-    def _new_population(self) -> Population:
-        # The user's accumulators see the finished paths alone, so no recomputation reaches them.
-        return self._engine.start(self._particles, self._key, is_watched=False, may_change=False)
+    def _new_engine(self) -> Engine:
+        return self._start_engine(self._particles + 3 * self._paths)
 
     def _begin(self) -> None:
-        first = Frame(self._population, self._weights)
-        self._refilter = Refilter(first, self._least_ess, self._resampling_key)
+        size, key = self._particles, self._key
+        # The user's accumulators see the finished paths alone, so no recomputation reaches them.
+        population = self._engine.start(size, key, is_watched=False, may_change=False)
+        self._filter, self._figures = Filter(population, key, systematic, size / 2), Figures.begin()
+        self._frames = Reversal(self._schedule, Frame.copy, Frame.close)
+        self._refilter = Refilter(self._frame(), size / 2, self._filter.resampling_key)
         self._backward: BackwardPass | None = None
         self._outcome: Result | None = None
         # The steps taken in both passes, and those after which the forward pass was cut short.
-        self._position, self._horizon = 0, math.inf
+        self._taken, self._horizon = 0, math.inf
+
+    def _frame(self) -> Frame:
+        return Frame(self._filter.population, self._filter.weights)
 
     def _step(self, most_steps: int) -> int:
         try:
@@ -76,20 +90,17 @@ class BackwardSmoother(ParticleFilter):
         except BeyondCompiledCode as error:
             self._engine.change_to_tasks(error)
         # From the start, since each compiled frame would have to be turned into tasks from there.
-        position, horizon = self._position, self._horizon
-        self._frames = Reversal(self._schedule, Frame.copy, Frame.close)
-        self._population, self._weights = self._new_population(), self._equal_weights
-        self._ess, self._increments, self._done = [], [], False
+        taken, horizon = self._taken, self._horizon
         self._begin()
         self._horizon = horizon
-        while self._position < position:
+        while self._taken < taken:
             self._step_once()
         return self._step_once()
 
     def _step_once(self) -> int:
         count = self._step_back(self._backward) if self._backward else self._step_forward()
-        self._position += 1
-        if self._backward is None and (self._done or self._position == self._horizon):
+        self._taken += 1
+        if self._backward is None and (self._filter.is_over or self._taken == self._horizon):
             self._turn()
         return count
 
@@ -105,15 +116,16 @@ class BackwardSmoother(ParticleFilter):
         return int(k > 0)
 
     def _step_forward(self) -> int:
-        self._frames.offer(Frame(self._population, self._weights))
-        count = super()._step(most_steps=1)
-        self._refilter.forget(self._frames.remaining, self._population)
-        return count
+        self._frames.offer(self._frame())
+        progress = self._filter.advance(most_steps=1)
+        self._figures = self._figures.after(progress)
+        self._refilter.forget(self._frames.remaining, self._filter.population)
+        return int(progress.observed)
 
     def _turn(self) -> BackwardPass:
-        self._population.close()
-        self._horizon = self._position
-        self._backward = BackwardPass(self._paths, self._key, self._weights, self._done)
+        self._filter.population.close()
+        self._horizon, weights = self._taken, self._filter.weights
+        self._backward = BackwardPass(self._paths, self._key, weights, self._filter.is_over)
         return self._backward
 
     def _finish(self, backward: BackwardPass) -> None:
@@ -121,11 +133,9 @@ class BackwardSmoother(ParticleFilter):
             self._engine.retrace(backward.draws(), self._paths),
             np.full(self._paths, 1 / self._paths),
             self._engine.name,
-            log_evidence=math.fsum(self._increments),
-            ess=self._ess,
-            increments=self._increments,
             move="backward",
             acceptance=backward.acceptance[::-1],
+            **self._figures.for_result(),
         )
         backward.warn_of_collapse()
 
@@ -137,14 +147,71 @@ class BackwardSmoother(ParticleFilter):
         backward = twin._backward or twin._turn()
         if not twin._frames.remaining:
             twin._finish(backward)
-        return twin.run(progress=False)
+        while twin._outcome is None:
+            twin._step(most_steps=1)
+        return twin._outcome
 
     def _copy(self) -> Self:
-        twin = self._shallow_copy() if self._backward else super()._copy()
+        twin = self._shallow_copy()
         twin._engine, twin._frames = self._engine.copy(), self._frames.copy()
+        twin._filter = self._filter if self._backward else self._filter.copy()
         twin._backward = self._backward and self._backward.copy()
         return twin
 
+    def _way_back(self) -> Callable[[], Self]:
+        """It holds no frames, since those count against the schedule's budget."""
+        rest, backward = self._shallow_copy(), self._backward and self._backward.copy()
+        del rest._frames, rest._filter, rest._backward
+
+        def recall() -> Any:
+            twin = rest._shallow_copy()
+            twin._retrace(rest._figures, rest._taken, backward and backward.copy())
+            return twin
+
+        return recall
+
+    def _retrace(self, figures: Figures, taken: int, backward: BackwardPass | None) -> None:
+        """The frames are computed again, which takes no longer than making them from a file."""
+        self._begin()
+        while self._taken < taken and self._backward is None:
+            self._step(most_steps=1)
+        if not np.array_equal(self._figures.increments.values, figures.increments.values):
+            self._position = self._taken
+            _warn(
+                "the filter gives other numbers here than when it was saved, as it may on another "
+                "processor or release; so the backward pass starts anew",
+                DiagnosticWarning,
+            )
+        elif backward is not None:
+            self._frames.truncate(self._taken - backward.steps)
+            self._backward, self._taken = backward, self._taken + backward.steps
+            if not self._frames.remaining:
+                self._finish(backward)
+
     def _close(self) -> None:
-        super()._close()
+        self._filter.population.close()
         self._frames.close()
+
+    def _settings(self) -> dict[str, Any]:
+        schedule = None if self._schedule is KEEP_ALL else dataclasses.asdict(self._schedule)
+        return {"paths": self._paths, "schedule": schedule}
+
+    @classmethod
+    def _options_from(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        fields = settings["schedule"]
+        kind = BinomialSchedule if fields and "snapshots" in fields else PeriodicSchedule
+        return settings | {"schedule": fields and kind(**fields)}
+
+    def _state(self, codec: Codec) -> dict[str, Any]:
+        backward = self._backward and self._backward.document(codec)
+        return {"figures": self._figures.document(), "backward": backward}
+
+    def _restore(self, state: Section, codec: Codec) -> None:
+        figures, backward = Figures.read(state["figures"]), None
+        state.require("position", self._position <= 2 * figures.steps + 2)
+        if state.has("backward"):
+            sizes = self._paths, self._particles
+            backward = BackwardPass.read(
+                state["backward"], codec, *sizes, self._key, figures.steps + 1
+            )
+        self._retrace(figures, self._position, backward)

@@ -20,18 +20,27 @@ from ppl.errors import ModelError
 from ppl.modeling import Model, ModelTask
 from ppl.modeling._choices import Choices, choices_of
 from ppl.modeling._frozen import attributes_of
-from ppl.modeling._given import Given
+from ppl.modeling._given import Retraced
 from ppl.modeling._location import describe_place, label, loop_positions, suspended_line
 from ppl.modeling._offers import Offers
 from ppl.modeling._randomness import watching_global_generators
 from ppl.modeling._run import Ledger, Purpose, Run
+from ppl.modeling._stream import current
 from ppl.numerics import Array
 from ppl.results._paths import Column, Slots, TracedPaths, columns_of
 from ppl.smc._collector import collector_paused
+from ppl.smc._genealogy import Genealogy, lanes_and_values
 from ppl.smc._population import Step
+from ppl.smc._regrowth import regrow
 from ppl.smc._weights import Weights
+from ppl.storage._values import Codec
 from ppl.tasks._compare import differing_variables, same_state
 from ppl.tasks._sweep import sweep
+
+NAN_FOR_SOME = (
+    "the observed value is NaN for only some particles, so it is not missing data; check how it is "
+    "computed"
+)
 
 
 class TaskPopulation:
@@ -42,10 +51,16 @@ class TaskPopulation:
     _totals: tuple[Array, Array]
 
     def __init__(
-        self, model: Model[Any], originals: Sequence[ModelTask], key: int, step: int = 0
+        self,
+        model: Model[Any],
+        first: ModelTask,
+        originals: Sequence[ModelTask] | int,
+        key: int,
+        step: int = 0,
     ) -> None:
-        """Its particles are copies of the `originals`."""
-        self._model, self._key, self._step = model, key, step
+        """Its particles are copies of the `originals`, or so many of the unstarted `first`."""
+        self._model, self._first, self._key, self._step = model, first, key, step
+        originals = [first] * originals if isinstance(originals, int) else originals
         self.offers: Offers | None = None
         self._slots: Slots | None = None
         # If there is a dict, each particle's error goes there, and that particle just ends.
@@ -62,12 +77,26 @@ class TaskPopulation:
         self.offers, self._slots = offers, slots
         self._seat(self._tasks)
 
-    def advance(
-        self, watch: Collection[str] = (), given: Mapping[Name, Column] | None = None
-    ) -> Step:
-        """The slots of a column in `given` take its values as if they had drawn them."""
+    def retrace(self, draws: Mapping[Name, Column]) -> None:
+        """From now on, the slots of each column take its values as if they had drawn them."""
+        by_slot: defaultdict[int, dict[Name, Any]] = defaultdict(dict)
+        for name, column in draws.items():
+            for slot, value in lanes_and_values(column):
+                by_slot[slot][name] = value
+        for slot, (task, run) in enumerate(zip(self._tasks, self._runs, strict=True)):
+            if task._stack is not None and (slot in by_slot or run.given is not None):
+                task._give(Retraced(by_slot[slot]) if slot in by_slot else None)
+
+    def regrow(self, genealogy: Genealogy) -> None:
+        """These must be the first generation, before its first step. Raises `Misfit`."""
+        self._is_part = True
+        regrow(
+            self, genealogy, lambda generation: self.retrace(generation.draws if generation else {})
+        )
+        self._is_part = False
+
+    def advance(self, watch: Collection[str] = ()) -> Step:
         self._last_draws = [run.draws for run in self._runs] if self.offers else []
-        supplied = self._supply(given or {})
         starts = [run.trace for run in self._runs] if watch else []
         were_running, (prior, correction) = self._running, self._totals
         try:
@@ -80,8 +109,6 @@ class TaskPopulation:
         except BaseException:
             self.close()
             raise
-        for task in supplied:
-            task._give(None)
         self._step += observed
         self._totals = self._read_totals()
         gains = _gain(prior, self._totals[0]), increments, _gain(correction, self._totals[1])
@@ -114,7 +141,7 @@ class TaskPopulation:
 
     def take(self, slots: Slots | None = None) -> Self:
         chosen = self._tasks if slots is None else [self._tasks[slot] for slot in slots]
-        twin = type(self)(self._model, chosen, self._key, self._step)
+        twin = type(self)(self._model, self._first, chosen, self._key, self._step)
         twin._is_part = self._is_part or slots is not None
         if self.offers or self._slots is not None:
             twin.steer(self.offers, self._slots if len(twin) == len(self) else None)
@@ -173,6 +200,33 @@ class TaskPopulation:
         with collector_paused():
             return TracedPaths(self._runs)
 
+    def items_read(self) -> tuple[int, int] | None:
+        counts = [run.items_read for run in itertools.compress(self._runs, self._running)]
+        return (min(counts), max(counts)) if counts else None
+
+    def rekey(self, key: int) -> None:
+        self._key = key
+        self._seat(self._tasks)
+
+    def bookmark(self) -> Callable[[], "TaskPopulation"]:
+        model, first, key, genealogy = self._model, self._first, self._key, self._recorded()
+        if current.fed is not None:  # It is used at every wait, and must not take longer each time.
+            return self.take().take
+
+        def recall() -> TaskPopulation:
+            past = genealogy()
+            tasks = TaskPopulation(model, first, past.generations[0].size, key)
+            tasks.regrow(past)
+            return tasks
+
+        return recall
+
+    def document(self, codec: Codec) -> dict[str, Any]:
+        return self._recorded()().document(codec)
+
+    def cargo(self) -> Genealogy:
+        return self._recorded()()
+
     def describe_step(self) -> str:
         run = next((run for run in self._runs if run.body is not None), None)
         if run is None:
@@ -189,6 +243,12 @@ class TaskPopulation:
 
     def __del__(self) -> None:
         _close_deep(self._tasks)
+
+    def _recorded(self) -> Callable[[], Genealogy]:
+        traces, steps = [run.trace for run in self._runs], self._step + (not self._running.any())
+        with np.errstate(all="ignore"):
+            log_joint = self._totals[0] + [run.log_likelihood for run in self._runs]
+        return functools.partial(Genealogy.of_traces, traces, steps, log_joint)
 
     def _seat(self, tasks: list[ModelTask]) -> None:
         self._tasks, self._runs = tasks, [task._attachment for task in tasks]
@@ -209,15 +269,6 @@ class TaskPopulation:
         guided = any(ledger.has_corrections for ledger in self._ledgers)
         corrections = [run.log_correction for run in self._runs] if guided else np.zeros(len(self))
         return np.array([run.log_prior for run in self._runs], float), np.asarray(corrections)
-
-    def _supply(self, given: Mapping[Name, Column]) -> list[ModelTask]:
-        by_slot: defaultdict[int, dict[Name, Any]] = defaultdict(dict)
-        for name, column in given.items():
-            for slot, value in zip(column.slots.tolist(), column.values, strict=True):
-                by_slot[slot][name] = value
-        for slot, values in by_slot.items():
-            self._tasks[slot]._give(Given(values, "the sampler", self._model.__name__, exact=True))
-        return [self._tasks[slot] for slot in by_slot]
 
     def _sweep(self) -> Array:
         """The increments of the log likelihood. It also notes which particles are still running."""
@@ -260,17 +311,14 @@ class TaskPopulation:
             if task._stack is not None and count >= 0 and not run.is_ruled_out:
                 line = suspended_line(run)
                 if counts.setdefault((line, loop_positions(run)), count) != count:
-                    raise ModelError(
-                        "the observed value is NaN for only some particles, so it is not missing "
-                        "data; check how it is computed"
-                        + describe_place(self._step, label(run.last_name, run.last_family), *line)
-                    )
+                    site = label(run.last_name, run.last_family)
+                    raise ModelError(NAN_FOR_SOME + describe_place(self._step, site, *line))
 
 
-def first_task(model: Model[Any], plugins: Plugins, ledger: Ledger | None) -> ModelTask:
+def first_task(model: Model[Any], plugins: Plugins, ledger: Ledger) -> ModelTask:
     """A particle that has not started, to make copies of."""
     task = model._start(Purpose.PARTICLE, 0, plugins)
-    task._attachment.ledger = ledger or task._attachment.ledger
+    task._attachment.ledger = ledger
     return task
 
 

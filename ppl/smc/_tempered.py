@@ -10,12 +10,16 @@ from ppl.modeling import Model
 from ppl.modeling._offers import Offers
 from ppl.numerics import derive_key
 from ppl.results import Result
+from ppl.smc._engines import Engine
 from ppl.smc._metropolis import ModelTarget, Scored
 from ppl.smc._moves import MOVES, RUNS_PER_PARTICLE, Mover
 from ppl.smc._resampling import choose_ancestors, systematic
 from ppl.smc._runs import Order
 from ppl.smc._sampler import Sampler
 from ppl.smc._weights import Weights, degeneracy, least_ess, next_power
+from ppl.storage._draws import read_choices, write_choices
+from ppl.storage._section import Section
+from ppl.storage._values import Codec
 
 MOST_TEMPERATURES = 100_000
 
@@ -40,7 +44,7 @@ class TemperedSMC(Sampler):
         move: str = "auto",
         ess_threshold: float = 0.5,
     ) -> None:
-        super().__init__(model, particles, seed, engine, threads)
+        super().__init__(model, particles, seed, accumulators, engine, threads)
         if not isinstance(move, str) or move not in MOVES:
             raise ValueError(f'move must be "auto", "random_walk", "mala" or "hmc"; got {move!r}')
         self._share = least_ess(ess_threshold, 1)
@@ -49,15 +53,21 @@ class TemperedSMC(Sampler):
                 f"ess_threshold must be at most 0.999, to leave room for a step; "
                 f"got {ess_threshold}"
             )
-        self._engine = self._start_engine(accumulators, self._particles * RUNS_PER_PARTICLE)
-        self._mover = Mover(move)
+        self._move = move
+        self._launch()
+
+    def _new_engine(self) -> Engine:
+        return self._start_engine(self._particles * RUNS_PER_PARTICLE)
+
+    def _begin(self) -> None:
+        self._mover = Mover(self._move)
         self._current: Scored | None = None
         self._temperatures: tuple[float, ...] = (0.0,)
         self._ess: tuple[float, ...] = ()
         self._increments: tuple[float, ...] = ()
 
     @property
-    def done(self) -> bool:
+    def _is_done(self) -> bool:
         return self._temperatures[-1] == 1
 
     def _step(self, most_steps: int) -> int:
@@ -119,3 +129,28 @@ class TemperedSMC(Sampler):
         twin = self._shallow_copy()
         twin._engine, twin._mover = self._engine.copy(), self._mover.copy()
         return twin
+
+    def _settings(self) -> dict[str, Any]:
+        return {"move": self._move, "ess_threshold": self._share}
+
+    def _state(self, codec: Codec) -> dict[str, Any] | None:
+        if self._current is None:
+            return None
+        return {
+            "draws": write_choices(self._current.choices, codec),
+            "log_weights": self._current.log_weight,
+            "temperatures": np.array(self._temperatures),
+            "ess": np.array(self._ess, float),
+            "increments": np.array(self._increments, float),
+            "moves": self._mover.document(),
+        }
+
+    def _restore(self, state: Section, codec: Codec) -> None:
+        self._begin()
+        log_weights = state.floats("log_weights", self._particles)
+        self._current = Scored(read_choices(state, "draws", self._particles, codec), log_weights)
+        self._ess = tuple(state.floats("ess", None).tolist())
+        self._increments = tuple(state.floats("increments", len(self._ess)).tolist())
+        self._temperatures = tuple(state.floats("temperatures", len(self._ess) + 1).tolist())
+        state.require("temperatures", 0 <= self._temperatures[-1] <= 1)
+        self._mover.restore(state["moves"])

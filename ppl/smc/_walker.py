@@ -2,13 +2,14 @@
 
 import copy
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ppl.numerics import Array
 from ppl.smc._parameters import Parameters
 from ppl.smc._space import nudged, spread_of
+from ppl.storage._section import Section
 
 # In place of a coordinate: all the continuous ones together.
 JOINT = -1
@@ -52,6 +53,28 @@ class Walker:
         twin._scales, twin._tries = self._scales.copy(), self._tries.copy()
         twin._history = list(self._history)
         return twin
+
+    def document(self) -> dict[str, Any]:
+        return {
+            "scales": self._scales,
+            "tries": self._tries,
+            "history": np.reshape(self._history, (len(self._history), self.parameters.real.size)),
+            "next_review": self._next_review,
+            "is_settling": self._is_settling,
+            "factor": self._factor,
+            "joint_step": self._joint_step,
+            "joint_tries": self._joint_tries,
+        }
+
+    def restore(self, section: Section) -> None:
+        size, real = self.size, self._real_size
+        self._scales, self._tries = section.floats("scales", size), section.floats("tries", size)
+        self._history = list(section.floats("history", None, self.parameters.real.size))
+        self._next_review = section.count("next_review")
+        self._is_settling = section.get("is_settling", bool)
+        self._factor = section.optional("factor", section.floats, real, real)
+        self._joint_step = section.get("joint_step", float)
+        self._joint_tries = section.count("joint_tries")
 
     def choose(self, rng: np.random.Generator) -> int:
         """A coordinate at random, or most often `JOINT` in place of a continuous one."""

@@ -3,13 +3,14 @@
 import functools
 import math
 import numbers
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from ppl.errors import DegeneracyError
 from ppl.numerics import Array
 from ppl.numerics._weights import combine_blocks, normalise, room_for_sums, sum_blocks
+from ppl.storage._section import Section
 
 
 class Weights:
@@ -24,7 +25,21 @@ class Weights:
 
     @classmethod
     def equal(cls, size: int) -> Self:
-        return cls(np.zeros(size), (math.log(size), float(size)))
+        return cls(_zeros(size), (math.log(size), float(size)))
+
+    def document(self) -> dict[str, Any]:
+        return {"logs": self.logs, "log_total": self.log_total, "ess": self.ess}
+
+    @classmethod
+    def read(cls, section: Section, size: int) -> Self:
+        logs = section.floats("logs", size)
+        figures = float(section.get("log_total", float)), float(section.get("ess", float))
+        known = cls(logs)
+        section.require("logs", known.ess and np.allclose(figures, (known.log_total, known.ess)))
+        return cls(logs, figures)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Weights, (self.logs, (self.log_total, self.ess))
 
     @functools.cached_property
     def normalised(self) -> Array:
@@ -36,6 +51,12 @@ class Weights:
         with np.errstate(over="ignore"):
             weights = type(self)((self.logs - self.log_total) + increments)
         return weights if weights.ess else None
+
+
+@functools.lru_cache(maxsize=1)
+def _zeros(size: int) -> Array:
+    """Fresh pages at each resampling would cost a tenth of a large filter's time."""
+    return np.zeros(size)
 
 
 def least_ess(threshold: float, size: int) -> float:

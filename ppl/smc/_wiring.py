@@ -17,10 +17,11 @@ from ppl.distributions._elementwise import Elementwise
 from ppl.modeling import Model
 from ppl.modeling._choices import Choices, form_of
 from ppl.modeling._offers import Offer, Offers
+from ppl.modeling._run import Purpose
 from ppl.numerics import Array, Ints
 from ppl.smc._runs import NUMERICAL_ERRORS, Order, run_on_tasks
 from ppl.smc._space import Layout
-from ppl.smc._task_population import TaskPopulation, first_task
+from ppl.smc._task_population import TaskPopulation
 
 
 class Term(NamedTuple):
@@ -71,9 +72,9 @@ class _Argument:
 
 
 def terms_of(model: Model[Any], run: Choices, layout: Layout, most_steps: int) -> list[Term]:
-    first = first_task(model, [_Watcher()], None)
+    first = model._start(Purpose.PARTICLE, 0, [_Watcher()])
     first._attachment.ledger.is_quiet = True
-    watched = TaskPopulation(model, [first], 0)
+    watched = TaskPopulation(model, first, 1, 0)
     run_on_tasks(lambda size, key: watched, Order(1, 0, Offers(Offer(run)), most_steps))
     column_of = {value: column for column, value in enumerate(layout.read(run)[0].tolist())}
     terms = []

@@ -10,6 +10,7 @@ from ppl.syntax._scopes import (
     mentioned_names,
     own_children,
     own_nodes,
+    yields_in,
 )
 from ppl.syntax._source import (
     Definition,
@@ -36,4 +37,5 @@ __all__ = [
     "own_nodes",
     "read_definition",
     "remember_source",
+    "yields_in",
 ]

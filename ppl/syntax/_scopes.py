@@ -75,3 +75,9 @@ def dotted_name(node: ast.AST) -> tuple[str, ...] | None:
     if isinstance(node, ast.Attribute) and (owner := dotted_name(node.value)):
         return (*owner, node.attr)
     return None
+
+
+def yields_in(body: list[ast.stmt]) -> list[ast.Yield | ast.YieldFrom]:
+    """In the order of the text. A save file gives a place in a function by its position here."""
+    found = [node for node in own_nodes(*body) if isinstance(node, ast.Yield | ast.YieldFrom)]
+    return sorted(found, key=lambda node: (node.lineno, node.col_offset))

@@ -177,7 +177,7 @@ def test_no_more_frames_live_than_the_schedule_allows():
 def test_a_markov_model_costs_the_same_at_every_step(engine):
     calls = []
     sampler = small(linear(Y, 0.5), engine)
-    kind = type(sampler._population)
+    kind = type(sampler._filter.population)
     with pytest.MonkeyPatch.context() as patch:
         advance = kind.advance
         patch.setattr(kind, "advance", lambda p, **kw: calls.append(len(p)) or advance(p, **kw))

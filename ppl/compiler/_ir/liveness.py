@@ -59,7 +59,7 @@ class _Liveness:
             case ir.Jump():
                 live = self._at[node.block]
             case ir.Suspend():
-                self.across[node] = live
+                self.across[node] = live = live.union(node.keeps)
                 live |= self.outputs
             case ir.Assign() | ir.Load() | ir.Store() | ir.Fresh():
                 has_effect = isinstance(node, ir.Assign) and node.cost is ir.Cost.EFFECT

@@ -77,6 +77,9 @@ class Ask:
 class Suspend:
     """The end of a step."""
 
+    # Variables that last beyond it, even if nothing reads them.
+    keeps: tuple[Var, ...] = ()
+
 
 @dataclass(eq=False, slots=True)
 class If:

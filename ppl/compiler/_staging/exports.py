@@ -12,6 +12,7 @@ from ppl.compiler._staging import arrays, flow, layout
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.tape import Known
 from ppl.compiler._staging.values import (
+    NONE,
     ONE,
     ZERO,
     Choice,
@@ -46,16 +47,18 @@ def constant(known: Value) -> Constant:
     return Constant(known.place, known.value if known.place is None else None)
 
 
-def each_form(stage: Stage, value: Value, use: Callable[[Value], Value | None]) -> Value:
+def each_form(
+    stage: Stage, value: Value, use: Callable[[Value], Value | None], may_be_unbound: bool = False
+) -> Value:
     """`use(value)`, once for each combination of the options inside it."""
     choice = next((part for part in parts(value) if isinstance(part, Choice)), None)
     if choice is None:
-        return flow.split(stage, [value], use)
+        return (use(value) or NONE) if may_be_unbound else flow.split(stage, [value], use)
     return flow.switch(
         stage,
         choice.position,
         choice.options,
-        lambda o: each_form(stage, _replaced(value, choice, o), use),
+        lambda o: each_form(stage, _replaced(value, choice, o), use, may_be_unbound),
     )
 
 

@@ -56,12 +56,8 @@ class Expressions(abc.ABC):
     def assign(self, frame: Frame, target: ast.expr, value: Value) -> None: ...
 
     @abc.abstractmethod
-    def answer(self, request: Value) -> Value:
-        """The value of `yield request`."""
-
-    @abc.abstractmethod
-    def delegate(self, inner: Value) -> Value:
-        """The value of `yield from inner`."""
+    def suspend(self, frame: Frame, node: ast.Yield | ast.YieldFrom, operand: Value) -> Value:
+        """The value of `yield operand` or of `yield from operand`."""
 
     def locate(self, frame: Frame, node: ast.expr | ast.stmt) -> None:
         self.stage.is_trusted = frame.is_trusted
@@ -131,10 +127,8 @@ class Expressions(abc.ABC):
                 return sequence(self.comprehend(frame, node), list)
             case ast.JoinedStr():
                 return self._text(frame, node)
-            case ast.Yield():
-                return self.answer(*values(node.value))
-            case ast.YieldFrom():
-                return self.delegate(*values(node.value))
+            case ast.Yield() | ast.YieldFrom():
+                return self.suspend(frame, node, *values(node.value))
         stage.refuse(f"it has a {type(node).__name__} expression; write that as a plain loop")
 
     def test(self, frame: Frame, node: ast.expr) -> Value:

@@ -67,6 +67,9 @@ class Frame:
     returns: Label = field(default_factory=Label)
     # Where `break` and `continue` lead, innermost last.
     loops: list[tuple[Label, Label]] = field(default_factory=list)
+    # What is being translated: the statement, and the items and the position of each `for`.
+    statement: ast.stmt | None = None
+    iterations: list[tuple[Value, Value]] = field(default_factory=list)
 
     @property
     def filename(self) -> str:

@@ -1,5 +1,6 @@
 """Runs a model on stand-ins: its requests, its submodels, and their prefixes and pinned values."""
 
+import ast
 import operator
 from types import GeneratorType
 from typing import Any
@@ -19,6 +20,8 @@ from ppl.compiler._staging import (
 from ppl.compiler._staging.calls import Calls, built_in
 from ppl.compiler._staging.draws import DRAWN
 from ppl.compiler._staging.expressions import escaped
+from ppl.compiler._staging.forgetting import Memory, Yielding
+from ppl.compiler._staging.frames import Frame
 from ppl.compiler._staging.models import arguments_of, as_model
 from ppl.compiler._staging.sites import SiteName, Sites
 from ppl.compiler._staging.stage import Stage
@@ -43,7 +46,7 @@ from ppl.modeling import Model, _requests
 from ppl.modeling._data import as_submodel_argument
 from ppl.modeling._given import Given
 from ppl.modeling._handlers import Pin, Prefix
-from ppl.modeling._requests import Factor, Observe, Request, Sample
+from ppl.modeling._requests import Observe, Request, Sample
 from ppl.modeling._run import Ledger
 from ppl.numerics import Array
 from ppl.numerics._forms import prepared
@@ -55,7 +58,9 @@ class Interpreter(Calls):
     def __init__(self, stage: Stage) -> None:
         super().__init__(stage)
         self._model, plugin, self._ledger = stage.tape.roots
-        self.sites = Sites(stage, plugin, self.turns)
+        self._calls: list[Yielding | Record] = []
+        memory = Memory(stage, self._calls) if stage.plan.forgets else None
+        self.sites = Sites(stage, plugin, self.turns, memory)
         # Of the models that are running, innermost last.
         self._handlers: list[Record] = []
 
@@ -63,6 +68,13 @@ class Interpreter(Calls):
         self.stage.env[DRAWN] = ZERO
         with self.stage.into(self.stage.body):
             self.sites.trace(None, self.delegate(self._model))
+
+    def suspend(self, frame: Frame, node: ast.Yield | ast.YieldFrom, operand: Value) -> Value:
+        self._calls.append(Yielding(frame, node))
+        try:
+            return self.answer(operand) if isinstance(node, ast.Yield) else self.delegate(operand)
+        finally:
+            self._calls.pop()
 
     def delegate(self, inner: Value) -> Value:
         def run(option: Value) -> Value:
@@ -104,9 +116,8 @@ class Interpreter(Calls):
             full = None if is_none(name) else self._prefixed(self._name(name), len(self._handlers))
             if request.kind is _requests.Record:
                 sites.trace(full or stage.fault("a site with no name"), value)
-            else:
-                sites.observe(full, dist, value)
-            return NONE if request.kind is Factor else value
+                return value
+            return sites.observe(full, dist, value)
 
         return exports.each_form(stage, name, with_name)
 
@@ -133,9 +144,7 @@ class Interpreter(Calls):
         def pinned() -> Value:
             full, value = self._prefixed(name, depth - 1), self._like_a_draw(dist, answer, live)
             self.sites.trace(full, None)
-            if literal(handler["observed"]):
-                self.sites.observe(full, dist, value)
-            return value
+            return self.sites.observe(full, dist, value) if literal(handler["observed"]) else value
 
         is_pinned = stage.compute(bool, "{0} != {1}", answer, abi.NOTHING)
         if live is not None:
@@ -178,7 +187,8 @@ class Interpreter(Calls):
         args, kwargs = arguments_of(model)
         args = [self._cleaned(value) for value in args]
         kwargs = {name: self._cleaned(value) for name, value in kwargs.items()}
-        self._handlers = [*outer, *reversed(handlers)]
+        self._handlers, depth = [*outer, *reversed(handlers)], len(self._calls)
+        self._calls += reversed(handlers)
         try:
             return flow.split(
                 stage,
@@ -189,6 +199,7 @@ class Interpreter(Calls):
             )
         finally:
             self._handlers = outer
+            del self._calls[depth:]
 
     def _cleaned(self, value: Value) -> Value:
         is_unclean = isinstance(value, Known) and (

@@ -3,8 +3,9 @@
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
-from ppl.compiler._staging import arrays, flow, layout, lists, scalars
+from ppl.compiler._staging import arrays, flow, layout, lists, scalars, streams
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.tape import Known
 from ppl.compiler._staging.values import (
@@ -24,6 +25,7 @@ from ppl.compiler._staging.values import (
     literal,
     sequence,
 )
+from ppl.modeling._stream import Stream
 
 ITERATORS = (enumerate, zip, reversed)
 
@@ -36,9 +38,14 @@ class Items:
     at: Callable[[Value], Value]
     # Whether the items may have no common form, so that a loop over them is best unrolled.
     unrolls: bool = False
+    # For those of a stream, whose number is not known: whether they end before a position.
+    end_before: Callable[[Value], Value] | None = None
 
 
 def items_of(stage: Stage, value: Value) -> Items:
+    if isinstance(value, Known) and isinstance(value.value, Stream):
+        read, end_before = (partial(f, stage) for f in (streams.item_at, streams.has_ended))
+        return Items(None, read, end_before=end_before)
     if is_number(value) or is_none(value):
         stage.fault("a loop over what has no items")
     if is_array(value) and not (isinstance(value, Known) and value.value.dtype.kind in "OUS"):
@@ -81,6 +88,8 @@ def unpack(stage: Stage, value: Value, count: int | None = None) -> list[Value]:
     if is_sequence(value) and count in (None, len(value.fields)):
         return value.items
     items = items_of(stage, value)
+    if items.end_before:
+        stage.refuse("it lists the items of a Stream; loop over them")
     if count is not None and items.count is not None:
         is_right = scalars.binary(stage, operator.eq, items.count, Known(count))
         stage.check(is_right, "the wrong number of values to unpack")
@@ -132,6 +141,7 @@ def _combined(stage: Stage, iterator: Record) -> Items:
             inner.count,
             lambda at: sequence([layout.add(stage, start, at), inner.at(at)]),
             inner.unrolls,
+            inner.end_before,
         )
     if iterator.kind is reversed:
         inner = items_of(stage, iterator["items"])
@@ -145,7 +155,10 @@ def _combined(stage: Stage, iterator: Record) -> Items:
         )
     parts = [items_of(stage, part) for part in unpack(stage, iterator["items"])]
     counts = [part.count for part in parts if part.count is not None]
+    end_before = next((part.end_before for part in parts if part.end_before), None)
     if is_literal(iterator["strict"]) and literal(iterator["strict"]):
+        if end_before:
+            stage.refuse("it zips a Stream strictly; feed tuples")
         for other in counts[1:]:
             stage.check(
                 scalars.binary(stage, operator.eq, counts[0], other), "unequal lengths in zip"
@@ -154,7 +167,8 @@ def _combined(stage: Stage, iterator: Record) -> Items:
     return Items(
         count if parts else Known(0),
         lambda at: sequence(part.at(at) for part in parts),
-        any(part.unrolls for part in parts),
+        any(part.unrolls for part in parts) and not end_before,
+        end_before,
     )
 
 

@@ -15,6 +15,7 @@ from ppl.compiler._staging import arrays, exports, flow, iteration, layout, oper
 from ppl.compiler._staging.attributes import get_attribute
 from ppl.compiler._staging.draws import DRAWN, RNG, SLOT
 from ppl.compiler._staging.expressions import text
+from ppl.compiler._staging.forgetting import Memory
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.tape import Known
 from ppl.compiler._staging.values import (
@@ -93,9 +94,13 @@ class Tallies:
 
 class Sites:
     def __init__(
-        self, stage: Stage, plugin: Known, turns: list[tuple[Known, Value | None]]
+        self,
+        stage: Stage,
+        plugin: Known,
+        turns: list[tuple[Known, Value | None]],
+        memory: Memory | None,
     ) -> None:
-        self.stage, self._plugin, self._turns = stage, plugin, turns
+        self.stage, self._plugin, self._turns, self.memory = stage, plugin, turns, memory
         self.tallies, self.questions = Tallies(), list[exports.Question]()
         # By a statement of each, since a loop's earlier translations are thrown away.
         self.traced: dict[ir.Statement, TracedSite] = {}
@@ -112,7 +117,9 @@ class Sites:
             self._describe(description := self._new_number(), name, source, value)
         is_built_in = stage.call(Known(site_forms.is_built_in), dist)
         if is_none(proposal) and isinstance(is_built_in, Known) and is_built_in.value:
-            self._when(_WANTS_PRIOR, lambda: self._add_prior(dist, value))
+            self._when(
+                Known(True) if self.memory else _WANTS_PRIOR, lambda: self._add_prior(dist, value)
+            )
         elif is_none(proposal):
             log_prior = self._add_prior(dist, value)
             is_possible = stage.compute(bool, "{0} > -inf", log_prior)
@@ -138,8 +145,8 @@ class Sites:
         is_own = isinstance(is_built_in, Known) and is_built_in.value
         return value if is_own else arrays.each(stage, lambda x: x, value)
 
-    def observe(self, name: SiteName | None, dist: Value, value: Value) -> None:
-        """With None for `dist`, a factor."""
+    def observe(self, name: SiteName | None, dist: Value, value: Value) -> Value:
+        """With None for `dist`, a factor. Gives the value of its `yield`."""
         stage, tallies = self.stage, self.tallies
         scores: Value
         if is_none(dist):
@@ -160,10 +167,15 @@ class Sites:
         stage.update(tallies.scored, "{0} + {1} - {2}", size, absent)
         is_marked = operators.is_identical(stage, value, NONE)
         stage.update(tallies.nans, "0 if {1} else {2}", is_marked, absent)
-        stage.emit(*tallies.closing(), suspension := ir.Suspend())
+        reply, suspension = NONE if is_none(dist) else value, ir.Suspend()
+        if self.memory:
+            stage.update(self.memory.log_likelihood, "{0} + {1}", tallies.likelihood)
+            reply = self.memory.prepare(suspension, reply)
+        stage.emit(*tallies.closing(), suspension)
         stage.env[DRAWN] = ZERO
         self.steps[suspension] = self._lengths()
         self.counters.update(c.var for _, c in self._turns if isinstance(c, Scalar))
+        return reply
 
     def trace(
         self,
@@ -185,6 +197,8 @@ class Sites:
                 self.traced[anchor] = TracedSite(
                     own, pattern, outline, is_draw, is_counted, self._lengths(), description, law
                 )
+            if self.memory and value is not None:
+                self.memory.note(pattern, numbers, form)
 
         exports.each_form(stage, value or NONE, one)
 
@@ -269,9 +283,8 @@ class Sites:
         stage = self.stage
         log_prior = stage.call(Known(site_forms.log_prob), dist, value)
         stage.check(stage.compute(bool, "{0} == {0}", log_prior), "a log prior of NaN")
-        stage.update(
-            self.tallies.prior, "{0} + {1} if {2} < 2 else {0}", log_prior, self.tallies.health
-        )
+        for total in [self.tallies.prior, *([self.memory.log_prior] if self.memory else [])]:
+            stage.update(total, "{0} + {1} if {2} < 2 else {0}", log_prior, self.tallies.health)
         return log_prior
 
     def _rescored(self, site: Value) -> Value:
@@ -290,6 +303,9 @@ class Sites:
 
     def _when(self, test: Value | ir.Var, then: Callable[[], object]) -> None:
         """A branch that changes no name."""
+        if isinstance(test, Known) and test.place is None and test.value:
+            then()
+            return
         node, env = ir.If(self.stage.atom(test), is_option=True), dict(self.stage.env)
         with self.stage.into(node.then):
             then()

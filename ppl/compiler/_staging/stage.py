@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._staging.tape import Failure, Known, Tape
 from ppl.compiler._staging.values import KINDS, Scalar, Value, describe, widest
+from ppl.modeling._item_forms import ItemForm
 
 # Numba takes about a minute over this many.
 MOST_STATEMENTS = 6000
@@ -36,7 +37,11 @@ class Plan:
     """What the program is for, and what earlier attempts at this translation have shown."""
 
     # A filter needs no offers, and is quicker to compile and to run without them.
-    takes_offers: bool
+    takes_offers: bool = False
+    # Of the items of the model's `Stream`, if it has one.
+    item_form: ItemForm | None = None
+    # Whether particles keep the latest value of each name, as they will have no paths.
+    forgets: bool = False
     # The expressions whose arrays are written to, and so cannot be worked out before the run.
     written_origins: frozenset[Hashable] = frozenset()
     # Whether to translate only the branches that the present data take.
@@ -79,6 +84,7 @@ class Stage:
         self.negations: set[ir.Var] = set()
         # For each item of a `range`, the counter of the loop that it comes from.
         self.counters: dict[ir.Atom, Value] = {}
+        self.items_read = ir.Var(int, "items_read")
         self._inputs: dict[int, ir.Var] = {}
         self._named: set[ir.Var] = set()
         self._emitted = 0

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Callable, Hashable
 from types import GeneratorType
 
-from ppl.compiler._staging import arrays, containers, flow, iteration, layout, operators
+from ppl.compiler._staging import arrays, containers, flow, forgetting, iteration, layout, operators
 from ppl.compiler._staging.expressions import Expressions
 from ppl.compiler._staging.frames import Frame
 from ppl.compiler._staging.stage import Stage
@@ -29,7 +29,7 @@ from ppl.compiler._staging.values import (
 )
 from ppl.modeling import Model
 from ppl.modeling._requests import Request
-from ppl.syntax import OPERATORS, bound_names
+from ppl.syntax import OPERATORS, bound_names, yields_in
 
 _ADVICE = {
     ast.Try: "it has a `try`; test with `if` beforehand",
@@ -50,6 +50,7 @@ class Statements(Expressions):
     def execute(self, frame: Frame, body: list[ast.stmt]) -> None:
         for node in body:
             self.locate(frame, node)
+            frame.statement = node
             self._statement(frame, node)
 
     def assign(self, frame: Frame, target: ast.expr, value: Value) -> None:
@@ -94,16 +95,25 @@ class Statements(Expressions):
         orelse: Callable[[], None] = lambda: None,
         changing: frozenset[Hashable] = frozenset(),
         is_live: Callable[[Hashable], bool] = lambda key: True,
+        iterations: list[tuple[Value, Value]] | None = None,
     ) -> None:
-        """`turn` gets each item, and the label to break by."""
+        """`turn` gets each item, and the label to break by. See `Frame` for `iterations`."""
         stage, counter = self.stage, (object(), "j")
+        under_way = [] if iterations is None else iterations
 
-        def unrolled(items: iteration.Items, count: int, end: flow.Label) -> None:
+        def take(option: Value, items: iteration.Items, position: Value, end: flow.Label) -> None:
+            under_way.append((option, position))
+            try:
+                turn(items.at(position), end)
+            finally:
+                under_way.pop()
+
+        def unrolled(option: Value, items: iteration.Items, count: int, end: flow.Label) -> None:
             for position in range(count):
-                turn(items.at(Known(position)), end)
+                take(option, items, Known(position), end)
             orelse()
 
-        def one_turn(items: iteration.Items, end: flow.Label) -> None:
+        def one_turn(option: Value, items: iteration.Items, end: flow.Label) -> None:
             def finish() -> None:
                 orelse()
                 flow.leave(stage, end)
@@ -111,19 +121,23 @@ class Statements(Expressions):
             position = stage.env[counter]
             if items.count is not None:
                 flow.branch(stage, stage.compute(bool, "{0} >= {1}", position, items.count), finish)
+            if items.end_before:
+                flow.branch(stage, items.end_before(position), finish)
             length = items.count if isinstance(items.count, Known) else NONE
-            self._within(length, position, lambda: turn(items.at(position), end))
+            self._within(length, position, lambda: take(option, items, position, end))
             stage.env[counter] = layout.add(stage, position, ONE)
 
         def run(option: Value) -> None:
             items = iteration.items_of(stage, option)
             if items.unrolls and (count := iteration.known_count(stage, items)) is not None:
                 end = flow.Label()
-                flow.block(stage, end, lambda: unrolled(items, count, end))
+                flow.block(stage, end, lambda: unrolled(option, items, count, end))
                 return
             stage.env[counter] = ZERO
             stage.leftovers.add(counter)  # A `return` leaves it behind.
-            flow.loop(stage, lambda end: one_turn(items, end), changing | {counter}, is_live)
+            flow.loop(
+                stage, lambda end: one_turn(option, items, end), changing | {counter}, is_live
+            )
             del stage.env[counter]
 
         # As a name of its own, so that an array that is being looped over counts as having two.
@@ -199,6 +213,9 @@ class Statements(Expressions):
         def orelse() -> None:
             self.execute(frame, node.orelse)
 
+        forgets = stage.plan.forgets and yields_in([node])
+        if forgets:
+            stage.logarithms.clear()  # See `Memory.prepare`.
         if isinstance(node, ast.For):
 
             def turn(item: Value, end: flow.Label) -> None:
@@ -206,7 +223,9 @@ class Statements(Expressions):
                 self.assign(frame, node.target, item)
                 run_body(end)
 
-            self.for_each(self.evaluate(frame, node.iter), turn, orelse, changing, is_live)
+            iterable = self.evaluate(frame, node.iter)
+            iterable = forgetting.without_addresses(stage, iterable) if forgets else iterable
+            self.for_each(iterable, turn, orelse, changing, is_live, frame.iterations)
             return
 
         def while_turn(end: flow.Label) -> None:
@@ -214,6 +233,7 @@ class Statements(Expressions):
                 orelse()
                 flow.leave(stage, end)
 
+            frame.statement = node
             flow.branch(stage, self.test(frame, node.test), lambda: None, finish)
             self._within(NONE, None, lambda: run_body(end))
 

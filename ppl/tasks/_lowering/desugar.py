@@ -74,6 +74,7 @@ class Desugar(OwnScopeTransformer):
             return node
         at, source = node.iter, ast.unparse(node.iter)
         iterator = self.scope.temporary(f"the loop over {source}")
+        self.scope.iterators.append(iterator)
         item = self.scope.temporary(f"an item of {source}")
         is_counter = isinstance(at, ast.Call) and dotted_name(at.func) == ("range",)
         body = node.body if is_counter else statements(f"{item} = None", at) + node.body

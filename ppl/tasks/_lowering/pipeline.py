@@ -6,11 +6,12 @@ import hashlib
 import inspect
 from dataclasses import dataclass
 from types import CodeType
+from typing import Any
 
-from ppl.syntax import Definition, bound_names, dotted_name, live_across, own_nodes
+from ppl.syntax import Definition, bound_names, dotted_name, live_across, own_nodes, yields_in
 from ppl.tasks._lowering.assemble import Assembler
 from ppl.tasks._lowering.desugar import Desugar
-from ppl.tasks._lowering.hoist import Hoist
+from ppl.tasks._lowering.hoist import Hoist, suspension_of
 from ppl.tasks._lowering.instrument import AdoptGenerators, CheckDiscards, NoteBindings
 from ppl.tasks._lowering.jumps import ExplicitJumps, let_stop_iteration_out, may_stop_iteration
 from ppl.tasks._lowering.prepare import (
@@ -36,6 +37,11 @@ class Point:
     delegate: str | None = None
     # Temporaries that hold part of a variable (None: of a global), and are shared if it is.
     parts: tuple[tuple[str, str | None], ...] = ()
+    # The position of its `yield` among those of the source, and whether its value is used.
+    number: int | None = None
+    takes_reply: bool = True
+    # The variables that hold the iterators of the loops around it, outermost first.
+    loops: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -63,6 +69,7 @@ def lower(
 ) -> Lowered:
     """Run the passes in order. Raises `NotLowerableError`."""
     function = definition.node
+    yields = yields_in(function.body)
     refuse_introspection(function.body)
     refuse_closing_classes(function.body, code)
     has_cleanup = any(
@@ -86,6 +93,7 @@ def lower(
     must_pass_stops = is_plain and may_stop_iteration(function, scope, global_value)
     if options.rewrite:
         options.rewrite(function.body, global_value)
+    numbers = {(node.lineno, node.col_offset): number for number, node in enumerate(yields)}
     if options.on_discard:
         names = [n for n in ast.walk(function) if isinstance(n, ast.Name)]
         read = {n.id for n in names if not isinstance(n.ctx, ast.Store)} | cells
@@ -109,6 +117,7 @@ def lower(
         needed |= {root for root in parts.values() if root in own - cells}
         # The user's names come first, so that errors blame them and not a temporary.
         held = sorted(needed & own - cells) + sorted(n for n in needed if n.startswith(PREFIX))
+        node: Any = suspension_of(suspension.statement)
         points.append(
             Point(
                 suspension.statement.lineno,
@@ -116,6 +125,9 @@ def lower(
                 cells if options.tracks_bindings else needed & cells,
                 suspension.delegate,
                 tuple(parts.items()),
+                numbers.get((node.lineno, node.col_offset)),
+                not isinstance(suspension.statement, ast.Expr),
+                tuple(name for name in reversed(scope.iterators) if name in suspension.needs),
             )
         )
     declared = sorted(simplify.declared_global)

@@ -51,6 +51,8 @@ class Scope:
     descriptions: dict[str, str] = field(default_factory=dict)
     # The temporaries that hold the iterator of a `range(...)`, which nothing else can refer to.
     counters: set[str] = field(default_factory=set)
+    # Those that hold the iterator of any `for`. That of an inner loop comes first.
+    iterators: list[str] = field(default_factory=list)
 
     def temporary(self, description: str) -> str:
         """A new variable; `description` stands for it in error messages."""

@@ -1,0 +1,219 @@
+"""For a program with no history: names all that it keeps between steps, as the source would.
+
+Its particles can then be saved, or turned into tasks, from their present state alone.
+"""
+
+import ast
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+from ppl.compiler import _portraits as portraits
+from ppl.compiler._ir import nodes as ir
+from ppl.compiler._names import Pattern
+from ppl.compiler._outlines import Constant
+from ppl.compiler._portraits import Composite, Portrait
+from ppl.compiler._staging import arrays, exports, iteration, layout
+from ppl.compiler._staging.exports import constant
+from ppl.compiler._staging.frames import Frame
+from ppl.compiler._staging.stage import Stage
+from ppl.compiler._staging.tape import Known
+from ppl.compiler._staging.values import (
+    NUMPY_TYPES,
+    ZERO,
+    Choice,
+    Record,
+    Rows,
+    Scalar,
+    Unbound,
+    Value,
+    View,
+    describe,
+    is_a,
+    parts,
+)
+from ppl.modeling._handlers import Prefix
+from ppl.syntax import yields_in
+
+
+class Yielding(NamedTuple):
+    frame: Frame
+    node: ast.Yield | ast.YieldFrom
+
+
+class Memory:
+    """By a statement of each, since a loop's earlier translations are thrown away."""
+
+    def __init__(self, stage: Stage, calls: list[Yielding | Record]) -> None:
+        """`calls` are the frames and the handlers around the present point, outermost first."""
+        self._stage, self._calls = stage, calls
+        self.latest: dict[ir.Statement, portraits.Latest] = {}
+        self.places: dict[ir.Suspend, tuple[Portrait, Any]] = {}
+        self.visits = ir.Var(int, "visits")
+        self.log_prior = ir.Var(float, "total_prior")
+        self.log_likelihood = ir.Var(float, "total_likelihood")
+
+    def note(self, pattern: Pattern | None, indices: Sequence[Value], value: Value) -> None:
+        stage = self._stage
+        if pattern and pattern.fields:
+            _refuse(stage, 'a name that is formatted in the run; name sites as ("x", t)')
+        kept = _Painter(stage).paint(_copied(stage, value, lambda part: True), "a site's value")
+        numbers = [stage.compute(int, "int64({0})", index).var for index in indices]
+        stage.update(self.visits, "{0} + 1")
+        stage.emit(anchor := ir.move(stamp := ir.Var(int, "stamp"), self.visits))
+        assert kept is not None
+        name = pattern.template.format() if pattern else None
+        self.latest[anchor] = portraits.Latest(name, stamp, numbers, kept)
+
+    def prepare(self, suspension: ir.Suspend, reply: Value) -> Value:
+        """Before a suspension. Gives the `reply` to go on with."""
+        stage, painter = self._stage, _Painter(self._stage)
+        stage.logarithms.clear()  # Or the argument of an `exp` would be kept in its place.
+        calls: list[Portrait] = [
+            self._call(call, painter) if isinstance(call, Yielding) else self._handler(call)
+            for call in self._calls
+        ]
+        state: dict[str, Any] = {"calls": Composite("list", calls)}
+        innermost = self._calls[-1]
+        if not (isinstance(innermost, Yielding) and type(innermost.frame.statement) is ast.Expr):
+            reply = without_addresses(stage, reply)
+            state["reply"] = painter.paint(reply, "the observed value")
+        portrait = Composite("dict", state)
+        suspension.keeps = tuple(portraits.variables_of(portrait))
+        self.places[suspension] = portrait, stage.place
+        return reply
+
+    def present(
+        self, places: dict[ir.Suspend, int], latest: list[portraits.Latest]
+    ) -> portraits.Present:
+        calls = {number: self.places[node][0] for node, number in places.items()}
+        return portraits.Present(calls, latest, self.visits, self.log_prior, self.log_likelihood)
+
+    def _call(self, call: Yielding, painter: "_Painter") -> Portrait:
+        stage, (frame, node) = self._stage, call
+        statement = frame.statement
+        is_simple = isinstance(statement, ast.Expr | ast.Assign | ast.AnnAssign | ast.Return)
+        if statement is None or not is_simple or getattr(statement, "value", None) is not node:
+            _refuse(stage, "half of an expression; give the `yield` a statement of its own")
+        if frame.parent is not None:
+            _refuse(stage, "a call of a nested function; define that outside the model")
+        variables = {}
+        for name in sorted((frame.source.live[statement] | frame.source.captured) & frame.locals):
+            if (frame, name) in stage.env:
+                value = without_addresses(stage, stage.env[frame, name])
+                stage.env[frame, name] = value
+                variables[name] = painter.paint(value, f"`{name}`")
+        loops: list[Portrait] = []
+        for iterable, position in frame.iterations:
+            taken: Portrait = (
+                portraits.Number(position.var, offset=1)
+                if isinstance(position, Scalar)
+                else Constant(None, stage.tape.pin(position) + 1)  # type: ignore[arg-type]
+            )
+            over: Any = painter.paint(iterable, "the items of a loop")
+            loops.append(Composite("dict", {"over": over, "taken": taken}))
+        fields: dict[str, Portrait] = {
+            "function": constant(frame.function),
+            "yield": Constant(None, yields_in(frame.source.body).index(node)),
+            "loops": Composite("list", loops),
+            "variables": Composite("dict", {k: v for k, v in variables.items() if v}),
+        }
+        return Composite("dict", fields)
+
+    def _handler(self, handler: Record) -> Portrait:
+        if not all(isinstance(part, Known) for part in handler.items):
+            _refuse(self._stage, "a submodel whose prefix or given values change in the run")
+        names = ["prefix"] if handler.kind is Prefix else ["given", "observed"]
+        return Composite("dict", {name: constant(handler[name]) for name in names})
+
+
+class _Painter:
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        self._arrays: dict[ir.Var, portraits.Elements] = {}
+
+    def paint(self, value: Value, subject: str) -> Portrait | None:
+        if isinstance(value, Known):
+            return constant(value)
+        if isinstance(value, Scalar):
+            return portraits.Number(value.var, value.types <= {*NUMPY_TYPES.values()})
+        if isinstance(value, View):
+            return self._array(value, subject)
+        if isinstance(value, Choice):
+            options = tuple(self.paint(option, subject) for option in value.options)
+            return portraits.Options(value.position.var, options)
+        return None if value.kind is Unbound else self._record(value, subject)
+
+    def _record(self, value: Record, subject: str) -> Portrait:
+        def each(items: Sequence[Value]) -> list[Any]:
+            return [self.paint(item, subject) for item in items]
+
+        kind, keys = value.kind, list(value.fields)
+        if kind in (tuple, list, slice, enumerate):
+            return Composite(kind.__name__, each(value.items))
+        if kind is dict and all(type(key) is str and key[:1] != "$" for key in keys):
+            return Composite("dict", dict(zip(keys, each(value.items), strict=True)))
+        if kind is dict:
+            return Composite("pairs", each([p for key in keys for p in (Known(key), value[key])]))
+        if issubclass(kind, tuple):
+            fields = dict(zip(kind._fields, each(value.items), strict=True))
+            return Composite("record", fields, kind.__name__)
+        if kind is range:
+            return Composite("range" if "count" in keys else "count", each(value.items))
+        if kind is reversed:
+            return Composite("reversed", each([value["items"], ZERO]))
+        if kind is zip:
+            iterables = iteration.unpack(self._stage, value["items"])
+            return Composite("zip", each([value["strict"], *iterables]))
+        _refuse(self._stage, f"{describe(value)} in {subject}; keep numbers, arrays and tuples")
+
+    def _array(self, view: View, subject: str) -> Portrait:
+        if not _is_fixed(view):
+            _refuse(self._stage, f"a moving part of an array in {subject}; give it a `.copy()`")
+        start, shape, strides = (
+            constant(view.start),
+            tuple(map(constant, view.shape)),
+            tuple(map(constant, view.strides)),
+        )
+        if view.storage is None:
+            return portraits.DataView(view.kind, (start, *shape, *strides))
+        elements = portraits.Elements(view.storage, start, shape, strides)
+        if self._arrays.setdefault(view.storage, elements) != elements:
+            _refuse(self._stage, f"a part of another array in {subject}; give it a `.copy()`")
+        return elements
+
+
+def without_addresses(stage: Stage, value: Value) -> Value:
+    """With a copy of each part of the data that it picks in the run, which may then be dropped."""
+
+    def moves(part: Value) -> bool:
+        return isinstance(part, View) and part.storage is None and not _is_fixed(part)
+
+    if not any(map(moves, parts(value))):
+        return value
+    return exports.each_form(stage, value, lambda form: _copied(stage, form, moves), True)
+
+
+def _copied(stage: Stage, value: Value, is_wanted: Callable[[Value], bool]) -> Value:
+    if is_a(value, Rows) and is_wanted(value):
+        value = arrays.as_operand(stage, value)
+    if isinstance(value, Record):
+        fields = {key: _copied(stage, part, is_wanted) for key, part in value.fields.items()}
+        return dataclasses.replace(value, fields=fields)
+    if isinstance(value, Scalar) and is_wanted(value):
+        return stage.compute(value.types, "{0}", value)
+    if not (isinstance(value, View) and is_wanted(value)):
+        return value
+    twin = layout.allocate(stage, value.kind, value.shape)
+    assert twin.storage is not None
+    layout.copy_elements(stage, twin, value)
+    stage.sharing.sources[twin.storage].append(value)  # So that a write to it is still refused.
+    return twin
+
+
+def _is_fixed(view: View) -> bool:
+    return all(isinstance(part, Known) for part in (view.start, *view.shape, *view.strides))
+
+
+def _refuse(stage: Stage, what: str) -> NoReturn:
+    stage.refuse(f"with history=False it cannot keep {what}")

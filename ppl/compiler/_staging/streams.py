@@ -1,0 +1,70 @@
+"""The items of a `Stream`. They are found through the control cells, so one program serves all."""
+
+import math
+
+import numpy as np
+
+from ppl.compiler import _abi as abi
+from ppl.compiler._ir import nodes as ir
+from ppl.compiler._item_store import cells_of
+from ppl.compiler._staging import flow, layout
+from ppl.compiler._staging.stage import Stage
+from ppl.compiler._staging.tape import Known
+from ppl.compiler._staging.values import NONE, Record, Unusable, Value, View, record, widest
+from ppl.modeling._item_forms import ItemForm
+from ppl.modeling._tables import row_type
+
+# The fault by which a step is abandoned until there are more items.
+WAITING = "the end of the items so far"
+_ITEMS, _FIRST, _COUNT, _IS_FINISHED = (
+    ir.Var(int, name, f"control[{cell}]")
+    for cell, name in enumerate(["items", "first_item", "item_count", "is_finished"], abi.ITEMS)
+)
+_LOADS = {bool: "ints_at({0})[0] != 0", int: "ints_at({0})[0]", float: "floats_at({0})[0]"}
+_IRREGULAR = (
+    "it uses items of its stream that are not numbers or arrays of one shape, or tuples of those"
+)
+
+
+def has_ended(stage: Stage, position: Value) -> Value:
+    is_there = stage.compute(bool, "{0} < {1}", position, _COUNT)
+    stage.check(stage.compute(bool, "{0} | ({1} != 0)", is_there, _IS_FINISHED), WAITING)
+    return stage.compute(bool, "not {0}", is_there)
+
+
+def item_at(stage: Stage, position: Value) -> Value:
+    form = stage.plan.item_form
+    if form is None:
+        stage.refuse("it loops over a Stream that is not one of its arguments")
+    is_held = stage.compute(bool, "({1} <= {0}) & ({0} < {2})", position, _FIRST, _COUNT)
+    stage.check(is_held, "an item of the stream that is not at hand")
+    stage.update(stage.items_read, "{1} + 1", position)
+    size = 8 * cells_of(form)
+    # The check guards the address, so that must vary if the check does.
+    start = stage.compute(int, f"{{0}} + {size} * ({{1}} - {{2}})", _ITEMS, position, _FIRST)
+    return _read(stage, form, start)
+
+
+def _read(stage: Stage, form: ItemForm, start: Value) -> Value:
+    def cell(number: int) -> Value:
+        return layout.add(stage, start, Known(8 * number))
+
+    if form.sort == "nothing":
+        return NONE
+    if form.may_be_none:
+        is_there = stage.compute(bool, _LOADS[bool], start, cost=ir.Cost.UNSAFE)
+        plain = form._replace(may_be_none=False)
+        return flow.branch(stage, is_there, lambda: _read(stage, plain, cell(1)))
+    if form.sort == "number":
+        return stage.compute(form.types, _LOADS[widest(form.types)], start, cost=ir.Cost.UNSAFE)
+    if form.sort == "other":
+        return record(Unusable, reason=Known(_IRREGULAR))
+    (kind,) = form.types
+    if form.sort == "array":
+        size, shape = np.dtype(kind).itemsize, form.layout
+        strides = [size * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        return View(kind, None, start, tuple(map(Known, shape)), tuple(map(Known, strides)))
+    fields, at = {}, 0
+    for key, part in zip(form.layout, form.parts, strict=True):
+        fields[key], at = _read(stage, part, cell(at)), at + cells_of(part)
+    return Record(row_type(kind) if isinstance(kind, tuple) else kind, fields)

@@ -1,0 +1,160 @@
+"""The code and the data that a model consists of, each under a label that holds in any process."""
+
+import dis
+import functools
+import inspect
+from collections.abc import Iterable, Iterator
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+from ppl.modeling._data import is_users_class, is_users_module
+from ppl.modeling._frozen import attributes_of
+from ppl.modeling._handlers import Pin
+from ppl.modeling._model import Model
+from ppl.modeling._tables import Table
+from ppl.syntax import nested_codes
+from ppl.tasks._origins import MISSING, global_paths, resolve
+from ppl.tasks._reach import is_users
+
+# A longer container is data as a whole, and its items get no labels.
+_MOST_PARTS = 64
+_SCALARS = (bool, int, float, complex, str, bytes, type(None))
+_WRITERS = {"append", "appendleft", "add", "extend", "update", "pop", "clear", "setdefault"}
+
+
+class Inventory:
+    """`others` are further objects to look through, such as accumulators."""
+
+    def __init__(self, model: Model[Any], others: Iterable[Any] = ()) -> None:
+        self.objects: dict[str, Any] = {}
+        self.functions: dict[str, FunctionType] = {}
+        # What the model is given, and what its functions read from outside and never change.
+        self.arguments: dict[str, Any] = {}
+        self.constants: dict[str, Any] = {}
+        self._labels: dict[int, str] = {}
+        signature = inspect.signature(model._function, follow_wrapped=False)
+        self.arguments |= signature.bind(*model._args, **model._kwargs).arguments
+        shared = {id(value) for value in model._data.shared} if model._data else set()
+        pending = [("the model", model._function), *self.arguments.items()]
+        pending += [
+            (f"the given values {number}", handler.given)
+            for number, handler in enumerate(model._handlers)
+            if isinstance(handler, Pin)
+        ]
+        pending += [("an option", other) for other in others]
+        for label, value in pending:
+            if not isinstance(value, _SCALARS) and id(value) not in self._labels:
+                label = self._add(label, value)
+                # Whatever is `Shared` may change as the model runs.
+                pending += [] if id(value) in shared else self._parts(label, value)
+        self.arguments = {k: v for k, v in self.arguments.items() if id(v) not in shared}
+
+    def label_of(self, value: Any) -> str | None:
+        return self._labels.get(id(value))
+
+    def classes(self, name: str) -> list[type]:
+        return [c for c in self.objects.values() if isinstance(c, type) and c.__name__ == name]
+
+    def functions_with(self, code: CodeType) -> list[FunctionType]:
+        return [f for f in self.functions.values() if f.__code__ == code]
+
+    def _add(self, label: str, value: Any) -> str:
+        if type(value) is FunctionType and self.objects:
+            label = f"{value.__name__}()"
+        while label in self.objects:
+            label += "'"
+        self.objects[label], self._labels[id(value)] = value, label
+        return label
+
+    def _parts(self, label: str, value: Any) -> Iterator[tuple[str, Any]]:
+        if type(value) is FunctionType:
+            yield label, getattr(value, "__wrapped__", None)
+            if is_users(value) or value is self.objects["the model"]:
+                self.functions[label] = value
+                yield from self._outer_values(label, value)
+        elif isinstance(value, MethodType | staticmethod | classmethod):
+            yield from ((label, value.__func__), (label, getattr(value, "__self__", None)))
+        elif isinstance(value, functools.partial):
+            yield from ((label, part) for part in (value.func, value.args, value.keywords))
+        elif isinstance(value, property) or hasattr(type(value), "py_func"):
+            yield label, value.fget if isinstance(value, property) else value.py_func
+        elif isinstance(value, Model):
+            yield from ((label, part) for part in (value._function, value._args, value._kwargs))
+        elif isinstance(value, type):
+            for base in filter(is_users_class, value.__mro__):
+                members = sorted(vars(base).items())
+                yield from ((name, m) for name, m in members if _is_method(name, m))
+        elif isinstance(value, dict | Table) and len(keys := list(value)) <= _MOST_PARTS:
+            yield from ((f"{label}[{key!r}]", value[key]) for key in keys if _is_plain(key))
+        elif isinstance(value, list | tuple) and len(value) <= _MOST_PARTS:
+            yield from ((f"{label}[{index}]", item) for index, item in enumerate(value))
+            yield type(value).__name__, type(value) if hasattr(value, "_fields") else None
+        elif is_users_class(value.__class__):
+            yield value.__class__.__name__, value.__class__
+            yield from ((f"{label}.{name}", v) for name, v in attributes_of(value).items())
+
+    def _outer_values(self, label: str, function: FunctionType) -> Iterator[tuple[str, Any]]:
+        code, space = function.__code__, function.__globals__
+        found: dict[str, Any] = {
+            ".".join(path): resolve(space, path)
+            for path in sorted(global_paths(code))
+            if path[0] in space and all(_is_namespace(space, path[:n]) for n in range(1, len(path)))
+        }
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            found[name] = MISSING if _is_empty(cell) else cell.cell_contents
+        if function is not self.objects["the model"]:
+            found["the defaults"] = function.__defaults__, function.__kwdefaults__
+        changed = _changed_names(code)
+        for name, value in found.items():
+            if value is MISSING or isinstance(value, ModuleType) or name in changed:
+                continue
+            if not callable(value) or not hasattr(value, "__name__"):
+                self.constants[f"`{name}` in {label}"] = value
+            yield name, value
+
+
+def _is_namespace(space: dict[str, Any], path: tuple[str, ...]) -> bool:
+    """Whether it is one of the user's modules or classes, whose attributes count as constants."""
+    value = resolve(space, path)
+    if isinstance(value, ModuleType):
+        return is_users_module(value.__name__)
+    return isinstance(value, type) and is_users_class(value)
+
+
+def _is_method(name: str, member: Any) -> bool:
+    """Not one that Python or a decorator has written, as those change with its version."""
+    function = getattr(member, "fget", getattr(member, "__func__", member))
+    is_written = type(function) is FunctionType and function.__code__.co_name == name
+    return is_written and function.__code__.co_filename != "<string>"
+
+
+def _is_plain(key: Any) -> bool:
+    return isinstance(key, _SCALARS)
+
+
+def _is_empty(cell: Any) -> bool:
+    try:
+        cell.cell_contents  # noqa: B018
+    except ValueError:
+        return True
+    return False
+
+
+@functools.lru_cache(maxsize=1024)
+def _changed_names(code: CodeType) -> frozenset[str]:
+    """Outer names that the code assigns to or adds to: a log or a counter is no constant."""
+    names = set()
+    for inner in nested_codes(code):
+        by_start: dict[Any, str] = {}
+        for step in dis.get_instructions(inner):
+            start = step.positions and (step.positions.lineno, step.positions.col_offset)
+            if step.opname in ("STORE_GLOBAL", "STORE_DEREF"):
+                names.add(step.argval)
+            elif step.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
+                by_start[start] = step.argval
+            elif start in by_start and (
+                step.opname in ("STORE_SUBSCR", "STORE_ATTR")
+                or (step.opname in ("LOAD_METHOD", "LOAD_ATTR") and step.argval in _WRITERS)
+            ):
+                names.add(by_start[start])
+    return frozenset(names)

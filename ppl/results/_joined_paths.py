@@ -1,0 +1,78 @@
+"""The `Paths` of several populations of one size, one after the other."""
+
+import math
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.accumulators._names import Name, base_of
+from ppl.numerics import Array
+from ppl.results._paths import Column, Paths, as_array, distinct_draws, joined
+
+
+class JoinedPaths:
+    def __init__(self, parts: Sequence[Paths], size: int) -> None:
+        self._parts, self._size = parts, size
+        self.pinned = set[str]().union(*(part.pinned for part in parts))
+        self.has_pseudo_likelihood = any(part.has_pseudo_likelihood for part in parts)
+        self._names: dict[str | None, dict[Name, None]] = {}
+        # The parts remember their work by the identity of their weights.
+        self._shares: tuple[Array, list[Array]] | None = None
+
+    @property
+    def observations(self) -> int:
+        return max(part.observations for part in self._parts)
+
+    def names(self, base: str | None = None) -> Collection[Name]:
+        if base not in self._names:
+            self._names[base] = {name: None for part in self._parts for name in part.names(base)}
+        return self._names[base]
+
+    def column(self, name: Name) -> Column:
+        columns = [(number, part.column(name)) for number, part in self._having(name)]
+        return joined([Column(c.slots + number * self._size, c.values) for number, c in columns])
+
+    def weighted(self, name: Name, weights: Array) -> tuple[Column, Array]:
+        columns, totals, start = [], [], 0
+        for number, part in self._having(name):
+            column, own = part.weighted(name, self._split(weights)[number])
+            columns.append(Column(column.slots + start, column.values))
+            totals.append(own)
+            start += len(own)
+        return joined(columns), np.concatenate(totals)
+
+    def ancestors(self, name: Name, weights: Array) -> float:
+        """Parts may have ancestors in common, which shows only in continuous values."""
+        if count := distinct_draws(*self.weighted(name, weights)):
+            return count
+        shares = self._split(weights)
+        pairs = [
+            (shares[n].sum(), part.ancestors(name, shares[n])) for n, part in self._having(name)
+        ]
+        squares = sum(total**2 / count for total, count in pairs)
+        return sum(total for total, _ in pairs) ** 2 / squares if squares else math.inf
+
+    def returned(self) -> NDArray[Any]:
+        return _stacked([part.returned() for part in self._parts])
+
+    def accumulated(self, name: str) -> NDArray[Any]:
+        return _stacked([part.accumulated(name) for part in self._parts])
+
+    def _having(self, name: Name) -> list[tuple[int, Paths]]:
+        return [
+            (n, part) for n, part in enumerate(self._parts) if name in part.names(base_of(name))
+        ]
+
+    def _split(self, weights: Array) -> list[Array]:
+        known = self._shares
+        if known is None or known[0] is not weights:
+            known = self._shares = weights, np.split(weights, len(self._parts))
+        return known[1]
+
+
+def _stacked(arrays: list[NDArray[Any]]) -> NDArray[Any]:
+    if len({(array.shape, array.dtype == object) for array in arrays}) == 1:
+        return np.concatenate(arrays)
+    return as_array([value for array in arrays for value in array])

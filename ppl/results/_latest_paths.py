@@ -1,0 +1,57 @@
+"""The `Paths` of particles with no history: the latest value under each name."""
+
+import functools
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.accumulators._names import Name, base_of
+from ppl.numerics import Array
+from ppl.results._paths import Column, Paths, distinct_draws, joined
+
+
+class LatestPaths:
+    """`"x"` is the latest of all the sites `("x", t)`. That one also keeps its own name."""
+
+    def __init__(self, read: Callable[[], Paths], has_pseudo_likelihood: bool) -> None:
+        """What it reads has one site at most under each name, for each particle."""
+        self._read, self.has_pseudo_likelihood = read, has_pseudo_likelihood
+
+    @functools.cached_property
+    def _sites(self) -> Paths:
+        return self._read()
+
+    @property
+    def observations(self) -> int:
+        return self._sites.observations
+
+    @property
+    def pinned(self) -> set[str]:
+        return self._sites.pinned
+
+    def names(self, base: str | None = None) -> Collection[Name]:
+        if base is None:
+            return dict.fromkeys(map(base_of, self._sites.names()))
+        family = self._sites.names(base)
+        return dict.fromkeys([base, *family] if family else [])
+
+    def column(self, name: Name) -> Column:
+        names = self._sites.names(name) if isinstance(name, str) else [name]
+        return joined([self._sites.column(own) for own in names])
+
+    def weighted(self, name: Name, weights: Array) -> tuple[Column, Array]:
+        return self.column(name), weights
+
+    def ancestors(self, name: Name, weights: Array) -> float:
+        return distinct_draws(self.column(name), weights) or np.inf
+
+    def returned(self) -> NDArray[Any]:
+        return self._sites.returned()
+
+    def accumulated(self, name: str) -> NDArray[Any]:
+        return self._sites.accumulated(name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_sites": self._sites, "has_pseudo_likelihood": self.has_pseudo_likelihood}

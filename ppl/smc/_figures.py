@@ -1,0 +1,63 @@
+"""The effective sample size and the evidence, step by step."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+from ppl.numerics import Array
+from ppl.numerics._growing import Growing, exact_sum
+from ppl.storage._section import Section
+
+
+class Progress(NamedTuple):
+    """What some steps added. If they have not `observed`, it is the stretch after the last one."""
+
+    increments: Sequence[float] | Array
+    ess: Sequence[float] | Array
+    observed: bool
+
+
+class Figures(NamedTuple):
+    """It never changes. Its cost for each step does not depend on those before."""
+
+    increments: Growing
+    ess: Growing
+    # The steps so far, and the log evidence in exact parts. Both include what was cleared.
+    steps: int
+    total: tuple[float, ...]
+
+    @classmethod
+    def begin(cls) -> Self:
+        return cls(Growing(), Growing(), 0, ())
+
+    def after(self, progress: Progress) -> "Figures":
+        increments, ess, observed = progress
+        total = exact_sum([*self.total, *increments])
+        if observed or (not self.steps and len(ess)):
+            grown = self.increments.extended(increments), self.ess.extended(ess)
+            return Figures(*grown, self.steps + len(ess), total)
+        if not (len(increments) and len(self.increments)):
+            return self._replace(total=total)
+        # A proposal after the last observation counts too, as part of the last step.
+        old = self.increments.values
+        amended = Growing(old[:-1]).extended([old[-1] + increments[0]])
+        total = exact_sum([*self.total, -old[-1], amended.values[-1]])
+        return self._replace(increments=amended, total=total)
+
+    def cleared(self) -> "Figures":
+        return self._replace(increments=Growing(), ess=Growing())
+
+    def for_result(self) -> dict[str, Any]:
+        log_evidence = float(self.total[0]) if self.total else 0.0
+        arrays = {"ess": self.ess.values, "increments": self.increments.values}
+        return arrays | {"log_evidence": log_evidence}
+
+    def document(self) -> dict[str, Any]:
+        arrays = {"ess": self.ess.values, "increments": self.increments.values}
+        return arrays | {"steps": self.steps, "log_evidence": list(self.total)}
+
+    @classmethod
+    def read(cls, section: Section, is_whole: bool = True) -> Self:
+        ess, steps = section.floats("ess", None), section.count("steps", 2**62)
+        section.require("steps", steps == len(ess) or not is_whole, "declares an absurd size")
+        total = tuple(map(float, section.get("log_evidence", list)))
+        return cls(Growing(section.floats("increments", len(ess))), Growing(ess), steps, total)

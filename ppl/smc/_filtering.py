@@ -1,0 +1,103 @@
+"""One particle filter: resample if due, advance, reweight."""
+
+import copy
+from collections.abc import Callable
+from typing import Any, Self
+
+from ppl.numerics import derive_key
+from ppl.smc._engines import Engine
+from ppl.smc._figures import Progress
+from ppl.smc._population import Population
+from ppl.smc._resampling import Resampler, choose_ancestors, systematic
+from ppl.smc._watching import Watcher
+from ppl.smc._weights import Weights, degeneracy
+from ppl.storage._section import Section
+from ppl.storage._values import Codec
+
+
+class Filter:
+    def __init__(
+        self,
+        population: Population,
+        key: int,
+        resampler: Resampler | None,
+        least_ess: float,
+        watcher: Watcher | None = None,
+    ) -> None:
+        self.population, self.watcher = population, watcher or Watcher(())
+        self._resampler, self.least_ess = resampler, least_ess
+        self.resampling_key = derive_key(key, "resampling")
+        self.weights = Weights.equal(len(population))
+        self.steps, self.is_over, self.has_died = 0, False, False
+
+    def advance(self, most_steps: int) -> Progress:
+        # Resampling opens a step, so that a result between steps has its weights.
+        self._resample_if_due()
+        population, names = self.population, self.watcher.names
+        key = self.resampling_key if self._resampler is systematic else None
+        if not names and (leap := population.leap(self.weights, self.least_ess, most_steps, key)):
+            self.weights, self.steps = leap.weights, self.steps + len(leap.ess)
+            return Progress(leap.increments, leap.ess, True)
+        step = population.advance(watch=names)
+        weights = self.weights.updated(step.log_weight)
+        if weights is None:
+            self.has_died = True
+            raise degeneracy(population.describe_step())
+        self.weights, self.steps = weights, self.steps + step.observed
+        self.is_over = not step.observed
+        self.watcher.observe(step.watched, weights.normalised, max(self.steps - 1, 0))
+        if step.observed or step.log_likelihood.any() or step.log_correction.any():
+            return Progress([weights.log_total], [weights.ess], step.observed)
+        return Progress([], [], False)
+
+    def rekey(self, key: int) -> None:
+        self.resampling_key = derive_key(key, "resampling")
+        self.population.rekey(key)
+
+    def copy(self) -> Self:
+        return self.with_population(self.population.take())
+
+    def with_population(self, population: Any) -> Self:
+        twin = copy.copy(self)
+        twin.population, twin.watcher = population, self.watcher.copy()
+        return twin
+
+    def bookmark(self) -> Callable[[], Self]:
+        rest, recall = self.with_population(None), self.population.bookmark()
+        return lambda: rest.with_population(recall())
+
+    def document(self, codec: Codec) -> dict[str, Any]:
+        return {
+            "steps": self.steps,
+            "is_over": self.is_over,
+            "weights": self.weights.document(),
+            "particles": self.population.document(codec),
+            "watched": self.watcher.document(codec),
+        }
+
+    @classmethod
+    def read(
+        cls,
+        section: Section,
+        codec: Codec,
+        engine: Engine,
+        size: int,
+        most_steps: int,
+        key: int,
+        *settings: Any,
+    ) -> Self:
+        """`settings` are the constructor's arguments after the key."""
+        weights, steps = Weights.read(section["weights"], size), section.count("steps", most_steps)
+        population = engine.revive(section["particles"], size, key, steps + 1, codec)
+        loaded = cls(population, key, *settings)
+        loaded.weights, loaded.steps, loaded.is_over = weights, steps, section.get("is_over", bool)
+        loaded.watcher.restore(section["watched"], size, codec)
+        return loaded
+
+    def _resample_if_due(self) -> None:
+        if self._resampler is not None and self.steps and self.weights.ess < self.least_ess:
+            weights, key = self.weights.normalised, self.resampling_key
+            ancestors = choose_ancestors(self._resampler, weights, key, self.steps)
+            self.population.resample(ancestors)
+            self.watcher.resample(ancestors)
+            self.weights = Weights.equal(len(ancestors))

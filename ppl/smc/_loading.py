@@ -1,0 +1,89 @@
+"""Opens a save file."""
+
+from typing import Any
+
+from ppl._checks import check_threads
+from ppl.accumulators._plugins import resolve_plugins
+from ppl.errors import SaveFileError
+from ppl.modeling import Model
+from ppl.modeling._inventory import Inventory
+from ppl.modeling._model import require_model
+from ppl.smc._islands import IslandSMC
+from ppl.smc._particle_gibbs import ParticleGibbs
+from ppl.smc._pmmh import PMMH
+from ppl.smc._sampler import FilePath, Loading, Sampler
+from ppl.smc._sis import SIS
+from ppl.smc._smc import SMC
+from ppl.smc._smc2 import SMC2
+from ppl.smc._smoother import BackwardSmoother
+from ppl.smc._tempered import TemperedSMC
+from ppl.storage import _archive
+from ppl.storage._identity import identity_of, plugin_identities, require_same, require_same_plugins
+from ppl.storage._present import Misfit
+from ppl.storage._section import Section
+from ppl.storage._values import Codec
+
+_SAMPLERS: dict[str, Any] = {
+    kind.__name__: kind
+    for kind in (SIS, SMC, SMC2, TemperedSMC, PMMH, ParticleGibbs, BackwardSmoother, IslandSMC)
+}
+
+
+def load(path: FilePath, model: Model[Any], **code: Any) -> Any:
+    """The sampler that was saved at `path`, ready to go on to the result that it would have had.
+
+    `model` is the same model on the same data. Options that are code are not in the file, so pass
+    them again: `accumulators`, and a `resampler` that is a function. `threads` may be changed.
+    """
+    source, model = _archive.as_path(path), require_model(model)._on_its_own()
+    if unknown := code.keys() - {"accumulators", "resampler", "threads"}:
+        raise TypeError(
+            f"load takes only accumulators, resampler and threads; {min(unknown)} is in the file"
+        )
+    code["accumulators"] = resolve_plugins(code.get("accumulators", ()))
+    check_threads(code.get("threads"))
+    try:
+        run, document = _archive.read(source)
+        return _sampler_from(Section(document), run, model, code)
+    except SaveFileError as error:
+        raise SaveFileError(f"cannot load {source}: {error}") from error.__cause__
+
+
+def _sampler_from(document: Section, run: str, model: Model[Any], code: dict[str, Any]) -> Sampler:
+    inventory = Inventory(model)
+    require_same(document["model"], identity := identity_of(model, inventory))
+    require_same_plugins(document.sections("accumulators"), plugin_identities(code["accumulators"]))
+    document.require("sampler", document.get("sampler", str) in _SAMPLERS)
+    kind, options = _SAMPLERS[document.get("sampler", str)], document["options"].entries
+    _require_resampler(options, code)
+    engine = document.get("engine", str) if document.has("state") else None
+    document.require("engine", engine in (None, "tasks", "compiled"))
+    sampler: Sampler = object.__new__(kind)
+    sampler._loading = Loading(document.count("key"), engine)
+    try:
+        kind.__init__(sampler, model, **(kind._options_from(options) | code))
+    except (LookupError, TypeError, ValueError) as error:
+        raise _archive.damaged(f"it declares an absurd option: {error}") from None
+    vars(sampler).update(_run_id=run, _inventory=inventory, _identity=identity)
+    try:
+        sampler._resume(document, Codec(inventory))
+    except (SaveFileError, Warning):
+        raise
+    except Exception as error:
+        raise SaveFileError(
+            "the file was saved from another model or other data, or is damaged: "
+            f"{error if isinstance(error, Misfit) else repr(error)}"
+        ) from error
+    sampler._loading = None
+    return sampler
+
+
+def _require_resampler(options: dict[str, Any], code: dict[str, Any]) -> None:
+    saved, given = options.get("resampler"), code.get("resampler")
+    if isinstance(saved, dict) and not callable(given):
+        raise SaveFileError(
+            f"the run used the function {saved.get('function')} to resample; pass it again, as in "
+            "load(path, model, resampler=...)"
+        )
+    if not isinstance(saved, dict) and "resampler" in code and given != saved:
+        raise SaveFileError("the run used no function of your own to resample; leave that out")

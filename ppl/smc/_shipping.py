@@ -1,0 +1,139 @@
+"""Packs a model for a process that has neither its module nor its source."""
+
+import contextlib
+import functools
+import io
+import linecache
+import sys
+import threading
+from collections.abc import Iterator
+from types import CellType, FunctionType, ModuleType
+from typing import Any
+
+import cloudpickle
+
+from ppl.errors import PPLError
+from ppl.modeling import model
+from ppl.modeling._data import is_users_module
+from ppl.modeling._inventory import Inventory
+from ppl.smc._engines import Engine
+from ppl.syntax import NoSourceError, read_definition, remember_source
+
+_BINDER: Any = model(lambda: (yield))
+# Cloudpickle's list of the modules to send whole is a global.
+_lock = threading.RLock()
+loads = cloudpickle.loads
+
+
+def dumps(value: Any) -> bytes:
+    with _lock:
+        _Pickler(buffer := io.BytesIO()).dump(value)
+    return buffer.getvalue()
+
+
+class Parcel:
+    """Any pickler takes it. It is packed only if it leaves the process, and unpacked on demand."""
+
+    def __init__(self, value: Any, content: bytes | None = None) -> None:
+        self._value, self._content = value, content
+
+    def open(self) -> Any:
+        return self._value if self._content is None else loads(self._content)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Parcel, (None, self._content or dumps(self._value))
+
+
+class Job:
+    """An engine, with all the code that it needs."""
+
+    def __init__(self, engine: Engine | None, content: bytes | None = None) -> None:
+        self._engine, self._content = engine, content
+
+    def engine(self) -> Engine:
+        return (self._engine or _unpacked(self._content)).copy()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._content is None:
+            assert self._engine is not None
+            self._content = _packed(self._engine)
+        return Job, (None, self._content)
+
+
+def _packed(engine: Engine) -> bytes:
+    inventory, sources = Inventory(engine.model, engine.plugins), set()
+    for function in inventory.functions.values():
+        with contextlib.suppress(NoSourceError):
+            code = function.__code__
+            sources.add((code.co_filename, read_definition(code, function.__globals__).file_text))
+    owners = [v for v in inventory.objects.values() if isinstance(v, type | FunctionType)]
+    names = {owner.__module__ for owner in owners} & sys.modules.keys() - {"__main__"}
+    cargo = _Sources(sorted(sources)), engine
+    # If the user's modules hold what cannot be sent, the worker may still be able to import them.
+    with contextlib.suppress(Exception), _by_value([n for n in names if is_users_module(n)]):
+        return dumps(cargo)
+    try:
+        return dumps(cargo)
+    except Exception as error:
+        raise PPLError(
+            f"{engine.model.__name__} cannot be sent to a worker, as its data or a global that it "
+            f"uses cannot be pickled: {error}"
+        ) from error
+
+
+@functools.lru_cache(maxsize=4)
+def _unpacked(content: bytes) -> Engine:
+    engine: Engine = loads(content)[1]
+    return engine
+
+
+@contextlib.contextmanager
+def _by_value(names: list[str]) -> Iterator[None]:
+    with _lock:
+        new = set(names) - cloudpickle.list_registry_pickle_by_value()
+        modules: list[ModuleType] = [sys.modules[name] for name in new]
+        for module in modules:
+            cloudpickle.register_pickle_by_value(module)
+        try:
+            yield
+        finally:
+            for module in modules:
+                cloudpickle.unregister_pickle_by_value(module)
+
+
+class _Sources:
+    def __init__(self, texts: list[tuple[str, str]]) -> None:
+        self._texts = texts
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _remember, (self._texts,)
+
+
+def _remember(texts: list[tuple[str, str]]) -> None:
+    for filename, text in texts:
+        remember_source(filename, text)
+        linecache.cache[filename] = len(text), None, text.splitlines(keepends=True), filename
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        """The wrapper of `@model` is made anew, since ppl may be in another folder there."""
+        reduced = super().reducer_override(value)
+        is_binder = type(value) is FunctionType and value.__code__ is _BINDER.__code__
+        if not is_binder or reduced is NotImplemented:
+            return reduced
+        return _blank_binder, (), value.__wrapped__, None, None, _fill_binder
+
+
+def _blank_binder() -> FunctionType:
+    """Filled in afterwards, as the function may refer to its own wrapper."""
+    cells = tuple(CellType() for _ in _BINDER.__closure__)
+    return FunctionType(_BINDER.__code__, _BINDER.__globals__, None, None, cells)
+
+
+def _fill_binder(blank: Any, function: Any) -> None:
+    binder: Any = model(function)
+    for cell, source in zip(blank.__closure__, binder.__closure__, strict=True):
+        cell.cell_contents = source.cell_contents
+    functools.update_wrapper(blank, binder)
+    blank.__wrapped__ = function

@@ -1,0 +1,82 @@
+"""The draws of many runs, in a document."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from ppl.accumulators._names import format_name
+from ppl.modeling._choices import Choices, Family, Form
+from ppl.storage._section import Section, narrow
+from ppl.storage._values import Codec
+
+
+def write_choices(choices: Choices, codec: Codec) -> list[dict[str, object]]:
+    return [
+        {
+            "name": form.base,
+            "shape": form.shape,
+            "kind": form.kind,
+            "distribution": form.law,
+            "indices": family.indices,
+            "values": (
+                codec.pack(family.values.ravel().tolist(), f"the draw {format_name(form.base)}")
+                if form.kind == "O"
+                else family.values
+            ),
+            "log_density": family.log_density,
+            "support": family.support,
+        }
+        for form, family in choices.families.items()
+    ]
+
+
+def read_choices(section: Section, key: str, size: int, codec: Codec) -> Choices:
+    families = {}
+    for part in section.sections(key):
+        indices, kind = part.ints("indices", None, None), part.get("kind", str)
+        sites, shape = len(indices), tuple(part.get("shape", list))
+        part.require("kind", kind in ("f", "i", "b", "O") and sites)
+        part.require("shape", all(type(length) is int for length in shape))
+        densities = part.floats("log_density", sites, size)
+        if kind == "O":
+            objects = codec.unpack(part, "values", sites * size)
+            values = np.fromiter(objects, object, sites * size).reshape(sites, size)
+        else:
+            values = part.floats("values", sites, size, *shape)
+        name, law = part.get("name", str), part.get("distribution", str)
+        form = Form(name, indices.shape[1], shape, kind, law)
+        families[form] = Family(indices, values, densities, part.floats("support", sites, 3))
+    return Choices(size, families)
+
+
+def write_steps(steps: Sequence[Choices], size: int, codec: Codec) -> list[dict[str, object]]:
+    """As one `Choices`, in which each site says which step it belongs to."""
+    found: defaultdict[Form, list[tuple[int, Family]]] = defaultdict(list)
+    for number, choices in enumerate(steps):
+        for form, family in choices.families.items():
+            found[form].append((number, family))
+    whole = {
+        form: Family(*map(np.concatenate, zip(*(family for _, family in own), strict=True)))
+        for form, own in found.items()
+    }
+    return [
+        table | {"steps": narrow([number for number, family in own for _ in family.indices])}
+        for table, own in zip(
+            write_choices(Choices(size, whole), codec), found.values(), strict=True
+        )
+    ]
+
+
+def read_steps(section: Section, key: str, count: int, size: int, codec: Codec) -> list[Choices]:
+    steps, whole = (
+        [Choices(size, {}) for _ in range(count)],
+        read_choices(section, key, size, codec),
+    )
+    for part, (form, family) in zip(section.sections(key), whole.families.items(), strict=True):
+        numbers = part.ints("steps", len(family.indices), below=count)
+        starts = [0, *(1 + np.flatnonzero(np.diff(numbers))).tolist(), len(numbers)]
+        for start, end in itertools.pairwise(starts):
+            steps[numbers[start]].families[form] = family.at(slice(start, end))
+    return steps

@@ -1,0 +1,84 @@
+"""The iterators of `for` loops, taken apart and put together in a time that no position adds to."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ppl.modeling._stream import Cursor
+from ppl.tasks._reducers import reduce
+
+_SEQUENCES: list[Any] = [[], (), "", "é", range(0), range(2**70), np.empty(0)]
+_VIEWS: list[Any] = [{}.keys(), {}.values(), {}.items()]
+_OVER_SEQUENCES = {
+    *(type(iter(sequence)) for sequence in (*_SEQUENCES, *_VIEWS)),
+    *(type(reversed(sequence)) for sequence in _SEQUENCES),
+}
+
+
+def iterator_parts(value: Any) -> tuple[str, Sequence[Any]] | None:
+    """A name among `ITERATOR_MAKERS`, and the arguments for it."""
+    kind = type(value)
+    if kind is Cursor:
+        return "iter", (value.stream, value.position)
+    if kind not in _OVER_SEQUENCES and kind not in (enumerate, zip, itertools.count):
+        return None
+    recipe: Any = reduce(value)
+    function, arguments, state = recipe[0], recipe[1], recipe[2] if len(recipe) > 2 else None
+    if kind is zip:
+        return "zip", (bool(state), *arguments)
+    if function is iter:
+        return "iter", (arguments[0], state or 0)
+    if function is reversed:
+        return "reversed", (arguments[0], 0 if state is None else len(arguments[0]) - 1 - state)
+    return function.__name__, arguments
+
+
+def advanced(iterable: Any, count: int) -> Iterator[Any]:
+    """An iterator over it, with that many items taken."""
+    iterator: Iterator[Any] = iter(iterable)
+    if not count:
+        return iterator
+    if (described := iterator_parts(iterator)) is None:
+        next(itertools.islice(iterator, count - 1, None), None)
+        return iterator
+    name, (first, *others) = described
+    if name == "zip":
+        return _zip(first, *(advanced(part, count) for part in others))
+    if name == "enumerate":
+        return enumerate(advanced(first, count), others[0] + count)
+    if name == "count":
+        return itertools.count(first + count * (others or [1])[0], *others)
+    return ITERATOR_MAKERS[name](first, others[0] + count)
+
+
+def _forwards(sequence: Any, taken: int) -> Iterator[Any]:
+    iterator: Any = iter(sequence)
+    if taken and not hasattr(iterator, "__setstate__"):
+        iterator = iter(list(iterator))
+    if taken:
+        iterator.__setstate__(taken)
+    return iterator  # type: ignore[no-any-return]
+
+
+def _backwards(sequence: Any, taken: int) -> Iterator[Any]:
+    iterator: Any = reversed(sequence)
+    if taken and isinstance(sequence, range | dict):
+        return _forwards(sequence[::-1] if isinstance(sequence, range) else [*iterator], taken)
+    if taken:
+        iterator.__setstate__(len(sequence) - 1 - taken)
+    return iterator  # type: ignore[no-any-return]
+
+
+def _zip(is_strict: bool, *iterables: Any) -> Iterator[Any]:
+    return zip(*iterables, strict=is_strict)
+
+
+ITERATOR_MAKERS: dict[str, Callable[..., Iterator[Any]]] = {
+    "iter": _forwards,
+    "reversed": _backwards,
+    "enumerate": enumerate,
+    "zip": _zip,
+    "count": itertools.count,
+}

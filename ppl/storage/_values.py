@@ -1,0 +1,291 @@
+"""Python values as plain data. Those of one form share a tree of nodes, with arrays as leaves."""
+
+import collections
+import datetime
+import itertools
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.errors import SaveFileError
+from ppl.modeling._frozen import FrozenDict, FrozenList, FrozenSet
+from ppl.modeling._inventory import Inventory
+from ppl.modeling._tables import Column
+from ppl.numerics import Ints, read_only
+from ppl.storage._archive import PLAIN_KINDS, damaged
+from ppl.storage._iterators import ITERATOR_MAKERS, iterator_parts
+from ppl.storage._section import Section, narrow
+
+# A JSON constant, or a dict with a "kind".
+Node = Any
+# The kind, its settings, and the forms of its parts.
+_Form = tuple[str, Hashable, tuple[Any, ...]]
+
+_THAWED = {FrozenList: list, FrozenDict: dict, FrozenSet: set, Column: np.ndarray}
+_PYTHON = {bool, int, float, complex, str}
+_MAKERS: dict[str, Callable[..., Any]] = {
+    "tuple": lambda *items: items,
+    "list": lambda *items: list(items),
+    "set": lambda *items: set(items),
+    "frozenset": lambda *items: frozenset(items),
+    "deque": lambda most, *items: collections.deque(items, most),
+    "pairs": lambda *items: dict(zip(items[::2], items[1::2], strict=True)),
+    "range": lambda start, step, length: range(start, start + step * length, step),
+    "slice": slice,
+    "date": datetime.date.fromisoformat,
+    "datetime": datetime.datetime.fromisoformat,
+    **ITERATOR_MAKERS,
+}
+
+
+class Unsavable(SaveFileError):
+    """`keys` are those of the dicts that lead to the value."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(what)
+        self.what, self.keys = what, list[Any]()
+
+    def of(self, subject: str) -> SaveFileError:
+        return SaveFileError(
+            f"cannot save {subject}, which holds {self.what}. A save file takes numbers, strings, "
+            "arrays, and tuples, lists, dicts, sets and deques of them"
+        )
+
+
+class Codec:
+    """What is in the `inventory` goes by its label. With `keeps_objects`, nothing is refused."""
+
+    def __init__(self, inventory: Inventory, keeps_objects: bool = False) -> None:
+        self.inventory, self._keeps_objects = inventory, keeps_objects
+
+    def pack(self, values: Sequence[Any], subject: str | None = None) -> list[dict[str, Any]]:
+        """Groups of rows. An error names the `subject`; with none, it is an `Unsavable`."""
+        if set(map(type, values)) == {float}:
+            return [group(None, leaf("python", np.array(values)))]
+        members: dict[_Form, tuple[list[int], list[list[Any]]]] = {}
+        try:
+            for row, value in enumerate(values):
+                form, leaves = _Flattening(self).of(value)
+                rows, table = members.setdefault(form, ([], []))
+                rows.append(row)
+                table.append(leaves)
+        except Unsavable as error:
+            raise (error.of(subject) if subject else error) from None
+        return [
+            group(None if len(members) == 1 else rows, _node(form, zip(*table, strict=True)))
+            for form, (rows, table) in members.items()
+        ]
+
+    def node_of(self, value: Any) -> Node:
+        """Of a value that all rows have, and that is part of no other."""
+        form, leaves = _Flattening(self, numbers_objects=False).of(value)
+        return _node(form, zip(leaves))
+
+    def unpack(self, section: Section, key: str, size: int) -> list[Any]:
+        values: list[Any] = [None] * size
+        for rows, node in groups_in(section, key, size):
+            column = self.column(node, len(rows), {})
+            if len(rows) == size:
+                return column
+            for row, value in zip(rows.tolist(), column, strict=True):
+                values[row] = value
+        return values
+
+    def column(self, node: Node, size: int, shared: dict[int, list[Any]]) -> list[Any]:
+        """The value of each row. `shared` holds the columns of the nodes that have an id."""
+        if not isinstance(node, dict):
+            if not (node is None or type(node) in _PYTHON):
+                raise damaged("a value is not valid")
+            return [node] * size
+        values = self._column(Section(node, "a value"), size, shared)
+        if "id" in node:
+            shared[node["id"]] = values
+        return values
+
+    def _column(self, node: Section, size: int, shared: dict[int, list[Any]]) -> list[Any]:
+        kind = node.get("kind", str)
+        if kind in ("python", "numpy", "array", "numbers"):
+            values = values_of(node.entries, size)
+            if kind != "array":
+                return list(values) if kind == "numpy" else values.tolist()
+            if node.get("is_writable", bool):
+                return [np.array(row) for row in values]
+            return [read_only(np.asarray(row)) for row in read_only(values.view())]
+        if kind == "same":
+            return shared[node.count("as")]
+        if kind == "model":
+            return [self.inventory.objects[node.get("label", str)]] * size
+        if kind == "object" and self._keeps_objects:
+            return [node.entries["object"]] * size
+        if kind in ("dict", "record"):
+            fields = node["parts"].entries
+            parts, make = list(fields.values()), self._maker(node, list(fields))
+        else:
+            parts, make = node.get("parts", list), _MAKERS[kind]
+        columns = [self.column(part, size, shared) for part in parts]
+        return list(map(make, *columns)) if columns else [make() for _ in range(size)]
+
+    def _maker(self, node: Section, keys: list[str]) -> Callable[..., Any]:
+        if node.get("kind", str) == "dict":
+            return lambda *items: dict(zip(keys, items, strict=True))
+        name = node.get("name", str)
+        known = [c for c in self.inventory.classes(name) if getattr(c, "_fields", ()) == (*keys,)]
+        kind: Any = known[0] if known else collections.namedtuple(name, keys, rename=True)
+        return lambda *items: kind._make(items)
+
+
+class _Flattening:
+    def __init__(self, codec: Codec, numbers_objects: bool = True) -> None:
+        self._codec, self._numbers_objects = codec, numbers_objects
+        self._leaves: list[Any] = []
+        # The number of each mutable object so far, by its id, with the object to keep it alive.
+        self._seen: dict[int, tuple[int, Any]] = {}
+
+    def of(self, value: Any) -> tuple[_Form, list[Any]]:
+        try:
+            return self._form(value), self._leaves
+        except RecursionError:
+            raise Unsavable("a container that holds itself, or is nested too deeply") from None
+
+    def _form(self, value: Any) -> _Form:
+        kind = type(value)
+        if kind in _PYTHON or value is None:
+            is_odd = (kind is int and abs(value) >= 2**63) or (kind is str and value[-1:] == "\0")
+            if value is None or is_odd:
+                return "constant", value, ()
+            return self._leaf("python", kind.__name__, value)
+        if isinstance(value, np.generic) and value.dtype.kind in PLAIN_KINDS:
+            return self._leaf("numpy", value.dtype, value)
+        if (label := self._codec.inventory.label_of(value)) is not None:
+            return "model", label, ()
+        if id(value) in self._seen:
+            return "same", self._seen[id(value)][0], ()
+        try:
+            form = self._composite(value, _THAWED.get(kind, kind))
+        except Unsavable as error:
+            if error.keys or not self._codec._keeps_objects:
+                raise
+            return self._leaf("object", id(value), value)
+        is_fixed = isinstance(value, tuple | range | frozenset | slice | datetime.date) or (
+            isinstance(value, np.ndarray) and not value.flags.writeable
+        )
+        if is_fixed or not self._numbers_objects:
+            return form
+        self._seen[id(value)] = len(self._seen), value
+        return "id", len(self._seen) - 1, (form,)
+
+    def _leaf(self, kind: str, setting: Hashable, value: Any) -> _Form:
+        self._leaves.append(value)
+        return kind, setting, ()
+
+    def _composite(self, value: Any, kind: type) -> _Form:
+        if kind is np.ndarray and value.dtype.kind in PLAIN_KINDS:
+            self._require_own_memory(value)
+            return self._leaf("array", (value.dtype, value.shape, value.flags.writeable), value)
+        if kind is list and set(map(type, value)) == {float}:
+            return self._leaf("numbers", len(value), value)
+        if kind is dict and all(type(key) is str and key[:1] != "$" for key in value):
+            return "dict", tuple(value), tuple(itertools.starmap(self._field, value.items()))
+        if issubclass(kind, tuple) and hasattr(kind, "_fields"):
+            return "record", (kind.__name__, *value._fields), tuple(map(self._form, value))
+        name, parts = kind.__name__, value
+        if kind is dict:
+            name, parts = "pairs", itertools.chain.from_iterable(value.items())
+        elif kind is collections.deque:
+            parts = value.maxlen, *value
+        elif kind is range:
+            parts = value.start, value.step, max(-((value.start - value.stop) // value.step), 0)
+        elif kind is slice:
+            parts = value.start, value.stop, value.step
+        elif kind in (datetime.date, datetime.datetime):
+            parts = [value.isoformat()]
+        elif described := iterator_parts(value):
+            name, parts = described
+        elif kind not in (tuple, list, set, frozenset):
+            raise Unsavable(f"a value of type {name}")
+        return name, None, tuple(map(self._form, parts))
+
+    def _field(self, key: str, value: Any) -> _Form:
+        try:
+            return self._form(value)
+        except Unsavable as error:
+            error.keys.insert(0, key)
+            raise
+
+    def _require_own_memory(self, array: NDArray[Any]) -> None:
+        others = [other for _, other in self._seen.values() if isinstance(other, np.ndarray)]
+        if array.flags.writeable and any(np.shares_memory(array, other) for other in others):
+            raise Unsavable("an array that shares its memory with another; give it a `.copy()`")
+
+
+def group(rows: Sequence[int] | Ints | None, node: Node) -> dict[str, Any]:
+    """None stands for all rows."""
+    return {"rows": None if rows is None else narrow(rows), "value": node}
+
+
+def groups_in(section: Section, key: str, size: int) -> list[tuple[Ints, Node]]:
+    parts = section.sections(key)
+    section.require(key, len(parts) <= 1 or all(part.has("rows") for part in parts))
+    rows = [p.ints("rows", None, below=size) if p.has("rows") else np.arange(size) for p in parts]
+    counts = np.bincount(np.concatenate([np.empty(0, np.int64), *rows]), minlength=size)
+    section.require(key, (counts == 1).all(), "has another size than is declared")
+    return [(own, part.entries["value"]) for own, part in zip(rows, parts, strict=True)]
+
+
+def leaf(kind: str, values: NDArray[Any], is_writable: bool = True) -> Node:
+    """A row of `values` for each row of the group. If they are all alike, one is enough."""
+    first, last = values[:1].tobytes(), values[-1:].tobytes()
+    if first == last and values.tobytes() == first * len(values):
+        values = values[:1]
+        if kind == "python" and values.dtype.kind != "c":
+            return values.item()
+    return {"kind": kind, "values": values} | (
+        {"is_writable": is_writable} if kind == "array" else {}
+    )
+
+
+def values_of(node: Node, size: int) -> NDArray[Any]:
+    """Of a leaf or a constant, with a row for each."""
+    values = node["values"] if isinstance(node, dict) else np.array([node])
+    if not isinstance(values, np.ndarray) or values.shape[:1] not in ((1,), (size,)):
+        raise damaged("a value has another size than is declared")
+    if isinstance(node, dict) and values.ndim != {"numbers": 2, "array": values.ndim}.get(
+        node["kind"], 1
+    ):
+        raise damaged("a value has too many or too few axes")
+    if size * math.prod(values.shape[1:]) > 2**36:
+        raise damaged("a value declares an absurd size")
+    return values if len(values) == size else np.broadcast_to(values, (size, *values.shape[1:]))
+
+
+def _node(form: _Form, columns: Any) -> Node:
+    """`columns` yields the values of each leaf in turn."""
+    kind, setting, forms = form
+    settings: Any = setting
+    if kind == "constant":
+        return setting
+    if kind in ("model", "same"):
+        return {"kind": kind, "label" if kind == "model" else "as": setting}
+    if kind == "object":
+        return {"kind": kind, "object": next(columns)[0]}
+    if kind in ("python", "numpy", "numbers", "array"):
+        column = next(columns)
+        if kind == "array" and all(row.tobytes() == column[0].tobytes() for row in column[1:]):
+            column = column[:1]  # Not stacked first: it may be a large frame of the data.
+        return leaf(kind, np.array(column), kind == "array" and settings[2])
+    parts = [_node(part, columns) for part in forms]
+    if kind == "id":
+        return parts[0] | {"id": setting}
+    if kind == "record":
+        return {
+            "kind": kind,
+            "name": settings[0],
+            "parts": dict(zip(settings[1:], parts, strict=True)),
+        }
+    return {
+        "kind": kind,
+        "parts": dict(zip(settings, parts, strict=True)) if kind == "dict" else parts,
+    }

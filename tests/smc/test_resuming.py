@@ -1,0 +1,348 @@
+"""Saving, loading, Ctrl-C and autosave: a broken run ends exactly as an unbroken one."""
+
+import errno
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+
+import ppl
+from ppl import SMC, DiagnosticWarning, SaveFileError, factor, model, observe, record, sample
+from ppl.distributions import Bernoulli, Distribution, MultivariateNormal, Normal, Poisson, Uniform
+from ppl.storage import _archive
+from tests.models import HMM, hmm, linear, locally_optimal
+from tests.resuming import Y, assert_identical, drifting, engines, every_sampler, make
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "run.ppl"
+
+
+def reloaded(sampler, path, m, **code):
+    sampler.save(path)
+    return ppl.load(path, m, **code)
+
+
+@engines
+@every_sampler
+def test_a_run_that_is_saved_and_loaded_at_every_step_ends_as_an_unbroken_one(name, engine, path):
+    sampler, m = make(name, engine)
+    whole = sampler.copy().run()
+    while not (sampler := reloaded(sampler, path, m)).done:
+        sampler.step()
+    assert type(sampler) is type(make(name, "tasks")[0]) and whole.engine == engine
+    assert_identical(sampler.result(), whole)
+
+
+@engines
+@every_sampler
+def test_the_result_so_far_survives_and_saving_changes_nothing(name, engine, path):
+    (sampler, m), (untouched, _) = make(name, engine), make(name, engine)
+    for _ in range(3):
+        sampler.step()
+    assert_identical(reloaded(sampler, path, m).result(), sampler.result())
+    assert_identical(sampler.run(), untouched.run())
+
+
+@model
+def shapeshifter(y):
+    """Sites that come and go, change their type, or are arrays; particles that end or die early."""
+    s = np.zeros(2)
+    for t in range(len(y)):
+        s = yield sample(("s", t), MultivariateNormal(0.5 * s, np.eye(2)))
+        if (yield sample(("jumps", t), Bernoulli(0.3))):
+            size = yield sample(("size", t), Poisson(2.0))
+        else:
+            size = yield sample(("size", t), Uniform(0.0, 1.0))
+        if s[1] > 2:
+            return t
+        yield factor(-np.inf if s[1] < -2 else 0.0)
+        yield observe(Normal(s[0] + size, 2.0), y[t])
+    return -1
+
+
+@engines
+@pytest.mark.parametrize("kind", [ppl.SIS, SMC])
+@pytest.mark.parametrize(
+    "m",
+    [
+        shapeshifter(Y),
+        hmm([0, 2, 1, 1, 0, 2], **HMM),
+        linear(Y, propose=locally_optimal),
+        drifting(Y).condition({("x", 1): 0.3}).prefixed("left"),
+    ],
+    ids=repr,
+)
+def test_models_of_every_kind_resume(m, kind, engine, path):
+    sampler = kind(m, particles=60, seed=1, engine=engine)
+    whole = sampler.copy().run()
+    for _ in range(5):
+        sampler.step()
+    assert_identical(reloaded(sampler, path, m).run(), whole)
+
+
+class Word(Distribution):
+    def __init__(self, make):
+        self.make = make
+
+    def draw(self, rng):
+        return self.make(rng.uniform())
+
+    def log_prob(self, x):
+        return 0.0
+
+
+@model
+def wordy(make):
+    word = yield sample("word", Word(make))
+    yield record("anything", object)
+    yield factor(0.0)
+    yield factor(-len(repr(word)) / 10)
+    return repr(word)
+
+
+def awkward(u):
+    return ("a" * int(5 * u), np.float32(u), [2**70, None], np.ones(int(3 * u), np.int8), {1: u})
+
+
+def test_draws_keep_their_exact_types(path):
+    (sampler := SMC(m := wordy(awkward), particles=20, seed=0)).step()
+    assert list(reloaded(sampler, path, m).run().returned) == list(sampler.run().returned)
+
+
+def test_a_draw_that_is_no_plain_value_is_refused_by_name(path):
+    (sampler := SMC(wordy(lambda u: object()), particles=3)).step()
+    with pytest.raises(SaveFileError, match=r'draw "word", which holds a value of type object'):
+        sampler.save(path)
+    assert not os.listdir(path.parent) and len(sampler.run().weights) == 3
+
+
+def test_a_run_with_no_seed_resumes_too(path):
+    (sampler := SMC(m := drifting(Y), particles=20)).step()
+    assert_identical(reloaded(sampler, path, m).run(), sampler.run())
+
+
+def by_chance(weights, rng):
+    return rng.choice(len(weights), len(weights), p=weights)
+
+
+@engines
+def test_options_that_are_code_are_passed_again(engine, path):
+    code = {"accumulators": [ppl.TemperedLikelihood(0.5), "site_counts"], "resampler": by_chance}
+    sampler = SMC(m := drifting(Y), particles=20, seed=1, engine=engine, ess_threshold=1, **code)
+    for _ in range(4):
+        sampler.step()
+    resumed = reloaded(sampler, path, m, threads=1, **code).run()
+    assert_identical(resumed, sampler.run())
+    assert resumed.accumulated("site_counts")[0] == {"sample": 13, "observe": 12}
+    with pytest.raises(SaveFileError, match=r"by_chance to resample; pass it again"):
+        ppl.load(path, m, accumulators=code["accumulators"])
+    with pytest.raises(SaveFileError, match=r"had the accumulators .*TemperedLikelihood"):
+        ppl.load(path, m, resampler=by_chance)
+    with pytest.raises(SaveFileError, match="other settings"):
+        ppl.load(path, m, **code | {"accumulators": [ppl.TemperedLikelihood(1), "site_counts"]})
+    with pytest.raises(TypeError, match="particles is in the file"):
+        ppl.load(path, m, particles=5)
+
+
+def test_the_file_decides_the_engine(path, monkeypatch):
+    (sampler := SMC(m := drifting(Y), particles=20, seed=1)).step()
+    monkeypatch.setattr("ppl.smc._engines.LARGE_JOB", 1)
+    assert reloaded(sampler, path, m).run().engine == "tasks"
+
+
+class Huge(Distribution):
+    def draw(self, rng):
+        return 2**60 + int(10 * rng.uniform())
+
+    def log_prob(self, x):
+        return 0.0
+
+
+@model
+def counting(y):
+    for t, value in enumerate(y):
+        n = yield sample(("n", t), Huge())
+        yield observe(Normal(n % 10, 5.0), value)
+
+
+def test_what_compiled_code_cannot_take_back_goes_on_as_tasks(path):
+    sampler = SMC(m := counting(Y), particles=20, seed=1, engine="compiled")
+    sampler.step()
+    with pytest.warns(ppl.PerformanceWarning, match="could not be loaded into compiled code"):
+        resumed = reloaded(sampler, path, m).run()
+    assert resumed.engine == "tasks" and np.array_equal(resumed["n"], sampler.run()["n"])
+
+
+def interrupt_once(monkeypatch, owner, method, after):
+    """Raises KeyboardInterrupt at the end of one call, when its damage has been done."""
+    original, calls = getattr(owner, method), []
+
+    def interrupted(*args, **kwargs):
+        outcome = original(*args, **kwargs)
+        calls.append(1)
+        if len(calls) == after:
+            raise KeyboardInterrupt
+        return outcome
+
+    monkeypatch.setattr(owner, method, interrupted)
+
+
+@engines
+@every_sampler
+def test_ctrl_c_in_a_step_leaves_a_sampler_that_goes_on_and_is_saved(
+    name, engine, path, monkeypatch
+):
+    sampler, m = make(name, engine)
+    whole = sampler.copy().run()
+    sampler.step(), sampler.step()
+    interrupt_once(monkeypatch, type(sampler), "_step", after=1)
+    with pytest.raises(KeyboardInterrupt):
+        sampler.run(autosave=path)
+    assert not sampler.done
+    assert_identical(ppl.load(path, m).run(), whole)
+    assert_identical(sampler.run(), whole)
+
+
+@pytest.mark.parametrize("history", [True, False])
+@pytest.mark.parametrize("how", ["raise", "signal", "two signals"])
+def test_ctrl_c_inside_the_model_loses_no_step(how, history):
+    turns = []
+
+    @model
+    def touchy():
+        x = 0.0
+        for t in range(10):
+            x = yield sample(("x", t), Normal(x, 1.0))
+            turns.append(t)
+            if len(turns) == 20 * 6 + 7 and how == "raise":
+                raise KeyboardInterrupt
+            for _ in range((len(turns) == 20 * 6 + 7) * len(how.split())):
+                signal.raise_signal(signal.SIGINT)
+            yield observe(Normal(x, 1.0), 0.0)
+
+    sampler = SMC(touchy(), particles=20, seed=0, engine="tasks", history=history)
+    twin, earlier = sampler.copy(), signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            sampler.run()
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    finally:
+        signal.signal(signal.SIGINT, earlier)
+    assert len(sampler.result().ess) == 6 + (how == "signal")
+    assert_identical(sampler.run(), twin.run())
+
+
+def test_autosave_overwrites_only_its_own_file(path):
+    sampler, m = make("SMC", "tasks")
+    twin = sampler.copy()
+    result = sampler.run(autosave=path)
+    assert ppl.load(path, m).done
+    before = path.read_bytes()
+    for other in (make("SMC", "tasks")[0], twin):
+        with pytest.raises(SaveFileError, match=r"another run.*ppl\.load\(.*run\.ppl"):
+            other.run(autosave=path)
+    assert path.read_bytes() == before
+    assert_identical(ppl.load(path, m).run(autosave=str(path)), result)
+    path.write_text("my thesis")
+    with pytest.raises(SaveFileError, match="will not overwrite"):
+        sampler.run(autosave=path)
+    assert path.read_text() == "my thesis"
+
+
+@pytest.mark.parametrize(("seconds", "saves"), [(0, len(Y) + 1), (60, 2)])
+def test_autosave_keeps_to_its_interval(seconds, saves, path, monkeypatch):
+    written = []
+    monkeypatch.setattr(_archive, "write", lambda *arguments: written.append(1))
+    make("SMC", "tasks")[0].run(autosave=path, autosave_seconds=seconds)
+    assert len(written) == saves
+
+
+@pytest.mark.parametrize(
+    ("options", "error"),
+    [
+        ({"autosave": True}, TypeError),
+        ({"autosave_seconds": -1}, ValueError),
+        ({"autosave_seconds": float("nan")}, ValueError),
+        ({"autosave_seconds": "60"}, TypeError),
+        ({"autosave": "no/such/folder/run.ppl"}, FileNotFoundError),
+        ({"autosave": "."}, SaveFileError),
+        ({"executor": 4}, TypeError),
+    ],
+)
+def test_bad_options_of_run_lose_nothing(options, error):
+    sampler, _ = make("SMC", "tasks")
+    with pytest.raises(error):
+        sampler.run(**options)
+    assert_identical(sampler.run(), make("SMC", "tasks")[0].run())
+
+
+def test_a_full_disk_leaves_the_last_file_whole_and_the_run_going(path, monkeypatch):
+    sampler, m = make("SMC", "tasks")
+    calls, write_array = [], np.lib.format.write_array
+
+    def fills_up(*arguments, **options):
+        calls.append(1)
+        if path.exists() and len(calls) % 7 == 0:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write_array(*arguments, **options)
+
+    monkeypatch.setattr(np.lib.format, "write_array", fills_up)
+    with pytest.warns(DiagnosticWarning, match="autosave failed.*No space"):
+        result = sampler.run(autosave=path, autosave_seconds=0)
+    with pytest.raises(OSError, match="No space"):
+        sampler.save(path)
+    assert os.listdir(path.parent) == [path.name]
+    assert len((resumed := ppl.load(path, m)).result().ess) == 1
+    assert_identical(resumed.run(), result)
+
+
+VICTIM = """
+import os, signal, sys
+import ppl
+from tests.resuming import make
+from tests.smc.test_resuming import LONG
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+name, engine, path = sys.argv[1:]
+sampler, m = make(name, engine, **LONG[name])
+sampler = ppl.load(path, m) if os.path.exists(path) else sampler
+sampler.copy().step()
+print(flush=True)
+sampler.run(autosave=path, autosave_seconds=0)
+"""
+LONG = {
+    "SMC": {"y": Y * 25},
+    "SMC-no-history": {"y": Y * 100},
+    "PMMH": {"draws": 400},
+}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends signals")
+@pytest.mark.parametrize(
+    ("name", "engine"), [("SMC", "compiled"), ("SMC-no-history", "tasks"), ("PMMH", "compiled")]
+)
+def test_a_process_that_is_killed_at_random_moments_resumes(name, engine, path):
+    """It saves at every step, so most kills land in the middle of a save."""
+    sampler, m = make(name, engine, **LONG[name])
+    whole, moments, positions = sampler.run(), random.Random(0), []
+    for ending in (signal.SIGKILL, signal.SIGINT, signal.SIGKILL):
+        command = [sys.executable, "-c", VICTIM, name, engine, path]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as victim:
+            assert victim.stdout.readline(), victim.stderr.read()
+            while not path.exists() and victim.poll() is None:
+                time.sleep(0.01)
+            time.sleep(moments.uniform(0.02, 0.15))
+            victim.send_signal(ending)
+            assert victim.wait(timeout=120) == -ending, victim.stderr.read()
+        positions.append(ppl.load(path, m)._position)
+    resumed = ppl.load(path, m)
+    assert positions == sorted(positions) and positions[0] and not resumed.done
+    assert_identical(resumed.run(autosave=path), whole)
+    assert os.listdir(path.parent) == [path.name]
