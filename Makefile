@@ -16,7 +16,7 @@ lint: .venv/installed-lint
 	$(BIN)/lint-imports
 
 bench: .venv/installed-bench
-	for name in compiled_engine compiled_costs chains gradient_moves smoothing ising task_engine task_copy proposal; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in compiled_engine compiled_costs chains gradient_moves smoothing saving workers ising task_engine task_copy proposal; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 .venv/installed-core: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "ppl needs Python 3.11 or later: make PYTHON=python3.11")'

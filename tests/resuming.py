@@ -65,20 +65,10 @@ def make(name, engine, y=Y, **changes):
 
 
 def contents(result):
-    found = {
-        field: getattr(result, field)
-        for field in [
-            "engine",
-            "log_evidence",
-            "weights",
-            "ess",
-            "increments",
-            "temperatures",
-            "acceptance",
-        ]
-    }
+    fields = "engine", "log_evidence", "weights", "ess", "increments", "temperatures", "acceptance"
+    found = {field: getattr(result, field) for field in fields}
     found |= {name: result[name] for name in result._paths.names()}
-    found["returned"] = result.returned
+    found["returned"] = result.returned.tolist()
     for name, marginals in result._watched.items():
         if marginals:
             found["filtered", name] = result.filtered(name).quantile([0.1, 0.5, 0.9])

@@ -108,8 +108,7 @@ class Inventory:
         for name, value in found.items():
             if value is MISSING or isinstance(value, ModuleType) or name in changed:
                 continue
-            if not callable(value) or not hasattr(value, "__name__"):
-                self.constants[f"`{name}` in {label}"] = value
+            self.constants[f"`{name}` in {label}"] = value
             yield name, value
 
 

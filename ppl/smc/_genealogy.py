@@ -30,9 +30,11 @@ class Genealogy(NamedTuple):
     generations: list[Generation]
     # Of each particle, to check it by.
     log_joint: Array
+    # On tasks, the total that each step's correction is a difference of, for its last digits.
+    log_correction: Array | None = None
 
     @classmethod
-    def of_traces(cls, traces: Sequence[Link], steps: int, log_joint: Array) -> Self:
+    def of_traces(cls, traces: Sequence[Link], steps: int, *totals: Array) -> Self:
         """Walks back along all traces at once, and joins the lanes that meet."""
         generations, frontier, end = [], list(traces), steps
         found: defaultdict[Name, list[tuple[int, Any]]] = defaultdict(list)
@@ -51,7 +53,7 @@ class Genealogy(NamedTuple):
             draws = {name: _column(pairs) for name, pairs in reversed(found.items())}
             generations.append(Generation(end - step, len(frontier), parents, draws))
             frontier, end, found = list(distinct.values()), step, defaultdict(list)
-        return cls(generations[::-1] or [Generation(0, len(traces), None, {})], log_joint)
+        return cls(generations[::-1] or [Generation(0, len(traces), None, {})], *totals)
 
     def document(self, codec: Codec) -> dict[str, Any]:
         tables: defaultdict[Any, list[tuple[int, Any, Column]]] = defaultdict(list)
@@ -69,6 +71,7 @@ class Genealogy(NamedTuple):
                 _table(form[0], form[1], rows, sizes, codec) for form, rows in tables.items()
             ],
             "log_joint": self.log_joint,
+            "log_correction": self.log_correction,
         }
 
     @classmethod
@@ -86,7 +89,8 @@ class Genealogy(NamedTuple):
         ]
         for table in section.sections("sites"):
             _read_table(table, generations, sizes, codec)
-        return cls(generations, section.floats("log_joint", size))
+        corrections = section.optional("log_correction", section.floats, size)
+        return cls(generations, section.floats("log_joint", size), corrections)
 
 
 def add_draws(draws: dict[Name, Column], name: Name, column: Column) -> None:

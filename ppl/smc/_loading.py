@@ -85,5 +85,5 @@ def _require_resampler(options: dict[str, Any], code: dict[str, Any]) -> None:
             f"the run used the function {saved.get('function')} to resample; pass it again, as in "
             "load(path, model, resampler=...)"
         )
-    if not isinstance(saved, dict) and "resampler" in code and given != saved:
+    if not isinstance(saved, dict) and "resampler" in code and given != str(saved):
         raise SaveFileError("the run used no function of your own to resample; leave that out")

@@ -4,10 +4,11 @@ import contextlib
 import functools
 import io
 import linecache
+import marshal
 import sys
 import threading
 from collections.abc import Iterator
-from types import CellType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -117,7 +118,9 @@ def _remember(texts: list[tuple[str, str]]) -> None:
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
-        """The wrapper of `@model` is made anew, since ppl may be in another folder there."""
+        if type(value) is CodeType:  # Cloudpickle drops the file name, which leads to the source.
+            return marshal.loads, (marshal.dumps(value),)
+        # The wrapper of `@model` is made anew, since ppl may be in another folder there.
         reduced = super().reducer_override(value)
         is_binder = type(value) is FunctionType and value.__code__ is _BINDER.__code__
         if not is_binder or reduced is NotImplemented:

@@ -94,6 +94,10 @@ class TaskPopulation:
             self, genealogy, lambda generation: self.retrace(generation.draws if generation else {})
         )
         self._is_part = False
+        if (totals := genealogy.log_correction) is not None and totals.any():
+            for task, total in zip(self._tasks, totals.tolist(), strict=True):
+                task._edit(_set_correction, total)
+            self._seat(self._tasks)
 
     def advance(self, watch: Collection[str] = ()) -> Step:
         self._last_draws = [run.draws for run in self._runs] if self.offers else []
@@ -248,7 +252,7 @@ class TaskPopulation:
         traces, steps = [run.trace for run in self._runs], self._step + (not self._running.any())
         with np.errstate(all="ignore"):
             log_joint = self._totals[0] + [run.log_likelihood for run in self._runs]
-        return functools.partial(Genealogy.of_traces, traces, steps, log_joint)
+        return functools.partial(Genealogy.of_traces, traces, steps, log_joint, self._totals[1])
 
     def _seat(self, tasks: list[ModelTask]) -> None:
         self._tasks, self._runs = tasks, [task._attachment for task in tasks]
@@ -320,6 +324,10 @@ def first_task(model: Model[Any], plugins: Plugins, ledger: Ledger) -> ModelTask
     task = model._start(Purpose.PARTICLE, 0, plugins)
     task._attachment.ledger = ledger
     return task
+
+
+def _set_correction(task: ModelTask, total: float) -> None:
+    task._attachment.log_correction, task._attachment.ledger.has_corrections = total, True
 
 
 def _gain(before: Array, after: Array) -> Array:

@@ -15,8 +15,8 @@ from ppl.storage._present import Last, Misfit, Present, refusal, subject_of
 from ppl.storage._values import Codec, Node, Unsavable, leaf, values_of
 
 _ABSENT: Any = object()
-# The health of a particle of weight zero that has ended.
-_ENDED = 3
+# The health of a particle of weight zero that a fault has ended. It has no values.
+_FAULTY = 3
 # A variable, and its elements for some rows, as `CompiledModel.read` gives them.
 _Writes = list[tuple[ir.Var, NDArray[Any]]]
 
@@ -60,7 +60,8 @@ class Reader:
     def tallies(self) -> dict[str, NDArray[Any]]:
         found = {name: self._read(var)[0] for name, var in _tallies(self._compiled).items()}
         zeros = np.zeros(len(self._health), np.int64)
-        return {"is_ruled_out": self._health > 0, "items_read": zeros} | found
+        # The program keeps no total of the corrections, so this only marks a weight of zero.
+        return {"log_correction": np.where(self._health, -np.inf, 0), "items_read": zeros} | found
 
     def _read(self, var: ir.Var, rows: Ints | slice = slice(None)) -> NDArray[Any]:
         values = self._compiled.read(self._state, var)
@@ -124,14 +125,16 @@ class Writer:
     def state_of(self, present: Present) -> State:
         program, everyone = self._compiled.program, np.arange(present.size)
         assert program.present is not None
-        health = present.tallies["is_ruled_out"].astype(np.int64)
+        totals = present.tallies["log_likelihood"], present.tallies["log_correction"]
+        health = (np.minimum(*totals) == -np.inf).astype(np.int64)
+        has_values = np.isin(everyone, np.concatenate([[], *(own.rows for own in present.latest)]))
         for rows, node in present.places:
             if node is not None:
                 self._write_first_fit(self._places(), node, rows)
                 continue
-            health[rows] *= _ENDED
+            health[rows[~has_values[rows]]] *= _FAULTY
             # Those that have no place of their own go along with the others.
-            rows = rows if program.place in program.storage.varying else rows[health[rows] == 0]
+            rows = rows if program.place in program.storage.varying else rows[health[rows] < 2]
             self._write([_filled(program.place, FINISHED)], rows)
         for last in present.latest:
             self._write_first_fit(self._sites(last), last.value, last.rows)

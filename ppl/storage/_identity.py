@@ -45,16 +45,17 @@ def identity_of(model: Model[Any], inventory: Inventory) -> dict[str, Any]:
 
 def require_same(saved: Section, own: dict[str, Any]) -> None:
     """Entries that only one side has follow from a difference in those that both have."""
-    for label, theirs in saved["code"].entries.items():
-        if theirs and own["code"].get(label) not in (None, theirs):
+    code, data = saved["code"], saved["data"]
+    for label in filter(code.has, code.entries):
+        if own["code"].get(label) not in (None, code.get(label, str)):
             name = saved.get("name", str)
             raise SaveFileError(
                 f"the file was saved from another model, {name}, and not from {own['name']}"
                 if name != own["name"]
                 else f"the file was saved from another model: the code of {label} has changed"
             )
-    for label, theirs in saved["data"].entries.items():
-        if own["data"].get(label, theirs) != theirs:
+    for label in data.entries:
+        if own["data"].get(label) not in (None, data.get(label, str)):
             raise SaveFileError(
                 f"the file was saved with other data: there is a difference in {label}. To add "
                 "data to a saved run, use a Stream"
@@ -83,7 +84,7 @@ def require_same_plugins(saved: list[Section], own: list[dict[str, Any]]) -> Non
             "in load(path, model, accumulators=[...])"
         )
     for part, entry in zip(saved, own, strict=True):
-        if part.entries != entry:
+        if part.optional("settings", part.get, str) != entry["settings"]:
             raise SaveFileError(f"the run's accumulator {entry['class']} had other settings")
 
 
@@ -118,7 +119,7 @@ def _digest_of_code(function: FunctionType) -> str | None:
 
 
 def _absorb(hasher: Any, value: Any, outer: tuple[int, ...]) -> None:
-    if isinstance(value, list | tuple) and len(value) > 8 and set(map(type, value)) <= {int, float}:
+    if isinstance(value, list | tuple) and value and set(map(type, value)) <= {int, float}:
         value = np.array(value)
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         if value.dtype.kind == "f":  # A NaN may have any sign, by how it was made.

@@ -15,7 +15,7 @@ from ppl.storage._values import Node, Unsavable, group, groups_in
 TALLIES = {
     "log_prior": "f",
     "log_likelihood": "f",
-    "is_ruled_out": "b",
+    "log_correction": "f",
     "missing": "i",
     "scored": "i",
     "items_read": "i",

@@ -1,6 +1,5 @@
 """Takes model tasks with no history apart, and makes them again."""
 
-import math
 import os
 from collections import defaultdict
 from collections.abc import Generator, Sequence
@@ -53,7 +52,7 @@ def present_of(runs: Sequence[Run], step: int, codec: Codec) -> Present:
     tallies = {
         "log_prior": [float(run.log_prior) for run in runs],
         "log_likelihood": [float(run.log_likelihood) for run in runs],
-        "is_ruled_out": [run.is_ruled_out for run in runs],
+        "log_correction": [float(run.log_correction) for run in runs],
         "missing": [run.missing for run in runs],
         "scored": [run.rng.step + run.surplus for run in runs],
         "items_read": [run.items_read for run in runs],
@@ -95,7 +94,8 @@ def tasks_of(present: Present, first: ModelTask, codec: Codec) -> list[ModelTask
     for slot, (task, run) in enumerate(zip(tasks, runs, strict=True)):
         own = {name: values[slot] for name, values in tallies.items()}
         run.log_prior, run.log_likelihood = own["log_prior"], own["log_likelihood"]
-        run.log_correction = -math.inf if own["is_ruled_out"] else 0.0
+        run.log_correction = own["log_correction"]
+        run.ledger.has_corrections |= bool(run.log_correction)
         run.missing, run.items_read = own["missing"], own["items_read"]
         run.rng.step, run.surplus = present.step, own["scored"] - present.step
         if run.likelihood_plugin is not None:

@@ -3,6 +3,7 @@
 import contextlib
 import pickle
 import random
+import threading
 from collections.abc import Iterator
 from types import FrameType
 from typing import Any, NamedTuple
@@ -128,7 +129,10 @@ class _Replay:
 
 def global_random_state() -> tuple[Any, bytes]:
     """The states of the global generators of `random` and NumPy, in a form that `==` compares."""
-    return random.getstate(), pickle.dumps(np.random.get_state(legacy=False))  # noqa: NPY002
+    # Dask's threads draw from `random` at any moment.
+    has_dask = any(t.name.startswith(("Dask", "IO loop")) for t in threading.enumerate())
+    python = None if has_dask else random.getstate()
+    return python, pickle.dumps(np.random.get_state(legacy=False))  # noqa: NPY002
 
 
 @contextlib.contextmanager

@@ -187,3 +187,12 @@ def test_the_detector(run_example, tmp_path):
     assert min(figures(name, output)[0] for name in ("true bias", "true mean coupling")) > 0.7
     error, drift = figures("Offset", output)
     assert error < drift and (tmp_path / "maps.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_online_filter_stops_and_resumes(run_example, tmp_path):
+    whole = run_example("online_filter.py")
+    assert whole.endswith("the same as an unbroken run: True\n")
+    calls = [run_example("online_filter.py", tmp_path / "state.ppl") for _ in range(2)]
+    assert "starting at day 250" in calls[1] and whole.startswith("".join(calls))
+    (tmp_path / "state.ppl").write_text("day,return\n")
+    assert "not a save file" in run_example("online_filter.py", tmp_path / "state.ppl", code=1)

@@ -299,7 +299,8 @@ def test_a_full_disk_leaves_the_last_file_whole_and_the_run_going(path, monkeypa
     with pytest.raises(OSError, match="No space"):
         sampler.save(path)
     assert os.listdir(path.parent) == [path.name]
-    assert len((resumed := ppl.load(path, m)).result().ess) == 1
+    resumed = ppl.load(path, m)
+    assert len(resumed.result().ess) == 1
     assert_identical(resumed.run(), result)
 
 

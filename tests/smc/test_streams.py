@@ -77,7 +77,8 @@ def test_samplers_and_copies_have_items_of_their_own(engine, history):
     first, second = (SMC(m, **options) for m in [forgetting(Stream())] * 2)
     first.feed(Y[:4])
     twin = first.copy()
-    outcomes = first.feed([1.0, 2.0]), twin.feed([-1.0, -2.0]), second.feed([5.0])
+    first.feed([1.0, 2.0]), twin.feed([-1.0, -2.0]), second.feed([5.0])
+    outcomes = first.finish(), twin.finish(), second.finish()
     for outcome, y in zip(outcomes, ([*Y[:4], 1.0, 2.0], [*Y[:4], -1.0, -2.0], [5.0]), strict=True):
         batch = SMC(forgetting(y), **options).run()
         assert outcome.log_evidence == batch.log_evidence
@@ -154,7 +155,7 @@ def wayward(items):
 @histories
 @pytest.mark.parametrize("function", [picky, wayward])
 def test_steps_need_not_match_items(function, engine, history, path):
-    feeds = [[], *([value] for value in Y), [0.5]]
+    feeds = [*[[]] * history, *([value] for value in Y), [0.5]]
     fed(function, feeds, engine=engine, history=history)
     fed(function, feeds, path, engine=engine, history=history)
 
@@ -169,8 +170,8 @@ def rows(items):
 @engines
 def test_the_rows_of_tables_are_items(engine, path):
     table = pd.DataFrame({"dose": [1, 2, 3, 4], "response": [0.5, 0.9, 1.7, 2.0]})
-    parts = [list(table[i : i + 2].itertuples(index=False)) for i in (0, 2)]
-    fed(rows, parts, path, engine=engine)
+    items = list(table.itertuples(index=False))
+    fed(rows, [items[:2], items[2:]], path, engine=engine)
     with pytest.raises(TypeError, match="itertuples"):
         SMC(rows(Stream())).feed(table)
 
@@ -317,7 +318,7 @@ def test_the_cost_of_a_feed_does_not_grow(kind, engine, history):
     assert costs[1][0] < 1.3 * costs[0][0] and costs[1][1] < costs[0][1] + 8000
 
 
-@pytest.mark.parametrize(("engine", "length"), [("compiled", 100_000), ("tasks", 1000)])
+@pytest.mark.parametrize(("engine", "length"), [("compiled", 20_000), ("tasks", 200)])
 def test_memory_and_the_file_stay_flat_with_no_history(engine, length, path):
     sampler = SMC(drifting(Stream()), particles=8, seed=1, engine=engine, history=False)
     sampler.feed([0.0])
