@@ -16,8 +16,6 @@ from volatility_parameters import volatility as unknown_volatility
 import ppl
 from ppl import PMMH, SMC, Stream
 
-DEFAULT_INTERVAL = 60
-
 
 def files(y, path):
     for history in (True, False):
@@ -55,7 +53,7 @@ def autosave_share(name, sampler, path):
     total = time.perf_counter() - began
     print(f"{name}: {total:.0f} s, {len(spent)} saves, {path.stat().st_size / 1e6:.0f} MB")
     report("autosave's share of the run", 100 * sum(spent) / total, "%", at_most=3)
-    report("the last save, as a share of the interval", 100 * spent[-1] / DEFAULT_INTERVAL, "%")
+    report("the share of the save at its end", 100 * spent[-1] / total, "%")
 
 
 def stream(y, path, history, chunks, length):
@@ -85,8 +83,10 @@ def main(path):
     stream(y, path, False, 100, 10_000)
     stream(y, path, True, 100, 10_000)
     files(y, path)
-    long_filter = SMC(volatility(np.tile(y, 20)), particles=1_000_000, seed=0)
-    autosave_share("SMC, 1,000,000 particles, 15,000 steps", long_filter, path)
+    for particles, repeats in ((10_000, 2000), (100_000, 200), (1_000_000, 20)):
+        long_filter = SMC(volatility(np.tile(y, repeats)), particles=particles, seed=0)
+        name = f"SMC, {particles:,} particles, {repeats * len(y):,} steps"
+        autosave_share(name, long_filter, path)
     chain = PMMH(unknown_volatility(y), params=["mu", "rho", "sigma"], draws=50_000, seed=0)
     autosave_share("PMMH, 50,000 draws of 750 states", chain, path)
 

@@ -10,6 +10,9 @@ from typing import Any
 from ppl.errors import DiagnosticWarning, SaveFileError, _warn
 from ppl.storage._archive import as_path, run_of
 
+# From this interval on, the wait is at least so many times as long as the last save took.
+_STRETCHED_FROM, _WORK_PER_SAVE = 60, 50
+
 
 class Autosaver:
     def __init__(self, path: Any, seconds: Any, run: str, save: Callable[[Path], None]) -> None:
@@ -34,6 +37,7 @@ class Autosaver:
         """Once it has worked, a failure to write is no reason to end the run."""
         if self._path is None:
             return
+        began = time.monotonic()
         try:
             self._require_own(self._path)
             self._save(self._path)
@@ -41,7 +45,9 @@ class Autosaver:
             if not self._has_saved:
                 raise
             _warn(f"autosave failed, and the last file is kept: {error}", DiagnosticWarning)
-        self._has_saved, self._due = True, time.monotonic() + self.seconds
+        now = time.monotonic()
+        least = _WORK_PER_SAVE * (now - began) if self.seconds >= _STRETCHED_FROM else 0
+        self._has_saved, self._due = True, now + max(self.seconds, least)
 
     def _require_own(self, path: Path) -> None:
         if not path.exists() or (path.is_file() and not path.stat().st_size):

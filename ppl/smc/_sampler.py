@@ -96,8 +96,9 @@ class Sampler(abc.ABC):
         """Go on to the end. By default a long run shows progress, in a terminal or a notebook.
 
         With `autosave`, it saves to that path after its first step, then every `autosave_seconds`,
-        at Ctrl-C and at the end. Chains and islands run on the `executor`, which is any
-        `concurrent.futures.Executor` or a Dask `Client`.
+        at Ctrl-C and at the end. An interval of 60 or more is stretched to 50 times the last save.
+        Chains and islands run on the `executor`, which is any `concurrent.futures.Executor` or a
+        Dask `Client`.
         """
         require_executor(executor)
         autosaver = Autosaver(autosave, autosave_seconds, self._run_id, self.save)

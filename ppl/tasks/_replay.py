@@ -130,7 +130,7 @@ class _Replay:
 def global_random_state() -> tuple[Any, bytes]:
     """The states of the global generators of `random` and NumPy, in a form that `==` compares."""
     # Dask's threads draw from `random` at any moment.
-    has_dask = any(t.name.startswith(("Dask", "IO loop")) for t in threading.enumerate())
+    has_dask = any("Dask" in t.name or t.name == "IO loop" for t in threading.enumerate())
     python = None if has_dask else random.getstate()
     return python, pickle.dumps(np.random.get_state(legacy=False))  # noqa: NPY002
 

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ import pytest
 import ppl
 from ppl import SMC, DiagnosticWarning, SaveFileError, factor, model, observe, record, sample
 from ppl.distributions import Bernoulli, Distribution, MultivariateNormal, Normal, Poisson, Uniform
+from ppl.smc import _autosave
 from ppl.storage import _archive
 from tests.models import HMM, hmm, linear, locally_optimal
 from tests.resuming import Y, assert_identical, drifting, engines, every_sampler, make
@@ -262,6 +264,18 @@ def test_autosave_keeps_to_its_interval(seconds, saves, path, monkeypatch):
     monkeypatch.setattr(_archive, "write", lambda *arguments: written.append(1))
     make("SMC", "tasks")[0].run(autosave=path, autosave_seconds=seconds)
     assert len(written) == saves
+
+
+@pytest.mark.parametrize(("seconds", "cost", "wait"), [(60, 1, 60), (60, 10, 500), (5, 10, 5)])
+def test_a_slow_save_stretches_a_long_interval(seconds, cost, wait, path, monkeypatch):
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(_autosave, "time", clock)
+    autosaver = _autosave.Autosaver(path, seconds, "run", lambda _: setattr(clock, "now", cost))
+    autosaver.save()
+    clock.now += wait - 1
+    assert not autosaver.is_due
+    clock.now += 1
+    assert autosaver.is_due
 
 
 @pytest.mark.parametrize(
