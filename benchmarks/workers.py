@@ -15,7 +15,7 @@ from volatility_parameters import volatility as unknown_volatility
 from ppl import PMMH, IslandSMC
 from ppl.smc import _workers
 
-LOOPBACK = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
 
 
 def chains(y):
@@ -49,12 +49,12 @@ def scaling(y, kind):
         if kind != "Dask":
             pools = {"one": one, "two": two}
             idle = {n: lambda p=p: list(p.map(spin, [60_000_000] * 2)) for n, p in pools.items()}
-            times = best_times(idle, rounds=2)
+            times = best_times(idle, rounds=4)
             report("the machine: two empty loops on two workers", times["one"] / times["two"], "x")
         for make in (chains, islands):
             places = {"here": None, "one": one, "two": two}
             programs = {n: functools.partial(run, make, y, place) for n, place in places.items()}
-            times = best_times(programs, rounds=2)
+            times = best_times(programs, rounds=4)
             print(f"{make.__name__}, {kind}: {times['here']:.1f} s in this process, on one thread")
             report("two workers against one", times["one"] / times["two"], "x", at_least=1.7)
             report("two workers against this process", times["here"] / times["two"], "x")
@@ -87,13 +87,22 @@ def traffic(y, count, particles):
     report("one island at the end", sizes[-1] / 1e6, "MB")
 
 
+def empty_trip(y):
+    """Four steps of one particle are next to no work."""
+    with executor_of("Dask", 2) as client:
+        samplers = [IslandSMC(volatility(y[:3]), islands=100, particles=1) for _ in range(6)]
+        times = best_times({"trip": lambda: samplers.pop().run(executor=client)}, rounds=5)
+    report("Dask: a trip of 100 empty islands, there and back", times["trip"], "s")
+
+
 def main():
     print_heading("Workers")
     y = returns()
     for kind in ("processes", "Dask"):
         scaling(y, kind)
-    for particles in (1000, 10_000):
+    for particles in (100, 1000, 10_000):
         traffic(y, 100, particles)
+    empty_trip(y)
 
 
 if __name__ == "__main__":
