@@ -1,11 +1,14 @@
 """The code and the data that a model consists of, each under a label that holds in any process."""
 
 import dis
+import enum
 import functools
 import inspect
 from collections.abc import Iterable, Iterator
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
+
+import numpy as np
 
 from ppl.modeling._data import is_users_class, is_users_module
 from ppl.modeling._frozen import attributes_of
@@ -31,6 +34,8 @@ class Inventory:
         # What the model is given, and what its functions read from outside and never change.
         self.arguments: dict[str, Any] = {}
         self.constants: dict[str, Any] = {}
+        # The user's modules among those.
+        self.modules: set[str] = set()
         self._labels: dict[int, str] = {}
         signature = inspect.signature(model._function, follow_wrapped=False)
         self.arguments |= signature.bind(*model._args, **model._kwargs).arguments
@@ -48,6 +53,9 @@ class Inventory:
                 # Whatever is `Shared` may change as the model runs.
                 pending += [] if id(value) in shared else self._parts(label, value)
         self.arguments = {k: v for k, v in self.arguments.items() if id(v) not in shared}
+        written = {name for f in self.functions.values() for name in _changes(f.__code__)[1]}
+        endings = tuple(f".{name}" for name in written)
+        self.constants = {k: v for k, v in self.constants.items() if not k.endswith(endings)}
 
     def label_of(self, value: Any) -> str | None:
         return self._labels.get(id(value))
@@ -69,6 +77,8 @@ class Inventory:
     def _parts(self, label: str, value: Any) -> Iterator[tuple[str, Any]]:
         if type(value) is FunctionType:
             yield label, getattr(value, "__wrapped__", None)
+            if isinstance(registry := vars(value).get("registry"), MappingProxyType):
+                yield from ((label, case) for case in registry.values())  # Of `singledispatch`.
             if is_users(value) or value is self.objects["the model"]:
                 self.functions[label] = value
                 yield from self._outer_values(label, value)
@@ -76,14 +86,19 @@ class Inventory:
             yield from ((label, value.__func__), (label, getattr(value, "__self__", None)))
         elif isinstance(value, functools.partial):
             yield from ((label, part) for part in (value.func, value.args, value.keywords))
-        elif isinstance(value, property) or hasattr(type(value), "py_func"):
-            yield label, value.fget if isinstance(value, property) else value.py_func
+        elif isinstance(value, ModuleType):
+            self.modules |= {value.__name__} if is_users_module(value.__name__) else set()
+        elif isinstance(value, property | functools.cached_property):
+            yield label, _function_of(value)
+        elif callable(value) and (inner := _decorated(value)):
+            yield label, inner
         elif isinstance(value, Model):
             yield from ((label, part) for part in (value._function, value._args, value._kwargs))
         elif isinstance(value, type):
             for base in filter(is_users_class, value.__mro__):
                 members = sorted(vars(base).items())
                 yield from ((name, m) for name, m in members if _is_method(name, m))
+                self.constants |= {f"{label}:{base.__name__}.{n}": v for n, v in _settings(base)}
         elif isinstance(value, dict | Table) and len(keys := list(value)) <= _MOST_PARTS:
             yield from ((f"{label}[{key!r}]", value[key]) for key in keys if _is_plain(key))
         elif isinstance(value, list | tuple) and len(value) <= _MOST_PARTS:
@@ -91,7 +106,7 @@ class Inventory:
             yield type(value).__name__, type(value) if hasattr(value, "_fields") else None
         elif is_users_class(value.__class__):
             yield value.__class__.__name__, value.__class__
-            yield from ((f"{label}.{name}", v) for name, v in attributes_of(value).items())
+            yield from ((f"{label}.{name}", v) for name, v in fields_of(value).items())
 
     def _outer_values(self, label: str, function: FunctionType) -> Iterator[tuple[str, Any]]:
         code, space = function.__code__, function.__globals__
@@ -104,25 +119,60 @@ class Inventory:
             found[name] = MISSING if _is_empty(cell) else cell.cell_contents
         if function is not self.objects["the model"]:
             found["the defaults"] = function.__defaults__, function.__kwdefaults__
-        changed = _changed_names(code)
         for name, value in found.items():
-            if value is MISSING or isinstance(value, ModuleType) or name in changed:
-                continue
-            self.constants[f"`{name}` in {label}"] = value
+            if isinstance(value, ModuleType):
+                yield name, value
+            elif value is not MISSING and name not in _changes(code)[0]:
+                self.constants[f"{label}:{name}"] = value
+                yield name, value
+
+
+def fields_of(record: Any) -> dict[str, Any]:
+    """Its attributes, without those that a `cached_property` adds when it is first read."""
+    return {
+        name: value
+        for name, value in attributes_of(record).items()
+        if not isinstance(getattr(record.__class__, name, None), functools.cached_property)
+    }
+
+
+def _settings(kind: type) -> Iterator[tuple[str, Any]]:
+    """A class's plain values and the defaults of its fields. A list or a dict may be a cache."""
+    members = dict(vars(kind)) | vars(kind).get("_field_defaults", {})
+    members |= {name: f.default for name, f in members.get("__dataclass_fields__", {}).items()}
+    for name, value in members.items():
+        is_plain = isinstance(value, (*_SCALARS, tuple, np.ndarray, np.generic, enum.Enum))
+        if is_plain and not name.endswith("_") and name != "_fields":
             yield name, value
 
 
+def _decorated(wrapper: Any) -> FunctionType | None:
+    """The function behind `njit`, `functools.cache` or `np.vectorize`."""
+    names = ("py_func", "pyfunc", "__wrapped__")
+    found = (inspect.getattr_static(wrapper, name, None) for name in names)
+    return next((inner for inner in found if type(inner) is FunctionType), None)
+
+
+def _function_of(member: Any) -> Any:
+    if isinstance(member, functools.cached_property):
+        return member.func
+    return getattr(member, "fget", getattr(member, "__func__", member))
+
+
 def _is_namespace(space: dict[str, Any], path: tuple[str, ...]) -> bool:
-    """Whether it is one of the user's modules or classes, whose attributes count as constants."""
+    """Whether it is a module, class or function of the user's, whose attributes are constants."""
     value = resolve(space, path)
     if isinstance(value, ModuleType):
         return is_users_module(value.__name__)
+    if type(value) is FunctionType:
+        return is_users(value)
     return isinstance(value, type) and is_users_class(value)
 
 
 def _is_method(name: str, member: Any) -> bool:
     """Not one that Python or a decorator has written, as those change with its version."""
-    function = getattr(member, "fget", getattr(member, "__func__", member))
+    function = _function_of(member)
+    function = _decorated(function) or function
     is_written = type(function) is FunctionType and function.__code__.co_name == name
     return is_written and function.__code__.co_filename != "<string>"
 
@@ -140,20 +190,28 @@ def _is_empty(cell: Any) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
-def _changed_names(code: CodeType) -> frozenset[str]:
-    """Outer names that the code assigns to or adds to: a log or a counter is no constant."""
-    names = set()
+def _changes(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
+    """The outer names that it assigns to or adds to, and the attributes of such names.
+
+    A log or a counter is no constant.
+    """
+    names, attributes = set(), set()
     for inner in nested_codes(code):
-        by_start: dict[Any, str] = {}
+        paths: dict[Any, list[str]] = {}
         for step in dis.get_instructions(inner):
             start = step.positions and (step.positions.lineno, step.positions.col_offset)
+            is_attribute = step.opname in ("LOAD_METHOD", "LOAD_ATTR")
             if step.opname in ("STORE_GLOBAL", "STORE_DEREF"):
                 names.add(step.argval)
             elif step.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
-                by_start[start] = step.argval
-            elif start in by_start and (
-                step.opname in ("STORE_SUBSCR", "STORE_ATTR")
-                or (step.opname in ("LOAD_METHOD", "LOAD_ATTR") and step.argval in _WRITERS)
-            ):
-                names.add(by_start[start])
-    return frozenset(names)
+                paths[start] = [step.argval]
+            elif path := paths.get(start):
+                if step.opname == "STORE_ATTR":
+                    names.add(path[0])
+                    attributes.add(step.argval)
+                elif step.opname == "STORE_SUBSCR" or (is_attribute and step.argval in _WRITERS):
+                    names.add(path[0])
+                    attributes.update(path[1:])
+                elif is_attribute:
+                    path.append(step.argval)
+    return frozenset(names), frozenset(attributes)

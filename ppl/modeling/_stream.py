@@ -77,6 +77,8 @@ class Fed:
     count: int = 0
     form: ItemForm = NO_ITEMS
     is_finished: bool = False
+    # A copy adds to a buffer of its own, which goes when the copy does.
+    is_borrowed: bool = False
 
     @property
     def items(self) -> list[Any]:
@@ -85,7 +87,7 @@ class Fed:
     def extended(self, items: list[Any]) -> "Fed":
         buffer, form = self.buffer, widest(self.form, form_of(items))
         with buffer.lock:
-            if buffer.first + len(buffer.items) != self.count:  # A twin has added its own.
+            if self.is_borrowed or buffer.first + len(buffer.items) != self.count:
                 buffer = Buffer(self.items, buffer.first, buffer)
             buffer.items += items
         return Fed(buffer, self.count + len(items), form)

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import sys
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, Self
@@ -13,9 +14,10 @@ from ppl.accumulators._plugins import Plugins, resolve_plugins
 from ppl.compiler._compiled import CompiledModel, describe
 from ppl.compiler._staging.stage import Plan, Refusal
 from ppl.compiler._whole_runs import WholeRuns
-from ppl.errors import CompileError, DiagnosticWarning, PerformanceWarning, _warn
+from ppl.errors import CompileError, DiagnosticWarning, PerformanceWarning, PPLError, _warn
 from ppl.modeling import Model, ModelTask
 from ppl.modeling._choices import Choices
+from ppl.modeling._inventory import Inventory
 from ppl.modeling._offers import Offer, Offers
 from ppl.modeling._run import Findings, Ledger, Purpose
 from ppl.results._paths import Paths
@@ -27,6 +29,7 @@ from ppl.smc._population import Population
 from ppl.smc._retraced_paths import RetracedPaths
 from ppl.smc._runs import CompiledRuns, Order, Runs, describe_error, run_on_tasks
 from ppl.smc._task_population import TaskPopulation, first_task
+from ppl.storage._identity import changed_constant, constants_of
 from ppl.storage._present import Misfit, Present
 from ppl.storage._section import Section
 from ppl.storage._values import Codec
@@ -78,6 +81,8 @@ class Engine:
                     f"{model.__name__} does not compile: {self._reason}"
                 ) from refusal.__cause__
         self._compiled = self._program
+        if self._program:  # It has read them for good, whereas tasks see them as they change.
+            self.constants = constants_of(self.inventory)
         self._is_automatic = choice == "auto" and bool(self._compiled or self._reason)
 
     @property
@@ -87,6 +92,14 @@ class Engine:
     @property
     def plugins(self) -> list[Accumulator]:
         return self._plugins
+
+    @functools.cached_property
+    def inventory(self) -> Inventory:
+        return Inventory(self.model)
+
+    @functools.cached_property
+    def constants(self) -> dict[str, str]:
+        return constants_of(self.inventory)
 
     def start(
         self, size: int, key: int, is_watched: bool = True, may_change: bool = True
@@ -177,9 +190,15 @@ class Engine:
         """For a worker, which has one core to itself."""
         choice = "tasks" if not self._program else "auto" if self._is_automatic else "compiled"
         recipe = choice, self.model, self._plugins, self._threads or 1, None, self._plan
-        return Engine, recipe, (self.ledger.findings(), self.name)
+        constants = self.constants if self._program else constants_of(Inventory(self.model))
+        return Engine, recipe, (self.ledger.findings(), self.name, constants)
 
-    def __setstate__(self, state: tuple[Findings, str]) -> None:
+    def __setstate__(self, state: tuple[Findings, str, dict[str, str]]) -> None:
+        if changed := changed_constant(state[2], self.constants):
+            raise PPLError(
+                f"{changed} has another value on a worker. Either it has changed since the sampler "
+                "was made, or its module could not be pickled. Make it an argument of the model"
+            )
         self.ledger.learn(state[0])
         if self._reason is not None or (state[1] == "compiled" and not self._program):
             raise CompileError(f"{self.model.__name__} does not compile on a worker")

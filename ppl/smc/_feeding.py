@@ -39,12 +39,17 @@ class OnlineSampler(Sampler):
     def feed(self, items: Iterable[Any]) -> Result:
         """Add items to the model's `Stream`, and advance as far as they go.
 
-        If it raises an error, the sampler is as it was before. After Ctrl-C it keeps the items
-        that it has taken.
+        If the model raises an error, the sampler is as it was before. After Ctrl-C, or an error of
+        the iterable itself, it keeps the items that it has taken.
         """
         if self._stream().is_finished:
             raise PPLError("the stream has been finished, and takes no more items")
-        return self._all_or_nothing(_iterator_of(items))
+        errors: list[Exception] = []
+        result = self._all_or_nothing(_until_error(_iterator_of(items), errors))
+        if errors:
+            errors[0].add_note(f"The sampler keeps the {self.items_fed:,} items that it has had.")
+            raise errors[0]
+        return result
 
     def finish(self) -> Result:
         """End the model's loop over its `Stream`, and run the rest of the model."""
@@ -145,10 +150,9 @@ class OnlineSampler(Sampler):
             return super()._progress(codec)
         fed = self._needed()
         stream = {
-            "first": fed.buffer.first,
             "count": fed.count,
             "is_finished": fed.is_finished,
-            "items": codec.pack(fed.items, "an item of the stream"),
+            "items": codec.pack_list(fed.items, "an item of the stream"),
             "form": form_document(fed.form),
         }
         return super()._progress(codec) | {"stream": stream}
@@ -156,9 +160,9 @@ class OnlineSampler(Sampler):
     def _resume(self, document: Section, codec: Codec) -> None:
         if self._fed is not None:
             stream = document["stream"]
-            first = stream.count("first", count := stream.count("count"))
-            stream.require("count", count - first <= MOST_HELD, "declares an absurd size")
-            items = [Data().freeze(item) for item in codec.unpack(stream, "items", count - first)]
+            items = [Data().freeze(item) for item in codec.unpack_list(stream, "items")]
+            first = (count := stream.count("count")) - len(items)
+            stream.require("count", first == 0 or (first > 0 and not self._has_history))
             form = widest(read_form(stream["form"]), form_of(items))
             self._fed = Fed(Buffer(items, first), count, form, stream.get("is_finished", bool))
         super()._resume(document, codec)
@@ -178,6 +182,15 @@ def _iterator_of(items: Any) -> Iterator[Any]:
         starts = range(0, len(items), _MOST_ITEMS)
         return (x for start in starts for x in items[start : start + _MOST_ITEMS].tolist())
     return iter(items)
+
+
+def _until_error(items: Iterator[Any], errors: list[Exception]) -> Iterator[Any]:
+    """A live source cannot give its items again, so its failure must not undo them."""
+    try:
+        for item in items:  # noqa: UP028  # `yield from` would close the source with this.
+            yield item
+    except Exception as error:
+        errors.append(error)
 
 
 def _fill(chunk: list[Any], items: Iterator[Any]) -> bool:

@@ -11,6 +11,7 @@ from ppl.modeling._model import require_model
 from ppl.smc._islands import IslandSMC
 from ppl.smc._particle_gibbs import ParticleGibbs
 from ppl.smc._pmmh import PMMH
+from ppl.smc._resampling import describe_resampler
 from ppl.smc._sampler import FilePath, Loading, Sampler
 from ppl.smc._sis import SIS
 from ppl.smc._smc import SMC
@@ -18,7 +19,13 @@ from ppl.smc._smc2 import SMC2
 from ppl.smc._smoother import BackwardSmoother
 from ppl.smc._tempered import TemperedSMC
 from ppl.storage import _archive
-from ppl.storage._identity import identity_of, plugin_identities, require_same, require_same_plugins
+from ppl.storage._identity import (
+    constants_of,
+    identity_of,
+    plugin_identities,
+    require_same,
+    require_same_plugins,
+)
 from ppl.storage._present import Misfit
 from ppl.storage._section import Section
 from ppl.storage._values import Codec
@@ -51,7 +58,8 @@ def load(path: FilePath, model: Model[Any], **code: Any) -> Any:
 
 def _sampler_from(document: Section, run: str, model: Model[Any], code: dict[str, Any]) -> Sampler:
     inventory = Inventory(model)
-    require_same(document["model"], identity := identity_of(model, inventory))
+    identity = identity_of(model, inventory)
+    require_same(document["model"], identity, constants_of(inventory))
     require_same_plugins(document.sections("accumulators"), plugin_identities(code["accumulators"]))
     document.require("sampler", document.get("sampler", str) in _SAMPLERS)
     kind, options = _SAMPLERS[document.get("sampler", str)], document["options"].entries
@@ -80,7 +88,7 @@ def _sampler_from(document: Section, run: str, model: Model[Any], code: dict[str
 
 def _require_resampler(options: dict[str, Any], code: dict[str, Any]) -> None:
     saved, given = options.get("resampler"), code.get("resampler")
-    if isinstance(saved, dict) and not callable(given):
+    if isinstance(saved, dict) and not (callable(given) and describe_resampler(given) == saved):
         raise SaveFileError(
             f"the run used the function {saved.get('function')} to resample; pass it again, as in "
             "load(path, model, resampler=...)"

@@ -7,6 +7,7 @@ import secrets
 import sys
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 from ppl._checks import MOST_PARTICLES, check_count, check_threads
@@ -25,9 +26,9 @@ from ppl.smc._autosave import Autosaver
 from ppl.smc._collector import collecting_sparingly
 from ppl.smc._engines import ENGINES, Engine
 from ppl.smc._interrupts import interrupts_deferred
-from ppl.smc._workers import Voyage, Workers, require_executor
+from ppl.smc._workers import Voyage, Workers, require_executor, travel
 from ppl.storage import _archive
-from ppl.storage._identity import identity_of, plugin_identities
+from ppl.storage._identity import constants_of, identity_of, plugin_identities
 from ppl.storage._section import Section
 from ppl.storage._values import Codec
 
@@ -103,15 +104,17 @@ class Sampler(abc.ABC):
         require_executor(executor)
         autosaver = Autosaver(autosave, autosave_seconds, self._run_id, self.save)
         self._require_intact()
+        voyage = executor and self._voyage(Workers(executor, autosaver.seconds))
         try:
             with progress_bar(progress, type(self).__name__, self._length) as count_steps:
-                voyage = executor and self._voyage(Workers(executor, autosaver.seconds))
                 if voyage:
-                    _travel(voyage, count_steps, autosaver)
+                    travel(voyage, count_steps, autosaver)
                 else:
                     self._advance(count_steps, autosaver)
-        except KeyboardInterrupt:
-            autosaver.save()
+        except BaseException as error:
+            # After an error on the way to or on a worker, the sampler itself is whole.
+            if isinstance(error, KeyboardInterrupt) or (voyage and self._failure is None):
+                autosaver.save()
             raise
         autosaver.save()
         return self.result()
@@ -136,6 +139,7 @@ class Sampler(abc.ABC):
         with reading(self._fed):
             twin = self._copy() if self._has_begun else self._shallow_copy()
         twin._run_id = secrets.token_hex(16)
+        twin._fed = twin._fed and replace(twin._fed, is_borrowed=True)
         return twin
 
     def save(self, path: FilePath) -> None:
@@ -302,19 +306,20 @@ class Sampler(abc.ABC):
 
     @functools.cached_property
     def _inventory(self) -> Inventory:
-        return Inventory(self._model)
+        return self._engine.inventory if self._has_begun else Inventory(self._model)
 
     @functools.cached_property
     def _identity(self) -> dict[str, Any]:
         return identity_of(self._model, self._inventory)
 
     def _document(self, codec: Codec) -> dict[str, Any]:
+        constants = self._engine.constants if self._has_begun else constants_of(self._inventory)
         options = {"particles": self._particles, "engine": self._choice, "threads": self._threads}
         return {
             "sampler": next(c.__name__ for c in type(self).__mro__ if c.__module__[:4] == "ppl."),
             "options": options | self._settings(),
             "accumulators": plugin_identities(self._plugins),
-            "model": self._identity,
+            "model": self._identity | {"constants": constants},
             "key": self._key,
             **self._progress(codec),
         }
@@ -327,7 +332,7 @@ class Sampler(abc.ABC):
         return {
             "engine": self._engine.name,
             "position": self._position,
-            "given_names": {"count": len(findings.claims), "values": codec.pack(findings.claims)},
+            "given_names": codec.pack_list(findings.claims),
             "has_pseudo_likelihood": findings.has_pseudo_likelihood,
             "warned_of_missing": findings.warned_of_missing,
             "state": state,
@@ -337,9 +342,8 @@ class Sampler(abc.ABC):
         """From what `_progress` gave."""
         if not document.has("state"):
             return self._require_intact(may_wait=self._fed is not None)
-        given = document["given_names"]
         findings = Findings(
-            codec.unpack(given, "values", given.count("count", 10**8)),
+            codec.unpack_list(document, "given_names"),
             document.get("has_pseudo_likelihood", bool),
             document.get("warned_of_missing", bool),
         )
@@ -348,16 +352,3 @@ class Sampler(abc.ABC):
             self._engine.ledger.learn(findings)
             self._restore(document["state"], codec)
         self._has_begun = True
-
-
-def _travel(voyage: Voyage, count_steps: Callable[[int], object], autosaver: Autosaver) -> None:
-    try:
-        while not voyage.is_over:
-            count_steps(voyage.step())
-            if autosaver.is_due and not voyage.is_over:
-                voyage.come_home()
-                autosaver.save()
-    except KeyboardInterrupt:
-        voyage.come_home()
-        raise
-    voyage.come_home()

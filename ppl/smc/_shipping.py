@@ -5,11 +5,13 @@ import functools
 import io
 import linecache
 import marshal
+import secrets
 import sys
 import threading
-from collections.abc import Iterator
+import weakref
+from collections.abc import Iterator, Mapping
 from types import CellType, CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, cast
 
 import cloudpickle
 
@@ -19,16 +21,22 @@ from ppl.modeling._data import is_users_module
 from ppl.modeling._inventory import Inventory
 from ppl.smc._engines import Engine
 from ppl.syntax import NoSourceError, read_definition, remember_source
+from ppl.tasks._reducers import reduce
 
 _BINDER: Any = model(lambda: (yield))
 # Cloudpickle's list of the modules to send whole is a global.
 _lock = threading.RLock()
+# The user's classes that have gone out with a job. From then on they go by their tokens, since
+# cloudpickle would replace the methods of one that came home.
+_classes = weakref.WeakValueDictionary[str, type]()
 loads = cloudpickle.loads
 
 
-def dumps(value: Any) -> bytes:
+def dumps(value: Any, known: Mapping[str, type] = _classes) -> bytes:
     with _lock:
-        _Pickler(buffer := io.BytesIO()).dump(value)
+        pickler = _Pickler(buffer := io.BytesIO())
+        pickler.tokens = {id(kind): token for token, kind in known.items()}
+        pickler.dump(value)
     return buffer.getvalue()
 
 
@@ -68,13 +76,14 @@ def _packed(engine: Engine) -> bytes:
             code = function.__code__
             sources.add((code.co_filename, read_definition(code, function.__globals__).file_text))
     owners = [v for v in inventory.objects.values() if isinstance(v, type | FunctionType)]
-    names = {owner.__module__ for owner in owners} & sys.modules.keys() - {"__main__"}
-    cargo = _Sources(sorted(sources)), engine
+    names = _with_their_imports({owner.__module__ for owner in owners} | inventory.modules)
+    classes = [c for c in owners if isinstance(c, type) and is_users_module(c.__module__)]
+    cargo = _Sources(sorted(sources)), engine, [(_token_of(kind), kind) for kind in classes]
     # If the user's modules hold what cannot be sent, the worker may still be able to import them.
-    with contextlib.suppress(Exception), _by_value([n for n in names if is_users_module(n)]):
-        return dumps(cargo)
+    with contextlib.suppress(Exception), _by_value(names):
+        return dumps(cargo, known={})
     try:
-        return dumps(cargo)
+        return dumps(cargo, known={})
     except Exception as error:
         raise PPLError(
             f"{engine.model.__name__} cannot be sent to a worker, as its data or a global that it "
@@ -84,8 +93,33 @@ def _packed(engine: Engine) -> bytes:
 
 @functools.lru_cache(maxsize=4)
 def _unpacked(content: bytes) -> Engine:
-    engine: Engine = loads(content)[1]
-    return engine
+    _, engine, classes = loads(content)
+    _classes.update(classes)
+    return cast(Engine, engine)
+
+
+def _with_their_imports(names: set[str]) -> list[str]:
+    """Those that are the user's."""
+    found: list[str] = []
+    for name in (pending := sorted(names)):
+        if name in sys.modules and name not in (*found, "__main__") and is_users_module(name):
+            found.append(name)
+            for value in vars(sys.modules[name]).values():
+                if isinstance(value, ModuleType):
+                    pending.append(value.__name__)
+                elif isinstance(value, type | FunctionType):
+                    pending.append(value.__module__)
+    return found
+
+
+def _token_of(kind: type) -> str:
+    token = next((t for t, known in _classes.items() if known is kind), secrets.token_hex(16))
+    _classes[token] = kind
+    return token
+
+
+def _class_of(token: str) -> type:
+    return _classes[token]
 
 
 @contextlib.contextmanager
@@ -117,7 +151,13 @@ def _remember(texts: list[tuple[str, str]]) -> None:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    tokens: dict[int, str]
+
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, type) and id(value) in self.tokens:
+            return _class_of, (self.tokens[id(value)],)
+        if isinstance(value, BaseException):
+            return reduce(value)
         if type(value) is CodeType:  # Cloudpickle drops the file name, which leads to the source.
             return marshal.loads, (marshal.dumps(value),)
         # The wrapper of `@model` is made anew, since ppl may be in another folder there.

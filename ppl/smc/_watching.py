@@ -108,18 +108,21 @@ class Watcher:
         return {base: _from_zero(own) for base, own in self._marginals.items()}
 
     def document(self, codec: Codec) -> dict[str, Any]:
-        rows = [(name, *own[name]) for own in self._marginals.values() for name in own]
+        rows = [
+            {"name": name, "mean": it.mean, "std": it.std, "quantiles": it.quantiles}
+            for own in self._marginals.values()
+            for name, it in own.items()
+        ]
         static = [
             {"name": name, "slots": narrow(column.slots), "values": column.values}
             for name, column in self._static.items()
         ]
-        marginals = {"count": len(rows), "values": codec.pack(rows)}
-        return {"marginals": marginals, "static": static, "seen": self._seen}
+        return {"marginals": codec.pack_list(rows), "static": static, "seen": self._seen}
 
     def restore(self, section: Section, size: int, codec: Codec) -> None:
-        marginals, self._seen = section["marginals"], tuple(section.texts("seen"))
-        for name, *figures in codec.unpack(marginals, "values", marginals.count("count", 10**7)):
-            self._add(name, Marginal(*figures))
+        self._seen = tuple(section.texts("seen"))
+        for row in codec.unpack_list(section, "marginals"):
+            self._add(row["name"], Marginal(row["mean"], row["std"], row["quantiles"]))
         for part in section.sections("static"):
             values = part.entries["values"]
             slots = part.ints("slots", len(values), below=size)

@@ -1,6 +1,7 @@
 """Runs calls on an executor, and brings their warnings and errors home."""
 
 import concurrent.futures
+import contextlib
 import sys
 import time
 import traceback
@@ -8,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from ppl.errors import PPLError, _held, _warn
+from ppl.smc._autosave import Autosaver
 from ppl.smc._engines import Engine
 from ppl.smc._shipping import Job, Parcel, dumps, loads
 
@@ -27,6 +29,20 @@ class Voyage(Protocol):
 
     def come_home(self) -> None:
         """Bring the sampler up to date."""
+
+
+def travel(voyage: Voyage, count_steps: Callable[[int], object], autosaver: Autosaver) -> None:
+    try:
+        while not voyage.is_over:
+            count_steps(voyage.step())
+            if autosaver.is_due and not voyage.is_over:
+                voyage.come_home()
+                autosaver.save()
+    except BaseException:
+        with contextlib.suppress(Exception):  # The workers may be gone, which the first error says.
+            voyage.come_home()
+        raise
+    voyage.come_home()
 
 
 class Pace:

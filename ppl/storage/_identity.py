@@ -1,14 +1,17 @@
 """Digests that tell one model and its data from another, in any process and any release."""
 
+import argparse
+import array
 import ast
 import collections
+import contextlib
 import datetime
 import enum
 import functools
 import hashlib
 import math
 import numbers
-from types import FunctionType, MethodType, SimpleNamespace
+from types import FunctionType, MappingProxyType, MethodType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -20,7 +23,7 @@ from ppl.modeling import Model
 from ppl.modeling._data import is_users_class
 from ppl.modeling._frozen import attributes_of
 from ppl.modeling._handlers import Prefix
-from ppl.modeling._inventory import Inventory
+from ppl.modeling._inventory import Inventory, fields_of
 from ppl.modeling._tables import Table, is_pandas
 from ppl.storage._section import Section
 from ppl.syntax import NoSourceError, read_definition
@@ -31,35 +34,48 @@ _DEEPEST = 50
 
 
 def identity_of(model: Model[Any], inventory: Inventory) -> dict[str, Any]:
-    data = {f"the argument `{name}`": value for name, value in inventory.arguments.items()}
-    data["the conditioned or fixed values, or the prefix"] = [
+    given = [
         h.prefix if isinstance(h, Prefix) else (h.observed, h.given._values)
         for h in model._handlers
     ]
     return {
         "name": model.__name__,
         "code": {label: _digest_of_code(f) for label, f in inventory.functions.items()},
-        "data": {label: digest(value) for label, value in (data | inventory.constants).items()},
+        "arguments": {name: digest(value) for name, value in inventory.arguments.items()},
+        "given": digest(given),
     }
 
 
-def require_same(saved: Section, own: dict[str, Any]) -> None:
+def constants_of(inventory: Inventory) -> dict[str, str]:
+    return {label: digest(value) for label, value in inventory.constants.items()}
+
+
+def changed_constant(theirs: dict[str, Any], own: dict[str, str]) -> str | None:
+    owner, _, name = (_first_difference(theirs, own) or "").rpartition(":")
+    return f"`{name}` in {owner}" if name else None
+
+
+def require_same(saved: Section, own: dict[str, Any], constants: dict[str, str]) -> None:
+    if label := _first_difference(saved["code"].entries, own["code"]):
+        name = saved.get("name", str)
+        raise SaveFileError(
+            f"the file was saved from another model, {name}, and not from {own['name']}"
+            if name != own["name"]
+            else f"the file was saved from another model: the code of {label} has changed"
+        )
+    if label := _first_difference(saved["arguments"].entries, own["arguments"]):
+        what = f"the argument `{label}`. To add data to a saved run, use a Stream"
+    elif saved.get("given", str) != own["given"]:
+        what = "the conditioned or fixed values, or the prefix"
+    elif not (what := changed_constant(saved["constants"].entries, constants) or ""):
+        return
+    raise SaveFileError(f"the file was saved with other data: there is a difference in {what}")
+
+
+def _first_difference(theirs: dict[str, Any], own: dict[str, Any]) -> str | None:
     """Entries that only one side has follow from a difference in those that both have."""
-    code, data = saved["code"], saved["data"]
-    for label in filter(code.has, code.entries):
-        if own["code"].get(label) not in (None, code.get(label, str)):
-            name = saved.get("name", str)
-            raise SaveFileError(
-                f"the file was saved from another model, {name}, and not from {own['name']}"
-                if name != own["name"]
-                else f"the file was saved from another model: the code of {label} has changed"
-            )
-    for label in data.entries:
-        if own["data"].get(label) not in (None, data.get(label, str)):
-            raise SaveFileError(
-                f"the file was saved with other data: there is a difference in {label}. To add "
-                "data to a saved run, use a Stream"
-            )
+    pairs = ((label, value, own.get(label)) for label, value in theirs.items())
+    return next((label for label, a, b in pairs if a is not None and b and str(a) != b), None)
 
 
 def plugin_identities(plugins: list[Accumulator]) -> list[dict[str, Any]]:
@@ -130,7 +146,9 @@ def _absorb(hasher: Any, value: Any, outer: tuple[int, ...]) -> None:
         return
     if isinstance(value, np.number | np.bool_ | np.str_):
         value = value.item()
-    if value is None or isinstance(value, numbers.Number | bytes | range | slice):
+    if isinstance(value, enum.Enum) and is_users_class(type(value)):
+        _absorb(hasher, (value.name, value.value), outer)
+    elif value is None or isinstance(value, numbers.Number | bytes | range | slice):
         hasher.update(f"{value!r};".encode())
     elif isinstance(value, str | datetime.date | datetime.timedelta | enum.Enum | np.generic):
         hasher.update(f"{str(value)!a};".encode())
@@ -143,18 +161,26 @@ def _absorb(hasher: Any, value: Any, outer: tuple[int, ...]) -> None:
 
 def _parts(value: Any) -> Any:
     """Of a library's object that is not listed here, only the name of its class counts."""
-    if isinstance(value, list | tuple | collections.deque):
+    if isinstance(value, list | tuple | collections.deque | collections.UserList):
         return value
-    if isinstance(value, dict):
+    if isinstance(value, array.array | bytearray | memoryview):
+        return [np.asarray(value)]
+    if isinstance(value, collections.defaultdict):  # To read it is to add to it.
+        factory = value.default_factory
+        blank = factory and digest(factory()) if _is_constant(factory) else None
+        return blank or factory, *(pair for pair in value.items() if digest(pair[1]) != blank)
+    if isinstance(value, dict | MappingProxyType | collections.UserDict | collections.ChainMap):
         return [part for pair in value.items() for part in pair]
     if isinstance(value, set | frozenset):
         return sorted(map(digest, value))
     if isinstance(value, np.ndarray):
         return value.shape, *value.flat
-    if isinstance(value, Table) or is_pandas(value, "DataFrame"):
+    if isinstance(value, Table):
         return [(name, np.asarray(value[name])) for name in value]
+    if is_pandas(value, "DataFrame"):
+        return list(value.items())
     if is_pandas(value, "Series"):
-        return [np.asarray(value)]
+        return np.asarray(value), np.asarray(value.index)
     if isinstance(value, MethodType):
         return value.__self__, value.__name__
     if isinstance(value, functools.partial):
@@ -164,8 +190,8 @@ def _parts(value: Any) -> Any:
     if callable(value) and hasattr(value, "__name__"):
         return [value.__name__]
     kind, module = value.__class__, str(value.__class__.__module__)
-    if is_users_class(kind) or kind is SimpleNamespace:
-        return kind.__name__, sorted(attributes_of(value).items())
+    if is_users_class(kind) or kind in (SimpleNamespace, argparse.Namespace):
+        return kind.__name__, sorted(fields_of(value).items())
     if isinstance(value, Distribution):
         return kind.__name__, getattr(value, "_parameters", ())
     if hasattr(kind, "_definition"):
@@ -175,4 +201,15 @@ def _parts(value: Any) -> Any:
         return table.shape, np.array(table.coords, np.int64), table.data
     if module.startswith("scipy.stats") and hasattr(value, "kwds"):
         return value.dist.name, value.args, value.kwds
+    # One that is larger may be on disk. One on a GPU refuses.
+    with contextlib.suppress(Exception):
+        if hasattr(kind, "__array__") and getattr(value, "nbytes", 0) <= 2**30:
+            return [np.asarray(value)]
     return [kind.__name__]
+
+
+def _is_constant(factory: Any) -> bool:
+    """Whether it is a built-in type, or a function that reads no name."""
+    code = getattr(factory, "__code__", None)
+    is_plain = code and not (code.co_names or code.co_freevars or code.co_argcount)
+    return bool(is_plain) or factory in (int, float, bool, str, list, dict, set)

@@ -1,8 +1,8 @@
-"""The iterators of `for` loops, taken apart and put together in a time that no position adds to."""
+"""The iterators of `for` loops, taken apart and put together."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,10 +11,8 @@ from ppl.tasks._reducers import reduce
 
 _SEQUENCES: list[Any] = [[], (), "", "é", range(0), range(2**70), np.empty(0)]
 _VIEWS: list[Any] = [{}.keys(), {}.values(), {}.items()]
-_OVER_SEQUENCES = {
-    *(type(iter(sequence)) for sequence in (*_SEQUENCES, *_VIEWS)),
-    *(type(reversed(sequence)) for sequence in _SEQUENCES),
-}
+_OVER_DICTS = {type(make(view)) for view in _VIEWS for make in (iter, reversed)}
+_OVER_SEQUENCES = {type(make(sequence)) for sequence in _SEQUENCES for make in (iter, reversed)}
 
 
 def iterator_parts(value: Any) -> tuple[str, Sequence[Any]] | None:
@@ -22,6 +20,9 @@ def iterator_parts(value: Any) -> tuple[str, Sequence[Any]] | None:
     kind = type(value)
     if kind is Cursor:
         return "iter", (value.stream, value.position)
+    if kind in _OVER_DICTS:
+        mapping, view, is_backward, left = cast(Any, reduce(value))[1]
+        return "entries", (mapping, view, is_backward, len(mapping) - left)
     if kind not in _OVER_SEQUENCES and kind not in (enumerate, zip, itertools.count):
         return None
     recipe: Any = reduce(value)
@@ -32,7 +33,7 @@ def iterator_parts(value: Any) -> tuple[str, Sequence[Any]] | None:
         return "iter", (arguments[0], state or 0)
     if function is reversed:
         return "reversed", (arguments[0], 0 if state is None else len(arguments[0]) - 1 - state)
-    return function.__name__, arguments
+    return kind.__name__, arguments
 
 
 def advanced(iterable: Any, count: int) -> Iterator[Any]:
@@ -50,13 +51,11 @@ def advanced(iterable: Any, count: int) -> Iterator[Any]:
         return enumerate(advanced(first, count), others[0] + count)
     if name == "count":
         return itertools.count(first + count * (others or [1])[0], *others)
-    return ITERATOR_MAKERS[name](first, others[0] + count)
+    return ITERATOR_MAKERS[name](first, *others[:-1], others[-1] + count)
 
 
 def _forwards(sequence: Any, taken: int) -> Iterator[Any]:
     iterator: Any = iter(sequence)
-    if taken and not hasattr(iterator, "__setstate__"):
-        iterator = iter(list(iterator))
     if taken:
         iterator.__setstate__(taken)
     return iterator  # type: ignore[no-any-return]
@@ -64,11 +63,18 @@ def _forwards(sequence: Any, taken: int) -> Iterator[Any]:
 
 def _backwards(sequence: Any, taken: int) -> Iterator[Any]:
     iterator: Any = reversed(sequence)
-    if taken and isinstance(sequence, range | dict):
-        return _forwards(sequence[::-1] if isinstance(sequence, range) else [*iterator], taken)
+    if taken and isinstance(sequence, range):
+        return _forwards(sequence[::-1], taken)
     if taken:
         iterator.__setstate__(len(sequence) - 1 - taken)
     return iterator  # type: ignore[no-any-return]
+
+
+def _entries(mapping: dict[Any, Any], name: str, is_backward: bool, taken: int) -> Iterator[Any]:
+    view: Any = {"keys": dict.keys, "values": dict.values, "items": dict.items}[name](mapping)
+    iterator: Iterator[Any] = reversed(view) if is_backward else iter(view)
+    next(itertools.islice(iterator, taken, taken), None)
+    return iterator
 
 
 def _zip(is_strict: bool, *iterables: Any) -> Iterator[Any]:
@@ -78,6 +84,7 @@ def _zip(is_strict: bool, *iterables: Any) -> Iterator[Any]:
 ITERATOR_MAKERS: dict[str, Callable[..., Iterator[Any]]] = {
     "iter": _forwards,
     "reversed": _backwards,
+    "entries": _entries,
     "enumerate": enumerate,
     "zip": _zip,
     "count": itertools.count,

@@ -5,6 +5,7 @@ import datetime
 import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from ppl.numerics import Ints, read_only
 from ppl.storage._archive import PLAIN_KINDS, damaged
 from ppl.storage._iterators import ITERATOR_MAKERS, iterator_parts
 from ppl.storage._section import Section, narrow
+from ppl.storage._times import TIME_MAKERS, time_parts
 
 # A JSON constant, or a dict with a "kind".
 Node = Any
@@ -26,6 +28,7 @@ _Form = tuple[str, Hashable, tuple[Any, ...]]
 
 _THAWED = {FrozenList: list, FrozenDict: dict, FrozenSet: set, Column: np.ndarray}
 _PYTHON = {bool, int, float, complex, str}
+_IMMUTABLE = tuple, range, frozenset, slice, datetime.date, datetime.timedelta
 _MAKERS: dict[str, Callable[..., Any]] = {
     "tuple": lambda *items: items,
     "list": lambda *items: list(items),
@@ -35,8 +38,7 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "pairs": lambda *items: dict(zip(items[::2], items[1::2], strict=True)),
     "range": lambda start, step, length: range(start, start + step * length, step),
     "slice": slice,
-    "date": datetime.date.fromisoformat,
-    "datetime": datetime.datetime.fromisoformat,
+    **TIME_MAKERS,
     **ITERATOR_MAKERS,
 }
 
@@ -79,6 +81,15 @@ class Codec:
             for form, (rows, table) in members.items()
         ]
 
+    def pack_list(self, values: Sequence[Any], subject: str | None = None) -> list[dict[str, Any]]:
+        """Every row is listed, so that a small file cannot declare a vast number of them."""
+        groups = self.pack(values, subject)
+        return [group(np.arange(len(values)), groups[0]["value"])] if len(groups) == 1 else groups
+
+    def unpack_list(self, section: Section, key: str) -> list[Any]:
+        size = sum(len(part.ints("rows", None)) for part in section.sections(key))
+        return self.unpack(section, key, size)
+
     def node_of(self, value: Any) -> Node:
         """Of a value that all rows have, and that is part of no other."""
         form, leaves = _Flattening(self, numbers_objects=False).of(value)
@@ -111,9 +122,10 @@ class Codec:
             values = values_of(node.entries, size)
             if kind != "array":
                 return list(values) if kind == "numpy" else values.tolist()
+            order: Any = "F" if node.has("is_fortran") else "C"
             if node.get("is_writable", bool):
-                return [np.array(row) for row in values]
-            return [read_only(np.asarray(row)) for row in read_only(values.view())]
+                return [np.array(row, order=order) for row in values]
+            return [read_only(np.asarray(row, order=order)) for row in read_only(values.view())]
         if kind == "same":
             return shared[node.count("as")]
         if kind == "model":
@@ -143,6 +155,7 @@ class _Flattening:
         self._leaves: list[Any] = []
         # The number of each mutable object so far, by its id, with the object to keep it alive.
         self._seen: dict[int, tuple[int, Any]] = {}
+        self._arrays: list[NDArray[Any]] = []
 
     def of(self, value: Any) -> tuple[_Form, list[Any]]:
         try:
@@ -169,7 +182,7 @@ class _Flattening:
             if error.keys or not self._codec._keeps_objects:
                 raise
             return self._leaf("object", id(value), value)
-        is_fixed = isinstance(value, tuple | range | frozenset | slice | datetime.date) or (
+        is_fixed = isinstance(value, _IMMUTABLE) or (
             isinstance(value, np.ndarray) and not value.flags.writeable
         )
         if is_fixed or not self._numbers_objects:
@@ -184,12 +197,17 @@ class _Flattening:
     def _composite(self, value: Any, kind: type) -> _Form:
         if kind is np.ndarray and value.dtype.kind in PLAIN_KINDS:
             self._require_own_memory(value)
-            return self._leaf("array", (value.dtype, value.shape, value.flags.writeable), value)
+            flags = value.flags.writeable, value.flags.fnc
+            return self._leaf("array", (value.dtype, value.shape, *flags), value)
         if kind is list and set(map(type, value)) == {float}:
             return self._leaf("numbers", len(value), value)
         if kind is dict and all(type(key) is str and key[:1] != "$" for key in value):
             return "dict", tuple(value), tuple(itertools.starmap(self._field, value.items()))
         if issubclass(kind, tuple) and hasattr(kind, "_fields"):
+            if _has_methods(kind) and kind not in self._codec.inventory.classes(kind.__name__):
+                raise Unsavable(
+                    f"a {kind.__name__}, a class with methods that the model never names"
+                )
             return "record", (kind.__name__, *value._fields), tuple(map(self._form, value))
         name, parts = kind.__name__, value
         if kind is dict:
@@ -200,9 +218,7 @@ class _Flattening:
             parts = value.start, value.step, max(-((value.start - value.stop) // value.step), 0)
         elif kind is slice:
             parts = value.start, value.stop, value.step
-        elif kind in (datetime.date, datetime.datetime):
-            parts = [value.isoformat()]
-        elif described := iterator_parts(value):
+        elif described := time_parts(value) or iterator_parts(value):
             name, parts = described
         elif kind not in (tuple, list, set, frozenset):
             raise Unsavable(f"a value of type {name}")
@@ -216,9 +232,15 @@ class _Flattening:
             raise
 
     def _require_own_memory(self, array: NDArray[Any]) -> None:
-        others = [other for _, other in self._seen.values() if isinstance(other, np.ndarray)]
-        if array.flags.writeable and any(np.shares_memory(array, other) for other in others):
-            raise Unsavable("an array that shares its memory with another; give it a `.copy()`")
+        for other in self._arrays:
+            if (array.flags.writeable or other.flags.writeable) and np.shares_memory(array, other):
+                raise Unsavable("an array that shares its memory with another; give it a `.copy()`")
+        self._arrays.append(array)
+
+
+def _has_methods(record: type) -> bool:
+    members = [m for base in record.__mro__ for name, m in vars(base).items() if name[0] != "_"]
+    return any(isinstance(member, FunctionType | property) for member in members)
 
 
 def group(rows: Sequence[int] | Ints | None, node: Node) -> dict[str, Any]:
@@ -275,7 +297,8 @@ def _node(form: _Form, columns: Any) -> Node:
         column = next(columns)
         if kind == "array" and all(row.tobytes() == column[0].tobytes() for row in column[1:]):
             column = column[:1]  # Not stacked first: it may be a large frame of the data.
-        return leaf(kind, np.array(column), kind == "array" and settings[2])
+        node = leaf(kind, np.array(column), kind == "array" and settings[2])
+        return node | {"is_fortran": True} if kind == "array" and settings[3] else node
     parts = [_node(part, columns) for part in forms]
     if kind == "id":
         return parts[0] | {"id": setting}
