@@ -27,11 +27,21 @@ class Numbering(dict[Any, tuple[int, Name]]):
         return Numbering, (dict(self),)
 
 
+class _Newest(int):
+    """Above every number, its own included. A counter would differ when a task is run again."""
+
+    def __gt__(self, other: int) -> bool:
+        return True
+
+
+_NEWEST = _Newest(1)
+
+
 class Forgetting(Numbering):
     """For runs with no history: every name counts as new, and none is kept."""
 
     def __missing__(self, name: Any) -> tuple[int, Name]:
-        return next(self._counter), canonical_name(name)
+        return _NEWEST, canonical_name(name)
 
     get = __missing__  # type: ignore[assignment]
 

@@ -134,7 +134,8 @@ class Cursor:
             raise StopIteration if fed.is_finished else Waiting
         if self.position < fed.buffer.first:
             raise ModelError(
-                f"with history=False the stream's item {self.position} is gone; loop over it once"
+                f"with history=False the stream's item {self.position} is gone. Loop over it once, "
+                "directly or with enumerate or zip, in a model that has its source"
             )
         run.items_read = self.position = self.position + 1
         return fed.buffer.items[self.position - 1 - fed.buffer.first]

@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import traceback
 import warnings
 
@@ -18,6 +19,7 @@ from ppl import IslandSMC, model, observe, sample
 from ppl.distributions import Normal
 from ppl.smc import _islands, _workers
 from tests.resuming import Y, assert_identical, drifting, engines, make
+from tests.smc import worker_settings
 
 spread = pytest.mark.parametrize("name", ["PMMH", "ParticleGibbs", "IslandSMC"])
 # Dask leaves sockets and threads to the collector.
@@ -109,10 +111,44 @@ def test_an_error_on_a_worker_comes_with_its_traceback(engine, executor):
     assert not sampler.done and sampler.result().weights.shape == (20,)
 
 
-def test_so_does_one_that_cannot_be_pickled(processes):
-    with pytest.raises(ppl.PPLError, match="a worker raised Oddity: 1 and 2") as caught:
+def test_an_error_keeps_its_class_and_leaves_it_as_it_was(processes):
+    method = Oddity.__init__
+    with pytest.raises(Oddity, match="1 and 2"):
         IslandSMC(brittle(Y, True), particles=5).run(executor=processes)
-    assert "raise Oddity(1, 2)" in str(caught.value.__cause__)
+    assert Oddity.__init__ is method
+
+
+@model
+def locked():
+    yield observe(Normal(0.0, 1.0), 0.0)
+    raise ValueError(threading.Lock())
+
+
+def test_an_error_that_cannot_be_pickled_is_described(processes):
+    with pytest.raises(ppl.PPLError, match="a worker raised ValueError: <unlocked") as caught:
+        IslandSMC(locked(), particles=5).run(executor=processes)
+    assert "raise ValueError(threading.Lock())" in str(caught.value.__cause__)
+
+
+@model
+def configured(y):
+    for t, value in enumerate(y):
+        x = yield sample(("x", t), Normal(0.0, 1.0))
+        yield observe(Normal(x, worker_settings.NOISE), value)
+
+
+@engines
+def test_workers_get_a_module_as_it_is_here(engine, processes, monkeypatch):
+    monkeypatch.setattr(worker_settings, "NOISE", 3.0)
+    sampler = IslandSMC(configured(Y), particles=5, seed=1, engine=engine)
+    assert_identical(sampler.copy().run(executor=processes), sampler.run())
+
+
+def test_a_constant_that_changed_after_compiling_is_refused(processes, monkeypatch):
+    sampler = IslandSMC(configured(Y), particles=5, engine="compiled")
+    monkeypatch.setattr(worker_settings, "NOISE", 3.0)
+    with pytest.raises(ppl.PPLError, match=r"`worker_settings\.NOISE` in the model has another"):
+        sampler.run(executor=processes)
 
 
 def test_a_warning_on_the_workers_is_given_once(executor):
@@ -139,16 +175,16 @@ def before_trip(monkeypatch, number, action):
     return trips
 
 
-def interrupt():
-    raise KeyboardInterrupt
-
-
 @spread
-def test_ctrl_c_keeps_the_work_of_the_workers(name, executor, monkeypatch, tmp_path):
+@pytest.mark.parametrize("error", [KeyboardInterrupt, concurrent.futures.BrokenExecutor])
+def test_a_stop_keeps_the_work_of_the_workers(name, error, executor, monkeypatch, tmp_path):
+    def interrupt():
+        raise error
+
     sampler, m = make(name, "compiled", Y * 2)
     whole = sampler.copy().run()
     before_trip(monkeypatch, 3, interrupt)
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(error):
         sampler.run(executor=executor, autosave=tmp_path / "run.ppl")
     resumed = ppl.load(tmp_path / "run.ppl", m)
     assert resumed._position == sampler._position > 2

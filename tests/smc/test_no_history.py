@@ -198,6 +198,7 @@ def cyclic():
         (lambda: (x for x in Y), "type generator"),
         (lambda: lambda: 1, "type function"),
         (overlapping, "shares its memory"),
+        (lambda: (np.broadcast_to(own := np.zeros(1), 3), own), "shares its memory"),
     ],
 )
 def test_other_state_is_refused_by_name_and_nothing_is_lost(make, what, path):
@@ -294,3 +295,36 @@ def test_a_nan_for_only_some_particles_is_an_error(engine):
 
     with pytest.raises(ppl.ModelError, match="NaN for only some"):
         small(spoiled(), engine).run()
+
+
+@model
+def sensors(y, entries):
+    x = 0.0
+    for t, value in enumerate(y):
+        x = yield sample(("x", t), Normal(x, 1.0))
+        for entry in entries({"near": value, "far": 2 * value}):
+            yield observe(Normal(x, 1.0), len(repr(entry)) / 10)
+
+
+@pytest.mark.parametrize("entries", [iter, reversed, dict.items, lambda d: enumerate(d.values())])
+def test_a_loop_over_a_dict_resumes(entries, path):
+    sampler = small(m := sensors(Y[:3], entries), "tasks")
+    whole = sampler.copy().run()
+    while not sampler.done:
+        sampler.step()
+        sampler.save(path)
+        sampler = ppl.load(path, m)
+    assert_identical(sampler.result(), whole)
+
+
+@model
+def paired(y):
+    for t, (before, value) in enumerate(itertools.pairwise(y)):
+        x = yield sample(("x", t), Normal(before, 1.0))
+        yield observe(Normal(x, 0.1), value)
+
+
+@pytest.mark.filterwarnings("ignore::ppl.PerformanceWarning")
+def test_particles_that_are_copied_by_running_them_again():
+    results = [small(paired(Y), "tasks", history=history).run() for history in (True, False)]
+    assert results[0].log_evidence == results[1].log_evidence

@@ -145,6 +145,8 @@ def test_options_that_are_code_are_passed_again(engine, path):
     assert resumed.accumulated("site_counts")[0] == {"sample": 13, "observe": 12}
     with pytest.raises(SaveFileError, match=r"by_chance to resample; pass it again"):
         ppl.load(path, m, accumulators=code["accumulators"])
+    with pytest.raises(SaveFileError, match=r"by_chance to resample; pass it again"):
+        ppl.load(path, m, **code | {"resampler": lambda weights, rng: by_chance(weights, rng)})
     with pytest.raises(SaveFileError, match=r"had the accumulators .*TemperedLikelihood"):
         ppl.load(path, m, resampler=by_chance)
     with pytest.raises(SaveFileError, match="other settings"):

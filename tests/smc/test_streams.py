@@ -170,6 +170,7 @@ def rows(items):
 @engines
 def test_the_rows_of_tables_are_items(engine, path):
     table = pd.DataFrame({"dose": [1, 2, 3, 4], "response": [0.5, 0.9, 1.7, 2.0]})
+    table["day"] = pd.date_range("2020-03-28", periods=4, tz="Europe/Paris")
     items = list(table.itertuples(index=False))
     fed(rows, [items[:2], items[2:]], path, engine=engine)
     with pytest.raises(TypeError, match="itertuples"):
@@ -217,6 +218,27 @@ def failing(items):
 
 @engines
 @histories
+def test_the_items_of_a_source_that_fails_are_kept(engine, history):
+    options = {"particles": 20, "seed": 1, "engine": engine, "history": history}
+    sampler = SMC(rooted(Stream()), **options)
+    with pytest.raises(ConnectionError, match="keeps the 2 items"):
+        sampler.feed(failing([1.0, 2.0]))
+    assert len(sampler.result().ess) == sampler.items_fed == 2
+    sampler.feed([3.0])
+    batch = SMC(rooted([1.0, 2.0, 3.0]), **options).run()
+    assert sampler.finish().log_evidence == batch.log_evidence
+
+
+def test_a_forecast_from_a_copy_leaves_nothing_behind():
+    (sampler := SMC(rooted(Stream()), particles=5, engine="tasks")).feed([1.0])
+    buffer = sampler._fed.buffer
+    sampler.copy().feed([2.0])
+    sampler.feed([3.0])
+    assert sampler._fed.buffer is buffer and buffer.items == [1.0, 3.0]
+
+
+@engines
+@histories
 def test_a_feed_that_raises_changes_nothing(engine, history):
     options = {"particles": 20, "seed": 1, "engine": engine, "history": history}
     sampler = SMC(rooted(Stream()), **options)
@@ -226,8 +248,6 @@ def test_a_feed_that_raises_changes_nothing(engine, history):
         assert any(entry.name == "rooted" for entry in caught.traceback)
         with pytest.raises(ppl.DegeneracyError, match=r"test_streams\.py line"):
             sampler.feed([math.inf])
-        with pytest.raises(ConnectionError):
-            sampler.feed(failing([0.3]))
         sampler.feed(good)
     batch = SMC(rooted([1.0, 2.0, 3.0]), **options).run()
     assert sampler.items_fed == 3 and sampler.finish().log_evidence == batch.log_evidence

@@ -3,6 +3,9 @@
 `python -m tests.storage.version_1` wrote them, and refuses to write them again.
 """
 
+import collections
+import datetime
+import itertools
 import json
 import warnings
 from pathlib import Path
@@ -11,6 +14,7 @@ import numpy as np
 
 import ppl
 from ppl import Stream, model, observe, sample
+from ppl.checkpointing import BinomialSchedule
 from ppl.distributions import Normal
 
 FOLDER = Path(__file__).with_name("version_1_files")
@@ -32,6 +36,19 @@ def level(y, drift=None):
         yield observe(Normal(x, 0.5), value, name=("y", t))
 
 
+@model
+def collector(y):
+    recent, seen = collections.deque(maxlen=2), {(0, "a"): {1, 2}}
+    day, twin = datetime.date(2020, 1, 1), recent
+    for t, value in zip(itertools.count(), reversed(y)):
+        for name, noise in {"near": 0.5, "far": 2.0}.items():
+            centre = sum(twin) / 4 + day.day / 10 + len(seen[0, "a"])
+            x = yield sample(("x", 2 * t + (name == "far")), Normal(centre, 0.5))
+            recent.append(x)
+            yield observe(Normal(x, noise), value)
+        day += datetime.timedelta(1)
+
+
 CHAINS = {"params": ["drift"], "particles": 20, "draws": 6, "warmup": 2, "chains": 2}
 # The sampler, the model, and the options.
 RUNS = {
@@ -40,11 +57,16 @@ RUNS = {
     "stream": (ppl.SMC, level(Stream()), {"engine": "tasks"}),
     "no_history_compiled": (ppl.SMC, level(Stream()), {"engine": "compiled", "history": False}),
     "no_history_tasks": (ppl.SMC, level(Y), {"engine": "tasks", "history": False}),
+    "containers": (ppl.SMC, collector(Y), {"engine": "tasks", "history": False}),
     "smc2": (ppl.SMC2, level(Y), {"params": ["drift"], "inner_particles": 5}),
     "tempered": (ppl.TemperedSMC, level(Y[:2]), {"ess_threshold": 0.95}),
     "pmmh": (ppl.PMMH, level(Y), CHAINS),
     "particle_gibbs": (ppl.ParticleGibbs, level(Y), CHAINS),
-    "smoother": (ppl.BackwardSmoother, level(Y[:2], 0.1), {"paths": 4}),
+    "smoother": (
+        ppl.BackwardSmoother,
+        level(Y[:2], 0.1),
+        {"paths": 4, "schedule": BinomialSchedule(2)},
+    ),
     "islands": (ppl.IslandSMC, level(Y), {"islands": 2}),
 }
 
