@@ -55,6 +55,10 @@ class Truncated(Elementwise):
     def support(self) -> Support:  # type: ignore[override]
         return Support(self._parameters[0], self._parameters[1], self._discrete)
 
+    def _definition(self) -> tuple[Any, ...]:
+        """For a save file to know it by. The window's last digits vary with the processor."""
+        return getattr(self._inner, "_frozen", self._inner), *self._bounds
+
     def _window(
         self, low: float, high: float, bottom: float, top: float, *parameters: float
     ) -> tuple[float, ...]:

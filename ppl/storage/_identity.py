@@ -192,10 +192,10 @@ def _parts(value: Any) -> Any:
     kind, module = value.__class__, str(value.__class__.__module__)
     if is_users_class(kind) or kind in (SimpleNamespace, argparse.Namespace):
         return kind.__name__, sorted(fields_of(value).items())
-    if isinstance(value, Distribution):
-        return kind.__name__, getattr(value, "_parameters", ())
     if hasattr(kind, "_definition"):
         return kind.__name__, value._definition()
+    if isinstance(value, Distribution):
+        return kind.__name__, getattr(value, "_parameters", ())
     if module.startswith("scipy.sparse"):
         (table := value.tocoo(copy=True)).sum_duplicates()
         return table.shape, np.array(table.coords, np.int64), table.data

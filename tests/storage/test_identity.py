@@ -114,7 +114,7 @@ VERSION_1 = [
     (d.Gamma(2.0, 3.0), "9b3f74454593"),
     (d.Categorical([0.25, 0.75]), "c679423feadd"),
     (d.MultivariateNormal(np.zeros(2), 4 * np.eye(2)), "60007fa961fc"),
-    (d.Truncated(d.Normal(0.0, 1.0), 0.0, 1.0), "82d13f7c5adc"),
+    (d.Truncated(d.Normal(0.0, 1.0), 0.0, 1.0), "b4a8f02590c8"),
     (stats.norm(1.0, scale=2.0), "f35ed25352d2"),
     (Autologistic(Graph.grid(2, 3)), "259b83c88349"),
 ]
