@@ -126,10 +126,8 @@ class Runner:
         running = nans = 0
         for (start, key), stop in zip(keys, stops, strict=True):
             status, _, controls = self._run(arrays, key, step, start, stop, (0.0, 0.0, 0), settings)
-            if status == abi.FAULT:
-                raise self._fault(controls[0])
             if status:
-                raise Fault(status, None)
+                raise self.fault(status, controls[0])
             for control in controls:
                 running, nans = running + control[abi.RUNNING], nans + control[abi.NANS]
         return Outcome(State(arrays.new_rows[0], arrays.new_cells[0]), gains, running > 0, nans > 0)
@@ -283,7 +281,9 @@ class Runner:
             self._frames.append(_Frame(work, np.zeros(self.compiled.shared_cells), control))
         return self._frames[member]
 
-    def _fault(self, control: Ints) -> Fault:
+    def fault(self, status: int, control: Ints) -> Fault:
+        if status != abi.FAULT:
+            return Fault(status, None)
         program, column = self.compiled.program, int(control[abi.FAULTY])
         work = next(frame.work for frame in self._frames if frame.control is control)
         row = program.storage.rows[program.tallies.health]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.accumulators._names import Name
+from ppl.accumulators._names import Name, base_of
 from ppl.compiler import _abi as abi
 from ppl.compiler._backend.tables import address_of
 from ppl.compiler._runner import Outcome, Runner
@@ -26,6 +26,16 @@ class Visit(NamedTuple):
     slots: NDArray[np.int64]
     # None for a conditioned or fixed draw.
     values: NDArray[Any] | list[Any] | None
+
+
+class Series(NamedTuple):
+    """Visits to the names of one base, end to end. Each has a row of `indices`, and a count."""
+
+    base: str
+    indices: NDArray[np.int64]
+    counts: NDArray[np.int64]
+    slots: NDArray[np.int64]
+    values: NDArray[Any] | list[Any]
 
 
 class _Buffers:
@@ -72,7 +82,28 @@ class _Buffers:
 class Tracer(_Buffers):
     def __init__(self, runner: Runner, sites: Sequence[TracedSite]) -> None:
         self._tape, self._sites = runner.compiled.tape, sites
-        super().__init__(runner, {site.number: _width(site, self._tape) for site in sites})
+        widths = {site.number: _width(site, self._tape) for site in sites}
+        self.width = max(sum(widths.values()), 1)
+        super().__init__(runner, widths)
+
+    def series(self) -> Iterator[Series]:
+        """The visits that have values, with no work in Python for each."""
+        for site in self._sites:
+            if not (site.pattern and site.outline and len(every := self.rows(site.number))):
+                continue
+            start, end = 1 + site.pattern.fields, 1 + _name_cells(site)
+            for rows in _by_name(every, start):
+                if not _is_sorted(rows, end):
+                    rows = rows[np.lexsort([rows[:, 0], *rows[:, end - 1 : 0 : -1].T])]
+                is_new = (rows[1:, start:end] != rows[:-1, start:end]).any(axis=1)
+                firsts = np.flatnonzero(np.append(True, is_new))
+                yield Series(
+                    base_of(site.pattern.name(rows[0, 1:end].tolist())),
+                    rows[firsts, start:end],
+                    np.diff(firsts, append=len(rows)),
+                    rows[:, 0].copy(),
+                    site.outline.read(rows[:, end:], self._tape),
+                )
 
     def visits(self) -> list[Visit]:
         return [visit for site in self._sites for visit in self._visits(site)]
@@ -133,3 +164,11 @@ def _by_name(rows: NDArray[np.int64], end: int) -> list[NDArray[np.int64]]:
         return [rows]
     rows = rows[np.lexsort([rows[:, column] for column in reversed(changing)])]
     return np.split(rows, 1 + np.flatnonzero(np.diff(rows[:, changing], axis=0).any(axis=1)))
+
+
+def _is_sorted(rows: NDArray[np.int64], end: int) -> bool:
+    """By name, and then by particle."""
+    rises = rows[1:, 0] > rows[:-1, 0]
+    for column in rows[:, end - 1 : 0 : -1].T:
+        rises = (column[1:] > column[:-1]) | (rises & (column[1:] == column[:-1]))
+    return bool(rises.all())

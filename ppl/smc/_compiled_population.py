@@ -27,9 +27,10 @@ from ppl.smc._genealogy import Genealogy
 from ppl.smc._lineage import Lineage
 from ppl.smc._population import Leap, Step
 from ppl.smc._regrowth import offers_of, regrow
-from ppl.smc._replay import as_tasks, columns_of_visits, genealogy_of, replay
+from ppl.smc._replay import as_tasks, columns_of_visits, replay
 from ppl.smc._replayed_paths import ReplayedPaths
 from ppl.smc._task_population import TaskPopulation
+from ppl.smc._traced_genealogy import genealogy_of
 from ppl.smc._weights import Weights
 from ppl.storage._values import Codec
 
@@ -219,7 +220,8 @@ class CompiledPopulation:
         return self.take().take
 
     def document(self, codec: Codec) -> dict[str, Any]:
-        return genealogy_of(self._compiled, self._lineage.whole()).document(codec)
+        genealogy, entries = genealogy_of(self._compiled, self._lineage.whole())
+        return genealogy.document(codec, entries)
 
     def regrow(self, genealogy: Genealogy) -> None:
         """These must be the first generation, before its first step. Raises `Misfit`."""

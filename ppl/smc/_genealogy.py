@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -24,6 +24,16 @@ class Generation(NamedTuple):
     parents: Slots | None
     # A draw that is not a Python number or an array is held as an object.
     draws: dict[Name, Column]
+
+
+class Entries(NamedTuple):
+    """Draws of one base in one generation, end to end. Each name has `indices` and a count."""
+
+    generation: int
+    base: str
+    indices: Any
+    counts: Any
+    column: Column
 
 
 class Genealogy(NamedTuple):
@@ -55,24 +65,27 @@ class Genealogy(NamedTuple):
             frontier, end, found = list(distinct.values()), step, defaultdict(list)
         return cls(generations[::-1] or [Generation(0, len(traces), None, {})], *totals)
 
-    def document(self, codec: Codec) -> dict[str, Any]:
-        tables: defaultdict[Any, list[tuple[int, Any, Column]]] = defaultdict(list)
-        for number, generation in enumerate(self.generations):
-            for name, column in generation.draws.items():
-                base, *index = (name,) if isinstance(name, str) else name
-                form = base, len(index), column.values.dtype, column.values.shape[1:]
-                tables[form].append((number, index, column))
+    def document(self, codec: Codec, entries: Iterable[Entries] | None = None) -> dict[str, Any]:
+        """`entries` stand in for the draws of the generations."""
+        tables: defaultdict[Any, list[Entries]] = defaultdict(list)
+        for part in self._entries() if entries is None else entries:
+            values = part.column.values
+            tables[part.base, len(part.indices[0]), values.dtype, values.shape[1:]].append(part)
         steps, sizes, parents, _ = zip(*self.generations, strict=True)
         return {
             "steps": narrow(steps),
             "sizes": narrow(sizes),
             "parents": narrow(np.concatenate([[], *parents[1:]])),
-            "sites": [
-                _table(form[0], form[1], rows, sizes, codec) for form, rows in tables.items()
-            ],
+            "sites": [_table(parts, np.array(sizes), codec) for parts in tables.values()],
             "log_joint": self.log_joint,
             "log_correction": self.log_correction,
         }
+
+    def _entries(self) -> Iterator[Entries]:
+        for number, generation in enumerate(self.generations):
+            for name, column in generation.draws.items():
+                base, *index = (name,) if isinstance(name, str) else name
+                yield Entries(number, str(base), [index], [len(column.slots)], column)
 
     @classmethod
     def read(cls, section: Section, size: int, most_steps: int, codec: Codec) -> Self:
@@ -118,17 +131,16 @@ def _column(pairs: list[tuple[int, Any]]) -> Column:
     return Column(np.array(lanes), np.fromiter(values, object, len(values)))
 
 
-def _table(
-    base: str, rank: int, rows: list[tuple[int, Any, Column]], sizes: Any, codec: Codec
-) -> dict[str, Any]:
-    numbers, indices, columns = zip(*rows, strict=True)
+def _table(parts: list[Entries], sizes: Slots, codec: Codec) -> dict[str, Any]:
+    generations, (base, *_), indices, counts, columns = zip(*parts, strict=True)
+    numbers, every_count = np.repeat(generations, list(map(len, counts))), np.concatenate(counts)
     values = np.concatenate([column.values for column in columns])
-    is_whole = all(len(column.slots) == sizes[number] for number, _, column in rows)
+    is_whole = (every_count == sizes[numbers]).all()
     return {
         "name": base,
-        "indices": np.array(indices, np.int64).reshape(len(rows), rank),
+        "indices": np.concatenate(indices).astype(np.int64),
         "generations": narrow(numbers),
-        "counts": narrow([len(column.slots) for column in columns]),
+        "counts": narrow(every_count),
         "lanes": None if is_whole else narrow(np.concatenate([c.slots for c in columns])),
         "values": (
             codec.pack(values.tolist(), f"the draw {format_name(base)}")

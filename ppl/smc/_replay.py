@@ -5,17 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from ppl.accumulators._names import Name
 from ppl.compiler._compiled import CompiledModel
 from ppl.compiler._offer_table import table_of
 from ppl.compiler._runner import Outcome, Runner
 from ppl.compiler._staging.sites import TracedSite
 from ppl.compiler._tracing import Tracer, Visit
-from ppl.numerics import Array
-from ppl.results._paths import Column, Slots, as_array, joined
-from ppl.smc._genealogy import Genealogy, Generation, add_draws
+from ppl.results._paths import Column, as_array, joined
+from ppl.smc._genealogy import add_draws
 from ppl.smc._lineage import Lineage
 from ppl.smc._task_population import TaskPopulation, first_task
 
@@ -73,34 +70,6 @@ def as_tasks(
         tasks.steer(None)
     seat(len(epochs) - 1)
     return tasks
-
-
-def genealogy_of(compiled: CompiledModel, lineage: Lineage) -> Genealogy:
-    lineage.prune()
-    epochs, generations, owners = lineage.epochs, list[Generation](), []
-    for epoch, steps in lineage.spans():
-        if generations and (epoch.parents is None or _keeps_lanes(epoch.parents)):
-            generations[-1] = generations[-1]._replace(steps=generations[-1].steps + len(steps))
-        else:
-            generations.append(Generation(len(steps), epoch.size, epoch.parents, {}))
-        owners.append(generations[-1].draws)
-    totals, seated = np.zeros(epochs[0].size), 0
-
-    def seat(index: int, totals: Array) -> Array:
-        for epoch in epochs[seated + 1 : index + 1]:
-            totals = totals if epoch.parents is None else totals[epoch.parents]
-        return totals
-
-    draws = [site for site in compiled.program.sites if site.is_draw]
-    with np.errstate(all="ignore"):
-        for index, outcome, visits in replay(compiled, lineage, draws, wants_gains=True):
-            totals, seated = seat(index, totals) + outcome.gains[0] + outcome.gains[2], index
-            _add_visits(owners[index], visits)
-    return Genealogy(generations, seat(len(epochs) - 1, totals))
-
-
-def _keeps_lanes(parents: Slots) -> bool:
-    return bool(parents[-1] == len(parents) - 1 and (parents == np.arange(len(parents))).all())
 
 
 def _add_visits(draws: dict[Name, Column], visits: list[Visit]) -> None:

@@ -14,6 +14,7 @@ import pytest
 
 import ppl
 from ppl import SMC, DiagnosticWarning, SaveFileError, factor, model, observe, record, sample
+from ppl.compiler import _retracing, _runner
 from ppl.distributions import Bernoulli, Distribution, MultivariateNormal, Normal, Poisson, Uniform
 from ppl.smc import _autosave
 from ppl.storage import _archive
@@ -87,6 +88,45 @@ def test_models_of_every_kind_resume(m, kind, engine, path):
     for _ in range(5):
         sampler.step()
     assert_identical(reloaded(sampler, path, m).run(), whole)
+
+
+@model
+def straggler(y):
+    """Particles reach one name in different steps, and draw many times within a step."""
+    x, t = 0.0, 0
+    for value in y:
+        for _ in range((yield sample(("turns", t), Poisson(3.0)))):
+            t += 1
+            x = yield sample(("x", t), Normal(0.5 * x, 1.0))
+        t += 1
+        x += yield sample(f"shift{t}", Normal(0.0, 0.1))
+        yield observe(Normal(x, 1.0), value)
+    return x
+
+
+@pytest.mark.parametrize("cells", [1, 400, _retracing._CELLS])
+@pytest.mark.parametrize(("particles", "steps"), [(1, 200), (5, 200), (1200, 15)])
+def test_compiled_draws_are_saved_whole_however_their_tracing_is_split(
+    cells, particles, steps, path, monkeypatch
+):
+    monkeypatch.setattr(_retracing, "_CELLS", cells)
+    m = straggler(np.resize(Y, 2 * steps + 3))
+    sampler = resumed = SMC(m, particles=particles, seed=0, engine="compiled")
+    for _ in range(2):
+        resumed = reloaded(resumed, path, m)
+        for _ in range(steps):
+            resumed.step()
+    assert_identical(reloaded(resumed, path, m).run(), sampler.run())
+
+
+def test_tracing_goes_on_after_its_fuel_runs_out(path, monkeypatch):
+    sampler = SMC(m := straggler(np.resize(Y, 403)), particles=5, seed=0, engine="compiled")
+    for _ in range(400):
+        sampler.step()
+    with monkeypatch.context() as patch:
+        patch.setattr(_runner, "_FUEL", 100)
+        sampler.save(path)
+    assert_identical(ppl.load(path, m).run(), sampler.run())
 
 
 class Word(Distribution):
