@@ -129,8 +129,10 @@ class _Replay:
 
 def global_random_state() -> tuple[Any, bytes]:
     """The states of the global generators of `random` and NumPy, in a form that `==` compares."""
-    # Dask's threads draw from `random` at any moment.
-    has_dask = any("Dask" in t.name or t.name == "IO loop" for t in threading.enumerate())
+    # The event loop of a Dask client or worker draws from `random` at any moment. These two threads
+    # end with it; the one named "Dask-Offload" never does.
+    names = [thread.name for thread in threading.enumerate()]
+    has_dask = any(name == "IO loop" or "Dask-Default-Threads" in name for name in names)
     python = None if has_dask else random.getstate()
     return python, pickle.dumps(np.random.get_state(legacy=False))  # noqa: NPY002
 

@@ -7,6 +7,7 @@ import runpy
 import subprocess
 import sys
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -142,6 +143,15 @@ def test_an_unfaithful_replay_is_refused(body, symptom):
     with pytest.raises(TaskError, match=symptom):
         task.copy()
     assert not task.done
+
+
+def test_the_thread_that_a_closed_dask_cluster_leaves_does_not_hide_a_global_draw():
+    task = TapedTask(without_source("def main(): random.random(); produce(0); produce(1)"))
+    consume(task)
+    with ThreadPoolExecutor(1, thread_name_prefix="Dask-Offload") as leftover:
+        leftover.submit(int).result()
+        with pytest.raises(TaskError, match="global generator"):
+            task.copy()
 
 
 def test_outside_randomness_is_faithful_in_lowered_code():
