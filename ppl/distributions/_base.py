@@ -96,6 +96,10 @@ class Distribution(Generic[T_co]):
             )
         return float(terms[~missing].sum())
 
+    def _log_prob_terms(self, x: Any) -> Any:
+        """`log_prob` of each independent part of `x`, or of all of it. Missing ones get any."""
+        return self.log_prob(x)
+
     def _count_missing(self, x: NDArray[Any]) -> int:
         """For compiled models, where a distribution may know it without a pass over `x`."""
         return int(np.count_nonzero(np.isnan(x)))

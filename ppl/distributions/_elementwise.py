@@ -77,6 +77,9 @@ class Elementwise(Parametric[Any]):
     def _log_prob_of_present(self, x: Array, missing: NDArray[np.bool_]) -> float:
         return _total(self._log_probs(self._as_value(x))[~missing])
 
+    def _log_prob_terms(self, x: Any) -> Array:
+        return self._log_probs(self._as_value(x))
+
     def _draw_like(self, rng: Rng, shape: tuple[int, ...]) -> Any:
         return self._draw_array(rng, shape) if shape else self.draw(rng)
 

@@ -37,6 +37,13 @@ COUNT = Range(0.0, LARGEST_COUNT, "a whole number {} from 0 to 2**53", whole=Tru
 INTEGER = Range(-LARGEST_COUNT, LARGEST_COUNT, "a whole number {} within 2**53 of 0", whole=True)
 
 
+_DERIVED_METHODS = {
+    "_log_prob_of_present": "log_prob",
+    "_log_prob_terms": "log_prob",
+    "_draw_like": "draw",
+}
+
+
 class Parametric(Distribution[T_co]):
     """A built-in distribution. It never changes, and its parameters are attributes."""
 
@@ -48,7 +55,7 @@ class Parametric(Distribution[T_co]):
         if not cls.__module__.startswith(f"{__package__}."):
             # A user's subclass may have state, and the formulas must not bypass its methods.
             cls._is_built_in = False
-            for own, derived in (("log_prob", "_log_prob_of_present"), ("draw", "_draw_like")):
+            for derived, own in _DERIVED_METHODS.items():
                 if own in vars(cls):
                     setattr(cls, derived, getattr(Distribution, derived))
         elif "__init__" in vars(cls):

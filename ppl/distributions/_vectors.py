@@ -66,6 +66,9 @@ class _Vectors(Parametric[Any]):
         with np.errstate(all="ignore"):
             return float(self._log_probs(np.where(missing, 0.0, values))[~absent].sum())
 
+    def _log_prob_terms(self, x: Any) -> Array:
+        return self._log_probs(np.nan_to_num(self._as_value(x)))
+
     def _as_value(self, x: Any) -> Array:
         values = as_floats(x, f"a value of {type(self).__name__}")
         split = max(values.ndim - len(self._event_shape), 0)

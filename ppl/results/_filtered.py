@@ -25,6 +25,9 @@ class Marginal(NamedTuple):
     def of(cls, sample: Weighted) -> Self:
         return cls(sample.mean(), sample.std(), sample.quantile(_GRID))
 
+    def quantile(self, levels: Array) -> Array:
+        return np.asarray(self.quantiles[np.rint(levels * (len(_GRID) - 1)).astype(np.intp)])
+
 
 class Filtered:
     """Arrays by the index of the sites `("x", t)`, or by step for a site with no index."""
@@ -42,6 +45,6 @@ class Filtered:
 
     def quantile(self, q: ArrayLike) -> Any:
         """`q` is rounded to three decimals. Several levels give a first axis for them."""
-        rows = np.rint(quantile_levels(q) * (len(_GRID) - 1)).astype(np.intp)
-        chosen = {name: np.asarray(m.quantiles[rows]) for name, m in self._marginals.items()}
-        return stack_sites(chosen, rows.ndim)
+        levels = quantile_levels(q)
+        chosen = {name: m.quantile(levels) for name, m in self._marginals.items()}
+        return stack_sites(chosen, levels.ndim)

@@ -9,7 +9,16 @@ from numpy.typing import NDArray
 
 from ppl.accumulators._names import Name, base_of
 from ppl.numerics import Array
-from ppl.results._paths import Column, Paths, as_array, distinct_draws, joined
+from ppl.results._paths import (
+    Column,
+    Paths,
+    Replayable,
+    Slots,
+    StepTable,
+    as_array,
+    distinct_draws,
+    joined,
+)
 
 
 class JoinedPaths:
@@ -59,6 +68,18 @@ class JoinedPaths:
 
     def accumulated(self, name: str) -> NDArray[Any]:
         return _stacked([part.accumulated(name) for part in self._parts])
+
+    def log_likelihood_by_step(self, slots: Slots) -> StepTable | None:
+        numbers, own = np.divmod(slots, self._size)
+        tables = [
+            part.log_likelihood_by_step(own[numbers == n]) if isinstance(part, Replayable) else None
+            for n, part in enumerate(self._parts)
+            if n in numbers
+        ]
+        known = [table for table in tables if table is not None]
+        if len(known) < len(tables) or len({table.route for table in known}) > 1:
+            return None
+        return StepTable(known[0].route, np.concatenate([table.log_likelihood for table in known]))
 
     def _having(self, name: Name) -> list[tuple[int, Paths]]:
         return [

@@ -5,7 +5,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,6 +45,14 @@ class Column(NamedTuple):
         return Column(slots, self.values[rows[ancestors[slots]]])
 
 
+class StepTable(NamedTuple):
+    """Of particles that all took one route through the model's code."""
+
+    route: tuple[int, ...]
+    # A row for each particle, and a column for each step.
+    log_likelihood: Array
+
+
 class Paths(Protocol):
     """The particles of a population at one moment. It does not change as they go on."""
 
@@ -74,6 +82,14 @@ class Paths(Protocol):
 
     @property
     def has_pseudo_likelihood(self) -> bool: ...
+
+
+@runtime_checkable
+class Replayable(Protocol):
+    """`Paths` that compiled code can run again, far more quickly than tasks."""
+
+    def log_likelihood_by_step(self, slots: Slots) -> StepTable | None:
+        """For these rising slots, if they took one route."""
 
 
 class TracedPaths:
@@ -116,6 +132,19 @@ class TracedPaths:
 
     def accumulated(self, name: str) -> NDArray[Any]:
         return as_array([run.varinfo().accumulated(name) for run in self._runs])
+
+
+def values_by_slot(paths: Paths, slots: Collection[int]) -> dict[int, dict[Name, Any]]:
+    """The sites of each of these particles, with Python's own numbers."""
+    found: dict[int, dict[Name, Any]] = {slot: {} for slot in slots}
+    wanted = np.array(list(found))
+    for name in reversed(list(paths.names())):
+        column = paths.column(name)
+        rows = np.flatnonzero(np.isin(column.slots, wanted))
+        values = column.values[rows].tolist() if column.values.ndim == 1 else column.values[rows]
+        for slot, value in zip(column.slots[rows].tolist(), values, strict=True):
+            found[slot][name] = value
+    return found
 
 
 def trace_columns(traces: list[Link]) -> dict[Name, Column]:

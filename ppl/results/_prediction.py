@@ -14,16 +14,19 @@ from ppl.modeling import Model
 from ppl.modeling._given import Given
 from ppl.modeling._run import Purpose, Run
 from ppl.numerics import Array, derive_key
-from ppl.results._paths import Column, Paths, TracedPaths, columns_of
+from ppl.results._paths import Column, Paths, TracedPaths, columns_of, values_by_slot
 
 
 class PredictedPaths(TracedPaths):
     """The observations are sites too: an unnamed or repeated one gets its number as an index."""
 
     @functools.cached_property
+    def observed(self) -> dict[Name, Column]:
+        return columns_of([_named(Chain(run.observed).rows()) for run in self._runs])
+
+    @functools.cached_property
     def columns(self) -> dict[Name, Column]:
-        observed = columns_of([_named(Chain(run.observed).rows()) for run in self._runs])
-        latent = super().columns
+        latent, observed = super().columns, self.observed
         if clash := set(map(base_of, latent)) & set(map(base_of, observed)):
             raise ModelError(
                 f"{format_name(min(clash))} names both a draw and an observation; rename one"
@@ -37,7 +40,10 @@ def predict(
     generator = np.random.default_rng(derive_key(key, "posterior draws"))
     parents = generator.choice(len(weights), draws, p=weights)
     start = model._start(Purpose.PREDICT, key, ())
-    given = _values_of(fitted, set(parents.tolist()), model.__name__)
+    given = {
+        slot: Given(values, "predict", model.__name__, exact=True)
+        for slot, values in values_by_slot(fitted, parents.tolist()).items()
+    }
     runs: list[Run] = []
     for slot, parent in enumerate(parents):
         with start.copy() as task:
@@ -61,15 +67,6 @@ def predict(
             DiagnosticWarning,
         )
     return paths
-
-
-def _values_of(fitted: Paths, slots: set[int], model_name: str) -> dict[int, Given]:
-    values: dict[int, dict[Name, Any]] = {slot: {} for slot in slots}
-    for name in reversed(list(fitted.names())):
-        column = fitted.column(name)
-        for row in np.flatnonzero(np.isin(column.slots, list(slots))):
-            values[column.slots[row]][name] = column.values[row]
-    return {slot: Given(own, "predict", model_name, exact=True) for slot, own in values.items()}
 
 
 def _named(rows: Sequence[tuple[Any, ...]]) -> list[tuple[Name, Any]]:

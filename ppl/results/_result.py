@@ -1,25 +1,31 @@
 """A weighted sample from a posterior."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ppl._checks import MOST_PARTICLES, check_count
+from ppl._checks import MOST_PARTICLES, check_count, check_flag
 from ppl.accumulators._names import Name, base_of, canonical_name, format_name, near_names
-from ppl.accumulators._stacking import stack_sites
 from ppl.modeling import Model
 from ppl.modeling._model import require_model
 from ppl.numerics import Array, key_from_seed, read_only
+from ppl.results import _arviz
 from ppl.results._collapse import CollapseCheck
+from ppl.results._dataframe import dataframe
+from ppl.results._figure import Plotter
 from ppl.results._filtered import Filtered, Marginal
 from ppl.results._latest_paths import LatestPaths
 from ppl.results._mixing import Chains, mixing
+from ppl.results._origin import Kind, Origin
 from ppl.results._paths import Paths
 from ppl.results._prediction import predict
+from ppl.results._sites import Names, Sites
 from ppl.results._statistics import Weighted, plain, quantile_levels
-from ppl.results._summary import Summary, summarise
+from ppl.results._summary import Summary, table
+from ppl.results._trust import ChainTrust, Course, ParticleTrust, Trust
 
 
 class Result:
@@ -33,19 +39,20 @@ class Result:
         paths: Paths,
         weights: Array,
         engine: str,
+        origin: Origin,
         *,
         log_evidence: float | None = None,
         ess: Sequence[float] | Array = (),
         increments: Sequence[float] | Array = (),
         watched: Mapping[str, Mapping[Name, Marginal]] | None = None,
-        may_collapse: bool = False,
         temperatures: Sequence[float] = (),
         move: str | None = None,
         acceptance: Sequence[float] = (),
         chains: Chains | None = None,
     ) -> None:
-        self._paths, self._watched = paths, watched or {}
-        self._chains, self._collapse = chains, CollapseCheck() if may_collapse else None
+        self._paths, self._origin = paths, origin
+        self._chains, self._watched = chains, watched or {}
+        #: The engine that ran: "tasks" or "compiled".
         self.engine = engine
         #: For `TemperedSMC`, the powers of the likelihood, from 0.
         self.temperatures = read_only(np.array(temperatures, float))
@@ -63,11 +70,13 @@ class Result:
         self.weights = read_only(np.array(weights, float))
         #: For each step, the effective sample size after it, and its part of the log evidence.
         self.ess, self.increments = (read_only(np.asarray(x, float)) for x in (ess, increments))
+        self._sites = Sites(paths, self.weights)
+        self._collapse = CollapseCheck(self._sites)
 
     def __getitem__(self, name: Name) -> NDArray[Any]:
         """The unweighted values, one row for each particle; NaN where a particle has none."""
         size, name = len(self.weights), canonical_name(name)
-        values = self._gather(name, lambda site: self._paths.column(site).spread(size), 1)
+        values = self._sites.gather(name, lambda site: self._paths.column(site).spread(size), 1)
         return values.copy() if name in self._paths.names(base_of(name)) else values
 
     def __contains__(self, name: Name) -> bool:
@@ -95,20 +104,16 @@ class Result:
         name = canonical_name(name)
         if isinstance(name, tuple) and name not in self and name[0] in self:
             return 0.0
-
-        def total(site: Name) -> NDArray[Any]:
-            column, weights = self._paths.weighted(site, self.weights)
-            return np.asarray(weights[column.slots].sum())
-
-        return plain(np.minimum(np.nan_to_num(self._gather(name, total)), 1.0))
+        totals = self._sites.gather(name, lambda site: np.asarray(self._sites.probability(site)))
+        return plain(np.minimum(np.nan_to_num(totals), 1.0))
 
     def rhat(self, name: Name) -> Any:
         """The split R-hat of chains, on ranks. Above 1.01, they have not yet mixed."""
-        return plain(self._gather(name, lambda site: self._mixing(site)[0]))
+        return plain(self._sites.gather(name, lambda site: self._mixing(site)[0]))
 
     def effective_draws(self, name: Name) -> Any:
         """The number of independent draws that the chains are worth, in the bulk of the site."""
-        return plain(self._gather(name, lambda site: self._mixing(site)[1]))
+        return plain(self._sites.gather(name, lambda site: self._mixing(site)[1]))
 
     @property
     def returned(self) -> NDArray[Any]:
@@ -122,9 +127,10 @@ class Result:
     def filtered(self, name: str) -> Filtered:
         """The filtering distributions of a name that the sampler was told to `watch`."""
         if name not in self._watched:
-            raise KeyError(
-                f"{format_name(name)} was not watched; run SMC(..., watch=[{format_name(name)}])"
-            )
+            advice = f"; run SMC(..., watch=[{format_name(name)}])"
+            if name not in self:
+                advice = near_names(name, [*self._watched, *self._paths.names()])
+            raise KeyError(f"{format_name(name)} was not watched{advice}")
         if not self._watched[name]:
             raise KeyError(
                 f"no site {format_name(name)} has been "
@@ -132,23 +138,46 @@ class Result:
             )
         return Filtered(self._watched[name])
 
-    def summary(self) -> Summary:
-        """A table of the sites, to print."""
-        heading = self._describe_size()
-        if self.log_evidence is not None:
-            unit = "temperatures" if len(self.temperatures) else "steps"
-            heading += f", {len(self.ess):,} {unit}, {self._describe_evidence()}"
-        if len(self.temperatures) and self.temperatures[-1] < 1:
-            heading += f", only up to the power {self.temperatures[-1]:.3g}"
-        if len(self.ess):
-            heading += f", lowest ESS {self.ess.min():,.0f} at step {self.ess.argmin()}"
-        if self._chains and not self._chains.is_warming_up:
-            heading += f", acceptance {', '.join(f'{rate:.2f}' for rate in self.acceptance)}"
-        elif len(self.acceptance) and not self._chains:
-            heading += f", {self.move or 'site'} moves with acceptance {self.acceptance.mean():.2f}"
-        if self._collapse:
-            self._collapse.check(self._paths, self._paths.names(), self.weights)
-        return summarise(heading, self._paths, self.weights, self.chains)
+    def summary(self, names: Names = None) -> Summary:
+        """A table of the sites, and how far to trust them. Names that are given get every row."""
+        families = self._sites.numeric(names)
+        sites = [site for family in families.values() for site in family]
+        trust = self._trust_in(sites)
+        self._warn_of_collapse(sites)
+        rows = table(self._sites, families, trust, is_whole=names is not None)
+        return Summary.of(self._heading(), rows, trust.verdict())
+
+    def plot(self, names: Names = None, *, kind: str | None = None) -> Any:
+        """A Matplotlib figure. `kind` is "marginal", "band", "trace", "ess", or None for all."""
+        plotter = Plotter(self._sites, self.chains, self.ess, self._watched, self._trust_in)
+        return plotter.figure(names, kind, self._heading())
+
+    def to_dataframe(self, names: Names = None) -> Any:
+        """A pandas table with a row for each particle or draw, and its `weight`."""
+        return dataframe(self._sites, names, self.chains)
+
+    def to_arviz(
+        self, names: Names = None, *, draws: int | None = None, log_likelihood: bool = True
+    ) -> Any:
+        """An `InferenceData` for ArviZ 0.23, and a `DataTree` for later ones.
+
+        Weighted particles are resampled to `draws` of equal weight: as many, up to 4,000. Chains
+        are thinned to `draws` each. The model runs again for the pointwise `log_likelihood`.
+        """
+        arviz = _arviz.import_arviz()
+        return _arviz.in_own_form(arviz, self._data_tree(names, draws, log_likelihood))
+
+    def to_netcdf(
+        self,
+        path: str | os.PathLike[str],
+        names: Names = None,
+        *,
+        draws: int | None = None,
+        log_likelihood: bool = True,
+    ) -> None:
+        """Write what `to_arviz` gives, for `arviz.from_netcdf` of any version."""
+        target = _arviz.netcdf_target(path)
+        _arviz.write_netcdf(self._data_tree(names, draws, log_likelihood), target)
 
     def predict(self, model: Model[Any], *, draws: int, seed: int | None = None) -> "Result":
         """Forecast: run `model`, the same model on longer data whose future is missing.
@@ -163,15 +192,30 @@ class Result:
                 "copy of the sampler, as in sampler.copy().feed([None] * 14)"
             )
         paths = predict(require_model(model), self._paths, self.weights, draws, key_from_seed(seed))
-        return Result(paths, np.full(draws, 1 / draws), "tasks")
+        return Result(paths, np.full(draws, 1 / draws), "tasks", Origin(Kind.FORECAST))
 
     def __repr__(self) -> str:
         evidence = "" if self.log_evidence is None else f", {self._describe_evidence()}"
         return f"<Result of {self._describe_size()}{evidence}>"
 
+    def _heading(self) -> str:
+        heading, kind = self._describe_size(), self._origin.kind
+        if self.log_evidence is not None:
+            unit = "temperature" if kind is Kind.TEMPERED else "step"
+            heading += f", {len(self.ess):,} {unit}{'s' * (len(self.ess) != 1)}"
+            heading += f", {self._describe_evidence()}"
+        if kind is Kind.TEMPERED and self.temperatures[-1] < 1:
+            heading += f", only up to the power {self.temperatures[-1]:.3g}"
+        if self._chains and not self._chains.is_warming_up:
+            heading += f", acceptance {', '.join(f'{rate:.2f}' for rate in self.acceptance)}"
+        elif len(self.acceptance) and not self._chains:
+            heading += f", {self.move or 'site'} moves with acceptance {self.acceptance.mean():.2f}"
+        return heading
+
     def _describe_size(self) -> str:
         if not self._chains:
-            return f"{len(self.weights):,} particles"
+            unit = {Kind.SMOOTHED: "paths", Kind.FORECAST: "forecast draws"}
+            return f"{len(self.weights):,} {unit.get(self._origin.kind, 'particles')}"
         number = self._chains.number
         draws = f"of {len(self.weights) // number:,} draws"
         state = "still warming up" if self._chains.is_warming_up else draws
@@ -188,25 +232,31 @@ class Result:
     def _summarise(
         self, name: Name, measure: Callable[[Weighted], NDArray[Any]], leading_axes: int = 0
     ) -> NDArray[Any]:
-        sites = []
-
-        def of_site(site: Name) -> NDArray[Any]:
-            sites.append(site)
-            return measure(Weighted(*self._paths.weighted(site, self.weights)))
-
-        figures = self._gather(name, of_site, leading_axes)
-        if self._collapse:
-            self._collapse.check(self._paths, sites, self.weights)
+        figures = self._sites.gather(
+            name, lambda site: measure(self._sites.sample(site)), leading_axes
+        )
+        self._warn_of_collapse(self._sites.named(name))
         return figures
 
-    def _gather(
-        self, name: Name, measure: Callable[[Name], NDArray[Any]], leading_axes: int = 0
-    ) -> NDArray[Any]:
-        name = canonical_name(name)
-        family = self._paths.names(base_of(name))
-        if name in family:
-            return measure(name)
-        if not family or not isinstance(name, str):
-            hint = near_names(name, self._paths.names())
-            raise KeyError(f"there is no site {format_name(name)}{hint}")
-        return stack_sites({site: measure(site) for site in reversed(list(family))}, leading_axes)
+    def _trust_in(self, sites: list[Name]) -> Trust:
+        if self.chains:
+            return ChainTrust(self._sites, sites, self.chains)
+        return ParticleTrust(self._sites, sites, self._origin, Course(self.ess, self.acceptance))
+
+    def _warn_of_collapse(self, sites: list[Name]) -> None:
+        if self._origin.kind is Kind.RESAMPLED:
+            self._collapse.check(sites)
+
+    def _data_tree(self, names: Names, draws: int | None, log_likelihood: bool) -> Any:
+        draws = None if draws is None else check_count("draws", draws, MOST_PARTICLES)
+        wants_points = check_flag("log_likelihood", log_likelihood)
+        families = self._sites.numeric(names)
+        slots = _arviz.equal_draws(self.weights, self.chains, draws)
+        groups = _arviz.site_groups(self._sites, families, slots)
+        self._warn_of_collapse([site for family in families.values() for site in family])
+        if wants_points and self._origin.kind is not Kind.FORECAST:
+            groups |= _arviz.point_groups(self._origin, self._paths, slots, len(self.ess))
+        attributes: dict[str, Any] = {"inference_library": "ppl", "run": self._heading()}
+        if self.log_evidence is not None:
+            attributes[f"log_{'pseudo_' * self.is_pseudo_evidence}evidence"] = self.log_evidence
+        return _arviz.data_tree(groups, attributes)

@@ -1,91 +1,106 @@
-"""The table that `Result.summary` prints."""
+"""The table that `Result.summary` gives, as text and for a notebook."""
 
-from collections import defaultdict
+import html
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import Self, TypeVar
 
 import numpy as np
 
-from ppl.accumulators._names import Name, base_of
+from ppl.accumulators._names import Name
 from ppl.numerics import Array
-from ppl.results._mixing import mixing
-from ppl.results._paths import Column, Paths
-from ppl.results._statistics import Weighted
+from ppl.results._sites import Element, Sites
+from ppl.results._trust import Trust
+
+T = TypeVar("T")
 
 _LEVELS = np.array([0.05, 0.5, 0.95])
 _HEADER = ["", "mean", "sd", "5%", "50%", "95%"]
-_MOST_ROWS_PER_NAME = 8
-# Looser than the 1.01 to aim for, which the worst of many sites exceeds by chance.
-_MOST_RHAT, _LEAST_DRAWS = 1.05, 100
-
-# A site, and the index of an element of its value.
-_Member = tuple[Name, tuple[int, ...]]
+_MOST_ROWS_PER_NAME, _MOST_ROWS, _MOST_NAMES = 8, 40, 30
+_LINE_LENGTH = 88
 
 
 class Summary(str):
-    """Text that a prompt or a notebook shows as it is, without quotes."""
+    """Text that a prompt shows without quotes, and a notebook as a table."""
 
-    __slots__ = ()
+    _html: str
+
+    @classmethod
+    def of(cls, heading: str, rows: list[list[str]], verdict: list[str]) -> Self:
+        paragraphs = [textwrap.fill(paragraph, _LINE_LENGTH) for paragraph in verdict]
+        summary = cls("\n".join([heading, *_as_lines(rows), *paragraphs]))
+        first, *rest = [f"<p>{html.escape(text)}</p>" for text in (heading, *verdict)]
+        summary._html = "".join(["<div>", first, _as_html(rows), *rest, "</div>"])
+        return summary
 
     def __repr__(self) -> str:
         return str(self)
 
-
-def summarise(heading: str, paths: Paths, weights: Array, chains: int | None) -> Summary:
-    families: defaultdict[str, list[_Member]] = defaultdict(list)
-    diagnostics: dict[_Member, Array] = {}
-    for name in paths.names():
-        values = paths.weighted(name, weights)[0].values
-        if values.dtype.kind in "biuf":
-            families[base_of(name)] += (own := [(name, i) for i in np.ndindex(values.shape[1:])])
-            if chains:
-                figures = mixing(paths.column(name), len(weights), chains)
-                diagnostics |= {member: figures[:, *member[1]] for member in own}
-    rows = [_HEADER + ["R-hat", "ESS"] * bool(chains)]
-    for members in families.values():
-        members.sort(key=lambda member: _indices(*member))
-        shown, hidden = _MOST_ROWS_PER_NAME // 2, len(members) - _MOST_ROWS_PER_NAME
-        for position, member in enumerate(members):
-            if hidden <= 1 or not shown <= position < shown + hidden:
-                rows.append(
-                    _row(member, *paths.weighted(member[0], weights), diagnostics.get(member))
-                )
-            elif position == shown:
-                rows.append([f"({hidden} more)"])
-    widths = [max(len(row[i]) for row in rows if len(row) > i) for i in range(len(rows[0]))]
-    lines = [
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], [*widths[1:], 0])]).rstrip()
-        for row in rows
-    ]
-    return Summary("\n".join([heading, *(lines if families else []), *_verdict(diagnostics)]))
+    def _repr_html_(self) -> str:
+        return self._html
 
 
-def _verdict(diagnostics: dict[_Member, Array]) -> list[str]:
-    """On all sites, also those that the table leaves out."""
-    known = {member: pair for member, pair in diagnostics.items() if not np.isnan(pair).any()}
-    if not known:
-        return ["No site has changed often enough to tell how the chains mix."] * bool(diagnostics)
-    worst, least = max(known, key=lambda m: known[m][0]), min(known, key=lambda m: known[m][1])
-    rhat, ess = known[worst][0], known[least][1]
-    has_mixed = rhat <= _MOST_RHAT and ess >= _LEAST_DRAWS
-    return [
-        f"Highest R-hat {rhat:.2f} ({_label(*worst)}), lowest ESS {ess:,.0f} ({_label(*least)})"
-        + ("." if has_mixed else ": not mixed. Use more warmup, draws or particles, or init.")
-    ]
+def table(
+    sites: Sites, families: dict[str, list[Name]], trust: Trust, is_whole: bool
+) -> list[list[str]]:
+    """Unless it `is_whole`, long runs of rows lose their middles."""
+    groups: dict[str, list[Element]] = {}
+    for base, family in families.items():
+        # Names such as "x1" and "x2" are a family too.
+        group = groups.setdefault(re.sub(r"\d+", "0", base), [])
+        group += (element for site in family for element in sites.elements(site))
+    most = min(max(_MOST_ROWS // max(len(groups), 1), 2), _MOST_ROWS_PER_NAME)
+    rows = []
+    for members in _ends(list(groups.values()), None if is_whole else _MOST_NAMES):
+        if isinstance(members, int):
+            rows.append([f"({members:,} more names)"])
+            continue
+        rows += (
+            [f"({member:,} more)"] if isinstance(member, int) else _row(sites, member, trust)
+            for member in _ends(members, None if is_whole else most)
+        )
+    return [[*_HEADER, *trust.header, ""], *rows] if rows else []
 
 
-def _label(name: Name, element: tuple[int, ...]) -> str:
-    indices = _indices(name, element)
-    return base_of(name) + (str(list(indices)) if indices else "")
+def _ends(items: Sequence[T], most: int | None) -> Iterator[T | int]:
+    """The first and last items, with the number of the others between them."""
+    if most is None or len(items) <= most + 1:
+        return iter(items)
+    half = most // 2
+    return iter([*items[:half], len(items) - 2 * half, *items[-half:]])
 
 
-def _indices(name: Name, element: tuple[int, ...]) -> tuple[int, ...]:
-    return (*(() if isinstance(name, str) else name[1:]), *element)
+def _row(sites: Sites, element: Element, trust: Trust) -> list[str]:
+    sample = sites.sample_of(element)
+    with np.errstate(invalid="ignore", over="ignore"):
+        figures = [sample.mean(), sample.std(), *sample.quantile(_LEVELS)]
+        if len(sample.values) and not np.ptp(sample.values):  # Or rounding shows in the spread.
+            figures[1] = np.zeros(())
+    notes = ["!"] * trust.is_doubtful(element)
+    notes += [f"(probability {sample.probability:.3g})"] * (sample.probability < 1 - 1e-9)
+    return [element.label, *map(_number, figures), *trust.cells(element), " ".join(notes)]
 
 
-def _row(member: _Member, column: Column, weights: Array, diagnostics: Array | None) -> list[str]:
-    sample = Weighted(Column(column.slots, np.moveaxis(column.values, 0, -1)[member[1]]), weights)
-    figures = [sample.mean(), sample.std(), *sample.quantile(_LEVELS)]
-    row = [_label(*member), *(f"{float(figure):.4g}" for figure in figures)]
-    if diagnostics is not None:
-        rhat, ess = diagnostics
-        row += ["-", "-"] if np.isnan(ess) else [f"{rhat:.2f}", f"{ess:,.0f}"]
-    return row + [f"(probability {sample.probability:.3g})"] * (sample.probability < 1 - 1e-9)
+def _number(figure: Array) -> str:
+    return f"{figure:.0f}" if 9999.5 <= abs(figure) < 1e9 else f"{figure:.4g}"
+
+
+def _as_lines(rows: list[list[str]]) -> Iterator[str]:
+    full = [row for row in rows if len(row) > 1]
+    widths = [max(map(len, column)) for column in zip(*full, strict=True)]
+    for label, *cells in rows:
+        aligned = map(str.rjust, cells, [*widths[1:-1], 0])
+        yield "  ".join([label.ljust(widths[0]), *aligned]).rstrip()
+
+
+def _as_html(rows: list[list[str]]) -> str:
+    def line(row: list[str], tag: str) -> str:
+        label, *cells = map(html.escape, row)
+        rest = "".join(f"<{tag}>{cell}</{tag}>" for cell in cells)
+        return f'<tr><th style="text-align:left">{label}</th>{rest}</tr>'
+
+    if not rows:
+        return ""
+    body = "".join(line(row, "td") for row in rows[1:])
+    return f"<table><thead>{line(rows[0], 'th')}</thead><tbody>{body}</tbody></table>"

@@ -47,7 +47,7 @@ class BackwardPass:
         self._numbers = self._longest_run = 0
         self._warned: tuple[str, ...] = ()
         # The least effective number of particles that the paths went through, and its step.
-        self._narrowest, self._particles = (math.inf, 0), len(weights.logs)
+        self.narrowest, self._particles = (math.inf, 0), len(weights.logs)
         # For each move, last first, the share of the paths that took the rival.
         self.acceptance: list[float] = []
 
@@ -82,7 +82,7 @@ class BackwardPass:
         return list(itertools.islice(self._offers(), max(self._longest_run, len(self._future))))
 
     def warn_of_collapse(self) -> None:
-        count, step = self._narrowest
+        count, step = self.narrowest
         if are_few(count, min(self._size, self._particles)):
             _warn(
                 f"at step {step}, the {self._size:,} paths go through the equivalent of "
@@ -105,7 +105,7 @@ class BackwardPass:
             "weights": self._weights.document(),
             "acceptance": np.array(self.acceptance, float),
             "longest_run": self._longest_run,
-            "narrowest": [float(self._narrowest[0]), self._narrowest[1]],
+            "narrowest": [float(self.narrowest[0]), self.narrowest[1]],
             "warned": self._warned,
         }
 
@@ -121,7 +121,7 @@ class BackwardPass:
         backward.acceptance = section.floats("acceptance", None).tolist()
         backward._longest_run = section.count("longest_run", 10**8)
         count, step = section.get("narrowest", list)
-        backward._narrowest = float(count), int(step)
+        backward.narrowest = float(count), int(step)
         backward._warned = tuple(section.texts("warned"))
         return backward
 
@@ -148,7 +148,7 @@ class BackwardPass:
             self._numbers += sum(family.values.size for family in draws.families.values())
             require_room(self._numbers, "paths")
             distinct = effective_distinct(self._reached, self._particles)
-            self._narrowest = min(self._narrowest, (distinct, k))
+            self.narrowest = min(self.narrowest, (distinct, k))
 
     def _offers(self) -> Iterator[Offers]:
         # A path that has changed its past may observe for longer than any particle did.

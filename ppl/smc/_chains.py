@@ -16,6 +16,7 @@ from ppl.modeling._choices import Choices, require_room, side_by_side
 from ppl.numerics import derive_key
 from ppl.results import Result
 from ppl.results._mixing import Chains
+from ppl.results._origin import Kind
 from ppl.smc._engines import Engine
 from ppl.smc._markov_chain import MarkovChain
 from ppl.smc._parameters import Names, Parameters
@@ -142,6 +143,7 @@ class ChainSampler(Sampler):
             self._engine.paths(choices),
             np.full(choices.size, 1 / choices.size),
             self._engine.name,
+            self._origin(Kind.CHAINS, is_whole=True),
             chains=Chains(len(chains), is_warming_up=not kept),
             acceptance=[c.accepted / c.proposed if c.proposed else math.nan for c in chains],
         )

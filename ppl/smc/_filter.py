@@ -9,6 +9,7 @@ from ppl.accumulators._plugins import Plugins
 from ppl.errors import DiagnosticWarning, _warn
 from ppl.modeling import Model
 from ppl.results import Result
+from ppl.results._origin import Kind
 from ppl.smc._engines import Engine
 from ppl.smc._feeding import OnlineSampler
 from ppl.smc._figures import Figures
@@ -86,7 +87,7 @@ class ParticleFilter(OnlineSampler):
             population.paths(),
             self._filter.weights.normalised,
             population.engine,
-            may_collapse=self._resampler is not None,
+            self._origin(Kind.RESAMPLED if self._resampler else Kind.INDEPENDENT, self._is_done),
             watched=self._filter.watcher.report(counts_from_zero=not self._has_history),
             **self._figures.for_result(),
         )

@@ -14,6 +14,7 @@ from ppl.modeling import Model
 from ppl.numerics import derive_key
 from ppl.results import Result
 from ppl.results._joined_paths import JoinedPaths
+from ppl.results._origin import Kind
 from ppl.smc._archipelago import Archipelago, Log, sail
 from ppl.smc._engines import Engine
 from ppl.smc._filtering import Filter
@@ -98,7 +99,7 @@ class IslandSMC(Sampler):
             JoinedPaths([island.population.paths() for island in islands], self._particles),
             (shares[:, None] * [island.weights.normalised for island in islands]).ravel(),
             max(island.population.engine for island in islands),
-            may_collapse=True,
+            self._origin(Kind.RESAMPLED, self._is_done),
             **whole.figures.for_result(),
         )
 

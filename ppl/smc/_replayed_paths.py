@@ -18,7 +18,15 @@ from ppl.compiler._staging.sites import TracedSite
 from ppl.errors import ModelError
 from ppl.modeling._stream import current, reading
 from ppl.numerics import Array
-from ppl.results._paths import Column, Slots, TracedPaths, as_array, effective_number, joined
+from ppl.results._paths import (
+    Column,
+    Slots,
+    StepTable,
+    TracedPaths,
+    as_array,
+    effective_number,
+    joined,
+)
 from ppl.smc._lineage import Lineage
 from ppl.smc._replay import as_tasks, column_of, replay
 from ppl.tasks._duplicate import deep_copy
@@ -90,6 +98,23 @@ class ReplayedPaths:
     def accumulated(self, name: str) -> NDArray[Any]:
         with reading(self._fed):
             return self._replay_accumulated(name)
+
+    def log_likelihood_by_step(self, slots: Slots) -> StepTable | None:
+        compiled, lineage = self._compiled, self._pruned()
+        lanes = [slots]
+        for epoch in lineage.epochs[:0:-1]:
+            lanes.append(lanes[-1] if epoch.parents is None else epoch.parents[lanes[-1]])
+        gains, route = [], []
+        with reading(self._fed):
+            for index, outcome, _ in replay(compiled, lineage, (), wants_gains=True):
+                own, program = lanes[-1 - index], compiled.program
+                for var in program.place, program.tallies.scored:
+                    values = compiled.read(outcome.state, var)[0]
+                    if np.ptp(values := values[own] if len(values) > 1 else values):
+                        return None
+                    route.append(int(values[0]))
+                gains.append(outcome.gains[0][own])
+        return StepTable(tuple(route), np.reshape(gains, (len(gains), len(slots))).T)
 
     def _replay_returned(self) -> NDArray[Any]:
         sites = [site for site in self._compiled.program.sites if site.pattern is None]

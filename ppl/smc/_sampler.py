@@ -22,6 +22,7 @@ from ppl.modeling._run import Findings
 from ppl.modeling._stream import Fed, Waiting, reading
 from ppl.numerics import key_from_seed
 from ppl.results import Result
+from ppl.results._origin import Kind, Origin
 from ppl.smc._autosave import Autosaver
 from ppl.smc._collector import collecting_sparingly
 from ppl.smc._engines import ENGINES, Engine
@@ -228,6 +229,9 @@ class Sampler(abc.ABC):
         plan = Plan(takes_offers, fed.form if fed else None, forgets)
         known_runs = None if earlier == "compiled" else runs
         return Engine(choice, self._model, self._plugins, self._threads, known_runs, plan)
+
+    def _origin(self, kind: Kind, is_whole: bool) -> Origin:
+        return Origin(kind, self._model, tuple(self._plugins), self._fed, is_whole)
 
     def _has_stream(self) -> bool:
         streams = self._model._data.streams if self._model._data else ()

@@ -11,6 +11,7 @@ from ppl.modeling import Model
 from ppl.modeling._stream import reading
 from ppl.numerics import Array, derive_key
 from ppl.results import Result
+from ppl.results._origin import Kind
 from ppl.smc._cloud import Cloud, FilterCloud, RunCloud
 from ppl.smc._engines import Engine
 from ppl.smc._feeding import OnlineSampler
@@ -115,6 +116,7 @@ class SMC2(OnlineSampler):
             self._cloud.paths(),
             self._weights.normalised,
             self._engine.name,
+            self._origin(Kind.NESTED, self._is_done),
             move=self._mover.used,
             acceptance=self._mover.acceptance,
             **self._figures.for_result(),

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -20,6 +21,7 @@ from ppl.checkpointing._schedules import (
 from ppl.errors import DiagnosticWarning, _warn
 from ppl.modeling import Model
 from ppl.results import Result
+from ppl.results._origin import Kind
 from ppl.smc._backward import BackwardPass
 from ppl.smc._compiled_population import BeyondCompiledCode
 from ppl.smc._engines import Engine
@@ -133,6 +135,9 @@ class BackwardSmoother(Sampler):
             self._engine.retrace(backward.draws(), self._paths),
             np.full(self._paths, 1 / self._paths),
             self._engine.name,
+            replace(
+                self._origin(Kind.SMOOTHED, self._filter.is_over), narrowest=backward.narrowest
+            ),
             move="backward",
             acceptance=backward.acceptance[::-1],
             **self._figures.for_result(),

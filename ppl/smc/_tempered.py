@@ -10,6 +10,7 @@ from ppl.modeling import Model
 from ppl.modeling._offers import Offers
 from ppl.numerics import derive_key
 from ppl.results import Result
+from ppl.results._origin import Kind
 from ppl.smc._engines import Engine
 from ppl.smc._metropolis import ModelTarget, Scored
 from ppl.smc._moves import MOVES, RUNS_PER_PARTICLE, Mover
@@ -117,6 +118,7 @@ class TemperedSMC(Sampler):
             self._engine.paths(self._drawn().choices),
             np.full(self._particles, 1 / self._particles),
             self._engine.name,
+            self._origin(Kind.TEMPERED, is_whole=True),
             log_evidence=math.fsum(self._increments),
             ess=self._ess,
             increments=self._increments,

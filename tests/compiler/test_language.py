@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import itertools
 import math
+import re
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -333,7 +334,7 @@ def test_watch_and_summaries():
             assert_same(getattr(tasks, measure)(name), getattr(compiled, measure)(name))
         assert_same(tasks.quantile(name, [0.2, 0.7]), compiled.quantile(name, [0.2, 0.7]))
     means = [
-        sorted(line.split()[:3] for line in r.summary().splitlines() if line.startswith("x"))
+        sorted(line.split()[:3] for line in r.summary().splitlines() if re.match(r"x\S+  ", line))
         for r in (tasks, compiled)
     ]
     assert means[0] == means[1] and len(means[0]) == len(Y)

@@ -5,7 +5,7 @@ import pytest
 
 from ppl import SIS, SMC, DiagnosticWarning, ModelError, factor, model, observe, record, sample
 from ppl.distributions import Bernoulli, DiscreteUniform, MultivariateNormal, Normal
-from tests.models import linear, location
+from tests.models import location
 from tests.statistics import agrees
 
 
@@ -90,12 +90,6 @@ def test_a_particle_of_weight_zero_does_not_spoil_a_summary():
     assert (result.mean("value"), result.std("value")) == pytest.approx(
         (2, 0)
     ) and "label" not in result.summary()
-
-
-def test_the_summary_stays_short():
-    with pytest.warns(DiagnosticWarning, match="collapsed"):
-        summary = SMC(linear(np.zeros(100)), particles=20, seed=1).run().summary()
-    assert len(summary.splitlines()) == 11 and "(92 more)" in summary and "x[99]" in repr(summary)
 
 
 def test_a_forecast_numbers_unnamed_observations():

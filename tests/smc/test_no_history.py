@@ -136,7 +136,7 @@ def test_a_result_has_the_latest_value_under_each_name(engine):
     assert np.array_equal(result["drift"], full["drift"])
     assert result.mean("x") == pytest.approx(full.mean(("x", 47))) and ("x", 3) not in result
     with pytest.warns(ppl.DiagnosticWarning, match='collapsed: "drift"'):
-        assert [line.split()[0] for line in result.summary().splitlines()[2:]] == [
+        assert [line.split()[0] for line in result.summary().splitlines()[2:5]] == [
             "drift",
             "x",
             "twice",

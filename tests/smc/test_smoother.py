@@ -252,7 +252,7 @@ def test_all_that_a_result_holds_belongs_to_the_same_path(engine):
         assert np.array_equal(~np.isnan(own["extra", 2]), own["is_odd", 2])
         scores = -0.125 * (x[..., 0] - Y[:6]) ** 2 - math.log(2 * math.sqrt(2 * math.pi))
         assert own.accumulated("log_likelihood") == pytest.approx(scores.sum(1))
-        assert "20 particles, 6 steps" in own.summary()
+        assert "20 paths, 6 steps" in own.summary()
     assert result.predict(walk([*Y[:6], np.nan]), draws=5, seed=0)["x"].shape == (5, 7, 2)
 
 

@@ -1,0 +1,149 @@
+"""Chooses the panels of a result's figure, and lays them out."""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ppl.accumulators._names import Name, near_names
+from ppl.numerics import Array
+from ppl.results import _panels
+from ppl.results._extras import require
+from ppl.results._filtered import Marginal
+from ppl.results._sites import Element, Names, Sites
+from ppl.results._trust import Trust
+
+KINDS = ("marginal", "band", "trace", "ess")
+_COLUMNS, _WIDTH, _ROW_HEIGHT = 3, 10.0, 2.3
+# The most panels of one kind: unasked, and for names that were asked for.
+_USUAL_PANELS, _MOST_PANELS = 9, 60
+# The elements of a family that get a panel each, spread evenly from its first to its last.
+_PANELS_PER_FAMILY = 3
+_SHORT_VECTOR = 6
+
+
+class _Panel(NamedTuple):
+    draw: Callable[[Any], None]
+    is_wide: bool
+
+
+@dataclass
+class Plotter:
+    sites: Sites
+    chains: int | None
+    ess: Array
+    watched: Mapping[str, Mapping[Name, Marginal]]
+    trust_in: Callable[[list[Name]], Trust]
+
+    def figure(self, names: Names, kind: str | None, heading: str) -> Any:
+        self._check(kind)
+        pyplot = require("matplotlib.pyplot", "plot", "plot")
+        families = {} if kind == "ess" else self.sites.numeric(names)
+        groups = self._groups(families, kind, names is not None)
+        most = _USUAL_PANELS if names is None else _MOST_PANELS
+        if not any(groups):
+            raise ValueError(f"there is nothing to draw{f' as a {kind}' * bool(kind)}")
+        if left_out := sum(max(len(group) - most, 0) for group in groups):
+            heading += f"\n{left_out:,} panels are left out; pass the names to draw"
+        rows = [row for group in groups for row in _rows(group[:most])]
+        figure = pyplot.figure(
+            figsize=(_WIDTH, 0.4 + _ROW_HEIGHT * len(rows)), layout="constrained"
+        )
+        figure.suptitle(heading, fontsize="medium")
+        for row, strip in zip(rows, figure.subfigures(len(rows), squeeze=False).flat, strict=True):
+            for panel, axes in zip(
+                row, strip.subplots(1, len(row), squeeze=False).flat, strict=True
+            ):
+                panel.draw(axes)
+                axes.title.set(fontsize="medium", parse_math=False)
+        return figure
+
+    def _check(self, kind: str | None) -> None:
+        if kind is not None and kind not in KINDS:
+            raise ValueError(f"there is no kind of plot {kind!r}{near_names(str(kind), KINDS)}")
+        if kind == "trace" and not self.chains:
+            raise TypeError('only PMMH and ParticleGibbs have traces; try kind="ess"')
+        if kind == "ess" and not len(self.ess):
+            raise TypeError("this result has no steps, and so no ESS for each; see summary()")
+
+    def _groups(
+        self, families: dict[str, list[Name]], kind: str | None, is_asked: bool
+    ) -> list[list[_Panel]]:
+        widths = {base: sum(map(self.sites.width, own)) for base, own in families.items()}
+        # A short vector is most often a few parameters, and an index most often time.
+        single = {
+            base: own
+            for base, own in families.items()
+            if widths[base] <= (_SHORT_VECTOR if own == [base] and kind != "band" else 1)
+        }
+        several = {base: own for base, own in families.items() if base not in single}
+        groups = []
+        if kind in (None, "marginal"):
+            elements = self._elements(families if kind else single, is_asked)
+            groups.append(list(map(self._marginal, elements)))
+        if kind in (None, "band"):
+            groups.append([self._band(base, own) for base, own in several.items()])
+            watched = [
+                b for b, own in self.watched.items() if own and (b in families or not is_asked)
+            ]
+            groups.append(list(map(self._filtered, watched)))
+        if kind == "trace" or (kind is None and self.chains):
+            elements = self._elements(single | several, is_asked and kind is not None)
+            groups.append(list(map(self._trace, elements)))
+        if kind == "ess" or (kind is None and len(self.ess) and not is_asked):
+            groups.append([_Panel(lambda axes: _panels.draw_ess(axes, self.ess), True)])
+        return groups
+
+    def _elements(self, families: dict[str, list[Name]], wants_all: bool) -> Iterator[Element]:
+        for family in families.values():
+            own = [element for site in family for element in self.sites.elements(site)]
+            count = min(len(own), _USUAL_PANELS if wants_all else _PANELS_PER_FAMILY)
+            count = (
+                len(own) if len(own) <= (_MOST_PANELS if wants_all else _SHORT_VECTOR) else count
+            )
+            yield from (own[i] for i in np.linspace(0, len(own) - 1, count).round().astype(int))
+
+    def _doubtful(self, family: list[Name]) -> set[Name]:
+        """The sites with too few ancestors. What is amiss with chains shows in their traces."""
+        if self.chains:
+            return set()
+        trust = self.trust_in(family)
+        return {site for site in family if trust.is_doubtful(Element(site))}
+
+    def _marginal(self, element: Element) -> _Panel:
+        def draw(axes: Any) -> None:
+            is_doubtful = bool(self._doubtful([element.site]))
+            _panels.draw_marginal(axes, element.label, self.sites.sample_of(element), is_doubtful)
+
+        return _Panel(draw, False)
+
+    def _band(self, base: str, family: list[Name]) -> _Panel:
+        def draw(axes: Any) -> None:
+            profile = _panels.Profile.of_sites(self.sites, family, self._doubtful(family))
+            _panels.draw_profile(axes, base, profile)
+
+        return _Panel(draw, True)
+
+    def _filtered(self, base: str) -> _Panel:
+        def draw(axes: Any) -> None:
+            profile = _panels.Profile.of_marginals(self.watched[base])
+            _panels.draw_profile(axes, f"{base}, filtered", profile)
+
+        return _Panel(draw, True)
+
+    def _trace(self, element: Element) -> _Panel:
+        def draw(axes: Any) -> None:
+            column = element.of(self.sites.paths.column(element.site))
+            draws = column.spread(len(self.sites.weights)).reshape(self.chains or 1, -1)
+            _panels.draw_trace(axes, element.label, draws.astype(float))
+
+        return _Panel(draw, False)
+
+
+def _rows(panels: list[_Panel]) -> Iterator[list[_Panel]]:
+    """They are all wide, or all narrow. Four narrow ones make two rows of two."""
+    count = len(panels) if panels and panels[0].is_wide else -(-len(panels) // _COLUMNS)
+    bounds = -(-np.arange(count + 1) * len(panels) // max(count, 1))
+    return (panels[start:end] for start, end in itertools.pairwise(bounds))

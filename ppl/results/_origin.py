@@ -1,0 +1,48 @@
+"""Where a result came from."""
+
+import enum
+import math
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from ppl.accumulators import Accumulator
+from ppl.modeling import Model
+from ppl.modeling._stream import Fed
+
+
+class Kind(enum.Enum):
+    """How the rows of a result were made, which decides how they can go wrong."""
+
+    INDEPENDENT = enum.auto()
+    RESAMPLED = enum.auto()
+    TEMPERED = enum.auto()
+    NESTED = enum.auto()
+    SMOOTHED = enum.auto()
+    CHAINS = enum.auto()
+    FORECAST = enum.auto()
+
+    @property
+    def knows_ancestors(self) -> bool:
+        """Other samplers move or splice their paths, which leaves no one line of descent."""
+        return self in (Kind.INDEPENDENT, Kind.RESAMPLED)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """With what it takes to run the model again on a row."""
+
+    kind: Kind
+    model: Model[Any] | None = None
+    plugins: tuple[Accumulator, ...] = ()
+    fed: Fed | None = None
+    # Whether the rows are runs to the model's end, or only through the steps so far.
+    is_whole: bool = True
+    # For a smoother: the least effective number of particles that its paths go through, and where.
+    narrowest: tuple[float, int] = (math.inf, 0)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickled result must open where the model's code is absent."""
+        return vars(replace(self, model=None, plugins=(), fed=None))

@@ -1,0 +1,107 @@
+"""The sites of a weighted sample, by the names that users give."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.accumulators._names import Name, base_of, canonical_name, format_name, near_names
+from ppl.accumulators._stacking import stack_sites
+from ppl.numerics import Array
+from ppl.results._paths import Column, Paths
+from ppl.results._statistics import Weighted
+
+# One name, several, or None for all.
+Names = Name | list[Name] | None
+
+
+class Element(NamedTuple):
+    """One number of a site's value."""
+
+    site: Name
+    within: tuple[int, ...] = ()
+
+    @property
+    def indices(self) -> tuple[int, ...]:
+        return (*(() if isinstance(self.site, str) else self.site[1:]), *self.within)
+
+    @property
+    def label(self) -> str:
+        return base_of(self.site) + (str(list(self.indices)) if self.indices else "")
+
+    def of(self, column: Column) -> Column:
+        return Column(column.slots, np.moveaxis(column.values, 0, -1)[self.within])
+
+
+@dataclass(frozen=True)
+class Sites:
+    paths: Paths
+    weights: Array
+
+    def named(self, name: Name) -> list[Name]:
+        """The site of this name, or else all the sites `(name, t)`."""
+        name = canonical_name(name)
+        family = self.paths.names(base_of(name))
+        if name in family:
+            return [name]
+        if not family or not isinstance(name, str):
+            hint = near_names(name, self.paths.names())
+            raise KeyError(f"there is no site {format_name(name)}{hint}")
+        return list(family)
+
+    def chosen(self, names: Names) -> dict[str, list[Name]]:
+        """By their names without indices, each in the order of its indices."""
+        if names is None:
+            sites = list(self.paths.names())
+        else:
+            asked = names if isinstance(names, list) else [names]
+            sites = [site for name in asked for site in self.named(name)]
+        families: dict[str, list[Name]] = {}
+        for site in dict.fromkeys(sites):
+            families.setdefault(base_of(site), []).append(site)
+        return {
+            base: sorted(family, key=lambda site: Element(site).indices)
+            for base, family in families.items()
+        }
+
+    def numeric(self, names: Names) -> dict[str, list[Name]]:
+        """Like `chosen`, for sites that hold real numbers. To ask for another is an error."""
+        families = {}
+        for base, family in self.chosen(names).items():
+            if real := [site for site in family if self._values(site).dtype.kind in "biuf"]:
+                families[base] = real
+            elif names is not None:
+                raise TypeError(f"{format_name(base)} does not hold real numbers of one shape")
+        return families
+
+    def elements(self, site: Name) -> Iterator[Element]:
+        return (Element(site, within) for within in np.ndindex(self._values(site).shape[1:]))
+
+    def width(self, site: Name) -> int:
+        """The number of its elements."""
+        return int(np.prod(self._values(site).shape[1:]))
+
+    def sample(self, site: Name) -> Weighted:
+        return Weighted(*self.paths.weighted(site, self.weights))
+
+    def sample_of(self, element: Element) -> Weighted:
+        column, weights = self.paths.weighted(element.site, self.weights)
+        return Weighted(element.of(column), weights)
+
+    def probability(self, site: Name) -> float:
+        column, weights = self.paths.weighted(site, self.weights)
+        return float(weights[column.slots].sum())
+
+    def gather(
+        self, name: Name, measure: Callable[[Name], NDArray[Any]], leading_axes: int = 0
+    ) -> NDArray[Any]:
+        """The measure of one site, or those of a family in one array."""
+        sites = self.named(name)
+        if sites == [canonical_name(name)]:
+            return measure(sites[0])
+        return stack_sites({site: measure(site) for site in reversed(sites)}, leading_axes)
+
+    def _values(self, site: Name) -> NDArray[Any]:
+        return self.paths.weighted(site, self.weights)[0].values

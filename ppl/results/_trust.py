@@ -1,0 +1,180 @@
+"""How far a run can be trusted, and what to change."""
+
+import math
+from collections.abc import Collection
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from ppl.accumulators._names import Name, base_of
+from ppl.numerics import Array
+from ppl.results._collapse import LEAST_ANCESTORS, collapsed
+from ppl.results._mixing import mixing
+from ppl.results._origin import Kind, Origin
+from ppl.results._paths import distinct_draws
+from ppl.results._sites import Element, Sites
+
+# With fewer effective particles or draws, a mean is off by over a tenth of its standard deviation.
+LEAST_ESS = 100
+# Looser than the 1.01 to aim for, which the worst of many sites exceeds by chance.
+_MOST_RHAT = 1.05
+# One step that keeps a smaller share of the particles has met something that few of them expected.
+_SURPRISE = 0.05
+_LEAST_ACCEPTANCE = 0.02
+_NO_SIGN = "No sign of trouble. To be sure, compare with another seed."
+
+
+class Trust(Protocol):
+    @property
+    def header(self) -> list[str]:
+        """The titles of the columns that it adds to a summary."""
+
+    def cells(self, element: Element) -> list[str]: ...
+
+    def is_doubtful(self, element: Element) -> bool: ...
+
+    def verdict(self) -> list[str]:
+        """Paragraphs on all the sites, also those that a table leaves out."""
+
+
+class ChainTrust:
+    def __init__(self, sites: Sites, names: Collection[Name], chains: int) -> None:
+        self.header, size = ["R-hat", "ESS"], len(sites.weights)
+        self._figures: dict[Element, Array] = {}
+        for name in reversed(list(names)):
+            figures = np.moveaxis(mixing(sites.paths.column(name), size, chains), 0, -1)
+            self._figures |= {e: figures[e.within] for e in sites.elements(name)}
+
+    def cells(self, element: Element) -> list[str]:
+        rhat, ess = self._figures[element]
+        return ["-", "-"] if np.isnan(ess) else [f"{rhat:.2f}", f"{ess:,.0f}"]
+
+    def is_doubtful(self, element: Element) -> bool:
+        rhat, ess = self._figures[element]
+        return bool(rhat > _MOST_RHAT or ess < LEAST_ESS)
+
+    def verdict(self) -> list[str]:
+        known = {e: pair for e, pair in self._figures.items() if not np.isnan(pair).any()}
+        if not known:
+            return ["No site has changed often enough to tell how the chains mix."]
+        worst, least = max(known, key=lambda e: known[e][0]), min(known, key=lambda e: known[e][1])
+        figures = (
+            f"Highest R-hat {known[worst][0]:.2f} ({worst.label}), "
+            f"lowest ESS {known[least][1]:,.0f} ({least.label})"
+        )
+        if self.is_doubtful(worst) or self.is_doubtful(least):
+            return [f"{figures}: not mixed (!). Use more warmup, draws or particles, or init."]
+        return [f"{figures}.", _NO_SIGN]
+
+
+class Course(NamedTuple):
+    """What a particle sampler noted on its way."""
+
+    ess: Array
+    acceptance: Array
+
+
+class ParticleTrust:
+    def __init__(
+        self, sites: Sites, names: Collection[Name], origin: Origin, course: Course
+    ) -> None:
+        self._sites, self._origin, self._course = sites, origin, course
+        self.header = ["ancestors" if origin.kind.knows_ancestors else "distinct"]
+        self._counts = {name: self._count(name) for name in names}
+
+    def cells(self, element: Element) -> list[str]:
+        count = self._counts[element.site]
+        return [f"{count:,.0f}" if count < math.inf else "-"]
+
+    def is_doubtful(self, element: Element) -> bool:
+        # By themselves few distinct values prove nothing, as a record may have few to take.
+        is_telling = self._origin.kind.knows_ancestors or self._on_paths() or self._on_moves()
+        return bool(is_telling) and self._counts[element.site] < LEAST_ANCESTORS
+
+    def verdict(self) -> list[str]:
+        if self._origin.kind is Kind.FORECAST:
+            return ["A forecast is as good as its fit: see the summary of that."]
+        facts = " ".join([*self._lowest_ess(), *self._fewest_ancestors()])
+        advice = [*self._on_weights(), *self._on_collapse(), *self._on_paths(), *self._on_moves()]
+        if not advice and any(self.is_doubtful(Element(name)) for name in self._counts):
+            advice = ["Few particles stand behind the figures marked !: use more particles."]
+        return [facts] * bool(facts) + (advice or [_NO_SIGN])
+
+    def _count(self, name: Name) -> float:
+        paths, weights = self._sites.paths, self._sites.weights
+        if self._origin.kind.knows_ancestors:
+            return paths.ancestors(name, weights)
+        return distinct_draws(*paths.weighted(name, weights)) or math.inf
+
+    def _lowest_ess(self) -> list[str]:
+        if not len(ess := self._course.ess):
+            return []
+        return [f"The lowest ESS was {ess.min():,.0f}, at step {ess.argmin()}."]
+
+    def _fewest_ancestors(self) -> list[str]:
+        count, step = self._origin.narrowest
+        if count < math.inf:
+            return [f"The paths have the fewest ancestors, {count:,.0f}, at step {step}."]
+        counts = {name: count for name, count in self._counts.items() if count < math.inf}
+        if not (self._origin.kind.knows_ancestors and counts):
+            return []
+        worst = Element(min(counts, key=counts.__getitem__))
+        few = sum(self.is_doubtful(Element(name)) for name in counts)
+        return [
+            f"{worst.label} has the fewest ancestors, {counts[worst.site]:,.0f}.",
+            *[f"Sites with under {LEAST_ANCESTORS} (!): {few:,} of {len(counts):,}."] * bool(few),
+        ]
+
+    def _on_weights(self) -> list[str]:
+        ess, kind = self._course.ess, self._origin.kind
+        if not len(ess) or ess.min() >= LEAST_ESS:
+            return []
+        problem = f"An ESS below {LEAST_ESS} makes the evidence and the figures noisy:"
+        more = f"use at least {math.ceil(LEAST_ESS / ess.min())} times as many particles"
+        if kind is Kind.INDEPENDENT and ess.min() < len(self._sites.weights) / 2:
+            return [f"{problem} use SMC for states or TemperedSMC for parameters, or {more}."]
+        if ess.min() >= _SURPRISE * max(ess.max(), len(self._sites.weights) * kind.knows_ancestors):
+            return [f"{problem} {more}."]
+        return [
+            f"{problem} {more}. Few of them expected the observation of step {ess.argmin()}. Check "
+            "it for an error, give it heavier tails, or draw the state from a proposal."
+        ]
+
+    def _on_paths(self) -> list[str]:
+        count, step = self._origin.narrowest
+        return [
+            f"States near step {step} cannot be trusted: use more particles and paths, or a "
+            "proposal. For static parameters use ParticleGibbs or SMC2."
+        ] * (count < LEAST_ANCESTORS)
+
+    def _on_collapse(self) -> list[str]:
+        few = collapsed(self._sites, self._counts) if self._origin.kind is Kind.RESAMPLED else {}
+        states = [name for name in few if not isinstance(name, str)]
+        static = [name for name in few if isinstance(name, str)]
+        advice = []
+        if states:
+            advice.append(
+                f"Resampling has collapsed the past of {_listed(states)}. Use BackwardSmoother for "
+                "past states, or `watch` to filter them."
+            )
+        if static:
+            advice.append(
+                f"Resampling has collapsed {_listed(static)}. To learn a static parameter, use "
+                "TemperedSMC, or with latent states SMC2 or PMMH."
+            )
+        return advice
+
+    def _on_moves(self) -> list[str]:
+        kind, rates = self._origin.kind, self._course.acceptance
+        if kind is Kind.SMOOTHED or not len(rates) or rates[-1] >= _LEAST_ACCEPTANCE:
+            return []
+        option = "inner_particles" if kind is Kind.NESTED else "particles"
+        return [
+            f"The last moves accepted {rates[-1]:.1%} of their proposals, so many particles may be "
+            f"copies: use more {option}."
+        ]
+
+
+def _listed(names: Collection[Name]) -> str:
+    bases = list(dict.fromkeys(map(base_of, names)))
+    return ", ".join(bases[:4]) + f" and {len(bases) - 4:,} more" * (len(bases) > 4)
