@@ -12,9 +12,9 @@ from scipy.special import expit
 from ppl._checks import check_count, check_flag
 from ppl.ising import _tied_fit, _tied_kernel
 from ppl.ising._device import Device
-from ppl.ising._distribution import LARGEST, flat_covariates, log1p_exp_of_minus, offset_at
-from ppl.ising._field import Field, as_floats, require_graph
+from ppl.ising._field import LARGEST, Field, as_floats, require_graph
 from ppl.ising._fitting import STEPS, Search, require_data
+from ppl.ising._forms import flat_covariates, log1p_exp_of_minus, offset_at
 from ppl.ising._frames import Frames, as_input
 from ppl.ising._gibbs import LogOdds
 from ppl.ising._graph import Graph

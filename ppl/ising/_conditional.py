@@ -10,9 +10,9 @@ from ppl.ising import _conditional_fit
 from ppl.ising._batch_kernel import BatchKernel
 from ppl.ising._conditional_fit import ConditionalFit
 from ppl.ising._device import Device, device_of
-from ppl.ising._distribution import flat_covariates, log1p_exp_of_minus, offset_at
 from ppl.ising._field import Field, as_floats, require_graph
 from ppl.ising._fitting import STEPS, Search
+from ppl.ising._forms import flat_covariates, log1p_exp_of_minus, offset_at
 from ppl.ising._frame_kernel import FrameKernel
 from ppl.ising._frames import Frames
 from ppl.ising._gibbs import LogOdds

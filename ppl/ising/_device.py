@@ -50,11 +50,8 @@ class Device(NamedTuple):
         """For each node, the sum of what its edges hold for it. The standard has no scatter."""
         xp, frames = self.xp, for_first.shape[0]
         zero = xp.zeros((frames, 1), dtype=self.dtype, device=self.device)
-        ends, (tables, order), sums = (
-            xp.concat([for_first, for_second, zero], axis=1),
-            graph._ends_by_degree,
-            [],
-        )
+        ends = xp.concat([for_first, for_second, zero], axis=1)
+        (tables, order), sums = graph._ends_by_degree, []
         for table in tables:
             taken = xp.take(ends, self.constant(graph, table.shape, table.ravel), axis=1)
             sums.append(xp.sum(xp.reshape(taken, (frames, *table.shape)), axis=1))

@@ -1,6 +1,5 @@
-"""The distribution to observe a frame from, and what the models' compiled forms share."""
+"""The distribution to observe a frame from."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,11 +11,8 @@ from ppl.distributions._base import Rng
 from ppl.errors import ModelError
 from ppl.ising._frames import is_batch
 from ppl.numerics import Array
-from ppl.numerics._forms import compiled_form_of, prepared
+from ppl.numerics._forms import prepared
 from ppl.tasks._worker import current_task
-
-# For features, covariates and offsets. A fit takes the fourth power of a covariate.
-LARGEST = 1e50
 
 
 class PseudoLikelihood(Distribution[Any]):
@@ -72,47 +68,6 @@ def note_pseudo_likelihood() -> None:
     """So that a result can say what its evidence is, also where `log_pl` went into a `factor`."""
     if run := getattr(current_task(), "_attachment", None):
         run.ledger.has_pseudo_likelihood = True
-
-
-@compiled_form_of(PseudoLikelihood.log_prob)
-def _compiled_log_prob(dist: PseudoLikelihood, x: Any) -> float:
-    value: float = dist._field._compiled_log_pl(dist._theta, x, dist._x, dist._where, dist._offset)
-    if dist._x is not None and not np.all(np.abs(dist._x) < LARGEST):
-        raise ValueError
-    if not (math.isfinite(value) and np.all(np.abs(dist._offset) < LARGEST)):
-        raise ValueError
-    return value
-
-
-def flat_covariates(x: Any, count: int, frames: Any) -> tuple[Any, int]:
-    """For compiled forms: the elements of `x`, and how far apart those of two frames are."""
-    if x is None:
-        if count:
-            raise ValueError
-        return np.zeros(1), 0
-    if np.ndim(x) == 0:
-        if count != 1:
-            raise ValueError
-        return np.array([x]), 0
-    if np.ndim(x) == 1:
-        if len(x) != count and (count != 1 or len(x) != frames):
-            raise ValueError
-        return x, int(len(x) != count)
-    if np.ndim(x) > 2 or len(x) != frames or np.shape(x)[1] != count:
-        raise ValueError
-    return np.ravel(x), count
-
-
-def offset_at(offset: Any, node: int) -> float:
-    """For compiled forms."""
-    return float(np.ravel(offset)[node] if np.ndim(offset) else offset)
-
-
-def log1p_exp_of_minus(a: float) -> float:
-    """For compiled forms. It vectorises, as `log1p` would not; the quotient undoes the rounding."""
-    small = math.exp(-a)
-    rounded = 1.0 + small
-    return math.log(rounded) + (small - (rounded - 1.0)) / rounded
 
 
 def _nans_in(frame: Array) -> Array:

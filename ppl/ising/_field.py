@@ -12,14 +12,15 @@ from numpy.typing import ArrayLike, NDArray
 from ppl._checks import check_count, check_threads
 from ppl.distributions import Distribution
 from ppl.ising._device import Device, device_of, evaluate_on
-from ppl.ising._distribution import LARGEST, PseudoLikelihood, note_pseudo_likelihood
+from ppl.ising._distribution import PseudoLikelihood, note_pseudo_likelihood
 from ppl.ising._frames import Frames, as_input
 from ppl.ising._gibbs import SWEEPS, LogOdds, draw_frame
 from ppl.ising._graph import Graph
 from ppl.numerics import Array, derive_key, kernel, key_from_seed
-from ppl.numerics._forms import compiled_form_of, parameter
 from ppl.numerics._threads import usable_cores
 
+# For features, covariates and offsets. A fit takes the fourth power of a covariate.
+LARGEST = 1e50
 _MOST_SWEEPS = 1_000_000_000
 _NO_GRADIENT, _NO_OFFSET = np.empty(0), as_input(np.zeros(1))
 
@@ -95,7 +96,7 @@ class Field(abc.ABC):
         for index, row in enumerate(rows):
             with np.errstate(all="ignore"):
                 odds = self._log_odds(vector, row, offsets)
-                require_finite(odds.fields.sum() + odds.couplings.sum())
+                _require_finite(odds.fields.sum() + odds.couplings.sum())
             frames[index].flat = draw_frame(
                 self._graph, odds, derive_key(key, "frame", index), sweeps
             )
@@ -132,7 +133,7 @@ class Field(abc.ABC):
         theta, frames = self._as_theta(theta), Frames(y, where, self._graph)
         x, offset = self._as_covariates(x, frames.count), self._as_offset(offset)
         gradient = _as_output(out, theta) if wants_gradient else _NO_GRADIENT
-        return require_finite(self._evaluate(theta, frames, x, offset, gradient)), gradient
+        return _require_finite(self._evaluate(theta, frames, x, offset, gradient)), gradient
 
     def _gradients_on(self, y: Any, x: Any, where: Any, offset: Any) -> Callable[[Array], Array]:
         """A function from rows of `theta` to rows of the gradient on these data."""
@@ -199,35 +200,13 @@ class Field(abc.ABC):
             )
 
 
-@compiled_form_of(Field.__call__)
-def _compiled_call(
-    field: Field, theta: Any, x: Any = None, *, where: Any = None, offset: Any = 0
-) -> Any:
-    vector, offsets = parameter(theta), parameter(offset)
-    if np.ndim(vector) != 1 or len(vector) != field._size:
-        raise ValueError
-    graph = field._graph
-    if np.ndim(offsets) == 1 and len(offsets) != graph._n_nodes:
-        raise ValueError
-    if np.ndim(offsets) > 1 and np.shape(offsets) != graph._frame_shape:
-        raise ValueError
-    return PseudoLikelihood(field, vector, x if x is None else parameter(x), where, offsets)
-
-
-@compiled_form_of(Field.log_pl)
-def _compiled_value(
-    field: Field, theta: Any, y: Any, x: Any = None, *, where: Any = None, offset: Any = 0
-) -> float:
-    return field(theta, x, where=where, offset=offset).log_prob(y)
-
-
 def require_graph(graph: object) -> Graph:
     if not isinstance(graph, Graph):
         raise TypeError(f"expected a Graph, such as Graph.grid(rows, cols); got {graph!r}")
     return graph
 
 
-def require_finite(value: float) -> float:
+def _require_finite(value: float) -> float:
     if not math.isfinite(value):
         raise ValueError("the log odds are not finite: theta holds NaN, inf or an enormous value")
     return value

@@ -1,0 +1,72 @@
+"""What compiled models run in place of a field's methods, and the parts that both fields use."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ppl.ising._distribution import PseudoLikelihood
+from ppl.ising._field import LARGEST, Field
+from ppl.numerics._forms import compiled_form_of, parameter
+
+
+@compiled_form_of(Field.__call__)
+def _compiled_call(
+    field: Field, theta: Any, x: Any = None, *, where: Any = None, offset: Any = 0
+) -> Any:
+    vector, offsets = parameter(theta), parameter(offset)
+    if np.ndim(vector) != 1 or len(vector) != field._size:
+        raise ValueError
+    graph = field._graph
+    if np.ndim(offsets) == 1 and len(offsets) != graph._n_nodes:
+        raise ValueError
+    if np.ndim(offsets) > 1 and np.shape(offsets) != graph._frame_shape:
+        raise ValueError
+    return PseudoLikelihood(field, vector, x if x is None else parameter(x), where, offsets)
+
+
+@compiled_form_of(Field.log_pl)
+def _compiled_value(
+    field: Field, theta: Any, y: Any, x: Any = None, *, where: Any = None, offset: Any = 0
+) -> float:
+    return field(theta, x, where=where, offset=offset).log_prob(y)
+
+
+@compiled_form_of(PseudoLikelihood.log_prob)
+def _compiled_log_prob(dist: PseudoLikelihood, x: Any) -> float:
+    value: float = dist._field._compiled_log_pl(dist._theta, x, dist._x, dist._where, dist._offset)
+    if dist._x is not None and not np.all(np.abs(dist._x) < LARGEST):
+        raise ValueError
+    if not (math.isfinite(value) and np.all(np.abs(dist._offset) < LARGEST)):
+        raise ValueError
+    return value
+
+
+def flat_covariates(x: Any, count: int, frames: Any) -> tuple[Any, int]:
+    """The elements of `x`, and how far apart those of two frames are."""
+    if x is None:
+        if count:
+            raise ValueError
+        return np.zeros(1), 0
+    if np.ndim(x) == 0:
+        if count != 1:
+            raise ValueError
+        return np.array([x]), 0
+    if np.ndim(x) == 1:
+        if len(x) != count and (count != 1 or len(x) != frames):
+            raise ValueError
+        return x, int(len(x) != count)
+    if np.ndim(x) > 2 or len(x) != frames or np.shape(x)[1] != count:
+        raise ValueError
+    return np.ravel(x), count
+
+
+def offset_at(offset: Any, node: int) -> float:
+    return float(np.ravel(offset)[node] if np.ndim(offset) else offset)
+
+
+def log1p_exp_of_minus(a: float) -> float:
+    """It vectorises, as `log1p` would not; the quotient undoes the rounding."""
+    small = math.exp(-a)
+    rounded = 1.0 + small
+    return math.log(rounded) + (small - (rounded - 1.0)) / rounded
