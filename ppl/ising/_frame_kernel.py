@@ -245,7 +245,9 @@ def _run_alone(
     """In one call, as a small frame's time goes mostly into calls."""
     count = _list_ones(y, scratch[1])
     first, stop = _stages(count, gradient)
+    # Not literals, for which Numba would compile the stages a second time.
+    member, team = int(0), int(1)  # noqa: RUF046, UP018
     _run_stages(
-        0, 1, first, stop, count, theta, x, offset, y, scored, scratch, gradient, accumulate
+        member, team, first, stop, count, theta, x, offset, y, scored, scratch, gradient, accumulate
     )
     return _total(_parts(scratch[0], len(y))[3])

@@ -24,6 +24,7 @@ def kernel(
     # An explicit False, or a kernel would inherit the flags of the one that calls it.
     fastmath = {"reassoc", "contract", "nsz"} if reorder_sums else False
     options = {"fastmath": fastmath, "nogil": nogil, "error_model": "numpy", "forceinline": inline}
+    options["no_cfunc_wrapper"] = True  # No kernel is passed as a value, and it slows compilation.
     return lambda function: _cached(numba.njit, options, function)
 
 

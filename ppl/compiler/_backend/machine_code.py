@@ -18,7 +18,6 @@ from ppl.compiler._backend.direct import as_intrinsic
 from ppl.syntax import StageLog
 
 _FLOATS, _INTS = types.CPointer(types.float64), types.CPointer(types.int64)
-_ENTRY = "ppl_kernel"
 
 
 @dataclass(frozen=True)
@@ -46,22 +45,22 @@ def kernel_for(source: str, log: StageLog) -> Kernel:
 
 
 def _compile(source: str, log: StageLog) -> bytes:
+    """A line with the name of the entry point, and then the object file."""
     kernel = as_intrinsic(source)
     function = numba.cfunc(types.int64(_FLOATS, _FLOATS, _INTS, _INTS), error_model="numpy")(
         lambda work, shared, inputs, control: kernel(work, shared, inputs, control)
     )
-    text = function.inspect_llvm()
-    log.done("llvm.ll", lambda: str(text))
-    module = llvm.parse_assembly(text, llvm.create_context())
-    module.get_function(function.native_name).name = _ENTRY
-    return bytes(_target().emit_object(module))
+    log.done("llvm.ll", function.inspect_llvm)
+    # Numba's own object file: emitting another from the module would add a fifth to the time.
+    return b"\n".join([function.native_name.encode(), function._library._get_compiled_object()])
 
 
 def _load(code: bytes) -> Kernel:
+    entry, _, object_file = code.partition(b"\n")
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target())
-    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.add_object_file(llvm.ObjectFileRef.from_data(object_file))
     engine.finalize_object()
-    return Kernel(engine.get_function_address(_ENTRY), engine)
+    return Kernel(engine.get_function_address(entry.decode()), engine)
 
 
 def _target() -> Any:
