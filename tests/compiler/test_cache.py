@@ -1,6 +1,7 @@
 """The disk cache, as seen by new processes."""
 
 import os
+import runpy
 import subprocess
 import sys
 
@@ -34,6 +35,7 @@ def run(script, folder, copies=1):
 def test_processes_share_it_and_survive_damage_and_edits(tmp_path):
     script, folder = tmp_path / "script.py", tmp_path / "cache"
     script.write_text(SCRIPT)
+    runpy.run_path(str(script))  # Or each process would compile the drivers, which Numba caches.
     (value,) = {value for value, _ in run(script, folder, copies=3)}
     (file,) = folder.iterdir()
     assert run(script, folder) == [(value, False)]

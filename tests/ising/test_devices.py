@@ -52,7 +52,7 @@ def test_jax_in_single_precision_plain_and_traced(kind):
     traced = jax.jit(lambda y: on(jnp.asarray, case, y))
     for computed in (traced(1.0 * case.y), on(jnp.asarray, case), traced(case.y)):
         assert all(isinstance(part, jax.Array) and part.dtype == np.float32 for part in computed)
-        np.testing.assert_allclose([computed[0], *computed[1]], [value, *gradient], 1e-4, 1e-4)
+        np.testing.assert_allclose(np.append(*computed), [value, *gradient], 1e-4, 1e-4)
     assert np.isnan(traced(2.0 * case.y)[0])
 
 
