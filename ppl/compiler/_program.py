@@ -16,12 +16,12 @@ from ppl.compiler._ir.steps import FINISHED, split_into_steps
 from ppl.compiler._ir.sweeps import group_into_sweeps
 from ppl.compiler._ir.variation import Variation
 from ppl.compiler._outlines import Constant
-from ppl.compiler._portraits import Present, variables_of
+from ppl.compiler._portraits import Present
 from ppl.compiler._staging.draws import SLOT
 from ppl.compiler._staging.exports import Question
 from ppl.compiler._staging.interpreter import Interpreter
 from ppl.compiler._staging.sites import LANE, Tallies, TracedSite
-from ppl.compiler._staging.stage import MOST_STATEMENTS, Place, Refusal
+from ppl.compiler._staging.stage import MOST_STATEMENTS, TOO_LARGE, Place, Refusal
 from ppl.syntax import StageLog
 
 
@@ -69,18 +69,18 @@ def finish(interpreter: Interpreter, log: StageLog) -> Program:
     fixed_rows = {SLOT: abi.SLOT, tallies.likelihood: abi.LIKELIHOOD}
     fixed_rows |= {tallies.correction: abi.CORRECTION, tallies.prior: abi.PRIOR}
     of_one_step = [tallies.nans, *[tallies.signature] * stage.plan.takes_offers]
-    own = [tallies.health, tallies.missing, tallies.scored, *of_one_step]
     anchors, memory = set(ir.walk(*stage.body)), sites.memory
-    own += [stage.items_read] * (stage.plan.item_form is not None)
     latest = [site for anchor, site in memory.latest.items() if anchor in anchors] if memory else []
-    own += [memory.visits, memory.log_prior, memory.log_likelihood] if memory else []
-    own += [v for site in latest for v in (site.stamp, *site.indices, *variables_of(site.value))]
+    # The state that is kept whether or not the model reads it again.
+    own = [tallies.health, tallies.missing, tallies.scored, *of_one_step]
+    own += [stage.items_read] * (stage.plan.item_form is not None)
+    own += memory.variables(latest) if memory else []
     body = simplify_jumps([*stage.body, *tallies.closing()])
     across = remove_dead_code(body, [*own, *fixed_rows])
-    lowered = functools.partial(str, show(body))
-    log.done("lowered.txt", lowered)
+    lowered = show(body)  # Now, since later passes edit the statements.
+    log.done("lowered.txt", lambda: lowered)
     if sum(1 for _ in ir.walk(*body)) > MOST_STATEMENTS:
-        raise Refusal("it is too large once its helpers are inlined; use loops over arrays", None)
+        raise Refusal(TOO_LARGE, None)
 
     place = ir.Var(int, "place")
     step, places = split_into_steps(body, place)
@@ -88,20 +88,11 @@ def finish(interpreter: Interpreter, log: StageLog) -> Program:
         number: frozenset(v for v in across[node] if v.source is None) - {LANE, *fixed_rows, *own}
         for node, number in places.items()
     }
-    for node, number in places.items() if memory else ():
-        if memory and not live[number] <= set(node.keeps):
-            raise Refusal(
-                "with history=False it cannot keep a value that has no name; loop over a range "
-                "or a variable",
-                memory.places[node][1],
-            )
+    if memory:
+        memory.require_names({node: live[number] for node, number in places.items()})
     body = [*(ir.move(tally, 0) for tally in of_one_step), step]
     variation = Variation(body, [LANE, tallies.health, *fixed_rows])
-    for array, where in stage.sharing.asked.items():
-        if array in variation.variables:
-            raise Refusal(
-                "its frame or mask may differ between particles; pass those as data", where
-            )
+    stage.sharing.check_questions(variation.variables)
     diverges = place in variation.variables
     if diverges:  # A fault then leaves the step from wherever it is met.
         ending = ir.Assign((place,), "{0} if {1} < 2 else {2}", (place, tallies.health, FINISHED))
@@ -114,12 +105,7 @@ def finish(interpreter: Interpreter, log: StageLog) -> Program:
     log.done("types.txt", functools.partial(_types, storage, body))
     source = generate(body, storage, tallies.health)
     log.done("generated.py", lambda: source)
-    try:
-        compile(source, "", "exec")
-    except SyntaxError as error:
-        if "too many" not in error.msg:
-            raise
-        raise RecursionError from None
+    _require_shallow(source)
     return Program(
         source,
         storage,
@@ -136,6 +122,16 @@ def finish(interpreter: Interpreter, log: StageLog) -> Program:
         memory.present(places, latest) if memory else None,
         log,
     )
+
+
+def _require_shallow(source: str) -> None:
+    """Python limits how deeply blocks nest, and the source must be valid Python."""
+    try:
+        compile(source, "", "exec")
+    except SyntaxError as error:
+        if "too many" not in error.msg:
+            raise
+        raise RecursionError from None
 
 
 def _types(storage: Storage, body: ir.Body) -> str:

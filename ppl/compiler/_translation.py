@@ -10,7 +10,7 @@ from typing import Any
 from ppl.compiler import _library  # noqa: F401 (it registers)
 from ppl.compiler._program import Program, finish
 from ppl.compiler._staging.interpreter import Interpreter
-from ppl.compiler._staging.stage import Place, Plan, Refusal, Sharing, Stage
+from ppl.compiler._staging.stage import Place, Plan, Refusal, Stage
 from ppl.compiler._staging.tape import Tape
 from ppl.syntax import StageLog
 
@@ -55,7 +55,7 @@ def _translate(roots: Sequence[Any], log: StageLog, plan: Plan) -> tuple[Tape, _
     origins, refusal = stage.sharing.written_origins, None
     try:
         (interpreter := Interpreter(stage)).run()
-        origins = _check_sharing(stage.sharing)
+        origins = stage.sharing.check_writes()
         if origins <= plan.written_origins:
             return stage.tape, finish(interpreter, log)
     except Refusal as error:
@@ -67,31 +67,6 @@ def _translate(roots: Sequence[Any], log: StageLog, plan: Plan) -> tuple[Tape, _
     if refusal and plan.specialises:
         return stage.tape, refusal
     return _translate(roots, log, replace(plan, specialises=True))
-
-
-def _check_sharing(sharing: Sharing) -> set[Any]:
-    """Follow each write back through the copies. Gives the origins of known arrays there."""
-    origins = set(sharing.written_origins)
-    for written, place in sharing.writes.items():
-        reached = [written]
-        for storage in reached:
-            sources = sharing.sources[storage]
-            if storage in sharing.aliased:
-                raise Refusal(
-                    "it writes to an array that may have a second name; give each a `.copy()`",
-                    place,
-                )
-            if storage in sharing.vague:
-                raise Refusal(
-                    "it writes to an array that may hold ints or floats; give it a `dtype`", place
-                )
-            if any(source.storage is None and not source.origins for source in sources):
-                raise Refusal(
-                    "it writes to an array that is not its own; copy the array first", place
-                )
-            origins.update(*(source.origins for source in sources))
-            reached += {source.storage for source in sources if source.storage} - set(reached)
-    return origins
 
 
 def _source_of(function: Any) -> str:

@@ -8,7 +8,6 @@ from ppl.syntax._scopes import (
     bound_names,
     dotted_name,
     mentioned_names,
-    own_children,
     own_nodes,
     yields_in,
 )
@@ -33,7 +32,6 @@ __all__ = [
     "live_across",
     "mentioned_names",
     "nested_codes",
-    "own_children",
     "own_nodes",
     "read_definition",
     "remember_source",

@@ -9,7 +9,7 @@ _LEAVES = {ast.Name, ast.Constant, ast.Load, ast.Store}
 SCOPES = (*_DEFINITIONS, ast.Lambda, *_COMPREHENSIONS)
 
 
-def own_children(node: ast.AST) -> Iterator[ast.AST]:
+def _own_children(node: ast.AST) -> Iterator[ast.AST]:
     """The children of `node` that are evaluated in the same scope as `node`."""
     if isinstance(node, _COMPREHENSIONS):
         yield node.generators[0].iter
@@ -29,7 +29,7 @@ def own_nodes(*roots: ast.AST) -> Iterator[ast.AST]:
         node = pending.pop()
         yield node
         if isinstance(node, SCOPES):
-            pending += reversed(list(own_children(node)))
+            pending += reversed(list(_own_children(node)))
         elif type(node) not in _LEAVES:
             # `ast.iter_child_nodes` in line, which is where lowering spends most of its time.
             for field in reversed(node._fields):

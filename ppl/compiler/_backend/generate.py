@@ -153,14 +153,8 @@ class _Generator:
                 )
             if var in written:
                 stores.append(f"{cell.replace('work', 'out')} = {name(var)}")
-        return (
-            [
-                f"for i in range({'padded' if sweep.vectorises else 'count'}):",
-                *indented([*loads, *body, *stores]),
-            ]
-            if body
-            else []
-        )
+        heading = f"for i in range({'padded' if sweep.vectorises else 'count'}):"
+        return [heading, *indented([*loads, *body, *stores])] if body else []
 
     def _while(self, node: ir.Block | ir.Loop, inside: _While) -> Iterator[str]:
         """A jump out of several loops sets `leaving`, and breaks from each."""

@@ -111,11 +111,8 @@ def run_sweep(
         old, new = step % 2, 1 - step % 2
         old_rows, old_cells = address(rows) + old * row_bytes, address(cells) + old * cell_bytes
         new_rows, new_cells = address(rows) + new * row_bytes, address(cells) + new * cell_bytes
-        control[abi.STREAM], control[abi.RUNNING], control[abi.WANTS_PRIOR] = (
-            branch(key, step),
-            0,
-            0,
-        )
+        control[abi.STREAM] = branch(key, step)
+        control[abi.RUNNING] = control[abi.WANTS_PRIOR] = 0
         for first in range(0, size, BLOCK):
             count = min(BLOCK, size - first)
             blocks.load(areas, old_rows, size, picks, old_cells, first, count)

@@ -30,6 +30,7 @@ from ppl.compiler._staging.values import (
     kind_of,
     literal,
     sequence,
+    shape_of,
     types_of,
     widest,
 )
@@ -46,22 +47,13 @@ def _on_operand(*functions: Any) -> Callable[[Callable[..., Value]], None]:
                 c.stage, [operand], lambda option: use(c.stage, option, *args, **kwargs)
             )
 
-        own = inspect.signature(use)
-        translate.__signature__ = own  # type: ignore[attr-defined]
+        translate.__signature__ = inspect.signature(use)  # type: ignore[attr-defined]
         built_in(*functions)(translate)
 
     return register
 
 
-def _shape_of(operand: Value) -> tuple[Value, ...]:
-    return operand.shape if isinstance(operand, View) else ()
-
-
-def _kind_of(operand: Value) -> type:
-    return operand.kind if isinstance(operand, View) else kind_of(operand)
-
-
-def _kind(stage: Stage, dtype: Value, default: type) -> type:
+def _kind_for(stage: Stage, dtype: Value, default: type) -> type:
     if is_none(dtype):
         return default
     kind = stage.decide(np.dtype, dtype).type if isinstance(dtype, Known) else None
@@ -75,15 +67,15 @@ def _array(stage: Stage, a: Value, dtype: Value = NONE) -> Value:
     if not isinstance(a, View) and not stage.is_trusted:
         stage.refuse("it makes an array with no axes; use the number itself")
     if is_none(dtype):
-        return arrays.each(stage, lambda element: element, a)
-    kind = NUMPY_TYPES[_kind(stage, dtype, float)]
+        return arrays.copy(stage, a)
+    kind = NUMPY_TYPES[_kind_for(stage, dtype, float)]
     return arrays.each(stage, functools.partial(converted, kind, stage), a)
 
 
 @_on_operand(np.asarray, intrinsics.numbers)
 def _asarray(stage: Stage, a: Value, dtype: Value = NONE) -> Value:
     is_vague = isinstance(a, View) and a.storage in stage.sharing.vague
-    is_right = is_none(dtype) or (_kind(stage, dtype, float) is _kind_of(a) and not is_vague)
+    is_right = is_none(dtype) or (_kind_for(stage, dtype, float) is kind_of(a) and not is_vague)
     return a if is_right else stage.call(Known(np.array), a, dtype)
 
 
@@ -113,10 +105,7 @@ def _diagonal(c: Calls, a: Value) -> Value:
 @_on_operand(np.reshape, np.ravel)
 def _reshape(stage: Stage, a: Value, shape: Value | None = None, *others: Value) -> Value:
     """NumPy gives a view where it can, and this a copy, so neither may be written to."""
-    source, size = (
-        stage.call(Known(np.atleast_1d), a),
-        layout.size(stage, a) if isinstance(a, View) else ONE,
-    )
+    source, size = stage.call(Known(np.atleast_1d), a), layout.size(stage, a)
     assert isinstance(source, View)
     wanted = as_known(stage, sequence([shape, *others]) if others and shape else shape or Known(-1))
     if wanted is None or not isinstance(size, Known):
@@ -151,19 +140,19 @@ def _parameter(stage: Stage, a: Value) -> Value:
 
 @_on_operand(np.shape)
 def _shape(stage: Stage, a: Value) -> Value:
-    return sequence(_shape_of(a))
+    return sequence(shape_of(a))
 
 
 @_on_operand(np.size)
 def _size(stage: Stage, a: Value) -> Value:
-    return layout.size(stage, a) if isinstance(a, View) else ONE
+    return layout.size(stage, a)
 
 
 @built_in(np.ndim, raw=True)
 def _ndim(c: Calls, a: Value) -> Value:
     if known := as_known(c.stage, a):
         return Known(c.stage.decide(np.ndim, known))
-    return flow.split(c.stage, [arrays.as_operand(c.stage, a)], lambda v: Known(len(_shape_of(v))))
+    return flow.split(c.stage, [arrays.as_operand(c.stage, a)], lambda v: Known(len(shape_of(v))))
 
 
 @built_in(np.result_type, raw=True)
@@ -171,7 +160,7 @@ def _result_type(c: Calls, *values: Value) -> Value:
     return flow.split(
         c.stage,
         [arrays.as_operand(c.stage, value) for value in values],
-        lambda *operands: Known(np.dtype(widest(map(_kind_of, operands)))),
+        lambda *operands: Known(np.dtype(widest(map(kind_of, operands)))),
     )
 
 
@@ -190,10 +179,10 @@ def _filled(stage: Stage, shape: Value, value: Value | None, kind: type) -> Valu
 
 def _register_filled(name: str, value: Value | None) -> None:
     def new(c: Calls, shape: Value, dtype: Value = NONE) -> Value:
-        return _filled(c.stage, shape, value, _kind(c.stage, dtype, float))
+        return _filled(c.stage, shape, value, _kind_for(c.stage, dtype, float))
 
     def like(stage: Stage, a: Value, dtype: Value = NONE) -> Value:
-        return _filled(stage, sequence(_shape_of(a)), value, _kind(stage, dtype, _kind_of(a)))
+        return _filled(stage, sequence(shape_of(a)), value, _kind_for(stage, dtype, kind_of(a)))
 
     built_in(getattr(np, name))(new)
     _on_operand(getattr(np, f"{name}_like"))(like)
@@ -209,7 +198,7 @@ def _full(c: Calls, shape: Value, fill_value: Value, dtype: Value = NONE) -> Val
     value = scalars.number(c.stage, fill_value)
     if is_none(dtype) and len({KINDS[kind] for kind in types_of(value)}) > 1:
         c.stage.refuse("it fills an array with what may be an int or a float; give it a `dtype`")
-    return _filled(c.stage, shape, value, _kind(c.stage, dtype, kind_of(value)))
+    return _filled(c.stage, shape, value, _kind_for(c.stage, dtype, kind_of(value)))
 
 
 @built_in(intrinsics.each)

@@ -10,9 +10,7 @@ from ppl.compiler._staging import scalars
 from ppl.compiler._staging.calls import Calls, built_in
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.tape import Known
-from ppl.compiler._staging.values import (
-    Value,
-)
+from ppl.compiler._staging.values import Value
 
 REAL_FUNCTIONS = [
     "acos",

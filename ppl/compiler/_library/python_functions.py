@@ -56,19 +56,17 @@ def _str(c: Calls, x: Value) -> Value:
 
 @built_in(len, raw=True)
 def _len(c: Calls, sized: Value) -> Value:
-    def count(option: Value) -> Value:
+    def length_of(option: Value) -> Value:
         if isinstance(option, Known):
             length = c.stage.fold(len, option)
             # The forms take apart tuples of parameters and shapes, which are no data.
             is_structure = c.stage.is_trusted and type(option.value) is tuple
             return Known(c.stage.tape.pin(length)) if is_structure else length
-        if is_a(option, *iteration.ITERATORS):
-            c.stage.fault("the length of an iterator")
-        return iteration.items_of(c.stage, option).count or c.stage.fault(
-            "the length of an iterator"
-        )
+        is_iterator = is_a(option, *iteration.ITERATORS)
+        count = None if is_iterator else iteration.items_of(c.stage, option).count
+        return count or c.stage.fault("the length of an iterator")
 
-    return flow.split(c.stage, [sized], count)
+    return flow.split(c.stage, [sized], length_of)
 
 
 @built_in(range)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._staging import flow, layout, lists, scalars
-from ppl.compiler._staging.stage import Stage
+from ppl.compiler._staging.stage import NOT_ITS_OWN, Stage
 from ppl.compiler._staging.tape import Known
 from ppl.compiler._staging.values import (
     KINDS,
@@ -26,6 +26,7 @@ from ppl.compiler._staging.values import (
     is_sequence,
     kind_of,
     sequence,
+    shape_of,
     types_of,
     widest,
 )
@@ -83,6 +84,10 @@ def each(stage: Stage, function: Callable[..., Value], *values: Value) -> Value:
     return flow.split(stage, [as_operand(stage, value) for value in values], apply)
 
 
+def copy(stage: Stage, value: Value) -> Value:
+    return each(stage, lambda element: element, value)
+
+
 def reduce(stage: Stage, step: Callable[..., Value], start: Value, *values: Value) -> Value:
     """`start = step(start, *elements)` over the broadcast values. It makes no array."""
 
@@ -100,8 +105,7 @@ def reduce(stage: Stage, step: Callable[..., Value], start: Value, *values: Valu
 def index(stage: Stage, view: View, key: Value) -> Value:
     """`view[key]`."""
     if isinstance(key, Known) and type(key.value) is tuple:
-        count = stage.decide(len, key)
-        key = sequence(stage.fold(operator.getitem, key, Known(i)) for i in range(count))
+        key = sequence(stage.known_items(key))
     keys = key.items if is_a(key, tuple) else [key]
     if len(keys) == 1 and (is_array(keys[0]) or is_sequence(keys[0]) or lists.is_list(keys[0])):
         if len(view.shape) != 1:
@@ -167,7 +171,7 @@ def assign(stage: Stage, target: View, value: Value) -> None:
     """`target[...] = value`."""
     if target.storage is None:
         if not target.origins:
-            stage.refuse("it writes to an array that is not its own; copy the array first")
+            stage.refuse(NOT_ITS_OWN)
         stage.sharing.written_origins |= target.origins
         return  # This attempt at translation is given up.
     if not stage.is_trusted:
@@ -175,9 +179,7 @@ def assign(stage: Stage, target: View, value: Value) -> None:
 
     def write(source: Value) -> None:
         if isinstance(source, View):
-            source = (
-                each(stage, lambda x: x, source) if source.storage is target.storage else source
-            )
+            source = copy(stage, source) if source.storage is target.storage else source
             assert isinstance(source, View)
             if len(source.shape) > len(target.shape):
                 stage.fault(_MISMATCH)
@@ -196,8 +198,7 @@ def assign(stage: Stage, target: View, value: Value) -> None:
 
 
 def _stack(stage: Stage, items: Sequence[Value]) -> View:
-    kinds = [item.kind if isinstance(item, View) else kind_of(item) for item in items]
-    shapes = [item.shape if isinstance(item, View) else () for item in items] or [()]
+    kinds, shapes = [*map(kind_of, items)], [*map(shape_of, items)] or [()]
     if len(set(map(len, shapes))) > 1:
         stage.fault(_MISMATCH)
     result = layout.allocate(stage, widest(kinds or [float]), [Known(len(items)), *shapes[0]])

@@ -31,12 +31,12 @@ from ppl.modeling import Model
 from ppl.modeling._tables import Column, Row, Table
 from ppl.tasks._origins import MISSING, attribute
 
-_ARRAY_METHODS: dict[str, Any] = {
-    name: getattr(np, name)
-    for name in ("all", "any", "argmax", "argmin", "astype", "clip", "copy", "cumsum", "dot")
-} | {name: getattr(np, name) for name in ("max", "mean", "min", "prod", "std", "sum", "var")}
-_ARRAY_METHODS |= {name: getattr(np, name) for name in ("cumprod", "ravel", "reshape", "round")}
-_ARRAY_METHODS |= {"to_numpy": np.asarray}
+_LIKE_FUNCTIONS = (
+    "all any argmax argmin astype clip copy cumprod cumsum dot max mean min prod ravel reshape "
+    "round std sum var"
+)
+_ARRAY_METHODS: dict[str, Any] = {name: getattr(np, name) for name in _LIKE_FUNCTIONS.split()}
+_ARRAY_METHODS["to_numpy"] = np.asarray
 
 
 def get_attribute(stage: Stage, owner: Value, name: str, default: Value | None = None) -> Value:

@@ -85,12 +85,8 @@ class Calls(Statements):
         """The body of a generator function is translated only if it is to `run`."""
         stage = self.stage
         if isinstance(function, Record):
-            node, parent, defaults = (
-                literal(function["node"]),
-                literal(function["frame"]),
-                function["defaults"],
-            )
-            real = parent.function
+            node, parent = literal(function["node"]), literal(function["frame"])
+            real, defaults = parent.function, function["defaults"]
         else:
             node, parent, real = definition_of(stage, literal(function)), None, function
         source = source_of(node)
@@ -160,10 +156,7 @@ class Calls(Statements):
         if isinstance(target, MethodType) and not isinstance(target.__self__, Model | type(None)):
             return self._apply(part("__func__"), [part("__self__"), *args], kwargs)
         if isinstance(target, functools.partial):
-            keywords = part("keywords")
-            named = {
-                k: stage.fold(dict.get, keywords, Known(k)) for k in stage.decide(tuple, keywords)
-            }
+            named = stage.known_entries(part("keywords"))
             return self._apply(
                 part("func"), [*iteration.unpack(stage, part("args")), *args], named | kwargs
             )
@@ -182,20 +175,7 @@ class Calls(Statements):
             and not _is_foreign(method.value)
         ):
             return self._apply(method, [function, *args], kwargs)
-        name = getattr(target, "__qualname__", None) or getattr(
-            target, "__name__", describe(function)
-        )
-        advice = _ADVICE.get(
-            name.rpartition(".")[2], "use numbers, arrays, `math` and helpers of your own"
-        )
-        if (
-            "random"
-            in f"{getattr(target, '__module__', '')} {type(getattr(target, '__self__', 0))}"
-        ):
-            advice = "draw with `yield sample(...)`"
-        elif "scipy.stats" in str(getattr(target, "__module__", "")):
-            advice = "use `ppl.distributions`, or `scipy.special` as in `log_ndtr`"
-        stage.refuse(f"it calls `{name}`, which has no compiled form; {advice}")
+        stage.refuse(_why_not_compiled(function))
 
     def _translate(self, target: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:
         self._require_fit(target, BUILT_IN[target], [self, *args], kwargs)
@@ -261,6 +241,21 @@ def model_record(function: Value, args: list[Value], kwargs: dict[str, Value]) -
 
 
 _signature = functools.cache(inspect.signature)
+
+
+def _why_not_compiled(function: Known) -> str:
+    target = function.value
+    name = getattr(target, "__qualname__", None) or getattr(target, "__name__", describe(function))
+    module = str(getattr(target, "__module__", ""))
+    if "random" in f"{module} {type(getattr(target, '__self__', 0))}":
+        advice = "draw with `yield sample(...)`"
+    elif "scipy.stats" in module:
+        advice = "use `ppl.distributions`, or `scipy.special` as in `log_ndtr`"
+    else:
+        advice = _ADVICE.get(
+            name.rpartition(".")[2], "use numbers, arrays, `math` and helpers of your own"
+        )
+    return f"it calls `{name}`, which has no compiled form; {advice}"
 
 
 def _is_generated(function: Any) -> bool:

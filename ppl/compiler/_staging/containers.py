@@ -38,10 +38,7 @@ def has_one_name(frame: Frame, name: str) -> bool:
 
 def with_item(stage: Stage, container: Value, key: Value, value: Value) -> Value:
     if isinstance(container, Known) and type(container.value) is dict:
-        keys = stage.decide(tuple, container)
-        container = Record(
-            dict, {k: stage.fold(operator.getitem, container, Known(k)) for k in keys}
-        )
+        container = Record(dict, stage.known_entries(container))
     if is_a(container, dict):
         if (known := as_known(stage, key)) is None:
             stage.refuse("it writes to a dict under a key that changes; use an array")

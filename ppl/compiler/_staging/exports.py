@@ -1,7 +1,7 @@
 """Hands values from compiled code to Python: the trace of a site, and questions about data."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +20,6 @@ from ppl.compiler._staging.values import (
     Record,
     Rows,
     Scalar,
-    Unusable,
     Value,
     View,
     describe,
@@ -28,7 +27,6 @@ from ppl.compiler._staging.values import (
     is_array,
     is_number,
     kind_of,
-    literal,
     parts,
     sequence,
 )
@@ -85,8 +83,7 @@ def outline(stage: Stage, value: Value, leaves: list[Value], by_address: bool = 
         leaves.append(view)
         return Numbers(view.kind, tuple(map(constant, view.shape)))
     assert isinstance(value, Record)
-    if is_a(value, Unusable):
-        stage.refuse(literal(value["reason"]))
+    stage.require_usable(value)
     is_native = value.kind.__module__.partition(".")[0] in ("builtins", "ppl")
     if issubclass(value.kind, Marker) or (is_native and value.kind not in (tuple, list, dict)):
         stage.refuse(f"it keeps {describe(value)}; keep numbers, arrays, tuples and dicts")
@@ -97,9 +94,7 @@ def outline(stage: Stage, value: Value, leaves: list[Value], by_address: bool = 
 def width(stage: Stage, leaves: list[Value]) -> Value:
     total: Value = ZERO
     for leaf in leaves:
-        total = layout.add(
-            stage, total, layout.size(stage, leaf) if isinstance(leaf, View) else ONE
-        )
+        total = layout.add(stage, total, layout.size(stage, leaf))
     return total
 
 
@@ -112,7 +107,7 @@ def write_cells(stage: Stage, address: Value | ir.Atom, first: int, leaves: list
     cell: Value = Known(first)
     for leaf in leaves:
         arrays.reduce(stage, write, cell, leaf)
-        cell = layout.add(stage, cell, width(stage, [leaf]))
+        cell = layout.add(stage, cell, layout.size(stage, leaf))
 
 
 def hash_of(stage: Stage, number: int, leaves: list[Value]) -> Value:
@@ -159,20 +154,7 @@ def answered_array(stage: Stage, answer: Value, axes: int) -> View:
 
     stage.check(stage.compute(bool, "{0} == {1}", header(0), axes), "a value of another shape")
     shape = tuple(header(1 + axis) for axis in range(axes))
-    return _floats_from(stage, layout.add(stage, answer, Known(8 * (1 + axes))), shape)
-
-
-def floats_from(stage: Stage, start: Value, shape: Sequence[Value]) -> Value:
-    """The number or the array at an address."""
-    view = _floats_from(stage, start, shape)
-    return view if shape else layout.load(stage, view, [])
-
-
-def _floats_from(stage: Stage, start: Value, shape: Sequence[Value]) -> View:
-    strides: list[Value] = [Known(8)]
-    for length in reversed(shape):
-        strides.insert(0, layout.multiply(stage, strides[0], length))
-    return View(float, None, start, tuple(shape), tuple(strides[1:]))
+    return layout.floats_from(stage, layout.add(stage, answer, Known(8 * (1 + axes))), shape)
 
 
 def _is_numeric_array(value: Known) -> bool:

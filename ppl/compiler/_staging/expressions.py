@@ -18,7 +18,6 @@ from ppl.compiler._staging.tape import Known
 from ppl.compiler._staging.values import (
     NONE,
     UNBOUND,
-    Choice,
     Closure,
     Marker,
     Record,
@@ -28,6 +27,7 @@ from ppl.compiler._staging.values import (
     Value,
     is_a,
     literal,
+    options_of,
     record,
     sequence,
     types_of,
@@ -184,8 +184,7 @@ class Expressions(abc.ABC):
         if (key := frame.key(name)) is None:
             return frame.look_up_outside(self.stage, name)
         value = self.stage.env.get(key, UNBOUND)
-        options = value.options if isinstance(value, Choice) else (value,)
-        if any(is_a(option, Unbound) for option in options):
+        if any(is_a(option, Unbound) for option in options_of(value)):
             return flow.split(self.stage, [value], lambda option: option)
         return value
 

@@ -30,7 +30,7 @@ _MOST_PASSES = 12
 
 
 class Label:
-    """The end of a block. Only the names in `keeps` are merged there, if it is given."""
+    """The end of a block. With `keeps`, only the names that it accepts are merged there."""
 
     def __init__(self, keeps: Callable[[Hashable], bool] | None = None) -> None:
         self.block = ir.Block()

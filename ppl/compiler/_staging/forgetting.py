@@ -16,7 +16,7 @@ from ppl.compiler._portraits import Composite, Portrait
 from ppl.compiler._staging import arrays, exports, iteration, layout
 from ppl.compiler._staging.exports import constant
 from ppl.compiler._staging.frames import Frame
-from ppl.compiler._staging.stage import Stage
+from ppl.compiler._staging.stage import Place, Refusal, Stage
 from ppl.compiler._staging.tape import Known
 from ppl.compiler._staging.values import (
     NUMPY_TYPES,
@@ -42,13 +42,14 @@ class Yielding(NamedTuple):
 
 
 class Memory:
-    """By a statement of each, since a loop's earlier translations are thrown away."""
+    """Collects the latest value of each site, and the calls under way at each suspension."""
 
     def __init__(self, stage: Stage, calls: list[Yielding | Record]) -> None:
         """`calls` are the frames and the handlers around the present point, outermost first."""
         self._stage, self._calls = stage, calls
+        # By a statement of each, since a loop's earlier translations are thrown away.
         self.latest: dict[ir.Statement, portraits.Latest] = {}
-        self.places: dict[ir.Suspend, tuple[Portrait, Any]] = {}
+        self._places: dict[ir.Suspend, tuple[Portrait, Place | None]] = {}
         self.visits = ir.Var(int, "visits")
         self.log_prior = ir.Var(float, "total_prior")
         self.log_likelihood = ir.Var(float, "total_likelihood")
@@ -80,13 +81,29 @@ class Memory:
             state["reply"] = painter.paint(reply, "the observed value")
         portrait = Composite("dict", state)
         suspension.keeps = tuple(portraits.variables_of(portrait))
-        self.places[suspension] = portrait, stage.place
+        self._places[suspension] = portrait, stage.place
         return reply
+
+    def variables(self, latest: list[portraits.Latest]) -> list[ir.Var]:
+        """Those that last for the whole run."""
+        variables = [self.visits, self.log_prior, self.log_likelihood]
+        for site in latest:
+            variables += [site.stamp, *site.indices, *portraits.variables_of(site.value)]
+        return variables
+
+    def require_names(self, live: dict[ir.Suspend, frozenset[ir.Var]]) -> None:
+        for suspension, variables in live.items():
+            if not variables <= set(suspension.keeps):
+                raise Refusal(
+                    "with history=False it cannot keep a value that has no name; loop over a range "
+                    "or a variable",
+                    self._places[suspension][1],
+                )
 
     def present(
         self, places: dict[ir.Suspend, int], latest: list[portraits.Latest]
     ) -> portraits.Present:
-        calls = {number: self.places[node][0] for node, number in places.items()}
+        calls = {number: self._places[node][0] for node, number in places.items()}
         return portraits.Present(calls, latest, self.visits, self.log_prior, self.log_likelihood)
 
     def _call(self, call: Yielding, painter: "_Painter") -> Portrait:
@@ -170,11 +187,8 @@ class _Painter:
     def _array(self, view: View, subject: str) -> Portrait:
         if not _is_fixed(view):
             _refuse(self._stage, f"a moving part of an array in {subject}; give it a `.copy()`")
-        start, shape, strides = (
-            constant(view.start),
-            tuple(map(constant, view.shape)),
-            tuple(map(constant, view.strides)),
-        )
+        start = constant(view.start)
+        shape, strides = tuple(map(constant, view.shape)), tuple(map(constant, view.strides))
         if view.storage is None:
             return portraits.DataView(view.kind, (start, *shape, *strides))
         elements = portraits.Elements(view.storage, start, shape, strides)

@@ -10,13 +10,7 @@ import numpy as np
 from ppl.accumulators._names import base_of
 from ppl.compiler import _abi as abi
 from ppl.compiler._names import Pattern
-from ppl.compiler._staging import (
-    arrays,
-    exports,
-    flow,
-    iteration,
-    scalars,
-)
+from ppl.compiler._staging import arrays, exports, flow, iteration, scalars
 from ppl.compiler._staging.calls import Calls, built_in
 from ppl.compiler._staging.draws import DRAWN
 from ppl.compiler._staging.expressions import escaped
@@ -31,7 +25,6 @@ from ppl.compiler._staging.values import (
     ZERO,
     Record,
     Text,
-    Unusable,
     Value,
     View,
     describe,
@@ -39,6 +32,7 @@ from ppl.compiler._staging.values import (
     is_none,
     kind_of,
     literal,
+    shape_of,
     types_of,
 )
 from ppl.distributions import Distribution
@@ -161,8 +155,7 @@ class Interpreter(Calls):
         stage.env = env
         if not draws:
             stage.refuse("it conditions on a distribution that has no `draw`; use `observe`")
-        shape = draws[0].shape if isinstance(draws[0], View) else ()
-        kind = draws[0].kind if isinstance(draws[0], View) else kind_of(draws[0])
+        shape, kind = shape_of(draws[0]), kind_of(draws[0])
         given = exports.answered_array(stage, answer, len(shape))
         for own, wanted in zip(given.shape, shape, strict=True):
             stage.check(scalars.binary(stage, operator.eq, own, wanted), "a value of another shape")
@@ -219,8 +212,7 @@ class Interpreter(Calls):
     def _template(self, words: Value) -> tuple[str, list[Value]]:
         if is_a(words, Text):
             return literal(words["template"]), words.items[1:]
-        if is_a(words, Unusable):
-            self.stage.refuse(literal(words["reason"]))
+        self.stage.require_usable(words)
         if not isinstance(words, Known) or not isinstance(words.value, str):
             self.stage.fault("a name that is no string")
         return escaped(str(self.stage.tape.pin(words))), []

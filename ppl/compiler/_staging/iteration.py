@@ -18,6 +18,7 @@ from ppl.compiler._staging.values import (
     describe,
     is_a,
     is_array,
+    is_array_of_objects,
     is_literal,
     is_none,
     is_number,
@@ -48,7 +49,7 @@ def items_of(stage: Stage, value: Value) -> Items:
         return Items(None, read, end_before=end_before)
     if is_number(value) or is_none(value):
         stage.fault("a loop over what has no items")
-    if is_array(value) and not (isinstance(value, Known) and value.value.dtype.kind in "OUS"):
+    if is_array(value) and not is_array_of_objects(value):
         view = layout.view_of(stage, value)
         if not view.shape:
             stage.fault("a loop over what has no items")

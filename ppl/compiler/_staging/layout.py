@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ppl.compiler._backend.tables import address_of
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.tape import Known
@@ -20,6 +21,7 @@ from ppl.compiler._staging.values import (
     View,
     is_literal,
     kind_of,
+    shape_of,
 )
 from ppl.modeling._tables import Column
 from ppl.tasks._arrays import memory_owner
@@ -65,7 +67,7 @@ def view_of(stage: Stage, array: Value) -> View:
     return View(
         KINDS[array.value.dtype.type],
         None,
-        stage.fold(_address, held),
+        stage.fold(address_of, held),
         tuple(stage.fold(np.size, array, axis) for axis in axes),
         tuple(stage.fold(_stride, held, axis) for axis in axes),
         array.origins,
@@ -79,11 +81,15 @@ def reserve(stage: Stage, kind: type, shape: Sequence[Value], name: str = "") ->
             "it makes an array whose length changes during the run; give it a fixed length, or "
             "loop over its elements"
         )
-    strides: list[Value] = [ONE]
-    for length in reversed(shape):
-        strides.insert(0, multiply(stage, strides[0], length))
-    storage = ir.Var(kind, name, size=stage.atom(strides[0]))
-    return View(kind, storage, ZERO, tuple(shape), tuple(strides[1:]))
+    total, *strides = _row_major(stage, shape, ONE)
+    storage = ir.Var(kind, name, size=stage.atom(total))
+    return View(kind, storage, ZERO, tuple(shape), tuple(strides))
+
+
+def floats_from(stage: Stage, address: Value, shape: Sequence[Value]) -> View:
+    """Data in row-major order."""
+    _, *strides = _row_major(stage, shape, Known(8))
+    return View(float, None, address, tuple(shape), tuple(strides))
 
 
 def allocate(stage: Stage, kind: type, shape: Sequence[Value]) -> View:
@@ -93,9 +99,10 @@ def allocate(stage: Stage, kind: type, shape: Sequence[Value]) -> View:
     return view
 
 
-def size(stage: Stage, view: View) -> Value:
+def size(stage: Stage, operand: Value) -> Value:
+    """Of a number or a view."""
     total: Value = ONE
-    for length in view.shape:
+    for length in shape_of(operand):
         total = multiply(stage, total, length)
     return total
 
@@ -145,6 +152,14 @@ def copy_elements(stage: Stage, target: View, source: View, indices: Sequence[Va
         stage.update(index.var, "{0} + 1")
 
 
+def _row_major(stage: Stage, shape: Sequence[Value], item_size: Value) -> list[Value]:
+    """The size of the whole, and then the stride of each axis."""
+    sizes = [item_size]
+    for length in reversed(shape):
+        sizes.insert(0, multiply(stage, sizes[0], length))
+    return sizes
+
+
 def _position(stage: Stage, view: View, indices: Sequence[Value]) -> Value:
     at = view.start
     for index, stride, length in zip(indices, view.strides, view.shape, strict=True):
@@ -158,10 +173,6 @@ def _settled(array: NDArray[Any]) -> NDArray[Any]:
         array.flags.aligned and array.dtype.isnative and not memory_owner(array).flags.writeable
     )
     return array if is_safe else np.array(array, array.dtype.type)
-
-
-def _address(array: NDArray[Any]) -> int:
-    return int(array.__array_interface__["data"][0])
 
 
 def _stride(array: NDArray[Any], axis: int) -> int:

@@ -2,7 +2,6 @@
 
 import abc
 import dataclasses
-import operator
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -20,6 +19,7 @@ from ppl.compiler._staging.values import (
     View,
     is_array,
     is_number,
+    options_of,
     sequence,
     types_of,
     widest,
@@ -46,7 +46,7 @@ def merge(stage: Stage, values: Sequence[Value], name: str = "", fresh: bool = F
     first = values[0]
     if (isinstance(first, Known) or not fresh) and all(is_same(first, v) for v in values):
         return _Same(first)
-    options = [option for value in values for option in _options(value)]
+    options = [option for value in values for option in options_of(value)]
     if any(isinstance(option, Record) and option.kind is tuple for option in options):
         options = [_expanded(stage, option) for option in options]
     groups: list[list[Value]] = []
@@ -122,7 +122,7 @@ class _Options(Merge):
         # The other options are cleared, or they would seem to be part of the state.
         assigned: dict[ir.Var, Any] = dict.fromkeys(self.variables())
         positions = []
-        for option in _options(value):
+        for option in options_of(value):
             for position, candidate in enumerate(self.options):
                 trial: Moves = []
                 if position not in positions and candidate.accept(stage, option, trial):
@@ -194,22 +194,17 @@ def _merge_arrays(stage: Stage, views: list[View], name: str, fresh: bool) -> Me
     return _Copy(stage, views[0], name)
 
 
-def _geometry(stage: Stage, model: View, view: View) -> Record:
-    """Where lengths are known and equal, those of `model`, so that they stay known."""
-    shape = model.shape if layout.have_one_shape(stage, model, view) else view.shape
+def _geometry(stage: Stage, like: View, view: View) -> Record:
+    """Where lengths are known and equal, those of `like`, so that they stay known."""
+    shape = like.shape if layout.have_one_shape(stage, like, view) else view.shape
     return sequence([view.start, *shape, *view.strides])
-
-
-def _options(value: Value) -> tuple[Value, ...]:
-    return value.options if isinstance(value, Choice) else (value,)
 
 
 def _expanded(stage: Stage, value: Value) -> Value:
     is_tuple = isinstance(value, Known) and type(value.value) is tuple
     if not is_tuple or stage.decide(lambda items: len(items) > _LONGEST_EXPANDED_TUPLE, value):
         return value
-    count = stage.decide(len, value)
-    return sequence(stage.fold(operator.getitem, value, Known(i)) for i in range(count))
+    return sequence(stage.known_items(value))
 
 
 def _are_alike(stage: Stage, a: Value, b: Value) -> bool:

@@ -1,11 +1,6 @@
 """The stand-ins for models and requests."""
 
-import operator
-
-from ppl.compiler._staging import (
-    flow,
-    iteration,
-)
+from ppl.compiler._staging import flow, iteration
 from ppl.compiler._staging.calls import Calls, built_in, model_record
 from ppl.compiler._staging.folding import as_known
 from ppl.compiler._staging.stage import Stage
@@ -32,16 +27,7 @@ def as_model(stage: Stage, model: Value) -> Record:
     def part(owner: Value, name: str) -> Known:
         return stage.fold(getattr, owner, Known(name))
 
-    def items(name: str) -> list[Value]:
-        whole = part(model, name)
-        return [
-            stage.fold(operator.getitem, whole, Known(i)) for i in range(stage.decide(len, whole))
-        ]
-
-    named = part(model, "_kwargs")
-    kwargs: dict[str, Value] = {
-        key: stage.fold(operator.getitem, named, Known(key)) for key in stage.decide(tuple, named)
-    }
+    kwargs = stage.known_entries(part(model, "_kwargs"))
     handlers = [
         record(Prefix, prefix=part(handler, "prefix"))
         if types_of(handler) == {Prefix}
@@ -50,9 +36,9 @@ def as_model(stage: Stage, model: Value) -> Record:
             given=part(handler, "given"),
             observed=Known(stage.tape.pin(part(handler, "observed"))),
         )
-        for handler in items("_handlers")
+        for handler in stage.known_items(part(model, "_handlers"))
     ]
-    made = model_record(part(model, "_function"), items("_args"), kwargs)
+    made = model_record(part(model, "_function"), stage.known_items(part(model, "_args")), kwargs)
     return Record(Model, made.fields | {"handlers": sequence(handlers)})
 
 

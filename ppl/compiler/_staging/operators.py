@@ -22,6 +22,7 @@ from ppl.compiler._staging.values import (
     describe,
     is_a,
     is_array,
+    is_array_of_objects,
     is_literal,
     is_none,
     is_number,
@@ -95,7 +96,7 @@ def own(stage: Stage, known: Known) -> Value:
     """An array that the model writes to is copied for each particle."""
     if known.origins.isdisjoint(stage.plan.written_origins):
         return known
-    return arrays.each(stage, lambda element: element, known)
+    return arrays.copy(stage, known)
 
 
 def is_identical(stage: Stage, a: Value, b: Value) -> Value:
@@ -129,9 +130,7 @@ def subscript(stage: Stage, container: Value, key: Value, origin: object) -> Val
             folded = fold_call(stage, Known(operator.getitem), [container, key], {}, origin)
             if folded is not None:
                 return folded
-        if is_array(container) and not (
-            isinstance(container, Known) and container.value.dtype.kind in "OUS"
-        ):
+        if is_array(container) and not is_array_of_objects(container):
             return arrays.as_operand(
                 stage, arrays.index(stage, layout.view_of(stage, container), key)
             )
@@ -237,8 +236,7 @@ def _is_users_method(owner: Known, name: str) -> bool:
 
 
 def _refuse(stage: Stage, use: str, value: Value) -> NoReturn:
-    if is_a(value, Unusable):
-        stage.refuse(literal(value["reason"]))
+    stage.require_usable(value)
     if any(issubclass(kind, Request) for kind in types_of(value)):
         stage.refuse(FORGOTTEN_YIELD)
     stage.refuse(f"it uses {use} on {describe(value)}; use numbers, tuples and arrays")

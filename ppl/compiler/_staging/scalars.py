@@ -16,10 +16,8 @@ from ppl.compiler._staging.values import (
     KINDS,
     NUMPY_TYPES,
     Scalar,
-    Unusable,
     Value,
     describe,
-    is_a,
     is_literal,
     is_none,
     is_number,
@@ -30,24 +28,20 @@ from ppl.compiler._staging.values import (
 )
 
 SYMBOLS: dict[Callable[..., Any], str] = {
-    getattr(operator, name): symbol
-    for name, symbol in zip(
-        ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and_", "or_", "xor"],
-        ["+", "-", "*", "/", "//", "%", "**", "&", "|", "^"],
-        strict=True,
-    )
-} | {
-    getattr(operator, name): symbol
-    for name, symbol in zip(
-        ["lshift", "rshift", "lt", "le", "gt", "ge", "eq", "ne"],
-        ["<<", ">>", "<", "<=", ">", ">=", "==", "!="],
-        strict=True,
-    )
-}
+    operator.add: "+", operator.sub: "-", operator.mul: "*", operator.truediv: "/",
+    operator.floordiv: "//", operator.mod: "%", operator.pow: "**",
+    operator.and_: "&", operator.or_: "|", operator.xor: "^",
+    operator.lshift: "<<", operator.rshift: ">>",
+    operator.lt: "<", operator.le: "<=", operator.gt: ">", operator.ge: ">=",
+    operator.eq: "==", operator.ne: "!=",
+}  # fmt: skip
 OVERFLOW = "an integer beyond 64 bits"
 _FITS = "< 9.2e18"
 # These have branch-free versions. Any other function is a call into the C library.
-_VECTORISING = {"exp": "exp({0})", "log": "log({0})", "sqrt": "math.sqrt({0})"} | {
+_VECTORISING = {
+    "exp": "exp({0})",
+    "log": "log({0})",
+    "sqrt": "math.sqrt({0})",
     "fabs": "abs({0})",
     "copysign": "math.copysign({0}, {1})",
 }
@@ -57,8 +51,7 @@ def number(stage: Stage, value: Value) -> Value:
     def narrow(option: Value) -> Value:
         if is_none(option):
             stage.fault("None in place of a number")
-        if is_a(option, Unusable):
-            stage.refuse(literal(option["reason"]))
+        stage.require_usable(option)
         if not is_number(option):
             stage.refuse(f"it uses {describe(option)} as a number; use a bool, an int or a float")
         return option
@@ -115,7 +108,7 @@ def binary(stage: Stage, function: Callable[..., Any], a: Value, b: Value) -> Va
     if symbol == "**" and is_negated and types == {int}:  # As in `2**-t`, which is mostly a float.
         types |= {float}
     result_kind, in_python = widest(types), not types.isdisjoint((int, float))
-    if result_kind is bool and symbol in "+*":
+    if result_kind is bool and symbol in ("+", "*"):
         symbol = "|" if symbol == "+" else "&"
     kind = float if symbol == "/" else widest(types | types_of(a) | types_of(b))
     exponent, a, b = b, widened(stage, a, kind), widened(stage, b, kind)

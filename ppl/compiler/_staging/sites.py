@@ -31,6 +31,7 @@ from ppl.compiler._staging.values import (
     is_number,
     kind_of,
     sequence,
+    shape_of,
     types_of,
 )
 from ppl.distributions._supports import support_figures
@@ -115,8 +116,7 @@ class Sites:
         if stage.plan.takes_offers:
             self._consider_offer(number, name, source, value)
             self._describe(description := self._new_number(), name, source, value)
-        is_built_in = stage.call(Known(site_forms.is_built_in), dist)
-        if is_none(proposal) and isinstance(is_built_in, Known) and is_built_in.value:
+        if self._is_built_in(dist) and is_none(proposal):
             self._when(
                 Known(True) if self.memory else _WANTS_PRIOR, lambda: self._add_prior(dist, value)
             )
@@ -141,9 +141,7 @@ class Sites:
             return stage.compute(types_of(value), "{0}", value)
         if not is_array(value):
             stage.refuse("it draws what is no number or array; draw its parts one by one")
-        is_built_in = stage.call(Known(site_forms.is_built_in), dist)
-        is_own = isinstance(is_built_in, Known) and is_built_in.value
-        return value if is_own else arrays.each(stage, lambda x: x, value)
+        return value if self._is_built_in(dist) else arrays.copy(stage, value)
 
     def observe(self, name: SiteName | None, dist: Value, value: Value) -> Value:
         """With None for `dist`, a factor. Gives the value of its `yield`."""
@@ -157,7 +155,7 @@ class Sites:
             )
         assert isinstance(scores, Record)
         weight, absent, size = scores.items
-        stage.check(stage.compute(bool, "{0} < inf", weight), "a log likelihood that is no weight")
+        self._check_weight(weight)
         if not is_none(self._plugin):
             site = sequence([self._spelled(name), dist, value, weight], Site)
             is_seen = stage.compute(bool, "({0} == 0) | ({0} < {1})", absent, size)
@@ -221,6 +219,15 @@ class Sites:
         stage.emit(anchor)
         stage.env = env
 
+    def _is_built_in(self, dist: Value) -> bool:
+        """On every path."""
+        answer = self.stage.call(Known(site_forms.is_built_in), dist)
+        return isinstance(answer, Known) and bool(answer.value)
+
+    def _check_weight(self, weight: Value) -> None:
+        is_weight = self.stage.compute(bool, "{0} < inf", weight)
+        self.stage.check(is_weight, "a log likelihood that is no weight")
+
     def _new_number(self) -> int:
         number = len(self.traced)
         self.traced[ir.Block()] = TracedSite(number, None, None, False, False)
@@ -232,19 +239,14 @@ class Sites:
     def _consider_offer(self, number: int, name: SiteName, source: Value, value: Value) -> None:
         """See `modeling/_offers.py`."""
         stage, tallies = self.stage, self.tallies
-        shape = list(value.shape) if isinstance(value, View) else []
-        kind = value.kind if isinstance(value, View) else kind_of(value)
+        shape, kind = shape_of(value), kind_of(value)
         code = zlib.crc32(repr((name.pattern, len(shape), kind, _law(source))).encode())
         identity = exports.hash_of(stage, code, [*name.numbers, *shape])
         stage.update(tallies.signature, "{0} + ({1} >> 24)", identity)
 
         def take(found: Value) -> None:
-            start = stage.compute(int, "{0} & -2", found)
-            offer = arrays.each(
-                stage,
-                lambda x: scalars.with_type(stage, x, kind),
-                exports.floats_from(stage, start, shape),
-            )
+            floats = layout.floats_from(stage, stage.compute(int, "{0} & -2", found), shape)
+            offer = arrays.each(stage, lambda x: scalars.with_type(stage, x, kind), floats)
             density = stage.call(Known(site_forms.density_of_offer), source, offer)
             is_possible = stage.compute(bool, "abs({0}) < inf", density)
             weighed = "({0} + {1} if {2} & 1 else {0}) if {3} else -inf"
@@ -253,7 +255,7 @@ class Sites:
             self._when(is_possible, lambda: self._overwrite(value, offer))
 
         def look(offers: Value) -> None:
-            size = exports.width(stage, [value])
+            size = layout.size(stage, value)
             found = stage.compute(
                 int, "offered({0}, {1}, int64({2}))", offers, SLOT, size, cost=ir.Cost.UNSAFE
             )
@@ -273,7 +275,7 @@ class Sites:
 
     def _describe(self, number: int, name: SiteName, source: Value, value: Value) -> None:
         stage, leaves = self.stage, [*name.numbers, value]
-        is_float = (value.kind if isinstance(value, View) else kind_of(value)) is float
+        is_float = kind_of(value) is float
         with self._new_row(number, leaves):
             leaves.append(stage.call(Known(site_forms.log_prob), source, value))
             support = stage.call(Known(support_figures), source, Known(is_float))
@@ -291,7 +293,7 @@ class Sites:
         stage = self.stage
         score = stage.call(get_attribute(stage, self._plugin, "score"), site)
         weight = scalars.widened(stage, scalars.number(stage, score), float)
-        stage.check(stage.compute(bool, "{0} < inf", weight), "a log likelihood that is no weight")
+        self._check_weight(weight)
         return weight
 
     def _spelled(self, name: SiteName | None) -> Value:

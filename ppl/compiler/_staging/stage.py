@@ -1,6 +1,7 @@
 """The state of one translation: the program so far, and what each name stands for."""
 
 import contextlib
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -8,11 +9,24 @@ from typing import Any, NamedTuple, NoReturn
 
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._staging.tape import Failure, Known, Tape
-from ppl.compiler._staging.values import KINDS, Scalar, Value, describe, widest
+from ppl.compiler._staging.values import (
+    KINDS,
+    Scalar,
+    Unusable,
+    Value,
+    describe,
+    is_a,
+    literal,
+    widest,
+)
 from ppl.modeling._item_forms import ItemForm
 
 # Numba takes about a minute over this many.
 MOST_STATEMENTS = 6000
+TOO_LARGE = "it is too large once its helpers are inlined; use loops over arrays"
+NOT_ITS_OWN = "it writes to an array that is not its own; copy the array first"
+_ALIASED = "it writes to an array that may have a second name; give each a `.copy()`"
+_VAGUE = "it writes to an array that may hold ints or floats; give it a `dtype`"
 
 
 class Place(NamedTuple):
@@ -62,6 +76,30 @@ class Sharing:
     # The arrays whose type in NumPy depends on the path, and the types that it may be.
     vague: dict[ir.Var, frozenset[type]] = field(default_factory=dict)
 
+    def check_writes(self) -> set[Hashable]:
+        """Follow each write back through the copies. Gives the origins of known arrays there."""
+        origins = set(self.written_origins)
+        for written, place in self.writes.items():
+            reached = [written]
+            for storage in reached:
+                sources = self.sources[storage]
+                if storage in self.aliased:
+                    raise Refusal(_ALIASED, place)
+                if storage in self.vague:
+                    raise Refusal(_VAGUE, place)
+                if any(source.storage is None and not source.origins for source in sources):
+                    raise Refusal(NOT_ITS_OWN, place)
+                origins.update(*(source.origins for source in sources))
+                reached += {source.storage for source in sources if source.storage} - set(reached)
+        return origins
+
+    def check_questions(self, varying: set[ir.Var]) -> None:
+        for array, place in self.asked.items():
+            if array in varying:
+                raise Refusal(
+                    "its frame or mask may differ between particles; pass those as data", place
+                )
+
 
 class Stage:
     # Calls a function on stand-ins. The interpreter supplies it.
@@ -81,6 +119,7 @@ class Stage:
         self.faults: dict[tuple[str, Place | None], int] = {}
         # The argument of each `exp`, so that its `log` costs nothing.
         self.logarithms: dict[ir.Var, Value] = {}
+        # The results of a unary minus: as exponents, they are likely to be negative.
         self.negations: set[ir.Var] = set()
         # For each item of a `range`, the counter of the loop that it comes from.
         self.counters: dict[ir.Atom, Value] = {}
@@ -94,7 +133,7 @@ class Stage:
         self._emitted += len(statements)
         # Loops are translated several times, so this counts far more than the program holds.
         if self._emitted > 30 * MOST_STATEMENTS:
-            self.refuse("it is too large once its helpers are inlined; use loops over arrays")
+            self.refuse(TOO_LARGE)
 
     @contextlib.contextmanager
     def into(self, body: ir.Body) -> Iterator[None]:
@@ -167,6 +206,10 @@ class Stage:
     def refuse(self, reason: str) -> NoReturn:
         raise Refusal(reason, self.place)
 
+    def require_usable(self, value: Value) -> None:
+        if is_a(value, Unusable):
+            self.refuse(literal(value["reason"]))
+
     def fold(self, function: Callable[..., Any], *arguments: Value, record: bool = False) -> Known:
         """Have Python make the call, before the run."""
         known: Sequence[Any] = arguments
@@ -178,3 +221,13 @@ class Stage:
     def decide(self, function: Callable[..., Any], *arguments: Value) -> Any:
         """The result of such a call, on which the program may depend."""
         return self.tape.pin(self.fold(function, *arguments))
+
+    def known_items(self, items: Value) -> list[Value]:
+        """Those of a known tuple or list. The program then depends on their number."""
+        return [
+            self.fold(operator.getitem, items, Known(i)) for i in range(self.decide(len, items))
+        ]
+
+    def known_entries(self, table: Value) -> dict[Any, Value]:
+        """Those of a known dict. The program then depends on its keys."""
+        return {k: self.fold(operator.getitem, table, Known(k)) for k in self.decide(tuple, table)}

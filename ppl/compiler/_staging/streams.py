@@ -16,10 +16,10 @@ from ppl.modeling._tables import row_type
 
 # The fault by which a step is abandoned until there are more items.
 WAITING = "the end of the items so far"
-_ITEMS, _FIRST, _COUNT, _IS_FINISHED = (
-    ir.Var(int, name, f"control[{cell}]")
-    for cell, name in enumerate(["items", "first_item", "item_count", "is_finished"], abi.ITEMS)
-)
+_ITEMS = ir.Var(int, "items", f"control[{abi.ITEMS}]")
+_FIRST = ir.Var(int, "first_item", f"control[{abi.FIRST_ITEM}]")
+_COUNT = ir.Var(int, "item_count", f"control[{abi.ITEM_COUNT}]")
+_IS_FINISHED = ir.Var(int, "is_finished", f"control[{abi.IS_FINISHED}]")
 _LOADS = {bool: "ints_at({0})[0] != 0", int: "ints_at({0})[0]", float: "floats_at({0})[0]"}
 _IRREGULAR = (
     "it uses items of its stream that are not numbers or arrays of one shape, or tuples of those"

@@ -121,12 +121,16 @@ def is_array(value: Value) -> bool:
     )
 
 
+def is_array_of_objects(value: Value) -> bool:
+    """Or of strings. It is treated as a list."""
+    return isinstance(value, Known) and is_array(value) and value.value.dtype.kind in "OUS"
+
+
 def is_literal(value: Value, *options: Any) -> TypeGuard[Known]:
-    is_fixed = isinstance(value, Known) and value.place is None
-    if not is_fixed or not options:
-        return is_fixed
-    assert isinstance(value, Known)
-    return is_number(value) and value.value in options
+    """Whether it is the same for any data, and one of the numbers in `options`, if given."""
+    if not isinstance(value, Known) or value.place is not None:
+        return False
+    return not options or (is_number(value) and value.value in options)
 
 
 def is_none(value: Value) -> bool:
@@ -153,8 +157,18 @@ def widest(types: Iterable[type]) -> type:
     return max((KINDS[kind] for kind in types), key=(bool, int, float).index)
 
 
-def kind_of(number: Value) -> type:
-    return widest(types_of(number))
+def kind_of(operand: Value) -> type:
+    """Bool, int or float: of a number, or of the elements of a view."""
+    return operand.kind if isinstance(operand, View) else widest(types_of(operand))
+
+
+def shape_of(operand: Value) -> tuple[Value, ...]:
+    """Of a number or a view."""
+    return operand.shape if isinstance(operand, View) else ()
+
+
+def options_of(value: Value) -> tuple[Value, ...]:
+    return value.options if isinstance(value, Choice) else (value,)
 
 
 def literal(value: Value) -> Any:
