@@ -165,6 +165,15 @@ def test_a_branch_that_the_data_rule_out_may_hold_anything():
     assert [explain(chatty(flag)).compiles for flag in (False, True, False)] == [True, False, True]
 
 
+def test_a_branch_that_is_not_taken_may_repeat_items_by_none():
+    @model
+    def padded(is_padded, width):
+        x = yield sample("x", Normal(0, 1))
+        return sum([x] * width) if is_padded else x
+
+    assert explain(padded(False, None)).compiles
+
+
 def test_a_branch_that_is_not_taken_changes_nothing():
     @model
     def clipping(is_wanted):

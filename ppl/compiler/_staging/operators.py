@@ -175,7 +175,8 @@ def _on_objects(stage: Stage, function: Callable[..., Any], *operands: Value) ->
             return sequence([*left, *right], *kinds[0])
         same = FALSE if len(left) != len(right) else stage.call(Known(_equal), a, b)
         return same if function is operator.eq else negate(stage, same)
-    if function is operator.mul and is_sequence(a) and isinstance(b, Known) and kind_of(b) is int:
+    is_count = is_number(b) and kind_of(b) is int
+    if function is operator.mul and is_sequence(a) and isinstance(b, Known) and is_count:
         if stage.tape.pin(b) > lists.MOST_UNROLLED:
             stage.refuse(f"it repeats items over {lists.MOST_UNROLLED} times; use `np.full`")
         return sequence(a.items * b.value, *kinds[0])
