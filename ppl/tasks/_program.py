@@ -33,22 +33,22 @@ class Program:
         log = StageLog(code.co_name)
         log.done("task-source.py", lambda: ast.unparse(read_definition(code, namespace).node))
         try:
-            self.lowered = lowered = lower(code, definition, options, runtime, namespace)
+            self.lowered, assembler = lower(code, definition, options, runtime, namespace)
         except (NotLowerableError, RecursionError):
             raise
         except Exception as error:
             raise TaskError(f"{code.co_name} cannot be lowered: {log.report(error)}") from error
-        log.done("task-lowered.py", lambda: _as_text(lowered.assembler.body))
+        log.done("task-lowered.py", lambda: _as_text(assembler.body))
         self.points, self.counters = self.lowered.points, self.lowered.counters
         # Sorted, which is how the compiler orders the free variables of every closure.
-        self.cells = self.lowered.assembler.cells
+        self.cells = assembler.cells
         self.data_globals = data_globals(code, namespace)
 
         variables = {name for point in self.points for name in point.variables}
-        self._resume_code = self._register(self.lowered.assembler.resume_code(variables))
+        self._resume_code = self._register(assembler.resume_code(variables))
         self.resume = None if self.cells else FunctionType(self._resume_code, namespace)
         if not code.co_flags & inspect.CO_GENERATOR:
-            self._start_code = self._register(self.lowered.assembler.start_code())
+            self._start_code = self._register(assembler.start_code())
 
     def starter(self, function: FunctionType) -> FunctionType:
         """A generator function that does what the plain `function` does."""

@@ -67,10 +67,10 @@ def run_task(task, step):
     return produced, task.result
 
 
-def is_nested_too_deeply(module):
+def is_nested_too_deeply(module, tracks):
     """Lowering adds blocks, and Python allows 20; beyond that the tape takes over."""
     code = module.main.__code__
-    runtime_for(Options(on_task_stack=True)).program(code, vars(module))
+    runtime_for(Options(on_task_stack=True, tracks_bindings=tracks)).program(code, vars(module))
     return "nested too deeply" in refusals.get(id(code), "")
 
 
@@ -82,13 +82,14 @@ def test_every_copy_gives_the_remainder_of_the_plain_run(seed, tmp_path, monkeyp
     produced, ending = run_plainly(path)
     module = load(path, produce)
     monkeypatch.setitem(sys.modules, path.stem, module)
-    if is_opaque or is_nested_too_deeply(module):
+    tracks = seed % 5 == 0
+    if is_opaque or is_nested_too_deeply(module, tracks):
         warnings.simplefilter("ignore", PerformanceWarning)
     else:
         monkeypatch.setattr(_replay, "play", lambda _: pytest.fail("a copy needed the tape"))
 
     task = TapedTask(module.main, 3, [4, 5])
-    if seed % 5 == 0:
+    if tracks:
         task.track(list)
     spares = []
     for step in range(min(len(produced), COPIED_STEPS) + 1):

@@ -46,18 +46,15 @@ class Point:
 
 @dataclass(frozen=True)
 class Lowered:
-    assembler: Assembler
+    """It holds no syntax tree: those would stay for good, and slow every garbage collection."""
+
     # Point 0 is the start of the function.
     points: tuple[Point, ...]
     descriptions: dict[str, str]
     counters: set[str]
     has_cleanup: bool
-
-    @functools.cached_property
-    def fingerprint(self) -> str:
-        """Equal for two lowerings exactly if one can resume the frames of the other."""
-        dump = ast.dump(ast.Module(self.assembler.body, []))
-        return hashlib.sha256(dump.encode()).hexdigest()
+    # Equal for two lowerings exactly if one can resume the frames of the other.
+    fingerprint: str
 
 
 def lower(
@@ -66,7 +63,7 @@ def lower(
     options: Options,
     runtime: object,
     namespace: Namespace,
-) -> Lowered:
+) -> tuple[Lowered, Assembler]:
     """Run the passes in order. Raises `NotLowerableError`."""
     function = definition.node
     yields = yields_in(function.body)
@@ -132,7 +129,9 @@ def lower(
         )
     declared = sorted(simplify.declared_global)
     assembler = Assembler(code, definition, body, declared, tuple(sorted(cells)), runtime)
-    return Lowered(assembler, tuple(points), scope.descriptions, scope.counters, has_cleanup)
+    fingerprint = hashlib.sha256(ast.dump(ast.Module(body, [])).encode()).hexdigest()
+    lowered = Lowered(tuple(points), scope.descriptions, scope.counters, has_cleanup, fingerprint)
+    return lowered, assembler
 
 
 def _parameters(arguments: ast.arguments) -> list[str]:

@@ -2,10 +2,12 @@
 
 import ast
 import copy
+import functools
 from typing import Any
 
 # Generated code reaches its helpers through a constant, which `assemble` swaps for the runtime.
 RUNTIME_PLACEHOLDER = "<ppl runtime>"
+_POSITION = ("lineno", "col_offset", "end_lineno", "end_col_offset")
 
 Part = str | int | ast.expr | list[ast.stmt]
 
@@ -16,11 +18,8 @@ def statements(template: str, at: ast.AST, **parts: Part) -> list[ast.stmt]:
     A string renames, a number is a constant, an expression or a block is inserted as it is,
     and `RT` is the runtime.
     """
-    tree = ast.parse(template.strip())
-    for node in ast.walk(tree):
-        ast.copy_location(node, at)
-    body: list[ast.stmt] = _Substitution(parts).visit(tree).body
-    return body
+    place = {name: getattr(at, name) for name in _POSITION}
+    return _Filling(parts, place).each(_parsed(template))
 
 
 def expression(template: str, at: ast.AST, **parts: Part) -> ast.expr:
@@ -36,31 +35,50 @@ def is_runtime(node: ast.AST) -> bool:
     return isinstance(owner, ast.Constant) and owner.value == RUNTIME_PLACEHOLDER
 
 
-class _Substitution(ast.NodeTransformer):
-    def __init__(self, parts: dict[str, Part]) -> None:
-        self.parts = parts
+@functools.lru_cache(maxsize=1024)
+def _parsed(template: str) -> list[ast.stmt]:
+    return ast.parse(template.strip()).body
 
-    def visit_Name(self, node: ast.Name) -> Any:
+
+class _Filling:
+    """Copies, places and fills in a template in one walk, since lowering uses thousands."""
+
+    def __init__(self, parts: dict[str, Part], place: dict[str, int]) -> None:
+        self.parts, self.place = parts, place
+
+    def each(self, nodes: list[Any]) -> list[Any]:
+        filled: list[Any] = []
+        for node in nodes:
+            is_name = type(node) is ast.Expr and type(node.value) is ast.Name
+            if is_name and isinstance(block := self.parts.get(node.value.id), list):
+                filled += block or [self._placed(ast.Pass())]
+            else:
+                filled.append(self._filled(node))
+        return filled
+
+    def _filled(self, node: Any) -> Any:
+        if type(node) is ast.Name:
+            return self._name(node)
+        if type(node) is list:
+            return self.each(node)
+        if not isinstance(node, ast.AST):
+            return node
+        twin = type(node)(*[self._filled(getattr(node, field)) for field in node._fields])
+        return self._placed(twin) if "lineno" in node._attributes else twin
+
+    def _name(self, node: ast.Name) -> Any:
         if node.id == "RT":
-            return ast.copy_location(ast.Constant(RUNTIME_PLACEHOLDER), node)
+            return self._placed(ast.Constant(RUNTIME_PLACEHOLDER))
         part = self.parts.get(node.id, node.id)
         if isinstance(part, str):
-            node.id = part
-            return node
+            return self._placed(ast.Name(part, node.ctx))
         if isinstance(part, int):
-            return ast.copy_location(ast.Constant(part), node)
+            return self._placed(ast.Constant(part))
         if isinstance(part, ast.Name | ast.Attribute | ast.Subscript):
             part = copy.copy(part)
             part.ctx = node.ctx
         return part
 
-    def visit_Expr(self, node: ast.Expr) -> Any:
-        block = self.parts.get(node.value.id) if isinstance(node.value, ast.Name) else None
-        if isinstance(block, list):
-            return block or ast.copy_location(ast.Pass(), node)
-        return self.generic_visit(node)
-
-    def visit_ExceptHandler(self, node: ast.ExceptHandler) -> Any:
-        if node.name in self.parts:
-            node.name = str(self.parts[node.name])
-        return self.generic_visit(node)
+    def _placed(self, node: ast.AST) -> ast.AST:
+        vars(node).update(self.place)
+        return node
