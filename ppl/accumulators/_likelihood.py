@@ -4,10 +4,11 @@ import copy
 import functools
 import math
 import numbers
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import Any, Self
 
 from ppl.accumulators._contract import Accumulator, Site
+from ppl.syntax import nested_codes
 from ppl.tasks._reach import reached
 
 
@@ -90,8 +91,7 @@ def _mentions_total(kind: type[LogLikelihood]) -> bool:
         for member in vars(base).values()
         if isinstance(function := getattr(member, "fget", member), FunctionType)
     ]
-    codes = [code for f in functions for code, _ in reached(f.__code__, f.__globals__)]
-    for code in codes:
-        codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
+    reachable = [code for f in functions for code, _ in reached(f.__code__, f.__globals__)]
+    codes = [inner for code in reachable for inner in nested_codes(code)]
     is_overridden = kind.result is not LogLikelihood.result
     return is_overridden or any({"total", "result"} & set(code.co_names) for code in codes)

@@ -13,7 +13,7 @@ from ppl.numerics import SCALARS, Array, elementwise
 
 
 class Elementwise(Parametric[Any]):
-    """A family is four static functions of one value and scalar parameters.
+    """A family is a few static functions of one value and scalar parameters.
 
     `_log_density`, `_sample` and `_gradient` keep to the Python that Numba compiles, so that the
     same text serves single values, arrays and compiled models. They see finite values only.

@@ -43,6 +43,8 @@ class Parametric(Distribution[T_co]):
     _parameters: tuple[Any, ...]
     # The shape of the independent variates that the parameters describe.
     _shape: tuple[int, ...] = ()
+    _names: tuple[str, ...] = ()
+    _is_built_in = True
 
     def __init_subclass__(cls) -> None:
         if not cls.__module__.startswith(f"{__package__}."):
@@ -57,13 +59,9 @@ class Parametric(Distribution[T_co]):
                 if name not in vars(cls):
                     setattr(cls, name, _parameter(index))
 
-    _is_built_in = True
-    _names: tuple[str, ...] = ()
-
     def __repr__(self) -> str:
-        return (
-            f"{type(self).__name__}({', '.join(repr(getattr(self, name)) for name in self._names)})"
-        )
+        parameters = ", ".join(repr(getattr(self, name)) for name in self._names)
+        return f"{type(self).__name__}({parameters})"
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         if self._is_built_in:

@@ -108,9 +108,8 @@ class HalfCauchy(_Positive):
 
     @staticmethod
     def _log_tails(x: float, scale: float) -> tuple[float, float]:
-        return log(math.atan2(x, scale)) + LOG_2 - LOG_PI, log(
-            math.atan2(scale, x)
-        ) + LOG_2 - LOG_PI
+        below, above = math.atan2(x, scale), math.atan2(scale, x)
+        return log(below) + LOG_2 - LOG_PI, log(above) + LOG_2 - LOG_PI
 
 
 class Exponential(_Positive):

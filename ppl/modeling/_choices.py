@@ -75,7 +75,7 @@ _DISPUTED = np.array([-math.inf, math.inf, OTHER])
 
 
 class Choices:
-    """It never changes."""
+    """The draws of `size` runs, as one family for each form. It never changes."""
 
     def __init__(self, size: int, families: dict[Form, Family]) -> None:
         self.size, self.families = size, families

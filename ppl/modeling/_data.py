@@ -144,19 +144,17 @@ class Data:
 
     def _other(self, value: Any) -> Any:
         """A deep copy. If it is a container, a write to it is found at the end of the run."""
-        self.has_random_generator |= isinstance(
-            getattr(value, "__self__", value), RANDOM_GENERATORS
-        )
+        owner = getattr(value, "__self__", value)
+        self.has_random_generator |= isinstance(owner, RANDOM_GENERATORS)
         original = value
         with contextlib.suppress(TaskError):  # An open file, say, is used as it is.
             value = deep_copy(value)
-        if value is not original and isinstance(
-            value, MutableMapping | MutableSequence | MutableSet
-        ):
+        is_copy = value is not original
+        if is_copy and isinstance(value, MutableMapping | MutableSequence | MutableSet):
             if isinstance(value, dict):
                 dict.update(value, {key: self.freeze(item) for key, item in value.items()})
             self._watched.append((value, deep_copy(value)))
-        elif value is not original and hasattr(value, "sum_duplicates"):
+        elif is_copy and hasattr(value, "sum_duplicates"):
             value.sum_duplicates()  # A SciPy sparse matrix would do so later, in place.
             self._arrays += [part for part in vars(value).values() if type(part) is np.ndarray]
         self.unfrozen.append(value)
@@ -183,9 +181,8 @@ class Data:
     def _objects(self, array: NDArray[Any]) -> NDArray[Any]:
         items = [self.freeze(item) for item in array.flat]
         if all(item is None or isinstance(item, numbers.Real) for item in items):
-            return np.array([np.nan if item is None else item for item in items]).reshape(
-                array.shape
-            )
+            filled = [np.nan if item is None else item for item in items]
+            return np.array(filled).reshape(array.shape)
         return np.fromiter(items, object, len(items)).reshape(array.shape)
 
 

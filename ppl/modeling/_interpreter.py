@@ -9,6 +9,7 @@ from ppl.errors import ModelError
 from ppl.modeling import _sites
 from ppl.modeling._handlers import Pinned
 from ppl.modeling._location import annotate, describe_place, label, suspended_line
+from ppl.modeling._mistakes import refuse_unused
 from ppl.modeling._requests import Factor, Observe, Sample
 from ppl.modeling._run import Purpose, Run
 from ppl.modeling._shortcut import FORMULAS, OBSERVE, SAMPLE, shorten_sites, spelled_out
@@ -20,9 +21,7 @@ from ppl.tasks._worker import current_task
 
 # By whether the task tracks a type.
 BODY_RUNTIMES = [
-    runtime_for(
-        Options(tracks_bindings=tracks, on_discard=_sites.refuse_unused, rewrite=shorten_sites)
-    )
+    runtime_for(Options(tracks_bindings=tracks, on_discard=refuse_unused, rewrite=shorten_sites))
     for tracks in (False, True)
 ]
 _INF, _NAN = math.inf, math.nan
@@ -163,7 +162,7 @@ def _end_step(run: Run, increment: float) -> None:
 
 def _finish(run: Run, returned: Any) -> None:
     run.body = run.reply = None
-    _sites.refuse_unused(returned)
+    refuse_unused(returned)
     run.returned = returned
     _end_step(run, _take_increment(run, None))
     run.rng.step -= 1  # The stretch after the last observation is no step.

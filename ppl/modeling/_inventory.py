@@ -16,7 +16,7 @@ from ppl.modeling._handlers import Pin
 from ppl.modeling._model import Model
 from ppl.modeling._tables import Table
 from ppl.syntax import nested_codes
-from ppl.tasks._origins import MISSING, global_paths, resolve
+from ppl.tasks._origins import MISSING, content_of, global_paths, resolve
 from ppl.tasks._reach import is_users
 
 # A longer container is data as a whole, and its items get no labels.
@@ -100,7 +100,7 @@ class Inventory:
                 yield from ((name, m) for name, m in members if _is_method(name, m))
                 self.constants |= {f"{label}:{base.__name__}.{n}": v for n, v in _settings(base)}
         elif isinstance(value, dict | Table) and len(keys := list(value)) <= _MOST_PARTS:
-            yield from ((f"{label}[{key!r}]", value[key]) for key in keys if _is_plain(key))
+            yield from ((f"{label}[{k!r}]", value[k]) for k in keys if isinstance(k, _SCALARS))
         elif isinstance(value, list | tuple) and len(value) <= _MOST_PARTS:
             yield from ((f"{label}[{index}]", item) for index, item in enumerate(value))
             yield type(value).__name__, type(value) if hasattr(value, "_fields") else None
@@ -116,7 +116,7 @@ class Inventory:
             if path[0] in space and all(_is_namespace(space, path[:n]) for n in range(1, len(path)))
         }
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            found[name] = MISSING if _is_empty(cell) else cell.cell_contents
+            found[name] = content_of(cell)
         if function is not self.objects["the model"]:
             found["the defaults"] = function.__defaults__, function.__kwdefaults__
         for name, value in found.items():
@@ -175,18 +175,6 @@ def _is_method(name: str, member: Any) -> bool:
     function = _decorated(function) or function
     is_written = type(function) is FunctionType and function.__code__.co_name == name
     return is_written and function.__code__.co_filename != "<string>"
-
-
-def _is_plain(key: Any) -> bool:
-    return isinstance(key, _SCALARS)
-
-
-def _is_empty(cell: Any) -> bool:
-    try:
-        cell.cell_contents  # noqa: B018
-    except ValueError:
-        return True
-    return False
 
 
 @functools.lru_cache(maxsize=1024)

@@ -154,14 +154,10 @@ def _enclosing_name(entry: TracebackType) -> Any:
         path = dotted_name(call.func) if isinstance(call, ast.Call) else None
         if not isinstance(call, ast.Call) or not path or path[-1] not in _NAME_POSITIONS:
             continue
-        names = call.args[_NAME_POSITIONS[path[-1]] :][:1] + [
-            k.value for k in call.keywords if k.arg == "name"
-        ]
-        inside = (
-            (call.lineno, call.col_offset)
-            <= (line, column)
-            < (call.end_lineno, call.end_col_offset)
-        )
+        names = call.args[_NAME_POSITIONS[path[-1]] :][:1]
+        names += [keyword.value for keyword in call.keywords if keyword.arg == "name"]
+        start, end = (call.lineno, call.col_offset), (call.end_lineno, call.end_col_offset)
+        inside = start <= (line, column) < end
         if inside and names and all(isinstance(node, _PURE) for node in ast.walk(names[0])):
             try:
                 code = compile(ast.Expression(names[0]), "", "eval")

@@ -20,11 +20,8 @@ def find_missing(value: Any) -> tuple[Any, NDArray[np.bool_] | None]:
     if isinstance(value, list | tuple):
         return _in_sequence(value)
     if type(value) is not np.ndarray or value.dtype == object:
-        if (
-            is_pandas_vector(value)
-            or is_pandas(value, "DataFrame")
-            or isinstance(value, np.ndarray)
-        ):
+        is_labelled = is_pandas_vector(value) or is_pandas(value, "DataFrame")
+        if is_labelled or isinstance(value, np.ndarray):
             value = np.asarray(Data().freeze(value))
         elif isinstance(value, Table | Row):
             value = value.values

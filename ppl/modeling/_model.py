@@ -16,6 +16,7 @@ from ppl.accumulators._plugins import Plugins, resolve_plugins
 from ppl.modeling._data import Data, as_submodel_argument
 from ppl.modeling._given import Given
 from ppl.modeling._handlers import Handler, Pin, Prefix, handled
+from ppl.modeling._mistakes import refuse_unused
 from ppl.modeling._randomness import (
     closure_objects,
     mentions_generator,
@@ -23,7 +24,6 @@ from ppl.modeling._randomness import (
     watching_global_generators,
 )
 from ppl.modeling._run import Ledger, Purpose, Run
-from ppl.modeling._sites import refuse_unused
 from ppl.modeling._task import ModelTask
 from ppl.numerics import key_from_seed
 from ppl.tasks import Shared
@@ -143,9 +143,8 @@ class Model(Generic[R_co]):
         self._data.check_unchanged()
         if self._data.has_random_generator or mentions_generator(self._function):
             self._warn_of_draws()
-        run = Run(
-            self, Ledger(self._data, purpose), purpose.key(key), resolve_plugins(accumulators)
-        )
+        ledger = Ledger(self._data, purpose)
+        run = Run(self, ledger, purpose.key(key), resolve_plugins(accumulators))
         # A closure is to a model what module globals are: every run uses the same one.
         shared = [
             *self._args,

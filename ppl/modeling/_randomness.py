@@ -10,7 +10,7 @@ import numpy as np
 
 from ppl.errors import DiagnosticWarning, _warn
 from ppl.modeling._data import RANDOM_GENERATORS
-from ppl.tasks._origins import global_paths, resolve
+from ppl.tasks._origins import MISSING, content_of, global_paths, resolve
 from ppl.tasks._reach import is_users, reached
 from ppl.tasks._replay import global_random_state
 
@@ -36,14 +36,12 @@ def mentions_generator(function: Callable[..., Any]) -> bool:
         for code, namespace in reached(own.__code__, own.__globals__, with_enclosing=False)
         for path in global_paths(code)
     ]
-    return any(
-        isinstance(
-            getattr(value, "__self__", value) if inspect.isroutine(value) else value,
-            RANDOM_GENERATORS,
-        )
-        or value is np.random.default_rng
-        for value in values + enclosed
-    )
+    return any(map(_is_random, values + enclosed))
+
+
+def _is_random(value: Any) -> bool:
+    owner = getattr(value, "__self__", value) if inspect.isroutine(value) else value
+    return isinstance(owner, RANDOM_GENERATORS) or value is np.random.default_rng
 
 
 def closure_objects(function: Callable[..., Any]) -> list[Any]:
@@ -54,9 +52,8 @@ def closure_objects(function: Callable[..., Any]) -> list[Any]:
         if id(value) in found:
             continue
         found[id(value)] = value
-        if isinstance(value, CellType):
-            with contextlib.suppress(ValueError):  # The cell is empty.
-                pending.append(value.cell_contents)
+        if isinstance(value, CellType) and (content := content_of(value)) is not MISSING:
+            pending.append(content)
         elif isinstance(value, FunctionType):
             pending += value.__closure__ or ()
     return list(found.values())

@@ -47,22 +47,11 @@ class Request(Generic[T]):
             run.forgotten = self.forgotten(), dropper.f_code.co_filename, dropper.f_lineno
 
 
-_ARITHMETIC = (
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "matmul",
-    "and",
-    "or",
-    "xor",
-)
+_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul")
+_BINARY = (*_ARITHMETIC, "and", "or", "xor")
 _OTHER_USES = ("neg", "pos", "abs", "bool", "float", "int", "index", "array", "len", "getitem")
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
-for _use in (*_ARITHMETIC, *(f"r{name}" for name in _ARITHMETIC), *_OTHER_USES, *_COMPARISONS):
+for _use in (*_BINARY, *(f"r{name}" for name in _BINARY), *_OTHER_USES, *_COMPARISONS):
     setattr(Request, f"__{_use}__", Request._refuse)
 
 

@@ -14,7 +14,7 @@ from ppl.accumulators._values import Values
 from ppl.errors import DiagnosticWarning, ModelError, _warn
 from ppl.modeling._data import Data
 from ppl.modeling._given import Claim, Given, Retraced
-from ppl.modeling._names import Forgetting, LookBack, Numbering
+from ppl.modeling._numbering import Forgetting, LookBack, Numbering
 from ppl.modeling._offers import Offers
 from ppl.numerics import Draws, derive_key
 from ppl.tasks._copier import Copier
@@ -187,9 +187,8 @@ class Run:
         prior.total, likelihood.total = self.log_prior, self.log_likelihood
         accumulators = [prior, likelihood, Values(Chain(self.trace)), *deep_copy(self.plugins)]
         observed = Chain(self.observed) if self.ledger.purpose is Purpose.SIMULATE else None
-        return VarInfo(
-            accumulators, deep_copy(self.returned, "the value that the model returned"), observed
-        )
+        returned = deep_copy(self.returned, "the value that the model returned")
+        return VarInfo(accumulators, returned, observed)
 
     def frozen(self) -> "Run":
         """What the run has accumulated, apart from whatever it goes on to do."""

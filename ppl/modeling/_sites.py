@@ -1,6 +1,5 @@
 """What a run does with each kind of request."""
 
-import inspect
 import math
 from typing import Any
 
@@ -17,7 +16,8 @@ from ppl.modeling._frozen import Frozen
 from ppl.modeling._given import Given, Retraced, as_drawn
 from ppl.modeling._handlers import Claims
 from ppl.modeling._missing import find_missing
-from ppl.modeling._names import LookBack
+from ppl.modeling._mistakes import refuse_unused, wrongly_yielded
+from ppl.modeling._numbering import LookBack
 from ppl.modeling._requests import Factor, Record, Request, Sample
 from ppl.modeling._run import Purpose, Run
 from ppl.numerics import SCALARS, read_only
@@ -161,7 +161,7 @@ def handle_other(run: Run, request: Any) -> Any:
         run.ledger.note(request.claims, request.used)
         return None
     if not isinstance(request, Request):
-        raise ModelError(_wrongly_yielded(request))
+        raise ModelError(wrongly_yielded(request))
     request.pending = False
     if type(request) is Record:
         refuse_unused(request.value)
@@ -177,40 +177,12 @@ def as_log_prob(result: Any, value: Any) -> float:
     if type(result) is float:
         return result
     terms = np.asarray(result)
-    if terms.dtype.kind not in "fiu" or terms.shape not in (
-        (),
-        np.shape(value) if terms.ndim else (),
-    ):
-        got = (
-            f"shape {terms.shape} for a value of shape {np.shape(value)}"
-            if terms.ndim
-            else repr(result)
-        )
+    if terms.dtype.kind not in "fiu" or (terms.ndim and terms.shape != np.shape(value)):
+        got = repr(result)
+        if terms.ndim:
+            got = f"shape {terms.shape} for a value of shape {np.shape(value)}"
         raise ModelError(f"log_prob must return one number, got {got}")
     return float(terms.sum())
-
-
-def refuse_unused(value: Any, depth: int = 3) -> None:
-    """Raise if `value`, which the model is done with, holds something that it never ran."""
-    if isinstance(value, Request):
-        if value.pending:
-            value._refuse()
-    elif hasattr(type(value), "prefixed") or (inspect.isgenerator(value) and _is_unstarted(value)):
-        name = value.__name__
-        raise ModelError(
-            f"{name}(...) does nothing unless it is run; write `yield from {name}(...)`"
-        )
-    elif depth and type(value) in (tuple, list, dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            if type(item) not in ATOMS:
-                refuse_unused(item, depth - 1)
-
-
-def _is_unstarted(generator: Any) -> bool:
-    return (
-        inspect.getgeneratorstate(generator) == inspect.GEN_CREATED
-        and "<" not in generator.__name__
-    )
 
 
 def _kept(value: Any) -> Any:
@@ -240,13 +212,3 @@ def _simulated(run: Run, dist: Distribution[Any], value: Any, only: Any) -> Any:
 
 def _is_built_in(*dists: Any) -> bool:
     return all(getattr(dist, "_is_built_in", False) for dist in dists)
-
-
-def _wrongly_yielded(value: Any) -> str:
-    if hasattr(type(value), "prefixed") or inspect.isgenerator(value):
-        return f"a submodel or helper needs `yield from {value.__name__}(...)`, not `yield`"
-    if isinstance(value, Distribution):
-        return (
-            f'a distribution cannot be yielded by itself; write `yield sample("name", {value!r})`'
-        )
-    return f"a model may yield only sample, observe, factor and record, got {value!r}"

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ppl.tasks._lowering.scope import PREFIX
+from ppl.tasks._origins import MISSING, content_of
 from ppl.tasks._program import delegation_chain, programs_by_code
 from ppl.tasks._reducers import reduce
 from ppl.tasks._sharing import ATOMS
@@ -89,7 +90,9 @@ def _parts(a: Any, b: Any, when_unsure: bool) -> _Pairs:
     if kind in (set, frozenset):
         return _require(a == b or (when_unsure and len(a) == len(b) and not all(map(_is_data, a))))
     if kind is CellType:
-        return _paired(_content(a), _content(b))
+        mine, theirs = content_of(a), content_of(b)
+        _require((mine is MISSING) == (theirs is MISSING))
+        return [(mine, theirs)]
     if kind is MethodType:
         return [(a.__self__, b.__self__), (a.__name__, b.__name__)]
     if kind is FunctionType:
@@ -124,13 +127,6 @@ def _generator_parts(a: Any, b: Any, when_unsure: bool) -> _Pairs:
 
 def _is_data(value: object) -> bool:
     return isinstance(value, int | float | complex | str | bytes | range | np.generic)
-
-
-def _content(cell: CellType) -> list[Any]:
-    try:
-        return [cell.cell_contents]
-    except ValueError:
-        return []
 
 
 def _opened(value: Any) -> list[Any]:

@@ -17,12 +17,13 @@ from ppl.tasks._arrays import copy_array
 from ppl.tasks._lowering.pipeline import Point
 from ppl.tasks._lowering.scope import CELLS, POINT, Options
 from ppl.tasks._obstacles import NeedsReplayError, UncopyableError
-from ppl.tasks._origins import MISSING, attribute, is_named_function, resolve
+from ppl.tasks._origins import MISSING, attribute, content_of, is_named_function, resolve
 from ppl.tasks._program import Frame, Program, delegate_of, programs_by_code
 from ppl.tasks._reducers import reduce
 from ppl.tasks._runtime import refusals, runtime_for
 from ppl.tasks._sharing import ATOMS, SharedObjects, share, share_attributes
 
+RANGE_ITERATOR = type(iter(range(0)))
 _WEAK_CONTAINERS = (weakref.WeakKeyDictionary, weakref.WeakValueDictionary, weakref.WeakSet)
 
 
@@ -39,6 +40,7 @@ class Copier:
     context: contextvars.Context | None = None
     # Those whose globals have been entered in the memo.
     programs: tuple[Program, ...] = ()
+    # Pairs of an exception and its twin; the ids of the generators whose globals are shared.
     _exceptions: Any = None
     _scanned: Any = ()
 
@@ -176,11 +178,8 @@ class Copier:
         return twin
 
     def _fill(self, cell: CellType) -> None:
-        try:
-            content = cell.cell_contents
-        except ValueError:
-            return
-        self.memo[id(cell)].cell_contents = self.copy(content)
+        if (content := content_of(cell)) is not MISSING:
+            self.memo[id(cell)].cell_contents = self.copy(content)
 
     def _cell(self, cell: CellType) -> CellType:
         twin = self._shell(cell, [])
@@ -243,9 +242,8 @@ class Copier:
 
     def _cached_function(self, cached: Any) -> Any:
         """A cache cannot be read. One that the task itself has made is rebuilt by a replay."""
-        maker = getattr(
-            getattr(cached.__wrapped__, "__code__", None), "co_qualname", ""
-        ).rpartition(".<locals>")[0]
+        code = getattr(cached.__wrapped__, "__code__", None)
+        maker = code and code.co_qualname.rpartition(".<locals>")[0]
         if maker and any(p.code.co_qualname == maker for p in list(programs_by_code.values())):
             raise NeedsReplayError(f"the cache of {cached.__qualname__} cannot be copied")
         return cached
@@ -303,9 +301,8 @@ class Copier:
         twin = self.memo[id(value)] = make(*arguments)
         if state is not None:
             (set_state or _set_state)(twin, self.copy(state))
-            if state is getattr(value, "__dict__", None) and not hasattr(
-                type(value), "__setstate__"
-            ):
+            is_own_dict = state is getattr(value, "__dict__", None)
+            if is_own_dict and not hasattr(type(value), "__setstate__"):
                 # The very same dict, since a variable may hold `vars(value)`.
                 with contextlib.suppress(AttributeError, TypeError):
                     object.__setattr__(twin, "__dict__", self.copy(state))
@@ -349,7 +346,7 @@ _HANDLERS: dict[type, Callable[[Copier, Any], Any]] = {
     tuple: Copier._tuple,
     dict: Copier._dict,
     set: Copier._set,
-    type(iter(range(0))): lambda _, iterator: copy_range_iterator(iterator),
+    RANGE_ITERATOR: lambda _, iterator: copy_range_iterator(iterator),
     np.ndarray: copy_array,
     np.void: copy_array,
     contextvars.Token: Copier._token,

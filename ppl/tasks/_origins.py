@@ -7,7 +7,7 @@ import site
 import sys
 import sysconfig
 from collections.abc import Iterable, Mapping
-from types import CodeType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 from ppl.syntax import nested_codes
@@ -58,6 +58,14 @@ def attribute(owner: object, name: str) -> Any:
         if found is not MISSING:
             return found
     return MISSING
+
+
+def content_of(cell: CellType) -> Any:
+    """What a closure cell holds, or `MISSING`."""
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return MISSING
 
 
 def resolve(namespace: Mapping[str, Any], path: Path) -> Any:

@@ -24,7 +24,7 @@ from ppl.tasks._copier import Copier
 from ppl.tasks._duplicate import duplicate
 from ppl.tasks._lowering.scope import Options
 from ppl.tasks._obstacles import NeedsReplayError
-from ppl.tasks._origins import MISSING, Path, is_named_function, resolve
+from ppl.tasks._origins import MISSING, Path, content_of, is_named_function, resolve
 from ppl.tasks._program import Program
 from ppl.tasks._reach import Namespace
 from ppl.tasks._reducers import reduce
@@ -54,9 +54,8 @@ def reduce_task(task: TaskState) -> tuple[Any, ...]:
 
 def _portable(state: TaskState, *tape: Any) -> tuple[Recording, tuple[Program, ...]]:
     def freeze(copier: Copier) -> tuple[Recording, tuple[Program, ...]]:
-        return Recording(
-            Snapshot(state._copy_with(copier), EVENTS_PER_SNAPSHOT), *tape
-        ), copier.programs
+        snapshot = Snapshot(state._copy_with(copier), EVENTS_PER_SNAPSHOT)
+        return Recording(snapshot, *tape), copier.programs
 
     return duplicate(freeze, state._shared, inert=True)
 
@@ -233,10 +232,9 @@ def _make_function(code: CodeType, namespace: Namespace, closure: Any) -> Functi
 
 
 def _reduce_cell(cell: CellType) -> tuple[Any, ...]:
-    try:
-        return _empty_cell, (), (None, {"cell_contents": cell.cell_contents})
-    except ValueError:
+    if (content := content_of(cell)) is MISSING:
         return _empty_cell, ()
+    return _empty_cell, (), (None, {"cell_contents": content})
 
 
 def _empty_cell() -> CellType:

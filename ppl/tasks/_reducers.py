@@ -91,13 +91,13 @@ def _dict_reducers(name: str) -> dict[type, Callable[[Any], Recipe]]:
         mapping = _referent(value, dict) or {}
         return _dict_iterator, (mapping, name, backward, operator.length_hint(value))
 
+    def whole_view(value: Any) -> Recipe:
+        return _dict_view, (_referent(value, dict), name)
+
     view = _dict_view({}, name)
     return {
-        type(_dict_view(OrderedDict(), name)): lambda value: (
-            _dict_view,
-            (_referent(value, dict), name),
-        ),
-        type(view): lambda value: (_dict_view, (_referent(value, dict), name)),
+        type(_dict_view(OrderedDict(), name)): whole_view,
+        type(view): whole_view,
         type(iter(view)): lambda value: iterator(False, value),
         type(reversed(view)): lambda value: iterator(True, value),
     }

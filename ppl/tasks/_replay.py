@@ -55,7 +55,7 @@ def copy_by_replay(task: TaskState, obstacle: str) -> Any:
         current = task._frozen(task._globals)
         _require_recorded(current)
         twin._record(restore_globals, current)
-        restore_globals(twin, _thawed(current, twin))
+        restore_globals(twin, twin._thawed(current))
     for mine, theirs in _matching_frames(task, twin):
         for name, pair in common_variables(mine.f_locals, theirs.f_locals).items():
             if not same_state(*pair, when_unsure=True):
@@ -82,10 +82,10 @@ def play(recording: Recording) -> Any:
             while events and events[-1][0] == task._steps:
                 _, edit, payload = events.pop()
                 if edit is None:
-                    send = _thawed(payload, task)
+                    send = task._thawed(payload)
                 else:
                     task._record(edit, payload)
-                    edit(task, _thawed(payload, task))
+                    edit(task, task._thawed(payload))
             if task._steps == recording.steps:
                 break
             try:
@@ -151,14 +151,6 @@ def _replaying(task: TaskState, end: int) -> Iterator[_Replay]:
         raise _diverged("it drew from the global generator of `random` or `numpy.random`")
 
 
-def _thawed(payload: Any, task: TaskState) -> Any:
-    def thaw(copier: Any) -> Any:
-        copier.share_globals_of(task._stack)
-        return copier.copy(payload)
-
-    return duplicate(thaw, task._shared, inert=False)
-
-
 def _matching_frames(task: TaskState, twin: TaskState) -> Iterator[tuple[FrameType, FrameType]]:
     """Lowering adds and removes some frames, so the two stacks are matched by function."""
     theirs = suspended_frames(twin)
@@ -186,9 +178,8 @@ def _warn_if_slow(twin: TaskState, obstacle: str) -> None:
     never_lowered = (
         isinstance(image._stack, Call) and id(twin._stack.gi_code) not in programs_by_code
     )
-    if "replay" in twin._warnings or not (
-        never_lowered or twin._steps - image._steps > _STEPS_WITHOUT_WARNING
-    ):
+    is_slow = never_lowered or twin._steps - image._steps > _STEPS_WITHOUT_WARNING
+    if not is_slow or "replay" in twin._warnings:
         return
     twin._warnings.add("replay")
     if twin._worker is not None and frames:

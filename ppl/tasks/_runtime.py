@@ -12,10 +12,10 @@ from typing import Any
 
 from ppl.syntax import NoSourceError
 from ppl.tasks._lowering.scope import NotLowerableError, Options
-from ppl.tasks._origins import attribute, is_library
+from ppl.tasks._origins import attribute
 from ppl.tasks._produce import produce, seen_producing
 from ppl.tasks._program import AnyGenerator, Frame, Program, programs_by_code
-from ppl.tasks._reach import Namespace, may_produce
+from ppl.tasks._reach import Namespace, is_users, may_produce
 from ppl.tasks._tracking import Bindings
 from ppl.tasks._worker import current_task
 
@@ -77,14 +77,11 @@ class Runtime:
                     self._by_content[content] = Program(code, namespace, self.options, self)
                 except (NoSourceError, NotLowerableError, RecursionError) as refusal:
                     self._by_content[content] = str(refusal)
-            program = self._by_content[content]
-            if isinstance(program, str):
-                refusals[id(code)] = program
-            self._by_identity[identity] = (
-                (None if isinstance(program, str) else program),
-                code,
-                namespace,
-            )
+            found = self._by_content[content]
+            if isinstance(found, str):
+                refusals[id(code)] = found
+            program = found if isinstance(found, Program) else None
+            self._by_identity[identity] = program, code, namespace
         return self._by_identity[identity][0]
 
     def callee(self, target: Any, always: bool = False) -> Callable[..., AnyGenerator] | None:
@@ -171,9 +168,7 @@ class Runtime:
     def _may_produce(self, function: FunctionType) -> bool:
         code = function.__code__
         if id(code) not in self._expected:
-            tracked = self.options.tracks_bindings and not is_library(
-                code.co_filename, function.__globals__
-            )
+            tracked = self.options.tracks_bindings and is_users(function)
             self._expected[id(code)] = tracked or may_produce(function), code
         return self._expected[id(code)][0] or id(code) in seen_producing
 

@@ -3,12 +3,10 @@
 from types import GeneratorType
 from typing import Any
 
-from ppl.tasks._copier import copy_range_iterator
+from ppl.tasks._copier import RANGE_ITERATOR, copy_range_iterator
 from ppl.tasks._lowering.scope import POINT
 from ppl.tasks._program import programs_by_code
 from ppl.tasks._sharing import ATOMS
-
-_RANGE_ITERATOR = type(iter(range(0)))
 
 
 def copy_scalar_stack(generator: Any, shared: dict[int, Any]) -> Any:
@@ -28,7 +26,7 @@ def copy_scalar_stack(generator: Any, shared: dict[int, Any]) -> Any:
         kind = type(value)
         if kind in ATOMS:
             pass
-        elif kind is _RANGE_ITERATOR and name in program.counters:
+        elif kind is RANGE_ITERATOR and name in program.counters:
             value = copy_range_iterator(value)
         elif name == point.delegate and kind is GeneratorType:
             # Only this frame can refer to a generator that was lowered for the task's stack.

@@ -114,9 +114,8 @@ class TaskState:
             twin._context = refill(copier.context, self._context)
         copier.context = outer_context
         for variable, value in self._own_settings() if self._context else ():
-            with contextlib.suppress(
-                UncopyableError
-            ):  # As NumPy's error state, which is immutable.
+            # One that cannot be copied is shared, such as NumPy's error state, which is immutable.
+            with contextlib.suppress(UncopyableError):
                 twin._context.run(variable.set, copier.copy(value))
         twin._stack = stack  # Last, so that a half-made twin has nothing to unwind.
         return twin
@@ -160,15 +159,21 @@ class TaskState:
 
     def _frozen(self, value: Any) -> Any:
         """A copy of `value` for the tape."""
+        try:
+            return self._copy_input(value, inert=True)
+        except (UncopyableError, NeedsReplayError, TaskError) as error:
+            return Unrecorded(error)
 
-        def freeze(copier: Copier) -> Any:
+    def _thawed(self, payload: Any) -> Any:
+        """A copy of `payload`, from the tape, for the task to use."""
+        return self._copy_input(payload, inert=False)
+
+    def _copy_input(self, value: Any, inert: bool) -> Any:
+        def job(copier: Copier) -> Any:
             copier.share_globals_of(self._stack)
             return copier.copy(value)
 
-        try:
-            return duplicate(freeze, self._shared, inert=True)
-        except (UncopyableError, NeedsReplayError, TaskError) as error:
-            return Unrecorded(error)
+        return duplicate(job, self._shared, inert)
 
 
 class Unrecorded:

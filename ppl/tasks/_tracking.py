@@ -6,6 +6,7 @@ from types import CellType, FrameType, FunctionType
 from typing import Any
 
 from ppl.tasks._lowering.scope import BINDINGS, PREFIX
+from ppl.tasks._origins import MISSING, content_of
 
 
 class Bindings:
@@ -41,10 +42,8 @@ class Bindings:
             self.held[name] = value
 
     def _content(self, cell: CellType) -> Any:
-        try:
-            return cell.cell_contents if isinstance(cell.cell_contents, self.types) else None
-        except ValueError:
-            return None
+        content = content_of(cell)
+        return content if content is not MISSING and isinstance(content, self.types) else None
 
 
 def latest(frames: Iterable[FrameType], kind: type) -> Any:
@@ -70,11 +69,9 @@ def _by_last_store(frame: FrameType) -> list[str]:
     after: list[str] = []
     for instruction in dis.get_instructions(code):
         if instruction.opname.startswith(("STORE_FAST", "STORE_DEREF")):
-            names = (
-                instruction.argval
-                if isinstance(instruction.argval, tuple)
-                else (instruction.argval,)
-            )
+            # Python 3.13 fuses two instructions into one, such as STORE_FAST_LOAD_FAST.
+            operand = instruction.argval
+            names = operand if isinstance(operand, tuple) else (operand,)
             stored = names[: instruction.opname.count("STORE")]
             (before if instruction.offset < frame.f_lasti else after).extend(stored)
     order = [*code.co_varnames, *after, *before]

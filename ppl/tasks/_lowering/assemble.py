@@ -64,7 +64,7 @@ class Assembler:
             inner = statements(f"class ____{self.definition.class_name}: BODY", at, BODY=inner)
         outer = statements(f"def _ppl_scope({', '.join(free)}): BODY", at, BODY=inner)
         try:
-            module = ast.fix_missing_locations(ast.Module(outer, []))
+            module = ast.Module(outer, [])
             compiled = compile_quietly(module, self.original.co_filename, self.original.co_flags)
         except SyntaxError as error:
             raise NotLowerableError(f"its blocks are nested too deeply ({error.msg})") from error

@@ -202,6 +202,5 @@ def comprehension_as_loops(
         for test in reversed(clause.ifs):
             body = statements("if TEST: BODY", test, TEST=test, BODY=body)
         body = statements("for X in XS: BODY", node, X=clause.target, XS=clause.iter, BODY=body)
-    return statements(f"OUT = {empty}", node, OUT=result) + Desugar(scope).block(body), list(
-        renamed.values()
-    )
+    start = statements(f"OUT = {empty}", node, OUT=result)
+    return start + Desugar(scope).block(body), list(renamed.values())

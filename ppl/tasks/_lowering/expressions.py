@@ -92,11 +92,11 @@ class Splitter:
             handed = "(IT, (IT := None))[0]" if self._is_temporary(source) else "(IT,)[0]"
             delegate = self.save(expression(f"RT.delegate({handed})", node, IT=source), node.value)
             return ast.copy_location(ast.YieldFrom(delegate), node)
-        is_call = isinstance(node, ast.Call) and self.scope.options.on_task_stack
-        if is_call and isinstance(node, ast.Call) and self.scope.classify(node) is Callee.PRODUCE:
-            return ast.copy_location(
-                ast.Yield(self.split(node.args[0]) if node.args else None), node
-            )
+        if not isinstance(node, ast.Call) or not self.scope.options.on_task_stack:
+            return None
+        if self.scope.classify(node) is Callee.PRODUCE:
+            value = self.split(node.args[0]) if node.args else None
+            return ast.copy_location(ast.Yield(value), node)
         return None
 
     def split_fields(self, node: ast.AST, fields: Sequence[str]) -> None:

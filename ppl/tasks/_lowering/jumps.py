@@ -26,7 +26,11 @@ else:
 
 
 def let_stop_iteration_out(body: list[ast.stmt], at: ast.AST) -> list[ast.stmt]:
-    """A generator would turn `StopIteration` into `RuntimeError`; a plain function lets it out."""
+    """A generator would turn `StopIteration` into `RuntimeError`; a plain function lets it out.
+
+    next(xs)  ->  try: next(xs)
+                  except StopIteration as stop: return RT.EscapedStop(stop)
+    """
     template = "try: BODY\nexcept RT.StopIteration as _ppl_stop: return RT.EscapedStop(_ppl_stop)"
     return statements(template, at, BODY=body)
 

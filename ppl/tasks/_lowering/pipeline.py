@@ -20,7 +20,7 @@ from ppl.tasks._lowering.prepare import (
     refuse_closing_classes,
     refuse_introspection,
 )
-from ppl.tasks._lowering.reentry import Reentry
+from ppl.tasks._lowering.reentry import Reentry, Suspension
 from ppl.tasks._lowering.scope import BINDINGS, PREFIX, Options, Scope
 from ppl.tasks._origins import resolve
 from ppl.tasks._reach import Namespace, classify_global, producers_in
@@ -107,30 +107,31 @@ def lower(
     if must_pass_stops:
         body = let_stop_iteration_out(body, function)
 
-    points = [Point(function.lineno, tuple(p for p in parameters if p not in cells), cells)]
-    for suspension in reentry.suspensions:
-        needed = live[suspension.statement] | suspension.needs
+    def point_of(suspension: Suspension) -> Point:
+        statement = suspension.statement
+        needed = live[statement] | suspension.needs
         parts = {name: root for name, root in hoist.parts.items() if name in needed}
         needed |= {root for root in parts.values() if root in own - cells}
         # The user's names come first, so that errors blame them and not a temporary.
         held = sorted(needed & own - cells) + sorted(n for n in needed if n.startswith(PREFIX))
-        node: Any = suspension_of(suspension.statement)
-        points.append(
-            Point(
-                suspension.statement.lineno,
-                tuple(held),
-                cells if options.tracks_bindings else needed & cells,
-                suspension.delegate,
-                tuple(parts.items()),
-                numbers.get((node.lineno, node.col_offset)),
-                not isinstance(suspension.statement, ast.Expr),
-                tuple(name for name in reversed(scope.iterators) if name in suspension.needs),
-            )
+        node: Any = suspension_of(statement)
+        return Point(
+            line=statement.lineno,
+            variables=tuple(held),
+            cells=cells if options.tracks_bindings else needed & cells,
+            delegate=suspension.delegate,
+            parts=tuple(parts.items()),
+            number=numbers.get((node.lineno, node.col_offset)),
+            takes_reply=not isinstance(statement, ast.Expr),
+            loops=tuple(name for name in reversed(scope.iterators) if name in suspension.needs),
         )
+
+    start = Point(function.lineno, tuple(p for p in parameters if p not in cells), cells)
+    points = (start, *map(point_of, reentry.suspensions))
     declared = sorted(simplify.declared_global)
     assembler = Assembler(code, definition, body, declared, tuple(sorted(cells)), runtime)
     fingerprint = hashlib.sha256(ast.dump(ast.Module(body, [])).encode()).hexdigest()
-    lowered = Lowered(tuple(points), scope.descriptions, scope.counters, has_cleanup, fingerprint)
+    lowered = Lowered(points, scope.descriptions, scope.counters, has_cleanup, fingerprint)
     return lowered, assembler
 
 
