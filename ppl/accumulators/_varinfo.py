@@ -51,14 +51,17 @@ class VarInfo:
 
     @property
     def log_prior(self) -> float:
+        """The log density of the latent draws."""
         return float(self._accumulators[LogPrior.name].result())
 
     @property
     def log_likelihood(self) -> float:
+        """The total of the observations and factors, or of the plug-in that replaces it."""
         return float(self._accumulators[LogLikelihood.name].result())
 
     @property
     def log_joint(self) -> float:
+        """`log_prior + log_likelihood`."""
         return self.log_prior + self.log_likelihood
 
     @property
@@ -75,6 +78,8 @@ class VarInfo:
 
     def accumulated(self, name: str) -> Any:
         """The `result()` of the accumulator with this name."""
+        if not isinstance(name, str):
+            raise TypeError(f"accumulated takes the `name` of an accumulator, got {name!r}")
         if name not in self._accumulators:
             raise KeyError(
                 f"there is no accumulator {name!r}{near_names(name, self._accumulators)}"

@@ -57,7 +57,7 @@ class Parametric(Distribution[T_co]):
             cls._names = tuple(inspect.signature(cls.__init__).parameters)[1:]
             for index, name in enumerate(cls._names):
                 if name not in vars(cls):
-                    setattr(cls, name, _parameter(index))
+                    setattr(cls, name, _parameter(index, name))
 
     def __repr__(self) -> str:
         parameters = ", ".join(repr(getattr(self, name)) for name in self._names)
@@ -110,8 +110,8 @@ class Parametric(Distribution[T_co]):
         return ModelError(f"{type(self).__name__} needs {need}")
 
 
-def _parameter(index: int) -> property:
-    return property(lambda dist: dist._parameters[index])
+def _parameter(index: int, name: str) -> property:
+    return property(lambda dist: dist._parameters[index], doc=f"The parameter `{name}`.")
 
 
 def fits(inner: tuple[int, ...], outer: tuple[int, ...]) -> bool:

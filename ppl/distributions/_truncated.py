@@ -25,9 +25,9 @@ class Truncated(Elementwise):
     `dist` is an elementwise built-in distribution or a univariate frozen SciPy one.
     """
 
-    dist = property(lambda self: self._inner)
-    low = property(lambda self: self._bounds[0])
-    high = property(lambda self: self._bounds[1])
+    dist = property(lambda self: self._inner, doc="The distribution before truncation.")
+    low = property(lambda self: self._bounds[0], doc="The lower bound.")
+    high = property(lambda self: self._bounds[1], doc="The upper bound.")
 
     def __init__(self, dist: Any, low: ArrayLike = -math.inf, high: ArrayLike = math.inf) -> None:
         inner = as_distribution(dist)

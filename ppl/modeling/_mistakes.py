@@ -37,7 +37,8 @@ def wrongly_yielded(value: Any) -> str:
 
 
 def _is_model(value: Any) -> bool:
-    return hasattr(type(value), "prefixed")
+    """By its mark, since the module of `Model` imports this one."""
+    return hasattr(type(value), "_is_ppl_model")
 
 
 def _is_unstarted(generator: Any) -> bool:

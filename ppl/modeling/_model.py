@@ -38,6 +38,8 @@ R = TypeVar("R")
 class Model(Generic[R_co]):
     """A `@model` function bound to its data. It never changes, and nothing runs yet."""
 
+    _is_ppl_model = True
+
     def __init__(
         self, decorated: Any, args: tuple[Any, ...], kwargs: dict[str, Any], data: Data | None
     ) -> None:

@@ -6,10 +6,14 @@ every name; the others need a look back, as far as the first link whose highest 
 """
 
 import itertools
+from collections.abc import Iterable
 from typing import Any
 
 from ppl.accumulators._chain import Link
-from ppl.accumulators._names import Name, canonical_name
+from ppl.accumulators._names import Name, base_of, canonical_name
+
+# A model may make up a new string for each site, and must still run in constant memory.
+_MOST_BASES = 200
 
 
 class Numbering(dict[Any, tuple[int, Name]]):
@@ -26,6 +30,10 @@ class Numbering(dict[Any, tuple[int, Name]]):
     def __reduce__(self) -> tuple[Any, ...]:
         return Numbering, (dict(self),)
 
+    def seen(self) -> Iterable[Name]:
+        """The names to suggest in place of a misspelt one."""
+        return self
+
 
 class _Newest(int):
     """Above every number, its own included. A counter would differ when a task is run again."""
@@ -38,10 +46,20 @@ _NEWEST = _Newest(1)
 
 
 class Forgetting(Numbering):
-    """For runs with no history: every name counts as new, and none is kept."""
+    """For runs with no history: every name counts as new, and none is kept with its indices."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._bases: dict[str, None] = {}
+
+    def seen(self) -> Iterable[Name]:
+        return self._bases
 
     def __missing__(self, name: Any) -> tuple[int, Name]:
-        return _NEWEST, canonical_name(name)
+        plain = canonical_name(name)
+        if len(self._bases) < _MOST_BASES:
+            self._bases[base_of(plain)] = None
+        return _NEWEST, plain
 
     get = __missing__  # type: ignore[assignment]
 

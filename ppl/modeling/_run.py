@@ -82,7 +82,7 @@ class Ledger:
         self.data.check_unchanged()
         for claim, used in self.claims_used.items():
             if not used:
-                hint = near_names(claim.name, self.names)
+                hint = near_names(claim.name, self.names.seen())
                 if claim.name in self.names:
                     hint = "; that site is recorded, or already has a value"
                 raise ModelError(

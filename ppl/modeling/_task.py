@@ -38,6 +38,7 @@ class ModelTask(TapedTask):
         self._move(run.ledger.purpose.key(key_from_seed(seed)), run.rng.slot)
 
     def close(self) -> None:
+        """Unwind the model now: its `finally` blocks run, and the task is done."""
         context, run = self._context, self._attachment
         super().close()
         body, run.body, run.unstarted = run.body, None, None

@@ -25,6 +25,8 @@ _MOST_PRODUCES_WHILE_CLOSING = 100
 
 
 class _Done(enum.Enum):
+    """What `consume` gives once the function has returned."""
+
     DONE = "DONE"
 
     def __repr__(self) -> str:

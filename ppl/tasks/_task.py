@@ -182,7 +182,10 @@ class TapedTask(TaskState):
         return f"<{type(self).__name__} {state} after {self._steps} steps>"
 
     def __del__(self) -> None:
-        stack, worker = self._stack, self._worker
+        try:
+            stack, worker = self._stack, self._worker
+        except AttributeError:
+            return  # The call of `__init__` had the wrong arguments.
         if worker is not None:
             # Only its own thread can switch to a greenlet; that thread ends it once it is dropped.
             can_unwind = worker.thread is threading.current_thread()

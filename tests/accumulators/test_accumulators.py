@@ -141,6 +141,11 @@ def test_a_varinfo_never_changes():
     assert len(info.accumulated("path")) == len(info.values) == 1
 
 
+def test_a_misspelt_accumulator_gives_the_near_ones():
+    with pytest.raises(KeyError, match='did you mean "path"'):
+        linear(Y).evaluate(seed=1, accumulators=[Path()]).accumulated("paths")
+
+
 def test_the_built_in_accumulators_agree_with_their_hooks():
     plugins = [type("Twin", (kind,), {"name": kind.__name__})() for kind in (LogPrior, Values)]
     info = linear(Y).evaluate(seed=1, accumulators=[*plugins, LogLikelihood()])

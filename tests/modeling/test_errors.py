@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 
-from ppl import SMC, ModelError, factor, model, observe, record, sample
+from ppl import SMC, ModelError, SiteCounts, factor, model, observe, record, sample
 from ppl.distributions import Distribution, Normal, Poisson
 from tests.models import location
 
@@ -204,6 +204,19 @@ def test_one_submodel_twice_needs_a_prefix():
         twice().evaluate()
 
 
+def test_an_object_with_a_method_of_a_model_is_no_submodel():
+    class Label:
+        def prefixed(self, prefix):
+            return prefix
+
+    @model
+    def labelled():
+        yield factor(0.0)
+        return Label()
+
+    assert labelled().evaluate().returned.prefixed("a") == "a"
+
+
 def test_a_model_can_catch_a_bad_parameter():
     @model
     def careful():
@@ -225,6 +238,7 @@ def test_a_model_can_catch_a_bad_parameter():
         (lambda: location([1]).condition([1.0]), "dict from names"),
         (lambda: location([1]).evaluate({("x", 0.5): 1.0}), r"\(string, \*ints\)"),
         (lambda: location(iter([1])), "iterator"),
+        (lambda: location([1]).evaluate().accumulated(SiteCounts), "`name` of an accumulator"),
     ],
 )
 def test_wrong_arguments(call, message):

@@ -129,11 +129,25 @@ def test_an_array_gives_indexed_sites_and_nan_leaves_one_free():
         lambda m: m.simulate({"mm": 1.0}),
         lambda m: list(m.fix({"mm": 1.0}).task()),
         lambda m: SMC(m.condition({"mm": 1.0}), particles=3).run(),
+        lambda m: SMC(m.fix({"mm": 1.0}), particles=3, history=False).run(),
     ],
 )
 def test_an_unused_name_is_an_error(run):
     with pytest.raises(ModelError, match=r'"mm", but pair made no such draw; did you mean "m"'):
         run(pair(1.0))
+
+
+def test_a_name_is_near_its_prefixed_forms():
+    @model
+    def both():
+        yield from pair(1.0).prefixed("left")
+        yield from pair(1.0).prefixed("right")
+
+    hint = 'did you mean "left.m" or "right.m"'
+    with pytest.raises(KeyError, match=hint):
+        both().evaluate()["m"]
+    with pytest.raises(ModelError, match=hint):
+        both().condition({"m": 1.0}).evaluate()
 
 
 def test_a_name_that_only_some_particles_reach_can_be_conditioned():

@@ -5,6 +5,7 @@ import contextvars
 import copy
 import decimal
 import gc
+import sys
 import threading
 import traceback
 import tracemalloc
@@ -240,6 +241,14 @@ def test_a_dropped_task_unwinds_and_frees_its_greenlet(suspended_greenlets):
     reference = weakref.ref(task)
     del task
     assert (reference(), log, suspended_greenlets()) == (None, ["unwound"], 0)
+
+
+def test_a_task_that_was_never_made_is_dropped_quietly(monkeypatch):
+    unraisable = []
+    monkeypatch.setattr(sys, "unraisablehook", unraisable.append)
+    with pytest.raises(TypeError, match="function"):
+        TapedTask(function=counter)
+    assert not unraisable
 
 
 def test_a_lowered_task_holds_no_greenlet(suspended_greenlets):
