@@ -13,6 +13,7 @@ from ppl.checkpointing import (
 )
 
 SCHEDULES = [BinomialSchedule(1), BinomialSchedule(3), BinomialSchedule(99), PeriodicSchedule()]
+STARTS = [1, 2, 7]
 schedules = pytest.mark.parametrize("schedule", SCHEDULES, ids=repr)
 
 
@@ -79,12 +80,19 @@ def collatz(n):
 
 
 @schedules
-@pytest.mark.parametrize("start", [1, 2, 7])
-def test_a_task_gives_each_product_as_it_was_when_produced(schedule, start, suspended_greenlets):
+@pytest.mark.parametrize("start", STARTS)
+def test_a_task_gives_each_product_as_it_was_when_produced(schedule, start):
     task = TapedTask(collatz, start)
     expected = [list(seen) for seen in task.copy()]
     assert list(reverse_task(task, schedule)) == expected[::-1]
     assert [list(seen) for seen in task] == expected
+
+
+def test_a_finished_reversal_leaves_no_task_behind(suspended_greenlets):
+    """All in one test, since each count of the greenlets reads the whole heap."""
+    reversals = [reverse_task(TapedTask(collatz, n), s) for s in SCHEDULES for n in STARTS]
+    for reversal in reversals:
+        list(reversal)
     assert suspended_greenlets() == 0
 
 

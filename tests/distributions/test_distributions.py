@@ -43,27 +43,34 @@ FAMILIES = {
     d.Geometric: (stats.geom, PROBABILITY),
     d.DiscreteUniform: (lambda a, b: stats.randint(a, b + 1), st.integers(-9, 0), COUNT),
 }
-each_family = pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.__name__)
 
 
 def log_density(oracle, x):
     return oracle.logpmf(x) if hasattr(oracle.dist, "pmf") else oracle.logpdf(x)
 
 
-def pair(family, data):
-    oracle, *strategies = FAMILIES[family]
+@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.__name__)
+@given(
+    data=st.data(),
+    level=PROBABILITY,
+    smooth_level=st.floats(0.02, 0.48) | st.floats(0.52, 0.98),
+    gaps=st.lists(st.floats(0.001, 0.3), min_size=3, max_size=3),
+)
+def test_formulas(family, data, level, smooth_level, gaps):
+    """The checks share each example, which takes longer to make than to check."""
+    make_oracle, *strategies = FAMILIES[family]
     parameters = [data.draw(strategy) for strategy in strategies]
-    return family(*parameters), oracle(*parameters), parameters
+    dist, oracle = family(*parameters), make_oracle(*parameters)
+    check_density(dist, oracle, parameters, level)
+    check_gradient(dist, oracle, smooth_level)
+    check_truncated_density(dist, oracle, gaps)
 
 
-@each_family
-@given(data=st.data(), level=PROBABILITY)
-def test_density_for_numbers_and_arrays(family, data, level):
-    dist, oracle, parameters = pair(family, data)
+def check_density(dist, oracle, parameters, level):
     x = oracle.ppf(level)
     expected = log_density(oracle, x)
     assert dist.log_prob(float(x)) == pytest.approx(expected, rel=1e-8, abs=1e-8)
-    both = family(*[np.full(2, p) for p in parameters])
+    both = type(dist)(*[np.full(2, p) for p in parameters])
     assert both.log_prob(np.full((3, 2), x)) == pytest.approx(6 * expected, rel=1e-8, abs=1e-7)
     low, high = oracle.support()
     assert (dist.support.low, dist.support.high) == pytest.approx((low, high))
@@ -72,10 +79,7 @@ def test_density_for_numbers_and_arrays(family, data, level):
     assert math.isnan(dist.log_prob(math.nan)) and math.isnan(dist.log_prob([x, math.nan]))
 
 
-@each_family
-@given(data=st.data(), level=st.floats(0.02, 0.48) | st.floats(0.52, 0.98))
-def test_gradient(family, data, level):
-    dist, oracle, _ = pair(family, data)
+def check_gradient(dist, oracle, level):
     x = oracle.ppf(level)
     if dist.support.discrete:
         with pytest.raises(NotImplementedError):
@@ -87,11 +91,8 @@ def test_gradient(family, data, level):
     assert dist.grad_log_prob([x, dist.support.low - 1]).tolist() == [dist.grad_log_prob(x), 0.0]
 
 
-@each_family
-@given(data=st.data(), levels=st.lists(st.floats(0.001, 0.3), min_size=3, max_size=3))
-def test_truncated_density(family, data, levels):
-    dist, oracle, _ = pair(family, data)
-    low, x, high = oracle.ppf(np.cumsum(levels))
+def check_truncated_density(dist, oracle, gaps):
+    low, x, high = oracle.ppf(np.cumsum(gaps))
     mass = oracle.cdf(high) - oracle.cdf(low - dist.support.discrete)
     truncated = d.Truncated(dist, low, high)
     for value in (x, [x]):
