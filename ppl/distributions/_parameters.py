@@ -50,6 +50,8 @@ class Parametric(Distribution[T_co]):
     _parameters: tuple[Any, ...]
     # The shape of the independent variates that the parameters describe.
     _shape: tuple[int, ...] = ()
+    _names: tuple[str, ...] = ()
+    _is_built_in = True
 
     def __init_subclass__(cls) -> None:
         if not cls.__module__.startswith(f"{__package__}."):
@@ -62,15 +64,11 @@ class Parametric(Distribution[T_co]):
             cls._names = tuple(inspect.signature(cls.__init__).parameters)[1:]
             for index, name in enumerate(cls._names):
                 if name not in vars(cls):
-                    setattr(cls, name, _parameter(index))
-
-    _is_built_in = True
-    _names: tuple[str, ...] = ()
+                    setattr(cls, name, _parameter(index, name))
 
     def __repr__(self) -> str:
-        return (
-            f"{type(self).__name__}({', '.join(repr(getattr(self, name)) for name in self._names)})"
-        )
+        parameters = ", ".join(repr(getattr(self, name)) for name in self._names)
+        return f"{type(self).__name__}({parameters})"
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         if self._is_built_in:
@@ -119,8 +117,8 @@ class Parametric(Distribution[T_co]):
         return ModelError(f"{type(self).__name__} needs {need}")
 
 
-def _parameter(index: int) -> property:
-    return property(lambda dist: dist._parameters[index])
+def _parameter(index: int, name: str) -> property:
+    return property(lambda dist: dist._parameters[index], doc=f"The parameter `{name}`.")
 
 
 def fits(inner: tuple[int, ...], outer: tuple[int, ...]) -> bool:

@@ -14,7 +14,7 @@ from ppl.accumulators._values import Values
 from ppl.errors import DiagnosticWarning, ModelError, _warn
 from ppl.modeling._data import Data
 from ppl.modeling._given import Claim, Given, Retraced
-from ppl.modeling._names import Forgetting, LookBack, Numbering
+from ppl.modeling._numbering import Forgetting, LookBack, Numbering
 from ppl.modeling._offers import Offers
 from ppl.numerics import Draws, derive_key
 from ppl.tasks._copier import Copier
@@ -82,7 +82,7 @@ class Ledger:
         self.data.check_unchanged()
         for claim, used in self.claims_used.items():
             if not used:
-                hint = near_names(claim.name, self.names)
+                hint = near_names(claim.name, self.names.seen())
                 if claim.name in self.names:
                     hint = "; that site is recorded, or already has a value"
                 raise ModelError(
@@ -187,9 +187,8 @@ class Run:
         prior.total, likelihood.total = self.log_prior, self.log_likelihood
         accumulators = [prior, likelihood, Values(Chain(self.trace)), *deep_copy(self.plugins)]
         observed = Chain(self.observed) if self.ledger.purpose is Purpose.SIMULATE else None
-        return VarInfo(
-            accumulators, deep_copy(self.returned, "the value that the model returned"), observed
-        )
+        returned = deep_copy(self.returned, "the value that the model returned")
+        return VarInfo(accumulators, returned, observed)
 
     def frozen(self) -> "Run":
         """What the run has accumulated, apart from whatever it goes on to do."""
