@@ -1,5 +1,6 @@
 """A small run of every sampler, and what it means for two results to be the same."""
 
+import functools
 import warnings
 
 import numpy as np
@@ -62,6 +63,12 @@ def make(name, engine, y=Y, **changes):
     kind, function, options = SAMPLERS[name]
     m = function(y)
     return kind(m, **({"seed": 3, "engine": engine} | options | changes)), m
+
+
+@functools.cache
+def unbroken(name, engine, steps=None):
+    """The result of a run that nothing disturbs, on that many values from `Y`, repeated."""
+    return make(name, engine, np.resize(Y, steps or len(Y)).tolist())[0].run()
 
 
 def contents(result):

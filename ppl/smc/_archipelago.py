@@ -21,7 +21,7 @@ from ppl.storage._section import Section
 _SHORTEST, _LONGEST, _CALM, _ROUGH = 4, 4096, 0.25, 1.0
 
 
-class Log(NamedTuple):
+class Logbook(NamedTuple):
     """An island's figures for each step of one trip, the stretch after its last included."""
 
     increments: Array
@@ -31,7 +31,7 @@ class Log(NamedTuple):
     death: str | None
 
 
-def sail(island: Filter, steps: int) -> Log:
+def sail(island: Filter, steps: int) -> Logbook:
     """One that has ended adds nothing, and one that has died adds -inf."""
     increments, ess, taken, death = np.zeros(steps), np.ones(steps), 0, None
     while taken < steps and not island.is_over:
@@ -41,18 +41,18 @@ def sail(island: Filter, steps: int) -> Log:
             if not island.has_died:
                 raise
             increments[taken:], death = -math.inf, str(error)
-            island.population.close()
+            island.close()
             break
         own = slice(taken, taken + len(progress.ess))
         increments[own], ess[own] = progress.increments, progress.ess
         taken += len(progress.ess) * progress.observed
     ess[taken:] = island.weights.ess
-    return Log(increments, ess, taken + (death is not None), death)
+    return Logbook(increments, ess, taken + (death is not None), death)
 
 
 # Given the islands, the ancestor of each slot (None if it is empty) and the steps to take: the new
-# islands and their logs.
-Fleet = Callable[[Sequence[Any], list[int | None], int], tuple[list[Any], list[Log | None]]]
+# islands and their logbooks.
+Fleet = Callable[[Sequence[Any], list[int | None], int], tuple[list[Any], list[Logbook | None]]]
 
 
 @dataclass(frozen=True)
@@ -80,8 +80,8 @@ class Archipelago:
             before, ancestors = self._exchanged()
         steps = min(most_steps, before.next_exchange - self.figures.steps)
         living = [a if before.logs[slot] > -math.inf else None for slot, a in enumerate(ancestors)]
-        islands, logs = fleet(self.islands, living, steps)
-        return replace(before._with(logs, steps), islands=islands)
+        islands, logbooks = fleet(self.islands, living, steps)
+        return replace(before._after(logbooks, steps), islands=islands)
 
     def document(self) -> dict[str, Any]:
         return {
@@ -122,12 +122,14 @@ class Archipelago:
             spares = [b for a, b in itertools.pairwise(chosen) if a == b]
             ancestors = [slot if slot in survivors else spares.pop() for slot in range(count)]
             logs = np.zeros(count)
-        changes = {"interval": interval, "next_exchange": step + interval}
-        return replace(self, logs=logs, logs_at_exchange=logs, **changes), ancestors  # type: ignore[arg-type]
+        exchanged = replace(
+            self, logs=logs, logs_at_exchange=logs, interval=interval, next_exchange=step + interval
+        )
+        return exchanged, ancestors
 
-    def _with(self, logs: list[Log | None], steps: int) -> "Archipelago":
-        absent = Log(np.full(steps, -math.inf), np.ones(steps), 0, None)
-        increments, ess, counts, deaths = zip(*(log or absent for log in logs), strict=True)
+    def _after(self, logbooks: list[Logbook | None], steps: int) -> "Archipelago":
+        absent = Logbook(np.full(steps, -math.inf), np.ones(steps), 0, None)
+        increments, ess, counts, deaths = zip(*(own or absent for own in logbooks), strict=True)
         observed = max(counts)
         # A row for each step, after one for the start.
         evidence = np.cumsum(np.vstack([self.logs, np.transpose(increments)]), axis=0)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ppl.modeling._choices import Choices
 from ppl.modeling._offers import Offers
 from ppl.results._paths import Paths, Slots
-from ppl.smc._compiled_population import BeyondCompiledCode
+from ppl.smc._compiled_population import BeyondCompiledCode, CompiledPopulation
 from ppl.smc._population import Leap, Population, Step
 from ppl.smc._weights import Weights
 from ppl.storage._values import Codec
@@ -26,9 +26,9 @@ class Supervisor(Protocol):
 class AutomaticPopulation:
     """See `Population` for the meaning of each method."""
 
-    def __init__(self, inner: Any, supervisor: Supervisor) -> None:
+    def __init__(self, inner: Population, supervisor: Supervisor) -> None:
         self._inner, self.supervisor = inner, supervisor
-        self.engine: str = inner.engine
+        self.engine = inner.engine
 
     def __len__(self) -> int:
         return len(self._inner)
@@ -48,8 +48,7 @@ class AutomaticPopulation:
     def leap(
         self, weights: Weights, least_ess: float, most_steps: int, key: int | None
     ) -> Leap | None:
-        leap: Leap | None = self._inner.leap(weights, least_ess, most_steps, key)
-        return leap
+        return self._inner.leap(weights, least_ess, most_steps, key)
 
     def resample(self, ancestors: Slots) -> None:
         self._inner.resample(ancestors)
@@ -66,21 +65,19 @@ class AutomaticPopulation:
 
     def same_state(self, other: Self, peers: Slots | None = None) -> NDArray[np.bool_]:
         self._match(other)
-        return np.asarray(self._inner.same_state(other._inner, peers))
+        return self._inner.same_state(other._inner, peers)
 
     def signatures(self) -> NDArray[Any]:
-        return np.asarray(self._inner.signatures())
+        return self._inner.signatures()
 
     def differences(self) -> list[str]:
-        return list(self._inner.differences())
+        return self._inner.differences()
 
     def paths(self) -> Paths:
-        paths: Paths = self._inner.paths()
-        return paths
+        return self._inner.paths()
 
     def items_read(self) -> tuple[int, int] | None:
-        extremes: tuple[int, int] | None = self._inner.items_read()
-        return extremes
+        return self._inner.items_read()
 
     def rekey(self, key: int) -> None:
         self._inner.rekey(key)
@@ -90,13 +87,13 @@ class AutomaticPopulation:
         return lambda: kind(recall(), supervisor)
 
     def document(self, codec: Codec) -> dict[str, Any]:
-        return dict(self._inner.document(codec))
+        return self._inner.document(codec)
 
     def cargo(self) -> Any:
         return self._inner.cargo()
 
     def describe_step(self) -> str:
-        return str(self._inner.describe_step())
+        return self._inner.describe_step()
 
     def close(self) -> None:
         self._inner.close()
@@ -115,4 +112,5 @@ class AutomaticPopulation:
             (self if self.engine == "compiled" else other)._change_to_tasks()
 
     def _change_to_tasks(self) -> None:
+        assert isinstance(self._inner, CompiledPopulation)
         self._inner, self.engine = self._inner.as_tasks(), "tasks"

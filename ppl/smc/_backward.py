@@ -21,8 +21,9 @@ from ppl.numerics import Array, Ints, derive_key
 from ppl.numerics._rivals import draw_by_weight, effective_distinct, keep_or_swap
 from ppl.results._collapse import are_few
 from ppl.results._paths import Slots
-from ppl.smc._frames import Frame, not_repeatable
+from ppl.smc._filtering import Filter
 from ppl.smc._population import Population, Step
+from ppl.smc._refilter import not_repeatable
 from ppl.smc._runs import NUMERICAL_ERRORS, describe_error
 from ppl.smc._sweep import lasting_state
 from ppl.smc._weights import Weights
@@ -51,8 +52,9 @@ class BackwardPass:
         # For each move, last first, the share of the paths that took the rival.
         self.acceptance: list[float] = []
 
-    def step_back(self, k: int, frame: Frame, ancestors: Slots | None) -> None:
-        """From frame k + 1, whose particles have these `ancestors`, to frame k."""
+    def step_back(self, k: int, frame: Filter) -> None:
+        """From frame k + 1 to frame k, which is the filter after k steps."""
+        ancestors = frame.next_ancestors()
         parents = self._reached if ancestors is None else ancestors[self._reached]
         with contextlib.closing(frame.population.take(parents)) as own:
             # In the slots that their children had, the parents draw the same numbers again.

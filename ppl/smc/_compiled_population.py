@@ -169,12 +169,9 @@ class CompiledPopulation:
         chosen = np.arange(len(self))
         chosen[slots] = len(self) + np.arange(len(source))
         rows = np.hstack([self._state.gathered(), source._state.gathered()])
-        self._state, self._lineage = (
-            State(rows, self._state.cells),
-            self._lineage.beside(arrivals),
-        )
+        self._state = State(rows, self._state.cells).select(chosen)
+        self._lineage = self._lineage.beside(arrivals)
         self._sources |= source._sources
-        self._state = self._state.select(chosen)
         self._branch(chosen)
         self._lineage.prune()
 

@@ -1,7 +1,6 @@
 """Chooses the engine for a model, and runs it on that."""
 
 import contextlib
-import copy
 import functools
 import sys
 from collections.abc import Callable, Collection, Sequence
@@ -182,8 +181,8 @@ class Engine:
 
     def copy(self) -> Self:
         """With working memory of its own."""
-        twin = copy.copy(self)
-        twin._compiled_runs = None
+        twin = object.__new__(type(self))  # `copy.copy` would make a worker's, by `__reduce__`.
+        vars(twin).update(vars(self), _compiled_runs=None)
         return twin
 
     def __reduce__(self) -> tuple[Any, ...]:

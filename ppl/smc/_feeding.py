@@ -117,9 +117,11 @@ class OnlineSampler(Sampler):
             raise ValueError(f"a sampler keeps at most {MOST_HELD:,} items; use history=False")
         twin = self._shallow_copy()
         twin._fed, twin._is_waiting = fed, False
-        if self._has_begun and fed.form != before.form and not before.count:
-            twin._has_begun, twin._position = False, 0
-        elif self._has_begun and fed.form != before.form and self._engine.name == "compiled":
+        has_new_form = self._has_begun and fed.form != before.form
+        if has_new_form and not before.count:
+            twin._begin_anew()
+        # The particles are asked, and not the engine, which a copy may have changed to tasks.
+        elif has_new_form and self._scout()[0].engine == "compiled":
             # The program is for the old form of the items, so the particles move to a new one.
             codec = Codec(Inventory(self._model), keeps_objects=True)
             with reading(before):
@@ -127,6 +129,14 @@ class OnlineSampler(Sampler):
             twin._has_begun = progress["state"] is not None
             Sampler._resume(twin, Section(progress), codec)
         vars(self).update(vars(twin))
+
+    def _begin_anew(self) -> None:
+        """On the engine that the first items call for. The steps so far have been reported."""
+        reported, self._has_begun, self._position = self._position, False, 0
+        while self._position < reported and not (self.done or self._is_waiting):
+            self._go(reported - self._position)
+        if reported:
+            self._open_report()
 
     def _require_items(self) -> None:
         """Before a step: raises `Waiting` if a trial shows that it would, to spare undoing it."""

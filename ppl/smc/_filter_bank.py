@@ -60,10 +60,8 @@ class FilterBank:
     def put(self, is_replaced: Flags, source: Self) -> None:
         if len(lanes := self._lanes(np.flatnonzero(is_replaced))):
             self.population.put(lanes, source.population.take(lanes))
-        self._logs[is_replaced], self._ess[is_replaced] = (
-            source._logs[is_replaced],
-            source._ess[is_replaced],
-        )
+        self._logs[is_replaced] = source._logs[is_replaced]
+        self._ess[is_replaced] = source._ess[is_replaced]
         self.log_evidence = np.where(is_replaced, source.log_evidence, self.log_evidence)
         self.gains = np.where(is_replaced, source.gains, self.gains)
 
@@ -76,11 +74,8 @@ class FilterBank:
 
     def copy(self, engine: Engine) -> Self:
         twin = copy.copy(self)
-        twin.population, twin._logs, twin._ess = (
-            engine.take(self.population),
-            self._logs.copy(),
-            self._ess.copy(),
-        )
+        twin.population = engine.take(self.population)
+        twin._logs, twin._ess = self._logs.copy(), self._ess.copy()
         return twin
 
     def document(self, codec: Codec) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from ppl.numerics import derive_key
+from ppl.results._paths import Slots
 from ppl.smc._engines import Engine
 from ppl.smc._figures import Progress
 from ppl.smc._population import Population
@@ -25,8 +26,8 @@ class Filter:
         watcher: Watcher | None = None,
     ) -> None:
         self.population, self.watcher = population, watcher or Watcher(())
-        self._resampler, self.least_ess = resampler, least_ess
-        self.resampling_key = derive_key(key, "resampling")
+        self._resampler, self._least_ess = resampler, least_ess
+        self._resampling_key = derive_key(key, "resampling")
         self.weights = Weights.equal(len(population))
         self.steps, self.is_over, self.has_died = 0, False, False
 
@@ -34,8 +35,8 @@ class Filter:
         # Resampling opens a step, so that a result between steps has its weights.
         self._resample_if_due()
         population, names = self.population, self.watcher.names
-        key = self.resampling_key if self._resampler is systematic else None
-        if not names and (leap := population.leap(self.weights, self.least_ess, most_steps, key)):
+        key = self._resampling_key if self._resampler is systematic else None
+        if not names and (leap := population.leap(self.weights, self._least_ess, most_steps, key)):
             self.weights, self.steps = leap.weights, self.steps + len(leap.ess)
             return Progress(leap.increments, leap.ess, True)
         step = population.advance(watch=names)
@@ -50,8 +51,18 @@ class Filter:
             return Progress([weights.log_total], [weights.ess], step.observed)
         return Progress([], [], False)
 
+    def next_ancestors(self) -> Slots | None:
+        """The parent of each particle in the next step; None if no resampling is due."""
+        if self._resampler is None or not self.steps or self.weights.ess >= self._least_ess:
+            return None
+        weights, key = self.weights.normalised, self._resampling_key
+        return choose_ancestors(self._resampler, weights, key, self.steps)
+
+    def close(self) -> None:
+        self.population.close()
+
     def rekey(self, key: int) -> None:
-        self.resampling_key = derive_key(key, "resampling")
+        self._resampling_key = derive_key(key, "resampling")
         self.population.rekey(key)
 
     def copy(self) -> Self:
@@ -95,9 +106,7 @@ class Filter:
         return loaded
 
     def _resample_if_due(self) -> None:
-        if self._resampler is not None and self.steps and self.weights.ess < self.least_ess:
-            weights, key = self.weights.normalised, self.resampling_key
-            ancestors = choose_ancestors(self._resampler, weights, key, self.steps)
+        if (ancestors := self.next_ancestors()) is not None:
             self.population.resample(ancestors)
             self.watcher.resample(ancestors)
             self.weights = Weights.equal(len(ancestors))

@@ -69,8 +69,7 @@ class Genealogy(NamedTuple):
         """`entries` stand in for the draws of the generations."""
         tables: defaultdict[Any, list[Entries]] = defaultdict(list)
         for part in self._entries() if entries is None else entries:
-            values = part.column.values
-            tables[part.base, len(part.indices[0]), values.dtype, values.shape[1:]].append(part)
+            tables[part.base, len(part.indices[0]), _form(part.column)].append(part)
         steps, sizes, parents, _ = zip(*self.generations, strict=True)
         return {
             "steps": narrow(steps),
@@ -110,10 +109,7 @@ def add_draws(draws: dict[Name, Column], name: Name, column: Column) -> None:
     """Lanes may reach one name in different steps, or with values of different types."""
     if (known := draws.get(name)) is None:
         draws[name] = column
-    elif (known.values.dtype, known.values.shape[1:]) == (
-        column.values.dtype,
-        column.values.shape[1:],
-    ):
+    elif _form(known) == _form(column):
         draws[name] = joined([known, column])
     else:
         draws[name] = _column([*lanes_and_values(known), *lanes_and_values(column)])
@@ -122,6 +118,10 @@ def add_draws(draws: dict[Name, Column], name: Name, column: Column) -> None:
 def lanes_and_values(column: Column) -> list[tuple[int, Any]]:
     values = column.values.tolist() if column.values.ndim == 1 else column.values
     return list(zip(column.slots.tolist(), values, strict=True))
+
+
+def _form(column: Column) -> tuple[Any, ...]:
+    return column.values.dtype, column.values.shape[1:]
 
 
 def _column(pairs: list[tuple[int, Any]]) -> Column:

@@ -15,7 +15,7 @@ from ppl.numerics import derive_key
 from ppl.results import Result
 from ppl.results._joined_paths import JoinedPaths
 from ppl.results._origin import Kind
-from ppl.smc._archipelago import Archipelago, Log, sail
+from ppl.smc._archipelago import Archipelago, Logbook, sail
 from ppl.smc._engines import Engine
 from ppl.smc._filtering import Filter
 from ppl.smc._resampling import systematic
@@ -75,7 +75,7 @@ class IslandSMC(Sampler):
 
     def _here(
         self, islands: Sequence[Any], ancestors: list[int | None], steps: int
-    ) -> tuple[list[Any], list[Log | None]]:
+    ) -> tuple[list[Any], list[Logbook | None]]:
         seated = [
             None if a is None else islands[a] if a == slot and islands[a] else self._seat(a, slot)
             for slot, a in enumerate(ancestors)
@@ -121,7 +121,7 @@ class IslandSMC(Sampler):
 
     def _close(self) -> None:
         for island in filter(None, self._whole.islands):
-            island.population.close()
+            island.close()
 
     def _settings(self) -> dict[str, Any]:
         return {"islands": self._count}
@@ -184,10 +184,10 @@ class _Traveller:
         return _Traveller, (None, None, parcel)
 
 
-def _sail_away(engine: Engine, held: _Traveller | None, order: _Order) -> tuple[Any, Log]:
+def _sail_away(engine: Engine, held: _Traveller | None, order: _Order) -> tuple[Any, Logbook]:
     island = _seated(engine, held.island(engine, order.key) if held else None, order)
-    log = sail(island, order.steps)
-    return None if log.death else _Traveller(island, engine), log
+    logbook = sail(island, order.steps)
+    return None if logbook.death else _Traveller(island, engine), logbook
 
 
 class _IslandVoyage:
@@ -224,10 +224,10 @@ class _IslandVoyage:
 
     def _away(
         self, islands: Sequence[Any], ancestors: list[int | None], steps: int
-    ) -> tuple[list[Any], list[Log | None]]:
+    ) -> tuple[list[Any], list[Logbook | None]]:
         slots = {slot: a for slot, a in enumerate(ancestors) if a is not None}
         orders = [self._sampler._order(slot, steps) for slot in slots]
         outcome = self._workers.call(_sail_away, orders, [islands[a] for a in slots.values()])
-        kept, logs = (dict(zip(slots, part, strict=True)) for part in outcome)
+        kept, logbooks = (dict(zip(slots, part, strict=True)) for part in outcome)
         everyone = range(len(islands))
-        return [kept.get(slot) for slot in everyone], [logs.get(slot) for slot in everyone]
+        return [kept.get(slot) for slot in everyone], [logbooks.get(slot) for slot in everyone]

@@ -9,6 +9,7 @@ from ppl.modeling import Model
 from ppl.modeling._inventory import Inventory
 from ppl.modeling._model import require_model
 from ppl.smc._islands import IslandSMC
+from ppl.smc._options import guess
 from ppl.smc._particle_gibbs import ParticleGibbs
 from ppl.smc._pmmh import PMMH
 from ppl.smc._resampling import describe_resampler
@@ -30,6 +31,7 @@ from ppl.storage._present import Misfit
 from ppl.storage._section import Section
 from ppl.storage._values import Codec
 
+_OPTIONS = {"accumulators", "resampler", "threads"}
 _SAMPLERS: dict[str, Any] = {
     kind.__name__: kind
     for kind in (SIS, SMC, SMC2, TemperedSMC, PMMH, ParticleGibbs, BackwardSmoother, IslandSMC)
@@ -43,10 +45,9 @@ def load(path: FilePath, model: Model[Any], **code: Any) -> Any:
     them again: `accumulators`, and a `resampler` that is a function. `threads` may be changed.
     """
     source, model = _archive.as_path(path), require_model(model)._on_its_own()
-    if unknown := code.keys() - {"accumulators", "resampler", "threads"}:
-        raise TypeError(
-            f"load takes only accumulators, resampler and threads; {min(unknown)} is in the file"
-        )
+    if unknown := min(code.keys() - _OPTIONS, default=None):
+        hint = guess(unknown, _OPTIONS) or f"; {unknown} is in the file"
+        raise TypeError(f"load takes only accumulators, resampler and threads{hint}")
     code["accumulators"] = resolve_plugins(code.get("accumulators", ()))
     check_threads(code.get("threads"))
     try:

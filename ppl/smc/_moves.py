@@ -63,10 +63,8 @@ class Mover:
         }
 
     def restore(self, section: Section) -> None:
-        self.used, self.picks = (
-            section.optional("used", section.get, str),
-            section.get("picks", float),
-        )
+        self.used = section.optional("used", section.get, str)
+        self.picks = section.get("picks", float)
         section.require("picks", 0 <= self.picks < 1e9)
         self.acceptance = tuple(section.floats("acceptance", None).tolist())
         self.steps = {move: section["steps"].get(move, float) for move in _TUNING}

@@ -68,11 +68,12 @@ class ParticleGibbs(ChainSampler):
         )
         samples_ancestors = check_flag("ancestor_sampling", ancestor_sampling)
         self._sweeper = Sweeper(self._particles, ess_threshold, samples_ancestors)
-        self._own = {"ess_threshold": float(ess_threshold), "ancestor_sampling": samples_ancestors}
+        self._ess_threshold, self._samples_ancestors = float(ess_threshold), samples_ancestors
         self._launch()
 
     def _settings(self) -> dict[str, Any]:
-        return super()._settings() | self._own
+        own = {"ess_threshold": self._ess_threshold, "ancestor_sampling": self._samples_ancestors}
+        return super()._settings() | own
 
     def _iterate(self, chain: MarkovChain, is_warming_up: bool) -> None:
         walker = chain.walker

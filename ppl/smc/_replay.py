@@ -62,7 +62,8 @@ def as_tasks(
             tasks.steer(epoch.offers, epoch.slots)
         is_steered = epoch.offers is not None
         draws_of_step: dict[Name, Column] = {}
-        _add_visits(draws_of_step, visits)
+        for name, column in _named_columns(visits):
+            add_draws(draws_of_step, name, column)
         tasks.retrace(draws_of_step)
         tasks.advance()
     tasks.retrace({})
@@ -72,10 +73,8 @@ def as_tasks(
     return tasks
 
 
-def _add_visits(draws: dict[Name, Column], visits: list[Visit]) -> None:
-    for visit in visits:
-        if visit.name is not None and visit.values is not None:
-            add_draws(draws, visit.name, column_of(visit))
+def _named_columns(visits: list[Visit]) -> list[tuple[Name, Column]]:
+    return [(v.name, column_of(v)) for v in visits if v.name is not None and v.values is not None]
 
 
 def column_of(visit: Visit) -> Column:
@@ -87,7 +86,6 @@ def column_of(visit: Visit) -> Column:
 
 def columns_of_visits(visits: list[Visit]) -> dict[Name, Column]:
     pieces: defaultdict[Name, list[Column]] = defaultdict(list)
-    for visit in visits:
-        if visit.name is not None and visit.values is not None:
-            pieces[visit.name].append(column_of(visit))
+    for name, column in _named_columns(visits):
+        pieces[name].append(column)
     return {name: joined(columns) for name, columns in pieces.items()}

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from ppl.numerics import Array, Draws
 from ppl.numerics._weights import resample_systematically
 from ppl.results._paths import Slots
+from ppl.smc._options import guess
 
 Resampler = Callable[[Array, np.random.Generator], ArrayLike]
 
@@ -72,7 +73,10 @@ def resolve_resampler(choice: str | Resampler) -> Resampler:
     if isinstance(choice, str) and choice in _BY_NAME:
         return _BY_NAME[choice]
     error = ValueError if isinstance(choice, str) else TypeError
-    raise error(f"resampler must be one of {', '.join(_BY_NAME)}, or a function; got {choice!r}")
+    raise error(
+        f"resampler must be one of {', '.join(_BY_NAME)}, or a function; "
+        f"got {choice!r}{guess(choice, _BY_NAME)}"
+    )
 
 
 def describe_resampler(resampler: Resampler) -> str | dict[str, str]:

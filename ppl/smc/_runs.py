@@ -52,7 +52,8 @@ class Runs(NamedTuple):
                 raise error
         with np.errstate(invalid="ignore", over="ignore"):
             base, weight = totals[2] - totals[1], totals[0] + totals[1]
-        weight[list(errors)] = -math.inf
+        if errors:
+            weight[list(errors)] = -math.inf
         return cls(base, weight, choices or Choices(len(base), {}), errors)
 
     @property
@@ -111,15 +112,15 @@ class CompiledRuns:
         for lane in np.isnan(ends.totals[0]).nonzero()[0].tolist():
             fault = int(compiled.read(ends.state, compiled.program.tallies.health)[0, lane]) >> 1
             if fault not in self._errors:
-                if (
-                    error := run_on_tasks(self._start_tasks, order, np.array([lane])).error
-                ) is None:
+                error = run_on_tasks(self._start_tasks, order, np.array([lane])).error
+                if error is None:
                     raise beyond_compiled_code(compiled, fault)
                 self._errors[fault] = error
             errors[lane] = self._errors[fault]
         runs = Runs.of(ends.totals, ends.choices, errors)
         missing = compiled.read(ends.state, compiled.program.tallies.missing)[0]
-        self._check(order, np.flatnonzero(runs.log_weight > -math.inf), missing)
+        if len(missing) > 1 or not self._has_closed:
+            self._check(order, (runs.log_weight > -math.inf).nonzero()[0], missing)
         return runs
 
     def _check(self, order: Order, alive: Ints, missing: Ints) -> None:

@@ -1,12 +1,9 @@
-"""What all samplers have in common."""
+"""What all samplers have in common: their options, their engine, running and saving."""
 
 import abc
 import functools
 import os
 import secrets
-import sys
-import time
-from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -19,14 +16,14 @@ from ppl.modeling import Model
 from ppl.modeling._inventory import Inventory
 from ppl.modeling._model import require_model
 from ppl.modeling._run import Findings
-from ppl.modeling._stream import Fed, Waiting, reading
+from ppl.modeling._stream import Fed, reading
 from ppl.numerics import key_from_seed
 from ppl.results import Result
 from ppl.results._origin import Kind, Origin
 from ppl.smc._autosave import Autosaver
-from ppl.smc._collector import collecting_sparingly
 from ppl.smc._engines import ENGINES, Engine
-from ppl.smc._interrupts import interrupts_deferred
+from ppl.smc._options import check_choice
+from ppl.smc._stepping import Stepper
 from ppl.smc._workers import Voyage, Workers, require_executor, travel
 from ppl.storage import _archive
 from ppl.storage._identity import constants_of, identity_of, plugin_identities
@@ -34,8 +31,6 @@ from ppl.storage._section import Section
 from ppl.storage._values import Codec
 
 FilePath = str | os.PathLike[str]
-# Bookmarks take at most the inverse of this as their share of the time.
-_WORK_PER_BOOKMARK = 50
 
 
 class Loading(NamedTuple):
@@ -46,12 +41,8 @@ class Loading(NamedTuple):
     engine: str | None
 
 
-class Sampler(abc.ABC):
-    """A subclass's constructor ends by calling `_launch`.
-
-    A step that is cut short leaves the sampler in pieces. It then goes back to a bookmark and
-    forward again, which gives the same state, since all its random numbers follow from its key.
-    """
+class Sampler(Stepper):
+    """A subclass's constructor ends by calling `_launch`."""
 
     _engine: Engine
     _loading: Loading | None = None
@@ -69,23 +60,11 @@ class Sampler(abc.ABC):
         self._model = require_model(model)._on_its_own()
         self._particles = check_count("particles", particles, MOST_PARTICLES)
         self._key = self._loading.key if self._loading else key_from_seed(seed)
-        if not isinstance(engine, str) or engine not in ENGINES:
-            raise ValueError(f'engine must be "auto", "tasks" or "compiled"; got {engine!r}')
-        self._choice, self._threads = engine, check_threads(threads)
+        self._choice = check_choice("engine", engine, ENGINES)
+        self._threads = check_threads(threads)
         self._plugins = resolve_plugins(accumulators)
-        self._fed = Fed() if self._has_stream() else None
         self._run_id = secrets.token_hex(16)
-        self._failure: str | None = None
-        self._has_begun = self._is_cut = self._is_waiting = False
-        # The steps so far; a way back to an earlier one; and when to make a new one.
-        self._position = 0
-        self._bookmark: Callable[[], Sampler] | None = None
-        self._bookmark_due = 0.0
-
-    @property
-    def done(self) -> bool:
-        """Whether the sampler has reached its end."""
-        return self._has_begun and not self._is_cut and self._is_done
+        super().__init__(Fed() if self._has_stream() else None)
 
     def run(
         self,
@@ -158,10 +137,6 @@ class Sampler(abc.ABC):
         return self.copy()
 
     @property
-    @abc.abstractmethod
-    def _is_done(self) -> bool: ...
-
-    @property
     def _length(self) -> int | None:
         """The steps that are left, if that is known."""
         return None
@@ -175,14 +150,7 @@ class Sampler(abc.ABC):
         """Set up the state before the first step."""
 
     @abc.abstractmethod
-    def _step(self, most_steps: int) -> int:
-        """Take one step, or more if that is quicker; gives the number to show as progress."""
-
-    @abc.abstractmethod
     def _result(self) -> Result: ...
-
-    @abc.abstractmethod
-    def _copy(self) -> Self: ...
 
     @abc.abstractmethod
     def _settings(self) -> dict[str, Any]:
@@ -200,13 +168,6 @@ class Sampler(abc.ABC):
     def _restore(self, state: Section, codec: Codec) -> None:
         """In place of `_begin`."""
 
-    def _close(self) -> None:  # noqa: B027
-        """Unwind the particles that are suspended between steps, if there are any."""
-
-    def _way_back(self) -> Callable[[], Self]:
-        """It makes a twin of the sampler as it is now."""
-        return self._copy()._copy
-
     def _voyage(self, workers: Workers) -> Voyage | None:
         _warn(
             f"{type(self).__name__} makes no use of an executor, and runs in this process. "
@@ -219,6 +180,10 @@ class Sampler(abc.ABC):
         """A stream's first items decide how its model is compiled, so that waits for them."""
         if self._fed is None and self._loading is None:
             self._require_intact()
+
+    def _start(self) -> None:
+        self._engine = self._new_engine()
+        self._begin()
 
     def _start_engine(self, runs: int, takes_offers: bool = True, forgets: bool = False) -> Engine:
         """`runs` is about how often the sampler will run the model, over all its particles."""
@@ -243,70 +208,6 @@ class Sampler(abc.ABC):
                 "SIS, SMC and SMC2 take a Stream"
             )
         return bool(streams)
-
-    def _advance(
-        self, count_steps: Callable[[int], object] = int, autosaver: Autosaver | None = None
-    ) -> None:
-        def steps() -> Iterator[None]:
-            while not self.done and not self._is_waiting:
-                count_steps(self._go(most_steps=sys.maxsize))
-                check_interrupts()
-                if autosaver and autosaver.is_due and not self.done:
-                    autosaver.save()
-                yield None
-
-        with interrupts_deferred() as check_interrupts:
-            collecting_sparingly(steps())
-
-    def _go(self, most_steps: int) -> int:
-        self._require_intact()
-        with reading(self._fed):
-            if (began := time.monotonic()) >= self._bookmark_due or self._bookmark is None:
-                self._bookmark = self._way_back()
-                self._bookmark_due = began + _WORK_PER_BOOKMARK * (time.monotonic() - began)
-            try:
-                self._is_cut = True
-                count = self._step(most_steps)
-                self._position, self._is_cut = self._position + max(count, 1), False
-            except BaseException as error:
-                self._is_waiting = isinstance(error, Waiting)
-                if self._is_waiting and not self._is_cut:  # It saw that coming.
-                    return 0
-                if isinstance(error, Exception):
-                    self._failure = f"{type(error).__name__}: {error}"
-                if self._is_cut:
-                    self._close()
-                if not self._is_waiting:
-                    raise
-                return 0
-        return count
-
-    def _require_intact(self, may_wait: bool = False) -> None:
-        """Unless it `may_wait`, a sampler that has not begun does so now."""
-        if self._failure is not None:
-            raise PPLError(f"this sampler was stopped in the middle of a step, by {self._failure}")
-        if self._is_cut:
-            self._recover()
-        elif not (self._has_begun or may_wait):
-            with reading(self._fed):
-                self._engine = self._new_engine()
-                self._begin()
-            self._has_begun = True
-
-    def _recover(self) -> None:
-        assert self._bookmark is not None
-        with reading(self._fed):
-            twin = self._bookmark()
-            twin._is_cut = False
-            while twin._position < self._position:
-                twin._position += max(twin._step(self._position - twin._position), 1)
-        twin._is_waiting = self._is_waiting
-        vars(self).update(vars(twin))
-
-    def _shallow_copy(self) -> Self:
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _bookmark=None)
-        return twin
 
     @functools.cached_property
     def _inventory(self) -> Inventory:

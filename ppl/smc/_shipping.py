@@ -1,6 +1,7 @@
 """Packs a model for a process that has neither its module nor its source."""
 
 import contextlib
+import copy
 import functools
 import io
 import linecache
@@ -60,7 +61,8 @@ class Job:
         self._engine, self._content = engine, content
 
     def engine(self) -> Engine:
-        return (self._engine or _unpacked(self._content)).copy()
+        """Made anew by `Engine.__reduce__`, so that calls in several threads share nothing."""
+        return copy.copy(self._engine or _unpacked(self._content))
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._content is None:

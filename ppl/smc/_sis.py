@@ -4,10 +4,10 @@ from typing import Any
 
 from ppl.accumulators._plugins import Plugins
 from ppl.modeling import Model
-from ppl.smc._filter import ParticleFilter
+from ppl.smc._filter_sampler import FilterSampler
 
 
-class SIS(ParticleFilter):
+class SIS(FilterSampler):
     """Independent runs of the model, each weighted by its likelihood. It never resamples.
 
     `history` is as for `SMC`.

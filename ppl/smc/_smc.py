@@ -5,11 +5,11 @@ from typing import Any
 
 from ppl.accumulators._plugins import Plugins
 from ppl.modeling import Model
-from ppl.smc._filter import ParticleFilter
+from ppl.smc._filter_sampler import FilterSampler
 from ppl.smc._resampling import Resampler, describe_resampler, resolve_resampler
 
 
-class SMC(ParticleFilter):
+class SMC(FilterSampler):
     """A particle filter: one step for each observation, with resampling between steps.
 
     It resamples when the effective sample size falls below `ess_threshold * particles`, and always

@@ -27,7 +27,7 @@ from ppl.smc._compiled_population import BeyondCompiledCode
 from ppl.smc._engines import Engine
 from ppl.smc._figures import Figures
 from ppl.smc._filtering import Filter
-from ppl.smc._frames import Frame, Refilter
+from ppl.smc._refilter import Refilter
 from ppl.smc._resampling import systematic
 from ppl.smc._sampler import Sampler
 from ppl.storage._section import Section
@@ -76,15 +76,12 @@ class BackwardSmoother(Sampler):
         # The user's accumulators see the finished paths alone, so no recomputation reaches them.
         population = self._engine.start(size, key, is_watched=False, may_change=False)
         self._filter, self._figures = Filter(population, key, systematic, size / 2), Figures.begin()
-        self._frames = Reversal(self._schedule, Frame.copy, Frame.close)
-        self._refilter = Refilter(self._frame(), size / 2, self._filter.resampling_key)
+        self._frames = Reversal(self._schedule, Filter.copy, Filter.close)
+        self._refilter = Refilter(self._filter)
         self._backward: BackwardPass | None = None
         self._outcome: Result | None = None
         # The steps taken in both passes, and those after which the forward pass was cut short.
         self._taken, self._horizon = 0, math.inf
-
-    def _frame(self) -> Frame:
-        return Frame(self._filter.population, self._filter.weights)
 
     def _step(self, most_steps: int) -> int:
         try:
@@ -110,7 +107,7 @@ class BackwardSmoother(Sampler):
         k = self._frames.remaining - 1
         frame = self._frames.pop(self._refilter.step)
         try:
-            backward.step_back(k, frame, self._refilter.ancestors(k, frame.weights))
+            backward.step_back(k, frame)
         finally:
             frame.close()
         if k == 0:
@@ -118,14 +115,14 @@ class BackwardSmoother(Sampler):
         return int(k > 0)
 
     def _step_forward(self) -> int:
-        self._frames.offer(self._frame())
+        self._frames.offer(self._filter)
         progress = self._filter.advance(most_steps=1)
         self._figures = self._figures.after(progress)
-        self._refilter.forget(self._frames.remaining, self._filter.population)
+        self._refilter.forget(self._frames.remaining, self._filter)
         return int(progress.observed)
 
     def _turn(self) -> BackwardPass:
-        self._filter.population.close()
+        self._filter.close()
         self._horizon, weights = self._taken, self._filter.weights
         self._backward = BackwardPass(self._paths, self._key, weights, self._filter.is_over)
         return self._backward
@@ -194,7 +191,7 @@ class BackwardSmoother(Sampler):
                 self._finish(backward)
 
     def _close(self) -> None:
-        self._filter.population.close()
+        self._filter.close()
         self._frames.close()
 
     def _settings(self) -> dict[str, Any]:

@@ -81,11 +81,8 @@ class Layout:
         families, size = dict(choices.families), choices.size
         for form, indices, columns in self._blocks:
             family = families[form]
-            rows, values, densities = (
-                rows_of(indices, family),
-                family.values.copy(),
-                family.log_density,
-            )
+            rows = rows_of(indices, family)
+            values, densities = family.values.copy(), family.log_density
             values[rows] = (
                 matrix[:, columns].reshape(size, len(indices), *form.shape).swapaxes(0, 1)
             )

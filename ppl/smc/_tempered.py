@@ -14,6 +14,7 @@ from ppl.results._origin import Kind
 from ppl.smc._engines import Engine
 from ppl.smc._metropolis import ModelTarget, Scored
 from ppl.smc._moves import MOVES, RUNS_PER_PARTICLE, Mover
+from ppl.smc._options import check_choice
 from ppl.smc._resampling import choose_ancestors, systematic
 from ppl.smc._runs import Order
 from ppl.smc._sampler import Sampler
@@ -46,15 +47,13 @@ class TemperedSMC(Sampler):
         ess_threshold: float = 0.5,
     ) -> None:
         super().__init__(model, particles, seed, accumulators, engine, threads)
-        if not isinstance(move, str) or move not in MOVES:
-            raise ValueError(f'move must be "auto", "random_walk", "mala" or "hmc"; got {move!r}')
+        self._move = check_choice("move", move, MOVES)
         self._share = least_ess(ess_threshold, 1)
         if self._share > 0.999:
             raise ValueError(
                 f"ess_threshold must be at most 0.999, to leave room for a step; "
                 f"got {ess_threshold}"
             )
-        self._move = move
         self._launch()
 
     def _new_engine(self) -> Engine:

@@ -144,9 +144,8 @@ class Walker:
         guess, weight = np.diag((self._scales[: self._real_size] / 4) ** 2), self._real_size
         covariance = (moves * np.cov(z.T) + weight * guess) / (moves + weight)
         covariance += 1e-10 * np.diag(np.diag(covariance))
-        if (
-            self._is_settling and moves > 20
-        ):  # One step need not span more than the whole posterior.
+        if self._is_settling and moves > 20:
+            # One step need not span more than the whole posterior.
             real = self._scales[: self._real_size]
             np.minimum(real, 2.4 * np.sqrt(np.diag(covariance)), out=real)
         self._factor = 2.38 / math.sqrt(self._real_size) * np.linalg.cholesky(covariance)

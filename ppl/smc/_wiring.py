@@ -33,7 +33,7 @@ class Term(NamedTuple):
     slopes: Callable[[Array], Any]
 
 
-class _Watcher(Accumulator):
+class _SiteRecorder(Accumulator):
     name = "the sites and their distributions"
 
     def __init__(self) -> None:
@@ -72,13 +72,13 @@ class _Argument:
 
 
 def terms_of(model: Model[Any], run: Choices, layout: Layout, most_steps: int) -> list[Term]:
-    first = model._start(Purpose.PARTICLE, 0, [_Watcher()])
+    first = model._start(Purpose.PARTICLE, 0, [_SiteRecorder()])
     first._attachment.ledger.is_quiet = True
     watched = TaskPopulation(model, first, 1, 0)
     run_on_tasks(lambda size, key: watched, Order(1, 0, Offers(Offer(run)), most_steps))
     column_of = {value: column for column, value in enumerate(layout.read(run)[0].tolist())}
     terms = []
-    for site, is_observed in watched.paths().accumulated(_Watcher.name)[0].rows():
+    for site, is_observed in watched.paths().accumulated(_SiteRecorder.name)[0].rows():
         arguments: list[_Argument] = []
         with contextlib.suppress(AttributeError, TypeError, ValueError):
             arguments = [_Argument(value, column_of) for value in site.dist._arguments()]

@@ -27,6 +27,7 @@ PLAIN_KINDS = "biufcUSMm"
 MOST_MANIFEST_BYTES = 2**29
 _MANIFEST, _HEADER = "manifest.json", "header.json"
 _CHUNK = 2**24
+_FOREIGN = "it is not a save file of ppl, or is damaged at its start"
 # What `zipfile`, `json` and NumPy raise on bytes that are not what they should be.
 _DAMAGE = (
     zipfile.BadZipFile,
@@ -154,9 +155,6 @@ def _opened(path: Path) -> Iterator[tuple[zipfile.ZipFile, str]]:
                 yield archive, _checked_run(archive, size)
         except _DAMAGE as error:
             raise damaged(f"{type(error).__name__}: {error}") from None
-
-
-_FOREIGN = "it is not a save file of ppl, or is damaged at its start"
 
 
 def _checked_run(archive: zipfile.ZipFile, size: int) -> str:

@@ -70,10 +70,8 @@ def write_steps(steps: Sequence[Choices], size: int, codec: Codec) -> list[dict[
 
 
 def read_steps(section: Section, key: str, count: int, size: int, codec: Codec) -> list[Choices]:
-    steps, whole = (
-        [Choices(size, {}) for _ in range(count)],
-        read_choices(section, key, size, codec),
-    )
+    steps = [Choices(size, {}) for _ in range(count)]
+    whole = read_choices(section, key, size, codec)
     for part, (form, family) in zip(section.sections(key), whole.families.items(), strict=True):
         numbers = part.ints("steps", len(family.indices), below=count)
         starts = [0, *(1 + np.flatnonzero(np.diff(numbers))).tolist(), len(numbers)]

@@ -11,7 +11,8 @@ import functools
 import hashlib
 import math
 import numbers
-from types import FunctionType, MappingProxyType, MethodType, SimpleNamespace
+import weakref
+from types import CodeType, FunctionType, MappingProxyType, MethodType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,9 @@ from ppl.syntax import NoSourceError, read_definition
 # What a syntax tree says that changes nothing in a run, or that varies with Python's version.
 _IDLE_FIELDS = {"annotation", "returns", "decorator_list", "ctx", "kind", "type_comment", "simple"}
 _DEEPEST = 50
+# To find a function in its source takes longer than all else in a small load. It is by function,
+# since equal code objects may have other defaults.
+_code_digests = weakref.WeakKeyDictionary[FunctionType, tuple[CodeType, str]]()
 
 
 def identity_of(model: Model[Any], inventory: Inventory) -> dict[str, Any]:
@@ -111,11 +115,19 @@ def digest(value: Any) -> str:
 
 
 def _digest_of_code(function: FunctionType) -> str | None:
-    """Comments, layout, docstrings and annotations do not count. None if there is no source."""
-    try:
-        node = read_definition(function.__code__, function.__globals__).node
-    except NoSourceError:
-        return None
+    """None if there is no source."""
+    code, known = function.__code__, _code_digests.get(function)
+    if known is None or known[0] is not code:
+        try:
+            node = read_definition(code, function.__globals__).node
+        except NoSourceError:
+            return None
+        known = _code_digests[function] = code, _digest_of_tree(node)
+    return known[1]
+
+
+def _digest_of_tree(node: ast.FunctionDef) -> str:
+    """Comments, layout, docstrings and annotations do not count."""
     words, pending = [], list[Any]([*reversed(node.body), node.args])
     while pending:
         item = pending.pop()

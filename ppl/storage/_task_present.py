@@ -79,7 +79,7 @@ def tasks_of(present: Present, first: ModelTask, codec: Codec) -> list[ModelTask
         for run, place in each(rows, node):
             run.unstarted, run.last_family = None, None
             if place is not None:
-                run.body, run.reply = _body_of(place["calls"], codec), place.get("reply")
+                run.body, run.reply = _body_of(place["calls"]), place.get("reply")
     for name, rows, indices, node in present.latest:
         for (run, value), index in zip(each(rows, node), indices.tolist(), strict=True):
             if name is None:
@@ -187,7 +187,7 @@ def _closure(function: FunctionType) -> dict[str, CellType]:
     return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
 
 
-def _body_of(calls: list[dict[str, Any]], codec: Codec) -> Any:
+def _body_of(calls: list[dict[str, Any]]) -> Any:
     """A generator that waits where those calls did."""
     inner: Any = None
     for call in reversed(calls):

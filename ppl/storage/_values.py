@@ -92,7 +92,7 @@ class Codec:
 
     def node_of(self, value: Any) -> Node:
         """Of a value that all rows have, and that is part of no other."""
-        form, leaves = _Flattening(self, numbers_objects=False).of(value)
+        form, leaves = _Flattening(self, tracks_aliases=False).of(value)
         return _node(form, zip(leaves))
 
     def unpack(self, section: Section, key: str, size: int) -> list[Any]:
@@ -150,8 +150,8 @@ class Codec:
 
 
 class _Flattening:
-    def __init__(self, codec: Codec, numbers_objects: bool = True) -> None:
-        self._codec, self._numbers_objects = codec, numbers_objects
+    def __init__(self, codec: Codec, tracks_aliases: bool = True) -> None:
+        self._codec, self._tracks_aliases = codec, tracks_aliases
         self._leaves: list[Any] = []
         # The number of each mutable object so far, by its id, with the object to keep it alive.
         self._seen: dict[int, tuple[int, Any]] = {}
@@ -185,7 +185,7 @@ class _Flattening:
         is_fixed = isinstance(value, _IMMUTABLE) or (
             isinstance(value, np.ndarray) and not value.flags.writeable
         )
-        if is_fixed or not self._numbers_objects:
+        if is_fixed or not self._tracks_aliases:
             return form
         self._seen[id(value)] = len(self._seen), value
         return "id", len(self._seen) - 1, (form,)
@@ -274,9 +274,8 @@ def values_of(node: Node, size: int) -> NDArray[Any]:
     values = node["values"] if isinstance(node, dict) else np.array([node])
     if not isinstance(values, np.ndarray) or values.shape[:1] not in ((1,), (size,)):
         raise damaged("a value has another size than is declared")
-    if isinstance(node, dict) and values.ndim != {"numbers": 2, "array": values.ndim}.get(
-        node["kind"], 1
-    ):
+    kind = node["kind"] if isinstance(node, dict) else "python"
+    if kind != "array" and values.ndim != (2 if kind == "numbers" else 1):
         raise damaged("a value has too many or too few axes")
     if size * math.prod(values.shape[1:]) > 2**36:
         raise damaged("a value declares an absurd size")

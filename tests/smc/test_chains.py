@@ -283,7 +283,7 @@ def test_a_result_of_chains_has_records_returns_accumulators_and_forecasts():
         ({"params": ["rat"]}, ModelError, 'did you mean "rate"'),
         ({"params": ["count"]}, ModelError, "makes no such draw"),
         ({"params": [("level", 1)]}, ModelError, "some runs of the model draw and others do not"),
-        ({"init": {"rat": 0.5}}, ModelError, 'init was given "rat"'),
+        ({"init": {"rat": 0.5}}, ModelError, 'init was given "rat".*did you mean "rate"'),
         ({"init": {"rate": 1.0}}, ValueError, "on its edge"),
         ({"init": {"rate": 7.0}}, ValueError, "outside the support"),
         ({"init": [{}, {}]}, ValueError, "2 starting points, for 1 chains"),

@@ -18,7 +18,7 @@ import ppl
 from ppl import IslandSMC, model, observe, sample
 from ppl.distributions import Normal
 from ppl.smc import _islands, _workers
-from tests.resuming import Y, assert_identical, drifting, engines, make
+from tests.resuming import Y, assert_identical, drifting, engines, make, unbroken
 from tests.smc import worker_settings
 
 spread = pytest.mark.parametrize("name", ["PMMH", "ParticleGibbs", "IslandSMC"])
@@ -60,8 +60,8 @@ def executor(request):
 @engines
 @spread
 def test_the_result_does_not_depend_on_the_executor(name, engine, executor, tmp_path):
-    sampler, m = make(name, engine, Y * 2 if name == "IslandSMC" else Y[:3])
-    whole, halfway = sampler.copy().run(), sampler.copy()
+    sampler, m = make(name, engine, y := Y * 2 if name == "IslandSMC" else Y[:3])
+    whole, halfway = unbroken(name, engine, len(y)), sampler.copy()
     assert_identical(sampler.run(executor=executor), whole)
     for _ in range(6):
         halfway.step()
@@ -182,7 +182,7 @@ def test_a_stop_keeps_the_work_of_the_workers(name, error, executor, monkeypatch
         raise error
 
     sampler, m = make(name, "compiled", Y * 2)
-    whole = sampler.copy().run()
+    whole = unbroken(name, "compiled", 2 * len(Y))
     before_trip(monkeypatch, 3, interrupt)
     with pytest.raises(error):
         sampler.run(executor=executor, autosave=tmp_path / "run.ppl")

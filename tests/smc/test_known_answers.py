@@ -56,7 +56,8 @@ def test_the_tolerance_rejects_a_wrong_resampler():
     def keeps_the_heaviest(weights, rng):
         return np.argsort(-weights)[np.arange(len(weights)) // 4]
 
-    results = replicates(SMC, linear(Y), runs=80, resampler=keeps_the_heaviest, ess_threshold=1)
+    options = {"resampler": keeps_the_heaviest, "ess_threshold": 1, "engine": "compiled"}
+    results = replicates(SMC, linear(Y), runs=80, **options)
     assert not agrees(
         [r.std(("x", 2)) for r in results], linear_posterior(Y).smoothed_cov[2] ** 0.5
     )

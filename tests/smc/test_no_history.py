@@ -17,14 +17,10 @@ from tests.compiler.agreement import assert_same
 from tests.models import HMM, hmm, linear, locally_optimal
 from tests.resuming import Y, assert_identical, drifting, engines
 from tests.smc.test_resuming import shapeshifter
+from tests.smc.test_streams import picky
 
 TABLE = np.array([[0.7, 0.3], [0.2, 0.8]])
 Pair = collections.namedtuple("Pair", "level slope")
-
-
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "run.ppl"
 
 
 def small(m, engine, **options):
@@ -159,6 +155,20 @@ def test_the_figures_are_those_since_the_last_feed(engine):
 
 
 @engines
+@pytest.mark.parametrize("is_reloaded", [False, True])
+def test_a_step_before_the_loop_is_reported_once(engine, is_reloaded, path):
+    full = small(picky(Y[:2]), engine, watch=["x"]).run()
+    first = (sampler := small(m := picky(Stream()), engine, watch=["x"])).feed([])
+    if is_reloaded:
+        sampler.save(path)
+        sampler = ppl.load(path, m)
+    second = sampler.feed(Y[:2])
+    assert len(first.ess) == 1 and second.log_evidence == full.log_evidence
+    assert np.array_equal(second.increments, full.increments[1:])
+    assert np.array_equal(second.filtered("x").mean, full.filtered("x").mean[1:])
+
+
+@engines
 def test_the_file_names_the_variables_and_the_place(engine, path):
     (sampler := small(drifting(Y), engine)).step()
     sampler.save(path)
@@ -269,7 +279,7 @@ def test_containers_aliases_and_accumulators_resume_on_tasks(path):
     assert result.accumulated("site_counts")[0] == {"sample": 22, "observe": 11}
 
 
-def test_compiled_particles_change_to_tasks_from_their_present_state():
+def test_compiled_particles_change_to_tasks_from_their_present_state(monkeypatch):
     @model
     def doubling(y):
         n, x = 1, 0.0
@@ -279,9 +289,10 @@ def test_compiled_particles_change_to_tasks_from_their_present_state():
             yield observe(Normal(x, 1.0), y[t % 12])
         return n
 
-    with pytest.warns(ppl.PerformanceWarning, match="runs on tasks"):
-        result = small(doubling(Y), "auto", particles=3000).run()
-    tasks = small(doubling(Y), "tasks", particles=3000).run()
+    monkeypatch.setattr("ppl.smc._engines.LARGE_JOB", 20_000)
+    with pytest.warns(ppl.PerformanceWarning, match="(?s)runs on tasks.*beyond 64 bits"):
+        result = small(doubling(Y), "auto", particles=300).run()
+    tasks = small(doubling(Y), "tasks", particles=300).run()
     assert result.returned[0] == 2**70 and result.log_evidence == pytest.approx(tasks.log_evidence)
 
 

@@ -3,6 +3,7 @@
 import errno
 import os
 import random
+import select
 import signal
 import subprocess
 import sys
@@ -19,12 +20,16 @@ from ppl.distributions import Bernoulli, Distribution, MultivariateNormal, Norma
 from ppl.smc import _autosave
 from ppl.storage import _archive
 from tests.models import HMM, hmm, linear, locally_optimal
-from tests.resuming import Y, assert_identical, drifting, engines, every_sampler, make
-
-
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "run.ppl"
+from tests.resuming import (
+    SAMPLERS,
+    Y,
+    assert_identical,
+    drifting,
+    engines,
+    every_sampler,
+    make,
+    unbroken,
+)
 
 
 def reloaded(sampler, path, m, **code):
@@ -36,21 +41,45 @@ def reloaded(sampler, path, m, **code):
 @every_sampler
 def test_a_run_that_is_saved_and_loaded_at_every_step_ends_as_an_unbroken_one(name, engine, path):
     sampler, m = make(name, engine)
-    whole = sampler.copy().run()
+    whole = unbroken(name, engine)
     while not (sampler := reloaded(sampler, path, m)).done:
         sampler.step()
-    assert type(sampler) is type(make(name, "tasks")[0]) and whole.engine == engine
+    assert type(sampler) is SAMPLERS[name][0] and whole.engine == engine
     assert_identical(sampler.result(), whole)
 
 
 @engines
 @every_sampler
 def test_the_result_so_far_survives_and_saving_changes_nothing(name, engine, path):
-    (sampler, m), (untouched, _) = make(name, engine), make(name, engine)
+    sampler, m = make(name, engine)
     for _ in range(3):
         sampler.step()
     assert_identical(reloaded(sampler, path, m).result(), sampler.result())
-    assert_identical(sampler.run(), untouched.run())
+    assert_identical(sampler.run(), unbroken(name, engine))
+
+
+NOISE = 0.5
+
+
+@model
+def measured(y):
+    level = yield sample("level", Normal(0.0, 1.0))
+    for value in y:
+        yield observe(Normal(level, NOISE), value)
+
+
+@pytest.mark.parametrize("name", ["SIS", "SMC2", "TemperedSMC", "PMMH", "BackwardSmoother"])
+def test_a_compiled_sampler_and_its_copies_keep_their_constants_and_threads(name, monkeypatch):
+    kind, _, options = SAMPLERS[name]
+    options = options | {"params": ["level"]} if "params" in options else options
+    m = measured(Y[:3])
+    expected, sampler = (kind(m, seed=0, engine="compiled", **options) for _ in range(2))
+    expected = expected.run()
+    monkeypatch.setitem(globals(), "NOISE", 5.0)
+    twin = sampler.copy()
+    assert twin._engine._threads is None
+    assert_identical(twin.run(), expected)
+    assert_identical(sampler.run(), expected)
 
 
 @model
@@ -193,6 +222,8 @@ def test_options_that_are_code_are_passed_again(engine, path):
         ppl.load(path, m, **code | {"accumulators": [ppl.TemperedLikelihood(1), "site_counts"]})
     with pytest.raises(TypeError, match="particles is in the file"):
         ppl.load(path, m, particles=5)
+    with pytest.raises(TypeError, match='did you mean "accumulators"'):
+        ppl.load(path, m, accumulator=[])
 
 
 def test_the_file_decides_the_engine(path, monkeypatch):
@@ -244,7 +275,7 @@ def test_ctrl_c_in_a_step_leaves_a_sampler_that_goes_on_and_is_saved(
     name, engine, path, monkeypatch
 ):
     sampler, m = make(name, engine)
-    whole = sampler.copy().run()
+    whole = unbroken(name, engine)
     sampler.step(), sampler.step()
     interrupt_once(monkeypatch, type(sampler), "_step", after=1)
     with pytest.raises(KeyboardInterrupt):
@@ -336,7 +367,7 @@ def test_bad_options_of_run_lose_nothing(options, error):
     sampler, _ = make("SMC", "tasks")
     with pytest.raises(error):
         sampler.run(**options)
-    assert_identical(sampler.run(), make("SMC", "tasks")[0].run())
+    assert_identical(sampler.run(), unbroken("SMC", "tasks"))
 
 
 def test_a_full_disk_leaves_the_last_file_whole_and_the_run_going(path, monkeypatch):
@@ -360,7 +391,8 @@ def test_a_full_disk_leaves_the_last_file_whole_and_the_run_going(path, monkeypa
     assert_identical(resumed.run(), result)
 
 
-VICTIM = """
+# It forks a victim for each line that it reads, which spares each the seconds of a start.
+VICTIMS = """
 import os, signal, sys
 import ppl
 from tests.resuming import make
@@ -369,10 +401,16 @@ from tests.smc.test_resuming import LONG
 signal.signal(signal.SIGINT, signal.default_int_handler)
 name, engine, path = sys.argv[1:]
 sampler, m = make(name, engine, **LONG[name])
-sampler = ppl.load(path, m) if os.path.exists(path) else sampler
 sampler.copy().step()
-print(flush=True)
-sampler.run(autosave=path, autosave_seconds=0)
+while sys.stdin.readline():
+    if victim := os.fork():
+        print("ended", os.waitstatus_to_exitcode(os.waitpid(victim, 0)[1]), flush=True)
+        continue
+    sampler = ppl.load(path, m) if os.path.exists(path) else sampler
+    sampler.copy().step()
+    print("running", os.getpid(), flush=True)
+    sampler.run(autosave=path, autosave_seconds=0)
+    break
 """
 LONG = {
     "SMC": {"y": Y * 25},
@@ -389,16 +427,19 @@ def test_a_process_that_is_killed_at_random_moments_resumes(name, engine, path):
     """It saves at every step, so most kills land in the middle of a save."""
     sampler, m = make(name, engine, **LONG[name])
     whole, moments, positions = sampler.run(), random.Random(0), []
-    for ending in (signal.SIGKILL, signal.SIGINT, signal.SIGKILL):
-        command = [sys.executable, "-c", VICTIM, name, engine, path]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as victim:
-            assert victim.stdout.readline(), victim.stderr.read()
-            while not path.exists() and victim.poll() is None:
-                time.sleep(0.01)
+    command = [sys.executable, "-c", VICTIMS, name, engine, path]
+    with subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as own:
+        for ending in (signal.SIGKILL, signal.SIGINT, signal.SIGKILL):
+            own.stdin.write(b"\n")
+            state, victim = own.stdout.readline().split()
+            assert state == b"running"
+            while not path.exists():
+                assert not select.select([own.stdout], [], [], 0.01)[0], "it has ended"
             time.sleep(moments.uniform(0.02, 0.15))
-            victim.send_signal(ending)
-            assert victim.wait(timeout=120) == -ending, victim.stderr.read()
-        positions.append(ppl.load(path, m)._position)
+            os.kill(int(victim), ending)
+            assert select.select([own.stdout], [], [], 120)[0], "it goes on"
+            assert own.stdout.readline() == b"ended %d\n" % -ending
+            positions.append(ppl.load(path, m)._position)
     resumed = ppl.load(path, m)
     assert positions == sorted(positions) and positions[0] and not resumed.done
     assert_identical(resumed.run(autosave=path), whole)

@@ -198,10 +198,11 @@ def test_a_value_that_is_nan_for_only_some_particles_is_an_error():
         ({"particles": 1e3}, TypeError, "whole number"),
         ({"ess_threshold": 50}, ValueError, "fraction"),
         ({"ess_threshold": math.nan}, ValueError, "fraction"),
-        ({"resampler": "sytematic"}, ValueError, "systematic, stratified"),
+        ({"resampler": "sytematic"}, ValueError, 'systematic, stratified.*mean "systematic"'),
         ({"resampler": lambda w, rng: [0], "ess_threshold": 1}, ValueError, "integer indices"),
         ({"resampler": lambda w, rng: [-1] * len(w), "ess_threshold": 1}, ValueError, "from 0 to"),
-        ({"engine": "gpu"}, ValueError, "engine"),
+        ({"engine": "gpu"}, ValueError, "engine must be one of auto, tasks, compiled; got 'gpu'$"),
+        ({"engine": "compile"}, ValueError, 'did you mean "compiled"'),
         ({"threads": 0}, ValueError, "threads"),
         ({"watch": "x"}, TypeError, r'watch=\["x"\]'),
     ],
@@ -260,6 +261,34 @@ def test_a_model_that_draws_for_itself_is_warned_of():
         with pytest.warns(DiagnosticWarning, match="leaky draws from") as caught:
             SMC(leaky(draw), particles=3).run()
         assert len(caught) == 1
+
+
+def test_ctrl_c_that_lands_in_a_finalizer_is_raised_again():
+    outcomes = []
+
+    class Lingering:
+        def __del__(self):
+            signal.raise_signal(signal.SIGINT)
+            wait()
+
+    @model
+    def slow():
+        Lingering()
+        wait()
+        outcomes.append("the step was not cut short")
+        yield factor(0.0)
+
+    def wait():
+        for _ in range(2000):
+            time.sleep(0.01)
+
+    hook, earlier = sys.unraisablehook, signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            SMC(slow(), particles=1, engine="tasks").run()
+    finally:
+        signal.signal(signal.SIGINT, earlier)
+    assert not outcomes and sys.unraisablehook is hook
 
 
 ENDLESS = """

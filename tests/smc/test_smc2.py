@@ -70,6 +70,8 @@ def test_errors():
         ModelError, match='prior of "under" depends on a draw that is not in params'
     ):
         SMC2(nested(0.1), params=["under"], **options)
+    with pytest.raises(ModelError, match='did you mean "under"'):
+        SMC2(nested(0.1), params=["undr"], **options)
     with pytest.raises(DegeneracyError, match='site "y"'):
         SMC2(nested(5.0), params=["top"], **options).run()
     with pytest.raises(ValueError, match="particles times inner_particles"):

@@ -24,7 +24,7 @@ from ppl import (
 )
 from ppl.checkpointing import BinomialSchedule, PeriodicSchedule
 from ppl.distributions import Bernoulli, Normal, Uniform
-from ppl.smc import _backward, _frames
+from ppl.smc import _backward, _filtering
 from ppl.testing import hmm_posterior
 from tests.models import HMM, hmm, linear, linear_posterior, locally_optimal
 from tests.smc.exact import CASES, SERIES, matches, running_total
@@ -167,7 +167,7 @@ def test_no_more_frames_live_than_the_schedule_allows():
     try:
         while not sampler.done:
             sampler.step()
-            most = max(most, sum(type(item) is _frames.Frame for item in gc.get_objects()))
+            most = max(most, sum(type(item) is _filtering.Filter for item in gc.get_objects()))
     finally:
         gc.unfreeze()
     assert most == 4

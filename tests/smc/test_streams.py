@@ -15,15 +15,10 @@ import ppl
 from ppl import SMC, DiagnosticWarning, ModelError, PPLError, Stream, model, observe, sample
 from ppl.distributions import Bernoulli, Normal, Poisson
 from ppl.ising import Autologistic, Graph
-from tests.resuming import Y, assert_identical, drifting, engines, forgetting, make
+from tests.resuming import Y, assert_identical, drifting, engines, forgetting, make, unbroken
 
 histories = pytest.mark.parametrize("history", [True, False])
 ONLINE = ["SIS", "SMC", "SMC-residual", "SMC2", "SMC2-static"]
-
-
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "run.ppl"
 
 
 def fed(function, feeds, path=None, **options):
@@ -54,7 +49,7 @@ def test_a_stream_gives_the_batch_result_across_saves(name, engine, path):
         sampler.save(path)
         result = (sampler := ppl.load(path, m)).feed(items)
         assert len(result.ess) == sampler.items_fed and not sampler.done
-    assert_identical(sampler.finish(), make(name, engine)[0].run())
+    assert_identical(sampler.finish(), unbroken(name, engine))
     sampler.save(path)
     assert_identical(ppl.load(path, m).finish(), sampler.result())
 
@@ -155,7 +150,7 @@ def wayward(items):
 @histories
 @pytest.mark.parametrize("function", [picky, wayward])
 def test_steps_need_not_match_items(function, engine, history, path):
-    feeds = [*[[]] * history, *([value] for value in Y), [0.5]]
+    feeds = [[], *([value] for value in Y), [0.5]]
     fed(function, feeds, engine=engine, history=history)
     fed(function, feeds, path, engine=engine, history=history)
 
@@ -201,6 +196,25 @@ def test_items_that_do_not_compile_go_to_tasks_or_are_refused():
     with pytest.raises(ppl.CompileError, match="arrays of one shape"):
         sampler.feed(ragged[2:])
     assert len(sampler.feed(ragged[:1]).ess) == 3
+
+
+@model
+def multiplying(items):
+    x, product = 0.0, 1
+    for t, count in enumerate(items):
+        x = yield sample(("x", t), Normal(x, 1.0))
+        product *= count
+        yield observe(Normal(x, 1.0), math.log(product))
+
+
+@histories
+def test_items_of_a_new_type_are_taken_after_a_copy_has_changed_to_tasks(history):
+    options = {"particles": 20, "seed": 1, "history": history}
+    (sampler := SMC(multiplying(Stream()), **options)).feed([2, 3])
+    with pytest.warns(ppl.PerformanceWarning, match="beyond 64 bits"):
+        assert sampler.copy().feed([2**40, 2**40]).engine == "tasks"
+    batch = SMC(multiplying([2, 3, 2.5]), **options).run()
+    assert sampler.feed([2.5]).log_evidence == pytest.approx(batch.log_evidence)
 
 
 @model
@@ -264,7 +278,7 @@ def test_ctrl_c_in_a_feed_keeps_the_items_that_were_taken(engine):
         sampler.feed(interrupted())
     assert sampler.items_fed == len(sampler.run().ess) == 5
     sampler.feed(Y[5:])
-    assert_identical(sampler.finish(), make("SMC", engine)[0].run())
+    assert_identical(sampler.finish(), unbroken("SMC", engine))
 
 
 @model
@@ -344,13 +358,14 @@ def test_memory_and_the_file_stay_flat_with_no_history(engine, length, path):
     sampler.feed([0.0])
     memory, sizes = [], []
     tracemalloc.start()
-    for _ in range(10):
+    for turn in range(10):
         sampler.feed(np.sin(np.arange(length)))
         sampler.feed([0.0])
         sampler.save(path)
-        gc.collect()
-        memory.append(tracemalloc.get_traced_memory()[0])
         sizes.append(path.stat().st_size)
+        if turn in (1, 9):
+            gc.collect()
+            memory.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert sampler.items_fed > 10 * length
-    assert memory[-1] - memory[1] < 50_000 and max(sizes) < sizes[0] + 1000
+    assert memory[1] - memory[0] < 50_000 and max(sizes) < sizes[0] + 1000

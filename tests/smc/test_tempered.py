@@ -327,3 +327,8 @@ def test_errors(engine):
 def test_bad_options(options, error):
     with pytest.raises(error, match=next(iter(options))):
         TemperedSMC(coin(), **options)
+
+
+def test_a_misspelt_move_gives_the_near_one():
+    with pytest.raises(ValueError, match='did you mean "hmc"'):
+        TemperedSMC(coin(), move="HMC")

@@ -3,8 +3,10 @@
 import copy
 import io
 import json
+import os
 import pickle
 import re
+import stat
 import sys
 import warnings
 import zipfile
@@ -163,6 +165,19 @@ def test_the_error_says_what_is_wrong(change, message, saved, folder):
 def test_other_files_are_refused(content, folder):
     with pytest.raises(SaveFileError, match=r"empty|not a save file"):
         opened(folder, content, forgetting(Y))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="cannot sync a folder")
+def test_a_file_is_on_the_disk_before_it_gets_its_name(tmp_path, monkeypatch):
+    path, syncs = tmp_path / "run.ppl", []
+
+    def note(descriptor):
+        status = os.fstat(descriptor)
+        syncs.append(("folder" if stat.S_ISDIR(status.st_mode) else status.st_size, path.exists()))
+
+    monkeypatch.setattr(os, "fsync", note)
+    make("SMC", "tasks")[0].save(path)
+    assert syncs == [(path.stat().st_size, False), ("folder", True)]
 
 
 def test_a_missing_file_and_a_folder(folder):

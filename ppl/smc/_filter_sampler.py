@@ -22,7 +22,7 @@ from ppl.storage._section import Section
 from ppl.storage._values import Codec
 
 
-class ParticleFilter(OnlineSampler):
+class FilterSampler(OnlineSampler):
     def __init__(
         self,
         model: Model[Any],
@@ -105,7 +105,7 @@ class ParticleFilter(OnlineSampler):
         return twin
 
     def _close(self) -> None:
-        self._filter.population.close()
+        self._filter.close()
 
     def _state(self, codec: Codec) -> dict[str, Any] | None:
         if not self._position:
