@@ -1,6 +1,8 @@
 """Checks of arguments that several layers make."""
 
+import difflib
 import numbers
+from collections.abc import Collection
 
 # A particle takes about 2 kB before it has drawn anything.
 MOST_PARTICLES = 5_000_000
@@ -23,3 +25,17 @@ def check_flag(option: str, value: object) -> bool:
     if value not in (True, False):
         raise TypeError(f"{option} must be True or False, got {value!r}")
     return bool(value)
+
+
+def check_choice(option: str, value: object, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(
+            f"{option} must be one of {', '.join(choices)}; got {value!r}{guess(value, choices)}"
+        )
+    return value
+
+
+def guess(value: object, choices: Collection[str]) -> str:
+    """The end of an error message: the choice that may have been meant, if there is one."""
+    near = difflib.get_close_matches(value.lower(), choices, 1) if isinstance(value, str) else []
+    return f'; did you mean "{near[0]}"?' if near else ""

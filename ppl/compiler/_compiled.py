@@ -24,8 +24,8 @@ from ppl.compiler._staging.stage import Place, Plan, Refusal
 from ppl.compiler._translation import program_for
 from ppl.modeling import Model
 from ppl.modeling._choices import Form
+from ppl.modeling._ledger import Ledger, Purpose
 from ppl.modeling._offers import Offers
-from ppl.modeling._run import Ledger, Purpose
 from ppl.modeling._stream import Buffer, current
 from ppl.numerics import Array, Ints
 from ppl.numerics._forms import PSEUDO_LIKELIHOODS
@@ -122,7 +122,7 @@ class CompiledModel:
             is_whole &= not any(None in nest for nest in nests)
         return longest, is_whole
 
-    def plan(self) -> NDArray[np.int64]:
+    def driver_plan(self) -> NDArray[np.int64]:
         """What the driver needs to know. This compiles the kernel, or loads it."""
         program, storage = self.program, self.program.storage
         header = {

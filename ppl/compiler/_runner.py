@@ -89,7 +89,7 @@ class Runner:
     """It has working memory, so it serves one caller at a time."""
 
     def __init__(self, compiled: CompiledModel, threads: int | None) -> None:
-        self.compiled, self._plan = compiled, compiled.plan()
+        self.compiled, self._plan = compiled, compiled.driver_plan()
         self.threads = threads or usable_cores()
         self._frames: list[_Frame] = []
         self._no_offers = OfferTable(compiled, None)

@@ -8,10 +8,11 @@ from ppl.accumulators import Accumulator, Site
 from ppl.errors import ModelError
 from ppl.modeling import _sites
 from ppl.modeling._handlers import Pinned
+from ppl.modeling._ledger import Purpose
 from ppl.modeling._location import annotate, describe_place, label, suspended_line
 from ppl.modeling._mistakes import refuse_unused
 from ppl.modeling._requests import Factor, Observe, Sample
-from ppl.modeling._run import Purpose, Run
+from ppl.modeling._run import Run
 from ppl.modeling._shortcut import FORMULAS, OBSERVE, SAMPLE, shorten_sites, spelled_out
 from ppl.numerics import SCALARS
 from ppl.tasks import produce

@@ -24,10 +24,12 @@ NO_ITEMS = ItemForm("nothing")
 _OTHER = ItemForm("other")
 
 
-def form_of(items: Sequence[Any]) -> ItemForm:
+def form_of_items(items: Sequence[Any]) -> ItemForm:
     types = set(map(type, items))
     if type(None) in types:
-        return form_of([item for item in items if item is not None])._replace(may_be_none=True)
+        return form_of_items([item for item in items if item is not None])._replace(
+            may_be_none=True
+        )
     if not types:
         return NO_ITEMS
     if types <= {bool, int, float}:
@@ -48,7 +50,7 @@ def form_of(items: Sequence[Any]) -> ItemForm:
     if len(keys) > _MOST_PARTS or any(_keys(item) != keys for item in items):
         return _OTHER
     kind = dict if isinstance(first, dict) else list if isinstance(first, list) else kinds.pop()
-    parts = tuple(form_of([item[key] for item in items]) for key in keys)
+    parts = tuple(form_of_items([item[key] for item in items]) for key in keys)
     return ItemForm("parts", frozenset([kind]), keys, parts)
 
 

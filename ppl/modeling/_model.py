@@ -16,6 +16,7 @@ from ppl.accumulators._plugins import Plugins, resolve_plugins
 from ppl.modeling._data import Data, as_submodel_argument
 from ppl.modeling._given import Given
 from ppl.modeling._handlers import Handler, Pin, Prefix, handled
+from ppl.modeling._ledger import Ledger, Purpose
 from ppl.modeling._mistakes import refuse_unused
 from ppl.modeling._randomness import (
     closure_objects,
@@ -23,7 +24,7 @@ from ppl.modeling._randomness import (
     warn_of_own_draws,
     watching_global_generators,
 )
-from ppl.modeling._run import Ledger, Purpose, Run
+from ppl.modeling._run import Run
 from ppl.modeling._task import ModelTask
 from ppl.numerics import key_from_seed
 from ppl.tasks import Shared

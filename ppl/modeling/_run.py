@@ -1,101 +1,22 @@
-"""The state of one run of a model, and what all copies of that run have in common."""
+"""The state of one run of a model."""
 
 import copy
-import enum
 import math
 from types import NoneType
-from typing import Any, NamedTuple
+from typing import Any
 
 from ppl.accumulators import Accumulator, LogLikelihood, VarInfo
 from ppl.accumulators._chain import Chain, Link
 from ppl.accumulators._likelihood import LogPrior
-from ppl.accumulators._names import base_of, format_name, near_names
 from ppl.accumulators._values import Values
-from ppl.errors import DiagnosticWarning, ModelError, _warn
-from ppl.modeling._data import Data
-from ppl.modeling._given import Claim, Given, Retraced
-from ppl.modeling._numbering import Forgetting, LookBack, Numbering
+from ppl.modeling._given import Given, Retraced
+from ppl.modeling._ledger import Ledger, Purpose
+from ppl.modeling._numbering import LookBack
 from ppl.modeling._offers import Offers
-from ppl.numerics import Draws, derive_key
+from ppl.numerics import Draws
 from ppl.tasks._copier import Copier
 from ppl.tasks._duplicate import deep_copy
 from ppl.tasks._sharing import ATOMS
-
-
-class Purpose(enum.Enum):
-    # One run on its own, which draws from the prior.
-    EVALUATE = enum.auto()
-    # One of a population: it uses proposals, and the population makes the final checks.
-    PARTICLE = enum.auto()
-    # Every observation is drawn.
-    SIMULATE = enum.auto()
-    # The missing observations are drawn.
-    PREDICT = enum.auto()
-
-    def key(self, key: int) -> int:
-        """Its own, or data simulated with a seed would have their true values in particle 0."""
-        return key if self is Purpose.PARTICLE else derive_key(key, self.name)
-
-
-class Findings(NamedTuple):
-    # The parts of each claim, and whether it was used.
-    claims: list[tuple[Any, ...]]
-    has_pseudo_likelihood: bool
-    warned_of_missing: bool
-
-
-class Ledger:
-    """Shared by a run and its copies, so it holds only what is true of them all together."""
-
-    def __init__(self, data: Data, purpose: Purpose, forgets: bool = False) -> None:
-        self.data, self.purpose = data, purpose
-        self.names = Forgetting() if forgets else Numbering()
-        self.claims_used: dict[Claim, bool] = {}
-        self.steps_with_nan: set[int] = set()
-        self.has_corrections = self.has_pseudo_likelihood = self.warned_of_missing = False
-        # For a run that only looks on, beside others that make the final checks.
-        self.is_quiet = False
-
-    def note(self, claims: list[Claim], used: bool) -> None:
-        for claim in claims:
-            self.claims_used[claim] = used or self.claims_used.get(claim, False)
-
-    def pinned(self) -> set[str]:
-        """The names, without indices, that were conditioned or fixed."""
-        return {base_of(c.name) for c in self.claims_used if c.method in ("condition", "fix")}
-
-    def findings(self) -> Findings:
-        """What runs that are gone have shown, for the same sampler in another process."""
-        claims = [(*claim, used) for claim, used in self.claims_used.copy().items()]
-        return Findings(claims, self.has_pseudo_likelihood, self.warned_of_missing)
-
-    def learn(self, findings: Findings) -> None:
-        for method, model, name, used in findings.claims:
-            self.note([Claim(method, model, name)], used)
-        self.has_pseudo_likelihood |= findings.has_pseudo_likelihood
-        self.warned_of_missing |= findings.warned_of_missing
-
-    def close(self, missing: int) -> None:
-        """The checks that can be made only at the end."""
-        if self.is_quiet:
-            return
-        self.data.check_unchanged()
-        for claim, used in self.claims_used.items():
-            if not used:
-                hint = near_names(claim.name, self.names.seen())
-                if claim.name in self.names:
-                    hint = "; that site is recorded, or already has a value"
-                raise ModelError(
-                    f"{claim.method} was given {format_name(claim.name)}, "
-                    f"but {claim.model} made no such draw{hint}"
-                )
-        if missing and not self.warned_of_missing:
-            self.warned_of_missing = True
-            count = "1 observed value is" if missing == 1 else f"{missing} observed values are"
-            _warn(f"{count} missing, and left out of the likelihood", DiagnosticWarning)
-
-    def __deepcopy__(self, memo: object) -> "Ledger":
-        return self
 
 
 class Run:

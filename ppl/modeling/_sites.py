@@ -15,11 +15,12 @@ from ppl.modeling._data import is_missing
 from ppl.modeling._frozen import Frozen
 from ppl.modeling._given import Given, Retraced, as_drawn
 from ppl.modeling._handlers import Claims
+from ppl.modeling._ledger import Purpose
 from ppl.modeling._missing import find_missing
 from ppl.modeling._mistakes import refuse_unused, wrongly_yielded
 from ppl.modeling._numbering import LookBack
 from ppl.modeling._requests import Factor, Record, Request, Sample
-from ppl.modeling._run import Purpose, Run
+from ppl.modeling._run import Run
 from ppl.numerics import SCALARS, read_only
 from ppl.tasks._duplicate import deep_copy
 from ppl.tasks._sharing import ATOMS

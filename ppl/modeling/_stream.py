@@ -8,7 +8,7 @@ from typing import Any, Generic, NoReturn, Self, TypeVar
 
 from ppl.errors import ModelError
 from ppl.modeling._frozen import Frozen
-from ppl.modeling._item_forms import NO_ITEMS, ItemForm, form_of, widest
+from ppl.modeling._item_forms import NO_ITEMS, ItemForm, form_of_items, widest
 from ppl.tasks._worker import current_task
 
 T = TypeVar("T")
@@ -85,7 +85,7 @@ class Fed:
         return self.buffer.items[: self.count - self.buffer.first]
 
     def extended(self, items: list[Any]) -> "Fed":
-        buffer, form = self.buffer, widest(self.form, form_of(items))
+        buffer, form = self.buffer, widest(self.form, form_of_items(items))
         with buffer.lock:
             if self.is_borrowed or buffer.first + len(buffer.items) != self.count:
                 buffer = Buffer(self.items, buffer.first, buffer)

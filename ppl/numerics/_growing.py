@@ -1,6 +1,5 @@
 """A vector that grows without changing, so that keeping its state of one moment costs nothing."""
 
-import math
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -42,13 +41,3 @@ class Growing:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Growing, (self.values,)
-
-
-def exact_sum(terms: Sequence[float]) -> tuple[float, ...]:
-    """A few floats, largest first, that add up to the sum of `terms` with no rounding."""
-    parts: list[float] = []
-    while part := math.fsum([*terms, *(-earlier for earlier in parts)]):
-        parts.append(part)
-        if not math.isfinite(part):
-            break
-    return tuple(parts)

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.accumulators._names import Name, near_names
+from ppl._checks import check_choice
+from ppl.accumulators._names import Name
 from ppl.numerics import Array
 from ppl.results import _panels
 from ppl.results._extras import require
@@ -61,8 +62,8 @@ class Plotter:
         return figure
 
     def _check(self, kind: str | None) -> None:
-        if kind is not None and kind not in KINDS:
-            raise ValueError(f"there is no kind of plot {kind!r}{near_names(str(kind), KINDS)}")
+        if kind is not None:
+            check_choice("kind", kind, KINDS)
         if kind == "trace" and not self.chains:
             raise TypeError('only PMMH and ParticleGibbs have traces; try kind="ess"')
         if kind == "ess" and not len(self.ess):

@@ -17,7 +17,7 @@ from ppl.accumulators._names import Name, base_of, canonical_name
 from ppl.accumulators._stacking import MOST_STACKED_ELEMENTS
 from ppl.modeling import ModelTask
 from ppl.modeling._given import Retraced
-from ppl.modeling._run import Purpose
+from ppl.modeling._ledger import Purpose
 from ppl.modeling._stream import reading
 from ppl.numerics import Array
 from ppl.results._latest_paths import LatestPaths

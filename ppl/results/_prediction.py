@@ -12,7 +12,8 @@ from ppl.accumulators._names import Name, base_of, canonical_name, format_name
 from ppl.errors import DiagnosticWarning, ModelError, _warn
 from ppl.modeling import Model
 from ppl.modeling._given import Given
-from ppl.modeling._run import Purpose, Run
+from ppl.modeling._ledger import Purpose
+from ppl.modeling._run import Run
 from ppl.numerics import Array, derive_key
 from ppl.results._paths import Column, Paths, TracedPaths, columns_of, values_by_slot
 

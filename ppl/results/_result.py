@@ -122,6 +122,8 @@ class Result:
 
     def accumulated(self, name: str) -> NDArray[Any]:
         """The `result()` of the named accumulator, for each particle."""
+        if not isinstance(name, str):
+            raise TypeError(f"accumulated takes an accumulator's name, a string; got {name!r}")
         return self._paths.accumulated(name)
 
     def filtered(self, name: str) -> Filtered:

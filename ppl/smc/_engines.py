@@ -17,8 +17,8 @@ from ppl.errors import CompileError, DiagnosticWarning, PerformanceWarning, PPLE
 from ppl.modeling import Model, ModelTask
 from ppl.modeling._choices import Choices
 from ppl.modeling._inventory import Inventory
+from ppl.modeling._ledger import Findings, Ledger, Purpose
 from ppl.modeling._offers import Offer, Offers
-from ppl.modeling._run import Findings, Ledger, Purpose
 from ppl.results._paths import Paths
 from ppl.smc._automatic import AutomaticPopulation
 from ppl.smc._compiled_population import BeyondCompiledCode, Cargo, CompiledPopulation
@@ -69,7 +69,7 @@ class Engine:
             if choice != "tasks":
                 compiled = CompiledModel(self.model, self._plugins, plan, self.ledger)
                 if choice == "compiled" or runs is None or _is_large(compiled, runs):
-                    compiled.plan()
+                    compiled.driver_plan()
                     self._program = compiled
         except Refusal as refusal:
             self._reason = describe(refusal.reason, refusal.place)

@@ -10,7 +10,7 @@ import numpy as np
 from ppl.errors import PPLError
 from ppl.modeling._data import Data
 from ppl.modeling._inventory import Inventory
-from ppl.modeling._item_forms import form_of, widest
+from ppl.modeling._item_forms import form_of_items, widest
 from ppl.modeling._stream import Buffer, Fed, Waiting, reading
 from ppl.modeling._tables import is_pandas
 from ppl.results import Result
@@ -173,7 +173,7 @@ class OnlineSampler(Sampler):
             items = [Data().freeze(item) for item in codec.unpack_list(stream, "items")]
             first = (count := stream.count("count")) - len(items)
             stream.require("count", first == 0 or (first > 0 and not self._has_history))
-            form = widest(read_form(stream["form"]), form_of(items))
+            form = widest(read_form(stream["form"]), form_of_items(items))
             self._fed = Fed(Buffer(items, first), count, form, stream.get("is_finished", bool))
         super()._resume(document, codec)
 

@@ -1,10 +1,11 @@
 """The effective sample size and the evidence, step by step."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 from ppl.numerics import Array
-from ppl.numerics._growing import Growing, exact_sum
+from ppl.numerics._growing import Growing
 from ppl.storage._section import Section
 
 
@@ -31,7 +32,7 @@ class Figures(NamedTuple):
 
     def after(self, progress: Progress) -> "Figures":
         increments, ess, observed = progress
-        total = exact_sum([*self.total, *increments])
+        total = _exact_sum([*self.total, *increments])
         if observed or (not self.steps and len(ess)):
             grown = self.increments.extended(increments), self.ess.extended(ess)
             return Figures(*grown, self.steps + len(ess), total)
@@ -40,7 +41,7 @@ class Figures(NamedTuple):
         # A proposal after the last observation counts too, as part of the last step.
         old = self.increments.values
         amended = Growing(old[:-1]).extended([old[-1] + increments[0]])
-        total = exact_sum([*self.total, -old[-1], amended.values[-1]])
+        total = _exact_sum([*self.total, -old[-1], amended.values[-1]])
         return self._replace(increments=amended, total=total)
 
     def cleared(self) -> "Figures":
@@ -61,3 +62,13 @@ class Figures(NamedTuple):
         section.require("steps", steps == len(ess) or not is_whole, "declares an absurd size")
         total = tuple(map(float, section.get("log_evidence", list)))
         return cls(Growing(section.floats("increments", len(ess))), Growing(ess), steps, total)
+
+
+def _exact_sum(terms: Sequence[float]) -> tuple[float, ...]:
+    """A few floats, largest first, that add up to the sum of `terms` with no rounding."""
+    parts: list[float] = []
+    while part := math.fsum([*terms, *(-earlier for earlier in parts)]):
+        parts.append(part)
+        if not math.isfinite(part):
+            break
+    return tuple(parts)

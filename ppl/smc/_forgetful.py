@@ -86,7 +86,11 @@ class ForgetfulCompiled(CompiledPopulation):
         raise ModelError(NAN_FOR_SOME + self.take(pair).describe_step())
 
     def _check_at_end(self) -> None:
-        self._compiled.ledger.close(int(self._read(self._compiled.program.tallies.missing).max()))
+        compiled = self._compiled
+        if not all(compiled.ledger.claims_used.values()):
+            for name in self.paths().names():
+                compiled.ledger.names[name]  # For the hint in the error about an unused name.
+        compiled.ledger.close(int(self._read(compiled.program.tallies.missing).max()))
 
 
 class _CompiledSites:

@@ -2,14 +2,13 @@
 
 from typing import Any
 
-from ppl._checks import check_threads
+from ppl._checks import check_threads, guess
 from ppl.accumulators._plugins import resolve_plugins
 from ppl.errors import SaveFileError
 from ppl.modeling import Model
 from ppl.modeling._inventory import Inventory
 from ppl.modeling._model import require_model
 from ppl.smc._islands import IslandSMC
-from ppl.smc._options import guess
 from ppl.smc._particle_gibbs import ParticleGibbs
 from ppl.smc._pmmh import PMMH
 from ppl.smc._resampling import describe_resampler

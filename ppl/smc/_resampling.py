@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ppl._checks import guess
 from ppl.numerics import Array, Draws
 from ppl.numerics._weights import resample_systematically
 from ppl.results._paths import Slots
-from ppl.smc._options import guess
 
 Resampler = Callable[[Array, np.random.Generator], ArrayLike]
 

@@ -7,22 +7,21 @@ import secrets
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
-from ppl._checks import MOST_PARTICLES, check_count, check_threads
+from ppl._checks import MOST_PARTICLES, check_choice, check_count, check_threads
 from ppl._progress import progress_bar
 from ppl.accumulators._plugins import Plugins, resolve_plugins
 from ppl.compiler._staging.stage import Plan
 from ppl.errors import PerformanceWarning, PPLError, _warn
 from ppl.modeling import Model
 from ppl.modeling._inventory import Inventory
+from ppl.modeling._ledger import Findings
 from ppl.modeling._model import require_model
-from ppl.modeling._run import Findings
 from ppl.modeling._stream import Fed, reading
 from ppl.numerics import key_from_seed
 from ppl.results import Result
 from ppl.results._origin import Kind, Origin
 from ppl.smc._autosave import Autosaver
 from ppl.smc._engines import ENGINES, Engine
-from ppl.smc._options import check_choice
 from ppl.smc._stepping import Stepper
 from ppl.smc._workers import Voyage, Workers, require_executor, travel
 from ppl.storage import _archive

@@ -13,8 +13,8 @@ from ppl.accumulators._names import format_name
 from ppl.modeling import Model
 from ppl.modeling._choices import Choices, aligned, choices_of
 from ppl.modeling._given import Given
+from ppl.modeling._ledger import Purpose
 from ppl.modeling._offers import EVERY_SLOT, Offer, Offers
-from ppl.modeling._run import Purpose
 from ppl.numerics import Array, draw_key
 from ppl.smc._engines import Engine
 from ppl.smc._parameters import Parameters

@@ -21,10 +21,11 @@ from ppl.modeling import Model, ModelTask
 from ppl.modeling._choices import Choices, choices_of
 from ppl.modeling._frozen import attributes_of
 from ppl.modeling._given import Retraced
+from ppl.modeling._ledger import Ledger, Purpose
 from ppl.modeling._location import describe_place, label, loop_positions, suspended_line
 from ppl.modeling._offers import Offers
 from ppl.modeling._randomness import watching_global_generators
-from ppl.modeling._run import Ledger, Purpose, Run
+from ppl.modeling._run import Run
 from ppl.modeling._stream import current
 from ppl.numerics import Array
 from ppl.results._paths import Column, Slots, TracedPaths, columns_of

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ppl._checks import check_choice
 from ppl.accumulators._plugins import Plugins
 from ppl.modeling import Model
 from ppl.modeling._offers import Offers
@@ -14,7 +15,6 @@ from ppl.results._origin import Kind
 from ppl.smc._engines import Engine
 from ppl.smc._metropolis import ModelTarget, Scored
 from ppl.smc._moves import MOVES, RUNS_PER_PARTICLE, Mover
-from ppl.smc._options import check_choice
 from ppl.smc._resampling import choose_ancestors, systematic
 from ppl.smc._runs import Order
 from ppl.smc._sampler import Sampler

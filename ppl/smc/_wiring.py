@@ -16,8 +16,8 @@ from ppl.distributions import Distribution
 from ppl.distributions._elementwise import Elementwise
 from ppl.modeling import Model
 from ppl.modeling._choices import Choices, form_of
+from ppl.modeling._ledger import Purpose
 from ppl.modeling._offers import Offer, Offers
-from ppl.modeling._run import Purpose
 from ppl.numerics import Array, Ints
 from ppl.smc._runs import NUMERICAL_ERRORS, Order, run_on_tasks
 from ppl.smc._space import Layout

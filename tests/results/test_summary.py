@@ -11,6 +11,7 @@ from ppl import (
     SMC,
     BackwardSmoother,
     DiagnosticWarning,
+    LogLikelihood,
     factor,
     model,
     observe,
@@ -131,3 +132,12 @@ def test_every_sampler_says_that_a_tiny_run_is_too_small(name):
 def test_a_misspelt_name_gives_the_near_one(method):
     with pytest.raises(KeyError, match='did you mean "drift"'):
         getattr(make("SIS", "tasks")[0].run(), method)("dirft")
+
+
+def test_an_accumulator_is_read_by_its_name_and_not_its_class():
+    @model
+    def single():
+        yield sample("x", Normal(0.0, 1.0))
+
+    with pytest.raises(TypeError, match="accumulator's name"):
+        SIS(single(), particles=5, seed=0).run().accumulated(LogLikelihood)

@@ -339,3 +339,15 @@ def paired(y):
 def test_particles_that_are_copied_by_running_them_again():
     results = [small(paired(Y), "tasks", history=history).run() for history in (True, False)]
     assert results[0].log_evidence == results[1].log_evidence
+
+
+@engines
+def test_a_misspelt_fix_gets_the_near_name(engine):
+    @model
+    def scaled(y):
+        scale = yield sample("scale", Normal(0.0, 1.0))
+        for value in y:
+            yield observe(Normal(scale, 1.0), value)
+
+    with pytest.raises(ppl.ModelError, match='did you mean "scale"'):
+        small(scaled([0.5, 1.0]).fix({"scal": 1.0}), engine).run()

@@ -40,8 +40,8 @@ from ppl.modeling import Model, _requests
 from ppl.modeling._data import as_submodel_argument
 from ppl.modeling._given import Given
 from ppl.modeling._handlers import Pin, Prefix
+from ppl.modeling._ledger import Ledger
 from ppl.modeling._requests import Observe, Request, Sample
-from ppl.modeling._run import Ledger
 from ppl.numerics import Array
 from ppl.numerics._forms import prepared
 
