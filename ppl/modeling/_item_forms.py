@@ -27,9 +27,8 @@ _OTHER = ItemForm("other")
 def form_of_items(items: Sequence[Any]) -> ItemForm:
     types = set(map(type, items))
     if type(None) in types:
-        return form_of_items([item for item in items if item is not None])._replace(
-            may_be_none=True
-        )
+        present = [item for item in items if item is not None]
+        return form_of_items(present)._replace(may_be_none=True)
     if not types:
         return NO_ITEMS
     if types <= {bool, int, float}:
