@@ -1,12 +1,15 @@
-"""Exact samplers whose cost stays bounded, or logarithmic, at extreme parameters."""
+"""Exact samplers whose cost stays bounded at extreme parameters."""
 
 import math
 
 from ppl.distributions._base import Rng
+from ppl.distributions._special import log_poisson
 from ppl.numerics import jitable
 
 # Up to this mean, walking the cumulative distribution is the quickest way.
-_SMALL_MEAN = 30.0
+_SMALL_MEAN = 12.0
+# So many factors below 2**53 do not overflow, and take less time than logs of factorials.
+_NEAR_MODE = 18
 
 
 @jitable
@@ -37,35 +40,70 @@ def beta(rng: Rng, a: float, b: float) -> float:
 
 @jitable
 def binomial(rng: Rng, n: int, p: float) -> int:
-    """The middle one of n uniforms is a beta draw, and settles half of the trials at once."""
-    successes = 0
-    while n * min(p, 1.0 - p) > _SMALL_MEAN:
-        rank = (n + 1) // 2
-        middle = beta(rng, float(rank), float(n + 1 - rank))
-        if middle < p:
-            successes, n, p = successes + rank, n - rank, (p - middle) / (1.0 - middle)
-        else:
-            n, p = rank - 1, p / middle
     rare = min(p, 1.0 - p)
-    mass, left, count = math.exp(n * math.log1p(-rare)), rng.uniform(), 0
-    while left > mass > 0.0 and count < n:
-        left -= mass
-        mass *= (n - count) / (count + 1) * rare / (1.0 - rare)
-        count += 1
-    return successes + (count if rare == p else n - count)
+    if n * rare < _SMALL_MEAN:
+        count = _binomial_quantile(rng.uniform(), n, rare)
+    else:
+        count = _by_rejection(rng, n * rare, float(n), rare)
+    return count if rare == p else n - count
 
 
 @jitable
 def poisson(rng: Rng, rate: float) -> int:
-    """The time of a late arrival is a gamma draw, and settles most of the count at once."""
-    count = 0
-    while rate > _SMALL_MEAN:
-        rank = int(0.875 * rate)
-        arrival = math.exp(log_gamma(rng, float(rank)))
-        if arrival > rate:
-            return count + binomial(rng, rank - 1, rate / arrival)
-        count, rate = count + rank, rate - arrival
-    return count + _poisson_quantile(rng.uniform(), rate)
+    if rate < _SMALL_MEAN:
+        return _poisson_quantile(rng.uniform(), rate)
+    return _by_rejection(rng, rate, math.inf, 0.0)
+
+
+@jitable
+def _by_rejection(rng: Rng, mean: float, n: float, p: float) -> int:
+    """A binomial draw, for a mean from 10 and p up to a half, by Hörmann's BTRS (1993).
+
+    Its hat holds in the limit of endless trials too, which is the Poisson distribution.
+    """
+    spread, mode = math.sqrt(mean * (1.0 - p)), int(mean + p)
+    slope = 1.15 + 2.53 * spread
+    tail = -0.0873 + 0.0248 * slope + 0.01 * p
+    while True:
+        u, height = rng.uniform() - 0.5, rng.uniform()
+        margin = 0.5 - abs(u)
+        # Counted from the mode, so that a mean near 2**53 does not round the draw.
+        offset = (2.0 * tail / margin + slope) * u + (mean - mode + 0.5)
+        # The mass beyond the second bound underflows, and the offset may not fit an integer.
+        if not -mode <= offset < min(n - mode + 1.0, mean + 1000.0):
+            continue
+        gap = math.floor(offset)
+        if margin >= 0.07 and height <= 0.92 - 4.2 / slope:
+            return mode + gap
+        height *= (2.83 + 5.1 / slope) * spread / (tail / (margin * margin) + slope)
+        if height <= _relative_mass(mode, gap, mean, n, p):
+            return mode + gap
+
+
+@jitable
+def _relative_mass(mode: int, gap: int, mean: float, n: float, p: float) -> float:
+    """The mass at `mode + gap` over that at `mode`."""
+    if abs(gap) <= _NEAR_MODE:
+        low, above, below = mode + min(gap, 0), 1.0, 1.0
+        for step in range(abs(gap)):
+            above *= mean - (low + step) * p
+            below *= (low + step + 1) * (1.0 - p)
+        return above / below if gap > 0 else below / above
+    # A binomial's mass is in proportion to a Poisson mass for successes times one for failures.
+    change = log_poisson(float(mode + gap), mean) - log_poisson(float(mode), mean)
+    if p > 0.0:
+        change += log_poisson(n - mode - gap, n - mean) - log_poisson(n - mode, n - mean)
+    return math.exp(change)
+
+
+@jitable
+def _binomial_quantile(left: float, n: int, p: float) -> int:
+    mass, odds, count = math.exp(n * math.log1p(-p)), p / (1.0 - p), 0
+    while left > mass > 0.0 and count < n:
+        left -= mass
+        mass *= odds * (n - count) / (count + 1)
+        count += 1
+    return count
 
 
 @jitable

@@ -4,6 +4,7 @@ import math
 import pickle
 
 import mpmath
+import numba
 import numpy as np
 import pytest
 from hypothesis import given
@@ -12,8 +13,10 @@ from scipy import stats
 
 from ppl import ModelError
 from ppl import distributions as d
+from ppl.compiler._backend.support import draw_binomial, draw_poisson
 from ppl.distributions._scipy import as_distribution
 from ppl.numerics import Draws, key_from_seed
+from ppl.numerics._random import SLOT_SPACING
 from tests.statistics import FALSE_ALARM_RATE
 
 REAL, POSITIVE = st.floats(-50, 50), st.floats(0.05, 50)
@@ -133,8 +136,8 @@ SAMPLED = {
     d.InverseGamma: [(2, 3), (0.02, 1)],
     d.Beta: [(2, 5), (0.02, 0.5), (1e6, 3e6)],
     d.Bernoulli: [(0.3,)],
-    d.Binomial: [(10, 0.3), (70, 0.6), (100, 0.99), (10**9, 0.4), (10**12, 1e-11)],
-    d.Poisson: [(0.01,), (3,), (29.9,), (31,), (1e6,)],
+    d.Binomial: [(10, 0.3), (70, 0.6), (100, 0.99), (10**9, 0.4), (10**12, 1e-11), (10**15, 1e-13)],
+    d.Poisson: [(0.01,), (3,), (11.9,), (12,), (29.9,), (31,), (1e6,)],
     d.NegativeBinomial: [(2.5, 0.3), (0.05, 1e-4), (1e5, 0.5)],
     d.Geometric: [(0.3,), (1e-9,)],
     d.DiscreteUniform: [(-2, 3), (0, 10**12)],
@@ -148,6 +151,36 @@ def test_sampler(family, parameters):
     assert fits(sample, FAMILIES[family][0](*parameters))
     assert sample.dtype == (np.int64 if dist.support.discrete else np.float64)
     assert math.isfinite(dist.log_prob(sample))
+
+
+@numba.njit
+def a_million_counts(n, p):
+    """Binomial, or Poisson for an `n` of 0."""
+    counts = np.empty(1_000_000, np.int64)
+    for slot in range(len(counts)):
+        spaced = slot * SLOT_SPACING
+        count, _ = draw_binomial(0, spaced, 0, n, p) if n else draw_poisson(0, spaced, 0, p)
+        counts[slot] = count
+    return counts
+
+
+@pytest.mark.parametrize(
+    ("n", "p"), [(24, 0.5), (61, 0.2), (400, 0.93), (10**4, 0.3), (0, 12.5), (0, 700.1)]
+)
+def test_every_count_has_its_exact_chance(n, p):
+    sample, oracle = a_million_counts(n, p), stats.binom(n, p) if n else stats.poisson(p)
+    low, high = int(oracle.ppf(2e-5)), int(oracle.isf(2e-5))
+    found = np.bincount(sample.clip(low, high) - low, minlength=high - low + 1)
+    expected = np.diff([0.0, *oracle.cdf(range(low, high)), 1.0]) * len(sample)
+    assert stats.chisquare(found, expected).pvalue > FALSE_ALARM_RATE
+
+
+@pytest.mark.parametrize("dist", [d.Poisson(2.0**52), d.Binomial(2**53, 0.5)])
+def test_the_largest_counts_are_not_rounded(dist):
+    gaps = draws(dist) - 2**52
+    spread = 2**26 if isinstance(dist, d.Poisson) else 2**25.5
+    assert fits(gaps / spread, stats.norm())
+    assert stats.chisquare(np.bincount(gaps % 4)).pvalue > FALSE_ALARM_RATE
 
 
 def test_the_goodness_of_fit_test_rejects_wrong_samplers():

@@ -81,7 +81,8 @@ def _toolchain() -> str:
     """All but the kernel's source that decides its machine code."""
     package = Path(__file__).parents[2]
     files = [*sorted(Path(__file__).parent.glob("*.py")), package / "compiler" / "_abi.py"]
-    files += [package / "distributions" / "_variates.py", *sorted(package.glob("numerics/*.py"))]
+    files += [package / "distributions" / name for name in ("_special.py", "_variates.py")]
+    files += sorted(package.glob("numerics/*.py"))
     digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
     versions = numba.__version__, llvmlite.__version__, sys.version
     return repr((digest, versions, llvm.get_process_triple(), _processor()))
