@@ -25,7 +25,7 @@ from ppl.results._prediction import predict
 from ppl.results._sites import Names, Sites
 from ppl.results._statistics import Weighted, plain, quantile_levels
 from ppl.results._summary import Summary, table
-from ppl.results._trust import ChainTrust, Course, ParticleTrust, Trust
+from ppl.results._trust import PSEUDO_CAVEAT, ChainTrust, Course, ParticleTrust, Trust
 
 
 class Result:
@@ -147,7 +147,8 @@ class Result:
         trust = self._trust_in(sites)
         self._warn_of_collapse(sites)
         rows = table(self._sites, families, trust, is_whole=names is not None)
-        return Summary.of(self._heading(), rows, trust.verdict())
+        caveats = [PSEUDO_CAVEAT] * self._paths.has_pseudo_likelihood
+        return Summary.of(self._heading(), rows, trust.verdict() + caveats)
 
     def plot(self, names: Names = None, *, kind: str | None = None) -> Any:
         """A Matplotlib figure. `kind` is "marginal", "band", "trace", "ess", or None for all."""

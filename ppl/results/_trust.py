@@ -22,6 +22,10 @@ _MOST_RHAT = 1.05
 _SURPRISE = 0.05
 _LEAST_ACCEPTANCE = 0.02
 _NO_SIGN = "No sign of trouble. To be sure, compare with another seed."
+PSEUDO_CAVEAT = (
+    "The model uses a pseudo-likelihood. Its intervals are too narrow, unless it is `adjusted` and "
+    "that gave no warning."
+)
 
 
 class Trust(Protocol):
@@ -103,7 +107,8 @@ class ParticleTrust:
     def _count(self, name: Name) -> float:
         paths, weights = self._sites.paths, self._sites.weights
         if self._origin.kind.knows_ancestors:
-            return paths.ancestors(name, weights)
+            # What is set after the last resampling has many owners, who rest on the last weights.
+            return float(min([paths.ancestors(name, weights), *self._course.ess[-1:]]))
         return distinct_draws(*paths.weighted(name, weights)) or math.inf
 
     def _lowest_ess(self) -> list[str]:

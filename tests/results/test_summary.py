@@ -19,6 +19,7 @@ from ppl import (
     sample,
 )
 from ppl.distributions import Bernoulli, Normal
+from ppl.ising import Autologistic, Graph
 from tests.models import linear, location
 from tests.resuming import every_sampler, make
 
@@ -91,6 +92,29 @@ def test_a_record_with_two_values_is_no_collapse():
 
     summary = BackwardSmoother(switch([0.0, 1.0]), particles=300, paths=300, seed=0).run().summary()
     assert "!" not in summary and row(summary, "on[0]")[-1] == "-"
+
+
+def test_a_value_recorded_at_the_end_rests_on_the_last_weights():
+    @model
+    def doubled():
+        x = yield sample("x", Normal(0.0, 1.0))
+        yield observe(Normal(x, 0.1), 1.0)
+        yield record("twice", 2 * x)
+
+    result = SMC(doubled(), particles=5000, seed=0).run()
+    assert row(result.summary(), "twice")[-1] == f"{result.ess[-1]:,.0f}" and result.ess[-1] < 1000
+
+
+def test_the_intervals_of_a_pseudo_likelihood_come_with_a_caveat():
+    field = Autologistic(Graph.grid(3, 3))
+
+    @model
+    def survey():
+        bias = yield sample("bias", Normal(0.0, 1.0))
+        yield observe(field((bias, 0.5)), np.eye(3))
+
+    assert "too narrow" in prose(SIS(survey(), particles=200, seed=0).run().summary())
+    assert "too narrow" not in prose(SIS(linear([0.0]), particles=200, seed=0).run().summary())
 
 
 def test_many_names_stay_short():
