@@ -102,7 +102,7 @@ class ParticleTrust:
         advice = [*self._on_weights(), *self._on_collapse(), *self._on_paths(), *self._on_moves()]
         if not advice and any(self.is_doubtful(Element(name)) for name in self._counts):
             advice = ["Few particles stand behind the figures marked !: use more particles."]
-        return [facts] * bool(facts) + (advice or [_NO_SIGN])
+        return [facts] * bool(facts) + (advice + self._on_optional_sites() or [_NO_SIGN])
 
     def _count(self, name: Name) -> float:
         paths, weights = self._sites.paths, self._sites.weights
@@ -178,6 +178,15 @@ class ParticleTrust:
             f"The last moves accepted {rates[-1]:.1%} of their proposals, so many particles may be "
             f"copies: use more {option}."
         ]
+
+    def _on_optional_sites(self) -> list[str]:
+        if self._origin.kind is not Kind.TEMPERED:
+            return []
+        optional = [name for name in self._counts if self._sites.probability(name) < 1 - 1e-9]
+        return [
+            f"Only some particles have {_listed(optional)}. Moves add and drop sites slowly, which "
+            "the ESS does not show: compare with a run of several times as many particles."
+        ] * bool(optional)
 
 
 def _listed(names: Collection[Name]) -> str:

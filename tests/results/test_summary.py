@@ -12,6 +12,7 @@ from ppl import (
     BackwardSmoother,
     DiagnosticWarning,
     LogLikelihood,
+    TemperedSMC,
     factor,
     model,
     observe,
@@ -115,6 +116,20 @@ def test_the_intervals_of_a_pseudo_likelihood_come_with_a_caveat():
 
     assert "too narrow" in prose(SIS(survey(), particles=200, seed=0).run().summary())
     assert "too narrow" not in prose(SIS(linear([0.0]), particles=200, seed=0).run().summary())
+
+
+@pytest.mark.parametrize("chance", [0.5, 1.0])
+def test_tempering_gives_no_assurance_where_sites_come_and_go(chance):
+    @model
+    def maybe_shifted():
+        shift = 0.0
+        if (yield sample("shifted", Bernoulli(chance))):
+            shift = yield sample("shift", Normal(0.0, 1.0))
+        yield observe(Normal(shift, 1.0), 0.5)
+
+    summary = prose(TemperedSMC(maybe_shifted(), particles=200, seed=0).run().summary())
+    assert ("Only some particles have shift." in summary) == (chance < 1)
+    assert ("No sign of trouble" in summary) == (chance == 1)
 
 
 def test_many_names_stay_short():
