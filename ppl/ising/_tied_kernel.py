@@ -24,7 +24,8 @@ def neighbour_sums(y: Bits, adjacency: Any) -> NDArray[np.int32]:
     return sums
 
 
-@kernel(reorder_sums=True)
+# Inline, or `score_chunk` runs whichever copy was loaded first, and their last bits differ.
+@kernel(reorder_sums=True, inline=True)
 def score_frame(
     theta: Array, x: Array, offset: Array, y: Bits, scored: Bits, field: Any, out: Array
 ) -> None:

@@ -1,11 +1,13 @@
 """Kernels on importance weights. Sums go by fixed blocks, so threads do not change them."""
 
 import math
+from functools import reduce
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
@@ -16,6 +18,7 @@ from ppl.numerics._types import Array
 
 # Small enough for a compiled model's variables to stay in the first-level cache.
 BLOCK = 256
+_LANES = 8
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -31,7 +34,39 @@ def _larger(typing_context: Any, a: Any, b: Any) -> Any:
     return types.float64(types.float64, types.float64), generate
 
 
-@kernel(reorder_sums=True)
+@intrinsic  # type: ignore[untyped-decorator]
+def _block_on_stack(typing_context: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return cgutils.alloca_once(builder, ir.DoubleType(), BLOCK)
+
+    return types.CPointer(types.float64)(), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _sum_and_squares(typing_context: Any, values: Any, rows: Any) -> Any:
+    """Of `rows * _LANES` values, in an order that is spelled out.
+
+    Left to the optimiser, the order varies between the copies that Numba links into callers, and
+    which copy runs depends on what a process has compiled and what it has loaded from the cache.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        zeros = ir.VectorType(ir.DoubleType(), _LANES)([0.0] * _LANES)
+        first = builder.bitcast(arguments[0], zeros.type.as_pointer())
+        totals = [cgutils.alloca_once_value(builder, zeros) for _ in range(2)]
+        with cgutils.for_range(builder, arguments[1]) as loop:
+            row = builder.load(builder.gep(first, [loop.index]), align=8)
+            for total, term in zip(totals, (row, builder.fmul(row, row)), strict=True):
+                builder.store(builder.fadd(builder.load(total), term), total)
+        lanes, sums = [ir.IntType(32)(lane) for lane in range(_LANES)], []
+        for total in map(builder.load, totals):
+            sums.append(reduce(builder.fadd, [builder.extract_element(total, i) for i in lanes]))
+        return context.make_tuple(builder, signature.return_type, sums)
+
+    return types.UniTuple(types.float64, 2)(values, types.int64), generate
+
+
+@kernel()
 def sum_block(address: Any, count: int, result: Any) -> None:
     """Gives the largest log weight, and the sums of weights and of squares relative to it."""
     logs, sums = floats_at(address), floats_at(result)
@@ -39,10 +74,12 @@ def sum_block(address: Any, count: int, result: Any) -> None:
     for i in range(count):
         top = _larger(top, logs[i])
     if top > -math.inf:
+        weights, rows = _block_on_stack(), (count + _LANES - 1) // _LANES
+        for i in range(_LANES):
+            weights[(rows - 1) * _LANES + i] = 0.0
         for i in range(count):
-            weight = exp_of_minus(top - logs[i])
-            total += weight
-            squares += weight * weight
+            weights[i] = exp_of_minus(top - logs[i])
+        total, squares = _sum_and_squares(weights, rows)
     sums[0], sums[1], sums[2] = top, total, squares
 
 

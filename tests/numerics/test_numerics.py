@@ -7,6 +7,7 @@ from scipy import stats
 
 from ppl.numerics import Draws, derive_key, exp_of_minus, key_from_seed
 from ppl.numerics._elementary import exp, log
+from ppl.numerics._weights import BLOCK, room_for_sums, sum_blocks
 from tests.statistics import FALSE_ALARM_RATE
 
 AXES = {
@@ -82,3 +83,13 @@ def test_exp_and_log_at_special_values():
 def test_exp_of_minus_at_the_ends():
     assert (exp_of_minus(0.0), exp_of_minus(709.0), exp_of_minus(np.inf)) == (1.0, 0.0, 0.0)
     assert np.isnan(exp_of_minus(np.nan))
+
+
+@pytest.mark.parametrize("count", [1, 7, 8, 20, 100, BLOCK - 1, BLOCK])
+def test_weights_are_summed_in_one_fixed_order(count):
+    logs = np.random.default_rng(count).normal(size=count)
+    sum_blocks(logs, sums := room_for_sums(count))
+    weights = np.array([exp_of_minus(logs.max() - value) for value in logs])
+    rows = np.pad(weights, (0, -count % 8)).reshape(-1, 8)
+    in_order = [terms.cumsum(axis=0)[-1].cumsum()[-1] for terms in (rows, rows * rows)]
+    assert sums.tolist() == [[logs.max(), *in_order]]
