@@ -177,7 +177,9 @@ class BackwardSmoother(Sampler):
         self._begin()
         while self._taken < taken and self._backward is None:
             self._step(most_steps=1)
-        if not np.array_equal(self._figures.increments.values, figures.increments.values):
+        now, then = self._figures.increments.values, figures.increments.values
+        # Rounding may differ. One other ancestor would move the evidence by far more.
+        if len(now) != len(then) or not np.allclose(now, then, rtol=1e-12, atol=1e-12):
             self._position = self._taken
             _warn(
                 "the filter gives other numbers here than when it was saved, as it may on another "

@@ -444,3 +444,22 @@ def test_a_process_that_is_killed_at_random_moments_resumes(name, engine, path):
     assert positions == sorted(positions) and positions[0] and not resumed.done
     assert_identical(resumed.run(autosave=path), whole)
     assert os.listdir(path.parent) == [path.name]
+
+
+@pytest.mark.parametrize("error", [1e-15, 1e-8])
+def test_a_saved_backward_pass_survives_rounding_but_no_other_filter(error, tmp_path):
+    sampler, m = make("BackwardSmoother", "tasks")
+    for _ in range(len(Y) + 4):
+        sampler.step()
+    increments = sampler._figures.increments.values
+    increments.flags.writeable = True
+    increments[0] += error
+    sampler.save(path := tmp_path / "run.ppl")
+    if error < 1e-12:
+        resumed = ppl.load(path, m)
+        assert resumed._position == sampler._position
+    else:
+        with pytest.warns(DiagnosticWarning, match="backward pass starts anew"):
+            resumed = ppl.load(path, m)
+        assert resumed._position < sampler._position
+    assert_identical(resumed.run(), unbroken("BackwardSmoother", "tasks"))
