@@ -1,11 +1,12 @@
 """The gradient of a likelihood through 10,000 frames, in the memory of a few dozen.
 
-    python examples/afterglow.py
+    python examples/afterglow.py [--frames N]
 
 A hit leaves a glow in its pixel, which fades, and makes later hits there more likely. So each
 frame's field depends on all earlier frames, and a gradient needs those fields from last to first.
 """
 
+import argparse
 import tracemalloc
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ import numpy as np
 from ppl.checkpointing import BinomialSchedule, loop_gradient
 from ppl.ising import ConditionalIsing, Graph
 
-SIDE, FRAMES, SNAPSHOTS = 48, 10_000, 20
+SIDE, SNAPSHOTS = 48, 20
 PIXELS = SIDE * SIDE
 FIELD = ConditionalIsing(Graph.grid(SIDE, SIDE), covariates=0)
 
@@ -33,10 +34,10 @@ def fade_and_add(glow, hits, p):
     return glow
 
 
-def simulate(p):
+def simulate(p, frames):
     """The pixels that were hit, for each frame."""
     glow, events = np.zeros(PIXELS), []
-    for t in range(FRAMES):
+    for t in range(frames):
         events.append(np.flatnonzero(FIELD.simulate(p.theta, seed=t, sweeps=5, offset=glow)))
         fade_and_add(glow, events[-1], p)
     return events
@@ -82,16 +83,24 @@ def value_and_gradient(p, events):
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--frames", type=int, default=10_000, metavar="N")
+    frames = parser.parse_args().frames
+    if frames < 1:
+        parser.error("--frames must be at least 1")
+
     rng = np.random.default_rng(0)
     truth = Parameters(FIELD.pack(-4.5, 0, 0, 0.8, 0), rng.uniform(0.3, 0.6, PIXELS), 0.8)
-    events = simulate(truth)
+    events = simulate(truth, frames)
     guess = truth._replace(gain=np.full(PIXELS, 0.3), decay=0.7)
     value_and_gradient(guess, events[:2])  # So that loading the kernels is not counted as memory.
     tracemalloc.start()
     value, gradient = value_and_gradient(guess, events)
     fields = tracemalloc.get_traced_memory()[1] / (8 * PIXELS)
     tracemalloc.stop()
-    print(f"{FRAMES:,} frames of {SIDE} x {SIDE}, log pseudo-likelihood {value:.1f}")
+    print(f"{frames:,} frames of {SIDE} x {SIDE}, log pseudo-likelihood {value:.1f}")
     print(f"{FIELD.size + PIXELS + 1:,} derivatives, in the memory of {fields:.1f} fields")
     print("slope along a random direction    reverse mode   finite differences")
     for name, own in guess._asdict().items():

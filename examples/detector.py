@@ -1,12 +1,12 @@
 """A pixel detector: fit a map of its response, then follow a drift in its threshold.
 
-    python examples/detector.py [PICTURE]
+    python examples/detector.py [PICTURE] [--rows N]
 
 Each event has four covariates and a frame of sparse hits. Neighbouring pixels share charge, so
 their hits come together. The picture needs matplotlib.
 """
 
-import sys
+import argparse
 
 import numpy as np
 import scipy.sparse
@@ -15,19 +15,20 @@ from ppl import SMC, model, observe, sample
 from ppl.distributions import Normal
 from ppl.ising import ConditionalIsing, Graph
 
-ROWS, COLS, COVARIATES = 1000, 10, 4
+COLS, COVARIATES = 10, 4
 TRAINING, HELD_OUT, LATER = 5000, 1000, 100
 # Hits are sparse and clusters small, so the Gibbs sampler settles at once.
 SWEEPS = 10
 
 
 def true_parameters(field):
-    row, col = np.divmod(np.arange(ROWS * COLS), COLS)
+    row, col = np.divmod(np.arange(field.graph.n_nodes), COLS)
     bias, linear, quadratic, coupling, coupling_linear = field.unpack(np.zeros(field.size))
     bias[:] = -4.0 + 0.7 * np.sin(row / 60) * np.cos(col / 3)
     linear[:, 0], linear[:, 1] = 0.5 * np.cos(row / 150), 0.08 * (col - 4.5)
     quadratic[:, 2, 2] = -0.1
-    coupling[:] = 0.9 + 0.6 * (row[field.graph.edges[:, 0]] // 250 % 2)
+    band = max((row[-1] + 1) // 4, 1)  # The coupling is weak and strong by turns, in four bands.
+    coupling[:] = 0.9 + 0.6 * (row[field.graph.edges[:, 0]] // band % 2)
     coupling_linear[:, 3] = 0.1
     return field.pack(bias, linear, quadratic, coupling, coupling_linear)
 
@@ -63,7 +64,7 @@ def draw(path, true_maps, fitted_maps, drift, tracked):
         low, high = np.quantile([truth, fitted_maps[name]], [0.01, 0.99])
         for kind, values in (("true", truth), ("fitted", fitted_maps[name])):
             panel = axes[f"{name}, {kind}"]
-            image = panel.imshow(values.reshape(ROWS, COLS).T, aspect="auto", vmin=low, vmax=high)
+            image = panel.imshow(values.reshape(-1, COLS).T, aspect="auto", vmin=low, vmax=high)
             panel.set(title=f"{name}, {kind}", xlabel="row", ylabel="column")
         figure.colorbar(image)
     axes["t"].fill_between(range(LATER), *tracked.quantile([0.05, 0.95]), alpha=0.3, label="90%")
@@ -75,8 +76,17 @@ def draw(path, true_maps, fitted_maps, drift, tracked):
     print(f"The maps are in {path}")
 
 
-def main(path="detector.png"):
-    rng, field = np.random.default_rng(0), ConditionalIsing(Graph.grid(ROWS, COLS), COVARIATES)
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("picture", nargs="?", default="detector.png", metavar="PICTURE")
+    parser.add_argument("--rows", type=int, default=1000, metavar="N", help="of 10 pixels each")
+    options = parser.parse_args()
+    if (rows := options.rows) < 1:
+        parser.error("--rows must be at least 1")
+
+    rng, field = np.random.default_rng(0), ConditionalIsing(Graph.grid(rows, COLS), COVARIATES)
     truth, x = true_parameters(field), rng.standard_normal((TRAINING + HELD_OUT, COVARIATES))
     hits = scipy.sparse.csr_array(
         field.simulate(truth, x, seed=1, sweeps=SWEEPS).reshape(len(x), -1)
@@ -84,7 +94,7 @@ def main(path="detector.png"):
     print(f"{len(x):,} events, {hits.mean():.1%} hits, {field.size:,} parameters")
 
     # With no edges, the same model has independent pixels.
-    independent = ConditionalIsing(Graph.from_edges(ROWS * COLS, []), COVARIATES)
+    independent = ConditionalIsing(Graph.from_edges(rows * COLS, []), COVARIATES)
     print("Log probability of a held-out event's pixels, each given the others:")
     for name, candidate in (("independent", independent), ("coupled", field)):
         theta = candidate.fit(
@@ -109,8 +119,8 @@ def main(path="detector.png"):
     tracked = result.filtered("offset")
     error, size = (np.sqrt(np.mean(values**2)) for values in (tracked.mean - drift, drift))
     print(f"Offset: RMS error {error:.3f}, RMS drift {size:.3f}")
-    draw(path, true_maps, fitted_maps, drift, tracked)
+    draw(options.picture, true_maps, fitted_maps, drift, tracked)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:2])
+    main()

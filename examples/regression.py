@@ -1,4 +1,9 @@
-"""One regression model: stepped by hand and forked, then under SIS and SMC."""
+"""One regression model: stepped by hand and forked, then under SIS and SMC.
+
+python examples/regression.py [--particles N]
+"""
+
+import argparse
 
 import numpy as np
 
@@ -18,6 +23,14 @@ def regression(x, y):
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--particles", type=int, default=20_000, metavar="N")
+    particles = parser.parse_args().particles
+    if particles < 1:
+        parser.error("--particles must be at least 1")
+
     task = regression(X, Y).task(seed=1)
     for _ in range(3):
         increment = consume(task)
@@ -30,7 +43,7 @@ def main() -> None:
     for sampler in (SIS, SMC):
         print(
             f"\n{sampler.__name__}:",
-            sampler(regression(X, Y), particles=20_000, seed=1).run().summary(),
+            sampler(regression(X, Y), particles=particles, seed=1).run().summary(),
         )
 
 

@@ -1,5 +1,9 @@
-"""A plug-in likelihood rescues a filter from outliers, with no change to the model."""
+"""A plug-in likelihood rescues a filter from outliers, with no change to the model.
 
+python examples/robust_filter.py [--particles N]
+"""
+
+import argparse
 import math
 
 import numpy as np
@@ -29,11 +33,20 @@ class Contaminated(LogLikelihood):
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--particles", type=int, default=1000, metavar="N")
+    particles = parser.parse_args().particles
+    if particles < 1:
+        parser.error("--particles must be at least 1")
+
     truth = tracker(np.zeros(100)).simulate(seed=0)
     y = np.array(truth.observed)
     y[10::15] += 8.0
     for label, plugins in {"plain": [], "robust": [Contaminated(rate=0.05, width=40.0)]}.items():
-        result = SMC(tracker(y), particles=1000, seed=1, watch=["x"], accumulators=plugins).run()
+        sampler = SMC(tracker(y), particles=particles, seed=1, watch=["x"], accumulators=plugins)
+        result = sampler.run()
         error = np.sqrt(np.mean((result.filtered("x").mean - truth["x"]) ** 2))
         print(
             f"{label:7} error {error:.3f}, lowest ESS {result.ess.min():4.0f}, log evidence "

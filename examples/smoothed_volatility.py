@@ -1,20 +1,20 @@
 """The volatility of an exchange rate on each day, given the days after it too.
 
-    python examples/smoothed_volatility.py [FILE]
+    python examples/smoothed_volatility.py [FILE] [--particles N]
 
 FILE is as for `volatility.py`. With no FILE the returns are simulated.
 """
 
 import numpy as np
-from volatility import returns_from_arguments, volatility
+from volatility import read_arguments, volatility
 
 from ppl import SMC, BackwardSmoother
 from ppl.checkpointing import BinomialSchedule
 
 
 def main() -> None:
-    y = returns_from_arguments()
-    options = {"particles": 20_000, "seed": 1}
+    y, sizes = read_arguments(__doc__, particles=20_000)
+    options = {"seed": 1, **sizes}
     filtered = SMC(volatility(y), watch=["x"], **options).run().filtered("x")
     # It holds the particles of ten days at a time, and computes the others again.
     smoothed = BackwardSmoother(volatility(y), schedule=BinomialSchedule(10), **options).run()

@@ -1,11 +1,12 @@
 """Track the volatility of an exchange rate.
 
-    python examples/volatility.py [FILE]
+    python examples/volatility.py [FILE] [--particles N]
 
 FILE has a daily rate as the last field of each line; a title above and a notice below are passed
 over. With no FILE the returns are simulated.
 """
 
+import argparse
 import math
 import sys
 from pathlib import Path
@@ -41,18 +42,30 @@ def read_returns(path: Path) -> np.ndarray:
     return 100 * np.diff(np.log(rates))
 
 
-def returns_from_arguments() -> np.ndarray:
-    if len(sys.argv) == 1:
-        return np.array(volatility(np.zeros(300)).simulate(seed=0).observed)
+def read_arguments(description: str, **sizes: int) -> tuple[np.ndarray, dict[str, int]]:
+    """The returns, and the sampler's `sizes`, each of which has an option on the command line."""
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("file", nargs="?", type=Path, metavar="FILE")
+    for name, default in sizes.items():
+        parser.add_argument(f"--{name}", type=int, default=default, metavar="N")
+    sizes = vars(parser.parse_args())
+    file = sizes.pop("file")
+    for name, size in sizes.items():
+        if size < 1:
+            parser.error(f"--{name} must be at least 1")
+    if file is None:
+        return np.array(volatility(np.zeros(300)).simulate(seed=0).observed), sizes
     try:
-        return read_returns(Path(sys.argv[1]))
+        return read_returns(file), sizes
     except (OSError, ValueError) as error:
-        sys.exit(f"cannot read {sys.argv[1]}: {error}")
+        sys.exit(f"cannot read {file}: {error}")
 
 
 def main() -> None:
-    y = returns_from_arguments()
-    result = SMC(volatility(y), particles=2000, seed=1, watch=["x"]).run()
+    y, sizes = read_arguments(__doc__, particles=2000)
+    result = SMC(volatility(y), seed=1, watch=["x"], **sizes).run()
     print(f"{len(y)} returns, log evidence {result.log_evidence:.2f}")
     print("day   return   volatility (90% interval)")
     low, middle, high = np.exp(result.filtered("x").quantile([0.05, 0.5, 0.95]) / 2)

@@ -1,6 +1,6 @@
 """How persistent is the volatility of an exchange rate, and how much does it move?
 
-    python examples/volatility_parameters.py [FILE]
+    python examples/volatility_parameters.py [FILE] [--particles N] [--draws N] [--warmup N]
 
 FILE is as for `volatility.py`. With no FILE the returns are simulated, from mu = -1.02,
 rho = 0.9702 and sigma = 0.178.
@@ -9,7 +9,7 @@ rho = 0.9702 and sigma = 0.178.
 import math
 
 import numpy as np
-from volatility import returns_from_arguments
+from volatility import read_arguments
 
 from ppl import PMMH, model, observe, sample
 from ppl.distributions import Beta, Gamma, Normal
@@ -27,10 +27,8 @@ def volatility(y):
 
 
 def main() -> None:
-    y = returns_from_arguments()
-    result = PMMH(
-        volatility(y), params=["mu", "rho", "sigma"], particles=200, chains=2, draws=3000, seed=1
-    ).run()
+    y, sizes = read_arguments(__doc__, particles=200, draws=3000, warmup=500)
+    result = PMMH(volatility(y), params=["mu", "rho", "sigma"], chains=2, seed=1, **sizes).run()
     print(result.summary())
     half_life = math.log(0.5) / np.log(result.quantile("rho", [0.05, 0.95]))
     print(f"A shock to the volatility halves in {half_life[0]:.1f} to {half_life[1]:.1f} days.")
