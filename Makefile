@@ -1,14 +1,21 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Each worker starts on its own stretch of the tests, so that they compile different kernels. The
+# many processes that tests start should not each compile the package to bytecode again.
+PYTEST := OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest \
+	--numprocesses=auto --maxprocesses=8 --dist=worksteal --durations=10
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-all lint bench
 
 demo: $(VENV)/installed-core
 	$(BIN)/python examples/outbreak.py
 
 test: $(VENV)/installed-test
-	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8
+	$(PYTEST) -m "not slow" --hypothesis-profile=quick --budget
+
+test-all: $(VENV)/installed-test
+	$(PYTEST)
 
 lint: $(VENV)/installed-lint
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 import gc
 import os
 import sys
+import tempfile
 from pathlib import Path
 
 import greenlet
@@ -8,18 +9,39 @@ import pytest
 from hypothesis import settings
 
 from ppl.tasks._worker import idle
+from tests.budget import Budget
+from tests.speed import mark_slow_cases
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.register_profile("quick", settings.get_profile("seeded"), max_examples=20)
 settings.load_profile("seeded")
 os.environ["MPLBACKEND"] = "Agg"
+# With JAX, ArviZ and Dask loaded, a full collection takes half a second. Make them rare.
+gc.set_threshold(5000, 10, 100)
 
 
-@pytest.fixture(scope="session", autouse=True)
-def own_cache(tmp_path_factory):
-    """Tests compile everything anew, and leave the user's cache alone."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PPL_CACHE_DIR", str(tmp_path_factory.mktemp("kernels")))
-        yield
+def pytest_addoption(parser):
+    parser.addoption("--budget", action="store_true", help="hold the run to tests/budget.py")
+
+
+def pytest_configure(config):
+    """A run compiles each model anew but only once, and leaves the user's cache alone.
+
+    The workers and their children inherit the folder. They can share it, since a file in it is
+    named by the hash of its source, and appears whole or not at all.
+    """
+    if hasattr(config, "workerinput"):
+        return
+    folder, patch = tempfile.TemporaryDirectory(prefix="ppl-kernels-"), pytest.MonkeyPatch()
+    patch.setenv("PPL_CACHE_DIR", folder.name)
+    config.add_cleanup(folder.cleanup)
+    config.add_cleanup(patch.undo)
+    if config.getoption("budget"):
+        config.pluginmanager.register(Budget(Path(folder.name)))
+
+
+def pytest_itemcollected(item):
+    mark_slow_cases(item)
 
 
 @pytest.fixture(autouse=True)

@@ -6,6 +6,7 @@ import pytest
 from ppl import TapedTask, produce
 from ppl.checkpointing import BinomialSchedule, PeriodicSchedule, reverse_states, reverse_task
 from ppl.checkpointing._reversal import Reversal
+from tests.speed import slow
 
 
 class Census:
@@ -85,6 +86,7 @@ def test_binomial_steps_are_the_brute_force_optimum(snapshots):
         assert census.most_snapshots <= snapshots
 
 
+@slow
 def test_a_million_steps_reverse_with_twenty_snapshots():
     steps, expected = [0], 10**6
 

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from ppl.compiler._backend import cache
+from tests.speed import slow
 
 SCRIPT = """
 import ppl
@@ -32,6 +33,7 @@ def run(script, folder, copies=1):
     return [(float(out), "llvm in" in err) for out, err in outputs]
 
 
+@slow
 def test_processes_share_it_and_survive_damage_and_edits(tmp_path):
     script, folder = tmp_path / "script.py", tmp_path / "cache"
     script.write_text(SCRIPT)

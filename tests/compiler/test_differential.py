@@ -9,11 +9,13 @@ import pytest
 from ppl import SMC
 from tests.compiler.agreement import assert_agree
 from tests.compiler.random_models import write_model
+from tests.speed import slow_if
 
 MODELS = int(os.environ.get("PPL_TEST_MODELS", "30"))
 
 
 @pytest.mark.parametrize("seed", range(MODELS))
+@slow_if(lambda seed: seed >= 4)
 def test_the_engines_agree(seed, tmp_path):
     path = tmp_path / f"model_{seed}.py"
     path.write_text(write_model(seed))

@@ -9,12 +9,14 @@ from ppl.distributions import Normal
 from ppl.ising import Autologistic, ConditionalIsing, Graph
 from tests.compiler.agreement import assert_agree
 from tests.ising.plain import KINDS, Case
+from tests.speed import slow, slow_if
 
 GRAPH = Graph.grid(4, 5)
 FRAMES = np.random.default_rng(0).random((4, 4, 5)) < 0.4
 
 
 @pytest.mark.parametrize("dtype", [bool, float])
+@slow_if(lambda dtype: dtype is float)
 def test_autologistic(dtype):
     @model
     def outbreak(field, frames, at_risk):
@@ -40,6 +42,7 @@ def test_conditional_ising():
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@slow_if(lambda kind: kind != "tied")
 def test_features_covariates_and_offsets(kind):
     @model
     def survey(field, y, x, where, offsets, batch):
@@ -57,6 +60,7 @@ def test_features_covariates_and_offsets(kind):
 
 
 @pytest.mark.parametrize("kind", KINDS[:2])
+@slow
 def test_one_covariate_as_a_number_or_a_vector(kind):
     @model
     def survey(field, theta, y, x):

@@ -1,14 +1,47 @@
 import re
+import runpy
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from examples import endive, outbreak, robust_filter, volatility
+from examples import endive, outbreak, volatility
 from ppl import SIS, SMC, BackwardSmoother
 from tests.models import regression, regression_posterior
+from tests.speed import slow, slow_if
 from tests.statistics import agrees, evidence_agrees, mean_agrees, replicates
+
+EXAMPLES = Path(outbreak.__file__).parent
+# The arguments for a small run of each example, and some words that it prints.
+SMALL = {
+    "afterglow.py": ("--frames 200", "200 frames of 48 x 48"),
+    "detector.py": ("maps.png --rows 2", "The maps are in maps.png"),
+    "endive.py": ("", "adjusted: log pseudo-evidence"),
+    "online_filter.py": ("", "the same as an unbroken run: True"),
+    "outbreak.py": ("--particles 5000", "lowest effective sample size"),
+    "regression.py": ("--particles 2000", "SMC: 2,000 particles"),
+    "reservoir.py": ("", "meets  80% of demand"),
+    "robust_filter.py": ("--particles 50", "robust  error"),
+    "smoothed_volatility.py": ("--particles 2000", "The peak was within ten days"),
+    "volatility.py": ("--particles 1000", "300 returns"),
+    "volatility_parameters.py": ("--draws 50 --warmup 50", "A shock to the volatility halves"),
+}
+
+
+@pytest.fixture
+def run_here(monkeypatch, tmp_path, capsys):
+    """Runs an example in this process, which spares the seconds of a start."""
+    monkeypatch.syspath_prepend(EXAMPLES)
+    monkeypatch.chdir(tmp_path)
+
+    def run(name, arguments):
+        monkeypatch.setattr(sys, "argv", [name, *arguments.split()])
+        runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
 
 
 @pytest.fixture
@@ -32,6 +65,36 @@ def figures(label, output):
     return [float(x) for x in re.findall(r"-?\d+\.\d+", re.search(f"{label}(.*)", output)[1])]
 
 
+@pytest.mark.parametrize("name", sorted(path.name for path in EXAMPLES.glob("*.py")))
+def test_each_example_runs_at_a_small_size(run_here, name):
+    arguments, expected = SMALL[name]
+    assert expected in run_here(name, arguments)
+
+
+def test_a_short_afterglow_gradient_matches_finite_differences(run_here):
+    output = run_here("afterglow.py", "--frames 100")
+    for name in ("theta", "gain", "decay"):
+        slope, expected = figures(f"  {name}", output)
+        assert slope == pytest.approx(expected, rel=1e-4) and abs(slope) > 1
+
+
+@pytest.mark.parametrize(
+    ("name", "option"),
+    [
+        ("afterglow.py", "--frames"),
+        ("detector.py", "--rows"),
+        ("regression.py", "--particles"),
+        ("robust_filter.py", "--particles"),
+        ("volatility_parameters.py", "--draws"),
+    ],
+)
+def test_a_size_of_zero_is_refused(run_here, name, option, capsys):
+    with pytest.raises(SystemExit):
+        run_here(name, f"{option} 0")
+    assert f"{option} must be at least 1" in capsys.readouterr().err
+
+
+@slow
 def test_the_tomato_survey(run_example, data_file):
     output = run_example("outbreak.py", data_file("tomato_tswv_1929.csv"))
     # Four standard deviations of each estimate at 20,000 particles.
@@ -40,6 +103,7 @@ def test_the_tomato_survey(run_example, data_file):
     assert figures(r"bias\[2\]", output)[0] == pytest.approx(-0.92351, abs=4 * 0.005)
 
 
+@slow
 def test_the_simulated_survey_recovers_its_true_values(run_example):
     output = run_example("outbreak.py", "--particles", "5000")
     for label in ("coupling", r"bias\[0\]", r"bias\[2\]"):
@@ -47,24 +111,27 @@ def test_the_simulated_survey_recovers_its_true_values(run_example):
         assert abs(mean - truth) < 4 * spread < 0.5
 
 
+@slow
 def test_gbp_usd(data_file):
     y = volatility.read_returns(data_file("gbp_usd_1997_1999.txt"))
-    results = replicates(SMC, volatility.volatility(y), runs=8, particles=500)
+    results = replicates(SMC, volatility.volatility(y), runs=40, particles=4000)
     assert len(y) == 750 and evidence_agrees(results, -492.4542)
     assert agrees([r.log_evidence for r in results], -492.4542) and mean_agrees(
         results, ("x", 749), -1.8345
     )
-    assert np.std([r.log_evidence for r in results]) < 1
+    assert np.std([r.log_evidence for r in results]) < 0.5
 
 
+@slow
 def test_smoothed_gbp_usd(data_file):
     y = volatility.read_returns(data_file("gbp_usd_1997_1999.txt"))
     results = replicates(BackwardSmoother, volatility.volatility(y), runs=10, particles=5000)
     means = [result.mean("x")[[0, 100, 374, 749]] for result in results]
-    assert agrees(means, [-1.2978, -1.4851, -1.6877, -1.8345])
+    assert agrees(means, [-1.2978, -1.4851, -1.6877, -1.8345], ceiling=0.08)
     assert np.std(means, axis=0).max() < 0.04
 
 
+@slow
 def test_the_afterglow_gradient_matches_finite_differences_in_little_memory(run_example):
     output = run_example("afterglow.py")
     assert "10,000 frames" in output and figures("memory of", output)[0] < 48
@@ -74,13 +141,15 @@ def test_the_afterglow_gradient_matches_finite_differences_in_little_memory(run_
 
 
 @pytest.mark.parametrize("sampler", [SIS, SMC])
+@slow
 def test_the_regression_against_quadrature(sampler):
     log_evidence, means = regression_posterior()
-    results = replicates(sampler, regression(), runs=10, particles=2000)
+    results = replicates(sampler, regression(), runs=30, particles=2000)
     assert evidence_agrees(results, log_evidence)
     assert all(mean_agrees(results, *pair) for pair in means.items())
 
 
+@slow
 def test_the_adjusted_endive_posterior_has_the_sandwich_spread(run_example, data_file):
     output = run_example("endive.py", data_file("besag_endive.tsv"))
     raw, adjusted = (figures("coupling", part) for part in output.split("adjusted:"))
@@ -104,6 +173,7 @@ def test_a_bad_endive_table_is_refused(text, words, tmp_path):
         endive.read_field(tmp_path / "field.csv")
 
 
+@slow
 def test_the_volatility_parameters_cover_their_true_values(run_example):
     output = run_example("volatility_parameters.py")
     for label, truth in (("\nmu", -1.02), ("\nrho", 0.9702), ("\nsigma", 0.178)):
@@ -111,9 +181,9 @@ def test_the_volatility_parameters_cover_their_true_values(run_example):
         assert abs(mean - truth) < 3 * spread
 
 
-def test_the_robust_plugin_rescues_the_filter(capsys):
-    robust_filter.main()
-    output = capsys.readouterr().out
+@pytest.mark.parametrize("arguments", ["--particles 150", pytest.param("", marks=slow)])
+def test_the_robust_plugin_rescues_the_filter(run_here, arguments):
+    output = run_here("robust_filter.py", arguments)
     assert figures("robust", output)[0] < 0.2 < figures("plain", output)[0]
 
 
@@ -126,6 +196,7 @@ def test_the_robust_plugin_rescues_the_filter(capsys):
         ("reservoir.py", "meets  80% of demand"),
     ],
 )
+@slow_if(lambda name: name != "reservoir.py")
 def test_the_other_examples_run(run_example, name, expected):
     assert expected in run_example(name)
 
@@ -173,11 +244,13 @@ def test_an_unreadable_table_names_the_line(tmp_path, text, message):
         outbreak.read_frames(tmp_path / "table")
 
 
+@slow
 def test_errors_reach_the_user_without_a_traceback(run_example, tmp_path):
     assert run_example("outbreak.py", tmp_path / "absent.csv", code=1).startswith("cannot read")
     assert "particles must be between 1" in run_example("outbreak.py", "--particles", "0", code=2)
 
 
+@slow
 def test_the_detector(run_example, tmp_path):
     output = run_example("detector.py", tmp_path / "maps.png")
     independent, coupled, truth = (
@@ -189,6 +262,7 @@ def test_the_detector(run_example, tmp_path):
     assert error < drift and (tmp_path / "maps.png").read_bytes().startswith(b"\x89PNG")
 
 
+@slow
 def test_the_online_filter_stops_and_resumes(run_example, tmp_path):
     whole = run_example("online_filter.py")
     assert whole.endswith("the same as an unbroken run: True\n")

@@ -12,6 +12,7 @@ from scipy import sparse
 
 from ppl.ising import Graph
 from tests.ising.plain import KINDS, Case, ragged
+from tests.speed import slow, slow_if
 
 
 def assert_identical(a, b):
@@ -90,6 +91,7 @@ def test_one_sparse_frame(shape):
 @pytest.mark.parametrize(
     ("kind", "nodes", "frames"), [("conditional", 90_001, 2), *((k, 2501, 200) for k in KINDS)]
 )
+@slow_if(lambda rate, nodes: rate == 0.3 or nodes > 10_000)
 def test_the_threads_change_no_bit(kind, nodes, frames, rate):
     for graph in (Graph.grid(nodes // 41, 41), ragged(nodes, np.random.default_rng(0))):
         first, *others = (Case(kind, graph, frames, 4, rate, threads=n) for n in (1, 2, 5))
@@ -108,6 +110,7 @@ def test_calls_from_several_threads(kind):
 
 @pytest.mark.parametrize("form", [sparse.csr_array, np.asarray, np.asfortranarray])
 @pytest.mark.parametrize("kind", KINDS[:2])
+@slow_if(lambda form: form is np.asfortranarray)
 def test_memory_does_not_grow_with_the_frames(kind, form):
     case, peaks = Case(kind, Graph.grid(100, 100), 300, rate=0.001), []
     for repeats in (1, 1, 10):
@@ -120,6 +123,7 @@ def test_memory_does_not_grow_with_the_frames(kind, form):
     assert peaks[2] < 1.2 * peaks[1] and peaks[1] < 2_000_000
 
 
+@slow
 def test_a_thread_that_outlives_the_main_one():
     script = """
 import threading, numpy as np

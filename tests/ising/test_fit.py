@@ -9,6 +9,7 @@ from scipy.special import expit, logsumexp
 from ppl import DiagnosticWarning
 from ppl.ising import Autologistic, ConditionalIsing, Graph
 from tests.ising.plain import KINDS, Case, adjacency, tied_design
+from tests.speed import slow
 
 GRID = Graph.grid(12, 12)
 FRAME = np.random.default_rng(0).random(144) < 0.4
@@ -101,6 +102,7 @@ def test_the_units_of_a_feature_change_nothing():
     )
 
 
+@slow
 def test_intervals_for_the_coupling_cover_as_they_say():
     field, truth, z = Autologistic(Graph.grid(40, 40)), (-2.0, 0.8), stats.norm.ppf(0.95)
     (points, widths), hits = np.polynomial.legendre.leggauss(8), []

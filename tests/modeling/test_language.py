@@ -157,7 +157,7 @@ def test_a_name_that_only_some_particles_reach_can_be_conditioned():
             yield sample("y", Normal(0, 1))
 
     assert mean_agrees(
-        replicates(SMC, branch().condition({"y": 0}), particles=200), "heads", 0.285174
+        replicates(SMC, branch().condition({"y": 0}), particles=200), "heads", 0.285174, ceiling=0.1
     )
 
 
@@ -184,8 +184,8 @@ def test_simulate_draws_the_observations_in_their_shapes():
     first, second, counts, shares = mixed(np.zeros(4)).simulate(seed=0).observed
     assert second == pytest.approx([first] * 4, abs=0.01) and len(set(second)) == 4
     assert (counts.shape, shares.shape) == ((2,), (3, 2))
-    draws = [pair(0.0).simulate({"x": 5.0}, seed=seed).observed[0] for seed in range(400)]
-    assert agrees(draws, 5.0) and agrees((np.array(draws) - 5) ** 2, 9.0)
+    draws = [pair(0.0).simulate({"x": 5.0}, seed=seed).observed[0] for seed in range(1600)]
+    assert agrees(draws, 5.0, ceiling=0.6) and agrees((np.array(draws) - 5) ** 2, 9.0, ceiling=1.8)
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,7 @@ from ppl.distributions import Bernoulli, Distribution, MultivariateNormal, Norma
 from ppl.results._arviz import import_arviz
 from tests.models import linear, location
 from tests.resuming import SAMPLERS, Y, engines, every_sampler, forgetting, make
+from tests.speed import slow, slow_if
 from tests.statistics import agrees
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(collapsed|missing,|go through|accepted|noisy)")
@@ -89,6 +90,7 @@ def test_arviz_does_not_take_copies_for_independent_draws():
 
 @engines
 @every_sampler
+@slow_if(lambda name, engine: engine == "tasks" and name in ("SMC2", "PMMH", "ParticleGibbs"))
 def test_the_pointwise_log_likelihood_belongs_to_its_draw(name, engine):
     y = [*Y[:3], None, *Y[4:]]
     sampler, present = make(name, engine, y)[0], [0, 1, 2, *range(4, 12)]
@@ -117,6 +119,7 @@ def test_a_run_in_its_middle_has_the_points_so_far(engine):
         assert table(data, "log_likelihood", "observed") == pytest.approx(exact)
 
 
+@slow
 def test_loo_matches_the_exact_one():
     @model
     def at_once(y):
@@ -125,7 +128,7 @@ def test_loo_matches_the_exact_one():
     y = np.random.default_rng(0).normal(1.0, 1.0, 20)
     exact = stats.norm.logpdf(y, (y.sum() - y) / 20, math.sqrt(1 + 1 / 20)).sum()
     found = []
-    for seed in range(6):
+    for seed in range(10):
         result = TemperedSMC(at_once(y), particles=500, seed=seed, engine="compiled").run()
         loo = import_arviz().loo(result.to_arviz())
         found.append(loo.elpd if hasattr(loo, "elpd") else loo.elpd_loo)

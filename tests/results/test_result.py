@@ -6,6 +6,7 @@ import pytest
 from ppl import SIS, SMC, DiagnosticWarning, ModelError, factor, model, observe, record, sample
 from ppl.distributions import Bernoulli, DiscreteUniform, MultivariateNormal, Normal
 from tests.models import location
+from tests.speed import slow
 from tests.statistics import agrees
 
 
@@ -92,8 +93,9 @@ def test_a_particle_of_weight_zero_does_not_spoil_a_summary():
     ) and "label" not in result.summary()
 
 
+@slow
 def test_a_forecast_numbers_unnamed_observations():
-    fits = [SMC(location([2.0]), particles=300, seed=seed).run() for seed in range(15)]
+    fits = [SMC(location([2.0]), particles=300, seed=seed).run() for seed in range(30)]
     forecasts = [
         fit.predict(location([2.0, None]), draws=100, seed=k) for k, fit in enumerate(fits)
     ]

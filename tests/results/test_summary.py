@@ -23,6 +23,7 @@ from ppl.distributions import Bernoulli, Normal
 from ppl.ising import Autologistic, Graph
 from tests.models import linear, location
 from tests.resuming import every_sampler, make
+from tests.speed import slow_if
 
 
 def row(summary, label):
@@ -161,6 +162,7 @@ def test_a_notebook_gets_a_table_with_names_escaped():
 
 @every_sampler
 @pytest.mark.filterwarnings("ignore::ppl.DiagnosticWarning")
+@slow_if(lambda name: name in ("PMMH", "ParticleGibbs"))
 def test_every_sampler_says_that_a_tiny_run_is_too_small(name):
     sampler = make(name, "tasks")[0]
     assert sampler.result().summary()

@@ -25,6 +25,7 @@ from ppl.distributions import Bernoulli, Exponential, InverseGamma, Normal, Unif
 from ppl.numerics._conditional import resample_around
 from tests.models import HMM, hmm, linear, linear_posterior, locally_optimal, location
 from tests.smc.exact import CASES, SERIES, autoregression, changes, matches, running_total
+from tests.speed import slow, slow_if
 from tests.statistics import agrees, mean_agrees
 
 noisy = pytest.mark.filterwarnings("ignore:.*too noisy")
@@ -38,23 +39,26 @@ def chains(sampler, m, count=8, **options):
 
 @noisy
 @pytest.mark.parametrize(("case", "particles"), list(zip(CASES, [5, 2, 4, 3], strict=True)))
+@slow
 def test_pmmh_is_exact_with_few_particles(case, particles):
     exact = CASES[case]()
-    results = chains(PMMH, exact.model, params=exact.params, particles=particles, draws=2500)
+    results = chains(PMMH, exact.model, 16, params=exact.params, particles=particles, draws=2500)
     assert matches(results, exact)
 
 
 @quadratic
 @pytest.mark.parametrize(("case", "particles"), list(zip(CASES, [2, 3, 5, 4], strict=True)))
 @pytest.mark.parametrize("has_params", [False, True])
+@slow
 def test_particle_gibbs_is_exact_with_few_particles(case, particles, has_params):
     exact = CASES[case]()
     options = {"params": exact.params, "draws": 400} if has_params else {"draws": 1000}
-    assert matches(chains(ParticleGibbs, exact.model, particles=particles, **options), exact)
+    assert matches(chains(ParticleGibbs, exact.model, 24, particles=particles, **options), exact)
 
 
 @pytest.mark.parametrize("options", [{"ess_threshold": 0.7}, {"ancestor_sampling": False}])
 @pytest.mark.parametrize("propose", [None, locally_optimal])
+@slow
 def test_particle_gibbs_matches_the_kalman_smoother(options, propose):
     y = [0.5, math.nan, 0.6]
     with pytest.warns(DiagnosticWarning, match="missing"):
@@ -71,10 +75,11 @@ def two_factors():
 
 
 @pytest.mark.parametrize("ancestor_sampling", [False, True])
+@slow
 def test_a_conditional_sweep_with_three_particles(ancestor_sampling):
     options = {"particles": 3, "ess_threshold": 1, "ancestor_sampling": ancestor_sampling}
     results = chains(ParticleGibbs, two_factors(), 10, draws=8000, **options)
-    assert mean_agrees(results, "x", 6 / 11)
+    assert mean_agrees(results, "x", 6 / 11, ceiling=0.05)
 
 
 def test_conditional_resampling_is_systematic_resampling_given_one_ancestor():
@@ -112,8 +117,9 @@ def two_levels():
 @pytest.mark.parametrize("sampler", [PMMH, ParticleGibbs])
 @pytest.mark.parametrize("params", [["m"], ["x"], ["m", "x"]])
 @noisy
+@slow
 def test_a_parameter_and_a_state(sampler, params):
-    results = chains(sampler, two_levels(), params=params, particles=4, draws=600)
+    results = chains(sampler, two_levels(), 20, params=params, particles=4, draws=600)
     assert mean_agrees(results, "m", 1 / 3) and mean_agrees(results, "x", 2 / 3)
     assert agrees([np.mean((r["m"] - 1 / 3) * (r["x"] - 2 / 3)) / (2 / 3) for r in results], 0.5)
 
@@ -172,6 +178,7 @@ def test_a_state_that_never_coincides_is_named_once(m, options, name):
 
 
 @pytest.mark.parametrize("engine", ["tasks", "compiled"])
+@slow_if(lambda engine: engine == "tasks")
 def test_pmmh_rejects_a_proposal_that_no_particle_survives(engine):
     @model
     def ceiling(y):
@@ -179,12 +186,14 @@ def test_pmmh_rejects_a_proposal_that_no_particle_survives(engine):
         yield observe(Uniform(0.0, x), y, name="y")
 
     options = {"params": ["x"], "particles": 2, "engine": engine}
-    results = chains(PMMH, ceiling(0.7), 6, draws=150, **options)
-    assert mean_agrees(results, "x", 0.3 / -math.log(0.7)) and results[0]["x"].min() > 0.7
+    results = chains(PMMH, ceiling(0.7), 40, draws=150, **options)
+    assert mean_agrees(results, "x", 0.3 / -math.log(0.7), ceiling=0.02)
+    assert results[0]["x"].min() > 0.7
     with pytest.raises(DegeneracyError, match='site "y"'):
         PMMH(ceiling(5.0), **options).run()
 
 
+@slow
 def test_pmmh_widens_a_bound_that_the_prior_draws_did_not_show_to_move():
     @model
     def ceiling():
@@ -194,7 +203,7 @@ def test_pmmh_widens_a_bound_that_the_prior_draws_did_not_show_to_move():
         yield observe(Normal(x, 1.0), 15.0)
 
     assert mean_agrees(
-        chains(PMMH, ceiling(), params=["room", "x"], particles=1, warmup=400), "x", 15
+        chains(PMMH, ceiling(), 16, params=["room", "x"], particles=1, warmup=400), "x", 15
     )
 
 
@@ -208,6 +217,7 @@ def test_a_chain_climbs_in_from_a_very_vague_prior():
     assert np.all(np.abs(np.log(start["variance"])) < 1.5)
 
 
+@slow
 def test_pmmh_learns_scales_and_correlations():
     @model
     def ridge():

@@ -1,6 +1,7 @@
 """Chains and islands give the same result wherever they run."""
 
 import concurrent.futures
+import gc
 import multiprocessing
 import os
 import signal
@@ -20,6 +21,7 @@ from ppl.distributions import Normal
 from ppl.smc import _islands, _workers
 from tests.resuming import Y, assert_identical, drifting, engines, make, unbroken
 from tests.smc import worker_settings
+from tests.speed import slow, slow_if
 
 spread = pytest.mark.parametrize("name", ["PMMH", "ParticleGibbs", "IslandSMC"])
 # Dask leaves sockets and threads to the collector.
@@ -38,12 +40,13 @@ def processes():
 @pytest.fixture(scope="module")
 def cluster():
     options = {"host": "127.0.0.1", "dashboard_address": None}
-    with (
-        warnings.catch_warnings(action="ignore"),
-        LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **options) as local,
-        Client(local) as client,
-    ):
-        yield client
+    with warnings.catch_warnings(action="ignore"):
+        with (
+            LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **options) as local,
+            Client(local) as client,
+        ):
+            yield client
+        gc.collect()  # Or what Dask leaves could give its warnings in some later test.
 
 
 @pytest.fixture
@@ -59,6 +62,7 @@ def executor(request):
 
 @engines
 @spread
+@slow_if(lambda name, engine: engine == "tasks" and name != "IslandSMC")
 def test_the_result_does_not_depend_on_the_executor(name, engine, executor, tmp_path):
     sampler, m = make(name, engine, y := Y * 2 if name == "IslandSMC" else Y[:3])
     whole, halfway = unbroken(name, engine, len(y)), sampler.copy()
@@ -177,6 +181,7 @@ def before_trip(monkeypatch, number, action):
 
 @spread
 @pytest.mark.parametrize("error", [KeyboardInterrupt, concurrent.futures.BrokenExecutor])
+@slow_if(lambda error, executor: error is KeyboardInterrupt and executor != "threads")
 def test_a_stop_keeps_the_work_of_the_workers(name, error, executor, monkeypatch, tmp_path):
     def interrupt():
         raise error
@@ -203,6 +208,7 @@ def test_islands_stay_on_their_dask_workers(cluster, monkeypatch):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGKILL")
 @pytest.mark.parametrize("name", ["IslandSMC", "PMMH"])
+@slow
 def test_a_cluster_that_loses_a_worker_gives_the_same_result(name, cluster, monkeypatch):
     cluster.wait_for_workers(2)
     sampler, _ = make(name, "compiled", Y * 3)
@@ -261,6 +267,7 @@ if __name__ == "__main__":
 '''
 
 
+@slow
 def test_a_model_from_a_notebook_runs_on_workers_that_lack_its_source(tmp_path):
     (folder := tmp_path / "own").mkdir()
     (folder / "helpers.py").write_text("def shrink(x):\n    return 0.9 * x\n")

@@ -14,26 +14,28 @@ from tests.compiler.agreement import assert_same
 from tests.models import linear, linear_posterior, locally_optimal, location
 from tests.resuming import Y, assert_identical, engines
 from tests.smc.test_resuming import shapeshifter
+from tests.speed import slow
+from tests.statistics import evidence_agrees, replicates
 
 LONG = np.round(0.4 + 0.6 * np.sin(np.arange(20.0)), 2)
 
 
-def evidence_error(runs=1000):
-    """Of the mean of Z, in standard errors. Islands this small are resampled in most runs."""
+def evidence_is_unbiased():
+    """Islands this small are resampled in most runs."""
     m, exact = location(LONG), stats.multivariate_normal.logpdf(LONG, cov=np.eye(len(LONG)) + 1)
     options = {"islands": 6, "particles": 2, "engine": "compiled"}
-    logs = [IslandSMC(m, seed=seed, **options).run().log_evidence for seed in range(runs)]
-    ratios = np.exp(np.array(logs) - exact)
-    return (ratios.mean() - 1) / (ratios.std() / math.sqrt(runs))
+    return evidence_agrees(replicates(IslandSMC, m, runs=1000, **options), exact)
 
 
+@slow
 def test_the_evidence_is_unbiased():
-    assert abs(evidence_error()) < 4
+    assert evidence_is_unbiased()
 
 
+@slow
 def test_keeping_only_the_best_island_is_rejected(monkeypatch):
     monkeypatch.setattr(_archipelago, "systematic", lambda w, rng: np.full(len(w), w.argmax()))
-    assert abs(evidence_error()) > 4
+    assert not evidence_is_unbiased()
 
 
 def test_the_last_state_has_its_exact_posterior():
@@ -41,7 +43,7 @@ def test_the_last_state_has_its_exact_posterior():
     results = [IslandSMC(linear(LONG), seed=seed, **options).run() for seed in range(40)]
     means = np.array([result.mean(("x", 19)) for result in results])
     exact = linear_posterior(LONG).filtered_mean[-1]
-    assert abs(means.mean() - exact) < 4 * means.std() / math.sqrt(len(means))
+    assert abs(means.mean() - exact) < 4 * means.std() / math.sqrt(len(means)) < 0.05
     result = results[0]
     assert result["x"].shape == (800, 20) and result.weights.sum() == pytest.approx(1)
     assert result.ess[-1] > 100 and result.increments.sum() == pytest.approx(result.log_evidence)

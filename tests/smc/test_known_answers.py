@@ -9,13 +9,22 @@ from scipy import stats
 from ppl import SIS, SMC, DiagnosticWarning, factor, model, observe, sample
 from ppl.distributions import Bernoulli, InverseGamma, Normal, Poisson, Uniform
 from tests.models import HMM, coin, hmm, linear, linear_posterior, locally_optimal, location
-from tests.statistics import agrees, evidence_agrees, mean_agrees, replicates, weighted
+from tests.speed import slow, slow_if
+from tests.statistics import (
+    EVIDENCE_CEILING,
+    agrees,
+    evidence_agrees,
+    mean_agrees,
+    replicates,
+    weighted,
+)
 
 each_sampler = pytest.mark.parametrize("sampler", [SIS, SMC])
 Y = [0.5, 0.1, 0.6]
 
 
 @each_sampler
+@slow_if(lambda sampler: sampler is SIS)
 def test_normal_with_unknown_variance(sampler):
     @model
     def conjugate():
@@ -43,9 +52,10 @@ def test_a_certain_model_has_exact_evidence(sampler):
 
 @pytest.mark.parametrize("threshold", [0, 0.5, 1])
 @pytest.mark.parametrize("resampler", ["systematic", "stratified", "residual", "multinomial"])
+@slow_if(lambda resampler, threshold: (resampler, threshold) != ("residual", 0.5))
 def test_hmm_at_every_threshold(resampler, threshold):
     options = {"resampler": resampler, "ess_threshold": threshold}
-    results = replicates(SMC, hmm([0, 0, 1, 2], **HMM), particles=120, **options)
+    results = replicates(SMC, hmm([0, 0, 1, 2], **HMM), runs=30, particles=120, **options)
     assert evidence_agrees(results, -4.876451)
     # Weighted by the evidence, the estimates are unbiased at any number of particles.
     last = [weighted(r, np.eye(3)[r.returned]) * np.exp(r.log_evidence + 4.876451) for r in results]
@@ -65,13 +75,15 @@ def test_the_tolerance_rejects_a_wrong_resampler():
 
 
 @pytest.mark.parametrize("propose", [None, locally_optimal, lambda mean, *_: stats.t(4, mean)])
+@slow_if(lambda propose: propose is not locally_optimal)
 def test_linear_gaussian_with_any_proposal(propose):
-    slow = propose not in (None, locally_optimal)
-    results = replicates(SMC, linear(Y, propose=propose), particles=100 if slow else 1000)
+    is_scipy = propose not in (None, locally_optimal)
+    results = replicates(SMC, linear(Y, propose=propose), particles=400 if is_scipy else 1000)
     assert evidence_agrees(results, -1.815088)
     assert mean_agrees(results, "x", [0.400955, 0.282578, 0.470644])
 
 
+@slow
 def test_a_locally_optimal_proposal_cuts_the_variance_tenfold():
     y = linear(np.zeros(10), 0.001).simulate(seed=0).observed
     plain, guided = (
@@ -93,12 +105,14 @@ def test_a_proposal_after_the_last_observation_is_reweighted():
     assert results[0].increments.tolist() == [results[0].log_evidence]
 
 
+@slow
 def test_coin_with_a_hundred_flips():
     results = replicates(SIS, coin(), runs=10, particles=200)
-    assert evidence_agrees(results, -70.221009) and mean_agrees(results, "p", 0.5)
+    assert evidence_agrees(results, -70.221009) and mean_agrees(results, "p", 0.5, ceiling=0.01)
 
 
 @pytest.mark.parametrize("form", ["loop", "array", "factor"])
+@slow_if(lambda form: form != "factor")
 def test_one_likelihood_in_three_forms(form):
     @model
     def coin(flips):
@@ -112,11 +126,12 @@ def test_one_likelihood_in_three_forms(form):
             yield factor(3 * math.log(p) + math.log1p(-p))
 
     results = replicates(SMC, coin([1, 1, 1, 0]), particles=300)
-    assert evidence_agrees(results, -2.995732) and mean_agrees(results, "p", 2 / 3)
+    assert evidence_agrees(results, -2.995732) and mean_agrees(results, "p", 2 / 3, ceiling=0.04)
 
 
 @pytest.mark.parametrize("decorate", [model, lambda helper: helper], ids=["submodel", "helper"])
 @pytest.mark.filterwarnings("ignore:the paths have collapsed")  # Few prior draws come near 5.
+@slow
 def test_an_observation_inside_a_submodel_or_helper(decorate):
     @decorate
     def measure(x, y):
@@ -127,11 +142,13 @@ def test_an_observation_inside_a_submodel_or_helper(decorate):
         x = yield from sample("x", Normal(n, 1))
         yield from measure(x, y)
 
-    results = replicates(SMC, outer(5, n=10), runs=10, particles=2000)
+    results = replicates(SMC, outer(5, n=10), runs=30, particles=2000)
     assert evidence_agrees(results, -7.515512)
-    assert agrees([r.mean("x") * np.exp(r.log_evidence + 7.515512) for r in results], 7.5)
+    means = [r.mean("x") * np.exp(r.log_evidence + 7.515512) for r in results]
+    assert agrees(means, 7.5, ceiling=7.5 * EVIDENCE_CEILING)
 
 
+@slow
 def test_every_summary_is_weighted():
     @model
     def bounded():
@@ -139,14 +156,16 @@ def test_every_summary_is_weighted():
         yield observe(Normal(x, 1), 1)
 
     results, exact = replicates(SIS, bounded(), particles=2000), stats.truncnorm(-1, 0, 1)
-    assert mean_agrees(results, "x", 0.540138) and not agrees(
-        [r["x"].mean() for r in results], 0.540138
+    assert mean_agrees(results, "x", 0.540138, ceiling=0.02)
+    assert not agrees([r["x"].mean() for r in results], 0.540138)
+    assert agrees([r.std("x") for r in results], exact.std(), ceiling=0.02)
+    assert agrees(
+        [r.quantile("x", [0.25, 0.5]) for r in results], exact.ppf([0.25, 0.5]), ceiling=0.02
     )
-    assert agrees([r.std("x") for r in results], exact.std())
-    assert agrees([r.quantile("x", [0.25, 0.5]) for r in results], exact.ppf([0.25, 0.5]))
 
 
 @pytest.mark.parametrize("threshold", [0, 1])
+@slow
 def test_particles_that_observe_different_numbers_of_times(threshold):
     @model
     def maybe(common):
@@ -162,12 +181,14 @@ def test_particles_that_observe_different_numbers_of_times(threshold):
 
     for common, log_evidence in enumerate([math.log((1 + stats.norm.pdf(0)) / 2), -1.276369]):
         results = replicates(SMC, maybe(common), ess_threshold=threshold)
-        assert evidence_agrees(results, log_evidence) and mean_agrees(results, "heads", 0.285174)
+        assert evidence_agrees(results, log_evidence)
+        assert mean_agrees(results, "heads", 0.285174, ceiling=0.1)
     results = replicates(SMC, several(), ess_threshold=threshold)
     assert evidence_agrees(results, -1.0) and mean_agrees(results, "n", 1.0)
 
 
 @each_sampler
+@slow_if(lambda sampler: sampler is SIS)
 def test_a_factor_of_minus_infinity_rejects_and_guards_the_code_after_it(sampler):
     @model
     def guarded():
@@ -183,6 +204,7 @@ def test_a_factor_of_minus_infinity_rejects_and_guards_the_code_after_it(sampler
 
 
 @pytest.mark.parametrize("missing", [None, math.nan, np.ma.masked])
+@slow_if(lambda missing: missing is not None)
 def test_a_missing_observation_adds_nothing(missing):
     data = [missing, 1]
     with pytest.warns(DiagnosticWarning, match="1 observed value is missing") as caught:
@@ -192,6 +214,7 @@ def test_a_missing_observation_adds_nothing(missing):
     assert results[0].increments[0] == pytest.approx(0, abs=1e-12)
 
 
+@slow
 def test_filtered_marginals_and_a_forecast_match_the_kalman_filter():
     longer = [*Y, math.nan, math.nan]
     exact = linear_posterior(longer)

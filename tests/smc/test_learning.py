@@ -33,6 +33,7 @@ from ppl.distributions import (
 )
 from tests.compiler.agreement import assert_same
 from tests.smc.exact import SERIES, autoregression, change_times, changes
+from tests.speed import slow, slow_if
 from tests.statistics import mean_agrees, replicates
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(too noisy|quadratic|accepted a move)")
@@ -93,6 +94,7 @@ def uneven(y):
         (uneven(SERIES[:2]).condition({"known": 0.5}), ["mu"]),
     ],
 )
+@slow_if(lambda params: params in (["count"], ["mu"]))
 def test_the_engines_agree(make, m, params):
     tasks, compiled = (make(m, params, engine=engine).run() for engine in ("tasks", "compiled"))
     assert (tasks.engine, compiled.engine) == ("tasks", "compiled")
@@ -100,6 +102,7 @@ def test_the_engines_agree(make, m, params):
 
 
 @pytest.mark.parametrize("engine", ["tasks", "compiled"])
+@slow_if(lambda engine: engine == "tasks")
 def test_steps_copies_and_results_on_the_way_change_nothing(make, engine):
     whole = make(autoregression(SERIES), ["a"], engine=engine).run()
     sampler = make(autoregression(SERIES), ["a"], engine=engine)
@@ -123,6 +126,7 @@ def test_threads_fuel_and_room_change_nothing(make, monkeypatch):
 
 
 @pytest.mark.parametrize("engine", ["tasks", "compiled"])
+@slow_if(lambda engine: engine == "tasks")
 def test_missing_data_and_a_misspelt_condition_are_reported(make, engine):
     with pytest.warns(DiagnosticWarning, match="1 observed value is missing") as caught:
         make(autoregression(np.array([0.5, np.nan, 1.0])), ["a"], engine=engine).run()
@@ -142,6 +146,7 @@ def test_a_computed_nan_is_no_missing_value(make):
         make(computed(), ["a"], engine="compiled").run()
 
 
+@slow_if(lambda make: make in ("PMMH", "ParticleGibbs"))
 def test_a_model_that_outgrows_compiled_code_goes_on_with_tasks(make, monkeypatch):
     @model
     def growing():
@@ -159,6 +164,7 @@ def test_a_model_that_outgrows_compiled_code_goes_on_with_tasks(make, monkeypatc
     assert_same_result(result, make(growing(), ["a"], engine="tasks").run())
 
 
+@slow_if(lambda make: make != "ParticleGibbs")
 def test_an_error_in_the_model_keeps_its_type_and_leaves_nothing_suspended(
     make, suspended_greenlets
 ):
@@ -199,6 +205,7 @@ class Times(Distribution):
         return -math.log(2)
 
 
+@slow
 def test_a_point_mass_keeps_its_value_to_itself_and_a_bool_steps_evenly():
     @model
     def spike_and_slab():
@@ -206,7 +213,7 @@ def test_a_point_mass_keeps_its_value_to_itself_and_a_bool_steps_evenly():
         yield sample("x", Normal(0.0, 0.1) if is_on else Spike())
 
     results = replicates(TemperedSMC, spike_and_slab(), 8, engine="compiled")
-    assert mean_agrees(results, "is_on", 0.5)
+    assert mean_agrees(results, "is_on", 0.5, ceiling=0.1)
     options = {"params": ["is_on"], "particles": 3, "warmup": 0, "draws": 200, "seed": 0}
     pair = [
         ParticleGibbs(spike_and_slab(), engine=e, **options).run() for e in ("tasks", "compiled")
@@ -230,6 +237,7 @@ def test_draws_of_random_shape_are_refused_and_scipy_atoms_are_not(name):
     ) == pytest.approx(2)
 
 
+@slow_if(lambda make: make == "ParticleGibbs")
 def test_empty_and_constant_parameters_pass_and_a_multinomial_is_refused(make):
     @model
     def odd():

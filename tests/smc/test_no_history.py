@@ -18,6 +18,7 @@ from tests.models import HMM, hmm, linear, locally_optimal
 from tests.resuming import Y, assert_identical, drifting, engines
 from tests.smc.test_resuming import shapeshifter
 from tests.smc.test_streams import picky
+from tests.speed import slow_if
 
 TABLE = np.array([[0.7, 0.3], [0.2, 0.8]])
 Pair = collections.namedtuple("Pair", "level slope")
@@ -88,6 +89,7 @@ MODELS = [
 
 @engines
 @pytest.mark.parametrize("m", MODELS, ids=repr)
+@slow_if(lambda m: m not in (MODELS[0], *MODELS[-2:]))
 def test_it_filters_as_with_history_and_resumes_at_every_step(m, engine, path):
     sampler, full = small(m, engine), small(m, engine, history=True).run()
     whole = sampler.copy().run()
@@ -104,6 +106,7 @@ def test_it_filters_as_with_history_and_resumes_at_every_step(m, engine, path):
 
 
 @pytest.mark.parametrize("m", MODELS, ids=repr)
+@slow_if(lambda m: m not in (MODELS[0], *MODELS[-2:]))
 def test_a_compiled_file_needs_no_compiler(m, path, monkeypatch):
     """As when a later release does not compile the model, or compiles it otherwise."""
     sampler = small(m, "compiled")

@@ -30,6 +30,7 @@ from tests.resuming import (
     make,
     unbroken,
 )
+from tests.speed import slow, slow_if
 
 
 def reloaded(sampler, path, m, **code):
@@ -39,6 +40,7 @@ def reloaded(sampler, path, m, **code):
 
 @engines
 @every_sampler
+@slow_if(lambda name, engine: engine == "tasks" and name in ("PMMH", "ParticleGibbs"))
 def test_a_run_that_is_saved_and_loaded_at_every_step_ends_as_an_unbroken_one(name, engine, path):
     sampler, m = make(name, engine)
     whole = unbroken(name, engine)
@@ -50,12 +52,22 @@ def test_a_run_that_is_saved_and_loaded_at_every_step_ends_as_an_unbroken_one(na
 
 @engines
 @every_sampler
+@slow_if(lambda name, engine: engine == "tasks" and name in ("PMMH", "ParticleGibbs"))
 def test_the_result_so_far_survives_and_saving_changes_nothing(name, engine, path):
     sampler, m = make(name, engine)
     for _ in range(3):
         sampler.step()
     assert_identical(reloaded(sampler, path, m).result(), sampler.result())
     assert_identical(sampler.run(), unbroken(name, engine))
+
+
+@pytest.mark.parametrize("name", ["PMMH", "ParticleGibbs"])
+def test_a_short_chain_on_tasks_is_saved_and_loaded_at_every_step(name, path):
+    sampler, m = make(name, "tasks", Y[:2], warmup=3, draws=3, init={"drift": 0.0})
+    whole = sampler.copy().run()
+    while not (sampler := reloaded(sampler, path, m)).done:
+        sampler.step()
+    assert_identical(sampler.result(), whole)
 
 
 NOISE = 0.5
@@ -111,6 +123,7 @@ def shapeshifter(y):
     ],
     ids=repr,
 )
+@slow_if(lambda m, engine: engine == "compiled" and "shapeshifter" not in repr(m))
 def test_models_of_every_kind_resume(m, kind, engine, path):
     sampler = kind(m, particles=60, seed=1, engine=engine)
     whole = sampler.copy().run()
@@ -135,6 +148,7 @@ def straggler(y):
 
 @pytest.mark.parametrize("cells", [1, 400, _retracing._CELLS])
 @pytest.mark.parametrize(("particles", "steps"), [(1, 200), (5, 200), (1200, 15)])
+@slow_if(lambda cells, particles: (cells, particles) != (400, 1200))
 def test_compiled_draws_are_saved_whole_however_their_tracing_is_split(
     cells, particles, steps, path, monkeypatch
 ):
@@ -271,6 +285,7 @@ def interrupt_once(monkeypatch, owner, method, after):
 
 @engines
 @every_sampler
+@slow_if(lambda name, engine: engine == "tasks" and name in ("SMC2", "ParticleGibbs", "PMMH"))
 def test_ctrl_c_in_a_step_leaves_a_sampler_that_goes_on_and_is_saved(
     name, engine, path, monkeypatch
 ):
@@ -423,6 +438,7 @@ LONG = {
 @pytest.mark.parametrize(
     ("name", "engine"), [("SMC", "compiled"), ("SMC-no-history", "tasks"), ("PMMH", "compiled")]
 )
+@slow
 def test_a_process_that_is_killed_at_random_moments_resumes(name, engine, path):
     """It saves at every step, so most kills land in the middle of a save."""
     sampler, m = make(name, engine, **LONG[name])

@@ -27,6 +27,7 @@ from ppl import (
 )
 from ppl.distributions import Normal, Uniform
 from tests.models import linear, location
+from tests.speed import slow
 
 
 def same(first, second):
@@ -49,6 +50,7 @@ print(result.log_evidence, result["x"].tolist())
 """
 
 
+@slow
 def test_one_seed_gives_one_result_whatever_the_global_state(pytestconfig):
     outputs = {
         subprocess.check_output(
@@ -306,6 +308,7 @@ SMC(endless(), particles=10).run()
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="no SIGINT")
+@slow
 def test_ctrl_c_stops_a_model_that_never_observes():
     command = [
         sys.executable,

@@ -6,6 +6,7 @@ from ppl.distributions import DiscreteUniform, Normal, Uniform
 from ppl.smc import _cloud
 from tests.models import coin, regression, regression_posterior
 from tests.smc.exact import CASES, SERIES, Exact, autoregression, exact_autoregression, matches
+from tests.speed import slow, slow_if
 from tests.statistics import agrees, evidence_agrees, mean_agrees, replicates
 
 
@@ -14,6 +15,7 @@ def runs(m, params, count=16, particles=400, **options):
 
 
 @pytest.mark.parametrize("case", CASES)
+@slow_if(lambda case: case != "autoregression")
 def test_exact_posteriors(case):
     exact = CASES[case]()
     results = runs(exact.model, exact.params, inner_particles=5)
@@ -33,10 +35,11 @@ def test_the_evidence_and_the_posterior_at_each_step():
         assert results[0]["x"].shape == (500, steps) and len(results[0].increments) == steps
 
 
+@slow
 def test_with_no_states_it_is_resample_move(monkeypatch):
     monkeypatch.delattr(_cloud, "FilterBank")
-    results = runs(coin(), ["p"], inner_particles=1_000_000)
-    assert evidence_agrees(results, -70.221009) and mean_agrees(results, "p", 0.5)
+    results = runs(coin(), ["p"], 36, inner_particles=1_000_000)
+    assert evidence_agrees(results, -70.221009) and mean_agrees(results, "p", 0.5, ceiling=0.01)
     assert len(np.unique(results[0]["p"])) > 350 and len(results[0].increments) == 100
     assert matches(runs(regression(), ["beta", "sigma"]), Exact(None, [], *regression_posterior()))
 
@@ -107,6 +110,7 @@ def test_a_proposal_on_which_the_model_fails_is_rejected():
 
 
 @pytest.mark.filterwarnings("ignore:.*accepted a move")
+@slow
 def test_filters_that_end_early_mix_with_those_that_go_on():
     @model
     def stopping():
@@ -124,6 +128,7 @@ def test_filters_that_end_early_mix_with_those_that_go_on():
 
 
 @pytest.mark.parametrize("has_state", [False, True])
+@slow
 def test_a_sharp_observation_is_brought_in_by_powers(has_state):
     @model
     def sharp():
@@ -133,7 +138,7 @@ def test_a_sharp_observation_is_brought_in_by_powers(has_state):
         yield observe(Normal(a + noise, 0.8 if has_state else 1.0), 3.0)
         yield observe(Normal(b, 1.0), 5.0)
 
-    results = runs(sharp(), ["a", "b"], 10, inner_particles=8)
+    results = runs(sharp(), ["a", "b"], 50 if has_state else 120, inner_particles=8)
     assert evidence_agrees(results, -np.log(2 * np.pi * 1e8)) and results[0].ess.min() > 20
     assert np.std([r.log_evidence for r in results]) < 1 and len(results[0].increments) == 2
     assert agrees([[r.mean("a"), r.mean("b"), r.std("a")] for r in results], [3, 5, 1])

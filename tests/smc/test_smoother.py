@@ -28,6 +28,7 @@ from ppl.smc import _backward, _filtering
 from ppl.testing import hmm_posterior
 from tests.models import HMM, hmm, linear, linear_posterior, locally_optimal
 from tests.smc.exact import CASES, SERIES, matches, running_total
+from tests.speed import slow, slow_if
 from tests.statistics import agrees, mean_agrees, replicates
 
 engines = pytest.mark.parametrize("engine", ["tasks", "compiled"])
@@ -46,6 +47,7 @@ def small(m, engine, **options):
 
 @engines
 @pytest.mark.parametrize("propose", [None, locally_optimal])
+@slow_if(lambda engine: engine == "tasks")
 def test_the_small_linear_model(engine, propose):
     results = smoothed(linear([0.5, 0.1, 0.6], propose=propose), engine)
     assert mean_agrees(results, "x", [0.400955, 0.282578, 0.470644])
@@ -55,7 +57,9 @@ def test_the_small_linear_model(engine, propose):
 def agrees_with_kalman(y):
     results, exact = smoothed(linear(y, 0.5), "compiled", runs=20), linear_posterior(y, 0.5)
     variances = [result.std("x") ** 2 for result in results]
-    return mean_agrees(results, "x", exact.smoothed_mean) and agrees(variances, exact.smoothed_cov)
+    return mean_agrees(results, "x", exact.smoothed_mean) and agrees(
+        variances, exact.smoothed_cov, ceiling=0.03
+    )
 
 
 def test_a_long_series_with_gaps_matches_the_kalman_smoother():
@@ -72,6 +76,7 @@ def test_that_check_rejects_a_smoother_that_takes_every_rival(monkeypatch):
 
 
 @engines
+@slow_if(lambda engine: engine == "tasks")
 def test_a_hidden_markov_model(engine):
     symbols = [0, 2, 2, 1, 0, 1]
     results = smoothed(hmm(symbols, **HMM), engine)
@@ -82,10 +87,11 @@ def test_a_hidden_markov_model(engine):
 
 @engines
 @pytest.mark.parametrize("case", CASES)
+@slow_if(lambda case, engine: engine == "tasks" or case in ("running_total", "change_times"))
 def test_models_that_remember_or_branch(case, engine):
     exact = CASES[case]()
     with warnings.catch_warnings(action="ignore", category=DiagnosticWarning):
-        assert matches(smoothed(exact.model, engine, runs=10), exact)
+        assert matches(smoothed(exact.model, engine, runs=40 if engine == "tasks" else 20), exact)
 
 
 @model
@@ -110,15 +116,17 @@ def exact_ends_at_random():
 
 
 @engines
+@slow_if(lambda engine: engine == "tasks")
 def test_runs_of_different_lengths(engine):
     results = smoothed(ends_at_random(), engine)
     assert mean_agrees(results, "is_long", exact_ends_at_random()[1])
     assert all((result["done"] == 1).all() for result in results)
 
 
+@slow
 def test_even_three_particles_are_unbiased_when_weighted_by_their_evidence():
     exact = CASES["running_total"]()
-    results = replicates(BackwardSmoother, exact.model, 500, 3, paths=8, engine="compiled")
+    results = replicates(BackwardSmoother, exact.model, 1000, 3, paths=8, engine="compiled")
     shares = np.exp([result.log_evidence - exact.log_evidence for result in results])
     steps = [result["step"].mean(0) for result in results]
     assert agrees(shares[:, None] * (steps - exact.means["step"]), 0.0)
@@ -257,6 +265,7 @@ def test_all_that_a_result_holds_belongs_to_the_same_path(engine):
 
 
 @engines
+@slow
 def test_conditioned_values_stay_in_the_paths(engine):
     m = linear([0.5, 0.1, 0.6]).condition({("x", 1): 0.3})
     results = smoothed(m, engine)
@@ -353,10 +362,11 @@ class StateInTotal(LogLikelihood):
 
 
 @pytest.mark.parametrize("plugin", [StateInSlots, StateInTotal])
+@slow
 def test_a_likelihood_plugin_is_part_of_the_state(plugin):
     results = smoothed(coins(), "tasks", accumulators=[plugin()])
     shares = [np.mean(result["x", 0] == result["x", 2]) for result in results]
-    assert agrees(shares, 1 / (1 + math.exp(-4)))
+    assert agrees(shares, 1 / (1 + math.exp(-4)), ceiling=0.05)
 
 
 @engines
@@ -406,6 +416,7 @@ def test_integers_that_floats_would_round_are_refused():
 
 
 @engines
+@slow_if(lambda engine: engine == "tasks")
 def test_a_rival_that_raises_is_rejected(engine):
     @model
     def hazard():
@@ -416,7 +427,7 @@ def test_a_rival_that_raises_is_rejected(engine):
         yield factor(0.0 * math.log(1 - high * step))
 
     with pytest.warns(DiagnosticWarning, match="not joined to a past.* ValueError: math domain"):
-        results = smoothed(hazard(), engine, runs=6)
+        results = smoothed(hazard(), engine, runs=14)
     assert mean_agrees(results, "high", 0.5)
 
 

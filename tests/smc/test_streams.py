@@ -16,6 +16,7 @@ from ppl import SMC, DiagnosticWarning, ModelError, PPLError, Stream, model, obs
 from ppl.distributions import Bernoulli, Normal, Poisson
 from ppl.ising import Autologistic, Graph
 from tests.resuming import Y, assert_identical, drifting, engines, forgetting, make, unbroken
+from tests.speed import slow, slow_if
 
 histories = pytest.mark.parametrize("history", [True, False])
 ONLINE = ["SIS", "SMC", "SMC-residual", "SMC2", "SMC2-static"]
@@ -95,6 +96,7 @@ def frames(items):
 
 @engines
 @histories
+@slow_if(lambda engine, history: engine == "compiled" and history)
 def test_items_may_be_frames_with_covariates(engine, history, path):
     rng = np.random.default_rng(0)
     items = [(rng.random(16) < 0.4, rng.normal(size=1)) for _ in range(9)]
@@ -112,6 +114,7 @@ def counts(items):
 
 @engines
 @histories
+@slow_if(lambda engine, history: engine == "compiled" and not history)
 def test_later_items_may_be_of_other_types(engine, history, path):
     for saves in (None, path):
         with pytest.warns(DiagnosticWarning, match="2 observed values are missing"):
@@ -149,6 +152,7 @@ def wayward(items):
 @engines
 @histories
 @pytest.mark.parametrize("function", [picky, wayward])
+@slow_if(lambda function, history: history == (function is picky))
 def test_steps_need_not_match_items(function, engine, history, path):
     feeds = [[], *([value] for value in Y), [0.5]]
     fed(function, feeds, engine=engine, history=history)
@@ -336,6 +340,7 @@ def lines_run(action):
 @engines
 @histories
 @pytest.mark.parametrize("kind", [ppl.SIS, SMC])
+@slow_if(lambda kind, engine: kind is ppl.SIS or engine == "tasks")
 def test_the_cost_of_a_feed_does_not_grow(kind, engine, history):
     options = {"watch": ["x"], "ess_threshold": 1} if kind is SMC else {}
     sampler = kind(forgetting(Stream()), particles=4, engine=engine, history=history, **options)
@@ -353,6 +358,7 @@ def test_the_cost_of_a_feed_does_not_grow(kind, engine, history):
 
 
 @pytest.mark.parametrize(("engine", "length"), [("compiled", 20_000), ("tasks", 200)])
+@slow
 def test_memory_and_the_file_stay_flat_with_no_history(engine, length, path):
     sampler = SMC(drifting(Stream()), particles=8, seed=1, engine=engine, history=False)
     sampler.feed([0.0])

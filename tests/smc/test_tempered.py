@@ -46,6 +46,7 @@ from ppl.smc._runs import Order
 from ppl.smc._space import Space
 from tests.models import coin, location, regression, regression_posterior
 from tests.smc.exact import CASES, Exact, matches, mixture
+from tests.speed import slow, slow_if
 from tests.statistics import agrees, evidence_agrees, mean_agrees, replicates
 
 MOVES = ["random_walk", "mala", "hmc"]
@@ -58,8 +59,8 @@ def runs(m, count=12, particles=300, engine="compiled", **options):
 @pytest.mark.parametrize("move", MOVES)
 def test_the_coin(move):
     results = runs(coin(), move=move, ess_threshold=0.8)
-    assert evidence_agrees(results, -70.221009) and mean_agrees(results, "p", 0.5)
-    assert agrees([r.std("p") ** 2 for r in results], 0.25 / 121)
+    assert evidence_agrees(results, -70.221009) and mean_agrees(results, "p", 0.5, ceiling=0.01)
+    assert agrees([r.std("p") ** 2 for r in results], 0.25 / 121, ceiling=0.0005)
     first = results[0]
     assert first.temperatures[0] == 0 and first.temperatures[-1] == 1 and first.move == move
     assert np.all(np.diff(first.temperatures) > 0) and first.ess[0] == pytest.approx(240, abs=1)
@@ -68,31 +69,35 @@ def test_the_coin(move):
 
 
 @pytest.mark.parametrize("move", ["auto", "hmc"])
+@slow
 def test_the_regression(move):
-    results = runs(regression(), move=move)
+    results = runs(regression(), 20, move=move)
     assert matches(results, Exact(None, [], *regression_posterior()))
     assert results[0].move == ("random_walk" if move == "auto" else move)
 
 
 @pytest.mark.parametrize("move", ["auto", "mala", "random_walk"])
+@slow_if(lambda move: move != "auto")
 def test_the_endive_posterior(move, data_file):
     y = endive.read_field(data_file("besag_endive.tsv"))
-    results = runs(endive.foot_rot(Autologistic(Graph.grid(14, 179)), y), 12, 1000, move=move)
+    results = runs(endive.foot_rot(Autologistic(Graph.grid(14, 179)), y), 16, 1000, move=move)
     assert evidence_agrees(results, -1001.3561) and results[0].is_pseudo_evidence
-    assert mean_agrees(results, "theta", [-2.36385, 0.84307])
-    assert agrees([r.std("theta") for r in results], [0.08435, 0.06511])
+    assert mean_agrees(results, "theta", [-2.36385, 0.84307], ceiling=0.013)
+    assert agrees([r.std("theta") for r in results], [0.08435, 0.06511], ceiling=0.013)
     assert results[0].move == ("hmc" if move == "auto" else move)
 
 
 @pytest.mark.parametrize("case", CASES)
+@slow_if(lambda case: case != "change_times")
 def test_exact_posteriors_with_states_and_sites_that_come_and_go(case):
     exact = CASES[case]()
-    assert matches(runs(exact.model, 8), exact)
+    assert matches(runs(exact.model, 16), exact)
 
 
+@slow
 def test_gradient_moves_among_sites_that_come_and_go():
     exact = CASES["change_times"]()
-    assert matches(runs(exact.model, 8, move="hmc"), exact)
+    assert matches(runs(exact.model, 16, move="hmc"), exact)
 
 
 def test_the_check_rejects_moves_that_leave_out_the_prior(monkeypatch):
@@ -100,7 +105,7 @@ def test_the_check_rejects_moves_that_leave_out_the_prior(monkeypatch):
         _moves, "log_gain", lambda old, _, new, power: power * (new.log_weight - old.log_weight)
     )
     exact = CASES["running_total"]()
-    assert not matches(runs(exact.model, 8), exact)
+    assert not evidence_agrees(runs(exact.model, 8), exact.log_evidence)
 
 
 @model
@@ -117,16 +122,18 @@ def bounded():
 
 
 @pytest.mark.parametrize("move", ["random_walk", "hmc"])
+@slow
 def test_every_kind_of_bound(move):
-    results = runs(bounded(), 8, move=move)
+    results = runs(bounded(), 14, move=move)
     assert mean_agrees(results, "m", 7 / 6) and agrees(
         [np.mean(1 / r["s"]) for r in results], 36 / 49
     )
-    assert mean_agrees(results, "shares", np.array([7.5, 3, 3]) / 13.5)
+    assert mean_agrees(results, "shares", np.array([7.5, 3, 3]) / 13.5, ceiling=0.025)
     assert mean_agrees(results, "debt", stats.truncnorm(-np.inf, -1, 1).mean())
     assert mean_agrees(results, "top", 1.5) and mean_agrees(results, "under", 0.75)
 
 
+@slow
 def test_discrete_sites_move_far_from_their_prior():
     @model
     def counts():
@@ -135,8 +142,9 @@ def test_discrete_sites_move_far_from_their_prior():
         yield observe(Normal(n, 2.0), 31_337.0)
         yield observe(Normal(flags, 0.4), np.linspace(0, 1, 8))
 
-    results = runs(counts(), 8)
-    assert mean_agrees(results, "n", 31_337) and agrees([r.std("n") for r in results], 2.0)
+    results = runs(counts(), 16)
+    assert mean_agrees(results, "n", 31_337, ceiling=0.4)
+    assert agrees([r.std("n") for r in results], 2.0, ceiling=0.4)
     assert mean_agrees(results, "flags", special.expit((np.linspace(0, 1, 8) - 0.5) / 0.16))
 
 
@@ -148,6 +156,7 @@ class Word(Distribution):
         return -math.log(2)
 
 
+@slow
 def test_sites_that_change_their_shape_and_sites_that_are_no_numbers():
     @model
     def sums():
@@ -159,7 +168,7 @@ def test_sites_that_change_their_shape_and_sites_that_are_no_numbers():
     cases = list(itertools.product([1, 2, 3], [0, 1]))
     logs = [stats.norm.logpdf(3, far, math.sqrt(k + 0.25)) - math.log(6) for k, far in cases]
     log_evidence, means = mixture(logs, pair=cases)
-    results = runs(sums(), 6, 60, "tasks")
+    results = runs(sums(), 16, 60, "tasks")
     assert evidence_agrees(results, log_evidence)
     assert agrees([[r.mean("k"), np.mean(r["word"] == "far")] for r in results], means["pair"])
 
@@ -176,13 +185,14 @@ def test_a_proposal_a_hard_constraint_and_a_likelihood_plug_in():
     assert evidence_agrees(results, math.log(0.5 * 0.5**0.5 * math.pi**-0.25))
 
 
+@slow
 def test_a_vague_prior_and_a_sharp_likelihood():
     @model
     def sharp():
         x = yield sample("x", Normal(0.0, 1e6))
         yield observe(Normal(x, 1e-4), 3.0)
 
-    results = runs(sharp(), particles=1000)
+    results = runs(sharp(), 30, particles=1000)
     assert evidence_agrees(results, stats.norm.logpdf(3, 0, 1e6))
     assert agrees([1e4 * r.std("x") for r in results], 1.0)
 
@@ -286,6 +296,7 @@ def test_many_differences_give_a_warning():
 
 
 @pytest.mark.parametrize("engine", ["tasks", "compiled"])
+@slow_if(lambda engine: engine == "tasks")
 def test_errors(engine):
     @model
     def impossible():

@@ -22,6 +22,7 @@ from ppl.distributions import Normal
 from ppl.ising import Autologistic, Graph
 from ppl.storage import _archive
 from tests.resuming import SAMPLERS, Y, assert_identical, forgetting, make
+from tests.speed import slow
 from tests.storage import version_1
 
 
@@ -114,6 +115,7 @@ ABSURD += [np.zeros(0), np.full(3, 10**12), np.full((2, 2), np.nan), np.array("x
 
 @settings(max_examples=400)
 @given(data=st.data())
+@slow
 def test_an_absurd_entry_with_valid_checksums_does_no_harm(saved, folder, data):
     content, m, _ = saved[data.draw(st.sampled_from(list(SAMPLERS)))]
     (path := folder / "edited.ppl").write_bytes(content)

@@ -13,6 +13,7 @@ from ppl import DONE, PerformanceWarning, TapedTask, produce
 from ppl.tasks import _replay
 from ppl.tasks._lowering.scope import Options
 from ppl.tasks._runtime import refusals, runtime_for
+from tests.speed import slow_if
 from tests.tasks.random_programs import write_program
 
 PROGRAMS = int(os.environ.get("PPL_TEST_PROGRAMS", "100"))
@@ -75,6 +76,7 @@ def is_nested_too_deeply(module, tracks):
 
 
 @pytest.mark.parametrize("seed", range(PROGRAMS))
+@slow_if(lambda seed: seed >= 12)
 def test_every_copy_gives_the_remainder_of_the_plain_run(seed, tmp_path, monkeypatch):
     source, is_opaque = write_program(seed)
     path = tmp_path / f"program_{seed}.py"

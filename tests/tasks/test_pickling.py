@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from ppl import TapedTask, TaskError, consume, produce
+from tests.speed import slow_if
 
 SIMULATOR = """
 import numpy as np
@@ -45,6 +46,7 @@ def python(*arguments, cwd):
 @pytest.mark.parametrize(
     ("deep", "rest"), [(False, "[6.0, 8.0]"), (True, "[4.0, False, 6.0, False, 8.0, False]")]
 )
+@slow_if(lambda deep: not deep)
 def test_a_task_resumes_in_another_process(tmp_path, deep, rest):
     (tmp_path / "simulator.py").write_text(SIMULATOR)
     python(

@@ -14,6 +14,7 @@ import pytest
 from scipy import integrate, optimize
 
 from ppl import PerformanceWarning, Shared, TapedTask, TaskError, consume, produce, taped_globals
+from tests.speed import slow
 
 STEPS_RUN = []
 TICKS = itertools.count()
@@ -337,6 +338,7 @@ def test_a_replay_sees_taped_globals_that_were_changed_in_place(wrap, first):
     assert (consume(task.copy()), consume(task), settings) == (7, 7, {"k": 7})
 
 
+@slow
 def test_very_deep_recursion_does_not_crash():
     code = (
         "import sys; from ppl import *; sys.setrecursionlimit(10**5)\n"

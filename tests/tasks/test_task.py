@@ -17,6 +17,7 @@ import numpy as np
 import pytest
 
 from ppl import DONE, Shared, TapedTask, TaskError, consume, produce, taped_globals
+from tests.speed import slow
 
 LEVEL = contextvars.ContextVar("level", default=0)
 
@@ -257,6 +258,7 @@ def test_a_lowered_task_holds_no_greenlet(suspended_greenlets):
     assert suspended_greenlets() == 0
 
 
+@slow
 def test_the_tape_does_not_grow_with_the_values_sent():
     task = TapedTask(counter, 10**9)
     consume(task)
