@@ -144,7 +144,7 @@ def test_the_afterglow_gradient_matches_finite_differences_in_little_memory(run_
 @slow
 def test_the_regression_against_quadrature(sampler):
     log_evidence, means = regression_posterior()
-    results = replicates(sampler, regression(), runs=30, particles=2000)
+    results = replicates(sampler, regression(), runs=20, particles=5000)
     assert evidence_agrees(results, log_evidence)
     assert all(mean_agrees(results, *pair) for pair in means.items())
 

@@ -91,7 +91,7 @@ def test_a_hidden_markov_model(engine):
 def test_models_that_remember_or_branch(case, engine):
     exact = CASES[case]()
     with warnings.catch_warnings(action="ignore", category=DiagnosticWarning):
-        assert matches(smoothed(exact.model, engine, runs=40 if engine == "tasks" else 20), exact)
+        assert matches(smoothed(exact.model, engine, runs=60 if engine == "tasks" else 20), exact)
 
 
 @model
@@ -126,7 +126,7 @@ def test_runs_of_different_lengths(engine):
 @slow
 def test_even_three_particles_are_unbiased_when_weighted_by_their_evidence():
     exact = CASES["running_total"]()
-    results = replicates(BackwardSmoother, exact.model, 1000, 3, paths=8, engine="compiled")
+    results = replicates(BackwardSmoother, exact.model, 2500, 3, paths=8, engine="compiled")
     shares = np.exp([result.log_evidence - exact.log_evidence for result in results])
     steps = [result["step"].mean(0) for result in results]
     assert agrees(shares[:, None] * (steps - exact.means["step"]), 0.0)

@@ -168,7 +168,7 @@ def test_sites_that_change_their_shape_and_sites_that_are_no_numbers():
     cases = list(itertools.product([1, 2, 3], [0, 1]))
     logs = [stats.norm.logpdf(3, far, math.sqrt(k + 0.25)) - math.log(6) for k, far in cases]
     log_evidence, means = mixture(logs, pair=cases)
-    results = runs(sums(), 16, 60, "tasks")
+    results = runs(sums(), 36, 60, "tasks")
     assert evidence_agrees(results, log_evidence)
     assert agrees([[r.mean("k"), np.mean(r["word"] == "far")] for r in results], means["pair"])
 
