@@ -25,7 +25,7 @@ from ppl.distributions import Bernoulli, Exponential, InverseGamma, Normal, Unif
 from ppl.numerics._conditional import resample_around
 from tests.models import HMM, hmm, linear, linear_posterior, locally_optimal, location
 from tests.smc.exact import CASES, SERIES, autoregression, changes, matches, running_total
-from tests.speed import slow, slow_if
+from tests.speed import slow
 from tests.statistics import agrees, mean_agrees
 
 noisy = pytest.mark.filterwarnings("ignore:.*too noisy")
@@ -178,7 +178,7 @@ def test_a_state_that_never_coincides_is_named_once(m, options, name):
 
 
 @pytest.mark.parametrize("engine", ["tasks", "compiled"])
-@slow_if(lambda engine: engine == "tasks")
+@slow
 def test_pmmh_rejects_a_proposal_that_no_particle_survives(engine):
     @model
     def ceiling(y):

@@ -36,7 +36,7 @@ def exact_drifting(y):
 @pytest.mark.parametrize(("steps", "runs"), [(1, 14), (2, 30)])
 @pytest.mark.parametrize("sampler", OPTIONS)
 @pytest.mark.filterwarnings("ignore:.*too noisy")
-@slow_if(lambda steps, engine: steps == 2 and engine == "tasks")
+@slow_if(lambda steps, engine: steps != (1 if engine == "tasks" else 2))
 def test_the_posterior_and_the_evidence(sampler, steps, runs, engine):
     log_evidence, means = exact_drifting(y := Y[:steps])
     results = replicates(sampler, drifting(y), runs, engine=engine, **OPTIONS[sampler])
