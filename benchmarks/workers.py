@@ -13,7 +13,7 @@ from timing import best_times, print_heading, report
 from volatility_parameters import volatility as unknown_volatility
 
 from ppl import PMMH, IslandSMC
-from ppl.smc import _workers
+from ppl.running import _workers
 
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
 

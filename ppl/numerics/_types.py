@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
 Ints = NDArray[np.int64]
+Flags = NDArray[np.bool_]
 
 # Tested with `type(x) in SCALARS`, which is much quicker than `isinstance`.
 SCALARS = {float, int, bool, np.float64, np.int64, np.bool_}

@@ -15,10 +15,10 @@ from ppl.accumulators._names import Name
 from ppl.accumulators._stacking import stack_sites
 from ppl.errors import DiagnosticWarning, _warn
 from ppl.numerics import Array
+from ppl.particles._paths import Paths, Slots
 from ppl.results._dataframe import require_room, unused
 from ppl.results._extras import require
 from ppl.results._origin import Origin
-from ppl.results._paths import Paths, Slots
 from ppl.results._pointwise import NotPointwise, pointwise
 from ppl.results._prediction import PredictedPaths
 from ppl.results._sites import Element, Sites

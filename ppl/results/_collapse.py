@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from ppl.accumulators._names import Name, base_of, format_name
 from ppl.errors import DiagnosticWarning, _warn
-from ppl.results._paths import effective_number
+from ppl.particles._paths import effective_number
 from ppl.results._sites import Sites
 
 # With fewer, a mean is off by over a fifth of the posterior's standard deviation.

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ppl.accumulators._names import Name, base_of
 from ppl.numerics import Array
-from ppl.results._paths import Column, Paths, distinct_draws, joined
+from ppl.particles._paths import Column, Paths, distinct_draws, joined
 
 
 class LatestPaths:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from ppl.numerics import Array
-from ppl.results._paths import Column
+from ppl.particles._paths import Column
 
 
 class Chains(NamedTuple):

@@ -20,9 +20,9 @@ from ppl.modeling._given import Retraced
 from ppl.modeling._ledger import Purpose
 from ppl.modeling._stream import reading
 from ppl.numerics import Array
+from ppl.particles._paths import Paths, Replayable, Slots, as_array, values_by_slot
 from ppl.results._latest_paths import LatestPaths
 from ppl.results._origin import Origin
-from ppl.results._paths import Paths, Replayable, Slots, as_array, values_by_slot
 from ppl.results._sites import Element
 
 # Rows are read out this many values at a time, as a dict takes ten times the memory of an array.

@@ -15,7 +15,7 @@ from ppl.modeling._given import Given
 from ppl.modeling._ledger import Purpose
 from ppl.modeling._run import Run
 from ppl.numerics import Array, derive_key
-from ppl.results._paths import Column, Paths, TracedPaths, columns_of, values_by_slot
+from ppl.particles._paths import Column, Paths, TracedPaths, columns_of, values_by_slot
 
 
 class PredictedPaths(TracedPaths):

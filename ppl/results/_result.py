@@ -12,6 +12,7 @@ from ppl.accumulators._names import Name, base_of, canonical_name, format_name, 
 from ppl.modeling import Model
 from ppl.modeling._model import require_model
 from ppl.numerics import Array, key_from_seed, read_only
+from ppl.particles._paths import Paths
 from ppl.results import _arviz
 from ppl.results._collapse import CollapseCheck
 from ppl.results._dataframe import dataframe
@@ -20,7 +21,6 @@ from ppl.results._filtered import Filtered, Marginal
 from ppl.results._latest_paths import LatestPaths
 from ppl.results._mixing import Chains, mixing
 from ppl.results._origin import Kind, Origin
-from ppl.results._paths import Paths
 from ppl.results._prediction import predict
 from ppl.results._sites import Names, Sites
 from ppl.results._statistics import Weighted, plain, quantile_levels

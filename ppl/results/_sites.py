@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ppl.accumulators._names import Name, base_of, canonical_name, format_name, near_names
 from ppl.accumulators._stacking import stack_sites
 from ppl.numerics import Array
-from ppl.results._paths import Column, Paths
+from ppl.particles._paths import Column, Paths
 from ppl.results._statistics import Weighted
 
 # One name, several, or None for all.

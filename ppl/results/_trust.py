@@ -8,10 +8,10 @@ import numpy as np
 
 from ppl.accumulators._names import Name, base_of
 from ppl.numerics import Array
+from ppl.particles._paths import distinct_draws
 from ppl.results._collapse import LEAST_ANCESTORS, collapsed
 from ppl.results._mixing import mixing
 from ppl.results._origin import Kind, Origin
-from ppl.results._paths import distinct_draws
 from ppl.results._sites import Element, Sites
 
 # With fewer effective particles or draws, a mean is off by over a tenth of its standard deviation.

@@ -14,19 +14,19 @@ from typing import Any, Self
 
 import numpy as np
 
+from ppl.engines._runs import NUMERICAL_ERRORS, describe_error
 from ppl.errors import DiagnosticWarning, PerformanceWarning, _warn
+from ppl.filtering._filter import Filter
+from ppl.filtering._sweep import lasting_state
 from ppl.modeling._choices import Choices, require_room
 from ppl.modeling._offers import Offer, Offers
 from ppl.numerics import Array, Ints, derive_key
 from ppl.numerics._rivals import draw_by_weight, effective_distinct, keep_or_swap
+from ppl.particles._paths import Slots
+from ppl.particles._population import Population, Step
+from ppl.particles._weights import Weights
 from ppl.results._collapse import are_few
-from ppl.results._paths import Slots
-from ppl.smc._filtering import Filter
-from ppl.smc._population import Population, Step
 from ppl.smc._refilter import not_repeatable
-from ppl.smc._runs import NUMERICAL_ERRORS, describe_error
-from ppl.smc._sweep import lasting_state
-from ppl.smc._weights import Weights
 from ppl.storage._draws import read_steps, write_steps
 from ppl.storage._section import Section, narrow
 from ppl.storage._values import Codec

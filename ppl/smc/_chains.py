@@ -11,20 +11,20 @@ import numpy as np
 
 from ppl._checks import MOST_PARTICLES, check_count
 from ppl.accumulators._plugins import Plugins
+from ppl.engines._choice import Engine
+from ppl.filtering._sweep import Sweeper, path_of
 from ppl.modeling import Model
 from ppl.modeling._choices import Choices, require_room, side_by_side
+from ppl.moves._parameters import Names, Parameters
+from ppl.moves._random_walk import Walker
 from ppl.numerics import derive_key
 from ppl.results import Result
 from ppl.results._mixing import Chains
 from ppl.results._origin import Kind
-from ppl.smc._engines import Engine
+from ppl.running._sampler import Sampler
+from ppl.running._workers import Pace, Voyage, Workers
 from ppl.smc._markov_chain import MarkovChain
-from ppl.smc._parameters import Names, Parameters
-from ppl.smc._sampler import Sampler
 from ppl.smc._starting import Init, check_init, prior_runs, starting_point
-from ppl.smc._sweep import Sweeper, path_of
-from ppl.smc._walker import Walker
-from ppl.smc._workers import Pace, Voyage, Workers
 from ppl.storage._draws import read_choices, write_choices
 from ppl.storage._section import Section
 from ppl.storage._values import Codec

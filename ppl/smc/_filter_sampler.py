@@ -6,18 +6,18 @@ from typing import Any, Self
 from ppl._checks import check_flag
 from ppl.accumulators._names import format_name, near_names
 from ppl.accumulators._plugins import Plugins
+from ppl.engines._choice import Engine
 from ppl.errors import DiagnosticWarning, _warn
+from ppl.filtering._figures import Figures
+from ppl.filtering._filter import Filter
+from ppl.filtering._watching import Watcher
 from ppl.modeling import Model
+from ppl.particles._population import Population
+from ppl.particles._resampling import Resampler
+from ppl.particles._weights import least_ess
 from ppl.results import Result
 from ppl.results._origin import Kind
-from ppl.smc._engines import Engine
-from ppl.smc._feeding import OnlineSampler
-from ppl.smc._figures import Figures
-from ppl.smc._filtering import Filter
-from ppl.smc._population import Population
-from ppl.smc._resampling import Resampler
-from ppl.smc._watching import Watcher
-from ppl.smc._weights import least_ess
+from ppl.running._feeding import OnlineSampler
 from ppl.storage._section import Section
 from ppl.storage._values import Codec
 

@@ -10,19 +10,19 @@ import numpy as np
 
 from ppl._checks import check_count
 from ppl.accumulators._plugins import Plugins
+from ppl.engines._choice import Engine
+from ppl.filtering._filter import Filter
 from ppl.modeling import Model
 from ppl.numerics import derive_key
+from ppl.particles._resampling import systematic
+from ppl.particles._weights import Weights
 from ppl.results import Result
 from ppl.results._joined_paths import JoinedPaths
 from ppl.results._origin import Kind
-from ppl.smc._archipelago import Archipelago, Logbook, sail
-from ppl.smc._engines import Engine
-from ppl.smc._filtering import Filter
-from ppl.smc._resampling import systematic
-from ppl.smc._sampler import Sampler
-from ppl.smc._shipping import Parcel
-from ppl.smc._weights import Weights
-from ppl.smc._workers import Pace, Voyage, Workers
+from ppl.running._sampler import Sampler
+from ppl.running._shipping import Parcel
+from ppl.running._workers import Pace, Voyage, Workers
+from ppl.smc._island_state import Archipelago, Logbook, sail
 from ppl.storage._section import Section
 from ppl.storage._values import Codec
 

@@ -8,11 +8,11 @@ from ppl.errors import SaveFileError
 from ppl.modeling import Model
 from ppl.modeling._inventory import Inventory
 from ppl.modeling._model import require_model
+from ppl.particles._resampling import describe_resampler
+from ppl.running._sampler import FilePath, Loading, Sampler
 from ppl.smc._islands import IslandSMC
 from ppl.smc._particle_gibbs import ParticleGibbs
 from ppl.smc._pmmh import PMMH
-from ppl.smc._resampling import describe_resampler
-from ppl.smc._sampler import FilePath, Loading, Sampler
 from ppl.smc._sis import SIS
 from ppl.smc._smc import SMC
 from ppl.smc._smc2 import SMC2

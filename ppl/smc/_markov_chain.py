@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from ppl.modeling._choices import Choices, side_by_side
+from ppl.moves._parameters import Parameters
+from ppl.moves._random_walk import Walker
 from ppl.numerics import Array
-from ppl.smc._parameters import Parameters
-from ppl.smc._walker import Walker
 from ppl.storage._draws import read_choices, write_choices
 from ppl.storage._section import Section
 from ppl.storage._values import Codec

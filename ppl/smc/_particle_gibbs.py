@@ -7,17 +7,17 @@ from typing import Any
 from ppl._checks import check_flag
 from ppl.accumulators._names import Name
 from ppl.accumulators._plugins import Plugins
+from ppl.engines._runs import Order, Runs
+from ppl.filtering._sweep import Sweeper, path_of
 from ppl.modeling import Model
 from ppl.modeling._offers import Offer, Offers
+from ppl.moves._metropolis import Scored, log_gain
+from ppl.moves._parameters import Names
+from ppl.moves._random_walk import JOINT
 from ppl.numerics import draw_key
 from ppl.smc._chains import ChainSampler
 from ppl.smc._markov_chain import MarkovChain
-from ppl.smc._metropolis import Scored, log_gain
-from ppl.smc._parameters import Names
-from ppl.smc._runs import Order, Runs
 from ppl.smc._starting import Init
-from ppl.smc._sweep import Sweeper, path_of
-from ppl.smc._walker import JOINT
 
 # In each iteration: the most steps in single parameters, and the steps in all together.
 _MOST_SINGLE_STEPS, _JOINT_STEPS = 8, 2

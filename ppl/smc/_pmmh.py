@@ -8,15 +8,15 @@ import numpy as np
 
 from ppl.accumulators._names import Name
 from ppl.accumulators._plugins import Plugins
+from ppl.engines._runs import NUMERICAL_ERRORS
 from ppl.errors import DiagnosticWarning, _warn
+from ppl.filtering._sweep import Sweep, Sweeper, path_of
 from ppl.modeling import Model
+from ppl.moves._parameters import Names
 from ppl.numerics import Array, draw_key
 from ppl.smc._chains import ChainSampler
 from ppl.smc._markov_chain import MarkovChain
-from ppl.smc._parameters import Names
-from ppl.smc._runs import NUMERICAL_ERRORS
 from ppl.smc._starting import Init
-from ppl.smc._sweep import Sweep, Sweeper, path_of
 
 # During warm-up, a lucky estimate is made anew after this many rejections.
 _MOST_REJECTIONS = 6

@@ -6,8 +6,8 @@ Frame k is the `Filter` after k steps. It has not been resampled since the last.
 import functools
 
 from ppl.errors import DegeneracyError, ModelError
-from ppl.smc._filtering import Filter
-from ppl.smc._population import Population
+from ppl.filtering._filter import Filter
+from ppl.particles._population import Population
 
 
 class Refilter:

@@ -5,8 +5,8 @@ from typing import Any
 
 from ppl.accumulators._plugins import Plugins
 from ppl.modeling import Model
+from ppl.particles._resampling import Resampler, describe_resampler, resolve_resampler
 from ppl.smc._filter_sampler import FilterSampler
-from ppl.smc._resampling import Resampler, describe_resampler, resolve_resampler
 
 
 class SMC(FilterSampler):

@@ -7,21 +7,21 @@ from typing import Any, Self
 from ppl._checks import MOST_PARTICLES, check_count
 from ppl.accumulators._names import Name
 from ppl.accumulators._plugins import Plugins
+from ppl.engines._choice import Engine
+from ppl.filtering._figures import Figures, Progress
 from ppl.modeling import Model
 from ppl.modeling._stream import reading
+from ppl.moves._mover import RUNS_PER_PARTICLE, Mover
+from ppl.moves._parameters import Names
 from ppl.numerics import Array, derive_key
+from ppl.particles._population import Population
+from ppl.particles._resampling import choose_ancestors, systematic
+from ppl.particles._weights import Weights, degeneracy, next_power
 from ppl.results import Result
 from ppl.results._origin import Kind
-from ppl.smc._cloud import Cloud, FilterCloud, RunCloud
-from ppl.smc._engines import Engine
-from ppl.smc._feeding import OnlineSampler
-from ppl.smc._figures import Figures, Progress
-from ppl.smc._moves import RUNS_PER_PARTICLE, Mover
-from ppl.smc._parameters import Names
-from ppl.smc._population import Population
-from ppl.smc._resampling import choose_ancestors, systematic
+from ppl.running._feeding import OnlineSampler
+from ppl.smc._parameter_particles import Cloud, FilterCloud, RunCloud
 from ppl.smc._starting import prior_runs
-from ppl.smc._weights import Weights, degeneracy, next_power
 from ppl.storage._section import Section
 from ppl.storage._values import Codec
 

@@ -18,18 +18,18 @@ from ppl.checkpointing._schedules import (
     Schedule,
     plan_of,
 )
+from ppl.engines._choice import Engine
+from ppl.engines._compiled.population import BeyondCompiledCode
 from ppl.errors import DiagnosticWarning, _warn
+from ppl.filtering._figures import Figures
+from ppl.filtering._filter import Filter
 from ppl.modeling import Model
+from ppl.particles._resampling import systematic
 from ppl.results import Result
 from ppl.results._origin import Kind
+from ppl.running._sampler import Sampler
 from ppl.smc._backward import BackwardPass
-from ppl.smc._compiled_population import BeyondCompiledCode
-from ppl.smc._engines import Engine
-from ppl.smc._figures import Figures
-from ppl.smc._filtering import Filter
 from ppl.smc._refilter import Refilter
-from ppl.smc._resampling import systematic
-from ppl.smc._sampler import Sampler
 from ppl.storage._section import Section
 from ppl.storage._values import Codec
 

@@ -10,17 +10,17 @@ import numpy as np
 
 from ppl.accumulators._chain import Chain
 from ppl.accumulators._names import format_name
+from ppl.engines._choice import Engine
+from ppl.engines._runs import NUMERICAL_ERRORS, Order
+from ppl.filtering._sweep import Sweep, Sweeper
 from ppl.modeling import Model
 from ppl.modeling._choices import Choices, aligned, choices_of
 from ppl.modeling._given import Given
 from ppl.modeling._ledger import Purpose
 from ppl.modeling._offers import EVERY_SLOT, Offer, Offers
+from ppl.moves._parameters import Parameters
+from ppl.moves._random_walk import Walker
 from ppl.numerics import Array, draw_key
-from ppl.smc._engines import Engine
-from ppl.smc._parameters import Parameters
-from ppl.smc._runs import NUMERICAL_ERRORS, Order
-from ppl.smc._sweep import Sweep, Sweeper
-from ppl.smc._walker import Walker
 
 Init = Mapping[Any, Any] | Sequence[Mapping[Any, Any]] | None
 

@@ -7,18 +7,18 @@ import numpy as np
 
 from ppl._checks import check_choice
 from ppl.accumulators._plugins import Plugins
+from ppl.engines._choice import Engine
+from ppl.engines._runs import Order
 from ppl.modeling import Model
 from ppl.modeling._offers import Offers
+from ppl.moves._metropolis import ModelTarget, Scored
+from ppl.moves._mover import MOVES, RUNS_PER_PARTICLE, Mover
 from ppl.numerics import derive_key
+from ppl.particles._resampling import choose_ancestors, systematic
+from ppl.particles._weights import Weights, degeneracy, least_ess, next_power
 from ppl.results import Result
 from ppl.results._origin import Kind
-from ppl.smc._engines import Engine
-from ppl.smc._metropolis import ModelTarget, Scored
-from ppl.smc._moves import MOVES, RUNS_PER_PARTICLE, Mover
-from ppl.smc._resampling import choose_ancestors, systematic
-from ppl.smc._runs import Order
-from ppl.smc._sampler import Sampler
-from ppl.smc._weights import Weights, degeneracy, least_ess, next_power
+from ppl.running._sampler import Sampler
 from ppl.storage._draws import read_choices, write_choices
 from ppl.storage._section import Section
 from ppl.storage._values import Codec

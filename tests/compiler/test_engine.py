@@ -28,10 +28,12 @@ from ppl import (
     observe,
     sample,
 )
-from ppl.compiler import _runner, _translation
+from ppl.compiler import _translation
 from ppl.compiler._backend import machine_code
 from ppl.distributions import Normal
-from ppl.smc import _engines, _lineage
+from ppl.engines import _choice as _engines
+from ppl.engines._compiled import runner as _runner
+from ppl.particles import _ancestry as _lineage
 from tests.compiler.agreement import assert_agree, assert_same
 from tests.compiler.test_language import Y, jumps, tracking, wandering
 from tests.models import linear, linear_posterior, location

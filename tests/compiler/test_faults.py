@@ -18,7 +18,7 @@ from ppl import (
     sample,
 )
 from ppl.distributions import Bernoulli, DiscreteUniform, Normal
-from ppl.smc import _engines
+from ppl.engines import _choice as _engines
 from tests.compiler.agreement import assert_same
 
 Y = np.linspace(-1, 1, 6)

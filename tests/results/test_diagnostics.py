@@ -4,8 +4,8 @@ from scipy import signal
 
 from ppl import SIS, SMC, DiagnosticWarning, model, observe, sample
 from ppl.distributions import Normal
+from ppl.particles._paths import Column
 from ppl.results._mixing import mixing
-from ppl.results._paths import Column
 from tests.models import linear
 
 

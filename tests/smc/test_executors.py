@@ -18,7 +18,8 @@ from distributed import Client, LocalCluster
 import ppl
 from ppl import IslandSMC, model, observe, sample
 from ppl.distributions import Normal
-from ppl.smc import _islands, _workers
+from ppl.running import _workers
+from ppl.smc import _islands
 from tests.resuming import Y, assert_identical, drifting, engines, make, unbroken
 from tests.smc import worker_settings
 from tests.speed import slow, slow_if

@@ -9,7 +9,7 @@ from scipy import stats
 import ppl
 from ppl import IslandSMC, factor, model, sample
 from ppl.distributions import Bernoulli, Normal
-from ppl.smc import _archipelago
+from ppl.smc import _island_state as _archipelago
 from tests.compiler.agreement import assert_same
 from tests.models import linear, linear_posterior, locally_optimal, location
 from tests.resuming import Y, assert_identical, engines

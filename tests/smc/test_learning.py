@@ -20,7 +20,6 @@ from ppl import (
     observe,
     sample,
 )
-from ppl.compiler import _runner, _whole_runs
 from ppl.distributions import (
     Bernoulli,
     Dirichlet,
@@ -31,6 +30,8 @@ from ppl.distributions import (
     Support,
     Uniform,
 )
+from ppl.engines._compiled import runner as _runner
+from ppl.engines._compiled import whole_runs as _whole_runs
 from tests.compiler.agreement import assert_same
 from tests.smc.exact import SERIES, autoregression, change_times, changes
 from tests.speed import slow, slow_if
@@ -158,7 +159,7 @@ def test_a_model_that_outgrows_compiled_code_goes_on_with_tasks(make, monkeypatc
 
     with pytest.raises(CompileError, match="beyond 64 bits"):
         make(growing(), ["a"], engine="compiled").run()
-    monkeypatch.setattr("ppl.smc._engines.LARGE_JOB", 100)
+    monkeypatch.setattr("ppl.engines._choice.LARGE_JOB", 100)
     with pytest.warns(PerformanceWarning, match="beyond 64 bits"):
         result = make(growing(), ["a"]).run()
     assert_same_result(result, make(growing(), ["a"], engine="tasks").run())

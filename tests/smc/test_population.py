@@ -9,10 +9,10 @@ from scipy import stats
 from ppl import model, observe, sample
 from ppl.compiler._staging.stage import Plan
 from ppl.distributions import Bernoulli, Normal, Uniform
+from ppl.engines._choice import Engine
+from ppl.engines._runs import Order
 from ppl.modeling._choices import choices_of, form_of
 from ppl.modeling._offers import EVERY_SLOT, Offer, Offers
-from ppl.smc._engines import Engine
-from ppl.smc._runs import Order
 from tests.compiler.agreement import assert_same
 from tests.compiler.test_language import Y, jumps, tracking
 from tests.models import linear, locally_optimal

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ppl.smc._resampling import multinomial, residual, stratified, systematic
-from ppl.smc._weights import Weights
+from ppl.particles._resampling import multinomial, residual, stratified, systematic
+from ppl.particles._weights import Weights
 from tests.statistics import agrees
 
 each_resampler = pytest.mark.parametrize(

@@ -15,9 +15,10 @@ import pytest
 
 import ppl
 from ppl import SMC, DiagnosticWarning, SaveFileError, factor, model, observe, record, sample
-from ppl.compiler import _retracing, _runner
 from ppl.distributions import Bernoulli, Distribution, MultivariateNormal, Normal, Poisson, Uniform
-from ppl.smc import _autosave
+from ppl.engines._compiled import runner as _runner
+from ppl.engines._compiled import tracing as _retracing
+from ppl.running import _autosave
 from ppl.storage import _archive
 from tests.models import HMM, hmm, linear, locally_optimal
 from tests.resuming import (
@@ -242,7 +243,7 @@ def test_options_that_are_code_are_passed_again(engine, path):
 
 def test_the_file_decides_the_engine(path, monkeypatch):
     (sampler := SMC(m := drifting(Y), particles=20, seed=1)).step()
-    monkeypatch.setattr("ppl.smc._engines.LARGE_JOB", 1)
+    monkeypatch.setattr("ppl.engines._choice.LARGE_JOB", 1)
     assert reloaded(sampler, path, m).run().engine == "tasks"
 
 

@@ -3,7 +3,7 @@ import pytest
 
 from ppl import SMC2, DegeneracyError, DiagnosticWarning, ModelError, factor, model, observe, sample
 from ppl.distributions import DiscreteUniform, Normal, Uniform
-from ppl.smc import _cloud
+from ppl.smc import _parameter_particles as _cloud
 from tests.models import coin, regression, regression_posterior
 from tests.smc.exact import CASES, SERIES, Exact, autoregression, exact_autoregression, matches
 from tests.speed import slow, slow_if

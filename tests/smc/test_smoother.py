@@ -24,7 +24,8 @@ from ppl import (
 )
 from ppl.checkpointing import BinomialSchedule, PeriodicSchedule
 from ppl.distributions import Bernoulli, Normal, Uniform
-from ppl.smc import _backward, _filtering
+from ppl.filtering import _filter as _filtering
+from ppl.smc import _backward
 from ppl.testing import hmm_posterior
 from tests.models import HMM, hmm, linear, linear_posterior, locally_optimal
 from tests.smc.exact import CASES, SERIES, matches, running_total
@@ -162,7 +163,7 @@ def test_a_schedule_gives_the_same_paths_bit_for_bit(schedule, engine):
 
 
 def test_threads_do_not_change_the_paths(monkeypatch):
-    monkeypatch.setattr("ppl.compiler._runner._LEAST_SECONDS_PER_THREAD", 1e-12)
+    monkeypatch.setattr("ppl.engines._compiled.runner._LEAST_SECONDS_PER_THREAD", 1e-12)
     options = {"particles": 20_000, "paths": 17_000, "seed": 0, "engine": "compiled"}
     one, two = (BackwardSmoother(linear(Y[:5], 0.5), threads=n, **options).run() for n in (1, 2))
     assert np.array_equal(one["x"], two["x"])
@@ -326,7 +327,7 @@ def overflows(y):
 @pytest.mark.filterwarnings("ignore:.* runs on tasks")
 @pytest.mark.parametrize("schedule", [None, BinomialSchedule(2)], ids=repr)
 def test_a_run_that_outgrows_compiled_code_goes_on_with_tasks(schedule, monkeypatch):
-    monkeypatch.setattr("ppl.smc._engines.LARGE_JOB", 1)
+    monkeypatch.setattr("ppl.engines._choice.LARGE_JOB", 1)
     monkeypatch.setattr(Spy, "calls", calls := [])
     m = overflows(np.zeros(12))
     expected, sampler = small(m, "tasks").run(), small(m, "auto", schedule=schedule)

@@ -36,14 +36,14 @@ from ppl.distributions import (
     Truncated,
     Uniform,
 )
+from ppl.engines._choice import Engine
+from ppl.engines._runs import Order
 from ppl.ising import Autologistic, ConditionalIsing, Graph
 from ppl.modeling._offers import Offers
-from ppl.smc import _moves
-from ppl.smc._engines import Engine
-from ppl.smc._gradient import gradient_for
-from ppl.smc._metropolis import ModelTarget, Scored
-from ppl.smc._runs import Order
-from ppl.smc._space import Space
+from ppl.moves import _mover as _moves
+from ppl.moves._gradient import gradient_for
+from ppl.moves._metropolis import ModelTarget, Scored
+from ppl.moves._space import Space
 from tests.models import coin, location, regression, regression_posterior
 from tests.smc.exact import CASES, Exact, matches, mixture
 from tests.speed import slow, slow_if

@@ -1,0 +1,1 @@
+"""Private: the two ways to run a model's particles, and the choice between them."""

@@ -1,0 +1,311 @@
+"""Steps the particles of a compiled model, on one thread or several."""
+
+import concurrent.futures
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.compiler import _abi as abi
+from ppl.compiler._backend.tables import address_of
+from ppl.compiler._compiled import CompiledModel, State
+from ppl.engines._compiled import filter_driver as driver
+from ppl.engines._compiled.filter_driver import run_steps
+from ppl.engines._compiled.offer_table import OfferTable
+from ppl.numerics import Array, Ints
+from ppl.numerics._threads import share, submit, usable_cores
+from ppl.numerics._types import aligned_zeros
+from ppl.numerics._weights import BLOCK, combine_blocks, room_for_sums
+
+# Turns of loops over one particle: a few hundredths of a second, after which Python gets a look in.
+_FUEL = 20_000_000
+# With fewer particles, or less work, waking a thread takes longer than its share of a step.
+_LEAST_PER_THREAD, _LEAST_SECONDS_PER_THREAD = 16 * BLOCK * 2, 200e-6
+# The first large steps are taken on one thread, and timed. The very first may load code.
+_TIMED_STEPS = 2
+_MOST_STEPS, _MOST_ANCESTORS = 1024, 2**16
+_NO_INTS, _NO_FLOATS, _NO_ROWS = np.empty(0, np.int64), np.empty(0), np.empty((0, 0))
+_NO_FUEL = np.zeros(1, np.int64)
+
+
+class Fault(Exception):
+    """A particle has done what Python may refuse. With no `slot`, all have."""
+
+    def __init__(self, number: int, slot: int | None) -> None:
+        self.number, self.slot = number, slot
+
+
+class Outcome(NamedTuple):
+    state: State
+    # The log likelihood, the log correction and the log prior that the step added.
+    gains: Array
+    is_running: bool
+    has_nans: bool
+
+
+class Leap(NamedTuple):
+    state: State
+    logs: Array
+    # For each step, the log of the total weight, and the effective sample size.
+    log_totals: list[float]
+    ess: list[float]
+    # The number of steps before each, and the ancestors.
+    resamplings: list[tuple[int, Ints]]
+
+
+class _Arrays(NamedTuple):
+    """See `run_steps`."""
+
+    rows: Array
+    cells: Array
+    order: Ints
+    slots: Ints
+    logs: Array
+    new_rows: Array
+    new_cells: Array
+    new_logs: Array = _NO_ROWS
+    gains: Array = _NO_ROWS
+    sums: Array = _NO_ROWS
+    figures: Array = _NO_ROWS
+    ancestors: Ints = _NO_INTS.reshape(0, 0)
+
+
+class Job(NamedTuple):
+    """One thread's part: the last arguments of a driver, and the table of sites to trace into."""
+
+    arguments: tuple[Any, ...]
+    sites: Ints | None
+
+
+class _Frame(NamedTuple):
+    work: Array
+    shared: Array
+    control: Ints
+
+
+class Runner:
+    """It has working memory, so it serves one caller at a time."""
+
+    def __init__(self, compiled: CompiledModel, threads: int | None) -> None:
+        self.compiled, self._plan = compiled, compiled.driver_plan()
+        self.threads = threads or usable_cores()
+        self._frames: list[_Frame] = []
+        self._no_offers = OfferTable(compiled, None)
+        self._no_sites = self.new_site_table()
+        self._no_sites_address = address_of(self._no_sites)
+        # Once a step has outlasted its fuel, other threads do the work, and this one waits.
+        self._is_slow = False
+        self._seconds_per_particle: list[float] = []
+        self._refill = np.array([_FUEL])
+        self._refills = address_of(_NO_FUEL), address_of(self._refill)
+
+    def new_site_table(self) -> NDArray[np.int64]:
+        sites = self.compiled.program.sites
+        count = 1 + max((site.description or site.number for site in sites), default=0)
+        return np.zeros((count, abi.SITE_CELLS), np.int64)
+
+    def step(
+        self,
+        state: State,
+        keys: Sequence[tuple[int, int]],
+        step: int,
+        *,
+        slots: Ints | None = None,
+        offers: OfferTable | None = None,
+        sites: Ints | None = None,
+        wants_gains: bool = False,
+    ) -> Outcome:
+        """`keys` pairs the first particle of each stretch with its key. Raises `Fault`."""
+        size = len(state)
+        gains = np.empty((3, size)) if wants_gains else _NO_ROWS
+        arrays = _Arrays(*_first_arrays(state, slots, _NO_FLOATS, 1), gains=gains)
+        settings = wants_gains, sites, offers
+        stops = [*(start for start, _ in keys[1:]), size]
+        running = nans = 0
+        for (start, key), stop in zip(keys, stops, strict=True):
+            status, _, controls = self._run(arrays, key, step, start, stop, (0.0, 0.0, 0), settings)
+            if status:
+                raise self.fault(status, controls[0])
+            for control in controls:
+                running, nans = running + control[abi.RUNNING], nans + control[abi.NANS]
+        return Outcome(State(arrays.new_rows[0], arrays.new_cells[0]), gains, running > 0, nans > 0)
+
+    def leap(
+        self,
+        state: State,
+        key: int,
+        step: int,
+        logs: Array,
+        log_total: float,
+        least_ess: float,
+        most_steps: int,
+        resampling_key: int | None,
+    ) -> Leap | None:
+        """See `Population.leap`."""
+        size = len(state)
+        is_alone = self._team_size(size) == 1
+        room = min(most_steps, _MOST_STEPS) if is_alone and not self._is_timing(size) else 1
+        resamplings = 0 if resampling_key is None else min(room - 1, _MOST_ANCESTORS // size)
+        figures, sides = np.zeros((room, 3)), min(room, 2)
+        arrays = _Arrays(
+            *_first_arrays(state, None, logs, sides),
+            new_logs=np.empty((sides + (resamplings > 0), size)),
+            sums=room_for_sums(size),
+            figures=figures if is_alone else _NO_ROWS,
+            ancestors=np.empty((resamplings, size + 1), np.int64),
+        )
+        weighting = log_total, least_ess, resampling_key or 0
+        status, taken, controls = self._run(
+            arrays, key, step, 0, size, weighting, (False, None, None)
+        )
+        if not is_alone and not status:
+            figures[0, : driver.RESAMPLED] = _, ess = combine_blocks(arrays.sums)
+            is_running = any(control[abi.RUNNING] for control in controls)
+            taken = int(ess > 0 and is_running and not any(c[abi.NANS] for c in controls))
+        if not taken:
+            return None
+        side, (log_totals, sizes, _) = (taken - 1) % 2, figures[:taken].T.tolist()
+        (after,) = figures[:taken, driver.RESAMPLED].nonzero()
+        ancestors = arrays.ancestors[: len(after), :size]
+        if 2 * len(after) < resamplings:
+            ancestors = ancestors.copy()  # So that the rows that were not used are freed.
+        return Leap(
+            State(arrays.new_rows[side], arrays.new_cells[side]),
+            arrays.new_logs[side],
+            log_totals,
+            sizes,
+            list(zip(after.tolist(), ancestors, strict=True)),
+        )
+
+    def _team_size(self, size: int) -> int:
+        if self._is_slow:
+            return max(min(self.threads, size // BLOCK), 1)
+        if size < 2 * _LEAST_PER_THREAD or self._is_timing(size):
+            return 1
+        worth = int(size * min(self._seconds_per_particle, default=0) / _LEAST_SECONDS_PER_THREAD)
+        return max(min(self.threads, size // _LEAST_PER_THREAD, worth), 1)
+
+    def _is_timing(self, size: int) -> bool:
+        may_share = self.threads > 1 and size >= 2 * _LEAST_PER_THREAD and not self._is_slow
+        return may_share and len(self._seconds_per_particle) < _TIMED_STEPS
+
+    def _run(
+        self,
+        arrays: _Arrays,
+        key: int,
+        step: int,
+        start: int,
+        stop: int,
+        weighting: tuple[float, float, int],
+        settings: tuple[bool, Ints | None, OfferTable | None],
+    ) -> tuple[int, int, list[Ints]]:
+        wants_prior, sites, offers = settings
+
+        def plan_jobs() -> list[Job]:
+            team = 1 if len(arrays.figures) or sites is not None else self._team_size(stop - start)
+            shares = [share(member, team, stop - start, BLOCK) for member in range(team)]
+            return [
+                Job((*arrays, key, step, start + first, start + last, *weighting), sites)
+                for first, last in shares
+            ]
+
+        began = time.perf_counter()
+        outcome = self.drive(run_steps, plan_jobs, offers, wants_prior)
+        if self._is_timing(stop - start):
+            self._seconds_per_particle.append((time.perf_counter() - began) / (stop - start))
+        return outcome
+
+    def drive(
+        self,
+        function: Callable[..., tuple[int, int]],
+        plan_jobs: Callable[[], list[Job]],
+        offers: OfferTable | None,
+        wants_prior: bool,
+    ) -> tuple[int, int, list[Ints]]:
+        """The status, the steps taken, and the control cells of all threads, or of one that failed.
+
+        A driver writes only to new arrays, so one that is cut short is just called again.
+        """
+        compiled = self.compiled
+        answers, items = compiled.surroundings()
+        while True:
+            jobs, calls = plan_jobs(), []
+            traces = [(j.sites, j.sites[:, abi.USED].copy()) for j in jobs if j.sites is not None]
+            for member, (arguments, sites) in enumerate(jobs):
+                frame = self._frame(member)
+                frame.control[abi.FUEL : abi.IS_FINISHED + 1] = (
+                    _FUEL,
+                    self._refills[self._is_slow or member > 0],
+                    wants_prior,
+                    self._no_sites_address if sites is None else address_of(sites),
+                    answers.address,
+                    (offers or self._no_offers).address,
+                    *items,
+                )
+                calls.append((function, self._plan, compiled.inputs, *frame, *arguments))
+            if len(jobs) == 1 and not self._is_slow:
+                results = [function(*calls[0][1:])]
+            else:
+                results = self._run_together(calls)
+            failed = next((member for member, result in enumerate(results) if result[0]), None)
+            if failed is None:
+                return abi.DONE, results[0][1], [f.control for f in self._frames[: len(jobs)]]
+            (status, taken), control = results[failed], self._frames[failed].control
+            if status == abi.ASKING:
+                compiled.answer(control, answers)
+            if taken or status not in (abi.ASKING, abi.OUT_OF_FUEL):
+                return status, taken, [control]
+            self._is_slow |= status == abi.OUT_OF_FUEL
+            for table, used in traces:
+                table[:, abi.USED] = used
+
+    def _run_together(self, calls: list[tuple[Any, ...]]) -> list[tuple[int, int]]:
+        own = 0 if self._is_slow else 1
+        futures = [submit(*call) for call in calls[own:]]
+        try:
+            return [call[0](*call[1:]) for call in calls[:own]] + [
+                _waited(future) for future in futures
+            ]
+        except BaseException:
+            self._refill[0] = 0  # The others then stop when their fuel runs out.
+            concurrent.futures.wait(futures)
+            self._refill[0] = _FUEL
+            raise
+
+    def _frame(self, member: int) -> _Frame:
+        if member == len(self._frames):
+            work = aligned_zeros(self.compiled.work_rows * abi.STRIDE)
+            control = np.zeros(self.compiled.control_cells, np.int64)
+            self._frames.append(_Frame(work, np.zeros(self.compiled.shared_cells), control))
+        return self._frames[member]
+
+    def fault(self, status: int, control: Ints) -> Fault:
+        if status != abi.FAULT:
+            return Fault(status, None)
+        program, column = self.compiled.program, int(control[abi.FAULTY])
+        work = next(frame.work for frame in self._frames if frame.control is control)
+        row = program.storage.rows[program.tallies.health]
+        return Fault(
+            int(work.view(np.int64)[row * abi.STRIDE + column]) >> 1,
+            int(control[abi.FIRST]) + column,
+        )
+
+
+def _first_arrays(
+    state: State, slots: Ints | None, logs: Array, sides: int
+) -> tuple[Array, Array, Ints, Ints, Array, Array, Array]:
+    rows, cells, order = state
+    new = np.empty((sides, len(rows), len(state))), np.empty((sides, len(cells)))
+    order, slots = _NO_INTS if order is None else order, _NO_INTS if slots is None else slots
+    return rows, cells, order, slots, logs, *new
+
+
+def _waited(future: "concurrent.futures.Future[tuple[int, int]]") -> tuple[int, int]:
+    """With a timeout, since on Windows nothing else lets a Ctrl-C through."""
+    while True:
+        try:
+            return future.result(0.1)
+        except TimeoutError:
+            continue

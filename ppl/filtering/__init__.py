@@ -1,0 +1,1 @@
+"""Private: particle filters, as parts of samplers."""

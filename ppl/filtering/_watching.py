@@ -1,0 +1,143 @@
+"""Collects the filtering distributions of the names in `watch`."""
+
+import copy
+import itertools
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from ppl.accumulators._names import Name, format_name
+from ppl.errors import DiagnosticWarning, _warn
+from ppl.numerics import Array
+from ppl.particles._paths import Column, Slots, joined
+from ppl.results._filtered import Marginal
+from ppl.results._statistics import Weighted
+from ppl.storage._section import Section, narrow
+from ppl.storage._values import Codec
+
+_lock = threading.Lock()
+
+
+class _Marginals(Mapping[Name, Marginal]):
+    """It never changes: it is the first entries of a dict that its successors add to."""
+
+    def __init__(self, entries: dict[Name, tuple[int, Marginal]] | None = None) -> None:
+        self._entries = entries or {}
+        self._length = len(self._entries)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[Name]:
+        with _lock:
+            return iter(list(itertools.islice(self._entries, self._length)))
+
+    def __getitem__(self, name: Name) -> Marginal:
+        position, marginal = self._entries[name]
+        if position >= self._length:
+            raise KeyError(name)
+        return marginal
+
+    def added(self, name: Name, marginal: Marginal) -> "_Marginals":
+        with _lock:
+            entries = self._entries
+            if len(entries) != self._length:  # A twin has added its own.
+                entries = dict(itertools.islice(entries.items(), self._length))
+            entries[name] = self._length, marginal
+            return _Marginals(entries)
+
+
+class Watcher:
+    """`("x", t)` is summarised in the first step that sets it; a bare `"x"` at every step."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        if isinstance(names, str) or not isinstance(names, Iterable):
+            raise TypeError(f"watch must be a list of names, as in watch=[{format_name(names)}]")
+        names = list(names)
+        if not all(isinstance(name, str) for name in names):
+            raise TypeError(
+                f'watch takes names without their indices, as in watch=["x"]; got {names!r}'
+            )
+        self._marginals = {name: _Marginals() for name in names}
+        self.names = tuple(self._marginals)
+        self._warned: tuple[str, ...] = ()
+        # The names that had marginals when those were cleared.
+        self._seen: tuple[str, ...] = ()
+        self._static: dict[str, Column] = {}
+
+    def copy(self) -> "Watcher":
+        twin = copy.copy(self)
+        twin._marginals, twin._static = dict(self._marginals), dict(self._static)
+        return twin
+
+    def observe(self, sites: Mapping[Name, Column], weights: Array, step: int) -> None:
+        for name, column in sites.items():
+            if isinstance(name, str):
+                known = self._static.get(name)
+                self._static[name] = column if known is None else _overlaid(known, column)
+            elif name not in self._marginals[name[0]]:
+                self._add(name, Marginal.of(Weighted(column, weights)))
+            elif weights[column.slots].any() and name[0] not in self._warned:
+                self._warned += (name[0],)
+                _warn(
+                    f"particles reach {format_name(name)} at different steps, so its filtering "
+                    "distribution covers only the first to arrive; let every branch take the same "
+                    "number of steps, with `yield factor(0.0)`",
+                    DiagnosticWarning,
+                )
+        for name, column in self._static.items():
+            if (name, step) not in self._marginals[name]:
+                self._add((name, step), Marginal.of(Weighted(column, weights)))
+
+    def resample(self, ancestors: Slots) -> None:
+        for base, column in self._static.items():
+            self._static[base] = column.select(ancestors, len(ancestors))
+
+    def unseen(self) -> list[str]:
+        return [name for name, own in self._marginals.items() if not (own or name in self._seen)]
+
+    def clear(self) -> None:
+        self._seen = tuple(name for name in self.names if name not in self.unseen())
+        self._marginals = {name: _Marginals() for name in self.names}
+
+    def report(self, counts_from_zero: bool) -> dict[str, Mapping[Name, Marginal]]:
+        if not counts_from_zero:
+            return dict(self._marginals)
+        return {base: _from_zero(own) for base, own in self._marginals.items()}
+
+    def document(self, codec: Codec) -> dict[str, Any]:
+        rows = [
+            {"name": name, "mean": it.mean, "std": it.std, "quantiles": it.quantiles}
+            for own in self._marginals.values()
+            for name, it in own.items()
+        ]
+        static = [
+            {"name": name, "slots": narrow(column.slots), "values": column.values}
+            for name, column in self._static.items()
+        ]
+        return {"marginals": codec.pack_list(rows), "static": static, "seen": self._seen}
+
+    def restore(self, section: Section, size: int, codec: Codec) -> None:
+        self._seen = tuple(section.texts("seen"))
+        for row in codec.unpack_list(section, "marginals"):
+            self._add(row["name"], Marginal(row["mean"], row["std"], row["quantiles"]))
+        for part in section.sections("static"):
+            values = part.entries["values"]
+            slots = part.ints("slots", len(values), below=size)
+            self._static[part.get("name", str)] = Column(slots, values)
+
+    def _add(self, name: Any, marginal: Marginal) -> None:
+        self._marginals[name[0]] = self._marginals[name[0]].added(name, marginal)
+
+
+def _overlaid(old: Column, new: Column) -> Column:
+    """With no history, a particle may give one name a value again."""
+    is_kept = ~np.isin(old.slots, new.slots)
+    return joined([Column(old.slots[is_kept], old.values[is_kept]), new]) if is_kept.any() else new
+
+
+def _from_zero(marginals: Mapping[Any, Marginal]) -> dict[Name, Marginal]:
+    first = min((name[1] for name in marginals), default=0)
+    return {(name[0], name[1] - first, *name[2:]): own for name, own in marginals.items()}

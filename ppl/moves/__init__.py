@@ -1,0 +1,1 @@
+"""Private: Metropolis moves of whole runs, and their tuning."""

@@ -1,0 +1,206 @@
+"""Moves a resampled population until its particles are apart again. It tunes itself as it goes."""
+
+import copy
+import math
+from typing import Any
+
+import numpy as np
+
+from ppl.errors import DiagnosticWarning, _warn
+from ppl.modeling._choices import Choices
+from ppl.moves._gradient import Gradient, gradient_for
+from ppl.moves._metric import Metric
+from ppl.moves._metropolis import ModelTarget, Scored, Target, log_gain
+from ppl.moves._site_moves import SitePicker
+from ppl.moves._space import Space
+from ppl.numerics import Array, Flags, draw_key
+from ppl.storage._section import Section
+
+MOVES = ("auto", "random_walk", "mala", "hmc")
+# What all the moves of one particle take on tasks, at the least, in plain runs of the model.
+RUNS_PER_PARTICLE = 1000
+# For each move: the acceptance rate to tune for, and its first step as `factor * size ** power`.
+_TUNING = {
+    "random_walk": (0.25, 2.38, -1 / 2),
+    "mala": (0.57, 1.4, -1 / 6),
+    "hmc": (0.8, 1.0, -1 / 4),
+}
+# The mean squared jump to add up, in variances. A normal law's correlation then falls to 0.08.
+_DISTANCE = 5.0
+_MOST_LEAPS = 32
+# With discrete sites: the least rounds, in which each site is picked about four times.
+_SITE_ROUNDS, _MOST_SITE_MOVES_PER_ROUND, _SITE_RATE = 12, 50, 0.35
+# A jump of more scales than this is rejected unseen, as it could only overflow in the model.
+_FARTHEST = 30.0
+
+
+class Mover:
+    """What lasts from one resampling to the next."""
+
+    def __init__(self, move: str, is_noisy: bool = False) -> None:
+        """With `is_noisy`, the target estimates its weights, and draws no sites itself."""
+        self.asked, self.is_noisy = move, is_noisy
+        # The move that the continuous sites last had.
+        self.used: str | None = None
+        self.acceptance: tuple[float, ...] = ()
+        self.steps = dict.fromkeys(_TUNING, 1.0)
+        # The most sites that one move changes.
+        self.picks = 1.0
+        self.warned: set[str] = set()
+
+    def copy(self) -> "Mover":
+        twin = copy.copy(self)
+        twin.steps, twin.warned = dict(self.steps), set(self.warned)
+        return twin
+
+    def document(self) -> dict[str, Any]:
+        return {
+            "used": self.used,
+            "acceptance": np.array(self.acceptance, float),
+            "steps": self.steps,
+            "picks": float(self.picks),
+            "warned": sorted(self.warned),
+        }
+
+    def restore(self, section: Section) -> None:
+        self.used = section.optional("used", section.get, str)
+        self.picks = section.get("picks", float)
+        section.require("picks", 0 <= self.picks < 1e9)
+        self.acceptance = tuple(section.floats("acceptance", None).tolist())
+        self.steps = {move: section["steps"].get(move, float) for move in _TUNING}
+        self.warned = set(section.texts("warned"))
+
+    def move(self, particles: Scored, target: Target, power: float, key: int) -> Scored:
+        """Leaves invariant the prior times the weight to this power."""
+        rounds = _Rounds(self, particles, target, power, np.random.default_rng(key))
+        rounds.run()
+        self.acceptance += (float(np.mean(rounds.rates or [1.0])),)
+        if rounds.space.size and rounds.has_moved.mean() < 0.25 and "stuck" not in self.warned:
+            self.warned.add("stuck")
+            advice = "more inner_particles" if self.is_noisy else "more particles, or another move"
+            _warn(
+                f"only {rounds.has_moved.mean():.0%} of the particles accepted a move after a "
+                f"resampling, so the result may rest on few distinct values; use {advice}",
+                DiagnosticWarning,
+            )
+        return rounds.current
+
+
+class _Rounds:
+    def __init__(
+        self,
+        mover: Mover,
+        particles: Scored,
+        target: Target,
+        power: float,
+        rng: np.random.Generator,
+    ) -> None:
+        choices = particles.choices.only(lambda _, family: family.is_present.any(axis=1))
+        self.current, self._size = particles._replace(choices=choices), choices.size
+        self._mover, self._target, self._power, self._rng = mover, target, power, rng
+        self.space = Space(choices)
+        self._metric = Metric(self.space.positions(choices))
+        self._is_fixed = all(family.is_present.all() for family in choices.families.values())
+        self._sites = SitePicker(choices, self._is_fixed, may_redraw=not mover.is_noisy)
+        self.rates: list[float] = []
+        self.has_moved = np.zeros(self._size, np.bool_)
+
+    def run(self) -> None:
+        mover, size, gradient = self._mover, self.space.size, None
+        if size and mover.asked != "random_walk" and isinstance(self._target, ModelTarget):
+            is_asked = mover.asked != "auto"
+            setting = self._target, self.current, self.space, self._metric.scales
+            gradient = gradient_for(*setting, is_asked, mover.warned)
+        move = (
+            "random_walk" if gradient is None else "hmc" if mover.asked == "auto" else mover.asked
+        )
+        mover.used = move if size else None
+        least = _SITE_ROUNDS if self._sites.count else 1
+        most = 40 + 5 * size if move == "random_walk" else 40 + size
+        distance = 0.0 if size else _DISTANCE
+        if mover.is_noisy:
+            least, most, distance = least // 4, 8 + size, distance + _DISTANCE / 2
+        for number in range(most):
+            self._change_sites(
+                self._sites.count / 3 if number < least else min(self._sites.count, 1)
+            )
+            if size:
+                distance += self._glide(move, gradient)
+            if gradient and not self._is_fixed:
+                self._glide("random_walk", None)
+            if distance >= _DISTANCE and number + 1 >= least:
+                break
+
+    def _change_sites(self, wanted: float) -> None:
+        """Until that many have been picked, with as many in each move as are often accepted."""
+        mover = self._mover
+        for _ in range(_MOST_SITE_MOVES_PER_ROUND):
+            if wanted <= 0:
+                return
+            picks = round(mover.picks)
+            offered = self._sites.offer(self.current.choices, picks, self._rng)
+            rate = float(self._decide(offered, 0.0)[0].mean())
+            mover.picks = min(max(mover.picks * math.exp(rate - _SITE_RATE), 1), self._sites.count)
+            wanted -= (picks + 1) / 2
+
+    def _glide(self, move: str, gradient: Gradient | None) -> float:
+        """One move of all continuous sites: leapfrog, with one leap for MALA and no gradient for a
+        random walk. Gives the mean squared jump."""
+        rng, metric, choices = self._rng, self._metric, self.current.choices
+        (wanted, factor, power), start = _TUNING[move], self.space.positions(choices)
+        step = self._mover.steps[move] * factor * self.space.size**power
+        # A quarter turn, which makes a normal law's draw independent of the last.
+        leaps = min(math.ceil(math.pi / 2 / step), _MOST_LEAPS) if move == "hmc" else 1
+        step = min(step, math.pi / 2 / leaps) if move == "hmc" and leaps < _MOST_LEAPS else step
+        # Jittered, since one step does not suit the tails and the middle alike.
+        steps = step * np.exp(0.2 * rng.standard_normal((self._size, 1)))
+        first = momentum = rng.standard_normal(start.shape)
+        z, is_near, key = start, np.ones(self._size, np.bool_), draw_key(self._rng)
+
+        def force(z: Array) -> Array | float:
+            return metric.whiten(gradient(choices, z, self._power, key)) if gradient else 0.0
+
+        push = force(z)
+        for _ in range(leaps):
+            momentum = momentum + 0.5 * steps * push
+            jump = steps * metric.colour(momentum)
+            is_near &= (np.abs(jump) < _FARTHEST * metric.scales).all(axis=1)
+            z = np.where(is_near[:, None], z + jump, start)
+            push = force(z)
+            momentum = momentum + 0.5 * steps * push
+        offered, is_valid = self.space.moved(choices, z)
+        with np.errstate(over="ignore"):
+            energy = 0.5 * (first**2 - momentum**2).sum(axis=1)
+        energy = np.where(is_valid & is_near, energy, -math.inf)
+        is_accepted, is_possible = self._decide(offered, energy, keeps_sites=gradient is not None)
+        self.has_moved |= is_accepted
+        self.rates.append(rate := float(is_accepted.mean()))
+        # Shorter leaps would end beyond a wall just as often, so those rejections hardly count.
+        walls = float(np.mean(~is_possible)) if move == "hmc" else 0.0
+        self._tune(move, rate / max(1 - walls, 0.3) - wanted)
+        squares = np.minimum(((z - start) / metric.scales) ** 2, 9.0) * is_accepted[:, None]
+        return float(np.nansum(squares) / max(np.count_nonzero(squares == squares), 1))
+
+    def _tune(self, move: str, excess: float) -> None:
+        # Noise lowers the acceptance rate of any step, so there the step must not follow it down.
+        least = 0.5 if self._mover.is_noisy else 1e-8
+        steps = self._mover.steps
+        steps[move] = min(max(steps[move] * math.exp(1.5 * excess), least), 3.0)
+
+    def _decide(
+        self, offered: Choices, extra: Array | float, keeps_sites: bool = False
+    ) -> tuple[Flags, Flags]:
+        """Which proposals are accepted, and which have any density."""
+        proposed = self._target.score(offered, draw_key(self._rng))
+        gain = log_gain(self.current, offered, proposed, self._power)
+        with np.errstate(invalid="ignore"):
+            is_accepted: Flags = gain + extra > -self._rng.standard_exponential(self._size)
+        if keeps_sites:  # With other sites, the way back would follow another gradient.
+            is_same = self.current.choices.has_same_sites(proposed.choices)
+            self._is_fixed &= bool((is_same | (gain == -math.inf)).all())
+            is_accepted &= is_same
+        self._target.accept(is_accepted)
+        self.current = self.current.replaced(is_accepted, proposed)
+        if not self.space.size:
+            self.rates.append(float(is_accepted.mean()))
+        return is_accepted, gain > -math.inf

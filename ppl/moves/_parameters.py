@@ -1,0 +1,128 @@
+"""The sites that the option `params` names, and the runs from the prior that find them."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ppl.accumulators._names import Name, canonical_name, format_name, near_names
+from ppl.distributions._supports import OTHER, WHOLE
+from ppl.errors import ModelError
+from ppl.modeling._choices import Choices, Family, Form, rows_of, side_by_side
+from ppl.modeling._offers import EVERY_SLOT, Offer
+from ppl.moves._space import CONTINUOUS, Layout, sorts_of
+from ppl.moves._transform import Transform
+from ppl.numerics import Array
+
+
+class Names:
+    """A bare `"b"` stands for all the sites `("b", j)`."""
+
+    def __init__(self, params: Iterable[Name], may_be_empty: bool = False) -> None:
+        is_one_name = isinstance(params, str) or (
+            isinstance(params, tuple) and len(params) > 1 and isinstance(params[1], int)
+        )
+        if is_one_name or not isinstance(params, Iterable):
+            shown = format_name(params) if is_one_name else '"mu"'
+            raise TypeError(f"params must be a list of names, as in params=[{shown}]")
+        self.names = list(dict.fromkeys(map(canonical_name, params)))
+        if not self.names and not may_be_empty:
+            raise ValueError('params must name at least one `sample` site, as in params=["mu"]')
+
+    @staticmethod
+    def options_from(settings: dict[str, Any]) -> dict[str, Any]:
+        """JSON has made lists of the names that were tuples."""
+        names = [name if isinstance(name, str) else tuple(name) for name in settings["params"]]
+        return settings | {"params": names}
+
+    def marks(self, form: Form, family: Family, names: Iterable[Name] | None = None) -> Any:
+        """Which sites of the family are named."""
+        marks = np.zeros(len(family.indices), np.bool_)
+        for name in self.names if names is None else names:
+            if name == form.base:
+                marks[:] = True
+            elif not isinstance(name, str) and (name[0], len(name) - 1) == form[:2]:
+                marks |= (family.indices == name[1:]).all(axis=1)
+        return marks
+
+    def require_drawn(self, choices: Choices, model_name: str) -> None:
+        for name in self.names:
+            if not any(self.marks(*pair, [name]).any() for pair in choices.families.items()):
+                hint = near_names(name, [site for site, _, _ in choices.sites()])
+                raise ModelError(
+                    f"params names {format_name(name)}, but {model_name} makes no such draw{hint}"
+                )
+
+    def lasting(self, choices: Choices) -> Choices:
+        """The named sites that every run has. Those that come and go are left to the particles."""
+        found = choices.only(lambda *pair: self.marks(*pair) & pair[1].is_present.all(axis=1))
+        for name in self.names:
+            if not any(self.marks(*pair, [name]).any() for pair in found.families.items()):
+                raise _comes_and_goes(name)
+        for form, family in found.families.items():
+            if OTHER in sorts_of(form, family):
+                raise ModelError(
+                    f"{format_name(form.base)} cannot be in params, as it cannot take small steps: "
+                    "that needs a continuous distribution, or a `support` with discrete=True and "
+                    "free elements. Leave it out, and the particles draw it"
+                )
+        return found
+
+
+class Parameters:
+    """A fixed set of sites as one vector, the continuous elements first. It never changes."""
+
+    def __init__(self, sites: Choices, layouts: tuple[Layout, Layout] | None = None) -> None:
+        self.real, self.whole = layouts or (Layout(sites, CONTINUOUS), Layout(sites, [WHOLE]))
+        self.sites = weightless(sites.select(np.zeros(1, np.int64)))
+        self.transform = Transform(self.real.supports_in(sites), self.real.simplices)
+        self.whole_support = self.whole.supports_in(sites)
+
+    def read(self, choices: Choices) -> Array:
+        return np.hstack([self.real.read(choices), self.whole.read(choices)])
+
+    def choices(self, vector: Array) -> Choices:
+        real, whole = vector[None, : self.real.size], vector[None, self.real.size :]
+        return self.whole.written(self.real.written(self.sites, real), whole)
+
+    def pinned(self, vector: Array) -> tuple[Offer, ...]:
+        return (Offer(self.choices(vector), True, EVERY_SLOT),) if len(vector) else ()
+
+    def seen_in(self, runs: Choices) -> "Parameters":
+        """The same, or with wider bounds if those of the `runs` are not the ones seen so far."""
+        own = require_sites(self.sites, runs)
+        pairs = zip(self.sites.families.values(), own.families.values(), strict=True)
+        if all(((a.support == b.support) | np.isinf(a.support)).all() for a, b in pairs):
+            return self
+        return Parameters(side_by_side([self.sites, own]), (self.real, self.whole))
+
+
+def weightless(choices: Choices) -> Choices:
+    """With densities of 0, for sites whose priors are in their weights."""
+    families = {
+        form: family._replace(log_density=np.zeros(family.log_density.shape))
+        for form, family in choices.families.items()
+    }
+    return Choices(choices.size, families)
+
+
+def require_sites(wanted: Choices, runs: Choices) -> Choices:
+    """The runs at just those sites, which all must have."""
+    families = {}
+    for form, known in wanted.families.items():
+        found = runs.families.get(form)
+        rows = rows_of(known.indices, found) if found else slice(0)
+        own = found and found.at(rows)
+        is_whole = own and np.array_equal(own.indices, known.indices)
+        if not own or not is_whole or not math.isfinite(own.log_density.sum()):
+            raise _comes_and_goes(form.base)
+        families[form] = own
+    return Choices(runs.size, families)
+
+
+def _comes_and_goes(name: Name) -> ModelError:
+    return ModelError(
+        f"params names {format_name(name)}, which some runs of the model draw and others do not, "
+        "or draw in another shape. Leave it out of params, and the particles draw it"
+    )

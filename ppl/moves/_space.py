@@ -1,0 +1,141 @@
+"""The draws of many runs as a matrix, to propose new values in."""
+
+import math
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.accumulators._names import Name
+from ppl.distributions._supports import HIGH, LOW, OTHER, REAL, SIMPLEX, SORT
+from ppl.modeling._choices import Choices, Family, Form, rows_of
+from ppl.moves._transform import Transform
+from ppl.numerics import Array, Ints
+
+CONTINUOUS = (REAL, SIMPLEX)
+
+
+class _Block(NamedTuple):
+    form: Form
+    indices: Ints
+    columns: slice
+
+
+def sorts_of(form: Form, family: Family) -> Array:
+    """For each site. A user's distribution that draws only whole floats is no continuous one."""
+    sorts = family.support[:, SORT]
+    if form.kind != "f" or not family.values.size:
+        return sorts
+    values = family.values.reshape(len(sorts), -1)
+    is_whole = (np.floor(values) == values) & (np.abs(values) < 2**40)
+    return np.where((sorts == REAL) & is_whole.all(axis=1), OTHER, sorts)
+
+
+class Layout:
+    """A column for each element of the sites of some sorts, and a row for each run."""
+
+    def __init__(self, choices: Choices, sorts: Collection[int]) -> None:
+        chosen = choices.only(lambda form, family: np.isin(sorts_of(form, family), list(sorts)))
+        self._blocks: list[_Block] = []
+        # For each site, its name and its columns; and the columns of each probability vector.
+        self.sites: dict[tuple[Name, Form], range] = {}
+        self.simplices: list[range] = []
+        self.size = 0
+        for form, family in chosen.families.items():
+            start, width = self.size, math.prod(form.shape)
+            for index, support in zip(family.indices.tolist(), family.support, strict=True):
+                self.sites[form.name(index), form] = own = range(self.size, self.size + width)
+                if support[SORT] == SIMPLEX:
+                    self.simplices += [
+                        own[i : i + form.shape[-1]] for i in range(0, width, form.shape[-1])
+                    ]
+                self.size += width
+            self._blocks.append(_Block(form, family.indices, slice(start, self.size)))
+        self.support = self.supports_in(chosen)
+
+    def supports_in(self, choices: Choices) -> Array:
+        """A row for each column."""
+        supports = [np.empty((0, 3))]
+        for form, indices, _ in self._blocks:
+            family = choices.families[form]
+            own = family.support[rows_of(indices, family)].repeat(math.prod(form.shape), axis=0)
+            if form.kind == "b":  # Any other number would be taken as True.
+                own[:, :SORT] = own[:, :SORT].clip(0, 1)
+            supports.append(own)
+        return np.concatenate(supports)
+
+    def read(self, choices: Choices) -> Array:
+        """NaN where a run has no such site. The choices must have a row for each site."""
+        matrix = np.empty((choices.size, self.size))
+        for form, indices, columns in self._blocks:
+            family = choices.families[form]
+            rows = rows_of(indices, family)
+            values = family.values[rows].reshape(len(indices), choices.size, -1)
+            values = np.where(np.isnan(family.log_density[rows])[..., None], np.nan, values)
+            matrix[:, columns] = values.swapaxes(0, 1).reshape(choices.size, -1)
+        return matrix
+
+    def written(self, choices: Choices, matrix: Array, shifts: Array | None = None) -> Choices:
+        """With these values, and with the `shifts` of a site's elements added to its density."""
+        families, size = dict(choices.families), choices.size
+        for form, indices, columns in self._blocks:
+            family = families[form]
+            rows = rows_of(indices, family)
+            values, densities = family.values.copy(), family.log_density
+            values[rows] = (
+                matrix[:, columns].reshape(size, len(indices), *form.shape).swapaxes(0, 1)
+            )
+            if shifts is not None:
+                densities = densities.copy()
+                densities[rows] += shifts[:, columns].reshape(size, len(indices), -1).sum(axis=2).T
+            families[form] = Family(family.indices, values, densities, family.support)
+        return Choices(size, families)
+
+
+class Space:
+    """The continuous draws of a population, unconstrained."""
+
+    def __init__(self, choices: Choices) -> None:
+        self.layout = Layout(choices, CONTINUOUS)
+        self.transform = Transform(self.layout.support, self.layout.simplices)
+        self.size = self.transform.size
+
+    def positions(self, choices: Choices) -> Array:
+        z = self.transform.unconstrain(self.layout.read(choices))[0]
+        return np.where(np.isfinite(z), z, np.nan)
+
+    def moved(self, choices: Choices, positions: Array) -> tuple[Choices, NDArray[np.bool_]]:
+        """The choices at other positions, with the Jacobian in their densities, for `log_gain`.
+
+        A run whose values would round to a bound keeps its own, and is flagged as not valid.
+        """
+        old, new = self.layout.read(choices), self.transform.constrain(positions)
+        before, after = (self.transform.unconstrain(x)[1] for x in (old, new))
+        is_moving = np.isfinite(before) & np.isfinite(old)
+        is_valid = np.asarray(((np.isfinite(after) & np.isfinite(new)) | ~is_moving).all(axis=1))
+        is_moving &= is_valid[:, None]
+        shifts = np.subtract(before, after, out=np.zeros(old.shape), where=is_moving)
+        return self.layout.written(choices, np.where(is_moving, new, old), shifts), is_valid
+
+
+def nudged(values: Array, scales: Array, support: Array, rng: np.random.Generator) -> Array:
+    """A symmetric step on the integers, of at least 1. Between two bounds it wraps around."""
+    noise = rng.standard_normal(len(values))
+    steps = np.copysign(1 + np.floor(np.abs(noise) * scales), noise)
+    low, high = support[:, LOW], support[:, HIGH]
+    with np.errstate(invalid="ignore"):
+        wrapped = low + (values - low + steps) % (high - low + 1)
+    is_inside = (low <= values) & (values <= high)
+    return np.where(
+        is_inside, np.where(np.isfinite(wrapped + high), wrapped, values + steps), values
+    )
+
+
+def spread_of(z: Array) -> tuple[Array, Array]:
+    """Each column's middle and a scale that far outliers do not change. NaN is left out."""
+    ordered, counts = np.sort(z, axis=0), np.count_nonzero(z == z, axis=0)
+    ranks = (np.array([[0.1], [0.5], [0.9]]) * np.maximum(counts - 1, 0)).round().astype(np.intp)
+    low, middle, high = np.nan_to_num(np.take_along_axis(ordered, ranks, axis=0))
+    # Between those quantiles a normal law has 2.56 standard deviations.
+    return middle, np.where(high > low, (high - low) / 2.56, 0.1)

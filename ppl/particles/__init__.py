@@ -1,0 +1,1 @@
+"""Private: what samplers and engines both speak of: populations, weights, ancestry, paths."""

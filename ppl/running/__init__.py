@@ -1,0 +1,1 @@
+"""Private: what every sampler can do: run, stop, copy, save, feed, and use workers."""

@@ -1,0 +1,216 @@
+"""`feed` and `finish`, for the samplers that take their data one observation at a time."""
+
+import abc
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ppl.errors import PPLError
+from ppl.modeling._data import Data
+from ppl.modeling._inventory import Inventory
+from ppl.modeling._item_forms import form_of_items, widest
+from ppl.modeling._stream import Buffer, Fed, Waiting, reading
+from ppl.modeling._tables import is_pandas
+from ppl.particles._population import Population
+from ppl.results import Result
+from ppl.running._sampler import Sampler
+from ppl.storage._items import form_document, read_form
+from ppl.storage._section import Section
+from ppl.storage._values import Codec
+
+# Items are taken from an iterable in chunks, so that it may be of any length.
+_MOST_ITEMS, _MOST_BYTES = 8192, 2**25
+# What a sampler with history keeps; each takes 100 bytes or more.
+MOST_HELD = 100_000_000
+_PLAIN = {float, int, bool, type(None)}
+
+
+class OnlineSampler(Sampler):
+    _takes_streams = True
+    _has_history = True
+
+    @property
+    def items_fed(self) -> int:
+        """How many items its stream has had. After `load`, feed it from there on."""
+        return self._stream().count
+
+    def feed(self, items: Iterable[Any]) -> Result:
+        """Add items to the model's `Stream`, and advance as far as they go.
+
+        If the model raises an error, the sampler is as it was before. After Ctrl-C, or an error of
+        the iterable itself, it keeps the items that it has taken.
+        """
+        if self._stream().is_finished:
+            raise PPLError("the stream has been finished, and takes no more items")
+        errors: list[Exception] = []
+        result = self._all_or_nothing(_until_error(_iterator_of(items), errors))
+        if errors:
+            errors[0].add_note(f"The sampler keeps the {self.items_fed:,} items that it has had.")
+            raise errors[0]
+        return result
+
+    def finish(self) -> Result:
+        """End the model's loop over its `Stream`, and run the rest of the model."""
+        self._stream()
+        return self._all_or_nothing(None)
+
+    @abc.abstractmethod
+    def _scout(self) -> tuple[Population, int]:
+        """The particles, and the slot of one that has weight."""
+
+    def _open_report(self) -> None:
+        """Called when a feed begins."""
+
+    def _stream(self) -> Fed:
+        if self._fed is None:
+            raise TypeError(
+                f"{self._model.__name__} was given all its data; to feed it, make it with a "
+                f"Stream, as in {self._model.__name__}(Stream())"
+            )
+        return self._fed
+
+    def _all_or_nothing(self, items: Iterator[Any] | None) -> Result:
+        """None finishes the stream."""
+        self._require_intact(may_wait=True)
+        with reading(self._fed):
+            way_back = self._way_back() if self._has_begun else self._shallow_copy()._shallow_copy
+        try:
+            if items is None:
+                self._take(replace(self._stream(), is_finished=True))
+                self._advance()
+            else:
+                self._feed(items)
+        except Exception:
+            with reading(self._fed):
+                self.__dict__ = vars(way_back())
+            raise
+        return self.result()
+
+    def _feed(self, items: Iterator[Any]) -> None:
+        if self._has_begun:
+            self._open_report()
+        is_full = True
+        while is_full and not self.done:
+            chunk: list[Any] = []
+            try:
+                is_full = _fill(chunk, items)
+            except KeyboardInterrupt:
+                self._take(self._needed().extended(chunk))
+                raise
+            self._take(self._needed().extended(chunk))
+            self._advance()
+
+    def _needed(self) -> Fed:
+        """With no history, the items that every particle has read are dropped."""
+        self._require_intact(may_wait=True)
+        fed = self._stream()
+        if self._has_history or not self._has_begun:
+            return fed
+        extremes = self._scout()[0].items_read()
+        return fed.from_position(extremes[0] if extremes else fed.count)
+
+    def _take(self, fed: Fed) -> None:
+        before = self._stream()
+        if fed.count - fed.buffer.first > MOST_HELD:
+            raise ValueError(f"a sampler keeps at most {MOST_HELD:,} items; use history=False")
+        twin = self._shallow_copy()
+        twin._fed, twin._is_waiting = fed, False
+        has_new_form = self._has_begun and fed.form != before.form
+        if has_new_form and not before.count:
+            twin._begin_anew()
+        # The particles are asked, and not the engine, which a copy may have changed to tasks.
+        elif has_new_form and self._scout()[0].engine == "compiled":
+            # The program is for the old form of the items, so the particles move to a new one.
+            codec = Codec(Inventory(self._model), keeps_objects=True)
+            with reading(before):
+                progress = Sampler._progress(self, codec)
+            twin._has_begun = progress["state"] is not None
+            Sampler._resume(twin, Section(progress), codec)
+        vars(self).update(vars(twin))
+
+    def _begin_anew(self) -> None:
+        """On the engine that the first items call for. The steps so far have been reported."""
+        reported, self._has_begun, self._position = self._position, False, 0
+        while self._position < reported and not (self.done or self._is_waiting):
+            self._go(reported - self._position)
+        if reported:
+            self._open_report()
+
+    def _require_items(self) -> None:
+        """Before a step: raises `Waiting` if a trial shows that it would, to spare undoing it."""
+        if self._fed is None or self._fed.is_finished or not self._is_cut:  # Or it is redone.
+            return
+        population, slot = self._scout()
+        if (extremes := population.items_read()) is None or extremes[1] < self._fed.count:
+            return
+        scout = population.take(np.array([slot]))
+        try:
+            scout.advance()
+        except Waiting:
+            self._is_cut = False
+            raise
+        except Exception:  # The step itself will show whether that matters.
+            pass
+        scout.close()
+
+    def _progress(self, codec: Codec) -> dict[str, Any]:
+        if self._fed is None:
+            return super()._progress(codec)
+        fed = self._needed()
+        stream = {
+            "count": fed.count,
+            "is_finished": fed.is_finished,
+            "items": codec.pack_list(fed.items, "an item of the stream"),
+            "form": form_document(fed.form),
+        }
+        return super()._progress(codec) | {"stream": stream}
+
+    def _resume(self, document: Section, codec: Codec) -> None:
+        if self._fed is not None:
+            stream = document["stream"]
+            items = [Data().freeze(item) for item in codec.unpack_list(stream, "items")]
+            first = (count := stream.count("count")) - len(items)
+            stream.require("count", first == 0 or (first > 0 and not self._has_history))
+            form = widest(read_form(stream["form"]), form_of_items(items))
+            self._fed = Fed(Buffer(items, first), count, form, stream.get("is_finished", bool))
+        super()._resume(document, codec)
+
+
+def _iterator_of(items: Any) -> Iterator[Any]:
+    if is_pandas(items, "DataFrame"):
+        raise TypeError("to feed the rows of a DataFrame, pass frame.itertuples(index=False)")
+    is_scalar = isinstance(items, np.ndarray) and not items.ndim
+    if (
+        is_scalar
+        or isinstance(items, str | bytes | Mapping | set)
+        or not isinstance(items, Iterable)
+    ):
+        raise TypeError(f"feed takes an iterable of items; for one, write feed([{items!r:.40}])")
+    if type(items) is np.ndarray and items.ndim == 1 and items.dtype.kind in "bif":
+        starts = range(0, len(items), _MOST_ITEMS)
+        return (x for start in starts for x in items[start : start + _MOST_ITEMS].tolist())
+    return iter(items)
+
+
+def _until_error(items: Iterator[Any], errors: list[Exception]) -> Iterator[Any]:
+    """A live source cannot give its items again, so its failure must not undo them."""
+    try:
+        for item in items:  # noqa: UP028  # `yield from` would close the source with this.
+            yield item
+    except Exception as error:
+        errors.append(error)
+
+
+def _fill(chunk: list[Any], items: Iterator[Any]) -> bool:
+    """Whether there may be more. Each is copied as it comes, since a source may reuse its array."""
+    size = 0
+    for item in items:
+        if type(item) not in _PLAIN:
+            item = (data := Data()).freeze(item)
+            size += data.bytes_held
+        chunk.append(item)
+        if len(chunk) == _MOST_ITEMS or size > _MOST_BYTES:
+            return True
+    return False
