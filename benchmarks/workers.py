@@ -66,33 +66,35 @@ def run(make, y, executor):
 
 def traffic(y, count, particles):
     """By pickling all that would be sent. On Dask an island travels only to take another's slot."""
-    call, trips = _workers.Workers.call, []
+    call, batches = _workers.Workers.call, []
 
     def measured(workers, function, orders, held):
         kept, logs = call(workers, function, orders, held)
-        moves = len(held) - len(set(map(id, held))) if trips else 0
+        moves = len(held) - len(set(map(id, held))) if batches else 0
         messages = sum(len(pickle.dumps(pair)) for pair in zip(orders, logs, strict=True))
-        trips.append((orders[0].steps, messages / count, moves, len(pickle.dumps(kept[0].kept))))
+        batches.append(
+            (orders[0].steps, messages / count, moves, len(pickle.dumps(kept[0].outcome.part)))
+        )
         return kept, logs
 
     _workers.Workers.call = measured
     with concurrent.futures.ThreadPoolExecutor(2) as threads:
         islands(y, count, particles, repeats=4).run(executor=threads)
     _workers.Workers.call = call
-    steps, messages, moves, sizes = np.transpose(trips)
-    print(f"{count} islands of {particles:,}, {4 * len(y):,} steps: {len(trips)} trips")
-    report("steps in the longest trip", steps.max(), "")
+    steps, messages, moves, sizes = np.transpose(batches)
+    print(f"{count} islands of {particles:,}, {4 * len(y):,} steps: {len(batches)} batches")
+    report("steps in the longest batch", steps.max(), "")
     report("messages for each island and step", messages.sum() / steps.sum(), "bytes")
     report("islands copied, in all", moves.sum(), "")
     report("one island at the end", sizes[-1] / 1e6, "MB")
 
 
-def empty_trip(y):
+def empty_batch(y):
     """Four steps of one particle are next to no work."""
     with executor_of("Dask", 2) as client:
         samplers = [IslandSMC(volatility(y[:3]), islands=100, particles=1) for _ in range(6)]
-        times = best_times({"trip": lambda: samplers.pop().run(executor=client)}, rounds=5)
-    report("Dask: a trip of 100 empty islands, there and back", times["trip"], "s")
+        times = best_times({"batch": lambda: samplers.pop().run(executor=client)}, rounds=5)
+    report("Dask: a batch of 100 empty islands, there and back", times["batch"], "s")
 
 
 def main():
@@ -102,7 +104,7 @@ def main():
         scaling(y, kind)
     for particles in (100, 1000, 10_000):
         traffic(y, 100, particles)
-    empty_trip(y)
+    empty_batch(y)
 
 
 if __name__ == "__main__":

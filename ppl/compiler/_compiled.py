@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from ppl.accumulators import Accumulator, LogLikelihood
 from ppl.accumulators._likelihood import reads_total
 from ppl.compiler import _abi as abi
-from ppl.compiler._backend import blocks
 from ppl.compiler._backend.tables import Table
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir.steps import FINISHED
@@ -57,7 +56,7 @@ class State(NamedTuple):
 
 
 class CompiledModel:
-    """Raises `Refusal`. No machine code is made or loaded before `plan` is called."""
+    """Raises `Refusal`. No machine code is made or loaded until the program's `kernel` is read."""
 
     def __init__(
         self,
@@ -92,14 +91,15 @@ class CompiledModel:
             )
         widths = [question.arguments.width(self.tape) for question in self.program.questions]
         self.control_cells = abi.QUESTION + 2 + max(widths, default=0)
-        self._state_rows: dict[ir.Var, slice] = {}
-        self._rows: list[int] = []
+        self._rows_of: dict[ir.Var, slice] = {}
+        # The rows of the work area that last between steps.
+        self.state_rows: list[int] = []
         self.offer_tables = weakref.WeakKeyDictionary[Offers, Any]()
         self._stems: dict[Form, list[int]] = {}
         for var in (var for var in storage.state if var in storage.varying):
             first, size = self._spans[var]
-            self._state_rows[var] = slice(len(self._rows), len(self._rows) + size)
-            self._rows += range(first, first + size)
+            self._rows_of[var] = slice(len(self.state_rows), len(self.state_rows) + size)
+            self.state_rows += range(first, first + size)
         self.inputs = np.array(
             [0] * len(storage.inputs) + [self._spans[a][0] for a in storage.arrays], np.int64
         )
@@ -122,38 +122,22 @@ class CompiledModel:
             is_whole &= not any(None in nest for nest in nests)
         return longest, is_whole
 
-    def driver_plan(self) -> NDArray[np.int64]:
-        """What the driver needs to know. This compiles the kernel, or loads it."""
-        program, storage = self.program, self.program.storage
-        header = {
-            blocks.KERNEL: program.kernel.address,
-            blocks.PLACE_ROW: storage.rows.get(program.place, -1),
-            blocks.PLACE_CELL: storage.cells.get(program.place, -1),
-            blocks.NANS_ROW: storage.rows.get(program.tallies.nans, -1),
-            blocks.HEALTH_ROW: storage.rows[program.tallies.health],
-            blocks.SIGNATURE_ROW: storage.rows.get(program.tallies.signature, -1),
-            blocks.HEIGHT: len(self._rows),
-            blocks.CELLS: self.state_cells,
-            blocks.HAS_CORRECTION: program.has_corrections,
-        }
-        return np.array(
-            [*(header[cell] for cell in range(blocks.STATE_ROWS)), *self._rows], np.int64
-        )
-
     def start(self, size: int) -> State:
-        if size * len(self._rows) > MOST_STATE:
+        if size * len(self.state_rows) > MOST_STATE:
             raise ValueError(
-                f"{size:,} particles of {len(self._rows):,} numbers each are over the limit of "
-                f"{MOST_STATE:,} numbers; use fewer particles"
+                f"{size:,} particles of {len(self.state_rows):,} numbers each are over the "
+                f"limit of {MOST_STATE:,} numbers; use fewer particles"
             )
         return State(
-            np.zeros((len(self._rows), 1)), np.zeros(self.state_cells), np.zeros(size, np.int64)
+            np.zeros((len(self.state_rows), 1)),
+            np.zeros(self.state_cells),
+            np.zeros(size, np.int64),
         )
 
     def read(self, state: State, var: ir.Var) -> NDArray[Any]:
         """An element of the variable in each row, and a particle in each column, or all in one."""
-        if var in self._state_rows:
-            values = state.rows[self._state_rows[var]]
+        if var in self._rows_of:
+            values = state.rows[self._rows_of[var]]
             values = values if state.order is None else values[:, state.order]
         else:
             first, size = self._spans[var]
@@ -163,14 +147,14 @@ class CompiledModel:
     def ruled_out(self, state: State) -> State:
         """The same particles, marked as of weight zero, so that a fault just ends them."""
         rows = np.array(state.gathered())
-        rows.view(np.int64)[self._state_rows[self.program.tallies.health]] |= 1
+        rows.view(np.int64)[self._rows_of[self.program.tallies.health]] |= 1
         return State(rows, state.cells)
 
     def write(self, state: State, var: ir.Var, slots: Ints, values: NDArray[Any]) -> None:
         """Into a state that is being built; `values` are as `read` gives them."""
         bits = np.asarray(values, np.float64 if var.kind is float else np.int64).view(np.float64)
-        if var in self._state_rows:
-            state.rows[self._state_rows[var], slots] = bits
+        if var in self._rows_of:
+            state.rows[self._rows_of[var], slots] = bits
         else:
             first, size = self._spans[var]
             state.cells[first : first + size] = bits[:, 0]
@@ -236,10 +220,10 @@ class CompiledModel:
     def live_rows(self) -> NDArray[np.bool_]:
         """For each place, the rows of the state on which the future depends. The end is last."""
         program = self.program
-        is_live = np.zeros((max(program.live, default=0) + 2, len(self._rows)), np.bool_)
+        is_live = np.zeros((max(program.live, default=0) + 2, len(self.state_rows)), np.bool_)
         for place in (*program.live, FINISHED):
-            for var in {program.place, *program.live.get(place, ())} & self._state_rows.keys():
-                is_live[place, self._state_rows[var]] = True
+            for var in {program.place, *program.live.get(place, ())} & self._rows_of.keys():
+                is_live[place, self._rows_of[var]] = True
         return is_live
 
     def size_of(self, array: ir.Var) -> int:

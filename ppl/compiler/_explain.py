@@ -36,7 +36,7 @@ def explain(model: Model[Any], *, accumulators: Plugins = ()) -> Explanation:
     plan = Plan(item_form=form_of_items([0.0]) if has_stream else None)
     try:
         compiled = CompiledModel(model, resolve_plugins(accumulators), plan)
-        compiled.driver_plan()
+        compiled.program.kernel  # noqa: B018 (the back end may refuse too)
     except Refusal as refusal:
         reason = describe(refusal.reason, refusal.place)
         return Explanation(False, reason, f"{name} does not compile: {reason}")

@@ -1,12 +1,14 @@
 """Many particle filters in one population: a group of slots for each value of the parameters."""
 
-import copy
 import math
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Annotated, Self
 
 import numpy as np
 
-from ppl.engines._choice import Engine
+from ppl.engines._engine import Engine
+from ppl.filtering._figures import Progress
+from ppl.filtering._filter import FilterLoop
 from ppl.modeling._offers import Offer, Offers
 from ppl.numerics import Array, Flags, Ints, derive_key, kernel
 from ppl.numerics._conditional import pick
@@ -19,103 +21,90 @@ from ppl.numerics._weights import (
     sum_blocks,
 )
 from ppl.particles._paths import Paths
-from ppl.storage._section import Section
-from ppl.storage._values import Codec
+from ppl.particles._population import Population, Step
+from ppl.storage._fields import Known, Saved, Unsaved
 
 
-class FilterBank:
-    def __init__(self, engine: Engine, key: int, pinned: Offer, log_prior: Array) -> None:
-        """The first step weighs the parameters by their prior, which is no part of its gain."""
-        size = pinned.choices.size
-        self.population, self.steps = engine.start(size * pinned.group, key), 0
-        self._seat(key, pinned.first, pinned.group, Offers(pinned))
-        # The log weights sum to 1 in each row, or are all -inf.
-        self._logs = np.full((size, self._inner), -math.log(self._inner))
-        self._ess, self._log_prior = np.full(size, float(self._inner)), log_prior
-        # Of the parameters and the data so far, and the last step's part of that.
-        self.log_evidence, self.gains = np.zeros((2, size))
+def _slot_count(known: Known) -> int:
+    return int(known["particles"] * known["inner_particles"])
 
-    def advance(self) -> bool:
-        """Whether there was an observation."""
-        if (is_due := (self._ess < self._inner / 2) & (self._ess > 0)).any():
-            ancestors = np.empty(self._logs.size + 1, np.intp)
-            _resample_rows(self._logs, is_due, self._key, self.steps, ancestors)
-            self.population.resample(ancestors[:-1])
-        step, gains = self.population.advance(), np.empty(len(self._logs))
-        if not self.steps:  # All parameters have been drawn.
-            self.population.steer(None, self._slots)
-        sums = room_for_sums(self._inner)
-        _reweigh_rows(self._logs, step.log_likelihood, step.log_correction, sums, gains, self._ess)
-        with np.errstate(over="ignore", invalid="ignore"):
-            self.gains = gains if self.steps else gains - self._log_prior
-            self.steps, self.log_evidence = self.steps + 1, self.log_evidence + gains
-        return step.observed
+
+@dataclass
+class FilterBank(FilterLoop):
+    first_slot: Annotated[int, Saved(most=2**62)]
+    steps: Annotated[int, Saved(least=1, most=lambda known: known["figures"].steps + 1)]
+    # They sum to 1 in each row, or are all -inf.
+    log_weights: Annotated[
+        Array, Saved("particles", "inner_particles", holds=lambda logs: (logs < 1e-9).all())
+    ]
+    ess: Annotated[Array, Saved("particles")]
+    # Of the parameters and the data so far, and the last step's part of that.
+    log_evidence: Annotated[Array, Saved("particles")]
+    gains: Annotated[Array, Saved("particles")]
+    population: Annotated[Population, Saved(_slot_count, key="particles")]
+    # The first step weighs the parameters by their prior, which is no part of its gain.
+    log_prior: Annotated[Array | float, Unsaved.KEPT] = 0.0
+    key: Annotated[int, Unsaved.KEPT] = 0
+
+    @classmethod
+    def begin(cls, engine: Engine, key: int, pinned: Offer, log_prior: Array) -> Self:
+        size, inner = pinned.choices.size, pinned.group
+        weights = np.full((size, inner), -math.log(inner)), np.full(size, float(inner))
+        evidence, population = (np.zeros(size), np.zeros(size)), engine.start(size * inner, key)
+        bank = cls(pinned.first, 0, *weights, *evidence, population, log_prior)
+        bank.steer(key, Offers(pinned))
+        return bank
+
+    def steer(self, key: int, offers: Offers | None = None) -> None:
+        """`key` is that of the particles."""
+        self.key = derive_key(key, "inner resampling", self.first_slot)
+        self.population.steer(offers, self._slots())
 
     def resample(self, filters: Ints) -> None:
         self.population.resample(self._lanes(filters))
-        self._logs, self._ess = self._logs[filters], self._ess[filters]
+        self.log_weights, self.ess = self.log_weights[filters], self.ess[filters]
         self.log_evidence, self.gains = self.log_evidence[filters], self.gains[filters]
 
     def put(self, is_replaced: Flags, source: Self) -> None:
         if len(lanes := self._lanes(np.flatnonzero(is_replaced))):
             self.population.put(lanes, source.population.take(lanes))
-        self._logs[is_replaced] = source._logs[is_replaced]
-        self._ess[is_replaced] = source._ess[is_replaced]
+        self.log_weights[is_replaced] = source.log_weights[is_replaced]
+        self.ess[is_replaced] = source.ess[is_replaced]
         self.log_evidence = np.where(is_replaced, source.log_evidence, self.log_evidence)
         self.gains = np.where(is_replaced, source.gains, self.gains)
 
     def paths(self) -> Paths:
         """One from each filter, by weight."""
         chosen = [
-            pick(row, branch(self._key, -1 - i), self.steps) for i, row in enumerate(self._logs)
+            pick(row, branch(self.key, -1 - i), self.steps)
+            for i, row in enumerate(self.log_weights)
         ]
         return self.population.take(np.arange(len(chosen)) * self._inner + chosen).paths()
 
-    def copy(self, engine: Engine) -> Self:
-        twin = copy.copy(self)
-        twin.population = engine.take(self.population)
-        twin._logs, twin._ess = self._logs.copy(), self._ess.copy()
-        return twin
+    def _resample_weights(self) -> Ints | None:
+        if not (is_due := (self.ess < self._inner / 2) & (self.ess > 0)).any():
+            return None
+        ancestors = np.empty(self.log_weights.size + 1, np.intp)
+        _resample_rows(self.log_weights, is_due, self.key, self.steps, ancestors)
+        return ancestors[:-1]
 
-    def document(self, codec: Codec) -> dict[str, Any]:
-        return {
-            "first_slot": self._first,
-            "steps": self.steps,
-            "log_weights": self._logs,
-            "ess": self._ess,
-            "log_evidence": self.log_evidence,
-            "gains": self.gains,
-            "particles": self.population.document(codec),
-        }
+    def _reweigh(self, step: Step) -> Progress:
+        """Its figures are those of each filter, in `gains` and `ess`."""
+        if not self.steps:  # All parameters have been drawn.
+            self.population.steer(None, self._slots())
+        logs, sums, gains = self.log_weights, room_for_sums(self._inner), np.empty(len(self.ess))
+        _reweigh_rows(logs, step.log_likelihood, step.log_correction, sums, gains, self.ess)
+        with np.errstate(over="ignore", invalid="ignore"):
+            self.gains = gains if self.steps else gains - self.log_prior
+            self.steps, self.log_evidence = self.steps + 1, self.log_evidence + gains
+        return Progress([], [], step.observed)
 
-    @classmethod
-    def read(
-        cls,
-        section: Section,
-        codec: Codec,
-        engine: Engine,
-        key: int,
-        shape: tuple[int, int],
-        steps: int,
-    ) -> Self:
-        """One that has taken from 1 to `steps` steps."""
-        bank, (size, inner) = object.__new__(cls), shape
-        bank._logs, bank._ess = section.floats("log_weights", *shape), section.floats("ess", size)
-        section.require("log_weights", (bank._logs < 1e-9).all())
-        bank.log_evidence, bank.gains = (section.floats(k, size) for k in ("log_evidence", "gains"))
-        bank.steps = section.count("steps", steps, 1)
-        bank.population = engine.revive(section["particles"], size * inner, key, steps, codec)
-        bank._seat(key, section.count("first_slot", 2**62), inner, None)
-        return bank
+    @property
+    def _inner(self) -> int:
+        return int(self.log_weights.shape[1])
 
-    def close(self) -> None:
-        self.population.close()
-
-    def _seat(self, key: int, first: int, inner: int, offers: Offers | None) -> None:
-        self._first, self._inner = first, inner
-        self._slots = first + np.arange(len(self.population)) if first else None
-        self.population.steer(offers, self._slots)
-        self._key = derive_key(key, "inner resampling", first)
+    def _slots(self) -> Ints | None:
+        return self.first_slot + np.arange(len(self.population)) if self.first_slot else None
 
     def _lanes(self, filters: Ints) -> Ints:
         return (filters[:, None] * self._inner + np.arange(self._inner)).ravel()

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple, Self
 
 from ppl.numerics import Array
 from ppl.numerics._growing import Growing
+from ppl.storage._fields import Known
 from ppl.storage._section import Section
+from ppl.storage._values import Codec
 
 
 class Progress(NamedTuple):
@@ -52,12 +54,13 @@ class Figures(NamedTuple):
         arrays = {"ess": self.ess.values, "increments": self.increments.values}
         return arrays | {"log_evidence": log_evidence}
 
-    def document(self) -> dict[str, Any]:
+    def document(self, codec: Codec) -> dict[str, Any]:
         arrays = {"ess": self.ess.values, "increments": self.increments.values}
         return arrays | {"steps": self.steps, "log_evidence": list(self.total)}
 
     @classmethod
-    def read(cls, section: Section, is_whole: bool = True) -> Self:
+    def read(cls, section: Section, known: Known) -> Self:
+        is_whole = known.get("history", True)
         ess, steps = section.floats("ess", None), section.count("steps", 2**62)
         section.require("steps", steps == len(ess) or not is_whole, "declares an absurd size")
         total = tuple(map(float, section.get("log_evidence", list)))

@@ -1,14 +1,17 @@
 """A whole particle filter that gives one path: on its own, or around a reference path."""
 
-import itertools
+import contextlib
 import math
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from ppl.engines._choice import Engine
+from ppl.engines._engine import Engine, SweepRule
 from ppl.engines._runs import Order
 from ppl.errors import PerformanceWarning, _warn
+from ppl.filtering._filter import Filter, Resampling, degeneracy
 from ppl.modeling._choices import Choices
 from ppl.modeling._offers import Offer, Offers
 from ppl.numerics import Array, Ints, derive_key
@@ -21,7 +24,6 @@ from ppl.numerics._conditional import (
     resample_around,
 )
 from ppl.particles._population import Population
-from ppl.particles._weights import Weights, degeneracy, least_ess
 
 
 class Sweep(NamedTuple):
@@ -33,13 +35,26 @@ class Sweep(NamedTuple):
     offers: Offers
 
 
+class _ConditionalFilter(Filter):
+    choose: Callable[[Filter], Ints]
+    # The ancestors of each step that has any.
+    history: dict[int, Ints]
+
+    def next_ancestors(self) -> Ints | None:
+        if self.is_due:
+            self.history[self.steps] = self.choose(self)
+        return self.history.get(self.steps)
+
+
+@dataclass
 class Sweeper:
     """The reference is offered to slot 0 alone, so its children elsewhere forget its future."""
 
-    def __init__(self, size: int, ess_threshold: float, samples_ancestors: bool = False) -> None:
-        self.size, self._least_ess = size, least_ess(ess_threshold, size)
-        self._candidates = min(size, MOST_CANDIDATES) if samples_ancestors else 1
-        self._is_watchful = True
+    size: int
+    least_ess: float
+    samples_ancestors: bool = False
+    # Until it has warned of a quadratic cost.
+    is_watchful: bool = True
 
     def sweep(
         self,
@@ -51,50 +66,39 @@ class Sweeper:
     ) -> Sweep:
         """If every particle dies, the log evidence is -inf, or else it raises `DegeneracyError`."""
         offers = Offers(*pinned, *([Offer(reference, is_retraced=True)] if reference else []))
-        keys, candidates = (key, derive_key(key, "choosing")), self._candidates if reference else 0
-        settings = self.size, keys, offers, self._least_ess, candidates, self._is_watchful
-        native = None if must_survive else engine.whole_runs()
-        if native and (outcome := native.sweep(*settings)):
+        candidates = min(self.size, MOST_CANDIDATES) if self.samples_ancestors else 1
+        rule = SweepRule(self.size, self.least_ess, candidates * bool(reference), self.is_watchful)
+        choosing_key = derive_key(key, "choosing")
+        if not must_survive and (outcome := engine.sweep(rule, (key, choosing_key), offers)):
             return Sweep(*outcome, key, offers)
-        population = engine.start(self.size, key, is_watched=False)
-        population.steer(offers)
-        try:
-            outcome = self._step_by_step(population, offers, keys[1], candidates, must_survive)
-        finally:
-            population.close()
-        return Sweep(*outcome, key, offers)
-
-    def _step_by_step(
-        self, population: Population, offers: Offers, key: int, candidates: int, must_survive: bool
-    ) -> tuple[float, Ints]:
-        equal, size = Weights.equal(self.size), self.size
-        weights, log_evidence, history = equal, 0.0, dict[int, Ints]()
         rivals = Offers(*(o._replace(is_retraced=False) for o in offers.offers), describes=True)
-        for steps in itertools.count(1):
-            step = population.advance()
-            if (updated := weights.updated(step.log_weight)) is None:
-                if must_survive:
-                    raise degeneracy(population.describe_step())
-                return -math.inf, np.zeros(steps, np.int64)
-            weights, log_evidence = updated, log_evidence + updated.log_total
-            if not step.observed:
-                break
-            if weights.ess < self._least_ess:
-                ancestor = 0 if candidates else NO_REFERENCE
-                if candidates > 1:
-                    chosen = np.empty(candidates, np.intp)
-                    draw_candidates(weights.normalised, key, steps, chosen, np.empty(size))
-                    scores = self._rescore(population, chosen, rivals, steps)
-                    ancestor = int(chosen[pick(scores, key, steps)])
-                children = np.empty(2 * size, np.intp)
-                resample_around(weights.normalised, ancestor, key, steps, children)
-                history[steps], weights = children[:size].copy(), equal
-                population.resample(history[steps])
-        slots, slot = np.empty(steps, np.int64), pick(weights.logs, key, steps)
-        for earlier in reversed(range(steps)):
-            slots[earlier] = slot
-            slot = history[earlier][slot] if earlier in history else slot
-        return log_evidence, slots
+        with contextlib.closing(engine.start(self.size, key, is_watched=False)) as population:
+            population.steer(offers)
+            own = _ConditionalFilter.begin(population, Resampling(least_ess=self.least_ess))
+            own.choose = lambda at: self._ancestors(at, rule.candidates, rivals, choosing_key)
+            own.history, log_evidence = {}, 0.0
+            while not own.is_over:
+                if own.advance() is None:
+                    if must_survive:
+                        raise degeneracy(population)
+                    return Sweep(-math.inf, np.zeros(own.steps + 1, np.int64), key, offers)
+                log_evidence += own.weights.log_total
+        slots = np.empty(own.steps + 1, np.int64)
+        slot = pick(own.weights.logs, choosing_key, len(slots))
+        for step in reversed(range(len(slots))):
+            slots[step], slot = slot, own.history[step][slot] if step in own.history else slot
+        return Sweep(log_evidence, slots, key, offers)
+
+    def _ancestors(self, at: Filter, candidates: int, offers: Offers, key: int) -> Ints:
+        weights, ancestor = at.weights.normalised, 0 if candidates else NO_REFERENCE
+        if candidates > 1:
+            chosen = np.empty(candidates, np.intp)
+            draw_candidates(weights, key, at.steps, chosen, np.empty(self.size))
+            scores = self._rescore(at.population, chosen, offers, at.steps)
+            ancestor = int(chosen[pick(scores, key, at.steps)])
+        children = np.empty(2 * self.size, np.intp)
+        resample_around(weights, ancestor, key, at.steps, children)
+        return children[: self.size].copy()
 
     def _rescore(self, population: Population, chosen: Ints, offers: Offers, step: int) -> Array:
         """The log density of the reference's future from each candidate, up to a constant.
@@ -107,7 +111,7 @@ class Sweeper:
         rivals.steer(offers, zeros := np.zeros(len(alive), np.intp))
         count = 0
         while count := count + 1:
-            gains, signatures = rivals.advance(), rivals.signatures()
+            gains, signatures = rivals.advance(), rivals.live.signatures()
             is_possible = (signatures == signatures[0]) & (gains.log_correction > -math.inf)
             scores[alive] += np.where(
                 is_possible, gains.log_prior + gains.log_likelihood, -math.inf
@@ -116,15 +120,15 @@ class Sweeper:
                 alive, zeros = alive[kept], zeros[kept]
                 rivals.resample(kept)
                 rivals.steer(offers, zeros)
-            if not gains.observed or rivals.same_state(rivals, zeros).all():
+            if not gains.observed or rivals.live.same_as(rivals.live, zeros).all():
                 break
         rivals.close()
-        if self._is_watchful and not gains.observed and is_quadratic(step, count):
+        if self.is_watchful and not gains.observed and is_quadratic(step, count):
             self._warn_of_cost(population.take(chosen[alive]), offers, count // 2)
         return scores
 
     def _warn_of_cost(self, rivals: Population, offers: Offers, steps: int) -> None:
-        self._is_watchful = False
+        self.is_watchful = False
         rivals.steer(offers, np.zeros(len(rivals), np.intp))
         for _ in range(steps):
             rivals.advance()
@@ -139,7 +143,7 @@ class Sweeper:
 
 def lasting_state(rivals: Population) -> str:
     """A sentence on what these particles, which it closes, still differ in."""
-    names = ", ".join(f"`{name}`" for name in rivals.differences()) or "its state"
+    names = ", ".join(f"`{name}`" for name in rivals.live.differences()) or "its state"
     rivals.close()
     return f"the model never forgets its past, because of {names}."
 

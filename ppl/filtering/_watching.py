@@ -1,10 +1,10 @@
 """Collects the filtering distributions of the names in `watch`."""
 
-import copy
 import itertools
 import threading
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,8 +14,9 @@ from ppl.numerics import Array
 from ppl.particles._paths import Column, Slots, joined
 from ppl.results._filtered import Marginal
 from ppl.results._statistics import Weighted
+from ppl.storage._fields import Known
 from ppl.storage._section import Section, narrow
-from ppl.storage._values import Codec
+from ppl.storage._values import Codec, group
 
 _lock = threading.Lock()
 
@@ -49,28 +50,31 @@ class _Marginals(Mapping[Name, Marginal]):
             return _Marginals(entries)
 
 
+def check_watch(names: Iterable[str]) -> tuple[str, ...]:
+    if isinstance(names, str) or not isinstance(names, Iterable):
+        raise TypeError(f"watch must be a list of names, as in watch=[{format_name(names)}]")
+    names = list(names)
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(
+            f'watch takes names without their indices, as in watch=["x"]; got {names!r}'
+        )
+    return tuple(dict.fromkeys(names))
+
+
+@dataclass
 class Watcher:
     """`("x", t)` is summarised in the first step that sets it; a bare `"x"` at every step."""
 
-    def __init__(self, names: Iterable[str]) -> None:
-        if isinstance(names, str) or not isinstance(names, Iterable):
-            raise TypeError(f"watch must be a list of names, as in watch=[{format_name(names)}]")
-        names = list(names)
-        if not all(isinstance(name, str) for name in names):
-            raise TypeError(
-                f'watch takes names without their indices, as in watch=["x"]; got {names!r}'
-            )
-        self._marginals = {name: _Marginals() for name in names}
-        self.names = tuple(self._marginals)
-        self._warned: tuple[str, ...] = ()
-        # The names that had marginals when those were cleared.
-        self._seen: tuple[str, ...] = ()
-        self._static: dict[str, Column] = {}
+    names: tuple[str, ...]
+    _marginals: dict[str, _Marginals]
+    _static: dict[str, Column]
+    _warned: tuple[str, ...] = ()
+    # The names that had marginals when those were cleared.
+    _seen: tuple[str, ...] = ()
 
-    def copy(self) -> "Watcher":
-        twin = copy.copy(self)
-        twin._marginals, twin._static = dict(self._marginals), dict(self._static)
-        return twin
+    @classmethod
+    def begin(cls, names: tuple[str, ...]) -> Self:
+        return cls(names, {name: _Marginals() for name in names}, {})
 
     def observe(self, sites: Mapping[Name, Column], weights: Array, step: int) -> None:
         for name, column in sites.items():
@@ -108,25 +112,33 @@ class Watcher:
         return {base: _from_zero(own) for base, own in self._marginals.items()}
 
     def document(self, codec: Codec) -> dict[str, Any]:
-        rows = [
-            {"name": name, "mean": it.mean, "std": it.std, "quantiles": it.quantiles}
-            for own in self._marginals.values()
-            for name, it in own.items()
-        ]
+        groups, start = [], 0
+        for own in self._marginals.values():  # Apart, so that a base is written only once.
+            rows = [
+                {"name": name, "mean": it.mean, "std": it.std, "quantiles": it.quantiles}
+                for name, it in own.items()
+            ]
+            groups += [
+                group(start + g["rows"].astype(int), g["value"]) for g in codec.pack_list(rows)
+            ]
+            start += len(rows)
         static = [
             {"name": name, "slots": narrow(column.slots), "values": column.values}
             for name, column in self._static.items()
         ]
-        return {"marginals": codec.pack_list(rows), "static": static, "seen": self._seen}
+        return {"marginals": groups, "static": static, "seen": self._seen}
 
-    def restore(self, section: Section, size: int, codec: Codec) -> None:
-        self._seen = tuple(section.texts("seen"))
-        for row in codec.unpack_list(section, "marginals"):
-            self._add(row["name"], Marginal(row["mean"], row["std"], row["quantiles"]))
+    @classmethod
+    def read(cls, section: Section, known: Known) -> Self:
+        watcher = cls.begin(known.get("watch", ()))
+        watcher._seen = tuple(section.texts("seen"))
+        for row in known["codec"].unpack_list(section, "marginals"):
+            watcher._add(row["name"], Marginal(row["mean"], row["std"], row["quantiles"]))
         for part in section.sections("static"):
             values = part.entries["values"]
-            slots = part.ints("slots", len(values), below=size)
-            self._static[part.get("name", str)] = Column(slots, values)
+            slots = part.ints("slots", len(values), below=known["particles"])
+            watcher._static[part.get("name", str)] = Column(slots, values)
+        return watcher
 
     def _add(self, name: Any, marginal: Marginal) -> None:
         self._marginals[name[0]] = self._marginals[name[0]].added(name, marginal)

@@ -103,7 +103,10 @@ def gradient_for(
     best = np.unique(-particles.log_weight, return_index=True)[1][:_CHECKED_PARTICLES]
     checked = particles.choices.select(best)
     terms = terms_of(
-        target.engine.model, particles.choices.select(best[:1]), space.layout, target.most_steps
+        target.engine.setup.model,
+        particles.choices.select(best[:1]),
+        space.layout,
+        target.most_steps,
     )
     if not is_asked and not any(term.is_likelihood for term in terms):
         return None

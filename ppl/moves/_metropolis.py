@@ -7,15 +7,21 @@ cancel against the proposal's, which leaves the sites that are in the offer and 
 
 import math
 import sys
+from collections.abc import Collection
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ppl.engines._choice import Engine
-from ppl.engines._runs import Order, Runs
+from ppl.engines._engine import Engine
+from ppl.engines._runs import Order, Runs, describe_error
+from ppl.errors import DiagnosticWarning, _warn
 from ppl.modeling._choices import Choices, aligned
 from ppl.modeling._offers import Offer, Offers
 from ppl.numerics import Array, Flags, Ints
+
+# A long run makes a few far-fetched proposals. An error near the posterior is met again and again.
+_STRAY_ERRORS = 2
 
 
 class Scored(NamedTuple):
@@ -32,7 +38,27 @@ class Scored(NamedTuple):
         )
 
 
+@dataclass
+class Rejections:
+    """Counts the proposals that were rejected because the model raised an error on them."""
+
+    count: int = 0
+
+    def note(self, errors: Collection[Exception], engine: Engine) -> None:
+        before, self.count = self.count, self.count + len(errors)
+        if before <= _STRAY_ERRORS < self.count:
+            _warn(
+                f"proposals on which {engine.setup.model.__name__} raises an error are rejected. "
+                "That is harmless only for far-fetched values; otherwise change the prior to rule "
+                f"them out. One was {describe_error(next(iter(errors)))}",
+                DiagnosticWarning,
+            )
+
+
 class Target(Protocol):
+    # Whether it estimates its weights, and draws no sites itself.
+    is_noisy: bool
+
     def score(self, offered: Choices, key: int) -> Scored: ...
 
     def accept(self, is_accepted: Flags) -> None:
@@ -42,8 +68,12 @@ class Target(Protocol):
 class ModelTarget:
     """The posterior of all of a model's draws, given its first `most_steps` observations."""
 
-    def __init__(self, engine: Engine, most_steps: int = sys.maxsize) -> None:
-        self.engine, self.most_steps = engine, most_steps
+    is_noisy = False
+
+    def __init__(
+        self, engine: Engine, rejections: Rejections, most_steps: int = sys.maxsize
+    ) -> None:
+        self.engine, self.rejections, self.most_steps = engine, rejections, most_steps
 
     def run(self, offered: Choices, key: int, describes: bool) -> Runs:
         offers = Offers(Offer(offered), describes=describes)
@@ -51,7 +81,7 @@ class ModelTarget:
 
     def score(self, offered: Choices, key: int) -> Scored:
         runs = self.run(offered, key, describes=True)
-        self.engine.note_rejections(runs.errors.values())
+        self.rejections.note(runs.errors.values(), self.engine)
         return Scored(runs.choices, runs.log_weight)
 
     def accept(self, is_accepted: Flags) -> None:

@@ -1,8 +1,8 @@
 """Moves a resampled population until its particles are apart again. It tunes itself as it goes."""
 
-import copy
 import math
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Annotated
 
 import numpy as np
 
@@ -10,11 +10,11 @@ from ppl.errors import DiagnosticWarning, _warn
 from ppl.modeling._choices import Choices
 from ppl.moves._gradient import Gradient, gradient_for
 from ppl.moves._metric import Metric
-from ppl.moves._metropolis import ModelTarget, Scored, Target, log_gain
+from ppl.moves._metropolis import ModelTarget, Rejections, Scored, Target, log_gain
 from ppl.moves._site_moves import SitePicker
 from ppl.moves._space import Space
 from ppl.numerics import Array, Flags, draw_key
-from ppl.storage._section import Section
+from ppl.storage._fields import Saved, Unsaved
 
 MOVES = ("auto", "random_walk", "mala", "hmc")
 # What all the moves of one particle take on tasks, at the least, in plain runs of the model.
@@ -34,50 +34,33 @@ _SITE_ROUNDS, _MOST_SITE_MOVES_PER_ROUND, _SITE_RATE = 12, 50, 0.35
 _FARTHEST = 30.0
 
 
+@dataclass
 class Mover:
     """What lasts from one resampling to the next."""
 
-    def __init__(self, move: str, is_noisy: bool = False) -> None:
-        """With `is_noisy`, the target estimates its weights, and draws no sites itself."""
-        self.asked, self.is_noisy = move, is_noisy
-        # The move that the continuous sites last had.
-        self.used: str | None = None
-        self.acceptance: tuple[float, ...] = ()
-        self.steps = dict.fromkeys(_TUNING, 1.0)
-        # The most sites that one move changes.
-        self.picks = 1.0
-        self.warned: set[str] = set()
+    # The move that the continuous sites last had.
+    used: str | None = None
+    acceptance: list[float] = field(default_factory=list)
+    steps: Annotated[
+        dict[str, float], Saved(holds=lambda steps: steps.keys() >= _TUNING.keys())
+    ] = field(default_factory=lambda: dict.fromkeys(_TUNING, 1.0))
+    # The most sites that one move changes.
+    picks: Annotated[float, Saved(holds=lambda picks: 0 <= picks < 1e9)] = 1.0
+    warned: set[str] = field(default_factory=set)
+    rejections: Annotated[Rejections, Unsaved.KEPT] = field(default_factory=Rejections)
 
-    def copy(self) -> "Mover":
-        twin = copy.copy(self)
-        twin.steps, twin.warned = dict(self.steps), set(self.warned)
-        return twin
-
-    def document(self) -> dict[str, Any]:
-        return {
-            "used": self.used,
-            "acceptance": np.array(self.acceptance, float),
-            "steps": self.steps,
-            "picks": float(self.picks),
-            "warned": sorted(self.warned),
-        }
-
-    def restore(self, section: Section) -> None:
-        self.used = section.optional("used", section.get, str)
-        self.picks = section.get("picks", float)
-        section.require("picks", 0 <= self.picks < 1e9)
-        self.acceptance = tuple(section.floats("acceptance", None).tolist())
-        self.steps = {move: section["steps"].get(move, float) for move in _TUNING}
-        self.warned = set(section.texts("warned"))
-
-    def move(self, particles: Scored, target: Target, power: float, key: int) -> Scored:
-        """Leaves invariant the prior times the weight to this power."""
+    def move(
+        self, particles: Scored, target: Target, power: float, key: int, asked: str = "auto"
+    ) -> Scored:
+        """Leaves invariant the prior times the weight to this power. `asked` is one of `MOVES`."""
         rounds = _Rounds(self, particles, target, power, np.random.default_rng(key))
-        rounds.run()
-        self.acceptance += (float(np.mean(rounds.rates or [1.0])),)
+        rounds.run(asked)
+        self.acceptance.append(float(np.mean(rounds.rates or [1.0])))
         if rounds.space.size and rounds.has_moved.mean() < 0.25 and "stuck" not in self.warned:
             self.warned.add("stuck")
-            advice = "more inner_particles" if self.is_noisy else "more particles, or another move"
+            advice = (
+                "more inner_particles" if target.is_noisy else "more particles, or another move"
+            )
             _warn(
                 f"only {rounds.has_moved.mean():.0%} of the particles accepted a move after a "
                 f"resampling, so the result may rest on few distinct values; use {advice}",
@@ -101,24 +84,22 @@ class _Rounds:
         self.space = Space(choices)
         self._metric = Metric(self.space.positions(choices))
         self._is_fixed = all(family.is_present.all() for family in choices.families.values())
-        self._sites = SitePicker(choices, self._is_fixed, may_redraw=not mover.is_noisy)
+        self._sites = SitePicker(choices, self._is_fixed, may_redraw=not target.is_noisy)
         self.rates: list[float] = []
         self.has_moved = np.zeros(self._size, np.bool_)
 
-    def run(self) -> None:
+    def run(self, asked: str) -> None:
         mover, size, gradient = self._mover, self.space.size, None
-        if size and mover.asked != "random_walk" and isinstance(self._target, ModelTarget):
-            is_asked = mover.asked != "auto"
+        if size and asked != "random_walk" and isinstance(self._target, ModelTarget):
+            is_asked = asked != "auto"
             setting = self._target, self.current, self.space, self._metric.scales
             gradient = gradient_for(*setting, is_asked, mover.warned)
-        move = (
-            "random_walk" if gradient is None else "hmc" if mover.asked == "auto" else mover.asked
-        )
+        move = "random_walk" if gradient is None else "hmc" if asked == "auto" else asked
         mover.used = move if size else None
         least = _SITE_ROUNDS if self._sites.count else 1
         most = 40 + 5 * size if move == "random_walk" else 40 + size
         distance = 0.0 if size else _DISTANCE
-        if mover.is_noisy:
+        if self._target.is_noisy:
             least, most, distance = least // 4, 8 + size, distance + _DISTANCE / 2
         for number in range(most):
             self._change_sites(
@@ -183,7 +164,7 @@ class _Rounds:
 
     def _tune(self, move: str, excess: float) -> None:
         # Noise lowers the acceptance rate of any step, so there the step must not follow it down.
-        least = 0.5 if self._mover.is_noisy else 1e-8
+        least = 0.5 if self._target.is_noisy else 1e-8
         steps = self._mover.steps
         steps[move] = min(max(steps[move] * math.exp(1.5 * excess), least), 3.0)
 

@@ -16,7 +16,7 @@ from ppl.moves._transform import Transform
 from ppl.numerics import Array
 
 
-class Names:
+class ParameterNames:
     """A bare `"b"` stands for all the sites `("b", j)`."""
 
     def __init__(self, params: Iterable[Name], may_be_empty: bool = False) -> None:
@@ -29,12 +29,6 @@ class Names:
         self.names = list(dict.fromkeys(map(canonical_name, params)))
         if not self.names and not may_be_empty:
             raise ValueError('params must name at least one `sample` site, as in params=["mu"]')
-
-    @staticmethod
-    def options_from(settings: dict[str, Any]) -> dict[str, Any]:
-        """JSON has made lists of the names that were tuples."""
-        names = [name if isinstance(name, str) else tuple(name) for name in settings["params"]]
-        return settings | {"params": names}
 
     def marks(self, form: Form, family: Family, names: Iterable[Name] | None = None) -> Any:
         """Which sites of the family are named."""
@@ -78,6 +72,8 @@ class Parameters:
         self.sites = weightless(sites.select(np.zeros(1, np.int64)))
         self.transform = Transform(self.real.supports_in(sites), self.real.simplices)
         self.whole_support = self.whole.supports_in(sites)
+        # Free coordinates: a probability vector has one fewer than it has elements.
+        self.size = self.transform.size + self.whole.size
 
     def read(self, choices: Choices) -> Array:
         return np.hstack([self.real.read(choices), self.whole.read(choices)])

@@ -12,14 +12,14 @@ import numpy as np
 
 from ppl.accumulators import Accumulator, Site
 from ppl.accumulators._chain import Chain
+from ppl.compiler._staging.stage import Plan
 from ppl.distributions import Distribution
 from ppl.distributions._elementwise import Elementwise
-from ppl.engines._runs import NUMERICAL_ERRORS, Order, run_on_tasks
-from ppl.engines._tasks.population import TaskPopulation
+from ppl.engines._choice import choose_engine
+from ppl.engines._engine import Setup, follow
+from ppl.engines._runs import NUMERICAL_ERRORS
 from ppl.modeling import Model
 from ppl.modeling._choices import Choices, form_of
-from ppl.modeling._ledger import Purpose
-from ppl.modeling._offers import Offer, Offers
 from ppl.moves._space import Layout
 from ppl.numerics import Array, Ints
 
@@ -72,13 +72,15 @@ class _Argument:
 
 
 def terms_of(model: Model[Any], run: Choices, layout: Layout, most_steps: int) -> list[Term]:
-    first = model._start(Purpose.PARTICLE, 0, [_SiteRecorder()])
-    first._attachment.ledger.is_quiet = True
-    watched = TaskPopulation(model, first, 1, 0)
-    run_on_tasks(lambda size, key: watched, Order(1, 0, Offers(Offer(run)), most_steps))
+    setup = Setup(model, [_SiteRecorder()], None, Plan())
+    setup.ledger.is_quiet = True
+    with contextlib.closing(
+        follow(choose_engine("tasks", setup, 1), run, 0, most_steps)
+    ) as watched:
+        (sites,) = watched.paths().accumulated(_SiteRecorder.name)
     column_of = {value: column for column, value in enumerate(layout.read(run)[0].tolist())}
     terms = []
-    for site, is_observed in watched.paths().accumulated(_SiteRecorder.name)[0].rows():
+    for site, is_observed in sites.rows():
         arguments: list[_Argument] = []
         with contextlib.suppress(AttributeError, TypeError, ValueError):
             arguments = [_Argument(value, column_of) for value in site.dist._arguments()]

@@ -1,68 +1,100 @@
 """Who descends from whom, and who drew which numbers: all it takes to compute any path again."""
 
 import bisect
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from ppl.accumulators._chain import Link, links
 from ppl.modeling._offers import Offers
-from ppl.particles._paths import Slots
+from ppl.numerics import Ints
+from ppl.particles._paths import Column, Slots, as_array
 
 # Below this many entries, pruning is not worth its time.
 _SMALL = 3_000_000
 
 
-class Epoch(NamedTuple):
+class Series(NamedTuple):
+    """The values under the names of one base, end to end. A name has `indices` and a count."""
+
+    # None for what the model returned.
+    base: str | None
+    indices: Ints
+    counts: Ints
+    lanes: Slots
+    # An array, or a list of other things; None for conditioned or fixed draws.
+    values: Any
+
+    def by_name(self) -> Iterator[tuple[Any, Column]]:
+        end = 0
+        for index, count in zip(self.indices.tolist(), self.counts.tolist(), strict=True):
+            own = slice(end, end := end + count)
+            values: Any = None if self.values is None else self.values[own]
+            values = as_array(values) if isinstance(values, list) else values
+            yield (self.base, *index) if index else self.base, Column(self.lanes[own], values)
+
+
+class Generation(NamedTuple):
     """Steps with no resampling between them. Its particles are numbered by their lanes."""
 
     start: int
     size: int
-    # The lane of each one's parent in the epoch before; None for the same lane.
+    # The lane of each one's parent in the generation before; None for the same lane.
     parents: Slots | None
     # The slot and the key by which each drew; None for slots that equal the lanes.
-    slots: Slots | None
-    keys: int | Slots
-    offers: Offers | None
+    slots: Slots | None = None
+    keys: int | Slots = 0
+    offers: Offers | None = None
+    # The values that they drew, where those are given and not left to be computed.
+    draws: Sequence[Series] = ()
 
-    def stretches(self) -> list[tuple[int, int]]:
-        """The first lane of each stretch that has one key, with that key."""
+    def stretches(self) -> list[tuple[int, int, int]]:
+        """The start, the end and the key of each stretch of lanes that has one key."""
         if isinstance(self.keys, int):
-            return [(0, self.keys)]
-        starts = [0, *(1 + np.flatnonzero(np.diff(self.keys))).tolist()]
-        return [(start, int(self.keys[start])) for start in starts]
+            return [(0, self.size, self.keys)]
+        bounds = [0, *(1 + np.flatnonzero(np.diff(self.keys))).tolist(), self.size]
+        return [(start, end, int(self.keys[start])) for start, end in itertools.pairwise(bounds)]
 
-    def only(self, lanes: Slots, parents: Slots | None) -> "Epoch":
+    def only(self, lanes: Slots, parents: Slots | None) -> "Generation":
         slots = lanes if self.slots is None else self.slots[lanes]
         keys = self.keys if isinstance(self.keys, int) else self.keys[lanes]
-        return Epoch(self.start, len(lanes), parents, slots, keys, self.offers)
+        return Generation(self.start, len(lanes), parents, slots, keys, self.offers)
 
 
-class Lineage:
+Span = tuple[Generation, range]
+
+
+class Ancestry:
     """Lines that have died out are pruned, which leaves about T + N log N entries.
 
-    Its epochs are links that copies share, so that a copy or a step costs the same at any length.
+    Copies share its generations, so that a copy or a step costs the same at any length.
     """
 
-    _listed: list[Epoch] | None
+    _listed: list[Generation] | None
 
     def __init__(
-        self, epochs: list[Epoch], end: int, recall: "Callable[[], Lineage] | None" = None
+        self,
+        generations: list[Generation],
+        end: int,
+        recall: "Callable[[], Ancestry] | None" = None,
     ) -> None:
-        """With `recall`, the first epoch stands in for steps that were forgotten."""
+        """With `recall`, the first generation stands in for steps that were forgotten."""
         self.end, self.recall = end, recall
-        self._hold(None, epochs)
-        self._entries = self._entries_after_pruning = sum(epoch.size for epoch in epochs)
-        # The epochs that start before this step have no lane that the next one lacks a child of.
+        self._hold(None, generations)
+        self._entries = self._entries_after_pruning = sum(
+            generation.size for generation in generations
+        )
+        # In the generations that start before this step, each lane has a child.
         self._pruned_until = 0
 
     @classmethod
     def begin(cls, size: int, key: int, end: int = 0) -> Self:
-        return cls([Epoch(0, size, None, None, key, None)], end)
+        return cls([Generation(0, size, None, None, key)], end)
 
     @property
-    def epochs(self) -> list[Epoch]:
+    def generations(self) -> list[Generation]:
         if self._listed is None:
             self._listed = [link[1] for link in links(self._last)][::-1]
         return self._listed
@@ -76,24 +108,35 @@ class Lineage:
         vars(twin).update(vars(self))
         return twin
 
-    def forgotten(self, key: int, recall: "Callable[[], Lineage]") -> Self:
+    def forgotten(self, key: int, recall: "Callable[[], Ancestry]") -> Self:
         """One that starts here. `recall` computes this one again."""
-        return type(self)([Epoch(0, self.size, None, None, key, None)], self.end, recall)
+        return type(self)([Generation(0, self.size, None, None, key)], self.end, recall)
 
-    def whole(self) -> "Lineage":
+    def whole(self) -> "Ancestry":
         """A copy, with all that was forgotten."""
         if self.recall is None:
             return self.copy()
-        past, (first, *later) = self.recall(), self.epochs
+        past, (first, *later) = self.recall(), self.generations
         # Pruning leaves the lanes that survive in `slots`.
         bridge = first._replace(start=past.end, parents=first.slots)
-        return Lineage([*past.epochs, bridge, *later], self.end)
+        return Ancestry([*past.generations, bridge, *later], self.end)
 
-    def spans(self) -> Iterator[tuple[Epoch, range]]:
-        ends = [*(epoch.start for epoch in self.epochs[1:]), self.end]
+    def spans(self) -> Iterator[Span]:
+        ends = [*(generation.start for generation in self.generations[1:]), self.end]
         return (
-            (epoch, range(epoch.start, end)) for epoch, end in zip(self.epochs, ends, strict=True)
+            (generation, range(generation.start, end))
+            for generation, end in zip(self.generations, ends, strict=True)
         )
+
+    def merged(self) -> list[list[Span]]:
+        """It is pruned, and its spans are in groups within which no line splits."""
+        self.prune()
+        groups: list[list[Span]] = []
+        for span in self.spans():
+            if not groups or not _keeps_lanes(span[0].parents):
+                groups.append([])
+            groups[-1].append(span)
+        return groups
 
     def branch(
         self,
@@ -102,7 +145,7 @@ class Lineage:
         slots: Slots | None = None,
         offers: Offers | None = None,
     ) -> None:
-        """Begin an epoch, whose particles draw by `slots`, or else by their lanes."""
+        """Begin a generation, whose particles draw by `slots`, or else by their lanes."""
         earlier, last = self._last, self._last[1]
         size = last.size if parents is None else len(parents)
         if last.start == self.end:  # It has taken no step, so it is replaced.
@@ -110,7 +153,7 @@ class Lineage:
             if last.parents is not None:
                 parents = last.parents if parents is None else last.parents[parents]
         self._hold(
-            earlier, [Epoch(self.end, size, parents if earlier else None, slots, key, offers)]
+            earlier, [Generation(self.end, size, parents if earlier else None, slots, key, offers)]
         )
         self._entries += size
         if self._entries > max(_SMALL, 2 * self._entries_after_pruning):
@@ -119,63 +162,81 @@ class Lineage:
     def truncate(self, end: int) -> None:
         """Forget the steps from `end` on."""
         self.end = min(self.end, end)
-        self._hold(None, [epoch for epoch in self.epochs if epoch.start <= self.end])
+        self._hold(
+            None, [generation for generation in self.generations if generation.start <= self.end]
+        )
 
     def prune(self) -> None:
         (earlier, child), later = self._last, []
         while earlier is not None:
-            epoch = earlier[1]
+            generation = earlier[1]
             lanes, ranks = (None, None) if child.parents is None else _distinct(child.parents)
-            if lanes is not None and len(lanes) < epoch.size:
-                parents = lanes if epoch.parents is None else epoch.parents[lanes]
-                self._entries -= epoch.size - len(lanes)
+            if lanes is not None and len(lanes) < generation.size:
+                parents = lanes if generation.parents is None else generation.parents[lanes]
+                self._entries -= generation.size - len(lanes)
                 child = child._replace(parents=ranks)
-                epoch = epoch.only(lanes, parents if earlier[0] else None)
-            elif epoch.start < self._pruned_until:
+                generation = generation.only(lanes, parents if earlier[0] else None)
+            elif generation.start < self._pruned_until:
                 break
             later.append(child)
-            earlier, child = earlier[0], epoch
+            earlier, child = earlier[0], generation
         self._hold(earlier, [child, *reversed(later)])
         self._entries_after_pruning, self._pruned_until = self._entries, self._last[1].start
 
     def __reduce__(self) -> tuple[Any, ...]:
         """With differences of indices, which mostly fit in a byte."""
-        epochs = [
-            (*epoch[:2], *map(_differences, (epoch.parents, epoch.slots)), *epoch[4:])
-            for epoch in self.epochs
+        generations = [
+            (
+                *generation[:2],
+                *map(_differences, (generation.parents, generation.slots)),
+                *generation[4:],
+            )
+            for generation in self.generations
         ]
-        return _from_differences, (epochs, self.end)
+        return _from_differences, (generations, self.end)
 
-    def _hold(self, earlier: Link, epochs: list[Epoch]) -> None:
-        for epoch in epochs:
-            earlier = earlier, epoch
+    def _hold(self, earlier: Link, generations: list[Generation]) -> None:
+        for generation in generations:
+            earlier = earlier, generation
         self._last: Link = earlier
         self._listed = None
 
     def beside(self, other: Self) -> Self:
-        """One lineage, with the lanes of `other` after these. No slot may have offers in both."""
+        """One ancestry, with the lanes of `other` after these. No slot may have offers in both."""
         assert self.recall is None and other.recall is None
-        epochs: list[Epoch] = []
+        generations: list[Generation] = []
         offset = 0
-        for start in sorted({epoch.start for epoch in (*self.epochs, *other.epochs)}):
+        for start in sorted(
+            {generation.start for generation in (*self.generations, *other.generations)}
+        ):
             a, b = self._from(start), other._from(start)
             parents, slots = (
                 np.concatenate([_or_lanes(own, a.size), shift + _or_lanes(others, b.size)])
                 for own, others, shift in ((a.parents, b.parents, offset), (a.slots, b.slots, 0))
             )
-            keys = np.concatenate([np.broadcast_to(epoch.keys, epoch.size) for epoch in (a, b)])
+            keys = np.concatenate(
+                [np.broadcast_to(generation.keys, generation.size) for generation in (a, b)]
+            )
             offers = a.offers or b.offers
             if a.offers and b.offers and a.offers is not b.offers:
                 offers = Offers(*a.offers.offers, *b.offers.offers)
-            epochs.append(
-                Epoch(start, a.size + b.size, parents if epochs else None, slots, keys, offers)
+            generations.append(
+                Generation(
+                    start, a.size + b.size, parents if generations else None, slots, keys, offers
+                )
             )
             offset = a.size
-        return type(self)(epochs, self.end)
+        return type(self)(generations, self.end)
 
-    def _from(self, start: int) -> Epoch:
-        epoch = self.epochs[bisect.bisect_right(self.epochs, start, key=lambda e: e.start) - 1]
-        return epoch if epoch.start == start else epoch._replace(start=start, parents=None)
+    def _from(self, start: int) -> Generation:
+        generation = self.generations[
+            bisect.bisect_right(self.generations, start, key=lambda e: e.start) - 1
+        ]
+        return (
+            generation
+            if generation.start == start
+            else generation._replace(start=start, parents=None)
+        )
 
 
 def _differences(indices: Slots | None) -> Any:
@@ -185,12 +246,20 @@ def _differences(indices: Slots | None) -> Any:
     return rises.astype(np.min_scalar_type(-1 - max(rises.max(), -rises.min())))
 
 
-def _from_differences(rows: list[tuple[Any, ...]], end: int) -> Lineage:
-    epochs = []
-    for start, size, *indices, keys, offers in rows:
+def _from_differences(rows: list[tuple[Any, ...]], end: int) -> Ancestry:
+    generations = []
+    for start, size, *indices, keys, offers, draws in rows:
         parents, slots = (None if own is None else own.cumsum(dtype=np.intp) for own in indices)
-        epochs.append(Epoch(start, size, parents, slots, keys, offers))
-    return Lineage(epochs, end)
+        generations.append(Generation(start, size, parents, slots, keys, offers, draws))
+    return Ancestry(generations, end)
+
+
+def _keeps_lanes(parents: Slots | None) -> bool:
+    """After pruning, each lane of the generation before has a child."""
+    return parents is None or bool(
+        parents[-1] == len(parents) - 1
+        and (len(parents) == 1 or (parents == np.arange(len(parents))).all())
+    )
 
 
 def _or_lanes(values: Slots | None, size: int) -> Slots:

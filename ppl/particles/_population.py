@@ -1,17 +1,20 @@
 """The seam between samplers and engines. A sampler is written against this alone."""
 
-from collections.abc import Callable, Collection
+import functools
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, Self
 
-import numpy as np
 from numpy.typing import NDArray
 
 from ppl.accumulators._names import Name
 from ppl.modeling._choices import Choices
 from ppl.modeling._offers import Offers
-from ppl.numerics import Array
+from ppl.numerics import Array, Flags
+from ppl.particles._past import Past
 from ppl.particles._paths import Column, Paths, Slots
 from ppl.particles._weights import Weights
+from ppl.storage._present import Present
 from ppl.storage._values import Codec
 
 
@@ -25,8 +28,10 @@ class Step(NamedTuple):
     log_correction: Array
     # False if every particle ran to its end without another observation.
     observed: bool
-    # The new sites whose names, without indices, are in `watch`.
-    watched: dict[Name, Column]
+    # What the options of `Population.advance` ask for.
+    watched: Mapping[Name, Column] = {}
+    draws: Choices | None = None
+    errors: Mapping[int, Exception] = {}
 
     @property
     def log_weight(self) -> Array:
@@ -40,39 +45,68 @@ class Leap(NamedTuple):
     ess: list[float]
 
 
+@dataclass(frozen=True)
+class Snapshot:
+    """Particles at one moment. It is cheap until it is used, by `Engine.restore` or in a file."""
+
+    # Gives them in a form that any engine can load.
+    portable: Callable[[Codec], Past | Present]
+    # A copy of the population, unless that would cost too much. Without, this steers it again.
+    twin: Any = None
+    steering: tuple[Offers | None, Slots | None, int] = (None, None, 0)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For a worker. The particles have history, which needs no codec."""
+        past = None if self.twin is not None else self.portable(None)  # type: ignore[arg-type]
+        return Snapshot, (functools.partial(_given, past), self.twin, self.steering)
+
+
+def _given(past: Any, codec: Codec) -> Any:
+    return past
+
+
+class LiveState(Protocol):
+    """Questions about the variables that particles will read again, and so about their future."""
+
+    def same_as(self, other: Self, peers: Slots | None = None) -> Flags:
+        """Whether each particle's is that of its peer in `other`: by default, in the same slot."""
+
+    def differences(self) -> list[str]:
+        """The names of the variables in which the particles differ."""
+
+    def signatures(self) -> NDArray[Any]:
+        """Equal for two that drew the same sites in the last step, if its offers described."""
+
+    def items_read(self) -> tuple[int, int] | None:
+        """The least and the most items of the stream that running particles have read."""
+
+    def describe_step(self) -> str:
+        """The place of the last observation, to end an error message with."""
+
+
 class Population(Protocol):
     """Particles in numbered slots. The slot, and not the particle, decides the numbers it draws."""
 
-    engine: str
-
     def __len__(self) -> int: ...
 
-    def steer(self, offers: Offers | None, slots: Slots | None = None) -> None:
-        """From now on, the particles take these offers, and count as being in these `slots`.
-
-        It holds until the number of particles changes.
-        """
-
-    def advance(self, watch: Collection[str] = ()) -> Step:
+    def advance(
+        self, watch: Collection[str] = (), describes: bool = False, forgives: bool = False
+    ) -> Step:
         """Run each particle to its next observation or its end.
 
-        A particle of weight zero that raises an error just ends. After any other error the
-        population is closed.
+        The step has the new sites whose names, without indices, are in `watch`. If it `describes`,
+        it has all its draws; the offers must then have just begun to describe.
+
+        An error closes the population, unless its particle has weight zero or the step `forgives`.
+        Then that particle just ends, and a forgiven one is listed with its error.
         """
 
-    def advance_describing(self) -> tuple[Step, Choices]:
-        """The step, and its draws. The offers must have just begun to describe."""
+    def steer(
+        self, offers: Offers | None, slots: Slots | None = None, key: int | None = None
+    ) -> None:
+        """From now on, the particles take these offers, and draw as these `slots` of this `key`.
 
-    def advance_forgiving(self) -> tuple[Step, dict[int, Exception]]:
-        """A particle that raises an error just ends, and its slot is listed with the error."""
-
-    def leap(
-        self, weights: Weights, least_ess: float, most_steps: int, key: int | None
-    ) -> Leap | None:
-        """A quicker way to advance and reweight, again and again until the ESS is below the least.
-
-        Given the `key` of the systematic resampler, it may resample as that would, and go on.
-        It stops before a step that ends the run or goes wrong. None means: call `advance`.
+        The slots hold until the number of particles changes. With no key, they keep theirs.
         """
 
     def resample(self, ancestors: Slots) -> None:
@@ -87,40 +121,29 @@ class Population(Protocol):
     def put(self, slots: Slots, source: Self) -> None:
         """Replace the particles in `slots` by copies of those of `source`."""
 
-    def forget(self, recall: Callable[[], Self]) -> None:
-        """The particles may drop their past. `recall` makes them again, should an error need it."""
-
-    def same_state(self, other: Self, peers: Slots | None = None) -> NDArray[np.bool_]:
-        """Whether each particle's live state, and so its future, is that of its peer in `other`.
-
-        By default, peers have the same slot. Both populations end up on one engine.
-        """
-
-    def signatures(self) -> NDArray[Any]:
-        """On one engine, equal if two drew the same sites in a last step that was described."""
-
-    def differences(self) -> list[str]:
-        """The names of the live variables in which the particles differ."""
+    @property
+    def live(self) -> LiveState: ...
 
     def paths(self) -> Paths: ...
 
-    def items_read(self) -> tuple[int, int] | None:
-        """The least and the most items of the stream that running particles have read."""
+    def snapshot(self) -> Snapshot: ...
 
-    def rekey(self, key: int) -> None:
-        """From now on, the slots draw the numbers of this key."""
-
-    def bookmark(self) -> Callable[[], Self]:
-        """A way to get these particles back, which costs little unless it is used."""
-
-    def document(self, codec: Codec) -> dict[str, Any]:
-        """For a save file. `Engine.revive` reads it."""
-
-    def cargo(self) -> Any:
-        """For another process with the same code. `Engine.receive` takes it."""
-
-    def describe_step(self) -> str:
-        """The place of the last observation, to end an error message with."""
+    # An engine need not have the rest.
 
     def close(self) -> None:
         """Unwind the particles that are still running."""
+        return None
+
+    def leap(
+        self, weights: Weights, least_ess: float, most_steps: int, key: int | None
+    ) -> Leap | None:
+        """A quicker way to advance and reweight, again and again until the ESS is below the least.
+
+        Given the `key` of the systematic resampler, it may resample as that would, and go on.
+        It stops before a step that ends the run or goes wrong. None means: call `advance`.
+        """
+        return None
+
+    def forget(self, recall: Callable[[], Self]) -> None:
+        """The particles may drop their past. `recall` makes them again, should an error need it."""
+        return None

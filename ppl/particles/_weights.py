@@ -7,10 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from ppl.errors import DegeneracyError
 from ppl.numerics import Array
 from ppl.numerics._weights import combine_blocks, normalise, room_for_sums, sum_blocks
+from ppl.storage._fields import Known
 from ppl.storage._section import Section
+from ppl.storage._values import Codec
 
 
 class Weights:
@@ -27,15 +28,15 @@ class Weights:
     def equal(cls, size: int) -> Self:
         return cls(_zeros(size), (math.log(size), float(size)))
 
-    def document(self) -> dict[str, Any]:
+    def document(self, codec: Codec) -> dict[str, Any]:
         return {"logs": self.logs, "log_total": self.log_total, "ess": self.ess}
 
     @classmethod
-    def read(cls, section: Section, size: int) -> Self:
-        logs = section.floats("logs", size)
+    def read(cls, section: Section, known: Known) -> Self:
+        logs = section.floats("logs", known["particles"])
         figures = float(section.get("log_total", float)), float(section.get("ess", float))
-        known = cls(logs)
-        section.require("logs", known.ess and np.allclose(figures, (known.log_total, known.ess)))
+        fresh = cls(logs)
+        section.require("logs", fresh.ess and np.allclose(figures, (fresh.log_total, fresh.ess)))
         return cls(logs, figures)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -68,13 +69,6 @@ def least_ess(threshold: float, size: int) -> float:
             f"ess_threshold is a fraction of the particles, from 0 to 1; got {threshold}"
         )
     return math.inf if threshold == 1 else float(threshold) * size
-
-
-def degeneracy(place: str) -> DegeneracyError:
-    return DegeneracyError(
-        "every particle has weight zero: the observation is impossible under all of them. "
-        "Check the data and the support of the distribution, or use more particles" + place
-    )
 
 
 def next_power(logs: Array, gains: Array, power: float, share: float) -> float:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ppl.errors import DiagnosticWarning, SaveFileError, _warn
-from ppl.storage._archive import as_path, run_of
+from ppl.storage import _archive as archive
 
 # From this interval on, the wait is at least so many times as long as the last save took.
 _STRETCHED_FROM, _WORK_PER_SAVE = 60, 50
@@ -21,7 +21,7 @@ class Autosaver:
             raise TypeError(f"autosave_seconds must be a number, got {seconds!r}")
         if not float(seconds) >= 0:
             raise ValueError(f"autosave_seconds must be 0 or more, got {seconds}")
-        self._path = None if path is None else as_path(path)
+        self._path = None if path is None else archive.as_path(path)
         self.seconds = math.inf if path is None else float(seconds)
         self._run, self._save, self._has_saved = run, save, False
         # The first step is saved, so that a run which cannot be is not found out hours later.
@@ -53,7 +53,7 @@ class Autosaver:
         if not path.exists() or (path.is_file() and not path.stat().st_size):
             return
         try:
-            is_own = run_of(path) == self._run
+            is_own = archive.run_of(path) == self._run
         except SaveFileError as error:
             raise SaveFileError(
                 f"autosave will not overwrite {path}: {error}. Delete it, or give another path"

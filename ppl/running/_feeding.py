@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -9,13 +10,14 @@ import numpy as np
 
 from ppl.errors import PPLError
 from ppl.modeling._data import Data
-from ppl.modeling._inventory import Inventory
 from ppl.modeling._item_forms import form_of_items, widest
 from ppl.modeling._stream import Buffer, Fed, Waiting, reading
 from ppl.modeling._tables import is_pandas
 from ppl.particles._population import Population
 from ppl.results import Result
 from ppl.running._sampler import Sampler
+from ppl.running._state import bookmarked, restored
+from ppl.running._stepping import S
 from ppl.storage._items import form_document, read_form
 from ppl.storage._section import Section
 from ppl.storage._values import Codec
@@ -27,9 +29,8 @@ MOST_HELD = 100_000_000
 _PLAIN = {float, int, bool, type(None)}
 
 
-class OnlineSampler(Sampler):
+class OnlineSampler(Sampler[S]):
     _takes_streams = True
-    _has_history = True
 
     @property
     def items_fed(self) -> int:
@@ -57,10 +58,10 @@ class OnlineSampler(Sampler):
         return self._all_or_nothing(None)
 
     @abc.abstractmethod
-    def _scout(self) -> tuple[Population, int]:
+    def _heaviest(self, state: S) -> tuple[Population, int]:
         """The particles, and the slot of one that has weight."""
 
-    def _open_report(self) -> None:
+    def _open_report(self, state: S) -> None:
         """Called when a feed begins."""
 
     def _stream(self) -> Fed:
@@ -73,9 +74,9 @@ class OnlineSampler(Sampler):
 
     def _all_or_nothing(self, items: Iterator[Any] | None) -> Result:
         """None finishes the stream."""
-        self._require_intact(may_wait=True)
+        state = self._mended()
         with reading(self._fed):
-            way_back = self._way_back() if self._has_begun else self._shallow_copy()._shallow_copy
+            before = self._twin(bookmarked(state))
         try:
             if items is None:
                 self._take(replace(self._stream(), is_finished=True))
@@ -83,14 +84,15 @@ class OnlineSampler(Sampler):
             else:
                 self._feed(items)
         except Exception:
-            with reading(self._fed):
-                self.__dict__ = vars(way_back())
+            with reading(before._fed):
+                before._state = before._state and restored(before._state, before._state.engine)
+            vars(self).update(vars(before))
             raise
         return self.result()
 
     def _feed(self, items: Iterator[Any]) -> None:
-        if self._has_begun:
-            self._open_report()
+        if self._state is not None:
+            self._open_report(self._state)
         is_full = True
         while is_full and not self.done:
             chunk: list[Any] = []
@@ -104,56 +106,52 @@ class OnlineSampler(Sampler):
 
     def _needed(self) -> Fed:
         """With no history, the items that every particle has read are dropped."""
-        self._require_intact(may_wait=True)
-        fed = self._stream()
-        if self._has_history or not self._has_begun:
+        state, fed = self._mended(), self._stream()
+        if self._has_history or state is None:
             return fed
-        extremes = self._scout()[0].items_read()
+        extremes = self._heaviest(state)[0].live.items_read()
         return fed.from_position(extremes[0] if extremes else fed.count)
 
     def _take(self, fed: Fed) -> None:
         before = self._stream()
         if fed.count - fed.buffer.first > MOST_HELD:
             raise ValueError(f"a sampler keeps at most {MOST_HELD:,} items; use history=False")
-        twin = self._shallow_copy()
+        twin = self._twin(state := self._state)
         twin._fed, twin._is_waiting = fed, False
-        has_new_form = self._has_begun and fed.form != before.form
-        if has_new_form and not before.count:
-            twin._begin_anew()
-        # The particles are asked, and not the engine, which a copy may have changed to tasks.
-        elif has_new_form and self._scout()[0].engine == "compiled":
-            # The program is for the old form of the items, so the particles move to a new one.
-            codec = Codec(Inventory(self._model), keeps_objects=True)
+        if state is not None and not before.count and fed.form != before.form:
+            twin._begin_anew(state.position)
+        elif state is not None and state.engine.item_form not in (None, fed.form):
+            # The particles move to an engine for the new form of the items.
+            codec, twin._state = state.engine.setup.codec(), None
             with reading(before):
                 progress = Sampler._progress(self, codec)
-            twin._has_begun = progress["state"] is not None
             Sampler._resume(twin, Section(progress), codec)
         vars(self).update(vars(twin))
 
-    def _begin_anew(self) -> None:
-        """On the engine that the first items call for. The steps so far have been reported."""
-        reported, self._has_begun, self._position = self._position, False, 0
-        while self._position < reported and not (self.done or self._is_waiting):
-            self._go(reported - self._position)
+    def _begin_anew(self, reported: int) -> None:
+        """On the engine that the first items call for. The steps so far have been `reported`."""
+        self._state = None
+        while reported and (left := reported - self._intact().position) > 0:
+            if self.done or self._is_waiting:
+                break
+            self._go(left)
         if reported:
-            self._open_report()
+            self._open_report(self._intact())
 
-    def _require_items(self) -> None:
-        """Before a step: raises `Waiting` if a trial shows that it would, to spare undoing it."""
-        if self._fed is None or self._fed.is_finished or not self._is_cut:  # Or it is redone.
-            return
-        population, slot = self._scout()
-        if (extremes := population.items_read()) is None or extremes[1] < self._fed.count:
-            return
-        scout = population.take(np.array([slot]))
+    def _would_wait(self, state: S) -> bool:
+        """A trial with one particle spares undoing the step."""
+        if self._fed is None or self._fed.is_finished:
+            return False
+        population, slot = self._heaviest(state)
+        if (extremes := population.live.items_read()) is None or extremes[1] < self._fed.count:
+            return False
         try:
-            scout.advance()
+            # The step itself will show whether an error matters.
+            with closing(population.take(np.array([slot]))) as one, suppress(Exception):
+                one.advance()
         except Waiting:
-            self._is_cut = False
-            raise
-        except Exception:  # The step itself will show whether that matters.
-            pass
-        scout.close()
+            return True
+        return False
 
     def _progress(self, codec: Codec) -> dict[str, Any]:
         if self._fed is None:

@@ -1,17 +1,18 @@
 """What all samplers have in common: their options, their engine, running and saving."""
 
 import abc
-import functools
+import collections
 import os
 import secrets
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from ppl._checks import MOST_PARTICLES, check_choice, check_count, check_threads
 from ppl._progress import progress_bar
 from ppl.accumulators._plugins import Plugins, resolve_plugins
 from ppl.compiler._staging.stage import Plan
-from ppl.engines._choice import ENGINES, Engine
+from ppl.engines._choice import ENGINES, choose_engine
+from ppl.engines._engine import BeyondCompiledCode, Engine, Setup, warn_of_tasks
 from ppl.errors import PerformanceWarning, PPLError, _warn
 from ppl.modeling import Model
 from ppl.modeling._inventory import Inventory
@@ -22,14 +23,20 @@ from ppl.numerics import key_from_seed
 from ppl.results import Result
 from ppl.results._origin import Kind, Origin
 from ppl.running._autosave import Autosaver
-from ppl.running._stepping import Stepper
-from ppl.running._workers import Voyage, Workers, require_executor, travel
-from ppl.storage import _archive
+from ppl.running._documents import document_of, read_record
+from ppl.running._remote import RemoteRun
+from ppl.running._state import copied
+from ppl.running._stepping import S, Stepper
+from ppl.running._workers import Workers, require_executor
+from ppl.storage import _archive as archive
 from ppl.storage._identity import constants_of, identity_of, plugin_identities
+from ppl.storage._present import Misfit
 from ppl.storage._section import Section
 from ppl.storage._values import Codec
 
 FilePath = str | os.PathLike[str]
+# The samplers of this package, by the name that their files have.
+SAMPLERS: dict[str, Any] = {}
 
 
 class Loading(NamedTuple):
@@ -40,12 +47,26 @@ class Loading(NamedTuple):
     engine: str | None
 
 
-class Sampler(Stepper):
-    """A subclass's constructor ends by calling `_launch`."""
+class Sampler(Stepper[S]):
+    """It holds options, which never change, and one state.
 
-    _engine: Engine
+    A subclass writes `_begin`, `_step`, `_is_done` and `_result`, and a constructor that ends with
+    `_launch`. A step may be taken again, so its random numbers must follow from `_key` and the
+    state.
+    """
+
     _loading: Loading | None = None
-    _takes_streams = False
+    _identity: dict[str, Any] | None = None
+    _takes_streams: ClassVar[bool] = False
+    # Whether it steers particles to values. A program that can take those is a little slower.
+    _makes_offers: ClassVar[bool] = True
+    # `_step` on `Workers`, if it can use them; see `RemoteRun`.
+    _step_on: Any = None
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if cls.__module__.startswith("ppl."):  # A user's subclass is saved as its base.
+            SAMPLERS[cls.__name__] = cls
 
     def __init__(
         self,
@@ -63,7 +84,7 @@ class Sampler(Stepper):
         self._threads = check_threads(threads)
         self._plugins = resolve_plugins(accumulators)
         self._run_id = secrets.token_hex(16)
-        super().__init__(Fed() if self._has_stream() else None)
+        super().__init__(Fed() if self._has_stream() else None, may_fall_back=engine == "auto")
 
     def run(
         self,
@@ -82,17 +103,23 @@ class Sampler(Stepper):
         """
         require_executor(executor)
         autosaver = Autosaver(autosave, autosave_seconds, self._run_id, self.save)
-        self._require_intact()
-        voyage = executor and self._voyage(Workers(executor, autosaver.seconds))
+        steps_left = self._steps_left(self._intact())
+        if executor and not self._step_on:
+            _warn(
+                f"{type(self).__name__} makes no use of an executor, and runs in this process. "
+                "IslandSMC, PMMH and ParticleGibbs do",
+                PerformanceWarning,
+            )
+        is_remote = bool(executor and self._step_on)
         try:
-            with progress_bar(progress, type(self).__name__, self._length) as count_steps:
-                if voyage:
-                    travel(voyage, count_steps, autosaver)
+            with progress_bar(progress, type(self).__name__, steps_left) as count_steps:
+                if is_remote:
+                    RemoteRun(self, self._step_on, Workers(executor)).run(count_steps, autosaver)
                 else:
                     self._advance(count_steps, autosaver)
         except BaseException as error:
             # After an error on the way to or on a worker, the sampler itself is whole.
-            if isinstance(error, KeyboardInterrupt) or (voyage and self._failure is None):
+            if isinstance(error, KeyboardInterrupt) or (is_remote and self._failure is None):
                 autosaver.save()
             raise
         autosaver.save()
@@ -100,34 +127,45 @@ class Sampler(Stepper):
 
     def step(self) -> None:
         """Advance by one step, unless the sampler is done."""
-        self._require_intact()
-        if not self.done:
+        if not self._is_done(self._intact()):
             self._go(most_steps=1)
         if self._is_waiting:
             raise PPLError("the model waits for its stream; call feed(items), or finish()")
 
     def result(self) -> Result:
         """The result so far."""
-        self._require_intact()
+        state = self._intact()
         with reading(self._fed):
-            return self._result()
+            try:
+                return self._result(state)
+            except BeyondCompiledCode as error:
+                return self._result(self._on_fallback(state, error))
 
     def copy(self) -> Self:
         """An independent twin, which goes on to the same result."""
-        self._require_intact(may_wait=True)
+        state = self._mended()
         with reading(self._fed):
-            twin = self._copy() if self._has_begun else self._shallow_copy()
+            twin = self._twin(copied(state))
         twin._run_id = secrets.token_hex(16)
         twin._fed = twin._fed and replace(twin._fed, is_borrowed=True)
         return twin
 
     def save(self, path: FilePath) -> None:
         """Write a file for `ppl.load` to go on from. One that is there is replaced, as a whole."""
-        target = _archive.as_path(path)
-        self._require_intact(may_wait=True)
+        target, state = archive.as_path(path), self._mended()
+        inventory = state.engine.setup.inventory if state else Inventory(self._model)
+        constants = state.engine.setup.constants if state else constants_of(inventory)
+        self._identity = self._identity or identity_of(self._model, inventory)
         with reading(self._fed):
-            document = self._document(Codec(self._inventory))
-        _archive.write(target, self._run_id, document)
+            document = {
+                "sampler": next(c.__name__ for c in type(self).__mro__ if c in SAMPLERS.values()),
+                "options": self._options,
+                "accumulators": plugin_identities(self._plugins),
+                "model": self._identity | {"constants": constants},
+                "key": self._key,
+                **self._progress(Codec(inventory)),
+            }
+        archive.write(target, self._run_id, document)
 
     def __copy__(self) -> Self:
         return self.copy()
@@ -135,67 +173,53 @@ class Sampler(Stepper):
     def __deepcopy__(self, memo: object) -> Self:
         return self.copy()
 
-    @property
-    def _length(self) -> int | None:
-        """The steps that are left, if that is known."""
+    def _launch(self, state_type: type[S], runs: int, **options: Any) -> None:
+        """`runs` is about how often it will run the model, over all its particles.
+
+        `options` are the subclass's own, as JSON. A file gives them back to its constructor.
+        """
+        common = {"particles": self._particles, "engine": self._choice, "threads": self._threads}
+        self._state_type, self._runs, self._options = state_type, runs, common | options
+        # A stream's first items decide how its model is compiled, so that waits for them.
+        if self._fed is None and self._loading is None:
+            self._intact()
+
+    @abc.abstractmethod
+    def _result(self, state: S) -> Result: ...
+
+    def _steps_left(self, state: S) -> int | None:
+        """For the progress bar, if it is known."""
         return None
 
-    @abc.abstractmethod
-    def _new_engine(self) -> Engine:
-        """By way of `_start_engine`."""
-
-    @abc.abstractmethod
-    def _begin(self) -> None:
-        """Set up the state before the first step."""
-
-    @abc.abstractmethod
-    def _result(self) -> Result: ...
-
-    @abc.abstractmethod
-    def _settings(self) -> dict[str, Any]:
-        """The subclass's own options, as JSON."""
+    def _after_load(self, state: S) -> None:
+        """Set the fields that are not saved."""
 
     @classmethod
-    def _options_from(cls, settings: dict[str, Any]) -> dict[str, Any]:
-        return settings
+    def _arguments_from(cls, options: dict[str, Any]) -> dict[str, Any]:
+        """Those of the constructor, from the options in a file."""
+        return options
 
-    @abc.abstractmethod
-    def _state(self, codec: Codec) -> dict[str, Any] | None:
-        """None if it is no more than `_begin` makes."""
+    @property
+    def _has_history(self) -> bool:
+        return bool(self._options.get("history", True))
 
-    @abc.abstractmethod
-    def _restore(self, state: Section, codec: Codec) -> None:
-        """In place of `_begin`."""
+    def _origin(self, kind: Kind, is_whole: bool = True) -> Origin:
+        return Origin(kind, self._model, tuple(self._plugins), self._fed, is_whole)
 
-    def _voyage(self, workers: Workers) -> Voyage | None:
-        _warn(
-            f"{type(self).__name__} makes no use of an executor, and runs in this process. "
-            "IslandSMC, PMMH and ParticleGibbs do",
-            PerformanceWarning,
-        )
-        return None
-
-    def _launch(self) -> None:
-        """A stream's first items decide how its model is compiled, so that waits for them."""
-        if self._fed is None and self._loading is None:
-            self._require_intact()
-
-    def _start(self) -> None:
-        self._engine = self._new_engine()
-        self._begin()
-
-    def _start_engine(self, runs: int, takes_offers: bool = True, forgets: bool = False) -> Engine:
-        """`runs` is about how often the sampler will run the model, over all its particles."""
+    def _new_engine(self, loads: bool = False) -> Engine:
         fed, earlier = self._fed, self._loading and self._loading.engine
         choice = "tasks" if earlier == "tasks" or (fed and not fed.count) else self._choice
+        forgets = not self._has_history
         # Saved draws come back as offers.
-        takes_offers |= not forgets and (self._has_begun or earlier is not None)
+        takes_offers = self._makes_offers or (loads and not forgets)
         plan = Plan(takes_offers, fed.form if fed else None, forgets)
-        known_runs = None if earlier == "compiled" else runs
-        return Engine(choice, self._model, self._plugins, self._threads, known_runs, plan)
+        setup = Setup(self._model, resolve_plugins(self._plugins), self._threads, plan)
+        return choose_engine(choice, setup, None if earlier == "compiled" else self._runs)
 
-    def _origin(self, kind: Kind, is_whole: bool) -> Origin:
-        return Origin(kind, self._model, tuple(self._plugins), self._fed, is_whole)
+    def _twin(self, state: S | None) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _state=state, _bookmark=None)
+        return twin
 
     def _has_stream(self) -> bool:
         streams = self._model._data.streams if self._model._data else ()
@@ -208,51 +232,44 @@ class Sampler(Stepper):
             )
         return bool(streams)
 
-    @functools.cached_property
-    def _inventory(self) -> Inventory:
-        return self._engine.inventory if self._has_begun else Inventory(self._model)
-
-    @functools.cached_property
-    def _identity(self) -> dict[str, Any]:
-        return identity_of(self._model, self._inventory)
-
-    def _document(self, codec: Codec) -> dict[str, Any]:
-        constants = self._engine.constants if self._has_begun else constants_of(self._inventory)
-        options = {"particles": self._particles, "engine": self._choice, "threads": self._threads}
-        return {
-            "sampler": next(c.__name__ for c in type(self).__mro__ if c.__module__[:4] == "ppl."),
-            "options": options | self._settings(),
-            "accumulators": plugin_identities(self._plugins),
-            "model": self._identity | {"constants": constants},
-            "key": self._key,
-            **self._progress(codec),
-        }
-
     def _progress(self, codec: Codec) -> dict[str, Any]:
-        state = self._state(codec) if self._has_begun else None
-        if state is None:
-            return {"engine": self._engine.name if self._has_begun else None, "state": None}
-        findings = self._engine.ledger.findings()
+        """Before the first step, the key is all that it takes."""
+        if (state := self._state) is None or not state.position:
+            return {"engine": state and state.engine.name, "state": None}
+        findings = state.engine.setup.ledger.findings()
         return {
-            "engine": self._engine.name,
-            "position": self._position,
+            "engine": state.engine.name,
+            "position": state.position,
             "given_names": codec.pack_list(findings.claims),
             "has_pseudo_likelihood": findings.has_pseudo_likelihood,
             "warned_of_missing": findings.warned_of_missing,
-            "state": state,
+            "state": document_of(state, codec),
         }
 
     def _resume(self, document: Section, codec: Codec) -> None:
         """From what `_progress` gave."""
         if not document.has("state"):
-            return self._require_intact(may_wait=self._fed is not None)
+            self._state = None if self._fed else self._intact()
+            return
         findings = Findings(
             codec.unpack_list(document, "given_names"),
             document.get("has_pseudo_likelihood", bool),
             document.get("warned_of_missing", bool),
         )
         with reading(self._fed):
-            self._engine, self._position = self._new_engine(), document.count("position")
-            self._engine.ledger.learn(findings)
-            self._restore(document["state"], codec)
-        self._has_begun = True
+            (engine := self._new_engine(loads=True)).setup.ledger.learn(findings)
+            try:
+                self._state = self._read_state(document, codec, engine)
+            except (Misfit, BeyondCompiledCode) as error:
+                if engine.fallback is None:
+                    raise
+                self._state = self._read_state(document, codec, engine.fallback)
+                warn_of_tasks(engine.setup, f"it could not be loaded into compiled code: {error}")
+
+    def _read_state(self, document: Section, codec: Codec, engine: Engine) -> S:
+        given = self._options | {"engine": engine, "key": self._key, "codec": codec}
+        position = document.count("position")
+        known, section = collections.ChainMap(given, {"steps": position}), document["state"]
+        state: S = read_record(self._state_type, section, known, engine=engine, position=position)
+        self._after_load(state)
+        return state

@@ -1,7 +1,6 @@
 """Packs a model for a process that has neither its module nor its source."""
 
 import contextlib
-import copy
 import functools
 import io
 import linecache
@@ -16,7 +15,8 @@ from typing import Any, cast
 
 import cloudpickle
 
-from ppl.engines._choice import Engine
+from ppl.engines._choice import EngineRecipe
+from ppl.engines._engine import Engine
 from ppl.errors import PPLError
 from ppl.modeling import model
 from ppl.modeling._data import is_users_module
@@ -27,7 +27,7 @@ from ppl.tasks._reducers import reduce
 _BINDER: Any = model(lambda: (yield))
 # Cloudpickle's list of the modules to send whole is a global.
 _lock = threading.RLock()
-# The user's classes that have gone out with a job. From then on they go by their tokens, since
+# The user's classes that have gone out with an engine. From then on they go by their tokens, since
 # cloudpickle would replace the methods of one that came home.
 _classes = weakref.WeakValueDictionary[str, type]()
 loads = cloudpickle.loads
@@ -41,7 +41,7 @@ def dumps(value: Any, known: Mapping[str, type] = _classes) -> bytes:
     return buffer.getvalue()
 
 
-class Parcel:
+class LazyPickle:
     """Any pickler takes it. It is packed only if it leaves the process, and unpacked on demand."""
 
     def __init__(self, value: Any, content: bytes | None = None) -> None:
@@ -51,28 +51,28 @@ class Parcel:
         return self._value if self._content is None else loads(self._content)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Parcel, (None, self._content or dumps(self._value))
+        return LazyPickle, (None, self._content or dumps(self._value))
 
 
-class Job:
+class ShippedEngine:
     """An engine, with all the code that it needs."""
 
-    def __init__(self, engine: Engine | None, content: bytes | None = None) -> None:
-        self._engine, self._content = engine, content
+    def __init__(self, recipe: EngineRecipe | None, content: bytes | None = None) -> None:
+        self._recipe, self._content = recipe, content
 
     def engine(self) -> Engine:
-        """Made anew by `Engine.__reduce__`, so that calls in several threads share nothing."""
-        return copy.copy(self._engine or _unpacked(self._content))
+        """A new one each time, so that calls in several threads share nothing."""
+        return (self._recipe or _unpacked(self._content)).engine()
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._content is None:
-            assert self._engine is not None
-            self._content = _packed(self._engine)
-        return Job, (None, self._content)
+            assert self._recipe is not None
+            self._content = _packed(self._recipe)
+        return ShippedEngine, (None, self._content)
 
 
-def _packed(engine: Engine) -> bytes:
-    inventory, sources = Inventory(engine.model, engine.plugins), set()
+def _packed(recipe: EngineRecipe) -> bytes:
+    inventory, sources = Inventory(recipe.model, recipe.plugins), set()
     for function in inventory.functions.values():
         with contextlib.suppress(NoSourceError):
             code = function.__code__
@@ -80,24 +80,24 @@ def _packed(engine: Engine) -> bytes:
     owners = [v for v in inventory.objects.values() if isinstance(v, type | FunctionType)]
     names = _with_their_imports({owner.__module__ for owner in owners} | inventory.modules)
     classes = [c for c in owners if isinstance(c, type) and is_users_module(c.__module__)]
-    cargo = _Sources(sorted(sources)), engine, [(_token_of(kind), kind) for kind in classes]
+    whole = _Sources(sorted(sources)), recipe, [(_token_of(kind), kind) for kind in classes]
     # If the user's modules hold what cannot be sent, the worker may still be able to import them.
     with contextlib.suppress(Exception), _by_value(names):
-        return dumps(cargo, known={})
+        return dumps(whole, known={})
     try:
-        return dumps(cargo, known={})
+        return dumps(whole, known={})
     except Exception as error:
         raise PPLError(
-            f"{engine.model.__name__} cannot be sent to a worker, as its data or a global that it "
+            f"{recipe.model.__name__} cannot be sent to a worker, as its data or a global that it "
             f"uses cannot be pickled: {error}"
         ) from error
 
 
 @functools.lru_cache(maxsize=4)
-def _unpacked(content: bytes) -> Engine:
-    _, engine, classes = loads(content)
+def _unpacked(content: bytes) -> EngineRecipe:
+    _, recipe, classes = loads(content)
     _classes.update(classes)
-    return cast(Engine, engine)
+    return cast(EngineRecipe, recipe)
 
 
 def _with_their_imports(names: set[str]) -> list[str]:

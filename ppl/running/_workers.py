@@ -1,66 +1,26 @@
 """Runs calls on an executor, and brings their warnings and errors home."""
 
 import concurrent.futures
-import contextlib
 import sys
-import time
 import traceback
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, TypeVar
 
-from ppl.engines._choice import Engine
+from ppl.engines._choice import EngineRecipe
+from ppl.engines._engine import Engine
 from ppl.errors import PPLError, _held, _warn
-from ppl.running._autosave import Autosaver
-from ppl.running._shipping import Job, Parcel, dumps, loads
+from ppl.particles._population import Population
+from ppl.running._shipping import LazyPickle, ShippedEngine, dumps, loads
+from ppl.running._state import bookmarked, copied, leaves, replaced, restored
 
-# Each trip to the workers costs a little. Progress, autosave and Ctrl-C see only whole ones.
-_SECONDS_PER_TRIP = 4.0
-_MOST_GROWTH = 16
-
-
-class Voyage(Protocol):
-    """A sampler's run on workers. The sampler is intact at all times, but may lag behind."""
-
-    @property
-    def is_over(self) -> bool: ...
-
-    def step(self) -> int:
-        """One trip. Gives the number to show as progress."""
-
-    def come_home(self) -> None:
-        """Bring the sampler up to date."""
-
-
-def travel(voyage: Voyage, count_steps: Callable[[int], object], autosaver: Autosaver) -> None:
-    try:
-        while not voyage.is_over:
-            count_steps(voyage.step())
-            if autosaver.is_due and not voyage.is_over:
-                voyage.come_home()
-                autosaver.save()
-    except BaseException:
-        with contextlib.suppress(Exception):  # The workers may be gone, which the first error says.
-            voyage.come_home()
-        raise
-    voyage.come_home()
-
-
-class Pace:
-    """How many steps take about so many seconds."""
-
-    def __init__(self, seconds: float, steps: int = 1) -> None:
-        self._seconds, self.steps = seconds, steps
-
-    def note(self, steps: int, began: float) -> None:
-        fitting = steps * self._seconds / max(time.monotonic() - began, 1e-9)
-        self.steps = max(min(int(fitting), _MOST_GROWTH * self.steps), 1)
+T = TypeVar("T")
 
 
 class WorkerTraceback(Exception):
     """The cause of an error that was raised on a worker."""
 
 
-class _Failure:
+class _WorkerError:
     """An error, with its traceback as text once it has left its process."""
 
     def __init__(self, error: Exception, text: str | None = None) -> None:
@@ -72,23 +32,56 @@ class _Failure:
             loads(dumps(error))
         except Exception:
             error = PPLError(f"a worker raised {type(error).__name__}: {error}")
-        return _Failure, (error, text)
+        return _WorkerError, (error, text)
 
 
 class _Report(NamedTuple):
     value: Any
     warnings: list[tuple[str, type[Warning]]]
-    failure: _Failure | None
+    failure: _WorkerError | None
+
+
+class _Part:
+    """A part of a state, with its particles' engine. It is packed only to change processes."""
+
+    def __init__(self, value: Any, engine: Engine | None, packed: LazyPickle | None = None) -> None:
+        self._value, self._engine, self._packed = value, engine, packed
+
+    def open(self, engine: Engine) -> tuple[Any, Engine]:
+        """A copy, which is on this engine if it has come from another process."""
+        if self._engine is not None:
+            engine.setup.ledger.learn(self._engine.setup.ledger.findings())
+            return copied(self._value), self._engine
+        bookmark, findings = self._packed.open()  # type: ignore[union-attr]
+        engine.setup.ledger.learn(findings)
+        return restored(bookmark, engine), engine
+
+    def __sizeof__(self) -> int:
+        """An estimate, so that Dask moves the work to the part."""
+        return 100 * sum(len(x) for x in leaves(self._value) if Population in type(x).__mro__)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if (engine := self._engine) is None:
+            return _Part, (None, None, self._packed)
+        packed = LazyPickle((bookmarked(self._value), engine.setup.ledger.findings()))
+        return _Part, (None, None, packed)
 
 
 class _Outcome:
     """No tuple, since Dask would look inside."""
 
-    def __init__(self, kept: Any, report: Parcel) -> None:
-        self.kept, self.report = kept, report
+    def __init__(self, part: _Part | None, report: LazyPickle) -> None:
+        self.part, self.report = part, report
 
     def __sizeof__(self) -> int:
-        return sys.getsizeof(self.kept)
+        return sys.getsizeof(self.part)
+
+
+class Remote:
+    """Stands in a state for a part that is on a worker."""
+
+    def __init__(self, outcome: Any) -> None:
+        self.outcome = outcome
 
 
 def require_executor(executor: Any) -> None:
@@ -101,30 +94,35 @@ def require_executor(executor: Any) -> None:
 
 
 class Workers:
-    def __init__(self, executor: Any, most_seconds: float) -> None:
+    def __init__(self, executor: Any) -> None:
         self._executor, self._is_dask = executor, _is_dask(executor)
-        self.seconds_per_trip = min(_SECONDS_PER_TRIP, most_seconds)
-        self._job: Any = None
+        self._engine: Any = None
+        self._shipped: Any = None
         self._warned: set[str] = set()
 
     def brief(self, engine: Engine) -> None:
         """The calls from now on get a copy of this engine."""
-        self._job = Job(engine)
+        if engine is self._engine:
+            return
+        self._engine, self._shipped = engine, ShippedEngine(EngineRecipe(engine))
         if self._is_dask:  # Not scattered: the scheduler can make this again if a worker is lost.
-            self._job = self._executor.submit(_same, self._job, pure=False)
+            self._shipped = self._executor.submit(_same, self._shipped, pure=False)
 
     def call(
-        self, function: Callable[..., Any], arguments: Sequence[Any], held: Sequence[Any]
+        self, function: Callable[..., Any], arguments: Sequence[Any], parts: Sequence[Any]
     ) -> tuple[list[Any], list[Any]]:
-        """`function(engine, kept, argument)` gives something to keep, and a value to report.
+        """`function(engine, part, argument)` gives a new part of a state, and a value to report.
 
-        What is kept stays on a Dask worker. Pass it on in `held`, or `fetch` it. The function must
-        not change it, since Dask makes a call again if it loses the outcome.
+        It gets a copy of its part, which may be None or `Remote`. The new parts are `Remote`: on
+        Dask, they stay on their workers. A call whose worker is lost is made again.
         """
-        calls = zip(held, arguments, self._places(len(held)), strict=True)
+        held = [
+            p.outcome if isinstance(p, Remote) else None if p is None else _Part(p, self._engine)
+            for p in parts
+        ]
         outcomes = [
-            self._executor.submit(_serve, self._job, function, kept, Parcel(argument), **place)
-            for kept, argument, place in calls
+            self._executor.submit(_serve, self._shipped, function, own, LazyPickle(given), **place)
+            for own, given, place in zip(held, arguments, self._places(len(held)), strict=True)
         ]
         futures = outcomes
         if self._is_dask:
@@ -135,14 +133,18 @@ class Workers:
             for future in (*futures, *outcomes):
                 future.cancel()
             raise
-        return outcomes if self._is_dask else [future.result() for future in outcomes], values
+        return [Remote(each if self._is_dask else each.result()) for each in outcomes], values
 
-    def fetch(self, held: Sequence[Any]) -> list[Any]:
-        held = self._executor.gather(list(held)) if self._is_dask else held
-        return [each.kept if isinstance(each, _Outcome) else each for each in held]
+    def fetch(self, state: T) -> T:
+        """A copy, with all its parts in this process."""
+        remote = [part for part in leaves(state) if isinstance(part, Remote)]
+        outcomes = [part.outcome for part in remote]
+        outcomes = self._executor.gather(outcomes) if self._is_dask else outcomes
+        found = dict(zip(remote, outcomes, strict=True))
+        return replaced(state, Remote, lambda part: found[part].part.open(self._engine)[0], True)
 
     def _places(self, count: int) -> list[dict[str, Any]]:
-        """Dask would put every call on the worker that has the job."""
+        """Dask would put every call on the worker that has the engine."""
         if not self._is_dask:
             return [{}] * count
         threads = sorted(self._executor.nthreads().items())
@@ -177,22 +179,26 @@ def _is_dask(executor: Any) -> bool:
     return module is not None and isinstance(executor, module.Client)
 
 
-def _serve(job: Job, function: Callable[..., Any], held: Any, argument: Parcel) -> _Outcome:
+def _serve(
+    shipped: ShippedEngine, function: Callable[..., Any], held: Any, argument: LazyPickle
+) -> _Outcome:
     outer, kept, value, failure = _held.warnings, None, None, None
     _held.warnings = warnings = list[Any]()
     try:
-        held = held.kept if isinstance(held, _Outcome) else held
-        kept, value = function(job.engine(), held, argument.open())
+        held, engine = held.part if isinstance(held, _Outcome) else held, shipped.engine()
+        part, engine = (None, engine) if held is None else held.open(engine)
+        part, value = function(engine, part, argument.open())
+        kept = None if part is None else _Part(part, engine)
     except Exception as error:
-        failure = _Failure(error)
+        failure = _WorkerError(error)
     finally:
         _held.warnings = outer
-    return _Outcome(kept, Parcel(_Report(value, warnings, failure)))
+    return _Outcome(kept, LazyPickle(_Report(value, warnings, failure)))
 
 
-def _report_of(outcome: _Outcome) -> Parcel:
+def _report_of(outcome: _Outcome) -> LazyPickle:
     return outcome.report
 
 
-def _same(job: Job) -> Job:
-    return job
+def _same(value: T) -> T:
+    return value

@@ -1,7 +1,7 @@
 """Particle samplers."""
 
+from ppl.running._loading import load
 from ppl.smc._islands import IslandSMC
-from ppl.smc._loading import load
 from ppl.smc._particle_gibbs import ParticleGibbs
 from ppl.smc._pmmh import PMMH
 from ppl.smc._sis import SIS

@@ -6,11 +6,11 @@ Dau and Chopin, 2023). The model itself gives that density, by running on the fu
 """
 
 import contextlib
-import copy
 import itertools
 import math
 from collections.abc import Collection, Iterator
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Annotated, Any, Self
 
 import numpy as np
 
@@ -20,15 +20,17 @@ from ppl.filtering._filter import Filter
 from ppl.filtering._sweep import lasting_state
 from ppl.modeling._choices import Choices, require_room
 from ppl.modeling._offers import Offer, Offers
-from ppl.numerics import Array, Ints, derive_key
+from ppl.numerics import Array, Ints
 from ppl.numerics._rivals import draw_by_weight, effective_distinct, keep_or_swap
+from ppl.particles._ancestry import Ancestry, Generation
 from ppl.particles._paths import Slots
 from ppl.particles._population import Population, Step
 from ppl.particles._weights import Weights
 from ppl.results._collapse import are_few
-from ppl.smc._refilter import not_repeatable
+from ppl.smc._forward import not_repeatable
 from ppl.storage._draws import read_steps, write_steps
-from ppl.storage._section import Section, narrow
+from ppl.storage._fields import Known, Saved, Unsaved
+from ppl.storage._section import Section
 from ppl.storage._values import Codec
 
 _DESCRIBING = Offers(describes=True)
@@ -37,51 +39,79 @@ _SHORT_MEMORY, _LONG_MEMORY = 10, 100
 _CHECKED_PATHS = 64
 
 
-class BackwardPass:
-    def __init__(self, size: int, key: int, weights: Weights, is_whole: bool) -> None:
-        """`weights` are the last frame's. Unless the run `is_whole`, the future ends there."""
-        self._size, self._key, self._is_whole = size, derive_key(key, "smoothing"), is_whole
-        # The particle that each path has reached, in the frame that it saw last.
-        self._reached, self._weights = self._draw(weights, 0), weights
-        # The draws of each step, the last step first.
-        self._future: list[Offers] = []
-        self._numbers = self._longest_run = 0
-        self._warned: tuple[str, ...] = ()
-        # The least effective number of particles that the paths went through, and its step.
-        self.narrowest, self._particles = (math.inf, 0), len(weights.logs)
-        # For each move, last first, the share of the paths that took the rival.
-        self.acceptance: list[float] = []
+def _read_future(section: Section, key: str, known: Known) -> list[Offers]:
+    future = read_steps(section, key, known["steps"], known["paths"], known["codec"])
+    return [Offers(Offer(draws), describes=True) for draws in future]
 
-    def step_back(self, k: int, frame: Filter) -> None:
-        """From frame k + 1 to frame k, which is the filter after k steps."""
-        ancestors = frame.next_ancestors()
-        parents = self._reached if ancestors is None else ancestors[self._reached]
-        with contextlib.closing(frame.population.take(parents)) as own:
+
+def _write_future(future: list[Offers], codec: Codec) -> Any:
+    return write_steps([offers.offers[0].choices for offers in future], codec)
+
+
+def _read_narrowest(section: Section, key: str, known: Known) -> tuple[float, int]:
+    count, step = section.get(key, list)
+    return float(count), int(step)
+
+
+@dataclass
+class BackwardPass:
+    steps: Annotated[int, Saved(most=lambda known: known["figures"].steps + 1)]
+    # The draws of each step, the last step first.
+    future: Annotated[list[Offers], Saved(key="draws", read=_read_future, write=_write_future)]
+    # The particle that each path has reached in the last filter that it saw, and the weights there.
+    reached: Annotated[Ints, Saved("paths", most=lambda known: known["particles"] - 1)]
+    weights: Weights
+    # For each move, last first, the share of the paths that took the rival.
+    acceptance: list[float]
+    warned: set[str]
+    longest_run: Annotated[int, Saved(most=10**8)] = 0
+    # The least effective number of particles that the paths went through, and its step.
+    narrowest: Annotated[
+        tuple[float, int], Saved(read=_read_narrowest, write=lambda pair, _: pair)
+    ] = (math.inf, 0)
+    # Unless the filter ran to the model's end, the future ends where it stopped.
+    is_whole: Annotated[bool, Unsaved.KEPT] = True
+
+    def __post_init__(self) -> None:
+        self._size, self._particles = len(self.reached), len(self.weights.logs)
+        self._numbers = sum(_numbers_in(offers.offers[0].choices) for offers in self.future)
+
+    @classmethod
+    def begin(cls, size: int, last: Filter, key: int) -> Self:
+        reached = _draw(size, last.weights, key, 0)
+        return cls(0, [], reached, last.weights, [], set(), is_whole=last.is_over)
+
+    def step_back(self, k: int, past: Filter, key: int) -> None:
+        """From the filter after k + 1 steps to this one, after k."""
+        ancestors = past.next_ancestors()
+        parents = self.reached if ancestors is None else ancestors[self.reached]
+        with contextlib.closing(past.population.take(parents)) as own:
             # In the slots that their children had, the parents draw the same numbers again.
-            own.steer(_DESCRIBING, self._reached)
-            step, draws = own.advance_describing()
-            if own.engine == "tasks":  # Compiled code has no other source of randomness.
-                self._require_repeated(k, frame.weights if ancestors is None else None, step)
-            self._weights = frame.weights
-            self._note(k, draws)
+            own.steer(_DESCRIBING, self.reached)
+            step = own.advance(describes=True)
+            self._require_repeated(k, past.weights if ancestors is None else None, step)
+            self.weights = past.weights
+            self._note(k, step.draws or Choices(self._size, {}))
             if not k:  # Before the first step, all particles are alike.
                 return
-            chosen = self._draw(frame.weights, k)
-            with contextlib.closing(frame.population.take(chosen)) as rivals:
+            chosen = _draw(self._size, past.weights, key, k)
+            with contextlib.closing(past.population.take(chosen)) as rivals:
                 gains, unsettled, count = self._compare(own, step, rivals)
-        self._longest_run = max(self._longest_run, k + count)
+        self.longest_run = max(self.longest_run, k + count)
         is_long = count >= min(max(k, _SHORT_MEMORY), _LONG_MEMORY)
-        if "cost" not in self._warned and len(unsettled) and is_long:
+        if "cost" not in self.warned and len(unsettled) and is_long:
             path = unsettled[0]
-            pair = frame.population.take(np.array([parents[path], chosen[path]]))
+            pair = past.population.take(np.array([parents[path], chosen[path]]))
             self._warn_of_cost(pair, np.array([path, path]), count // 2)
-        self._reached = np.empty(self._size, np.intp)
-        swaps = keep_or_swap(parents, chosen, gains, self._key, k, self._reached)
+        self.reached = np.empty(self._size, np.intp)
+        swaps = keep_or_swap(parents, chosen, gains, key, k, self.reached)
         self.acceptance.append(swaps / self._size)
 
-    def draws(self) -> list[Offers]:
-        """For each step of the paths, once they have reached the start."""
-        return list(itertools.islice(self._offers(), max(self._longest_run, len(self._future))))
+    def ancestry(self) -> Ancestry:
+        """Of the paths, once they have reached the start."""
+        steps = list(itertools.islice(self._offers(), max(self.longest_run, self.steps)))
+        generations = [Generation(k, self._size, None, offers=o) for k, o in enumerate(steps)]
+        return Ancestry([*generations, Generation(len(steps), self._size, None)], len(steps))
 
     def warn_of_collapse(self) -> None:
         count, step = self.narrowest
@@ -93,69 +123,27 @@ class BackwardPass:
                 DiagnosticWarning,
             )
 
-    def copy(self) -> Self:
-        twin = copy.copy(self)
-        twin._future, twin.acceptance = list(self._future), list(self.acceptance)
-        return twin
-
-    def document(self, codec: Codec) -> dict[str, Any]:
-        future = [offers.offers[0].choices for offers in self._future]
-        return {
-            "steps": len(future),
-            "draws": write_steps(future, self._size, codec),
-            "reached": narrow(self._reached),
-            "weights": self._weights.document(),
-            "acceptance": np.array(self.acceptance, float),
-            "longest_run": self._longest_run,
-            "narrowest": [float(self.narrowest[0]), self.narrowest[1]],
-            "warned": self._warned,
-        }
-
-    @classmethod
-    def read(
-        cls, section: Section, codec: Codec, size: int, particles: int, key: int, most_steps: int
-    ) -> Self:
-        backward = cls(size, key, Weights.read(section["weights"], particles), is_whole=True)
-        backward._reached = section.ints("reached", size, below=particles)
-        future = read_steps(section, "draws", section.count("steps", most_steps), size, codec)
-        backward._future = [Offers(Offer(draws), describes=True) for draws in future]
-        backward._numbers = sum(f.values.size for own in future for f in own.families.values())
-        backward.acceptance = section.floats("acceptance", None).tolist()
-        backward._longest_run = section.count("longest_run", 10**8)
-        count, step = section.get("narrowest", list)
-        backward.narrowest = float(count), int(step)
-        backward._warned = tuple(section.texts("warned"))
-        return backward
-
-    @property
-    def steps(self) -> int:
-        return len(self._future)
-
-    def _draw(self, weights: Weights, number: int) -> Ints:
-        chosen = np.empty(self._size, np.intp)
-        draw_by_weight(weights.logs, weights.log_total, self._key, number, chosen)
-        return chosen
-
     def _require_repeated(self, k: int, earlier: Weights | None, step: Step) -> None:
         """`earlier` are the weights that the step began with, unless those were equal."""
-        some, logs = self._reached[:_CHECKED_PATHS], self._weights.logs
+        some, logs = self.reached[:_CHECKED_PATHS], self.weights.logs
         start = earlier.logs[some] - earlier.log_total if earlier else -math.log(len(logs))
         gains = step.log_likelihood[:_CHECKED_PATHS] + step.log_correction[:_CHECKED_PATHS]
         if (abs(start + gains - logs[some]) > 1e-6 + 1e-9 * abs(gains)).any():
             raise not_repeatable(k)
 
     def _note(self, k: int, draws: Choices) -> None:
-        self._future.append(Offers(Offer(draws), describes=True))
+        self.future.append(Offers(Offer(draws), describes=True))
+        self.steps += 1
         if draws.families:
-            self._numbers += sum(family.values.size for family in draws.families.values())
+            self._numbers += _numbers_in(draws)
             require_room(self._numbers, "paths")
-            distinct = effective_distinct(self._reached, self._particles)
+            distinct = effective_distinct(self.reached, self._particles)
             self.narrowest = min(self.narrowest, (distinct, k))
 
     def _offers(self) -> Iterator[Offers]:
         # A path that has changed its past may observe for longer than any particle did.
-        rest = itertools.repeat(_DESCRIBING) if self._is_whole else ()
-        return itertools.chain(reversed(self._future), rest)
+        rest = itertools.repeat(_DESCRIBING) if self.is_whole else ()
+        return itertools.chain(reversed(self.future), rest)
 
     def _compare(self, own: Population, step: Step, rivals: Population) -> tuple[Array, Slots, int]:
         """For each path, the log density of its future from the rival, less that from its `own`.
@@ -169,9 +157,10 @@ class BackwardPass:
                 own.steer(offers, paths)
                 step = own.advance()
             rivals.steer(offers, paths)
-            other, errors = rivals.advance_forgiving()
-            is_settled = own.same_state(rivals)
-            is_possible = own.signatures() == rivals.signatures()
+            errors = (other := rivals.advance(forgives=True)).errors
+            own_state, rivals_state = own.live, rivals.live
+            is_settled = own_state.same_as(rivals_state)
+            is_possible = own_state.signatures() == rivals_state.signatures()
             is_possible &= other.log_correction > -math.inf
             if errors:
                 is_possible[list(errors)] = False
@@ -194,8 +183,8 @@ class BackwardPass:
         for error in errors:
             if not isinstance(error, NUMERICAL_ERRORS):
                 raise error
-        if "errors" not in self._warned:
-            self._warned += ("errors",)
+        if "errors" not in self.warned:
+            self.warned.add("errors")
             _warn(
                 "a path is not joined to a past from which the model then raises an error. That is "
                 "harmless if the values are far-fetched; drawing a state itself, in place of its "
@@ -204,7 +193,7 @@ class BackwardPass:
             )
 
     def _warn_of_cost(self, pair: Population, slots: Slots, steps: int) -> None:
-        self._warned += ("cost",)
+        self.warned.add("cost")
         for offers in itertools.islice(self._offers(), steps):
             pair.steer(offers, slots)
             pair.advance()
@@ -215,3 +204,13 @@ class BackwardPass:
             "use ParticleGibbs",
             PerformanceWarning,
         )
+
+
+def _draw(size: int, weights: Weights, key: int, number: int) -> Ints:
+    chosen = np.empty(size, np.intp)
+    draw_by_weight(weights.logs, weights.log_total, key, number, chosen)
+    return chosen
+
+
+def _numbers_in(draws: Choices) -> int:
+    return sum(family.values.size for family in draws.families.values())

@@ -2,27 +2,46 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 
+from ppl.engines._engine import Engine
 from ppl.errors import DegeneracyError
 from ppl.filtering._figures import Figures, Progress
-from ppl.filtering._filter import Filter
+from ppl.filtering._filter import Filter, Resampling, degeneracy
 from ppl.numerics import Array, derive_key
 from ppl.particles._resampling import choose_ancestors, systematic
 from ppl.particles._weights import Weights
-from ppl.storage._section import Section
+from ppl.running._state import SamplerState
+from ppl.storage._fields import Known, Saved
 
 # The steps between exchanges. They double while the islands' log evidence over them has a variance
 # below the first figure, and halve above the second.
 _SHORTEST, _LONGEST, _CALM, _ROUGH = 4, 4096, 0.25, 1.0
 
 
-class Logbook(NamedTuple):
-    """An island's figures for each step of one trip, the stretch after its last included."""
+class IslandOrder(NamedTuple):
+    size: int
+    # That of the slot, so that the copies of one island go different ways.
+    key: int
+    steps: int = 0
+
+    def place(self, engine: Engine, island: Filter | None) -> Filter:
+        """In this slot: the island, or a new one."""
+        resampling = Resampling.of(self.key, self.size / 2)
+        if island is None:
+            return Filter.begin(engine.start(self.size, self.key), resampling)
+        if island.resampling != resampling:
+            island.resampling = resampling
+            island.population.steer(None, key=self.key)
+        return island
+
+
+class IslandReport(NamedTuple):
+    """An island's figures for each step of one order, the stretch after its last included."""
 
     increments: Array
     ess: Array
@@ -31,105 +50,91 @@ class Logbook(NamedTuple):
     death: str | None
 
 
-def sail(island: Filter, steps: int) -> Logbook:
+def advance_island(
+    engine: Engine, ancestor: Filter | None, order: IslandOrder
+) -> tuple[Filter | None, IslandReport]:
     """One that has ended adds nothing, and one that has died adds -inf."""
+    island, steps = order.place(engine, ancestor), order.steps
     increments, ess, taken, death = np.zeros(steps), np.ones(steps), 0, None
     while taken < steps and not island.is_over:
-        try:
-            progress = island.advance(steps - taken)
-        except DegeneracyError as error:
-            if not island.has_died:
-                raise
-            increments[taken:], death = -math.inf, str(error)
-            island.close()
+        if (progress := island.advance(steps - taken)) is None:
+            increments[taken:], death = -math.inf, str(degeneracy(island.population))
+            island.population.close()
             break
         own = slice(taken, taken + len(progress.ess))
         increments[own], ess[own] = progress.increments, progress.ess
         taken += len(progress.ess) * progress.observed
     ess[taken:] = island.weights.ess
-    return Logbook(increments, ess, taken + (death is not None), death)
+    return None if death else island, IslandReport(increments, ess, taken + bool(death), death)
 
 
-# Given the islands, the ancestor of each slot (None if it is empty) and the steps to take: the new
-# islands and their logbooks.
-Fleet = Callable[[Sequence[Any], list[int | None], int], tuple[list[Any], list[Logbook | None]]]
+# `Workers.call`, or the like of it.
+Caller = Callable[[Any, list[IslandOrder], list[Any]], tuple[list[Any], list[IslandReport]]]
 
 
-@dataclass(frozen=True)
-class Archipelago:
-    """An island is a `Filter`, or whatever stands for one on a worker; None before its start."""
+def _living(known: Known) -> int:
+    return int(np.count_nonzero(known["logs"] > -math.inf))
 
-    islands: Sequence[Any]
-    key: int
-    # The log evidence of each since they were last resampled, and that at the last exchange.
-    logs: Array
-    logs_at_exchange: Array
+
+@dataclass
+class IslandState(SamplerState):
     figures: Figures
-    interval: int = _SHORTEST
-    next_exchange: int = _SHORTEST
-    is_over: bool = False
+    # The log evidence of each since they were last resampled, and that at the last exchange.
+    logs: Annotated[Array, Saved("islands", key="log_weights")]
+    logs_at_exchange: Annotated[Array, Saved("islands", key="log_weights_at_exchange")]
+    interval: Annotated[int, Saved(least=_SHORTEST, most=_LONGEST)]
+    next_exchange: Annotated[
+        int, Saved(least=lambda k: k["figures"].steps, most=lambda k: k["figures"].steps + _LONGEST)
+    ]
+    is_over: bool
+    # Those that have weight; none before the first step. One that is on a worker is `Remote`.
+    islands: Annotated[list[Filter], Saved(_living, holds=len)]
 
     @classmethod
-    def begin(cls, count: int, key: int) -> Self:
-        return cls([None] * count, key, np.zeros(count), np.zeros(count), Figures.begin())
+    def begin(cls, engine: Engine, count: int) -> Self:
+        logs = np.zeros(count)
+        return cls(engine, Figures.begin(), logs, logs, _SHORTEST, _SHORTEST, False, [])
 
-    def advanced(self, most_steps: int, fleet: Fleet) -> "Archipelago":
+    def living_slots(self) -> list[int]:
+        return [slot for slot, log in enumerate(self.logs.tolist()) if log > -math.inf]
+
+    def by_slot(self) -> dict[int, Filter]:
+        return dict(zip(self.living_slots(), self.islands, strict=False))
+
+    def advance(self, most_steps: int, size: int, key: int, call: Caller) -> int:
         """The outcome does not depend on how the steps are shared among calls."""
-        before, ancestors = self, list(range(len(self.islands)))
-        if self.figures.steps == self.next_exchange:
-            before, ancestors = self._exchanged()
-        steps = min(most_steps, before.next_exchange - self.figures.steps)
-        living = [a if before.logs[slot] > -math.inf else None for slot, a in enumerate(ancestors)]
-        islands, logbooks = fleet(self.islands, living, steps)
-        return replace(before._after(logbooks, steps), islands=islands)
+        islands, before, count = self.by_slot(), self.figures.steps, len(self.logs)
+        ancestors = self._exchange(key) if before == self.next_exchange else list(range(count))
+        steps, slots = min(most_steps, self.next_exchange - before), self.living_slots()
+        orders = [IslandOrder(size, derive_key(key, "island", slot), steps) for slot in slots]
+        new, told = call(advance_island, orders, [islands.get(ancestors[slot]) for slot in slots])
+        islands, reports = dict(zip(slots, new, strict=True)), dict(zip(slots, told, strict=True))
+        absent = IslandReport(np.full(steps, -math.inf), np.ones(steps), 0, None)
+        self._reweigh([reports.get(slot, absent) for slot in range(count)], steps)
+        self.islands = [islands[slot] for slot in self.living_slots()]
+        return self.figures.steps - before
 
-    def document(self) -> dict[str, Any]:
-        return {
-            "log_weights": self.logs,
-            "log_weights_at_exchange": self.logs_at_exchange,
-            "figures": self.figures.document(),
-            "interval": self.interval,
-            "next_exchange": self.next_exchange,
-            "is_over": self.is_over,
-        }
-
-    @classmethod
-    def read(cls, section: Section, count: int, key: int) -> Self:
-        figures = Figures.read(section["figures"])
-        return cls(
-            [None] * count,
-            key,
-            section.floats("log_weights", count),
-            section.floats("log_weights_at_exchange", count),
-            figures,
-            section.count("interval", _LONGEST, _SHORTEST),
-            section.count("next_exchange", figures.steps + _LONGEST, figures.steps),
-            section.get("is_over", bool),
-        )
-
-    def _exchanged(self) -> tuple["Archipelago", list[int]]:
+    def _exchange(self, key: int) -> list[int]:
+        """Gives the ancestor of each slot."""
         count, step, logs = len(self.logs), self.figures.steps, self.logs
         has_deaths = bool((logs == -math.inf).any())
         variance = math.inf if has_deaths else np.var(logs - self.logs_at_exchange)
         factor = 2 if variance < _CALM else 0.5 if variance > _ROUGH else 1
-        interval = min(max(int(self.interval * factor), _SHORTEST), _LONGEST)
+        self.interval = min(max(int(self.interval * factor), _SHORTEST), _LONGEST)
         ancestors, weights = list(range(count)), Weights(logs)
         if has_deaths or weights.ess <= 0.6 * count:
-            key = derive_key(self.key, "exchange")
+            key = derive_key(key, "exchange")
             chosen = choose_ancestors(systematic, weights.normalised, key, step).tolist()
             # Each that survives keeps its slot, and so stays on its worker.
             survivors = set(chosen)
             spares = [b for a, b in itertools.pairwise(chosen) if a == b]
             ancestors = [slot if slot in survivors else spares.pop() for slot in range(count)]
-            logs = np.zeros(count)
-        exchanged = replace(
-            self, logs=logs, logs_at_exchange=logs, interval=interval, next_exchange=step + interval
-        )
-        return exchanged, ancestors
+            self.logs = np.zeros(count)
+        self.logs_at_exchange, self.next_exchange = self.logs, step + self.interval
+        return ancestors
 
-    def _after(self, logbooks: list[Logbook | None], steps: int) -> "Archipelago":
-        absent = Logbook(np.full(steps, -math.inf), np.ones(steps), 0, None)
-        increments, ess, counts, deaths = zip(*(own or absent for own in logbooks), strict=True)
+    def _reweigh(self, reports: list[IslandReport], steps: int) -> None:
+        increments, ess, counts, deaths = zip(*reports, strict=True)
         observed = max(counts)
         # A row for each step, after one for the start.
         evidence = np.cumsum(np.vstack([self.logs, np.transpose(increments)]), axis=0)
@@ -145,4 +150,4 @@ class Archipelago:
         figures = self.figures.after(Progress(gains[:observed], sizes[:observed], True))
         if gains[observed:].any():
             figures = figures.after(Progress(gains[observed:], sizes[observed:], False))
-        return replace(self, logs=evidence[-1], figures=figures, is_over=observed < steps)
+        self.logs, self.figures, self.is_over = evidence[-1], figures, observed < steps

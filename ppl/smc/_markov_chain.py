@@ -1,16 +1,21 @@
-"""The state of one chain, and the draws that it has kept."""
+"""The state of one chain, and what moves it."""
 
-import copy
+import abc
 import math
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
+from ppl.engines._engine import Engine
+from ppl.filtering._sweep import Sweeper
 from ppl.modeling._choices import Choices, side_by_side
+from ppl.moves._metropolis import Rejections
 from ppl.moves._parameters import Parameters
-from ppl.moves._random_walk import Walker
+from ppl.moves._random_walk import RandomWalk, WalkTuning
 from ppl.numerics import Array
 from ppl.storage._draws import read_choices, write_choices
+from ppl.storage._fields import Known, Saved
 from ppl.storage._section import Section
 from ppl.storage._values import Codec
 
@@ -18,65 +23,78 @@ from ppl.storage._values import Codec
 _PACK = 256
 
 
+def _read_parameters(section: Section, key: str, known: Known) -> Parameters:
+    first = Parameters(known["prior"].choices)
+    return Parameters(read_choices(section, key, 1, known["codec"]), (first.real, first.whole))
+
+
+def _read_draws(section: Section, key: str, known: Known) -> list[Choices]:
+    kept = known["iteration"] - known["warmup"]
+    return [read_choices(section, key, kept, known["codec"])] if kept > 0 else []
+
+
+def _write_draws(draws: list[Choices], codec: Codec) -> Any:
+    return write_choices(side_by_side(draws), codec) if draws else None
+
+
+@dataclass
 class MarkovChain:
     """Its random numbers are its own, so it does not depend on the other chains."""
 
-    def __init__(
-        self, rng: np.random.Generator, walker: Walker, vector: Array, path: Choices
-    ) -> None:
-        self.rng, self.walker, self.vector, self.path = rng, walker, vector, path
-        # For PMMH: the estimate that the state was accepted with, and the rejections since.
-        self.log_evidence, self.rejections = -math.inf, 0
-        # After warm-up.
-        self.accepted = self.proposed = 0
-        self.packs: tuple[Choices, ...] = ()
-        self.loose: list[Choices] = []
+    rng: Annotated[np.random.Generator, Saved(key="generator")]
+    parameters: Annotated[
+        Parameters, Saved(read=_read_parameters, write=lambda x, c: write_choices(x.sites, c))
+    ]
+    tuning: Annotated[WalkTuning, Saved(key="walk")]
+    vector: Annotated[
+        Array, Saved(lambda k: k["parameters"].real.size + k["parameters"].whole.size)
+    ]
+    path: Annotated[Choices, Saved(1)]
+    # For PMMH: the estimate that the state was accepted with, and the rejections since.
+    log_evidence: float = -math.inf
+    rejections: int = 0
+    # After warm-up.
+    accepted: int = 0
+    proposed: int = 0
+    draws: Annotated[list[Choices], Saved(read=_read_draws, write=_write_draws)] = field(
+        default_factory=list
+    )
 
     def take(self, path: Choices) -> None:
-        self.path, self.walker.parameters = path, self.walker.parameters.seen_in(path)
+        self.path, self.parameters = path, self.parameters.seen_in(path)
 
     def keep(self) -> None:
-        self.loose.append(self.path)
-        if len(self.loose) == _PACK:
-            self.pack()
+        self.draws.append(self.path)
+        if len(self.draws) >= _PACK and self.draws[-_PACK].size == 1:
+            self.draws[-_PACK:] = [side_by_side(self.draws[-_PACK:])]
 
-    def pack(self) -> None:
-        if self.loose:
-            self.packs, self.loose = (*self.packs, side_by_side(self.loose)), []
 
-    def copy(self) -> "MarkovChain":
-        twin = copy.copy(self)
-        twin.rng, twin.walker = copy.deepcopy(self.rng), self.walker.copy()
-        twin.loose = list(self.loose)
-        return twin
+@dataclass
+class Transition(abc.ABC):
+    """Moves any chain by an iteration. It changes only in what it has warned of."""
 
-    def document(self, codec: Codec) -> dict[str, Any]:
-        kept = [*self.packs, *self.loose]
-        return {
-            "generator": self.rng.bit_generator.state,
-            "parameters": write_choices(self.walker.parameters.sites, codec),
-            "walk": self.walker.document(),
-            "vector": self.vector,
-            "path": write_choices(self.path, codec),
-            "log_evidence": self.log_evidence,
-            "rejections": self.rejections,
-            "accepted": self.accepted,
-            "proposed": self.proposed,
-            "draws": write_choices(side_by_side(kept), codec) if kept else None,
-        }
+    # Whether `init` may also give sites that are no parameters.
+    starts_from_paths: ClassVar[bool]
+    # As a share of the step that suits the posterior's covariance.
+    least_joint_step: ClassVar[float]
 
-    @classmethod
-    def read(cls, section: Section, walker: Walker, kept: int, codec: Codec) -> "MarkovChain":
-        """`walker` is as it was at the start."""
-        rng, first = np.random.Generator(np.random.PCG64(0)), walker.parameters
-        rng.bit_generator.state = section["generator"].entries
-        sites = read_choices(section, "parameters", 1, codec)
-        walker.parameters = Parameters(sites, (first.real, first.whole))
-        walker.restore(section["walk"])
-        vector = section.floats("vector", first.real.size + first.whole.size)
-        chain = cls(rng, walker, vector, read_choices(section, "path", 1, codec))
-        chain.log_evidence = section.get("log_evidence", float)
-        chain.rejections = section.count("rejections")
-        chain.accepted, chain.proposed = section.count("accepted"), section.count("proposed")
-        chain.packs = (read_choices(section, "draws", kept, codec),) if kept else ()
-        return chain
+    sweeper: Sweeper
+    warmup: int
+    rejections: Rejections = field(default_factory=Rejections)
+
+    def move(self, engine: Engine, chain: MarkovChain, iteration: int) -> None:
+        self._iterate(engine, chain, is_warming_up := iteration < self.warmup)
+        if is_warming_up:
+            self._walk(chain).note(chain.vector, iteration, self.warmup)
+            chain.accepted = chain.proposed = 0
+        else:
+            chain.keep()
+
+    def finish_warmup(self, engine: Engine, chains: list[MarkovChain]) -> None:  # noqa: B027
+        """Called once, before the first draw."""
+
+    @abc.abstractmethod
+    def _iterate(self, engine: Engine, chain: MarkovChain, is_warming_up: bool) -> None: ...
+
+    def _walk(self, chain: MarkovChain) -> RandomWalk:
+        return RandomWalk(chain.parameters, chain.tuning, self.least_joint_step)

@@ -8,14 +8,15 @@ import numpy as np
 
 from ppl.accumulators._names import Name
 from ppl.accumulators._plugins import Plugins
+from ppl.engines._engine import Engine
 from ppl.engines._runs import NUMERICAL_ERRORS
 from ppl.errors import DiagnosticWarning, _warn
 from ppl.filtering._sweep import Sweep, Sweeper, path_of
 from ppl.modeling import Model
-from ppl.moves._parameters import Names
+from ppl.moves._parameters import ParameterNames
 from ppl.numerics import Array, draw_key
 from ppl.smc._chains import ChainSampler
-from ppl.smc._markov_chain import MarkovChain
+from ppl.smc._markov_chain import MarkovChain, Transition
 from ppl.smc._starting import Init
 
 # During warm-up, a lucky estimate is made anew after this many rejections.
@@ -32,10 +33,6 @@ class PMMH(ChainSampler):
     list with one for each chain.
     """
 
-    _starts_from_paths = False
-    # Noise lowers the acceptance rate of any step, so the step must not follow it far down.
-    _least_joint_step = 0.4
-
     def __init__(
         self,
         model: Model[Any],
@@ -51,70 +48,78 @@ class PMMH(ChainSampler):
         engine: str = "auto",
         threads: int | None = None,
     ) -> None:
-        super().__init__(
-            model,
-            particles,
-            seed,
-            accumulators,
-            engine,
-            threads,
-            names=Names(params),
-            draws=draws,
-            warmup=warmup,
-            chains=chains,
-            init=init,
+        names = ParameterNames(params)
+        super().__init__(model, particles, seed, accumulators, engine, threads)
+        self._check_chains(names, draws, warmup, chains, init)
+        self._launch_chains(
+            _MarginalTransition(Sweeper(self._particles, self._particles / 2), self._warmup)
         )
-        self._sweeper = Sweeper(self._particles, 0.5)
-        self._launch()
 
-    def _iterate(self, chain: MarkovChain, is_warming_up: bool) -> None:
-        walker, rng = chain.walker, chain.rng
+
+class _MarginalTransition(Transition):
+    starts_from_paths = False
+    # Noise lowers the acceptance rate of any step, so the step must not follow it far down.
+    least_joint_step = 0.4
+
+    def _iterate(self, engine: Engine, chain: MarkovChain, is_warming_up: bool) -> None:
         is_stuck = is_warming_up and chain.rejections >= _MOST_REJECTIONS
         if is_stuck or chain.log_evidence == -math.inf:
-            self._accept(chain, chain.vector, self._filter(chain, chain.vector, is_warming_up))
-        coordinate, sweep, log_ratio = walker.choose(rng), None, -math.inf
-        proposal = walker.propose(chain.vector, coordinate, rng)
+            self._accept(
+                engine,
+                chain,
+                chain.vector,
+                self._filter(engine, chain, chain.vector, is_warming_up),
+            )
+        walk, rng = self._walk(chain), chain.rng
+        coordinate, sweep, log_ratio = walk.choose(rng), None, -math.inf
+        proposal = walk.propose(chain.vector, coordinate, rng)
         if proposal.log_jacobian > -math.inf:
-            sweep = self._filter(chain, proposal.vector, is_warming_up)
+            sweep = self._filter(engine, chain, proposal.vector, is_warming_up)
         if sweep:
             log_ratio = sweep.log_evidence - chain.log_evidence + proposal.log_jacobian
         if is_warming_up:
-            walker.learn(coordinate, log_ratio)
+            walk.learn(coordinate, log_ratio)
         chain.proposed, chain.rejections = chain.proposed + 1, chain.rejections + 1
         if log_ratio > -rng.standard_exponential():
             chain.accepted += 1
-            self._accept(chain, proposal.vector, sweep)
+            self._accept(engine, chain, proposal.vector, sweep)
 
-    def _accept(self, chain: MarkovChain, vector: Array, sweep: Sweep | None) -> None:
+    def _accept(
+        self, engine: Engine, chain: MarkovChain, vector: Array, sweep: Sweep | None
+    ) -> None:
         chain.rejections = 0
         if sweep:
             chain.vector, chain.log_evidence = vector, sweep.log_evidence
-            chain.take(path_of(self._engine, sweep))
+            chain.take(path_of(engine, sweep))
 
-    def _filter(self, chain: MarkovChain, vector: Array, is_warming_up: bool) -> Sweep | None:
+    def _filter(
+        self, engine: Engine, chain: MarkovChain, vector: Array, is_warming_up: bool
+    ) -> Sweep | None:
         """None if no particle survives."""
-        pinned = chain.walker.parameters.pinned(vector)
+        pinned = chain.parameters.pinned(vector)
         try:
-            sweep = self._sweeper.sweep(self._engine, draw_key(chain.rng), pinned)
+            sweep = self.sweeper.sweep(engine, draw_key(chain.rng), pinned)
         except NUMERICAL_ERRORS as error:
-            self._engine.note_rejections(() if is_warming_up else [error])
+            self.rejections.note(() if is_warming_up else [error], engine)
             return None
         return sweep if sweep.log_evidence > -math.inf else None
 
-    def _finish_warmup(self) -> None:
-        variance = float(np.median([self._noise(chain) for chain in self._chains]))
+    def finish_warmup(self, engine: Engine, chains: list[MarkovChain]) -> None:
+        variance = float(np.median([self._noise(engine, chain) for chain in chains]))
         if variance > _MOST_VARIANCE:
-            enough = float(f"{self._particles * variance:.1e}")
+            enough = float(f"{self.sweeper.size * variance:.1e}")
             _warn(
-                f"with {self._particles:,} particles the estimate of the log likelihood is too "
+                f"with {self.sweeper.size:,} particles the estimate of the log likelihood is too "
                 f"noisy (standard deviation {variance**0.5:.1f}), so the chain will stick; use "
                 f"about particles={enough:.0f}",
                 DiagnosticWarning,
             )
 
-    def _noise(self, chain: MarkovChain) -> float:
+    def _noise(self, engine: Engine, chain: MarkovChain) -> float:
         """The variance of the log estimate, plus the odds of an estimate of zero."""
-        sweeps = [self._filter(chain, chain.vector, True) for _ in range(_FILTERS_FOR_VARIANCE)]
+        sweeps = [
+            self._filter(engine, chain, chain.vector, True) for _ in range(_FILTERS_FOR_VARIANCE)
+        ]
         logs = [sweep.log_evidence for sweep in sweeps if sweep]
         odds = (len(sweeps) - len(logs)) / max(len(logs), 1)
         return odds + (float(np.var(logs, ddof=1)) if len(logs) > 1 else 0.0)

@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from ppl._checks import check_flag
 from ppl.accumulators._plugins import Plugins
 from ppl.modeling import Model
-from ppl.smc._filter_sampler import FilterSampler
+from ppl.smc._filter_sampler import FilterSampler, FilterState
 
 
 class SIS(FilterSampler):
@@ -24,18 +25,5 @@ class SIS(FilterSampler):
         threads: int | None = None,
         history: bool = True,
     ) -> None:
-        super().__init__(
-            model,
-            particles,
-            seed,
-            accumulators,
-            engine,
-            threads,
-            resampler=None,
-            ess_threshold=0.0,
-            watch=(),
-            history=history,
-        )
-
-    def _settings(self) -> dict[str, Any]:
-        return {"history": self._has_history}
+        super().__init__(model, particles, seed, accumulators, engine, threads)
+        self._launch(FilterState, self._particles, history=check_flag("history", history))

@@ -3,10 +3,14 @@
 from collections.abc import Iterable
 from typing import Any
 
+from ppl._checks import check_flag
 from ppl.accumulators._plugins import Plugins
+from ppl.filtering._filter import Resampling
+from ppl.filtering._watching import check_watch
 from ppl.modeling import Model
 from ppl.particles._resampling import Resampler, describe_resampler, resolve_resampler
-from ppl.smc._filter_sampler import FilterSampler
+from ppl.particles._weights import least_ess
+from ppl.smc._filter_sampler import FilterSampler, FilterState
 
 
 class SMC(FilterSampler):
@@ -35,24 +39,18 @@ class SMC(FilterSampler):
         watch: Iterable[str] = (),
         history: bool = True,
     ) -> None:
-        super().__init__(
-            model,
-            particles,
-            seed,
-            accumulators,
-            engine,
-            threads,
-            resampler=resolve_resampler(resampler),
-            ess_threshold=ess_threshold,
-            watch=watch,
-            history=history,
+        resampler = resolve_resampler(resampler)
+        super().__init__(model, particles, seed, accumulators, engine, threads)
+        least = least_ess(ess_threshold, self._particles)
+        self._resampling, self._watch = (
+            Resampling.of(self._key, least, resampler),
+            check_watch(watch),
         )
-
-    def _settings(self) -> dict[str, Any]:
-        assert self._resampler is not None
-        return {
-            "resampler": describe_resampler(self._resampler),
-            "ess_threshold": self._ess_threshold,
-            "watch": self._watch,
-            "history": self._has_history,
-        }
+        self._launch(
+            FilterState,
+            self._particles,
+            resampler=describe_resampler(resampler),
+            ess_threshold=float(ess_threshold),
+            watch=self._watch,
+            history=check_flag("history", history),
+        )

@@ -1,35 +1,46 @@
 """SMC over parameters as the data arrive, each with a filter of its own."""
 
 from collections.abc import Iterable
-from dataclasses import replace
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
 
 from ppl._checks import MOST_PARTICLES, check_count
 from ppl.accumulators._names import Name
 from ppl.accumulators._plugins import Plugins
-from ppl.engines._choice import Engine
+from ppl.engines._engine import Engine
 from ppl.filtering._figures import Figures, Progress
+from ppl.filtering._filter import degeneracy
 from ppl.modeling import Model
+from ppl.modeling._choices import Choices
 from ppl.modeling._stream import reading
 from ppl.moves._mover import RUNS_PER_PARTICLE, Mover
-from ppl.moves._parameters import Names
+from ppl.moves._parameters import ParameterNames
 from ppl.numerics import Array, derive_key
 from ppl.particles._population import Population
 from ppl.particles._resampling import choose_ancestors, systematic
-from ppl.particles._weights import Weights, degeneracy, next_power
+from ppl.particles._weights import Weights, next_power
 from ppl.results import Result
 from ppl.results._origin import Kind
 from ppl.running._feeding import OnlineSampler
-from ppl.smc._parameter_particles import Cloud, FilterCloud, RunCloud
+from ppl.running._state import SamplerState
+from ppl.smc._parameter_particles import ParameterFilters, PlainRuns, Rejuvenation
 from ppl.smc._starting import prior_runs
-from ppl.storage._section import Section
-from ppl.storage._values import Codec
+from ppl.storage._fields import Saved
 
 # An observation that would leave less of the effective sample size is brought in by powers.
 _LEAST_SHARE = 0.1
 
 
-class SMC2(OnlineSampler):
+@dataclass
+class SMC2State(SamplerState):
+    figures: Figures
+    weights: Weights
+    mover: Annotated[Mover, Saved(key="moves")]
+    particles: Annotated[ParameterFilters | PlainRuns, Saved(key="cloud")]
+    is_over: bool = False
+
+
+class SMC2(OnlineSampler[SMC2State]):
     """Learns `params` one observation at a time, with the evidence at each step.
 
     Each of the `particles` carries a filter of `inner_particles` over the other sites. When the
@@ -50,116 +61,75 @@ class SMC2(OnlineSampler):
         threads: int | None = None,
     ) -> None:
         super().__init__(model, particles, seed, accumulators, engine, threads)
-        self._names = Names(params)
+        self._names = ParameterNames(params)
         self._inner = check_count("inner_particles", inner_particles, MOST_PARTICLES)
-        self._launch()
+        runs = self._particles * (self._inner + RUNS_PER_PARTICLE)
+        self._launch(SMC2State, runs, params=self._names.names, inner_particles=self._inner)
 
-    @property
-    def _is_done(self) -> bool:
-        return self._is_over
-
-    def _new_engine(self) -> Engine:
-        return self._start_engine(self._particles * (self._inner + RUNS_PER_PARTICLE))
-
-    def _begin(self) -> None:
+    def _begin(self, engine: Engine) -> SMC2State:
         # The runs from the prior need an end, so a stream ends with the items that it has so far.
-        self._engine.ledger.is_quiet = self._fed is not None
+        engine.setup.ledger.is_quiet = self._fed is not None
         with reading(self._fed and replace(self._fed, is_finished=True)):
-            self._cloud = self._first_cloud()
-        self._engine.ledger.is_quiet = False
-        self._mover = _mover(isinstance(self._cloud, FilterCloud))
-        self._weights, self._figures = Weights.equal(self._particles), Figures.begin()
-        self._is_over = False
+            particles = self._first_particles(engine)
+        engine.setup.ledger.is_quiet = False
+        return SMC2State(
+            engine, Figures.begin(), Weights.equal(self._particles), Mover(), particles
+        )
 
-    def _first_cloud(self) -> Cloud:
-        engine, names, size = self._engine, self._names, self._particles
+    def _first_particles(self, engine: Engine) -> ParameterFilters | PlainRuns:
+        names, size = self._names, self._particles
         prior = prior_runs(engine, derive_key(self._key, "prior"), has_init=False)
         names.require_drawn(prior, self._model.__name__)
         if all(names.marks(*pair).all() for pair in prior.families.items()):
-            return RunCloud(engine, self._key, size)
+            return PlainRuns(0, Choices(size, {}), engine.start(size, self._key))
         check_count("particles times inner_particles", size * self._inner, MOST_PARTICLES)
-        return FilterCloud(engine, self._key, size, self._inner, names.lasting(prior))
+        return ParameterFilters.begin(engine, self._key, size, self._inner, names.lasting(prior))
 
-    def _scout(self) -> tuple[Population, int]:
-        population = self._cloud.population
-        return population, int(self._weights.logs.argmax()) * (len(population) // self._particles)
+    def _after_load(self, state: SMC2State) -> None:
+        if isinstance(state.particles, ParameterFilters):
+            state.particles.bank.steer(self._key)
 
-    def _step(self, most_steps: int) -> int:
-        self._require_items()
-        if self._weights.ess < self._particles / 2:
-            self._rejuvenate(1.0)
-        gains, observed = self._cloud.advance()
-        if self._weights.updated(gains) is None:
-            raise degeneracy(self._cloud.population.describe_step())
+    def _step(self, state: SMC2State, most_steps: int) -> int:
+        if state.weights.ess < self._particles / 2:
+            self._rejuvenate(state, 1.0)
+        gains, observed = state.particles.advance()
+        if state.weights.updated(gains) is None:
+            raise degeneracy(state.particles.population)
         power = increment = 0.0
         while power < 1:
-            logs, later = self._weights.logs, 1.0
+            logs, later = state.weights.logs, 1.0
             if next_power(logs, gains, power, _LEAST_SHARE) < 1:
                 later = next_power(logs, gains, power, 0.5)
-            weights = self._weights.updated((later - power) * gains)
+            weights = state.weights.updated((later - power) * gains)
             assert weights is not None
-            self._weights, power, increment = weights, later, increment + weights.log_total
+            state.weights, power, increment = weights, later, increment + weights.log_total
             if power < 1:
-                gains = self._rejuvenate(power)
-        self._is_over = not observed
-        self._figures = self._figures.after(Progress([increment], [self._weights.ess], observed))
+                gains = self._rejuvenate(state, power)
+        state.is_over = not observed
+        state.figures = state.figures.after(Progress([increment], [state.weights.ess], observed))
         return int(observed)
 
-    def _rejuvenate(self, power: float) -> Array:
-        number, key = len(self._mover.acceptance), derive_key(self._key, "resampling")
-        ancestors = choose_ancestors(systematic, self._weights.normalised, key, number)
-        self._weights, key = Weights.equal(self._particles), derive_key(self._key, "moves", number)
-        return self._cloud.rejuvenate(ancestors, self._mover, power, key)
+    def _rejuvenate(self, state: SMC2State, power: float) -> Array:
+        number, key = len(state.mover.acceptance), derive_key(self._key, "resampling")
+        ancestors = choose_ancestors(systematic, state.weights.normalised, key, number)
+        state.weights, key = Weights.equal(self._particles), derive_key(self._key, "moves", number)
+        order = Rejuvenation(state.engine, ancestors, power, self._key, key)
+        return state.particles.rejuvenate(order, state.mover)
 
-    def _result(self) -> Result:
+    def _is_done(self, state: SMC2State) -> bool:
+        return state.is_over
+
+    def _result(self, state: SMC2State) -> Result:
         return Result(
-            self._cloud.paths(),
-            self._weights.normalised,
-            self._engine.name,
-            self._origin(Kind.NESTED, self._is_done),
-            move=self._mover.used,
-            acceptance=self._mover.acceptance,
-            **self._figures.for_result(),
+            state.particles.paths(),
+            state.weights.normalised,
+            state.engine.name,
+            self._origin(Kind.NESTED, state.is_over),
+            move=state.mover.used,
+            acceptance=state.mover.acceptance,
+            **state.figures.for_result(),
         )
 
-    def _copy(self) -> Self:
-        twin = self._shallow_copy()
-        twin._engine, twin._mover = self._engine.copy(), self._mover.copy()
-        twin._cloud = self._cloud.copy(twin._engine)
-        return twin
-
-    def _close(self) -> None:
-        self._cloud.close()
-
-    def _settings(self) -> dict[str, Any]:
-        return {"params": self._names.names, "inner_particles": self._inner}
-
-    @classmethod
-    def _options_from(cls, settings: dict[str, Any]) -> dict[str, Any]:
-        return Names.options_from(settings)
-
-    def _state(self, codec: Codec) -> dict[str, Any] | None:
-        if not self._position:
-            return None
-        return {
-            "figures": self._figures.document(),
-            "weights": self._weights.document(),
-            "is_over": self._is_over,
-            "moves": self._mover.document(),
-            "cloud": self._cloud.document(codec),
-        }
-
-    def _restore(self, state: Section, codec: Codec) -> None:
-        self._figures, self._is_over = Figures.read(state["figures"]), state.get("is_over", bool)
-        self._weights, cloud = Weights.read(state["weights"], self._particles), state["cloud"]
-        self._mover = _mover(has_states := cloud.has("filters"))
-        self._mover.restore(state["moves"])
-        setting, steps = (cloud, codec, self._engine, self._key), self._figures.steps + 1
-        if has_states:
-            self._cloud = FilterCloud.read(*setting, (self._particles, self._inner), steps)
-        else:
-            self._cloud = RunCloud.read(*setting, self._particles, steps)
-
-
-def _mover(has_states: bool) -> Mover:
-    return Mover("random_walk" if has_states else "auto", is_noisy=has_states)
+    def _heaviest(self, state: SMC2State) -> tuple[Population, int]:
+        population = state.particles.population
+        return population, int(state.weights.logs.argmax()) * (len(population) // self._particles)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ppl.accumulators._chain import Chain
 from ppl.accumulators._names import format_name
-from ppl.engines._choice import Engine
+from ppl.engines._engine import Engine
 from ppl.engines._runs import NUMERICAL_ERRORS, Order
 from ppl.filtering._sweep import Sweep, Sweeper
 from ppl.modeling import Model
@@ -19,7 +19,7 @@ from ppl.modeling._given import Given
 from ppl.modeling._ledger import Purpose
 from ppl.modeling._offers import EVERY_SLOT, Offer, Offers
 from ppl.moves._parameters import Parameters
-from ppl.moves._random_walk import Walker
+from ppl.moves._random_walk import RandomWalk, WalkTuning
 from ppl.numerics import Array, draw_key
 
 Init = Mapping[Any, Any] | Sequence[Mapping[Any, Any]] | None
@@ -64,13 +64,13 @@ def starting_point(
     rng: np.random.Generator,
 ) -> tuple[Array, Sweep]:
     """The parameters, and a sweep for them in which some particle has survived."""
-    given = _choices_from(engine.model, init, draw_key(rng))
+    given = _choices_from(engine.setup.model, init, draw_key(rng))
     if not may_give_states:
         _require_parameters(given, parameters)
     wanted = parameters.choices(np.zeros(draws.shape[1]))
     own = parameters.read(Choices(1, {form: pair[0] for form, pair in aligned([given, wanted])}))[0]
     is_free, extra = np.isnan(own), Offer(given, True, EVERY_SLOT)
-    sweeper = Sweeper(max(particles, _LEAST_PARTICLES), 0.5)
+    sweeper = Sweeper(size := max(particles, _LEAST_PARTICLES), size / 2)
     found: list[tuple[Array, Sweep]] = []
     for number, draw in enumerate(rng.permutation(draws), 1):
         vector, is_last = np.where(is_free, draw, own), number == len(draws) and not found
@@ -87,8 +87,9 @@ def starting_point(
     best = max(found, key=lambda pair: pair[1].log_evidence)
     # The long steps that bring a far start in are too long for the rest, so it climbs anew.
     for _ in range(0 if init else _MOST_PASSES):
-        before, walker = best[1].log_evidence, Walker(parameters, draws, 1.0)
-        best = _climbed(engine, sweeper, walker, *best, rng)
+        before = best[1].log_evidence
+        walk = RandomWalk(parameters, WalkTuning.begin(parameters, draws), 1.0)
+        best = _climbed(engine, sweeper, walk, *best, rng)
         if best[1].log_evidence < before + _FAR:
             break
     return best
@@ -97,24 +98,24 @@ def starting_point(
 def _climbed(
     engine: Engine,
     sweeper: Sweeper,
-    walker: Walker,
+    walk: RandomWalk,
     vector: Array,
     sweep: Sweep,
     rng: np.random.Generator,
 ) -> tuple[Array, Sweep]:
     """Uphill while that gains much. A vague prior's best draw may be 1e100 from the posterior."""
     idle = 0
-    for turn in range(_MOST_CLIMBS * walker.size):
-        candidate, gain = walker.propose(vector, turn % walker.size, rng), -math.inf
+    for turn in range(_MOST_CLIMBS * walk.size):
+        candidate, gain = walk.propose(vector, turn % walk.size, rng), -math.inf
         with contextlib.suppress(*NUMERICAL_ERRORS):
             if candidate.log_jacobian > -math.inf:
-                pinned = walker.parameters.pinned(candidate.vector)
+                pinned = walk.parameters.pinned(candidate.vector)
                 new = sweeper.sweep(engine, draw_key(rng), pinned)
                 gain = new.log_evidence - sweep.log_evidence + candidate.log_jacobian
-        walker.learn(turn % walker.size, 0.0 if gain > 0 else -math.inf)
+        walk.learn(turn % walk.size, 0.0 if gain > 0 else -math.inf)
         if gain > 0:
             vector, sweep = candidate.vector, new
-        if (idle := 0 if gain > _MUCH else idle + 1) == _PATIENCE * walker.size:
+        if (idle := 0 if gain > _MUCH else idle + 1) == _PATIENCE * walk.size:
             break
     return vector, sweep
 

@@ -51,7 +51,7 @@ def read_choices(section: Section, key: str, size: int, codec: Codec) -> Choices
     return Choices(size, families)
 
 
-def write_steps(steps: Sequence[Choices], size: int, codec: Codec) -> list[dict[str, object]]:
+def write_steps(steps: Sequence[Choices], codec: Codec) -> list[dict[str, object]]:
     """As one `Choices`, in which each site says which step it belongs to."""
     found: defaultdict[Form, list[tuple[int, Family]]] = defaultdict(list)
     for number, choices in enumerate(steps):
@@ -64,7 +64,9 @@ def write_steps(steps: Sequence[Choices], size: int, codec: Codec) -> list[dict[
     return [
         table | {"steps": narrow([number for number, family in own for _ in family.indices])}
         for table, own in zip(
-            write_choices(Choices(size, whole), codec), found.values(), strict=True
+            write_choices(Choices(steps[0].size if steps else 0, whole), codec),
+            found.values(),
+            strict=True,
         )
     ]
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ppl.accumulators._names import format_name
 from ppl.numerics import Ints
 from ppl.storage._section import Section, narrow
-from ppl.storage._values import Node, Unsavable, group, groups_in
+from ppl.storage._values import Codec, Node, Unsavable, group, groups_in
 
 # The figures that each particle has, and their kinds.
 TALLIES = {
@@ -47,7 +47,7 @@ class Present(NamedTuple):
     # For each group, a list with the attributes of each accumulator.
     accumulators: list[tuple[Ints, Node]]
 
-    def document(self) -> dict[str, Any]:
+    def document(self, codec: Codec) -> dict[str, Any]:
         return {
             "step": self.step,
             "places": [group(*pair) for pair in self.places],

@@ -31,9 +31,9 @@ from ppl import (
 from ppl.compiler import _translation
 from ppl.compiler._backend import machine_code
 from ppl.distributions import Normal
-from ppl.engines import _choice as _engines
-from ppl.engines._compiled import runner as _runner
-from ppl.particles import _ancestry as _lineage
+from ppl.engines import _choice
+from ppl.engines._compiled import runner
+from ppl.particles import _ancestry
 from tests.compiler.agreement import assert_agree, assert_same
 from tests.compiler.test_language import Y, jumps, tracking, wandering
 from tests.models import linear, linear_posterior, location
@@ -67,7 +67,7 @@ def test_auto_warns_once_when_a_large_job_does_not_compile(monkeypatch):
             xs.append((yield sample(("x", t), Normal(0, 1))))
             yield observe(Normal(xs[-1], 1), y[t])
 
-    monkeypatch.setattr(_engines, "LARGE_JOB", 200)
+    monkeypatch.setattr(_choice, "LARGE_JOB", 200)
     assert SMC(listing(Y), particles=20).run().engine == "tasks"
     with pytest.warns(PerformanceWarning, match=r"`record`(.|\n)*test_engine.py line") as caught:
         assert SMC(listing(Y), particles=100).run().engine == "tasks"
@@ -76,8 +76,8 @@ def test_auto_warns_once_when_a_large_job_does_not_compile(monkeypatch):
 
 @pytest.mark.parametrize("make", [jumps, wandering])
 def test_threads_and_the_way_of_stepping_change_nothing(make, monkeypatch):
-    monkeypatch.setattr(_runner, "_LEAST_PER_THREAD", 256)
-    monkeypatch.setattr(_runner, "_LEAST_SECONDS_PER_THREAD", 1e-12)
+    monkeypatch.setattr(runner, "_LEAST_PER_THREAD", 256)
+    monkeypatch.setattr(runner, "_LEAST_SECONDS_PER_THREAD", 1e-12)
     results = [
         SMC(make(Y), particles=3001, seed=1, engine="compiled", threads=n).run() for n in (1, 2, 5)
     ]
@@ -85,8 +85,8 @@ def test_threads_and_the_way_of_stepping_change_nothing(make, monkeypatch):
     while not stepped.done:
         stepped.step()
         stepped = stepped.copy()
-    monkeypatch.setattr(_runner, "_FUEL", 100)
-    monkeypatch.setattr(_lineage, "_SMALL", 0)
+    monkeypatch.setattr(runner, "_FUEL", 100)
+    monkeypatch.setattr(_ancestry, "_SMALL", 0)
     starved = SMC(make(Y), particles=3001, seed=1, engine="compiled", threads=1).run()
     for other in (*results[1:], stepped.result(), starved):
         assert other.increments.tolist() == results[0].increments.tolist()

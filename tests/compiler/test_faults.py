@@ -18,7 +18,7 @@ from ppl import (
     sample,
 )
 from ppl.distributions import Bernoulli, DiscreteUniform, Normal
-from ppl.engines import _choice as _engines
+from ppl.engines import _choice
 from tests.compiler.agreement import assert_same
 
 Y = np.linspace(-1, 1, 6)
@@ -155,7 +155,7 @@ def growing(y):
 def test_an_integer_beyond_64_bits_is_never_wrapped(monkeypatch):
     with pytest.raises(CompileError, match=r"beyond 64 bits(.|\n)*test_faults.py line \d+"):
         SMC(growing(Y), particles=30, seed=0, engine="compiled").run()
-    monkeypatch.setattr(_engines, "LARGE_JOB", 100)
+    monkeypatch.setattr(_choice, "LARGE_JOB", 100)
     options = {"particles": 30, "seed": 0, "ess_threshold": 1}
     with pytest.warns(PerformanceWarning, match="beyond 64 bits") as caught:
         result = SMC(growing(Y), **options).run()

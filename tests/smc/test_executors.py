@@ -19,7 +19,6 @@ import ppl
 from ppl import IslandSMC, model, observe, sample
 from ppl.distributions import Normal
 from ppl.running import _workers
-from ppl.smc import _islands
 from tests.resuming import Y, assert_identical, drifting, engines, make, unbroken
 from tests.smc import worker_settings
 from tests.speed import slow, slow_if
@@ -167,17 +166,17 @@ def test_other_samplers_say_that_they_do_not_use_one(threads):
         assert make("SMC", "tasks")[0].run(executor=threads).engine == "tasks"
 
 
-def before_trip(monkeypatch, number, action):
-    call, trips = _workers.Workers.call, []
+def before_batch(monkeypatch, number, action):
+    call, batches = _workers.Workers.call, []
 
     def counted(*arguments):
-        trips.append(1)
-        if len(trips) == number:
+        batches.append(1)
+        if len(batches) == number:
             action()
         return call(*arguments)
 
     monkeypatch.setattr(_workers.Workers, "call", counted)
-    return trips
+    return batches
 
 
 @spread
@@ -189,22 +188,22 @@ def test_a_stop_keeps_the_work_of_the_workers(name, error, executor, monkeypatch
 
     sampler, m = make(name, "compiled", Y * 2)
     whole = unbroken(name, "compiled", 2 * len(Y))
-    before_trip(monkeypatch, 3, interrupt)
+    before_batch(monkeypatch, 3, interrupt)
     with pytest.raises(error):
         sampler.run(executor=executor, autosave=tmp_path / "run.ppl")
     resumed = ppl.load(tmp_path / "run.ppl", m)
-    assert resumed._position == sampler._position > 2
+    assert resumed._state.position == sampler._state.position > 2
     assert_identical(resumed.run(), whole)
     assert_identical(sampler.run(executor=executor), whole)
 
 
 def test_islands_stay_on_their_dask_workers(cluster, monkeypatch):
-    arrivals, island = [], _islands._Traveller.island
-    monkeypatch.setattr(_islands._Traveller, "island", lambda *a: arrivals.append(1) or island(*a))
-    trips = before_trip(monkeypatch, 0, None)
+    arrivals, unpack = [], _workers._Part.open
+    monkeypatch.setattr(_workers._Part, "open", lambda *a: arrivals.append(1) or unpack(*a))
+    batches = before_batch(monkeypatch, 0, None)
     sampler = IslandSMC(drifting(Y * 10), islands=2, particles=5000, seed=1, engine="compiled")
     sampler.run(executor=cluster)
-    assert len(trips) > 3 and len(arrivals) == 2
+    assert len(batches) > 3 and len(arrivals) == 2
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGKILL")
@@ -214,9 +213,9 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_result(name, cluster, monk
     cluster.wait_for_workers(2)
     sampler, _ = make(name, "compiled", Y * 3)
     whole, before = sampler.copy().run(), cluster.run(os.getpid)
-    trips = before_trip(monkeypatch, 3, lambda: os.kill(before[min(before)], signal.SIGKILL))
+    batches = before_batch(monkeypatch, 3, lambda: os.kill(before[min(before)], signal.SIGKILL))
     assert_identical(sampler.run(executor=cluster), whole)
-    assert len(trips) >= 3 and before[min(before)] not in cluster.run(os.getpid).values()
+    assert len(batches) >= 3 and before[min(before)] not in cluster.run(os.getpid).values()
 
 
 NOTEBOOK = '''

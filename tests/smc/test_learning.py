@@ -30,8 +30,7 @@ from ppl.distributions import (
     Support,
     Uniform,
 )
-from ppl.engines._compiled import runner as _runner
-from ppl.engines._compiled import whole_runs as _whole_runs
+from ppl.engines._compiled import runner, whole_runs
 from tests.compiler.agreement import assert_same
 from tests.smc.exact import SERIES, autoregression, change_times, changes
 from tests.speed import slow, slow_if
@@ -119,10 +118,10 @@ def test_steps_copies_and_results_on_the_way_change_nothing(make, engine):
 def test_threads_fuel_and_room_change_nothing(make, monkeypatch):
     m, options = autoregression(SERIES), {"engine": "compiled", "particles": 600}
     plain = make(m, ["a"], threads=1, **options).run()
-    monkeypatch.setattr(_whole_runs, "_SECONDS_FOR_THREADS", 0.0)
-    monkeypatch.setattr(_runner, "_FUEL", 100)
+    monkeypatch.setattr(whole_runs, "_SECONDS_FOR_THREADS", 0.0)
+    monkeypatch.setattr(runner, "_FUEL", 100)
     assert_same_result(plain, make(m, ["a"], threads=3, **options).run())
-    monkeypatch.setattr(_whole_runs, "_MOST_ANCESTORS", 0)
+    monkeypatch.setattr(whole_runs, "_MOST_ANCESTORS", 0)
     assert_same_result(plain, make(m, ["a"], threads=1, **options).run())
 
 

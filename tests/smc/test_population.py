@@ -9,7 +9,8 @@ from scipy import stats
 from ppl import model, observe, sample
 from ppl.compiler._staging.stage import Plan
 from ppl.distributions import Bernoulli, Normal, Uniform
-from ppl.engines._choice import Engine
+from ppl.engines._choice import choose_engine
+from ppl.engines._engine import Setup
 from ppl.engines._runs import Order
 from ppl.modeling._choices import choices_of, form_of
 from ppl.modeling._offers import EVERY_SLOT, Offer, Offers
@@ -19,7 +20,7 @@ from tests.models import linear, locally_optimal
 
 
 def engine_for(name, m):
-    return Engine(name, m, (), None, 1, Plan(takes_offers=True))
+    return choose_engine(name, Setup(m, (), None, Plan(takes_offers=True)), 1)
 
 
 @pytest.fixture(params=["tasks", "compiled"])
@@ -86,7 +87,7 @@ def test_signatures_tell_which_sites_a_step_drew(start):
     population = start(branching())
     population.steer(Offers(offer("k", 1, 0, 1), describes=True))
     population.advance()
-    first, second, third = population.signatures()
+    first, second, third = population.live.signatures()
     assert first == third != second
 
 
@@ -110,9 +111,9 @@ def test_live_states_coincide_only_when_the_past_is_forgotten(keeps_total, start
     population.steer(Offers(offer(("x", 1), 0.5, 0.5)))
     population.advance()
     population.advance()
-    same = population.take(np.array([0, 0, 2])).same_state(population, np.array([1, 2, 2]))
+    same = population.take(np.array([0, 0, 2])).live.same_as(population.live, np.array([1, 2, 2]))
     assert same.tolist() == [not keeps_total, False, True]
-    assert population.take(np.array([0, 1])).differences() == ["total"] * keeps_total
+    assert population.take(np.array([0, 1])).live.differences() == ["total"] * keeps_total
 
 
 def test_particles_move_between_populations_and_draw_by_their_new_slot(start):

@@ -16,8 +16,7 @@ import pytest
 import ppl
 from ppl import SMC, DiagnosticWarning, SaveFileError, factor, model, observe, record, sample
 from ppl.distributions import Bernoulli, Distribution, MultivariateNormal, Normal, Poisson, Uniform
-from ppl.engines._compiled import runner as _runner
-from ppl.engines._compiled import tracing as _retracing
+from ppl.engines._compiled import runner, tracing
 from ppl.running import _autosave
 from ppl.storage import _archive
 from tests.models import HMM, hmm, linear, locally_optimal
@@ -90,7 +89,7 @@ def test_a_compiled_sampler_and_its_copies_keep_their_constants_and_threads(name
     expected = expected.run()
     monkeypatch.setitem(globals(), "NOISE", 5.0)
     twin = sampler.copy()
-    assert twin._engine._threads is None
+    assert twin._state.engine.setup.threads is None
     assert_identical(twin.run(), expected)
     assert_identical(sampler.run(), expected)
 
@@ -147,13 +146,13 @@ def straggler(y):
     return x
 
 
-@pytest.mark.parametrize("cells", [1, 400, _retracing._CELLS])
+@pytest.mark.parametrize("cells", [1, 400, tracing._CELLS])
 @pytest.mark.parametrize(("particles", "steps"), [(1, 200), (5, 200), (1200, 15)])
 @slow_if(lambda cells, particles: (cells, particles) != (400, 1200))
 def test_compiled_draws_are_saved_whole_however_their_tracing_is_split(
     cells, particles, steps, path, monkeypatch
 ):
-    monkeypatch.setattr(_retracing, "_CELLS", cells)
+    monkeypatch.setattr(tracing, "_CELLS", cells)
     m = straggler(np.resize(Y, 2 * steps + 3))
     sampler = resumed = SMC(m, particles=particles, seed=0, engine="compiled")
     for _ in range(2):
@@ -168,7 +167,7 @@ def test_tracing_goes_on_after_its_fuel_runs_out(path, monkeypatch):
     for _ in range(400):
         sampler.step()
     with monkeypatch.context() as patch:
-        patch.setattr(_runner, "_FUEL", 100)
+        patch.setattr(runner, "_FUEL", 100)
         sampler.save(path)
     assert_identical(ppl.load(path, m).run(), sampler.run())
 
@@ -456,7 +455,7 @@ def test_a_process_that_is_killed_at_random_moments_resumes(name, engine, path):
             os.kill(int(victim), ending)
             assert select.select([own.stdout], [], [], 120)[0], "it goes on"
             assert own.stdout.readline() == b"ended %d\n" % -ending
-            positions.append(ppl.load(path, m)._position)
+            positions.append(ppl.load(path, m)._state.position)
     resumed = ppl.load(path, m)
     assert positions == sorted(positions) and positions[0] and not resumed.done
     assert_identical(resumed.run(autosave=path), whole)
@@ -468,15 +467,15 @@ def test_a_saved_backward_pass_survives_rounding_but_no_other_filter(error, tmp_
     sampler, m = make("BackwardSmoother", "tasks")
     for _ in range(len(Y) + 4):
         sampler.step()
-    increments = sampler._figures.increments.values
+    increments = sampler._state.figures.increments.values
     increments.flags.writeable = True
     increments[0] += error
     sampler.save(path := tmp_path / "run.ppl")
     if error < 1e-12:
         resumed = ppl.load(path, m)
-        assert resumed._position == sampler._position
+        assert resumed._state.position == sampler._state.position
     else:
         with pytest.warns(DiagnosticWarning, match="backward pass starts anew"):
             resumed = ppl.load(path, m)
-        assert resumed._position < sampler._position
+        assert resumed._state.position < sampler._state.position
     assert_identical(resumed.run(), unbroken("BackwardSmoother", "tasks"))

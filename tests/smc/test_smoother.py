@@ -24,7 +24,7 @@ from ppl import (
 )
 from ppl.checkpointing import BinomialSchedule, PeriodicSchedule
 from ppl.distributions import Bernoulli, Normal, Uniform
-from ppl.filtering import _filter as _filtering
+from ppl.filtering import _filter
 from ppl.smc import _backward
 from ppl.testing import hmm_posterior
 from tests.models import HMM, hmm, linear, linear_posterior, locally_optimal
@@ -176,7 +176,7 @@ def test_no_more_frames_live_than_the_schedule_allows():
     try:
         while not sampler.done:
             sampler.step()
-            most = max(most, sum(type(item) is _filtering.Filter for item in gc.get_objects()))
+            most = max(most, sum(type(item) is _filter.Filter for item in gc.get_objects()))
     finally:
         gc.unfreeze()
     assert most == 4
@@ -186,10 +186,12 @@ def test_no_more_frames_live_than_the_schedule_allows():
 def test_a_markov_model_costs_the_same_at_every_step(engine):
     calls = []
     sampler = small(linear(Y, 0.5), engine)
-    kind = type(sampler._filter.population)
+    kind = type(sampler._state.forward.newest.population)
     with pytest.MonkeyPatch.context() as patch:
         advance = kind.advance
-        patch.setattr(kind, "advance", lambda p, **kw: calls.append(len(p)) or advance(p, **kw))
+        patch.setattr(
+            kind, "advance", lambda p, *a, **k: calls.append(len(p)) or advance(p, *a, **k)
+        )
         sampler.run()
     # The filter, then a parent and a rival for each path, and then the path itself.
     assert sum(calls) <= (len(Y) + 1) * (30 + 3 * 20)

@@ -36,13 +36,14 @@ from ppl.distributions import (
     Truncated,
     Uniform,
 )
-from ppl.engines._choice import Engine
+from ppl.engines._choice import choose_engine
+from ppl.engines._engine import Setup
 from ppl.engines._runs import Order
 from ppl.ising import Autologistic, ConditionalIsing, Graph
 from ppl.modeling._offers import Offers
-from ppl.moves import _mover as _moves
+from ppl.moves import _mover
 from ppl.moves._gradient import gradient_for
-from ppl.moves._metropolis import ModelTarget, Scored
+from ppl.moves._metropolis import ModelTarget, Rejections, Scored
 from ppl.moves._space import Space
 from tests.models import coin, location, regression, regression_posterior
 from tests.smc.exact import CASES, Exact, matches, mixture
@@ -102,7 +103,7 @@ def test_gradient_moves_among_sites_that_come_and_go():
 
 def test_the_check_rejects_moves_that_leave_out_the_prior(monkeypatch):
     monkeypatch.setattr(
-        _moves, "log_gain", lambda old, _, new, power: power * (new.log_weight - old.log_weight)
+        _mover, "log_gain", lambda old, _, new, power: power * (new.log_weight - old.log_weight)
     )
     exact = CASES["running_total"]()
     assert not evidence_agrees(runs(exact.model, 8), exact.log_evidence)
@@ -208,11 +209,13 @@ def test_a_model_with_no_draws_or_no_data():
 
 
 def gradient_of(m, is_asked=True):
-    engine = Engine("tasks", m, (), None, 1, Plan(takes_offers=True))
+    engine = choose_engine("tasks", Setup(m, (), None, Plan(takes_offers=True)), 1)
     prior = engine.run(Order(8, 0, Offers(describes=True)))
     space = Space(prior.choices)
     particles = Scored(prior.choices, prior.log_weight)
-    return gradient_for(ModelTarget(engine), particles, space, np.ones(space.size), is_asked, set())
+    return gradient_for(
+        ModelTarget(engine, Rejections()), particles, space, np.ones(space.size), is_asked, set()
+    )
 
 
 GRID = Graph.grid(3, 4)

@@ -1,20 +1,33 @@
-"""Runs any kernel over the blocks of a population, for one step or for many."""
+"""The filter loop in native code: advance, reweight, resample if due."""
 
 import math
 
 from ppl.compiler import _abi as abi
-from ppl.compiler._backend import blocks
-from ppl.compiler._backend.blocks import address
+from ppl.engines._compiled import blocks
+from ppl.engines._compiled.blocks import Areas, address, work_row
 from ppl.numerics import Array, Ints, kernel
+from ppl.numerics._conditional import (
+    NO_REFERENCE,
+    draw_candidates,
+    is_quadratic,
+    pick,
+    resample_around,
+)
+from ppl.numerics._memory import floats_at, ints_at
 from ppl.numerics._random import branch, uniform_at
 from ppl.numerics._weights import BLOCK, combine_blocks, normalise, resample_systematically
 
 # The columns of `figures`.
 LOG_TOTAL, ESS, RESAMPLED = range(3)
+# Beside the statuses of `abi`: a sweep has more steps than there is room for; it `is_quadratic`.
+NO_ROOM, QUADRATIC = -4, -5
+# The state's live rows at each place; room for the candidates, for the children and for sums of
+# weights; and whether to stop if it `is_quadratic`.
+SweepMemory = tuple[Ints, Ints, Ints, Array, bool]
 
 
 @kernel()
-def run_steps(
+def run_filter(
     plan: Ints,
     inputs: Ints,
     work: Array,
@@ -39,6 +52,7 @@ def run_steps(
     log_total: float,
     least_ess: float,
     resampling_key: int,
+    sweep: SweepMemory | None,
 ) -> tuple[int, int]:
     """The status, and the number of whole steps. The `new_` arrays have two copies, used in turn.
 
@@ -48,35 +62,26 @@ def run_steps(
     With no room for `figures` it takes one step. Otherwise it goes on, and stops short of any step
     that is not a plain one. When the ESS falls below `least_ess` it resamples, if there is a row of
     `ancestors` left to say how, and stops if there is none.
+
+    A `sweep` takes all the steps or none, and resamples as `Sweeper` does. Numba leaves that code
+    out for a filter, which so compiles sooner.
     """
-    height, width, size = len(rows), rows.shape[1], new_rows.shape[2]
-    areas = blocks.areas_of(plan, inputs, work, shared, control)
-    old_rows, old_cells, old_logs, picks = (
-        address(rows),
-        address(cells),
-        address(logs),
-        address(order),
-    )
+    areas, size = blocks.areas_of(plan, inputs, work, shared, control), new_rows.shape[2]
+    old, old_logs = (address(rows), rows.shape[1], address(order), address(cells)), address(logs)
     resampled = 0
     for taken in range(max(len(figures), 1)):
-        side = taken % 2
-        next_rows = address(new_rows) + 8 * side * height * size
+        side, later = taken % 2, step + taken + 1
+        next_rows = address(new_rows) + 8 * side * len(rows) * size
         next_logs = address(new_logs) + 8 * side * size
         control[abi.STREAM] = branch(key, step + taken)
         control[abi.RUNNING] = control[abi.NANS] = 0
         for first in range(start, stop, BLOCK):
             count = min(BLOCK, stop - first)
-            blocks.load(areas, old_rows, width, picks, old_cells, first, count)
-            blocks.set_slots(areas, address(slots), first, count)
-            status = blocks.take_step(areas, first, count)
+            status = blocks.advance(areas, old, address(slots), next_rows, size, first, count)
             if status:
-                return status, taken
-            control[abi.FAULTY] = blocks.first_fault(areas, count)
-            if control[abi.FAULTY] >= 0:
-                return abi.FAULT, taken
-            blocks.store(areas, next_rows, size, first, count)
+                return status, taken if sweep is None else 0
             for r in range(len(gains)):
-                gain = blocks.work_row(areas, abi.LIKELIHOOD + r)
+                gain = work_row(areas, abi.LIKELIHOOD + r)
                 blocks.copy(address(gains) + 8 * (r * size + first), gain, count)
             if old_logs:
                 blocks.reweigh(areas, next_logs, old_logs, log_total, address(sums), first, count)
@@ -86,19 +91,100 @@ def run_steps(
         if not len(figures):
             return abi.DONE, 1
         log_total, ess = combine_blocks(sums)
-        if ess == 0 or control[abi.NANS] or not control[abi.RUNNING]:
-            return abi.DONE, taken
         figures[taken, LOG_TOTAL], figures[taken, ESS] = log_total, ess
-        figures[taken, RESAMPLED] = picks != 0 and taken > 0
-        old_rows, old_cells, old_logs, width, picks = next_rows, next_cells, next_logs, size, 0
-        if ess < least_ess:
-            if resampled == len(ancestors):
-                return abi.DONE, taken + 1
-            # Into a third copy of the weights: those of this step may yet be the result.
-            normalise(new_logs[side], log_total, new_logs[2])
-            offset_of_points = uniform_at(resampling_key, step + taken + 1, 0, 1)
-            resample_systematically(new_logs[2], offset_of_points, ancestors[resampled])
-            old_logs, log_total = address(new_logs[2]), math.log(size)
-            blocks.clear(old_logs, size)
-            picks, resampled = address(ancestors[resampled]), resampled + 1
-    return abi.DONE, len(figures)
+        figures[taken, RESAMPLED] = old[2] != 0 and taken > 0
+        if ess == 0 or not control[abi.RUNNING] or (sweep is None and control[abi.NANS] != 0):
+            return abi.DONE, taken if sweep is None else taken + 1
+        old, old_logs = (next_rows, size, 0, next_cells), next_logs
+        if ess >= least_ess:
+            continue
+        if resampled == len(ancestors):
+            return abi.DONE, taken + 1
+        # Into a third copy of the weights: those of this step may yet be the result.
+        weights, children = new_logs[2], ancestors[resampled]
+        normalise(new_logs[side], log_total, weights)
+        if sweep is None:
+            resample_systematically(weights, uniform_at(resampling_key, later, 0, 1), children)
+        else:
+            status = _resample_in_sweep(areas, old, weights, key, resampling_key, later, sweep)
+            if status:
+                return status, 0
+            blocks.copy(address(children), address(sweep[2]), size)
+        old, resampled = (next_rows, size, address(children), next_cells), resampled + 1
+        old_logs, log_total = address(weights), math.log(size)
+        blocks.clear(old_logs, size)
+    return (abi.DONE, len(figures)) if sweep is None else (NO_ROOM, 0)
+
+
+@kernel()
+def choose_path(
+    logs: Array, figures: Array, ancestors: Ints, key: int, slots_by_step: Ints
+) -> float:
+    """After a sweep, one particle by weight, and its ancestors' slots. Gives the log evidence."""
+    steps, log_evidence, row = len(slots_by_step), 0.0, 0
+    for step in range(steps):
+        log_evidence += figures[step, LOG_TOTAL]
+        row += figures[step, RESAMPLED] != 0
+    slot = pick(logs, key, steps)
+    for step in range(steps - 1, -1, -1):
+        slots_by_step[step] = slot
+        if figures[step, RESAMPLED]:
+            row -= 1
+            slot = ancestors[row, slot]
+    return log_evidence
+
+
+@kernel()
+def _resample_in_sweep(
+    areas: Areas,
+    state: blocks.Source,
+    weights: Array,
+    key: int,
+    choosing_key: int,
+    step: int,
+    sweep: SweepMemory,
+) -> int:
+    live, candidates, children, scratch, is_watchful = sweep
+    ancestor, count = 0 if len(candidates) else NO_REFERENCE, len(candidates)
+    if count > 1:
+        draw_candidates(weights, choosing_key, step, candidates, scratch)
+        blocks.load(areas, (state[0], state[1], address(candidates), state[3]), 0, count)
+        status = _rescore(areas, live, scratch[:count], key, step)
+        if status and (is_watchful or status != QUADRATIC):
+            return status
+        ancestor = candidates[pick(scratch[:count], choosing_key, step)]
+    resample_around(weights, ancestor, choosing_key, step, children)
+    return abi.DONE
+
+
+@kernel()
+def _rescore(areas: Areas, live: Ints, scores: Array, key: int, first_step: int) -> int:
+    """Score the reference's future from each candidate in the work area, while that matters."""
+    plan, control, count = ints_at(areas[blocks.PLAN]), ints_at(areas[blocks.CONTROL]), len(scores)
+    likelihood, prior = work_row(areas, abi.LIKELIHOOD), work_row(areas, abi.PRIOR)
+    correction = floats_at(work_row(areas, abi.CORRECTION))
+    health = ints_at(work_row(areas, plan[blocks.HEALTH_ROW]))
+    signatures = ints_at(work_row(areas, max(plan[blocks.SIGNATURE_ROW], abi.SLOT)))
+    blocks.clear(address(scores), count)
+    blocks.clear(work_row(areas, abi.SLOT), count)  # The slot to which the reference is offered.
+    control[abi.WANTS_PRIOR], step, is_open, place = 1, first_step, True, 0
+    while is_open:
+        control[abi.STREAM], step, is_open = branch(key, step), step + 1, False
+        status = blocks.take_step(areas, 0, count)
+        if status or blocks.first_fault(areas, count) >= 0:
+            return status or abi.FAULT
+        if plan[blocks.PLACE_ROW] >= 0:
+            place = ints_at(work_row(areas, plan[blocks.PLACE_ROW]))[0]
+        else:
+            place = ints_at(areas[blocks.SHARED])[plan[blocks.PLACE_CELL]]
+        for i in range(count):
+            scores[i] += floats_at(likelihood)[i] + floats_at(prior)[i]
+            is_possible = scores[i] > -math.inf and correction[i] > -math.inf
+            if not is_possible or signatures[i] != signatures[0]:
+                scores[i], health[i] = -math.inf, health[i] | 1
+        for r in range(live.shape[1]):
+            row = ints_at(work_row(areas, plan[blocks.STATE_ROWS + r]))
+            for i in range(count if live[place, r] else 0):
+                is_open |= (row[i] != row[0]) & (scores[i] > -math.inf)
+    control[abi.WANTS_PRIOR] = 0
+    return QUADRATIC if place < 0 and is_quadratic(first_step, step - first_step) else abi.DONE

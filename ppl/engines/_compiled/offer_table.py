@@ -1,16 +1,21 @@
 """Lays `Offers` out for a kernel."""
 
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ppl.compiler import _abi as abi
-from ppl.compiler._backend.blocks import address
 from ppl.compiler._backend.tables import address_of
 from ppl.compiler._compiled import CompiledModel
-from ppl.modeling._offers import Offers
+from ppl.engines._compiled.blocks import address
+from ppl.modeling._choices import Choices, Family, Form
+from ppl.modeling._offers import Offer, Offers
 from ppl.numerics import Array, Ints, kernel
 from ppl.numerics._random import branch
+from ppl.particles._ancestry import Generation
+from ppl.storage._present import Misfit
 
 
 class OfferTable:
@@ -42,6 +47,33 @@ def table_of(compiled: CompiledModel, offers: Offers | None) -> OfferTable | Non
     if (table := compiled.offer_tables.get(offers)) is None:
         table = compiled.offer_tables[offers] = OfferTable(compiled, offers)
     return table
+
+
+def offers_of(compiled: CompiledModel, generation: Generation) -> Offers | None:
+    """Its draws, for compiled particles to make again. Raises `Misfit`."""
+    found: defaultdict[tuple[Any, ...], list[Family]] = defaultdict(list)
+    for base, indices, counts, lanes, whole in generation.draws:
+        rows = np.arange(len(counts)).repeat(counts)
+        for own, values in _by_type(whole):
+            if values.dtype.kind == "i" and np.abs(values).max(initial=0) > 2**53:
+                raise Misfit(f"{base} has drawn an integer beyond 2**53")
+            family, places = Family.blank(indices, generation.size, values), (rows[own], lanes[own])
+            family.values[places], family.log_density[places] = values, 0.0
+            found[base, indices.shape[1], values.shape[1:], values.dtype.kind].append(family)
+    # A site may so have several rows. The table chains them, and a lane finds the one that it has.
+    joined = {k: Family(*map(np.concatenate, zip(*v, strict=True))) for k, v in found.items()}
+    families = {Form._make((*k, law)): v for k, v in joined.items() for law in compiled.laws}
+    return Offers(Offer(Choices(generation.size, families))) if families else None
+
+
+def _by_type(values: NDArray[Any]) -> list[tuple[Any, NDArray[Any]]]:
+    """The positions of the values of each type and shape, and those as an array."""
+    if values.dtype != object:
+        return [(slice(None), values)]
+    found: defaultdict[Any, list[int]] = defaultdict(list)
+    for position, value in enumerate(values):
+        found[np.asarray(value).dtype, np.shape(value)].append(position)
+    return [(own, np.array(values[own].tolist())) for own in found.values()]
 
 
 @kernel()

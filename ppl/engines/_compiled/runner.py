@@ -2,7 +2,7 @@
 
 import concurrent.futures
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,13 +11,15 @@ from numpy.typing import NDArray
 from ppl.compiler import _abi as abi
 from ppl.compiler._backend.tables import address_of
 from ppl.compiler._compiled import CompiledModel, State
-from ppl.engines._compiled import filter_driver as driver
-from ppl.engines._compiled.filter_driver import run_steps
+from ppl.engines._compiled.blocks import plan_of
+from ppl.engines._compiled.filter_driver import RESAMPLED, run_filter
 from ppl.engines._compiled.offer_table import OfferTable
 from ppl.numerics import Array, Ints
 from ppl.numerics._threads import share, submit, usable_cores
 from ppl.numerics._types import aligned_zeros
 from ppl.numerics._weights import BLOCK, combine_blocks, room_for_sums
+from ppl.particles._population import Leap
+from ppl.particles._weights import Weights
 
 # Turns of loops over one particle: a few hundredths of a second, after which Python gets a look in.
 _FUEL = 20_000_000
@@ -26,7 +28,7 @@ _LEAST_PER_THREAD, _LEAST_SECONDS_PER_THREAD = 16 * BLOCK * 2, 200e-6
 # The first large steps are taken on one thread, and timed. The very first may load code.
 _TIMED_STEPS = 2
 _MOST_STEPS, _MOST_ANCESTORS = 1024, 2**16
-_NO_INTS, _NO_FLOATS, _NO_ROWS = np.empty(0, np.int64), np.empty(0), np.empty((0, 0))
+NO_INTS, _NO_FLOATS, _NO_ROWS = np.empty(0, np.int64), np.empty(0), np.empty((0, 0))
 _NO_FUEL = np.zeros(1, np.int64)
 
 
@@ -37,7 +39,7 @@ class Fault(Exception):
         self.number, self.slot = number, slot
 
 
-class Outcome(NamedTuple):
+class StepOutcome(NamedTuple):
     state: State
     # The log likelihood, the log correction and the log prior that the step added.
     gains: Array
@@ -45,18 +47,8 @@ class Outcome(NamedTuple):
     has_nans: bool
 
 
-class Leap(NamedTuple):
-    state: State
-    logs: Array
-    # For each step, the log of the total weight, and the effective sample size.
-    log_totals: list[float]
-    ess: list[float]
-    # The number of steps before each, and the ancestors.
-    resamplings: list[tuple[int, Ints]]
-
-
-class _Arrays(NamedTuple):
-    """See `run_steps`."""
+class FilterArrays(NamedTuple):
+    """See `run_filter`."""
 
     rows: Array
     cells: Array
@@ -69,17 +61,17 @@ class _Arrays(NamedTuple):
     gains: Array = _NO_ROWS
     sums: Array = _NO_ROWS
     figures: Array = _NO_ROWS
-    ancestors: Ints = _NO_INTS.reshape(0, 0)
+    ancestors: Ints = NO_INTS.reshape(0, 0)
 
 
-class Job(NamedTuple):
+class Call(NamedTuple):
     """One thread's part: the last arguments of a driver, and the table of sites to trace into."""
 
     arguments: tuple[Any, ...]
     sites: Ints | None
 
 
-class _Frame(NamedTuple):
+class _WorkArea(NamedTuple):
     work: Array
     shared: Array
     control: Ints
@@ -89,9 +81,9 @@ class Runner:
     """It has working memory, so it serves one caller at a time."""
 
     def __init__(self, compiled: CompiledModel, threads: int | None) -> None:
-        self.compiled, self._plan = compiled, compiled.driver_plan()
+        self.compiled, self._plan = compiled, plan_of(compiled)
         self.threads = threads or usable_cores()
-        self._frames: list[_Frame] = []
+        self._areas: list[_WorkArea] = []
         self._no_offers = OfferTable(compiled, None)
         self._no_sites = self.new_site_table()
         self._no_sites_address = address_of(self._no_sites)
@@ -109,75 +101,60 @@ class Runner:
     def step(
         self,
         state: State,
-        keys: Sequence[tuple[int, int]],
+        key: int,
         step: int,
-        *,
-        slots: Ints | None = None,
-        offers: OfferTable | None = None,
+        slots: Ints | None,
+        offers: OfferTable | None,
         sites: Ints | None = None,
-        wants_gains: bool = False,
-    ) -> Outcome:
-        """`keys` pairs the first particle of each stretch with its key. Raises `Fault`."""
-        size = len(state)
-        gains = np.empty((3, size)) if wants_gains else _NO_ROWS
-        arrays = _Arrays(*_first_arrays(state, slots, _NO_FLOATS, 1), gains=gains)
-        settings = wants_gains, sites, offers
-        stops = [*(start for start, _ in keys[1:]), size]
-        running = nans = 0
-        for (start, key), stop in zip(keys, stops, strict=True):
-            status, _, controls = self._run(arrays, key, step, start, stop, (0.0, 0.0, 0), settings)
-            if status:
-                raise self.fault(status, controls[0])
-            for control in controls:
-                running, nans = running + control[abi.RUNNING], nans + control[abi.NANS]
-        return Outcome(State(arrays.new_rows[0], arrays.new_cells[0]), gains, running > 0, nans > 0)
+    ) -> StepOutcome:
+        """Raises `Fault`."""
+        gains = np.empty((3, len(state)))
+        arrays = FilterArrays(*first_arrays(state, slots, _NO_FLOATS, 1), gains=gains)
+        status, _, controls = self._run(arrays, key, step, (0.0, 0.0, 0), (True, sites, offers))
+        if status:
+            raise self.fault(status, controls[0])
+        new = State(arrays.new_rows[0], arrays.new_cells[0])
+        return StepOutcome(new, gains, *_any_running_and_nans(controls))
 
     def leap(
         self,
         state: State,
         key: int,
         step: int,
-        logs: Array,
-        log_total: float,
+        weights: Weights,
         least_ess: float,
         most_steps: int,
         resampling_key: int | None,
-    ) -> Leap | None:
-        """See `Population.leap`."""
+    ) -> tuple[Leap, State, list[tuple[int, Ints]]] | None:
+        """See `Population.leap`. It also gives the step and the ancestors of each resampling."""
         size = len(state)
         is_alone = self._team_size(size) == 1
         room = min(most_steps, _MOST_STEPS) if is_alone and not self._is_timing(size) else 1
         resamplings = 0 if resampling_key is None else min(room - 1, _MOST_ANCESTORS // size)
         figures, sides = np.zeros((room, 3)), min(room, 2)
-        arrays = _Arrays(
-            *_first_arrays(state, None, logs, sides),
+        arrays = FilterArrays(
+            *first_arrays(state, None, weights.logs, sides),
             new_logs=np.empty((sides + (resamplings > 0), size)),
             sums=room_for_sums(size),
             figures=figures if is_alone else _NO_ROWS,
             ancestors=np.empty((resamplings, size + 1), np.int64),
         )
-        weighting = log_total, least_ess, resampling_key or 0
-        status, taken, controls = self._run(
-            arrays, key, step, 0, size, weighting, (False, None, None)
-        )
+        weighting = weights.log_total, least_ess, resampling_key or 0
+        status, taken, controls = self._run(arrays, key, step, weighting, (False, None, None))
         if not is_alone and not status:
-            figures[0, : driver.RESAMPLED] = _, ess = combine_blocks(arrays.sums)
-            is_running = any(control[abi.RUNNING] for control in controls)
-            taken = int(ess > 0 and is_running and not any(c[abi.NANS] for c in controls))
+            figures[0, :RESAMPLED] = _, ess = combine_blocks(arrays.sums)
+            is_running, has_nans = _any_running_and_nans(controls)
+            taken = int(ess > 0 and is_running and not has_nans)
         if not taken:
             return None
         side, (log_totals, sizes, _) = (taken - 1) % 2, figures[:taken].T.tolist()
-        (after,) = figures[:taken, driver.RESAMPLED].nonzero()
+        (after,) = figures[:taken, RESAMPLED].nonzero()
         ancestors = arrays.ancestors[: len(after), :size]
         if 2 * len(after) < resamplings:
             ancestors = ancestors.copy()  # So that the rows that were not used are freed.
-        return Leap(
-            State(arrays.new_rows[side], arrays.new_cells[side]),
-            arrays.new_logs[side],
-            log_totals,
-            sizes,
-            list(zip(after.tolist(), ancestors, strict=True)),
-        )
+        last = Weights(arrays.new_logs[side], (log_totals[-1], sizes[-1]))
+        state = State(arrays.new_rows[side], arrays.new_cells[side])
+        return Leap(last, log_totals, sizes), state, [*zip(after.tolist(), ancestors, strict=True)]
 
     def _team_size(self, size: int) -> int:
         if self._is_slow:
@@ -193,34 +170,29 @@ class Runner:
 
     def _run(
         self,
-        arrays: _Arrays,
+        arrays: FilterArrays,
         key: int,
         step: int,
-        start: int,
-        stop: int,
         weighting: tuple[float, float, int],
         settings: tuple[bool, Ints | None, OfferTable | None],
     ) -> tuple[int, int, list[Ints]]:
-        wants_prior, sites, offers = settings
+        (wants_prior, sites, offers), size = settings, arrays.new_rows.shape[2]
 
-        def plan_jobs() -> list[Job]:
-            team = 1 if len(arrays.figures) or sites is not None else self._team_size(stop - start)
-            shares = [share(member, team, stop - start, BLOCK) for member in range(team)]
-            return [
-                Job((*arrays, key, step, start + first, start + last, *weighting), sites)
-                for first, last in shares
-            ]
+        def plan_calls() -> list[Call]:
+            team = 1 if len(arrays.figures) or sites is not None else self._team_size(size)
+            shares = [share(member, team, size, BLOCK) for member in range(team)]
+            return [Call((*arrays, key, step, *own, *weighting, None), sites) for own in shares]
 
         began = time.perf_counter()
-        outcome = self.drive(run_steps, plan_jobs, offers, wants_prior)
-        if self._is_timing(stop - start):
-            self._seconds_per_particle.append((time.perf_counter() - began) / (stop - start))
+        outcome = self.drive(run_filter, plan_calls, offers, wants_prior)
+        if self._is_timing(size):
+            self._seconds_per_particle.append((time.perf_counter() - began) / size)
         return outcome
 
     def drive(
         self,
         function: Callable[..., tuple[int, int]],
-        plan_jobs: Callable[[], list[Job]],
+        plan_calls: Callable[[], list[Call]],
         offers: OfferTable | None,
         wants_prior: bool,
     ) -> tuple[int, int, list[Ints]]:
@@ -231,11 +203,11 @@ class Runner:
         compiled = self.compiled
         answers, items = compiled.surroundings()
         while True:
-            jobs, calls = plan_jobs(), []
-            traces = [(j.sites, j.sites[:, abi.USED].copy()) for j in jobs if j.sites is not None]
-            for member, (arguments, sites) in enumerate(jobs):
-                frame = self._frame(member)
-                frame.control[abi.FUEL : abi.IS_FINISHED + 1] = (
+            planned, calls = plan_calls(), []
+            traces = [(own, own[:, abi.USED].copy()) for _, own in planned if own is not None]
+            for member, (arguments, sites) in enumerate(planned):
+                area = self._area(member)
+                area.control[abi.FUEL : abi.IS_FINISHED + 1] = (
                     _FUEL,
                     self._refills[self._is_slow or member > 0],
                     wants_prior,
@@ -244,15 +216,15 @@ class Runner:
                     (offers or self._no_offers).address,
                     *items,
                 )
-                calls.append((function, self._plan, compiled.inputs, *frame, *arguments))
-            if len(jobs) == 1 and not self._is_slow:
+                calls.append((function, self._plan, compiled.inputs, *area, *arguments))
+            if len(calls) == 1 and not self._is_slow:
                 results = [function(*calls[0][1:])]
             else:
                 results = self._run_together(calls)
             failed = next((member for member, result in enumerate(results) if result[0]), None)
             if failed is None:
-                return abi.DONE, results[0][1], [f.control for f in self._frames[: len(jobs)]]
-            (status, taken), control = results[failed], self._frames[failed].control
+                return abi.DONE, results[0][1], [f.control for f in self._areas[: len(calls)]]
+            (status, taken), control = results[failed], self._areas[failed].control
             if status == abi.ASKING:
                 compiled.answer(control, answers)
             if taken or status not in (abi.ASKING, abi.OUT_OF_FUEL):
@@ -274,18 +246,18 @@ class Runner:
             self._refill[0] = _FUEL
             raise
 
-    def _frame(self, member: int) -> _Frame:
-        if member == len(self._frames):
+    def _area(self, member: int) -> _WorkArea:
+        if member == len(self._areas):
             work = aligned_zeros(self.compiled.work_rows * abi.STRIDE)
             control = np.zeros(self.compiled.control_cells, np.int64)
-            self._frames.append(_Frame(work, np.zeros(self.compiled.shared_cells), control))
-        return self._frames[member]
+            self._areas.append(_WorkArea(work, np.zeros(self.compiled.shared_cells), control))
+        return self._areas[member]
 
     def fault(self, status: int, control: Ints) -> Fault:
         if status != abi.FAULT:
             return Fault(status, None)
         program, column = self.compiled.program, int(control[abi.FAULTY])
-        work = next(frame.work for frame in self._frames if frame.control is control)
+        work = next(area.work for area in self._areas if area.control is control)
         row = program.storage.rows[program.tallies.health]
         return Fault(
             int(work.view(np.int64)[row * abi.STRIDE + column]) >> 1,
@@ -293,12 +265,19 @@ class Runner:
         )
 
 
-def _first_arrays(
+def _any_running_and_nans(controls: list[Ints]) -> tuple[bool, bool]:
+    is_running = has_nans = False
+    for control in controls:
+        is_running, has_nans = is_running or control[abi.RUNNING], has_nans or control[abi.NANS]
+    return bool(is_running), bool(has_nans)
+
+
+def first_arrays(
     state: State, slots: Ints | None, logs: Array, sides: int
 ) -> tuple[Array, Array, Ints, Ints, Array, Array, Array]:
     rows, cells, order = state
     new = np.empty((sides, len(rows), len(state))), np.empty((sides, len(cells)))
-    order, slots = _NO_INTS if order is None else order, _NO_INTS if slots is None else slots
+    order, slots = NO_INTS if order is None else order, NO_INTS if slots is None else slots
     return rows, cells, order, slots, logs, *new
 
 

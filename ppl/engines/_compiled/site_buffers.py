@@ -2,43 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ppl.accumulators._names import Name, base_of
+from ppl.accumulators._names import base_of
 from ppl.compiler import _abi as abi
 from ppl.compiler._backend.tables import address_of
 from ppl.compiler._staging.sites import TracedSite
-from ppl.engines._compiled.runner import Outcome, Runner
+from ppl.engines._compiled.runner import Runner, StepOutcome
 from ppl.modeling._choices import Choices, Family, Form, require_room
+from ppl.numerics import Ints
+from ppl.particles._ancestry import Series
 
 # The log density, and a row of `Family.support`.
 _FIGURES = 4
 
 
-class Visit(NamedTuple):
-    """The particles that reached one name, in order, and their values."""
-
-    # None for what the model returned.
-    name: Name | None
-    slots: NDArray[np.int64]
-    # None for a conditioned or fixed draw.
-    values: NDArray[Any] | list[Any] | None
-
-
-class Series(NamedTuple):
-    """Visits to the names of one base, end to end. Each has a row of `indices`, and a count."""
-
-    base: str
-    indices: NDArray[np.int64]
-    counts: NDArray[np.int64]
-    slots: NDArray[np.int64]
-    values: NDArray[Any] | list[Any]
-
-
-class _Buffers:
+class SiteBuffers:
     """Room for the rows that a kernel writes, with a width for each site's number."""
 
     def __init__(self, runner: Runner, widths: dict[int, int]) -> None:
@@ -59,17 +40,17 @@ class _Buffers:
             self._make_room(number, 2 * int(self.table[number, abi.USED]))
         return not short
 
-    def fill(self, step: Callable[..., Outcome], size: int) -> Outcome:
+    def fill(self, step: Callable[..., StepOutcome], size: int) -> StepOutcome:
         """Take a step of `size` particles, and again with more room if that was too little."""
         if not self._buffers:
-            return step(sites=None)
+            return step(None)
         while True:
             self.clear(size)
-            outcome = step(sites=self.table)
+            outcome = step(self.table)
             if self.has_had_room():
                 return outcome
 
-    def rows(self, number: int) -> NDArray[np.int64]:
+    def rows(self, number: int) -> Ints:
         return self._buffers[number][: self.table[number, abi.USED]]
 
     def _make_room(self, number: int, rows: int) -> None:
@@ -79,44 +60,27 @@ class _Buffers:
         self.table[number, [abi.BUFFER, abi.CAPACITY]] = address_of(buffer), rows
 
 
-class Tracer(_Buffers):
+class ValueBuffers(SiteBuffers):
     def __init__(self, runner: Runner, sites: Sequence[TracedSite]) -> None:
         self._tape, self._sites = runner.compiled.tape, sites
         widths = {site.number: _width(site, self._tape) for site in sites}
         self.width = max(sum(widths.values()), 1)
         super().__init__(runner, widths)
 
-    def series(self) -> Iterator[Series]:
-        """The visits that have values, with no work in Python for each."""
-        for site in self._sites:
-            if not (site.pattern and site.outline and len(every := self.rows(site.number))):
-                continue
-            start, end = 1 + site.pattern.fields, 1 + _name_cells(site)
-            for rows in _by_name(every, start):
-                if not _is_sorted(rows, end):
-                    rows = rows[np.lexsort([rows[:, 0], *rows[:, end - 1 : 0 : -1].T])]
-                is_new = (rows[1:, start:end] != rows[:-1, start:end]).any(axis=1)
-                firsts = np.flatnonzero(np.append(True, is_new))
-                yield Series(
-                    base_of(site.pattern.name(rows[0, 1:end].tolist())),
-                    rows[firsts, start:end],
-                    np.diff(firsts, append=len(rows)),
-                    rows[:, 0].copy(),
-                    site.outline.read(rows[:, end:], self._tape),
-                )
-
-    def visits(self) -> list[Visit]:
-        return [visit for site in self._sites for visit in self._visits(site)]
-
-    def _visits(self, site: TracedSite) -> Iterator[Visit]:
-        rows, end = self.rows(site.number), 1 + _name_cells(site)
-        for group in _by_name(rows, end) if len(rows) else ():
-            name = site.pattern.name(group[0, 1:end].tolist()) if site.pattern else None
-            values = site.outline.read(group[:, end:], self._tape) if site.outline else None
-            yield Visit(name, group[:, 0].copy(), values)
+    def series(self, first_steps: Sequence[int] = ()) -> Iterator[Series]:
+        """With no work in Python for each name. Sites come in the order of their `first_steps`."""
+        order = (lambda site: first_steps[site.number]) if first_steps else (lambda site: 0)
+        for site in sorted(self._sites, key=order):
+            every, end = self.rows(site.number), 1 + _name_cells(site)
+            start = 1 + site.pattern.fields if site.pattern else 1
+            for rows in _by_name(every, start) if len(every) else ():
+                rows, firsts, counts = _sorted_by_index(rows, start, end)
+                base = base_of(site.pattern.name(rows[0, 1:end].tolist())) if site.pattern else None
+                values = site.outline.read(rows[:, end:], self._tape) if site.outline else None
+                yield Series(base, rows[firsts, start:end], counts, rows[:, 0].copy(), values)
 
 
-class Describer(_Buffers):
+class DescriptionBuffers(SiteBuffers):
     """Collects each draw with its log density and its support."""
 
     def __init__(self, runner: Runner) -> None:
@@ -125,7 +89,7 @@ class Describer(_Buffers):
         widths = {n: _width(site, compiled.tape) + _FIGURES for n, site in self._sites.items()}
         super().__init__(runner, widths)
 
-    def pieces(self) -> Iterator[tuple[Form, NDArray[np.int64]]]:
+    def pieces(self) -> Iterator[tuple[Form, Ints]]:
         """Rows of a particle, the indices, the value and the figures."""
         for number, site in self._sites.items():
             assert site.pattern
@@ -135,8 +99,8 @@ class Describer(_Buffers):
                 yield form, np.delete(group, slice(1, end), axis=1) if end > 1 else group
 
 
-def described_choices(describers: Sequence[Describer], size: int) -> Choices:
-    found: defaultdict[Form, list[NDArray[np.int64]]] = defaultdict(list)
+def described_choices(describers: Sequence[DescriptionBuffers], size: int) -> Choices:
+    found: defaultdict[Form, list[Ints]] = defaultdict(list)
     for describer in describers:
         for form, rows in describer.pieces():
             found[form].append(rows)
@@ -158,7 +122,7 @@ def _name_cells(site: TracedSite) -> int:
     return site.pattern.fields + site.pattern.indices if site.pattern else 0
 
 
-def _by_name(rows: NDArray[np.int64], end: int) -> list[NDArray[np.int64]]:
+def _by_name(rows: Ints, end: int) -> list[Ints]:
     changing = [column for column in range(1, end) if (rows[:, column] != rows[0, column]).any()]
     if not changing:
         return [rows]
@@ -166,9 +130,16 @@ def _by_name(rows: NDArray[np.int64], end: int) -> list[NDArray[np.int64]]:
     return np.split(rows, 1 + np.flatnonzero(np.diff(rows[:, changing], axis=0).any(axis=1)))
 
 
-def _is_sorted(rows: NDArray[np.int64], end: int) -> bool:
-    """By name, and then by particle."""
+def _sorted_by_index(rows: Ints, start: int, end: int) -> tuple[Ints, Ints, Ints]:
+    """And then by particle. It also gives the first row of each name, and how many it has."""
     rises = rows[1:, 0] > rows[:-1, 0]
-    for column in rows[:, end - 1 : 0 : -1].T:
-        rises = (column[1:] > column[:-1]) | (rises & (column[1:] == column[:-1]))
-    return bool(rises.all())
+    is_new = np.zeros(len(rises), np.bool_)
+    for column in range(end - 1, start - 1, -1):
+        later, earlier = rows[1:, column], rows[:-1, column]
+        if (differs := later != earlier).any():
+            rises, is_new = np.where(differs, later > earlier, rises), is_new | differs
+    if not rises.all():
+        rows = rows[np.lexsort([rows[:, 0], *rows[:, end - 1 : start - 1 : -1].T])]
+        is_new = (rows[1:, start:end] != rows[:-1, start:end]).any(axis=1)
+    bounds = np.array([0, *(1 + is_new.nonzero()[0]).tolist(), len(rows)])
+    return rows, bounds[:-1], bounds[1:] - bounds[:-1]

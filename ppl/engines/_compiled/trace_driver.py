@@ -1,8 +1,8 @@
-"""A driver that takes known lines of particles through many steps, to trace their sites."""
+"""Takes known lines of particles through many steps, to trace their sites."""
 
 from ppl.compiler import _abi as abi
-from ppl.compiler._backend import blocks
-from ppl.compiler._backend.blocks import address, work_row
+from ppl.engines._compiled import blocks
+from ppl.engines._compiled.blocks import address, work_row
 from ppl.numerics import Array, Ints, kernel
 from ppl.numerics._random import branch
 from ppl.numerics._weights import BLOCK
@@ -17,11 +17,13 @@ def run_lines(
     control: Ints,
     rows: Array,
     cells: Array,
+    order: Ints,
     totals: Array,
     new_rows: Array,
     new_cells: Array,
     new_totals: Array,
     sites: Ints,
+    first_steps: Ints,
     stretches: Ints,
     slots: Ints,
     slot_rows: Ints,
@@ -29,33 +31,31 @@ def run_lines(
 ) -> tuple[int, int]:
     """The status, and the number of whole steps. The `new_` arrays have two copies, used in turn.
 
-    `totals` is the log joint density. A row of `stretches` has a first lane, a last one and a key.
-    Each step draws by the row of `slots` that `slot_rows` names. A step after the first that is
-    cut short, or outgrows a buffer of `sites`, leaves no trace.
+    `totals` has the log likelihood and the log prior, or no rows. Each step draws by the row of
+    `slots` that `slot_rows` names, if there are any. `first_steps` gets the steps taken before each
+    site is reached. A step after the first that is cut short, or outgrows a buffer of `sites`,
+    leaves no trace.
     """
-    areas, size = blocks.areas_of(plan, inputs, work, shared, control), len(totals)
-    old_rows, old_cells, old_totals = address(rows), address(cells), address(totals)
+    areas, size = blocks.areas_of(plan, inputs, work, shared, control), new_rows.shape[2]
+    old, old_totals = (
+        (address(rows), rows.shape[1], address(order), address(cells)),
+        address(totals),
+    )
     used = sites[:, abi.USED].copy()
     for taken in range(len(slot_rows)):
         side, status = taken % 2, abi.DONE
         next_rows = address(new_rows) + 8 * side * len(rows) * size
-        next_totals = address(new_totals) + 8 * side * size
-        own_slots = address(slots) + 8 * slot_rows[taken] * size
+        next_totals = address(new_totals) + 8 * side * totals.size
+        own_slots = address(slots) + 8 * slot_rows[taken] * slots.shape[1]
         for stretch in range(len(stretches)):
-            first, stop = stretches[stretch, 0], stretches[stretch, 1] + 1
+            first, stop = stretches[stretch, 0], stretches[stretch, 1]
             control[abi.STREAM] = branch(stretches[stretch, 2], step + taken)
             while first < stop and not status:
-                count, total = min(BLOCK, stop - first), next_totals + 8 * first
-                blocks.load(areas, old_rows, size, 0, old_cells, first, count)
-                blocks.set_slots(areas, own_slots, first, count)
-                status = blocks.take_step(areas, first, count)
-                control[abi.FAULTY] = blocks.first_fault(areas, count)
-                status = abi.FAULT if not status and control[abi.FAULTY] >= 0 else status
-                blocks.store(areas, next_rows, size, first, count)
-                blocks.add(
-                    total, old_totals + 8 * first, 0.0, work_row(areas, abi.LIKELIHOOD), count
-                )
-                blocks.add(total, total, 0.0, work_row(areas, abi.PRIOR), count)
+                count = min(BLOCK, stop - first)
+                status = blocks.advance(areas, old, own_slots, next_rows, size, first, count)
+                for r in range(len(totals)):
+                    at, gain = 8 * (r * size + first), abi.PRIOR if r else abi.LIKELIHOOD
+                    blocks.add(next_totals + at, old_totals + at, 0.0, work_row(areas, gain), count)
                 first += count
         is_full = False
         for site in range(len(sites)):
@@ -69,6 +69,7 @@ def run_lines(
         if is_full:
             return abi.DONE, 1
         for site in range(len(sites)):
+            first_steps[site] = first_steps[site] if used[site] else taken
             used[site] = sites[site, abi.USED]
-        old_rows, old_cells, old_totals = next_rows, next_cells, next_totals
+        old, old_totals = (next_rows, size, 0, next_cells), next_totals
     return abi.DONE, len(slot_rows)

@@ -1,51 +1,114 @@
-"""Computes the draws along known lines of particles, in bulk."""
+"""Computes the sites of compiled particles again, from the random numbers in their ancestry."""
 
-from collections.abc import Iterator
+import itertools
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
 
 import numpy as np
 
 from ppl.compiler import _abi as abi
 from ppl.compiler._compiled import CompiledModel, State
-from ppl.engines._compiled.offer_table import OfferTable
-from ppl.engines._compiled.runner import Job, Runner
-from ppl.engines._compiled.site_buffers import Series, Tracer
+from ppl.compiler._staging.sites import TracedSite
+from ppl.engines._compiled.offer_table import table_of
+from ppl.engines._compiled.runner import NO_INTS, Call, Runner
+from ppl.engines._compiled.site_buffers import ValueBuffers
 from ppl.engines._compiled.trace_driver import run_lines
-from ppl.numerics import Ints
+from ppl.engines._tasks.engine import TaskEngine
+from ppl.engines._tasks.population import TaskPopulation
+from ppl.particles._ancestry import Ancestry, Generation, Series, Span
+from ppl.particles._past import Past
+from ppl.particles._paths import as_array
 
 # Cells to trace in one call: enough to make Python's part small, and few enough for the cache.
 _CELLS = 2**17
 
 
-class Retracer:
-    """Particles that start anew, with the log joint density of each in `totals`."""
+class Tracing:
+    """Runs once through what `Ancestry.merged` gave. Raises `Fault`."""
 
-    def __init__(self, compiled: CompiledModel, size: int) -> None:
-        self._runner = Runner(compiled, threads=1)
-        self._tracer = Tracer(self._runner, [s for s in compiled.program.sites if s.is_draw])
-        self._state, self._step, self.totals = compiled.start(size), 0, np.zeros(size)
+    def __init__(
+        self,
+        compiled: CompiledModel,
+        groups: list[list[Span]],
+        sites: Sequence[TracedSite] = (),
+        has_totals: bool = False,
+        most_steps: int = sys.maxsize,
+    ) -> None:
+        self._compiled, self._groups, self._most_steps = compiled, groups, most_steps
+        self._runner, size = Runner(compiled, threads=1), groups[0][0][0].size
+        self._buffers, self.state = ValueBuffers(self._runner, sites), compiled.start(size)
+        # The log likelihood and the log prior of each lane so far, if it `has_totals`.
+        self.totals = np.zeros((2 * has_totals, size))
 
-    def select(self, parents: Ints) -> None:
-        self._state, self.totals = self._state.select(parents), self.totals[parents]
+    def __iter__(self) -> Iterator[tuple[int, list[Series]]]:
+        """After every few steps: the number of their group, and the sites that they reached."""
+        for number, spans in enumerate(self._groups):
+            if (parents := spans[0][0].parents) is not None:
+                self.state, self.totals = self.state.select(parents), self.totals.take(parents, 1)
+            for (stretches, _), alike in itertools.groupby(spans, _source_of_draws):
+                for series in self._advance(np.array(stretches), *zip(*alike, strict=True)):
+                    yield number, series
 
-    def advance(
-        self, keys: list[tuple[int, int]], slots: Ints, slot_rows: Ints, offers: OfferTable | None
-    ) -> Iterator[Series]:
-        """A step for each of `slot_rows`. `keys` is as for `Runner.step`. Raises `Fault`."""
-        size, tracer = len(self.totals), self._tracer
-        lasts = [*(first - 1 for first, _ in keys[1:]), size - 1]
-        stretches = np.array([(f, last, key) for (f, key), last in zip(keys, lasts, strict=True)])
-        most_steps = max(_CELLS // (size * tracer.width), 1)
-        while len(slot_rows):
-            old = self._state.gathered(), self._state.cells, self.totals
-            new = [np.empty((2, *array.shape)) for array in old]
-            lines = stretches, slots, slot_rows[:most_steps], self._step
-            jobs = [Job((*old, *new, tracer.table, *lines), tracer.table)]
-            tracer.clear(size * most_steps)
-            status, taken, controls = self._runner.drive(run_lines, jobs.copy, offers, True)
+    def finished(self) -> Self:
+        for _ in self:
+            pass
+        return self
+
+    def _advance(
+        self, stretches: Any, generations: Sequence[Generation], steps: Sequence[range]
+    ) -> Iterator[list[Series]]:
+        runner, buffers, size = self._runner, self._buffers, len(self.state)
+        offers, step = table_of(self._compiled, generations[0].offers), steps[0].start
+        slots = NO_INTS.reshape(0, 0)
+        if any(own.slots is not None for own in generations):
+            slots = np.array([np.arange(size) if g.slots is None else g.slots for g in generations])
+        slot_rows = np.arange(len(steps)).repeat(list(map(len, steps)))
+        most_steps = min(max(_CELLS // (size * buffers.width), 1), self._most_steps)
+        while count := min(len(slot_rows), most_steps):
+            (rows, cells, order), sides = self.state, min(count, 2)
+            old = rows, cells, NO_INTS if order is None else order, self.totals
+            shapes = (len(rows), size), cells.shape, self.totals.shape
+            new = [np.empty((sides, *shape)) for shape in shapes]
+            lines = stretches, slots, slot_rows[:count], step
+            first_steps = np.full(len(buffers.table), count)
+            calls = [Call((*old, *new, buffers.table, first_steps, *lines), buffers.table)]
+            buffers.clear(size * count)
+            status, taken, controls = runner.drive(run_lines, calls.copy, offers, len(old[3]) > 0)
             if status > 0 or status == abi.FAULT:
-                raise self._runner.fault(status, controls[0])
-            if tracer.has_had_room():
+                raise runner.fault(status, controls[0])
+            if buffers.has_had_room():
                 rows, cells, self.totals = (array[(taken - 1) % 2] for array in new)
-                self._state, self._step = State(rows, cells), self._step + taken
-                slot_rows = slot_rows[taken:]
-                yield from tracer.series()
+                self.state, step, slot_rows = State(rows, cells), step + taken, slot_rows[taken:]
+                yield list(buffers.series(first_steps.tolist()))
+
+
+def past_of(compiled: CompiledModel, ancestry: Ancestry, most_steps: int = sys.maxsize) -> Past:
+    groups, sites = ancestry.merged(), [site for site in compiled.program.sites if site.is_draw]
+    draws: list[list[Series]] = [[] for _ in groups]
+    for number, found in (tracing := Tracing(compiled, groups, sites, True, most_steps)):
+        draws[number] += [_as_arrays(series) for series in found if series.values is not None]
+    firsts = (spans[0][0] for spans in groups)
+    generations = [Generation(*g[:3], draws=own) for g, own in zip(firsts, draws, strict=True)]
+    with np.errstate(all="ignore"):
+        return Past(Ancestry(generations, ancestry.end), tracing.totals.sum(axis=0))
+
+
+def tasks_along(
+    compiled: CompiledModel, ancestry: Ancestry, tasks: TaskEngine, key: int, is_watched: bool
+) -> TaskPopulation:
+    """Tasks that are given the compiled draws. An ancestor that they share runs once."""
+    # A name that is used twice must get its first value, for the task to reach its error.
+    past = past_of(compiled, ancestry, sys.maxsize if compiled.program.has_distinct_names else 1)
+    # The engines round differently, which a chaotic model may magnify.
+    unchecked = past._replace(log_joint=np.full(ancestry.size, np.nan))
+    return tasks.load(unchecked, key, tasks.setup.codec(), is_watched)
+
+
+def _source_of_draws(span: Span) -> tuple[list[tuple[int, int, int]], int]:
+    return span[0].stretches(), id(span[0].offers)
+
+
+def _as_arrays(series: Series) -> Series:
+    is_list = isinstance(series.values, list)
+    return series._replace(values=as_array(series.values)) if is_list else series

@@ -1,6 +1,7 @@
 """Runs the particles of a compiled model from their start to their end."""
 
 import contextlib
+import math
 import time
 from typing import NamedTuple
 
@@ -8,10 +9,12 @@ import numpy as np
 
 from ppl.compiler import _abi as abi
 from ppl.compiler._compiled import CompiledModel, State
+from ppl.engines._compiled.apart_driver import run_apart
+from ppl.engines._compiled.filter_driver import NO_ROOM, choose_path, run_filter
 from ppl.engines._compiled.offer_table import OfferTable
-from ppl.engines._compiled.run_drivers import NO_ROOM, run_apart, run_sweep
-from ppl.engines._compiled.runner import Fault, Job, Runner
-from ppl.engines._compiled.site_buffers import Describer, described_choices
+from ppl.engines._compiled.runner import NO_INTS, Call, Fault, FilterArrays, Runner, first_arrays
+from ppl.engines._compiled.site_buffers import DescriptionBuffers, described_choices
+from ppl.engines._engine import SweepRule
 from ppl.modeling._choices import Choices
 from ppl.modeling._offers import Offers
 from ppl.numerics import Array, Ints
@@ -20,9 +23,8 @@ from ppl.numerics._weights import BLOCK, room_for_sums
 
 # Shorter work is not worth waking a thread for.
 _SECONDS_FOR_THREADS = 0.001
-# Steps times particles. A sweep takes 4 bytes for each.
+# Steps times particles. A sweep takes up to 8 bytes for each.
 _MOST_ANCESTORS = 2**26
-_NO_SLOTS = np.empty(0, np.int64)
 
 
 class Ends(NamedTuple):
@@ -38,9 +40,10 @@ class WholeRuns:
     def __init__(self, compiled: CompiledModel, threads: int | None) -> None:
         self._compiled, self._runner = compiled, Runner(compiled, threads)
         self._live = compiled.live_rows().astype(np.int64)
-        self._describers: list[Describer] = []
+        self._describers: list[DescriptionBuffers] = []
         self._seconds_per_particle = 0.0
-        self._room, self._memory = 16, (0, 0, ())
+        self._room = 16
+        self._arrays: FilterArrays | None = None
         self._has_asked = False
 
     def apart(
@@ -50,15 +53,15 @@ class WholeRuns:
         compiled, runner, table = self._compiled, self._runner, OfferTable(self._compiled, offers)
         blank = compiled.start(size)
         state, totals = State(np.empty((len(blank.rows), size)), blank.cells), np.empty((3, size))
-        slots = _NO_SLOTS if slots_by_step is None else slots_by_step
+        slots = NO_INTS if slots_by_step is None else slots_by_step
         is_long = self._seconds_per_particle * size > _SECONDS_FOR_THREADS
         team = min(runner.threads, -(-size // BLOCK)) if is_long else 1
         while offers.describes and len(self._describers) < team:
-            self._describers.append(Describer(runner))
+            self._describers.append(DescriptionBuffers(runner))
         describers = self._describers[: team * offers.describes]
         arguments = state.rows, state.cells, totals, slots, key, most_steps
-        jobs = [
-            Job(
+        calls = [
+            Call(
                 (*arguments, *share(member, team, size, BLOCK)),
                 describers[member].table if describers else None,
             )
@@ -69,7 +72,7 @@ class WholeRuns:
             for describer in describers:
                 describer.clear(size)
             began = time.perf_counter()
-            if fault := runner.drive(run_apart, jobs.copy, table, wants_prior=True)[0]:
+            if fault := runner.drive(run_apart, calls.copy, table, wants_prior=True)[0]:
                 return fault
             self._seconds_per_particle = (time.perf_counter() - began) * team / size
             if all([describer.has_had_room() for describer in describers]):  # noqa: C419 (each grows)
@@ -77,36 +80,35 @@ class WholeRuns:
                 return Ends(state, totals, choices)
 
     def sweep(
-        self,
-        size: int,
-        keys: tuple[int, int],
-        offers: Offers,
-        least_ess: float,
-        candidates: int,
-        is_watchful: bool,
+        self, rule: SweepRule, keys: tuple[int, int], offers: Offers
     ) -> tuple[float, Ints] | None:
         """The log evidence, and the slots of one path; None if Python must take the steps."""
-        table, log_evidence = OfferTable(self._compiled, offers), np.empty(1)
+        (key, choosing_key), size, table = keys, rule.size, OfferTable(self._compiled, offers)
+        room = np.empty(rule.candidates, np.int64), np.empty(2 * size, np.int64), np.empty(size)
+        settings = key, 0, 0, size, math.log(size), rule.least_ess, choosing_key
         while self._room * size <= _MOST_ANCESTORS:
-            memory = self._sweep_memory(size)
-            settings = *keys, least_ess, candidates, is_watchful
-            jobs = [Job((self._live, *memory, log_evidence, *settings), None)]
-            status, steps, _ = self._runner.drive(run_sweep, jobs.copy, table, wants_prior=False)
+            arrays = self._sweep_arrays(size)
+            calls = [Call((*arrays, *settings, (self._live, *room, rule.is_watchful)), None)]
+            status, steps, _ = self._runner.drive(run_filter, calls.copy, table, wants_prior=False)
+            if status == abi.DONE:
+                logs, slots = arrays.new_logs[(steps - 1) % 2], np.empty(steps, np.int64)
+                return choose_path(logs, *arrays[-2:], choosing_key, slots), slots
             if status != NO_ROOM:
-                is_done = status == abi.DONE
-                return (float(log_evidence[0]), memory[-1][:steps].copy()) if is_done else None
+                break
             self._room *= 2
         return None
 
-    def _sweep_memory(self, size: int) -> tuple[Ints, ...]:
-        """It is kept, since fresh pages would cost as much as the sweep."""
-        if self._memory[:2] != (size, self._room):
-            blank, room = self._compiled.start(size), self._room
-            state = np.empty((2, len(blank.rows), size)), np.empty((2, len(blank.cells)))
-            weights = np.empty((3, size)), room_for_sums(size)
-            history = np.empty((room, size), np.int32), *np.empty((2, room), np.int64)
-            self._memory = size, room, (*state, *weights, *history)  # type: ignore[assignment]
-        return self._memory[2]
+    def _sweep_arrays(self, size: int) -> FilterArrays:
+        """They are kept, since fresh pages would cost as much as the sweep."""
+        if self._arrays is None or self._arrays.ancestors.shape != (self._room, size):
+            self._arrays = FilterArrays(
+                *first_arrays(self._compiled.start(size), None, np.zeros(size), 2),
+                new_logs=np.empty((3, size)),
+                sums=room_for_sums(size),
+                figures=np.empty((self._room, 3)),
+                ancestors=np.empty((self._room, size), np.int64),
+            )
+        return self._arrays
 
     def _ask_step_by_step(self, key: int, table: OfferTable, most_steps: int) -> None:
         """A whole run starts again after each question to Python, so most are asked beforehand."""
@@ -115,7 +117,7 @@ class WholeRuns:
         self._has_asked, state = True, self._compiled.start(16)
         with contextlib.suppress(Fault):
             for step in range(most_steps):
-                outcome = self._runner.step(state, [(0, key)], step, offers=table)
+                outcome = self._runner.step(state, key, step, None, table)
                 if not outcome.is_running:
                     return
                 state = outcome.state

@@ -1,4 +1,4 @@
-"""What a population needs to take a step, and is slow to set up."""
+"""What it takes to run a compiled model, and is slow to set up."""
 
 import functools
 import threading
@@ -6,25 +6,32 @@ from collections.abc import Collection
 
 from ppl.compiler._compiled import CompiledModel
 from ppl.engines._compiled.runner import Runner
-from ppl.engines._compiled.site_buffers import Describer, Tracer
+from ppl.engines._compiled.site_buffers import DescriptionBuffers, ValueBuffers
+from ppl.engines._compiled.whole_runs import WholeRuns
 
 
 class Workspace(threading.local):
-    """A population shares it with its copies. Each thread that uses it gets one of its own."""
+    """An engine shares it with its populations. Each thread that uses it gets one of its own."""
 
     def __init__(self, compiled: CompiledModel, threads: int | None) -> None:
-        self.runner = Runner(compiled, threads)
+        self.compiled, self.runner = compiled, Runner(compiled, threads)
         # For each fault that has been met, the error that Python raised there.
         self.errors: dict[int, Exception] = {}
-        self._tracers: dict[frozenset[str], Tracer] = {}
+        # Whether a whole run has had the checks at its end.
+        self.has_closed = False
+        self._values: dict[frozenset[str], ValueBuffers] = {}
 
     @functools.cached_property
-    def describer(self) -> Describer:
-        return Describer(self.runner)
+    def whole_runs(self) -> WholeRuns:
+        return WholeRuns(self.compiled, self.runner.threads)
 
-    def tracer(self, watch: Collection[str]) -> Tracer:
-        if (names := frozenset(watch)) not in self._tracers:
-            sites = self.runner.compiled.program.sites
+    @functools.cached_property
+    def descriptions(self) -> DescriptionBuffers:
+        return DescriptionBuffers(self.runner)
+
+    def values(self, watch: Collection[str]) -> ValueBuffers:
+        if (names := frozenset(watch)) not in self._values:
+            sites = self.compiled.program.sites
             chosen = [s for s in sites if s.pattern and any(map(s.pattern.has_base, names))]
-            self._tracers[names] = Tracer(self.runner, chosen)
-        return self._tracers[names]
+            self._values[names] = ValueBuffers(self.runner, chosen)
+        return self._values[names]

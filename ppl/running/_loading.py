@@ -9,16 +9,8 @@ from ppl.modeling import Model
 from ppl.modeling._inventory import Inventory
 from ppl.modeling._model import require_model
 from ppl.particles._resampling import describe_resampler
-from ppl.running._sampler import FilePath, Loading, Sampler
-from ppl.smc._islands import IslandSMC
-from ppl.smc._particle_gibbs import ParticleGibbs
-from ppl.smc._pmmh import PMMH
-from ppl.smc._sis import SIS
-from ppl.smc._smc import SMC
-from ppl.smc._smc2 import SMC2
-from ppl.smc._smoother import BackwardSmoother
-from ppl.smc._tempered import TemperedSMC
-from ppl.storage import _archive
+from ppl.running._sampler import SAMPLERS, FilePath, Loading
+from ppl.storage import _archive as archive
 from ppl.storage._identity import (
     constants_of,
     identity_of,
@@ -31,10 +23,6 @@ from ppl.storage._section import Section
 from ppl.storage._values import Codec
 
 _OPTIONS = {"accumulators", "resampler", "threads"}
-_SAMPLERS: dict[str, Any] = {
-    kind.__name__: kind
-    for kind in (SIS, SMC, SMC2, TemperedSMC, PMMH, ParticleGibbs, BackwardSmoother, IslandSMC)
-}
 
 
 def load(path: FilePath, model: Model[Any], **code: Any) -> Any:
@@ -43,36 +31,36 @@ def load(path: FilePath, model: Model[Any], **code: Any) -> Any:
     `model` is the same model on the same data. Options that are code are not in the file, so pass
     them again: `accumulators`, and a `resampler` that is a function. `threads` may be changed.
     """
-    source, model = _archive.as_path(path), require_model(model)._on_its_own()
+    source, model = archive.as_path(path), require_model(model)._on_its_own()
     if unknown := min(code.keys() - _OPTIONS, default=None):
         hint = guess(unknown, _OPTIONS) or f"; {unknown} is in the file"
         raise TypeError(f"load takes only accumulators, resampler and threads{hint}")
     code["accumulators"] = resolve_plugins(code.get("accumulators", ()))
     check_threads(code.get("threads"))
     try:
-        run, document = _archive.read(source)
+        run, document = archive.read(source)
         return _sampler_from(Section(document), run, model, code)
     except SaveFileError as error:
         raise SaveFileError(f"cannot load {source}: {error}") from error.__cause__
 
 
-def _sampler_from(document: Section, run: str, model: Model[Any], code: dict[str, Any]) -> Sampler:
+def _sampler_from(document: Section, run: str, model: Model[Any], code: dict[str, Any]) -> Any:
     inventory = Inventory(model)
     identity = identity_of(model, inventory)
     require_same(document["model"], identity, constants_of(inventory))
     require_same_plugins(document.sections("accumulators"), plugin_identities(code["accumulators"]))
-    document.require("sampler", document.get("sampler", str) in _SAMPLERS)
-    kind, options = _SAMPLERS[document.get("sampler", str)], document["options"].entries
+    document.require("sampler", document.get("sampler", str) in SAMPLERS)
+    kind, options = SAMPLERS[document.get("sampler", str)], document["options"].entries
     _require_resampler(options, code)
     engine = document.get("engine", str) if document.has("state") else None
     document.require("engine", engine in (None, "tasks", "compiled"))
-    sampler: Sampler = object.__new__(kind)
-    sampler._loading = Loading(document.count("key"), engine)
+    loading = Loading(document.count("key"), engine)
     try:
-        kind.__init__(sampler, model, **(kind._options_from(options) | code))
+        (sampler := object.__new__(kind))._loading = loading
+        kind.__init__(sampler, model, **(kind._arguments_from(_with_tuples(options)) | code))
     except (LookupError, TypeError, ValueError) as error:
-        raise _archive.damaged(f"it declares an absurd option: {error}") from None
-    vars(sampler).update(_run_id=run, _inventory=inventory, _identity=identity)
+        raise archive.damaged(f"it declares an absurd option: {error}") from None
+    vars(sampler).update(_run_id=run, _identity=identity)
     try:
         sampler._resume(document, Codec(inventory))
     except (SaveFileError, Warning):
@@ -84,6 +72,13 @@ def _sampler_from(document: Section, run: str, model: Model[Any], code: dict[str
         ) from error
     sampler._loading = None
     return sampler
+
+
+def _with_tuples(value: Any) -> Any:
+    """JSON has made lists of them, and a name with indices must be one."""
+    if isinstance(value, dict):
+        return {key: _with_tuples(item) for key, item in value.items()}
+    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value
 
 
 def _require_resampler(options: dict[str, Any], code: dict[str, Any]) -> None:

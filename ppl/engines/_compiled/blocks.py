@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.compiler import _abi as abi
+from ppl.compiler._compiled import CompiledModel
 from ppl.compiler._ir.steps import FINISHED
-from ppl.numerics import kernel
+from ppl.numerics import Ints, kernel
 from ppl.numerics._memory import call_for_int, floats_at, ints_at, start_of
 from ppl.numerics._random import SLOT_SPACING
 from ppl.numerics._weights import BLOCK, sum_block
@@ -32,7 +33,27 @@ from ppl.numerics._weights import BLOCK, sum_block
 # The addresses of the kernel's four arguments, and of the plan.
 Areas = tuple[int, int, int, int, int]
 WORK, SHARED, INPUTS, CONTROL, PLAN = range(5)
+# Of a `State`: the address and the width of its rows, the address of its order or 0, and that of
+# its cells.
+Source = tuple[int, int, int, int]
 _ROW = 8 * abi.STRIDE
+
+
+def plan_of(compiled: CompiledModel) -> Ints:
+    """What the drivers need to know. This compiles the kernel, or loads it."""
+    program, storage = compiled.program, compiled.program.storage
+    header = {
+        KERNEL: program.kernel.address,
+        PLACE_ROW: storage.rows.get(program.place, -1),
+        PLACE_CELL: storage.cells.get(program.place, -1),
+        NANS_ROW: storage.rows.get(program.tallies.nans, -1),
+        HEALTH_ROW: storage.rows[program.tallies.health],
+        SIGNATURE_ROW: storage.rows.get(program.tallies.signature, -1),
+        HEIGHT: len(compiled.state_rows),
+        CELLS: compiled.state_cells,
+        HAS_CORRECTION: program.has_corrections,
+    }
+    return np.array([*(header[cell] for cell in range(STATE_ROWS)), *compiled.state_rows], np.int64)
 
 
 @kernel(inline=True)
@@ -113,10 +134,9 @@ def add(target: int, source: int, shift: float, gain: int, count: int) -> None:
 
 
 @kernel()
-def load(
-    areas: Areas, rows: int, width: int, picks: int, cells: int, first: int, count: int
-) -> None:
-    """The columns from `first` on, or those that `picks` names from there on."""
+def load(areas: Areas, source: Source, first: int, count: int) -> None:
+    """The particles from `first` on."""
+    rows, width, picks, cells = source
     plan = ints_at(areas[PLAN])
     for r in range(plan[HEIGHT]):
         row, old = work_row(areas, plan[STATE_ROWS + r]), rows + 8 * r * width
@@ -150,6 +170,19 @@ def take_step(areas: Areas, first: int, count: int) -> int:
     if plan[NANS_ROW] >= 0:
         control[abi.NANS] += _count_other(work_row(areas, plan[NANS_ROW]), 0, count)
     return status
+
+
+@kernel()
+def advance(
+    areas: Areas, old: Source, slots: int, rows: int, size: int, first: int, count: int
+) -> int:
+    """One step of one block, into `rows`. Gives the status, which is `FAULT` after any fault."""
+    load(areas, old, first, count)
+    set_slots(areas, slots, first, count)
+    status, control = take_step(areas, first, count), ints_at(areas[CONTROL])
+    control[abi.FAULTY] = first_fault(areas, count)
+    store(areas, rows, size, first, count)
+    return abi.FAULT if not status and control[abi.FAULTY] >= 0 else status
 
 
 @kernel()

@@ -1,0 +1,94 @@
+"""The engine that runs all particles as one program.
+
+Whatever is amiss in compiled code, tasks run again, so that Python has the last word.
+"""
+
+import math
+import sys
+
+import numpy as np
+
+from ppl.compiler._compiled import CompiledModel
+from ppl.engines._compiled.forgetful import ForgetfulCompiled
+from ppl.engines._compiled.given_paths import GivenPaths
+from ppl.engines._compiled.population import CompiledPopulation, Shipped, beyond_compiled_code
+from ppl.engines._compiled.workspace import Workspace
+from ppl.engines._engine import Engine, Setup, SweepRule
+from ppl.engines._runs import Order, Runs
+from ppl.engines._tasks.engine import TaskEngine
+from ppl.modeling._offers import Offers
+from ppl.numerics import Ints
+from ppl.particles._ancestry import Ancestry
+from ppl.particles._past import Past
+from ppl.particles._paths import Paths
+from ppl.particles._population import Population, Snapshot
+from ppl.storage._present import Present
+from ppl.storage._values import Codec
+
+
+class CompiledEngine(Engine):
+    name = "compiled"
+    fallback: TaskEngine
+
+    def __init__(self, setup: Setup, compiled: CompiledModel) -> None:
+        """This makes or loads the machine code. Raises `Refusal`."""
+        self.setup, self.fallback, self.item_form = setup, TaskEngine(setup), setup.plan.item_form
+        self._compiled, self._workspace = compiled, Workspace(compiled, setup.threads)
+        setup.constants  # noqa: B018 (the program has read them for good)
+
+    def start(self, size: int, key: int, is_watched: bool = True) -> CompiledPopulation:
+        kind = ForgetfulCompiled if self.setup.plan.forgets else CompiledPopulation
+        return kind(self._workspace, self.fallback, size, key, is_watched)
+
+    def load(self, saved: Past | Present, key: int, codec: Codec) -> Population:
+        (population := self.start(1, key)).load(saved, codec)
+        return population
+
+    def restore(self, snapshot: Snapshot) -> Population:
+        if not isinstance(shipped := snapshot.twin, Shipped):
+            return snapshot.twin.take()  # type: ignore[no-any-return]
+        (population := self.start(1, shipped.key)).receive(shipped)
+        return population
+
+    def run(self, order: Order) -> Runs:
+        compiled, known = self._compiled, self._workspace.errors
+        ends = self._workspace.whole_runs.apart(*order)
+        if isinstance(ends, int):
+            runs = self.fallback.run(order)
+            if not runs.errors and runs.log_weight.max() > -math.inf:
+                raise beyond_compiled_code(compiled, ends)
+            return runs
+        errors = {}
+        for lane in np.isnan(ends.totals[0]).nonzero()[0].tolist():
+            fault = int(compiled.read(ends.state, compiled.program.tallies.health)[0, lane]) >> 1
+            if fault not in known:
+                if (error := self.fallback.run(order, np.array([lane])).error) is None:
+                    raise beyond_compiled_code(compiled, fault)
+                known[fault] = error
+            errors[lane] = known[fault]
+        runs = Runs.of(ends.totals, ends.choices, errors)
+        missing = compiled.read(ends.state, compiled.program.tallies.missing)[0]
+        if len(missing) > 1 or not self._workspace.has_closed:
+            self._check(order, (runs.log_weight > -math.inf).nonzero()[0], missing)
+        return runs
+
+    def paths(self, ancestry: Ancestry) -> Paths:
+        return GivenPaths(self._compiled, self.fallback, ancestry)
+
+    def sweep(
+        self, rule: SweepRule, keys: tuple[int, int], offers: Offers
+    ) -> tuple[float, Ints] | None:
+        return self._workspace.whole_runs.sweep(rule, keys, offers)
+
+    def _check(self, order: Order, alive: Ints, missing: Ints) -> None:
+        """Of values that are missing for only some runs, and of names that no site has used."""
+        if not len(alive):
+            return
+        counts = missing[alive] if len(missing) > 1 else missing
+        is_closing = not self._workspace.has_closed and order.most_steps == sys.maxsize
+        ledger, extremes = self.setup.ledger, [counts.argmin(), counts.argmax()]
+        if extremes[0] != extremes[1] or (is_closing and not all(ledger.claims_used.values())):
+            self.fallback.run(order, alive[extremes])
+        if is_closing:
+            self._workspace.has_closed = True
+            ledger.close(int(counts.max()))

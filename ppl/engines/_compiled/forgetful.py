@@ -1,0 +1,108 @@
+"""The compiled particles of `history=False`, whose memory does not grow with their steps."""
+
+import functools
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.accumulators import LogLikelihood
+from ppl.accumulators._likelihood import LogPrior
+from ppl.accumulators._names import Name, base_of, near_names
+from ppl.compiler._compiled import CompiledModel, State
+from ppl.engines._compiled.population import CompiledPopulation
+from ppl.engines._compiled.present import Reader, Writer
+from ppl.engines._tasks.population import NAN_FOR_SOME, TaskPopulation
+from ppl.errors import ModelError
+from ppl.numerics import Array
+from ppl.particles._ancestry import Ancestry
+from ppl.particles._paths import Column, Paths, Slots, as_array, joined
+from ppl.results._latest_paths import LatestPaths
+from ppl.storage._present import Last, Present
+from ppl.storage._values import Codec, values_of
+
+
+class ForgetfulCompiled(CompiledPopulation):
+    def paths(self) -> Paths:
+        compiled, codec = self._compiled, self._tasks.setup.codec()
+        read = functools.partial(_LatestSites, compiled, self._state, codec)
+        return LatestPaths(read, compiled.ledger.has_pseudo_likelihood)
+
+    def load(self, saved: Present, codec: Codec) -> None:
+        self._state = Writer(self._compiled, saved.size, codec).state_of(saved)
+        self._is_over = not self.live.is_running().any()
+        self._ancestry = Ancestry.begin(saved.size, self._key, saved.step + self._is_over)
+
+    def as_tasks(self) -> TaskPopulation:
+        if self._ancestry.end:
+            codec = self._tasks.setup.codec()
+            tasks = self._tasks.load(self._portable(codec), self._key, codec, self._is_watched)
+        else:
+            tasks = self._tasks.start(len(self), self._key, self._is_watched)
+        tasks.steer(self._offers, self._slots)
+        return tasks
+
+    def _portable(self, codec: Codec) -> Present:
+        step = self._ancestry.end - self._is_over
+        return Reader(self._compiled, self._state, codec).present(step)
+
+    def _branch(self, parents: Slots | None) -> None:
+        self._ancestry = Ancestry.begin(len(self), self._key, self._ancestry.end)
+
+    def _refuse_nans(self, pair: Slots) -> None:
+        raise ModelError(NAN_FOR_SOME + self.take(pair).live.describe_step())
+
+    def _names_to_check(self, has_unused: bool) -> Collection[Name]:
+        return self.paths().names() if has_unused else ()
+
+
+class _LatestSites:
+    """See `Paths` for the meaning of each method."""
+
+    def __init__(self, compiled: CompiledModel, state: State, codec: Codec) -> None:
+        reader, ledger = Reader(compiled, state, codec), compiled.ledger
+        tallies = reader.tallies()
+        self.observations = int(tallies["scored"].max())
+        self.pinned, self.has_pseudo_likelihood = ledger.pinned(), ledger.has_pseudo_likelihood
+        self._totals = {name: tallies[name] for name in (LogPrior.name, LogLikelihood.name)}
+        self._totals |= {plugin.name: tallies[LogLikelihood.name] for plugin in compiled.plugins}
+        self._columns: dict[Name, list[Column]] = {}
+        self._returned: list[Any] = [None] * len(state)
+        for last in reader.latest():
+            if last.name is not None:
+                self._add(last.name, last, codec)
+                continue
+            values = codec.column(last.value, len(last.rows), {})
+            for slot, value in zip(last.rows.tolist(), values, strict=True):
+                self._returned[slot] = value
+
+    def names(self, base: str | None = None) -> Collection[Name]:
+        return [name for name in self._columns if base in (None, base_of(name))]
+
+    def column(self, name: Name) -> Column:
+        return joined(self._columns[name])
+
+    def weighted(self, name: Name, weights: Array) -> tuple[Column, Array]:
+        return self.column(name), weights
+
+    def ancestors(self, name: Name, weights: Array) -> float:
+        return np.inf
+
+    def returned(self) -> NDArray[Any]:
+        return as_array(self._returned)
+
+    def accumulated(self, name: str) -> NDArray[Any]:
+        if name not in self._totals:
+            raise KeyError(f"there is no accumulator {name!r}{near_names(name, self._totals)}")
+        return np.array(self._totals[name])
+
+    def _add(self, base: str, last: Last, codec: Codec) -> None:
+        node, size = last.value, len(last.rows)
+        is_leaf = isinstance(node, dict) and "values" in node
+        values = values_of(node, size) if is_leaf else as_array(codec.column(node, size, {}))
+        is_alike = (last.indices == last.indices[0]).all()
+        for index in last.indices[:1] if is_alike else np.unique(last.indices, axis=0):
+            own = (last.indices == index).all(axis=1)
+            name: Any = (base, *index.tolist()) if len(index) else base
+            self._columns.setdefault(name, []).append(Column(last.rows[own], values[own]))

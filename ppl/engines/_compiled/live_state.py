@@ -1,0 +1,84 @@
+"""The `LiveState` of compiled particles."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.compiler._compiled import CompiledModel, State
+from ppl.compiler._ir.nodes import Var
+from ppl.compiler._ir.steps import FINISHED
+from ppl.numerics import Flags
+from ppl.particles._paths import Slots
+from ppl.particles._population import LiveState
+
+
+class CompiledLiveState(NamedTuple):
+    compiled: CompiledModel
+    state: State
+    # Whether all had finished before the last step.
+    is_idle: bool
+    # That of some slots, or of all, on tasks: only those know the source's names and lines.
+    on_tasks: Callable[[Slots | None], LiveState]
+
+    def same_as(self, other: Self, peers: Slots | None = None) -> Flags:
+        program, read = self.compiled.program, self.compiled.read
+        own, others = self.state, other.state if peers is None else other.state.select(peers)
+        places, same = read(own, program.place)[0], np.empty(len(own), np.bool_)
+        same[:] = places == read(others, program.place)[0]
+        for place, variables in program.live.items():
+            is_elsewhere = places != place
+            for var in () if is_elsewhere.all() else variables:
+                a, b = read(own, var), read(others, var)
+                if not (is_equal := a == b).all():
+                    same &= is_elsewhere | (is_equal | ((a != a) & (b != b))).all(axis=0)
+        return same
+
+    def differences(self) -> list[str]:
+        return self.on_tasks(None).differences()
+
+    def signatures(self) -> NDArray[Any]:
+        signatures = self.read(self.compiled.program.tallies.signature)
+        return np.zeros_like(signatures) if self.is_idle else signatures
+
+    def items_read(self) -> tuple[int, int] | None:
+        if (var := self.compiled.program.items_read) is None:
+            return None
+        counts = self.compiled.read(self.state, var)[0]
+        if len(counts) > 1:
+            counts = counts[self.is_running()]
+        elif self.compiled.read(self.state, self.compiled.program.place)[0].max() == FINISHED:
+            return None
+        return (int(counts.min()), int(counts.max())) if len(counts) else None
+
+    def describe_step(self) -> str:
+        return self.on_tasks(np.array([self.is_running().argmax()])).describe_step()
+
+    def read(self, var: Var) -> NDArray[Any]:
+        """A number for each particle."""
+        values: NDArray[Any] = self.compiled.read(self.state, var)[0]
+        return values if len(values) == len(self.state) else values.repeat(len(self.state))
+
+    def is_running(self) -> Flags:
+        program = self.compiled.program
+        places, health = self.read(program.place), self.read(program.tallies.health)
+        return np.asarray((places != FINISHED) & (health < 2))
+
+    def clashing_nans(self) -> Slots | None:
+        """Two particles at one place, for only one of which an observed value was NaN."""
+        program = self.compiled.program
+        places, nans = self.read(program.place), self.read(program.tallies.nans)
+        is_judged = self.read(program.tallies.health) == 0
+        for place, variables in program.live.items():
+            slots = np.flatnonzero(is_judged & (places == place))
+            if not len(slots) or np.ptp(nans[slots]) == 0:
+                continue
+            turns = [self.read(var)[slots] for var in variables & program.counters]
+            order = np.lexsort([nans[slots], *turns])
+            clashes = np.diff(nans[slots[order]]) != 0
+            for turn in turns:
+                clashes &= np.diff(turn[order]) == 0
+            if clashes.any():
+                return slots[order[clashes.argmax() :][:2]]
+        return None

@@ -1,0 +1,30 @@
+"""Takes new particles along a known ancestry: to load them, undo a step, or change their engine."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ppl.numerics import Array
+from ppl.particles._ancestry import Generation
+from ppl.particles._past import Past
+from ppl.particles._population import Population
+from ppl.storage._present import Misfit
+
+
+def replay(population: Population, past: Past, supply: Callable[[Generation], object]) -> None:
+    """`supply` has the particles take a generation's values. Raises `Misfit`."""
+    totals: Array = np.zeros(len(population))
+    for generation, steps in past.ancestry.spans():
+        if generation.parents is not None:
+            population.resample(generation.parents)
+            totals = totals[generation.parents]
+        supply(generation)
+        for _ in steps:
+            step = population.advance()
+            with np.errstate(all="ignore"):
+                totals += step.log_prior + step.log_likelihood
+    supply(Generation(past.ancestry.end, len(population), None))
+    known = np.isfinite(past.log_joint)
+    # Another engine, or another processor, may round otherwise.
+    if not np.allclose(totals[known], past.log_joint[known], 1e-8, 1e-6):
+        raise Misfit("the saved draws have another density than they had")

@@ -1,0 +1,95 @@
+"""The engine that runs each particle as a task. It runs any model."""
+
+import contextlib
+import functools
+import math
+
+import numpy as np
+
+from ppl.accumulators import LogLikelihood
+from ppl.engines._engine import Engine, Setup, warn_of_tasks
+from ppl.engines._runs import Order, Runs
+from ppl.engines._tasks.forgetful import ForgetfulTasks
+from ppl.engines._tasks.population import TaskPopulation
+from ppl.engines._tasks.present import tasks_of
+from ppl.modeling import ModelTask
+from ppl.modeling._ledger import Purpose
+from ppl.numerics import Ints
+from ppl.particles._ancestry import Ancestry
+from ppl.particles._past import Past
+from ppl.particles._paths import Paths
+from ppl.particles._population import Population, Snapshot
+from ppl.storage._present import Present
+from ppl.storage._values import Codec
+
+
+class TaskEngine(Engine):
+    name = "tasks"
+
+    def __init__(self, setup: Setup, reason: str = "", patience: float = math.inf) -> None:
+        """It warns of the `reason` why it is used, after `patience` steps of a particle."""
+        self.setup, self._reason, self._patience = setup, reason, patience
+        self._first = functools.cache(functools.partial(_first_task, setup))
+
+    def start(self, size: int, key: int, is_watched: bool = True) -> TaskPopulation:
+        return self._population([self._first(is_watched)] * size, key, 0)
+
+    def load(
+        self, saved: Past | Present, key: int, codec: Codec, is_watched: bool = True
+    ) -> TaskPopulation:
+        if isinstance(saved, Past):
+            (tasks := self.start(saved.ancestry.generations[0].size, key, is_watched)).replay(saved)
+            return tasks
+        (tasks := self._population([], key, saved.step)).assign(
+            tasks_of(saved, self._first(is_watched), codec)
+        )
+        return tasks
+
+    def restore(self, snapshot: Snapshot) -> Population:
+        if snapshot.twin is not None:
+            return snapshot.twin.as_tasks()  # type: ignore[no-any-return]
+        codec = self.setup.codec()
+        tasks = self.load(snapshot.portable(codec), snapshot.steering[2], codec)
+        tasks.steer(*snapshot.steering)
+        return tasks
+
+    def run(self, order: Order, lanes: Ints | None = None) -> Runs:
+        """All the runs of the order, or those with the numbers `lanes`."""
+        tasks = self.start(order.size if lanes is None else len(lanes), order.key, False)
+        tasks.steer(order.offers, lanes)
+        totals, slots = np.zeros((3, len(tasks))), order.slots_by_step
+        errors: dict[int, Exception] = {}
+        for number in range(order.most_steps):
+            if slots is not None and number < len(slots):
+                tasks.steer(order.offers, slots[number : number + 1])
+            errors |= (step := tasks.advance(forgives=True)).errors
+            with np.errstate(over="ignore"):
+                totals += step.log_likelihood, step.log_correction, step.log_prior
+            if not step.observed:
+                break
+        choices = tasks.choices() if order.offers.describes else None
+        tasks.close()
+        return Runs.of(totals, choices, errors)
+
+    def paths(self, ancestry: Ancestry) -> Paths:
+        with contextlib.closing(self.start(ancestry.size, 0)) as tasks:
+            tasks.replay(Past(ancestry, np.full(ancestry.size, np.nan)))
+            return tasks.paths()
+
+    def _population(self, originals: list[ModelTask], key: int, step: int) -> TaskPopulation:
+        kind = ForgetfulTasks if self.setup.plan.forgets else TaskPopulation
+        return kind(self.setup.model, self._count, originals, key, step)
+
+    def _count(self, particle_steps: int) -> None:
+        self._patience -= particle_steps
+        if self._patience <= 0:
+            self._patience = math.inf
+            warn_of_tasks(self.setup, self._reason)
+
+
+def _first_task(setup: Setup, is_watched: bool) -> ModelTask:
+    """A particle that has not started, to make copies of."""
+    plugins = [p for p in setup.plugins if is_watched or isinstance(p, LogLikelihood)]
+    task = setup.model._start(Purpose.PARTICLE, 0, plugins)
+    task._attachment.ledger = setup.ledger
+    return task

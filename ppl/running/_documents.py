@@ -1,0 +1,196 @@
+"""Writes a state as part of a save file, and reads it back, by the types of its fields.
+
+| Type                              | In the file                                         |
+|-----------------------------------|-----------------------------------------------------|
+| `bool`, `int`, `float`, `str`     | Itself. An `int` counts from 0.                     |
+| `Array`, `Ints`, `list[float]`    | An array                                            |
+| `set[str]`, `dict[str, float]`    | A list, a table                                     |
+| `Choices`, `Population`           | As docs/file-format.md says, for `particles` runs   |
+| `np.random.Generator`             | Its state                                           |
+| A class with `document` and `read`| What those make of it                               |
+| Another dataclass                 | A table of its fields                               |
+| A list, or a union, of the above  | A union of dataclasses is told apart by their keys. |
+
+`Saved` and `Unsaved` say more about a field.
+"""
+
+import collections
+import dataclasses
+import functools
+import types
+import typing
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ppl.modeling._choices import Choices
+from ppl.numerics import Array, Ints
+from ppl.particles._past import Past
+from ppl.particles._population import Population
+from ppl.storage._draws import read_choices, write_choices
+from ppl.storage._fields import Known, Saved, Size, Unsaved
+from ppl.storage._present import Present
+from ppl.storage._section import Section, narrow
+from ppl.storage._values import Codec
+
+
+class _Field(NamedTuple):
+    name: str
+    key: str
+    kind: Any
+    saved: Saved
+
+
+class _Source(NamedTuple):
+    """One entry of a file, with what it takes to read it."""
+
+    section: Section
+    key: str
+    saved: Saved
+    known: Known
+
+    def size(self, size: Size) -> Any:
+        if isinstance(size, str):
+            return self.known[size]
+        return size(self.known) if callable(size) else size
+
+    def shape(self, *default: Size) -> list[Any]:
+        return list(map(self.size, self.saved.shape or default))
+
+    def array_shape(self) -> list[Any]:
+        return self.shape(*[None] * self.section.get(self.key, np.ndarray).ndim)
+
+
+def document_of(record: Any, codec: Codec) -> dict[str, Any]:
+    document = {}
+    for name, key, kind, saved in _fields(record.__class__):
+        value = getattr(record, name)
+        document[key] = saved.write(value, codec) if saved.write else _written(value, kind, codec)
+    return document
+
+
+def read_record(kind: Any, section: Section, known: Known, **unsaved: Any) -> Any:
+    """Raises `SaveFileError`, or `Misfit` if particles do not fit the engine."""
+    values: dict[str, Any] = {}
+    # The options come first, so that no field hides one.
+    options, *outer = known.maps
+    known = collections.ChainMap(options, values, *outer)
+    for name, key, own, saved in _fields(kind):
+        source = _Source(section, key, saved, known)
+        values[name] = saved.read(section, key, known) if saved.read else _read(own, source)
+        section.require(key, saved.holds is None or saved.holds(values[name]))
+    return kind(**values, **unsaved)
+
+
+@functools.cache
+def _fields(record: type) -> list[_Field]:
+    found, hints = [], typing.get_type_hints(record, include_extras=True)
+    for field in dataclasses.fields(record):
+        kind, mark = hints[field.name], Saved()
+        if typing.get_origin(kind) is typing.Annotated:
+            kind, mark = typing.get_args(kind)
+        if not isinstance(mark, Unsaved):
+            found.append(_Field(field.name, mark.key or field.name, kind, mark))
+    return found
+
+
+def _written(value: Any, kind: Any, codec: Codec) -> Any:
+    if kind in _FORMATS:
+        return _FORMATS[kind][0](value, codec)
+    if value is None:
+        return None
+    if _is_union(kind):
+        only, *others = _members(kind)
+        return _written(value, type(value) if others else only, codec)
+    if typing.get_origin(kind) is list:
+        return [_written(item, typing.get_args(kind)[0], codec) for item in value]
+    if hasattr(kind, "document"):
+        return value.document(codec)
+    if dataclasses.is_dataclass(kind):
+        return document_of(value, codec)
+    raise TypeError(f"a field of type {kind} has no format; give it `Saved(read=, write=)`")
+
+
+def _read(kind: Any, source: _Source) -> Any:
+    section, key, _, known = source
+    if kind in _FORMATS:
+        return _FORMATS[kind][1](source)
+    if _is_union(kind):
+        if types.NoneType in typing.get_args(kind) and not section.has(key):
+            return None
+        *others, last = _members(kind)
+        fitting = (k for k in others if all(f.key in section[key].entries for f in _fields(k)))
+        return _read(next(fitting, last), source)
+    if typing.get_origin(kind) is list:
+        items = section.get(key, list)
+        section.require(key, source.shape(None)[0] in (None, len(items)), "has another size")
+        sources = (_Source(Section({key: item}, f"`{key}`"), key, Saved(), known) for item in items)
+        return [_read(typing.get_args(kind)[0], own) for own in sources]
+    if hasattr(kind, "read"):
+        return kind.read(section[key], known)
+    return read_record(kind, section[key], known)
+
+
+def _is_union(kind: Any) -> bool:
+    return typing.get_origin(kind) in (types.UnionType, typing.Union)
+
+
+def _members(union: Any) -> list[Any]:
+    return [kind for kind in typing.get_args(union) if kind is not types.NoneType]
+
+
+def _read_int(source: _Source) -> int:
+    least, most = source.size(source.saved.least), source.size(source.saved.most)
+    return source.section.count(source.key, 2**63 - 1 if most is None else most, least)
+
+
+def _read_ints(source: _Source) -> Ints:
+    most = source.size(source.saved.most)
+    below = None if most is None else most + 1
+    return source.section.ints(source.key, *source.array_shape(), below=below)
+
+
+def _read_population(source: _Source) -> Population:
+    section, known, (size,) = source.section[source.key], source.known, source.shape("particles")
+    has_history, codec = known.get("history", True), known["codec"]
+    # A small file must not declare a replay without end.
+    most_steps = known["steps"] + 1
+    saved = (
+        Past.read(section, size, most_steps, codec) if has_history else Present.read(section, size)
+    )
+    return known["engine"].load(saved, known["key"], codec)  # type: ignore[no-any-return]
+
+
+def _read_generator(source: _Source) -> np.random.Generator:
+    generator = np.random.Generator(np.random.PCG64(0))
+    generator.bit_generator.state = source.section[source.key].entries
+    return generator
+
+
+def _read_table(source: _Source) -> dict[str, float]:
+    table = source.section[source.key]
+    return {key: table.get(key, float) for key in table.entries}
+
+
+# For each type, how to write a value and how to read one.
+_FORMATS: dict[Any, tuple[Callable[[Any, Codec], Any], Callable[[_Source], Any]]] = {
+    bool: (lambda x, _: bool(x), lambda s: s.section.get(s.key, bool)),
+    int: (lambda x, _: int(x), _read_int),
+    float: (lambda x, _: float(x), lambda s: float(s.section.get(s.key, float))),
+    str: (lambda x, _: x, lambda s: s.section.get(s.key, str)),
+    Array: (lambda x, _: x, lambda s: s.section.floats(s.key, *s.array_shape())),
+    Ints: (lambda x, _: narrow(x) if x.min(initial=0) == 0 else x, _read_ints),
+    list[float]: (
+        lambda x, _: np.array(x, float),
+        lambda s: s.section.floats(s.key, *s.shape(None)).tolist(),
+    ),
+    set[str]: (lambda x, _: sorted(x), lambda s: set(s.section.texts(s.key))),
+    dict[str, float]: (lambda x, _: x, _read_table),
+    Choices: (
+        write_choices,
+        lambda s: read_choices(s.section, s.key, s.shape("particles")[0], s.known["codec"]),
+    ),
+    Population: (lambda x, codec: x.snapshot().portable(codec).document(codec), _read_population),
+    np.random.Generator: (lambda x, _: x.bit_generator.state, _read_generator),
+}
