@@ -33,7 +33,8 @@ from ppl.tasks import Shared
 from ppl.tasks._arrays import memory_owner
 from ppl.tasks._compare import same_state
 from ppl.tasks._duplicate import deep_copy
-from ppl.tasks._origins import is_library
+from ppl.tasks._origins import is_users
+from ppl.tasks._origins import is_users_module as is_users_module
 from ppl.tasks._sharing import ATOMS
 
 RANDOM_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
@@ -203,21 +204,9 @@ def is_missing(value: object) -> bool:
     )
 
 
-def is_users_module(name: str) -> bool:
-    module = sys.modules.get(name)
-    if module is None or name == "__main__":
-        return True
-    filename = getattr(module, "__file__", None)
-    return bool(filename and not is_library(filename, vars(module)))
-
-
-def is_users_class(kind: type) -> bool:
-    return is_users_module(kind.__module__)
-
-
 def _is_record(kind: type) -> bool:
     """Whether instances are no more than attributes, and of a class that the user wrote."""
     if kind is SimpleNamespace:
         return True
     plain: bool = inspect.getattr_static(kind, "__new__") is object.__new__
-    return is_users_class(kind) and plain and not hasattr(kind, "__deepcopy__")
+    return is_users(kind) and plain and not hasattr(kind, "__deepcopy__")

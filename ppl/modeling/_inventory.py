@@ -10,14 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from ppl.modeling._data import is_users_class, is_users_module
 from ppl.modeling._frozen import attributes_of
 from ppl.modeling._handlers import Pin
 from ppl.modeling._model import Model
 from ppl.modeling._tables import Table
 from ppl.syntax import nested_codes
-from ppl.tasks._origins import MISSING, content_of, global_paths, resolve
-from ppl.tasks._reach import is_users
+from ppl.tasks._origins import MISSING, content_of, global_paths, is_users, is_users_module, resolve
 
 # A longer container is data as a whole, and its items get no labels.
 _MOST_PARTS = 64
@@ -95,7 +93,7 @@ class Inventory:
         elif isinstance(value, Model):
             yield from ((label, part) for part in (value._function, value._args, value._kwargs))
         elif isinstance(value, type):
-            for base in filter(is_users_class, value.__mro__):
+            for base in filter(is_users, value.__mro__):
                 members = sorted(vars(base).items())
                 yield from ((name, m) for name, m in members if _is_method(name, m))
                 self.constants |= {f"{label}:{base.__name__}.{n}": v for n, v in _settings(base)}
@@ -104,7 +102,7 @@ class Inventory:
         elif isinstance(value, list | tuple) and len(value) <= _MOST_PARTS:
             yield from ((f"{label}[{index}]", item) for index, item in enumerate(value))
             yield type(value).__name__, type(value) if hasattr(value, "_fields") else None
-        elif is_users_class(value.__class__):
+        elif is_users(value.__class__):
             yield value.__class__.__name__, value.__class__
             yield from ((f"{label}.{name}", v) for name, v in fields_of(value).items())
 
@@ -164,9 +162,7 @@ def _is_namespace(space: dict[str, Any], path: tuple[str, ...]) -> bool:
     value = resolve(space, path)
     if isinstance(value, ModuleType):
         return is_users_module(value.__name__)
-    if type(value) is FunctionType:
-        return is_users(value)
-    return isinstance(value, type) and is_users_class(value)
+    return (type(value) is FunctionType or isinstance(value, type)) and is_users(value)
 
 
 def _is_method(name: str, member: Any) -> bool:

@@ -17,7 +17,7 @@ from ppl.modeling._requests import Request
 from ppl.modeling._run import Run
 from ppl.syntax import NoSourceError, dotted_name, read_definition
 from ppl.tasks._lowering.scope import PREFIX
-from ppl.tasks._origins import is_library, is_ours
+from ppl.tasks._origins import is_ours, is_users
 from ppl.tasks._program import delegation_chain, programs_by_code
 
 # The parts of an expression that can be evaluated again with no effect.
@@ -42,7 +42,7 @@ def annotate(error: Exception, run: Run, site: Any) -> None:
     if run.is_ruled_out:
         return  # The error is about to be forgiven, and finding the place takes a millisecond.
     if site is None:
-        entries = [entry for entry in _entries(error.__traceback__) if _is_users(entry.tb_frame)]
+        entries = [entry for entry in _entries(error.__traceback__) if is_users(entry.tb_frame)]
         filename, line = (
             (entries[-1].tb_frame.f_code.co_filename, entries[-1].tb_lineno) if entries else ("", 0)
         )
@@ -115,10 +115,6 @@ def _entries(entry: TracebackType | None) -> list[TracebackType]:
     return entries
 
 
-def _is_users(frame: FrameType) -> bool:
-    return not is_library(frame.f_code.co_filename, frame.f_globals)
-
-
 def _is_handler(frame: FrameType) -> bool:
     return frame.f_globals is handled.__globals__ and frame.f_code.co_name == handled.__name__
 
@@ -129,7 +125,7 @@ def _site_being_built(error: Exception) -> str | None:
     in_model = [
         e
         for e in entries
-        if e.tb_frame.f_code.co_flags & inspect.CO_GENERATOR and _is_users(e.tb_frame)
+        if e.tb_frame.f_code.co_flags & inspect.CO_GENERATOR and is_users(e.tb_frame)
     ]
     name = _enclosing_name(in_model[-1]) if in_model else None
     if name is None:

@@ -10,8 +10,8 @@ import numpy as np
 
 from ppl.errors import DiagnosticWarning, _warn
 from ppl.modeling._data import RANDOM_GENERATORS
-from ppl.tasks._origins import MISSING, content_of, global_paths, resolve
-from ppl.tasks._reach import is_users, reached
+from ppl.tasks._origins import MISSING, content_of, global_paths, is_users, resolve
+from ppl.tasks._reach import reached
 from ppl.tasks._replay import global_random_state
 
 

@@ -21,13 +21,13 @@ from ppl.accumulators import Accumulator, LogLikelihood
 from ppl.distributions import Distribution
 from ppl.errors import SaveFileError
 from ppl.modeling import Model
-from ppl.modeling._data import is_users_class
 from ppl.modeling._frozen import attributes_of
 from ppl.modeling._handlers import Prefix
 from ppl.modeling._inventory import Inventory, fields_of
 from ppl.modeling._tables import Table, is_pandas
 from ppl.storage._section import Section
 from ppl.syntax import NoSourceError, read_definition
+from ppl.tasks._origins import is_users
 
 # What a syntax tree says that changes nothing in a run, or that varies with Python's version.
 _IDLE_FIELDS = {"annotation", "returns", "decorator_list", "ctx", "kind", "type_comment", "simple"}
@@ -158,7 +158,7 @@ def _absorb(hasher: Any, value: Any, outer: tuple[int, ...]) -> None:
         return
     if isinstance(value, np.number | np.bool_ | np.str_):
         value = value.item()
-    if isinstance(value, enum.Enum) and is_users_class(type(value)):
+    if isinstance(value, enum.Enum) and is_users(type(value)):
         _absorb(hasher, (value.name, value.value), outer)
     elif value is None or isinstance(value, numbers.Number | bytes | range | slice):
         hasher.update(f"{value!r};".encode())
@@ -202,7 +202,7 @@ def _parts(value: Any) -> Any:
     if callable(value) and hasattr(value, "__name__"):
         return [value.__name__]
     kind, module = value.__class__, str(value.__class__.__module__)
-    if is_users_class(kind) or kind in (SimpleNamespace, argparse.Namespace):
+    if is_users(kind) or kind in (SimpleNamespace, argparse.Namespace):
         return kind.__name__, sorted(fields_of(value).items())
     if hasattr(kind, "_definition"):
         return kind.__name__, value._definition()

@@ -11,7 +11,7 @@ from typing import Any
 
 from ppl.errors import TaskError
 from ppl.tasks._lowering.scope import CALLEE
-from ppl.tasks._origins import MISSING, Path, attribute, is_library, is_ours, is_standard, resolve
+from ppl.tasks._origins import MISSING, Path, attribute, is_ours, is_standard, is_users, resolve
 
 _VARIABLE_LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME")
 _CONSTRUCTORS = ("__init__", "__new__", "__post_init__", "__call__")
@@ -27,8 +27,7 @@ def refuse_native_caller(caller: FrameType, callee: FrameType) -> None:
     target = _look_up(caller, path) if path else MISSING
     if target is MISSING:
         # Unknown: trust the user's own code and the standard library, and nothing else.
-        standard = is_standard(caller.f_globals.get("__name__"))
-        if standard or not is_library(code.co_filename, caller.f_globals):
+        if is_standard(caller.f_globals.get("__name__")) or is_users(caller):
             return
     elif _is_safe(target, callee):
         return

@@ -7,15 +7,15 @@ import site
 import sys
 import sysconfig
 from collections.abc import Iterable, Mapping
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import CellType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
+from ppl.errors import _PACKAGE_FOLDER
 from ppl.syntax import nested_codes
 
 Path = tuple[str, ...]
 MISSING: Any = object()
 
-_OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _INSTALLED_FOLDERS = (
     *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")),
     *(folder + os.sep for folder in (*site.getsitepackages(), site.getusersitepackages())),
@@ -24,14 +24,31 @@ _INSTALLED_FOLDERS = (
 
 
 def is_ours(filename: str) -> bool:
-    return filename.startswith(_OWN_FOLDER)
+    return filename.startswith(_PACKAGE_FOLDER)
 
 
 def is_standard(module_name: object) -> bool:
     return str(module_name).partition(".")[0] in sys.stdlib_module_names
 
 
-def is_library(filename: str, namespace: Mapping[str, Any]) -> bool:
+def is_users(thing: FunctionType | FrameType | type) -> bool:
+    """Whether the user wrote it. A class has no file of its own, and goes by its module."""
+    if isinstance(thing, FunctionType):
+        return not _is_library(thing.__code__.co_filename, thing.__globals__)
+    if isinstance(thing, FrameType):
+        return not _is_library(thing.f_code.co_filename, thing.f_globals)
+    return is_users_module(thing.__module__)
+
+
+def is_users_module(name: str) -> bool:
+    module = sys.modules.get(name)
+    if module is None or name == "__main__":
+        return True
+    filename = getattr(module, "__file__", None)
+    return bool(filename and not _is_library(filename, vars(module)))
+
+
+def _is_library(filename: str, namespace: Mapping[str, Any]) -> bool:
     """Whether code belongs to `ppl`, or to an installed module that makes no use of `ppl`."""
     if is_ours(filename):
         return True

@@ -95,7 +95,7 @@ class _Pickler(pickle.Pickler):
         if id(value) not in self._positions:
             if id(value) in self._globals:
                 external = _Global(*self._globals[id(value)])
-            elif _is_users_class(value) or is_named_function(value):
+            elif _is_unimportable_class(value) or is_named_function(value):
                 external = value
             else:
                 return None
@@ -168,7 +168,7 @@ def _module_globals(name: str) -> Namespace:
     return vars(importlib.import_module(name))
 
 
-def _is_users_class(value: Any) -> bool:
+def _is_unimportable_class(value: Any) -> bool:
     return isinstance(value, type) and (value.__module__ == "__main__" or "<" in value.__qualname__)
 
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from ppl.syntax import NoSourceError, dotted_name, own_nodes, read_definition
 from ppl.tasks._lowering.scope import Callee
-from ppl.tasks._origins import MISSING, Path, global_paths, is_library, resolve
+from ppl.tasks._origins import MISSING, Path, global_paths, is_users, resolve
 from ppl.tasks._produce import produce
 
 Namespace = dict[str, Any]
@@ -93,10 +93,6 @@ def data_globals(code: CodeType, namespace: Namespace) -> tuple[tuple[Namespace,
 
 def _called_name(call: ast.Call) -> str | None:
     return getattr(call.func, "id", None) or getattr(call.func, "attr", None)
-
-
-def is_users(function: FunctionType) -> bool:
-    return not is_library(function.__code__.co_filename, function.__globals__)
 
 
 def _wrapped(function: FunctionType) -> list[FunctionType]:

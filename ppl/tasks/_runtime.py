@@ -12,10 +12,10 @@ from typing import Any
 
 from ppl.syntax import NoSourceError
 from ppl.tasks._lowering.scope import NotLowerableError, Options
-from ppl.tasks._origins import attribute
+from ppl.tasks._origins import attribute, is_users
 from ppl.tasks._produce import produce, seen_producing
 from ppl.tasks._program import AnyGenerator, Frame, Program, programs_by_code
-from ppl.tasks._reach import Namespace, is_users, may_produce
+from ppl.tasks._reach import Namespace, may_produce
 from ppl.tasks._tracking import Bindings
 from ppl.tasks._worker import current_task
 
