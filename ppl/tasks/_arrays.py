@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.tasks._obstacles import UncopyableError
+from ppl.tasks._copy_errors import UncopyableError
 
 
 def copy_array(copier: Any, array: Any) -> Any:

@@ -14,9 +14,9 @@ import numpy as np
 
 from ppl.errors import TaskError
 from ppl.tasks._arrays import copy_array
+from ppl.tasks._copy_errors import CopyError, NeedsReplayError, UncopyableError
 from ppl.tasks._lowering.pipeline import Point
 from ppl.tasks._lowering.scope import CELLS, POINT, Options
-from ppl.tasks._obstacles import NeedsReplayError, UncopyableError
 from ppl.tasks._origins import MISSING, attribute, content_of, is_named_function, resolve
 from ppl.tasks._program import Frame, Program, delegate_of, programs_by_code
 from ppl.tasks._reducers import reduce
@@ -278,7 +278,7 @@ class Copier:
                 return value.__deepcopy__(self.memo)
             recipe = reduce(value)
             return value if isinstance(recipe, str) else self._rebuild(value, *recipe)
-        except (UncopyableError, NeedsReplayError, TaskError, RecursionError, MemoryError):
+        except (CopyError, TaskError, RecursionError, MemoryError):
             raise
         except Exception as error:
             if kind.__module__ == "itertools" or kind is np.nditer:

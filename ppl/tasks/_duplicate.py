@@ -7,7 +7,7 @@ from greenlet import getcurrent, greenlet
 
 from ppl.errors import TaskError
 from ppl.tasks._copier import Copier
-from ppl.tasks._obstacles import NeedsReplayError, UncopyableError, describe
+from ppl.tasks._copy_errors import CopyError
 from ppl.tasks._sharing import ATOMS
 
 T = TypeVar("T")
@@ -57,5 +57,5 @@ def deep_copy(value: Any, what: str = "a value") -> Any:
         return value
     try:
         return duplicate(lambda copier: copier.copy(value), {}, inert=False)
-    except (UncopyableError, NeedsReplayError) as error:
-        raise TaskError(f"cannot copy {what}: {describe(error)}") from error.__cause__
+    except CopyError as error:
+        raise TaskError(f"cannot copy {what}: {error}") from error.__cause__

@@ -21,9 +21,9 @@ from ppl.errors import TaskError
 from ppl.syntax import remember_source
 from ppl.tasks._arrays import make_view, memory_owner, view_recipe
 from ppl.tasks._copier import Copier
+from ppl.tasks._copy_errors import NeedsReplayError
 from ppl.tasks._duplicate import duplicate
 from ppl.tasks._lowering.scope import Options
-from ppl.tasks._obstacles import NeedsReplayError
 from ppl.tasks._origins import MISSING, Path, content_of, is_named_function, resolve
 from ppl.tasks._program import Program
 from ppl.tasks._reach import Namespace

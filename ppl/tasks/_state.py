@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Self
 from ppl.errors import TaskError
 from ppl.tasks._context import refill
 from ppl.tasks._copier import Copier
+from ppl.tasks._copy_errors import CopyError, NeedsReplayError, UncopyableError
 from ppl.tasks._duplicate import duplicate
-from ppl.tasks._obstacles import NeedsReplayError, UncopyableError, describe
 from ppl.tasks._sharing import SharedObjects
 from ppl.tasks._worker import Worker
 
@@ -137,7 +137,7 @@ class TaskState:
 
         try:
             self._snapshot, self._events = duplicate(snapshot, self._shared, inert=True), None
-        except (UncopyableError, NeedsReplayError, TaskError) as error:
+        except (CopyError, TaskError) as error:
             # Only a later replay needs the snapshot, so only that may fail for the lack of it.
             self._snapshot = self._snapshot or Snapshot(Unrecorded(error), EVENTS_PER_SNAPSHOT)
             return False
@@ -161,7 +161,7 @@ class TaskState:
         """A copy of `value` for the tape."""
         try:
             return self._copy_input(value, inert=True)
-        except (UncopyableError, NeedsReplayError, TaskError) as error:
+        except (CopyError, TaskError) as error:
             return Unrecorded(error)
 
     def _thawed(self, payload: Any) -> Any:
@@ -180,4 +180,4 @@ class Unrecorded:
     """Stands on the tape for something that could not be copied."""
 
     def __init__(self, error: Exception) -> None:
-        self.reason = describe(error)
+        self.reason = str(error)

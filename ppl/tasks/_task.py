@@ -13,8 +13,8 @@ import numpy as np
 from ppl.errors import TaskError
 from ppl.tasks._context import NO_CONTEXT
 from ppl.tasks._copier import Copier
+from ppl.tasks._copy_errors import CopyError, NeedsReplayError, UncopyableError
 from ppl.tasks._duplicate import duplicate
-from ppl.tasks._obstacles import NeedsReplayError, UncopyableError, describe
 from ppl.tasks._pickling import reduce_task
 from ppl.tasks._program import codes_without_cleanup, delegate_of
 from ppl.tasks._replay import copy_by_replay, suspended_frames
@@ -222,9 +222,9 @@ def _own_arguments(arguments: dict[Any, Any]) -> tuple[SharedObjects, list[Any]]
         for name, value in arguments.items():
             try:
                 copies.append(value.value if isinstance(value, Shared) else copier.copy(value))
-            except (UncopyableError, NeedsReplayError) as error:
+            except CopyError as error:
                 raise TaskError(
-                    f"cannot copy the argument {name!r}: {describe(error)}. "
+                    f"cannot copy the argument {name!r}: {error}. "
                     "Pass it as Shared(value) if all copies of the task may use the same one"
                 ) from error.__cause__
         return copies
@@ -244,6 +244,6 @@ def _share_globals(task: TaskState, shared: Shared[Any]) -> None:
 
 def _cannot(verb: str, error: UncopyableError) -> TaskError:
     return TaskError(
-        f"cannot {verb} the task: {describe(error)}. Let go of it before producing or, "
+        f"cannot {verb} the task: {error}. Let go of it before producing or, "
         "if all copies may use the same one, pass it in as Shared(value)"
     )
