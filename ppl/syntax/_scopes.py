@@ -9,8 +9,8 @@ _LEAVES = {ast.Name, ast.Constant, ast.Load, ast.Store}
 SCOPES = (*_DEFINITIONS, ast.Lambda, *_COMPREHENSIONS)
 
 
-def _own_children(node: ast.AST) -> Iterator[ast.AST]:
-    """The children of `node` that are evaluated in the same scope as `node`."""
+def _evaluated_outside(node: ast.AST) -> Iterator[ast.AST]:
+    """The parts of a nested scope that are evaluated in the scope around it."""
     if isinstance(node, _COMPREHENSIONS):
         yield node.generators[0].iter
     elif isinstance(node, ast.ClassDef):
@@ -18,8 +18,6 @@ def _own_children(node: ast.AST) -> Iterator[ast.AST]:
     elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
         yield from getattr(node, "decorator_list", ())
         yield from filter(None, (*node.args.defaults, *node.args.kw_defaults))
-    else:
-        yield from ast.iter_child_nodes(node)
 
 
 def own_nodes(*roots: ast.AST) -> Iterator[ast.AST]:
@@ -29,7 +27,7 @@ def own_nodes(*roots: ast.AST) -> Iterator[ast.AST]:
         node = pending.pop()
         yield node
         if isinstance(node, SCOPES):
-            pending += reversed(list(_own_children(node)))
+            pending += reversed(list(_evaluated_outside(node)))
         elif type(node) not in _LEAVES:
             # `ast.iter_child_nodes` in line, which is where lowering spends most of its time.
             for field in reversed(node._fields):

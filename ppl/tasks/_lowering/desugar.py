@@ -4,7 +4,7 @@ import ast
 from typing import Any
 
 from ppl.syntax import dotted_name
-from ppl.tasks._lowering.prepare import OwnScopeTransformer
+from ppl.tasks._lowering.prepare import LoweringPass
 from ppl.tasks._lowering.scope import Scope
 from ppl.tasks._lowering.templates import expression, statements
 
@@ -53,7 +53,7 @@ finally:
 """
 
 
-class Desugar(OwnScopeTransformer):
+class Desugar(LoweringPass):
     """Afterwards, only `if`, `while`, `for` over a variable, and `try` enclose a suspension.
 
     for x in xs:        ->  it = iter(xs)
@@ -61,9 +61,6 @@ class Desugar(OwnScopeTransformer):
                                 x = item
                                 yield x
     """
-
-    def __init__(self, scope: Scope) -> None:
-        self.scope = scope
 
     def visit_TryStar(self, node: ast.TryStar) -> Any:
         return node

@@ -4,39 +4,33 @@ import ast
 from typing import Any
 
 from ppl.syntax import bound_names
-from ppl.tasks._lowering.prepare import OwnScopeTransformer
+from ppl.tasks._lowering.prepare import LoweringPass
 from ppl.tasks._lowering.scope import BINDINGS, CELLS, PREFIX, Callee, Scope
 from ppl.tasks._lowering.templates import expression, statements
 
 
-class AdoptGenerators(OwnScopeTransformer):
+class AdoptGenerators(LoweringPass):
     """Swaps each generator that a call returns for a copyable one.
 
     g = numbers(3)  ->  g = RT.adopt(numbers(3))
     """
-
-    def __init__(self, scope: Scope) -> None:
-        self.scope = scope
 
     def visit_Call(self, node: ast.Call) -> Any:
         harmless = self.scope.classify(node) is Callee.HARMLESS
         self.generic_visit(node)
         return node if harmless else expression("RT.adopt(CALL)", node, CALL=node)
 
-    def _enter(self, node: ast.AST) -> Any:
-        return self.generic_visit(node)
-
-    visit_ListComp = visit_SetComp = visit_DictComp = _enter
+    visit_ListComp = visit_SetComp = visit_DictComp = ast.NodeTransformer.generic_visit
 
 
-class CheckDiscards(OwnScopeTransformer):
+class CheckDiscards(LoweringPass):
     """Shows the runtime each result that is thrown away.
 
     helper(x)  ->  RT.discard(helper(x))
     """
 
     def __init__(self, scope: Scope, read: set[str]) -> None:
-        self.scope = scope
+        super().__init__(scope)
         self.read = read
 
     def visit_Expr(self, node: ast.Expr | ast.Assign) -> Any:
@@ -51,16 +45,13 @@ class CheckDiscards(OwnScopeTransformer):
         return self.visit_Expr(node) if wasted else node
 
 
-class NoteBindings(OwnScopeTransformer):
+class NoteBindings(LoweringPass):
     """Records the order in which the frame binds its names.
 
     a, b = pair  ->  a, b = pair
                      bindings.note("a", a)
                      bindings.note("b", b)
     """
-
-    def __init__(self, scope: Scope) -> None:
-        self.scope = scope
 
     def function(
         self, node: ast.FunctionDef, parameters: list[str], has_cells: bool

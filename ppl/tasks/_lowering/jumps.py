@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ppl.syntax import own_nodes
-from ppl.tasks._lowering.prepare import OwnScopeTransformer
+from ppl.tasks._lowering.prepare import LoweringPass, OwnScopeTransformer
 from ppl.tasks._lowering.scope import Callee, Scope
 from ppl.tasks._lowering.templates import statements
 
@@ -51,7 +51,7 @@ def may_stop_iteration(
     return False
 
 
-class ExplicitJumps(OwnScopeTransformer):
+class ExplicitJumps(LoweringPass):
     """A `finally` block that is re-entered can then finish what was under way.
 
     try: return x       ->  try: result = x; pending = "return"; return result
@@ -59,9 +59,6 @@ class ExplicitJumps(OwnScopeTransformer):
                                 yield
                                 if pending == "return": return result
     """
-
-    def __init__(self, scope: Scope) -> None:
-        self.scope = scope
 
     def visit_Try(self, node: ast.Try) -> Any:
         self.generic_visit(node)

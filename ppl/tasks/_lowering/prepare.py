@@ -5,7 +5,7 @@ from types import CodeType
 from typing import Any
 
 from ppl.syntax import own_nodes
-from ppl.tasks._lowering.scope import NotLowerableError
+from ppl.tasks._lowering.scope import NotLowerableError, Scope
 from ppl.tasks._lowering.templates import expression, statements
 
 
@@ -22,6 +22,13 @@ class OwnScopeTransformer(ast.NodeTransformer):
 
     visit_FunctionDef = visit_AsyncFunctionDef = visit_ClassDef = visit_Lambda = _leave
     visit_ListComp = visit_SetComp = visit_DictComp = visit_GeneratorExp = _leave
+
+
+class LoweringPass(OwnScopeTransformer):
+    """A transformer that needs to know about the function, or to add variables to it."""
+
+    def __init__(self, scope: Scope) -> None:
+        self.scope = scope
 
 
 def refuse_introspection(body: list[ast.stmt]) -> None:
