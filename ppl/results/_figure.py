@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppl._checks import check_choice
-from ppl.accumulators._names import Name
+from ppl.accumulators._names import Name, base_of
 from ppl.numerics import Array
 from ppl.results import _panels
 from ppl.results._extras import require
@@ -25,8 +25,11 @@ _PANELS_PER_FAMILY = 3
 _SHORT_VECTOR = 6
 
 
-class _Panel(NamedTuple):
-    draw: Callable[[Any], None]
+class _Group(NamedTuple):
+    """The panels of one kind. Each is made by `draw(axes, subject)`."""
+
+    draw: Callable[[Any, Any], None]
+    subjects: list[Any]
     is_wide: bool
 
 
@@ -44,20 +47,19 @@ class Plotter:
         families = {} if kind == "ess" else self.sites.numeric(names)
         groups = self._groups(families, kind, names is not None)
         most = _USUAL_PANELS if names is None else _MOST_PANELS
-        if not any(groups):
+        if not any(group.subjects for group in groups):
             raise ValueError(f"there is nothing to draw{f' as a {kind}' * bool(kind)}")
-        if left_out := sum(max(len(group) - most, 0) for group in groups):
+        if left_out := sum(max(len(group.subjects) - most, 0) for group in groups):
             heading += f"\n{left_out:,} panels are left out; pass the names to draw"
-        rows = [row for group in groups for row in _rows(group[:most])]
+        rows = [row for group in groups for row in _rows(group, most)]
         figure = pyplot.figure(
             figsize=(_WIDTH, 0.4 + _ROW_HEIGHT * len(rows)), layout="constrained"
         )
         figure.suptitle(heading, fontsize="medium")
         for row, strip in zip(rows, figure.subfigures(len(rows), squeeze=False).flat, strict=True):
-            for panel, axes in zip(
-                row, strip.subplots(1, len(row), squeeze=False).flat, strict=True
-            ):
-                panel.draw(axes)
+            panels = strip.subplots(1, len(row.subjects), squeeze=False).flat
+            for axes, subject in zip(panels, row.subjects, strict=True):
+                row.draw(axes, subject)
                 axes.title.set(fontsize="medium", parse_math=False)
         return figure
 
@@ -71,7 +73,7 @@ class Plotter:
 
     def _groups(
         self, families: dict[str, list[Name]], kind: str | None, is_asked: bool
-    ) -> list[list[_Panel]]:
+    ) -> list[_Group]:
         widths = {base: sum(map(self.sites.width, own)) for base, own in families.items()}
         # A short vector is most often a few parameters, and an index most often time.
         single = {
@@ -83,27 +85,26 @@ class Plotter:
         groups = []
         if kind in (None, "marginal"):
             elements = self._elements(families if kind else single, is_asked)
-            groups.append(list(map(self._marginal, elements)))
+            groups.append(_Group(self._marginal, list(elements), is_wide=False))
         if kind in (None, "band"):
-            groups.append([self._band(base, own) for base, own in several.items()])
+            groups.append(_Group(self._band, list(several.values()), is_wide=True))
             watched = [
                 b for b, own in self.watched.items() if own and (b in families or not is_asked)
             ]
-            groups.append(list(map(self._filtered, watched)))
+            groups.append(_Group(self._filtered, watched, is_wide=True))
         if kind == "trace" or (kind is None and self.chains):
             elements = self._elements(single | several, is_asked and kind is not None)
-            groups.append(list(map(self._trace, elements)))
+            groups.append(_Group(self._trace, list(elements), is_wide=False))
         if kind == "ess" or (kind is None and len(self.ess) and not is_asked):
-            groups.append([_Panel(lambda axes: _panels.draw_ess(axes, self.ess), True)])
+            groups.append(_Group(_panels.draw_ess, [self.ess], is_wide=True))
         return groups
 
     def _elements(self, families: dict[str, list[Name]], wants_all: bool) -> Iterator[Element]:
+        most = _MOST_PANELS if wants_all else _SHORT_VECTOR
+        few = _USUAL_PANELS if wants_all else _PANELS_PER_FAMILY
         for family in families.values():
             own = [element for site in family for element in self.sites.elements(site)]
-            count = min(len(own), _USUAL_PANELS if wants_all else _PANELS_PER_FAMILY)
-            count = (
-                len(own) if len(own) <= (_MOST_PANELS if wants_all else _SHORT_VECTOR) else count
-            )
+            count = len(own) if len(own) <= most else few
             yield from (own[i] for i in np.linspace(0, len(own) - 1, count).round().astype(int))
 
     def _doubtful(self, family: list[Name]) -> set[Name]:
@@ -113,38 +114,27 @@ class Plotter:
         trust = self.trust_in(family)
         return {site for site in family if trust.is_doubtful(Element(site))}
 
-    def _marginal(self, element: Element) -> _Panel:
-        def draw(axes: Any) -> None:
-            is_doubtful = bool(self._doubtful([element.site]))
-            _panels.draw_marginal(axes, element.label, self.sites.sample_of(element), is_doubtful)
+    def _marginal(self, axes: Any, element: Element) -> None:
+        is_doubtful = bool(self._doubtful([element.site]))
+        _panels.draw_marginal(axes, element.label, self.sites.sample_of(element), is_doubtful)
 
-        return _Panel(draw, False)
+    def _band(self, axes: Any, family: list[Name]) -> None:
+        profile = _panels.Profile.of_sites(self.sites, family, self._doubtful(family))
+        _panels.draw_profile(axes, base_of(family[0]), profile)
 
-    def _band(self, base: str, family: list[Name]) -> _Panel:
-        def draw(axes: Any) -> None:
-            profile = _panels.Profile.of_sites(self.sites, family, self._doubtful(family))
-            _panels.draw_profile(axes, base, profile)
+    def _filtered(self, axes: Any, base: str) -> None:
+        profile = _panels.Profile.of_marginals(self.watched[base])
+        _panels.draw_profile(axes, f"{base}, filtered", profile)
 
-        return _Panel(draw, True)
-
-    def _filtered(self, base: str) -> _Panel:
-        def draw(axes: Any) -> None:
-            profile = _panels.Profile.of_marginals(self.watched[base])
-            _panels.draw_profile(axes, f"{base}, filtered", profile)
-
-        return _Panel(draw, True)
-
-    def _trace(self, element: Element) -> _Panel:
-        def draw(axes: Any) -> None:
-            column = element.of(self.sites.paths.column(element.site))
-            draws = column.spread(len(self.sites.weights)).reshape(self.chains or 1, -1)
-            _panels.draw_trace(axes, element.label, draws.astype(float))
-
-        return _Panel(draw, False)
+    def _trace(self, axes: Any, element: Element) -> None:
+        column = element.of(self.sites.paths.column(element.site))
+        draws = column.spread(len(self.sites.weights)).reshape(self.chains or 1, -1)
+        _panels.draw_trace(axes, element.label, draws.astype(float))
 
 
-def _rows(panels: list[_Panel]) -> Iterator[list[_Panel]]:
-    """They are all wide, or all narrow. Four narrow ones make two rows of two."""
-    count = len(panels) if panels and panels[0].is_wide else -(-len(panels) // _COLUMNS)
-    bounds = -(-np.arange(count + 1) * len(panels) // max(count, 1))
-    return (panels[start:end] for start, end in itertools.pairwise(bounds))
+def _rows(group: _Group, most: int) -> Iterator[_Group]:
+    """Its first `most` panels, row by row. Four narrow ones make two rows of two."""
+    shown = group.subjects[:most]
+    count = len(shown) if group.is_wide else -(-len(shown) // _COLUMNS)
+    bounds = -(-np.arange(count + 1) * len(shown) // max(count, 1))
+    return (group._replace(subjects=shown[start:end]) for start, end in itertools.pairwise(bounds))
