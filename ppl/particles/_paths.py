@@ -250,9 +250,12 @@ def joined(pieces: list[Column]) -> Column:
     if len(pieces) == 1:
         return pieces[0]
     slots = np.concatenate([piece.slots for piece in pieces])
-    if len({(piece.values.shape[1:], piece.values.dtype == object) for piece in pieces}) == 1:
-        values = np.concatenate([piece.values for piece in pieces])
-    else:
-        values = as_array([value for piece in pieces for value in piece.values])
     order = np.argsort(slots)
-    return Column(slots[order], values[order])
+    return Column(slots[order], concatenated([piece.values for piece in pieces])[order])
+
+
+def concatenated(arrays: list[NDArray[Any]]) -> NDArray[Any]:
+    """The rows of all, as objects if they differ in shape."""
+    if len({(array.shape[1:], array.dtype == object) for array in arrays}) == 1:
+        return np.concatenate(arrays)
+    return as_array([value for array in arrays for value in array])

@@ -15,7 +15,7 @@ from ppl.particles._paths import (
     Replayable,
     Slots,
     StepTable,
-    as_array,
+    concatenated,
     distinct_draws,
     joined,
 )
@@ -64,10 +64,10 @@ class JoinedPaths:
         return sum(total for total, _ in pairs) ** 2 / squares if squares else math.inf
 
     def returned(self) -> NDArray[Any]:
-        return _stacked([part.returned() for part in self._parts])
+        return concatenated([part.returned() for part in self._parts])
 
     def accumulated(self, name: str) -> NDArray[Any]:
-        return _stacked([part.accumulated(name) for part in self._parts])
+        return concatenated([part.accumulated(name) for part in self._parts])
 
     def log_likelihood_by_step(self, slots: Slots) -> StepTable | None:
         numbers, own = np.divmod(slots, self._size)
@@ -91,9 +91,3 @@ class JoinedPaths:
         if known is None or known[0] is not weights:
             known = self._shares = weights, np.split(weights, len(self._parts))
         return known[1]
-
-
-def _stacked(arrays: list[NDArray[Any]]) -> NDArray[Any]:
-    if len({(array.shape, array.dtype == object) for array in arrays}) == 1:
-        return np.concatenate(arrays)
-    return as_array([value for array in arrays for value in array])

@@ -25,7 +25,7 @@ from ppl.results._prediction import predict
 from ppl.results._sites import Names, Sites
 from ppl.results._statistics import Weighted, plain, quantile_levels
 from ppl.results._summary import Summary, table
-from ppl.results._trust import PSEUDO_CAVEAT, ChainTrust, Course, ParticleTrust, Trust
+from ppl.results._trust import PSEUDO_CAVEAT, ChainTrust, ParticleTrust, Trust
 
 
 class Result:
@@ -244,7 +244,7 @@ class Result:
     def _trust_in(self, sites: list[Name]) -> Trust:
         if self.chains:
             return ChainTrust(self._sites, sites, self.chains)
-        return ParticleTrust(self._sites, sites, self._origin, Course(self.ess, self.acceptance))
+        return ParticleTrust(self._sites, sites, self._origin, self.ess, self.acceptance)
 
     def _warn_of_collapse(self, sites: list[Name]) -> None:
         if self._origin.kind is Kind.RESAMPLED:

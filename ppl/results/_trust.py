@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -71,18 +71,11 @@ class ChainTrust:
         return [f"{figures}.", _NO_SIGN]
 
 
-class Course(NamedTuple):
-    """What a particle sampler noted on its way."""
-
-    ess: Array
-    acceptance: Array
-
-
 class ParticleTrust:
     def __init__(
-        self, sites: Sites, names: Collection[Name], origin: Origin, course: Course
+        self, sites: Sites, names: Collection[Name], origin: Origin, ess: Array, acceptance: Array
     ) -> None:
-        self._sites, self._origin, self._course = sites, origin, course
+        self._sites, self._origin, self._ess, self._acceptance = sites, origin, ess, acceptance
         self.header = ["ancestors" if origin.kind.knows_ancestors else "distinct"]
         self._counts = {name: self._count(name) for name in names}
 
@@ -108,11 +101,11 @@ class ParticleTrust:
         paths, weights = self._sites.paths, self._sites.weights
         if self._origin.kind.knows_ancestors:
             # What is set after the last resampling has many owners, who rest on the last weights.
-            return float(min([paths.ancestors(name, weights), *self._course.ess[-1:]]))
+            return float(min([paths.ancestors(name, weights), *self._ess[-1:]]))
         return distinct_draws(*paths.weighted(name, weights)) or math.inf
 
     def _lowest_ess(self) -> list[str]:
-        if not len(ess := self._course.ess):
+        if not len(ess := self._ess):
             return []
         return [f"The lowest ESS was {ess.min():,.0f}, at step {ess.argmin()}."]
 
@@ -131,7 +124,7 @@ class ParticleTrust:
         ]
 
     def _on_weights(self) -> list[str]:
-        ess, kind = self._course.ess, self._origin.kind
+        ess, kind = self._ess, self._origin.kind
         if not len(ess) or ess.min() >= LEAST_ESS:
             return []
         problem = f"An ESS below {LEAST_ESS} makes the evidence and the figures noisy:"
@@ -170,7 +163,7 @@ class ParticleTrust:
         return advice
 
     def _on_moves(self) -> list[str]:
-        kind, rates = self._origin.kind, self._course.acceptance
+        kind, rates = self._origin.kind, self._acceptance
         if kind is Kind.SMOOTHED or not len(rates) or rates[-1] >= _LEAST_ACCEPTANCE:
             return []
         option = "inner_particles" if kind is Kind.NESTED else "particles"
