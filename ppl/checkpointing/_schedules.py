@@ -11,7 +11,7 @@ from ppl._checks import check_count
 MOST_STEPS = 10**12
 
 
-class Plan(Protocol):
+class SnapshotPlan(Protocol):
     def admit(self, t: int, held: Collection[int]) -> tuple[bool, Sequence[int]]:
         """On a first pass of unknown length: whether to keep state `t`, and which to drop."""
 
@@ -47,7 +47,7 @@ Schedule = BinomialSchedule | PeriodicSchedule
 KEEP_ALL = BinomialSchedule(MOST_STEPS)
 
 
-def plan_of(schedule: Schedule, length: int | None) -> Plan:
+def plan_of(schedule: Schedule, length: int | None) -> SnapshotPlan:
     if isinstance(schedule, BinomialSchedule):
         return _BinomialPlan(schedule.snapshots)
     if isinstance(schedule, PeriodicSchedule):

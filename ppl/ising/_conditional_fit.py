@@ -43,7 +43,7 @@ class _Counts(NamedTuple):
     edge_hits: NDArray[np.int64]
 
 
-class _Block(NamedTuple):
+class _Basis(NamedTuple):
     """The parameters of the nodes or of the edges, as `axes @ (scales * z)`."""
 
     axes: Array
@@ -73,9 +73,9 @@ def maximise(
     # An edge's curvature is as at the start, or as at the maximum if that is more.
     edge_rates = np.maximum(rates[graph.edges], counts.edge_hits / (counts.edge_trials + 1.0))
     edge_weights = counts.edge_trials * edge_rates * (1.0 - edge_rates)
-    blocks = (
-        _block(gram, distinct, weights, precision[:split]),
-        _block(
+    bases = (
+        _basis(gram, distinct, weights, precision[:split]),
+        _basis(
             gram[: 1 + count, : 1 + count],
             distinct[: 1 + count],
             edge_weights.sum(axis=1),
@@ -86,26 +86,26 @@ def maximise(
     start[:n_nodes] = np.log(rates / (1.0 - rates)) * weights / (weights + precision[:n_nodes])
 
     def theta_at(z: Array) -> Array:
-        pieces = zip(blocks, np.split(z, [blocks[0].scales.size]), strict=True)
+        pieces = zip(bases, np.split(z, [bases[0].scales.size]), strict=True)
         steps = [(b.axes @ (b.scales * own.reshape(b.scales.shape))).ravel() for b, own in pieces]
         return start + np.concatenate(steps)
 
     def loss(z: Array) -> tuple[float, Array]:
         theta = theta_at(z)
         (value, gradient), pull = value_and_grad(theta), precision * theta
-        pieces = zip(blocks, np.split(pull - gradient, [split]), strict=True)
+        pieces = zip(bases, np.split(pull - gradient, [split]), strict=True)
         slope = np.concatenate(
             [(b.scales * (b.axes.T @ own.reshape(len(b.axes), -1))).ravel() for b, own in pieces]
         )
         return 0.5 * float(np.sum(pull * theta)) - value, slope
 
-    size = sum(block.scales.size for block in blocks)
+    size = sum(basis.scales.size for basis in bases)
     z, has_converged = search.minimise(loss, np.zeros(size), "L-BFGS-B", _OPTIONS)
     if has_converged and not search.has_prior:
         # Counts do not show every flat direction, but a second search from elsewhere does.
         pushed = z + np.random.default_rng(0).standard_normal(size)
         again, has_converged = search.minimise(loss, pushed, "L-BFGS-B", _OPTIONS)
-        _warn_if_apart(graph, blocks, has_converged & (np.abs(again - z) > _CLOSE))
+        _warn_if_apart(graph, bases, has_converged & (np.abs(again - z) > _CLOSE))
     return theta_at(z)
 
 
@@ -120,12 +120,12 @@ def _count(graph: Graph, frames: Frames) -> _Counts:
     return counts
 
 
-def _block(gram: Array, distinct: NDArray[np.bool_], weights: Array, precision: Array) -> _Block:
+def _basis(gram: Array, distinct: NDArray[np.bool_], weights: Array, precision: Array) -> _Basis:
     """For a curvature of about `weights[i] * gram`, plus the prior's."""
     precision = precision.reshape(len(gram), len(weights))
     if not precision.any():
         axes = whitening(gram)[0]
-        return _Block(axes, np.outer(np.ones(axes.shape[1]), weights**-0.5))
+        return _Basis(axes, np.outer(np.ones(axes.shape[1]), weights**-0.5))
     # Whitened first, as the eigenvalues of features on very different scales are lost to rounding.
     total = weights.max() * gram + np.diag(np.exp(np.log(precision).mean(axis=1)))
     if whitening(total[np.ix_(distinct, distinct)])[1].any():
@@ -133,7 +133,7 @@ def _block(gram: Array, distinct: NDArray[np.bool_], weights: Array, precision: 
     transform = whitening(total)[0]
     values, vectors = np.linalg.eigh(transform.T @ gram @ transform)
     axes = transform @ vectors
-    return _Block(axes, (np.outer(np.abs(values), weights) + (axes**2).T @ precision) ** -0.5)
+    return _Basis(axes, (np.outer(np.abs(values), weights) + (axes**2).T @ precision) ** -0.5)
 
 
 def _require_maximum(graph: Graph, counts: _Counts, gram: Array) -> None:
@@ -156,10 +156,10 @@ def _require_maximum(graph: Graph, counts: _Counts, gram: Array) -> None:
 
 
 def _warn_if_apart(
-    graph: Graph, blocks: tuple[_Block, _Block], has_moved: NDArray[np.bool_]
+    graph: Graph, bases: tuple[_Basis, _Basis], has_moved: NDArray[np.bool_]
 ) -> None:
-    pieces = zip(blocks, np.split(has_moved, [blocks[0].scales.size]), strict=True)
-    masks = [own.reshape(block.scales.shape).any(axis=0) for block, own in pieces]
+    pieces = zip(bases, np.split(has_moved, [bases[0].scales.size]), strict=True)
+    masks = [own.reshape(basis.scales.shape).any(axis=0) for basis, own in pieces]
     if places := [_named(graph, mask, bool(side)) for side, mask in enumerate(masks) if mask.any()]:
         _warn(
             f"the data do not determine the parameters of {', and of '.join(places)}: there is "

@@ -31,11 +31,11 @@ class Frames:
     """One frame or a batch, with the masks of the scored nodes. A batch is read bit by bit."""
 
     def __init__(self, y: Any, where: Any, graph: Graph) -> None:
-        self._values, self._nodes = _Stack(y, graph, "the frame"), graph._n_nodes
+        self._values, self._nodes = _FrameArray(y, graph, "the frame"), graph._n_nodes
         self.count = self._values.count
         self._mask, self._masks = graph._all_nodes, None
         if where is not None:
-            masks = _Stack(where, graph, "`where`")
+            masks = _FrameArray(where, graph, "`where`")
             require_masks_for(self.count, masks.count)
             if masks.count == 1:
                 self._mask = masks.bits(0)
@@ -63,7 +63,7 @@ class Frames:
             yield Chunk(frames, ones, scored)
 
 
-class _Stack:
+class _FrameArray:
     """Frames as the user holds them. Only one at a time is ever converted."""
 
     def __init__(self, values: Any, graph: Graph, name: str) -> None:

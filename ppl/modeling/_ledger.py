@@ -7,7 +7,7 @@ from ppl.accumulators._names import base_of, format_name, near_names
 from ppl.errors import DiagnosticWarning, ModelError, _warn
 from ppl.modeling._data import Data
 from ppl.modeling._given import Claim
-from ppl.modeling._numbering import Forgetting, Numbering
+from ppl.modeling._numbering import NoHistoryNumbering, Numbering
 from ppl.numerics import derive_key
 
 
@@ -38,7 +38,7 @@ class Ledger:
 
     def __init__(self, data: Data, purpose: Purpose, forgets: bool = False) -> None:
         self.data, self.purpose = data, purpose
-        self.names = Forgetting() if forgets else Numbering()
+        self.names = NoHistoryNumbering() if forgets else Numbering()
         self.claims_used: dict[Claim, bool] = {}
         self.steps_with_nan: set[int] = set()
         self.has_corrections = self.has_pseudo_likelihood = self.warned_of_missing = False

@@ -45,7 +45,7 @@ class _Newest(int):
 _NEWEST = _Newest(1)
 
 
-class Forgetting(Numbering):
+class NoHistoryNumbering(Numbering):
     """For runs with no history: every name counts as new, and none is kept with its indices."""
 
     def __init__(self) -> None:

@@ -21,7 +21,7 @@ from ppl.results._extras import require
 from ppl.results._origin import Origin
 from ppl.results._pointwise import NotPointwise, pointwise
 from ppl.results._prediction import PredictedPaths
-from ppl.results._sites import Element, Sites
+from ppl.results._sites import Element, SiteView
 
 _USUAL_DRAWS = 4000
 _AXES = ("chain", "draw")
@@ -54,7 +54,7 @@ def equal_draws(weights: Array, chains: int | None, draws: int | None) -> Slots:
     return np.asarray(np.searchsorted(totals, levels)).reshape(1, draws)
 
 
-def site_groups(sites: Sites, families: Mapping[str, list[Name]], slots: Slots) -> Groups:
+def site_groups(sites: SiteView, families: Mapping[str, list[Name]], slots: Slots) -> Groups:
     """A forecast's observations are apart from its other sites."""
     everything = [site for family in families.values() for site in family]
     require_room(sites, everything, slots.size, "pass fewer names or draws")
@@ -137,7 +137,7 @@ def write_netcdf(tree: Any, target: Path) -> None:
         partial.unlink(missing_ok=True)
 
 
-def _arrays(sites: Sites, base: str, family: list[Name], rows: Slots) -> dict[str, NDArray[Any]]:
+def _arrays(sites: SiteView, base: str, family: list[Name], rows: Slots) -> dict[str, NDArray[Any]]:
     """One for the family; or for each site, if they make no array or only some were asked for."""
     size = len(sites.weights)
     arrays = {

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from ppl.accumulators._names import Name, base_of, format_name
 from ppl.errors import DiagnosticWarning, _warn
 from ppl.particles._paths import effective_number
-from ppl.results._sites import Sites
+from ppl.results._sites import SiteView
 
 # With fewer, a mean is off by over a fifth of the posterior's standard deviation.
 LEAST_ANCESTORS = 20
@@ -15,7 +15,7 @@ _LEAST_SHARE = 0.05
 class CollapseCheck:
     """It warns once for each name, without its indices."""
 
-    def __init__(self, sites: Sites) -> None:
+    def __init__(self, sites: SiteView) -> None:
         self._sites, self._warned = sites, set[str]()
 
     def check(self, names: Iterable[Name]) -> None:
@@ -34,7 +34,7 @@ class CollapseCheck:
         )
 
 
-def collapsed(sites: Sites, names: Iterable[Name]) -> dict[Name, float]:
+def collapsed(sites: SiteView, names: Iterable[Name]) -> dict[Name, float]:
     """Those of the names that resampling has left with few ancestors, and how many."""
     counts = {name: sites.paths.ancestors(name, sites.weights) for name in names}
     # Not if the weights alone are to blame, or a site is rare, or the population is small.

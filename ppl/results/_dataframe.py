@@ -8,12 +8,12 @@ import numpy as np
 from ppl.accumulators._names import Name
 from ppl.accumulators._stacking import MOST_STACKED_ELEMENTS
 from ppl.results._extras import require
-from ppl.results._sites import Names, Sites
+from ppl.results._sites import Names, SiteView
 
 _MOST_COLUMNS = 1_000_000
 
 
-def dataframe(sites: Sites, names: Names, chains: int | None) -> Any:
+def dataframe(sites: SiteView, names: Names, chains: int | None) -> Any:
     pandas, size = require("pandas", "pandas", "to_dataframe"), len(sites.weights)
     chosen = [site for family in sites.chosen(names).values() for site in family]
     require_room(sites, chosen, size, "pass the names that you need")
@@ -30,7 +30,7 @@ def dataframe(sites: Sites, names: Names, chains: int | None) -> Any:
     return pandas.DataFrame(dict(reversed(columns.items())))
 
 
-def require_room(sites: Sites, chosen: Collection[Name], rows: int, advice: str) -> None:
+def require_room(sites: SiteView, chosen: Collection[Name], rows: int, advice: str) -> None:
     width = sum(map(sites.width, chosen))
     if width > _MOST_COLUMNS or width * rows > MOST_STACKED_ELEMENTS:
         raise ValueError(

@@ -11,10 +11,10 @@ from ppl._checks import check_choice
 from ppl.accumulators._names import Name, base_of
 from ppl.numerics import Array
 from ppl.results import _panels
+from ppl.results._diagnostics import Diagnostics
 from ppl.results._extras import require
 from ppl.results._filtered import Marginal
-from ppl.results._sites import Element, Names, Sites
-from ppl.results._trust import Trust
+from ppl.results._sites import Element, Names, SiteView
 
 KINDS = ("marginal", "band", "trace", "ess")
 _COLUMNS, _WIDTH, _ROW_HEIGHT = 3, 10.0, 2.3
@@ -35,11 +35,11 @@ class _Group(NamedTuple):
 
 @dataclass
 class Plotter:
-    sites: Sites
+    sites: SiteView
     chains: int | None
     ess: Array
     watched: Mapping[str, Mapping[Name, Marginal]]
-    trust_in: Callable[[list[Name]], Trust]
+    diagnose: Callable[[list[Name]], Diagnostics]
 
     def figure(self, names: Names, kind: str | None, heading: str) -> Any:
         self._check(kind)
@@ -111,8 +111,8 @@ class Plotter:
         """The sites with too few ancestors. What is amiss with chains shows in their traces."""
         if self.chains:
             return set()
-        trust = self.trust_in(family)
-        return {site for site in family if trust.is_doubtful(Element(site))}
+        diagnostics = self.diagnose(family)
+        return {site for site in family if diagnostics.is_doubtful(Element(site))}
 
     def _marginal(self, axes: Any, element: Element) -> None:
         is_doubtful = bool(self._doubtful([element.site]))

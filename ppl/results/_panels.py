@@ -8,7 +8,7 @@ import numpy as np
 from ppl.accumulators._names import Name
 from ppl.numerics import Array, Ints
 from ppl.results._filtered import Marginal
-from ppl.results._sites import Element, Sites
+from ppl.results._sites import Element, SiteView
 from ppl.results._statistics import Weighted
 
 _LEVELS = np.array([0.05, 0.25, 0.75, 0.95])
@@ -26,7 +26,7 @@ class Profile(NamedTuple):
     is_doubtful: Any = False
 
     @classmethod
-    def of_sites(cls, sites: Sites, family: list[Name], doubtful: set[Name]) -> "Profile":
+    def of_sites(cls, sites: SiteView, family: list[Name], doubtful: set[Name]) -> "Profile":
         figures, marks, is_binary = [], [], True
         for site in family:
             sample = sites.sample(site)

@@ -43,7 +43,7 @@ class Points(NamedTuple):
     values: NDArray[Any] | None
 
 
-class _Step(NamedTuple):
+class _Observation(NamedTuple):
     """An observation or a factor."""
 
     name: Name | None
@@ -102,7 +102,7 @@ class _Reruns:
         self._start = origin.model._start(Purpose.EVALUATE, 0, [*likelihoods, _LastSite()])
         self._start._attachment.ledger.is_quiet = True
 
-    def of(self, slots: Slots) -> Iterator[list[_Step]]:
+    def of(self, slots: Slots) -> Iterator[list[_Observation]]:
         batch = max(_VALUES_AT_ONCE // max(len(self._paths.names()), 1), 1)
         for start in range(0, len(slots), batch):
             some = slots[start : start + batch].tolist()
@@ -120,7 +120,7 @@ class _Reruns:
                 yield steps
 
 
-def _steps_of(task: ModelTask) -> Iterator[_Step]:
+def _steps_of(task: ModelTask) -> Iterator[_Observation]:
     run, count = task._attachment, 0
     for _ in task:
         if run.rng.step == count:  # The model has produced a value by itself.
@@ -129,9 +129,9 @@ def _steps_of(task: ModelTask) -> Iterator[_Step]:
         site, watcher.site, count = watcher.site, None, count + 1
         name = None if run.last_name is None else canonical_name(run.last_name)
         if site is None:
-            yield _Step(name, False, None, np.nan)
+            yield _Observation(name, False, None, np.nan)
         else:
-            yield _Step(name, site.dist is None, site.value, _terms_of(site))
+            yield _Observation(name, site.dist is None, site.value, _terms_of(site))
 
 
 def _terms_of(site: Site) -> float | Array:
@@ -145,14 +145,14 @@ def _terms_of(site: Site) -> float | Array:
     return np.where(is_missing, np.nan, terms)
 
 
-def _terms(run: list[_Step]) -> Array:
+def _terms(run: list[_Observation]) -> Array:
     parts = [step.terms for step in run]
     if all(type(part) is float for part in parts):
         return np.array(parts, float)
     return np.concatenate([np.ravel(part) for part in parts])
 
 
-def _varying_values(first: list[_Step], other: list[_Step]) -> set[int]:
+def _varying_values(first: list[_Observation], other: list[_Observation]) -> set[int]:
     """The steps in which two runs observed different values."""
     if len(first) != len(other) or not all(map(_is_same_point, first, other)):
         raise NotPointwise("the draws do not all observe the same points")
@@ -163,7 +163,7 @@ def _varying_values(first: list[_Step], other: list[_Step]) -> set[int]:
     }
 
 
-def _is_same_point(a: _Step, b: _Step) -> bool:
+def _is_same_point(a: _Observation, b: _Observation) -> bool:
     if a.name != b.name or a.is_factor != b.is_factor:
         return False
     if type(a.terms) is float and type(b.terms) is float:
@@ -177,7 +177,7 @@ def _is_equal(a: Any, b: Any) -> bool:
     return isinstance(a, int | float | np.number | np.bool_) and bool(a == b)
 
 
-def _by_name(run: list[_Step], table: Array, varying: set[int]) -> dict[str, Points]:
+def _by_name(run: list[_Observation], table: Array, varying: set[int]) -> dict[str, Points]:
     has_observations = any(not step.is_factor for step in run)
     names = [step.name or ("factor" if step.is_factor else "observed") for step in run]
     totals, seen = collections.Counter(names), collections.Counter[Name]()

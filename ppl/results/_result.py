@@ -16,16 +16,21 @@ from ppl.particles._paths import Paths
 from ppl.results import _arviz
 from ppl.results._collapse import CollapseCheck
 from ppl.results._dataframe import dataframe
+from ppl.results._diagnostics import (
+    PSEUDO_CAVEAT,
+    ChainDiagnostics,
+    Diagnostics,
+    ParticleDiagnostics,
+)
 from ppl.results._figure import Plotter
 from ppl.results._filtered import Filtered, Marginal
 from ppl.results._latest_paths import LatestPaths
 from ppl.results._mixing import Chains, mixing
 from ppl.results._origin import Kind, Origin
 from ppl.results._prediction import predict
-from ppl.results._sites import Names, Sites
+from ppl.results._sites import Names, SiteView
 from ppl.results._statistics import Weighted, plain, quantile_levels
 from ppl.results._summary import Summary, table
-from ppl.results._trust import PSEUDO_CAVEAT, ChainTrust, ParticleTrust, Trust
 
 
 class Result:
@@ -70,7 +75,7 @@ class Result:
         self.weights = read_only(np.array(weights, float))
         #: For each step, the effective sample size after it, and its part of the log evidence.
         self.ess, self.increments = (read_only(np.asarray(x, float)) for x in (ess, increments))
-        self._sites = Sites(paths, self.weights)
+        self._sites = SiteView(paths, self.weights)
         self._collapse = CollapseCheck(self._sites)
 
     def __getitem__(self, name: Name) -> NDArray[Any]:
@@ -144,15 +149,15 @@ class Result:
         """A table of the sites, and how far to trust them. Names that are given get every row."""
         families = self._sites.numeric(names)
         sites = [site for family in families.values() for site in family]
-        trust = self._trust_in(sites)
+        diagnostics = self._diagnose(sites)
         self._warn_of_collapse(sites)
-        rows = table(self._sites, families, trust, is_whole=names is not None)
+        rows = table(self._sites, families, diagnostics, is_whole=names is not None)
         caveats = [PSEUDO_CAVEAT] * self._paths.has_pseudo_likelihood
-        return Summary.of(self._heading(), rows, trust.verdict() + caveats)
+        return Summary.of(self._heading(), rows, diagnostics.verdict() + caveats)
 
     def plot(self, names: Names = None, *, kind: str | None = None) -> Any:
         """A Matplotlib figure. `kind` is "marginal", "band", "trace", "ess", or None for all."""
-        plotter = Plotter(self._sites, self.chains, self.ess, self._watched, self._trust_in)
+        plotter = Plotter(self._sites, self.chains, self.ess, self._watched, self._diagnose)
         return plotter.figure(names, kind, self._heading())
 
     def to_dataframe(self, names: Names = None) -> Any:
@@ -241,10 +246,10 @@ class Result:
         self._warn_of_collapse(self._sites.named(name))
         return figures
 
-    def _trust_in(self, sites: list[Name]) -> Trust:
+    def _diagnose(self, sites: list[Name]) -> Diagnostics:
         if self.chains:
-            return ChainTrust(self._sites, sites, self.chains)
-        return ParticleTrust(self._sites, sites, self._origin, self.ess, self.acceptance)
+            return ChainDiagnostics(self._sites, sites, self.chains)
+        return ParticleDiagnostics(self._sites, sites, self._origin, self.ess, self.acceptance)
 
     def _warn_of_collapse(self, sites: list[Name]) -> None:
         if self._origin.kind is Kind.RESAMPLED:

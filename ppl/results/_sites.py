@@ -36,7 +36,7 @@ class Element(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sites:
+class SiteView:
     paths: Paths
     weights: Array
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from ppl.accumulators._names import Name
 from ppl.numerics import Array
-from ppl.results._sites import Element, Sites
-from ppl.results._trust import Trust
+from ppl.results._diagnostics import Diagnostics
+from ppl.results._sites import Element, SiteView
 
 T = TypeVar("T")
 
@@ -42,7 +42,7 @@ class Summary(str):
 
 
 def table(
-    sites: Sites, families: dict[str, list[Name]], trust: Trust, is_whole: bool
+    sites: SiteView, families: dict[str, list[Name]], diagnostics: Diagnostics, is_whole: bool
 ) -> list[list[str]]:
     """Unless it `is_whole`, long runs of rows lose their middles."""
     groups: dict[str, list[Element]] = {}
@@ -57,10 +57,10 @@ def table(
             rows.append([f"({members:,} more names)"])
             continue
         rows += (
-            [f"({member:,} more)"] if isinstance(member, int) else _row(sites, member, trust)
+            [f"({member:,} more)"] if isinstance(member, int) else _row(sites, member, diagnostics)
             for member in _ends(members, None if is_whole else most)
         )
-    return [[*_HEADER, *trust.header, ""], *rows] if rows else []
+    return [[*_HEADER, *diagnostics.header, ""], *rows] if rows else []
 
 
 def _ends(items: Sequence[T], most: int | None) -> Iterator[T | int]:
@@ -71,15 +71,15 @@ def _ends(items: Sequence[T], most: int | None) -> Iterator[T | int]:
     return iter([*items[:half], len(items) - 2 * half, *items[-half:]])
 
 
-def _row(sites: Sites, element: Element, trust: Trust) -> list[str]:
+def _row(sites: SiteView, element: Element, diagnostics: Diagnostics) -> list[str]:
     sample = sites.sample_of(element)
     with np.errstate(invalid="ignore", over="ignore"):
         figures = [sample.mean(), sample.std(), *sample.quantile(_LEVELS)]
         if len(sample.values) and not np.ptp(sample.values):  # Or rounding shows in the spread.
             figures[1] = np.zeros(())
-    notes = ["!"] * trust.is_doubtful(element)
+    notes = ["!"] * diagnostics.is_doubtful(element)
     notes += [f"(probability {sample.probability:.3g})"] * (sample.probability < 1 - 1e-9)
-    return [element.label, *map(_number, figures), *trust.cells(element), " ".join(notes)]
+    return [element.label, *map(_number, figures), *diagnostics.cells(element), " ".join(notes)]
 
 
 def _number(figure: Array) -> str:

@@ -20,7 +20,7 @@ def live_across(body: list[ast.stmt], captured: Names = frozenset()) -> dict[ast
     A variable in `captured` is shared with a closure, so even a store to it counts as a use.
     The answer errs only on the side of calling a variable live.
     """
-    analysis = _Liveness(captured)
+    analysis = _SourceLiveness(captured)
     analysis.block(body, frozenset(), _Exits())
     return analysis.across
 
@@ -35,7 +35,7 @@ class _Exits:
     on_raise: Names = frozenset()
 
 
-class _Liveness:
+class _SourceLiveness:
     def __init__(self, captured: Names) -> None:
         self.captured = captured
         self.across: dict[ast.stmt, Names] = {}

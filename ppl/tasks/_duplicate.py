@@ -20,21 +20,21 @@ class _DeepCopier(Copier):
 
     def run(self, job: Callable[[Copier], Any]) -> Any:
         # Each greenlet is started from here, as it inherits the recursion depth of its starter.
-        self._depth, self._home = 0, getcurrent()
+        self._depth, self._main = 0, getcurrent()
         outcome = greenlet(job).switch(self)
-        while isinstance(outcome, _Descent):
+        while isinstance(outcome, _CopyRequest):
             outcome = greenlet(super().copy, outcome.parent).switch(outcome.value)
         return outcome
 
     def copy(self, value: Any) -> Any:
         self._depth += 1
         deep = self._depth % self._LEVELS_PER_GREENLET == 0 and type(value) not in ATOMS
-        twin = self._home.switch(_Descent(getcurrent(), value)) if deep else super().copy(value)
+        twin = self._main.switch(_CopyRequest(getcurrent(), value)) if deep else super().copy(value)
         self._depth -= 1
         return twin
 
 
-class _Descent:
+class _CopyRequest:
     def __init__(self, parent: greenlet, value: Any) -> None:
         self.parent, self.value = parent, value
 

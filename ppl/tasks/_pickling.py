@@ -31,7 +31,7 @@ from ppl.tasks._reducers import reduce
 from ppl.tasks._replay import Recording, play, recording_of
 from ppl.tasks._runtime import refusals, runtime_for
 from ppl.tasks._sharing import ATOMS
-from ppl.tasks._state import EVENTS_PER_SNAPSHOT, Snapshot, TaskState
+from ppl.tasks._state import EVENTS_PER_SNAPSHOT, TaskSnapshot, TaskState
 
 
 def reduce_task(task: TaskState) -> tuple[Any, ...]:
@@ -42,7 +42,7 @@ def reduce_task(task: TaskState) -> tuple[Any, ...]:
         snapshot, *tape = recording_of(task)
         recording, programs = _portable(snapshot.image, *tape)
     buffer = io.BytesIO()
-    pickler = _Pickler(buffer, programs)
+    pickler = _TaskPickler(buffer, programs)
     try:
         pickler.dump(recording)
     except RecursionError as error:
@@ -54,7 +54,7 @@ def reduce_task(task: TaskState) -> tuple[Any, ...]:
 
 def _portable(state: TaskState, *tape: Any) -> tuple[Recording, tuple[Program, ...]]:
     def freeze(copier: Copier) -> tuple[Recording, tuple[Program, ...]]:
-        snapshot = Snapshot(state._copy_with(copier), EVENTS_PER_SNAPSHOT)
+        snapshot = TaskSnapshot(state._copy_with(copier), EVENTS_PER_SNAPSHOT)
         return Recording(snapshot, *tape), copier.programs
 
     return duplicate(freeze, state._shared, inert=True)
@@ -65,25 +65,25 @@ def _load(version: tuple[int, int], data: bytes, externals: list[Any]) -> Any:
         raise TaskError(
             "a task pickled by Python {}.{} needs that version to load".format(*version)
         )
-    unpickler = _Unpickler(io.BytesIO(data))
+    unpickler = _TaskUnpickler(io.BytesIO(data))
     unpickler.externals = externals
     return play(unpickler.load())
 
 
-class _Unpickler(pickle.Unpickler):
+class _TaskUnpickler(pickle.Unpickler):
     externals: list[Any]
 
     def persistent_load(self, index: int) -> Any:
         return self.externals[index]
 
 
-class _Pickler(pickle.Pickler):
+class _TaskPickler(pickle.Pickler):
     def __init__(self, file: io.BytesIO, programs: tuple[Program, ...]) -> None:
         super().__init__(file, protocol=4)
         self.externals: list[Any] = []
         self._positions: dict[int, int] = {}
         self._globals = {
-            id(value): (_Home(space), path)
+            id(value): (_NamespaceReference(space), path)
             for program in programs
             for space, path in program.data_globals
             if type(value := resolve(space, path)) not in ATOMS
@@ -94,7 +94,7 @@ class _Pickler(pickle.Pickler):
         """Externals are the only way to intercept a plain list or dict that is a global."""
         if id(value) not in self._positions:
             if id(value) in self._globals:
-                external = _Global(*self._globals[id(value)])
+                external = _GlobalReference(*self._globals[id(value)])
             elif _is_unimportable_class(value) or is_named_function(value):
                 external = value
             else:
@@ -110,7 +110,7 @@ class _Pickler(pickle.Pickler):
         if isinstance(value, np.ndarray | np.void):
             return _reduce_array(value)
         if kind is Program:
-            source = _Home(value.namespace, value.code), value.code, value.file_text
+            source = _NamespaceReference(value.namespace, value.code), value.code, value.file_text
             return _load_program, (*source, value.options, value.lowered.fingerprint)
         if kind is FunctionType:
             return _reduce_function(value)
@@ -125,7 +125,7 @@ class _Pickler(pickle.Pickler):
         return NotImplemented if isinstance(value, type) else reduce(value)
 
 
-class _Home:
+class _NamespaceReference:
     """Pickles to the globals of a function: those of its module, or those sent along with it."""
 
     def __init__(self, namespace: Namespace, code: CodeType | None = None) -> None:
@@ -145,12 +145,12 @@ class _Home:
         return _module_globals, (name,)
 
 
-class _Global:
-    def __init__(self, home: _Home, path: Path) -> None:
-        self.home, self.path = home, path
+class _GlobalReference:
+    def __init__(self, namespace: _NamespaceReference, path: Path) -> None:
+        self.namespace, self.path = namespace, path
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _load_global, (self.home, self.path)
+        return _load_global, (self.namespace, self.path)
 
 
 def _load_global(namespace: Namespace, path: Path) -> Any:
@@ -221,7 +221,7 @@ def _set_read_only_state(array: Any, state: Any) -> None:
 def _reduce_function(function: FunctionType) -> tuple[Any, ...]:
     """The cells are made empty and filled later, as they may lead back to the function."""
     code = function.__code__
-    arguments = code, _Home(function.__globals__, code), function.__closure__
+    arguments = code, _NamespaceReference(function.__globals__, code), function.__closure__
     names = "__name__", "__qualname__", "__defaults__", "__kwdefaults__", "__dict__"
     return _make_function, arguments, (None, {name: getattr(function, name) for name in names})
 

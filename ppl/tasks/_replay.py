@@ -14,16 +14,16 @@ from ppl.errors import PerformanceWarning, TaskError, _warn
 from ppl.tasks._compare import common_variables, same_state
 from ppl.tasks._duplicate import duplicate
 from ppl.tasks._program import delegation_chain, programs_by_code
-from ppl.tasks._running import DONE, Call, advance, restore_globals
+from ppl.tasks._running import DONE, UnstartedCall, advance, restore_globals
 from ppl.tasks._runtime import refusals, replays
-from ppl.tasks._state import Snapshot, TaskState, Unrecorded
+from ppl.tasks._state import TaskSnapshot, TaskState, Unrecorded
 
 # An operator that produces once or twice per call costs no more with time, and earns no warning.
 _STEPS_WITHOUT_WARNING = 2
 
 
 class Recording(NamedTuple):
-    snapshot: Snapshot
+    snapshot: TaskSnapshot
     # (step, edit, payload)
     events: list[tuple[Any, ...]]
     steps: int
@@ -176,7 +176,7 @@ def _warn_if_slow(twin: TaskState, obstacle: str) -> None:
     image = twin._snapshot.image
     frames = suspended_frames(twin)
     never_lowered = (
-        isinstance(image._stack, Call) and id(twin._stack.gi_code) not in programs_by_code
+        isinstance(image._stack, UnstartedCall) and id(twin._stack.gi_code) not in programs_by_code
     )
     is_slow = never_lowered or twin._steps - image._steps > _STEPS_WITHOUT_WARNING
     if not is_slow or "replay" in twin._warnings:

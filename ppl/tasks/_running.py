@@ -38,7 +38,7 @@ class _Done(enum.Enum):
 DONE: Final = _Done.DONE
 
 
-class Call:
+class UnstartedCall:
     """The stack of a task that has not started."""
 
     __slots__ = ("args", "function", "kwargs")

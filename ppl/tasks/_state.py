@@ -24,7 +24,7 @@ EVENTS_PER_SNAPSHOT = 256
 Event = tuple[Any, int, int, Callable[[Any, Any], None] | None, Any]
 
 
-class Snapshot(NamedTuple):
+class TaskSnapshot(NamedTuple):
     """An inert copy of a task, or why there is none, and how long a tape may grow from it."""
 
     image: Any
@@ -55,7 +55,7 @@ class TaskState:
         "_worker",
     )
 
-    # The root generator; a `Call` before the start; None after the end.
+    # The root generator; an `UnstartedCall` before the start; None after the end.
     _stack: Any
     # Set while the task is suspended by a deep `produce`.
     _worker: Worker | None
@@ -72,7 +72,7 @@ class TaskState:
     # The warnings given so far, in one set for a task and all its copies.
     _warnings: set[str]
     # Replaying `_events` from `_snapshot` for the rest of `_steps` rebuilds the task.
-    _snapshot: Snapshot | None
+    _snapshot: TaskSnapshot | None
     _events: Event | None
     _steps: int
     # A running hash of the values produced, to check a replay; None if it is not kept.
@@ -130,16 +130,16 @@ class TaskState:
     def _take_snapshot(self) -> bool:
         """Start a new tape from the present state, if that can be copied."""
 
-        def snapshot(copier: Copier) -> Snapshot:
+        def snapshot(copier: Copier) -> TaskSnapshot:
             image = self._copy_with(copier)
             cost = len(copier.memo) + copier.array_bytes // 1024
-            return Snapshot(image, EVENTS_PER_SNAPSHOT + cost)
+            return TaskSnapshot(image, EVENTS_PER_SNAPSHOT + cost)
 
         try:
             self._snapshot, self._events = duplicate(snapshot, self._shared, inert=True), None
         except (CopyError, TaskError) as error:
             # Only a later replay needs the snapshot, so only that may fail for the lack of it.
-            self._snapshot = self._snapshot or Snapshot(Unrecorded(error), EVENTS_PER_SNAPSHOT)
+            self._snapshot = self._snapshot or TaskSnapshot(Unrecorded(error), EVENTS_PER_SNAPSHOT)
             return False
         return True
 

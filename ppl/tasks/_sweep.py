@@ -19,10 +19,10 @@ def sweep(tasks: Sequence[TaskState], on_error: OnError) -> None:
 
     If a task raises, the sweep goes on unless `on_error(task, error)` raises too.
     """
-    _Sweep(tasks, on_error).run()
+    _Stepper(tasks, on_error).run()
 
 
-class _Sweep:
+class _Stepper:
     def __init__(self, tasks: Sequence[TaskState], on_error: OnError) -> None:
         self.pending, self.on_error = iter(tasks), on_error
         self.context = copy_context()
@@ -35,7 +35,7 @@ class _Sweep:
         while True:
             self.worker = worker = new_worker()
             try:
-                outcomes = worker.switch(_Sweep.step_each, self)
+                outcomes = worker.switch(_Stepper.step_each, self)
             finally:
                 task, worker.task, self.worker = worker.task, None, None
             if task is None:

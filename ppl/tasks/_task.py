@@ -18,7 +18,7 @@ from ppl.tasks._duplicate import duplicate
 from ppl.tasks._pickling import reduce_task
 from ppl.tasks._program import codes_without_cleanup, delegate_of
 from ppl.tasks._replay import copy_by_replay, suspended_frames
-from ppl.tasks._running import DONE, Call, advance, close, has_cleanup
+from ppl.tasks._running import DONE, UnstartedCall, advance, close, has_cleanup
 from ppl.tasks._scalar_copy import copy_scalar_stack
 from ppl.tasks._sharing import ATOMS, Shared, SharedObjects
 from ppl.tasks._state import TaskState
@@ -63,7 +63,7 @@ class TapedTask(TaskState):
         if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError("TapedTask cannot run an `async def` function")
         self._shared, values = _own_arguments({**dict(enumerate(args, 1)), **kwargs})
-        self._stack = Call(
+        self._stack = UnstartedCall(
             function,
             tuple(values[: len(args)]),
             dict(zip(kwargs, values[len(args) :], strict=True)),
@@ -130,7 +130,7 @@ class TapedTask(TaskState):
         """Before the start: follow the instances of `kind`, for `latest`."""
         if not isinstance(kind, type):
             raise TypeError(f"track needs a class, got {kind!r}")
-        if not isinstance(self._stack, Call):
+        if not isinstance(self._stack, UnstartedCall):
             raise TaskError("track() must be called before the first consume")
         self._tracked, self._snapshot, self._events = (*self._tracked, kind), None, None
 

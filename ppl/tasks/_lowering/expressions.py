@@ -39,7 +39,7 @@ _OPERANDS: dict[type, tuple[str, ...]] = {
 }
 
 
-class Splitter:
+class ExpressionSplitter:
     """Collects in `prelude` the statements that must run before what is left of an expression.
 
     a[i] + (yield b)  ->  t0 = a[i]

@@ -4,7 +4,7 @@ import ast
 import copy
 
 from ppl.syntax import own_nodes
-from ppl.tasks._lowering.expressions import Splitter
+from ppl.tasks._lowering.expressions import ExpressionSplitter
 from ppl.tasks._lowering.scope import NotLowerableError, Scope
 from ppl.tasks._lowering.templates import expression, statements
 
@@ -45,7 +45,7 @@ class Hoist:
     def _statement(self, node: ast.stmt) -> list[ast.stmt]:
         if not self.scope.suspends(node):
             return [node]
-        splitter = Splitter(self.scope, self.block, self.parts)
+        splitter = ExpressionSplitter(self.scope, self.block, self.parts)
         match node:
             case ast.If():
                 node.test = splitter.split(node.test)
@@ -79,13 +79,13 @@ class Hoist:
         return [*splitter.prelude, node, *_release(splitter, node)]
 
 
-def _release(splitter: Splitter, at: ast.stmt) -> list[ast.stmt]:
+def _release(splitter: ExpressionSplitter, at: ast.stmt) -> list[ast.stmt]:
     """Temporaries must not keep an object alive, such as a file that closes when it is dropped."""
     names = dict.fromkeys(splitter.temporaries)
     return statements(" = ".join([*names, "None"]), at) if names else []
 
 
-def _assign(target: ast.expr, value: ast.expr, splitter: Splitter) -> None:
+def _assign(target: ast.expr, value: ast.expr, splitter: ExpressionSplitter) -> None:
     if isinstance(target, ast.Tuple | ast.List) and splitter.scope.suspends(target):
         parts = [item.value if isinstance(item, ast.Starred) else item for item in target.elts]
         names = [splitter.temporary(part) for part in parts]
@@ -103,7 +103,7 @@ def _flattened(targets: list[ast.expr]) -> list[ast.expr]:
     return [target for group in groups for target in group]
 
 
-def _augmented(node: ast.AugAssign, splitter: Splitter) -> ast.stmt:
+def _augmented(node: ast.AugAssign, splitter: ExpressionSplitter) -> ast.stmt:
     target = node.target
     if isinstance(target, ast.Attribute | ast.Subscript):
         target.value = splitter.save_receiver(target.value)

@@ -12,7 +12,7 @@ from ppl.particles._paths import distinct_draws
 from ppl.results._collapse import LEAST_ANCESTORS, collapsed
 from ppl.results._mixing import mixing
 from ppl.results._origin import Kind, Origin
-from ppl.results._sites import Element, Sites
+from ppl.results._sites import Element, SiteView
 
 # With fewer effective particles or draws, a mean is off by over a tenth of its standard deviation.
 LEAST_ESS = 100
@@ -28,7 +28,7 @@ PSEUDO_CAVEAT = (
 )
 
 
-class Trust(Protocol):
+class Diagnostics(Protocol):
     @property
     def header(self) -> list[str]:
         """The titles of the columns that it adds to a summary."""
@@ -41,8 +41,8 @@ class Trust(Protocol):
         """Paragraphs on all the sites, also those that a table leaves out."""
 
 
-class ChainTrust:
-    def __init__(self, sites: Sites, names: Collection[Name], chains: int) -> None:
+class ChainDiagnostics:
+    def __init__(self, sites: SiteView, names: Collection[Name], chains: int) -> None:
         self.header, size = ["R-hat", "ESS"], len(sites.weights)
         self._figures: dict[Element, Array] = {}
         for name in reversed(list(names)):
@@ -71,11 +71,12 @@ class ChainTrust:
         return [f"{figures}.", _NO_SIGN]
 
 
-class ParticleTrust:
+class ParticleDiagnostics:
     def __init__(
-        self, sites: Sites, names: Collection[Name], origin: Origin, ess: Array, acceptance: Array
+        self, sites: SiteView, names: Collection[Name], origin: Origin, ess: Array, rates: Array
     ) -> None:
-        self._sites, self._origin, self._ess, self._acceptance = sites, origin, ess, acceptance
+        """`ess` has a figure for each step, and `rates` the acceptance of each round of moves."""
+        self._sites, self._origin, self._ess, self._acceptance = sites, origin, ess, rates
         self.header = ["ancestors" if origin.kind.knows_ancestors else "distinct"]
         self._counts = {name: self._count(name) for name in names}
 
