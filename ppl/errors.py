@@ -1,9 +1,11 @@
 """Every error and warning that `ppl` defines."""
 
+import contextlib
 import os
 import sys
 import threading
 import warnings
+from collections.abc import Iterator
 
 __all__ = [
     "CompileError",
@@ -52,11 +54,20 @@ class DiagnosticWarning(UserWarning):
 
 
 class _Held(threading.local):
-    # On a worker, the warnings to pass on to the user's process.
     warnings: list[tuple[str, type[Warning]]] | None = None
 
 
 _held = _Held()
+
+
+@contextlib.contextmanager
+def _holding_warnings() -> Iterator[list[tuple[str, type[Warning]]]]:
+    """This thread's warnings go into the list instead."""
+    outer, _held.warnings = _held.warnings, []
+    try:
+        yield _held.warnings
+    finally:
+        _held.warnings = outer
 
 
 def _warn(message: str, category: type[Warning]) -> None:

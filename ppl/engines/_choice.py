@@ -7,7 +7,7 @@ from ppl.accumulators._plugins import resolve_plugins
 from ppl.compiler._compiled import CompiledModel, describe
 from ppl.compiler._staging.stage import Refusal
 from ppl.engines._compiled.engine import CompiledEngine
-from ppl.engines._engine import Engine, Setup, warn_of_tasks
+from ppl.engines._engine import Engine, Setup
 from ppl.engines._tasks.engine import TaskEngine
 from ppl.errors import CompileError, PPLError
 from ppl.modeling._inventory import Inventory
@@ -34,7 +34,7 @@ def choose_engine(choice: str, setup: Setup, runs: int | None) -> Engine:
             raise CompileError(f"{name} does not compile: {reason}") from refusal.__cause__
     if runs is not None:
         return TaskEngine(setup, reason, LARGE_JOB)
-    warn_of_tasks(setup, reason)
+    setup.warn_of_tasks(reason)
     return TaskEngine(setup)
 
 

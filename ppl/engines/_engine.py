@@ -36,7 +36,7 @@ class Setup:
         self, model: Model[Any], plugins: Sequence[Accumulator], threads: int | None, plan: Plan
     ) -> None:
         self.model, self.plugins = model._on_its_own(), list(plugins)
-        self.threads, self.plan = threads, plan
+        self.threads, self.plan, self._has_warned = threads, plan, False
         assert self.model._data is not None
         self.ledger = Ledger(self.model._data, Purpose.PARTICLE, plan.forgets)
 
@@ -51,6 +51,16 @@ class Setup:
     def codec(self) -> Codec:
         """For particles that stay in this process."""
         return Codec(self.inventory, keeps_objects=True)
+
+    def warn_of_tasks(self, reason: str) -> None:
+        """Once, for a sampler and all its copies."""
+        if not self._has_warned:
+            self._has_warned = True
+            _warn(
+                f"{self.model.__name__} runs on tasks, hundreds of times slower than compiled, "
+                f'because {reason}\n  Pass engine="tasks" to accept that.',
+                PerformanceWarning,
+            )
 
 
 class SweepRule(NamedTuple):
@@ -101,11 +111,3 @@ def follow(engine: Engine, choices: Choices, key: int, most_steps: int = sys.max
         if not population.advance().observed:
             break
     return population
-
-
-def warn_of_tasks(setup: Setup, reason: str) -> None:
-    _warn(
-        f"{setup.model.__name__} runs on tasks, hundreds of times slower than compiled, because "
-        f'{reason}\n  Pass engine="tasks" to accept that.',
-        PerformanceWarning,
-    )

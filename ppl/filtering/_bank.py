@@ -81,12 +81,11 @@ class FilterBank(FilterLoop):
         ]
         return self.population.take(np.arange(len(chosen)) * self._inner + chosen).paths()
 
-    def _resample_weights(self) -> Ints | None:
-        if not (is_due := (self.ess < self._inner / 2) & (self.ess > 0)).any():
-            return None
-        ancestors = np.empty(self.log_weights.size + 1, np.intp)
-        _resample_rows(self.log_weights, is_due, self.key, self.steps, ancestors)
-        return ancestors[:-1]
+    def _resample_if_due(self) -> None:
+        if (is_due := (self.ess < self._inner / 2) & (self.ess > 0)).any():
+            ancestors = np.empty(self.log_weights.size + 1, np.intp)
+            _resample_rows(self.log_weights, is_due, self.key, self.steps, ancestors)
+            self.population.resample(ancestors[:-1])
 
     def _reweigh(self, step: Step) -> Progress:
         """Its figures are those of each filter, in `gains` and `ess`."""

@@ -60,9 +60,10 @@ class Figures(NamedTuple):
 
     @classmethod
     def read(cls, section: Section, known: Known) -> Self:
-        is_whole = known.get("history", True)
         ess, steps = section.floats("ess", None), section.count("steps", 2**62)
-        section.require("steps", steps == len(ess) or not is_whole, "declares an absurd size")
+        section.require(
+            "steps", steps == len(ess) or not known["history"], "declares an absurd size"
+        )
         total = tuple(map(float, section.get("log_evidence", list)))
         return cls(Growing(section.floats("increments", len(ess))), Growing(ess), steps, total)
 

@@ -23,13 +23,11 @@ class FilterLoop(abc.ABC):
     def advance(self, most_steps: int = 1) -> Progress | None:
         """One step, or more if that is quicker. None if no weight is left."""
         # Resampling opens a step, so that a result between steps has its weights.
-        if (ancestors := self._resample_weights()) is not None:
-            self.population.resample(ancestors)
+        self._resample_if_due()
         return self._leap(most_steps) or self._reweigh(self.population.advance(self._watched))
 
     @abc.abstractmethod
-    def _resample_weights(self) -> Slots | None:
-        """If that is due. Gives the ancestors."""
+    def _resample_if_due(self) -> None: ...
 
     @abc.abstractmethod
     def _reweigh(self, step: Step) -> Progress | None: ...
@@ -74,22 +72,21 @@ class Filter(FilterLoop):
         weights = Weights.equal(len(population))
         return cls(0, False, weights, population, Watcher.begin(watch), resampling)
 
-    @property
-    def is_due(self) -> bool:
-        return self.steps > 0 and self.weights.ess < self.resampling.least_ess
-
     def next_ancestors(self) -> Slots | None:
         """The parent of each particle in the next step; None if no resampling is due."""
-        if not self.is_due:
+        resampler, least_ess, key = self.resampling
+        if not self.steps or self.weights.ess >= least_ess:
             return None
-        resampler, _, key = self.resampling
         return choose_ancestors(resampler, self.weights.normalised, key, self.steps)
 
-    def _resample_weights(self) -> Slots | None:
+    def resample(self, ancestors: Slots) -> None:
+        self.population.resample(ancestors)
+        self.watcher.resample(ancestors)
+        self.weights = Weights.equal(len(ancestors))
+
+    def _resample_if_due(self) -> None:
         if (ancestors := self.next_ancestors()) is not None:
-            self.watcher.resample(ancestors)
-            self.weights = Weights.equal(len(ancestors))
-        return ancestors
+            self.resample(ancestors)
 
     @property
     def _watched(self) -> tuple[str, ...]:

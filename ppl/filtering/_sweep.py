@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ import numpy as np
 from ppl.engines._engine import Engine, SweepRule
 from ppl.engines._runs import Order
 from ppl.errors import PerformanceWarning, _warn
-from ppl.filtering._filter import Filter, Resampling, degeneracy
+from ppl.filtering._filter import Filter, degeneracy
 from ppl.modeling._choices import Choices
 from ppl.modeling._offers import Offer, Offers
 from ppl.numerics import Array, Ints, derive_key
@@ -33,17 +32,6 @@ class Sweep(NamedTuple):
     slots: Ints
     key: int
     offers: Offers
-
-
-class _ConditionalFilter(Filter):
-    choose: Callable[[Filter], Ints]
-    # The ancestors of each step that has any.
-    history: dict[int, Ints]
-
-    def next_ancestors(self) -> Ints | None:
-        if self.is_due:
-            self.history[self.steps] = self.choose(self)
-        return self.history.get(self.steps)
 
 
 @dataclass
@@ -74,10 +62,11 @@ class Sweeper:
         rivals = Offers(*(o._replace(is_retraced=False) for o in offers.offers), describes=True)
         with contextlib.closing(engine.start(self.size, key, is_watched=False)) as population:
             population.steer(offers)
-            own = _ConditionalFilter.begin(population, Resampling(least_ess=self.least_ess))
-            own.choose = lambda at: self._ancestors(at, rule.candidates, rivals, choosing_key)
-            own.history, log_evidence = {}, 0.0
+            own, history, log_evidence = Filter.begin(population), dict[int, Ints](), 0.0
             while not own.is_over:
+                if own.steps and own.weights.ess < self.least_ess:
+                    history[own.steps] = self._ancestors(own, rule.candidates, rivals, choosing_key)
+                    own.resample(history[own.steps])
                 if own.advance() is None:
                     if must_survive:
                         raise degeneracy(population)
@@ -86,7 +75,7 @@ class Sweeper:
         slots = np.empty(own.steps + 1, np.int64)
         slot = pick(own.weights.logs, choosing_key, len(slots))
         for step in reversed(range(len(slots))):
-            slots[step], slot = slot, own.history[step][slot] if step in own.history else slot
+            slots[step], slot = slot, history[step][slot] if step in history else slot
         return Sweep(log_evidence, slots, key, offers)
 
     def _ancestors(self, at: Filter, candidates: int, offers: Offers, key: int) -> Ints:

@@ -34,7 +34,6 @@ from ppl.tasks._arrays import memory_owner
 from ppl.tasks._compare import same_state
 from ppl.tasks._duplicate import deep_copy
 from ppl.tasks._origins import is_users
-from ppl.tasks._origins import is_users_module as is_users_module
 from ppl.tasks._sharing import ATOMS
 
 RANDOM_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)

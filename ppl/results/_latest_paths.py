@@ -15,13 +15,14 @@ from ppl.particles._paths import Column, Paths, distinct_draws, joined
 class LatestPaths:
     """`"x"` is the latest of all the sites `("x", t)`. That one also keeps its own name."""
 
-    def __init__(self, read: Callable[[], Paths], has_pseudo_likelihood: bool) -> None:
+    def __init__(self, read: Callable[[], Any], has_pseudo_likelihood: bool) -> None:
         """What it reads has one site at most under each name, for each particle."""
         self._read, self.has_pseudo_likelihood = read, has_pseudo_likelihood
 
     @functools.cached_property
     def _sites(self) -> Paths:
-        return self._read()
+        sites: Paths = self._read()
+        return sites
 
     @property
     def observations(self) -> int:

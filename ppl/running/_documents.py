@@ -14,7 +14,6 @@
 `Saved` and `Unsaved` say more about a field.
 """
 
-import collections
 import dataclasses
 import functools
 import types
@@ -75,7 +74,7 @@ def read_record(kind: Any, section: Section, known: Known, **unsaved: Any) -> An
     values: dict[str, Any] = {}
     # The options come first, so that no field hides one.
     options, *outer = known.maps
-    known = collections.ChainMap(options, values, *outer)
+    known = Known(options, values, *outer)
     for name, key, own, saved in _fields(kind):
         source = _Source(section, key, saved, known)
         values[name] = saved.read(section, key, known) if saved.read else _read(own, source)
@@ -153,7 +152,7 @@ def _read_ints(source: _Source) -> Ints:
 
 def _read_population(source: _Source) -> Population:
     section, known, (size,) = source.section[source.key], source.known, source.shape("particles")
-    has_history, codec = known.get("history", True), known["codec"]
+    has_history, codec = known["history"], known["codec"]
     # A small file must not declare a replay without end.
     most_steps = known["steps"] + 1
     saved = (

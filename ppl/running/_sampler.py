@@ -1,7 +1,6 @@
 """What all samplers have in common: their options, their engine, running and saving."""
 
 import abc
-import collections
 import os
 import secrets
 from dataclasses import replace
@@ -11,8 +10,8 @@ from ppl._checks import MOST_PARTICLES, check_choice, check_count, check_threads
 from ppl._progress import progress_bar
 from ppl.accumulators._plugins import Plugins, resolve_plugins
 from ppl.compiler._staging.stage import Plan
-from ppl.engines._choice import ENGINES, choose_engine
-from ppl.engines._engine import BeyondCompiledCode, Engine, Setup, warn_of_tasks
+from ppl.engines._choice import ENGINES, EngineRecipe, choose_engine
+from ppl.engines._engine import BeyondCompiledCode, Engine, Setup
 from ppl.errors import PerformanceWarning, PPLError, _warn
 from ppl.modeling import Model
 from ppl.modeling._inventory import Inventory
@@ -25,17 +24,18 @@ from ppl.results._origin import Kind, Origin
 from ppl.running._autosave import Autosaver
 from ppl.running._documents import document_of, read_record
 from ppl.running._remote import RemoteRun
-from ppl.running._state import copied
+from ppl.running._state import bookmarked, copied, restored
 from ppl.running._stepping import S, Stepper
 from ppl.running._workers import Workers, require_executor
 from ppl.storage import _archive as archive
+from ppl.storage._fields import Known
 from ppl.storage._identity import constants_of, identity_of, plugin_identities
 from ppl.storage._present import Misfit
 from ppl.storage._section import Section
 from ppl.storage._values import Codec
 
 FilePath = str | os.PathLike[str]
-# The samplers of this package, by the name that their files have.
+# By the name that their files have.
 SAMPLERS: dict[str, Any] = {}
 
 
@@ -65,7 +65,8 @@ class Sampler(Stepper[S]):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        if cls.__module__.startswith("ppl."):  # A user's subclass is saved as its base.
+        # A user's subclass of a sampler is saved as that sampler.
+        if cls.__module__.startswith("ppl.") or "_begin" in vars(cls):
             SAMPLERS[cls.__name__] = cls
 
     def __init__(
@@ -134,12 +135,7 @@ class Sampler(Stepper[S]):
 
     def result(self) -> Result:
         """The result so far."""
-        state = self._intact()
-        with reading(self._fed):
-            try:
-                return self._result(state)
-            except BeyondCompiledCode as error:
-                return self._result(self._on_fallback(state, error))
+        return self._on_either_engine(self._result)
 
     def copy(self) -> Self:
         """An independent twin, which goes on to the same result."""
@@ -173,6 +169,15 @@ class Sampler(Stepper[S]):
     def __deepcopy__(self, memo: object) -> Self:
         return self.copy()
 
+    def __getstate__(self) -> dict[str, Any]:
+        if (state := bookmarked(self._mended())) is not None:
+            state.engine = EngineRecipe(state.engine)  # type: ignore[assignment]
+        return vars(self._twin(state))
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        state = attributes["_state"]
+        vars(self).update(attributes, _state=state and restored(state, state.engine.engine()))
+
     def _launch(self, state_type: type[S], runs: int, **options: Any) -> None:
         """`runs` is about how often it will run the model, over all its particles.
 
@@ -190,6 +195,10 @@ class Sampler(Stepper[S]):
     def _steps_left(self, state: S) -> int | None:
         """For the progress bar, if it is known."""
         return None
+
+    def _prepare_to_save(self, state: S) -> bool:
+        """Whether to save the state. Before the first step, the key and the options give it."""
+        return state.position > 0
 
     def _after_load(self, state: S) -> None:
         """Set the fields that are not saved."""
@@ -233,8 +242,8 @@ class Sampler(Stepper[S]):
         return bool(streams)
 
     def _progress(self, codec: Codec) -> dict[str, Any]:
-        """Before the first step, the key is all that it takes."""
-        if (state := self._state) is None or not state.position:
+        has_state = self._state is not None and self._on_either_engine(self._prepare_to_save)
+        if (state := self._state) is None or not has_state:
             return {"engine": state and state.engine.name, "state": None}
         findings = state.engine.setup.ledger.findings()
         return {
@@ -264,12 +273,13 @@ class Sampler(Stepper[S]):
                 if engine.fallback is None:
                     raise
                 self._state = self._read_state(document, codec, engine.fallback)
-                warn_of_tasks(engine.setup, f"it could not be loaded into compiled code: {error}")
+                engine.setup.warn_of_tasks(f"it could not be loaded into compiled code: {error}")
 
     def _read_state(self, document: Section, codec: Codec, engine: Engine) -> S:
         given = self._options | {"engine": engine, "key": self._key, "codec": codec}
+        given["history"] = self._has_history
         position = document.count("position")
-        known, section = collections.ChainMap(given, {"steps": position}), document["state"]
+        known, section = Known(given, {"steps": position}), document["state"]
         state: S = read_record(self._state_type, section, known, engine=engine, position=position)
         self._after_load(state)
         return state

@@ -19,9 +19,9 @@ from ppl.engines._choice import EngineRecipe
 from ppl.engines._engine import Engine
 from ppl.errors import PPLError
 from ppl.modeling import model
-from ppl.modeling._data import is_users_module
 from ppl.modeling._inventory import Inventory
 from ppl.syntax import NoSourceError, read_definition, remember_source
+from ppl.tasks._origins import is_users_module
 from ppl.tasks._reducers import reduce
 
 _BINDER: Any = model(lambda: (yield))

@@ -1,14 +1,16 @@
 """A sampler's state, and the one walk through it that copies, bookmarks, restores and closes it.
 
 A state is a dataclass. Its fields may be populations, arrays, generators, other dataclasses, and
-lists, dicts and sets. Any other object is copied if it has a `copy` method. The rest, tuples and
-frozen dataclasses included, must never change: copies share them.
+lists, dicts and sets. Any other object is copied if it has a `copy` method. The rest, tuples
+included, must never change: copies share them.
 """
 
 import copy
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+import typing
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from typing import Annotated, Any, TypeVar
 
 import numpy as np
@@ -18,6 +20,8 @@ from ppl.particles._population import Population, Snapshot
 from ppl.storage._fields import Unsaved
 
 T = TypeVar("T")
+# For each kind that is replaced, the types that were found to need no work.
+_shared_types: defaultdict[type, set[type]] = defaultdict(set)
 
 
 @dataclasses.dataclass
@@ -53,47 +57,48 @@ def close(value: object) -> None:
             part.close()
 
 
-def replaced(value: T, kind: Any, change: Callable[[Any], Any], keeps_all: bool = False) -> T:
+def replaced(value: T, kind: type, change: Callable[[Any], Any], keeps_all: bool = False) -> T:
     """A copy, in which each object of this `kind` has been through `change`."""
+    twin: Any = value
+    own, shared = twin.__class__, _shared_types[kind]
 
-    def walk(part: Any) -> Any:
-        own: Any = type(part)
-        if kind in own.__mro__:
-            return change(part)
-        if own is list:
-            return list(map(walk, part))
-        if own is dict:
-            return {key: walk(item) for key, item in part.items()}
-        if (recomputed := _recomputed_fields(own)) is not None:
-            twin, dropped = object.__new__(own), () if keeps_all else recomputed
-            for name, item in vars(part).items():
-                setattr(twin, name, None if name in dropped else walk(item))
-            return twin
-        if own is np.random.Generator:
-            return copy.deepcopy(part)
-        return part.copy() if _has_copy(own) else part
+    def each(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
+        return {
+            k: v if type(v) in shared else replaced(v, kind, change, keeps_all) for k, v in pairs
+        }
 
-    return walk(value)  # type: ignore[no-any-return]
+    if kind in own.__mro__:
+        twin = change(twin)
+    elif own is dict:
+        twin = each(twin.items())
+    elif own is list:
+        twin = list(each(enumerate(twin)).values())
+    elif hasattr(own, "__dataclass_fields__"):
+        fields = vars(twin) if keeps_all else vars(twin) | _recomputed_fields(own)
+        vars(twin := object.__new__(own)).update(each(fields.items()))
+    elif own is np.random.Generator:
+        twin = copy.deepcopy(twin)
+    elif hasattr(own, "copy"):
+        twin = twin.copy()
+    else:
+        shared.add(own)
+    return twin  # type: ignore[no-any-return]
 
 
 def leaves(value: Any) -> Iterator[Any]:
-    own: Any = type(value)
-    if own is list or own is dict or _recomputed_fields(own) is not None:
-        for part in value if own is list else (value if own is dict else vars(value)).values():
-            yield from leaves(part)
-    else:
-        yield value
+    pending = [value]
+    for part in pending:
+        if hasattr(part, "__dataclass_fields__"):
+            pending += vars(part).values()
+        elif type(part) in (list, dict):
+            pending += part.values() if type(part) is dict else part
+        else:
+            yield part
 
 
 @functools.cache
-def _recomputed_fields(kind: Any) -> frozenset[str] | None:
-    """None unless it is a dataclass that can change."""
-    if not dataclasses.is_dataclass(kind) or kind.__dataclass_params__.frozen:  # type: ignore[union-attr]
-        return None
-    marks = {f.name: getattr(f.type, "__metadata__", ()) for f in dataclasses.fields(kind)}
-    return frozenset(name for name, own in marks.items() if Unsaved.RECOMPUTED in own)
-
-
-@functools.cache
-def _has_copy(kind: type) -> bool:
-    return hasattr(kind, "copy")
+def _recomputed_fields(record: type) -> dict[str, None]:
+    hints = typing.get_type_hints(record, include_extras=True)
+    return {
+        name: None for name, hint in hints.items() if Unsaved.RECOMPUTED in typing.get_args(hint)
+    }

@@ -11,14 +11,15 @@ from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar
 
 from ppl.engines._collector import collecting_sparingly
-from ppl.engines._engine import BeyondCompiledCode, Engine, warn_of_tasks
-from ppl.errors import PPLError
+from ppl.engines._engine import BeyondCompiledCode, Engine
+from ppl.errors import PPLError, _holding_warnings
 from ppl.modeling._stream import Fed, Waiting, reading
 from ppl.running._autosave import Autosaver
 from ppl.running._interrupts import interrupts_deferred
 from ppl.running._state import SamplerState, bookmarked, close, restored
 
 S = TypeVar("S", bound=SamplerState)
+T = TypeVar("T")
 
 # Bookmarks take at most the inverse of this as their share of the time.
 _WORK_PER_BOOKMARK = 50
@@ -113,13 +114,25 @@ class Stepper(abc.ABC, Generic[S]):
         state.position += max(count, 1)
         return count
 
+    def _on_either_engine(self, action: Callable[[S], T]) -> T:
+        """For work between steps, which may start the particles but leaves them as they are."""
+        state = self._intact()
+        with reading(self._fed):
+            try:
+                return action(state)
+            except BeyondCompiledCode as error:
+                state = self._on_fallback(state, error)
+            if not state.position:  # The first step would come to the same.
+                self._bookmark, self._state = None, state
+            return action(state)
+
     def _on_fallback(self, state: S, error: BeyondCompiledCode) -> S:
         return restored(bookmarked(state), self._fallback(state.engine, error))
 
     def _fallback(self, engine: Engine, error: BeyondCompiledCode) -> Engine:
         if engine.fallback is None or not self._may_fall_back:
             raise error
-        warn_of_tasks(engine.setup, str(error))
+        engine.setup.warn_of_tasks(str(error))
         return engine.fallback
 
     def _intact(self) -> S:
@@ -140,7 +153,7 @@ class Stepper(abc.ABC, Generic[S]):
             raise PPLError(f"this sampler was stopped in the middle of a step, by {self._failure}")
         if self._cut_at is not None:
             assert self._bookmark is not None
-            with reading(self._fed):
+            with reading(self._fed), _holding_warnings():  # They have been given.
                 state = restored(self._bookmark, self._bookmark.engine)
                 while state.position < self._cut_at:
                     self._take_step(state, self._cut_at - state.position)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from ppl.engines._choice import EngineRecipe
 from ppl.engines._engine import Engine
-from ppl.errors import PPLError, _held, _warn
+from ppl.errors import PPLError, _holding_warnings, _warn
 from ppl.particles._population import Population
 from ppl.running._shipping import LazyPickle, ShippedEngine, dumps, loads
 from ppl.running._state import bookmarked, copied, leaves, replaced, restored
@@ -182,17 +182,15 @@ def _is_dask(executor: Any) -> bool:
 def _serve(
     shipped: ShippedEngine, function: Callable[..., Any], held: Any, argument: LazyPickle
 ) -> _Outcome:
-    outer, kept, value, failure = _held.warnings, None, None, None
-    _held.warnings = warnings = list[Any]()
-    try:
-        held, engine = held.part if isinstance(held, _Outcome) else held, shipped.engine()
-        part, engine = (None, engine) if held is None else held.open(engine)
-        part, value = function(engine, part, argument.open())
-        kept = None if part is None else _Part(part, engine)
-    except Exception as error:
-        failure = _WorkerError(error)
-    finally:
-        _held.warnings = outer
+    kept, value, failure = None, None, None
+    with _holding_warnings() as warnings:
+        try:
+            held, engine = held.part if isinstance(held, _Outcome) else held, shipped.engine()
+            part, engine = (None, engine) if held is None else held.open(engine)
+            part, value = function(engine, part, argument.open())
+            kept = None if part is None else _Part(part, engine)
+        except Exception as error:
+            failure = _WorkerError(error)
     return _Outcome(kept, LazyPickle(_Report(value, warnings, failure)))
 
 

@@ -71,6 +71,10 @@ class ChainSampler(Sampler[ChainsState]):
     def _begin(self, engine: Engine) -> ChainsState:
         return ChainsState(engine, transition=copied(self._transition))
 
+    def _prepare_to_save(self, state: ChainsState) -> bool:
+        """A file does not hold `init`, so the chains must have started."""
+        return bool(self._started(state))
+
     def _after_load(self, state: ChainsState) -> None:
         state.transition = copied(self._transition)
 

@@ -46,7 +46,7 @@ class ForwardPass:
         """Gives the last filter, for its weights."""
         last, self.newest = self.newest, None
         assert last is not None
-        close(last)
+        last.population.close()
         return last
 
     def pop(self) -> tuple[int, Filter]:

@@ -23,7 +23,7 @@ from ppl.numerics import derive_key
 from ppl.results import Result
 from ppl.results._origin import Kind
 from ppl.running._sampler import Sampler
-from ppl.running._state import SamplerState, close, copied
+from ppl.running._state import SamplerState, copied
 from ppl.smc._backward import BackwardPass
 from ppl.smc._forward import ForwardPass
 from ppl.storage._fields import Unsaved
@@ -81,7 +81,12 @@ class BackwardSmoother(Sampler[SmootherState]):
         return SmootherState(engine, Figures.begin(), forward=forward)
 
     def _after_load(self, state: SmootherState) -> None:
-        self._forward(state)
+        if not self._filter_again(state):
+            _warn(
+                "the filter gives other numbers here than when it was saved, as it may on another "
+                "processor or release; so the backward pass starts anew",
+                DiagnosticWarning,
+            )
 
     def _step(self, state: SmootherState, most_steps: int) -> int:
         forward = self._forward(state)
@@ -90,7 +95,7 @@ class BackwardSmoother(Sampler[SmootherState]):
             try:
                 state.backward.step_back(k, past, self._backward_key)
             finally:
-                close(past)
+                past.population.close()
             self._finish_if_back(state)
             return int(k > 0)
         newest = forward.newest
@@ -138,26 +143,23 @@ class BackwardSmoother(Sampler[SmootherState]):
         backward.warn_of_collapse()
 
     def _forward(self, state: SmootherState) -> ForwardPass:
-        """After loading or undoing, the filter runs again."""
-        if state.forward is not None:
-            return state.forward
+        if state.forward is None:
+            self._filter_again(state)
+        assert state.forward is not None
+        return state.forward
+
+    def _filter_again(self, state: SmootherState) -> bool:
+        """Whether it gives the numbers that it gave. If not, the backward pass starts anew."""
         fresh, backward = self._begin(state.engine), state.backward
         while fresh.position < state.figures.steps + bool(backward) and not fresh.backward:
             self._take_step(fresh, 1)
-        forward, then = self._forward(fresh), state.figures.increments.values
-        now = fresh.figures.increments.values
+        now, then = fresh.figures.increments.values, state.figures.increments.values
         # Rounding may differ. One other ancestor would move the evidence by far more.
         is_same = len(now) == len(then) and np.allclose(now, then, rtol=1e-12, atol=1e-12)
         is_same = is_same and bool(backward) == bool(fresh.backward)
         if is_same and backward:
-            forward.truncate(max(fresh.position - backward.steps, 0))
+            self._forward(fresh).truncate(max(fresh.position - backward.steps, 0))
             fresh.backward, fresh.position = backward, fresh.position + backward.steps
             self._finish_if_back(fresh)
         vars(state).update(vars(fresh))
-        if not is_same:
-            _warn(
-                "the filter gives other numbers than it did before, as it may on another "
-                "processor, release or engine; so the backward pass starts anew",
-                DiagnosticWarning,
-            )
-        return forward
+        return is_same

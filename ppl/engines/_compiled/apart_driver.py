@@ -2,19 +2,16 @@
 
 from ppl.compiler import _abi as abi
 from ppl.engines._compiled import blocks
-from ppl.engines._compiled.blocks import address, work_row
+from ppl.engines._compiled.blocks import Areas, address, work_row
 from ppl.numerics import Array, Ints, kernel
+from ppl.numerics._memory import ints_at
 from ppl.numerics._random import branch
 from ppl.numerics._weights import BLOCK
 
 
 @kernel()
 def run_apart(
-    plan: Ints,
-    inputs: Ints,
-    work: Array,
-    shared: Array,
-    control: Ints,
+    areas: Areas,
     rows: Array,
     cells: Array,
     totals: Array,
@@ -29,11 +26,11 @@ def run_apart(
     `totals` gets the log likelihood, which is NaN after a fault, the correction and the log prior.
     With `slots_by_step`, a single particle draws as those.
     """
-    areas, size = blocks.areas_of(plan, inputs, work, shared, control), rows.shape[1]
+    control, size = ints_at(areas[blocks.CONTROL]), rows.shape[1]
     for first in range(start, stop, BLOCK):
         count = min(BLOCK, stop - first)
         for r in range(len(rows)):
-            blocks.clear(work_row(areas, plan[blocks.STATE_ROWS + r]), count)
+            blocks.clear(work_row(areas, ints_at(areas[blocks.PLAN])[blocks.STATE_ROWS + r]), count)
         blocks.clear(areas[blocks.SHARED], len(cells))
         blocks.set_slots(areas, 0, first, count)
         for r in range(3):

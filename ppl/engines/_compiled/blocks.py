@@ -63,12 +63,6 @@ def address(array: NDArray[Any]) -> int:
 
 
 @kernel(inline=True)
-def areas_of(plan: Any, inputs: Any, work: Any, shared: Any, control: Any) -> Areas:
-    control[abi.WORK] = address(work)
-    return address(work), address(shared), address(inputs), address(control), address(plan)
-
-
-@kernel(inline=True)
 def work_row(areas: Areas, row: int) -> int:
     return areas[WORK] + row * _ROW
 

@@ -28,11 +28,7 @@ SweepMemory = tuple[Ints, Ints, Ints, Array, bool]
 
 @kernel()
 def run_filter(
-    plan: Ints,
-    inputs: Ints,
-    work: Array,
-    shared: Array,
-    control: Ints,
+    areas: Areas,
     rows: Array,
     cells: Array,
     order: Ints,
@@ -66,7 +62,7 @@ def run_filter(
     A `sweep` takes all the steps or none, and resamples as `Sweeper` does. Numba leaves that code
     out for a filter, which so compiles sooner.
     """
-    areas, size = blocks.areas_of(plan, inputs, work, shared, control), new_rows.shape[2]
+    control, size = ints_at(areas[blocks.CONTROL]), new_rows.shape[2]
     old, old_logs = (address(rows), rows.shape[1], address(order), address(cells)), address(logs)
     resampled = 0
     for taken in range(max(len(figures), 1)):

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,6 @@ from ppl.engines._compiled.population import CompiledPopulation
 from ppl.engines._compiled.present import Reader, Writer
 from ppl.engines._tasks.population import NAN_FOR_SOME, TaskPopulation
 from ppl.errors import ModelError
-from ppl.numerics import Array
 from ppl.particles._ancestry import Ancestry
 from ppl.particles._paths import Column, Paths, Slots, as_array, joined
 from ppl.results._latest_paths import LatestPaths
@@ -43,6 +42,9 @@ class ForgetfulCompiled(CompiledPopulation):
         tasks.steer(self._offers, self._slots)
         return tasks
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("compiled particles with history=False cannot be pickled; use `save`")
+
     def _portable(self, codec: Codec) -> Present:
         step = self._ancestry.end - self._is_over
         return Reader(self._compiled, self._state, codec).present(step)
@@ -58,7 +60,7 @@ class ForgetfulCompiled(CompiledPopulation):
 
 
 class _LatestSites:
-    """See `Paths` for the meaning of each method."""
+    """What `LatestPaths` reads."""
 
     def __init__(self, compiled: CompiledModel, state: State, codec: Codec) -> None:
         reader, ledger = Reader(compiled, state, codec), compiled.ledger
@@ -82,12 +84,6 @@ class _LatestSites:
 
     def column(self, name: Name) -> Column:
         return joined(self._columns[name])
-
-    def weighted(self, name: Name, weights: Array) -> tuple[Column, Array]:
-        return self.column(name), weights
-
-    def ancestors(self, name: Name, weights: Array) -> float:
-        return np.inf
 
     def returned(self) -> NDArray[Any]:
         return as_array(self._returned)

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import sys
 import threading
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -180,7 +181,9 @@ class CompiledPaths:
             return {name: p for name, p in self._families[None].items() if base_of(name) == base}
         sites = self._sites_of(base)
         found: defaultdict[Name, list[Piece]] = defaultdict(list)
-        for number, found_series in self._tracing(sites) if sites else ():
+        # Names such as f"x{t}" come in the order of a run only if that is traced step by step.
+        most_steps = 1 if any(s.pattern and s.pattern.fields for s in sites) else sys.maxsize
+        for number, found_series in self._tracing(sites, most_steps=most_steps) if sites else ():
             for series in found_series:
                 if base in (None, series.base):
                     self._add_pieces(found, number, series)

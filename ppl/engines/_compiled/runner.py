@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ppl.compiler import _abi as abi
 from ppl.compiler._backend.tables import address_of
 from ppl.compiler._compiled import CompiledModel, State
-from ppl.engines._compiled.blocks import plan_of
+from ppl.engines._compiled.blocks import Areas, plan_of
 from ppl.engines._compiled.filter_driver import RESAMPLED, run_filter
 from ppl.engines._compiled.offer_table import OfferTable
 from ppl.numerics import Array, Ints
@@ -72,9 +72,12 @@ class Call(NamedTuple):
 
 
 class _WorkArea(NamedTuple):
+    """One thread's memory."""
+
     work: Array
     shared: Array
     control: Ints
+    addresses: Areas
 
 
 class Runner:
@@ -216,7 +219,7 @@ class Runner:
                     (offers or self._no_offers).address,
                     *items,
                 )
-                calls.append((function, self._plan, compiled.inputs, *area, *arguments))
+                calls.append((function, area.addresses, *arguments))
             if len(calls) == 1 and not self._is_slow:
                 results = [function(*calls[0][1:])]
             else:
@@ -250,7 +253,11 @@ class Runner:
         if member == len(self._areas):
             work = aligned_zeros(self.compiled.work_rows * abi.STRIDE)
             control = np.zeros(self.compiled.control_cells, np.int64)
-            self._areas.append(_WorkArea(work, np.zeros(self.compiled.shared_cells), control))
+            shared, control[abi.WORK] = np.zeros(self.compiled.shared_cells), address_of(work)
+            addresses: Any = map(
+                address_of, (work, shared, self.compiled.inputs, control, self._plan)
+            )
+            self._areas.append(_WorkArea(work, shared, control, tuple(addresses)))
         return self._areas[member]
 
     def fault(self, status: int, control: Ints) -> Fault:

@@ -2,19 +2,16 @@
 
 from ppl.compiler import _abi as abi
 from ppl.engines._compiled import blocks
-from ppl.engines._compiled.blocks import address, work_row
+from ppl.engines._compiled.blocks import Areas, address, work_row
 from ppl.numerics import Array, Ints, kernel
+from ppl.numerics._memory import ints_at
 from ppl.numerics._random import branch
 from ppl.numerics._weights import BLOCK
 
 
 @kernel()
 def run_lines(
-    plan: Ints,
-    inputs: Ints,
-    work: Array,
-    shared: Array,
-    control: Ints,
+    areas: Areas,
     rows: Array,
     cells: Array,
     order: Ints,
@@ -36,7 +33,7 @@ def run_lines(
     site is reached. A step after the first that is cut short, or outgrows a buffer of `sites`,
     leaves no trace.
     """
-    areas, size = blocks.areas_of(plan, inputs, work, shared, control), new_rows.shape[2]
+    control, size = ints_at(areas[blocks.CONTROL]), new_rows.shape[2]
     old, old_totals = (
         (address(rows), rows.shape[1], address(order), address(cells)),
         address(totals),

@@ -1,13 +1,12 @@
 """The engine that runs each particle as a task. It runs any model."""
 
 import contextlib
-import functools
 import math
 
 import numpy as np
 
 from ppl.accumulators import LogLikelihood
-from ppl.engines._engine import Engine, Setup, warn_of_tasks
+from ppl.engines._engine import Engine, Setup
 from ppl.engines._runs import Order, Runs
 from ppl.engines._tasks.forgetful import ForgetfulTasks
 from ppl.engines._tasks.population import TaskPopulation
@@ -29,7 +28,7 @@ class TaskEngine(Engine):
     def __init__(self, setup: Setup, reason: str = "", patience: float = math.inf) -> None:
         """It warns of the `reason` why it is used, after `patience` steps of a particle."""
         self.setup, self._reason, self._patience = setup, reason, patience
-        self._first = functools.cache(functools.partial(_first_task, setup))
+        self._first_tasks: dict[bool, ModelTask] = {}
 
     def start(self, size: int, key: int, is_watched: bool = True) -> TaskPopulation:
         return self._population([self._first(is_watched)] * size, key, 0)
@@ -46,8 +45,8 @@ class TaskEngine(Engine):
         return tasks
 
     def restore(self, snapshot: Snapshot) -> Population:
-        if snapshot.twin is not None:
-            return snapshot.twin.as_tasks()  # type: ignore[no-any-return]
+        if (twin := snapshot.twin) is not None:
+            return twin.take() if isinstance(twin, TaskPopulation) else twin.as_tasks()
         codec = self.setup.codec()
         tasks = self.load(snapshot.portable(codec), snapshot.steering[2], codec)
         tasks.steer(*snapshot.steering)
@@ -83,13 +82,12 @@ class TaskEngine(Engine):
     def _count(self, particle_steps: int) -> None:
         self._patience -= particle_steps
         if self._patience <= 0:
-            self._patience = math.inf
-            warn_of_tasks(self.setup, self._reason)
+            self.setup.warn_of_tasks(self._reason)
 
-
-def _first_task(setup: Setup, is_watched: bool) -> ModelTask:
-    """A particle that has not started, to make copies of."""
-    plugins = [p for p in setup.plugins if is_watched or isinstance(p, LogLikelihood)]
-    task = setup.model._start(Purpose.PARTICLE, 0, plugins)
-    task._attachment.ledger = setup.ledger
-    return task
+    def _first(self, is_watched: bool) -> ModelTask:
+        """A particle that has not started, to make copies of."""
+        if is_watched not in self._first_tasks:
+            plugins = [p for p in self.setup.plugins if is_watched or isinstance(p, LogLikelihood)]
+            task = self.setup.model._start(Purpose.PARTICLE, 0, plugins)
+            task._attachment.ledger, self._first_tasks[is_watched] = self.setup.ledger, task
+        return self._first_tasks[is_watched]

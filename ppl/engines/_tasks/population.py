@@ -146,9 +146,6 @@ class TaskPopulation(Population):
     def __del__(self) -> None:
         _close_deep(self._tasks)
 
-    def as_tasks(self) -> Self:
-        return self.take()
-
     def replay(self, past: Past) -> None:
         """These must be the first generation, before its first step. Raises `Misfit`."""
         self._is_part = True
