@@ -278,3 +278,20 @@ def test_a_file_of_version_1_opens_whole(name):
     sampler = ppl.load(folder / f"{name}.ppl", version_1.RUNS[name][1])
     for stage, figures in zip(version_1.stages(sampler), expected, strict=True):
         np.testing.assert_allclose(stage, figures, rtol=1e-7)
+
+
+def keys_in(value):
+    """The nested keys of a document, apart from those of its values and of its tables of draws."""
+    if isinstance(value, list):
+        return [keys_in(item) for item in value if isinstance(item, dict) and "name" not in item]
+    if isinstance(value, dict) and "rows" not in value:
+        return {key: keys_in(item) for key, item in value.items()}
+    return None
+
+
+@pytest.mark.parametrize("name", version_1.RUNS)
+def test_a_file_is_written_again_with_the_keys_of_version_1(name, tmp_path):
+    old, new = version_1.FOLDER / f"{name}.ppl", tmp_path / "new.ppl"
+    with warnings.catch_warnings(action="ignore", category=ppl.DiagnosticWarning):
+        ppl.load(old, version_1.RUNS[name][1]).save(new)
+    assert keys_in(_archive.read(new)[1]) == keys_in(_archive.read(old)[1])
