@@ -11,22 +11,22 @@ from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir.jumps import simplify_jumps
 from ppl.compiler._ir.liveness import remove_dead_code
 from ppl.compiler._ir.nesting import nest_expressions
-from ppl.compiler._ir.printing import Names, show
+from ppl.compiler._ir.particle_loops import group_into_particle_loops
+from ppl.compiler._ir.printing import Namer, show
 from ppl.compiler._ir.steps import FINISHED, split_into_steps
-from ppl.compiler._ir.sweeps import group_into_sweeps
 from ppl.compiler._ir.variation import Variation
-from ppl.compiler._outlines import Constant
-from ppl.compiler._portraits import Present
+from ppl.compiler._row_layouts import Constant
 from ppl.compiler._staging.draws import SLOT
 from ppl.compiler._staging.exports import Question
 from ppl.compiler._staging.interpreter import Interpreter
 from ppl.compiler._staging.sites import LANE, Tallies, TracedSite
 from ppl.compiler._staging.stage import MOST_STATEMENTS, TOO_LARGE, Place, Refusal
+from ppl.compiler._value_layouts import StateLayout
 from ppl.syntax import StageLog
 
 
 @dataclass(eq=False)
-class Program:
+class CompiledProgram:
     """It holds none of the data."""
 
     source: str
@@ -45,7 +45,7 @@ class Program:
     # For a model with a stream, the position after the last item that a particle has read.
     items_read: ir.Var | None
     # For a program with no history.
-    present: Present | None
+    present: StateLayout | None
     log: StageLog
 
     @functools.cached_property
@@ -64,7 +64,7 @@ class Program:
             raise Refusal(self.log.report(error), None) from error
 
 
-def finish(interpreter: Interpreter, log: StageLog) -> Program:
+def finish(interpreter: Interpreter, log: StageLog) -> CompiledProgram:
     stage, sites, tallies = interpreter.stage, interpreter.sites, interpreter.sites.tallies
     fixed_rows = {SLOT: abi.SLOT, tallies.likelihood: abi.LIKELIHOOD}
     fixed_rows |= {tallies.correction: abi.CORRECTION, tallies.prior: abi.PRIOR}
@@ -98,7 +98,7 @@ def finish(interpreter: Interpreter, log: StageLog) -> Program:
         ending = ir.Assign((place,), "{0} if {1} < 2 else {2}", (place, tallies.health, FINISHED))
         variation.statements.update(closing := [*tallies.closing(), ending])
         body += closing
-    body = group_into_sweeps(body, variation, tallies.health)
+    body = group_into_particle_loops(body, variation, tallies.health)
     state = [place, *own, *(v for v in ir.variables(*body) if any(v in s for s in live.values()))]
     nest_expressions(body, state)
     storage = assign_storage(body, variation.variables, state, fixed_rows, diverges)
@@ -106,7 +106,7 @@ def finish(interpreter: Interpreter, log: StageLog) -> Program:
     source = generate(body, storage, tallies.health)
     log.done("generated.py", lambda: source)
     _require_shallow(source)
-    return Program(
+    return CompiledProgram(
         source,
         storage,
         tallies,
@@ -135,7 +135,7 @@ def _require_shallow(source: str) -> None:
 
 
 def _types(storage: Storage, body: ir.Body) -> str:
-    name, lines = Names(), []
+    name, lines = Namer(), []
     for var in dict.fromkeys([*storage.state, *ir.variables(*body)]):
         kind = var.kind.__name__ + ("" if var.size is None else " array")
         owner = "per particle" if var in storage.varying else "shared"

@@ -8,56 +8,60 @@ from dataclasses import replace
 from typing import Any
 
 from ppl.compiler import _library  # noqa: F401 (it registers)
-from ppl.compiler._program import Program, finish
+from ppl.compiler._program import CompiledProgram, finish
 from ppl.compiler._staging.interpreter import Interpreter
-from ppl.compiler._staging.stage import Place, Plan, Refusal, Stage
-from ppl.compiler._staging.tape import Tape
+from ppl.compiler._staging.precomputation import Precomputation
+from ppl.compiler._staging.stage import CompilePlan, Place, Refusal, Stage
 from ppl.syntax import StageLog
 
 _MOST_FUNCTIONS, _MOST_PER_FUNCTION = 256, 8
 
 # A program, or else the reason and the place of a refusal.
-_Outcome = Program | tuple[str, Place | None]
-_remembered: dict[Any, list[tuple[Tape, _Outcome]]] = {}
+_Outcome = CompiledProgram | tuple[str, Place | None]
+_remembered: dict[Any, list[tuple[Precomputation, _Outcome]]] = {}
 _lock = threading.Lock()
 
 
-def program_for(model: Any, plugin: Any, ledger: Any, plan: Plan) -> tuple[Program, list[Any]]:
-    """The program, and the values on its tape. Raises `Refusal`."""
+def program_for(
+    model: Any, plugin: Any, ledger: Any, plan: CompilePlan
+) -> tuple[CompiledProgram, list[Any]]:
+    """The program, and the precomputed values that it needs. Raises `Refusal`."""
     roots, log = (model, plugin, ledger), StageLog(model.__name__)
     key = getattr(model._function, "__code__", None), type(plugin), plan
-    for tape, outcome in () if log.is_dumping else _remembered.get(key, ()):  # noqa: B007
-        if (values := tape.replay(roots)) is not None:
+    for calls, outcome in () if log.is_dumping else _remembered.get(key, ()):  # noqa: B007
+        if (values := calls.replay(roots)) is not None:
             log.done("reuse.txt", lambda: "an earlier translation fits")
             break
     else:
         log.done("source.py", functools.partial(_source_of, model._function))
         try:
-            tape, outcome = _translate(roots, log, plan)
+            calls, outcome = _translate(roots, log, plan)
         except Exception as error:
             raise Refusal(log.report(error), None) from error
-        tape.seal()
-        values = tape.replay(roots)
+        calls.seal()
+        values = calls.replay(roots)
         with _lock:
-            _remembered[key] = [(tape, outcome), *_remembered.pop(key, ())][:_MOST_PER_FUNCTION]
+            _remembered[key] = [(calls, outcome), *_remembered.pop(key, ())][:_MOST_PER_FUNCTION]
             if len(_remembered) > _MOST_FUNCTIONS:
                 del _remembered[next(iter(_remembered))]
-    if not isinstance(outcome, Program):
+    if not isinstance(outcome, CompiledProgram):
         raise Refusal(*outcome)
     if values is None:
         raise Refusal("what it reads from outside keeps changing; pass that as an argument", None)
     return outcome, values
 
 
-def _translate(roots: Sequence[Any], log: StageLog, plan: Plan) -> tuple[Tape, _Outcome]:
+def _translate(
+    roots: Sequence[Any], log: StageLog, plan: CompilePlan
+) -> tuple[Precomputation, _Outcome]:
     """Start again whenever an attempt shows that the plan must change."""
-    stage = Stage(Tape(roots), plan)
+    stage = Stage(Precomputation(roots), plan)
     origins, refusal = stage.sharing.written_origins, None
     try:
         (interpreter := Interpreter(stage)).run()
         origins = stage.sharing.check_writes()
         if origins <= plan.written_origins:
-            return stage.tape, finish(interpreter, log)
+            return stage.precomputation, finish(interpreter, log)
     except Refusal as error:
         refusal = error.reason, error.place
     except RecursionError:
@@ -65,7 +69,7 @@ def _translate(roots: Sequence[Any], log: StageLog, plan: Plan) -> tuple[Tape, _
     if not origins <= plan.written_origins:
         return _translate(roots, log, replace(plan, written_origins=plan.written_origins | origins))
     if refusal and plan.specialises:
-        return stage.tape, refusal
+        return stage.precomputation, refusal
     return _translate(roots, log, replace(plan, specialises=True))
 
 

@@ -9,7 +9,14 @@ from numpy.typing import NDArray
 from ppl.compiler._compiled import CompiledModel, State
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir.steps import FINISHED
-from ppl.compiler._portraits import Composite, Elements, Number, Options, Portrait, within
+from ppl.compiler._value_layouts import (
+    Alternatives,
+    Composite,
+    Elements,
+    ValueLayout,
+    Variable,
+    within,
+)
 from ppl.numerics import Ints
 from ppl.storage._present import Last, Misfit, Present, refusal, subject_of
 from ppl.storage._values import Codec, Node, Unsavable, leaf, values_of
@@ -33,9 +40,9 @@ class Reader:
         places, everyone = np.where(self._health < 2, places, FINISHED), np.arange(len(places))
         groups: list[tuple[Ints, Node]] = []
         for place in np.unique(places).tolist():
-            rows, portrait = everyone[places == place], self._present.places.get(place)
+            rows, layout = everyone[places == place], self._present.places.get(place)
             try:
-                groups += self._groups(portrait, rows) if portrait else [(rows, None)]
+                groups += self._groups(layout, rows) if layout else [(rows, None)]
             except Unsavable as error:
                 raise refusal(error) from None
         no_accumulators = [(everyone, {"kind": "list", "parts": []})]
@@ -67,49 +74,47 @@ class Reader:
         values = self._compiled.read(self._state, var)
         return np.broadcast_to(values, (len(values), len(self._state)))[:, rows]
 
-    def _groups(self, portrait: Portrait, rows: Ints) -> Iterator[tuple[Ints, Node]]:
-        choices = [part.position for part in within(portrait) if isinstance(part, Options)]
+    def _groups(self, layout: ValueLayout, rows: Ints) -> Iterator[tuple[Ints, Node]]:
+        choices = [part.position for part in within(layout) if isinstance(part, Alternatives)]
         if not choices:
-            yield rows, self._node(portrait, rows, {})
+            yield rows, self._node(layout, rows, {})
             return
         table = np.array([self._read(var, rows)[0] for var in choices]).T
         kinds, members = np.unique(table, axis=0, return_inverse=True)
         for number in range(len(kinds)):
             own = rows[members.ravel() == number]
-            yield own, self._node(portrait, own, {})
+            yield own, self._node(layout, own, {})
 
-    def _node(self, portrait: Portrait | None, rows: Ints, ids: dict[ir.Var, int]) -> Node:
-        tape = self._compiled.tape
-        if portrait is None:
+    def _node(self, layout: ValueLayout | None, rows: Ints, ids: dict[ir.Var, int]) -> Node:
+        known = self._compiled.known
+        if layout is None:
             return _ABSENT
-        if isinstance(portrait, Options):
-            option = portrait.options[int(self._read(portrait.position, rows[:1])[0, 0])]
+        if isinstance(layout, Alternatives):
+            option = layout.options[int(self._read(layout.position, rows[:1])[0, 0])]
             return self._node(option, rows, ids)
-        if isinstance(portrait, Number):
-            values = self._read(portrait.var, rows)[0]
-            values = (values + portrait.offset if portrait.offset else values).astype(
-                portrait.var.kind
-            )
-            return leaf("numpy" if portrait.is_numpy else "python", values)
-        if isinstance(portrait, Elements):
-            if portrait.var in ids:
-                return {"kind": "same", "as": ids[portrait.var]}
-            elements = self._read(portrait.var, rows).T[:, portrait.positions(tape)]
-            number = ids.setdefault(portrait.var, len(ids))
-            return leaf("array", elements.astype(portrait.var.kind)) | {"id": number}
-        if not isinstance(portrait, Composite):
-            return self._codec.node_of(portrait.value(tape))
-        node: dict[str, Any] = {"kind": portrait.kind}
-        if isinstance(portrait.parts, list):
-            return node | {"parts": [self._node(part, rows, ids) for part in portrait.parts]}
+        if isinstance(layout, Variable):
+            values = self._read(layout.var, rows)[0]
+            values = (values + layout.offset if layout.offset else values).astype(layout.var.kind)
+            return leaf("numpy" if layout.is_numpy else "python", values)
+        if isinstance(layout, Elements):
+            if layout.var in ids:
+                return {"kind": "same", "as": ids[layout.var]}
+            elements = self._read(layout.var, rows).T[:, layout.positions(known)]
+            number = ids.setdefault(layout.var, len(ids))
+            return leaf("array", elements.astype(layout.var.kind)) | {"id": number}
+        if not isinstance(layout, Composite):
+            return self._codec.node_of(layout.value(known))
+        node: dict[str, Any] = {"kind": layout.kind}
+        if isinstance(layout.parts, list):
+            return node | {"parts": [self._node(part, rows, ids) for part in layout.parts]}
         parts = {}
-        for key, part in portrait.parts.items():
+        for key, part in layout.parts.items():
             try:
                 parts[key] = self._node(part, rows, ids)
             except Unsavable as error:
                 error.keys.insert(0, key)
                 raise
-        node |= {"name": portrait.name} if portrait.name else {}
+        node |= {"name": layout.name} if layout.name else {}
         return node | {"parts": {key: part for key, part in parts.items() if part is not _ABSENT}}
 
 
@@ -143,12 +148,12 @@ class Writer:
         self._write(writes, everyone)
         return self._state
 
-    def _places(self) -> Iterator[tuple[Portrait, _Writes]]:
+    def _places(self) -> Iterator[tuple[ValueLayout, _Writes]]:
         program = self._compiled.program
-        for place, portrait in program.present.places.items() if program.present else ():
-            yield portrait, [_filled(program.place, place)]
+        for place, layout in program.present.places.items() if program.present else ():
+            yield layout, [_filled(program.place, place)]
 
-    def _sites(self, last: Last) -> Iterator[tuple[Portrait, _Writes]]:
+    def _sites(self, last: Last) -> Iterator[tuple[ValueLayout, _Writes]]:
         present = self._compiled.program.present
         for site in present.latest if present else ():
             if site.name == last.name and len(site.indices) == last.indices.shape[1]:
@@ -156,10 +161,10 @@ class Writer:
                 yield site.value, [_filled(site.stamp, 1), *indices]
 
     def _write_first_fit(
-        self, candidates: Iterator[tuple[Portrait, _Writes]], node: Node, rows: Ints
+        self, candidates: Iterator[tuple[ValueLayout, _Writes]], node: Node, rows: Ints
     ) -> None:
-        for portrait, writes in candidates:
-            if self._fits(portrait, node, len(rows), writes, {}) and self._agrees(writes):
+        for layout, writes in candidates:
+            if self._fits(layout, node, len(rows), writes, {}) and self._agrees(writes):
                 self._write(writes, rows)
                 return
         raise Misfit("the compiled program has no room for the values that were saved")
@@ -182,36 +187,36 @@ class Writer:
 
     def _fits(
         self,
-        portrait: Portrait | None,
+        layout: ValueLayout | None,
         node: Node,
         size: int,
         writes: _Writes,
         ids: dict[int, Node],
     ) -> bool:
-        """If it does, `writes` gains what makes the portrait stand for the node."""
-        if isinstance(portrait, Options):
-            for position, option in enumerate(portrait.options):
-                trial = [_filled(portrait.position, position)]
+        """If it does, `writes` gains what makes the layout stand for the node."""
+        if isinstance(layout, Alternatives):
+            for position, option in enumerate(layout.options):
+                trial = [_filled(layout.position, position)]
                 if self._fits(option, node, size, trial, ids):
                     writes += trial
                     return True
             return False
-        if portrait is None or node is _ABSENT:
-            return portrait is None and node is _ABSENT
+        if layout is None or node is _ABSENT:
+            return layout is None and node is _ABSENT
         if _kind(node) == "same":
             node = ids[node["as"]]
         elif isinstance(node, dict) and "id" in node:
             ids[node["id"]] = node
-        if isinstance(portrait, Number | Elements):
-            return self._holds(portrait, node, size, writes)
-        if not isinstance(portrait, Composite):
-            return _are_alike(self._codec.node_of(portrait.value(self._compiled.tape)), node)
-        if portrait.kind == "list" and _kind(node) == "numbers":
+        if isinstance(layout, Variable | Elements):
+            return self._holds(layout, node, size, writes)
+        if not isinstance(layout, Composite):
+            return _are_alike(self._codec.node_of(layout.value(self._compiled.known)), node)
+        if layout.kind == "list" and _kind(node) == "numbers":
             columns = node["values"].T
             node = {"kind": "list", "parts": [leaf("python", column) for column in columns]}
-        if _kind(node) != portrait.kind:
+        if _kind(node) != layout.kind:
             return False
-        own, theirs = portrait.parts, node["parts"]
+        own, theirs = layout.parts, node["parts"]
         if isinstance(own, list):
             is_whole, pairs = len(own) == len(theirs), list(zip(own, theirs, strict=False))
         else:
@@ -219,17 +224,17 @@ class Writer:
             pairs = [(part, theirs.get(key, _ABSENT)) for key, part in own.items()]
         return is_whole and all(self._fits(a, b, size, writes, ids) for a, b in pairs)
 
-    def _holds(self, portrait: Number | Elements, node: Node, size: int, writes: _Writes) -> bool:
-        var, is_array = portrait.var, isinstance(portrait, Elements)
+    def _holds(self, layout: Variable | Elements, node: Node, size: int, writes: _Writes) -> bool:
+        var, is_array = layout.var, isinstance(layout, Elements)
         if _kind(node) not in (["array"] if is_array else ["python", "numpy"]):
             return False
         values = values_of(node, size)
         if not np.can_cast(values.dtype, var.kind):
             return False
-        if isinstance(portrait, Number):
-            writes.append((var, (values - portrait.offset if portrait.offset else values)[None]))
+        if isinstance(layout, Variable):
+            writes.append((var, (values - layout.offset if layout.offset else values)[None]))
             return True
-        positions = portrait.positions(self._compiled.tape)
+        positions = layout.positions(self._compiled.known)
         if positions.shape != values.shape[1:]:
             return False
         elements: NDArray[Any] = np.zeros((size, self._compiled.size_of(var)), var.kind)

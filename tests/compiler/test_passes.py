@@ -12,9 +12,9 @@ from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir.jumps import simplify_jumps
 from ppl.compiler._ir.liveness import remove_dead_code
 from ppl.compiler._ir.nesting import nest_expressions
+from ppl.compiler._ir.particle_loops import group_into_particle_loops
 from ppl.compiler._ir.printing import show
 from ppl.compiler._ir.steps import split_into_steps
-from ppl.compiler._ir.sweeps import group_into_sweeps
 from ppl.compiler._ir.variation import Variation
 from ppl.distributions import Normal
 
@@ -71,16 +71,16 @@ def test_variation_spreads_through_tests_and_jumps():
     assert variation.variables == {slot, x, b}
 
 
-def test_sweeps():
+def test_particle_loops():
     body = [
         let(a, "normal({0})", slot, cost=ir.Cost.SCALAR),
         let(x, "1 + {0}", a),
         let(b, "log(2)"),
         let(c, "{0} - {1}", x, b),
     ]
-    grouped = group_into_sweeps(body, Variation(body, [slot]), ir.Var(int))
+    grouped = group_into_particle_loops(body, Variation(body, [slot]), ir.Var(int))
     assert [getattr(node, "body", node) for node in grouped] == [body[2], body[:1], body[1::2]]
-    assert [sweep.vectorises for sweep in grouped[1:]] == [False, True]
+    assert [loop.vectorises for loop in grouped[1:]] == [False, True]
 
 
 def test_nesting_stops_where_an_operand_changes():

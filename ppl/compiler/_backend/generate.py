@@ -8,8 +8,8 @@ from ppl.compiler._backend.storage import Storage
 from ppl.compiler._backend.support import NAMESPACE
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir.liveness import read_before_written
-from ppl.compiler._ir.printing import Names, indented
-from ppl.compiler._ir.sweeps import Sweep
+from ppl.compiler._ir.particle_loops import ParticleLoop
+from ppl.compiler._ir.printing import Namer, indented
 
 _OWN_NAMES = [
     "abs",
@@ -49,7 +49,7 @@ class _While:
 class _Generator:
     def __init__(self, storage: Storage, health: ir.Var) -> None:
         self.storage, self.health = storage, health
-        self.name = Names([*NAMESPACE, *_OWN_NAMES])
+        self.name = Namer([*NAMESPACE, *_OWN_NAMES])
         self._in_sweep = self._is_scalar = False
         self._labels: dict[ir.Block, int] = {}
 
@@ -110,7 +110,7 @@ class _Generator:
                 yield from (f"if {name(node.test)}:", *indented(self._block(node.then, inside)))
                 if node.orelse:
                     yield from ("else:", *indented(self._block(node.orelse, inside)))
-            case Sweep():
+            case ParticleLoop():
                 yield from self._sweep(node)
             case ir.Block() | ir.Loop():
                 yield from self._while(node, inside)
@@ -131,7 +131,7 @@ class _Generator:
             return _memory("work", array, f"({at}) * {abi.STRIDE} + i")
         return _memory("shared", array, at)
 
-    def _sweep(self, sweep: Sweep) -> list[str]:
+    def _sweep(self, sweep: ParticleLoop) -> list[str]:
         name, rows = self.name, self.storage.rows
         self._in_sweep, self._is_scalar = True, not sweep.vectorises
         body = list(self._block(sweep.body, _While()))
@@ -179,7 +179,7 @@ class _Generator:
             )
 
     def _loop_head(self, loop: ir.Loop) -> Iterator[str]:
-        turns = "count" if any(isinstance(node, Sweep) for node in ir.walk(loop)) else "1"
+        turns = "count" if any(isinstance(node, ParticleLoop) for node in ir.walk(loop)) else "1"
         yield f"fuel = spend(fuel, {turns}, refill)"
         yield from ("if fuel < 0:", f"    return {abi.OUT_OF_FUEL}")
         if self._in_sweep:

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from ppl.compiler import _abi as abi
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir.liveness import read_before_written
-from ppl.compiler._ir.sweeps import Sweep
+from ppl.compiler._ir.particle_loops import ParticleLoop
 
 
 @dataclass(frozen=True)
 class Storage:
-    """A variable with no place here is a local of the kernel, or of one of its sweeps."""
+    """A variable with no place here is a local of the kernel, or of one of its loops."""
 
     varying: set[ir.Var]
     state: list[ir.Var]
@@ -29,17 +29,17 @@ def assign_storage(
     varying: set[ir.Var],
     state: Iterable[ir.Var],
     fixed_rows: dict[ir.Var, int],
-    is_one_sweep: bool,
+    is_one_loop: bool,
 ) -> Storage:
     """A row goes to what is state, or passes from one loop over particles to another."""
     mentioned, kept = ir.variables(*body), set(state)
     arrays = sorted((v for v in mentioned if v.size is not None), key=lambda v: v not in kept)
     sizes = [array.size for array in arrays if isinstance(array.size, ir.Var)]
     ordered = [var for var in dict.fromkeys([*mentioned, *state]) if var in kept]
-    sweeps = [node for node in ir.walk(*body) if isinstance(node, Sweep)]
-    uses = Counter(var for sweep in sweeps for var in ir.variables(sweep))
-    if not is_one_sweep:  # A shared loop around a sweep may carry a value to its next turn.
-        uses.update(var for sweep in sweeps for var in read_before_written(sweep.body, ()))
+    loops = [node for node in ir.walk(*body) if isinstance(node, ParticleLoop)]
+    uses = Counter(var for loop in loops for var in ir.variables(loop))
+    if not is_one_loop:  # A shared loop around a loop may carry a value to its next turn.
+        uses.update(var for loop in loops for var in read_before_written(loop.body, ()))
     scalars = [
         v for v in dict.fromkeys([*ordered, *mentioned]) if v.size is None and v.source is None
     ]

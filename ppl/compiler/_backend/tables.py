@@ -11,7 +11,7 @@ def address_of(array: NDArray[Any]) -> int:
     return int(array.__array_interface__["data"][0])
 
 
-class Table:
+class HashTable:
     """From 64-bit hashes to addresses. `support.find` reads it, and gives its layout."""
 
     def __init__(self) -> None:

@@ -17,7 +17,7 @@ def remove_dead_code(body: ir.Body, outputs: Iterable[ir.Var]) -> dict[ir.Suspen
 
     `outputs` are read at the end of each step.
     """
-    analysis = _Liveness(frozenset(outputs))
+    analysis = _Analysis(frozenset(outputs))
     analysis.block(body, analysis.outputs)
     _keep(body, analysis.needed)
     return analysis.across
@@ -26,10 +26,10 @@ def remove_dead_code(body: ir.Body, outputs: Iterable[ir.Var]) -> dict[ir.Suspen
 def read_before_written(body: ir.Body, outputs: Iterable[ir.Var]) -> Live:
     """The variables whose values from before `body` matter, if `outputs` are read after it."""
     arrays = [node.array for node in ir.walk(*body) if isinstance(node, ir.Store)]
-    return _Liveness(frozenset()).block(body, frozenset([*outputs, *arrays]))
+    return _Analysis(frozenset()).block(body, frozenset([*outputs, *arrays]))
 
 
-class _Liveness:
+class _Analysis:
     def __init__(self, outputs: Live) -> None:
         self.outputs = outputs
         self.needed: set[ir.Statement] = set()

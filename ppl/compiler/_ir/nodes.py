@@ -11,7 +11,7 @@ class Var:
 
     kind: type
     name: str = ""
-    # For an input: its place on the tape, or else the generated code that reads it.
+    # For an input: its entry in the precomputation, or else the generated code that reads it.
     source: int | str | None = None
     size: "Atom | None" = None
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from ppl.compiler._ir import nodes as ir
 
 
-class Names:
+class Namer:
     """The user's names where there are any, numbered where they repeat."""
 
     def __init__(self, reserved: Iterable[str] = ()) -> None:
@@ -34,15 +34,15 @@ class Names:
         return f"{', '.join(map(self, node.targets))} = {value}" if node.targets else value
 
 
-def show(body: ir.Body, names: Names | None = None) -> str:
-    return "".join(f"{line}\n" for line in _lines(body, names or Names()))
+def show(body: ir.Body, names: Namer | None = None) -> str:
+    return "".join(f"{line}\n" for line in _lines(body, names or Namer()))
 
 
 def indented(lines: Iterable[str]) -> list[str]:
     return [f"    {line}" for line in lines] or ["    pass"]
 
 
-def _lines(body: ir.Body, name: Names) -> Iterator[str]:
+def _lines(body: ir.Body, name: Namer) -> Iterator[str]:
     for node in body:
         match node:
             case ir.Assign():

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from ppl.compiler._library.ufuncs import converted
-from ppl.compiler._staging import arrays, flow, iteration, layout, lists, scalars
+from ppl.compiler._staging import arrays, flow, iteration, lists, scalars, strided
 from ppl.compiler._staging.calls import Calls, built_in
 from ppl.compiler._staging.folding import as_known
+from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.tape import Known
 from ppl.compiler._staging.values import (
     KINDS,
     NONE,
@@ -95,25 +95,25 @@ def _observed(c: Calls, value: Value) -> Value:
 
 @built_in(np.diagonal)
 def _diagonal(c: Calls, a: Value) -> Value:
-    stage, view = c.stage, layout.view_of(c.stage, a) if is_array(a) else None
+    stage, view = c.stage, strided.view_of(c.stage, a) if is_array(a) else None
     if view is None or len(view.shape) != 2:
         stage.refuse("it takes the diagonal of what is no matrix; use `np.array`")
-    length, stride = stage.call(Known(min), *view.shape), layout.add(stage, *view.strides)
+    length, stride = stage.call(Known(min), *view.shape), strided.add(stage, *view.strides)
     return dataclasses.replace(view, shape=(length,), strides=(stride,))
 
 
 @_on_operand(np.reshape, np.ravel)
 def _reshape(stage: Stage, a: Value, shape: Value | None = None, *others: Value) -> Value:
     """NumPy gives a view where it can, and this a copy, so neither may be written to."""
-    source, size = stage.call(Known(np.atleast_1d), a), layout.size(stage, a)
+    source, size = stage.call(Known(np.atleast_1d), a), strided.size(stage, a)
     assert isinstance(source, View)
     wanted = as_known(stage, sequence([shape, *others]) if others and shape else shape or Known(-1))
     if wanted is None or not isinstance(size, Known):
         stage.refuse("it reshapes to or from a shape that changes during the run; use a loop")
     lengths = iteration.unpack(stage, stage.fold(_shape_for, size, wanted))
-    result = layout.allocate(stage, source.kind, lengths)
-    flat = layout.reserve(stage, source.kind, source.shape)
-    layout.copy_elements(stage, dataclasses.replace(flat, storage=result.storage), source)
+    result = strided.allocate(stage, source.kind, lengths)
+    flat = strided.reserve(stage, source.kind, source.shape)
+    strided.copy_elements(stage, dataclasses.replace(flat, storage=result.storage), source)
     stage.sharing.aliased.update(filter(None, (result.storage, source.storage)))
     return result
 
@@ -145,7 +145,7 @@ def _shape(stage: Stage, a: Value) -> Value:
 
 @_on_operand(np.size)
 def _size(stage: Stage, a: Value) -> Value:
-    return layout.size(stage, a)
+    return strided.size(stage, a)
 
 
 @built_in(np.ndim, raw=True)
@@ -167,7 +167,7 @@ def _result_type(c: Calls, *values: Value) -> Value:
 def _filled(stage: Stage, shape: Value, value: Value | None, kind: type) -> Value:
     lengths = [shape] if is_number(shape) else iteration.unpack(stage, shape)
     lengths = [scalars.integer(stage, length) for length in lengths]
-    array = layout.allocate(stage, kind, lengths)
+    array = strided.allocate(stage, kind, lengths)
     for length in lengths:
         stage.check(scalars.binary(stage, operator.ge, length, ZERO), "a negative length")
     if value is not None:

@@ -8,8 +8,8 @@ from typing import Any
 
 from ppl.compiler._staging import scalars
 from ppl.compiler._staging.calls import Calls, built_in
+from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.tape import Known
 from ppl.compiler._staging.values import Value
 
 REAL_FUNCTIONS = [

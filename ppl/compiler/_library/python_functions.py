@@ -12,22 +12,22 @@ from ppl.compiler._staging.attributes import get_attribute
 from ppl.compiler._staging.calls import Calls, built_in
 from ppl.compiler._staging.expressions import text
 from ppl.compiler._staging.folding import as_known
-from ppl.compiler._staging.tape import Known
+from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.values import (
     FALSE,
     ONE,
     ZERO,
     Marker,
-    Record,
     Scalar,
+    Struct,
     Value,
     View,
     is_a,
     is_literal,
     kind_of,
     literal,
-    record,
     sequence,
+    struct,
     types_of,
 )
 
@@ -61,7 +61,7 @@ def _len(c: Calls, sized: Value) -> Value:
             length = c.stage.fold(len, option)
             # The forms take apart tuples of parameters and shapes, which are no data.
             is_structure = c.stage.is_trusted and type(option.value) is tuple
-            return Known(c.stage.tape.pin(length)) if is_structure else length
+            return Known(c.stage.rely_on(length)) if is_structure else length
         is_iterator = is_a(option, *iteration.ITERATORS)
         count = None if is_iterator else iteration.items_of(c.stage, option).count
         return count or c.stage.fault("the length of an iterator")
@@ -78,30 +78,30 @@ def _range(c: Calls, first: Value, stop: Value | None = None, step: Value = ONE)
     count = c.stage.compute(
         int, "{0} if {0} > 0 else 0", c.stage.compute(int, text, start, stop, step)
     )
-    return record(range, start=start, step=step, count=count)
+    return struct(range, start=start, step=step, count=count)
 
 
 @built_in(itertools.count)
 def _count(c: Calls, start: Value = ZERO, step: Value = ONE) -> Value:
     if float in (kind_of(scalars.number(c.stage, v)) for v in (start, step)):
         c.stage.refuse("it counts in floats; count in integers")
-    return record(range, start=start, step=step)
+    return struct(range, start=start, step=step)
 
 
 @built_in(enumerate)
 def _enumerate(c: Calls, iterable: Value, start: Value = ZERO) -> Value:
-    return record(enumerate, items=iterable, start=scalars.integer(c.stage, start))
+    return struct(enumerate, items=iterable, start=scalars.integer(c.stage, start))
 
 
 @built_in(zip)
 def _zip(c: Calls, *iterables: Value, strict: Value = FALSE) -> Value:
-    is_strict = c.stage.tape.pin(strict) if isinstance(strict, Known) else True
-    return record(zip, items=sequence(iterables), strict=Known(bool(is_strict)))
+    is_strict = c.stage.rely_on(strict) if isinstance(strict, Known) else True
+    return struct(zip, items=sequence(iterables), strict=Known(bool(is_strict)))
 
 
 @built_in(reversed)
 def _reversed(c: Calls, items: Value) -> Value:
-    return record(reversed, items=items)
+    return struct(reversed, items=items)
 
 
 @built_in(map)
@@ -109,7 +109,7 @@ def _map(c: Calls, function: Value, items: Value) -> Value:
     if not (c.stage.is_trusted or is_literal(function)):  # This is eager, and Python's is lazy.
         c.stage.refuse("it maps a helper over items; use a list comprehension")
     results = [c.stage.call(function, item) for item in iteration.unpack(c.stage, items)]
-    return record(reversed, items=sequence(results[::-1]))  # Any iterator over them would do.
+    return struct(reversed, items=sequence(results[::-1]))  # Any iterator over them would do.
 
 
 @built_in(tuple)
@@ -124,7 +124,7 @@ def _list(c: Calls, items: Value) -> Value:
 
 @built_in(dict)
 def _dict(c: Calls, /, **entries: Value) -> Value:
-    return Record(dict, dict(entries))
+    return Struct(dict, dict(entries))
 
 
 @built_in(dataclasses.replace)
@@ -136,17 +136,17 @@ def _replace(c: Calls, old: Value, /, **changes: Value) -> Value:
 
 
 @built_in(dict.keys)
-def _keys(c: Calls, table: Record) -> Value:
+def _keys(c: Calls, table: Struct) -> Value:
     return sequence(map(Known, table.fields))
 
 
 @built_in(dict.values)
-def _values(c: Calls, table: Record) -> Value:
+def _values(c: Calls, table: Struct) -> Value:
     return sequence(table.items)
 
 
 @built_in(dict.items)
-def _items(c: Calls, table: Record) -> Value:
+def _items(c: Calls, table: Struct) -> Value:
     return sequence(sequence([Known(key), value]) for key, value in table.fields.items())
 
 
@@ -157,7 +157,7 @@ def _isinstance(c: Calls, value: Value, kinds: Value) -> Value:
         stage.refuse("it calls `isinstance` with types that change during the run")
 
     def test(option: Value) -> Value:
-        answers = {issubclass(kind, stage.tape.pin(known)) for kind in types_of(option)}
+        answers = {issubclass(kind, stage.rely_on(known)) for kind in types_of(option)}
         # A number that may be a float is held as one, and for the forms that is all that counts.
         if len(answers) > 1 and not stage.is_trusted:
             stage.refuse("it tests the type of a number that has several; keep it to one type")
@@ -179,7 +179,7 @@ def _getattr(c: Calls, owner: Value, name: Value, default: Value | None = None) 
         c.stage.refuse("it calls `getattr` with a name that changes; use `if`")
     if default is not None and isinstance(owner, Scalar | View) and not c.stage.is_trusted:
         default = None  # Python's object has attributes that its stand-in lacks.
-    return get_attribute(c.stage, owner, c.stage.tape.pin(name), default)
+    return get_attribute(c.stage, owner, c.stage.rely_on(name), default)
 
 
 @built_in(hasattr, raw=True)
@@ -187,8 +187,8 @@ def _hasattr(c: Calls, owner: Value, name: Value) -> Value:
     def test(option: Value) -> Value:
         if isinstance(option, Known):
             return Known(c.stage.decide(hasattr, option, name))
-        own = isinstance(option, Record) and not issubclass(option.kind, Marker | dict)
-        is_field = own and isinstance(option, Record) and literal(name) in option.fields
+        own = isinstance(option, Struct) and not issubclass(option.kind, Marker | dict)
+        is_field = own and isinstance(option, Struct) and literal(name) in option.fields
         return Known(is_field or any(hasattr(kind, literal(name)) for kind in types_of(option)))
 
     if not is_literal(name):

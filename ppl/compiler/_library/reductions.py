@@ -10,7 +10,7 @@ from ppl.compiler._staging import flow, iteration, operators
 from ppl.compiler._staging.calls import Calls, built_in
 from ppl.compiler._staging.expressions import Generated
 from ppl.compiler._staging.folding import as_known
-from ppl.compiler._staging.tape import Known
+from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.values import (
     NONE,
     ONE,

@@ -13,8 +13,8 @@ from ppl.compiler._ir.nodes import Cost
 from ppl.compiler._library.math_functions import NUMBER_TESTS, REAL_FUNCTIONS
 from ppl.compiler._staging import arrays, operators, scalars
 from ppl.compiler._staging.calls import BUILT_IN, Calls, built_in
+from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.tape import Known
 from ppl.compiler._staging.values import (
     NUMPY_TYPES,
     Value,

@@ -7,16 +7,16 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ppl.compiler._ir import nodes as ir
-from ppl.compiler._staging import flow, layout, lists, scalars
+from ppl.compiler._staging import flow, lists, scalars, strided
+from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.stage import NOT_ITS_OWN, Stage
-from ppl.compiler._staging.tape import Known
 from ppl.compiler._staging.values import (
     KINDS,
     NONE,
     NUMPY_TYPES,
     ONE,
     ZERO,
-    Record,
+    Struct,
     Value,
     View,
     is_a,
@@ -39,8 +39,8 @@ def as_operand(stage: Stage, value: Value) -> Value:
 
     def convert(option: Value) -> Value:
         if is_array(option):
-            view = layout.view_of(stage, option)
-            return view if view.shape else layout.load(stage, view, [])
+            view = strided.view_of(stage, option)
+            return view if view.shape else strided.load(stage, view, [])
         if lists.is_list(option):
             return lists.as_view(stage, lists.as_rows(stage, option))
         if is_sequence(option):
@@ -71,15 +71,15 @@ def each(stage: Stage, function: Callable[..., Value], *values: Value) -> Value:
             items = [
                 scalars.number(stage, v) for v in (value.items if is_sequence(value) else [value])
             ]
-            views = [layout.reserve(stage, kind_of(item), shape) for item in items]
+            views = [strided.reserve(stage, kind_of(item), shape) for item in items]
             for view, item in zip(views, items, strict=True):
-                layout.store(stage, view, indices, item)
+                strided.store(stage, view, indices, item)
                 _note_if_vague(stage, view, [item])
             allocations.body[:] = [ir.Fresh(view.storage) for view in views if view.storage]
             results.append(sequence(views) if is_sequence(value) else views[0])
 
         _visit(stage, shape, one)
-        return results[-1] if results else layout.allocate(stage, float, shape)
+        return results[-1] if results else strided.allocate(stage, float, shape)
 
     return flow.split(stage, [as_operand(stage, value) for value in values], apply)
 
@@ -122,12 +122,12 @@ def index(stage: Stage, view: View, key: Value) -> Value:
         length, stride = axes.pop(0)
         if types_of(part) == {slice}:
             first, count, step = resolve_slice(stage, part, length)
-            kept.append((count, layout.multiply(stage, stride, step)))
+            kept.append((count, strided.multiply(stage, stride, step)))
         else:
             if not types_of(part).isdisjoint((bool, np.bool_)):
                 stage.refuse("it indexes an array with a bool; use `int`, `np.where` or a loop")
             first = position_in(stage, part, length)
-        start = layout.advanced(stage, start, first, stride, length)
+        start = strided.advanced(stage, start, first, stride, length)
     kept += axes
     shape, strides = (tuple(axis[i] for axis in kept) for i in (0, 1))
     return dataclasses.replace(view, start=start, shape=shape, strides=strides)
@@ -142,7 +142,7 @@ def position_in(stage: Stage, key: Value, length: Value) -> Value:
             return key
         return stage.fold(_from_start, key, length)
     if stage.is_trusted:
-        return layout.add(stage, key, length) if is_literal(key) and key.value < 0 else key
+        return strided.add(stage, key, length) if is_literal(key) and key.value < 0 else key
     stage.require("an index out of range", "({0} < {1}) & ({0} >= -{1})", key, length)
     return stage.compute(int, "{0} + {1} if {0} < 0 else {0}", key, length)
 
@@ -157,13 +157,13 @@ def resolve_slice(stage: Stage, part: Value, length: Value) -> tuple[Value, Valu
     names = [Known(name) for name in ("start", "stop", "step")]
     start, stop, step = (
         part.items
-        if isinstance(part, Record)
+        if isinstance(part, Struct)
         else [stage.fold(getattr, part, name) for name in names]
     )
     ends = [end if is_none(end) else scalars.integer(stage, end) for end in (start, stop)]
     step = ONE if is_none(step) else scalars.integer(stage, step)
     resolved = stage.call(Known(_resolve_slice), *ends, step, length)
-    assert isinstance(resolved, Record)
+    assert isinstance(resolved, Struct)
     return resolved[0], resolved[1], step
 
 
@@ -190,7 +190,7 @@ def assign(stage: Stage, target: View, value: Value) -> None:
         def one(indices: Sequence[Value], _: Value) -> None:
             element = _element(stage, source, indices)
             element = scalars.to_int(stage, element) if target.kind is int else element
-            layout.store(stage, target, indices, element)
+            strided.store(stage, target, indices, element)
 
         _visit(stage, target.shape, one)
 
@@ -201,24 +201,24 @@ def _stack(stage: Stage, items: Sequence[Value]) -> View:
     kinds, shapes = [*map(kind_of, items)], [*map(shape_of, items)] or [()]
     if len(set(map(len, shapes))) > 1:
         stage.fault(_MISMATCH)
-    result = layout.allocate(stage, widest(kinds or [float]), [Known(len(items)), *shapes[0]])
+    result = strided.allocate(stage, widest(kinds or [float]), [Known(len(items)), *shapes[0]])
     _note_if_vague(stage, result, items)
     for position, item in enumerate(items):
         for own, other in zip(shapes[0], shapes[position], strict=True):
             stage.check(scalars.binary(stage, operator.eq, own, other), _MISMATCH)
-        start = layout.multiply(stage, Known(position), result.strides[0])
+        start = strided.multiply(stage, Known(position), result.strides[0])
         row = View(result.kind, result.storage, start, result.shape[1:], result.strides[1:])
         if isinstance(item, View):
-            layout.copy_elements(stage, row, item)
+            strided.copy_elements(stage, row, item)
         else:
-            layout.store(stage, row, [], item)
+            strided.store(stage, row, [], item)
     return result
 
 
 def _note_if_vague(stage: Stage, array: View, items: Sequence[Value]) -> None:
     """NumPy gives the array a narrower type on the paths where its items have one."""
     possible = [
-        layout.element_types(stage, i) if isinstance(i, View) else types_of(i) for i in items
+        strided.element_types(stage, i) if isinstance(i, View) else types_of(i) for i in items
     ]
     if (
         array.storage
@@ -258,7 +258,7 @@ def _element(stage: Stage, operand: Value, indices: Sequence[Value]) -> Value:
         for length, stride in zip(operand.shape, operand.strides, strict=True)
     ]
     repeated = dataclasses.replace(operand, strides=tuple(strides))
-    return layout.load(stage, repeated, indices[len(indices) - len(operand.shape) :])
+    return strided.load(stage, repeated, indices[len(indices) - len(operand.shape) :])
 
 
 def _visit(

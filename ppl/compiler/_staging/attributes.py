@@ -8,23 +8,23 @@ from typing import Any
 import numpy as np
 
 from ppl.accumulators import LogLikelihood
-from ppl.compiler._staging import flow, layout
+from ppl.compiler._staging import flow, strided
+from ppl.compiler._staging.precomputation import Known, is_fixed
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.tape import Known, is_fixed
 from ppl.compiler._staging.values import (
     NUMPY_TYPES,
     UNBOUND,
     Marker,
-    Record,
     Scalar,
+    Struct,
     Unfinished,
     Value,
     View,
     describe,
     is_a,
     literal,
-    record,
     sequence,
+    struct,
     types_of,
 )
 from ppl.modeling import Model
@@ -53,8 +53,8 @@ def get_attribute(stage: Stage, owner: Value, name: str, default: Value | None =
     return flow.split(stage, [owner], look_up)
 
 
-def bound(function: Value, owner: Value) -> Record:
-    return record(MethodType, function=function, owner=owner)
+def bound(function: Value, owner: Value) -> Struct:
+    return struct(MethodType, function=function, owner=owner)
 
 
 def from_class(stage: Stage, member: Known, owner: Value, kind: Value) -> Value:
@@ -74,7 +74,7 @@ def from_class(stage: Stage, member: Known, owner: Value, kind: Value) -> Value:
 
 
 def class_member(stage: Stage, kind: type, name: str) -> Known | None:
-    # On the tape unless the class is ppl's, as the user may set the attribute anew.
+    # Recorded unless the class is ppl's, as the user may set the attribute anew.
     member = stage.fold(attribute, Known(kind), Known(name), record=not is_fixed(kind))
     return None if member.value is MISSING else member
 
@@ -84,7 +84,7 @@ def _find(stage: Stage, owner: Value, name: str) -> Value | None:
         return _of_known(stage, owner, name)
     if isinstance(owner, View | Scalar):
         return _of_array(stage, owner, name)
-    assert isinstance(owner, Record)
+    assert isinstance(owner, Struct)
     if is_a(owner, super):
         (kind,) = types_of(owner["owner"])
         member = stage.fold(_inherited, Known(kind), owner["kind"], Known(name), record=True)
@@ -130,7 +130,7 @@ def _of_known(stage: Stage, owner: Known, name: str) -> Value | None:
             and not hasattr(target, "to_numpy")
         ):
             stage.refuse(f"it reads `.{name}` through `__getattr__`; use a plain attribute")
-    if isinstance(target, type | ModuleType) and owner.place is None and not is_fixed(target):
+    if isinstance(target, type | ModuleType) and owner.entry is None and not is_fixed(target):
         owner = stage.fold(lambda same: same, owner, record=True)  # Its attributes can be set anew.
     if not stage.decide(hasattr, owner, Known(name)):
         return None
@@ -138,8 +138,8 @@ def _of_known(stage: Stage, owner: Known, name: str) -> Value | None:
         return bound(Known(_ARRAY_METHODS[name]), owner)
     found = stage.fold(getattr, owner, Known(name))
     if name == "ndim" or (stage.is_trusted and type(found.value) is bool):
-        return Known(stage.tape.pin(found))
-    return Known(found.value, found.place, owner.origins)
+        return Known(stage.rely_on(found))
+    return Known(found.value, found.entry, owner.origins)
 
 
 def _do_nothing() -> None:
@@ -165,7 +165,7 @@ def _of_array(stage: Stage, array: View | Scalar, name: str) -> Value | None:
         case "ndim":
             return Known(len(array.shape))
         case "size":
-            return layout.size(stage, array)
+            return strided.size(stage, array)
         case "dtype":
             return Known(NUMPY_TYPES[array.kind])
         case "T":

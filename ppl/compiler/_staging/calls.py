@@ -16,27 +16,27 @@ from ppl.compiler._staging.attributes import class_member, get_attribute
 from ppl.compiler._staging.expressions import Generated
 from ppl.compiler._staging.folding import fold_call
 from ppl.compiler._staging.frames import (
-    Frame,
+    CallFrame,
     bind_arguments,
     default_of,
     definition_of,
     source_of,
 )
 from ppl.compiler._staging.jitted import call_jitted
+from ppl.compiler._staging.precomputation import Known, is_fixed
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.statements import Statements
-from ppl.compiler._staging.tape import Known, is_fixed
 from ppl.compiler._staging.values import (
     NONE,
     Closure,
-    Record,
+    Struct,
     Unfinished,
     Value,
     describe,
     is_a,
     literal,
-    record,
     sequence,
+    struct,
 )
 from ppl.modeling import Model
 from ppl.numerics._forms import FORMS
@@ -84,15 +84,15 @@ class Calls(Statements):
     ) -> Value:
         """The body of a generator function is translated only if it is to `run`."""
         stage = self.stage
-        if isinstance(function, Record):
+        if isinstance(function, Struct):
             node, parent = literal(function["node"]), literal(function["frame"])
             real, defaults = parent.function, function["defaults"]
         else:
             node, parent, real = definition_of(stage, literal(function)), None, function
         source = source_of(node)
         if source.is_generator and not run:
-            return record(
-                GeneratorType, function=function, args=sequence(args), kwargs=Record(dict, kwargs)
+            return struct(
+                GeneratorType, function=function, args=sequence(args), kwargs=Struct(dict, kwargs)
             )
         if self._active.count(node) > 2 + 8 * is_ours(real.value.__code__.co_filename):
             stage.refuse(f"`{getattr(node, 'name', 'lambda')}` calls itself; write that as a loop")
@@ -104,7 +104,7 @@ class Calls(Statements):
                 return stage.fold(default_of, real, Known(position))
             return operators.subscript(stage, defaults, Known(position), None)
 
-        frame = Frame(real, source, source.locals, parent)
+        frame = CallFrame(real, source, source.locals, parent)
         frame.returns.keeps = lambda key: not frame.owns(key) or key[1] in source.captured  # type: ignore[index]
         for name, value in bind_arguments(stage, source.arguments, args, kwargs, default).items():
             self.bind((frame, name), name, value, is_naming=False)
@@ -126,7 +126,7 @@ class Calls(Statements):
         target = function.value
         key = (
             target
-            if (function.place is None and is_fixed(target)) or inspect.ismethoddescriptor(target)
+            if (function.entry is None and is_fixed(target)) or inspect.ismethoddescriptor(target)
             else None
         )
         if key in _RAW:
@@ -204,7 +204,7 @@ class Calls(Statements):
     def _construct(self, kind: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:
         stage = self.stage
         if kind is SimpleNamespace and not args:
-            return Record(kind, kwargs)
+            return Struct(kind, kwargs)
         if _has_generated_constructor(kind):
             try:
                 given = inspect.signature(kind).bind(*args, **kwargs)
@@ -215,7 +215,7 @@ class Calls(Statements):
                 k: v if isinstance(v, Value) else Known(v) for k, v in given.arguments.items()
             }
             return (
-                sequence(fields.values(), kind) if issubclass(kind, tuple) else Record(kind, fields)
+                sequence(fields.values(), kind) if issubclass(kind, tuple) else Struct(kind, fields)
             )
         is_plain = kind.__new__ is object.__new__ and kind.__setattr__ is object.__setattr__
         if not is_plain or type(kind).__call__ is not type.__call__ or _is_generated(kind.__init__):
@@ -223,19 +223,19 @@ class Calls(Statements):
         scope = Known(object())
         stage.env[scope, ""] = NONE
         if kind.__init__ is not object.__init__ or args or kwargs:
-            unfinished = record(Unfinished, kind=Known(kind), scope=scope)
+            unfinished = struct(Unfinished, kind=Known(kind), scope=scope)
             self.call_at(None, get_attribute(stage, unfinished, "__init__"), args, kwargs)
         keys: list[Any] = [key for key in stage.env if isinstance(key, tuple) and key[0] is scope]
         fields = {key[1]: stage.env.pop(key) for key in keys}
-        return Record(kind, {name: value for name, value in sorted(fields.items()) if name})
+        return Struct(kind, {name: value for name, value in sorted(fields.items()) if name})
 
 
-def model_record(function: Value, args: list[Value], kwargs: dict[str, Value]) -> Record:
-    return record(
+def model_record(function: Value, args: list[Value], kwargs: dict[str, Value]) -> Struct:
+    return struct(
         Model,
         function=function,
         args=sequence(args),
-        kwargs=Record(dict, kwargs),
+        kwargs=Struct(dict, kwargs),
         handlers=sequence([]),
     )
 

@@ -5,10 +5,10 @@ import operator
 
 from ppl.compiler._staging import arrays, flow, iteration, lists, scalars
 from ppl.compiler._staging.folding import as_known
-from ppl.compiler._staging.frames import Frame
+from ppl.compiler._staging.frames import CallFrame
+from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.tape import Known
-from ppl.compiler._staging.values import Record, Value, is_a, sequence, types_of
+from ppl.compiler._staging.values import Struct, Value, is_a, sequence, types_of
 from ppl.syntax import dotted_name, own_nodes
 
 # These keep no reference to what they are given.
@@ -16,7 +16,7 @@ _READERS = {"len", "sum", "min", "max", "any", "all", "list", "tuple", "dict"}
 _READERS |= {"array", "asarray", "dot", "mean", "Categorical", "record"}
 
 
-def has_one_name(frame: Frame, name: str) -> bool:
+def has_one_name(frame: CallFrame, name: str) -> bool:
     """Whether the source shows that the local `name` is the only way to reach its value."""
     parameters = {a.arg for a in ast.walk(frame.source.arguments) if isinstance(a, ast.arg)}
     if name not in frame.source.locals - frame.source.captured - parameters:
@@ -38,11 +38,11 @@ def has_one_name(frame: Frame, name: str) -> bool:
 
 def with_item(stage: Stage, container: Value, key: Value, value: Value) -> Value:
     if isinstance(container, Known) and type(container.value) is dict:
-        container = Record(dict, stage.known_entries(container))
+        container = Struct(dict, stage.known_entries(container))
     if is_a(container, dict):
         if (known := as_known(stage, key)) is None:
             stage.refuse("it writes to a dict under a key that changes; use an array")
-        return Record(dict, container.fields | {stage.tape.pin(known): value})
+        return Struct(dict, container.fields | {stage.rely_on(known): value})
     if types_of(key) == {slice} or not (lists.is_list(container) or is_a(container, list)):
         stage.refuse("it assigns to a slice of a list; use a NumPy array")
     items = iteration.unpack(stage, container)

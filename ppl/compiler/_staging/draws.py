@@ -4,10 +4,10 @@ from typing import Any
 
 from ppl.compiler import _abi as abi
 from ppl.compiler._ir import nodes as ir
-from ppl.compiler._staging import layout, scalars
+from ppl.compiler._staging import scalars, strided
 from ppl.compiler._staging.calls import Calls, built_in
+from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.tape import Known
 from ppl.compiler._staging.values import ONE, Scalar, Value
 from ppl.distributions import _variates
 from ppl.numerics import Draws
@@ -20,7 +20,7 @@ _STREAM = ir.Var(int, "stream", f"control[{abi.STREAM}]")
 
 
 def _next(stage: Stage, transform: str, cost: ir.Cost) -> Value:
-    stage.env[DRAWN] = number = layout.add(stage, stage.env[DRAWN], ONE)
+    stage.env[DRAWN] = number = strided.add(stage, stage.env[DRAWN], ONE)
     stream = stage.compute(int, "branch({0}, {1})", _STREAM, number)
     bits = stage.compute(int, "leaf({0}, {1})", stream, SLOT)
     return stage.compute(float, f"{transform}({{0}})", bits, cost=cost)

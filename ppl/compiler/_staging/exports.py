@@ -7,19 +7,19 @@ from typing import Any
 
 from ppl.compiler import _abi as abi
 from ppl.compiler._ir import nodes as ir
-from ppl.compiler._outlines import Constant, Numbers, Outline, Parts, Window
-from ppl.compiler._staging import arrays, flow, layout
+from ppl.compiler._row_layouts import Constant, Numbers, Parts, RowLayout, Window
+from ppl.compiler._staging import arrays, flow, strided
+from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.tape import Known
 from ppl.compiler._staging.values import (
     NONE,
     ONE,
     ZERO,
     Choice,
     Marker,
-    Record,
     Rows,
     Scalar,
+    Struct,
     Value,
     View,
     describe,
@@ -37,15 +37,15 @@ class Question:
     """`function(*arguments)` gives an array of floats, or None."""
 
     function: Callable[..., Any]
-    arguments: Outline
+    arguments: RowLayout
 
 
 def constant(known: Value) -> Constant:
     assert isinstance(known, Known)
-    return Constant(known.place, known.value if known.place is None else None)
+    return Constant(known.entry, known.value if known.entry is None else None)
 
 
-def each_form(
+def each_variant(
     stage: Stage, value: Value, use: Callable[[Value], Value | None], may_be_unbound: bool = False
 ) -> Value:
     """`use(value)`, once for each combination of the options inside it."""
@@ -56,11 +56,13 @@ def each_form(
         stage,
         choice.position,
         choice.options,
-        lambda o: each_form(stage, _replaced(value, choice, o), use, may_be_unbound),
+        lambda o: each_variant(stage, _replaced(value, choice, o), use, may_be_unbound),
     )
 
 
-def outline(stage: Stage, value: Value, leaves: list[Value], by_address: bool = False) -> Outline:
+def row_layout(
+    stage: Stage, value: Value, leaves: list[Value], by_address: bool = False
+) -> RowLayout:
     """`leaves` gains the numbers and arrays that fill the cells."""
     if is_a(value, Rows):
         value = arrays.as_operand(stage, value)
@@ -72,7 +74,7 @@ def outline(stage: Stage, value: Value, leaves: list[Value], by_address: bool = 
         leaves.append(value)
         return Numbers(kind_of(value))
     if is_array(value):
-        view = layout.view_of(stage, value)
+        view = strided.view_of(stage, value)
         if by_address and view.storage is None:
             leaves += [view.start, *view.shape, *view.strides]
             return Window(view.kind, len(view.shape))
@@ -82,19 +84,21 @@ def outline(stage: Stage, value: Value, leaves: list[Value], by_address: bool = 
             )
         leaves.append(view)
         return Numbers(view.kind, tuple(map(constant, view.shape)))
-    assert isinstance(value, Record)
+    assert isinstance(value, Struct)
     stage.require_usable(value)
     is_native = value.kind.__module__.partition(".")[0] in ("builtins", "ppl")
     if issubclass(value.kind, Marker) or (is_native and value.kind not in (tuple, list, dict)):
         stage.refuse(f"it keeps {describe(value)}; keep numbers, arrays, tuples and dicts")
-    fields = {key: outline(stage, part, leaves, by_address) for key, part in value.fields.items()}
+    fields = {
+        key: row_layout(stage, part, leaves, by_address) for key, part in value.fields.items()
+    }
     return Parts(value.kind, fields)
 
 
 def width(stage: Stage, leaves: list[Value]) -> Value:
     total: Value = ZERO
     for leaf in leaves:
-        total = layout.add(stage, total, layout.size(stage, leaf))
+        total = strided.add(stage, total, strided.size(stage, leaf))
     return total
 
 
@@ -102,12 +106,12 @@ def write_cells(stage: Stage, address: Value | ir.Atom, first: int, leaves: list
     def write(cell: Value, number: Value) -> Value:
         cells = "floats_at" if kind_of(number) is float else "ints_at"
         stage.effect(f"{cells}({{0}})[{{1}}] = {{2}}", address, cell, number)
-        return layout.add(stage, cell, ONE)
+        return strided.add(stage, cell, ONE)
 
     cell: Value = Known(first)
     for leaf in leaves:
         arrays.reduce(stage, write, cell, leaf)
-        cell = layout.add(stage, cell, layout.size(stage, leaf))
+        cell = strided.add(stage, cell, strided.size(stage, leaf))
 
 
 def hash_of(stage: Stage, number: int, leaves: list[Value]) -> Value:
@@ -128,7 +132,7 @@ def ask(
 
     def one(given: Value) -> Value:
         leaves: list[Value] = []
-        questions.append(Question(function, outline(stage, given, leaves, by_address=True)))
+        questions.append(Question(function, row_layout(stage, given, leaves, by_address=True)))
         stage.sharing.asked.update(
             {v.storage: stage.place for v in leaves if isinstance(v, View) and v.storage}
         )
@@ -145,7 +149,7 @@ def ask(
         stage.check(stage.compute(bool, "{0} != {1}", answer, abi.FAILED), "an error in Python")
         return answer
 
-    return each_form(stage, sequence(arguments), one)
+    return each_variant(stage, sequence(arguments), one)
 
 
 def answered_array(stage: Stage, answer: Value, axes: int) -> View:
@@ -154,7 +158,7 @@ def answered_array(stage: Stage, answer: Value, axes: int) -> View:
 
     stage.check(stage.compute(bool, "{0} == {1}", header(0), axes), "a value of another shape")
     shape = tuple(header(1 + axis) for axis in range(axes))
-    return layout.floats_from(stage, layout.add(stage, answer, Known(8 * (1 + axes))), shape)
+    return strided.floats_from(stage, strided.add(stage, answer, Known(8 * (1 + axes))), shape)
 
 
 def _is_numeric_array(value: Known) -> bool:
@@ -162,7 +166,7 @@ def _is_numeric_array(value: Known) -> bool:
 
 
 def _replaced(value: Value, old: Value, new: Value) -> Value:
-    if value is old or not isinstance(value, Record):
+    if value is old or not isinstance(value, Struct):
         return new if value is old else value
     fields = {key: _replaced(part, old, new) for key, part in value.fields.items()}
     return dataclasses.replace(value, fields=fields)

@@ -12,15 +12,15 @@ import numpy as np
 from ppl.compiler._staging import flow, iteration, operators, scalars
 from ppl.compiler._staging.attributes import get_attribute
 from ppl.compiler._staging.folding import as_known
-from ppl.compiler._staging.frames import Frame
+from ppl.compiler._staging.frames import CallFrame
+from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.stage import Place, Stage
-from ppl.compiler._staging.tape import Known
 from ppl.compiler._staging.values import (
     NONE,
     UNBOUND,
     Closure,
     Marker,
-    Record,
+    Struct,
     Text,
     Unbound,
     Unusable,
@@ -28,13 +28,13 @@ from ppl.compiler._staging.values import (
     is_a,
     literal,
     options_of,
-    record,
     sequence,
+    struct,
     types_of,
 )
 from ppl.syntax import OPERATORS, bound_names
 
-_NO_NAME = record(
+_NO_NAME = struct(
     Unusable, reason=Known('it formats what is no plain string or integer; name sites as ("x", t)')
 )
 
@@ -53,18 +53,18 @@ class Expressions(abc.ABC):
     ) -> Value: ...
 
     @abc.abstractmethod
-    def assign(self, frame: Frame, target: ast.expr, value: Value) -> None: ...
+    def assign(self, frame: CallFrame, target: ast.expr, value: Value) -> None: ...
 
     @abc.abstractmethod
-    def suspend(self, frame: Frame, node: ast.Yield | ast.YieldFrom, operand: Value) -> Value:
+    def suspend(self, frame: CallFrame, node: ast.Yield | ast.YieldFrom, operand: Value) -> Value:
         """The value of `yield operand` or of `yield from operand`."""
 
-    def locate(self, frame: Frame, node: ast.expr | ast.stmt) -> None:
+    def locate(self, frame: CallFrame, node: ast.expr | ast.stmt) -> None:
         self.stage.is_trusted = frame.is_trusted
         if not frame.is_trusted:
             self.stage.place = Place(frame.filename, node.lineno)
 
-    def evaluate(self, frame: Frame, node: ast.expr) -> Value:
+    def evaluate(self, frame: CallFrame, node: ast.expr) -> Value:
         self.locate(frame, node)
         stage = self.stage
 
@@ -85,7 +85,7 @@ class Expressions(abc.ABC):
             case ast.Set():
                 return stage.call(Known(frozenset), sequence(self._spread(frame, node.elts)))
             case ast.Dict():
-                return Record(
+                return Struct(
                     dict, self._entries(frame, list(zip(node.keys, node.values, strict=True)))
                 )
             case ast.Slice():
@@ -131,7 +131,7 @@ class Expressions(abc.ABC):
                 return self.suspend(frame, node, *values(node.value))
         stage.refuse(f"it has a {type(node).__name__} expression; write that as a plain loop")
 
-    def test(self, frame: Frame, node: ast.expr) -> Value:
+    def test(self, frame: CallFrame, node: ast.expr) -> Value:
         """A bool. Unlike `evaluate`, it need not merge the operands of `and` and `or`."""
         if not isinstance(node, ast.BoolOp):
             return operators.truth(self.stage, self.evaluate(frame, node))
@@ -141,22 +141,22 @@ class Expressions(abc.ABC):
         arms = [lambda: self.test(frame, rest), lambda: Known(not is_and)]
         return flow.branch(self.stage, self.test(frame, first), *(arms if is_and else arms[::-1]))
 
-    def closure(self, frame: Frame, node: ast.FunctionDef | ast.Lambda) -> Record:
+    def closure(self, frame: CallFrame, node: ast.FunctionDef | ast.Lambda) -> Struct:
         signature = node.args
         positional = enumerate(signature.defaults, -len(signature.defaults))
         named = zip((a.arg for a in signature.kwonlyargs), signature.kw_defaults, strict=True)
         defaults = {
             key: self.evaluate(frame, value) for key, value in (*positional, *named) if value
         }
-        return record(
-            Closure, node=Known(node), frame=Known(frame), defaults=Record(dict, defaults)
+        return struct(
+            Closure, node=Known(node), frame=Known(frame), defaults=Struct(dict, defaults)
         )
 
-    def comprehend(self, frame: Frame, node: ast.ListComp | ast.GeneratorExp) -> list[Value]:
+    def comprehend(self, frame: CallFrame, node: ast.ListComp | ast.GeneratorExp) -> list[Value]:
         """Unrolled, so the number of items must be known."""
         inner, results = self.scope_of(frame, node), []
 
-        def run(clauses: Sequence[ast.comprehension], outer: Frame) -> None:
+        def run(clauses: Sequence[ast.comprehension], outer: CallFrame) -> None:
             if not clauses:
                 results.append(self.evaluate(inner, node.elt))
                 return
@@ -168,19 +168,19 @@ class Expressions(abc.ABC):
         run(node.generators, frame)
         return results
 
-    def scope_of(self, frame: Frame, node: ast.ListComp | ast.GeneratorExp) -> Frame:
+    def scope_of(self, frame: CallFrame, node: ast.ListComp | ast.GeneratorExp) -> CallFrame:
         names = set(bound_names(*(clause.target for clause in node.generators)))
         scope = dataclasses.replace(frame, locals=names, parent=frame)
         self.stage.leftovers.update((scope, name) for name in names)
         return scope
 
-    def _known_test(self, frame: Frame, node: ast.expr) -> bool:
+    def _known_test(self, frame: CallFrame, node: ast.expr) -> bool:
         test = self.test(frame, node)
         if not isinstance(test, Known):
             self.stage.refuse("it makes a list whose length changes during the run; use a loop")
-        return bool(self.stage.tape.pin(test))
+        return bool(self.stage.rely_on(test))
 
-    def _read(self, frame: Frame, name: str) -> Value:
+    def _read(self, frame: CallFrame, name: str) -> Value:
         if (key := frame.key(name)) is None:
             return frame.look_up_outside(self.stage, name)
         value = self.stage.env.get(key, UNBOUND)
@@ -188,7 +188,7 @@ class Expressions(abc.ABC):
             return flow.split(self.stage, [value], lambda option: option)
         return value
 
-    def _spread(self, frame: Frame, nodes: list[ast.expr]) -> list[Value]:
+    def _spread(self, frame: CallFrame, nodes: list[ast.expr]) -> list[Value]:
         values: list[Value] = []
         for node in nodes:
             if isinstance(node, ast.Starred):
@@ -198,7 +198,7 @@ class Expressions(abc.ABC):
         return values
 
     def _entries(
-        self, frame: Frame, pairs: list[tuple[ast.expr | None, ast.expr]]
+        self, frame: CallFrame, pairs: list[tuple[ast.expr | None, ast.expr]]
     ) -> dict[Any, Value]:
         stage, entries = self.stage, dict[Any, Value]()
 
@@ -207,11 +207,11 @@ class Expressions(abc.ABC):
                 stage.refuse(
                     "it makes a dict whose keys change during the run; use a tuple or an array"
                 )
-            return stage.tape.pin(known)
+            return stage.rely_on(known)
 
-        def spelled_out(table: Value) -> Record:
+        def spelled_out(table: Value) -> Struct:
             keys = iteration.unpack(stage, table)
-            return Record(
+            return Struct(
                 dict, {constant(k): operators.subscript(stage, table, k, None) for k in keys}
             )
 
@@ -221,20 +221,20 @@ class Expressions(abc.ABC):
                 entries[name] = self.evaluate(frame, node)
                 continue
             table = flow.split(stage, [self.evaluate(frame, node)], spelled_out)
-            if not isinstance(table, Record):
+            if not isinstance(table, Struct):
                 stage.refuse("it unpacks a dict whose keys change during the run; name them")
             entries |= table.fields
         return entries
 
-    def _call(self, frame: Frame, node: ast.Call) -> Value:
+    def _call(self, frame: CallFrame, node: ast.Call) -> Value:
         function = self.evaluate(frame, node.func)
         if isinstance(function, Known) and function.value is super and not node.args:
             first = (*frame.source.arguments.posonlyargs, *frame.source.arguments.args)[0].arg
-            return record(
+            return struct(
                 super, kind=self._read(frame, "__class__"), owner=self._read(frame, first)
             )
         if node.args and isinstance(node.args[0], ast.GeneratorExp):
-            generated = record(Generated, node=Known(node.args[0]), frame=Known(frame))
+            generated = struct(Generated, node=Known(node.args[0]), frame=Known(frame))
             args = [generated, *self._spread(frame, node.args[1:])]
         else:
             args = self._spread(frame, node.args)
@@ -247,7 +247,7 @@ class Expressions(abc.ABC):
         self.locate(frame, node)
         return self.call_at(node, function, args, kwargs)
 
-    def _short_circuit(self, frame: Frame, nodes: list[ast.expr], is_and: bool) -> Value:
+    def _short_circuit(self, frame: CallFrame, nodes: list[ast.expr], is_and: bool) -> Value:
         first = self.evaluate(frame, nodes[0])
         if len(nodes) == 1:
             return first
@@ -256,7 +256,7 @@ class Expressions(abc.ABC):
             self.stage, operators.truth(self.stage, first), *(arms if is_and else arms[::-1])
         )
 
-    def _compare(self, frame: Frame, node: ast.Compare, left: Value, position: int) -> Value:
+    def _compare(self, frame: CallFrame, node: ast.Compare, left: Value, position: int) -> Value:
         stage, sign = self.stage, node.ops[position]
         right = self.evaluate(frame, node.comparators[position])
         if isinstance(sign, ast.Is | ast.IsNot):
@@ -276,7 +276,7 @@ class Expressions(abc.ABC):
             lambda: result,
         )
 
-    def _text(self, frame: Frame, node: ast.JoinedStr) -> Value:
+    def _text(self, frame: CallFrame, node: ast.JoinedStr) -> Value:
         """Names may be f-strings, of strings and integers."""
         fields = [part for part in node.values if isinstance(part, ast.FormattedValue)]
         is_plain = not any(field.format_spec or field.conversion >= 0 for field in fields)
@@ -295,7 +295,7 @@ def _joined(stage: Stage, *values: Value) -> Value:
     template, numbers = "", list[Value]()
     for value in values:
         if isinstance(value, Known) and type(value.value) in (str, np.str_):
-            template += escaped(stage.tape.pin(value))
+            template += escaped(stage.rely_on(value))
         elif is_a(value, Text):
             template, numbers = template + literal(value["template"]), numbers + value.items[1:]
         elif types_of(value) <= {int, np.int64}:
@@ -309,7 +309,7 @@ def _joined(stage: Stage, *values: Value) -> Value:
 def text(stage: Stage, template: str, numbers: list[Value]) -> Value:
     if all(isinstance(number, Known) for number in numbers):
         return stage.fold(str.format, Known(template), *numbers)
-    return Record(Text, {"template": Known(template), **dict(enumerate(numbers))})
+    return Struct(Text, {"template": Known(template), **dict(enumerate(numbers))})
 
 
 def escaped(words: str) -> str:

@@ -5,10 +5,10 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, NoReturn
 
 from ppl.compiler._ir import nodes as ir
-from ppl.compiler._staging import layout
+from ppl.compiler._staging import strided
 from ppl.compiler._staging.merging import Merge, Moves, Number, merge
+from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.stage import Stage, Unreachable
-from ppl.compiler._staging.tape import Known
 from ppl.compiler._staging.values import (
     NONE,
     ONE,
@@ -60,8 +60,8 @@ def branch(
     orelse: Callable[[], Value | None] = lambda: None,
 ) -> Value:
     """`test` is a bool. One that depends on the data is left to the run, to suit any data."""
-    if isinstance(test, Known) and (test.place is None or stage.plan.specialises):
-        return (then if stage.tape.pin(test) else orelse)() or NONE
+    if isinstance(test, Known) and (test.entry is None or stage.plan.specialises):
+        return (then if stage.rely_on(test) else orelse)() or NONE
     node, before = ir.If(stage.atom(test)), stage.env
     arrivals: list[tuple[ir.Body, Env]] = []
     for body, arm in ((node.then, then), (node.orelse, orelse)):
@@ -124,7 +124,7 @@ def loop(
     changing: Collection[Hashable] = (),
     is_live: Callable[[Hashable], bool] = lambda key: True,
 ) -> Value:
-    """Repeat `turn` until it leaves by the label. It is translated until its names' forms settle.
+    """Repeat `turn` until it leaves by the label. It is translated until the stand-ins settle.
 
     `changing` is a guess at the numbers that it assigns, which saves a pass.
     """
@@ -173,7 +173,7 @@ def count_up(
         is_over = stage.compute(bool, "{0} >= {1}", index, count)
         branch(stage, is_over, lambda: leave(stage, label))
         carried = turn(index, carried) or NONE
-        stage.env |= {carried_key: carried, index_key: layout.add(stage, index, ONE)}
+        stage.env |= {carried_key: carried, index_key: strided.add(stage, index, ONE)}
 
     stage.env |= {index_key: ZERO, carried_key: start}
     loop(stage, one_turn, (index_key, carried_key))
@@ -251,9 +251,9 @@ def _move_arrays(stage: Stage, env: Env, moves: Moves) -> None:
         if source.storage is not None and names[source.storage] > 1:
             stage.sharing.aliased.add(source.storage)
         if source.storage in targets[: position + 1]:
-            copies[position] = target, layout.allocate(stage, target.kind, target.shape)
-            layout.copy_elements(stage, copies[position][1], source)
+            copies[position] = target, strided.allocate(stage, target.kind, target.shape)
+            strided.copy_elements(stage, copies[position][1], source)
     for target, source in copies:
         stage.emit(ir.Fresh(target.storage))
-        layout.copy_elements(stage, target, source)
+        strided.copy_elements(stage, target, source)
     stage.emit(*(ir.Fresh(var) for var, pair in moves if pair is None))

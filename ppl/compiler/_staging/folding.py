@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from ppl.compiler._staging.precomputation import Known, is_fixed
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.tape import Known, is_fixed
-from ppl.compiler._staging.values import Record, Value
+from ppl.compiler._staging.values import Struct, Value
 from ppl.distributions import Distribution
 from ppl.modeling._frozen import Frozen
 from ppl.numerics import read_only
@@ -35,7 +35,7 @@ def as_known(stage: Stage, value: Value) -> Known | None:
     """Also for a tuple, a list, a dict or a slice whose parts are all known."""
     if isinstance(value, Known):
         return value
-    if not isinstance(value, Record) or value.kind not in (tuple, list, dict, slice):
+    if not isinstance(value, Struct) or value.kind not in (tuple, list, dict, slice):
         return None
     items = [as_known(stage, item) for item in value.items]
     if any(item is None for item in items):
@@ -70,7 +70,7 @@ def fold_call(
     ]
     is_new = not viewed and target is not operator.getitem and not isinstance(owner, dict | Frozen)
     origins = frozenset([origin] if is_new else (o for known in viewed for o in known.origins))
-    return Known(result.value, result.place, origins)
+    return Known(result.value, result.entry, origins)
 
 
 def _is_pure(function: Any) -> bool:

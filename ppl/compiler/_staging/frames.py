@@ -10,9 +10,9 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from ppl.compiler._staging.flow import Label
+from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.tape import Known
-from ppl.compiler._staging.values import Record, Value, sequence
+from ppl.compiler._staging.values import Struct, Value, sequence
 from ppl.syntax import (
     NoSourceError,
     bound_names,
@@ -56,14 +56,14 @@ class Source:
 
 
 @dataclass(eq=False)
-class Frame:
+class CallFrame:
     """A name's value is `stage.env[frame, name]`."""
 
     # The real function whose globals and closure this frame sees.
     function: Known
     source: Source
     locals: set[str]
-    parent: "Frame | None" = None
+    parent: "CallFrame | None" = None
     returns: Label = field(default_factory=Label)
     # Where `break` and `continue` lead, innermost last.
     loops: list[tuple[Label, Label]] = field(default_factory=list)
@@ -139,7 +139,7 @@ def bind_arguments(
     if signature.vararg:
         bound[signature.vararg.arg] = sequence(args[len(positional) :])
     if signature.kwarg:
-        bound[signature.kwarg.arg] = Record(dict, extra)
+        bound[signature.kwarg.arg] = Struct(dict, extra)
     return bound
 
 

@@ -15,15 +15,15 @@ from ppl.compiler._staging.calls import Calls, built_in
 from ppl.compiler._staging.draws import DRAWN
 from ppl.compiler._staging.expressions import escaped
 from ppl.compiler._staging.forgetting import Memory, Yielding
-from ppl.compiler._staging.frames import Frame
+from ppl.compiler._staging.frames import CallFrame
 from ppl.compiler._staging.models import arguments_of, as_model
+from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.sites import SiteName, Sites
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.tape import Known
 from ppl.compiler._staging.values import (
     NONE,
     ZERO,
-    Record,
+    Struct,
     Text,
     Value,
     View,
@@ -47,23 +47,23 @@ from ppl.numerics._forms import prepared
 
 
 class Interpreter(Calls):
-    """The roots of the tape are the model, the likelihood plug-in or None, and the ledger."""
+    """The precomputation's roots are the model, the likelihood plug-in or None, and the ledger."""
 
     def __init__(self, stage: Stage) -> None:
         super().__init__(stage)
-        self._model, plugin, self._ledger = stage.tape.roots
-        self._calls: list[Yielding | Record] = []
+        self._model, plugin, self._ledger = stage.precomputation.roots
+        self._calls: list[Yielding | Struct] = []
         memory = Memory(stage, self._calls) if stage.plan.forgets else None
         self.sites = Sites(stage, plugin, self.turns, memory)
         # Of the models that are running, innermost last.
-        self._handlers: list[Record] = []
+        self._handlers: list[Struct] = []
 
     def run(self) -> None:
         self.stage.env[DRAWN] = ZERO
         with self.stage.into(self.stage.body):
             self.sites.trace(None, self.delegate(self._model))
 
-    def suspend(self, frame: Frame, node: ast.Yield | ast.YieldFrom, operand: Value) -> Value:
+    def suspend(self, frame: CallFrame, node: ast.Yield | ast.YieldFrom, operand: Value) -> Value:
         self._calls.append(Yielding(frame, node))
         try:
             return self.answer(operand) if isinstance(node, ast.Yield) else self.delegate(operand)
@@ -83,7 +83,7 @@ class Interpreter(Calls):
 
     def answer(self, request: Value) -> Value:
         def one(option: Value) -> Value:
-            if not isinstance(option, Record) or not issubclass(option.kind, Request):
+            if not isinstance(option, Struct) or not issubclass(option.kind, Request):
                 if isinstance(option, Known) and isinstance(option.value, Request):
                     self.stage.refuse("it yields a request that was made outside it")
                 self.stage.fault("a yield of what is no request")
@@ -92,7 +92,7 @@ class Interpreter(Calls):
 
         return flow.split(self.stage, [request], one)
 
-    def _site(self, request: Record, name: Value, dist: Value, proposal: Value) -> Value:
+    def _site(self, request: Struct, name: Value, dist: Value, proposal: Value) -> Value:
         stage, sites = self.stage, self.sites
         for part in (dist, proposal):
             if not is_none(part) and not all(issubclass(k, Distribution) for k in types_of(part)):
@@ -113,7 +113,7 @@ class Interpreter(Calls):
                 return value
             return sites.observe(full, dist, value)
 
-        return exports.each_form(stage, name, with_name)
+        return exports.each_variant(stage, name, with_name)
 
     def _sample(self, name: SiteName, dist: Value, proposal: Value, depth: int) -> Value:
         """The site passes through the first `depth` handlers, from the innermost out."""
@@ -130,7 +130,7 @@ class Interpreter(Calls):
         answer = exports.ask(stage, self.sites.questions, _pinned_value, *arguments)
 
         live = None
-        if isinstance(table := handler.fields.get("live"), Record):
+        if isinstance(table := handler.fields.get("live"), Struct):
             if name.numbers:
                 stage.refuse("it pins an indexed site to a value from the run; use `observe`")
             live = scalars.number(stage, table[name.pattern.name([])])
@@ -171,7 +171,7 @@ class Interpreter(Calls):
             stage, converted, live or View(float, None, given.start, shape, given.strides)
         )
 
-    def _run_model(self, model: Record) -> Value:
+    def _run_model(self, model: Struct) -> Value:
         stage, outer = self.stage, self._handlers
         handlers: list[Any] = iteration.unpack(stage, model["handlers"])
         for handler in reversed(handlers):
@@ -215,9 +215,9 @@ class Interpreter(Calls):
         self.stage.require_usable(words)
         if not isinstance(words, Known) or not isinstance(words.value, str):
             self.stage.fault("a name that is no string")
-        return escaped(str(self.stage.tape.pin(words))), []
+        return escaped(str(self.stage.rely_on(words))), []
 
-    def _with_prefix(self, handler: Record, name: SiteName) -> SiteName:
+    def _with_prefix(self, handler: Struct, name: SiteName) -> SiteName:
         template, numbers = self._template(handler["prefix"])
         if not template:
             self.stage.fault("an empty prefix")

@@ -5,14 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from ppl.compiler._staging import arrays, flow, layout, lists, scalars, streams
+from ppl.compiler._staging import arrays, flow, lists, scalars, streams, strided
+from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.tape import Known
 from ppl.compiler._staging.values import (
     ONE,
     Choice,
-    Record,
     Scalar,
+    Struct,
     Value,
     View,
     describe,
@@ -37,7 +37,7 @@ class Items:
     count: Value | None
     # The item at a position that is in range.
     at: Callable[[Value], Value]
-    # Whether the items may have no common form, so that a loop over them is best unrolled.
+    # Whether the items may have no common stand-in, so that a loop over them is best unrolled.
     unrolls: bool = False
     # For those of a stream, whose number is not known: whether they end before a position.
     end_before: Callable[[Value], Value] | None = None
@@ -50,7 +50,7 @@ def items_of(stage: Stage, value: Value) -> Items:
     if is_number(value) or is_none(value):
         stage.fault("a loop over what has no items")
     if is_array(value) and not is_array_of_objects(value):
-        view = layout.view_of(stage, value)
+        view = strided.view_of(stage, value)
         if not view.shape:
             stage.fault("a loop over what has no items")
         return Items(view.shape[0], lambda at: _row(stage, view, at))
@@ -107,18 +107,18 @@ def known_count(stage: Stage, items: Items) -> int | None:
     if not isinstance(items.count, Known):
         return None
     is_small = stage.decide(operator.le, items.count, Known(lists.MOST_UNROLLED))
-    return int(stage.tape.pin(items.count)) if is_small else None
+    return int(stage.rely_on(items.count)) if is_small else None
 
 
 def _row(stage: Stage, view: View, at: Value) -> Value:
-    start = layout.advanced(stage, view.start, at, view.strides[0], view.shape[0])
+    start = strided.advanced(stage, view.start, at, view.strides[0], view.shape[0])
     row = View(view.kind, view.storage, start, view.shape[1:], view.strides[1:], view.origins)
     return arrays.as_operand(stage, row)
 
 
 def _part(stage: Stage, parts: list[Value], at: Value) -> Value:
     if isinstance(at, Known):
-        return parts[int(stage.tape.pin(at))]
+        return parts[int(stage.rely_on(at))]
     if not parts:
         stage.fault("an index out of range")
     return flow.switch(stage, at, parts, lambda part: part)
@@ -126,7 +126,7 @@ def _part(stage: Stage, parts: list[Value], at: Value) -> Value:
 
 def _progression(stage: Stage, start: Value, step: Value, count: Value | None) -> Items:
     def at(position: Value) -> Value:
-        item = layout.add(stage, start, layout.multiply(stage, position, step))
+        item = strided.add(stage, start, strided.multiply(stage, position, step))
         if isinstance(item, Scalar):
             stage.counters[item.var] = position
         return item
@@ -134,13 +134,13 @@ def _progression(stage: Stage, start: Value, step: Value, count: Value | None) -
     return Items(count, at)
 
 
-def _combined(stage: Stage, iterator: Record) -> Items:
+def _combined(stage: Stage, iterator: Struct) -> Items:
     if iterator.kind is enumerate:
         inner = items_of(stage, iterator["items"])
         start = iterator["start"]
         return Items(
             inner.count,
-            lambda at: sequence([layout.add(stage, start, at), inner.at(at)]),
+            lambda at: sequence([strided.add(stage, start, at), inner.at(at)]),
             inner.unrolls,
             inner.end_before,
         )
@@ -148,10 +148,10 @@ def _combined(stage: Stage, iterator: Record) -> Items:
         inner = items_of(stage, iterator["items"])
         if inner.count is None or is_a(iterator["items"], *ITERATORS):
             stage.fault("a reversal of what has no end")
-        last = layout.add(stage, inner.count, Known(-1))
+        last = strided.add(stage, inner.count, Known(-1))
         return Items(
             inner.count,
-            lambda at: inner.at(layout.add(stage, last, layout.multiply(stage, at, Known(-1)))),
+            lambda at: inner.at(strided.add(stage, last, strided.multiply(stage, at, Known(-1)))),
             inner.unrolls,
         )
     parts = [items_of(stage, part) for part in unpack(stage, iterator["items"])]

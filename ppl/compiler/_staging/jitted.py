@@ -10,8 +10,8 @@ import numba
 import numpy as np
 
 from ppl.compiler._staging import scalars
+from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.tape import Known
 from ppl.compiler._staging.values import Value, is_array
 
 _NUMBERS = {numba.boolean: bool, numba.int64: int, numba.float64: float}

@@ -9,21 +9,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.compiler._staging import flow, layout
+from ppl.compiler._staging import flow, strided
+from ppl.compiler._staging.precomputation import Known, is_fixed
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.tape import Known, is_fixed
 from ppl.compiler._staging.values import (
     KINDS,
     ONE,
     ZERO,
-    Record,
     Rows,
     Scalar,
+    Struct,
     Unusable,
     Value,
     View,
     is_a,
-    record,
+    struct,
     widest,
 )
 from ppl.modeling._frozen import Frozen, attributes_of
@@ -36,30 +36,30 @@ def is_list(value: Value) -> bool:
     return is_a(value, Rows) or (isinstance(value, Known) and isinstance(value.value, list | tuple))
 
 
-def as_rows(stage: Stage, value: Value) -> Record:
-    if isinstance(value, Record):
+def as_rows(stage: Stage, value: Value) -> Struct:
+    if isinstance(value, Struct):
         return value
     assert isinstance(value, Known)
     kind = Known(list if isinstance(value.value, list) else tuple)
-    return record(Rows, items=value, start=ZERO, count=stage.fold(len, value), kind=kind)
+    return struct(Rows, items=value, start=ZERO, count=stage.fold(len, value), kind=kind)
 
 
-def item(stage: Stage, rows: Record, index: Value) -> Value:
+def item(stage: Stage, rows: Struct, index: Value) -> Value:
     """The index is in range."""
     return flow.split(
         stage,
         [rows["items"]],
         lambda items: _pick(
-            stage, items, layout.advanced(stage, rows["start"], index, ONE, rows["count"])
+            stage, items, strided.advanced(stage, rows["start"], index, ONE, rows["count"])
         ),
     )
 
 
-def as_view(stage: Stage, rows: Record, is_observed: bool = False) -> Value:
+def as_view(stage: Stage, rows: Struct, is_observed: bool = False) -> Value:
     def window(items: Value) -> View:
-        whole = layout.view_of(stage, stage.fold(_rectangle, items, Known(is_observed)))
-        start = layout.add(
-            stage, whole.start, layout.multiply(stage, rows["start"], whole.strides[0])
+        whole = strided.view_of(stage, stage.fold(_rectangle, items, Known(is_observed)))
+        start = strided.add(
+            stage, whole.start, strided.multiply(stage, rows["start"], whole.strides[0])
         )
         return View(whole.kind, None, start, (rows["count"], *whole.shape[1:]), whole.strides)
 
@@ -75,7 +75,7 @@ def _pick(stage: Stage, items: Value, index: Value) -> Value:
     """`items[index]`, from tables that Python makes of all the items."""
     if isinstance(index, Known):
         return stage.fold(operator.getitem, items, index)
-    match stage.decide(_form, items):
+    match stage.decide(_structure, items):
         case ("numbers", types):
             table = stage.fold(_numbers, items, Known(widest(types)))
             return Scalar(_look_up(stage, table, index).var, types)
@@ -88,15 +88,17 @@ def _pick(stage: Stage, items: Value, index: Value) -> Value:
             )
         case ("fields", kind, keys):
             columns = {key: stage.fold(_column, items, Known(key)) for key in keys}
-            return Record(kind, {key: _pick(stage, c, index) for key, c in columns.items()})
+            return Struct(kind, {key: _pick(stage, c, index) for key, c in columns.items()})
         case ("lists", kind):
             start, count = _extent(stage, items, index)
             flat = stage.fold(_flattened, items)
-            return record(Rows, items=flat, start=start, count=count, kind=Known(kind))
+            return struct(Rows, items=flat, start=start, count=count, kind=Known(kind))
         case ("arrays",):
-            whole = layout.view_of(stage, stage.fold(np.concatenate, items))
+            whole = strided.view_of(stage, stage.fold(np.concatenate, items))
             first, count = _extent(stage, items, index)
-            start = layout.add(stage, whole.start, layout.multiply(stage, first, whole.strides[0]))
+            start = strided.add(
+                stage, whole.start, strided.multiply(stage, first, whole.strides[0])
+            )
             return View(whole.kind, None, start, (count, *whole.shape[1:]), whole.strides)
         case ("empty",):
             stage.fault("an index out of range")
@@ -105,7 +107,7 @@ def _pick(stage: Stage, items: Value, index: Value) -> Value:
         count := stage.decide(lambda options: min(len(options), MOST_UNROLLED + 1), distinct)
     ) > MOST_UNROLLED:
         reason = f"it picks from over {MOST_UNROLLED} objects that are not numbers; number them"
-        return record(Unusable, reason=Known(reason))
+        return struct(Unusable, reason=Known(reason))
     return flow.switch(
         stage,
         _look_up(stage, stage.fold(_codes, items), index),
@@ -115,20 +117,20 @@ def _pick(stage: Stage, items: Value, index: Value) -> Value:
 
 
 def _look_up(stage: Stage, table: Value, index: Value) -> Scalar:
-    return layout.load(stage, layout.view_of(stage, table), [index])
+    return strided.load(stage, strided.view_of(stage, table), [index])
 
 
 def _extent(stage: Stage, items: Value, index: Value) -> tuple[Value, Value]:
     """Where an item starts among all their elements, and its length."""
     if stage.decide(lambda parts: len(set(map(len, parts))) == 1, items):
         count = stage.fold(len, stage.fold(operator.getitem, items, ZERO))
-        return layout.multiply(stage, index, count), count
+        return strided.multiply(stage, index, count), count
     starts = stage.fold(_starts, items)
-    start, end = (_look_up(stage, starts, i) for i in (index, layout.add(stage, index, ONE)))
+    start, end = (_look_up(stage, starts, i) for i in (index, strided.add(stage, index, ONE)))
     return start, stage.compute(int, "{0} - {1}", end, start)
 
 
-def _form(items: Sequence[Any]) -> tuple[Any, ...]:
+def _structure(items: Sequence[Any]) -> tuple[Any, ...]:
     types = set(map(type, items))
     if not types:
         return ("empty",)
@@ -154,9 +156,9 @@ def _form(items: Sequence[Any]) -> tuple[Any, ...]:
 
 
 def _is_mixed(items: Sequence[Any]) -> bool:
-    form = _form(items)
-    keys = form[2] if form[0] == "fields" else ()
-    return form == ("mixed",) or any(_is_mixed(_column(items, key)) for key in keys)
+    structure = _structure(items)
+    keys = structure[2] if structure[0] == "fields" else ()
+    return structure == ("mixed",) or any(_is_mixed(_column(items, key)) for key in keys)
 
 
 def _keys(item: Any) -> tuple[Any, ...]:

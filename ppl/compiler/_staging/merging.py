@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from ppl.compiler._ir import nodes as ir
-from ppl.compiler._staging import layout
+from ppl.compiler._staging import strided
+from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.tape import Known
 from ppl.compiler._staging.values import (
     Choice,
-    Record,
     Scalar,
+    Struct,
     Value,
     View,
     is_array,
@@ -42,12 +42,12 @@ class Merge(abc.ABC):
 
 
 def merge(stage: Stage, values: Sequence[Value], name: str = "", fresh: bool = False) -> Merge:
-    """The tightest form that all `values` fit. If `fresh`, it refers to none of their variables."""
+    """The tightest stand-in that all `values` fit. If `fresh`, it uses none of their variables."""
     first = values[0]
     if (isinstance(first, Known) or not fresh) and all(is_same(first, v) for v in values):
         return _Same(first)
     options = [option for value in values for option in options_of(value)]
-    if any(isinstance(option, Record) and option.kind is tuple for option in options):
+    if any(isinstance(option, Struct) and option.kind is tuple for option in options):
         options = [_expanded(stage, option) for option in options]
     groups: list[list[Value]] = []
     for option in options:
@@ -58,7 +58,7 @@ def merge(stage: Stage, values: Sequence[Value], name: str = "", fresh: bool = F
     if is_number(first):
         return Number(frozenset().union(*map(types_of, options)), name)
     if is_array(first):
-        return _merge_arrays(stage, [layout.view_of(stage, v) for v in options], name, fresh)
+        return _merge_arrays(stage, [strided.view_of(stage, v) for v in options], name, fresh)
     records: list[Any] = options
     fields = {
         key: merge(stage, [r[key] for r in records], name and f"{name}[{key}]", fresh)
@@ -94,15 +94,15 @@ class Number(Merge):
 
 
 class _Fields(Merge):
-    value: Record
+    value: Struct
 
     def __init__(self, kind: Any, fields: dict[Hashable, Merge]) -> None:
         self.fields = fields
-        self.value = Record(kind, {key: field.value for key, field in fields.items()})
+        self.value = Struct(kind, {key: field.value for key, field in fields.items()})
 
     def accept(self, stage: Stage, value: Value, moves: Moves) -> bool:
         value = _expanded(stage, value) if self.value.kind is tuple else value
-        if not isinstance(value, Record) or not _are_alike(stage, self.value, value):
+        if not isinstance(value, Struct) or not _are_alike(stage, self.value, value):
             return False
         return all(field.accept(stage, value[key], moves) for key, field in self.fields.items())
 
@@ -146,7 +146,7 @@ class _Window(Merge):
 
     def __init__(self, stage: Stage, views: list[View], fresh: bool) -> None:
         self.geometry = merge(stage, [_geometry(stage, views[0], v) for v in views], fresh=fresh)
-        assert isinstance(self.geometry.value, Record)
+        assert isinstance(self.geometry.value, Struct)
         start, *rest = self.geometry.value.items
         self.value = dataclasses.replace(
             views[0],
@@ -159,7 +159,7 @@ class _Window(Merge):
     def accept(self, stage: Stage, value: Value, moves: Moves) -> bool:
         if not _are_alike(stage, self.value, value):
             return False
-        view = layout.view_of(stage, value)
+        view = strided.view_of(stage, value)
         return (
             view.storage is self.value.storage
             and view.origins <= self.value.origins
@@ -174,12 +174,12 @@ class _Copy(Merge):
     value: View
 
     def __init__(self, stage: Stage, like: View, name: str) -> None:
-        self.value = layout.reserve(stage, like.kind, like.shape, name)
+        self.value = strided.reserve(stage, like.kind, like.shape, name)
 
     def accept(self, stage: Stage, value: Value, moves: Moves) -> bool:
         if not _are_alike(stage, self.value, value):
             return False
-        moves.append((self.variables()[0], (self.value, layout.view_of(stage, value))))
+        moves.append((self.variables()[0], (self.value, strided.view_of(stage, value))))
         return True
 
     def variables(self) -> list[ir.Var]:
@@ -194,9 +194,9 @@ def _merge_arrays(stage: Stage, views: list[View], name: str, fresh: bool) -> Me
     return _Copy(stage, views[0], name)
 
 
-def _geometry(stage: Stage, like: View, view: View) -> Record:
+def _geometry(stage: Stage, like: View, view: View) -> Struct:
     """Where lengths are known and equal, those of `like`, so that they stay known."""
-    shape = like.shape if layout.have_one_shape(stage, like, view) else view.shape
+    shape = like.shape if strided.have_one_shape(stage, like, view) else view.shape
     return sequence([view.start, *shape, *view.strides])
 
 
@@ -210,14 +210,14 @@ def _expanded(stage: Stage, value: Value) -> Value:
 def _are_alike(stage: Stage, a: Value, b: Value) -> bool:
     if is_same(a, b) or (is_number(a) and is_number(b)):
         return True
-    if isinstance(a, Record) and isinstance(b, Record):
+    if isinstance(a, Struct) and isinstance(b, Struct):
         return a.kind is b.kind and list(a.fields) == list(b.fields)
     if not all(is_array(v) and _holds_numbers(v) for v in (a, b)):
         return False
-    a, b = layout.view_of(stage, a), layout.view_of(stage, b)
+    a, b = strided.view_of(stage, a), strided.view_of(stage, b)
     if a.kind is not b.kind or len(a.shape) != len(b.shape):
         return False
-    return a.storage is b.storage or layout.have_one_shape(stage, a, b)
+    return a.storage is b.storage or strided.have_one_shape(stage, a, b)
 
 
 def _holds_numbers(array: Value) -> bool:

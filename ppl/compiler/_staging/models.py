@@ -3,15 +3,15 @@
 from ppl.compiler._staging import flow, iteration
 from ppl.compiler._staging.calls import Calls, built_in, model_record
 from ppl.compiler._staging.folding import as_known
+from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.tape import Known
 from ppl.compiler._staging.values import (
     NONE,
-    Record,
+    Struct,
     Value,
     is_a,
-    record,
     sequence,
+    struct,
     types_of,
 )
 from ppl.modeling import Model, _requests
@@ -20,8 +20,8 @@ from ppl.modeling._handlers import Pin, Prefix
 from ppl.modeling._requests import Factor, Observe, Sample
 
 
-def as_model(stage: Stage, model: Value) -> Record:
-    if isinstance(model, Record):
+def as_model(stage: Stage, model: Value) -> Struct:
+    if isinstance(model, Struct):
         return model
 
     def part(owner: Value, name: str) -> Known:
@@ -29,35 +29,35 @@ def as_model(stage: Stage, model: Value) -> Record:
 
     kwargs = stage.known_entries(part(model, "_kwargs"))
     handlers = [
-        record(Prefix, prefix=part(handler, "prefix"))
+        struct(Prefix, prefix=part(handler, "prefix"))
         if types_of(handler) == {Prefix}
-        else record(
+        else struct(
             Pin,
             given=part(handler, "given"),
-            observed=Known(stage.tape.pin(part(handler, "observed"))),
+            observed=Known(stage.rely_on(part(handler, "observed"))),
         )
         for handler in stage.known_items(part(model, "_handlers"))
     ]
     made = model_record(part(model, "_function"), stage.known_items(part(model, "_args")), kwargs)
-    return Record(Model, made.fields | {"handlers": sequence(handlers)})
+    return Struct(Model, made.fields | {"handlers": sequence(handlers)})
 
 
-def arguments_of(call: Record) -> tuple[list[Value], dict[str, Value]]:
+def arguments_of(call: Struct) -> tuple[list[Value], dict[str, Value]]:
     args, kwargs = call["args"], call["kwargs"]
-    assert isinstance(args, Record) and isinstance(kwargs, Record)
+    assert isinstance(args, Struct) and isinstance(kwargs, Struct)
     return args.items, dict(kwargs.fields)
 
 
-def _with_handler(stage: Stage, model: Value, handler: Record) -> Value:
+def _with_handler(stage: Stage, model: Value, handler: Struct) -> Value:
     inner = as_model(stage, model)
     handlers = sequence([*iteration.unpack(stage, inner["handlers"]), handler])
-    return Record(Model, inner.fields | {"handlers": handlers})
+    return Struct(Model, inner.fields | {"handlers": handlers})
 
 
 @built_in(Model.prefixed)
 def _prefixed(c: Calls, model: Value, prefix: Value) -> Value:
     return flow.split(
-        c.stage, [prefix], lambda p: _with_handler(c.stage, model, record(Prefix, prefix=p))
+        c.stage, [prefix], lambda p: _with_handler(c.stage, model, struct(Prefix, prefix=p))
     )
 
 
@@ -72,7 +72,7 @@ def _register_pin(method: str) -> None:
             live, known = {"live": values}, Known(dict.fromkeys(values.fields, 0.0))
         name = stage.fold(getattr, as_model(stage, model)["function"], Known("__name__"))
         given = stage.fold(Given, known, Known(method), name)
-        pin = record(Pin, given=given, observed=Known(method == "condition"), **live)
+        pin = struct(Pin, given=given, observed=Known(method == "condition"), **live)
         return _with_handler(stage, model, pin)
 
     built_in(getattr(Model, method))(translate)
@@ -84,19 +84,19 @@ _register_pin("fix")
 
 @built_in(_requests.sample, raw=True)
 def _sample(c: Calls, name: Value, dist: Value, *, proposal: Value = NONE) -> Value:
-    return record(Sample, name=name, dist=dist, proposal=proposal)
+    return struct(Sample, name=name, dist=dist, proposal=proposal)
 
 
 @built_in(_requests.observe, raw=True)
 def _observe(c: Calls, dist: Value, value: Value, name: Value = NONE) -> Value:
-    return record(Observe, name=name, dist=dist, value=value)
+    return struct(Observe, name=name, dist=dist, value=value)
 
 
 @built_in(_requests.factor, raw=True)
 def _factor(c: Calls, log_weight: Value, name: Value = NONE) -> Value:
-    return record(Factor, name=name, value=log_weight)
+    return struct(Factor, name=name, value=log_weight)
 
 
 @built_in(_requests.record, raw=True)
 def _record(c: Calls, name: Value, value: Value) -> Value:
-    return record(_requests.Record, name=name, value=value)
+    return struct(_requests.Record, name=name, value=value)

@@ -7,15 +7,15 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ppl.compiler._staging import arrays, flow, iteration, layout, lists, scalars
+from ppl.compiler._staging import arrays, flow, iteration, lists, scalars, strided
 from ppl.compiler._staging.folding import as_known, fold_call
+from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.tape import Known
 from ppl.compiler._staging.values import (
     FALSE,
     TRUE,
-    Record,
     Rows,
+    Struct,
     Unusable,
     Value,
     View,
@@ -45,12 +45,12 @@ def truth(stage: Stage, value: Value) -> Value:
         if isinstance(option, Known):
             return Known(stage.decide(bool, option))
         if isinstance(option, View):
-            is_single = scalars.binary(stage, operator.eq, layout.size(stage, option), Known(1))
+            is_single = scalars.binary(stage, operator.eq, strided.size(stage, option), Known(1))
             stage.check(is_single, "the truth of an array")
-            return test(layout.load(stage, option, [Known(0)] * len(option.shape)))
+            return test(strided.load(stage, option, [Known(0)] * len(option.shape)))
         if is_sequence(option) or is_a(option, dict, Rows, range):
             return test(iteration.items_of(stage, option).count or TRUE)
-        assert isinstance(option, Record)
+        assert isinstance(option, Struct)
         if is_a(option, Unusable) or any(hasattr(option.kind, n) for n in ("__bool__", "__len__")):
             _refuse(stage, "a test", option)
         return TRUE
@@ -76,7 +76,7 @@ def operate(stage: Stage, function: Callable[..., Any], *operands: Value, origin
         if (folded := fold_call(stage, Known(function), list(options), {}, origin)) is not None:
             # A test on strings and the like picks which code to translate.
             is_test = type(folded.value) is bool
-            return Known(stage.tape.pin(folded)) if is_test else own(stage, folded)
+            return Known(stage.rely_on(folded)) if is_test else own(stage, folded)
         if function is operator.matmul:
             return stage.call(Known(np.matmul), *options)
         if any(map(is_array, options)):
@@ -115,7 +115,7 @@ def is_identical(stage: Stage, a: Value, b: Value) -> Value:
 def contains(stage: Stage, container: Value, item: Value, origin: object) -> Value:
     def test(container: Value, item: Value) -> Value:
         if folded := fold_call(stage, Known(operator.contains), [container, item], {}, origin):
-            return folded if is_number(item) else Known(stage.tape.pin(folded))
+            return folded if is_number(item) else Known(stage.rely_on(folded))
         return stage.call(Known(_contains), container, item)
 
     return flow.split(stage, [container, item], test)
@@ -132,7 +132,7 @@ def subscript(stage: Stage, container: Value, key: Value, origin: object) -> Val
                 return folded
         if is_array(container) and not is_array_of_objects(container):
             return arrays.as_operand(
-                stage, arrays.index(stage, layout.view_of(stage, container), key)
+                stage, arrays.index(stage, strided.view_of(stage, container), key)
             )
         if dict in map(_base, types_of(container)):
             return _in_dict(stage, container, key)
@@ -146,7 +146,7 @@ def subscript(stage: Stage, container: Value, key: Value, origin: object) -> Val
         items = iteration.items_of(stage, container)
         if items.count is None:
             stage.fault("an index into an iterator")
-        if is_sequence(container) and isinstance(key, Known) and key.place is not None:
+        if is_sequence(container) and isinstance(key, Known) and key.entry is not None:
             key = stage.compute(types_of(key), "{0}", key)  # Any index then suits this program.
         return items.at(arrays.position_in(stage, key, items.count))
 
@@ -177,7 +177,7 @@ def _on_objects(stage: Stage, function: Callable[..., Any], *operands: Value) ->
         return same if function is operator.eq else negate(stage, same)
     is_count = is_number(b) and kind_of(b) is int
     if function is operator.mul and is_sequence(a) and isinstance(b, Known) and is_count:
-        if stage.tape.pin(b) > lists.MOST_UNROLLED:
+        if stage.rely_on(b) > lists.MOST_UNROLLED:
             stage.refuse(f"it repeats items over {lists.MOST_UNROLLED} times; use `np.full`")
         return sequence(a.items * b.value, *kinds[0])
     is_plain = all(
@@ -204,26 +204,26 @@ def _in_dict(stage: Stage, table: Value, key: Value) -> Value:
             truth(stage, operate(stage, operator.eq, candidate, key, origin=None)),
             lambda: (
                 table[literal(candidate)]
-                if isinstance(table, Record)
+                if isinstance(table, Struct)
                 else stage.fold(operator.getitem, table, candidate)
             ),
             lambda: from_position(position + 1),
         )
 
-    if isinstance(table, Record) and is_literal(key) and key.value in table.fields:
+    if isinstance(table, Struct) and is_literal(key) and key.value in table.fields:
         return table[key.value]
     return from_position(0)
 
 
 def _sliced(stage: Stage, container: Value, key: Value) -> Value:
     if is_sequence(container) and isinstance(key, Known):
-        return sequence(container.items[stage.tape.pin(key)], _base(container.kind))
+        return sequence(container.items[stage.rely_on(key)], _base(container.kind))
     if lists.is_list(container):
         rows = lists.as_rows(stage, container)
         first, count, step = arrays.resolve_slice(stage, key, rows["count"])
         if is_literal(step, 1):
-            start = layout.add(stage, rows["start"], first)
-            return Record(Rows, rows.fields | {"start": start, "count": count})
+            start = strided.add(stage, rows["start"], first)
+            return Struct(Rows, rows.fields | {"start": start, "count": count})
     stage.refuse("it takes a changing slice of a list or a tuple; use an array")
 
 

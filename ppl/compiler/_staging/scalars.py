@@ -10,8 +10,8 @@ import numpy as np
 
 from ppl.compiler._ir.nodes import Cost, cast
 from ppl.compiler._staging import flow
+from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.tape import Known
 from ppl.compiler._staging.values import (
     KINDS,
     NUMPY_TYPES,

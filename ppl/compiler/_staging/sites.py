@@ -10,20 +10,20 @@ from ppl.compiler import _abi as abi
 from ppl.compiler._forms import site_forms
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._names import Pattern
-from ppl.compiler._outlines import Constant, Outline
-from ppl.compiler._staging import arrays, exports, flow, iteration, layout, operators, scalars
+from ppl.compiler._row_layouts import Constant, RowLayout
+from ppl.compiler._staging import arrays, exports, flow, iteration, operators, scalars, strided
 from ppl.compiler._staging.attributes import get_attribute
 from ppl.compiler._staging.draws import DRAWN, RNG, SLOT
 from ppl.compiler._staging.expressions import text
 from ppl.compiler._staging.forgetting import Memory
+from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.tape import Known
 from ppl.compiler._staging.values import (
     NONE,
     ONE,
     ZERO,
-    Record,
     Scalar,
+    Struct,
     Value,
     View,
     is_array,
@@ -58,7 +58,7 @@ class TracedSite:
     # None for the value that the model returns.
     pattern: Pattern | None
     # None for a conditioned or fixed draw, which has only a name.
-    outline: Outline | None
+    layout: RowLayout | None
     is_draw: bool
     # Whether its name holds the counter of each loop around it, and so never repeats.
     is_counted: bool
@@ -153,7 +153,7 @@ class Sites:
             scores = flow.split(
                 stage, [value], lambda v: stage.call(Known(site_forms.score), dist, v)
             )
-        assert isinstance(scores, Record)
+        assert isinstance(scores, Struct)
         weight, absent, size = scores.items
         self._check_weight(weight)
         if not is_none(self._plugin):
@@ -190,15 +190,15 @@ class Sites:
         def one(form: Value) -> None:
             own, leaves = len(self.traced) if number is None else number, list(numbers)
             with self._new_row(own, leaves) as anchor:
-                outline = None if value is None else exports.outline(stage, form, leaves)
+                layout = None if value is None else exports.row_layout(stage, form, leaves)
                 pattern, is_draw = name.pattern if name else None, number is not None
                 self.traced[anchor] = TracedSite(
-                    own, pattern, outline, is_draw, is_counted, self._lengths(), description, law
+                    own, pattern, layout, is_draw, is_counted, self._lengths(), description, law
                 )
             if self.memory and value is not None:
                 self.memory.note(pattern, numbers, form)
 
-        exports.each_form(stage, value or NONE, one)
+        exports.each_variant(stage, value or NONE, one)
 
     @contextlib.contextmanager
     def _new_row(self, number: int, leaves: list[Value]) -> Iterator[ir.If]:
@@ -245,7 +245,7 @@ class Sites:
         stage.update(tallies.signature, "{0} + ({1} >> 24)", identity)
 
         def take(found: Value) -> None:
-            floats = layout.floats_from(stage, stage.compute(int, "{0} & -2", found), shape)
+            floats = strided.floats_from(stage, stage.compute(int, "{0} & -2", found), shape)
             offer = arrays.each(stage, lambda x: scalars.with_type(stage, x, kind), floats)
             density = stage.call(Known(site_forms.density_of_offer), source, offer)
             is_possible = stage.compute(bool, "abs({0}) < inf", density)
@@ -255,7 +255,7 @@ class Sites:
             self._when(is_possible, lambda: self._overwrite(value, offer))
 
         def look(offers: Value) -> None:
-            size = layout.size(stage, value)
+            size = strided.size(stage, value)
             found = stage.compute(
                 int, "offered({0}, {1}, int64({2}))", offers, SLOT, size, cost=ir.Cost.UNSAFE
             )
@@ -268,7 +268,7 @@ class Sites:
     def _overwrite(self, value: Value, new: Value) -> None:
         if isinstance(value, View):
             assert isinstance(new, View)
-            layout.copy_elements(self.stage, value, new)
+            strided.copy_elements(self.stage, value, new)
         else:
             assert isinstance(value, Scalar)
             self.stage.emit(ir.move(value.var, self.stage.atom(new)))
@@ -305,7 +305,7 @@ class Sites:
 
     def _when(self, test: Value | ir.Var, then: Callable[[], object]) -> None:
         """A branch that changes no name."""
-        if isinstance(test, Known) and test.place is None and test.value:
+        if isinstance(test, Known) and test.entry is None and test.value:
             then()
             return
         node, env = ir.If(self.stage.atom(test), is_option=True), dict(self.stage.env)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
 from ppl.compiler._ir import nodes as ir
-from ppl.compiler._staging.tape import Failure, Known, Tape
+from ppl.compiler._staging.precomputation import Failure, Known, Precomputation
 from ppl.compiler._staging.values import (
     KINDS,
     Scalar,
@@ -47,7 +47,7 @@ class Unreachable(Exception):
 
 
 @dataclass(frozen=True)
-class Plan:
+class CompilePlan:
     """What the program is for, and what earlier attempts at this translation have shown."""
 
     # A filter needs no offers, and is quicker to compile and to run without them.
@@ -105,8 +105,8 @@ class Stage:
     # Calls a function on stand-ins. The interpreter supplies it.
     call: Callable[..., Value]
 
-    def __init__(self, tape: Tape, plan: Plan) -> None:
-        self.tape, self.plan, self.sharing = tape, plan, Sharing()
+    def __init__(self, precomputation: Precomputation, plan: CompilePlan) -> None:
+        self.precomputation, self.plan, self.sharing = precomputation, plan, Sharing()
         self.body: ir.Body = []
         self.env: dict[Hashable, Value] = {}
         # Names that outlast their calls or loops, and that no later turn of a loop can read.
@@ -175,10 +175,10 @@ class Stage:
         kind = KINDS[type(value.value)]
         if kind is int and not -(2**63) <= value.value < 2**63:
             self.refuse("it uses an integer beyond 64 bits; make that a float")
-        if value.place is None:
+        if value.entry is None:
             number: ir.Atom = kind(value.value)
             return number
-        return self._inputs.setdefault(value.place, ir.Var(kind, source=value.place))
+        return self._inputs.setdefault(value.entry, ir.Var(kind, source=value.entry))
 
     def name(self, var: ir.Var, name: str) -> None:
         """A variable keeps the first name that the user gives it."""
@@ -213,14 +213,17 @@ class Stage:
     def fold(self, function: Callable[..., Any], *arguments: Value, record: bool = False) -> Known:
         """Have Python make the call, before the run."""
         known: Sequence[Any] = arguments
-        result = self.tape.call(function, *known, record=record)
+        result = self.precomputation.call(function, *known, record=record)
         if result.value is Failure:
             self.fault("an error in Python")
         return result
 
     def decide(self, function: Callable[..., Any], *arguments: Value) -> Any:
         """The result of such a call, on which the program may depend."""
-        return self.tape.pin(self.fold(function, *arguments))
+        return self.rely_on(self.fold(function, *arguments))
+
+    def rely_on(self, known: Known) -> Any:
+        return self.precomputation.rely_on(known)
 
     def known_items(self, items: Value) -> list[Value]:
         """Those of a known tuple or list. The program then depends on their number."""

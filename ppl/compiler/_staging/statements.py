@@ -4,17 +4,25 @@ import ast
 from collections.abc import Callable, Hashable
 from types import GeneratorType
 
-from ppl.compiler._staging import arrays, containers, flow, forgetting, iteration, layout, operators
+from ppl.compiler._staging import (
+    arrays,
+    containers,
+    flow,
+    forgetting,
+    iteration,
+    operators,
+    strided,
+)
 from ppl.compiler._staging.expressions import Expressions
-from ppl.compiler._staging.frames import Frame
+from ppl.compiler._staging.frames import CallFrame
+from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.tape import Known
 from ppl.compiler._staging.values import (
     NONE,
     ONE,
     ZERO,
-    Record,
     Scalar,
+    Struct,
     Unfinished,
     Value,
     View,
@@ -47,13 +55,13 @@ class Statements(Expressions):
         # The lengths of the loops around this point where they are known, and their counters.
         self.turns: list[tuple[Known, Value | None]] = []
 
-    def execute(self, frame: Frame, body: list[ast.stmt]) -> None:
+    def execute(self, frame: CallFrame, body: list[ast.stmt]) -> None:
         for node in body:
             self.locate(frame, node)
             frame.statement = node
             self._statement(frame, node)
 
-    def assign(self, frame: Frame, target: ast.expr, value: Value) -> None:
+    def assign(self, frame: CallFrame, target: ast.expr, value: Value) -> None:
         stage = self.stage
         match target:
             case ast.Name():
@@ -81,7 +89,7 @@ class Statements(Expressions):
                 self.stage.refuse(
                     f"it keeps an iterator in `{name}`; loop over that where it is made"
                 )
-            if isinstance(part, Record) and issubclass(part.kind, Request):
+            if isinstance(part, Struct) and issubclass(part.kind, Request):
                 self.stage.refuse(operators.FORGOTTEN_YIELD)
         var = value.var if isinstance(value, Scalar) else getattr(value, "storage", None)
         if var is not None and is_naming:
@@ -97,7 +105,7 @@ class Statements(Expressions):
         is_live: Callable[[Hashable], bool] = lambda key: True,
         iterations: list[tuple[Value, Value]] | None = None,
     ) -> None:
-        """`turn` gets each item, and the label to break by. See `Frame` for `iterations`."""
+        """`turn` gets each item, and the label to break by. See `CallFrame` for `iterations`."""
         stage, counter = self.stage, (object(), "j")
         under_way = [] if iterations is None else iterations
 
@@ -125,7 +133,7 @@ class Statements(Expressions):
                 flow.branch(stage, items.end_before(position), finish)
             length = items.count if isinstance(items.count, Known) else NONE
             self._within(length, position, lambda: take(option, items, position, end))
-            stage.env[counter] = layout.add(stage, position, ONE)
+            stage.env[counter] = strided.add(stage, position, ONE)
 
         def run(option: Value) -> None:
             items = iteration.items_of(stage, option)
@@ -146,7 +154,7 @@ class Statements(Expressions):
         flow.split(stage, [iterable], run)
         del stage.env[held]
 
-    def _statement(self, frame: Frame, node: ast.stmt) -> None:
+    def _statement(self, frame: CallFrame, node: ast.stmt) -> None:
         stage = self.stage
         match node:
             case ast.Expr():
@@ -196,7 +204,7 @@ class Statements(Expressions):
             if kind is GeneratorType or (kind is Model and not isinstance(value, Known)):
                 self.stage.refuse("a submodel or helper does nothing unless run by `yield from`")
 
-    def _loop(self, frame: Frame, node: ast.For | ast.While) -> None:
+    def _loop(self, frame: CallFrame, node: ast.For | ast.While) -> None:
         stage, live = self.stage, frame.source.live[node] | frame.source.captured
         changing = frozenset(filter(None, map(frame.key, bound_names(node))))
 
@@ -246,7 +254,7 @@ class Statements(Expressions):
         finally:
             self.turns.pop()
 
-    def _unpack(self, frame: Frame, targets: list[ast.expr], value: Value) -> None:
+    def _unpack(self, frame: CallFrame, targets: list[ast.expr], value: Value) -> None:
         stars = [at for at, target in enumerate(targets) if isinstance(target, ast.Starred)]
         items = iteration.unpack(self.stage, value, None if stars else len(targets))
         for at in stars:
@@ -256,7 +264,7 @@ class Statements(Expressions):
         for target, item in zip(targets, items, strict=True):
             self.assign(frame, target.value if isinstance(target, ast.Starred) else target, item)
 
-    def _update(self, frame: Frame, node: ast.AugAssign) -> None:
+    def _update(self, frame: CallFrame, node: ast.AugAssign) -> None:
         """As in NumPy, an array is changed in place."""
         stage, target = self.stage, node.target
         if isinstance(target, ast.Subscript):
@@ -275,10 +283,10 @@ class Statements(Expressions):
             new = operators.operate(stage, OPERATORS[type(node.op)], old, change, origin=node)
             if not is_array(old):
                 return new
-            view = layout.view_of(stage, old)
+            view = strided.view_of(stage, old)
             if (
                 is_array(new)
-                and widest([layout.view_of(stage, new).kind, view.kind]) is not view.kind
+                and widest([strided.view_of(stage, new).kind, view.kind]) is not view.kind
             ):
                 stage.fault("a result that does not fit the type of its array")
             arrays.assign(stage, view, new)
@@ -290,13 +298,13 @@ class Statements(Expressions):
             self.assign(frame, target, flow.split(stage, [old], update))
 
     def _set_item(
-        self, frame: Frame, target: ast.Subscript, container: Value, key: Value, value: Value
+        self, frame: CallFrame, target: ast.Subscript, container: Value, key: Value, value: Value
     ) -> None:
         stage, owner = self.stage, target.value
 
         def store(whole: Value, key: Value) -> None:
             if is_array(whole):
-                view = layout.view_of(stage, whole)
+                view = strided.view_of(stage, whole)
                 part = arrays.index(stage, view, key)
                 if not isinstance(part, View) or part.storage is not view.storage:
                     stage.refuse("it assigns through an array of indices; use a loop or `np.where`")

@@ -7,10 +7,10 @@ import numpy as np
 from ppl.compiler import _abi as abi
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._item_store import cells_of
-from ppl.compiler._staging import flow, layout
+from ppl.compiler._staging import flow, strided
+from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.tape import Known
-from ppl.compiler._staging.values import NONE, Record, Unusable, Value, View, record, widest
+from ppl.compiler._staging.values import NONE, Struct, Unusable, Value, View, struct, widest
 from ppl.modeling._item_forms import ItemForm
 from ppl.modeling._tables import row_type
 
@@ -47,7 +47,7 @@ def item_at(stage: Stage, position: Value) -> Value:
 
 def _read(stage: Stage, form: ItemForm, start: Value) -> Value:
     def cell(number: int) -> Value:
-        return layout.add(stage, start, Known(8 * number))
+        return strided.add(stage, start, Known(8 * number))
 
     if form.sort == "nothing":
         return NONE
@@ -58,7 +58,7 @@ def _read(stage: Stage, form: ItemForm, start: Value) -> Value:
     if form.sort == "number":
         return stage.compute(form.types, _LOADS[widest(form.types)], start, cost=ir.Cost.UNSAFE)
     if form.sort == "other":
-        return record(Unusable, reason=Known(_IRREGULAR))
+        return struct(Unusable, reason=Known(_IRREGULAR))
     (kind,) = form.types
     if form.sort == "array":
         size, shape = np.dtype(kind).itemsize, form.layout
@@ -67,4 +67,4 @@ def _read(stage: Stage, form: ItemForm, start: Value) -> Value:
     fields, at = {}, 0
     for key, part in zip(form.layout, form.parts, strict=True):
         fields[key], at = _read(stage, part, cell(at)), at + cells_of(part)
-    return Record(row_type(kind) if isinstance(kind, tuple) else kind, fields)
+    return Struct(row_type(kind) if isinstance(kind, tuple) else kind, fields)

@@ -7,7 +7,7 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from ppl.compiler._ir import nodes as ir
-from ppl.compiler._staging.tape import Known
+from ppl.compiler._staging.precomputation import Known
 
 KINDS: dict[type, type] = {
     **{kind: kind for kind in (bool, int, float)},
@@ -38,7 +38,7 @@ class View:
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Record:
+class Struct:
     """An object with fixed parts: a tuple, a list, a dict, an instance, a request, a range."""
 
     kind: Any
@@ -54,17 +54,17 @@ class Record:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Choice:
-    """One of several values that have no common form, such as None or a number."""
+    """One of several values that have no common stand-in, such as None or a number."""
 
     position: Scalar
     options: tuple["Value", ...]
 
 
-Value = Known | Scalar | View | Record | Choice
+Value = Known | Scalar | View | Struct | Choice
 
 
 class Marker:
-    """The base of the kinds of `Record` that stand for no class of their own."""
+    """The base of the kinds of `Struct` that stand for no class of their own."""
 
 
 class Unbound(Marker):
@@ -92,23 +92,23 @@ class Unfinished(Marker):
 
 
 NONE, TRUE, FALSE, ZERO, ONE = map(Known, (None, True, False, 0, 1))
-UNBOUND = Record(Unbound, {})
+UNBOUND = Struct(Unbound, {})
 
 
-def record(kind: Any, /, **fields: Value) -> Record:
-    return Record(kind, fields)
+def struct(kind: Any, /, **fields: Value) -> Struct:
+    return Struct(kind, fields)
 
 
-def sequence(items: Iterable[Value], kind: type = tuple) -> Record:
-    return Record(kind, dict(enumerate(items)))
+def sequence(items: Iterable[Value], kind: type = tuple) -> Struct:
+    return Struct(kind, dict(enumerate(items)))
 
 
-def is_a(value: Value, *kinds: Any) -> TypeGuard[Record]:
-    return isinstance(value, Record) and value.kind in kinds
+def is_a(value: Value, *kinds: Any) -> TypeGuard[Struct]:
+    return isinstance(value, Struct) and value.kind in kinds
 
 
-def is_sequence(value: Value) -> TypeGuard[Record]:
-    return isinstance(value, Record) and issubclass(value.kind, tuple | list)
+def is_sequence(value: Value) -> TypeGuard[Struct]:
+    return isinstance(value, Struct) and issubclass(value.kind, tuple | list)
 
 
 def is_number(value: Value) -> bool:
@@ -128,7 +128,7 @@ def is_array_of_objects(value: Value) -> bool:
 
 def is_literal(value: Value, *options: Any) -> TypeGuard[Known]:
     """Whether it is the same for any data, and one of the numbers in `options`, if given."""
-    if not isinstance(value, Known) or value.place is not None:
+    if not isinstance(value, Known) or value.entry is not None:
         return False
     return not options or (is_number(value) and value.value in options)
 
@@ -179,8 +179,8 @@ def literal(value: Value) -> Any:
 def parts(value: Value) -> Iterator[Value]:
     """`value`, and all that it holds."""
     yield value
-    if isinstance(value, Record | Choice):
-        for part in value.items if isinstance(value, Record) else value.options:
+    if isinstance(value, Struct | Choice):
+        for part in value.items if isinstance(value, Struct) else value.options:
             yield from parts(part)
 
 

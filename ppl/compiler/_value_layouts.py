@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ppl.compiler._ir import nodes as ir
-from ppl.compiler._outlines import Constant, Window
+from ppl.compiler._row_layouts import Constant, Window
 
 
 @dataclass(frozen=True)
@@ -17,13 +17,13 @@ class DataView:
     kind: type
     geometry: tuple[Constant, ...]
 
-    def value(self, tape: Sequence[Any]) -> Any:
-        cells = np.array([[part.value(tape) for part in self.geometry]], np.int64)
-        return Window(self.kind, len(self.geometry) // 2).read(cells, tape)[0]
+    def value(self, known: Sequence[Any]) -> Any:
+        cells = np.array([[part.value(known) for part in self.geometry]], np.int64)
+        return Window(self.kind, len(self.geometry) // 2).read(cells, known)[0]
 
 
 @dataclass(frozen=True)
-class Number:
+class Variable:
     """It is the variable plus `offset`."""
 
     var: ir.Var
@@ -38,11 +38,13 @@ class Elements:
     shape: tuple[Constant, ...]
     strides: tuple[Constant, ...]
 
-    def positions(self, tape: Sequence[Any]) -> Any:
+    def positions(self, known: Sequence[Any]) -> Any:
         """Of each element in `var`, in the shape of the array."""
-        axes = np.indices([length.value(tape) for length in self.shape], sparse=True)
-        steps = (axis * stride.value(tape) for axis, stride in zip(axes, self.strides, strict=True))
-        return np.asarray(sum(steps, self.start.value(tape)))
+        axes = np.indices([length.value(known) for length in self.shape], sparse=True)
+        steps = (
+            axis * stride.value(known) for axis, stride in zip(axes, self.strides, strict=True)
+        )
+        return np.asarray(sum(steps, self.start.value(known)))
 
 
 @dataclass(frozen=True)
@@ -50,19 +52,19 @@ class Composite:
     """`kind` is that of a node in a save file."""
 
     kind: str
-    parts: "list[Portrait] | dict[str, Portrait]"
+    parts: "list[ValueLayout] | dict[str, ValueLayout]"
     name: str | None = None
 
 
 @dataclass(frozen=True)
-class Options:
+class Alternatives:
     """None stands for a name with no value."""
 
     position: ir.Var
-    options: "tuple[Portrait | None, ...]"
+    options: "tuple[ValueLayout | None, ...]"
 
 
-Portrait = Constant | DataView | Number | Elements | Composite | Options
+ValueLayout = Constant | DataView | Variable | Elements | Composite | Alternatives
 
 
 @dataclass(frozen=True)
@@ -73,15 +75,15 @@ class Latest:
     name: str | None
     stamp: ir.Var
     indices: list[ir.Var]
-    value: Portrait
+    value: ValueLayout
 
 
 @dataclass(frozen=True)
-class Present:
+class StateLayout:
     """All that a particle with no history consists of, beside the tallies of every program."""
 
     # The calls that are under way at each place.
-    places: dict[int, Portrait]
+    places: dict[int, ValueLayout]
     latest: list[Latest]
     # The highest stamp so far.
     visits: ir.Var
@@ -89,18 +91,18 @@ class Present:
     log_likelihood: ir.Var
 
 
-def within(portrait: Portrait | None) -> Iterator[Portrait]:
-    if portrait is not None:
-        yield portrait
-    if isinstance(portrait, Composite | Options):
-        parts: Any = portrait.options if isinstance(portrait, Options) else portrait.parts
+def within(layout: ValueLayout | None) -> Iterator[ValueLayout]:
+    if layout is not None:
+        yield layout
+    if isinstance(layout, Composite | Alternatives):
+        parts: Any = layout.options if isinstance(layout, Alternatives) else layout.parts
         for part in parts.values() if isinstance(parts, dict) else parts:
             yield from within(part)
 
 
-def variables_of(portrait: Portrait) -> list[ir.Var]:
+def variables_of(layout: ValueLayout) -> list[ir.Var]:
     return [
-        part.position if isinstance(part, Options) else part.var
-        for part in within(portrait)
-        if isinstance(part, Options | Number | Elements)
+        part.position if isinstance(part, Alternatives) else part.var
+        for part in within(layout)
+        if isinstance(part, Alternatives | Variable | Elements)
     ]

@@ -10,13 +10,13 @@ _SHORT = 3
 
 
 @dataclass(eq=False, slots=True)
-class Sweep(ir.Block):
+class ParticleLoop(ir.Block):
     """Its body runs for each particle in turn. Nothing jumps to it."""
 
     vectorises: bool = True
 
 
-def group_into_sweeps(body: ir.Body, variation: Variation, health: ir.Var) -> ir.Body:
+def group_into_particle_loops(body: ir.Body, variation: Variation, health: ir.Var) -> ir.Body:
     """Shared work is done once, and what cannot vectorise gets a loop of its own.
 
         z = normal(slot)            s = log(sigma)
@@ -27,29 +27,29 @@ def group_into_sweeps(body: ir.Body, variation: Variation, health: ir.Var) -> ir
     A statement joins the first loop of its kind that comes after all that it depends on.
     """
     grouped: ir.Body = []
-    sweeps: list[tuple[Sweep, _Footprint]] = []
+    loops: list[tuple[ParticleLoop, _Footprint]] = []
     for node in (part for whole in body for part in _separated(whole, variation)):
         footprint = _Footprint(node, health)
         last = max(
-            (at for at, (_, other) in enumerate(sweeps) if footprint.meets(other)), default=-1
+            (at for at, (_, other) in enumerate(loops) if footprint.meets(other)), default=-1
         )
         if node in variation.statements:
             vectorises = _vectorises(node, variation)
-            fitting = [pair for pair in sweeps[max(last, 0) :] if pair[0].vectorises == vectorises]
+            fitting = [pair for pair in loops[max(last, 0) :] if pair[0].vectorises == vectorises]
             if not fitting:
-                sweeps.append((Sweep(vectorises=vectorises), footprint))
-            sweep, total = fitting[0] if fitting else sweeps[-1]
-            sweep.body.append(node)
+                loops.append((ParticleLoop(vectorises=vectorises), footprint))
+            loop, total = fitting[0] if fitting else loops[-1]
+            loop.body.append(node)
             total.add(footprint)
             continue
         is_plain = variation.statements.isdisjoint(ir.walk(node)) and not ir.escaping_jumps(node)
-        if not is_plain or any((footprint.written - {health}) & other.read for _, other in sweeps):
-            grouped += [sweep for sweep, _ in sweeps]
-            sweeps = []
+        if not is_plain or any((footprint.written - {health}) & other.read for _, other in loops):
+            grouped += [loop for loop, _ in loops]
+            loops = []
             for inner in ir.bodies(node):
-                inner[:] = group_into_sweeps(inner, variation, health)
+                inner[:] = group_into_particle_loops(inner, variation, health)
         grouped.append(node)
-    return grouped + [sweep for sweep, _ in sweeps]
+    return grouped + [loop for loop, _ in loops]
 
 
 class _Footprint:

@@ -2,7 +2,7 @@
 
 The compiler records each such call, with the type of its result. For new data it replays the
 calls: if the types still match, the same program serves, and the new results are its inputs. Module
-constants and closures are read through the tape too, so nothing compiled is ever stale.
+constants and closures are read in this way too, so nothing compiled is ever stale.
 """
 
 import dataclasses
@@ -30,18 +30,18 @@ _ANY: Any = object()
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Known:
-    """A value that is known before the run. With no `place` on the tape it is a literal."""
+    """A value that is known before the run. With no `entry` it is a literal."""
 
     value: Any
-    place: int | None = None
+    entry: int | None = None
     # The expressions in the source that made this array, if it is the model's own to write to.
     origins: frozenset[Hashable] = frozenset()
 
     @property
     def identity(self) -> object:
         """Equal for values that are the same whatever the data."""
-        if self.place is not None:
-            return self.place
+        if self.entry is not None:
+            return self.entry
         kind = type(self.value)
         return kind, repr(self.value) if kind in _PLAIN else id(self.value)
 
@@ -51,19 +51,19 @@ class Failure:
 
 
 @dataclass(slots=True)
-class _Entry:
+class _Call:
     function: Callable[..., Any] | None
     arguments: tuple[tuple[int | None, Any], ...]
     signature: object
-    pinned: Any = _ANY
+    relied_on: Any = _ANY
 
 
-class Tape:
-    """Its first places are the `roots`."""
+class Precomputation:
+    """Its first entries are the `roots`."""
 
     def __init__(self, roots: Sequence[Any]) -> None:
-        self.roots = [Known(root, place) for place, root in enumerate(roots)]
-        self._entries = [_Entry(None, (), _signature(root)) for root in roots]
+        self.roots = [Known(root, entry) for entry, root in enumerate(roots)]
+        self._calls = [_Call(None, (), _signature(root)) for root in roots]
         self._results: dict[Hashable, tuple[Known, object]] = {}
 
     def call(self, function: Callable[..., Any], *arguments: Known, record: bool = False) -> Known:
@@ -72,18 +72,18 @@ class Tape:
         if key not in self._results:
             with np.errstate(all="ignore"):
                 result = Known(value := _attempt(function, [a.value for a in arguments]))
-            if record or any(argument.place is not None for argument in arguments):
-                held = tuple((a.place, a.value if a.place is None else None) for a in arguments)
-                self._entries.append(_Entry(function, held, _signature(value)))
-                result = result if is_fixed(value) else Known(value, len(self._entries) - 1)
+            if record or any(argument.entry is not None for argument in arguments):
+                held = tuple((a.entry, a.value if a.entry is None else None) for a in arguments)
+                self._calls.append(_Call(function, held, _signature(value)))
+                result = result if is_fixed(value) else Known(value, len(self._calls) - 1)
             # The arguments are kept alive, since the key may hold their addresses.
             self._results[key] = result, arguments
         return self._results[key][0]
 
-    def pin(self, known: Known) -> Any:
+    def rely_on(self, known: Known) -> Any:
         """The value, on which the program may now depend. It must be comparable with `==`."""
-        if known.place is not None:
-            self._entries[known.place].pinned = known.value
+        if known.entry is not None:
+            self._calls[known.entry].relied_on = known.value
         return known.value
 
     def seal(self) -> None:
@@ -91,17 +91,17 @@ class Tape:
         self.roots, self._results = [], {}
 
     def replay(self, roots: Sequence[Any]) -> list[Any] | None:
-        """The value at each place; None if these roots need another program."""
+        """The value at each entry; None if these roots need another program."""
         values = list(roots)
         with np.errstate(all="ignore"):
-            for entry in self._entries[len(roots) :]:
-                assert entry.function is not None
-                arguments = [own if at is None else values[at] for at, own in entry.arguments]
-                values.append(value := _attempt(entry.function, arguments))
-                is_same = type(value) is entry.signature and entry.signature is not int
-                if not is_same and _signature(value) != entry.signature:
+            for call in self._calls[len(roots) :]:
+                assert call.function is not None
+                arguments = [own if at is None else values[at] for at, own in call.arguments]
+                values.append(value := _attempt(call.function, arguments))
+                is_same = type(value) is call.signature and call.signature is not int
+                if not is_same and _signature(value) != call.signature:
                     return None
-                if entry.pinned is not _ANY and entry.pinned != value:
+                if call.relied_on is not _ANY and call.relied_on != value:
                     return None
         return values
 

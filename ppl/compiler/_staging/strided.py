@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from ppl.compiler._backend.tables import address_of
 from ppl.compiler._ir import nodes as ir
+from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.tape import Known
 from ppl.compiler._staging.values import (
     KINDS,
     NUMPY_TYPES,

@@ -15,19 +15,19 @@ Cells = NDArray[np.int64]
 
 @dataclass(frozen=True)
 class Constant:
-    """The value at a place on the tape, or else a literal."""
+    """A precomputed value, or else a literal."""
 
-    place: int | None
+    entry: int | None
     literal: Any = None
 
-    def value(self, tape: Sequence[Any]) -> Any:
-        return self.literal if self.place is None else tape[self.place]
+    def value(self, known: Sequence[Any]) -> Any:
+        return self.literal if self.entry is None else known[self.entry]
 
-    def width(self, tape: Sequence[Any]) -> int:
+    def width(self, known: Sequence[Any]) -> int:
         return 0
 
-    def read(self, cells: Cells, tape: Sequence[Any]) -> list[Any]:
-        return [self.value(tape)] * len(cells)
+    def read(self, cells: Cells, known: Sequence[Any]) -> list[Any]:
+        return [self.value(known)] * len(cells)
 
 
 @dataclass(frozen=True)
@@ -37,30 +37,30 @@ class Numbers:
     kind: type
     lengths: tuple[Constant, ...] = ()
 
-    def shape(self, tape: Sequence[Any]) -> tuple[int, ...]:
-        return tuple(length.value(tape) for length in self.lengths)
+    def shape(self, known: Sequence[Any]) -> tuple[int, ...]:
+        return tuple(length.value(known) for length in self.lengths)
 
-    def width(self, tape: Sequence[Any]) -> int:
-        return math.prod(self.shape(tape))
+    def width(self, known: Sequence[Any]) -> int:
+        return math.prod(self.shape(known))
 
-    def read(self, cells: Cells, tape: Sequence[Any]) -> NDArray[Any]:
+    def read(self, cells: Cells, known: Sequence[Any]) -> NDArray[Any]:
         """A row of `cells` for each value."""
         values = cells.view(np.float64) if self.kind is float else cells
-        return np.array(values, self.kind).reshape(len(cells), *self.shape(tape))
+        return np.array(values, self.kind).reshape(len(cells), *self.shape(known))
 
 
 @dataclass(frozen=True)
 class Parts:
     kind: Any
-    parts: dict[Any, "Outline"]
+    parts: dict[Any, "RowLayout"]
 
-    def width(self, tape: Sequence[Any]) -> int:
-        return sum(part.width(tape) for part in self.parts.values())
+    def width(self, known: Sequence[Any]) -> int:
+        return sum(part.width(known) for part in self.parts.values())
 
-    def read(self, cells: Cells, tape: Sequence[Any]) -> list[Any]:
+    def read(self, cells: Cells, known: Sequence[Any]) -> list[Any]:
         columns, start = [], 0
         for part in self.parts.values():
-            column = part.read(cells[:, start : (start := start + part.width(tape))], tape)
+            column = part.read(cells[:, start : (start := start + part.width(known))], known)
             columns.append(
                 column.tolist() if isinstance(column, np.ndarray) and column.ndim == 1 else column
             )
@@ -81,10 +81,10 @@ class Window:
     kind: type
     axes: int
 
-    def width(self, tape: Sequence[Any]) -> int:
+    def width(self, known: Sequence[Any]) -> int:
         return 1 + 2 * self.axes
 
-    def read(self, cells: Cells, tape: Sequence[Any]) -> list[Any]:
+    def read(self, cells: Cells, known: Sequence[Any]) -> list[Any]:
         return [np.asarray(_Memory(self, *row)) for row in cells.tolist()]
 
 
@@ -99,4 +99,4 @@ class _Memory:
         }
 
 
-Outline = Constant | Numbers | Parts | Window
+RowLayout = Constant | Numbers | Parts | Window
