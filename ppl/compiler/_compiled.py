@@ -14,13 +14,13 @@ from ppl.accumulators import Accumulator, LogLikelihood
 from ppl.accumulators._likelihood import reads_total
 from ppl.compiler import _abi as abi
 from ppl.compiler._backend import blocks
-from ppl.compiler._backend.tables import Table
+from ppl.compiler._backend.tables import HashTable
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir.steps import FINISHED
 from ppl.compiler._item_store import ItemStore
-from ppl.compiler._outlines import Numbers
+from ppl.compiler._row_layouts import Numbers
 from ppl.compiler._staging.sites import TracedSite
-from ppl.compiler._staging.stage import Place, Plan, Refusal
+from ppl.compiler._staging.stage import CompilePlan, Place, Refusal
 from ppl.compiler._translation import program_for
 from ppl.modeling import Model
 from ppl.modeling._choices import Form
@@ -63,18 +63,18 @@ class CompiledModel:
         self,
         model: Model[Any],
         plugins: list[Accumulator],
-        plan: Plan,
+        plan: CompilePlan,
         ledger: Ledger | None = None,
     ) -> None:
         self.model, self.plugins = model._on_its_own(), plugins
         assert self.model._data is not None
         self.ledger = ledger or Ledger(self.model._data, Purpose.PARTICLE)
-        self._answers, self._item_form = Table(), plan.item_form
+        self._answers, self._item_form = HashTable(), plan.item_form
         self._stores = weakref.WeakKeyDictionary[Buffer, ItemStore]()
         if plan.forgets and (watchers := plugins[_scorer(plugins) is not None :]):
             name = type(watchers[0]).__name__
             raise Refusal(f"with history=False there are no paths to show to {name}", None)
-        self.program, self.tape = program_for(self.model, _scorer(plugins), self.ledger, plan)
+        self.program, self.known = program_for(self.model, _scorer(plugins), self.ledger, plan)
         storage = self.program.storage
         # The first row or cell of each variable, and how many it takes.
         self._spans = {var: (at, 1) for var, at in (storage.rows | storage.cells).items()}
@@ -90,7 +90,7 @@ class CompiledModel:
                 f"a particle's arrays have over {MOST_ELEMENTS:,} elements; loop over the data",
                 None,
             )
-        widths = [question.arguments.width(self.tape) for question in self.program.questions]
+        widths = [question.arguments.width(self.known) for question in self.program.questions]
         self.control_cells = abi.QUESTION + 2 + max(widths, default=0)
         self._state_rows: dict[ir.Var, slice] = {}
         self._rows: list[int] = []
@@ -105,7 +105,7 @@ class CompiledModel:
         )
         floats = self.inputs.view(np.float64)
         for position, var in enumerate(storage.inputs):
-            (floats if var.kind is float else self.inputs)[position] = self.tape[var.source]  # type: ignore[index]
+            (floats if var.kind is float else self.inputs)[position] = self.known[var.source]  # type: ignore[index]
 
     def length(self) -> tuple[int, bool]:
         """The steps or the draws of a run, whichever are more, and whether all loops are counted.
@@ -115,7 +115,7 @@ class CompiledModel:
         draws = [site.turns for site in self.program.sites if site.is_draw]
         longest, is_whole = 1, True
         for sites in (self.program.steps, draws):
-            nests = [[turn.value(self.tape) for turn in turns] for turns in sites]
+            nests = [[turn.value(self.known) for turn in turns] for turns in sites]
             longest = max(
                 longest, sum(math.prod(n for n in nest if n is not None) for nest in nests)
             )
@@ -177,7 +177,7 @@ class CompiledModel:
 
     def may_hold_addresses(self, state: State) -> bool:
         """Whether the state may point into the data, and so mean nothing in another process."""
-        arrays = [value for value in self.tape if isinstance(value, np.ndarray)]
+        arrays = [value for value in self.known if isinstance(value, np.ndarray)]
         bounds = {np.lib.array_utils.byte_bounds(array) for array in arrays}
         for var in frozenset().union(*self.program.live.values()):
             values = self.read(state, var) if var.kind is int else np.empty(0)
@@ -185,7 +185,7 @@ class CompiledModel:
                 return True
         return False
 
-    def surroundings(self) -> tuple[Table, tuple[int, int, int, bool]]:
+    def surroundings(self) -> tuple[HashTable, tuple[int, int, int, bool]]:
         """The table of answers, and the control cells from `abi.ITEMS` on."""
         if self._item_form is None or (fed := current.fed) is None:
             return self._answers, (0, 0, 0, False)
@@ -193,11 +193,11 @@ class CompiledModel:
             store = self._stores.setdefault(fed.buffer, ItemStore(self._item_form))
         return store.answers, store.header(fed)
 
-    def answer(self, control: NDArray[np.int64], answers: Table) -> None:
+    def answer(self, control: NDArray[np.int64], answers: HashTable) -> None:
         """Answer the question that a kernel has left in its control cells."""
         key, number = control[abi.QUESTION : abi.QUESTION + 2].tolist()
         question = self.program.questions[number]
-        (arguments,) = question.arguments.read(control[None, abi.QUESTION + 2 :], self.tape)
+        (arguments,) = question.arguments.read(control[None, abi.QUESTION + 2 :], self.known)
         self.ledger.has_pseudo_likelihood |= question.function in PSEUDO_LIKELIHOODS
         try:
             array = question.function(*arguments)
@@ -229,9 +229,9 @@ class CompiledModel:
         return self._stems[form]
 
     def form_at(self, site: TracedSite, fields: Sequence[int]) -> Form:
-        assert site.pattern and isinstance(site.outline, Numbers)
-        base, kind = site.pattern.template.format(*fields), np.dtype(site.outline.kind).kind
-        return Form(base, site.pattern.indices, site.outline.shape(self.tape), kind, site.law)
+        assert site.pattern and isinstance(site.layout, Numbers)
+        base, kind = site.pattern.template.format(*fields), np.dtype(site.layout.kind).kind
+        return Form(base, site.pattern.indices, site.layout.shape(self.known), kind, site.law)
 
     def live_rows(self) -> NDArray[np.bool_]:
         """For each place, the rows of the state on which the future depends. The end is last."""
@@ -243,7 +243,7 @@ class CompiledModel:
         return is_live
 
     def size_of(self, array: ir.Var) -> int:
-        size = self.tape[array.size.source] if isinstance(array.size, ir.Var) else array.size  # type: ignore[index]
+        size = self.known[array.size.source] if isinstance(array.size, ir.Var) else array.size  # type: ignore[index]
         return max(int(size or 0), 0)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.compiler._backend.tables import Table, address_of
+from ppl.compiler._backend.tables import HashTable, address_of
 from ppl.modeling._item_forms import ItemForm
 from ppl.modeling._stream import Fed
 
@@ -24,7 +24,7 @@ class ItemStore:
     """For one buffer. The answers go with it, since they are found by the items' addresses."""
 
     def __init__(self, form: ItemForm) -> None:
-        self._form, self.answers = form, Table()
+        self._form, self.answers = form, HashTable()
         # The last is in use. Particles and answers may still refer to the others.
         self._rows = [np.zeros((0, cells_of(form)), np.int64)]
         self._filled, self._address, self._lock = 0, 0, threading.Lock()

@@ -81,15 +81,15 @@ class _Buffers:
 
 class Tracer(_Buffers):
     def __init__(self, runner: Runner, sites: Sequence[TracedSite]) -> None:
-        self._tape, self._sites = runner.compiled.tape, sites
-        widths = {site.number: _width(site, self._tape) for site in sites}
+        self._known, self._sites = runner.compiled.known, sites
+        widths = {site.number: _width(site, self._known) for site in sites}
         self.width = max(sum(widths.values()), 1)
         super().__init__(runner, widths)
 
     def series(self) -> Iterator[Series]:
         """The visits that have values, with no work in Python for each."""
         for site in self._sites:
-            if not (site.pattern and site.outline and len(every := self.rows(site.number))):
+            if not (site.pattern and site.layout and len(every := self.rows(site.number))):
                 continue
             start, end = 1 + site.pattern.fields, 1 + _name_cells(site)
             for rows in _by_name(every, start):
@@ -102,7 +102,7 @@ class Tracer(_Buffers):
                     rows[firsts, start:end],
                     np.diff(firsts, append=len(rows)),
                     rows[:, 0].copy(),
-                    site.outline.read(rows[:, end:], self._tape),
+                    site.layout.read(rows[:, end:], self._known),
                 )
 
     def visits(self) -> list[Visit]:
@@ -112,7 +112,7 @@ class Tracer(_Buffers):
         rows, end = self.rows(site.number), 1 + _name_cells(site)
         for group in _by_name(rows, end) if len(rows) else ():
             name = site.pattern.name(group[0, 1:end].tolist()) if site.pattern else None
-            values = site.outline.read(group[:, end:], self._tape) if site.outline else None
+            values = site.layout.read(group[:, end:], self._known) if site.layout else None
             yield Visit(name, group[:, 0].copy(), values)
 
 
@@ -122,7 +122,7 @@ class Describer(_Buffers):
     def __init__(self, runner: Runner) -> None:
         self._compiled = compiled = runner.compiled
         self._sites = {s.description: s for s in compiled.program.sites if s.description}
-        widths = {n: _width(site, compiled.tape) + _FIGURES for n, site in self._sites.items()}
+        widths = {n: _width(site, compiled.known) + _FIGURES for n, site in self._sites.items()}
         super().__init__(runner, widths)
 
     def pieces(self) -> Iterator[tuple[Form, NDArray[np.int64]]]:
@@ -150,8 +150,8 @@ def described_choices(describers: Sequence[Describer], size: int) -> Choices:
     return Choices(size, families)
 
 
-def _width(site: TracedSite, tape: Sequence[Any]) -> int:
-    return 1 + _name_cells(site) + (site.outline.width(tape) if site.outline else 0)
+def _width(site: TracedSite, known: Sequence[Any]) -> int:
+    return 1 + _name_cells(site) + (site.layout.width(known) if site.layout else 0)
 
 
 def _name_cells(site: TracedSite) -> int:

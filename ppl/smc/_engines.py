@@ -11,7 +11,7 @@ import numpy as np
 from ppl.accumulators import Accumulator, LogLikelihood
 from ppl.accumulators._plugins import Plugins, resolve_plugins
 from ppl.compiler._compiled import CompiledModel, describe
-from ppl.compiler._staging.stage import Plan, Refusal
+from ppl.compiler._staging.stage import CompilePlan, Refusal
 from ppl.compiler._whole_runs import WholeRuns
 from ppl.errors import CompileError, DiagnosticWarning, PerformanceWarning, PPLError, _warn
 from ppl.modeling import Model, ModelTask
@@ -50,7 +50,7 @@ class Engine:
         accumulators: Plugins,
         threads: int | None,
         runs: int | None,
-        plan: Plan,
+        plan: CompilePlan,
         ledger: Ledger | None = None,
     ) -> None:
         """`runs` is about how often the model will run. None means that it was compiled before."""

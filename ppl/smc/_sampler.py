@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 from ppl._checks import MOST_PARTICLES, check_choice, check_count, check_threads
 from ppl._progress import progress_bar
 from ppl.accumulators._plugins import Plugins, resolve_plugins
-from ppl.compiler._staging.stage import Plan
+from ppl.compiler._staging.stage import CompilePlan
 from ppl.errors import PerformanceWarning, PPLError, _warn
 from ppl.modeling import Model
 from ppl.modeling._inventory import Inventory
@@ -190,7 +190,7 @@ class Sampler(Stepper):
         choice = "tasks" if earlier == "tasks" or (fed and not fed.count) else self._choice
         # Saved draws come back as offers.
         takes_offers |= not forgets and (self._has_begun or earlier is not None)
-        plan = Plan(takes_offers, fed.form if fed else None, forgets)
+        plan = CompilePlan(takes_offers, fed.form if fed else None, forgets)
         known_runs = None if earlier == "compiled" else runs
         return Engine(choice, self._model, self._plugins, self._threads, known_runs, plan)
 

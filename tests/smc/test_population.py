@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from ppl import model, observe, sample
-from ppl.compiler._staging.stage import Plan
+from ppl.compiler._staging.stage import CompilePlan
 from ppl.distributions import Bernoulli, Normal, Uniform
 from ppl.modeling._choices import choices_of, form_of
 from ppl.modeling._offers import EVERY_SLOT, Offer, Offers
@@ -19,7 +19,7 @@ from tests.models import linear, locally_optimal
 
 
 def engine_for(name, m):
-    return Engine(name, m, (), None, 1, Plan(takes_offers=True))
+    return Engine(name, m, (), None, 1, CompilePlan(takes_offers=True))
 
 
 @pytest.fixture(params=["tasks", "compiled"])

@@ -18,7 +18,7 @@ from ppl import (
     observe,
     sample,
 )
-from ppl.compiler._staging.stage import Plan
+from ppl.compiler._staging.stage import CompilePlan
 from ppl.distributions import (
     Bernoulli,
     Beta,
@@ -198,7 +198,7 @@ def test_a_model_with_no_draws_or_no_data():
 
 
 def gradient_of(m, is_asked=True):
-    engine = Engine("tasks", m, (), None, 1, Plan(takes_offers=True))
+    engine = Engine("tasks", m, (), None, 1, CompilePlan(takes_offers=True))
     prior = engine.run(Order(8, 0, Offers(describes=True)))
     space = Space(prior.choices)
     particles = Scored(prior.choices, prior.log_weight)
