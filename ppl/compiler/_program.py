@@ -1,26 +1,31 @@
-"""Runs the passes over a staged model, down to the source of its kernel."""
+"""Runs the passes over a staged model, down to the statements of its kernel."""
 
 import functools
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ppl.compiler import _abi as abi
-from ppl.compiler._backend.generate import generate
+from ppl.compiler._backend.generate import LANE, generate
 from ppl.compiler._backend.machine_code import Kernel, kernel_for
 from ppl.compiler._backend.storage import Storage, assign_storage
 from ppl.compiler._ir import nodes as ir
+from ppl.compiler._ir import ops
 from ppl.compiler._ir.jumps import simplify_jumps
 from ppl.compiler._ir.liveness import remove_dead_code
 from ppl.compiler._ir.nesting import nest_expressions
 from ppl.compiler._ir.particle_loops import group_into_particle_loops
 from ppl.compiler._ir.printing import Namer, show
+from ppl.compiler._ir.sites import ObserveSite, SampleSite
 from ppl.compiler._ir.steps import FINISHED, split_into_steps
 from ppl.compiler._ir.variation import Variation
-from ppl.compiler._row_layouts import Constant
+from ppl.compiler._purposes.history import NamedState, keep_latest
+from ppl.compiler._purposes.offers import take_offers
+from ppl.compiler._purposes.tracing import TracedSite, lengths_around, trace_sites
+from ppl.compiler._purposes.weights import Tallies, weigh_sites
+from ppl.compiler._row_layouts import Constant, Question
 from ppl.compiler._staging.draws import SLOT
-from ppl.compiler._staging.exports import Question
-from ppl.compiler._staging.interpreter import Interpreter
-from ppl.compiler._staging.sites import LANE, Tallies, TracedSite
-from ppl.compiler._staging.stage import MOST_STATEMENTS, TOO_LARGE, Place, Refusal
+from ppl.compiler._staging.stage import MOST_STATEMENTS, TOO_LARGE, Place, Refusal, Stage
+from ppl.compiler._staging.values import Scalar
 from ppl.compiler._value_layouts import StateLayout
 from ppl.syntax import StageLog
 
@@ -29,6 +34,8 @@ from ppl.syntax import StageLog
 class CompiledProgram:
     """It holds none of the data."""
 
+    # The kernel's statements, and their text.
+    body: ir.Body
     source: str
     storage: Storage
     tallies: Tallies
@@ -59,43 +66,61 @@ class CompiledProgram:
     @functools.cached_property
     def kernel(self) -> Kernel:
         try:
-            return kernel_for(self.source, self.log)
+            return kernel_for(self.body, self.source, self.log)
         except Exception as error:
             raise Refusal(self.log.report(error), None) from error
 
 
-def finish(interpreter: Interpreter, log: StageLog) -> CompiledProgram:
-    stage, sites, tallies = interpreter.stage, interpreter.sites, interpreter.sites.tallies
+class LoweredSites(NamedTuple):
+    tallies: Tallies
+    traced: list[TracedSite]
+    observations: list[ObserveSite]
+    has_corrections: bool
+    named: NamedState | None
+
+
+def lower_sites(stage: Stage, log: StageLog) -> LoweredSites:
+    """Run the passes for the purposes that the plan asks for."""
+    _dump(log, "staged.txt", stage.body)
+    tallies, nodes = Tallies(), list(ir.walk(*stage.body))
+    traced = trace_sites(stage)
+    if stage.plan.takes_offers:
+        take_offers(stage, tallies, traced)
+    named = keep_latest(stage, tallies) if stage.plan.forgets else None
+    weigh_sites(stage.body, tallies)
+    observations = [node for node in nodes if isinstance(node, ObserveSite)]
+    has_proposals = any(isinstance(n, SampleSite) and n.log_ratio is not None for n in nodes)
+    has_corrections = has_proposals or stage.plan.takes_offers
+    return LoweredSites(tallies, [*traced.values()], observations, has_corrections, named)
+
+
+def finish(stage: Stage, sites: LoweredSites, log: StageLog) -> CompiledProgram:
+    tallies, named = sites.tallies, sites.named
     fixed_rows = {SLOT: abi.SLOT, tallies.likelihood: abi.LIKELIHOOD}
     fixed_rows |= {tallies.correction: abi.CORRECTION, tallies.prior: abi.PRIOR}
     of_one_step = [tallies.nans, *[tallies.signature] * stage.plan.takes_offers]
-    anchors, memory = set(ir.walk(*stage.body)), sites.memory
-    latest = [site for anchor, site in memory.latest.items() if anchor in anchors] if memory else []
     # The state that is kept whether or not the model reads it again.
     own = [tallies.health, tallies.missing, tallies.scored, *of_one_step]
     own += [stage.items_read] * (stage.plan.item_form is not None)
-    own += memory.variables(latest) if memory else []
-    body = simplify_jumps([*stage.body, *tallies.closing()])
+    own += named.state.lasting_variables() if named else []
+    body = simplify_jumps(stage.body)
     across = remove_dead_code(body, [*own, *fixed_rows])
-    lowered = show(body)  # Now, since later passes edit the statements.
-    log.done("lowered.txt", lambda: lowered)
+    _dump(log, "lowered.txt", body)
     if sum(1 for _ in ir.walk(*body)) > MOST_STATEMENTS:
         raise Refusal(TOO_LARGE, None)
 
-    place = ir.Var(int, "place")
+    place, live = ir.Var(int, "place"), {}
     step, places = split_into_steps(body, place)
-    live = {
-        number: frozenset(v for v in across[node] if v.source is None) - {LANE, *fixed_rows, *own}
-        for node, number in places.items()
-    }
-    if memory:
-        memory.require_names({node: live[number] for node, number in places.items()})
-    body = [*(ir.move(tally, 0) for tally in of_one_step), step]
+    for node, number in places.items():
+        live[number] = frozenset(v for v in across[node] if not v.is_input) - {*fixed_rows, *own}
+        if named:
+            named.add_place(number, node, live[number])
+    body = [*(ops.move(tally, 0) for tally in of_one_step), step]
     variation = Variation(body, [LANE, tallies.health, *fixed_rows])
     stage.sharing.check_questions(variation.variables)
     diverges = place in variation.variables
     if diverges:  # A fault then leaves the step from wherever it is met.
-        ending = ir.Assign((place,), "{0} if {1} < 2 else {2}", (place, tallies.health, FINISHED))
+        ending = ir.Assign(place, ops.SELECT(ops.LT(tallies.health, 2), place, FINISHED))
         variation.statements.update(closing := [*tallies.closing(), ending])
         body += closing
     body = group_into_particle_loops(body, variation, tallies.health)
@@ -103,35 +128,32 @@ def finish(interpreter: Interpreter, log: StageLog) -> CompiledProgram:
     nest_expressions(body, state)
     storage = assign_storage(body, variation.variables, state, fixed_rows, diverges)
     log.done("types.txt", functools.partial(_types, storage, body))
-    source = generate(body, storage, tallies.health)
-    log.done("generated.py", lambda: source)
-    _require_shallow(source)
+    body = generate(body, storage, tallies.health)
+    source = _dump(log, "generated.txt", body, Namer(storage.state))
+    turns = [turn for site in sites.observations for turn in site.surroundings.turns]
     return CompiledProgram(
+        body,
         source,
         storage,
         tallies,
         place,
         live,
-        sites.counters,
-        [site for anchor, site in sites.traced.items() if anchor in anchors],
-        sites.questions,
+        {counter.var for _, counter in turns if isinstance(counter, Scalar)},
+        sites.traced,
+        stage.questions,
         {number: fault for fault, number in stage.faults.items()},
-        [turns for node, turns in sites.steps.items() if node in places],
+        [lengths_around(site) for site in sites.observations if site.suspension in places],
         sites.has_corrections,
         None if stage.plan.item_form is None else stage.items_read,
-        memory.present(places, latest) if memory else None,
+        named.state if named else None,
         log,
     )
 
 
-def _require_shallow(source: str) -> None:
-    """Python limits how deeply blocks nest, and the source must be valid Python."""
-    try:
-        compile(source, "", "exec")
-    except SyntaxError as error:
-        if "too many" not in error.msg:
-            raise
-        raise RecursionError from None
+def _dump(log: StageLog, filename: str, body: ir.Body, name: Namer | None = None) -> str:
+    text = show(body, name)  # Now, since later passes edit the statements.
+    log.done(filename, lambda: text)
+    return text
 
 
 def _types(storage: Storage, body: ir.Body) -> str:
@@ -139,7 +161,7 @@ def _types(storage: Storage, body: ir.Body) -> str:
     for var in dict.fromkeys([*storage.state, *ir.variables(*body)]):
         kind = var.kind.__name__ + ("" if var.size is None else " array")
         owner = "per particle" if var in storage.varying else "shared"
-        role = ", state" if var in storage.state else ", input" * (var.source is not None)
+        role = ", state" if var in storage.state else ", input" * var.is_input
         if var.name or role:
             lines.append(f"{name(var)}: {kind}, {owner}{role}\n")
     return "".join(lines)

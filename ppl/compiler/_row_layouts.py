@@ -1,9 +1,9 @@
 """How a value that compiled code hands to Python is rebuilt from its cells."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -100,3 +100,10 @@ class _Memory:
 
 
 RowLayout = Constant | Numbers | Parts | Window
+
+
+class Question(NamedTuple):
+    """`function(*arguments)` gives an array of floats, or None."""
+
+    function: Callable[..., Any]
+    arguments: RowLayout

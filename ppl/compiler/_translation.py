@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from ppl.compiler import _library  # noqa: F401 (it registers)
-from ppl.compiler._program import CompiledProgram, finish
+from ppl.compiler._program import CompiledProgram, finish, lower_sites
 from ppl.compiler._staging.interpreter import Interpreter
 from ppl.compiler._staging.precomputation import Precomputation
 from ppl.compiler._staging.stage import CompilePlan, Place, Refusal, Stage
@@ -58,10 +58,11 @@ def _translate(
     stage = Stage(Precomputation(roots), plan)
     origins, refusal = stage.sharing.written_origins, None
     try:
-        (interpreter := Interpreter(stage)).run()
+        Interpreter(stage).run()
+        sites = lower_sites(stage, log)
         origins = stage.sharing.check_writes()
         if origins <= plan.written_origins:
-            return stage.precomputation, finish(interpreter, log)
+            return stage.precomputation, finish(stage, sites, log)
     except Refusal as error:
         refusal = error.reason, error.place
     except RecursionError:

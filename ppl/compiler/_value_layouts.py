@@ -1,7 +1,7 @@
 """How a value that the source can name is spread over the variables of a compiled program."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -83,12 +83,18 @@ class StateLayout:
     """All that a particle with no history consists of, beside the tallies of every program."""
 
     # The calls that are under way at each place.
-    places: dict[int, ValueLayout]
-    latest: list[Latest]
+    places: dict[int, ValueLayout] = field(default_factory=dict)
+    latest: list[Latest] = field(default_factory=list)
     # The highest stamp so far.
-    visits: ir.Var
-    log_prior: ir.Var
-    log_likelihood: ir.Var
+    visits: ir.Var = field(default_factory=lambda: ir.Var(int, "visits"))
+    log_prior: ir.Var = field(default_factory=lambda: ir.Var(float, "total_prior"))
+    log_likelihood: ir.Var = field(default_factory=lambda: ir.Var(float, "total_likelihood"))
+
+    def lasting_variables(self) -> list[ir.Var]:
+        variables = [self.visits, self.log_prior, self.log_likelihood]
+        for site in self.latest:
+            variables += [site.stamp, *site.indices, *variables_of(site.value)]
+        return variables
 
 
 def within(layout: ValueLayout | None) -> Iterator[ValueLayout]:

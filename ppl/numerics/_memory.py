@@ -23,9 +23,6 @@ bits_of = conversion(types.float64, types.int64, "bitcast")
 float_of = conversion(types.int64, types.float64, "bitcast")
 floats_at = conversion(types.int64, types.CPointer(types.float64), "inttoptr")
 ints_at = conversion(types.int64, types.CPointer(types.int64), "inttoptr")
-bytes_at = conversion(types.int64, types.CPointer(types.uint8), "inttoptr")
-address_of = conversion(types.CPointer(types.int64), types.int64, "ptrtoint")
-as_ints = conversion(types.CPointer(types.float64), types.CPointer(types.int64), "bitcast")
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -65,17 +62,13 @@ def likely(typing_context: Any, test: Any) -> Any:
     return types.boolean(types.boolean), generate
 
 
-def _caller(result: Any) -> Any:
-    def call(typing_context: Any, address: Any, arguments: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            parts = [builder.extract_value(values[1], i) for i in range(len(arguments))]
-            kind = ir.FunctionType(context.get_value_type(result), [part.type for part in parts])
-            return builder.call(builder.inttoptr(values[0], kind.as_pointer()), parts)
+@intrinsic  # type: ignore[untyped-decorator]
+def call_for_int(typing_context: Any, address: Any, arguments: Any) -> Any:
+    """Call the C function at an address, with a tuple of arguments."""
 
-        return result(types.int64, arguments), generate
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        parts = [builder.extract_value(values[1], i) for i in range(len(arguments))]
+        kind = ir.FunctionType(_WORD, [part.type for part in parts])
+        return builder.call(builder.inttoptr(values[0], kind.as_pointer()), parts)
 
-    return intrinsic(call)
-
-
-# Each calls the C function at an address, with a tuple of arguments.
-call_for_int, call_for_float = _caller(types.int64), _caller(types.float64)
+    return types.int64(types.int64, arguments), generate

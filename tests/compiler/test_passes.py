@@ -1,119 +1,230 @@
-"""Each pass on the example in its docstring, and the kernel as plain Numba code."""
+"""Each pass on the example in its docstring."""
 
 import textwrap
 
-import numba
-import numpy as np
+import pytest
 
-from ppl import SMC, model, observe, sample
-from ppl.compiler import _translation
-from ppl.compiler._backend import machine_code, support
+from ppl import model, observe, sample
+from ppl.compiler import _library  # noqa: F401 (it registers)
+from ppl.compiler._backend.generate import lower_checks, place_in_memory, spend_fuel
+from ppl.compiler._backend.storage import assign_storage
 from ppl.compiler._ir import nodes as ir
+from ppl.compiler._ir import ops
 from ppl.compiler._ir.jumps import simplify_jumps
 from ppl.compiler._ir.liveness import remove_dead_code
 from ppl.compiler._ir.nesting import nest_expressions
 from ppl.compiler._ir.particle_loops import group_into_particle_loops
 from ppl.compiler._ir.printing import show
+from ppl.compiler._ir.sites import ObserveSite, RecordSite, SampleSite, SiteNode
 from ppl.compiler._ir.steps import split_into_steps
 from ppl.compiler._ir.variation import Variation
+from ppl.compiler._purposes.history import keep_latest
+from ppl.compiler._purposes.offers import take_offers
+from ppl.compiler._purposes.tracing import trace_sites
+from ppl.compiler._purposes.weights import Tallies, weigh_sites
+from ppl.compiler._staging.interpreter import Interpreter
+from ppl.compiler._staging.precomputation import Precomputation
+from ppl.compiler._staging.stage import CompilePlan, Stage
 from ppl.distributions import Normal
 
-a, b, c, x, slot = (ir.Var(float, name) for name in ("a", "b", "c", "x", "slot"))
+a, b, c, x = (ir.Var(float, name) for name in "abcx")
+t, slot, health = (ir.Var(int, name) for name in ("t", "slot", "health"))
+ok = ir.Var(bool, "ok")
 
 
-def let(target, text, *operands, cost=ir.Cost.VECTOR):
-    return ir.Assign((target,), text, operands, cost)
+def assert_shown(body, lines):
+    assert show(body) == textwrap.dedent(lines).lstrip("\n")
 
 
-def text(lines):
-    return textwrap.dedent(lines).lstrip("\n")
+@model
+def walk(y):
+    x = 0.0
+    for t in range(len(y)):
+        x = yield sample(("x", t), Normal(x, 1.0))
+        yield observe(Normal(x, 0.5), y[t])
+
+
+def staged(**plan):
+    stage = Stage(Precomputation((walk([0.1, 0.2]), None, None)), CompilePlan(**plan))
+    Interpreter(stage).run()
+    return stage
+
+
+def the(kind, stage):
+    (site,) = [node for node in ir.walk(*stage.body) if isinstance(node, kind)]
+    return site
+
+
+def test_the_staged_program_shows_its_sites_and_no_purpose():
+    text = show(staged().body)
+    assert "sample ('x', t): x_1 ~ Normal" in text and "observe: " in text
+    assert not any(word in text for word in ("log_prior", "health", "sites", "offers"))
+    assert show(staged(takes_offers=True).body) == text
+
+
+def test_tracing():
+    traced = trace_sites(stage := staged())
+    draw, returned = traced[the(SampleSite, stage)], traced[the(RecordSite, stage)]
+    assert draw.is_draw and draw.is_counted and draw.pattern.name([3]) == ("x", 3)
+    assert returned.pattern is None and returned.number != draw.number
+    site = the(SampleSite, stage)
+    written = [node.value for node in ir.walk(*site.after) if isinstance(node, ir.Write)]
+    assert written == [site.name.numbers[0].var, site.value.var]
+
+
+def test_offers():
+    stage, tallies = staged(), Tallies()
+    site, traced = the(SampleSite, stage), trace_sites(stage)
+    length = len(site.draw)
+    take_offers(stage, tallies, traced)
+    written = {var for node in ir.walk(*site.draw[length:]) for var in ir.writes(node)}
+    assert {site.value.var, tallies.correction, tallies.signature} <= written
+    assert traced[site].description not in [other.number for other in traced.values()]
+
+
+def test_history():
+    stage = staged(forgets=True)
+    state = keep_latest(stage, Tallies()).state
+    draw, observation = the(SampleSite, stage), the(ObserveSite, stage)
+    assert {latest.name for latest in state.latest} == {"x", None}
+    assert show(draw.after).endswith("visits = visits + 1\nstamp = visits\n")
+    assert not draw.may_skip_density and state.log_prior in ir.variables(*draw.density)
+    assert {var.name for var in observation.suspension.keeps} == {"x", "t"}
+
+
+def test_weights():
+    stage = staged()
+    draw, observation = the(SampleSite, stage), the(ObserveSite, stage)
+    weigh_sites(stage.body, tallies := Tallies())
+    nodes = list(ir.walk(*stage.body))
+    assert observation.suspension in nodes and not any(isinstance(n, SiteNode) for n in nodes)
+    (option,) = [node for node in nodes if isinstance(node, ir.If) and node.is_option]
+    assert option.then[:-1] == draw.density and option.then[-1].target is tallies.prior
 
 
 def test_jumps_become_branches():
     block = ir.Block()
-    block.body = [let(a, "f()"), ir.If(a, [let(b, "1"), ir.Jump(block)]), let(b, "2")]
-    assert show(simplify_jumps([block])) == "a = f()\nif a:\n    b = 1\nelse:\n    b = 2\n"
+    block.body = [ops.move(a, x), ir.If(ok, [ops.move(b, 1), ir.Jump(block)]), ops.move(b, 2)]
+    assert_shown(simplify_jumps([block]), "a = x\nif ok:\n    b = 1.0\nelse:\n    b = 2.0\n")
 
 
 def test_dead_code_goes_even_round_a_loop():
     pause = ir.Suspend()
-    body = [let(a, "f()"), ir.Loop([let(b, "{0} + 1", b), pause, ir.Check(a, 1)])]
-    assert remove_dead_code(body, ()) == {pause: {a}}
-    assert show(body) == "a = f()\nloop:\n    suspend\n    check a\n"
+    body = [ops.move(ok, 1), ir.Loop([ir.Assign(b, ops.ADD(b, 1)), pause, ir.Check(ok, 1)])]
+    assert remove_dead_code(body, ()) == {pause: {ok}}
+    assert_shown(body, "ok = True\nloop:\n    suspend\n    check ok\n")
+
+
+def test_a_write_to_memory_is_never_dead():
+    body = [ir.Read(a, t, 0), ir.Read(b, t, 1), ir.Write(t, 2, b)]
+    remove_dead_code(body, ())
+    assert_shown(body, "b = floats(t)[1]\nfloats(t)[2] = b\n")
 
 
 def test_steps():
     pause = ir.Suspend()
-    step, places = split_into_steps([let(a, "f()"), pause, let(b, "g()")], ir.Var(int, "place"))
+    step, places = split_into_steps([ops.move(a, 1), pause, ops.move(b, 2)], ir.Var(int, "place"))
     assert places == {pause: 1}
-    assert show([step]) == text("""
+    lines = """
         block:
             loop:
                 block_1:
                     here = place == 0
                     if here:
-                        a = f()
+                        a = 1.0
                         place = 1
                         leave block
                     here_1 = place == 1
                     if here_1:
-                        b = g()
-                        place = (-1)
+                        b = 2.0
+                        place = -1
                         leave block
                     leave block
-    """)
+    """
+    assert_shown([step], lines)
 
 
 def test_variation_spreads_through_tests_and_jumps():
     block = ir.Block()
-    block.body = [ir.If(x, [ir.Jump(block)]), let(b, "{0}", a)]
-    variation = Variation([let(a, "1"), let(x, "f({0})", slot), block, let(c, "{0}", a)], [slot])
-    assert variation.variables == {slot, x, b}
+    block.body = [ir.If(ok, [ir.Jump(block)]), ops.move(b, a)]
+    variation = Variation([ops.move(a, 1), ops.move(ok, slot), block, ops.move(c, a)], [slot])
+    assert variation.variables == {slot, ok, b}
 
 
 def test_particle_loops():
     body = [
-        let(a, "normal({0})", slot, cost=ir.Cost.SCALAR),
-        let(x, "1 + {0}", a),
-        let(b, "log(2)"),
-        let(c, "{0} - {1}", x, b),
+        ir.Assign(a, ops.NORMAL(slot)),
+        ir.Assign(x, ops.ADD(1, a)),
+        ir.Assign(b, ops.LOG(2)),
+        ir.Assign(c, ops.SUB(x, b)),
     ]
-    grouped = group_into_particle_loops(body, Variation(body, [slot]), ir.Var(int))
-    assert [getattr(node, "body", node) for node in grouped] == [body[2], body[:1], body[1::2]]
-    assert [loop.vectorises for loop in grouped[1:]] == [False, True]
+    lines = """
+        b = log(2.0)
+        for particles:
+            a = normal_from(slot)
+        for particles, vectorised:
+            x = 1.0 + a
+            c = x - b
+    """
+    assert_shown(group_into_particle_loops(body, Variation(body, [slot]), health), lines)
 
 
 def test_nesting_stops_where_an_operand_changes():
     first, second = ir.Var(float), ir.Var(float)
     body = [
-        let(first, "{0} - 1", a),
-        let(second, "{0} + 1", b),
-        let(b, "2 * {0}", first),
-        let(c, "{0}", second),
+        ir.Assign(first, ops.SUB(a, 1)),
+        ir.Assign(second, ops.ADD(b, 1)),
+        ir.Assign(b, ops.MUL(2, first)),
+        ir.Assign(c, second),
     ]
     nest_expressions(body, ())
-    assert show(body) == "v_1 = b + 1\nb = 2 * (a - 1)\nc = v_1\n"
+    assert_shown(body, "v_1 = b + 1.0\nb = 2.0 * (a - 1.0)\nc = v_1\n")
 
 
-def test_numbas_own_front_end_makes_the_same_of_a_kernel(monkeypatch):
-    @model
-    def small(y):
-        for t in range(len(y)):
-            x = yield sample(("x", t), Normal(0, 1))
-            yield observe(Normal(x // 0.3, np.exp(x)), y[t])
+def test_checks():
+    body = [ir.Check(ok, 1), ir.ParticleLoop(False, [ir.Check(ok, 2), ir.Read(x, t, 0)])]
+    lower_checks(body, health)
+    lines = """
+        if not(ok):
+            return 1
+        for particles:
+            health = health | select(ok | (health > 1), 0, 4)
+            x = 0.0
+            if health < 2:
+                x = floats(t)[0]
+    """
+    assert_shown(body, lines)
 
-    def evidence():
-        monkeypatch.setattr(_translation, "_remembered", {})
-        monkeypatch.setattr(machine_code, "_loaded", {})
-        return SMC(small([0.1, 0.5]), seed=0, engine="compiled").run().log_evidence
 
-    def by_numba(source):
-        exec(source, namespace := dict(support.NAMESPACE))
-        used.append(source)
-        return numba.njit(error_model="numpy")(namespace["kernel"])
+def test_fuel():
+    spend_fuel(body := [ir.Loop([ops.move(a, b)])])
+    lines = """
+        loop:
+            fuel = spend(fuel, 1, refill)
+            if fuel < 0:
+                return -2
+            a = b
+    """
+    assert_shown(body, lines)
 
-    direct, used = evidence(), []
-    monkeypatch.setattr(machine_code, "as_intrinsic", by_numba)
-    monkeypatch.setattr(machine_code.cache, "read", lambda key: None)
-    monkeypatch.setattr(machine_code.cache, "write", lambda key, code: None)
-    assert evidence() == direct and used
+
+def test_memory():
+    body = [ir.Assign(t, ops.ADD(t, 1)), ir.ParticleLoop(False, [ir.Assign(x, ops.MUL(x, t))])]
+    storage = assign_storage(body, {x}, [t, x], {}, False)
+    lines = """
+        t = ints(shared)[0]
+        t = t + 1
+        for i in range(count):
+            x = floats(work)[1056 + i]
+            x = x * float(t)
+            floats(out)[1056 + i] = x
+        ints(shared)[0] = t
+    """
+    assert textwrap.dedent(lines) in show(place_in_memory(body, storage))
+
+
+def test_the_types_of_a_statement_must_fit():
+    with pytest.raises(TypeError, match="does not take"):
+        ops.AND(a, t)
+    with pytest.raises(TypeError, match="assigned"):
+        ir.Assign(t, ops.ADD(t, a))

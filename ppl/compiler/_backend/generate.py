@@ -1,199 +1,145 @@
-"""Writes a program as the source of a Numba kernel."""
+"""The last passes, after which a kernel's every branch and access to memory is a statement."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import functools
 
 from ppl.compiler import _abi as abi
 from ppl.compiler._backend.storage import Storage
-from ppl.compiler._backend.support import NAMESPACE
 from ppl.compiler._ir import nodes as ir
+from ppl.compiler._ir import ops
 from ppl.compiler._ir.liveness import read_before_written
-from ppl.compiler._ir.particle_loops import ParticleLoop
-from ppl.compiler._ir.printing import Namer, indented
+from ppl.compiler._ir.nodes import Area
 
-_OWN_NAMES = [
-    "abs",
-    "control",
-    "count",
-    "fuel",
-    "i",
-    "inputs",
-    "input_floats",
-    "kernel",
-    "leaving",
-    "out",
-    "out_ints",
-    "padded",
-    "range",
-    "refill",
-    "shared",
-    "shared_ints",
-    "work",
-    "work_ints",
-]
+# A particle's position in its population: the cell has that of the first in the block.
+LANE = ir.Var(int, "lane", control_cell=abi.FIRST)
+_COUNT = ir.Var(int, "count", control_cell=abi.COUNT)
+_FUEL = ir.Var(int, "fuel", control_cell=abi.FUEL)
+_REFILL = ir.Var(int, "refill", control_cell=abi.REFILL)
+_OUT = ir.Var(int, "out", control_cell=abi.WORK)
+# The count, rounded up to whole vectors. The spare columns hold nothing of use.
+_PADDED = ir.Var(int, "padded")
 
 
-def generate(body: ir.Body, storage: Storage, health: ir.Var) -> str:
-    lines = _Generator(storage, health).kernel(body)
-    return "\n".join(["def kernel(work, shared, inputs, control):", *indented(lines), ""])
+def generate(body: ir.Body, storage: Storage, health: ir.Var) -> ir.Body:
+    lower_checks(body, health)
+    spend_fuel(body)
+    return place_in_memory(body, storage)
 
 
-@dataclass(frozen=True)
-class _While:
-    """The blocks that `break` and `continue` lead to the end of, in the innermost `while`."""
+def lower_checks(body: ir.Body, health: ir.Var) -> None:
+    """A particle goes on after a fault, as a branch would keep its loop from vectorising.
 
-    on_break: ir.Block | None = None
-    on_continue: ir.Block | None = None
+    check a                     if not(a): return 1
+    for particles:      ->      for particles:
+        check b                     health = health | select(b | (health > 1), 0, 4)
+        x = floats(p)[0]            x = 0.0
+                                    if health < 2: x = floats(p)[0]
+    """
+    has_fault = ops.GT(health, 1)
 
+    def of_one(node: ir.Statement, vectorises: bool) -> ir.Body:
+        if isinstance(node, ir.Check):
+            mark = ops.SELECT(ops.OR(node.holds, has_fault), 0, 2 * node.number)
+            return [ir.Assign(health, ops.OR(health, mark))]
+        if isinstance(node, ir.Loop):
+            node.body.insert(0, ir.If(has_fault, [ir.Jump(block := ir.Block([node]))]))
+            return [block]
+        may_stray = isinstance(node, ir.Load | ir.Store) and not vectorises
+        if not may_stray and ir.cost_of(node) < ir.Cost.UNSAFE:
+            return [node]
+        zeros = [ops.move(var, 0) for var in ir.writes(node) if var.size is None]
+        return [*zeros, ir.If(ops.LT(health, 2), [node])]
 
-class _Generator:
-    def __init__(self, storage: Storage, health: ir.Var) -> None:
-        self.storage, self.health = storage, health
-        self.name = Namer([*NAMESPACE, *_OWN_NAMES])
-        self._in_sweep = self._is_scalar = False
-        self._labels: dict[ir.Block, int] = {}
+    def of_all(node: ir.Statement) -> ir.Body:
+        if isinstance(node, ir.Check):
+            return [ir.If(ops.NOT(node.holds), [ir.Return(node.number)])]
+        return [node]
 
-    def kernel(self, body: ir.Body) -> Iterator[str]:
-        storage, name = self.storage, self.name
-        for var in storage.state:  # First, so that they get the plain names.
-            name(var)
-        yield "work_ints, shared_ints = as_ints(work), as_ints(shared)"
-        yield f"out, out_ints = floats_at(control[{abi.WORK}]), ints_at(control[{abi.WORK}])"
-        yield "input_floats = floats_at(address_of(inputs))"
-        yield f"count = control[{abi.COUNT}]"
-        yield f"fuel, refill = control[{abi.FUEL}], control[{abi.REFILL}]"
-        yield "padded = (count + 15) & -16  # Whole vectors; the spare columns hold nothing of use."
-        for position, var in enumerate([*storage.inputs, *storage.arrays]):
-            kind = int if var.size is not None else var.kind
-            cell = f"{'input_floats' if kind is float else 'inputs'}[{position}]"
-            yield f"{name(var)} = {_typed(cell, kind)}"
-        exposed = read_before_written(body, ())
-        for var in ir.variables(*body):
-            if isinstance(var.source, str) and var not in storage.varying:
-                yield f"{name(var)} = {var.source}"
-            elif var in exposed and self._is_shared_local(var):
-                yield f"{name(var)} = {var.kind(0)}"
-        cells = {var: _memory("shared", var, str(cell)) for var, cell in storage.cells.items()}
-        yield from (f"{name(var)} = {_typed(cell, var.kind)}" for var, cell in cells.items())
-        yield from self._block(body, _While())
-        yield from (f"{cell} = {name(var)}" for var, cell in cells.items())
-        yield from (f"control[{abi.FUEL}] = fuel", f"return {abi.DONE}")
-
-    def _is_shared_local(self, var: ir.Var) -> bool:
-        is_placed = var in self.storage.varying or var in self.storage.cells
-        return var.source is None and var.size is None and not is_placed
-
-    def _block(self, body: ir.Body, inside: _While) -> Iterator[str]:
-        for node in body:
-            yield from self._statement(node, inside)
-
-    def _statement(self, node: ir.Statement, inside: _While) -> Iterator[str]:
-        name, health = self.name, self.name(self.health)
-        match node:
-            case ir.Assign():
-                yield from self._guarded(name.assignment(node), node, node.cost >= ir.Cost.UNSAFE)
-            case ir.Load() | ir.Store():
-                element = self._element(node.array, node.index)
-                if isinstance(node, ir.Load):
-                    line = f"{name(node.target)} = {_typed(element, node.array.kind)}"
-                else:
-                    line = f"{element} = {name(node.value)}"
-                yield from self._guarded(line, node, self._is_scalar)
-            case ir.Check() if self._in_sweep:
-                is_first = f"0 if {name(node.holds)} | ({health} > 1) else {2 * node.number}"
-                yield f"{health} = {health} | ({is_first})"
-            case ir.Check():
-                yield from (f"if not {name(node.holds)}:", f"    return {node.number}")
-            case ir.Ask():
-                yield from self._guarded(f"return {abi.ASKING}", node, True)
-            case ir.If():
-                yield from (f"if {name(node.test)}:", *indented(self._block(node.then, inside)))
-                if node.orelse:
-                    yield from ("else:", *indented(self._block(node.orelse, inside)))
-            case ParticleLoop():
-                yield from self._sweep(node)
-            case ir.Block() | ir.Loop():
-                yield from self._while(node, inside)
-            case ir.Jump():
-                yield from self._jump(node.block, inside)
-
-    def _guarded(self, line: str, node: ir.Statement, is_unsafe: bool) -> Iterator[str]:
-        """A particle goes on after a fault, as a branch would keep its loop from vectorising."""
-        if not (is_unsafe and self._in_sweep):
-            yield line
-            return
-        yield from (f"{self.name(v)} = {v.kind(0)}" for v in ir.writes(node) if v.size is None)
-        yield from (f"if {self.name(self.health)} < 2:", f"    {line}")
-
-    def _element(self, array: ir.Var, index: ir.Atom) -> str:
-        at = f"{self.name(array)} + {self.name(index)}"
-        if array in self.storage.varying:
-            return _memory("work", array, f"({at}) * {abi.STRIDE} + i")
-        return _memory("shared", array, at)
-
-    def _sweep(self, sweep: ParticleLoop) -> list[str]:
-        name, rows = self.name, self.storage.rows
-        self._in_sweep, self._is_scalar = True, not sweep.vectorises
-        body = list(self._block(sweep.body, _While()))
-        self._in_sweep = self._is_scalar = False
-        written = {var for node in ir.walk(sweep) for var in ir.writes(node) if var in rows}
-        needed = set(read_before_written(sweep.body, written))
-        if any(f"{name(self.health)} " in line for line in body):
-            needed.add(self.health)
-        if any(isinstance(node, ir.Check) for node in ir.walk(sweep)):
-            written.add(self.health)
-        loads, stores = [], []
-        for var in dict.fromkeys([self.health, *ir.variables(sweep)]):
-            cell = _memory("work", var, f"{rows.get(var, 0) * abi.STRIDE} + i")
-            if var.source is not None and var in self.storage.varying:
-                loads.append(f"{name(var)} = {var.source}")
-            elif var in needed and var in self.storage.varying and var.size is None:
-                loads.append(
-                    f"{name(var)} = {_typed(cell, var.kind) if var in rows else var.kind(0)}"
-                )
-            if var in written:
-                stores.append(f"{cell.replace('work', 'out')} = {name(var)}")
-        heading = f"for i in range({'padded' if sweep.vectorises else 'count'}):"
-        return [heading, *indented([*loads, *body, *stores])] if body else []
-
-    def _while(self, node: ir.Block | ir.Loop, inside: _While) -> Iterator[str]:
-        """A jump out of several loops sets `leaving`, and breaks from each."""
-        block = node if isinstance(node, ir.Block) else None
-        is_wrapper = block is not None and len(node.body) == 1 and isinstance(node.body[0], ir.Loop)
-        loop = node.body[0] if is_wrapper else node
-        if isinstance(loop, ir.Loop):
-            last = loop.body[-1] if loop.body and type(loop.body[-1]) is ir.Block else None
-            body = [*loop.body[:-1], *last.body] if isinstance(last, ir.Block) else loop.body
-            own = _While(block, last if isinstance(last, ir.Block) else None)
-            lines = [*self._loop_head(loop), *self._block(body, own)]
-        else:
-            lines = [*self._block(node.body, _While(block)), "break"]
-        escaping = [label for label in self._labels if label in ir.escaping_jumps(node)]
-        if escaping:
-            yield "leaving = 0"
-        yield from ("while True:", *indented(lines))
-        for label in escaping:
-            yield from (
-                f"if leaving == {self._labels[label]}:",
-                *indented(self._jump(label, inside)),
-            )
-
-    def _loop_head(self, loop: ir.Loop) -> Iterator[str]:
-        turns = "count" if any(isinstance(node, ParticleLoop) for node in ir.walk(loop)) else "1"
-        yield f"fuel = spend(fuel, {turns}, refill)"
-        yield from ("if fuel < 0:", f"    return {abi.OUT_OF_FUEL}")
-        if self._in_sweep:
-            yield from (f"if {self.name(self.health)} > 1:", "    break")
-
-    def _jump(self, block: ir.Block, inside: _While) -> Iterator[str]:
-        if block is not inside.on_break and block is not inside.on_continue:
-            yield f"leaving = {self._labels.setdefault(block, len(self._labels) + 1)}"
-        yield "continue" if block is inside.on_continue else "break"
+    for loop in [node for node in ir.walk(*body) if isinstance(node, ir.ParticleLoop)]:
+        ir.rewrite(loop.body, functools.partial(of_one, vectorises=loop.vectorises))
+    ir.rewrite(body, of_all)
 
 
-def _memory(area: str, var: ir.Var, index: str) -> str:
-    return f"{area}{'' if var.kind is float else '_ints'}[{index}]"
+def spend_fuel(body: ir.Body) -> None:
+    """A loop gives up when its fuel runs out, so that Python can see a Ctrl-C.
+
+    loop:               loop:
+        a = f()   ->        fuel = spend(fuel, 1, refill)
+                            if fuel < 0: return -2
+                            a = f()
+    """
+    for loop in [node for node in ir.walk(*body) if isinstance(node, ir.Loop)]:
+        turns = _COUNT if any(isinstance(node, ir.ParticleLoop) for node in ir.walk(loop)) else 1
+        loop.body[:0] = [
+            ir.Assign(_FUEL, ops.SPEND(_FUEL, turns, _REFILL)),
+            ir.If(ops.LT(_FUEL, 0), [ir.Return(abi.OUT_OF_FUEL)]),
+        ]
 
 
-def _typed(cell: str, kind: type) -> str:
-    return f"{cell} != 0" if kind is bool else cell
+def place_in_memory(body: ir.Body, storage: Storage) -> ir.Body:
+    """Read and write each variable where `storage` has put it.
+
+                                t = ints(shared)[0]
+    t = t + 1                   t = t + 1
+    for particles:      ->      for i in range(count):
+        x = x * t                   x = floats(work)[1056 + i]
+                                    x = x * t
+                                    floats(out)[1056 + i] = x
+                                ints(shared)[0] = t
+    """
+    starts = {array: ir.Var(int, array.name) for array in storage.arrays}
+
+    def element(array: ir.Var, index: ir.Expr) -> tuple[Area, ir.Expr]:
+        at = ops.ADD(starts[array], index)
+        if array in storage.varying:
+            return Area.work, ops.ADD(ops.MUL(at, abi.STRIDE), ir.COLUMN)
+        return Area.shared, at
+
+    def placed(node: ir.Statement) -> ir.Body:
+        if isinstance(node, ir.Load):
+            return [ir.Read(node.target, *element(node.array, node.index))]
+        if isinstance(node, ir.Store):
+            return [ir.Write(*element(node.array, node.index), node.value)]
+        is_empty = isinstance(node, ir.ParticleLoop) and not node.body
+        return [] if is_empty or isinstance(node, ir.Fresh) else [node]
+
+    controls = dict.fromkeys([_OUT, _COUNT, _FUEL, *ir.variables(*body)])
+    for loop in [node for node in ir.walk(*body) if isinstance(node, ir.ParticleLoop)]:
+        _add_rows(loop, storage)
+    ir.rewrite(body, placed)
+    inputs = [*storage.inputs, *starts.values()]
+    return [
+        *(
+            ir.Read(var, Area.control, var.control_cell)
+            for var in controls
+            if var.control_cell is not None and var is not LANE
+        ),
+        ir.Assign(_PADDED, ops.AND(ops.ADD(_COUNT, 15), -16)),
+        *(ir.Read(var, Area.inputs, cell) for cell, var in enumerate(inputs)),
+        *(ir.Read(var, Area.shared, cell) for var, cell in storage.cells.items()),
+        *body,
+        *(ir.Write(Area.shared, cell, var) for var, cell in storage.cells.items()),
+        ir.Write(Area.control, abi.FUEL, _FUEL),
+        ir.Return(abi.DONE),
+    ]
+
+
+def _add_rows(loop: ir.ParticleLoop, storage: Storage) -> None:
+    def cell(var: ir.Var) -> ir.Expr:
+        return ops.ADD(storage.rows[var] * abi.STRIDE, ir.COLUMN)
+
+    written = {var for node in ir.walk(loop) for var in ir.writes(node) if var in storage.rows}
+    needed = read_before_written(loop.body, written) & storage.varying
+    first, last = ir.Body(), ir.Body()
+    for var in ir.variables(loop):
+        if var is LANE:
+            first += [
+                ir.Read(var, Area.control, abi.FIRST),
+                ir.Assign(var, ops.ADD(var, ir.COLUMN)),
+            ]
+        elif var in needed and var in storage.rows:
+            first.append(ir.Read(var, Area.work, cell(var)))
+        elif var in needed and var.size is None:  # Or each turn would seem to depend on the last.
+            first.append(ops.move(var, 0))
+        if var in written:
+            last.append(ir.Write(_OUT, cell(var), var))
+    loop.body, loop.count = first + loop.body + last, _PADDED if loop.vectorises else _COUNT

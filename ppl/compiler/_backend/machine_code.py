@@ -1,4 +1,4 @@
-"""Has Numba compile a kernel's source, and loads the machine code."""
+"""Compiles a kernel, or finds it in the cache, and loads the machine code."""
 
 import functools
 import hashlib
@@ -14,7 +14,8 @@ from numba import types
 from numba.core.registry import cpu_target
 
 from ppl.compiler._backend import cache
-from ppl.compiler._backend.direct import as_intrinsic
+from ppl.compiler._backend.emission import as_intrinsic
+from ppl.compiler._ir import nodes as ir
 from ppl.syntax import StageLog
 
 _FLOATS, _INTS = types.CPointer(types.float64), types.CPointer(types.int64)
@@ -30,23 +31,23 @@ class Kernel:
 _loaded: dict[str, Kernel] = {}
 
 
-def kernel_for(source: str, log: StageLog) -> Kernel:
-    """The source holds all that the model adds, so its hash is a key that is never stale."""
+def kernel_for(body: ir.Body, source: str, log: StageLog) -> Kernel:
+    """`source` is the text of `body`. It holds all that the model adds, so its hash is the key."""
     key = hashlib.sha256((_toolchain() + source).encode()).hexdigest()
     if key not in _loaded or log.is_dumping:
         cpu_target.target_context.refresh()  # Tells LLVM where Numba's helper functions are.
         code = None if log.is_dumping else cache.read(key)
         if code is None:
-            cache.write(key, code := _compile(source, log))
+            cache.write(key, code := _compile(body, log))
         else:
             log.done("cache.txt", lambda: f"loaded {key}")
         _loaded.setdefault(key, _load(code))
     return _loaded[key]
 
 
-def _compile(source: str, log: StageLog) -> bytes:
+def _compile(body: ir.Body, log: StageLog) -> bytes:
     """A line with the name of the entry point, and then the object file."""
-    kernel = as_intrinsic(source)
+    kernel = as_intrinsic(body)
     function = numba.cfunc(types.int64(_FLOATS, _FLOATS, _INTS, _INTS), error_model="numpy")(
         lambda work, shared, inputs, control: kernel(work, shared, inputs, control)
     )
@@ -81,6 +82,7 @@ def _toolchain() -> str:
     """All but the kernel's source that decides its machine code."""
     package = Path(__file__).parents[2]
     files = [*sorted(Path(__file__).parent.glob("*.py")), package / "compiler" / "_abi.py"]
+    files += [package / "compiler" / "_ir" / name for name in ("nodes.py", "ops.py", "printing.py")]
     files += [package / "distributions" / name for name in ("_special.py", "_variates.py")]
     files += sorted(package.glob("numerics/*.py"))
     digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from ppl.compiler import _abi as abi
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir.liveness import read_before_written
-from ppl.compiler._ir.particle_loops import ParticleLoop
 
 
 @dataclass(frozen=True)
@@ -36,12 +35,12 @@ def assign_storage(
     arrays = sorted((v for v in mentioned if v.size is not None), key=lambda v: v not in kept)
     sizes = [array.size for array in arrays if isinstance(array.size, ir.Var)]
     ordered = [var for var in dict.fromkeys([*mentioned, *state]) if var in kept]
-    loops = [node for node in ir.walk(*body) if isinstance(node, ParticleLoop)]
+    loops = [node for node in ir.walk(*body) if isinstance(node, ir.ParticleLoop)]
     uses = Counter(var for loop in loops for var in ir.variables(loop))
     if not is_one_loop:  # A shared loop around a loop may carry a value to its next turn.
         uses.update(var for loop in loops for var in read_before_written(loop.body, ()))
     scalars = [
-        v for v in dict.fromkeys([*ordered, *mentioned]) if v.size is None and v.source is None
+        v for v in dict.fromkeys([*ordered, *mentioned]) if v.size is None and not v.is_input
     ]
     in_rows = [
         v for v in scalars if v in varying and v not in fixed_rows and (v in kept or uses[v] > 1)
@@ -55,5 +54,5 @@ def assign_storage(
             for cell, var in enumerate(v for v in scalars if v in kept and v not in varying)
         },
         arrays,
-        [var for var in dict.fromkeys([*mentioned, *sizes]) if isinstance(var.source, int)],
+        [var for var in dict.fromkeys([*mentioned, *sizes]) if var.source is not None],
     )

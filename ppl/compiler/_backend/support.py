@@ -1,7 +1,7 @@
-"""The names that generated code can use."""
+"""The lowerings of the operations that no library has a function for."""
 
-import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -11,11 +11,30 @@ from numba.extending import intrinsic, models, overload_method, register_model
 
 from ppl.compiler import _abi as abi
 from ppl.distributions import _variates
-from ppl.numerics import _elementary, _memory, kernel
+from ppl.numerics import _memory, kernel
 from ppl.numerics._memory import floats_at, ints_at, read_shared
 from ppl.numerics._random import SLOT_SPACING, branch, leaf, normal_from, uniform_from
 
 _UNSPACING = np.uint64(pow(int(SLOT_SPACING), -1, 2**64))
+INT, FLOAT = ir.IntType(64), ir.DoubleType()
+
+
+class Instructions(NamedTuple):
+    """`build(builder, *operands)` emits them with llvmlite's builder, and gives the result."""
+
+    build: Callable[..., Any]
+
+
+select = Instructions(ir.IRBuilder.select)
+to_int = Instructions(lambda b, x: b.fptosi(x, INT) if x.type == FLOAT else b.zext(x, INT))
+to_float = Instructions(lambda b, x: b.sitofp(x, FLOAT))
+
+
+@Instructions
+def call_special(builder: Any, address: Any, *floats: Any) -> Any:
+    arguments = [*floats, ir.IntType(32)(0)]  # Cython's functions take a flag last.
+    kind = ir.FunctionType(FLOAT, [argument.type for argument in arguments])
+    return builder.call(builder.inttoptr(address, kind.as_pointer()), arguments)
 
 
 @kernel()
@@ -73,7 +92,7 @@ _RNG = _RngType("ppl_rng")
 @intrinsic  # type: ignore[untyped-decorator]
 def _new_rng(typing_context: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.bitcast(cgutils.alloca_once(builder, ir.IntType(64), 3), cgutils.voidptr_t)
+        return builder.bitcast(cgutils.alloca_once(builder, INT, 3), cgutils.voidptr_t)
 
     return _RNG(), generate
 
@@ -116,19 +135,3 @@ def draw_poisson(stream: int, slot: int, drawn: int, rate: float) -> tuple[int, 
     cells = _cells_of(rng)
     cells[0], cells[1], cells[2] = stream, slot, drawn
     return _variates.poisson(rng, rate), cells[2]
-
-
-_FROM_MEMORY = "address_of as_ints bits_of bytes_at call_for_float float_of floats_at ints_at"
-_OWN = find, offered, new_row, spend, draw_log_gamma, draw_binomial, draw_poisson
-NAMESPACE: dict[str, Any] = {
-    "math": math,
-    "np": np,
-    "inf": math.inf,
-    "nan": math.nan,
-    **{name: getattr(np, name) for name in ("float64", "int64", "int32")},
-    **{name: getattr(_memory, name) for name in _FROM_MEMORY.split()},
-    **{
-        f.__name__: f
-        for f in (_elementary.exp, _elementary.log, branch, leaf, normal_from, uniform_from, *_OWN)
-    },
-}

@@ -61,9 +61,8 @@ class _Analysis:
             case ir.Suspend():
                 self.across[node] = live = live.union(node.keeps)
                 live |= self.outputs
-            case ir.Assign() | ir.Load() | ir.Store() | ir.Fresh():
-                has_effect = isinstance(node, ir.Assign) and node.cost is ir.Cost.EFFECT
-                if not has_effect and live.isdisjoint(ir.writes(node)):
+            case _ if node.TARGETS:
+                if ir.cost_of(node) is not ir.Cost.EFFECT and live.isdisjoint(ir.writes(node)):
                     return live
                 if not isinstance(node, ir.Store):
                     live = live.difference(ir.writes(node))

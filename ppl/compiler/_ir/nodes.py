@@ -1,27 +1,36 @@
-"""The statements of a lowered program."""
+"""The variables, expressions and statements of the IR."""
 
 import enum
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, ClassVar
+
+if TYPE_CHECKING:
+    from ppl.compiler._ir.ops import Op
 
 
 @dataclass(eq=False, slots=True)
 class Var:
-    """A bool, an int or a float; with a `size`, a flat array of them."""
+    """A bool, an int or a float; with a `size`, a flat array of them. A scalar starts as zero."""
 
     kind: type
     name: str = ""
-    # For an input: its entry in the precomputation, or else the generated code that reads it.
-    source: int | str | None = None
+    # An input of the kernel has one of these: its entry in the precomputation, or a control cell.
+    source: int | None = None
+    control_cell: int | None = None
     size: "Atom | None" = None
 
-
-Atom = Var | bool | int | float
+    @property
+    def is_input(self) -> bool:
+        return self.source is not None or self.control_cell is not None
 
 
 class Cost(enum.IntEnum):
     # A loop over particles vectorises with it.
     VECTOR = enum.auto()
+    # It does, but as one long chain of dependent steps, so it pays to run several vectors at once.
+    POLYNOMIAL = enum.auto()
+    # It does not.
     SCALAR = enum.auto()
     # Nor may it see the garbage that a particle computes after a fault.
     UNSAFE = enum.auto()
@@ -30,144 +39,216 @@ class Cost(enum.IntEnum):
 
 
 @dataclass(eq=False, slots=True)
-class Assign:
-    """`text` is Python, with `{0}`, `{1}` and so on for the operands."""
+class Apply:
+    """An operation on operands of just the types that it takes. Calling an `Op` makes one."""
 
-    targets: tuple[Var, ...]
-    text: str
-    operands: tuple[Atom, ...]
-    cost: Cost = Cost.VECTOR
+    op: "Op"
+    operands: tuple["Expr", ...]
+    kind: type
+    # Of the whole expression: the highest cost, and each use of a variable.
+    cost: Cost
+    variables: tuple[Var, ...]
+
+
+Atom = Var | bool | int | float
+Expr = Atom | Apply
+# The arguments of a kernel, which `_abi.py` describes.
+Area = enum.Enum("Area", "work shared inputs control")
+
+
+class Statement:
+    """A subclass names the fields that hold its expressions, its results and its statements."""
+
+    __slots__ = ()
+    OPERANDS: ClassVar[tuple[str, ...]] = ()
+    TARGETS: ClassVar[tuple[str, ...]] = ()
+    BODIES: ClassVar[tuple[str, ...]] = ()
+    COST: ClassVar[Cost] = Cost.VECTOR
+    ENDS_STEP: ClassVar[bool] = False
+
+
+Body = list[Statement]
 
 
 @dataclass(eq=False, slots=True)
-class Fresh:
+class Assign(Statement):
+    OPERANDS, TARGETS = ("value",), ("target", "second")
+    target: Var
+    value: Expr
+    # For an operation with two results.
+    second: Var | None = None
+
+    def __post_init__(self) -> None:
+        if kind_of(self.value) is not self.target.kind:
+            raise TypeError(f"{kind_of(self.value)} is assigned to {self.target}")
+
+
+@dataclass(eq=False, slots=True)
+class Fresh(Statement):
     """The array's old elements will not be read again."""
 
+    TARGETS = ("array",)
     array: Var
 
 
 @dataclass(eq=False, slots=True)
-class Load:
+class Load(Statement):
+    """From one of the particle's arrays."""
+
+    OPERANDS, TARGETS = ("array", "index"), ("target",)
     target: Var
     array: Var
-    index: Atom
+    index: Expr
 
 
 @dataclass(eq=False, slots=True)
-class Store:
+class Store(Statement):
+    OPERANDS, TARGETS = ("index", "value"), ("array",)
     array: Var
-    index: Atom
-    value: Atom
+    index: Expr
+    value: Expr
 
 
 @dataclass(eq=False, slots=True)
-class Check:
+class Read(Statement):
+    """From the cells at an address, such as the data's. They have eight bytes, unless `is_byte`."""
+
+    OPERANDS, TARGETS, COST = ("address", "index"), ("target",), Cost.UNSAFE
+    target: Var
+    address: Expr | Area
+    index: Expr
+    is_byte: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Write(Statement):
+    OPERANDS, COST = ("address", "index", "value"), Cost.EFFECT
+    address: Expr | Area
+    index: Expr
+    value: Expr
+
+
+@dataclass(eq=False, slots=True)
+class Check(Statement):
     """Unless `holds`, the particle has the fault with this number."""
 
-    holds: Atom
+    OPERANDS = ("holds",)
+    holds: Expr
     number: int
 
 
 @dataclass(eq=False, slots=True)
-class Ask:
-    """Abandon the step, until Python has answered the question in the control cells."""
+class Return(Statement):
+    """Leaves the kernel. With any status but `abi.DONE`, that abandons the step."""
+
+    COST = Cost.EFFECT
+    status: int
 
 
 @dataclass(eq=False, slots=True)
-class Suspend:
+class Suspend(Statement):
     """The end of a step."""
 
+    ENDS_STEP = True
     # Variables that last beyond it, even if nothing reads them.
     keeps: tuple[Var, ...] = ()
 
 
 @dataclass(eq=False, slots=True)
-class If:
-    test: Atom
-    then: "Body" = field(default_factory=list)
-    orelse: "Body" = field(default_factory=list)
+class If(Statement):
+    OPERANDS, BODIES = ("test",), ("then", "orelse")
+    test: Expr
+    then: Body = field(default_factory=list)
+    orelse: Body = field(default_factory=list)
     # Whether it holds work that only some callers ask for, which must cost the others nothing.
     is_option: bool = False
 
 
 @dataclass(eq=False, slots=True)
-class Loop:
+class Loop(Statement):
     """Repeats until a jump leaves it."""
 
-    body: "Body" = field(default_factory=list)
+    BODIES, COST = ("body",), Cost.SCALAR
+    body: Body = field(default_factory=list)
 
 
 @dataclass(eq=False, slots=True)
-class Block:
-    body: "Body" = field(default_factory=list)
+class Block(Statement):
+    BODIES = ("body",)
+    body: Body = field(default_factory=list)
 
 
 @dataclass(eq=False, slots=True)
-class Jump:
+class Jump(Statement):
     """To the end of an enclosing block."""
 
     block: Block
 
 
-Statement = Assign | Fresh | Load | Store | Check | Ask | Suspend | If | Loop | Block | Jump
-Body = list[Statement]
+@dataclass(eq=False, slots=True)
+class ParticleLoop(Statement):
+    """Its body runs for each `COLUMN` of the work area, up to `count`, which is never zero."""
+
+    OPERANDS, BODIES = ("count",), ("body",)
+    vectorises: bool
+    body: Body = field(default_factory=list)
+    # Set once the variables have their places in memory.
+    count: Var | None = None
 
 
-def move(target: Var, value: Atom) -> Assign:
-    if not isinstance(value, Var):
-        return Assign((target,), "{0}", (target.kind(value),))
-    return Assign((target,), "{0}" if value.kind is target.kind else cast(target.kind), (value,))
+COLUMN = Var(int, "i")
 
 
-def cast(kind: type) -> str:
-    return {bool: "{0} != 0", int: "int64({0})", float: "float64({0})"}[kind]
+def kind_of(value: Expr) -> type:
+    return value.kind if isinstance(value, Var | Apply) else type(value)
 
 
-def bodies(node: Statement) -> tuple[Body, ...]:
-    if isinstance(node, If):
-        return node.then, node.orelse
-    return (node.body,) if isinstance(node, Loop | Block) else ()
+def cost_of(node: Statement | Expr) -> Cost:
+    if isinstance(node, Statement):
+        return cost_of(node.value) if isinstance(node, Assign) else node.COST
+    return node.cost if isinstance(node, Apply) else Cost.VECTOR
+
+
+def variables_in(value: Expr | Area) -> tuple[Var, ...]:
+    return (value,) if isinstance(value, Var) else getattr(value, "variables", ())
+
+
+def operands(node: Statement) -> list[Expr]:
+    return [getattr(node, name) for name in node.OPERANDS]
+
+
+def reads(node: Statement) -> list[Var]:
+    """What `node` itself reads, apart from the statements inside it."""
+    return [var for name in node.OPERANDS for var in variables_in(getattr(node, name))]
+
+
+def writes(node: Statement) -> list[Var]:
+    return [var for name in node.TARGETS if (var := getattr(node, name))]
+
+
+def bodies(node: Statement) -> list[Body]:
+    return [getattr(node, name) for name in node.BODIES]
 
 
 def walk(*nodes: Statement) -> Iterator[Statement]:
     pending = list(reversed(nodes))
     while pending:
         yield (node := pending.pop())
-        for body in reversed(bodies(node)):
-            pending += reversed(body)
+        for name in node.BODIES[::-1]:
+            pending += reversed(getattr(node, name))
 
 
-def reads(node: Statement) -> list[Var]:
-    """What `node` itself reads, apart from the statements inside it."""
-    atoms: tuple[Atom, ...] = ()
-    match node:
-        case Assign():
-            atoms = node.operands
-        case Load():
-            atoms = node.array, node.index
-        case Store():
-            atoms = node.index, node.value
-        case Check():
-            atoms = (node.holds,)
-        case If():
-            atoms = (node.test,)
-    return [atom for atom in atoms if isinstance(atom, Var)]
-
-
-def writes(node: Statement) -> tuple[Var, ...]:
-    match node:
-        case Assign():
-            return node.targets
-        case Load():
-            return (node.target,)
-        case Store() | Fresh():
-            return (node.array,)
-    return ()
+def rewrite(body: Body, replacement: Callable[[Statement], Body]) -> None:
+    """Put `replacement(node)` in place of each statement, from the innermost out."""
+    for node in body:
+        for name in node.BODIES:
+            rewrite(getattr(node, name), replacement)
+    body[:] = [new for node in body for new in replacement(node)]
 
 
 def variables(*nodes: Statement) -> list[Var]:
     """In order of first mention."""
-    return list(dict.fromkeys(v for node in walk(*nodes) for v in (*reads(node), *writes(node))))
+    return list(dict.fromkeys(v for node in walk(*nodes) for v in reads(node) + writes(node)))
 
 
 def escaping_jumps(*nodes: Statement) -> set[Block]:
@@ -178,4 +259,4 @@ def escaping_jumps(*nodes: Statement) -> set[Block]:
 
 
 def suspends(*nodes: Statement) -> bool:
-    return any(isinstance(node, Suspend) for node in walk(*nodes))
+    return any(node.ENDS_STEP for node in walk(*nodes))

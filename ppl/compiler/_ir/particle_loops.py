@@ -1,19 +1,10 @@
 """The pass that gathers the statements that vary into loops over particles."""
 
-from dataclasses import dataclass
-
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir.variation import Variation
 
 # A branch with no more than this is cheaper to work out for nothing than to split a loop for.
 _SHORT = 3
-
-
-@dataclass(eq=False, slots=True)
-class ParticleLoop(ir.Block):
-    """Its body runs for each particle in turn. Nothing jumps to it."""
-
-    vectorises: bool = True
 
 
 def group_into_particle_loops(body: ir.Body, variation: Variation, health: ir.Var) -> ir.Body:
@@ -27,7 +18,7 @@ def group_into_particle_loops(body: ir.Body, variation: Variation, health: ir.Va
     A statement joins the first loop of its kind that comes after all that it depends on.
     """
     grouped: ir.Body = []
-    loops: list[tuple[ParticleLoop, _Footprint]] = []
+    loops: list[tuple[ir.ParticleLoop, _Footprint]] = []
     for node in (part for whole in body for part in _separated(whole, variation)):
         footprint = _Footprint(node, health)
         last = max(
@@ -37,7 +28,7 @@ def group_into_particle_loops(body: ir.Body, variation: Variation, health: ir.Va
             vectorises = _vectorises(node, variation)
             fitting = [pair for pair in loops[max(last, 0) :] if pair[0].vectorises == vectorises]
             if not fitting:
-                loops.append((ParticleLoop(vectorises=vectorises), footprint))
+                loops.append((ir.ParticleLoop(vectorises=vectorises), footprint))
             loop, total = fitting[0] if fitting else loops[-1]
             loop.body.append(node)
             total.add(footprint)
@@ -59,7 +50,7 @@ class _Footprint:
         self.written = {var for inner in inside for var in ir.writes(inner)}
         # Checks keep their order, and so does all that a fault must stop.
         for inner in inside:
-            is_pure = isinstance(inner, ir.Assign) and inner.cost <= ir.Cost.SCALAR
+            is_pure = isinstance(inner, ir.Assign) and ir.cost_of(inner) <= ir.Cost.SCALAR
             if not is_pure and not isinstance(inner, ir.If | ir.Fresh):
                 self.written.add(health)
 
@@ -77,7 +68,9 @@ def _separated(node: ir.Statement, variation: Variation) -> ir.Body:
         return [node]
     inside = list(ir.walk(node))
     own = [inner for inner in inside if inner in variation.statements]
-    is_simple = all(isinstance(n, ir.If | ir.Assign | ir.Check) for n in inside)
+    is_simple = all(
+        isinstance(n, ir.If | ir.Assign | ir.Read | ir.Write | ir.Check) for n in inside
+    )
     if not own or not is_simple or not all(_vectorises(inner, variation) for inner in own):
         return [node]
     for branch in (n for n in inside if isinstance(n, ir.If) and n not in variation.statements):
@@ -112,6 +105,6 @@ def _vectorises(node: ir.Statement, variation: Variation) -> bool:
             inner.index in variation.variables or inner is not node
         ):
             return False
-        if isinstance(inner, ir.Loop | ir.Ask) or getattr(inner, "cost", 0) > ir.Cost.VECTOR:
+        if ir.cost_of(inner) >= ir.Cost.SCALAR:
             return False
     return True

@@ -1,68 +1,131 @@
-"""Gives variables distinct names, and shows a lowered program as text."""
+"""Shows the IR as text. That of a kernel is also its key in the cache, so it leaves nothing out."""
 
 import keyword
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from ppl.compiler._ir import nodes as ir
+from ppl.compiler._ir.sites import ObserveSite, RecordSite, SampleSite, SiteNode
+from ppl.compiler._staging.values import (
+    NONE,
+    Scalar,
+    Value,
+    is_literal,
+    is_none,
+    is_number,
+    types_of,
+)
 
 
 class Namer:
-    """The user's names where there are any, numbered where they repeat."""
+    """Spells expressions, with the user's names where there are any, numbered where they repeat."""
 
-    def __init__(self, reserved: Iterable[str] = ()) -> None:
-        self._taken = {*reserved, *keyword.kwlist}
+    def __init__(self, first: Iterable[ir.Var] = ()) -> None:
+        self._taken = {"inf", "nan", *ir.Area.__members__, *keyword.kwlist}
         self._names: dict[object, str] = {}
         self._counts = Counter[str]()
+        for var in first:
+            self(var)
 
-    def __call__(self, atom: ir.Atom | ir.Block) -> str:
-        if not isinstance(atom, ir.Var | ir.Block):
-            return f"({atom!r})" if repr(atom).startswith("-") else repr(atom)
-        if atom not in self._names:
-            own = "block" if isinstance(atom, ir.Block) else re.sub(r"\W+", "_", atom.name)
-            name = stem = own.strip("_")
-            while name in self._taken or not name.isidentifier():
-                self._counts[stem] += 1
-                name = f"{stem if stem.isidentifier() else 'v'}_{self._counts[stem]}"
-            self._taken.add(name)
-            self._names[atom] = name
-        return self._names[atom]
+    def __call__(self, value: ir.Expr | ir.Area | ir.Block) -> str:
+        if isinstance(value, ir.Var | ir.Block):
+            return self._names.get(value) or self._new_name(value)
+        if isinstance(value, ir.Area):
+            return value.name
+        if not isinstance(value, ir.Apply):
+            return "-nan" if value != value and math.copysign(1, value) < 0 else repr(value)
+        if not _has_sign(value):
+            return f"{value.op.name}({', '.join(map(self, value.operands))})"
+        parts = [f"({self(part)})" if _has_sign(part) else self(part) for part in value.operands]
+        return f" {value.op.name} ".join(parts) if parts[1:] else value.op.name + parts[0]
 
-    def assignment(self, node: ir.Assign) -> str:
-        value = node.text.format(*map(self, node.operands))
-        return f"{', '.join(map(self, node.targets))} = {value}" if node.targets else value
-
-
-def show(body: ir.Body, names: Namer | None = None) -> str:
-    return "".join(f"{line}\n" for line in _lines(body, names or Namer()))
-
-
-def indented(lines: Iterable[str]) -> list[str]:
-    return [f"    {line}" for line in lines] or ["    pass"]
+    def _new_name(self, thing: ir.Var | ir.Block) -> str:
+        own = "block" if isinstance(thing, ir.Block) else re.sub(r"\W+", "_", thing.name)
+        name = stem = own.strip("_")
+        while name in self._taken or not name.isidentifier():
+            self._counts[stem] += 1
+            name = f"{stem if stem.isidentifier() else 'v'}_{self._counts[stem]}"
+        self._taken.add(name)
+        self._names[thing] = name
+        return name
 
 
-def _lines(body: ir.Body, name: Namer) -> Iterator[str]:
+def show(body: ir.Body, name: Namer | None = None) -> str:
+    return "".join(f"{line}\n" for line in _lines(body, name or Namer(), ""))
+
+
+def _has_sign(value: ir.Expr) -> bool:
+    return isinstance(value, ir.Apply) and not value.op.name.isidentifier()
+
+
+def _lines(body: ir.Body, name: Namer, margin: str) -> Iterator[str]:
     for node in body:
-        match node:
-            case ir.Assign():
-                yield name.assignment(node)
-            case ir.Fresh():
-                yield f"{name(node.array)} = empty({name(node.array.size or 0)})"
-            case ir.Load():
-                yield f"{name(node.target)} = {name(node.array)}[{name(node.index)}]"
-            case ir.Store():
-                yield f"{name(node.array)}[{name(node.index)}] = {name(node.value)}"
-            case ir.Check():
-                yield f"check {name(node.holds)}"
-            case ir.If():
-                yield from (f"if {name(node.test)}:", *indented(_lines(node.then, name)))
-                if node.orelse:
-                    yield from ("else:", *indented(_lines(node.orelse, name)))
-            case ir.Loop() | ir.Block():
-                heading = "loop" if isinstance(node, ir.Loop) else name(node)
-                yield from (f"{heading}:", *indented(_lines(node.body, name)))
-            case ir.Jump():
-                yield f"leave {name(node.block)}"
-            case _:
-                yield type(node).__name__.lower()
+        if type(node) is ir.Block and not node.body:
+            continue
+        yield margin + _heading(node, name)
+        for position, inner in enumerate(ir.bodies(node) if node.BODIES else ()):
+            if inner and isinstance(node, SiteNode):
+                yield f"{margin}  {node.BODIES[position]}:"
+            elif inner and position:
+                yield f"{margin}else:"
+            yield from _lines(inner, name, f"{margin}    ")
+
+
+def _heading(node: ir.Statement, name: Namer) -> str:
+    match node:
+        case ir.Assign():
+            return f"{', '.join(map(name, ir.writes(node)))} = {name(node.value)}"
+        case ir.Fresh():
+            return f"{name(node.array)} = empty({name(node.array.size or 0)})"
+        case ir.Load():
+            return f"{name(node.target)} = {name(node.array)}[{name(node.index)}]"
+        case ir.Store():
+            return f"{name(node.array)}[{name(node.index)}] = {name(node.value)}"
+        case ir.Read():
+            cells = "byte" if node.is_byte else node.target.kind.__name__
+            return f"{name(node.target)} = {cells}s({name(node.address)})[{name(node.index)}]"
+        case ir.Write():
+            cells = ir.kind_of(node.value).__name__
+            return f"{cells}s({name(node.address)})[{name(node.index)}] = {name(node.value)}"
+        case ir.Check():
+            return f"check {name(node.holds)}"
+        case ir.Return():
+            return f"return {node.status}"
+        case ir.If():
+            return f"if {name(node.test)}:"
+        case ir.Loop():
+            return "loop:"
+        case ir.Block():
+            return f"{name(node)}:"
+        case ir.Jump():
+            return f"leave {name(node.block)}"
+        case ir.ParticleLoop():
+            turns = f"{name(ir.COLUMN)} in range({name(node.count)})" if node.count else "particles"
+            return f"for {turns}{', vectorised' * node.vectorises}:"
+        case SampleSite():
+            drawn = f"{_value(node.value, name)} ~ {_value(node.source, name)}"
+            return f"sample{_site(node, name)}: {drawn}, log prior {name(node.log_prior)}"
+        case ObserveSite():
+            seen = f"{_value(node.value, name)} ~ {_value(node.dist, name)}"
+            return f"observe{_site(node, name)}: {seen}, log weight {name(node.figures[0])}"
+        case RecordSite():
+            return f"record{_site(node, name)}: {_value(node.value or NONE, name)}"
+    assert isinstance(node, ir.Suspend), node
+    return "suspend"
+
+
+def _site(site: SiteNode, name: Namer) -> str:
+    if site.name is None:
+        return ""
+    numbers = [_value(number, name) for number in site.name.numbers]
+    return f" ({', '.join([repr(site.name.pattern.template), *numbers])})"
+
+
+def _value(value: Value, name: Namer) -> str:
+    if var := value.var if isinstance(value, Scalar) else getattr(value, "storage", None):
+        return name(var)
+    if is_literal(value) and (is_number(value) or is_none(value)):
+        return str(value.value)
+    return " or ".join(sorted(kind.__name__ for kind in types_of(value)))

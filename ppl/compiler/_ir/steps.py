@@ -1,6 +1,7 @@
 """The pass that turns a program that suspends into one that takes a single step."""
 
 from ppl.compiler._ir import nodes as ir
+from ppl.compiler._ir import ops
 
 FINISHED = -1
 
@@ -21,7 +22,7 @@ def split_into_steps(body: ir.Body, place: ir.Var) -> tuple[ir.Block, dict[ir.Su
     for number, segment in enumerate(splitter.segments):
         here = ir.Var(bool, "here")
         splitter.turn.body += [
-            ir.Assign((here,), "{0} == {1}", (place, number)),
+            ir.Assign(here, ops.EQ(place, number)),
             ir.If(here, segment),
         ]
     # A particle that has finished matches no segment.
@@ -64,7 +65,7 @@ class _Splitter:
 
     def go(self, number: int, block: ir.Block) -> None:
         if not (self._current and isinstance(self._current[-1], ir.Jump)):
-            self._current += [ir.move(self.place, number), ir.Jump(block)]
+            self._current += [ops.move(self.place, number), ir.Jump(block)]
         self._current = []
 
     def _enter(self, number: int) -> None:
@@ -80,7 +81,7 @@ class _Splitter:
         redirected: ir.Body = []
         for node in body:
             if isinstance(node, ir.Jump) and node.block in self._ends:
-                redirected += [ir.move(self.place, self._ends[node.block]), ir.Jump(self.turn)]
+                redirected += [ops.move(self.place, self._ends[node.block]), ir.Jump(self.turn)]
                 continue
             for inner in ir.bodies(node):
                 inner[:] = self._redirected(inner)

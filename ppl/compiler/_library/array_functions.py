@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.compiler._library.ufuncs import converted
+from ppl.compiler._library.number_functions import converted
 from ppl.compiler._staging import arrays, flow, iteration, lists, scalars, strided
 from ppl.compiler._staging.calls import Calls, built_in
 from ppl.compiler._staging.folding import as_known

@@ -7,6 +7,7 @@ from types import UnionType
 
 import numpy as np
 
+from ppl.compiler._ir import ops
 from ppl.compiler._staging import flow, iteration, operators, scalars
 from ppl.compiler._staging.attributes import get_attribute
 from ppl.compiler._staging.calls import Calls, built_in
@@ -73,11 +74,14 @@ def _len(c: Calls, sized: Value) -> Value:
 def _range(c: Calls, first: Value, stop: Value | None = None, step: Value = ONE) -> Value:
     ends = (ZERO, first) if stop is None else (first, stop)
     start, stop, step = (scalars.integer(c.stage, value) for value in (*ends, step))
-    c.stage.require("a range with a step of 0", "{0} != 0", step)
-    text = "{1} - {0}" if is_literal(step, 1) else "-(({0} - {1}) // {2})"
-    count = c.stage.compute(
-        int, "{0} if {0} > 0 else 0", c.stage.compute(int, text, start, stop, step)
-    )
+    c.stage.require("a range with a step of 0", ops.NE, step, 0)
+    if is_literal(step, 1):
+        count = c.stage.compute(ops.SUB, stop, start)
+    else:
+        count = c.stage.compute(
+            lambda a, b, by: ops.NEG(ops.FLOOR_DIV(ops.SUB(a, b), by)), start, stop, step
+        )
+    count = c.stage.compute(lambda n: ops.SELECT(ops.GT(n, 0), n, 0), count)
     return struct(range, start=start, step=step, count=count)
 
 

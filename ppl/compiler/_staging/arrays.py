@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ppl.compiler._ir import nodes as ir
+from ppl.compiler._ir import ops
 from ppl.compiler._staging import flow, lists, scalars, strided
 from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.stage import NOT_ITS_OWN, Stage
@@ -143,8 +144,9 @@ def position_in(stage: Stage, key: Value, length: Value) -> Value:
         return stage.fold(_from_start, key, length)
     if stage.is_trusted:
         return strided.add(stage, key, length) if is_literal(key) and key.value < 0 else key
-    stage.require("an index out of range", "({0} < {1}) & ({0} >= -{1})", key, length)
-    return stage.compute(int, "{0} + {1} if {0} < 0 else {0}", key, length)
+    problem = "an index out of range"
+    stage.require(problem, lambda k, n: ops.AND(ops.LT(k, n), ops.GE(k, ops.NEG(n))), key, length)
+    return stage.compute(lambda k, n: ops.SELECT(ops.LT(k, 0), ops.ADD(k, n), k), key, length)
 
 
 def resolve_slice(stage: Stage, part: Value, length: Value) -> tuple[Value, Value, Value]:
@@ -254,7 +256,7 @@ def _element(stage: Stage, operand: Value, indices: Sequence[Value]) -> Value:
     strides = [
         stage.fold(_stride_for, length, stride)
         if isinstance(length, Known) and isinstance(stride, Known)
-        else stage.compute(int, "0 if {0} == 1 else {1}", length, stride)
+        else stage.compute(lambda n, step: ops.SELECT(ops.EQ(n, 1), 0, step), length, stride)
         for length, stride in zip(operand.shape, operand.strides, strict=True)
     ]
     repeated = dataclasses.replace(operand, strides=tuple(strides))

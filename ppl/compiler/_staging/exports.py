@@ -1,13 +1,14 @@
 """Hands values from compiled code to Python: the trace of a site, and questions about data."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from ppl.compiler import _abi as abi
 from ppl.compiler._ir import nodes as ir
-from ppl.compiler._row_layouts import Constant, Numbers, Parts, RowLayout, Window
+from ppl.compiler._ir import ops
+from ppl.compiler._row_layouts import Constant, Numbers, Parts, Question, RowLayout, Window
 from ppl.compiler._staging import arrays, flow, strided
 from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.stage import Stage
@@ -30,14 +31,6 @@ from ppl.compiler._staging.values import (
     parts,
     sequence,
 )
-
-
-@dataclass(frozen=True)
-class Question:
-    """`function(*arguments)` gives an array of floats, or None."""
-
-    function: Callable[..., Any]
-    arguments: RowLayout
 
 
 def constant(known: Value) -> Constant:
@@ -102,10 +95,9 @@ def width(stage: Stage, leaves: list[Value]) -> Value:
     return total
 
 
-def write_cells(stage: Stage, address: Value | ir.Atom, first: int, leaves: list[Value]) -> None:
+def write_cells(stage: Stage, address: ir.Var | ir.Area, first: int, leaves: list[Value]) -> None:
     def write(cell: Value, number: Value) -> Value:
-        cells = "floats_at" if kind_of(number) is float else "ints_at"
-        stage.effect(f"{cells}({{0}})[{{1}}] = {{2}}", address, cell, number)
+        stage.emit(ir.Write(address, stage.atom(cell), stage.atom(number)))
         return strided.add(stage, cell, ONE)
 
     cell: Value = Known(first)
@@ -115,38 +107,34 @@ def write_cells(stage: Stage, address: Value | ir.Atom, first: int, leaves: list
 
 
 def hash_of(stage: Stage, number: int, leaves: list[Value]) -> Value:
-    def step(key: Value, leaf: Value) -> Value:
-        text = "branch({0}, bits_of({1}))" if kind_of(leaf) is float else "branch({0}, int64({1}))"
-        return stage.compute(int, text, key, leaf)
+    def mixed(key: ir.Atom, x: ir.Atom) -> ir.Expr:
+        return ops.BRANCH(key, ops.BITS_OF(x) if ir.kind_of(x) is float else x)
 
-    key: Value = stage.compute(int, "branch(1, {0})", number)
+    key: Value = stage.compute(ops.BRANCH, 1, number)
     for leaf in leaves:
-        key = arrays.reduce(stage, step, key, leaf)
+        key = arrays.reduce(stage, functools.partial(stage.compute, mixed), key, leaf)
     return key
 
 
-def ask(
-    stage: Stage, questions: list[Question], function: Callable[..., Any], *arguments: Value
-) -> Value:
+def ask(stage: Stage, function: Callable[..., Any], *arguments: Value) -> Value:
     """The address of Python's answer, or `abi.NOTHING`. Python is asked once for each question."""
 
     def one(given: Value) -> Value:
-        leaves: list[Value] = []
-        questions.append(Question(function, row_layout(stage, given, leaves, by_address=True)))
+        leaves, number = list[Value](), len(stage.questions)
+        stage.questions.append(
+            Question(function, row_layout(stage, given, leaves, by_address=True))
+        )
         stage.sharing.asked.update(
             {v.storage: stage.place for v in leaves if isinstance(v, View) and v.storage}
         )
-        key = hash_of(stage, len(questions) - 1, leaves)
-        answer = stage.compute(
-            int, f"find(control[{abi.ANSWERS}], {{0}})", key, cost=ir.Cost.UNSAFE
-        )
-        unasked = ir.If(stage.compute(bool, "{0} == {1}", answer, abi.UNASKED).var)
+        key = hash_of(stage, number, leaves)
+        answer = stage.compute(ops.FIND, stage.read(int, ir.Area.control, abi.ANSWERS), key)
+        unasked = ir.If(stage.compute(ops.EQ, answer, abi.UNASKED).var)
         with stage.into(unasked.then):
-            address = stage.compute(int, f"address_of(control) + {8 * abi.QUESTION}")
-            write_cells(stage, address, 0, [key, Known(len(questions) - 1), *leaves])
-            stage.emit(ir.Ask())
+            write_cells(stage, ir.Area.control, abi.QUESTION, [key, Known(number), *leaves])
+            stage.emit(ir.Return(abi.ASKING))
         stage.emit(unasked)
-        stage.check(stage.compute(bool, "{0} != {1}", answer, abi.FAILED), "an error in Python")
+        stage.check(stage.compute(ops.NE, answer, abi.FAILED), "an error in Python")
         return answer
 
     return each_variant(stage, sequence(arguments), one)
@@ -154,11 +142,43 @@ def ask(
 
 def answered_array(stage: Stage, answer: Value, axes: int) -> View:
     def header(cell: int) -> Scalar:
-        return stage.compute(int, f"int64(floats_at({{0}})[{cell}])", answer, cost=ir.Cost.UNSAFE)
+        return stage.copy(stage.read(float, answer, cell), int)
 
-    stage.check(stage.compute(bool, "{0} == {1}", header(0), axes), "a value of another shape")
+    stage.check(stage.compute(ops.EQ, header(0), axes), "a value of another shape")
     shape = tuple(header(1 + axis) for axis in range(axes))
     return strided.floats_from(stage, strided.add(stage, answer, Known(8 * (1 + axes))), shape)
+
+
+def without_addresses(stage: Stage, value: Value) -> Value:
+    """With a copy of each part of the data that it picks in the run, which may then be dropped."""
+
+    def moves(part: Value) -> bool:
+        return isinstance(part, View) and part.storage is None and not stays_put(part)
+
+    if not any(map(moves, parts(value))):
+        return value
+    return each_variant(stage, value, lambda one: copied(stage, one, moves), True)
+
+
+def copied(stage: Stage, value: Value, is_wanted: Callable[[Value], bool]) -> Value:
+    if is_a(value, Rows) and is_wanted(value):
+        value = arrays.as_operand(stage, value)
+    if isinstance(value, Struct):
+        fields = {key: copied(stage, part, is_wanted) for key, part in value.fields.items()}
+        return dataclasses.replace(value, fields=fields)
+    if isinstance(value, Scalar) and is_wanted(value):
+        return stage.copy(value)
+    if not (isinstance(value, View) and is_wanted(value)):
+        return value
+    twin = strided.allocate(stage, value.kind, value.shape)
+    assert twin.storage is not None
+    strided.copy_elements(stage, twin, value)
+    stage.sharing.sources[twin.storage].append(value)  # So that a write to it is still refused.
+    return twin
+
+
+def stays_put(view: View) -> bool:
+    return all(isinstance(part, Known) for part in (view.start, *view.shape, *view.strides))
 
 
 def _is_numeric_array(value: Known) -> bool:

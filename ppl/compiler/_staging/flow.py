@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, NoReturn
 
 from ppl.compiler._ir import nodes as ir
+from ppl.compiler._ir import ops
 from ppl.compiler._staging import strided
 from ppl.compiler._staging.merging import Merge, Moves, Number, merge
 from ppl.compiler._staging.precomputation import Known
@@ -15,6 +16,7 @@ from ppl.compiler._staging.values import (
     UNBOUND,
     ZERO,
     Choice,
+    Scalar,
     Unbound,
     Value,
     View,
@@ -70,15 +72,13 @@ def branch(
             result = arm() or NONE
             arrivals.append((body, stage.env | {_RESULT: result}))
     # `if bad: raise` becomes a check, and what follows stays outside any branch.
-    for failing, other, holds in (
-        (node.then, node.orelse, "not {0}"),
-        (node.orelse, node.then, "{0}"),
-    ):
+    for failing, other in ((node.then, node.orelse), (node.orelse, node.then)):
         last = failing[-1] if failing else None
         is_fault = isinstance(last, ir.Check) and last.holds is False
         if is_fault and not ir.suspends(*failing) and not ir.escaping_jumps(*failing):
             assert isinstance(last, ir.Check)
-            stage.emit(ir.Check(stage.compute(bool, holds, test).var, last.number), *other)
+            holds = stage.compute(ops.NOT, test) if failing is node.then else stage.copy(test)
+            stage.emit(ir.Check(holds.var, last.number), *other)
             return _meet(stage, arrivals)
     stage.emit(node)
     return _meet(stage, arrivals)
@@ -112,7 +112,7 @@ def switch(
     half = len(options) // 2
     return branch(
         stage,
-        stage.compute(bool, "{0} < {1}", position, first + half),
+        stage.compute(ops.LT, position, first + half),
         lambda: switch(stage, position, options[:half], use, first),
         lambda: switch(stage, position, options[half:], use, first + half),
     )
@@ -170,7 +170,7 @@ def count_up(
 
     def one_turn(label: Label) -> None:
         index, carried = stage.env[index_key], stage.env[carried_key]
-        is_over = stage.compute(bool, "{0} >= {1}", index, count)
+        is_over = stage.compute(ops.GE, index, count)
         branch(stage, is_over, lambda: leave(stage, label))
         carried = turn(index, carried) or NONE
         stage.env |= {carried_key: carried, index_key: strided.add(stage, index, ONE)}
@@ -226,8 +226,8 @@ def _arrive(stage: Stage, body: ir.Body, env: Env, merges: dict[Hashable, Merge]
         targets = [var for var, _ in scalars]
         for position, (var, atom) in enumerate(scalars):
             if isinstance(atom, ir.Var) and atom in targets[:position]:
-                scalars[position] = var, stage.compute(atom.kind, "{0}", atom).var
-        stage.emit(*(ir.move(var, atom) for var, atom in scalars))
+                scalars[position] = var, stage.copy(Scalar(atom, frozenset([atom.kind]))).var
+        stage.emit(*(ops.move(var, atom) for var, atom in scalars))
 
 
 def _atom(stage: Stage, value: Any) -> ir.Atom:
@@ -235,8 +235,10 @@ def _atom(stage: Stage, value: Any) -> ir.Atom:
         old, renumbered = value
         if renumbered == list(range(len(renumbered))):
             return stage.atom(old)
-        text = "".join(f"{new} if {{0}} == {i} else " for i, new in enumerate(renumbered))
-        return stage.compute(int, f"{text}0", old).var
+        chosen: ir.Expr = 0
+        for position, new in reversed(list(enumerate(renumbered))):
+            chosen = ops.SELECT(ops.EQ(old.var, position), new, chosen)
+        return stage.compute(lambda: chosen).var
     return 0 if value is None else stage.atom(value)
 
 

@@ -9,16 +9,17 @@ import numpy as np
 
 from ppl.accumulators._names import base_of
 from ppl.compiler import _abi as abi
+from ppl.compiler._ir import ops
+from ppl.compiler._ir.sites import SiteName
 from ppl.compiler._names import Pattern
-from ppl.compiler._staging import arrays, exports, flow, iteration, scalars
+from ppl.compiler._staging import arrays, exports, flow, iteration, scalars, sites
 from ppl.compiler._staging.calls import Calls, built_in
 from ppl.compiler._staging.draws import DRAWN
 from ppl.compiler._staging.expressions import escaped
-from ppl.compiler._staging.forgetting import Memory, Yielding
 from ppl.compiler._staging.frames import CallFrame
 from ppl.compiler._staging.models import arguments_of, as_model
 from ppl.compiler._staging.precomputation import Known
-from ppl.compiler._staging.sites import SiteName, Sites
+from ppl.compiler._staging.sites import OpenCall, Yielding
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.values import (
     NONE,
@@ -51,20 +52,18 @@ class Interpreter(Calls):
 
     def __init__(self, stage: Stage) -> None:
         super().__init__(stage)
-        self._model, plugin, self._ledger = stage.precomputation.roots
-        self._calls: list[Yielding | Struct] = []
-        memory = Memory(stage, self._calls) if stage.plan.forgets else None
-        self.sites = Sites(stage, plugin, self.turns, memory)
+        self._model, _, self._ledger = stage.precomputation.roots
+        self._calls: list[OpenCall] = []
         # Of the models that are running, innermost last.
         self._handlers: list[Struct] = []
 
     def run(self) -> None:
         self.stage.env[DRAWN] = ZERO
         with self.stage.into(self.stage.body):
-            self.sites.trace(None, self.delegate(self._model))
+            sites.record(self.stage, None, self.delegate(self._model))
 
     def suspend(self, frame: CallFrame, node: ast.Yield | ast.YieldFrom, operand: Value) -> Value:
-        self._calls.append(Yielding(frame, node))
+        self._calls.append(Yielding(frame, node, frame.statement, tuple(frame.iterations)))
         try:
             return self.answer(operand) if isinstance(node, ast.Yield) else self.delegate(operand)
         finally:
@@ -93,7 +92,7 @@ class Interpreter(Calls):
         return flow.split(self.stage, [request], one)
 
     def _site(self, request: Struct, name: Value, dist: Value, proposal: Value) -> Value:
-        stage, sites = self.stage, self.sites
+        stage = self.stage
         for part in (dist, proposal):
             if not is_none(part) and not all(issubclass(k, Distribution) for k in types_of(part)):
                 stage.refuse(
@@ -109,9 +108,9 @@ class Interpreter(Calls):
                 return self._sample(self._name(name), dist, proposal, len(self._handlers))
             full = None if is_none(name) else self._prefixed(self._name(name), len(self._handlers))
             if request.kind is _requests.Record:
-                sites.trace(full or stage.fault("a site with no name"), value)
+                sites.record(stage, full or stage.fault("a site with no name"), value)
                 return value
-            return sites.observe(full, dist, value)
+            return sites.observe(stage, full, dist, value, tuple(self._calls))
 
         return exports.each_variant(stage, name, with_name)
 
@@ -119,7 +118,7 @@ class Interpreter(Calls):
         """The site passes through the first `depth` handlers, from the innermost out."""
         stage = self.stage
         if not depth:
-            return self.sites.sample(name, dist, proposal)
+            return sites.sample(stage, name, dist, proposal)
         handler = self._handlers[depth - 1]
         if handler.kind is Prefix:
             return self._sample(self._with_prefix(handler, name), dist, proposal, depth - 1)
@@ -127,7 +126,7 @@ class Interpreter(Calls):
         if not stage.decide(_may_pin, handler["given"], pattern):
             return self._sample(name, dist, proposal, depth - 1)
         arguments = self._ledger, handler["given"], pattern, *name.numbers
-        answer = exports.ask(stage, self.sites.questions, _pinned_value, *arguments)
+        answer = exports.ask(stage, _pinned_value, *arguments)
 
         live = None
         if isinstance(table := handler.fields.get("live"), Struct):
@@ -136,13 +135,14 @@ class Interpreter(Calls):
             live = scalars.number(stage, table[name.pattern.name([])])
 
         def pinned() -> Value:
+            is_observed, calls = literal(handler["observed"]), tuple(self._calls)
             full, value = self._prefixed(name, depth - 1), self._like_a_draw(dist, answer, live)
-            self.sites.trace(full, None)
-            return self.sites.observe(full, dist, value) if literal(handler["observed"]) else value
+            sites.record(stage, full, None)
+            return sites.observe(stage, full, dist, value, calls) if is_observed else value
 
-        is_pinned = stage.compute(bool, "{0} != {1}", answer, abi.NOTHING)
+        is_pinned = stage.compute(ops.NE, answer, abi.NOTHING)
         if live is not None:
-            is_pinned = stage.compute(bool, "{0} & ({1} == {1})", is_pinned, live)
+            is_pinned = stage.compute(lambda p, x: ops.AND(p, ops.EQ(x, x)), is_pinned, live)
         return flow.branch(
             stage, is_pinned, pinned, lambda: self._sample(name, dist, proposal, depth - 1)
         )
@@ -151,7 +151,7 @@ class Interpreter(Calls):
         """The `live` value or else the answer, with the type and shape of a draw from `dist`."""
         stage, draws, env = self.stage, list[Value](), dict(self.stage.env)
         with stage.into([]):
-            draws.append(self.sites.draw(dist))
+            draws.append(sites.draw(stage, dist))
         stage.env = env
         if not draws:
             stage.refuse("it conditions on a distribution that has no `draw`; use `observe`")
@@ -176,7 +176,7 @@ class Interpreter(Calls):
         handlers: list[Any] = iteration.unpack(stage, model["handlers"])
         for handler in reversed(handlers):
             if handler.kind is Pin:
-                exports.ask(stage, self.sites.questions, _announce, self._ledger, handler["given"])
+                exports.ask(stage, _announce, self._ledger, handler["given"])
         args, kwargs = arguments_of(model)
         args = [self._cleaned(value) for value in args]
         kwargs = {name: self._cleaned(value) for name, value in kwargs.items()}
@@ -232,7 +232,7 @@ class Interpreter(Calls):
 
 @built_in(prepared)
 def _prepared(c: Interpreter, function: Value, *data: Value) -> Value:
-    answer = exports.ask(c.stage, c.sites.questions, literal(function), *data)
+    answer = exports.ask(c.stage, literal(function), *data)
     return exports.answered_array(c.stage, answer, axes=2)
 
 

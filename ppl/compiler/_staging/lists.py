@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ppl.compiler._ir import ops
 from ppl.compiler._staging import flow, strided
 from ppl.compiler._staging.precomputation import Known, is_fixed
 from ppl.compiler._staging.stage import Stage
@@ -83,7 +84,7 @@ def _pick(stage: Stage, items: Value, index: Value) -> Value:
             position = _look_up(stage, stage.fold(_positions_of_present, items), index)
             return flow.branch(
                 stage,
-                stage.compute(bool, "{0} >= 0", position),
+                stage.compute(ops.GE, position, 0),
                 lambda: _pick(stage, stage.fold(_present, items), position),
             )
         case ("fields", kind, keys):
@@ -127,7 +128,7 @@ def _extent(stage: Stage, items: Value, index: Value) -> tuple[Value, Value]:
         return strided.multiply(stage, index, count), count
     starts = stage.fold(_starts, items)
     start, end = (_look_up(stage, starts, i) for i in (index, strided.add(stage, index, ONE)))
-    return start, stage.compute(int, "{0} - {1}", end, start)
+    return start, stage.compute(ops.SUB, end, start)
 
 
 def _structure(items: Sequence[Any]) -> tuple[Any, ...]:

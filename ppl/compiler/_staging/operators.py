@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from ppl.compiler._ir import ops
 from ppl.compiler._staging import arrays, flow, iteration, lists, scalars, strided
 from ppl.compiler._staging.folding import as_known, fold_call
 from ppl.compiler._staging.precomputation import Known
@@ -61,9 +62,7 @@ def truth(stage: Stage, value: Value) -> Value:
 def negate(stage: Stage, value: Value) -> Value:
     test = truth(stage, value)
     return (
-        stage.fold(operator.not_, test)
-        if isinstance(test, Known)
-        else stage.compute(bool, "not {0}", test)
+        stage.fold(operator.not_, test) if isinstance(test, Known) else stage.compute(ops.NOT, test)
     )
 
 
@@ -147,7 +146,7 @@ def subscript(stage: Stage, container: Value, key: Value, origin: object) -> Val
         if items.count is None:
             stage.fault("an index into an iterator")
         if is_sequence(container) and isinstance(key, Known) and key.entry is not None:
-            key = stage.compute(types_of(key), "{0}", key)  # Any index then suits this program.
+            key = stage.copy(key)  # Any index then suits this program.
         return items.at(arrays.position_in(stage, key, items.count))
 
     return flow.split(stage, [container, key], look_up)
@@ -156,7 +155,7 @@ def subscript(stage: Stage, container: Value, key: Value, origin: object) -> Val
 def _on_numbers(stage: Stage, function: Callable[..., Any], *operands: Value) -> Value:
     if len(operands) == 1:
         return scalars.unary(stage, function, *operands)
-    if function not in scalars.SYMBOLS:
+    if function not in scalars.BINARY:
         stage.fault("an operation that its operands do not have")
     return scalars.binary(stage, function, *operands)
 

@@ -1,5 +1,6 @@
 """Arithmetic on numbers, with a check wherever Python would raise or leave 64 bits."""
 
+import functools
 import itertools
 import math
 import operator
@@ -8,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ppl.compiler._ir.nodes import Cost, cast
+from ppl.compiler._ir import ops
+from ppl.compiler._ir.nodes import Atom, Expr
 from ppl.compiler._staging import flow
 from ppl.compiler._staging.precomputation import Known
-from ppl.compiler._staging.stage import Stage
+from ppl.compiler._staging.stage import Formula, Stage
 from ppl.compiler._staging.values import (
     KINDS,
     NUMPY_TYPES,
@@ -27,24 +29,21 @@ from ppl.compiler._staging.values import (
     widest,
 )
 
-SYMBOLS: dict[Callable[..., Any], str] = {
-    operator.add: "+", operator.sub: "-", operator.mul: "*", operator.truediv: "/",
-    operator.floordiv: "//", operator.mod: "%", operator.pow: "**",
-    operator.and_: "&", operator.or_: "|", operator.xor: "^",
-    operator.lshift: "<<", operator.rshift: ">>",
-    operator.lt: "<", operator.le: "<=", operator.gt: ">", operator.ge: ">=",
-    operator.eq: "==", operator.ne: "!=",
+BINARY: dict[Callable[..., Any], ops.Op] = {
+    operator.add: ops.ADD, operator.sub: ops.SUB, operator.mul: ops.MUL, operator.truediv: ops.DIV,
+    operator.floordiv: ops.FLOOR_DIV, operator.mod: ops.MOD, operator.pow: ops.POW,
+    operator.and_: ops.AND, operator.or_: ops.OR, operator.xor: ops.XOR,
+    operator.lshift: ops.SHIFT_LEFT, operator.rshift: ops.SHIFT_RIGHT,
+    operator.lt: ops.LT, operator.le: ops.LE, operator.gt: ops.GT, operator.ge: ops.GE,
+    operator.eq: ops.EQ, operator.ne: ops.NE,
 }  # fmt: skip
-OVERFLOW = "an integer beyond 64 bits"
-_FITS = "< 9.2e18"
-# These have branch-free versions. Any other function is a call into the C library.
-_VECTORISING = {
-    "exp": "exp({0})",
-    "log": "log({0})",
-    "sqrt": "math.sqrt({0})",
-    "fabs": "abs({0})",
-    "copysign": "math.copysign({0}, {1})",
+_UNARY: dict[Any, ops.Op] = {
+    operator.neg: ops.NEG,
+    operator.invert: ops.INVERT,
+    operator.abs: ops.ABS,
 }
+_NEVER_RAISE = ops.FABS, ops.COPYSIGN, ops.ATAN, ops.ATAN2, ops.TANH, ops.ERF, ops.ERFC
+OVERFLOW = "an integer beyond 64 bits"
 
 
 def number(stage: Stage, value: Value) -> Value:
@@ -74,7 +73,7 @@ def widened(stage: Stage, value: Value, kind: type) -> Value:
         return value
     if isinstance(value, Known):
         return stage.fold(kind, value)
-    return stage.compute(kind, cast(kind), value)
+    return stage.copy(value, kind)
 
 
 def with_type(stage: Stage, value: Value, kind: type) -> Value:
@@ -100,105 +99,104 @@ def binary(stage: Stage, function: Callable[..., Any], a: Value, b: Value) -> Va
         if stage.is_jitted:
             stage.atom(result)
         return result
-    types, symbol = _result_types(stage, function, a, b), SYMBOLS[function]
+    types, op = _result_types(stage, function, a, b), BINARY[function]
     for own, other in ((a, b), (b, a)):
-        if symbol == "&" and is_literal(other, True) and types == types_of(own) == {bool}:
+        if op is ops.AND and is_literal(other, True) and types == types_of(own) == {bool}:
             return own
     is_negated = isinstance(b, Scalar) and b.var in stage.negations and not stage.is_jitted
-    if symbol == "**" and is_negated and types == {int}:  # As in `2**-t`, which is mostly a float.
+    if op is ops.POW and is_negated and types == {int}:  # As in `2**-t`, which is mostly a float.
         types |= {float}
     result_kind, in_python = widest(types), not types.isdisjoint((int, float))
-    if result_kind is bool and symbol in ("+", "*"):
-        symbol = "|" if symbol == "+" else "&"
-    kind = float if symbol == "/" else widest(types | types_of(a) | types_of(b))
+    if result_kind is bool and op in (ops.ADD, ops.MUL):
+        op = ops.OR if op is ops.ADD else ops.AND
+    kind = float if op is ops.DIV else widest(types | types_of(a) | types_of(b))
     exponent, a, b = b, widened(stage, a, kind), widened(stage, b, kind)
-    if symbol == "**":
+    if op is ops.POW:
         return _power(stage, a, b, exponent, types)
-    if symbol in ("/", "//", "%") and in_python and (not is_literal(b) or is_literal(b, 0)):
-        stage.require("a division by zero", "{0} != 0", b)
-    if kind is int and symbol in ("+", "-", "*", "//"):
-        exact = f"float64({{0}}) {symbol} float64({{1}})" if symbol != "//" else "float64({0})"
-        stage.require(OVERFLOW, f"abs({exact}) {_FITS}", a, b)
-    if symbol in ("<<", ">>"):
-        stage.require(OVERFLOW, "({0} >= 0) & ({0} < 64)", b)
-    if symbol == "<<":
-        stage.require(OVERFLOW, f"abs({{0}} * 2.0 ** {{1}}) {_FITS}", a, b)
-    if symbol == "%" and kind is float and is_literal(b, 1):
-        return stage.compute(types, "{0} - np.floor({0})", a)
-    cost = Cost.SCALAR if symbol in ("//", "%") else Cost.VECTOR
-    return stage.compute(types, f"{{0}} {symbol} {{1}}", a, b, cost=cost)
+    divides = op in (ops.DIV, ops.FLOOR_DIV, ops.MOD)
+    if divides and in_python and (not is_literal(b) or is_literal(b, 0)):
+        stage.require("a division by zero", ops.NE, b, 0)
+    if kind is int and op in (ops.ADD, ops.SUB, ops.MUL):
+        stage.require(OVERFLOW, lambda x, y: _fits(op(ops.convert(x, float), y)), a, b)
+    if kind is int and op is ops.FLOOR_DIV:
+        stage.require(OVERFLOW, _fits, a)
+    if op in (ops.SHIFT_LEFT, ops.SHIFT_RIGHT):
+        stage.require(OVERFLOW, lambda y: ops.AND(ops.GE(y, 0), ops.LT(y, 64)), b)
+    if op is ops.SHIFT_LEFT:
+        stage.require(OVERFLOW, lambda x, y: _fits(ops.MUL(x, ops.POW(2.0, y))), a, b)
+    if op is ops.MOD and kind is float and is_literal(b, 1):
+        return stage.compute(lambda x: ops.SUB(x, ops.FLOOR(x)), a, types=types)
+    return stage.compute(op, a, b, types=types)
 
 
 def unary(stage: Stage, function: Callable[..., Any], a: Value) -> Value:
     if isinstance(a, Known):
         return stage.fold(function, a)
     types = _result_types(stage, function, a)
-    a = widened(stage, a, widest(types))
+    a, op = widened(stage, a, widest(types)), _UNARY.get(function)
     if widest(types) is bool:
-        return stage.compute(types, "not {0}" if function is operator.invert else "{0}", a)
+        op = ops.NOT if op is ops.INVERT else None
     if widest(types) is int:
-        stage.require(OVERFLOW, f"abs(float64({{0}})) {_FITS}", a)
-    text = {"neg": "-{0}", "pos": "{0}", "invert": "~{0}", "abs": "abs({0})"}[function.__name__]
-    result = stage.compute(types, text, a)
-    if function is operator.neg:
+        stage.require(OVERFLOW, _fits, a)
+    result = stage.compute(op, a, types=types) if op else stage.copy(a, types)
+    if op is ops.NEG:
         stage.negations.add(result.var)
     return result
 
 
-def to_int(stage: Stage, value: Value, rounding: str = "") -> Value:
+def to_int(stage: Stage, value: Value, rounding: Formula = lambda x: x) -> Value:
     if kind_of(value) is not float:
         return with_type(stage, value, int)
-    fits = stage.compute(bool, f"abs({{0}}) {_FITS}", value)
-    stage.require(OVERFLOW, "{0}", fits)
-    return stage.compute(int, f"int64({rounding}({{0}} if {{1}} else 0.0))", value, fits)
+    fits = stage.compute(_fits, value)
+    stage.require(OVERFLOW, lambda: fits.var)
+    return stage.compute(lambda x: rounding(ops.SELECT(fits.var, x, 0.0)), value, types=int)
 
 
-def real_function(stage: Stage, name: str, *arguments: Value, raises: bool) -> Value:
-    """`math.<name>`. If it `raises`, that is where a result is less finite than its arguments."""
+def real_function(stage: Stage, op: ops.Op, *arguments: Value, raises: bool) -> Value:
+    """If it `raises`, as in `math`, that is where a result is less finite than its arguments."""
     arguments = tuple(widened(stage, argument, float) for argument in arguments)
     first = stage.atom(arguments[0])
-    if name == "log" and stage.is_trusted and raises and first in stage.logarithms:
+    if op is ops.LOG and stage.is_trusted and raises and first in stage.logarithms:
         return stage.logarithms[first]
-    fields = [f"{{{i}}}" for i in range(len(arguments))]
-    text = _VECTORISING.get(name, f"math.{name}({', '.join(fields)})")
-    cost = Cost.VECTOR if name in _VECTORISING else Cost.SCALAR
-    result = stage.compute(float if raises else np.float64, text, *arguments, cost=cost)
-    if name == "exp":
+    result = stage.compute(op, *arguments, types=float if raises else np.float64)
+    if op is ops.EXP:
         stage.logarithms[result.var] = arguments[0]
-    if (
-        raises
-        and not stage.is_jitted
-        and name not in ("fabs", "copysign", "atan", "atan2", "tanh", "erf", "erfc")
-    ):
-        _require_no_surprise(stage, name, result, arguments)
+    if raises and not stage.is_jitted and op not in _NEVER_RAISE:
+        test = _is_usual_exp if op is ops.EXP else _is_usual
+        stage.require(f"an argument outside the domain of {op.name}", test, result, *arguments)
     return result
 
 
-def _require_no_surprise(stage: Stage, name: str, result: Value, given: tuple[Value, ...]) -> None:
-    r, fields = f"{{{len(given)}}}", [f"{{{i}}}" for i in range(len(given))]
-    any_nan = " | ".join(f"({x} != {x})" for x in fields)
-    any_inf = " | ".join(f"(abs({x}) == inf)" for x in fields)
-    text = f"(abs({r}) < inf) | {any_nan} | (({r} == {r}) & ({any_inf}))"
-    if name == "exp":
-        text = "({1} != inf) | ({0} == inf)"
-    stage.require(f"an argument outside the domain of {name}", text, *given, result)
+def _fits(x: Expr) -> Expr:
+    """In 64 bits."""
+    return ops.LT(ops.ABS(ops.convert(x, float)), 9.2e18)
+
+
+def _is_usual(result: Atom, *given: Atom) -> Expr:
+    any_nan = functools.reduce(ops.OR, map(ops.is_nan, given))
+    any_inf = functools.reduce(ops.OR, map(ops.is_inf, given))
+    return ops.OR(ops.OR(ops.is_finite(result), any_nan), ops.AND(ops.EQ(result, result), any_inf))
+
+
+def _is_usual_exp(result: Atom, x: Atom) -> Expr:
+    return ops.OR(ops.NE(result, math.inf), ops.EQ(x, math.inf))
 
 
 def _power(stage: Stage, a: Value, b: Value, exponent: Value, types: frozenset[type]) -> Value:
     if widest(types) is not float:
-        stage.require("a negative power of an integer (write the base as a float)", "{0} >= 0", b)
-        stage.require(OVERFLOW, f"abs(float64({{0}})) ** float64({{1}}) {_FITS}", a, b)
-        return stage.compute(types, "{0} ** {1}", a, b, cost=Cost.UNSAFE)
+        stage.require("a negative power of an integer (write the base as a float)", ops.GE, b, 0)
+        stage.require(OVERFLOW, lambda x, y: _fits(ops.POW(x, y)), a, b)
+        return stage.compute(ops.INT_POW, a, b, types=types)
     if is_literal(exponent, 2):
-        result = stage.compute(types, "{0} * {0}", a)
+        result = stage.compute(ops.MUL, a, a, types=types)
     else:
-        result = stage.compute(types, "math.pow({0}, {1})", a, b, cost=Cost.SCALAR)
+        result = stage.compute(ops.POW, a, b, types=types)
     if {int, float} <= types and isinstance(exponent, Scalar) and exponent.var in stage.negations:
-        stage.require("an integer beyond 53 bits", "({1} < 0) | (abs({0}) < 9e15)", result, b)
+        is_exact = ops.LT(ops.ABS(result.var), 9e15)
+        stage.require("an integer beyond 53 bits", lambda y: ops.OR(ops.LT(y, 0), is_exact), b)
     if float in types and not stage.is_jitted:
-        _require_no_surprise(
-            stage, "**", result, (a,) if is_literal(b) and math.isfinite(b.value) else (a, b)
-        )
+        given = (a,) if is_literal(b) and math.isfinite(b.value) else (a, b)
+        stage.require("an argument outside the domain of **", _is_usual, result, *given)
     return result
 
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
 from ppl.compiler._ir import nodes as ir
+from ppl.compiler._ir import ops
+from ppl.compiler._row_layouts import Question
 from ppl.compiler._staging.precomputation import Failure, Known, Precomputation
 from ppl.compiler._staging.values import (
     KINDS,
@@ -17,6 +19,7 @@ from ppl.compiler._staging.values import (
     describe,
     is_a,
     literal,
+    types_of,
     widest,
 )
 from ppl.modeling._item_forms import ItemForm
@@ -28,10 +31,24 @@ NOT_ITS_OWN = "it writes to an array that is not its own; copy the array first"
 _ALIASED = "it writes to an array that may have a second name; give each a `.copy()`"
 _VAGUE = "it writes to an array that may hold ints or floats; give it a `dtype`"
 
+Operand = Value | ir.Atom
+Types = type | frozenset[type]
+# An operation, or any function that builds an expression from atoms.
+Formula = Callable[..., ir.Expr]
+
 
 class Place(NamedTuple):
     filename: str
     line: int
+
+
+class Surroundings(NamedTuple):
+    """The attributes of `Stage` that depend on the point in the model."""
+
+    env: dict[Hashable, Value]
+    place: Place | None
+    logarithms: dict[ir.Var, Value]
+    turns: tuple[tuple[Known, Value | None], ...]
 
 
 class Refusal(Exception):
@@ -123,6 +140,9 @@ class Stage:
         self.negations: set[ir.Var] = set()
         # For each item of a `range`, the counter of the loop that it comes from.
         self.counters: dict[ir.Atom, Value] = {}
+        # The lengths of the loops around this point where they are known, and their counters.
+        self.turns: list[tuple[Known, Value | None]] = []
+        self.questions: list[Question] = []
         self.items_read = ir.Var(int, "items_read")
         self._inputs: dict[int, ir.Var] = {}
         self._named: set[ir.Var] = set()
@@ -146,26 +166,50 @@ class Stage:
         finally:
             self.body, self.place, self.is_trusted = outer
 
-    def compute(
-        self,
-        types: type | frozenset[type],
-        text: str,
-        *operands: Value | ir.Atom,
-        cost: ir.Cost = ir.Cost.VECTOR,
+    def take_back(self, start: int) -> ir.Body:
+        """Remove the statements from the position `start` of the present body on, and give them."""
+        taken, self.body[start:] = self.body[start:], []
+        return taken
+
+    @contextlib.contextmanager
+    def option(self, test: Operand) -> Iterator[None]:
+        """A branch for work that only some callers ask for. It changes no name."""
+        node, env = ir.If(self.atom(test), is_option=True), dict(self.env)
+        with self.into(node.then):
+            yield
+        self.emit(node)
+        self.env = env
+
+    def surroundings(self) -> Surroundings:
+        return Surroundings(dict(self.env), self.place, self.logarithms, tuple(self.turns))
+
+    def at(self, point: Surroundings, body: ir.Body) -> contextlib.AbstractContextManager[None]:
+        """Once the model is staged: go back to a point in it, and emit to `body`."""
+        self.env, self.place, self.logarithms = dict(point.env), point.place, point.logarithms
+        return self.into(body)
+
+    def compute(self, formula: Formula, *operands: Operand, types: Types | None = None) -> Scalar:
+        """A new variable. `types` are what it may be in Python, if not just the formula's type."""
+        value = formula(*map(self.atom, operands))
+        result = _new_scalar(types or ir.kind_of(value))
+        self.emit(ops.move(result.var, value))
+        return result
+
+    def copy(self, value: Value, types: Types | None = None) -> Scalar:
+        """The number in a new variable, converted if `types` are given."""
+        return self.compute(lambda same: same, value, types=types or types_of(value))
+
+    def read(
+        self, types: Types, address: Value | ir.Area, cell: int = 0, is_byte: bool = False
     ) -> Scalar:
-        types = types if isinstance(types, frozenset) else frozenset([types])
-        result = ir.Var(widest(types))
-        self.emit(ir.Assign((result,), text, tuple(map(self.atom, operands)), cost))
-        return Scalar(result, types)
+        result, start = (
+            _new_scalar(types),
+            address if isinstance(address, ir.Area) else self.atom(address),
+        )
+        self.emit(ir.Read(result.var, start, cell, is_byte))
+        return result
 
-    def update(self, var: ir.Var, text: str, *operands: Value | ir.Atom) -> None:
-        """Assign to a variable that no name stands for. In `text`, `{0}` is its old value."""
-        self.emit(ir.Assign((var,), text, (var, *map(self.atom, operands))))
-
-    def effect(self, text: str, *operands: Value | ir.Atom) -> None:
-        self.emit(ir.Assign((), text, tuple(map(self.atom, operands)), ir.Cost.EFFECT))
-
-    def atom(self, value: Value | ir.Atom) -> ir.Atom:
+    def atom(self, value: Operand) -> ir.Atom:
         if isinstance(value, ir.Var | int | float):
             return value
         if isinstance(value, Scalar):
@@ -178,7 +222,7 @@ class Stage:
         if value.entry is None:
             number: ir.Atom = kind(value.value)
             return number
-        return self._inputs.setdefault(value.entry, ir.Var(kind, source=value.entry))
+        return self._inputs.setdefault(value.entry, ir.Var(kind, "input", value.entry))
 
     def name(self, var: ir.Var, name: str) -> None:
         """A variable keeps the first name that the user gives it."""
@@ -186,17 +230,17 @@ class Stage:
             var.name = name
             self._named.add(var)
 
-    def check(self, holds: Value | ir.Atom, problem: str) -> None:
+    def check(self, holds: Operand, problem: str) -> None:
         number = self.faults.setdefault((problem, self.place), len(self.faults) + 1)
         if (atom := self.atom(holds)) is not True:
             self.emit(ir.Check(atom, number))
         if atom is False:
             raise Unreachable
 
-    def require(self, problem: str, text: str, *operands: Value | ir.Atom) -> None:
+    def require(self, problem: str, formula: Formula, *operands: Operand) -> None:
         """A check that Python makes, and that ppl's own formulas do not need."""
         if not self.is_trusted:
-            self.check(self.compute(bool, text, *operands), problem)
+            self.check(self.compute(formula, *operands), problem)
 
     def fault(self, problem: str) -> NoReturn:
         """Python raises an error here."""
@@ -234,3 +278,8 @@ class Stage:
     def known_entries(self, table: Value) -> dict[Any, Value]:
         """Those of a known dict. The program then depends on its keys."""
         return {k: self.fold(operator.getitem, table, Known(k)) for k in self.decide(tuple, table)}
+
+
+def _new_scalar(types: Types) -> Scalar:
+    types = types if isinstance(types, frozenset) else frozenset([types])
+    return Scalar(ir.Var(widest(types)), types)

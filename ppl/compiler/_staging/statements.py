@@ -4,11 +4,12 @@ import ast
 from collections.abc import Callable, Hashable
 from types import GeneratorType
 
+from ppl.compiler._ir import ops
 from ppl.compiler._staging import (
     arrays,
     containers,
+    exports,
     flow,
-    forgetting,
     iteration,
     operators,
     strided,
@@ -16,7 +17,6 @@ from ppl.compiler._staging import (
 from ppl.compiler._staging.expressions import Expressions
 from ppl.compiler._staging.frames import CallFrame
 from ppl.compiler._staging.precomputation import Known
-from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.values import (
     NONE,
     ONE,
@@ -50,11 +50,6 @@ _ADVICE = {
 
 
 class Statements(Expressions):
-    def __init__(self, stage: Stage) -> None:
-        super().__init__(stage)
-        # The lengths of the loops around this point where they are known, and their counters.
-        self.turns: list[tuple[Known, Value | None]] = []
-
     def execute(self, frame: CallFrame, body: list[ast.stmt]) -> None:
         for node in body:
             self.locate(frame, node)
@@ -128,7 +123,7 @@ class Statements(Expressions):
 
             position = stage.env[counter]
             if items.count is not None:
-                flow.branch(stage, stage.compute(bool, "{0} >= {1}", position, items.count), finish)
+                flow.branch(stage, stage.compute(ops.GE, position, items.count), finish)
             if items.end_before:
                 flow.branch(stage, items.end_before(position), finish)
             length = items.count if isinstance(items.count, Known) else NONE
@@ -223,7 +218,7 @@ class Statements(Expressions):
 
         forgets = stage.plan.forgets and yields_in([node])
         if forgets:
-            stage.logarithms.clear()  # See `Memory.prepare`.
+            stage.logarithms = {}  # See `sites._detach`.
         if isinstance(node, ast.For):
 
             def turn(item: Value, end: flow.Label) -> None:
@@ -232,7 +227,7 @@ class Statements(Expressions):
                 run_body(end)
 
             iterable = self.evaluate(frame, node.iter)
-            iterable = forgetting.without_addresses(stage, iterable) if forgets else iterable
+            iterable = exports.without_addresses(stage, iterable) if forgets else iterable
             self.for_each(iterable, turn, orelse, changing, is_live, frame.iterations)
             return
 
@@ -248,11 +243,11 @@ class Statements(Expressions):
         flow.loop(stage, while_turn, changing, is_live)
 
     def _within(self, length: Known, counter: Value | None, body: Callable[[], object]) -> None:
-        self.turns.append((length, counter))
+        self.stage.turns.append((length, counter))
         try:
             body()
         finally:
-            self.turns.pop()
+            self.stage.turns.pop()
 
     def _unpack(self, frame: CallFrame, targets: list[ast.expr], value: Value) -> None:
         stars = [at for at, target in enumerate(targets) if isinstance(target, ast.Starred)]

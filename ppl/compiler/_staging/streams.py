@@ -6,42 +6,42 @@ import numpy as np
 
 from ppl.compiler import _abi as abi
 from ppl.compiler._ir import nodes as ir
+from ppl.compiler._ir import ops
 from ppl.compiler._item_store import cells_of
 from ppl.compiler._staging import flow, strided
 from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import NONE, Struct, Unusable, Value, View, struct, widest
+from ppl.compiler._staging.values import NONE, Struct, Unusable, Value, View, struct
 from ppl.modeling._item_forms import ItemForm
 from ppl.modeling._tables import row_type
 
 # The fault by which a step is abandoned until there are more items.
 WAITING = "the end of the items so far"
-_ITEMS = ir.Var(int, "items", f"control[{abi.ITEMS}]")
-_FIRST = ir.Var(int, "first_item", f"control[{abi.FIRST_ITEM}]")
-_COUNT = ir.Var(int, "item_count", f"control[{abi.ITEM_COUNT}]")
-_IS_FINISHED = ir.Var(int, "is_finished", f"control[{abi.IS_FINISHED}]")
-_LOADS = {bool: "ints_at({0})[0] != 0", int: "ints_at({0})[0]", float: "floats_at({0})[0]"}
+_ITEMS = ir.Var(int, "items", control_cell=abi.ITEMS)
+_FIRST = ir.Var(int, "first_item", control_cell=abi.FIRST_ITEM)
+_COUNT = ir.Var(int, "item_count", control_cell=abi.ITEM_COUNT)
+_IS_FINISHED = ir.Var(bool, "is_finished", control_cell=abi.IS_FINISHED)
 _IRREGULAR = (
     "it uses items of its stream that are not numbers or arrays of one shape, or tuples of those"
 )
 
 
 def has_ended(stage: Stage, position: Value) -> Value:
-    is_there = stage.compute(bool, "{0} < {1}", position, _COUNT)
-    stage.check(stage.compute(bool, "{0} | ({1} != 0)", is_there, _IS_FINISHED), WAITING)
-    return stage.compute(bool, "not {0}", is_there)
+    is_there = stage.compute(ops.LT, position, _COUNT)
+    stage.check(stage.compute(ops.OR, is_there, _IS_FINISHED), WAITING)
+    return stage.compute(ops.NOT, is_there)
 
 
 def item_at(stage: Stage, position: Value) -> Value:
     form = stage.plan.item_form
     if form is None:
         stage.refuse("it loops over a Stream that is not one of its arguments")
-    is_held = stage.compute(bool, "({1} <= {0}) & ({0} < {2})", position, _FIRST, _COUNT)
+    is_held = stage.compute(lambda at: ops.AND(ops.LE(_FIRST, at), ops.LT(at, _COUNT)), position)
     stage.check(is_held, "an item of the stream that is not at hand")
-    stage.update(stage.items_read, "{1} + 1", position)
+    stage.emit(ir.Assign(stage.items_read, ops.ADD(stage.atom(position), 1)))
     size = 8 * cells_of(form)
     # The check guards the address, so that must vary if the check does.
-    start = stage.compute(int, f"{{0}} + {size} * ({{1}} - {{2}})", _ITEMS, position, _FIRST)
+    start = stage.compute(lambda at: ops.ADD(_ITEMS, ops.MUL(size, ops.SUB(at, _FIRST))), position)
     return _read(stage, form, start)
 
 
@@ -52,11 +52,11 @@ def _read(stage: Stage, form: ItemForm, start: Value) -> Value:
     if form.sort == "nothing":
         return NONE
     if form.may_be_none:
-        is_there = stage.compute(bool, _LOADS[bool], start, cost=ir.Cost.UNSAFE)
+        is_there = stage.read(bool, start)
         plain = form._replace(may_be_none=False)
         return flow.branch(stage, is_there, lambda: _read(stage, plain, cell(1)))
     if form.sort == "number":
-        return stage.compute(form.types, _LOADS[widest(form.types)], start, cost=ir.Cost.UNSAFE)
+        return stage.read(form.types, start)
     if form.sort == "other":
         return struct(Unusable, reason=Known(_IRREGULAR))
     (kind,) = form.types

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ppl.compiler._backend.tables import address_of
 from ppl.compiler._ir import nodes as ir
+from ppl.compiler._ir import ops
 from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.values import (
@@ -26,15 +27,13 @@ from ppl.compiler._staging.values import (
 from ppl.modeling._tables import Column
 from ppl.tasks._arrays import memory_owner
 
-_LOADS = {bool: "bytes_at({0})[0] != 0", int: "ints_at({0})[0]", float: "floats_at({0})[0]"}
-
 
 def add(stage: Stage, a: Value, b: Value) -> Value:
     if is_literal(a, 0) or is_literal(b, 0):
         return b if is_literal(a, 0) else a
     if isinstance(a, Known) and isinstance(b, Known):
         return stage.fold(operator.add, a, b)
-    return stage.compute(int, "{0} + {1}", a, b)
+    return stage.compute(ops.ADD, a, b)
 
 
 def multiply(stage: Stage, a: Value, b: Value) -> Value:
@@ -44,13 +43,15 @@ def multiply(stage: Stage, a: Value, b: Value) -> Value:
         return b
     if isinstance(a, Known) and isinstance(b, Known):
         return stage.fold(operator.mul, a, b)
-    return stage.compute(int, "{0} * {1}", a, b)
+    return stage.compute(ops.MUL, a, b)
 
 
 def advanced(stage: Stage, start: Value, index: Value, stride: Value, length: Value) -> Value:
     """`start + index * stride`. It varies if `length` does: so will the check that guards it."""
     at = add(stage, start, multiply(stage, index, stride))
-    return at if isinstance(length, Known) else stage.compute(int, "{0} + 0 * {1}", at, length)
+    if isinstance(length, Known):
+        return at
+    return stage.compute(lambda same, n: ops.ADD(same, ops.MUL(0, n)), at, length)
 
 
 def view_of(stage: Stage, array: Value) -> View:
@@ -118,7 +119,7 @@ def have_one_shape(stage: Stage, a: View, b: View) -> bool:
 def load(stage: Stage, view: View, indices: Sequence[Value]) -> Scalar:
     at, kind = _position(stage, view, indices), NUMPY_TYPES[view.kind]
     if view.storage is None:
-        return stage.compute(kind, _LOADS[view.kind], at, cost=ir.Cost.UNSAFE)
+        return stage.read(kind, at, is_byte=view.kind is bool)
     stage.emit(ir.Load(target := ir.Var(view.kind), view.storage, stage.atom(at)))
     return Scalar(target, element_types(stage, view))
 
@@ -132,7 +133,7 @@ def element_types(stage: Stage, view: View) -> frozenset[type]:
 def store(stage: Stage, view: View, indices: Sequence[Value], value: Value) -> None:
     assert view.storage is not None
     if kind_of(value) is not view.kind:
-        value = stage.compute(view.kind, ir.cast(view.kind), value)
+        value = stage.copy(value, view.kind)
     at = _position(stage, view, indices)
     stage.emit(ir.Store(view.storage, stage.atom(at), stage.atom(value)))
 
@@ -144,12 +145,12 @@ def copy_elements(stage: Stage, target: View, source: View, indices: Sequence[Va
         return
     index, loop = Scalar(ir.Var(int, "j"), frozenset([int])), ir.Loop()
     block = ir.Block([loop])
-    stage.emit(ir.move(index.var, 0), block)
+    stage.emit(ops.move(index.var, 0), block)
     with stage.into(loop.body):
-        is_over = stage.compute(bool, "{0} >= {1}", index, target.shape[len(indices)])
+        is_over = stage.compute(ops.GE, index, target.shape[len(indices)])
         stage.emit(ir.If(is_over.var, [ir.Jump(block)]))
         copy_elements(stage, target, source, [*indices, index])
-        stage.update(index.var, "{0} + 1")
+        stage.emit(ir.Assign(index.var, ops.ADD(index.var, 1)))
 
 
 def _row_major(stage: Stage, shape: Sequence[Value], item_size: Value) -> list[Value]:

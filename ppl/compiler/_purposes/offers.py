@@ -1,0 +1,75 @@
+"""The pass that lets a draw take a value that a sampler offers. See `modeling/_offers.py`."""
+
+import math
+import zlib
+
+from ppl.compiler import _abi as abi
+from ppl.compiler._forms import site_forms
+from ppl.compiler._ir import nodes as ir
+from ppl.compiler._ir import ops
+from ppl.compiler._ir.sites import SampleSite, SiteNode
+from ppl.compiler._purposes.tracing import TracedSite, new_row
+from ppl.compiler._purposes.weights import Tallies
+from ppl.compiler._staging import arrays, exports, iteration, scalars, strided
+from ppl.compiler._staging.draws import SLOT
+from ppl.compiler._staging.precomputation import Known
+from ppl.compiler._staging.stage import Stage
+from ppl.compiler._staging.values import Scalar, Value, View, kind_of, shape_of
+from ppl.distributions._supports import support_figures
+
+_OFFERS = ir.Var(int, "offers", control_cell=abi.OFFERS)
+
+
+def take_offers(stage: Stage, tallies: Tallies, traced: dict[SiteNode, TracedSite]) -> None:
+    """After each draw, look for an offer. Then describe the value, if that trace has a buffer.
+
+    sample "x": x               sample "x": x
+      draw: x = f()     ->        draw: x = f()
+                                      if there is an offer, and its density is finite:
+                                          x = the offer
+    """
+    draws = [site for site in traced if isinstance(site, SampleSite)]
+    for description, site in enumerate(draws, len(traced)):
+        traced[site].description = description
+        with stage.at(site.surroundings, site.draw):
+            _sign(stage, tallies.signature, site, traced[site].law)
+            key = exports.hash_of(stage, traced[site].number, list(site.name.numbers))
+            offers = stage.compute(ops.FIND, _OFFERS, key)
+            with stage.option(stage.compute(ops.NE, offers, 0)):
+                found = stage.compute(ops.OFFERED, offers, SLOT, strided.size(stage, site.value))
+                with stage.option(stage.compute(ops.NE, found, 0)):
+                    _take(stage, tallies, site, found)
+            _describe(stage, description, site)
+
+
+def _sign(stage: Stage, signature: ir.Var, site: SampleSite, law: str) -> None:
+    shape, kind = shape_of(site.value), kind_of(site.value)
+    code = zlib.crc32(repr((site.name.pattern, len(shape), kind, law)).encode())
+    identity = stage.atom(exports.hash_of(stage, code, [*site.name.numbers, *shape]))
+    stage.emit(ir.Assign(signature, ops.ADD(signature, ops.SHIFT_RIGHT(identity, 24))))
+
+
+def _take(stage: Stage, tallies: Tallies, site: SampleSite, found: Scalar) -> None:
+    """`found` is as `support.offered` gives it."""
+    value, total = site.value, tallies.correction
+    floats = strided.floats_from(stage, stage.compute(ops.AND, found, -2), shape_of(value))
+    offer = arrays.each(stage, lambda x: scalars.with_type(stage, x, kind_of(value)), floats)
+    density = stage.atom(stage.call(Known(site_forms.density_of_offer), site.source, offer))
+    is_possible = stage.compute(ops.is_finite, density).var
+    weighed = ops.SELECT(ops.NE(ops.AND(found.var, 1), 0), ops.ADD(total, density), total)
+    stage.emit(ir.Assign(total, ops.SELECT(is_possible, weighed, -math.inf)))
+    stage.emit(tallies.rule_out_if(ops.NOT(is_possible)))
+    with stage.option(is_possible):
+        if isinstance(value, Scalar):
+            stage.emit(ops.move(value.var, stage.atom(offer)))
+        else:
+            assert isinstance(value, View) and isinstance(offer, View)
+            strided.copy_elements(stage, value, offer)
+
+
+def _describe(stage: Stage, number: int, site: SampleSite) -> None:
+    leaves: list[Value] = [*site.name.numbers, site.value]
+    is_float = Known(kind_of(site.value) is float)
+    with new_row(stage, number, leaves):
+        leaves.append(stage.call(Known(site_forms.log_prob), site.source, site.value))
+        leaves += iteration.unpack(stage, stage.call(Known(support_figures), site.source, is_float))

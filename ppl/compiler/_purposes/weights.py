@@ -1,0 +1,86 @@
+"""The pass that makes a program weigh its particles, as a filter needs. It leaves no site."""
+
+import math
+
+from ppl.compiler import _abi as abi
+from ppl.compiler._ir import nodes as ir
+from ppl.compiler._ir import ops
+from ppl.compiler._ir.sites import ObserveSite, SampleSite, SiteNode
+
+_WANTS_PRIOR = ir.Var(bool, "wants_prior", control_cell=abi.WANTS_PRIOR)
+
+
+class Tallies:
+    """The variables that every program has, beside those of the model."""
+
+    def __init__(self) -> None:
+        self.likelihood = ir.Var(float, "log_likelihood")
+        self.correction = ir.Var(float, "log_correction")
+        self.prior = ir.Var(float, "log_prior")
+        # Twice the number of the particle's first fault, plus 1 if its weight was zero before that.
+        self.health = ir.Var(int, "health")
+        # The observed elements that were missing or were scored so far, and the NaNs of this step.
+        self.missing, self.scored = ir.Var(int, "missing"), ir.Var(int, "scored")
+        self.nans = ir.Var(int, "nans")
+        # With offers: a sum of hashes of the sites that this step has drawn.
+        self.signature = ir.Var(int, "signature")
+
+    def add(self, total: ir.Var, term: ir.Expr) -> ir.Assign:
+        """Unless the particle has had a fault."""
+        return ir.Assign(total, ops.SELECT(ops.LT(self.health, 2), ops.ADD(total, term), total))
+
+    def rule_out_if(self, test: ir.Expr) -> ir.Assign:
+        return ir.Assign(self.health, ops.OR(self.health, test))
+
+    def closing(self) -> ir.Body:
+        """A fault ends a particle that has weight zero. For any other, it shows as NaN."""
+        if_faulty = ops.SELECT(ops.NE(ops.AND(self.health, 1), 0), 0.0, math.nan)
+        weight = ops.SELECT(ops.LT(self.health, 2), self.likelihood, if_faulty)
+        is_ruled_out = ops.EQ(self.likelihood, -math.inf)
+        return [ir.Assign(self.likelihood, weight), self.rule_out_if(is_ruled_out)]
+
+
+def weigh_sites(body: ir.Body, tallies: Tallies) -> None:
+    """Put the bodies of each site in its place, with what it adds to the tallies.
+
+    sample x, log prior p               x = f()
+      draw: x = f()                     if wants_prior:
+      density: p = g(x)         ->          p = g(x); log_prior = log_prior + p
+    observe, log weight w               w = h(x); log_likelihood = w
+      score: w = h(x)                   suspend
+    """
+
+    def lowered(node: ir.Statement) -> ir.Body:
+        if isinstance(node, SampleSite):
+            return _sample(node, tallies)
+        if isinstance(node, ObserveSite):
+            return _observe(node, tallies)
+        return node.after if isinstance(node, SiteNode) else [node]
+
+    ir.rewrite(body, lowered)
+    body += tallies.closing()
+
+
+def _sample(site: SampleSite, tallies: Tallies) -> ir.Body:
+    prior: ir.Body = [*site.density, tallies.add(tallies.prior, site.log_prior)]
+    if site.may_skip_density:
+        prior = [ir.If(_WANTS_PRIOR, prior, is_option=True)]
+    body = site.draw + prior + site.correction
+    if site.log_ratio is not None:
+        body.append(tallies.add(tallies.correction, site.log_ratio))
+        body.append(tallies.rule_out_if(ops.EQ(tallies.correction, -math.inf)))
+    return body + site.after
+
+
+def _observe(site: ObserveSite, tallies: Tallies) -> ir.Body:
+    weight, size, missing, is_none = site.figures
+    return [
+        *site.score,
+        ops.move(tallies.likelihood, weight),
+        ir.Assign(tallies.missing, ops.ADD(tallies.missing, missing)),
+        ir.Assign(tallies.scored, ops.SUB(ops.ADD(tallies.scored, size), missing)),
+        ir.Assign(tallies.nans, ops.SELECT(is_none, 0, missing)),
+        *site.after,
+        *tallies.closing(),
+        site.suspension,
+    ]
