@@ -18,8 +18,8 @@ from ppl.compiler._backend.tables import HashTable
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir.steps import FINISHED
 from ppl.compiler._item_store import ItemStore
+from ppl.compiler._purposes.tracing import TracedSite
 from ppl.compiler._row_layouts import Numbers
-from ppl.compiler._staging.sites import TracedSite
 from ppl.compiler._staging.stage import CompilePlan, Place, Refusal
 from ppl.compiler._translation import program_for
 from ppl.modeling import Model

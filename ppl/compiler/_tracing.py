@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from ppl.accumulators._names import Name, base_of
 from ppl.compiler import _abi as abi
 from ppl.compiler._backend.tables import address_of
+from ppl.compiler._purposes.tracing import TracedSite
 from ppl.compiler._runner import Outcome, Runner
-from ppl.compiler._staging.sites import TracedSite
 from ppl.modeling._choices import Choices, Family, Form, require_room
 
 # The log density, and a row of `Family.support`.

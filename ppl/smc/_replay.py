@@ -8,8 +8,8 @@ from typing import Any
 from ppl.accumulators._names import Name
 from ppl.compiler._compiled import CompiledModel
 from ppl.compiler._offer_table import table_of
+from ppl.compiler._purposes.tracing import TracedSite
 from ppl.compiler._runner import Outcome, Runner
-from ppl.compiler._staging.sites import TracedSite
 from ppl.compiler._tracing import Tracer, Visit
 from ppl.results._paths import Column, as_array, joined
 from ppl.smc._genealogy import add_draws

@@ -14,7 +14,7 @@ from ppl.accumulators._likelihood import LogPrior
 from ppl.accumulators._names import Name, base_of, format_name, near_names
 from ppl.accumulators._values import Values
 from ppl.compiler._compiled import CompiledModel, State
-from ppl.compiler._staging.sites import TracedSite
+from ppl.compiler._purposes.tracing import TracedSite
 from ppl.errors import ModelError
 from ppl.modeling._stream import current, reading
 from ppl.numerics import Array

@@ -234,6 +234,7 @@ def test_stages_are_logged_and_dumped(monkeypatch, tmp_path, caplog):
         "task-source",
         "task-lowered",
         "source",
+        "staged",
         "lowered",
         "types",
         "generated",
