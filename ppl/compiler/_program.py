@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ppl.compiler import _abi as abi
-from ppl.compiler._backend.generate import LANE, generate
+from ppl.compiler._backend.generate import generate
 from ppl.compiler._backend.machine_code import Kernel, kernel_for
 from ppl.compiler._backend.storage import Storage, assign_storage
 from ppl.compiler._ir import nodes as ir
@@ -82,14 +82,13 @@ class LoweredSites(NamedTuple):
 def lower_sites(stage: Stage, log: StageLog) -> LoweredSites:
     """Run the passes for the purposes that the plan asks for."""
     _dump(log, "staged.txt", stage.body)
-    tallies, nodes = Tallies(), list(ir.walk(*stage.body))
-    traced = trace_sites(stage)
+    observations = ir.find(ObserveSite, *stage.body)
+    has_proposals = any(site.log_ratio is not None for site in ir.find(SampleSite, *stage.body))
+    tallies, traced = Tallies(), trace_sites(stage)
     if stage.plan.takes_offers:
         take_offers(stage, tallies, traced)
     named = keep_latest(stage, tallies) if stage.plan.forgets else None
     weigh_sites(stage.body, tallies)
-    observations = [node for node in nodes if isinstance(node, ObserveSite)]
-    has_proposals = any(isinstance(n, SampleSite) and n.log_ratio is not None for n in nodes)
     has_corrections = has_proposals or stage.plan.takes_offers
     return LoweredSites(tallies, [*traced.values()], observations, has_corrections, named)
 
@@ -116,7 +115,7 @@ def finish(stage: Stage, sites: LoweredSites, log: StageLog) -> CompiledProgram:
         if named:
             named.add_place(number, node, live[number])
     body = [*(ops.move(tally, 0) for tally in of_one_step), step]
-    variation = Variation(body, [LANE, tallies.health, *fixed_rows])
+    variation = Variation(body, [ir.LANE, tallies.health, *fixed_rows])
     stage.sharing.check_questions(variation.variables)
     diverges = place in variation.variables
     if diverges:  # A fault then leaves the step from wherever it is met.

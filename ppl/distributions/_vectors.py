@@ -143,6 +143,7 @@ class Multinomial(_Vectors):
 
     @staticmethod
     def _sample(rng: Rng, n: float, probs: Array) -> NDArray[np.int64]:
+        """Compiled models run this text too."""
         counts, left = np.zeros(len(probs), np.int64), int(n)
         remaining = probs[::-1].cumsum()[::-1]
         for k in range(len(probs)):

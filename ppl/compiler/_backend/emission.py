@@ -122,7 +122,7 @@ class _Emitter:
         following = builder.add(builder.load(column), INT(1), flags=["nsw", "nuw"])
         builder.store(following, column)
         back_edge = builder.cbranch(builder.icmp_signed("!=", following, count), head, after)
-        costs = {ir.cost_of(value) for node in ir.walk(loop) for value in ir.operands(node)}
+        costs = {ir.cost_of(getattr(node, f)) for node in ir.walk(loop) for f in node.OPERANDS}
         self._hint(back_edge, loop.vectorises * (4 if ir.Cost.POLYNOMIAL in costs else 1))
         self.accesses = None
         builder.position_at_end(after)

@@ -7,10 +7,8 @@ from ppl.compiler._backend.storage import Storage
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
 from ppl.compiler._ir.liveness import read_before_written
-from ppl.compiler._ir.nodes import Area
+from ppl.compiler._ir.nodes import LANE, Area
 
-# A particle's position in its population: the cell has that of the first in the block.
-LANE = ir.Var(int, "lane", control_cell=abi.FIRST)
 _COUNT = ir.Var(int, "count", control_cell=abi.COUNT)
 _FUEL = ir.Var(int, "fuel", control_cell=abi.FUEL)
 _REFILL = ir.Var(int, "refill", control_cell=abi.REFILL)
@@ -54,7 +52,7 @@ def lower_checks(body: ir.Body, health: ir.Var) -> None:
             return [ir.If(ops.NOT(node.holds), [ir.Return(node.number)])]
         return [node]
 
-    for loop in [node for node in ir.walk(*body) if isinstance(node, ir.ParticleLoop)]:
+    for loop in ir.find(ir.ParticleLoop, *body):
         ir.rewrite(loop.body, functools.partial(of_one, vectorises=loop.vectorises))
     ir.rewrite(body, of_all)
 
@@ -67,8 +65,8 @@ def spend_fuel(body: ir.Body) -> None:
                             if fuel < 0: return -2
                             a = f()
     """
-    for loop in [node for node in ir.walk(*body) if isinstance(node, ir.Loop)]:
-        turns = _COUNT if any(isinstance(node, ir.ParticleLoop) for node in ir.walk(loop)) else 1
+    for loop in ir.find(ir.Loop, *body):
+        turns = _COUNT if ir.find(ir.ParticleLoop, loop) else 1
         loop.body[:0] = [
             ir.Assign(_FUEL, ops.SPEND(_FUEL, turns, _REFILL)),
             ir.If(ops.LT(_FUEL, 0), [ir.Return(abi.OUT_OF_FUEL)]),
@@ -103,7 +101,7 @@ def place_in_memory(body: ir.Body, storage: Storage) -> ir.Body:
         return [] if is_empty or isinstance(node, ir.Fresh) else [node]
 
     controls = dict.fromkeys([_OUT, _COUNT, _FUEL, *ir.variables(*body)])
-    for loop in [node for node in ir.walk(*body) if isinstance(node, ir.ParticleLoop)]:
+    for loop in ir.find(ir.ParticleLoop, *body):
         _add_rows(loop, storage)
     ir.rewrite(body, placed)
     inputs = [*storage.inputs, *starts.values()]

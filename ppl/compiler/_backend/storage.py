@@ -35,7 +35,7 @@ def assign_storage(
     arrays = sorted((v for v in mentioned if v.size is not None), key=lambda v: v not in kept)
     sizes = [array.size for array in arrays if isinstance(array.size, ir.Var)]
     ordered = [var for var in dict.fromkeys([*mentioned, *state]) if var in kept]
-    loops = [node for node in ir.walk(*body) if isinstance(node, ir.ParticleLoop)]
+    loops = ir.find(ir.ParticleLoop, *body)
     uses = Counter(var for loop in loops for var in ir.variables(loop))
     if not is_one_loop:  # A shared loop around a loop may carry a value to its next turn.
         uses.update(var for loop in loops for var in read_before_written(loop.body, ()))

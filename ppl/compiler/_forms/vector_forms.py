@@ -130,17 +130,6 @@ def _categorical(x: Any, probs: Any) -> float:
     return log(float(probs[int(x)])) if is_count(float(x)) and x < len(probs) else -math.inf
 
 
-@compiled_form_of(Multinomial._sample)
-def _draw_multinomial(rng: Any, n: float, probs: Any) -> Any:
-    counts, left = np.zeros(len(probs), int), int(n)
-    remaining = np.cumsum(probs[::-1])[::-1]
-    for k in range(len(probs)):
-        if left > 0:
-            counts[k] = _variates.binomial(rng, left, float(probs[k] / remaining[k]))
-            left -= int(counts[k])
-    return counts
-
-
 def _multinomial(x: Any, n: float, probs: Any) -> float:
     if not reduce(lambda so_far, k: so_far & is_count(float(k)), True, x) or np.sum(x) != n:
         return -math.inf

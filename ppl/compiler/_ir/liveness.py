@@ -19,13 +19,13 @@ def remove_dead_code(body: ir.Body, outputs: Iterable[ir.Var]) -> dict[ir.Suspen
     """
     analysis = _Analysis(frozenset(outputs))
     analysis.block(body, analysis.outputs)
-    _keep(body, analysis.needed)
+    ir.rewrite(body, lambda node: [node] if node in analysis.needed else [])
     return analysis.across
 
 
 def read_before_written(body: ir.Body, outputs: Iterable[ir.Var]) -> Live:
     """The variables whose values from before `body` matter, if `outputs` are read after it."""
-    arrays = [node.array for node in ir.walk(*body) if isinstance(node, ir.Store)]
+    arrays = [node.array for node in ir.find(ir.Store, *body)]
     return _Analysis(frozenset()).block(body, frozenset([*outputs, *arrays]))
 
 
@@ -68,10 +68,3 @@ class _Analysis:
                     live = live.difference(ir.writes(node))
         self.needed.add(node)
         return live.union(ir.reads(node))
-
-
-def _keep(body: ir.Body, needed: set[ir.Statement]) -> None:
-    body[:] = [node for node in body if node in needed]
-    for node in body:
-        for inner in ir.bodies(node):
-            _keep(inner, needed)

@@ -3,7 +3,9 @@
 import enum
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, TypeVar
+
+from ppl.compiler import _abi as abi
 
 if TYPE_CHECKING:
     from ppl.compiler._ir.ops import Op
@@ -68,6 +70,7 @@ class Statement:
 
 
 Body = list[Statement]
+_S = TypeVar("_S", bound=Statement)
 
 
 @dataclass(eq=False, slots=True)
@@ -197,6 +200,8 @@ class ParticleLoop(Statement):
 
 
 COLUMN = Var(int, "i")
+# A particle's position in its population: the cell has that of the first in the block.
+LANE = Var(int, "lane", control_cell=abi.FIRST)
 
 
 def kind_of(value: Expr) -> type:
@@ -211,10 +216,6 @@ def cost_of(node: Statement | Expr) -> Cost:
 
 def variables_in(value: Expr | Area) -> tuple[Var, ...]:
     return (value,) if isinstance(value, Var) else getattr(value, "variables", ())
-
-
-def operands(node: Statement) -> list[Expr]:
-    return [getattr(node, name) for name in node.OPERANDS]
 
 
 def reads(node: Statement) -> list[Var]:
@@ -236,6 +237,10 @@ def walk(*nodes: Statement) -> Iterator[Statement]:
         yield (node := pending.pop())
         for name in node.BODIES[::-1]:
             pending += reversed(getattr(node, name))
+
+
+def find(kind: type[_S], *nodes: Statement) -> list[_S]:
+    return [node for node in walk(*nodes) if isinstance(node, kind)]
 
 
 def rewrite(body: Body, replacement: Callable[[Statement], Body]) -> None:

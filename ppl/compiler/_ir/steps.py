@@ -42,7 +42,8 @@ class _Splitter:
     def add(self, body: ir.Body) -> None:
         for node in body:
             if not ir.suspends(node):
-                self._current += self._redirected([node])
+                ir.rewrite(whole := [node], self._redirected)
+                self._current += whole
             elif isinstance(node, ir.Suspend):
                 self.resumptions[node] = self._new_segment()
                 self.go(self.resumptions[node], self.step)
@@ -76,14 +77,8 @@ class _Splitter:
         self.segments.append([])
         return len(self.segments) - 1
 
-    def _redirected(self, body: ir.Body) -> ir.Body:
-        """With a change of place for each jump to a block that has been taken apart."""
-        redirected: ir.Body = []
-        for node in body:
-            if isinstance(node, ir.Jump) and node.block in self._ends:
-                redirected += [ops.move(self.place, self._ends[node.block]), ir.Jump(self.turn)]
-                continue
-            for inner in ir.bodies(node):
-                inner[:] = self._redirected(inner)
-            redirected.append(node)
-        return redirected
+    def _redirected(self, node: ir.Statement) -> ir.Body:
+        """A jump to a block that has been taken apart becomes a change of place."""
+        if isinstance(node, ir.Jump) and node.block in self._ends:
+            return [ops.move(self.place, self._ends[node.block]), ir.Jump(self.turn)]
+        return [node]

@@ -45,7 +45,7 @@ def keep_latest(stage: Stage, tallies: Tallies) -> "NamedState":
     """
     state = layouts.StateLayout()
     waits: dict[ir.Suspend, tuple[ValueLayout, Place | None]] = {}
-    for site in [node for node in ir.walk(*stage.body) if isinstance(node, SiteNode)]:
+    for site in ir.find(SiteNode, *stage.body):
         with stage.at(site.surroundings, site.after):
             if isinstance(site, ObserveSite):
                 total = state.log_likelihood

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ppl.compiler import _abi as abi
-from ppl.compiler._backend.generate import LANE
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
 from ppl.compiler._ir.sites import RecordSite, SampleSite, SiteNode
@@ -71,5 +70,5 @@ def new_row(stage: Stage, number: int, leaves: list[Value]) -> Iterator[None]:
     cells = stage.compute(ops.ADD, _SITES, 8 * abi.SITE_CELLS * number)
     with stage.option(stage.read(bool, cells, abi.BUFFER)):
         yield
-        row = stage.compute(ops.NEW_ROW, cells, LANE, exports.width(stage, leaves))
+        row = stage.compute(ops.NEW_ROW, cells, ir.LANE, exports.width(stage, leaves))
         exports.write_cells(stage, row.var, 1, leaves)

@@ -35,26 +35,23 @@ from ppl.compiler._staging.values import (
 _MISMATCH = "arrays whose shapes do not match"
 
 
+@flow.per_option
 def as_operand(stage: Stage, value: Value) -> Value:
     """A number or a view, as `np.asarray` would give."""
-
-    def convert(option: Value) -> Value:
-        if is_array(option):
-            view = strided.view_of(stage, option)
-            return view if view.shape else strided.load(stage, view, [])
-        if lists.is_list(option):
-            return lists.as_view(stage, lists.as_rows(stage, option))
-        if is_sequence(option):
-            return flow.split(
-                stage,
-                [as_operand(stage, item) for item in option.items],
-                lambda *p: _stack(stage, p),
-            )
-        if isinstance(option, Known) and hasattr(option.value, "to_numpy"):
-            return convert(stage.fold(np.asarray, option))
-        return scalars.number(stage, option)
-
-    return flow.split(stage, [value], convert)
+    if is_array(value):
+        view = strided.view_of(stage, value)
+        return view if view.shape else strided.load(stage, view, [])
+    if lists.is_list(value):
+        return lists.as_view(stage, lists.as_rows(stage, value))
+    if is_sequence(value):
+        return flow.split(
+            stage,
+            [as_operand(stage, item) for item in value.items],
+            lambda *p: _stack(stage, p),
+        )
+    if isinstance(value, Known) and hasattr(value.value, "to_numpy"):
+        return as_operand(stage, stage.fold(np.asarray, value))
+    return scalars.number(stage, value)
 
 
 def each(stage: Stage, function: Callable[..., Value], *values: Value) -> Value:

@@ -1,8 +1,9 @@
 """Branches, loops and jumps in the lowered program, with the names merged where paths meet."""
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar, cast
 
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
@@ -27,6 +28,7 @@ from ppl.compiler._staging.values import (
 )
 
 Env = dict[Hashable, Value]
+_F = TypeVar("_F", bound=Callable[..., Value])
 _RESULT = object()
 _MOST_PASSES = 12
 
@@ -97,6 +99,16 @@ def split(stage: Stage, values: Sequence[Value], use: Callable[..., Value | None
         if is_a(choice, Unbound):
             stage.fault("a name with no value")
     return use(*values) or NONE
+
+
+def per_option(function: _F) -> _F:
+    """Makes a function of a stage and of values `split` those, so that it never sees a `Choice`."""
+
+    @functools.wraps(function)
+    def for_any(stage: Stage, *values: Any, **settings: Any) -> Value:
+        return split(stage, values, functools.partial(function, stage, **settings))
+
+    return cast(_F, for_any)
 
 
 def switch(

@@ -39,24 +39,22 @@ from ppl.tasks._origins import attribute
 FORGOTTEN_YIELD = "a sample, observe, factor or record does nothing unless it is yielded at once"
 
 
+@flow.per_option
 def truth(stage: Stage, value: Value) -> Value:
-    def test(option: Value) -> Value:
-        if is_number(option):
-            return scalars.with_type(stage, option, bool)
-        if isinstance(option, Known):
-            return Known(stage.decide(bool, option))
-        if isinstance(option, View):
-            is_single = scalars.binary(stage, operator.eq, strided.size(stage, option), Known(1))
-            stage.check(is_single, "the truth of an array")
-            return test(strided.load(stage, option, [Known(0)] * len(option.shape)))
-        if is_sequence(option) or is_a(option, dict, Rows, range):
-            return test(iteration.items_of(stage, option).count or TRUE)
-        assert isinstance(option, Struct)
-        if is_a(option, Unusable) or any(hasattr(option.kind, n) for n in ("__bool__", "__len__")):
-            _refuse(stage, "a test", option)
-        return TRUE
-
-    return flow.split(stage, [value], test)
+    if is_number(value):
+        return scalars.with_type(stage, value, bool)
+    if isinstance(value, Known):
+        return Known(stage.decide(bool, value))
+    if isinstance(value, View):
+        is_single = scalars.binary(stage, operator.eq, strided.size(stage, value), Known(1))
+        stage.check(is_single, "the truth of an array")
+        return truth(stage, strided.load(stage, value, [Known(0)] * len(value.shape)))
+    if is_sequence(value) or is_a(value, dict, Rows, range):
+        return truth(stage, iteration.items_of(stage, value).count or TRUE)
+    assert isinstance(value, Struct)
+    if is_a(value, Unusable) or any(hasattr(value.kind, n) for n in ("__bool__", "__len__")):
+        _refuse(stage, "a test", value)
+    return TRUE
 
 
 def negate(stage: Stage, value: Value) -> Value:
@@ -66,29 +64,26 @@ def negate(stage: Stage, value: Value) -> Value:
     )
 
 
+@flow.per_option
 def operate(stage: Stage, function: Callable[..., Any], *operands: Value, origin: object) -> Value:
     """An arithmetic operator or a comparison."""
-
-    def apply(*options: Value) -> Value:
-        if all(map(is_number, options)):
-            return _on_numbers(stage, function, *options)
-        if (folded := fold_call(stage, Known(function), list(options), {}, origin)) is not None:
-            # A test on strings and the like picks which code to translate.
-            is_test = type(folded.value) is bool
-            return Known(stage.rely_on(folded)) if is_test else own(stage, folded)
-        if function is operator.matmul:
-            return stage.call(Known(np.matmul), *options)
-        if any(map(is_array, options)):
-            return arrays.each(
-                stage,
-                lambda *items: _on_numbers(
-                    stage, function, *(scalars.as_numpy(stage, i) for i in items)
-                ),
-                *options,
-            )
-        return _on_objects(stage, function, *options)
-
-    return flow.split(stage, operands, apply)
+    if all(map(is_number, operands)):
+        return _on_numbers(stage, function, *operands)
+    if (folded := fold_call(stage, Known(function), list(operands), {}, origin)) is not None:
+        # A test on strings and the like picks which code to translate.
+        is_test = type(folded.value) is bool
+        return Known(stage.rely_on(folded)) if is_test else own(stage, folded)
+    if function is operator.matmul:
+        return stage.call(Known(np.matmul), *operands)
+    if any(map(is_array, operands)):
+        return arrays.each(
+            stage,
+            lambda *items: _on_numbers(
+                stage, function, *(scalars.as_numpy(stage, i) for i in items)
+            ),
+            *operands,
+        )
+    return _on_objects(stage, function, *operands)
 
 
 def own(stage: Stage, known: Known) -> Value:
@@ -98,58 +93,50 @@ def own(stage: Stage, known: Known) -> Value:
     return arrays.copy(stage, known)
 
 
+@flow.per_option
 def is_identical(stage: Stage, a: Value, b: Value) -> Value:
-    def test(a: Value, b: Value) -> Value:
-        if isinstance(a, Known) and isinstance(b, Known) and not (is_array(a) and is_array(b)):
-            return Known(stage.decide(operator.is_, a, b))
-        if types_of(a).isdisjoint(types_of(b)):
-            return FALSE
-        if types_of(a) == types_of(b) == {bool}:
-            return scalars.binary(stage, operator.eq, a, b)
-        stage.refuse("it compares values with `is`; use `==`")
-
-    return flow.split(stage, [a, b], test)
+    if isinstance(a, Known) and isinstance(b, Known) and not (is_array(a) and is_array(b)):
+        return Known(stage.decide(operator.is_, a, b))
+    if types_of(a).isdisjoint(types_of(b)):
+        return FALSE
+    if types_of(a) == types_of(b) == {bool}:
+        return scalars.binary(stage, operator.eq, a, b)
+    stage.refuse("it compares values with `is`; use `==`")
 
 
+@flow.per_option
 def contains(stage: Stage, container: Value, item: Value, origin: object) -> Value:
-    def test(container: Value, item: Value) -> Value:
-        if folded := fold_call(stage, Known(operator.contains), [container, item], {}, origin):
-            return folded if is_number(item) else Known(stage.rely_on(folded))
-        return stage.call(Known(_contains), container, item)
-
-    return flow.split(stage, [container, item], test)
+    if folded := fold_call(stage, Known(operator.contains), [container, item], {}, origin):
+        return folded if is_number(item) else Known(stage.rely_on(folded))
+    return stage.call(Known(_contains), container, item)
 
 
+@flow.per_option
 def subscript(stage: Stage, container: Value, key: Value, origin: object) -> Value:
-    def look_up(container: Value, key: Value) -> Value:
-        key = as_known(stage, key) or key
-        if isinstance(container, Known) and isinstance(key, Known):
-            if not stage.is_trusted and _is_users_method(container, "__getitem__"):
-                _refuse(stage, "an index", container)
-            folded = fold_call(stage, Known(operator.getitem), [container, key], {}, origin)
-            if folded is not None:
-                return folded
-        if is_array(container) and not is_array_of_objects(container):
-            return arrays.as_operand(
-                stage, arrays.index(stage, strided.view_of(stage, container), key)
-            )
-        if dict in map(_base, types_of(container)):
-            return _in_dict(stage, container, key)
-        if types_of(key) == {slice}:
-            return _sliced(stage, container, key)
-        if not (is_sequence(container) or lists.is_list(container) or is_array(container)):
-            if is_number(container) or is_none(container):
-                stage.fault("an index into what has no items")
-            if types_of(container) != {range}:
-                _refuse(stage, "an index that changes during the run", container)
-        items = iteration.items_of(stage, container)
-        if items.count is None:
-            stage.fault("an index into an iterator")
-        if is_sequence(container) and isinstance(key, Known) and key.entry is not None:
-            key = stage.copy(key)  # Any index then suits this program.
-        return items.at(arrays.position_in(stage, key, items.count))
-
-    return flow.split(stage, [container, key], look_up)
+    key = as_known(stage, key) or key
+    if isinstance(container, Known) and isinstance(key, Known):
+        if not stage.is_trusted and _is_users_method(container, "__getitem__"):
+            _refuse(stage, "an index", container)
+        folded = fold_call(stage, Known(operator.getitem), [container, key], {}, origin)
+        if folded is not None:
+            return folded
+    if is_array(container) and not is_array_of_objects(container):
+        return arrays.as_operand(stage, arrays.index(stage, strided.view_of(stage, container), key))
+    if dict in map(_base, types_of(container)):
+        return _in_dict(stage, container, key)
+    if types_of(key) == {slice}:
+        return _sliced(stage, container, key)
+    if not (is_sequence(container) or lists.is_list(container) or is_array(container)):
+        if is_number(container) or is_none(container):
+            stage.fault("an index into what has no items")
+        if types_of(container) != {range}:
+            _refuse(stage, "an index that changes during the run", container)
+    items = iteration.items_of(stage, container)
+    if items.count is None:
+        stage.fault("an index into an iterator")
+    if is_sequence(container) and isinstance(key, Known) and key.entry is not None:
+        key = stage.copy(key)  # Any index then suits this program.
+    return items.at(arrays.position_in(stage, key, items.count))
 
 
 def _on_numbers(stage: Stage, function: Callable[..., Any], *operands: Value) -> Value:

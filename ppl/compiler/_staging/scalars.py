@@ -46,16 +46,14 @@ _NEVER_RAISE = ops.FABS, ops.COPYSIGN, ops.ATAN, ops.ATAN2, ops.TANH, ops.ERF, o
 OVERFLOW = "an integer beyond 64 bits"
 
 
+@flow.per_option
 def number(stage: Stage, value: Value) -> Value:
-    def narrow(option: Value) -> Value:
-        if is_none(option):
-            stage.fault("None in place of a number")
-        stage.require_usable(option)
-        if not is_number(option):
-            stage.refuse(f"it uses {describe(option)} as a number; use a bool, an int or a float")
-        return option
-
-    return flow.split(stage, [value], narrow)
+    if is_none(value):
+        stage.fault("None in place of a number")
+    stage.require_usable(value)
+    if not is_number(value):
+        stage.refuse(f"it uses {describe(value)} as a number; use a bool, an int or a float")
+    return value
 
 
 def integer(stage: Stage, value: Value) -> Value:

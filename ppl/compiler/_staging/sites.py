@@ -53,19 +53,21 @@ def sample(stage: Stage, name: SiteName, dist: Value, proposal: Value) -> Value:
     env, after_draw = dict(stage.env), len(stage.body)
     log_prior = stage.call(Known(site_forms.log_prob), dist, value)
     stage.check(stage.compute(ops.EQ, log_prior, log_prior), "a log prior of NaN")
-    log_ratio, after_density = None, len(stage.body)
+    ratio, after_density = None, len(stage.body)
     if is_plain:
         stage.env = env  # Since the density may be skipped.
     elif is_none(proposal):
         is_possible = stage.compute(ops.GT, log_prior, -math.inf)
         stage.check(is_possible, "a draw that its own distribution rules out")
     else:
-        ratio = stage.call(Known(site_forms.log_ratio), dist, proposal, value, log_prior)
-        log_ratio = stage.atom(ratio)
+        ratio = stage.atom(
+            stage.call(Known(site_forms.log_ratio), dist, proposal, value, log_prior)
+        )
     correction, density, drawing = map(stage.take_back, (after_density, after_draw, start))
-    prior = stage.atom(log_prior), density, is_plain
-    here = stage.surroundings()
-    stage.emit(SampleSite(name, here, source, value, drawing, *prior, log_ratio, correction))
+    here, prior = stage.surroundings(), stage.atom(log_prior)
+    stage.emit(
+        SampleSite(name, here, source, value, drawing, prior, density, is_plain, ratio, correction)
+    )
     return value
 
 
