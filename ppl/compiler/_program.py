@@ -81,6 +81,7 @@ class LoweredSites(NamedTuple):
 
 def lower_sites(stage: Stage, log: StageLog) -> LoweredSites:
     """Run the passes for the purposes that the plan asks for."""
+    stage.body = simplify_jumps(stage.body)
     _dump(log, "staged.txt", stage.body)
     observations = ir.find(ObserveSite, *stage.body)
     has_proposals = any(site.log_ratio is not None for site in ir.find(SampleSite, *stage.body))
@@ -102,7 +103,7 @@ def finish(stage: Stage, sites: LoweredSites, log: StageLog) -> CompiledProgram:
     own = [tallies.health, tallies.missing, tallies.scored, *of_one_step]
     own += [stage.items_read] * (stage.plan.item_form is not None)
     own += named.state.lasting_variables() if named else []
-    body = simplify_jumps(stage.body)
+    body = simplify_jumps(stage.body)  # Again, for the code that was staged at the sites.
     across = remove_dead_code(body, [*own, *fixed_rows])
     _dump(log, "lowered.txt", body)
     if sum(1 for _ in ir.walk(*body)) > MOST_STATEMENTS:

@@ -33,9 +33,9 @@ def simplify_jumps(body: ir.Body, ending: frozenset[ir.Block] = frozenset()) -> 
             simplified.append(ir.If(node.test, then, orelse, node.is_option))
         elif isinstance(node, ir.Block):
             simplified += _shrunk(node, simplify_jumps(node.body, here | {node}))
-        elif isinstance(node, ir.Loop):
-            simplified.append(ir.Loop(simplify_jumps(node.body)))
         else:
+            for inner in ir.bodies(node):
+                inner[:] = simplify_jumps(inner)
             simplified.append(node)
         if not rest:
             break

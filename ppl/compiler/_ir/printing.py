@@ -62,14 +62,15 @@ def _has_sign(value: ir.Expr) -> bool:
 
 def _lines(body: ir.Body, name: Namer, margin: str) -> Iterator[str]:
     for node in body:
-        if type(node) is ir.Block and not node.body:
-            continue
         yield margin + _heading(node, name)
-        for position, inner in enumerate(ir.bodies(node) if node.BODIES else ()):
+        for label in node.BODIES:
+            inner = getattr(node, label)
             if inner and isinstance(node, SiteNode):
-                yield f"{margin}  {node.BODIES[position]}:"
-            elif inner and position:
+                yield f"{margin}  {label}:"
+            elif inner and label == "orelse":
                 yield f"{margin}else:"
+            elif not inner and label == "then":
+                yield f"{margin}    pass"
             yield from _lines(inner, name, f"{margin}    ")
 
 
@@ -111,7 +112,8 @@ def _heading(node: ir.Statement, name: Namer) -> str:
             seen = f"{_value(node.value, name)} ~ {_value(node.dist, name)}"
             return f"observe{_site(node, name)}: {seen}, log weight {name(node.figures[0])}"
         case RecordSite():
-            return f"record{_site(node, name)}: {_value(node.value or NONE, name)}"
+            word = "record" if node.name else "result"
+            return f"{word}{_site(node, name)}: {_value(node.value or NONE, name)}"
     assert isinstance(node, ir.Suspend), node
     return "suspend"
 
