@@ -23,7 +23,7 @@ class DataView:
 
 
 @dataclass(frozen=True)
-class Variable:
+class NumberLayout:
     """It is the variable plus `offset`."""
 
     var: ir.Var
@@ -64,7 +64,7 @@ class Alternatives:
     options: "tuple[ValueLayout | None, ...]"
 
 
-ValueLayout = Constant | DataView | Variable | Elements | Composite | Alternatives
+ValueLayout = Constant | DataView | NumberLayout | Elements | Composite | Alternatives
 
 
 @dataclass(frozen=True)
@@ -110,5 +110,5 @@ def variables_of(layout: ValueLayout) -> list[ir.Var]:
     return [
         part.position if isinstance(part, Alternatives) else part.var
         for part in within(layout)
-        if isinstance(part, Alternatives | Variable | Elements)
+        if isinstance(part, Alternatives | NumberLayout | Elements)
     ]

@@ -13,8 +13,8 @@ from ppl.compiler._value_layouts import (
     Alternatives,
     Composite,
     Elements,
+    NumberLayout,
     ValueLayout,
-    Variable,
     within,
 )
 from ppl.numerics import Ints
@@ -92,7 +92,7 @@ class Reader:
         if isinstance(layout, Alternatives):
             option = layout.options[int(self._read(layout.position, rows[:1])[0, 0])]
             return self._node(option, rows, ids)
-        if isinstance(layout, Variable):
+        if isinstance(layout, NumberLayout):
             values = self._read(layout.var, rows)[0]
             values = (values + layout.offset if layout.offset else values).astype(layout.var.kind)
             return leaf("numpy" if layout.is_numpy else "python", values)
@@ -207,7 +207,7 @@ class Writer:
             node = ids[node["as"]]
         elif isinstance(node, dict) and "id" in node:
             ids[node["id"]] = node
-        if isinstance(layout, Variable | Elements):
+        if isinstance(layout, NumberLayout | Elements):
             return self._holds(layout, node, size, writes)
         if not isinstance(layout, Composite):
             return _are_alike(self._codec.node_of(layout.value(self._compiled.known)), node)
@@ -224,14 +224,16 @@ class Writer:
             pairs = [(part, theirs.get(key, _ABSENT)) for key, part in own.items()]
         return is_whole and all(self._fits(a, b, size, writes, ids) for a, b in pairs)
 
-    def _holds(self, layout: Variable | Elements, node: Node, size: int, writes: _Writes) -> bool:
+    def _holds(
+        self, layout: NumberLayout | Elements, node: Node, size: int, writes: _Writes
+    ) -> bool:
         var, is_array = layout.var, isinstance(layout, Elements)
         if _kind(node) not in (["array"] if is_array else ["python", "numpy"]):
             return False
         values = values_of(node, size)
         if not np.can_cast(values.dtype, var.kind):
             return False
-        if isinstance(layout, Variable):
+        if isinstance(layout, NumberLayout):
             writes.append((var, (values - layout.offset if layout.offset else values)[None]))
             return True
         positions = layout.positions(self._compiled.known)

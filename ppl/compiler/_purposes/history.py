@@ -115,7 +115,7 @@ def _call(stage: Stage, call: Yielding, builder: "_LayoutBuilder") -> ValueLayou
     loops: list[ValueLayout] = []
     for iterable, position in iterations:
         taken: ValueLayout = (
-            layouts.Variable(position.var, offset=1)
+            layouts.NumberLayout(position.var, offset=1)
             if isinstance(position, Scalar)
             else Constant(None, literal(position) + 1)
         )
@@ -146,7 +146,7 @@ class _LayoutBuilder:
         if isinstance(value, Known):
             return constant(value)
         if isinstance(value, Scalar):
-            return layouts.Variable(value.var, value.types <= {*NUMPY_TYPES.values()})
+            return layouts.NumberLayout(value.var, value.types <= {*NUMPY_TYPES.values()})
         if isinstance(value, View):
             return self._array(value, subject)
         if isinstance(value, Choice):
