@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 from ppl.accumulators import Accumulator
-from ppl.compiler._staging.stage import Plan
+from ppl.compiler._staging.stage import CompilePlan
 from ppl.engines._runs import Order, Runs
 from ppl.errors import CompileError, PerformanceWarning, _warn
 from ppl.modeling import Model
@@ -33,7 +33,11 @@ class Setup:
     """What an engine runs. An engine and its fallback have the same."""
 
     def __init__(
-        self, model: Model[Any], plugins: Sequence[Accumulator], threads: int | None, plan: Plan
+        self,
+        model: Model[Any],
+        plugins: Sequence[Accumulator],
+        threads: int | None,
+        plan: CompilePlan,
     ) -> None:
         self.model, self.plugins = model._on_its_own(), list(plugins)
         self.threads, self.plan, self._has_warned = threads, plan, False

@@ -12,7 +12,7 @@ import numpy as np
 
 from ppl.accumulators import Accumulator, Site
 from ppl.accumulators._chain import Chain
-from ppl.compiler._staging.stage import Plan
+from ppl.compiler._staging.stage import CompilePlan
 from ppl.distributions import Distribution
 from ppl.distributions._elementwise import Elementwise
 from ppl.engines._choice import choose_engine
@@ -72,7 +72,7 @@ class _Argument:
 
 
 def terms_of(model: Model[Any], run: Choices, layout: Layout, most_steps: int) -> list[Term]:
-    setup = Setup(model, [_SiteRecorder()], None, Plan())
+    setup = Setup(model, [_SiteRecorder()], None, CompilePlan())
     setup.ledger.is_quiet = True
     with contextlib.closing(
         follow(choose_engine("tasks", setup, 1), run, 0, most_steps)

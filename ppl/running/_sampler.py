@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 from ppl._checks import MOST_PARTICLES, check_choice, check_count, check_threads
 from ppl._progress import progress_bar
 from ppl.accumulators._plugins import Plugins, resolve_plugins
-from ppl.compiler._staging.stage import Plan
+from ppl.compiler._staging.stage import CompilePlan
 from ppl.engines._choice import ENGINES, EngineRecipe, choose_engine
 from ppl.engines._engine import BeyondCompiledCode, Engine, Setup
 from ppl.errors import PerformanceWarning, PPLError, _warn
@@ -221,7 +221,7 @@ class Sampler(Stepper[S]):
         forgets = not self._has_history
         # Saved draws come back as offers.
         takes_offers = self._makes_offers or (loads and not forgets)
-        plan = Plan(takes_offers, fed.form if fed else None, forgets)
+        plan = CompilePlan(takes_offers, fed.form if fed else None, forgets)
         setup = Setup(self._model, resolve_plugins(self._plugins), self._threads, plan)
         return choose_engine(choice, setup, None if earlier == "compiled" else self._runs)
 

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from ppl import model, observe, sample
-from ppl.compiler._staging.stage import Plan
+from ppl.compiler._staging.stage import CompilePlan
 from ppl.distributions import Bernoulli, Normal, Uniform
 from ppl.engines._choice import choose_engine
 from ppl.engines._engine import Setup
@@ -20,7 +20,7 @@ from tests.models import linear, locally_optimal
 
 
 def engine_for(name, m):
-    return choose_engine(name, Setup(m, (), None, Plan(takes_offers=True)), 1)
+    return choose_engine(name, Setup(m, (), None, CompilePlan(takes_offers=True)), 1)
 
 
 @pytest.fixture(params=["tasks", "compiled"])

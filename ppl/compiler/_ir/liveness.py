@@ -17,19 +17,19 @@ def remove_dead_code(body: ir.Body, outputs: Iterable[ir.Var]) -> dict[ir.Suspen
 
     `outputs` are read at the end of each step.
     """
-    analysis = _Liveness(frozenset(outputs))
+    analysis = _Analysis(frozenset(outputs))
     analysis.block(body, analysis.outputs)
-    _keep(body, analysis.needed)
+    ir.rewrite(body, lambda node: [node] if node in analysis.needed else [])
     return analysis.across
 
 
 def read_before_written(body: ir.Body, outputs: Iterable[ir.Var]) -> Live:
     """The variables whose values from before `body` matter, if `outputs` are read after it."""
-    arrays = [node.array for node in ir.walk(*body) if isinstance(node, ir.Store)]
-    return _Liveness(frozenset()).block(body, frozenset([*outputs, *arrays]))
+    arrays = [node.array for node in ir.find(ir.Store, *body)]
+    return _Analysis(frozenset()).block(body, frozenset([*outputs, *arrays]))
 
 
-class _Liveness:
+class _Analysis:
     def __init__(self, outputs: Live) -> None:
         self.outputs = outputs
         self.needed: set[ir.Statement] = set()
@@ -61,18 +61,10 @@ class _Liveness:
             case ir.Suspend():
                 self.across[node] = live = live.union(node.keeps)
                 live |= self.outputs
-            case ir.Assign() | ir.Load() | ir.Store() | ir.Fresh():
-                has_effect = isinstance(node, ir.Assign) and node.cost is ir.Cost.EFFECT
-                if not has_effect and live.isdisjoint(ir.writes(node)):
+            case _ if node.TARGETS:
+                if ir.cost_of(node) is not ir.Cost.EFFECT and live.isdisjoint(ir.writes(node)):
                     return live
                 if not isinstance(node, ir.Store):
                     live = live.difference(ir.writes(node))
         self.needed.add(node)
         return live.union(ir.reads(node))
-
-
-def _keep(body: ir.Body, needed: set[ir.Statement]) -> None:
-    body[:] = [node for node in body if node in needed]
-    for node in body:
-        for inner in ir.bodies(node):
-            _keep(inner, needed)

@@ -1,6 +1,7 @@
 """The pass that turns a program that suspends into one that takes a single step."""
 
 from ppl.compiler._ir import nodes as ir
+from ppl.compiler._ir import ops
 
 FINISHED = -1
 
@@ -21,7 +22,7 @@ def split_into_steps(body: ir.Body, place: ir.Var) -> tuple[ir.Block, dict[ir.Su
     for number, segment in enumerate(splitter.segments):
         here = ir.Var(bool, "here")
         splitter.turn.body += [
-            ir.Assign((here,), "{0} == {1}", (place, number)),
+            ir.Assign(here, ops.EQ(place, number)),
             ir.If(here, segment),
         ]
     # A particle that has finished matches no segment.
@@ -41,7 +42,8 @@ class _Splitter:
     def add(self, body: ir.Body) -> None:
         for node in body:
             if not ir.suspends(node):
-                self._current += self._redirected([node])
+                ir.rewrite(whole := [node], self._redirected)
+                self._current += whole
             elif isinstance(node, ir.Suspend):
                 self.resumptions[node] = self._new_segment()
                 self.go(self.resumptions[node], self.step)
@@ -64,7 +66,7 @@ class _Splitter:
 
     def go(self, number: int, block: ir.Block) -> None:
         if not (self._current and isinstance(self._current[-1], ir.Jump)):
-            self._current += [ir.move(self.place, number), ir.Jump(block)]
+            self._current += [ops.move(self.place, number), ir.Jump(block)]
         self._current = []
 
     def _enter(self, number: int) -> None:
@@ -75,14 +77,8 @@ class _Splitter:
         self.segments.append([])
         return len(self.segments) - 1
 
-    def _redirected(self, body: ir.Body) -> ir.Body:
-        """With a change of place for each jump to a block that has been taken apart."""
-        redirected: ir.Body = []
-        for node in body:
-            if isinstance(node, ir.Jump) and node.block in self._ends:
-                redirected += [ir.move(self.place, self._ends[node.block]), ir.Jump(self.turn)]
-                continue
-            for inner in ir.bodies(node):
-                inner[:] = self._redirected(inner)
-            redirected.append(node)
-        return redirected
+    def _redirected(self, node: ir.Statement) -> ir.Body:
+        """A jump to a block that has been taken apart becomes a change of place."""
+        if isinstance(node, ir.Jump) and node.block in self._ends:
+            return [ops.move(self.place, self._ends[node.block]), ir.Jump(self.turn)]
+        return [node]

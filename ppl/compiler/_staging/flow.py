@@ -1,20 +1,23 @@
 """Branches, loops and jumps in the lowered program, with the names merged where paths meet."""
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar, cast
 
 from ppl.compiler._ir import nodes as ir
-from ppl.compiler._staging import layout
+from ppl.compiler._ir import ops
+from ppl.compiler._staging import strided
 from ppl.compiler._staging.merging import Merge, Moves, Number, merge
+from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.stage import Stage, Unreachable
-from ppl.compiler._staging.tape import Known
 from ppl.compiler._staging.values import (
     NONE,
     ONE,
     UNBOUND,
     ZERO,
     Choice,
+    Scalar,
     Unbound,
     Value,
     View,
@@ -25,6 +28,7 @@ from ppl.compiler._staging.values import (
 )
 
 Env = dict[Hashable, Value]
+_F = TypeVar("_F", bound=Callable[..., Value])
 _RESULT = object()
 _MOST_PASSES = 12
 
@@ -60,8 +64,8 @@ def branch(
     orelse: Callable[[], Value | None] = lambda: None,
 ) -> Value:
     """`test` is a bool. One that depends on the data is left to the run, to suit any data."""
-    if isinstance(test, Known) and (test.place is None or stage.plan.specialises):
-        return (then if stage.tape.pin(test) else orelse)() or NONE
+    if isinstance(test, Known) and (test.entry is None or stage.plan.specialises):
+        return (then if stage.rely_on(test) else orelse)() or NONE
     node, before = ir.If(stage.atom(test)), stage.env
     arrivals: list[tuple[ir.Body, Env]] = []
     for body, arm in ((node.then, then), (node.orelse, orelse)):
@@ -70,15 +74,13 @@ def branch(
             result = arm() or NONE
             arrivals.append((body, stage.env | {_RESULT: result}))
     # `if bad: raise` becomes a check, and what follows stays outside any branch.
-    for failing, other, holds in (
-        (node.then, node.orelse, "not {0}"),
-        (node.orelse, node.then, "{0}"),
-    ):
+    for failing, other in ((node.then, node.orelse), (node.orelse, node.then)):
         last = failing[-1] if failing else None
         is_fault = isinstance(last, ir.Check) and last.holds is False
         if is_fault and not ir.suspends(*failing) and not ir.escaping_jumps(*failing):
             assert isinstance(last, ir.Check)
-            stage.emit(ir.Check(stage.compute(bool, holds, test).var, last.number), *other)
+            holds = stage.compute(ops.NOT, test) if failing is node.then else stage.copy(test)
+            stage.emit(ir.Check(holds.var, last.number), *other)
             return _meet(stage, arrivals)
     stage.emit(node)
     return _meet(stage, arrivals)
@@ -99,6 +101,16 @@ def split(stage: Stage, values: Sequence[Value], use: Callable[..., Value | None
     return use(*values) or NONE
 
 
+def per_option(function: _F) -> _F:
+    """Makes a function of a stage and of values `split` those, so that it never sees a `Choice`."""
+
+    @functools.wraps(function)
+    def for_any(stage: Stage, *values: Any, **settings: Any) -> Value:
+        return split(stage, values, functools.partial(function, stage, **settings))
+
+    return cast(_F, for_any)
+
+
 def switch(
     stage: Stage,
     position: Value,
@@ -112,7 +124,7 @@ def switch(
     half = len(options) // 2
     return branch(
         stage,
-        stage.compute(bool, "{0} < {1}", position, first + half),
+        stage.compute(ops.LT, position, first + half),
         lambda: switch(stage, position, options[:half], use, first),
         lambda: switch(stage, position, options[half:], use, first + half),
     )
@@ -124,7 +136,7 @@ def loop(
     changing: Collection[Hashable] = (),
     is_live: Callable[[Hashable], bool] = lambda key: True,
 ) -> Value:
-    """Repeat `turn` until it leaves by the label. It is translated until its names' forms settle.
+    """Repeat `turn` until it leaves by the label. It is translated until the stand-ins settle.
 
     `changing` is a guess at the numbers that it assigns, which saves a pass.
     """
@@ -170,10 +182,10 @@ def count_up(
 
     def one_turn(label: Label) -> None:
         index, carried = stage.env[index_key], stage.env[carried_key]
-        is_over = stage.compute(bool, "{0} >= {1}", index, count)
+        is_over = stage.compute(ops.GE, index, count)
         branch(stage, is_over, lambda: leave(stage, label))
         carried = turn(index, carried) or NONE
-        stage.env |= {carried_key: carried, index_key: layout.add(stage, index, ONE)}
+        stage.env |= {carried_key: carried, index_key: strided.add(stage, index, ONE)}
 
     stage.env |= {index_key: ZERO, carried_key: start}
     loop(stage, one_turn, (index_key, carried_key))
@@ -226,8 +238,8 @@ def _arrive(stage: Stage, body: ir.Body, env: Env, merges: dict[Hashable, Merge]
         targets = [var for var, _ in scalars]
         for position, (var, atom) in enumerate(scalars):
             if isinstance(atom, ir.Var) and atom in targets[:position]:
-                scalars[position] = var, stage.compute(atom.kind, "{0}", atom).var
-        stage.emit(*(ir.move(var, atom) for var, atom in scalars))
+                scalars[position] = var, stage.copy(Scalar(atom, frozenset([atom.kind]))).var
+        stage.emit(*(ops.move(var, atom) for var, atom in scalars))
 
 
 def _atom(stage: Stage, value: Any) -> ir.Atom:
@@ -235,8 +247,10 @@ def _atom(stage: Stage, value: Any) -> ir.Atom:
         old, renumbered = value
         if renumbered == list(range(len(renumbered))):
             return stage.atom(old)
-        text = "".join(f"{new} if {{0}} == {i} else " for i, new in enumerate(renumbered))
-        return stage.compute(int, f"{text}0", old).var
+        chosen: ir.Expr = 0
+        for position, new in reversed(list(enumerate(renumbered))):
+            chosen = ops.SELECT(ops.EQ(old.var, position), new, chosen)
+        return stage.compute(lambda: chosen).var
     return 0 if value is None else stage.atom(value)
 
 
@@ -251,9 +265,9 @@ def _move_arrays(stage: Stage, env: Env, moves: Moves) -> None:
         if source.storage is not None and names[source.storage] > 1:
             stage.sharing.aliased.add(source.storage)
         if source.storage in targets[: position + 1]:
-            copies[position] = target, layout.allocate(stage, target.kind, target.shape)
-            layout.copy_elements(stage, copies[position][1], source)
+            copies[position] = target, strided.allocate(stage, target.kind, target.shape)
+            strided.copy_elements(stage, copies[position][1], source)
     for target, source in copies:
         stage.emit(ir.Fresh(target.storage))
-        layout.copy_elements(stage, target, source)
+        strided.copy_elements(stage, target, source)
     stage.emit(*(ir.Fresh(var) for var, pair in moves if pair is None))

@@ -7,15 +7,16 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ppl.compiler._staging import arrays, flow, iteration, layout, lists, scalars
+from ppl.compiler._ir import ops
+from ppl.compiler._staging import arrays, flow, iteration, lists, scalars, strided
 from ppl.compiler._staging.folding import as_known, fold_call
+from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.tape import Known
 from ppl.compiler._staging.values import (
     FALSE,
     TRUE,
-    Record,
     Rows,
+    Struct,
     Unusable,
     Value,
     View,
@@ -38,58 +39,51 @@ from ppl.tasks._origins import attribute
 FORGOTTEN_YIELD = "a sample, observe, factor or record does nothing unless it is yielded at once"
 
 
+@flow.per_option
 def truth(stage: Stage, value: Value) -> Value:
-    def test(option: Value) -> Value:
-        if is_number(option):
-            return scalars.with_type(stage, option, bool)
-        if isinstance(option, Known):
-            return Known(stage.decide(bool, option))
-        if isinstance(option, View):
-            is_single = scalars.binary(stage, operator.eq, layout.size(stage, option), Known(1))
-            stage.check(is_single, "the truth of an array")
-            return test(layout.load(stage, option, [Known(0)] * len(option.shape)))
-        if is_sequence(option) or is_a(option, dict, Rows, range):
-            return test(iteration.items_of(stage, option).count or TRUE)
-        assert isinstance(option, Record)
-        if is_a(option, Unusable) or any(hasattr(option.kind, n) for n in ("__bool__", "__len__")):
-            _refuse(stage, "a test", option)
-        return TRUE
-
-    return flow.split(stage, [value], test)
+    if is_number(value):
+        return scalars.with_type(stage, value, bool)
+    if isinstance(value, Known):
+        return Known(stage.decide(bool, value))
+    if isinstance(value, View):
+        is_single = scalars.binary(stage, operator.eq, strided.size(stage, value), Known(1))
+        stage.check(is_single, "the truth of an array")
+        return truth(stage, strided.load(stage, value, [Known(0)] * len(value.shape)))
+    if is_sequence(value) or is_a(value, dict, Rows, range):
+        return truth(stage, iteration.items_of(stage, value).count or TRUE)
+    assert isinstance(value, Struct)
+    if is_a(value, Unusable) or any(hasattr(value.kind, n) for n in ("__bool__", "__len__")):
+        _refuse(stage, "a test", value)
+    return TRUE
 
 
 def negate(stage: Stage, value: Value) -> Value:
     test = truth(stage, value)
     return (
-        stage.fold(operator.not_, test)
-        if isinstance(test, Known)
-        else stage.compute(bool, "not {0}", test)
+        stage.fold(operator.not_, test) if isinstance(test, Known) else stage.compute(ops.NOT, test)
     )
 
 
+@flow.per_option
 def operate(stage: Stage, function: Callable[..., Any], *operands: Value, origin: object) -> Value:
     """An arithmetic operator or a comparison."""
-
-    def apply(*options: Value) -> Value:
-        if all(map(is_number, options)):
-            return _on_numbers(stage, function, *options)
-        if (folded := fold_call(stage, Known(function), list(options), {}, origin)) is not None:
-            # A test on strings and the like picks which code to translate.
-            is_test = type(folded.value) is bool
-            return Known(stage.tape.pin(folded)) if is_test else own(stage, folded)
-        if function is operator.matmul:
-            return stage.call(Known(np.matmul), *options)
-        if any(map(is_array, options)):
-            return arrays.each(
-                stage,
-                lambda *items: _on_numbers(
-                    stage, function, *(scalars.as_numpy(stage, i) for i in items)
-                ),
-                *options,
-            )
-        return _on_objects(stage, function, *options)
-
-    return flow.split(stage, operands, apply)
+    if all(map(is_number, operands)):
+        return _on_numbers(stage, function, *operands)
+    if (folded := fold_call(stage, Known(function), list(operands), {}, origin)) is not None:
+        # A test on strings and the like picks which code to translate.
+        is_test = type(folded.value) is bool
+        return Known(stage.rely_on(folded)) if is_test else own(stage, folded)
+    if function is operator.matmul:
+        return stage.call(Known(np.matmul), *operands)
+    if any(map(is_array, operands)):
+        return arrays.each(
+            stage,
+            lambda *items: _on_numbers(
+                stage, function, *(scalars.as_numpy(stage, i) for i in items)
+            ),
+            *operands,
+        )
+    return _on_objects(stage, function, *operands)
 
 
 def own(stage: Stage, known: Known) -> Value:
@@ -99,64 +93,56 @@ def own(stage: Stage, known: Known) -> Value:
     return arrays.copy(stage, known)
 
 
+@flow.per_option
 def is_identical(stage: Stage, a: Value, b: Value) -> Value:
-    def test(a: Value, b: Value) -> Value:
-        if isinstance(a, Known) and isinstance(b, Known) and not (is_array(a) and is_array(b)):
-            return Known(stage.decide(operator.is_, a, b))
-        if types_of(a).isdisjoint(types_of(b)):
-            return FALSE
-        if types_of(a) == types_of(b) == {bool}:
-            return scalars.binary(stage, operator.eq, a, b)
-        stage.refuse("it compares values with `is`; use `==`")
-
-    return flow.split(stage, [a, b], test)
+    if isinstance(a, Known) and isinstance(b, Known) and not (is_array(a) and is_array(b)):
+        return Known(stage.decide(operator.is_, a, b))
+    if types_of(a).isdisjoint(types_of(b)):
+        return FALSE
+    if types_of(a) == types_of(b) == {bool}:
+        return scalars.binary(stage, operator.eq, a, b)
+    stage.refuse("it compares values with `is`; use `==`")
 
 
+@flow.per_option
 def contains(stage: Stage, container: Value, item: Value, origin: object) -> Value:
-    def test(container: Value, item: Value) -> Value:
-        if folded := fold_call(stage, Known(operator.contains), [container, item], {}, origin):
-            return folded if is_number(item) else Known(stage.tape.pin(folded))
-        return stage.call(Known(_contains), container, item)
-
-    return flow.split(stage, [container, item], test)
+    if folded := fold_call(stage, Known(operator.contains), [container, item], {}, origin):
+        return folded if is_number(item) else Known(stage.rely_on(folded))
+    return stage.call(Known(_contains), container, item)
 
 
+@flow.per_option
 def subscript(stage: Stage, container: Value, key: Value, origin: object) -> Value:
-    def look_up(container: Value, key: Value) -> Value:
-        key = as_known(stage, key) or key
-        if isinstance(container, Known) and isinstance(key, Known):
-            if not stage.is_trusted and _is_users_method(container, "__getitem__"):
-                _refuse(stage, "an index", container)
-            folded = fold_call(stage, Known(operator.getitem), [container, key], {}, origin)
-            if folded is not None:
-                return folded
-        if is_array(container) and not is_array_of_objects(container):
-            return arrays.as_operand(
-                stage, arrays.index(stage, layout.view_of(stage, container), key)
-            )
-        if dict in map(_base, types_of(container)):
-            return _in_dict(stage, container, key)
-        if types_of(key) == {slice}:
-            return _sliced(stage, container, key)
-        if not (is_sequence(container) or lists.is_list(container) or is_array(container)):
-            if is_number(container) or is_none(container):
-                stage.fault("an index into what has no items")
-            if types_of(container) != {range}:
-                _refuse(stage, "an index that changes during the run", container)
-        items = iteration.items_of(stage, container)
-        if items.count is None:
-            stage.fault("an index into an iterator")
-        if is_sequence(container) and isinstance(key, Known) and key.place is not None:
-            key = stage.compute(types_of(key), "{0}", key)  # Any index then suits this program.
-        return items.at(arrays.position_in(stage, key, items.count))
-
-    return flow.split(stage, [container, key], look_up)
+    key = as_known(stage, key) or key
+    if isinstance(container, Known) and isinstance(key, Known):
+        if not stage.is_trusted and _is_users_method(container, "__getitem__"):
+            _refuse(stage, "an index", container)
+        folded = fold_call(stage, Known(operator.getitem), [container, key], {}, origin)
+        if folded is not None:
+            return folded
+    if is_array(container) and not is_array_of_objects(container):
+        return arrays.as_operand(stage, arrays.index(stage, strided.view_of(stage, container), key))
+    if dict in map(_base, types_of(container)):
+        return _in_dict(stage, container, key)
+    if types_of(key) == {slice}:
+        return _sliced(stage, container, key)
+    if not (is_sequence(container) or lists.is_list(container) or is_array(container)):
+        if is_number(container) or is_none(container):
+            stage.fault("an index into what has no items")
+        if types_of(container) != {range}:
+            _refuse(stage, "an index that changes during the run", container)
+    items = iteration.items_of(stage, container)
+    if items.count is None:
+        stage.fault("an index into an iterator")
+    if is_sequence(container) and isinstance(key, Known) and key.entry is not None:
+        key = stage.copy(key)  # Any index then suits this program.
+    return items.at(arrays.position_in(stage, key, items.count))
 
 
 def _on_numbers(stage: Stage, function: Callable[..., Any], *operands: Value) -> Value:
     if len(operands) == 1:
         return scalars.unary(stage, function, *operands)
-    if function not in scalars.SYMBOLS:
+    if function not in scalars.BINARY:
         stage.fault("an operation that its operands do not have")
     return scalars.binary(stage, function, *operands)
 
@@ -177,7 +163,7 @@ def _on_objects(stage: Stage, function: Callable[..., Any], *operands: Value) ->
         return same if function is operator.eq else negate(stage, same)
     is_count = is_number(b) and kind_of(b) is int
     if function is operator.mul and is_sequence(a) and isinstance(b, Known) and is_count:
-        if stage.tape.pin(b) > lists.MOST_UNROLLED:
+        if stage.rely_on(b) > lists.MOST_UNROLLED:
             stage.refuse(f"it repeats items over {lists.MOST_UNROLLED} times; use `np.full`")
         return sequence(a.items * b.value, *kinds[0])
     is_plain = all(
@@ -204,26 +190,26 @@ def _in_dict(stage: Stage, table: Value, key: Value) -> Value:
             truth(stage, operate(stage, operator.eq, candidate, key, origin=None)),
             lambda: (
                 table[literal(candidate)]
-                if isinstance(table, Record)
+                if isinstance(table, Struct)
                 else stage.fold(operator.getitem, table, candidate)
             ),
             lambda: from_position(position + 1),
         )
 
-    if isinstance(table, Record) and is_literal(key) and key.value in table.fields:
+    if isinstance(table, Struct) and is_literal(key) and key.value in table.fields:
         return table[key.value]
     return from_position(0)
 
 
 def _sliced(stage: Stage, container: Value, key: Value) -> Value:
     if is_sequence(container) and isinstance(key, Known):
-        return sequence(container.items[stage.tape.pin(key)], _base(container.kind))
+        return sequence(container.items[stage.rely_on(key)], _base(container.kind))
     if lists.is_list(container):
         rows = lists.as_rows(stage, container)
         first, count, step = arrays.resolve_slice(stage, key, rows["count"])
         if is_literal(step, 1):
-            start = layout.add(stage, rows["start"], first)
-            return Record(Rows, rows.fields | {"start": start, "count": count})
+            start = strided.add(stage, rows["start"], first)
+            return Struct(Rows, rows.fields | {"start": start, "count": count})
     stage.refuse("it takes a changing slice of a list or a tuple; use an array")
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from ppl.accumulators._names import base_of
 from ppl.compiler import _abi as abi
 from ppl.compiler._backend.tables import address_of
-from ppl.compiler._staging.sites import TracedSite
+from ppl.compiler._purposes.tracing import TracedSite
 from ppl.engines._compiled.runner import Runner, StepOutcome
 from ppl.modeling._choices import Choices, Family, Form, require_room
 from ppl.numerics import Ints
@@ -62,8 +62,8 @@ class SiteBuffers:
 
 class ValueBuffers(SiteBuffers):
     def __init__(self, runner: Runner, sites: Sequence[TracedSite]) -> None:
-        self._tape, self._sites = runner.compiled.tape, sites
-        widths = {site.number: _width(site, self._tape) for site in sites}
+        self._known, self._sites = runner.compiled.known, sites
+        widths = {site.number: _width(site, self._known) for site in sites}
         self.width = max(sum(widths.values()), 1)
         super().__init__(runner, widths)
 
@@ -76,7 +76,7 @@ class ValueBuffers(SiteBuffers):
             for rows in _by_name(every, start) if len(every) else ():
                 rows, firsts, counts = _sorted_by_index(rows, start, end)
                 base = base_of(site.pattern.name(rows[0, 1:end].tolist())) if site.pattern else None
-                values = site.outline.read(rows[:, end:], self._tape) if site.outline else None
+                values = site.layout.read(rows[:, end:], self._known) if site.layout else None
                 yield Series(base, rows[firsts, start:end], counts, rows[:, 0].copy(), values)
 
 
@@ -86,7 +86,7 @@ class DescriptionBuffers(SiteBuffers):
     def __init__(self, runner: Runner) -> None:
         self._compiled = compiled = runner.compiled
         self._sites = {s.description: s for s in compiled.program.sites if s.description}
-        widths = {n: _width(site, compiled.tape) + _FIGURES for n, site in self._sites.items()}
+        widths = {n: _width(site, compiled.known) + _FIGURES for n, site in self._sites.items()}
         super().__init__(runner, widths)
 
     def pieces(self) -> Iterator[tuple[Form, Ints]]:
@@ -114,8 +114,8 @@ def described_choices(describers: Sequence[DescriptionBuffers], size: int) -> Ch
     return Choices(size, families)
 
 
-def _width(site: TracedSite, tape: Sequence[Any]) -> int:
-    return 1 + _name_cells(site) + (site.outline.width(tape) if site.outline else 0)
+def _width(site: TracedSite, known: Sequence[Any]) -> int:
+    return 1 + _name_cells(site) + (site.layout.width(known) if site.layout else 0)
 
 
 def _name_cells(site: TracedSite) -> int:

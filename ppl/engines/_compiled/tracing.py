@@ -9,7 +9,7 @@ import numpy as np
 
 from ppl.compiler import _abi as abi
 from ppl.compiler._compiled import CompiledModel, State
-from ppl.compiler._staging.sites import TracedSite
+from ppl.compiler._purposes.tracing import TracedSite
 from ppl.engines._compiled.offer_table import table_of
 from ppl.engines._compiled.runner import NO_INTS, Call, Runner
 from ppl.engines._compiled.site_buffers import ValueBuffers

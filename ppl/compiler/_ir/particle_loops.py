@@ -1,7 +1,5 @@
 """The pass that gathers the statements that vary into loops over particles."""
 
-from dataclasses import dataclass
-
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir.variation import Variation
 
@@ -9,14 +7,7 @@ from ppl.compiler._ir.variation import Variation
 _SHORT = 3
 
 
-@dataclass(eq=False, slots=True)
-class Sweep(ir.Block):
-    """Its body runs for each particle in turn. Nothing jumps to it."""
-
-    vectorises: bool = True
-
-
-def group_into_sweeps(body: ir.Body, variation: Variation, health: ir.Var) -> ir.Body:
+def group_into_particle_loops(body: ir.Body, variation: Variation, health: ir.Var) -> ir.Body:
     """Shared work is done once, and what cannot vectorise gets a loop of its own.
 
         z = normal(slot)            s = log(sigma)
@@ -27,29 +18,29 @@ def group_into_sweeps(body: ir.Body, variation: Variation, health: ir.Var) -> ir
     A statement joins the first loop of its kind that comes after all that it depends on.
     """
     grouped: ir.Body = []
-    sweeps: list[tuple[Sweep, _Footprint]] = []
+    loops: list[tuple[ir.ParticleLoop, _Footprint]] = []
     for node in (part for whole in body for part in _separated(whole, variation)):
         footprint = _Footprint(node, health)
         last = max(
-            (at for at, (_, other) in enumerate(sweeps) if footprint.meets(other)), default=-1
+            (at for at, (_, other) in enumerate(loops) if footprint.meets(other)), default=-1
         )
         if node in variation.statements:
             vectorises = _vectorises(node, variation)
-            fitting = [pair for pair in sweeps[max(last, 0) :] if pair[0].vectorises == vectorises]
+            fitting = [pair for pair in loops[max(last, 0) :] if pair[0].vectorises == vectorises]
             if not fitting:
-                sweeps.append((Sweep(vectorises=vectorises), footprint))
-            sweep, total = fitting[0] if fitting else sweeps[-1]
-            sweep.body.append(node)
+                loops.append((ir.ParticleLoop(vectorises=vectorises), footprint))
+            loop, total = fitting[0] if fitting else loops[-1]
+            loop.body.append(node)
             total.add(footprint)
             continue
         is_plain = variation.statements.isdisjoint(ir.walk(node)) and not ir.escaping_jumps(node)
-        if not is_plain or any((footprint.written - {health}) & other.read for _, other in sweeps):
-            grouped += [sweep for sweep, _ in sweeps]
-            sweeps = []
+        if not is_plain or any((footprint.written - {health}) & other.read for _, other in loops):
+            grouped += [loop for loop, _ in loops]
+            loops = []
             for inner in ir.bodies(node):
-                inner[:] = group_into_sweeps(inner, variation, health)
+                inner[:] = group_into_particle_loops(inner, variation, health)
         grouped.append(node)
-    return grouped + [sweep for sweep, _ in sweeps]
+    return grouped + [loop for loop, _ in loops]
 
 
 class _Footprint:
@@ -59,7 +50,7 @@ class _Footprint:
         self.written = {var for inner in inside for var in ir.writes(inner)}
         # Checks keep their order, and so does all that a fault must stop.
         for inner in inside:
-            is_pure = isinstance(inner, ir.Assign) and inner.cost <= ir.Cost.SCALAR
+            is_pure = isinstance(inner, ir.Assign) and ir.cost_of(inner) <= ir.Cost.SCALAR
             if not is_pure and not isinstance(inner, ir.If | ir.Fresh):
                 self.written.add(health)
 
@@ -77,7 +68,9 @@ def _separated(node: ir.Statement, variation: Variation) -> ir.Body:
         return [node]
     inside = list(ir.walk(node))
     own = [inner for inner in inside if inner in variation.statements]
-    is_simple = all(isinstance(n, ir.If | ir.Assign | ir.Check) for n in inside)
+    is_simple = all(
+        isinstance(n, ir.If | ir.Assign | ir.Read | ir.Write | ir.Check) for n in inside
+    )
     if not own or not is_simple or not all(_vectorises(inner, variation) for inner in own):
         return [node]
     for branch in (n for n in inside if isinstance(n, ir.If) and n not in variation.statements):
@@ -112,6 +105,6 @@ def _vectorises(node: ir.Statement, variation: Variation) -> bool:
             inner.index in variation.variables or inner is not node
         ):
             return False
-        if isinstance(inner, ir.Loop | ir.Ask) or getattr(inner, "cost", 0) > ir.Cost.VECTOR:
+        if ir.cost_of(inner) >= ir.Cost.SCALAR:
             return False
     return True
