@@ -22,8 +22,8 @@ from ppl.compiler._row_layouts import Numbers
 from ppl.compiler._staging.stage import CompilePlan, Place, Refusal
 from ppl.compiler._translation import program_for
 from ppl.modeling import Model
-from ppl.modeling._choices import Form
-from ppl.modeling._ledger import Ledger, Purpose
+from ppl.modeling._choices import SiteType
+from ppl.modeling._common import CommonState, Purpose
 from ppl.modeling._offers import Offers
 from ppl.modeling._stream import Buffer, current
 from ppl.numerics import Array, Ints
@@ -36,7 +36,7 @@ MOST_ELEMENTS = 100_000
 MOST_STATE = 2_000_000_000
 
 
-class State(NamedTuple):
+class ParticleState(NamedTuple):
     """Particles between steps. It never changes. Integers are held by their bits."""
 
     # A column for each particle, and what is the same for all.
@@ -48,8 +48,10 @@ class State(NamedTuple):
     def __len__(self) -> int:
         return self.rows.shape[1] if self.order is None else len(self.order)
 
-    def select(self, slots: NDArray[np.int64]) -> "State":
-        return State(self.rows, self.cells, slots if self.order is None else self.order[slots])
+    def select(self, slots: NDArray[np.int64]) -> "ParticleState":
+        return ParticleState(
+            self.rows, self.cells, slots if self.order is None else self.order[slots]
+        )
 
     def gathered(self) -> Array:
         return self.rows if self.order is None else self.rows.take(self.order, axis=1)
@@ -63,17 +65,17 @@ class CompiledModel:
         model: Model[Any],
         plugins: list[Accumulator],
         plan: CompilePlan,
-        ledger: Ledger | None = None,
+        common: CommonState | None = None,
     ) -> None:
         self.model, self.plugins = model._on_its_own(), plugins
         assert self.model._data is not None
-        self.ledger = ledger or Ledger(self.model._data, Purpose.PARTICLE)
-        self._answers, self._item_form = HashTable(), plan.item_form
+        self.common = common or CommonState(self.model._data, Purpose.PARTICLE)
+        self._answers, self._item_type = HashTable(), plan.item_type
         self._stores = weakref.WeakKeyDictionary[Buffer, ItemStore]()
         if plan.forgets and (watchers := plugins[_scorer(plugins) is not None :]):
             name = type(watchers[0]).__name__
             raise Refusal(f"with history=False there are no paths to show to {name}", None)
-        self.program, self.known = program_for(self.model, _scorer(plugins), self.ledger, plan)
+        self.program, self.known = program_for(self.model, _scorer(plugins), self.common, plan)
         storage = self.program.storage
         # The first row or cell of each variable, and how many it takes.
         self._spans = {var: (at, 1) for var, at in (storage.rows | storage.cells).items()}
@@ -95,7 +97,7 @@ class CompiledModel:
         # The rows of the work area that last between steps.
         self.state_rows: list[int] = []
         self.offer_tables = weakref.WeakKeyDictionary[Offers, Any]()
-        self._stems: dict[Form, list[int]] = {}
+        self._stems: dict[SiteType, list[int]] = {}
         for var in (var for var in storage.state if var in storage.varying):
             first, size = self._spans[var]
             self._rows_of[var] = slice(len(self.state_rows), len(self.state_rows) + size)
@@ -122,19 +124,19 @@ class CompiledModel:
             is_whole &= not any(None in nest for nest in nests)
         return longest, is_whole
 
-    def start(self, size: int) -> State:
+    def start(self, size: int) -> ParticleState:
         if size * len(self.state_rows) > MOST_STATE:
             raise ValueError(
                 f"{size:,} particles of {len(self.state_rows):,} numbers each are over the "
                 f"limit of {MOST_STATE:,} numbers; use fewer particles"
             )
-        return State(
+        return ParticleState(
             np.zeros((len(self.state_rows), 1)),
             np.zeros(self.state_cells),
             np.zeros(size, np.int64),
         )
 
-    def read(self, state: State, var: ir.Var) -> NDArray[Any]:
+    def read(self, state: ParticleState, var: ir.Var) -> NDArray[Any]:
         """An element of the variable in each row, and a particle in each column, or all in one."""
         if var in self._rows_of:
             values = state.rows[self._rows_of[var]]
@@ -144,13 +146,13 @@ class CompiledModel:
             values = state.cells[first : first + size, None]
         return values if var.kind is float else values.view(np.int64)
 
-    def ruled_out(self, state: State) -> State:
+    def ruled_out(self, state: ParticleState) -> ParticleState:
         """The same particles, marked as of weight zero, so that a fault just ends them."""
         rows = np.array(state.gathered())
         rows.view(np.int64)[self._rows_of[self.program.tallies.health]] |= 1
-        return State(rows, state.cells)
+        return ParticleState(rows, state.cells)
 
-    def write(self, state: State, var: ir.Var, slots: Ints, values: NDArray[Any]) -> None:
+    def write(self, state: ParticleState, var: ir.Var, slots: Ints, values: NDArray[Any]) -> None:
         """Into a state that is being built; `values` are as `read` gives them."""
         bits = np.asarray(values, np.float64 if var.kind is float else np.int64).view(np.float64)
         if var in self._rows_of:
@@ -159,7 +161,7 @@ class CompiledModel:
             first, size = self._spans[var]
             state.cells[first : first + size] = bits[:, 0]
 
-    def may_hold_addresses(self, state: State) -> bool:
+    def may_hold_addresses(self, state: ParticleState) -> bool:
         """Whether the state may point into the data, and so mean nothing in another process."""
         arrays = [value for value in self.known if isinstance(value, np.ndarray)]
         bounds = {np.lib.array_utils.byte_bounds(array) for array in arrays}
@@ -171,10 +173,10 @@ class CompiledModel:
 
     def surroundings(self) -> tuple[HashTable, tuple[int, int, int, bool]]:
         """The table of answers, and the control cells from `abi.ITEMS` on."""
-        if self._item_form is None or (fed := current.fed) is None:
+        if self._item_type is None or (fed := current.fed) is None:
             return self._answers, (0, 0, 0, False)
         if (store := self._stores.get(fed.buffer)) is None:
-            store = self._stores.setdefault(fed.buffer, ItemStore(self._item_form))
+            store = self._stores.setdefault(fed.buffer, ItemStore(self._item_type))
         return store.answers, store.header(fed)
 
     def answer(self, control: NDArray[np.int64], answers: HashTable) -> None:
@@ -182,7 +184,7 @@ class CompiledModel:
         key, number = control[abi.QUESTION : abi.QUESTION + 2].tolist()
         question = self.program.questions[number]
         (arguments,) = question.arguments.read(control[None, abi.QUESTION + 2 :], self.known)
-        self.ledger.has_pseudo_likelihood |= question.function in PSEUDO_LIKELIHOODS
+        self.common.has_pseudo_likelihood |= question.function in PSEUDO_LIKELIHOODS
         try:
             array = question.function(*arguments)
         except Exception:  # The particle is run as a task, and raises the error again.
@@ -200,22 +202,22 @@ class CompiledModel:
     def laws(self) -> list[str]:
         return sorted({site.law for site in self.program.sites if site.is_draw})
 
-    def stems_of(self, form: Form) -> list[int]:
-        """For each draw in the source with this form, the hash of its name up to its indices."""
-        if form not in self._stems:
-            self._stems[form] = [
+    def stems_of(self, site_type: SiteType) -> list[int]:
+        """For each draw in the source of this type, the hash of its name up to its indices."""
+        if site_type not in self._stems:
+            self._stems[site_type] = [
                 functools.reduce(branch, (site.number, *fields), 1)
                 for site in self.program.sites
                 if site.is_draw and site.pattern
-                if (fields := site.pattern.fields_of(form.base)) is not None
-                if self.form_at(site, fields) == form
+                if (fields := site.pattern.fields_of(site_type.base)) is not None
+                if self.site_type_at(site, fields) == site_type
             ]
-        return self._stems[form]
+        return self._stems[site_type]
 
-    def form_at(self, site: TracedSite, fields: Sequence[int]) -> Form:
+    def site_type_at(self, site: TracedSite, fields: Sequence[int]) -> SiteType:
         assert site.pattern and isinstance(site.layout, Numbers)
         base, kind = site.pattern.template.format(*fields), np.dtype(site.layout.kind).kind
-        return Form(base, site.pattern.indices, site.layout.shape(self.known), kind, site.law)
+        return SiteType(base, site.pattern.indices, site.layout.shape(self.known), kind, site.law)
 
     def live_rows(self) -> NDArray[np.bool_]:
         """For each place, the rows of the state on which the future depends. The end is last."""

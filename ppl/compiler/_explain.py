@@ -9,7 +9,7 @@ from ppl.compiler._compiled import CompiledModel, describe
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._staging.stage import CompilePlan, Refusal
 from ppl.modeling import Model
-from ppl.modeling._item_forms import form_of_items
+from ppl.modeling._item_types import type_of_items
 from ppl.modeling._model import require_model
 
 
@@ -33,7 +33,7 @@ def explain(model: Model[Any], *, accumulators: Plugins = ()) -> Explanation:
     """
     name = require_model(model).__name__
     has_stream = bool(model._data and model._data.streams)
-    plan = CompilePlan(item_form=form_of_items([0.0]) if has_stream else None)
+    plan = CompilePlan(item_type=type_of_items([0.0]) if has_stream else None)
     try:
         compiled = CompiledModel(model, resolve_plugins(accumulators), plan)
         compiled.program.kernel  # noqa: B018 (the back end may refuse too)

@@ -8,25 +8,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.compiler._backend.tables import HashTable, address_of
-from ppl.modeling._item_forms import ItemForm
+from ppl.modeling._item_types import ItemType
 from ppl.modeling._stream import Fed
 
 
-def cells_of(form: ItemForm) -> int:
+def cells_of(item_type: ItemType) -> int:
     """A cell that says whether the item is there comes first, if it may be None."""
-    own = sum(map(cells_of, form.parts)) + (form.sort == "number")
-    if form.sort == "array":
-        own = math.ceil(math.prod(form.layout) * np.dtype(*form.types).itemsize / 8)
-    return form.may_be_none + own
+    own = sum(map(cells_of, item_type.parts)) + (item_type.sort == "number")
+    if item_type.sort == "array":
+        own = math.ceil(math.prod(item_type.layout) * np.dtype(*item_type.types).itemsize / 8)
+    return item_type.may_be_none + own
 
 
 class ItemStore:
     """For one buffer. The answers go with it, since they are found by the items' addresses."""
 
-    def __init__(self, form: ItemForm) -> None:
-        self._form, self.answers = form, HashTable()
+    def __init__(self, item_type: ItemType) -> None:
+        self._item_type, self.answers = item_type, HashTable()
         # The last is in use. Particles and answers may still refer to the others.
-        self._rows = [np.zeros((0, cells_of(form)), np.int64)]
+        self._rows = [np.zeros((0, cells_of(item_type)), np.int64)]
         self._filled, self._address, self._lock = 0, 0, threading.Lock()
 
     def header(self, fed: Fed) -> tuple[int, int, int, bool]:
@@ -40,24 +40,24 @@ class ItemStore:
                 self._address = address_of(rows)
             if count > self._filled:
                 new = slice(self._filled, count)
-                _fill(self._rows[-1][new], self._form, fed.buffer.items[new])
+                _fill(self._rows[-1][new], self._item_type, fed.buffer.items[new])
                 self._filled = count
             return self._address, first, fed.count, fed.is_finished
 
 
-def _fill(rows: NDArray[np.int64], form: ItemForm, items: list[Any]) -> None:
-    if form.may_be_none:
+def _fill(rows: NDArray[np.int64], item_type: ItemType, items: list[Any]) -> None:
+    if item_type.may_be_none:
         rows[:, 0] = is_there = np.array([item is not None for item in items], np.bool_)
         present = rows[is_there, 1:]
-        _fill(present, form._replace(may_be_none=False), [i for i in items if i is not None])
+        _fill(present, item_type._replace(may_be_none=False), [i for i in items if i is not None])
         rows[is_there, 1:] = present
-    elif form.sort == "number":
-        (rows.view(np.float64) if float in form.types else rows)[:, 0] = items
-    elif form.sort == "array":
+    elif item_type.sort == "number":
+        (rows.view(np.float64) if float in item_type.types else rows)[:, 0] = items
+    elif item_type.sort == "array":
         for row, item in zip(rows, items, strict=True):
-            row.view(*form.types)[: item.size] = item.ravel()
-    elif form.sort == "parts":
+            row.view(*item_type.types)[: item.size] = item.ravel()
+    elif item_type.sort == "parts":
         start = 0
-        for key, part in zip(form.layout, form.parts, strict=True):
+        for key, part in zip(item_type.layout, item_type.parts, strict=True):
             cells = rows[:, start : (start := start + cells_of(part))]
             _fill(cells, part, [item[key] for item in items])

@@ -101,7 +101,7 @@ def finish(stage: Stage, sites: LoweredSites, log: StageLog) -> CompiledProgram:
     of_one_step = [tallies.nans, *[tallies.signature] * stage.plan.takes_offers]
     # The state that is kept whether or not the model reads it again.
     own = [tallies.health, tallies.missing, tallies.scored, *of_one_step]
-    own += [stage.items_read] * (stage.plan.item_form is not None)
+    own += [stage.items_read] * (stage.plan.item_type is not None)
     own += named.state.lasting_variables() if named else []
     body = simplify_jumps(stage.body)  # Again, for the code that was staged at the sites.
     across = remove_dead_code(body, [*own, *fixed_rows])
@@ -144,7 +144,7 @@ def finish(stage: Stage, sites: LoweredSites, log: StageLog) -> CompiledProgram:
         {number: fault for fault, number in stage.faults.items()},
         [lengths_around(site) for site in sites.observations if site.suspension in places],
         sites.has_corrections,
-        None if stage.plan.item_form is None else stage.items_read,
+        None if stage.plan.item_type is None else stage.items_read,
         named.state if named else None,
         log,
     )

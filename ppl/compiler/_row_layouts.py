@@ -75,7 +75,7 @@ class Parts:
 
 
 @dataclass(frozen=True)
-class Window:
+class AddressedArray:
     """A view of the data: its address, then its lengths, then its strides."""
 
     kind: type
@@ -89,17 +89,17 @@ class Window:
 
 
 class _Memory:
-    def __init__(self, window: Window, address: int, *geometry: int) -> None:
+    def __init__(self, layout: AddressedArray, address: int, *geometry: int) -> None:
         self.__array_interface__ = {
             "version": 3,
             "data": (address, True),
-            "typestr": np.dtype(window.kind).str,
-            "shape": geometry[: window.axes],
-            "strides": geometry[window.axes :],
+            "typestr": np.dtype(layout.kind).str,
+            "shape": geometry[: layout.axes],
+            "strides": geometry[layout.axes :],
         }
 
 
-RowLayout = Constant | Numbers | Parts | Window
+RowLayout = Constant | Numbers | Parts | AddressedArray
 
 
 class Question(NamedTuple):

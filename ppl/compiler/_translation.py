@@ -23,10 +23,10 @@ _lock = threading.Lock()
 
 
 def program_for(
-    model: Any, plugin: Any, ledger: Any, plan: CompilePlan
+    model: Any, plugin: Any, common: Any, plan: CompilePlan
 ) -> tuple[CompiledProgram, list[Any]]:
     """The program, and the precomputed values that it needs. Raises `Refusal`."""
-    roots, log = (model, plugin, ledger), StageLog(model.__name__)
+    roots, log = (model, plugin, common), StageLog(model.__name__)
     key = getattr(model._function, "__code__", None), type(plugin), plan
     for calls, outcome in () if log.is_dumping else _remembered.get(key, ()):  # noqa: B007
         if (values := calls.replay(roots)) is not None:

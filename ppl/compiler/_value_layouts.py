@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ppl.compiler._ir import nodes as ir
-from ppl.compiler._row_layouts import Constant, Window
+from ppl.compiler._row_layouts import AddressedArray, Constant
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class DataView:
 
     def value(self, known: Sequence[Any]) -> Any:
         cells = np.array([[part.value(known) for part in self.geometry]], np.int64)
-        return Window(self.kind, len(self.geometry) // 2).read(cells, known)[0]
+        return AddressedArray(self.kind, len(self.geometry) // 2).read(cells, known)[0]
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ class Range:
     whole: bool = False
 
 
-REAL = Range(-HUGE, HUGE, "a finite {}")
+FINITE = Range(-HUGE, HUGE, "a finite {}")
 EXTENDED_REAL = Range(-math.inf, math.inf, "a {} that is not NaN")
 POSITIVE = Range(math.ulp(0.0), HUGE, "{} > 0")
 NON_NEGATIVE = Range(0.0, HUGE, "{} >= 0")

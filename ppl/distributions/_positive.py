@@ -8,7 +8,7 @@ from scipy import special
 from ppl.distributions import _variates
 from ppl.distributions._base import Rng, Support
 from ppl.distributions._elementwise import Elementwise
-from ppl.distributions._parameters import POSITIVE, REAL
+from ppl.distributions._parameters import FINITE, POSITIVE
 from ppl.distributions._special import (
     HUGE,
     LARGE_COUNT,
@@ -32,7 +32,7 @@ class _Positive(Elementwise):
 class LogNormal(_Positive):
     """The exponential of `Normal(loc, scale)`."""
 
-    _ranges = (REAL, POSITIVE)
+    _ranges = (FINITE, POSITIVE)
 
     def __init__(self, loc: ArrayLike, scale: ArrayLike) -> None:
         self._bind(loc, scale)

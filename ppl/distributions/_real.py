@@ -8,7 +8,7 @@ from scipy import special
 from ppl.distributions import _variates
 from ppl.distributions._base import Rng, Support
 from ppl.distributions._elementwise import Elementwise
-from ppl.distributions._parameters import POSITIVE, REAL
+from ppl.distributions._parameters import FINITE, POSITIVE
 from ppl.distributions._special import (
     HUGE,
     LOG_2,
@@ -31,7 +31,7 @@ _BELOW_ONE = 1.0 - 2.0**-53
 class Normal(Elementwise):
     """Mean `loc` and standard deviation `scale`."""
 
-    _ranges = (REAL, POSITIVE)
+    _ranges = (FINITE, POSITIVE)
 
     def __init__(self, loc: ArrayLike, scale: ArrayLike) -> None:
         self._bind(loc, scale)
@@ -62,7 +62,7 @@ class Normal(Elementwise):
 class Cauchy(Elementwise):
     """Median `loc`, and quartiles `scale` away from it."""
 
-    _ranges = (REAL, POSITIVE)
+    _ranges = (FINITE, POSITIVE)
 
     def __init__(self, loc: ArrayLike, scale: ArrayLike) -> None:
         self._bind(loc, scale)
@@ -88,7 +88,7 @@ class Cauchy(Elementwise):
 class StudentT(Elementwise):
     """`loc + scale * t`, for Student's t with `df` degrees of freedom."""
 
-    _ranges = (POSITIVE, REAL, POSITIVE)
+    _ranges = (POSITIVE, FINITE, POSITIVE)
 
     def __init__(self, df: ArrayLike, loc: ArrayLike, scale: ArrayLike) -> None:
         self._bind(df, loc, scale)
@@ -117,7 +117,7 @@ class StudentT(Elementwise):
 class Laplace(Elementwise):
     """Density proportional to `exp(-|x - loc| / scale)`."""
 
-    _ranges = (REAL, POSITIVE)
+    _ranges = (FINITE, POSITIVE)
 
     def __init__(self, loc: ArrayLike, scale: ArrayLike) -> None:
         self._bind(loc, scale)
@@ -144,7 +144,7 @@ class Laplace(Elementwise):
 class Uniform(Elementwise):
     """Flat between `low` and `high`."""
 
-    _ranges = (REAL, REAL)
+    _ranges = (FINITE, FINITE)
     _is_interval = True
 
     def __init__(self, low: ArrayLike, high: ArrayLike) -> None:

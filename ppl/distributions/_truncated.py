@@ -127,17 +127,17 @@ class Truncated(Elementwise):
 
 def _first_float(reached: Callable[[float], bool], low: float, high: float) -> float:
     """The least float in the interval that is `reached`, or `high`; at most 64 halvings."""
-    first, last = _rank(low), _rank(high)
+    first, last = rank_of(low), rank_of(high)
     while first < last:
         middle = (first & last) + ((first ^ last) >> 1)  # The mean, within 64 bits.
-        first, last = (first, middle) if reached(_unrank(middle)) else (middle + 1, last)
-    return _unrank(first)
+        first, last = (first, middle) if reached(float_at_rank(middle)) else (middle + 1, last)
+    return float_at_rank(first)
 
 
-def _rank(x: float) -> int:
+def rank_of(x: float) -> int:
     rank: int = struct.unpack("q", struct.pack("d", abs(x)))[0]
     return -rank if x < 0 else rank
 
 
-def _unrank(rank: int) -> float:
+def float_at_rank(rank: int) -> float:
     return math.copysign(struct.unpack("d", struct.pack("q", abs(rank)))[0], rank)

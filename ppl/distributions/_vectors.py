@@ -12,9 +12,9 @@ from ppl.distributions import _variates
 from ppl.distributions._base import Rng, Support
 from ppl.distributions._parameters import (
     COUNT,
+    FINITE,
     NON_NEGATIVE,
     POSITIVE,
-    REAL,
     Parametric,
     as_floats,
 )
@@ -23,10 +23,10 @@ from ppl.errors import ModelError
 from ppl.numerics import Array, read_only
 
 # Wide enough for probabilities held as float32, or typed with six decimals.
-_SUM_TOLERANCE = 1e-5
+SUM_TOLERANCE = 1e-5
 
 
-class _Vectors(Parametric[Any]):
+class VectorFamily(Parametric[Any]):
     """`_sample` draws one variate; `_log_probs` scores an array of finite ones."""
 
     _sample: Callable[..., Any]
@@ -84,12 +84,12 @@ class _Vectors(Parametric[Any]):
         array = self._check("probs", probs, NON_NEGATIVE, event_axes=1)
         totals = array.sum(axis=-1, keepdims=True)
         errors = np.abs(totals - 1.0)
-        if errors.max(initial=0.0) > _SUM_TOLERANCE:
+        if errors.max(initial=0.0) > SUM_TOLERANCE:
             raise self._error(f"probs that sum to 1, got a sum of {totals.flat[errors.argmax()]:g}")
         return read_only(array / totals)
 
 
-class Categorical(_Vectors):
+class Categorical(VectorFamily):
     """The index `k`, from 0, with probability `probs[k]`."""
 
     _event_shape = ()
@@ -120,7 +120,7 @@ class Categorical(_Vectors):
         return int(cumulative.searchsorted(rng.uniform() * cumulative[-1]))
 
 
-class Multinomial(_Vectors):
+class Multinomial(VectorFamily):
     """How often each index turns up in `n` draws from `Categorical(probs)`."""
 
     _event_axes = (0, 1)
@@ -153,7 +153,7 @@ class Multinomial(_Vectors):
         return counts
 
 
-class Dirichlet(_Vectors):
+class Dirichlet(VectorFamily):
     """Probability vectors, with mean `alpha / sum(alpha)`."""
 
     support = Support(0.0, 1.0, simplex=True)
@@ -173,7 +173,7 @@ class Dirichlet(_Vectors):
 
     def _log_probs(self, x: Array) -> Array:
         (alpha,) = self._parameters
-        valid = (x >= 0).all(-1) & (np.abs(x.sum(-1) - 1.0) <= _SUM_TOLERANCE)
+        valid = (x >= 0).all(-1) & (np.abs(x.sum(-1) - 1.0) <= SUM_TOLERANCE)
         terms = (special.xlogy(alpha - 1.0, x) - special.gammaln(alpha)).sum(-1)
         return np.where(valid, special.gammaln(alpha.sum(-1)) + terms, -math.inf)
 
@@ -184,14 +184,14 @@ class Dirichlet(_Vectors):
         return np.asarray(shares / shares.sum())
 
 
-class MultivariateNormal(_Vectors):
+class MultivariateNormal(VectorFamily):
     """`cov` must be symmetric and positive definite."""
 
     _event_axes = (1, 2)
 
     def __init__(self, mean: ArrayLike, cov: ArrayLike) -> None:
-        centre = self._check("mean", mean, REAL, event_axes=1)
-        matrix = self._check("cov", cov, REAL, event_axes=2)
+        centre = self._check("mean", mean, FINITE, event_axes=1)
+        matrix = self._check("cov", cov, FINITE, event_axes=2)
         self._parameters, self._event_shape = (centre, matrix), centre.shape[-1:]
         if matrix.shape[-2:] != 2 * self._event_shape:
             raise self._error(f"a cov of shape {2 * self._event_shape}, got {matrix.shape}")

@@ -10,8 +10,8 @@ from ppl.engines._compiled.engine import CompiledEngine
 from ppl.engines._engine import Engine, Setup
 from ppl.engines._tasks.engine import TaskEngine
 from ppl.errors import CompileError, PPLError
+from ppl.modeling._common import Purpose
 from ppl.modeling._inventory import Inventory
-from ppl.modeling._ledger import Purpose
 from ppl.storage._identity import changed_constant, constants_of
 
 ENGINES = ("auto", "tasks", "compiled")
@@ -45,7 +45,7 @@ class EngineRecipe:
         setup, self._is_compiled = engine.setup, isinstance(engine, CompiledEngine)
         self.model, self.plugins, self._plan = setup.model, setup.plugins, setup.plan
         self._threads = setup.threads or 1  # A worker has one core to itself.
-        self._findings = setup.ledger.findings()
+        self._findings = setup.common.findings()
         # Compiled code has read them for good, whereas tasks see them as they change.
         self._constants: dict[str, Any] = (
             setup.constants if self._is_compiled else constants_of(Inventory(setup.model))
@@ -63,12 +63,12 @@ class EngineRecipe:
             engine = CompiledEngine(setup, _translate(setup)) if is_compiled else TaskEngine(setup)
         except Refusal as refusal:
             raise CompileError(f"{self.model.__name__} does not compile on a worker") from refusal
-        setup.ledger.learn(self._findings)
+        setup.common.learn(self._findings)
         return engine
 
 
 def _translate(setup: Setup) -> CompiledModel:
-    return CompiledModel(setup.model, setup.plugins, setup.plan, setup.ledger)
+    return CompiledModel(setup.model, setup.plugins, setup.plan, setup.common)
 
 
 def _is_large(compiled: CompiledModel, runs: int) -> bool:
@@ -81,6 +81,6 @@ def _is_large(compiled: CompiledModel, runs: int) -> bool:
     # One task finds out. A model that compiles has no side effects for it to repeat.
     with compiled.model._start(Purpose.PARTICLE, 0, ()) as task, contextlib.suppress(Exception):
         for steps, _ in enumerate(task, 1):
-            if max(steps, len(task._attachment.ledger.names)) >= needed:
+            if max(steps, len(task._attachment.common.names)) >= needed:
                 return True
-    return len(task._attachment.ledger.names) >= needed
+    return len(task._attachment.common.names) >= needed

@@ -11,9 +11,9 @@ from ppl.engines._runs import Order, Runs
 from ppl.errors import CompileError, PerformanceWarning, _warn
 from ppl.modeling import Model
 from ppl.modeling._choices import Choices
+from ppl.modeling._common import CommonState, Purpose
 from ppl.modeling._inventory import Inventory
-from ppl.modeling._item_forms import ItemForm
-from ppl.modeling._ledger import Ledger, Purpose
+from ppl.modeling._item_types import ItemType
 from ppl.modeling._offers import Offer, Offers
 from ppl.numerics import Ints
 from ppl.particles._ancestry import Ancestry
@@ -42,7 +42,7 @@ class Setup:
         self.model, self.plugins = model._on_its_own(), list(plugins)
         self.threads, self.plan, self._has_warned = threads, plan, False
         assert self.model._data is not None
-        self.ledger = Ledger(self.model._data, Purpose.PARTICLE, plan.forgets)
+        self.common = CommonState(self.model._data, Purpose.PARTICLE, plan.forgets)
 
     @functools.cached_property
     def inventory(self) -> Inventory:
@@ -84,7 +84,7 @@ class Engine(Protocol):
     # The engine to go on with after `BeyondCompiledCode`.
     fallback: "Engine | None" = None
     # The stream items that it is limited to, if it is.
-    item_form: ItemForm | None = None
+    item_type: ItemType | None = None
 
     def start(self, size: int, key: int, is_watched: bool = True) -> Population:
         """Particles that nobody will look at need no accumulators but that of the likelihood."""

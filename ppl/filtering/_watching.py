@@ -11,7 +11,7 @@ import numpy as np
 from ppl.accumulators._names import Name, format_name
 from ppl.errors import DiagnosticWarning, _warn
 from ppl.numerics import Array
-from ppl.particles._paths import Column, Slots, joined
+from ppl.particles._paths import SiteColumn, Slots, joined
 from ppl.results._filtered import Marginal
 from ppl.results._statistics import Weighted
 from ppl.storage._fields import Known
@@ -67,7 +67,7 @@ class Watcher:
 
     names: tuple[str, ...]
     _marginals: dict[str, _Marginals]
-    _static: dict[str, Column]
+    _static: dict[str, SiteColumn]
     _warned: tuple[str, ...] = ()
     # The names that had marginals when those were cleared.
     _seen: tuple[str, ...] = ()
@@ -76,7 +76,7 @@ class Watcher:
     def begin(cls, names: tuple[str, ...]) -> Self:
         return cls(names, {name: _Marginals() for name in names}, {})
 
-    def observe(self, sites: Mapping[Name, Column], weights: Array, step: int) -> None:
+    def observe(self, sites: Mapping[Name, SiteColumn], weights: Array, step: int) -> None:
         for name, column in sites.items():
             if isinstance(name, str):
                 known = self._static.get(name)
@@ -137,17 +137,19 @@ class Watcher:
         for part in section.sections("static"):
             values = part.entries["values"]
             slots = part.ints("slots", len(values), below=known["particles"])
-            watcher._static[part.get("name", str)] = Column(slots, values)
+            watcher._static[part.get("name", str)] = SiteColumn(slots, values)
         return watcher
 
     def _add(self, name: Any, marginal: Marginal) -> None:
         self._marginals[name[0]] = self._marginals[name[0]].added(name, marginal)
 
 
-def _overlaid(old: Column, new: Column) -> Column:
+def _overlaid(old: SiteColumn, new: SiteColumn) -> SiteColumn:
     """With no history, a particle may give one name a value again."""
     is_kept = ~np.isin(old.slots, new.slots)
-    return joined([Column(old.slots[is_kept], old.values[is_kept]), new]) if is_kept.any() else new
+    return (
+        joined([SiteColumn(old.slots[is_kept], old.values[is_kept]), new]) if is_kept.any() else new
+    )
 
 
 def _from_zero(marginals: Mapping[Any, Marginal]) -> dict[Name, Marginal]:

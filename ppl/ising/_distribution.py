@@ -67,7 +67,7 @@ class PseudoLikelihood(Distribution[Any]):
 def note_pseudo_likelihood() -> None:
     """So that a result can say what its evidence is, also where `log_pl` went into a `factor`."""
     if run := getattr(current_task(), "_attachment", None):
-        run.ledger.has_pseudo_likelihood = True
+        run.common.has_pseudo_likelihood = True
 
 
 def _nans_in(frame: Array) -> Array:

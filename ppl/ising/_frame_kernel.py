@@ -58,7 +58,7 @@ class FrameKernel(threading.local):
 
 @kernel()
 def _list_ones(y: Bits, ones: Indices) -> int:
-    """Their number, unless they are so many that a sweep over all edges is quicker."""
+    """Their number, unless they are so many that a pass over all edges is quicker."""
     return _DENSE if y.sum() * _SPARSE_BELOW_ONE_IN > len(y) else len(find_ones(y, ones))
 
 
@@ -127,7 +127,7 @@ def _overlap(first: int, length: int, own: tuple[int, int]) -> tuple[Any, Any]:
 
 @kernel()
 def _couple_dense(eta: Array, own: tuple[int, int], couplings: Array, y: Array, runs: Any) -> None:
-    """The same by a sweep over all edges, which has no branches and vectorises."""
+    """The same by a pass over all edges, which has no branches and vectorises."""
     for side in (1, 2):
         for run in range(len(runs)):
             edge, here = np.uint64(runs[run, 0]), np.uint64(runs[run, side])

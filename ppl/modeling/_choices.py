@@ -18,8 +18,8 @@ MOST_NUMBERS = 200_000_000
 _MOST_EXACT = 2**53
 
 
-class Form(NamedTuple):
-    """Sites that differ only in their indices. With another form, it is another site."""
+class SiteType(NamedTuple):
+    """Sites that differ only in their indices. With another type, it is another site."""
 
     base: str
     rank: int
@@ -34,7 +34,7 @@ class Form(NamedTuple):
 
 
 class Family(NamedTuple):
-    """The sites of one form along the first axis, in order, and the runs along the second."""
+    """The sites of one type along the first axis, in order, and the runs along the second."""
 
     indices: Ints
     values: NDArray[Any]
@@ -75,33 +75,37 @@ _DISPUTED = np.array([-math.inf, math.inf, OTHER])
 
 
 class Choices:
-    """The draws of `size` runs, as one family for each form. It never changes."""
+    """The draws of `size` runs, as one family for each type. It never changes."""
 
-    def __init__(self, size: int, families: dict[Form, Family]) -> None:
+    def __init__(self, size: int, families: dict[SiteType, Family]) -> None:
         self.size, self.families = size, families
 
-    def sites(self) -> Iterator[tuple[Name, Form, int]]:
-        """The name of each, its form, and its row in that family."""
-        for form, family in self.families.items():
+    def sites(self) -> Iterator[tuple[Name, SiteType, int]]:
+        """The name of each, its type, and its row in that family."""
+        for site_type, family in self.families.items():
             for row, index in enumerate(family.indices.tolist()):
-                yield form.name(index), form, row
+                yield site_type.name(index), site_type, row
 
     def select(self, runs: Ints) -> "Choices":
         return Choices(
             len(runs),
             {
-                form: Family(
+                site_type: Family(
                     f.indices, f.values.take(runs, 1), f.log_density.take(runs, 1), f.support
                 )
-                for form, f in self.families.items()
+                for site_type, f in self.families.items()
             },
         )
 
-    def only(self, is_kept: Callable[[Form, Family], Any]) -> "Choices":
+    def only(self, is_kept: Callable[[SiteType, Family], Any]) -> "Choices":
         """`is_kept` gives a flag for each site of a family."""
-        masks = {form: is_kept(form, family) for form, family in self.families.items()}
+        masks = {
+            site_type: is_kept(site_type, family) for site_type, family in self.families.items()
+        }
         families = {
-            form: self.families[form].at(mask) for form, mask in masks.items() if mask.any()
+            site_type: self.families[site_type].at(mask)
+            for site_type, mask in masks.items()
+            if mask.any()
         }
         return Choices(self.size, families)
 
@@ -124,14 +128,14 @@ def require_room(numbers: int, options: str = "particles or draws") -> None:
         )
 
 
-def aligned(parts: Sequence[Choices]) -> Iterator[tuple[Form, list[Family]]]:
-    """For each form, the family of each part, with a row for every site of any part."""
-    for form in sorted({form for part in parts for form in part.families}):
-        found = [part.families.get(form) for part in parts]
+def aligned(parts: Sequence[Choices]) -> Iterator[tuple[SiteType, list[Family]]]:
+    """For each type, the family of each part, with a row for every site of any part."""
+    for site_type in sorted({site_type for part in parts for site_type in part.families}):
+        found = [part.families.get(site_type) for part in parts]
         present = [family for family in found if family]
         indices = present[0].indices
         if len(present) == len(parts) and all(_equal(f.indices, indices) for f in present[1:]):
-            yield form, present
+            yield site_type, present
             continue
         indices, rows = _distinct_rows(np.concatenate([family.indices for family in present]))
         families, at = [], 0
@@ -141,16 +145,16 @@ def aligned(parts: Sequence[Choices]) -> Iterator[tuple[Form, list[Family]]]:
                 own, at = rows[at : at + len(family.indices)], at + len(family.indices)
                 for target, source in zip(whole[1:], family[1:], strict=True):
                     target[own] = source
-        yield form, families
+        yield site_type, families
 
 
 def side_by_side(parts: Sequence[Choices]) -> Choices:
     """The runs of all the parts."""
     families = {}
-    for form, pieces in aligned(parts):
+    for site_type, pieces in aligned(parts):
         indices, values, densities, supports = zip(*pieces, strict=True)
         least, most = np.fmin.reduce(supports), np.fmax.reduce(supports)
-        families[form] = Family(
+        families[site_type] = Family(
             indices[0],
             np.concatenate(values, axis=1),
             np.concatenate(densities, axis=1),
@@ -167,7 +171,7 @@ def rows_of(indices: Ints, family: Family) -> Ints | slice:
     return np.minimum(rows, len(family.indices) - 1)
 
 
-def form_of(name: Name, value: Any, dist: Any) -> Form:
+def site_type_of(name: Name, value: Any, dist: Any) -> SiteType:
     base, rank = (name, 0) if isinstance(name, str) else (name[0], len(name) - 1)
     shape, kind, law = (), "f" if type(value) is float else "O", law_of(type(dist))
     if isinstance(value, int | np.number | np.bool_) or type(value) is np.ndarray:
@@ -175,7 +179,7 @@ def form_of(name: Name, value: Any, dist: Any) -> Form:
         if (own := array.dtype.kind.replace("u", "i")) in "fib":
             shape, kind = array.shape, own
     is_from_scipy = kind == "f" and not law and dist.support.discrete
-    return Form(base, rank, shape, kind, "atoms" if is_from_scipy else law)
+    return SiteType(base, rank, shape, kind, "atoms" if is_from_scipy else law)
 
 
 def law_of(family: type) -> str:
@@ -184,19 +188,21 @@ def law_of(family: type) -> str:
 
 
 def choices_of(runs: Sequence[Iterable[tuple[Any, ...]]]) -> Choices:
-    """From the name, the form, the value and the figures of each draw of each run."""
-    found: defaultdict[Form, list[Any]] = defaultdict(list)
+    """From the name, the type, the value and the figures of each draw of each run."""
+    found: defaultdict[SiteType, list[Any]] = defaultdict(list)
     for run, draws in enumerate(runs):
-        for name, form, value, figures in draws:
-            found[form].append((run, () if isinstance(name, str) else name[1:], value, figures))
+        for name, site_type, value, figures in draws:
+            found[site_type].append(
+                (run, () if isinstance(name, str) else name[1:], value, figures)
+            )
     families = {}
-    for form in sorted(found):
-        owners, indices, values, figures = zip(*found[form], strict=True)
-        families[form] = Family.from_rows(
+    for site_type in sorted(found):
+        owners, indices, values, figures = zip(*found[site_type], strict=True)
+        families[site_type] = Family.from_rows(
             len(runs),
             np.array(owners),
             np.array(indices, np.int64),
-            np.fromiter(values, object, len(values)) if form.kind == "O" else np.array(values),
+            np.fromiter(values, object, len(values)) if site_type.kind == "O" else np.array(values),
             np.array(figures),
         )
     return Choices(len(runs), families)

@@ -7,8 +7,8 @@ from typing import Any
 from ppl.accumulators import Accumulator, Site
 from ppl.errors import ModelError
 from ppl.modeling import _sites
+from ppl.modeling._common import Purpose
 from ppl.modeling._handlers import Pinned
-from ppl.modeling._ledger import Purpose
 from ppl.modeling._location import annotate, describe_place, label, suspended_line
 from ppl.modeling._mistakes import refuse_unused
 from ppl.modeling._requests import Factor, Observe, Sample
@@ -16,13 +16,15 @@ from ppl.modeling._run import Run
 from ppl.modeling._shortcut import FORMULAS, OBSERVE, SAMPLE, shorten_sites, spelled_out
 from ppl.numerics import SCALARS
 from ppl.tasks import produce
-from ppl.tasks._lowering.scope import Options
+from ppl.tasks._lowering.scope import LoweringOptions
 from ppl.tasks._runtime import runtime_for
 from ppl.tasks._worker import current_task
 
 # By whether the task tracks a type.
 BODY_RUNTIMES = [
-    runtime_for(Options(tracks_bindings=tracks, on_discard=refuse_unused, rewrite=shorten_sites))
+    runtime_for(
+        LoweringOptions(tracks_bindings=tracks, on_discard=refuse_unused, rewrite=shorten_sites)
+    )
     for tracks in (False, True)
 ]
 _INF, _NAN = math.inf, math.nan
@@ -72,7 +74,7 @@ def _run_to_event(run: Run) -> tuple[Site, bool] | None:
                     a_low, a_high, b_low, b_high, draw, log_density = FORMULAS[family]
                     if type(a) is not float or type(b) is not float:
                         a, b = _as_float(a), _as_float(b)
-                    known = run.ledger.names.get(name)
+                    known = run.common.names.get(name)
                     if (
                         a_low <= a <= a_high
                         and b_low <= b <= b_high
@@ -167,8 +169,8 @@ def _finish(run: Run, returned: Any) -> None:
     run.returned = returned
     _end_step(run, _take_increment(run, None))
     run.rng.step -= 1  # The stretch after the last observation is no step.
-    if run.ledger.purpose in (Purpose.EVALUATE, Purpose.SIMULATE):
-        run.ledger.close(run.missing)
+    if run.common.purpose in (Purpose.EVALUATE, Purpose.SIMULATE):
+        run.common.close(run.missing)
 
 
 def _hook(run: Run, index: int, observed: bool) -> Callable[[Site], Accumulator]:

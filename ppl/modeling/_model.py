@@ -13,10 +13,10 @@ from typing import Any, Generic, NoReturn, ParamSpec, TypeVar
 from ppl.accumulators import VarInfo
 from ppl.accumulators._names import Name
 from ppl.accumulators._plugins import Plugins, resolve_plugins
+from ppl.modeling._common import CommonState, Purpose
 from ppl.modeling._data import Data, as_submodel_argument
 from ppl.modeling._given import Given
 from ppl.modeling._handlers import Handler, Pin, Prefix, handled
-from ppl.modeling._ledger import Ledger, Purpose
 from ppl.modeling._mistakes import refuse_unused
 from ppl.modeling._randomness import (
     closure_objects,
@@ -146,8 +146,8 @@ class Model(Generic[R_co]):
         self._data.check_unchanged()
         if self._data.has_random_generator or mentions_generator(self._function):
             self._warn_of_draws()
-        ledger = Ledger(self._data, purpose)
-        run = Run(self, ledger, purpose.key(key), resolve_plugins(accumulators))
+        common = CommonState(self._data, purpose)
+        run = Run(self, common, purpose.key(key), resolve_plugins(accumulators))
         # A closure is to a model what module globals are: every run uses the same one.
         shared = [
             *self._args,

@@ -1,7 +1,7 @@
 """Values that a sampler offers to the sites of its particles, in place of their own draws.
 
 A site still makes its draw, so that later draws keep their numbers. It takes an offer of its own
-name and form. An offer outside its support gives the particle weight zero, and the site then
+name and type. An offer outside its support gives the particle weight zero, and the site then
 keeps its draw: so the model never goes on with an impossible value.
 """
 
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppl.accumulators._names import Name, format_name
-from ppl.modeling._choices import Choices, Form
+from ppl.modeling._choices import Choices, SiteType
 from ppl.modeling._frozen import Frozen
 from ppl.tasks._duplicate import deep_copy
 
@@ -49,15 +49,17 @@ class Offers(Frozen):
                 return False
         return not self.describes
 
-    def look_up(self, name: Name, form: Form, drawn: Any, slot: int) -> tuple[Any, bool] | None:
+    def look_up(
+        self, name: Name, site_type: SiteType, drawn: Any, slot: int
+    ) -> tuple[Any, bool] | None:
         """The value, in the type of the site's own draw, and whether it is pinned."""
-        for offer, own_form, row in self._sites.get(name, ()):
-            run, family = (slot - offer.first) // offer.group, offer.choices.families[own_form]
+        for offer, own_type, row in self._sites.get(name, ()):
+            run, family = (slot - offer.first) // offer.group, offer.choices.families[own_type]
             if not 0 <= run < offer.choices.size or math.isnan(family.log_density[row, run]):
                 continue
-            if own_form == form:
+            if own_type == site_type:
                 value = family.values[row, run]
-                if form.kind == "O":
+                if site_type.kind == "O":
                     return deep_copy(value), offer.is_pinned
                 is_array = type(drawn) is np.ndarray
                 typed = np.array(value, drawn.dtype) if is_array else type(drawn)(value)
@@ -70,9 +72,9 @@ class Offers(Frozen):
         return None
 
     @functools.cached_property
-    def _sites(self) -> dict[Name, list[tuple[Offer, Form, int]]]:
-        sites: dict[Name, list[tuple[Offer, Form, int]]] = {}
+    def _sites(self) -> dict[Name, list[tuple[Offer, SiteType, int]]]:
+        sites: dict[Name, list[tuple[Offer, SiteType, int]]] = {}
         for offer in self.offers:
-            for name, form, row in offer.choices.sites():
-                sites.setdefault(name, []).append((offer, form, row))
+            for name, site_type, row in offer.choices.sites():
+                sites.setdefault(name, []).append((offer, site_type, row))
         return sites

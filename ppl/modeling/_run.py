@@ -9,8 +9,8 @@ from ppl.accumulators import Accumulator, LogLikelihood, VarInfo
 from ppl.accumulators._chain import Chain, Link
 from ppl.accumulators._likelihood import LogPrior
 from ppl.accumulators._values import Values
+from ppl.modeling._common import CommonState, Purpose
 from ppl.modeling._given import Given, Retraced
-from ppl.modeling._ledger import Ledger, Purpose
 from ppl.modeling._numbering import LookBack
 from ppl.modeling._offers import Offers
 from ppl.numerics import Draws
@@ -27,6 +27,7 @@ class Run:
 
     __slots__ = (
         "body",
+        "common",
         "draws",
         "forgotten",
         "given",
@@ -36,7 +37,6 @@ class Run:
         "items_read",
         "last_family",
         "last_name",
-        "ledger",
         "log_correction",
         "log_likelihood",
         "log_prior",
@@ -54,15 +54,17 @@ class Run:
         "unstarted",
     )
 
-    def __init__(self, model: Any, ledger: Ledger, key: int, plugins: list[Accumulator]) -> None:
-        self.ledger, self.plugins = ledger, plugins
+    def __init__(
+        self, model: Any, common: CommonState, key: int, plugins: list[Accumulator]
+    ) -> None:
+        self.common, self.plugins = common, plugins
         # The model until the first step, and its generator from then until the end.
         self.unstarted: Any = model
         self.body: Any = None
         self.rng = Draws(key)
         self.give(None)
         self.offers: Offers | None = None
-        # Links of (earlier, name, form, value, figures), if the offers ask for a description.
+        # Links of (earlier, name, type, value, figures), if the offers ask for a description.
         self.draws: Link = None
         # The last observation's name and class of distribution, and what its `yield` will give.
         self.last_name: Any = None
@@ -89,7 +91,7 @@ class Run:
     def give(self, given: Given | Retraced | None) -> None:
         """Take the values of draws from `given`, from now on."""
         self.given = given
-        scores_data = self.ledger.purpose in (Purpose.PARTICLE, Purpose.EVALUATE)
+        scores_data = self.common.purpose in (Purpose.PARTICLE, Purpose.EVALUATE)
         self.is_plain = given is None and not self.plugins and scores_data
 
     @property
@@ -101,13 +103,13 @@ class Run:
     def is_ruled_out(self) -> bool:
         """Whether this is a particle of weight zero."""
         totals = self.log_likelihood, self.log_correction
-        return -math.inf in totals and self.ledger.purpose is Purpose.PARTICLE
+        return -math.inf in totals and self.common.purpose is Purpose.PARTICLE
 
     def varinfo(self) -> VarInfo:
         prior, likelihood = LogPrior(), LogLikelihood()
         prior.total, likelihood.total = self.log_prior, self.log_likelihood
         accumulators = [prior, likelihood, Values(Chain(self.trace)), *deep_copy(self.plugins)]
-        observed = Chain(self.observed) if self.ledger.purpose is Purpose.SIMULATE else None
+        observed = Chain(self.observed) if self.common.purpose is Purpose.SIMULATE else None
         returned = deep_copy(self.returned, "the value that the model returned")
         return VarInfo(accumulators, returned, observed)
 
@@ -127,7 +129,7 @@ class Run:
 
     def _copy_with(self, copier: Copier) -> "Run":
         twin = copier.memo[id(self)] = object.__new__(Run)
-        twin.ledger, twin.given, twin.forgotten = self.ledger, self.given, self.forgotten
+        twin.common, twin.given, twin.forgotten = self.common, self.given, self.forgotten
         twin.log_prior, twin.log_likelihood = self.log_prior, self.log_likelihood
         twin.log_correction, twin.increment = self.log_correction, self.increment
         twin.trace, twin.highest = self.trace, self.highest

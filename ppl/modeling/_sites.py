@@ -10,12 +10,12 @@ from ppl.accumulators._values import Withheld
 from ppl.distributions import Distribution
 from ppl.distributions._supports import OTHER, is_in_support, support_figures
 from ppl.errors import ModelError
-from ppl.modeling._choices import form_of
+from ppl.modeling._choices import site_type_of
+from ppl.modeling._common import Purpose
 from ppl.modeling._data import is_missing
 from ppl.modeling._frozen import Frozen
 from ppl.modeling._given import Given, Retraced, as_drawn
 from ppl.modeling._handlers import Claims
-from ppl.modeling._ledger import Purpose
 from ppl.modeling._missing import find_missing
 from ppl.modeling._mistakes import refuse_unused, wrongly_yielded
 from ppl.modeling._numbering import LookBack
@@ -32,7 +32,7 @@ def choose_value(run: Run, request: Sample[Any]) -> tuple[Any, float]:
     """The value and log prior of a draw."""
     dist, value = request.dist, None
     proposal = request.proposal
-    if proposal is not None and run.ledger.purpose is not Purpose.PARTICLE:
+    if proposal is not None and run.common.purpose is not Purpose.PARTICLE:
         proposal = None
     if type(run.given) is Retraced:
         # It draws all the same, so that later draws keep their numbers.
@@ -59,7 +59,7 @@ def choose_value(run: Run, request: Sample[Any]) -> tuple[Any, float]:
         raise ModelError(f"{type(dist).__name__} drew {value!r}, which its log_prob rules out")
     if proposal is not None:
         run.log_correction += _log_ratio(dist, proposal, value, log_prob)
-        run.ledger.has_corrections = True
+        run.common.has_corrections = True
     return value, log_prob
 
 
@@ -67,8 +67,8 @@ def _consider_offer(run: Run, name: Any, source: Any, value: Any) -> Any:
     """The value that a site goes on with, which has drawn `value` from `source`."""
     assert run.offers is not None
     name, density = _numbered(run, name)[1], None
-    kind = (form := form_of(name, value, source)).kind
-    if offer := run.offers.look_up(name, form, value, run.rng.slot):
+    kind = (site_type := site_type_of(name, value, source)).kind
+    if offer := run.offers.look_up(name, site_type, value, run.rng.slot):
         offered, is_pinned = offer
         is_inside = kind == "O" or is_in_support(source, offered)
         if is_inside and math.isfinite(found := as_log_prob(source.log_prob(offered), offered)):
@@ -76,19 +76,19 @@ def _consider_offer(run: Run, name: Any, source: Any, value: Any) -> Any:
             run.log_correction += density * is_pinned
         else:
             run.log_correction = -math.inf
-        run.ledger.has_corrections = True
+        run.common.has_corrections = True
     if run.offers.describes:
         density = as_log_prob(source.log_prob(value), value) if density is None else density
         support = (0.0, 0.0, OTHER) if kind == "O" else support_figures(source, kind == "f")
-        run.draws = (run.draws, name, form, _kept(value), (density, *support))
+        run.draws = (run.draws, name, site_type, _kept(value), (density, *support))
     return value
 
 
 def _use_given(run: Run, name: Any) -> Any:
     if not isinstance(run.given, Given):
         return None
-    claims, value = run.given.look_up(run.ledger.names[name][1])
-    run.ledger.note(claims, used=True)
+    claims, value = run.given.look_up(run.common.names[name][1])
+    run.common.note(claims, used=True)
     return value
 
 
@@ -122,14 +122,14 @@ def keep(run: Run, name: Any, value: Any, is_drawn: bool = False) -> None:
 
 def _numbered(run: Run, name: Any) -> tuple[int, Name]:
     try:
-        return run.ledger.names[name]
+        return run.common.names[name]
     except TypeError:
-        return run.ledger.names.__missing__(name)  # Unhashable: this says what a name is.
+        return run.common.names.__missing__(name)  # Unhashable: this says what a name is.
 
 
 def score(run: Run, request: Request[Any]) -> tuple[Any, float | None]:
     """The value and log probability of an observation or factor; None for one that is missing."""
-    dist, value, purpose = request.dist, request.value, run.ledger.purpose
+    dist, value, purpose = request.dist, request.value, run.common.purpose
     if type(request) is Factor:
         plain = type(value) in SCALARS
         if not plain and (np.ndim(value) or not isinstance(np.asarray(value).item(), int | float)):
@@ -152,14 +152,14 @@ def score(run: Run, request: Request[Any]) -> tuple[Any, float | None]:
     log_prob = None if absent == size else dist._log_prob_of_present(value, missing)
     run.missing += absent
     run.nans = run.rng.step, -1 if marked else absent
-    run.ledger.steps_with_nan.add(run.rng.step)
+    run.common.steps_with_nan.add(run.rng.step)
     return value, log_prob
 
 
 def handle_other(run: Run, request: Any) -> Any:
     """The reply to anything that is neither a draw nor a step."""
     if type(request) is Claims:
-        run.ledger.note(request.claims, request.used)
+        run.common.note(request.claims, request.used)
         return None
     if not isinstance(request, Request):
         raise ModelError(wrongly_yielded(request))
@@ -167,7 +167,7 @@ def handle_other(run: Run, request: Any) -> Any:
     if type(request) is Record:
         refuse_unused(request.value)
     # So that `evaluate(info.values)` works, and a forecast may fix what the fit has drawn.
-    if run.given is not None and (type(request) is Record or run.ledger.purpose is Purpose.PREDICT):
+    if run.given is not None and (type(request) is Record or run.common.purpose is Purpose.PREDICT):
         _use_given(run, request.name)
     keep(run, request.name, request.value if type(request) is Record else Withheld)
     return request.value

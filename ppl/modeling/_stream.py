@@ -8,7 +8,7 @@ from typing import Any, Generic, NoReturn, Self, TypeVar
 
 from ppl.errors import ModelError
 from ppl.modeling._frozen import Frozen
-from ppl.modeling._item_forms import NO_ITEMS, ItemForm, form_of_items, widest
+from ppl.modeling._item_types import NO_ITEMS, ItemType, type_of_items, widest
 from ppl.tasks._worker import current_task
 
 T = TypeVar("T")
@@ -75,7 +75,7 @@ class Fed:
 
     buffer: Buffer = field(default_factory=lambda: Buffer([], 0))
     count: int = 0
-    form: ItemForm = NO_ITEMS
+    item_type: ItemType = NO_ITEMS
     is_finished: bool = False
     # A copy adds to a buffer of its own, which goes when the copy does.
     is_borrowed: bool = False
@@ -85,12 +85,12 @@ class Fed:
         return self.buffer.items[: self.count - self.buffer.first]
 
     def extended(self, items: list[Any]) -> "Fed":
-        buffer, form = self.buffer, widest(self.form, form_of_items(items))
+        buffer, item_type = self.buffer, widest(self.item_type, type_of_items(items))
         with buffer.lock:
             if self.is_borrowed or buffer.first + len(buffer.items) != self.count:
                 buffer = Buffer(self.items, buffer.first, buffer)
             buffer.items += items
-        return Fed(buffer, self.count + len(items), form)
+        return Fed(buffer, self.count + len(items), item_type)
 
     def from_position(self, first: int) -> "Fed":
         first = min(max(first, self.buffer.first), self.count)
@@ -125,7 +125,7 @@ class Cursor:
 
     def __next__(self) -> Any:
         fed, run = current.fed, getattr(current_task(), "_attachment", None)
-        if fed is None or run is None or self.stream not in run.ledger.data.streams:
+        if fed is None or run is None or self.stream not in run.common.data.streams:
             raise ModelError(
                 "a Stream has items only as an argument of a model that SIS, SMC or SMC2 feeds. "
                 "For anything else, call the model with a list or an array"

@@ -35,7 +35,7 @@ class ModelTask(TapedTask):
     def reseed(self, seed: int | None) -> None:
         """Draw other numbers from here on. Until then, a copy draws the same as its original."""
         run = self._attachment
-        self._move(run.ledger.purpose.key(key_from_seed(seed)), run.rng.slot)
+        self._move(run.common.purpose.key(key_from_seed(seed)), run.rng.slot)
 
     def close(self) -> None:
         """Unwind the model now: its `finally` blocks run, and the task is done."""
@@ -63,7 +63,7 @@ class ModelTask(TapedTask):
     def _require(self, given: Given) -> None:
         """Like `_give`, and a value that no site takes is an error."""
         self._give(given)
-        self._attachment.ledger.note(given.claims(), used=False)
+        self._attachment.common.note(given.claims(), used=False)
 
     def _frames(self) -> list[FrameType]:
         body = [g.gi_frame for g in reversed(delegation_chain(self._attachment.body)) if g.gi_frame]

@@ -9,7 +9,7 @@ import numpy as np
 from ppl.accumulators._names import Name, canonical_name, format_name, near_names
 from ppl.distributions._supports import OTHER, WHOLE
 from ppl.errors import ModelError
-from ppl.modeling._choices import Choices, Family, Form, rows_of, side_by_side
+from ppl.modeling._choices import Choices, Family, SiteType, rows_of, side_by_side
 from ppl.modeling._offers import EVERY_SLOT, Offer
 from ppl.moves._space import CONTINUOUS, Layout, sorts_of
 from ppl.moves._transform import Transform
@@ -30,13 +30,15 @@ class ParameterNames:
         if not self.names and not may_be_empty:
             raise ValueError('params must name at least one `sample` site, as in params=["mu"]')
 
-    def marks(self, form: Form, family: Family, names: Iterable[Name] | None = None) -> Any:
+    def marks(
+        self, site_type: SiteType, family: Family, names: Iterable[Name] | None = None
+    ) -> Any:
         """Which sites of the family are named."""
         marks = np.zeros(len(family.indices), np.bool_)
         for name in self.names if names is None else names:
-            if name == form.base:
+            if name == site_type.base:
                 marks[:] = True
-            elif not isinstance(name, str) and (name[0], len(name) - 1) == form[:2]:
+            elif not isinstance(name, str) and (name[0], len(name) - 1) == site_type[:2]:
                 marks |= (family.indices == name[1:]).all(axis=1)
         return marks
 
@@ -54,17 +56,17 @@ class ParameterNames:
         for name in self.names:
             if not any(self.marks(*pair, [name]).any() for pair in found.families.items()):
                 raise _comes_and_goes(name)
-        for form, family in found.families.items():
-            if OTHER in sorts_of(form, family):
+        for site_type, family in found.families.items():
+            if OTHER in sorts_of(site_type, family):
                 raise ModelError(
-                    f"{format_name(form.base)} cannot be in params, as it cannot take small steps: "
-                    "that needs a continuous distribution, or a `support` with discrete=True and "
-                    "free elements. Leave it out, and the particles draw it"
+                    f"{format_name(site_type.base)} cannot be in params, as it cannot take small "
+                    "steps: that needs a continuous distribution, or a `support` with "
+                    "discrete=True and free elements. Leave it out, and the particles draw it"
                 )
         return found
 
 
-class Parameters:
+class ParameterVector:
     """A fixed set of sites as one vector, the continuous elements first. It never changes."""
 
     def __init__(self, sites: Choices, layouts: tuple[Layout, Layout] | None = None) -> None:
@@ -85,20 +87,20 @@ class Parameters:
     def pinned(self, vector: Array) -> tuple[Offer, ...]:
         return (Offer(self.choices(vector), True, EVERY_SLOT),) if len(vector) else ()
 
-    def seen_in(self, runs: Choices) -> "Parameters":
+    def seen_in(self, runs: Choices) -> "ParameterVector":
         """The same, or with wider bounds if those of the `runs` are not the ones seen so far."""
         own = require_sites(self.sites, runs)
         pairs = zip(self.sites.families.values(), own.families.values(), strict=True)
         if all(((a.support == b.support) | np.isinf(a.support)).all() for a, b in pairs):
             return self
-        return Parameters(side_by_side([self.sites, own]), (self.real, self.whole))
+        return ParameterVector(side_by_side([self.sites, own]), (self.real, self.whole))
 
 
 def weightless(choices: Choices) -> Choices:
     """With densities of 0, for sites whose priors are in their weights."""
     families = {
-        form: family._replace(log_density=np.zeros(family.log_density.shape))
-        for form, family in choices.families.items()
+        site_type: family._replace(log_density=np.zeros(family.log_density.shape))
+        for site_type, family in choices.families.items()
     }
     return Choices(choices.size, families)
 
@@ -106,14 +108,14 @@ def weightless(choices: Choices) -> Choices:
 def require_sites(wanted: Choices, runs: Choices) -> Choices:
     """The runs at just those sites, which all must have."""
     families = {}
-    for form, known in wanted.families.items():
-        found = runs.families.get(form)
+    for site_type, known in wanted.families.items():
+        found = runs.families.get(site_type)
         rows = rows_of(known.indices, found) if found else slice(0)
         own = found and found.at(rows)
         is_whole = own and np.array_equal(own.indices, known.indices)
         if not own or not is_whole or not math.isfinite(own.log_density.sum()):
-            raise _comes_and_goes(form.base)
-        families[form] = own
+            raise _comes_and_goes(site_type.base)
+        families[site_type] = own
     return Choices(runs.size, families)
 
 

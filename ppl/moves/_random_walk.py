@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 
-from ppl.moves._parameters import Parameters
+from ppl.moves._parameters import ParameterVector
 from ppl.moves._space import nudged, spread_of
 from ppl.numerics import Array
 from ppl.storage._fields import Known, Saved
@@ -46,7 +46,7 @@ class WalkTuning:
     joint_tries: int = 0
 
     @classmethod
-    def begin(cls, parameters: Parameters, prior_draws: Array) -> Self:
+    def begin(cls, parameters: ParameterVector, prior_draws: Array) -> Self:
         real = parameters.real.size
         z = parameters.transform.unconstrain(prior_draws[:, :real])[0]
         columns = np.hstack([np.where(np.isfinite(z), z, np.nan), prior_draws[:, real:]])
@@ -57,7 +57,9 @@ class WalkTuning:
 class RandomWalk:
     """Steps in one coordinate find each scale quickly. Joint steps then follow the correlations."""
 
-    def __init__(self, parameters: Parameters, tuning: WalkTuning, least_joint_step: float) -> None:
+    def __init__(
+        self, parameters: ParameterVector, tuning: WalkTuning, least_joint_step: float
+    ) -> None:
         self.parameters, self._tuning, self._least_joint_step = parameters, tuning, least_joint_step
         self.size, self._real_size = parameters.size, parameters.transform.size
 

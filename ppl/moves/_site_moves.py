@@ -20,14 +20,15 @@ class SitePicker:
         self._scales = spread_of(self._wholes.read(choices))[1]
         self._families = choices.families
         odds = [np.empty(0)]
-        for form, family in choices.families.items():
-            is_continuous = np.isin(sorts_of(form, family), CONTINUOUS)
+        for site_type, family in choices.families.items():
+            is_continuous = np.isin(sorts_of(site_type, family), CONTINUOUS)
             odds.append(
                 family.is_present.mean(axis=1)
                 * np.where(is_continuous, 0.0 if is_fixed else 0.3, 1)
             )
         columns = [
-            self._wholes.sites.get((name, form), range(0)) for name, form, _ in choices.sites()
+            self._wholes.sites.get((name, site_type), range(0))
+            for name, site_type, _ in choices.sites()
         ]
         self._starts = np.array([own.start for own in columns], np.intp)
         self._widths = np.array([len(own) for own in columns], np.intp)
@@ -49,11 +50,11 @@ class SitePicker:
         scales = self._scales[columns] ** rng.random(len(runs)) * (self._scales[columns] > 1)
         matrix[runs, columns] = nudged(matrix[runs, columns], scales, wholes.support[columns], rng)
         families, first = wholes.written(choices, matrix).families, 0
-        for form, known in self._families.items():
-            family, count = families[form], len(known.indices)
+        for site_type, known in self._families.items():
+            family, count = families[site_type], len(known.indices)
             is_redrawn = ~is_nudged & (first <= picked) & (picked < first + count)
             rows = np.arange(len(family.indices))[rows_of(known.indices, family)]
             densities = family.log_density.copy()
             densities[rows[picked[is_redrawn] - first], owners[is_redrawn]] = np.nan
-            families[form], first = family._replace(log_density=densities), first + count
+            families[site_type], first = family._replace(log_density=densities), first + count
         return Choices(choices.size, families)

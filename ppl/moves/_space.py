@@ -9,23 +9,23 @@ from numpy.typing import NDArray
 
 from ppl.accumulators._names import Name
 from ppl.distributions._supports import HIGH, LOW, OTHER, REAL, SIMPLEX, SORT
-from ppl.modeling._choices import Choices, Family, Form, rows_of
+from ppl.modeling._choices import Choices, Family, SiteType, rows_of
 from ppl.moves._transform import Transform
 from ppl.numerics import Array, Ints
 
 CONTINUOUS = (REAL, SIMPLEX)
 
 
-class _Block(NamedTuple):
-    form: Form
+class _Columns(NamedTuple):
+    site_type: SiteType
     indices: Ints
     columns: slice
 
 
-def sorts_of(form: Form, family: Family) -> Array:
+def sorts_of(site_type: SiteType, family: Family) -> Array:
     """For each site. A user's distribution that draws only whole floats is no continuous one."""
     sorts = family.support[:, SORT]
-    if form.kind != "f" or not family.values.size:
+    if site_type.kind != "f" or not family.values.size:
         return sorts
     values = family.values.reshape(len(sorts), -1)
     is_whole = (np.floor(values) == values) & (np.abs(values) < 2**40)
@@ -36,31 +36,38 @@ class Layout:
     """A column for each element of the sites of some sorts, and a row for each run."""
 
     def __init__(self, choices: Choices, sorts: Collection[int]) -> None:
-        chosen = choices.only(lambda form, family: np.isin(sorts_of(form, family), list(sorts)))
-        self._blocks: list[_Block] = []
+        chosen = choices.only(
+            lambda site_type, family: np.isin(sorts_of(site_type, family), list(sorts))
+        )
+        self._blocks: list[_Columns] = []
         # For each site, its name and its columns; and the columns of each probability vector.
-        self.sites: dict[tuple[Name, Form], range] = {}
+        self.sites: dict[tuple[Name, SiteType], range] = {}
         self.simplices: list[range] = []
         self.size = 0
-        for form, family in chosen.families.items():
-            start, width = self.size, math.prod(form.shape)
+        for site_type, family in chosen.families.items():
+            start, width = self.size, math.prod(site_type.shape)
             for index, support in zip(family.indices.tolist(), family.support, strict=True):
-                self.sites[form.name(index), form] = own = range(self.size, self.size + width)
+                self.sites[site_type.name(index), site_type] = own = range(
+                    self.size, self.size + width
+                )
                 if support[SORT] == SIMPLEX:
                     self.simplices += [
-                        own[i : i + form.shape[-1]] for i in range(0, width, form.shape[-1])
+                        own[i : i + site_type.shape[-1]]
+                        for i in range(0, width, site_type.shape[-1])
                     ]
                 self.size += width
-            self._blocks.append(_Block(form, family.indices, slice(start, self.size)))
+            self._blocks.append(_Columns(site_type, family.indices, slice(start, self.size)))
         self.support = self.supports_in(chosen)
 
     def supports_in(self, choices: Choices) -> Array:
         """A row for each column."""
         supports = [np.empty((0, 3))]
-        for form, indices, _ in self._blocks:
-            family = choices.families[form]
-            own = family.support[rows_of(indices, family)].repeat(math.prod(form.shape), axis=0)
-            if form.kind == "b":  # Any other number would be taken as True.
+        for site_type, indices, _ in self._blocks:
+            family = choices.families[site_type]
+            own = family.support[rows_of(indices, family)].repeat(
+                math.prod(site_type.shape), axis=0
+            )
+            if site_type.kind == "b":  # Any other number would be taken as True.
                 own[:, :SORT] = own[:, :SORT].clip(0, 1)
             supports.append(own)
         return np.concatenate(supports)
@@ -68,8 +75,8 @@ class Layout:
     def read(self, choices: Choices) -> Array:
         """NaN where a run has no such site. The choices must have a row for each site."""
         matrix = np.empty((choices.size, self.size))
-        for form, indices, columns in self._blocks:
-            family = choices.families[form]
+        for site_type, indices, columns in self._blocks:
+            family = choices.families[site_type]
             rows = rows_of(indices, family)
             values = family.values[rows].reshape(len(indices), choices.size, -1)
             values = np.where(np.isnan(family.log_density[rows])[..., None], np.nan, values)
@@ -79,17 +86,17 @@ class Layout:
     def written(self, choices: Choices, matrix: Array, shifts: Array | None = None) -> Choices:
         """With these values, and with the `shifts` of a site's elements added to its density."""
         families, size = dict(choices.families), choices.size
-        for form, indices, columns in self._blocks:
-            family = families[form]
+        for site_type, indices, columns in self._blocks:
+            family = families[site_type]
             rows = rows_of(indices, family)
             values, densities = family.values.copy(), family.log_density
             values[rows] = (
-                matrix[:, columns].reshape(size, len(indices), *form.shape).swapaxes(0, 1)
+                matrix[:, columns].reshape(size, len(indices), *site_type.shape).swapaxes(0, 1)
             )
             if shifts is not None:
                 densities = densities.copy()
                 densities[rows] += shifts[:, columns].reshape(size, len(indices), -1).sum(axis=2).T
-            families[form] = Family(family.indices, values, densities, family.support)
+            families[site_type] = Family(family.indices, values, densities, family.support)
         return Choices(size, families)
 
 

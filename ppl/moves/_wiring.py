@@ -19,7 +19,7 @@ from ppl.engines._choice import choose_engine
 from ppl.engines._engine import Setup, follow
 from ppl.engines._runs import NUMERICAL_ERRORS
 from ppl.modeling import Model
-from ppl.modeling._choices import Choices, form_of
+from ppl.modeling._choices import Choices, site_type_of
 from ppl.moves._space import Layout
 from ppl.numerics import Array, Ints
 
@@ -73,7 +73,7 @@ class _Argument:
 
 def terms_of(model: Model[Any], run: Choices, layout: Layout, most_steps: int) -> list[Term]:
     setup = Setup(model, [_SiteRecorder()], None, CompilePlan())
-    setup.ledger.is_quiet = True
+    setup.common.is_quiet = True
     with contextlib.closing(
         follow(choose_engine("tasks", setup, 1), run, 0, most_steps)
     ) as watched:
@@ -88,7 +88,7 @@ def terms_of(model: Model[Any], run: Choices, layout: Layout, most_steps: int) -
         if is_observed and is_wired:
             terms.append(_likelihood_term(site, arguments))
         if not is_observed and (
-            own := layout.sites.get((site.name, form_of(site.name, site.value, site.dist)))
+            own := layout.sites.get((site.name, site_type_of(site.name, site.value, site.dist)))
         ):
             terms.append(_prior_term(site, np.array(own), arguments if is_wired else []))
     return terms

@@ -10,7 +10,7 @@ import numpy as np
 from ppl.accumulators._chain import Link, links
 from ppl.modeling._offers import Offers
 from ppl.numerics import Ints
-from ppl.particles._paths import Column, Slots, as_array
+from ppl.particles._paths import SiteColumn, Slots, as_array
 
 # Below this many entries, pruning is not worth its time.
 _SMALL = 3_000_000
@@ -27,13 +27,13 @@ class Series(NamedTuple):
     # An array, or a list of other things; None for conditioned or fixed draws.
     values: Any
 
-    def by_name(self) -> Iterator[tuple[Any, Column]]:
+    def by_name(self) -> Iterator[tuple[Any, SiteColumn]]:
         end = 0
         for index, count in zip(self.indices.tolist(), self.counts.tolist(), strict=True):
             own = slice(end, end := end + count)
             values: Any = None if self.values is None else self.values[own]
             values = as_array(values) if isinstance(values, list) else values
-            yield (self.base, *index) if index else self.base, Column(self.lanes[own], values)
+            yield (self.base, *index) if index else self.base, SiteColumn(self.lanes[own], values)
 
 
 class Generation(NamedTuple):

@@ -21,7 +21,7 @@ from ppl.tasks._duplicate import deep_copy
 Slots = NDArray[np.intp]
 
 
-class Column(NamedTuple):
+class SiteColumn(NamedTuple):
     """One site: the particles that have it, in increasing order, and their values."""
 
     slots: Slots
@@ -35,14 +35,14 @@ class Column(NamedTuple):
         full[self.slots] = self.values
         return full
 
-    def select(self, ancestors: Slots, size: int) -> "Column":
+    def select(self, ancestors: Slots, size: int) -> "SiteColumn":
         """The column of new particles, each a child of one of the `size` old ones."""
         if len(self.slots) == size:
-            return Column(np.arange(len(ancestors)), self.values[ancestors])
+            return SiteColumn(np.arange(len(ancestors)), self.values[ancestors])
         rows = np.full(size, -1)
         rows[self.slots] = np.arange(len(self.slots))
         slots = np.flatnonzero(rows[ancestors] >= 0)
-        return Column(slots, self.values[rows[ancestors[slots]]])
+        return SiteColumn(slots, self.values[rows[ancestors[slots]]])
 
 
 class StepTable(NamedTuple):
@@ -59,10 +59,10 @@ class Paths(Protocol):
     def names(self, base: str | None = None) -> Collection[Name]:
         """The sampled and recorded sites, roughly in the order of a run: all, or one base's."""
 
-    def column(self, name: Name) -> Column:
+    def column(self, name: Name) -> SiteColumn:
         """Among several, it is quickest to ask for the later ones first."""
 
-    def weighted(self, name: Name, weights: Array) -> tuple[Column, Array]:
+    def weighted(self, name: Name, weights: Array) -> tuple[SiteColumn, Array]:
         """The column and the weights, in which particles that share the value may be merged."""
 
     def ancestors(self, name: Name, weights: Array) -> float:
@@ -99,20 +99,20 @@ class TracedPaths:
         self._runs = [run.frozen() for run in runs]
         self.observations = max(run.rng.step + run.surplus for run in runs)
         self._ancestors: tuple[Array, dict[Name, float]] | None = None
-        self.pinned = runs[0].ledger.pinned()
-        self.has_pseudo_likelihood = runs[0].ledger.has_pseudo_likelihood
+        self.pinned = runs[0].common.pinned()
+        self.has_pseudo_likelihood = runs[0].common.has_pseudo_likelihood
 
     @functools.cached_property
-    def columns(self) -> dict[Name, Column]:
+    def columns(self) -> dict[Name, SiteColumn]:
         return trace_columns([run.trace for run in self._runs])
 
     def names(self, base: str | None = None) -> Collection[Name]:
         return self.columns if base is None else self._families.get(base, {})
 
-    def column(self, name: Name) -> Column:
+    def column(self, name: Name) -> SiteColumn:
         return self.columns[name]
 
-    def weighted(self, name: Name, weights: Array) -> tuple[Column, Array]:
+    def weighted(self, name: Name, weights: Array) -> tuple[SiteColumn, Array]:
         return self.columns[name], weights
 
     def ancestors(self, name: Name, weights: Array) -> float:
@@ -147,9 +147,9 @@ def values_by_slot(paths: Paths, slots: Collection[int]) -> dict[int, dict[Name,
     return found
 
 
-def trace_columns(traces: list[Link]) -> dict[Name, Column]:
+def trace_columns(traces: list[Link]) -> dict[Name, SiteColumn]:
     """Walks back along all traces at once, and reads a link that they share only once."""
-    pieces: defaultdict[Name, list[Column]] = defaultdict(list)
+    pieces: defaultdict[Name, list[SiteColumn]] = defaultdict(list)
     slots = np.arange(len(traces))
     # The particle `slots[i]` has reached the link `frontier[at[i]]`.
     frontier, at = traces, slots
@@ -173,7 +173,7 @@ def effective_number(shares: Array) -> float:
     return float((shares / top).sum() ** 2 / ((shares / top) ** 2).sum()) if top else math.inf
 
 
-def distinct_draws(column: Column, weights: Array) -> float | None:
+def distinct_draws(column: SiteColumn, weights: Array) -> float | None:
     """The effective number of distinct values, if they are continuous and so were drawn apart."""
     values = column.values.reshape(len(column.slots), -1)[:, :1]
     if values.dtype.kind != "f" or (values == np.floor(values)).all():
@@ -197,7 +197,7 @@ def _count_ancestors(traces: list[Link], weights: Array) -> dict[Name, float]:
     return {name: effective_number(np.array(own)) for name, own in shares.items()}
 
 
-def columns_of(rows: Sequence[Sequence[tuple[Name, Any]]]) -> dict[Name, Column]:
+def columns_of(rows: Sequence[Sequence[tuple[Name, Any]]]) -> dict[Name, SiteColumn]:
     """Columns from the names and values of each particle."""
     found: defaultdict[Name, list[tuple[int, Any]]] = defaultdict(list)
     for slot, row in enumerate(rows):
@@ -205,7 +205,9 @@ def columns_of(rows: Sequence[Sequence[tuple[Name, Any]]]) -> dict[Name, Column]
             if value is not Withheld:
                 found[name].append((slot, value))
     return {
-        name: Column(np.array([slot for slot, _ in pairs]), as_array([value for _, value in pairs]))
+        name: SiteColumn(
+            np.array([slot for slot, _ in pairs]), as_array([value for _, value in pairs])
+        )
         for name, pairs in found.items()
     }
 
@@ -221,18 +223,18 @@ def as_array(values: list[Any]) -> NDArray[Any]:
         return np.fromiter(values, object, len(values))
     if len(present) == len(values):
         return array
-    return Column(np.flatnonzero([value is not None for value in values]), array).spread(
+    return SiteColumn(np.flatnonzero([value is not None for value in values]), array).spread(
         len(values)
     )
 
 
-def _group_by_name(links: list[Link], slots: Slots, at: Slots) -> list[tuple[Name, Column]]:
+def _group_by_name(links: list[Link], slots: Slots, at: Slots) -> list[tuple[Name, SiteColumn]]:
     members: defaultdict[Name, list[int]] = defaultdict(list)
     for index, link in enumerate(links):
         if link[2] is not Withheld:
             members[link[1]].append(index)
     if [len(indices) for indices in members.values()] == [len(links)]:
-        return [(links[0][1], Column(slots, as_array([link[2] for link in links])[at]))]
+        return [(links[0][1], SiteColumn(slots, as_array([link[2] for link in links])[at]))]
     group, rank = np.full(len(links), len(members)), np.zeros(len(links), np.intp)
     for number, indices in enumerate(members.values()):
         group[indices], rank[indices] = number, np.arange(len(indices))
@@ -242,16 +244,16 @@ def _group_by_name(links: list[Link], slots: Slots, at: Slots) -> list[tuple[Nam
     for number, (name, indices) in enumerate(members.items()):
         chosen = order[bounds[number] : bounds[number + 1]]
         values = as_array([links[index][2] for index in indices])
-        columns.append((name, Column(slots[chosen], values[rank[at[chosen]]])))
+        columns.append((name, SiteColumn(slots[chosen], values[rank[at[chosen]]])))
     return columns
 
 
-def joined(pieces: list[Column]) -> Column:
+def joined(pieces: list[SiteColumn]) -> SiteColumn:
     if len(pieces) == 1:
         return pieces[0]
     slots = np.concatenate([piece.slots for piece in pieces])
     order = np.argsort(slots)
-    return Column(slots[order], concatenated([piece.values for piece in pieces])[order])
+    return SiteColumn(slots[order], concatenated([piece.values for piece in pieces])[order])
 
 
 def concatenated(arrays: list[NDArray[Any]]) -> NDArray[Any]:

@@ -12,7 +12,7 @@ from ppl.modeling._choices import Choices
 from ppl.modeling._offers import Offers
 from ppl.numerics import Array, Flags
 from ppl.particles._past import Past
-from ppl.particles._paths import Column, Paths, Slots
+from ppl.particles._paths import Paths, SiteColumn, Slots
 from ppl.particles._weights import Weights
 from ppl.storage._present import Present
 from ppl.storage._values import Codec
@@ -29,7 +29,7 @@ class Step(NamedTuple):
     # False if every particle ran to its end without another observation.
     observed: bool
     # What the options of `Population.advance` ask for.
-    watched: Mapping[Name, Column] = {}
+    watched: Mapping[Name, SiteColumn] = {}
     draws: Choices | None = None
     errors: Mapping[int, Exception] = {}
 

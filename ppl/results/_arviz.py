@@ -111,7 +111,7 @@ def import_arviz() -> Any:
         return require("arviz", "arviz", "to_arviz")
 
 
-def in_own_form(arviz: Any, tree: Any) -> Any:
+def in_own_container(arviz: Any, tree: Any) -> Any:
     return arviz.from_datatree(tree) if arviz.__version__.startswith("0.") else tree
 
 

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from ppl.accumulators._names import Name, base_of
 from ppl.numerics import Array
 from ppl.particles._paths import (
-    Column,
     Paths,
     Replayable,
+    SiteColumn,
     Slots,
     StepTable,
     concatenated,
@@ -39,15 +39,17 @@ class JoinedPaths:
             self._names[base] = {name: None for part in self._parts for name in part.names(base)}
         return self._names[base]
 
-    def column(self, name: Name) -> Column:
+    def column(self, name: Name) -> SiteColumn:
         columns = [(number, part.column(name)) for number, part in self._having(name)]
-        return joined([Column(c.slots + number * self._size, c.values) for number, c in columns])
+        return joined(
+            [SiteColumn(c.slots + number * self._size, c.values) for number, c in columns]
+        )
 
-    def weighted(self, name: Name, weights: Array) -> tuple[Column, Array]:
+    def weighted(self, name: Name, weights: Array) -> tuple[SiteColumn, Array]:
         columns, totals, start = [], [], 0
         for number, part in self._having(name):
             column, own = part.weighted(name, self._split(weights)[number])
-            columns.append(Column(column.slots + start, column.values))
+            columns.append(SiteColumn(column.slots + start, column.values))
             totals.append(own)
             start += len(own)
         return joined(columns), np.concatenate(totals)

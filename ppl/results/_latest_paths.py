@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ppl.accumulators._names import Name, base_of
 from ppl.numerics import Array
-from ppl.particles._paths import Column, Paths, distinct_draws, joined
+from ppl.particles._paths import Paths, SiteColumn, distinct_draws, joined
 
 
 class LatestPaths:
@@ -38,11 +38,11 @@ class LatestPaths:
         family = self._sites.names(base)
         return dict.fromkeys([base, *family] if family else [])
 
-    def column(self, name: Name) -> Column:
+    def column(self, name: Name) -> SiteColumn:
         names = self._sites.names(name) if isinstance(name, str) else [name]
         return joined([self._sites.column(own) for own in names])
 
-    def weighted(self, name: Name, weights: Array) -> tuple[Column, Array]:
+    def weighted(self, name: Name, weights: Array) -> tuple[SiteColumn, Array]:
         return self.column(name), weights
 
     def ancestors(self, name: Name, weights: Array) -> float:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from ppl.numerics import Array
-from ppl.particles._paths import Column
+from ppl.particles._paths import SiteColumn
 
 
 class Chains(NamedTuple):
@@ -23,7 +23,7 @@ class Chains(NamedTuple):
     is_warming_up: bool
 
 
-def mixing(column: Column, size: int, chains: int) -> Array:
+def mixing(column: SiteColumn, size: int, chains: int) -> Array:
     """R-hat and the effective sample size of each element, along a first axis.
 
     They are NaN for a site that some draws lack, that never changes, or that has too few draws.

@@ -16,8 +16,8 @@ from ppl.accumulators import Accumulator, LogLikelihood, Site
 from ppl.accumulators._names import Name, base_of, canonical_name
 from ppl.accumulators._stacking import MOST_STACKED_ELEMENTS
 from ppl.modeling import ModelTask
+from ppl.modeling._common import Purpose
 from ppl.modeling._given import Retraced
-from ppl.modeling._ledger import Purpose
 from ppl.modeling._stream import reading
 from ppl.numerics import Array
 from ppl.particles._paths import Paths, Replayable, Slots, as_array, values_by_slot
@@ -100,7 +100,7 @@ class _Reruns:
         likelihoods = [plugin for plugin in origin.plugins if isinstance(plugin, LogLikelihood)]
         self.has_own_likelihood = bool(likelihoods)
         self._start = origin.model._start(Purpose.EVALUATE, 0, [*likelihoods, _LastSite()])
-        self._start._attachment.ledger.is_quiet = True
+        self._start._attachment.common.is_quiet = True
 
     def of(self, slots: Slots) -> Iterator[list[_Observation]]:
         batch = max(_VALUES_AT_ONCE // max(len(self._paths.names()), 1), 1)

@@ -11,22 +11,22 @@ from ppl.accumulators._chain import Chain
 from ppl.accumulators._names import Name, base_of, canonical_name, format_name
 from ppl.errors import DiagnosticWarning, ModelError, _warn
 from ppl.modeling import Model
+from ppl.modeling._common import Purpose
 from ppl.modeling._given import Given
-from ppl.modeling._ledger import Purpose
 from ppl.modeling._run import Run
 from ppl.numerics import Array, derive_key
-from ppl.particles._paths import Column, Paths, TracedPaths, columns_of, values_by_slot
+from ppl.particles._paths import Paths, SiteColumn, TracedPaths, columns_of, values_by_slot
 
 
 class PredictedPaths(TracedPaths):
     """The observations are sites too: an unnamed or repeated one gets its number as an index."""
 
     @functools.cached_property
-    def observed(self) -> dict[Name, Column]:
+    def observed(self) -> dict[Name, SiteColumn]:
         return columns_of([_named(Chain(run.observed).rows()) for run in self._runs])
 
     @functools.cached_property
-    def columns(self) -> dict[Name, Column]:
+    def columns(self) -> dict[Name, SiteColumn]:
         latent, observed = super().columns, self.observed
         if clash := set(map(base_of, latent)) & set(map(base_of, observed)):
             raise ModelError(
@@ -52,7 +52,7 @@ def predict(
             task._require(given[parent])
             collections.deque(task, maxlen=0)
         runs.append(task._attachment)
-    runs[0].ledger.close(missing=0)
+    runs[0].common.close(missing=0)
     paths = PredictedPaths(runs)
     if paths.observations > fitted.observations:
         _warn(

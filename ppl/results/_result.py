@@ -173,7 +173,7 @@ class Result:
         are thinned to `draws` each. The model runs again for the pointwise `log_likelihood`.
         """
         arviz = _arviz.import_arviz()
-        return _arviz.in_own_form(arviz, self._data_tree(names, draws, log_likelihood))
+        return _arviz.in_own_container(arviz, self._data_tree(names, draws, log_likelihood))
 
     def to_netcdf(
         self,

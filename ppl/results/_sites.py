@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ppl.accumulators._names import Name, base_of, canonical_name, format_name, near_names
 from ppl.accumulators._stacking import stack_sites
 from ppl.numerics import Array
-from ppl.particles._paths import Column, Paths
+from ppl.particles._paths import Paths, SiteColumn
 from ppl.results._statistics import Weighted
 
 # One name, several, or None for all.
@@ -31,8 +31,8 @@ class Element(NamedTuple):
     def label(self) -> str:
         return base_of(self.site) + (str(list(self.indices)) if self.indices else "")
 
-    def of(self, column: Column) -> Column:
-        return Column(column.slots, np.moveaxis(column.values, 0, -1)[self.within])
+    def of(self, column: SiteColumn) -> SiteColumn:
+        return SiteColumn(column.slots, np.moveaxis(column.values, 0, -1)[self.within])
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ppl.numerics import Array
-from ppl.particles._paths import Column
+from ppl.particles._paths import SiteColumn
 
 
 class Weighted:
     """Values along the first axis, with weights that are positive and sum to 1."""
 
-    def __init__(self, column: Column, weights: Array) -> None:
+    def __init__(self, column: SiteColumn, weights: Array) -> None:
         if column.values.dtype.kind not in "biuf":
             raise TypeError("only real numbers of one shape can be summarised")
         # A particle of weight zero may hold inf or NaN, and must not spoil the sums.

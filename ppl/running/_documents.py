@@ -34,14 +34,14 @@ from ppl.storage._section import Section, narrow
 from ppl.storage._values import Codec
 
 
-class _Field(NamedTuple):
+class _SavedField(NamedTuple):
     name: str
     key: str
     kind: Any
     saved: Saved
 
 
-class _Source(NamedTuple):
+class _Entry(NamedTuple):
     """One entry of a file, with what it takes to read it."""
 
     section: Section
@@ -76,21 +76,21 @@ def read_record(kind: Any, section: Section, known: Known, **unsaved: Any) -> An
     options, *outer = known.maps
     known = Known(options, values, *outer)
     for name, key, own, saved in _fields(kind):
-        source = _Source(section, key, saved, known)
-        values[name] = saved.read(section, key, known) if saved.read else _read(own, source)
+        entry = _Entry(section, key, saved, known)
+        values[name] = saved.read(section, key, known) if saved.read else _read(own, entry)
         section.require(key, saved.holds is None or saved.holds(values[name]))
     return kind(**values, **unsaved)
 
 
 @functools.cache
-def _fields(record: type) -> list[_Field]:
+def _fields(record: type) -> list[_SavedField]:
     found, hints = [], typing.get_type_hints(record, include_extras=True)
     for field in dataclasses.fields(record):
         kind, mark = hints[field.name], Saved()
         if typing.get_origin(kind) is typing.Annotated:
             kind, mark = typing.get_args(kind)
         if not isinstance(mark, Unsaved):
-            found.append(_Field(field.name, mark.key or field.name, kind, mark))
+            found.append(_SavedField(field.name, mark.key or field.name, kind, mark))
     return found
 
 
@@ -111,21 +111,21 @@ def _written(value: Any, kind: Any, codec: Codec) -> Any:
     raise TypeError(f"a field of type {kind} has no format; give it `Saved(read=, write=)`")
 
 
-def _read(kind: Any, source: _Source) -> Any:
-    section, key, _, known = source
+def _read(kind: Any, entry: _Entry) -> Any:
+    section, key, _, known = entry
     if kind in _FORMATS:
-        return _FORMATS[kind][1](source)
+        return _FORMATS[kind][1](entry)
     if _is_union(kind):
         if types.NoneType in typing.get_args(kind) and not section.has(key):
             return None
         *others, last = _members(kind)
         fitting = (k for k in others if all(f.key in section[key].entries for f in _fields(k)))
-        return _read(next(fitting, last), source)
+        return _read(next(fitting, last), entry)
     if typing.get_origin(kind) is list:
         items = section.get(key, list)
-        section.require(key, source.shape(None)[0] in (None, len(items)), "has another size")
-        sources = (_Source(Section({key: item}, f"`{key}`"), key, Saved(), known) for item in items)
-        return [_read(typing.get_args(kind)[0], own) for own in sources]
+        section.require(key, entry.shape(None)[0] in (None, len(items)), "has another size")
+        entries = (_Entry(Section({key: item}, f"`{key}`"), key, Saved(), known) for item in items)
+        return [_read(typing.get_args(kind)[0], own) for own in entries]
     if hasattr(kind, "read"):
         return kind.read(section[key], known)
     return read_record(kind, section[key], known)
@@ -139,19 +139,19 @@ def _members(union: Any) -> list[Any]:
     return [kind for kind in typing.get_args(union) if kind is not types.NoneType]
 
 
-def _read_int(source: _Source) -> int:
-    least, most = source.size(source.saved.least), source.size(source.saved.most)
-    return source.section.count(source.key, 2**63 - 1 if most is None else most, least)
+def _read_int(entry: _Entry) -> int:
+    least, most = entry.size(entry.saved.least), entry.size(entry.saved.most)
+    return entry.section.count(entry.key, 2**63 - 1 if most is None else most, least)
 
 
-def _read_ints(source: _Source) -> Ints:
-    most = source.size(source.saved.most)
+def _read_ints(entry: _Entry) -> Ints:
+    most = entry.size(entry.saved.most)
     below = None if most is None else most + 1
-    return source.section.ints(source.key, *source.array_shape(), below=below)
+    return entry.section.ints(entry.key, *entry.array_shape(), below=below)
 
 
-def _read_population(source: _Source) -> Population:
-    section, known, (size,) = source.section[source.key], source.known, source.shape("particles")
+def _read_population(entry: _Entry) -> Population:
+    section, known, (size,) = entry.section[entry.key], entry.known, entry.shape("particles")
     has_history, codec = known["history"], known["codec"]
     # A small file must not declare a replay without end.
     most_steps = known["steps"] + 1
@@ -161,19 +161,19 @@ def _read_population(source: _Source) -> Population:
     return known["engine"].load(saved, known["key"], codec)  # type: ignore[no-any-return]
 
 
-def _read_generator(source: _Source) -> np.random.Generator:
+def _read_generator(entry: _Entry) -> np.random.Generator:
     generator = np.random.Generator(np.random.PCG64(0))
-    generator.bit_generator.state = source.section[source.key].entries
+    generator.bit_generator.state = entry.section[entry.key].entries
     return generator
 
 
-def _read_table(source: _Source) -> dict[str, float]:
-    table = source.section[source.key]
+def _read_table(entry: _Entry) -> dict[str, float]:
+    table = entry.section[entry.key]
     return {key: table.get(key, float) for key in table.entries}
 
 
 # For each type, how to write a value and how to read one.
-_FORMATS: dict[Any, tuple[Callable[[Any, Codec], Any], Callable[[_Source], Any]]] = {
+_FORMATS: dict[Any, tuple[Callable[[Any, Codec], Any], Callable[[_Entry], Any]]] = {
     bool: (lambda x, _: bool(x), lambda s: s.section.get(s.key, bool)),
     int: (lambda x, _: int(x), _read_int),
     float: (lambda x, _: float(x), lambda s: float(s.section.get(s.key, float))),

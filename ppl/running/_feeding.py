@@ -10,7 +10,7 @@ import numpy as np
 
 from ppl.errors import PPLError
 from ppl.modeling._data import Data
-from ppl.modeling._item_forms import form_of_items, widest
+from ppl.modeling._item_types import type_of_items, widest
 from ppl.modeling._stream import Buffer, Fed, Waiting, reading
 from ppl.modeling._tables import is_pandas
 from ppl.particles._population import Population
@@ -18,7 +18,7 @@ from ppl.results import Result
 from ppl.running._sampler import Sampler
 from ppl.running._state import bookmarked, restored
 from ppl.running._stepping import S
-from ppl.storage._items import form_document, read_form
+from ppl.storage._items import item_type_document, read_item_type
 from ppl.storage._section import Section
 from ppl.storage._values import Codec
 
@@ -118,10 +118,10 @@ class OnlineSampler(Sampler[S]):
             raise ValueError(f"a sampler keeps at most {MOST_HELD:,} items; use history=False")
         twin = self._twin(state := self._state)
         twin._fed, twin._is_waiting = fed, False
-        if state is not None and not before.count and fed.form != before.form:
+        if state is not None and not before.count and fed.item_type != before.item_type:
             twin._begin_anew(state.position)
-        elif state is not None and state.engine.item_form not in (None, fed.form):
-            # The particles move to an engine for the new form of the items.
+        elif state is not None and state.engine.item_type not in (None, fed.item_type):
+            # The particles move to an engine for the new type of the items.
             codec, twin._state = state.engine.setup.codec(), None
             with reading(before):
                 progress = Sampler._progress(self, codec)
@@ -161,7 +161,7 @@ class OnlineSampler(Sampler[S]):
             "count": fed.count,
             "is_finished": fed.is_finished,
             "items": codec.pack_list(fed.items, "an item of the stream"),
-            "form": form_document(fed.form),
+            "form": item_type_document(fed.item_type),
         }
         return super()._progress(codec) | {"stream": stream}
 
@@ -171,8 +171,8 @@ class OnlineSampler(Sampler[S]):
             items = [Data().freeze(item) for item in codec.unpack_list(stream, "items")]
             first = (count := stream.count("count")) - len(items)
             stream.require("count", first == 0 or (first > 0 and not self._has_history))
-            form = widest(read_form(stream["form"]), form_of_items(items))
-            self._fed = Fed(Buffer(items, first), count, form, stream.get("is_finished", bool))
+            item_type = widest(read_item_type(stream["form"]), type_of_items(items))
+            self._fed = Fed(Buffer(items, first), count, item_type, stream.get("is_finished", bool))
         super()._resume(document, codec)
 
 

@@ -14,8 +14,8 @@ from ppl.engines._choice import ENGINES, EngineRecipe, choose_engine
 from ppl.engines._engine import BeyondCompiledCode, Engine, Setup
 from ppl.errors import PerformanceWarning, PPLError, _warn
 from ppl.modeling import Model
+from ppl.modeling._common import Findings
 from ppl.modeling._inventory import Inventory
-from ppl.modeling._ledger import Findings
 from ppl.modeling._model import require_model
 from ppl.modeling._stream import Fed, reading
 from ppl.numerics import key_from_seed
@@ -221,7 +221,7 @@ class Sampler(Stepper[S]):
         forgets = not self._has_history
         # Saved draws come back as offers.
         takes_offers = self._makes_offers or (loads and not forgets)
-        plan = CompilePlan(takes_offers, fed.form if fed else None, forgets)
+        plan = CompilePlan(takes_offers, fed.item_type if fed else None, forgets)
         setup = Setup(self._model, resolve_plugins(self._plugins), self._threads, plan)
         return choose_engine(choice, setup, None if earlier == "compiled" else self._runs)
 
@@ -245,7 +245,7 @@ class Sampler(Stepper[S]):
         has_state = self._state is not None and self._on_either_engine(self._prepare_to_save)
         if (state := self._state) is None or not has_state:
             return {"engine": state and state.engine.name, "state": None}
-        findings = state.engine.setup.ledger.findings()
+        findings = state.engine.setup.common.findings()
         return {
             "engine": state.engine.name,
             "position": state.position,
@@ -266,7 +266,7 @@ class Sampler(Stepper[S]):
             document.get("warned_of_missing", bool),
         )
         with reading(self._fed):
-            (engine := self._new_engine(loads=True)).setup.ledger.learn(findings)
+            (engine := self._new_engine(loads=True)).setup.common.learn(findings)
             try:
                 self._state = self._read_state(document, codec, engine)
             except (Misfit, BeyondCompiledCode) as error:

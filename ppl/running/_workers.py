@@ -50,10 +50,10 @@ class _Part:
     def open(self, engine: Engine) -> tuple[Any, Engine]:
         """A copy, which is on this engine if it has come from another process."""
         if self._engine is not None:
-            engine.setup.ledger.learn(self._engine.setup.ledger.findings())
+            engine.setup.common.learn(self._engine.setup.common.findings())
             return copied(self._value), self._engine
         bookmark, findings = self._packed.open()  # type: ignore[union-attr]
-        engine.setup.ledger.learn(findings)
+        engine.setup.common.learn(findings)
         return restored(bookmark, engine), engine
 
     def __sizeof__(self) -> int:
@@ -63,7 +63,7 @@ class _Part:
     def __reduce__(self) -> tuple[Any, ...]:
         if (engine := self._engine) is None:
             return _Part, (None, None, self._packed)
-        packed = LazyPickle((bookmarked(self._value), engine.setup.ledger.findings()))
+        packed = LazyPickle((bookmarked(self._value), engine.setup.common.findings()))
         return _Part, (None, None, packed)
 
 
@@ -149,11 +149,11 @@ class Workers:
             return [{}] * count
         threads = sorted(self._executor.nthreads().items())
         most = max((own for _, own in threads), default=0)
-        seats = [address for turn in range(most) for address, own in threads if turn < own]
-        if not seats:
+        places = [address for turn in range(most) for address, own in threads if turn < own]
+        if not places:
             return [{"pure": False}] * count
         return [
-            {"pure": False, "workers": [seats[i % len(seats)]], "allow_other_workers": True}
+            {"pure": False, "workers": [places[i % len(places)]], "allow_other_workers": True}
             for i in range(count)
         ]
 

@@ -11,7 +11,7 @@ from ppl._checks import MOST_PARTICLES, check_count
 from ppl.engines._engine import Engine, follow
 from ppl.filtering._sweep import path_of
 from ppl.modeling._choices import Choices, require_room, side_by_side
-from ppl.moves._parameters import ParameterNames, Parameters
+from ppl.moves._parameters import ParameterNames, ParameterVector
 from ppl.moves._random_walk import WalkTuning
 from ppl.numerics import derive_key
 from ppl.results import Result
@@ -123,7 +123,7 @@ class ChainSampler(Sampler[ChainsState]):
             engine = state.engine
             prior = prior_runs(engine, derive_key(self._key, "prior"), any(self._inits))
             self._names.require_drawn(prior, self._model.__name__)
-            parameters = Parameters(lasting := self._names.lasting(prior))
+            parameters = ParameterVector(lasting := self._names.lasting(prior))
             chains = [
                 self._start_chain(engine, number, parameters, prior, init)
                 for number, init in enumerate(self._inits)
@@ -137,7 +137,7 @@ class ChainSampler(Sampler[ChainsState]):
         self,
         engine: Engine,
         number: int,
-        parameters: Parameters,
+        parameters: ParameterVector,
         prior: Choices,
         init: Mapping[Any, Any],
     ) -> MarkovChain:

@@ -11,7 +11,7 @@ from ppl.engines._engine import Engine
 from ppl.filtering._sweep import Sweeper
 from ppl.modeling._choices import Choices, side_by_side
 from ppl.moves._metropolis import Rejections
-from ppl.moves._parameters import Parameters
+from ppl.moves._parameters import ParameterVector
 from ppl.moves._random_walk import RandomWalk, WalkTuning
 from ppl.numerics import Array
 from ppl.storage._draws import read_choices, write_choices
@@ -23,9 +23,9 @@ from ppl.storage._values import Codec
 _PACK = 256
 
 
-def _read_parameters(section: Section, key: str, known: Known) -> Parameters:
-    first = Parameters(known["prior"].choices)
-    return Parameters(read_choices(section, key, 1, known["codec"]), (first.real, first.whole))
+def _read_parameters(section: Section, key: str, known: Known) -> ParameterVector:
+    first = ParameterVector(known["prior"].choices)
+    return ParameterVector(read_choices(section, key, 1, known["codec"]), (first.real, first.whole))
 
 
 def _read_draws(section: Section, key: str, known: Known) -> list[Choices]:
@@ -43,7 +43,7 @@ class MarkovChain:
 
     rng: Annotated[np.random.Generator, Saved(key="generator")]
     parameters: Annotated[
-        Parameters, Saved(read=_read_parameters, write=lambda x, c: write_choices(x.sites, c))
+        ParameterVector, Saved(read=_read_parameters, write=lambda x, c: write_choices(x.sites, c))
     ]
     tuning: Annotated[WalkTuning, Saved(key="walk")]
     vector: Annotated[

@@ -179,12 +179,12 @@ def _first_draws(engine: Engine, key: int, size: int, sites: Choices) -> Choices
     drawn = require_sites(sites, runs.choices)
     offers = Offers(Offer(drawn), describes=True)
     again = require_sites(sites, engine.run(Order(size, key + 1, offers, most_steps=1)).choices)
-    for form, family in drawn.families.items():
-        other = again.families[form]
+    for site_type, family in drawn.families.items():
+        other = again.families[site_type]
         is_taken = np.array_equal(family.values, other.values)
         if not is_taken or not np.allclose(family.log_density, other.log_density, 1e-9, 1e-9):
             raise ModelError(
-                f"the prior of {format_name(form.base)} depends on a draw that is not in params; "
-                "add that draw to params, or use PMMH"
+                f"the prior of {format_name(site_type.base)} depends on a draw that is not in "
+                "params; add that draw to params, or use PMMH"
             )
     return drawn

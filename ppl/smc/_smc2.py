@@ -68,10 +68,10 @@ class SMC2(OnlineSampler[SMC2State]):
 
     def _begin(self, engine: Engine) -> SMC2State:
         # The runs from the prior need an end, so a stream ends with the items that it has so far.
-        engine.setup.ledger.is_quiet = self._fed is not None
+        engine.setup.common.is_quiet = self._fed is not None
         with reading(self._fed and replace(self._fed, is_finished=True)):
             particles = self._first_particles(engine)
-        engine.setup.ledger.is_quiet = False
+        engine.setup.common.is_quiet = False
         return SMC2State(
             engine, Figures.begin(), Weights.equal(self._particles), Mover(), particles
         )

@@ -15,10 +15,10 @@ from ppl.engines._runs import NUMERICAL_ERRORS, Order
 from ppl.filtering._sweep import Sweep, Sweeper
 from ppl.modeling import Model
 from ppl.modeling._choices import Choices, aligned, choices_of
+from ppl.modeling._common import Purpose
 from ppl.modeling._given import Given
-from ppl.modeling._ledger import Purpose
 from ppl.modeling._offers import EVERY_SLOT, Offer, Offers
-from ppl.moves._parameters import Parameters
+from ppl.moves._parameters import ParameterVector
 from ppl.moves._random_walk import RandomWalk, WalkTuning
 from ppl.numerics import Array, draw_key
 
@@ -57,7 +57,7 @@ def prior_runs(engine: Engine, key: int, has_init: bool) -> Choices:
 def starting_point(
     engine: Engine,
     particles: int,
-    parameters: Parameters,
+    parameters: ParameterVector,
     draws: Array,
     init: Mapping[Any, Any],
     may_give_states: bool,
@@ -68,7 +68,9 @@ def starting_point(
     if not may_give_states:
         _require_parameters(given, parameters)
     wanted = parameters.choices(np.zeros(draws.shape[1]))
-    own = parameters.read(Choices(1, {form: pair[0] for form, pair in aligned([given, wanted])}))[0]
+    own = parameters.read(
+        Choices(1, {site_type: pair[0] for site_type, pair in aligned([given, wanted])})
+    )[0]
     is_free, extra = np.isnan(own), Offer(given, True, EVERY_SLOT)
     sweeper = Sweeper(size := max(particles, _LEAST_PARTICLES), size / 2)
     found: list[tuple[Array, Sweep]] = []
@@ -127,7 +129,7 @@ def _choices_from(model: Model[Any], init: Mapping[Any, Any], key: int) -> Choic
     given = Given(init, "init", model.__name__)
     with model._start(Purpose.EVALUATE, key, ()) as task:
         run = task._attachment
-        run.ledger.warned_of_missing = True
+        run.common.warned_of_missing = True
         task._require(given)
         task._offer(Offers(describes=True))
         try:
@@ -146,7 +148,7 @@ def _choices_from(model: Model[Any], init: Mapping[Any, Any], key: int) -> Choic
     return choices_of([draws])
 
 
-def _require_parameters(given: Choices, parameters: Parameters) -> None:
-    for name, form, _ in given.sites():
-        if (name, form) not in parameters.real.sites | parameters.whole.sites:
+def _require_parameters(given: Choices, parameters: ParameterVector) -> None:
+    for name, site_type, _ in given.sites():
+        if (name, site_type) not in parameters.real.sites | parameters.whole.sites:
             raise ValueError(f"init gives {format_name(name)}, which is not among the params")

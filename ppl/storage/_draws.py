@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ppl.accumulators._names import format_name
-from ppl.modeling._choices import Choices, Family, Form
+from ppl.modeling._choices import Choices, Family, SiteType
 from ppl.storage._section import Section, narrow
 from ppl.storage._values import Codec
 
@@ -15,20 +15,22 @@ from ppl.storage._values import Codec
 def write_choices(choices: Choices, codec: Codec) -> list[dict[str, object]]:
     return [
         {
-            "name": form.base,
-            "shape": form.shape,
-            "kind": form.kind,
-            "distribution": form.law,
+            "name": site_type.base,
+            "shape": site_type.shape,
+            "kind": site_type.kind,
+            "distribution": site_type.law,
             "indices": family.indices,
             "values": (
-                codec.pack(family.values.ravel().tolist(), f"the draw {format_name(form.base)}")
-                if form.kind == "O"
+                codec.pack(
+                    family.values.ravel().tolist(), f"the draw {format_name(site_type.base)}"
+                )
+                if site_type.kind == "O"
                 else family.values
             ),
             "log_density": family.log_density,
             "support": family.support,
         }
-        for form, family in choices.families.items()
+        for site_type, family in choices.families.items()
     ]
 
 
@@ -46,20 +48,20 @@ def read_choices(section: Section, key: str, size: int, codec: Codec) -> Choices
         else:
             values = part.floats("values", sites, size, *shape)
         name, law = part.get("name", str), part.get("distribution", str)
-        form = Form(name, indices.shape[1], shape, kind, law)
-        families[form] = Family(indices, values, densities, part.floats("support", sites, 3))
+        site_type = SiteType(name, indices.shape[1], shape, kind, law)
+        families[site_type] = Family(indices, values, densities, part.floats("support", sites, 3))
     return Choices(size, families)
 
 
 def write_steps(steps: Sequence[Choices], codec: Codec) -> list[dict[str, object]]:
     """As one `Choices`, in which each site says which step it belongs to."""
-    found: defaultdict[Form, list[tuple[int, Family]]] = defaultdict(list)
+    found: defaultdict[SiteType, list[tuple[int, Family]]] = defaultdict(list)
     for number, choices in enumerate(steps):
-        for form, family in choices.families.items():
-            found[form].append((number, family))
+        for site_type, family in choices.families.items():
+            found[site_type].append((number, family))
     whole = {
-        form: Family(*map(np.concatenate, zip(*(family for _, family in own), strict=True)))
-        for form, own in found.items()
+        site_type: Family(*map(np.concatenate, zip(*(family for _, family in own), strict=True)))
+        for site_type, own in found.items()
     }
     return [
         table | {"steps": narrow([number for number, family in own for _ in family.indices])}
@@ -74,9 +76,11 @@ def write_steps(steps: Sequence[Choices], codec: Codec) -> list[dict[str, object
 def read_steps(section: Section, key: str, count: int, size: int, codec: Codec) -> list[Choices]:
     steps = [Choices(size, {}) for _ in range(count)]
     whole = read_choices(section, key, size, codec)
-    for part, (form, family) in zip(section.sections(key), whole.families.items(), strict=True):
+    for part, (site_type, family) in zip(
+        section.sections(key), whole.families.items(), strict=True
+    ):
         numbers = part.ints("steps", len(family.indices), below=count)
         starts = [0, *(1 + np.flatnonzero(np.diff(numbers))).tolist(), len(numbers)]
         for start, end in itertools.pairwise(starts):
-            steps[numbers[start]].families[form] = family.at(slice(start, end))
+            steps[numbers[start]].families[site_type] = family.at(slice(start, end))
     return steps

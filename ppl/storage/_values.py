@@ -1,4 +1,4 @@
-"""Python values as plain data. Those of one form share a tree of nodes, with arrays as leaves."""
+"""Python values as plain data. Those of one structure share a tree, with arrays as leaves."""
 
 import collections
 import datetime
@@ -23,8 +23,8 @@ from ppl.storage._times import TIME_MAKERS, time_parts
 
 # A JSON constant, or a dict with a "kind".
 Node = Any
-# The kind, its settings, and the forms of its parts.
-_Form = tuple[str, Hashable, tuple[Any, ...]]
+# The kind, its settings, and the structures of its parts.
+_Structure = tuple[str, Hashable, tuple[Any, ...]]
 
 _THAWED = {FrozenList: list, FrozenDict: dict, FrozenSet: set, Column: np.ndarray}
 _PYTHON = {bool, int, float, complex, str}
@@ -67,18 +67,18 @@ class Codec:
         """Groups of rows. An error names the `subject`; with none, it is an `Unsavable`."""
         if set(map(type, values)) == {float}:
             return [group(None, leaf("python", np.array(values)))]
-        members: dict[_Form, tuple[list[int], list[list[Any]]]] = {}
+        members: dict[_Structure, tuple[list[int], list[list[Any]]]] = {}
         try:
             for row, value in enumerate(values):
-                form, leaves = _Flattening(self).of(value)
-                rows, table = members.setdefault(form, ([], []))
+                structure, leaves = _Flattening(self).of(value)
+                rows, table = members.setdefault(structure, ([], []))
                 rows.append(row)
                 table.append(leaves)
         except Unsavable as error:
             raise (error.of(subject) if subject else error) from None
         return [
-            group(None if len(members) == 1 else rows, _node(form, zip(*table, strict=True)))
-            for form, (rows, table) in members.items()
+            group(None if len(members) == 1 else rows, _node(structure, zip(*table, strict=True)))
+            for structure, (rows, table) in members.items()
         ]
 
     def pack_list(self, values: Sequence[Any], subject: str | None = None) -> list[dict[str, Any]]:
@@ -92,8 +92,8 @@ class Codec:
 
     def node_of(self, value: Any) -> Node:
         """Of a value that all rows have, and that is part of no other."""
-        form, leaves = _Flattening(self, tracks_aliases=False).of(value)
-        return _node(form, zip(leaves))
+        structure, leaves = _Flattening(self, tracks_aliases=False).of(value)
+        return _node(structure, zip(leaves))
 
     def unpack(self, section: Section, key: str, size: int) -> list[Any]:
         values: list[Any] = [None] * size
@@ -157,13 +157,13 @@ class _Flattening:
         self._seen: dict[int, tuple[int, Any]] = {}
         self._arrays: list[NDArray[Any]] = []
 
-    def of(self, value: Any) -> tuple[_Form, list[Any]]:
+    def of(self, value: Any) -> tuple[_Structure, list[Any]]:
         try:
-            return self._form(value), self._leaves
+            return self._structure(value), self._leaves
         except RecursionError:
             raise Unsavable("a container that holds itself, or is nested too deeply") from None
 
-    def _form(self, value: Any) -> _Form:
+    def _structure(self, value: Any) -> _Structure:
         kind = type(value)
         if kind in _PYTHON or value is None:
             is_odd = (kind is int and abs(value) >= 2**63) or (kind is str and value[-1:] == "\0")
@@ -177,7 +177,7 @@ class _Flattening:
         if id(value) in self._seen:
             return "same", self._seen[id(value)][0], ()
         try:
-            form = self._composite(value, _THAWED.get(kind, kind))
+            structure = self._composite(value, _THAWED.get(kind, kind))
         except Unsavable as error:
             if error.keys or not self._codec._keeps_objects:
                 raise
@@ -186,15 +186,15 @@ class _Flattening:
             isinstance(value, np.ndarray) and not value.flags.writeable
         )
         if is_fixed or not self._tracks_aliases:
-            return form
+            return structure
         self._seen[id(value)] = len(self._seen), value
-        return "id", len(self._seen) - 1, (form,)
+        return "id", len(self._seen) - 1, (structure,)
 
-    def _leaf(self, kind: str, setting: Hashable, value: Any) -> _Form:
+    def _leaf(self, kind: str, setting: Hashable, value: Any) -> _Structure:
         self._leaves.append(value)
         return kind, setting, ()
 
-    def _composite(self, value: Any, kind: type) -> _Form:
+    def _composite(self, value: Any, kind: type) -> _Structure:
         if kind is np.ndarray and value.dtype.kind in PLAIN_KINDS:
             self._require_own_memory(value)
             flags = value.flags.writeable, value.flags.fnc
@@ -208,7 +208,7 @@ class _Flattening:
                 raise Unsavable(
                     f"a {kind.__name__}, a class with methods that the model never names"
                 )
-            return "record", (kind.__name__, *value._fields), tuple(map(self._form, value))
+            return "record", (kind.__name__, *value._fields), tuple(map(self._structure, value))
         name, parts = kind.__name__, value
         if kind is dict:
             name, parts = "pairs", itertools.chain.from_iterable(value.items())
@@ -222,11 +222,11 @@ class _Flattening:
             name, parts = described
         elif kind not in (tuple, list, set, frozenset):
             raise Unsavable(f"a value of type {name}")
-        return name, None, tuple(map(self._form, parts))
+        return name, None, tuple(map(self._structure, parts))
 
-    def _field(self, key: str, value: Any) -> _Form:
+    def _field(self, key: str, value: Any) -> _Structure:
         try:
-            return self._form(value)
+            return self._structure(value)
         except Unsavable as error:
             error.keys.insert(0, key)
             raise
@@ -282,9 +282,9 @@ def values_of(node: Node, size: int) -> NDArray[Any]:
     return values if len(values) == size else np.broadcast_to(values, (size, *values.shape[1:]))
 
 
-def _node(form: _Form, columns: Any) -> Node:
+def _node(structure: _Structure, columns: Any) -> Node:
     """`columns` yields the values of each leaf in turn."""
-    kind, setting, forms = form
+    kind, setting, structures = structure
     settings: Any = setting
     if kind == "constant":
         return setting
@@ -298,7 +298,7 @@ def _node(form: _Form, columns: Any) -> Node:
             column = column[:1]  # Not stacked first: it may be a large frame of the data.
         node = leaf(kind, np.array(column), kind == "array" and settings[2])
         return node | {"is_fortran": True} if kind == "array" and settings[3] else node
-    parts = [_node(part, columns) for part in forms]
+    parts = [_node(part, columns) for part in structures]
     if kind == "id":
         return parts[0] | {"id": setting}
     if kind == "record":

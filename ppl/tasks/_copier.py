@@ -16,7 +16,7 @@ from ppl.errors import TaskError
 from ppl.tasks._arrays import copy_array
 from ppl.tasks._copy_errors import CopyError, NeedsReplayError, UncopyableError
 from ppl.tasks._lowering.pipeline import Point
-from ppl.tasks._lowering.scope import CELLS, POINT, Options
+from ppl.tasks._lowering.scope import CELLS, POINT, LoweringOptions
 from ppl.tasks._origins import MISSING, attribute, content_of, is_named_function, resolve
 from ppl.tasks._program import Frame, Program, delegate_of, programs_by_code
 from ppl.tasks._reducers import reduce
@@ -95,7 +95,7 @@ class Copier:
             return self._call(generator, program, variables[POINT], variables, cells)
         if generator.gi_frame is None:
             return generator  # Finished, so it cannot change.
-        runtime = runtime_for(program.options if program else Options())
+        runtime = runtime_for(program.options if program else LoweringOptions())
         if (frame := runtime.unstarted_frame(generator)) is None:
             why = refusals.get(id(generator.gi_code), "it was made by code that is not lowered")
             raise NeedsReplayError(

@@ -23,7 +23,7 @@ from ppl.tasks._arrays import make_view, memory_owner, view_recipe
 from ppl.tasks._copier import Copier
 from ppl.tasks._copy_errors import NeedsReplayError
 from ppl.tasks._duplicate import duplicate
-from ppl.tasks._lowering.scope import Options
+from ppl.tasks._lowering.scope import LoweringOptions
 from ppl.tasks._origins import MISSING, Path, content_of, is_named_function, resolve
 from ppl.tasks._program import Program
 from ppl.tasks._reach import Namespace
@@ -173,7 +173,7 @@ def _is_unimportable_class(value: Any) -> bool:
 
 
 def _load_program(
-    namespace: Namespace, code: CodeType, text: str, options: Options, fingerprint: str
+    namespace: Namespace, code: CodeType, text: str, options: LoweringOptions, fingerprint: str
 ) -> Program:
     remember_source(code.co_filename, text)
     code = _loaded_codes.setdefault((code, code.co_filename), code)

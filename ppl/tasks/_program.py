@@ -10,7 +10,7 @@ from typing import Any, NoReturn, Self
 from ppl.errors import TaskError
 from ppl.syntax import StageLog, read_definition
 from ppl.tasks._lowering.pipeline import lower
-from ppl.tasks._lowering.scope import CELLS, POINT, SAVED, SEEK, NotLowerableError, Options
+from ppl.tasks._lowering.scope import CELLS, POINT, SAVED, SEEK, LoweringOptions, NotLowerableError
 from ppl.tasks._reach import Namespace, data_globals
 
 AnyGenerator = Generator[Any, Any, Any]
@@ -25,7 +25,7 @@ class Program:
     """One function, lowered with some options. Raises `NoSourceError`, `NotLowerableError`."""
 
     def __init__(
-        self, code: CodeType, namespace: Namespace, options: Options, runtime: object
+        self, code: CodeType, namespace: Namespace, options: LoweringOptions, runtime: object
     ) -> None:
         definition = read_definition(code, namespace)
         self.code, self.namespace, self.options = code, namespace, options

@@ -13,7 +13,7 @@ from greenlet import GreenletExit, getcurrent
 
 from ppl.errors import TaskError
 from ppl.tasks._context import NO_CONTEXT, follow, same_context
-from ppl.tasks._lowering.scope import Options
+from ppl.tasks._lowering.scope import LoweringOptions
 from ppl.tasks._produce import CLOSE
 from ppl.tasks._program import AnyGenerator, codes_without_cleanup, delegation_chain
 from ppl.tasks._runtime import EscapedStop, Runtime, runtime_for
@@ -67,7 +67,7 @@ def _call_plainly(function: Callable[..., Any], args: Any, kwargs: Any) -> AnyGe
 
 
 def _runtime(task: TaskState) -> Runtime:
-    return runtime_for(Options(on_task_stack=True, tracks_bindings=bool(task._tracked)))
+    return runtime_for(LoweringOptions(on_task_stack=True, tracks_bindings=bool(task._tracked)))
 
 
 def advance(task: TaskState, send: Any = None) -> Any:

@@ -11,7 +11,7 @@ from types import BuiltinFunctionType, CodeType, FunctionType, GeneratorType, Me
 from typing import Any
 
 from ppl.syntax import NoSourceError
-from ppl.tasks._lowering.scope import NotLowerableError, Options
+from ppl.tasks._lowering.scope import LoweringOptions, NotLowerableError
 from ppl.tasks._origins import attribute, is_users
 from ppl.tasks._produce import produce, seen_producing
 from ppl.tasks._program import AnyGenerator, Frame, Program, programs_by_code
@@ -53,7 +53,7 @@ class Runtime:
 
     CHECKPOINT = object()
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: LoweringOptions) -> None:
         self.options = options
         self.replays, self.chain = replays, itertools.chain
         self.discard = options.on_discard

@@ -4,13 +4,13 @@ from scipy import signal
 
 from ppl import SIS, SMC, DiagnosticWarning, model, observe, sample
 from ppl.distributions import Normal
-from ppl.particles._paths import Column
+from ppl.particles._paths import SiteColumn
 from ppl.results._mixing import mixing
 from tests.models import linear
 
 
 def figures(draws):
-    return mixing(Column(np.arange(draws.size), draws.ravel()), draws.size, len(draws))
+    return mixing(SiteColumn(np.arange(draws.size), draws.ravel()), draws.size, len(draws))
 
 
 @pytest.mark.parametrize("rho", [0.0, 0.8])

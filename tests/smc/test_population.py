@@ -12,7 +12,7 @@ from ppl.distributions import Bernoulli, Normal, Uniform
 from ppl.engines._choice import choose_engine
 from ppl.engines._engine import Setup
 from ppl.engines._runs import Order
-from ppl.modeling._choices import choices_of, form_of
+from ppl.modeling._choices import choices_of, site_type_of
 from ppl.modeling._offers import EVERY_SLOT, Offer, Offers
 from tests.compiler.agreement import assert_same
 from tests.compiler.test_language import Y, jumps, tracking
@@ -30,7 +30,7 @@ def start(request):
 
 def offer(name, *values, **options):
     """To each slot whose value is not None."""
-    draws = [(name, form_of(name, value, Normal(0, 1)), value, (0.0,) * 4) for value in values]
+    draws = [(name, site_type_of(name, value, Normal(0, 1)), value, (0.0,) * 4) for value in values]
     runs = [[] if draw[2] is None else [draw] for draw in draws]
     return Offer(choices_of(runs), **options)
 
@@ -166,8 +166,8 @@ def test_the_engines_describe_whole_runs_alike(m, name, values):
     order = Order(300, 1, Offers(offer((name, 1), *values), describes=True))
     tasks, compiled = (engine_for(engine, m).run(order) for engine in ("tasks", "compiled"))
     assert list(tasks.choices.families) == list(compiled.choices.families)
-    for form, family in tasks.choices.families.items():
-        for pair in zip(family, compiled.choices.families[form], strict=True):
+    for site_type, family in tasks.choices.families.items():
+        for pair in zip(family, compiled.choices.families[site_type], strict=True):
             assert_same(*pair)
     assert_same(tasks.log_weight, compiled.log_weight)
     densities = sum(np.nansum(f.log_density, axis=0) for f in tasks.choices.families.values())

@@ -11,7 +11,7 @@ import pytest
 
 from ppl import DONE, PerformanceWarning, TapedTask, produce
 from ppl.tasks import _replay
-from ppl.tasks._lowering.scope import Options
+from ppl.tasks._lowering.scope import LoweringOptions
 from ppl.tasks._runtime import refusals, runtime_for
 from tests.speed import slow_if
 from tests.tasks.random_programs import write_program
@@ -71,7 +71,9 @@ def run_task(task, step):
 def is_nested_too_deeply(module, tracks):
     """Lowering adds blocks, and Python allows 20; beyond that the tape takes over."""
     code = module.main.__code__
-    runtime_for(Options(on_task_stack=True, tracks_bindings=tracks)).program(code, vars(module))
+    runtime_for(LoweringOptions(on_task_stack=True, tracks_bindings=tracks)).program(
+        code, vars(module)
+    )
     return "nested too deeply" in refusals.get(id(code), "")
 
 

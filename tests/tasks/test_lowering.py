@@ -11,11 +11,11 @@ from ppl.tasks._lowering.instrument import AdoptGenerators, CheckDiscards, NoteB
 from ppl.tasks._lowering.jumps import ExplicitJumps
 from ppl.tasks._lowering.prepare import Simplify, mangle_private_names
 from ppl.tasks._lowering.reentry import Reentry
-from ppl.tasks._lowering.scope import Callee, NotLowerableError, Options, Scope
+from ppl.tasks._lowering.scope import Callee, LoweringOptions, NotLowerableError, Scope
 
 
 def after(make_pass, source, *arguments):
-    scope = Scope(Options(), frozenset("abcx"), lambda _: Callee.UNKNOWN, frozenset())
+    scope = Scope(LoweringOptions(), frozenset("abcx"), lambda _: Callee.UNKNOWN, frozenset())
     body = make_pass(scope).block(ast.parse(textwrap.dedent(source)).body, *arguments)
     text = ast.unparse(ast.fix_missing_locations(ast.Module(body, [])))
     return text.replace("'<ppl runtime>'", "RT").replace("_ppl_", "_").splitlines()
@@ -49,7 +49,7 @@ def test_hoist_keeps_the_order_of_evaluation():
 
 
 def test_hoist_refuses_a_yield_that_it_cannot_reach():
-    scope = Scope(Options(), frozenset(), lambda _: Callee.UNKNOWN, frozenset())
+    scope = Scope(LoweringOptions(), frozenset(), lambda _: Callee.UNKNOWN, frozenset())
     with pytest.raises(NotLowerableError, match="line 1"):
         Hoist(scope).function(ast.parse("def f(a=(yield)): pass").body)
 

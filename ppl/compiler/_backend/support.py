@@ -10,8 +10,9 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload_method, register_model
 
 from ppl.compiler import _abi as abi
-from ppl.distributions import _variates
-from ppl.numerics import _memory, kernel
+from ppl.distributions import _variates as variates
+from ppl.numerics import _memory as memory
+from ppl.numerics import kernel
 from ppl.numerics._memory import floats_at, ints_at, read_shared
 from ppl.numerics._random import SLOT_SPACING, branch, leaf, normal_from, uniform_from
 
@@ -97,7 +98,7 @@ def _new_rng(typing_context: Any) -> Any:
     return _RNG(), generate
 
 
-_cells_of = _memory.conversion(_RNG, types.CPointer(types.int64), "bitcast")
+_cells_of = memory.conversion(_RNG, types.CPointer(types.int64), "bitcast")
 
 
 def _add_method(name: str, transform: Any) -> None:
@@ -118,7 +119,7 @@ def draw_log_gamma(stream: int, slot: int, drawn: int, shape: float) -> tuple[fl
     rng = _new_rng()
     cells = _cells_of(rng)
     cells[0], cells[1], cells[2] = stream, slot, drawn
-    return _variates.log_gamma(rng, shape), cells[2]
+    return variates.log_gamma(rng, shape), cells[2]
 
 
 @kernel()
@@ -126,7 +127,7 @@ def draw_binomial(stream: int, slot: int, drawn: int, n: int, p: float) -> tuple
     rng = _new_rng()
     cells = _cells_of(rng)
     cells[0], cells[1], cells[2] = stream, slot, drawn
-    return _variates.binomial(rng, n, p), cells[2]
+    return variates.binomial(rng, n, p), cells[2]
 
 
 @kernel()
@@ -134,4 +135,4 @@ def draw_poisson(stream: int, slot: int, drawn: int, rate: float) -> tuple[int, 
     rng = _new_rng()
     cells = _cells_of(rng)
     cells[0], cells[1], cells[2] = stream, slot, drawn
-    return _variates.poisson(rng, rate), cells[2]
+    return variates.poisson(rng, rate), cells[2]

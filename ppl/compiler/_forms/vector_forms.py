@@ -7,10 +7,11 @@ import numpy as np
 
 from ppl.compiler._forms.distribution_forms import checked
 from ppl.compiler._forms.numpy_forms import total
-from ppl.distributions import Categorical, Dirichlet, Multinomial, MultivariateNormal, _variates
-from ppl.distributions._parameters import NON_NEGATIVE, REAL, Parametric
+from ppl.distributions import Categorical, Dirichlet, Multinomial, MultivariateNormal
+from ppl.distributions import _variates as variates
+from ppl.distributions._parameters import FINITE, NON_NEGATIVE, Parametric
 from ppl.distributions._special import LOG_SQRT_2PI, TINY, is_count, log, xlogy
-from ppl.distributions._vectors import _SUM_TOLERANCE, _Vectors
+from ppl.distributions._vectors import SUM_TOLERANCE, VectorFamily
 from ppl.numerics._forms import compiled_form_of, each, numbers, pure, reduce, refuse
 
 _ONE_AXIS = "its vectors have several axes of independent variates; loop over all but one"
@@ -30,18 +31,18 @@ def _check(self: Any, name: str, value: Any, allowed: Any, event_axes: int = 0) 
     return value
 
 
-@compiled_form_of(_Vectors._check_probabilities)
+@compiled_form_of(VectorFamily._check_probabilities)
 def _check_probabilities(self: Any, probs: Any) -> Any:
     array = self._check("probs", probs, NON_NEGATIVE, 1)
     totals = np.sum(array) if np.ndim(array) == 1 else np.sum(array, 1)[:, None]
-    if np.any(abs(totals - 1.0) > _SUM_TOLERANCE):
+    if np.any(abs(totals - 1.0) > SUM_TOLERANCE):
         raise ValueError
     return array / totals
 
 
 @compiled_form_of(MultivariateNormal.__init__)
 def _multivariate_normal(self: Any, mean: Any, cov: Any) -> None:
-    centre, matrix = self._check("mean", mean, REAL, 1), self._check("cov", cov, REAL, 2)
+    centre, matrix = self._check("mean", mean, FINITE, 1), self._check("cov", cov, FINITE, 2)
     self._parameters, self._event_shape = (centre, matrix), np.shape(centre)[-1:]
     self._factor = np.linalg.cholesky(matrix)
     if np.shape(matrix)[-1] != np.shape(centre)[-1] or not _is_symmetric(matrix):
@@ -67,7 +68,7 @@ def _of_variate(dist: Any, index: int) -> list[Any]:
     ]
 
 
-@compiled_form_of(_Vectors.draw)
+@compiled_form_of(VectorFamily.draw)
 def _draw(self: Any, rng: Any) -> Any:
     if not self._shape:
         return self._sample(rng, *self._for_sampling())
@@ -106,12 +107,12 @@ def _scored(dist: Any, x: Any, skips_missing: bool) -> float:
     return result
 
 
-@compiled_form_of(_Vectors.log_prob, Categorical.log_prob)
+@compiled_form_of(VectorFamily.log_prob, Categorical.log_prob)
 def _log_prob(self: Any, x: Any) -> float:
     return _scored(self, x, False)
 
 
-@compiled_form_of(_Vectors._log_prob_of_present)
+@compiled_form_of(VectorFamily._log_prob_of_present)
 def _log_prob_of_present(self: Any, x: Any, missing: Any) -> float:
     return _scored(self, x, True)
 
@@ -139,14 +140,14 @@ def _multinomial(x: Any, n: float, probs: Any) -> float:
 
 @compiled_form_of(Dirichlet._sample)
 def _draw_dirichlet(rng: Any, alpha: Any) -> Any:
-    logs = each(lambda a: _variates.log_gamma(rng, float(a)), alpha)
+    logs = each(lambda a: variates.log_gamma(rng, float(a)), alpha)
     top = np.max(logs)
     shares = each(lambda value: math.exp(max(value - top, math.log(TINY))), logs)
     return shares / np.sum(shares)
 
 
 def _dirichlet(x: Any, alpha: Any) -> float:
-    if np.min(x) < 0 or abs(np.sum(x) - 1.0) > _SUM_TOLERANCE:
+    if np.min(x) < 0 or abs(np.sum(x) - 1.0) > SUM_TOLERANCE:
         return -math.inf
     terms = total(lambda value, a: xlogy(a - 1.0, float(value)) - math.lgamma(a), x, alpha)
     return float(math.lgamma(np.sum(alpha)) + terms)

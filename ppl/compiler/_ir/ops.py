@@ -10,7 +10,9 @@ import numpy as np
 
 from ppl.compiler._backend import support
 from ppl.compiler._ir.nodes import Apply, Assign, Cost, Expr, Var, cost_of, kind_of, variables_in
-from ppl.numerics import _elementary, _memory, _random
+from ppl.numerics import _elementary as elementary
+from ppl.numerics import _memory as memory
+from ppl.numerics import _random as bits
 
 # From the types of the operands to the type of the result, or to those of two results.
 Types = dict[tuple[type, ...], Any]
@@ -99,15 +101,15 @@ SELECT = Op("select", _SELECTION, Cost.VECTOR, support.select)
 
 TO_INT = Op("int", {(bool,): int, (float,): int}, Cost.VECTOR, support.to_int)
 TO_FLOAT = Op("float", {(int,): float}, Cost.VECTOR, support.to_float)
-BITS_OF = Op("bits_of", {(float,): int}, Cost.VECTOR, _memory.bits_of)
-FLOAT_OF = Op("float_of", {(int,): float}, Cost.VECTOR, _memory.float_of)
+BITS_OF = Op("bits_of", {(float,): int}, Cost.VECTOR, memory.bits_of)
+FLOAT_OF = Op("float_of", {(int,): float}, Cost.VECTOR, memory.float_of)
 FLOOR = Op("floor", _REAL, Cost.VECTOR, np.floor)
 CEIL = Op("ceil", _REAL, Cost.VECTOR, np.ceil)
 TRUNC = Op("trunc", _REAL, Cost.VECTOR, np.trunc)
 RINT = Op("rint", _REAL, Cost.VECTOR, np.rint)
 
-EXP = Op("exp", _REAL, Cost.POLYNOMIAL, _elementary.exp, (math.exp, np.exp))
-LOG = Op("log", _REAL, Cost.POLYNOMIAL, _elementary.log, (math.log, np.log))
+EXP = Op("exp", _REAL, Cost.POLYNOMIAL, elementary.exp, (math.exp, np.exp))
+LOG = Op("log", _REAL, Cost.POLYNOMIAL, elementary.log, (math.log, np.log))
 SQRT = Op("sqrt", _REAL, Cost.VECTOR, math.sqrt, (math.sqrt, np.sqrt))
 FABS = Op("fabs", _REAL, Cost.VECTOR, abs, (math.fabs, np.fabs))
 COPYSIGN = Op("copysign", _TWO_REALS, Cost.VECTOR, math.copysign, (math.copysign, np.copysign))
@@ -139,10 +141,10 @@ LGAMMA = Op("lgamma", _REAL, Cost.SCALAR, math.lgamma, (math.lgamma,))
 _ADDRESS_AND_REALS: Types = {(int, *[float] * count): float for count in range(1, 8)}
 SPECIAL = Op("special", _ADDRESS_AND_REALS, Cost.UNSAFE, support.call_special)
 
-BRANCH = Op("branch", _TWO_INTS, Cost.VECTOR, _random.branch)
-LEAF = Op("leaf", _TWO_INTS, Cost.VECTOR, _random.leaf)
-UNIFORM = Op("uniform_from", {(int,): float}, Cost.VECTOR, _random.uniform_from)
-NORMAL = Op("normal_from", {(int,): float}, Cost.SCALAR, _random.normal_from)
+BRANCH = Op("branch", _TWO_INTS, Cost.VECTOR, bits.branch)
+LEAF = Op("leaf", _TWO_INTS, Cost.VECTOR, bits.leaf)
+UNIFORM = Op("uniform_from", {(int,): float}, Cost.VECTOR, bits.uniform_from)
+NORMAL = Op("normal_from", {(int,): float}, Cost.SCALAR, bits.normal_from)
 # These begin with a stream, a slot and a count of draws, and give the new count too.
 _RNG = int, int, int
 LOG_GAMMA = Op("log_gamma", {(*_RNG, float): (float, int)}, Cost.UNSAFE, support.draw_log_gamma)

@@ -21,7 +21,7 @@ from ppl.compiler._staging.values import (
     is_number,
     kind_of,
 )
-from ppl.distributions import _truncated
+from ppl.distributions import _truncated as truncated
 from ppl.numerics._forms import FORMS
 
 _OPERATORS = {
@@ -172,12 +172,12 @@ for _function in vars(special).values():
         _elementwise(_function, functools.partial(_special, _function))
 
 
-@built_in(_truncated._rank)
-def _rank(c: Calls, x: Value) -> Value:
+@built_in(truncated.rank_of)
+def rank_of(c: Calls, x: Value) -> Value:
     size = ops.BITS_OF(ops.ABS(c.stage.atom(x)))
     return c.stage.compute(lambda x: ops.SELECT(ops.LT(x, 0), ops.NEG(size), size), x)
 
 
-@built_in(_truncated._unrank)
-def _unrank(c: Calls, rank: Value) -> Value:
+@built_in(truncated.float_at_rank)
+def float_at_rank(c: Calls, rank: Value) -> Value:
     return c.stage.compute(lambda k: ops.COPYSIGN(ops.FLOAT_OF(ops.ABS(k)), k), rank)

@@ -43,7 +43,7 @@ from ppl.numerics._forms import FORMS
 from ppl.tasks._origins import is_ours, is_standard
 
 _DEEPEST_CALLS = 40
-_UNCOMPILED_PARTS = ("ppl.tasks", "ppl.smc", "ppl.results", "ppl.modeling")
+_UNCOMPILED_PARTS = ("ppl.tasks", "ppl.smc", "ppl.running", "ppl.results", "ppl.modeling")
 _ADVICE = dict.fromkeys(
     ("append", "extend", "pop"), "keep a fixed number of values, and `record` the rest"
 ) | {"iterrows": "use `itertuples`", "isna": "use `math.isnan`", "get": "use `in`, and an index"}

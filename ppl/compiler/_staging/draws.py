@@ -9,7 +9,7 @@ from ppl.compiler._staging import scalars, strided
 from ppl.compiler._staging.calls import Calls, built_in
 from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.values import ONE, Scalar, Value
-from ppl.distributions import _variates
+from ppl.distributions import _variates as variates
 from ppl.numerics import Draws
 
 RNG = Known(Draws(0))
@@ -45,6 +45,6 @@ def _register_sampler(function: Any, op: ops.Op, *kinds: type) -> None:
 
 _register_draw(Draws.uniform, ops.UNIFORM)
 _register_draw(Draws.normal, ops.NORMAL)
-_register_sampler(_variates.log_gamma, ops.LOG_GAMMA, float)
-_register_sampler(_variates.binomial, ops.BINOMIAL, int, float)
-_register_sampler(_variates.poisson, ops.POISSON, float)
+_register_sampler(variates.log_gamma, ops.LOG_GAMMA, float)
+_register_sampler(variates.binomial, ops.BINOMIAL, int, float)
+_register_sampler(variates.poisson, ops.POISSON, float)

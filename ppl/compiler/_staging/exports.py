@@ -8,7 +8,7 @@ from typing import Any
 from ppl.compiler import _abi as abi
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
-from ppl.compiler._row_layouts import Constant, Numbers, Parts, Question, RowLayout, Window
+from ppl.compiler._row_layouts import AddressedArray, Constant, Numbers, Parts, Question, RowLayout
 from ppl.compiler._staging import arrays, flow, strided
 from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.stage import Stage
@@ -70,7 +70,7 @@ def row_layout(
         view = strided.view_of(stage, value)
         if by_address and view.storage is None:
             leaves += [view.start, *view.shape, *view.strides]
-            return Window(view.kind, len(view.shape))
+            return AddressedArray(view.kind, len(view.shape))
         if not all(isinstance(length, Known) for length in view.shape):
             stage.refuse(
                 "it keeps an array whose length changes during the run; give it a fixed one"

@@ -37,22 +37,23 @@ from ppl.compiler._staging.values import (
     types_of,
 )
 from ppl.distributions import Distribution
-from ppl.modeling import Model, _requests
+from ppl.modeling import Model
+from ppl.modeling import _requests as requests
+from ppl.modeling._common import CommonState
 from ppl.modeling._data import as_submodel_argument
 from ppl.modeling._given import Given
 from ppl.modeling._handlers import Pin, Prefix
-from ppl.modeling._ledger import Ledger
 from ppl.modeling._requests import Observe, Request, Sample
 from ppl.numerics import Array
 from ppl.numerics._forms import prepared
 
 
 class Interpreter(Calls):
-    """The precomputation's roots are the model, the likelihood plug-in or None, and the ledger."""
+    """The precomputation's roots are the model, its likelihood plug-in, and the `CommonState`."""
 
     def __init__(self, stage: Stage) -> None:
         super().__init__(stage)
-        self._model, _, self._ledger = stage.precomputation.roots
+        self._model, _, self._common = stage.precomputation.roots
         self._calls: list[OpenCall] = []
         # Of the models that are running, innermost last.
         self._handlers: list[Struct] = []
@@ -107,7 +108,7 @@ class Interpreter(Calls):
             if request.kind is Sample:
                 return self._sample(self._name(name), dist, proposal, len(self._handlers))
             full = None if is_none(name) else self._prefixed(self._name(name), len(self._handlers))
-            if request.kind is _requests.Record:
+            if request.kind is requests.Record:
                 sites.record(stage, full or stage.fault("a site with no name"), value)
                 return value
             return sites.observe(stage, full, dist, value, tuple(self._calls))
@@ -125,7 +126,7 @@ class Interpreter(Calls):
         pattern = Known(name.pattern)
         if not stage.decide(_may_pin, handler["given"], pattern):
             return self._sample(name, dist, proposal, depth - 1)
-        arguments = self._ledger, handler["given"], pattern, *name.numbers
+        arguments = self._common, handler["given"], pattern, *name.numbers
         answer = exports.ask(stage, _pinned_value, *arguments)
 
         live = None
@@ -176,7 +177,7 @@ class Interpreter(Calls):
         handlers: list[Any] = iteration.unpack(stage, model["handlers"])
         for handler in reversed(handlers):
             if handler.kind is Pin:
-                exports.ask(stage, _announce, self._ledger, handler["given"])
+                exports.ask(stage, _announce, self._common, handler["given"])
         args, kwargs = arguments_of(model)
         args = [self._cleaned(value) for value in args]
         kwargs = {name: self._cleaned(value) for name, value in kwargs.items()}
@@ -240,11 +241,13 @@ def _may_pin(given: Given, pattern: Pattern) -> bool:
     return any(pattern.has_base(base_of(name)) for name in given._values)
 
 
-def _announce(ledger: Ledger, given: Given) -> None:
-    ledger.note(given.claims(), used=False)
+def _announce(common: CommonState, given: Given) -> None:
+    common.note(given.claims(), used=False)
 
 
-def _pinned_value(ledger: Ledger, given: Given, pattern: Pattern, *numbers: int) -> Array | None:
+def _pinned_value(
+    common: CommonState, given: Given, pattern: Pattern, *numbers: int
+) -> Array | None:
     claims, value = given.look_up(pattern.name([int(number) for number in numbers]))
-    ledger.note(claims, used=True)
+    common.note(claims, used=True)
     return None if value is None else np.asarray(value, float)

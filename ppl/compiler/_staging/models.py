@@ -14,7 +14,8 @@ from ppl.compiler._staging.values import (
     struct,
     types_of,
 )
-from ppl.modeling import Model, _requests
+from ppl.modeling import Model
+from ppl.modeling import _requests as requests
 from ppl.modeling._given import Given
 from ppl.modeling._handlers import Pin, Prefix
 from ppl.modeling._requests import Factor, Observe, Sample
@@ -82,21 +83,21 @@ _register_pin("condition")
 _register_pin("fix")
 
 
-@built_in(_requests.sample, raw=True)
+@built_in(requests.sample, raw=True)
 def _sample(c: Calls, name: Value, dist: Value, *, proposal: Value = NONE) -> Value:
     return struct(Sample, name=name, dist=dist, proposal=proposal)
 
 
-@built_in(_requests.observe, raw=True)
+@built_in(requests.observe, raw=True)
 def _observe(c: Calls, dist: Value, value: Value, name: Value = NONE) -> Value:
     return struct(Observe, name=name, dist=dist, value=value)
 
 
-@built_in(_requests.factor, raw=True)
+@built_in(requests.factor, raw=True)
 def _factor(c: Calls, log_weight: Value, name: Value = NONE) -> Value:
     return struct(Factor, name=name, value=log_weight)
 
 
-@built_in(_requests.record, raw=True)
+@built_in(requests.record, raw=True)
 def _record(c: Calls, name: Value, value: Value) -> Value:
-    return struct(_requests.Record, name=name, value=value)
+    return struct(requests.Record, name=name, value=value)

@@ -22,7 +22,7 @@ from ppl.compiler._staging.values import (
     types_of,
     widest,
 )
-from ppl.modeling._item_forms import ItemForm
+from ppl.modeling._item_types import ItemType
 
 # Numba takes about a minute over this many.
 MOST_STATEMENTS = 6000
@@ -70,7 +70,7 @@ class CompilePlan:
     # A filter needs no offers, and is quicker to compile and to run without them.
     takes_offers: bool = False
     # Of the items of the model's `Stream`, if it has one.
-    item_form: ItemForm | None = None
+    item_type: ItemType | None = None
     # Whether particles keep the latest value of each name, as they will have no paths.
     forgets: bool = False
     # The expressions whose arrays are written to, and so cannot be worked out before the run.

@@ -12,7 +12,7 @@ from ppl.compiler._staging import flow, strided
 from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.values import NONE, Struct, Unusable, Value, View, struct
-from ppl.modeling._item_forms import ItemForm
+from ppl.modeling._item_types import ItemType
 from ppl.modeling._tables import row_type
 
 # The fault by which a step is abandoned until there are more items.
@@ -33,38 +33,38 @@ def has_ended(stage: Stage, position: Value) -> Value:
 
 
 def item_at(stage: Stage, position: Value) -> Value:
-    form = stage.plan.item_form
-    if form is None:
+    item_type = stage.plan.item_type
+    if item_type is None:
         stage.refuse("it loops over a Stream that is not one of its arguments")
     is_held = stage.compute(lambda at: ops.AND(ops.LE(_FIRST, at), ops.LT(at, _COUNT)), position)
     stage.check(is_held, "an item of the stream that is not at hand")
     stage.emit(ir.Assign(stage.items_read, ops.ADD(stage.atom(position), 1)))
-    size = 8 * cells_of(form)
+    size = 8 * cells_of(item_type)
     # The check guards the address, so that must vary if the check does.
     start = stage.compute(lambda at: ops.ADD(_ITEMS, ops.MUL(size, ops.SUB(at, _FIRST))), position)
-    return _read(stage, form, start)
+    return _read(stage, item_type, start)
 
 
-def _read(stage: Stage, form: ItemForm, start: Value) -> Value:
+def _read(stage: Stage, item_type: ItemType, start: Value) -> Value:
     def cell(number: int) -> Value:
         return strided.add(stage, start, Known(8 * number))
 
-    if form.sort == "nothing":
+    if item_type.sort == "nothing":
         return NONE
-    if form.may_be_none:
+    if item_type.may_be_none:
         is_there = stage.read(bool, start)
-        plain = form._replace(may_be_none=False)
+        plain = item_type._replace(may_be_none=False)
         return flow.branch(stage, is_there, lambda: _read(stage, plain, cell(1)))
-    if form.sort == "number":
-        return stage.read(form.types, start)
-    if form.sort == "other":
+    if item_type.sort == "number":
+        return stage.read(item_type.types, start)
+    if item_type.sort == "other":
         return struct(Unusable, reason=Known(_IRREGULAR))
-    (kind,) = form.types
-    if form.sort == "array":
-        size, shape = np.dtype(kind).itemsize, form.layout
+    (kind,) = item_type.types
+    if item_type.sort == "array":
+        size, shape = np.dtype(kind).itemsize, item_type.layout
         strides = [size * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
         return View(kind, None, start, tuple(map(Known, shape)), tuple(map(Known, strides)))
     fields, at = {}, 0
-    for key, part in zip(form.layout, form.parts, strict=True):
+    for key, part in zip(item_type.layout, item_type.parts, strict=True):
         fields[key], at = _read(stage, part, cell(at)), at + cells_of(part)
     return Struct(row_type(kind) if isinstance(kind, tuple) else kind, fields)

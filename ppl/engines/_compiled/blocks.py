@@ -33,8 +33,8 @@ from ppl.numerics._weights import BLOCK, sum_block
 # The addresses of the kernel's four arguments, and of the plan.
 Areas = tuple[int, int, int, int, int]
 WORK, SHARED, INPUTS, CONTROL, PLAN = range(5)
-# Of a `State`: the address and the width of its rows, the address of its order or 0, and that of
-# its cells.
+# Of a `ParticleState`: the address and the width of its rows, the address of its order or 0, and
+# that of its cells.
 Source = tuple[int, int, int, int]
 _ROW = 8 * abi.STRIDE
 

@@ -32,7 +32,7 @@ class CompiledEngine(Engine):
 
     def __init__(self, setup: Setup, compiled: CompiledModel) -> None:
         """This makes or loads the machine code. Raises `Refusal`."""
-        self.setup, self.fallback, self.item_form = setup, TaskEngine(setup), setup.plan.item_form
+        self.setup, self.fallback, self.item_type = setup, TaskEngine(setup), setup.plan.item_type
         self._compiled, self._workspace = compiled, Workspace(compiled, setup.threads)
         setup.constants  # noqa: B018 (the program has read them for good)
 
@@ -86,9 +86,9 @@ class CompiledEngine(Engine):
             return
         counts = missing[alive] if len(missing) > 1 else missing
         is_closing = not self._workspace.has_closed and order.most_steps == sys.maxsize
-        ledger, extremes = self.setup.ledger, [counts.argmin(), counts.argmax()]
-        if extremes[0] != extremes[1] or (is_closing and not all(ledger.claims_used.values())):
+        common, extremes = self.setup.common, [counts.argmin(), counts.argmax()]
+        if extremes[0] != extremes[1] or (is_closing and not all(common.claims_used.values())):
             self.fallback.run(order, alive[extremes])
         if is_closing:
             self._workspace.has_closed = True
-            ledger.close(int(counts.max()))
+            common.close(int(counts.max()))

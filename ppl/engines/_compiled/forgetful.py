@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from ppl.accumulators import LogLikelihood
 from ppl.accumulators._likelihood import LogPrior
 from ppl.accumulators._names import Name, base_of, near_names
-from ppl.compiler._compiled import CompiledModel, State
+from ppl.compiler._compiled import CompiledModel, ParticleState
 from ppl.engines._compiled.population import CompiledPopulation
 from ppl.engines._compiled.present import Reader, Writer
 from ppl.engines._tasks.population import NAN_FOR_SOME, TaskPopulation
 from ppl.errors import ModelError
 from ppl.particles._ancestry import Ancestry
-from ppl.particles._paths import Column, Paths, Slots, as_array, joined
+from ppl.particles._paths import Paths, SiteColumn, Slots, as_array, joined
 from ppl.results._latest_paths import LatestPaths
 from ppl.storage._present import Last, Present
 from ppl.storage._values import Codec, values_of
@@ -26,7 +26,7 @@ class ForgetfulCompiled(CompiledPopulation):
     def paths(self) -> Paths:
         compiled, codec = self._compiled, self._tasks.setup.codec()
         read = functools.partial(_LatestSites, compiled, self._state, codec)
-        return LatestPaths(read, compiled.ledger.has_pseudo_likelihood)
+        return LatestPaths(read, compiled.common.has_pseudo_likelihood)
 
     def load(self, saved: Present, codec: Codec) -> None:
         self._state = Writer(self._compiled, saved.size, codec).state_of(saved)
@@ -62,14 +62,14 @@ class ForgetfulCompiled(CompiledPopulation):
 class _LatestSites:
     """What `LatestPaths` reads."""
 
-    def __init__(self, compiled: CompiledModel, state: State, codec: Codec) -> None:
-        reader, ledger = Reader(compiled, state, codec), compiled.ledger
+    def __init__(self, compiled: CompiledModel, state: ParticleState, codec: Codec) -> None:
+        reader, common = Reader(compiled, state, codec), compiled.common
         tallies = reader.tallies()
         self.observations = int(tallies["scored"].max())
-        self.pinned, self.has_pseudo_likelihood = ledger.pinned(), ledger.has_pseudo_likelihood
+        self.pinned, self.has_pseudo_likelihood = common.pinned(), common.has_pseudo_likelihood
         self._totals = {name: tallies[name] for name in (LogPrior.name, LogLikelihood.name)}
         self._totals |= {plugin.name: tallies[LogLikelihood.name] for plugin in compiled.plugins}
-        self._columns: dict[Name, list[Column]] = {}
+        self._columns: dict[Name, list[SiteColumn]] = {}
         self._returned: list[Any] = [None] * len(state)
         for last in reader.latest():
             if last.name is not None:
@@ -82,7 +82,7 @@ class _LatestSites:
     def names(self, base: str | None = None) -> Collection[Name]:
         return [name for name in self._columns if base in (None, base_of(name))]
 
-    def column(self, name: Name) -> Column:
+    def column(self, name: Name) -> SiteColumn:
         return joined(self._columns[name])
 
     def returned(self) -> NDArray[Any]:
@@ -101,4 +101,4 @@ class _LatestSites:
         for index in last.indices[:1] if is_alike else np.unique(last.indices, axis=0):
             own = (last.indices == index).all(axis=1)
             name: Any = (base, *index.tolist()) if len(index) else base
-            self._columns.setdefault(name, []).append(Column(last.rows[own], values[own]))
+            self._columns.setdefault(name, []).append(SiteColumn(last.rows[own], values[own]))

@@ -9,7 +9,7 @@ from ppl.compiler._compiled import CompiledModel
 from ppl.engines._compiled.paths import CompiledPaths, Piece
 from ppl.engines._tasks.engine import TaskEngine
 from ppl.particles._ancestry import Ancestry
-from ppl.particles._paths import Column
+from ppl.particles._paths import SiteColumn
 
 _TYPES = {"f": np.float64, "i": np.int64, "b": np.bool_}
 
@@ -28,14 +28,14 @@ class GivenPaths(CompiledPaths):
         found: dict[Name, list[Piece]] = {}
         for generation in self._ancestry.generations:
             for offer in generation.offers.offers if generation.offers else ():
-                for name, form, row in offer.choices.sites():
-                    if base in (None, form.base):
-                        family = offer.choices.families[form].at(row)
-                        values: Any = family.values.astype(_TYPES[form.kind], copy=False)
+                for name, site_type, row in offer.choices.sites():
+                    if base in (None, site_type.base):
+                        family = offer.choices.families[site_type].at(row)
+                        values: Any = family.values.astype(_TYPES[site_type.kind], copy=False)
                         lanes = None if family.is_present.all() else family.is_present.nonzero()[0]
                         piece = Piece(0, lanes, values if lanes is None else values[lanes])
                         found.setdefault(name, []).append(piece)
         return found
 
-    def _spread(self, piece: Piece) -> Column:
+    def _spread(self, piece: Piece) -> SiteColumn:
         return self._own(piece)

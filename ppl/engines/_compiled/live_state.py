@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.compiler._compiled import CompiledModel, State
+from ppl.compiler._compiled import CompiledModel, ParticleState
 from ppl.compiler._ir.nodes import Var
 from ppl.compiler._ir.steps import FINISHED
 from ppl.numerics import Flags
@@ -16,7 +16,7 @@ from ppl.particles._population import LiveState
 
 class CompiledLiveState(NamedTuple):
     compiled: CompiledModel
-    state: State
+    state: ParticleState
     # Whether all had finished before the last step.
     is_idle: bool
     # That of some slots, or of all, on tasks: only those know the source's names and lines.

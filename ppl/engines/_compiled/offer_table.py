@@ -10,7 +10,7 @@ from ppl.compiler import _abi as abi
 from ppl.compiler._backend.tables import address_of
 from ppl.compiler._compiled import CompiledModel
 from ppl.engines._compiled.blocks import address
-from ppl.modeling._choices import Choices, Family, Form
+from ppl.modeling._choices import Choices, Family, SiteType
 from ppl.modeling._offers import Offer, Offers
 from ppl.numerics import Array, Ints, kernel
 from ppl.numerics._random import branch
@@ -26,8 +26,8 @@ class OfferTable:
         self._parts: list[Any] = [
             (stem, offer, *map(np.ascontiguousarray, family[:3]))
             for offer in reversed(offers.offers if offers else ())
-            for form, family in offer.choices.families.items()
-            for stem in compiled.stems_of(form)
+            for site_type, family in offer.choices.families.items()
+            for stem in compiled.stems_of(site_type)
         ]
         count = sum(len(part[2]) for part in self._parts)
         capacity = 2 << count.bit_length()
@@ -62,7 +62,7 @@ def offers_of(compiled: CompiledModel, generation: Generation) -> Offers | None:
             found[base, indices.shape[1], values.shape[1:], values.dtype.kind].append(family)
     # A site may so have several rows. The table chains them, and a lane finds the one that it has.
     joined = {k: Family(*map(np.concatenate, zip(*v, strict=True))) for k, v in found.items()}
-    families = {Form._make((*k, law)): v for k, v in joined.items() for law in compiled.laws}
+    families = {SiteType._make((*k, law)): v for k, v in joined.items() for law in compiled.laws}
     return Offers(Offer(Choices(generation.size, families))) if families else None
 
 

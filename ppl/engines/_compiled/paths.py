@@ -15,7 +15,7 @@ from ppl.accumulators import LogLikelihood
 from ppl.accumulators._likelihood import LogPrior
 from ppl.accumulators._names import Name, base_of, format_name, near_names
 from ppl.accumulators._values import Values
-from ppl.compiler._compiled import CompiledModel, State
+from ppl.compiler._compiled import CompiledModel, ParticleState
 from ppl.compiler._purposes.tracing import TracedSite
 from ppl.engines._compiled.tracing import Tracing, tasks_along
 from ppl.engines._tasks.engine import TaskEngine
@@ -24,7 +24,7 @@ from ppl.modeling._stream import current, reading
 from ppl.numerics import Array
 from ppl.particles._ancestry import Ancestry, Generation, Series, Span
 from ppl.particles._paths import (
-    Column,
+    SiteColumn,
     Slots,
     StepTable,
     TracedPaths,
@@ -49,14 +49,18 @@ class CompiledPaths:
     """See `Paths` for the meaning of each method."""
 
     def __init__(
-        self, compiled: CompiledModel, tasks: TaskEngine, ancestry: Ancestry, end: State | None
+        self,
+        compiled: CompiledModel,
+        tasks: TaskEngine,
+        ancestry: Ancestry,
+        end: ParticleState | None,
     ) -> None:
         """`end` is the state that the ancestry leads to, if it is at hand."""
         self._compiled, self._tasks, self._ancestry = compiled, tasks, ancestry
         self._fed, self._size = current.fed, ancestry.size
         self._observations = None if end is None else self._count_observations(end)
-        self.pinned = compiled.ledger.pinned()
-        self.has_pseudo_likelihood = compiled.ledger.has_pseudo_likelihood
+        self.pinned = compiled.common.pinned()
+        self.has_pseudo_likelihood = compiled.common.has_pseudo_likelihood
         self._families: dict[str | None, dict[Name, list[Piece]]] = {}
         self._task_paths: TracedPaths | None = None
         self._merged: list[list[Span]] = []
@@ -79,10 +83,10 @@ class CompiledPaths:
                     self._families[base] = self._trace(base)
             return self._families[base]
 
-    def column(self, name: Name) -> Column:
+    def column(self, name: Name) -> SiteColumn:
         return joined([self._spread(piece) for piece in reversed(self._pieces(name))])
 
-    def weighted(self, name: Name, weights: Array) -> tuple[Column, Array]:
+    def weighted(self, name: Name, weights: Array) -> tuple[SiteColumn, Array]:
         first, *others = self._pieces(name)
         if others:
             return self.column(name), weights
@@ -164,7 +168,7 @@ class CompiledPaths:
     def _tracing(self, sites: Sequence[TracedSite] = (), **options: Any) -> Tracing:
         return Tracing(self._compiled, self._groups(), sites, **options)
 
-    def _count_observations(self, end: State) -> int:
+    def _count_observations(self, end: ParticleState) -> int:
         return int(self._compiled.read(end, self._compiled.program.tallies.scored).max())
 
     def _sites_of(self, base: str | None) -> list[TracedSite]:
@@ -214,12 +218,14 @@ class CompiledPaths:
             tasks_along(self._compiled, alone, self._tasks, 0, False)
             raise ModelError(f"the name {format_name(name)} is used twice in one run")
 
-    def _own(self, piece: Piece) -> Column:
+    def _own(self, piece: Piece) -> SiteColumn:
         size = self._generations[piece.generation].size
         lanes = np.arange(size) if piece.lanes is None else piece.lanes
-        return Column(lanes, np.empty((len(lanes), 0)) if piece.values is None else piece.values)
+        return SiteColumn(
+            lanes, np.empty((len(lanes), 0)) if piece.values is None else piece.values
+        )
 
-    def _spread(self, piece: Piece) -> Column:
+    def _spread(self, piece: Piece) -> SiteColumn:
         size = self._generations[piece.generation].size
         return self._own(piece).select(self._lanes(piece.generation), size)
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ppl.accumulators._names import Name
-from ppl.compiler._compiled import CompiledModel, State, describe
+from ppl.compiler._compiled import CompiledModel, ParticleState, describe
 from ppl.compiler._staging.streams import WAITING
 from ppl.engines._compiled.live_state import CompiledLiveState
 from ppl.engines._compiled.offer_table import offers_of, table_of
@@ -27,7 +27,7 @@ from ppl.modeling._choices import Choices
 from ppl.modeling._offers import Offers
 from ppl.modeling._stream import Waiting
 from ppl.particles._ancestry import Ancestry
-from ppl.particles._paths import Column, Paths, Slots, joined
+from ppl.particles._paths import Paths, SiteColumn, Slots, joined
 from ppl.particles._population import Leap, LiveState, Population, Snapshot, Step
 from ppl.particles._weights import Weights
 from ppl.storage._values import Codec
@@ -47,7 +47,7 @@ class Shipped(NamedTuple):
     steering: tuple[Offers | None, Slots | None]
     is_over: bool
     # It is of use only to the program with this checksum; the ancestry gives it to any.
-    state: State | None
+    state: ParticleState | None
     checksum: int
 
 
@@ -82,7 +82,7 @@ class CompiledPopulation(Population):
         step = take_step(values := self._workspace.values(watch))
         if not watch:
             return step
-        pieces: defaultdict[Name, list[Column]] = defaultdict(list)
+        pieces: defaultdict[Name, list[SiteColumn]] = defaultdict(list)
         for series in values.series():
             is_wanted = series.base in watch and series.values is not None
             for name, column in series.by_name() if is_wanted else ():
@@ -137,7 +137,7 @@ class CompiledPopulation(Population):
         chosen = np.arange(len(self))
         chosen[slots] = len(self) + np.arange(len(source))
         rows = np.hstack([self._state.gathered(), source._state.gathered()])
-        self._state = State(rows, self._state.cells).select(chosen)
+        self._state = ParticleState(rows, self._state.cells).select(chosen)
         self._ancestry = self._ancestry.beside(arrivals)
         self._sources |= source._sources
         self._branch(chosen)
@@ -235,10 +235,10 @@ class CompiledPopulation(Population):
         if outcome.has_nans and (pair := self.live.clashing_nans()) is not None:
             self._refuse_nans(pair)
         if self._is_over and not self._is_part:
-            ledger, missing = self._compiled.ledger, self._compiled.program.tallies.missing
-            for name in self._names_to_check(not all(ledger.claims_used.values())):
-                ledger.names[name]  # For the hint in the error about an unused name.
-            ledger.close(int(self.live.read(missing).max()))
+            common, missing = self._compiled.common, self._compiled.program.tallies.missing
+            for name in self._names_to_check(not all(common.claims_used.values())):
+                common.names[name]  # For the hint in the error about an unused name.
+            common.close(int(self.live.read(missing).max()))
         likelihood, correction, prior = outcome.gains
         return Step(prior, likelihood, correction, outcome.is_running)
 

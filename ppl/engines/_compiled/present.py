@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.compiler._compiled import CompiledModel, State
+from ppl.compiler._compiled import CompiledModel, ParticleState
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir.steps import FINISHED
 from ppl.compiler._value_layouts import (
@@ -29,7 +29,7 @@ _Writes = list[tuple[ir.Var, NDArray[Any]]]
 
 
 class Reader:
-    def __init__(self, compiled: CompiledModel, state: State, codec: Codec) -> None:
+    def __init__(self, compiled: CompiledModel, state: ParticleState, codec: Codec) -> None:
         assert compiled.program.present is not None
         self._compiled, self._state, self._codec = compiled, state, codec
         self._present = compiled.program.present
@@ -124,10 +124,10 @@ class Writer:
     def __init__(self, compiled: CompiledModel, size: int, codec: Codec) -> None:
         blank = compiled.start(size)
         self._compiled, self._codec = compiled, codec
-        self._state = State(blank.gathered(), blank.cells)
+        self._state = ParticleState(blank.gathered(), blank.cells)
         self._shared: dict[ir.Var, bytes] = {}
 
-    def state_of(self, present: Present) -> State:
+    def state_of(self, present: Present) -> ParticleState:
         program, everyone = self._compiled.program, np.arange(present.size)
         assert program.present is not None
         totals = present.tallies["log_likelihood"], present.tallies["log_correction"]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ppl.compiler import _abi as abi
 from ppl.compiler._backend.tables import address_of
-from ppl.compiler._compiled import CompiledModel, State
+from ppl.compiler._compiled import CompiledModel, ParticleState
 from ppl.engines._compiled.blocks import Areas, plan_of
 from ppl.engines._compiled.filter_driver import RESAMPLED, run_filter
 from ppl.engines._compiled.offer_table import OfferTable
@@ -40,7 +40,7 @@ class Fault(Exception):
 
 
 class StepOutcome(NamedTuple):
-    state: State
+    state: ParticleState
     # The log likelihood, the log correction and the log prior that the step added.
     gains: Array
     is_running: bool
@@ -64,7 +64,7 @@ class FilterArrays(NamedTuple):
     ancestors: Ints = NO_INTS.reshape(0, 0)
 
 
-class Call(NamedTuple):
+class DriverCall(NamedTuple):
     """One thread's part: the last arguments of a driver, and the table of sites to trace into."""
 
     arguments: tuple[Any, ...]
@@ -103,7 +103,7 @@ class Runner:
 
     def step(
         self,
-        state: State,
+        state: ParticleState,
         key: int,
         step: int,
         slots: Ints | None,
@@ -116,19 +116,19 @@ class Runner:
         status, _, controls = self._run(arrays, key, step, (0.0, 0.0, 0), (True, sites, offers))
         if status:
             raise self.fault(status, controls[0])
-        new = State(arrays.new_rows[0], arrays.new_cells[0])
+        new = ParticleState(arrays.new_rows[0], arrays.new_cells[0])
         return StepOutcome(new, gains, *_any_running_and_nans(controls))
 
     def leap(
         self,
-        state: State,
+        state: ParticleState,
         key: int,
         step: int,
         weights: Weights,
         least_ess: float,
         most_steps: int,
         resampling_key: int | None,
-    ) -> tuple[Leap, State, list[tuple[int, Ints]]] | None:
+    ) -> tuple[Leap, ParticleState, list[tuple[int, Ints]]] | None:
         """See `Population.leap`. It also gives the step and the ancestors of each resampling."""
         size = len(state)
         is_alone = self._team_size(size) == 1
@@ -156,7 +156,7 @@ class Runner:
         if 2 * len(after) < resamplings:
             ancestors = ancestors.copy()  # So that the rows that were not used are freed.
         last = Weights(arrays.new_logs[side], (log_totals[-1], sizes[-1]))
-        state = State(arrays.new_rows[side], arrays.new_cells[side])
+        state = ParticleState(arrays.new_rows[side], arrays.new_cells[side])
         return Leap(last, log_totals, sizes), state, [*zip(after.tolist(), ancestors, strict=True)]
 
     def _team_size(self, size: int) -> int:
@@ -181,10 +181,12 @@ class Runner:
     ) -> tuple[int, int, list[Ints]]:
         (wants_prior, sites, offers), size = settings, arrays.new_rows.shape[2]
 
-        def plan_calls() -> list[Call]:
+        def plan_calls() -> list[DriverCall]:
             team = 1 if len(arrays.figures) or sites is not None else self._team_size(size)
             shares = [share(member, team, size, BLOCK) for member in range(team)]
-            return [Call((*arrays, key, step, *own, *weighting, None), sites) for own in shares]
+            return [
+                DriverCall((*arrays, key, step, *own, *weighting, None), sites) for own in shares
+            ]
 
         began = time.perf_counter()
         outcome = self.drive(run_filter, plan_calls, offers, wants_prior)
@@ -195,7 +197,7 @@ class Runner:
     def drive(
         self,
         function: Callable[..., tuple[int, int]],
-        plan_calls: Callable[[], list[Call]],
+        plan_calls: Callable[[], list[DriverCall]],
         offers: OfferTable | None,
         wants_prior: bool,
     ) -> tuple[int, int, list[Ints]]:
@@ -280,7 +282,7 @@ def _any_running_and_nans(controls: list[Ints]) -> tuple[bool, bool]:
 
 
 def first_arrays(
-    state: State, slots: Ints | None, logs: Array, sides: int
+    state: ParticleState, slots: Ints | None, logs: Array, sides: int
 ) -> tuple[Array, Array, Ints, Ints, Array, Array, Array]:
     rows, cells, order = state
     new = np.empty((sides, len(rows), len(state))), np.empty((sides, len(cells)))

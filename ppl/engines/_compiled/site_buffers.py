@@ -11,7 +11,7 @@ from ppl.compiler import _abi as abi
 from ppl.compiler._backend.tables import address_of
 from ppl.compiler._purposes.tracing import TracedSite
 from ppl.engines._compiled.runner import Runner, StepOutcome
-from ppl.modeling._choices import Choices, Family, Form, require_room
+from ppl.modeling._choices import Choices, Family, SiteType, require_room
 from ppl.numerics import Ints
 from ppl.particles._ancestry import Series
 
@@ -89,28 +89,28 @@ class DescriptionBuffers(SiteBuffers):
         widths = {n: _width(site, compiled.known) + _FIGURES for n, site in self._sites.items()}
         super().__init__(runner, widths)
 
-    def pieces(self) -> Iterator[tuple[Form, Ints]]:
+    def pieces(self) -> Iterator[tuple[SiteType, Ints]]:
         """Rows of a particle, the indices, the value and the figures."""
         for number, site in self._sites.items():
             assert site.pattern
             rows, end = self.rows(number), 1 + site.pattern.fields
             for group in _by_name(rows, end) if len(rows) else ():
-                form = self._compiled.form_at(site, group[0, 1:end].tolist())
-                yield form, np.delete(group, slice(1, end), axis=1) if end > 1 else group
+                site_type = self._compiled.site_type_at(site, group[0, 1:end].tolist())
+                yield site_type, np.delete(group, slice(1, end), axis=1) if end > 1 else group
 
 
 def described_choices(describers: Sequence[DescriptionBuffers], size: int) -> Choices:
-    found: defaultdict[Form, list[Ints]] = defaultdict(list)
+    found: defaultdict[SiteType, list[Ints]] = defaultdict(list)
     for describer in describers:
-        for form, rows in describer.pieces():
-            found[form].append(rows)
+        for site_type, rows in describer.pieces():
+            found[site_type].append(rows)
     families = {}
-    for form, pieces in sorted(found.items()):
+    for site_type, pieces in sorted(found.items()):
         rows = np.ascontiguousarray(pieces[0]) if len(pieces) == 1 else np.concatenate(pieces)
-        floats, end = rows.view(np.float64), 1 + form.rank
-        values = (floats if form.kind == "f" else rows)[:, end:-_FIGURES]
-        values = values.reshape(len(rows), *form.shape)
-        families[form] = Family.from_rows(size, rows[:, 0], rows[:, 1:end], values, floats)
+        floats, end = rows.view(np.float64), 1 + site_type.rank
+        values = (floats if site_type.kind == "f" else rows)[:, end:-_FIGURES]
+        values = values.reshape(len(rows), *site_type.shape)
+        families[site_type] = Family.from_rows(size, rows[:, 0], rows[:, 1:end], values, floats)
     return Choices(size, families)
 
 

@@ -8,10 +8,10 @@ from typing import Any, Self
 import numpy as np
 
 from ppl.compiler import _abi as abi
-from ppl.compiler._compiled import CompiledModel, State
+from ppl.compiler._compiled import CompiledModel, ParticleState
 from ppl.compiler._purposes.tracing import TracedSite
 from ppl.engines._compiled.offer_table import table_of
-from ppl.engines._compiled.runner import NO_INTS, Call, Runner
+from ppl.engines._compiled.runner import NO_INTS, DriverCall, Runner
 from ppl.engines._compiled.site_buffers import ValueBuffers
 from ppl.engines._compiled.trace_driver import run_lines
 from ppl.engines._tasks.engine import TaskEngine
@@ -72,14 +72,18 @@ class Tracing:
             new = [np.empty((sides, *shape)) for shape in shapes]
             lines = stretches, slots, slot_rows[:count], step
             first_steps = np.full(len(buffers.table), count)
-            calls = [Call((*old, *new, buffers.table, first_steps, *lines), buffers.table)]
+            calls = [DriverCall((*old, *new, buffers.table, first_steps, *lines), buffers.table)]
             buffers.clear(size * count)
             status, taken, controls = runner.drive(run_lines, calls.copy, offers, len(old[3]) > 0)
             if status > 0 or status == abi.FAULT:
                 raise runner.fault(status, controls[0])
             if buffers.has_had_room():
                 rows, cells, self.totals = (array[(taken - 1) % 2] for array in new)
-                self.state, step, slot_rows = State(rows, cells), step + taken, slot_rows[taken:]
+                self.state, step, slot_rows = (
+                    ParticleState(rows, cells),
+                    step + taken,
+                    slot_rows[taken:],
+                )
                 yield list(buffers.series(first_steps.tolist()))
 
 

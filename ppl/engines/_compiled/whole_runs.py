@@ -8,11 +8,18 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl.compiler import _abi as abi
-from ppl.compiler._compiled import CompiledModel, State
+from ppl.compiler._compiled import CompiledModel, ParticleState
 from ppl.engines._compiled.apart_driver import run_apart
 from ppl.engines._compiled.filter_driver import NO_ROOM, choose_path, run_filter
 from ppl.engines._compiled.offer_table import OfferTable
-from ppl.engines._compiled.runner import NO_INTS, Call, Fault, FilterArrays, Runner, first_arrays
+from ppl.engines._compiled.runner import (
+    NO_INTS,
+    DriverCall,
+    Fault,
+    FilterArrays,
+    Runner,
+    first_arrays,
+)
 from ppl.engines._compiled.site_buffers import DescriptionBuffers, described_choices
 from ppl.engines._engine import SweepRule
 from ppl.modeling._choices import Choices
@@ -28,7 +35,7 @@ _MOST_ANCESTORS = 2**26
 
 
 class Ends(NamedTuple):
-    state: State
+    state: ParticleState
     # The log likelihood, which is NaN after a fault, the log correction and the log prior.
     totals: Array
     choices: Choices | None
@@ -52,7 +59,10 @@ class WholeRuns:
         """Independent runs, or else the number of a fault that all of them have."""
         compiled, runner, table = self._compiled, self._runner, OfferTable(self._compiled, offers)
         blank = compiled.start(size)
-        state, totals = State(np.empty((len(blank.rows), size)), blank.cells), np.empty((3, size))
+        state, totals = (
+            ParticleState(np.empty((len(blank.rows), size)), blank.cells),
+            np.empty((3, size)),
+        )
         slots = NO_INTS if slots_by_step is None else slots_by_step
         is_long = self._seconds_per_particle * size > _SECONDS_FOR_THREADS
         team = min(runner.threads, -(-size // BLOCK)) if is_long else 1
@@ -61,7 +71,7 @@ class WholeRuns:
         describers = self._describers[: team * offers.describes]
         arguments = state.rows, state.cells, totals, slots, key, most_steps
         calls = [
-            Call(
+            DriverCall(
                 (*arguments, *share(member, team, size, BLOCK)),
                 describers[member].table if describers else None,
             )
@@ -88,7 +98,7 @@ class WholeRuns:
         settings = key, 0, 0, size, math.log(size), rule.least_ess, choosing_key
         while self._room * size <= _MOST_ANCESTORS:
             arrays = self._sweep_arrays(size)
-            calls = [Call((*arrays, *settings, (self._live, *room, rule.is_watchful)), None)]
+            calls = [DriverCall((*arrays, *settings, (self._live, *room, rule.is_watchful)), None)]
             status, steps, _ = self._runner.drive(run_filter, calls.copy, table, wants_prior=False)
             if status == abi.DONE:
                 logs, slots = arrays.new_logs[(steps - 1) % 2], np.empty(steps, np.int64)

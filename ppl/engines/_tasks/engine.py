@@ -12,7 +12,7 @@ from ppl.engines._tasks.forgetful import ForgetfulTasks
 from ppl.engines._tasks.population import TaskPopulation
 from ppl.engines._tasks.present import tasks_of
 from ppl.modeling import ModelTask
-from ppl.modeling._ledger import Purpose
+from ppl.modeling._common import Purpose
 from ppl.numerics import Ints
 from ppl.particles._ancestry import Ancestry
 from ppl.particles._past import Past
@@ -89,5 +89,5 @@ class TaskEngine(Engine):
         if is_watched not in self._first_tasks:
             plugins = [p for p in self.setup.plugins if is_watched or isinstance(p, LogLikelihood)]
             task = self.setup.model._start(Purpose.PARTICLE, 0, plugins)
-            task._attachment.ledger, self._first_tasks[is_watched] = self.setup.ledger, task
+            task._attachment.common, self._first_tasks[is_watched] = self.setup.common, task
         return self._first_tasks[is_watched]

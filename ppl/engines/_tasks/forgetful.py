@@ -19,7 +19,7 @@ class ForgetfulTasks(TaskPopulation):
         if self._step % _STEPS_BETWEEN_CUTS == 0:
             for task in self._tasks:
                 task._edit(_cut_trace, None)
-            self._runs[0].ledger.steps_with_nan.clear()
+            self._runs[0].common.steps_with_nan.clear()
         return step
 
     def paths(self) -> LatestPaths:  # type: ignore[override]

@@ -24,9 +24,9 @@ from ppl.modeling._stream import current
 from ppl.numerics import Array
 from ppl.particles._ancestry import Generation
 from ppl.particles._past import Past
-from ppl.particles._paths import Column, Slots, TracedPaths, columns_of
+from ppl.particles._paths import SiteColumn, Slots, TracedPaths, columns_of
 from ppl.particles._population import Population, Snapshot, Step
-from ppl.tasks._sweep import sweep
+from ppl.tasks._consume_each import consume_each
 
 NAN_FOR_SOME = (
     "the observed value is NaN for only some particles, so it is not missing data; check how it is "
@@ -73,7 +73,7 @@ class TaskPopulation(Population):
             self._check_missing()
             observed = bool(self._running.any())
             if not observed and were_running.any() and not self._is_part:
-                self._runs[0].ledger.close(max(run.missing for run in self._runs))
+                self._runs[0].common.close(max(run.missing for run in self._runs))
         except BaseException:
             self.close()
             raise
@@ -160,7 +160,7 @@ class TaskPopulation(Population):
         """The draws that were made while the offers described."""
         return choices_of([Chain(run.draws).rows() for run in self._runs])
 
-    def _newest(self, starts: list[Link], watch: Collection[str]) -> dict[Name, Column]:
+    def _newest(self, starts: list[Link], watch: Collection[str]) -> dict[Name, SiteColumn]:
         rows = []
         for run, start in zip(self._runs, starts, strict=True):
             row, link = [], run.trace
@@ -189,7 +189,7 @@ class TaskPopulation(Population):
         """One to each slot."""
         self._tasks, self._runs = tasks, [task._attachment for task in tasks]
         # More than one after `put`.
-        self._ledgers = {run.ledger for run in self._runs}
+        self._commons = {run.common for run in self._runs}
         key, offers = self._key, self._offers
         slots = range(len(tasks)) if self._slots is None else self._slots.tolist()
         for slot, task in zip(slots, tasks, strict=True):
@@ -202,7 +202,7 @@ class TaskPopulation(Population):
         self._totals = self._read_totals()
 
     def _read_totals(self) -> tuple[Array, Array]:
-        guided = any(ledger.has_corrections for ledger in self._ledgers)
+        guided = any(common.has_corrections for common in self._commons)
         corrections = [run.log_correction for run in self._runs] if guided else np.zeros(len(self))
         return np.array([run.log_prior for run in self._runs], float), np.asarray(corrections)
 
@@ -219,7 +219,7 @@ class TaskPopulation(Population):
 
         tasks, step, under_way = self._tasks, self._step, math.nan
         while tasks:
-            sweep(tasks, forgive)
+            consume_each(tasks, forgive)
             reached = [run.increment if run.rng.step > step else under_way for run in self._runs]
             increments = np.array(reached, float)
             behind = np.flatnonzero(self._running & np.isnan(increments)).tolist()
@@ -238,7 +238,7 @@ class TaskPopulation(Population):
 
     def _check_missing(self) -> None:
         """Data are missing for everyone. A NaN that only some have, at one place, was computed."""
-        if not any(self._step in ledger.steps_with_nan for ledger in self._ledgers):
+        if not any(self._step in common.steps_with_nan for common in self._commons):
             return
         counts: dict[object, int] = {}
         for task, run in zip(self._tasks, self._runs, strict=True):
@@ -252,7 +252,7 @@ class TaskPopulation(Population):
 
 
 def _set_correction(task: ModelTask, total: float) -> None:
-    task._attachment.log_correction, task._attachment.ledger.has_corrections = total, True
+    task._attachment.log_correction, task._attachment.common.has_corrections = total, True
 
 
 def _gain(before: Array, after: Array) -> Array:
@@ -260,7 +260,7 @@ def _gain(before: Array, after: Array) -> Array:
 
 
 def _close_deep(tasks: Iterable[ModelTask]) -> None:
-    """A task that has taken over a sweep's greenlet is held by it, and is never collected."""
+    """A task that has taken over the shared greenlet is held by it, and is never collected."""
     for task in tasks:
         if task._worker is not None:
             task.__del__()

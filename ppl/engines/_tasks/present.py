@@ -95,7 +95,7 @@ def tasks_of(present: Present, first: ModelTask, codec: Codec) -> list[ModelTask
         own = {name: values[slot] for name, values in tallies.items()}
         run.log_prior, run.log_likelihood = own["log_prior"], own["log_likelihood"]
         run.log_correction = own["log_correction"]
-        run.ledger.has_corrections |= bool(run.log_correction)
+        run.common.has_corrections |= bool(run.log_correction)
         run.missing, run.items_read = own["missing"], own["items_read"]
         run.rng.step, run.surplus = present.step, own["scored"] - present.step
         if run.likelihood_plugin is not None:

@@ -21,7 +21,7 @@ from ppl.tasks._lowering.prepare import (
     refuse_introspection,
 )
 from ppl.tasks._lowering.reentry import Reentry, Suspension
-from ppl.tasks._lowering.scope import BINDINGS, PREFIX, Options, Scope
+from ppl.tasks._lowering.scope import BINDINGS, PREFIX, LoweringOptions, Scope
 from ppl.tasks._origins import resolve
 from ppl.tasks._reach import Namespace, classify_global, producers_in
 
@@ -60,7 +60,7 @@ class Lowered:
 def lower(
     code: CodeType,
     definition: Definition,
-    options: Options,
+    options: LoweringOptions,
     runtime: object,
     namespace: Namespace,
 ) -> tuple[Lowered, Assembler]:

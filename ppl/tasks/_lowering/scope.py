@@ -31,7 +31,7 @@ class Callee(Enum):
 
 
 @dataclass(frozen=True)
-class Options:
+class LoweringOptions:
     # Frames of the task's own call stack turn `produce` into `yield`. A generator that is held
     # as a value cannot: its `yield` goes to whoever iterates over it.
     on_task_stack: bool = False
@@ -44,7 +44,7 @@ class Options:
 
 @dataclass
 class Scope:
-    options: Options
+    options: LoweringOptions
     variables: frozenset[str]
     classify_global: Callable[[tuple[str, ...]], Callee]
     likely_producers: frozenset[str]

@@ -33,7 +33,7 @@ class Findings(NamedTuple):
     warned_of_missing: bool
 
 
-class Ledger:
+class CommonState:
     """Shared by a run and its copies, so it holds only what is true of them all together."""
 
     def __init__(self, data: Data, purpose: Purpose, forgets: bool = False) -> None:
@@ -83,5 +83,5 @@ class Ledger:
             count = "1 observed value is" if missing == 1 else f"{missing} observed values are"
             _warn(f"{count} missing, and left out of the likelihood", DiagnosticWarning)
 
-    def __deepcopy__(self, memo: object) -> "Ledger":
+    def __deepcopy__(self, memo: object) -> "CommonState":
         return self

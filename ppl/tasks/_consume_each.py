@@ -14,15 +14,15 @@ from ppl.tasks._worker import Returned, new_worker
 OnError = Callable[[Any, Exception], None]
 
 
-def sweep(tasks: Sequence[TaskState], on_error: OnError) -> None:
+def consume_each(tasks: Sequence[TaskState], on_error: OnError) -> None:
     """Consume once from each task, and drop the values. The tasks must keep no digest.
 
-    If a task raises, the sweep goes on unless `on_error(task, error)` raises too.
+    If a task raises, the rest go on unless `on_error(task, error)` raises too.
     """
-    _Stepper(tasks, on_error).run()
+    _Consumer(tasks, on_error).run()
 
 
-class _Stepper:
+class _Consumer:
     def __init__(self, tasks: Sequence[TaskState], on_error: OnError) -> None:
         self.pending, self.on_error = iter(tasks), on_error
         self.context = copy_context()
@@ -35,7 +35,7 @@ class _Stepper:
         while True:
             self.worker = worker = new_worker()
             try:
-                outcomes = worker.switch(_Stepper.step_each, self)
+                outcomes = worker.switch(_Consumer.step_each, self)
             finally:
                 task, worker.task, self.worker = worker.task, None, None
             if task is None:
