@@ -9,7 +9,7 @@ from scipy import stats
 import ppl
 from ppl import IslandSMC, factor, model, sample
 from ppl.distributions import Bernoulli, Normal
-from ppl.smc import _island_state
+from ppl.smc import _islands
 from tests.compiler.agreement import assert_same
 from tests.models import linear, linear_posterior, locally_optimal, location
 from tests.resuming import Y, assert_identical, engines
@@ -34,7 +34,7 @@ def test_the_evidence_is_unbiased():
 
 @slow
 def test_keeping_only_the_best_island_is_rejected(monkeypatch):
-    monkeypatch.setattr(_island_state, "systematic", lambda w, rng: np.full(len(w), w.argmax()))
+    monkeypatch.setattr(_islands, "systematic", lambda w, rng: np.full(len(w), w.argmax()))
     assert not evidence_is_unbiased()
 
 

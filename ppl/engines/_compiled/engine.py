@@ -10,7 +10,7 @@ import numpy as np
 
 from ppl.compiler._compiled import CompiledModel
 from ppl.engines._compiled.forgetful import ForgetfulCompiled
-from ppl.engines._compiled.given_paths import GivenPaths
+from ppl.engines._compiled.paths import GivenPaths
 from ppl.engines._compiled.population import CompiledPopulation, Shipped, beyond_compiled_code
 from ppl.engines._compiled.workspace import Workspace
 from ppl.engines._engine import Engine, Setup, SweepRule

@@ -1,4 +1,4 @@
-"""Runs the particles of a compiled model from their start to their end."""
+"""Runs the particles of a compiled model from their start to their end, in native code."""
 
 import contextlib
 import math
@@ -9,7 +9,8 @@ import numpy as np
 
 from ppl.compiler import _abi as abi
 from ppl.compiler._compiled import CompiledModel, ParticleState
-from ppl.engines._compiled.apart_driver import run_apart
+from ppl.engines._compiled import blocks
+from ppl.engines._compiled.blocks import Areas, address, work_row
 from ppl.engines._compiled.filter_driver import NO_ROOM, choose_path, run_filter
 from ppl.engines._compiled.offer_table import OfferTable
 from ppl.engines._compiled.runner import (
@@ -24,7 +25,9 @@ from ppl.engines._compiled.site_buffers import DescriptionBuffers, described_cho
 from ppl.engines._engine import SweepRule
 from ppl.modeling._choices import Choices
 from ppl.modeling._offers import Offers
-from ppl.numerics import Array, Ints
+from ppl.numerics import Array, Ints, kernel
+from ppl.numerics._memory import ints_at
+from ppl.numerics._random import branch
 from ppl.numerics._threads import share
 from ppl.numerics._weights import BLOCK, room_for_sums
 
@@ -82,7 +85,7 @@ class WholeRuns:
             for describer in describers:
                 describer.clear(size)
             began = time.perf_counter()
-            if fault := runner.drive(run_apart, calls.copy, table, wants_prior=True)[0]:
+            if fault := runner.drive(_run_apart, calls.copy, table, wants_prior=True)[0]:
                 return fault
             self._seconds_per_particle = (time.perf_counter() - began) * team / size
             if all([describer.has_had_room() for describer in describers]):  # noqa: C419 (each grows)
@@ -131,3 +134,47 @@ class WholeRuns:
                 if not outcome.is_running:
                     return
                 state = outcome.state
+
+
+@kernel()
+def _run_apart(
+    areas: Areas,
+    rows: Array,
+    cells: Array,
+    totals: Array,
+    slots_by_step: Ints,
+    key: int,
+    most_steps: int,
+    start: int,
+    stop: int,
+) -> tuple[int, int]:
+    """Independent runs. Each block stays in the work area until its end, and then goes to `rows`.
+
+    `totals` gets the log likelihood, which is NaN after a fault, the correction and the log prior.
+    With `slots_by_step`, a single particle draws as those.
+    """
+    control, size = ints_at(areas[blocks.CONTROL]), rows.shape[1]
+    for first in range(start, stop, BLOCK):
+        count = min(BLOCK, stop - first)
+        for r in range(len(rows)):
+            blocks.clear(work_row(areas, ints_at(areas[blocks.PLAN])[blocks.STATE_ROWS + r]), count)
+        blocks.clear(areas[blocks.SHARED], len(cells))
+        blocks.set_slots(areas, 0, first, count)
+        for r in range(3):
+            blocks.clear(address(totals) + 8 * (r * size + first), count)
+        for step in range(most_steps):
+            if step < len(slots_by_step):
+                blocks.set_slots(areas, 0, slots_by_step[step], 1)
+            control[abi.STREAM], control[abi.RUNNING] = branch(key, step), 0
+            status = blocks.take_step(areas, first, count)
+            if status:
+                return status, 0
+            for r in range(3):
+                total = address(totals) + 8 * (r * size + first)
+                blocks.add(total, total, 0.0, work_row(areas, abi.LIKELIHOOD + r), count)
+            if not control[abi.RUNNING]:
+                break
+        blocks.store(areas, address(rows), size, first, count)
+    if start == 0:
+        blocks.copy(address(cells), areas[blocks.SHARED], len(cells))
+    return abi.DONE, 1

@@ -1,0 +1,139 @@
+"""`SIS` and `SMC`: the samplers that are one particle filter."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from ppl._checks import check_flag
+from ppl.accumulators._names import format_name, near_names
+from ppl.accumulators._plugins import Plugins
+from ppl.engines._engine import Engine
+from ppl.errors import DiagnosticWarning, _warn
+from ppl.filtering._figures import Figures
+from ppl.filtering._filter import NEVER, Filter, Resampling, degeneracy
+from ppl.filtering._watching import check_watch
+from ppl.modeling import Model
+from ppl.particles._population import Population
+from ppl.particles._resampling import Resampler, describe_resampler, resolve_resampler
+from ppl.particles._weights import least_ess
+from ppl.results import Result
+from ppl.results._origin import Kind
+from ppl.running._feeding import OnlineSampler
+from ppl.running._state import SamplerState
+
+
+@dataclass
+class FilterState(SamplerState):
+    figures: Figures
+    filter: Filter
+
+
+class FilterSampler(OnlineSampler[FilterState]):
+    _makes_offers = False
+    _resampling = NEVER
+    _watch: tuple[str, ...] = ()
+
+    def _begin(self, engine: Engine) -> FilterState:
+        own = Filter.begin(engine.start(self._particles, self._key), self._resampling, self._watch)
+        return FilterState(engine, Figures.begin(), own)
+
+    def _after_load(self, state: FilterState) -> None:
+        state.filter.resampling = self._resampling
+
+    def _step(self, state: FilterState, most_steps: int) -> int:
+        if (progress := state.filter.advance(most_steps)) is None:
+            raise degeneracy(state.filter.population)
+        state.figures = state.figures.after(progress)
+        for name in state.filter.watcher.unseen() if state.filter.is_over else ():
+            hint = near_names(name, state.filter.population.paths().names())
+            _warn(
+                f"watch names {format_name(name)}, but there was no such site{hint}",
+                DiagnosticWarning,
+            )
+        return len(progress.ess) * progress.observed
+
+    def _is_done(self, state: FilterState) -> bool:
+        return state.filter.is_over
+
+    def _result(self, state: FilterState) -> Result:
+        kind = Kind.INDEPENDENT if self._resampling is NEVER else Kind.RESAMPLED
+        return Result(
+            state.filter.population.paths(),
+            state.filter.weights.normalised,
+            state.engine.name,
+            self._origin(kind, state.filter.is_over),
+            watched=state.filter.watcher.report(counts_from_zero=not self._has_history),
+            **state.figures.for_result(),
+        )
+
+    def _heaviest(self, state: FilterState) -> tuple[Population, int]:
+        return state.filter.population, int(state.filter.weights.logs.argmax())
+
+    def _open_report(self, state: FilterState) -> None:
+        if not self._has_history:
+            state.figures, self._bookmark = state.figures.cleared(), None
+            state.filter.watcher.clear()
+
+
+class SIS(FilterSampler):
+    """Independent runs of the model, each weighted by its likelihood. It never resamples.
+
+    `history` is as for `SMC`.
+    """
+
+    def __init__(
+        self,
+        model: Model[Any],
+        *,
+        particles: int = 1000,
+        seed: int | None = None,
+        accumulators: Plugins = (),
+        engine: str = "auto",
+        threads: int | None = None,
+        history: bool = True,
+    ) -> None:
+        super().__init__(model, particles, seed, accumulators, engine, threads)
+        self._launch(FilterState, self._particles, history=check_flag("history", history))
+
+
+class SMC(FilterSampler):
+    """A particle filter: one step for each observation, with resampling between steps.
+
+    It resamples when the effective sample size falls below `ess_threshold * particles`, and always
+    for a threshold of 1. `resampler` is "systematic", "stratified", "residual", "multinomial", or a
+    function of the weights and a NumPy `Generator` that returns the ancestors' indices. The names
+    in `watch` get filtering distributions, under `result.filtered(name)`.
+
+    With `history=False` its memory does not grow: a result has only the latest value under each
+    name, and the figures of the steps since the last `feed`.
+    """
+
+    def __init__(
+        self,
+        model: Model[Any],
+        *,
+        particles: int = 1000,
+        seed: int | None = None,
+        accumulators: Plugins = (),
+        engine: str = "auto",
+        threads: int | None = None,
+        resampler: str | Resampler = "systematic",
+        ess_threshold: float = 0.5,
+        watch: Iterable[str] = (),
+        history: bool = True,
+    ) -> None:
+        resampler = resolve_resampler(resampler)
+        super().__init__(model, particles, seed, accumulators, engine, threads)
+        least = least_ess(ess_threshold, self._particles)
+        self._resampling, self._watch = (
+            Resampling.of(self._key, least, resampler),
+            check_watch(watch),
+        )
+        self._launch(
+            FilterState,
+            self._particles,
+            resampler=describe_resampler(resampler),
+            ess_threshold=float(ess_threshold),
+            watch=self._watch,
+            history=check_flag("history", history),
+        )
