@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from ppl.accumulators._contract import Accumulator, Site
 from ppl.syntax import nested_codes
-from ppl.tasks._reach import reached
+from ppl.tasks import reached
 
 
 class _Total(Accumulator):

@@ -9,7 +9,7 @@ from ppl.accumulators._likelihood import LogLikelihood, LogPrior
 from ppl.accumulators._names import near_names
 from ppl.accumulators._values import Values
 from ppl.accumulators._watchers import PointwiseLogLikelihood, SiteCounts
-from ppl.tasks._duplicate import deep_copy
+from ppl.tasks import deep_copy
 
 Plugins = Iterable[Accumulator | str]
 

@@ -12,7 +12,7 @@ from ppl.accumulators._likelihood import LogLikelihood, LogPrior
 from ppl.accumulators._names import Name, base_of, canonical_name, format_name, near_names
 from ppl.accumulators._stacking import stack_sites
 from ppl.accumulators._values import Values
-from ppl.tasks._duplicate import deep_copy
+from ppl.tasks import deep_copy
 
 
 class VarInfo:

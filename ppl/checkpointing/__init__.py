@@ -1,7 +1,14 @@
 """Runs loops backwards in bounded memory, by keeping a few states and computing the rest again."""
 
 from ppl.checkpointing._loops import loop_gradient, reverse_states, reverse_task
-from ppl.checkpointing._schedules import BinomialSchedule, PeriodicSchedule
+from ppl.checkpointing._reversal import Reversal
+from ppl.checkpointing._schedules import (
+    KEEP_ALL,
+    BinomialSchedule,
+    PeriodicSchedule,
+    Schedule,
+    plan_of,
+)
 
 __all__ = [
     "BinomialSchedule",
@@ -10,3 +17,8 @@ __all__ = [
     "reverse_states",
     "reverse_task",
 ]
+
+
+def __dir__() -> list[str]:
+    """The other names are for the rest of `ppl`."""
+    return __all__

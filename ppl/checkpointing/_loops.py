@@ -10,8 +10,7 @@ from ppl.checkpointing._repeats import RepeatCheck
 from ppl.checkpointing._reversal import Reversal
 from ppl.checkpointing._schedules import MOST_STEPS, Schedule
 from ppl.errors import TaskError
-from ppl.tasks import TapedTask
-from ppl.tasks._duplicate import deep_copy
+from ppl.tasks import TapedTask, deep_copy
 
 S = TypeVar("S")
 A = TypeVar("A")

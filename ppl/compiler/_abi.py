@@ -7,7 +7,7 @@ one block. `shared` has a cell for each that does not. `inputs` holds the model'
 and addresses. Every cell has eight bytes.
 """
 
-from ppl.numerics._weights import BLOCK
+from ppl.numerics import BLOCK
 
 # The distance between rows. With a power of two, they would compete for the same cache lines.
 STRIDE = BLOCK + 8

@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.accumulators import Accumulator, LogLikelihood
-from ppl.accumulators._likelihood import reads_total
+from ppl.accumulators import Accumulator, LogLikelihood, reads_total
 from ppl.compiler import _abi as abi
 from ppl.compiler._backend.tables import HashTable
 from ppl.compiler._ir import nodes as ir
@@ -21,14 +20,8 @@ from ppl.compiler._purposes.tracing import TracedSite
 from ppl.compiler._row_layouts import Numbers
 from ppl.compiler._staging.stage import CompilePlan, Place, Refusal
 from ppl.compiler._translation import program_for
-from ppl.modeling import Model
-from ppl.modeling._choices import SiteType
-from ppl.modeling._common import CommonState, Purpose
-from ppl.modeling._offers import Offers
-from ppl.modeling._stream import Buffer, current
-from ppl.numerics import Array, Ints
-from ppl.numerics._forms import PSEUDO_LIKELIHOODS
-from ppl.numerics._random import branch
+from ppl.modeling import Buffer, CommonState, Model, Offers, Purpose, SiteType, current
+from ppl.numerics import PSEUDO_LIKELIHOODS, Array, Ints, bits
 
 # Each takes 2 kB of working memory in each thread.
 MOST_ELEMENTS = 100_000
@@ -206,7 +199,7 @@ class CompiledModel:
         """For each draw in the source of this type, the hash of its name up to its indices."""
         if site_type not in self._stems:
             self._stems[site_type] = [
-                functools.reduce(branch, (site.number, *fields), 1)
+                functools.reduce(bits.branch, (site.number, *fields), 1)
                 for site in self.program.sites
                 if site.is_draw and site.pattern
                 if (fields := site.pattern.fields_of(site_type.base)) is not None

@@ -4,13 +4,11 @@ import inspect
 from dataclasses import dataclass
 from typing import Any
 
-from ppl.accumulators._plugins import Plugins, resolve_plugins
+from ppl.accumulators import Plugins, resolve_plugins
 from ppl.compiler._compiled import CompiledModel, describe
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._staging.stage import CompilePlan, Refusal
-from ppl.modeling import Model
-from ppl.modeling._item_types import type_of_items
-from ppl.modeling._model import require_model
+from ppl.modeling import Model, require_model, type_of_items
 
 
 @dataclass(frozen=True, repr=False)

@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.compiler._backend.tables import HashTable, address_of
-from ppl.modeling._item_types import ItemType
-from ppl.modeling._stream import Fed
+from ppl.modeling import Fed, ItemType
 
 
 def cells_of(item_type: ItemType) -> int:

@@ -6,7 +6,7 @@ import string
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ppl.accumulators._names import Name
+from ppl.accumulators import Name
 
 
 @dataclass(frozen=True)

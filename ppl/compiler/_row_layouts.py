@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.modeling._frozen import blank_record, fill
+from ppl.modeling import blank_record, fill
 
 Cells = NDArray[np.int64]
 

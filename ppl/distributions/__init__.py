@@ -1,5 +1,7 @@
 """Probability distributions. Subclass `Distribution` for your own."""
 
+from ppl.distributions import _truncated as truncated
+from ppl.distributions import _variates as variates
 from ppl.distributions._base import Distribution, Rng, Support
 from ppl.distributions._counts import (
     Bernoulli,
@@ -9,6 +11,8 @@ from ppl.distributions._counts import (
     NegativeBinomial,
     Poisson,
 )
+from ppl.distributions._elementwise import Elementwise
+from ppl.distributions._parameters import EXTENDED_REAL, FINITE, NON_NEGATIVE, Parametric, Range
 from ppl.distributions._positive import (
     Exponential,
     Gamma,
@@ -18,8 +22,28 @@ from ppl.distributions._positive import (
     LogNormal,
 )
 from ppl.distributions._real import Beta, Cauchy, Laplace, Normal, StudentT, Uniform
+from ppl.distributions._scipy import as_distribution
+from ppl.distributions._special import LOG_SQRT_2PI, TINY, is_count, log, xlogy
+from ppl.distributions._supports import (
+    HIGH,
+    LOW,
+    OTHER,
+    REAL,
+    SIMPLEX,
+    SORT,
+    WHOLE,
+    is_in_support,
+    support_figures,
+)
 from ppl.distributions._truncated import Truncated
-from ppl.distributions._vectors import Categorical, Dirichlet, Multinomial, MultivariateNormal
+from ppl.distributions._vectors import (
+    SUM_TOLERANCE,
+    Categorical,
+    Dirichlet,
+    Multinomial,
+    MultivariateNormal,
+    VectorFamily,
+)
 
 __all__ = [
     "Bernoulli",
@@ -49,3 +73,8 @@ __all__ = [
     "Truncated",
     "Uniform",
 ]
+
+
+def __dir__() -> list[str]:
+    """The other names are for the rest of `ppl`."""
+    return __all__

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.numerics._forms import reduce
+from ppl.numerics import reduce
 
 # The figures of a support.
 LOW, HIGH, SORT = range(3)

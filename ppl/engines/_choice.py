@@ -3,16 +3,14 @@
 import contextlib
 from typing import Any
 
-from ppl.accumulators._plugins import resolve_plugins
-from ppl.compiler._compiled import CompiledModel, describe
-from ppl.compiler._staging.stage import Refusal
+from ppl.accumulators import resolve_plugins
+from ppl.compiler import CompiledModel, Refusal, describe
 from ppl.engines._compiled.engine import CompiledEngine
 from ppl.engines._engine import Engine, Setup
 from ppl.engines._tasks.engine import TaskEngine
 from ppl.errors import CompileError, PPLError
-from ppl.modeling._common import Purpose
-from ppl.modeling._inventory import Inventory
-from ppl.storage._identity import changed_constant, constants_of
+from ppl.modeling import Inventory, Purpose
+from ppl.storage import identity
 
 ENGINES = ("auto", "tasks", "compiled")
 # Particles times steps. Tasks take about as long over this many as a first compilation does.
@@ -48,12 +46,12 @@ class EngineRecipe:
         self._findings = setup.common.findings()
         # Compiled code has read them for good, whereas tasks see them as they change.
         self._constants: dict[str, Any] = (
-            setup.constants if self._is_compiled else constants_of(Inventory(setup.model))
+            setup.constants if self._is_compiled else identity.constants_of(Inventory(setup.model))
         )
 
     def engine(self) -> Engine:
         setup = Setup(self.model, resolve_plugins(self.plugins), self._threads, self._plan)
-        if changed := changed_constant(self._constants, setup.constants):
+        if changed := identity.changed_constant(self._constants, setup.constants):
             raise PPLError(
                 f"{changed} has another value on a worker. Either it has changed since the sampler "
                 "was made, or its module could not be pickled. Make it an argument of the model"

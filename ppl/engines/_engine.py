@@ -6,23 +6,13 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 from ppl.accumulators import Accumulator
-from ppl.compiler._staging.stage import CompilePlan
+from ppl.compiler import CompilePlan
 from ppl.engines._runs import Order, Runs
 from ppl.errors import CompileError, PerformanceWarning, _warn
-from ppl.modeling import Model
-from ppl.modeling._choices import Choices
-from ppl.modeling._common import CommonState, Purpose
-from ppl.modeling._inventory import Inventory
-from ppl.modeling._item_types import ItemType
-from ppl.modeling._offers import Offer, Offers
+from ppl.modeling import Choices, CommonState, Inventory, ItemType, Model, Offer, Offers, Purpose
 from ppl.numerics import Ints
-from ppl.particles._ancestry import Ancestry
-from ppl.particles._past import Past
-from ppl.particles._paths import Paths
-from ppl.particles._population import Population, Snapshot
-from ppl.storage._identity import constants_of
-from ppl.storage._present import Present
-from ppl.storage._values import Codec
+from ppl.particles import Ancestry, Past, Paths, Population, Snapshot
+from ppl.storage import Codec, Present, identity
 
 
 class BeyondCompiledCode(CompileError):
@@ -50,7 +40,7 @@ class Setup:
 
     @functools.cached_property
     def constants(self) -> dict[str, str]:
-        return constants_of(self.inventory)
+        return identity.constants_of(self.inventory)
 
     def codec(self) -> Codec:
         """For particles that stay in this process."""

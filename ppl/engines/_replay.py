@@ -5,10 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from ppl.numerics import Array
-from ppl.particles._ancestry import Generation
-from ppl.particles._past import Past
-from ppl.particles._population import Population
-from ppl.storage._present import Misfit
+from ppl.particles import Generation, Past, Population
+from ppl.storage import Misfit
 
 
 def replay(population: Population, past: Past, supply: Callable[[Generation], object]) -> None:

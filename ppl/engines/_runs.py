@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl.errors import ModelError
-from ppl.modeling._choices import Choices
-from ppl.modeling._offers import Offers
+from ppl.modeling import Choices, Offers
 from ppl.numerics import Array, Ints
 
 # What a far-fetched value may cause in a sound model. Any other error is the model's own.

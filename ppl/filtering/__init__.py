@@ -1,1 +1,7 @@
 """Private: particle filters, as parts of samplers."""
+
+from ppl.filtering._bank import FilterBank
+from ppl.filtering._figures import Figures, Progress
+from ppl.filtering._filter import NEVER, Filter, Resampling, degeneracy
+from ppl.filtering._sweep import Sweep, Sweeper, lasting_state, path_of
+from ppl.filtering._watching import check_watch

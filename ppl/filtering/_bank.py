@@ -6,23 +6,26 @@ from typing import Annotated, Self
 
 import numpy as np
 
-from ppl.engines._engine import Engine
+from ppl.engines import Engine
 from ppl.filtering._figures import Progress
 from ppl.filtering._filter import FilterLoop
-from ppl.modeling._offers import Offer, Offers
-from ppl.numerics import Array, Flags, Ints, derive_key, kernel
-from ppl.numerics._conditional import pick
-from ppl.numerics._random import branch, uniform_at
-from ppl.numerics._weights import (
+from ppl.modeling import Offer, Offers
+from ppl.numerics import (
+    Array,
+    Flags,
+    Ints,
+    bits,
     combine_blocks,
+    conditional,
+    derive_key,
+    kernel,
     normalise,
     resample_systematically,
     room_for_sums,
     sum_blocks,
 )
-from ppl.particles._paths import Paths
-from ppl.particles._population import Population, Step
-from ppl.storage._fields import Known, Saved, Unsaved
+from ppl.particles import Paths, Population, Step
+from ppl.storage import Known, Saved, Unsaved
 
 
 def _slot_count(known: Known) -> int:
@@ -76,7 +79,7 @@ class FilterBank(FilterLoop):
     def paths(self) -> Paths:
         """One from each filter, by weight."""
         chosen = [
-            pick(row, branch(self.key, -1 - i), self.steps)
+            conditional.pick(row, bits.branch(self.key, -1 - i), self.steps)
             for i, row in enumerate(self.log_weights)
         ]
         return self.population.take(np.arange(len(chosen)) * self._inner + chosen).paths()
@@ -133,7 +136,7 @@ def _resample_rows(logs: Array, is_due: Flags, key: int, step: int, ancestors: I
         own = ancestors[row * width : (row + 1) * width + 1]
         if is_due[row]:
             normalise(logs[row], 0.0, weights)
-            resample_systematically(weights, uniform_at(key, step, row, 1), own)
+            resample_systematically(weights, bits.uniform_at(key, step, row, 1), own)
             logs[row] = -math.log(width)
         for i in range(width):
             own[i] = row * width + (own[i] if is_due[row] else i)

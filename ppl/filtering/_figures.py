@@ -4,11 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
-from ppl.numerics import Array
-from ppl.numerics._growing import Growing
-from ppl.storage._fields import Known
-from ppl.storage._section import Section
-from ppl.storage._values import Codec
+from ppl.numerics import Array, Growing
+from ppl.storage import Codec, Known, Section
 
 
 class Progress(NamedTuple):

@@ -8,11 +8,8 @@ from ppl.errors import DegeneracyError
 from ppl.filtering._figures import Progress
 from ppl.filtering._watching import Watcher
 from ppl.numerics import derive_key
-from ppl.particles._paths import Slots
-from ppl.particles._population import Population, Step
-from ppl.particles._resampling import Resampler, choose_ancestors, systematic
-from ppl.particles._weights import Weights
-from ppl.storage._fields import Saved, Unsaved
+from ppl.particles import Population, Resampler, Slots, Step, Weights, choose_ancestors, systematic
+from ppl.storage import Saved, Unsaved
 
 
 class FilterLoop(abc.ABC):

@@ -7,22 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl.engines._engine import Engine, SweepRule
-from ppl.engines._runs import Order
+from ppl.engines import Engine, Order, SweepRule
 from ppl.errors import PerformanceWarning, _warn
 from ppl.filtering._filter import Filter, degeneracy
-from ppl.modeling._choices import Choices
-from ppl.modeling._offers import Offer, Offers
-from ppl.numerics import Array, Ints, derive_key
-from ppl.numerics._conditional import (
-    MOST_CANDIDATES,
-    NO_REFERENCE,
-    draw_candidates,
-    is_quadratic,
-    pick,
-    resample_around,
-)
-from ppl.particles._population import Population
+from ppl.modeling import Choices, Offer, Offers
+from ppl.numerics import Array, Ints, conditional, derive_key
+from ppl.particles import Population
 
 
 class Sweep(NamedTuple):
@@ -54,7 +44,7 @@ class Sweeper:
     ) -> Sweep:
         """If every particle dies, the log evidence is -inf, or else it raises `DegeneracyError`."""
         offers = Offers(*pinned, *([Offer(reference, is_retraced=True)] if reference else []))
-        candidates = min(self.size, MOST_CANDIDATES) if self.samples_ancestors else 1
+        candidates = min(self.size, conditional.MOST_CANDIDATES) if self.samples_ancestors else 1
         rule = SweepRule(self.size, self.least_ess, candidates * bool(reference), self.is_watchful)
         choosing_key = derive_key(key, "choosing")
         if not must_survive and (outcome := engine.sweep(rule, (key, choosing_key), offers)):
@@ -73,20 +63,20 @@ class Sweeper:
                     return Sweep(-math.inf, np.zeros(own.steps + 1, np.int64), key, offers)
                 log_evidence += own.weights.log_total
         slots = np.empty(own.steps + 1, np.int64)
-        slot = pick(own.weights.logs, choosing_key, len(slots))
+        slot = conditional.pick(own.weights.logs, choosing_key, len(slots))
         for step in reversed(range(len(slots))):
             slots[step], slot = slot, history[step][slot] if step in history else slot
         return Sweep(log_evidence, slots, key, offers)
 
     def _ancestors(self, at: Filter, candidates: int, offers: Offers, key: int) -> Ints:
-        weights, ancestor = at.weights.normalised, 0 if candidates else NO_REFERENCE
+        weights, ancestor = at.weights.normalised, 0 if candidates else conditional.NO_REFERENCE
         if candidates > 1:
             chosen = np.empty(candidates, np.intp)
-            draw_candidates(weights, key, at.steps, chosen, np.empty(self.size))
+            conditional.draw_candidates(weights, key, at.steps, chosen, np.empty(self.size))
             scores = self._rescore(at.population, chosen, offers, at.steps)
-            ancestor = int(chosen[pick(scores, key, at.steps)])
+            ancestor = int(chosen[conditional.pick(scores, key, at.steps)])
         children = np.empty(2 * self.size, np.intp)
-        resample_around(weights, ancestor, key, at.steps, children)
+        conditional.resample_around(weights, ancestor, key, at.steps, children)
         return children[: self.size].copy()
 
     def _rescore(self, population: Population, chosen: Ints, offers: Offers, step: int) -> Array:
@@ -112,7 +102,7 @@ class Sweeper:
             if not gains.observed or rivals.live.same_as(rivals.live, zeros).all():
                 break
         rivals.close()
-        if self.is_watchful and not gains.observed and is_quadratic(step, count):
+        if self.is_watchful and not gains.observed and conditional.is_quadratic(step, count):
             self._warn_of_cost(population.take(chosen[alive]), offers, count // 2)
         return scores
 

@@ -8,15 +8,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from ppl.accumulators._names import Name, format_name
+from ppl.accumulators import Name, format_name
 from ppl.errors import DiagnosticWarning, _warn
 from ppl.numerics import Array
-from ppl.particles._paths import SiteColumn, Slots, joined
-from ppl.results._filtered import Marginal
-from ppl.results._statistics import Weighted
-from ppl.storage._fields import Known
-from ppl.storage._section import Section, narrow
-from ppl.storage._values import Codec, group
+from ppl.particles import SiteColumn, Slots, joined
+from ppl.results import Marginal, Weighted
+from ppl.storage import Codec, Known, Section, group, narrow
 
 _lock = threading.Lock()
 

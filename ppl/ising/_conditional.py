@@ -17,8 +17,7 @@ from ppl.ising._frame_kernel import FrameKernel
 from ppl.ising._frames import Frames
 from ppl.ising._gibbs import LogOdds
 from ppl.ising._graph import Graph
-from ppl.numerics import Array
-from ppl.numerics._forms import prepared, pseudo_likelihood
+from ppl.numerics import Array, prepared, pseudo_likelihood
 
 MOST_PARAMETERS = 2_000_000_000
 # Fewer frames are quicker one by one than as a mostly empty word.

@@ -6,13 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.distributions import Distribution, Support
-from ppl.distributions._base import Rng
+from ppl.distributions import Distribution, Rng, Support
 from ppl.errors import ModelError
 from ppl.ising._frames import is_batch
-from ppl.numerics import Array
-from ppl.numerics._forms import prepared
-from ppl.tasks._worker import current_task
+from ppl.numerics import Array, prepared
+from ppl.tasks import current_task
 
 
 class PseudoLikelihood(Distribution[Any]):

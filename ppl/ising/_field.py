@@ -16,8 +16,7 @@ from ppl.ising._distribution import PseudoLikelihood, note_pseudo_likelihood
 from ppl.ising._frames import Frames, as_input
 from ppl.ising._gibbs import SWEEPS, LogOdds, draw_frame
 from ppl.ising._graph import Graph
-from ppl.numerics import Array, derive_key, kernel, key_from_seed
-from ppl.numerics._threads import usable_cores
+from ppl.numerics import Array, derive_key, kernel, key_from_seed, usable_cores
 
 # For features, covariates and offsets. A fit takes the fourth power of a covariate.
 LARGEST = 1e50

@@ -7,7 +7,7 @@ import numpy as np
 
 from ppl.ising._distribution import PseudoLikelihood
 from ppl.ising._field import LARGEST, Field
-from ppl.numerics._forms import compiled_form_of, parameter
+from ppl.numerics import compiled_form_of, parameter
 
 
 @compiled_form_of(Field.__call__)

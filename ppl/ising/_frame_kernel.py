@@ -12,9 +12,7 @@ import numpy as np
 from ppl.ising._graph import Graph, Indices
 from ppl.ising._packing import Bits
 from ppl.ising._scoring import BLOCK, add_rows, find_ones, score_block, set_offsets
-from ppl.numerics import Array, jitable, kernel
-from ppl.numerics._threads import run_as_team, share
-from ppl.numerics._types import aligned_zeros
+from ppl.numerics import Array, aligned_zeros, jitable, kernel, run_as_team, share
 
 _SPARSE_BELOW_ONE_IN = 16
 _ONE = np.uint32(1)

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from ppl.ising import _packing
 from ppl.ising._graph import Graph
 from ppl.ising._packing import WORD, Bits, Words
-from ppl.numerics import read_only
-from ppl.numerics._threads import run_as_team
+from ppl.numerics import read_only, run_as_team
 
 _COMPILED_TYPES = {np.dtype(kind) for kind in ["?", "i1", "u1", "i2", "i4", "i8", "f4", "f8"]}
 # A chunk has about this many words, so that waking the threads is a small part of its time.

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.numerics import kernel
-from ppl.numerics._threads import share
+from ppl.numerics import kernel, share
 
 Bits = NDArray[np.uint8]
 Words = NDArray[np.uint64]

@@ -6,8 +6,7 @@ import numpy as np
 
 from ppl.ising._graph import Indices
 from ppl.ising._packing import Bits
-from ppl.numerics import Array, exp_of_minus, kernel
-from ppl.numerics._memory import ints_at, start_of
+from ppl.numerics import Array, exp_of_minus, kernel, memory
 
 # A block of log odds stays in the first-level cache, and 2 ** BLOCK does not overflow.
 BLOCK = 1000
@@ -83,7 +82,7 @@ def set_offsets(out: Array, offset: Array, start: int) -> None:
 def find_ones(y: Bits, ones: Indices) -> Indices:
     """It skips empty stretches, and has no branch within one, which would be mispredicted."""
     count, whole = np.uint64(0), len(y) - len(y) % _STRETCH
-    words = ints_at(start_of(y))
+    words = memory.ints_at(memory.start_of(y))
     for start in range(0, len(y), _STRETCH):
         at = start // 8
         if start == whole or words[at] | words[at + 1] | words[at + 2] | words[at + 3]:

@@ -7,8 +7,7 @@ from numpy.typing import NDArray
 
 from ppl.ising._packing import Bits, Words, unpack
 from ppl.ising._scoring import BLOCK, add_rows, find_ones, score_block, set_offsets
-from ppl.numerics import Array, kernel
-from ppl.numerics._threads import share
+from ppl.numerics import Array, kernel, share
 
 _ONE = np.uint32(1)
 

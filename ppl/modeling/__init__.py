@@ -1,8 +1,40 @@
 """The modelling language."""
 
-from ppl.modeling._model import Model, model
-from ppl.modeling._requests import factor, observe, record, sample
-from ppl.modeling._stream import Stream
+from ppl.modeling import _requests as requests
+from ppl.modeling._choices import (
+    Choices,
+    Family,
+    SiteType,
+    aligned,
+    choices_of,
+    law_of,
+    require_room,
+    rows_of,
+    side_by_side,
+    site_type_of,
+)
+from ppl.modeling._common import CommonState, Findings, Purpose
+from ppl.modeling._data import Data, as_submodel_argument
+from ppl.modeling._frozen import (
+    Frozen,
+    FrozenDict,
+    FrozenList,
+    FrozenSet,
+    attributes_of,
+    blank_record,
+    fill,
+)
+from ppl.modeling._given import Given, Retraced
+from ppl.modeling._handlers import Pin, Prefix, handled
+from ppl.modeling._interpreter import BODY_RUNTIMES
+from ppl.modeling._inventory import Inventory, fields_of
+from ppl.modeling._item_types import ItemType, type_of_items, widest
+from ppl.modeling._location import describe_place, label, loop_positions, suspended_line
+from ppl.modeling._model import Model, model, require_model
+from ppl.modeling._offers import EVERY_SLOT, Offer, Offers
+from ppl.modeling._randomness import watching_global_generators
+from ppl.modeling._requests import Factor, Observe, Request, Sample, factor, observe, record, sample
+from ppl.modeling._run import Run
+from ppl.modeling._stream import Buffer, Cursor, Fed, Stream, Waiting, current, reading
+from ppl.modeling._tables import Column, Row, Table, is_pandas, row_type
 from ppl.modeling._task import ModelTask
-
-__all__ = ["Model", "ModelTask", "Stream", "factor", "model", "observe", "record", "sample"]

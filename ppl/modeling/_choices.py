@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.accumulators._names import Name
-from ppl.distributions._supports import OTHER
+from ppl.accumulators import Name
+from ppl.distributions import OTHER
 from ppl.numerics import Array, Ints, kernel
 
 # Sites times runs times elements. Each takes up to 100 bytes during a move.

@@ -3,7 +3,7 @@
 import enum
 from typing import Any, NamedTuple
 
-from ppl.accumulators._names import base_of, format_name, near_names
+from ppl.accumulators import base_of, format_name, near_names
 from ppl.errors import DiagnosticWarning, ModelError, _warn
 from ppl.modeling._data import Data
 from ppl.modeling._given import Claim

@@ -29,12 +29,7 @@ from ppl.modeling._requests import Request
 from ppl.modeling._stream import Stream
 from ppl.modeling._tables import Column, Table, is_pandas, is_pandas_vector, vector_values
 from ppl.numerics import read_only
-from ppl.tasks import Shared
-from ppl.tasks._arrays import memory_owner
-from ppl.tasks._compare import same_state
-from ppl.tasks._duplicate import deep_copy
-from ppl.tasks._origins import is_users
-from ppl.tasks._sharing import ATOMS
+from ppl.tasks import ATOMS, Shared, deep_copy, is_users, memory_owner, same_state
 
 RANDOM_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 _PLAIN = {float, int, bool, str, type(None)}

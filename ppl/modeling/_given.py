@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.accumulators._names import Name, canonical_name, format_name
+from ppl.accumulators import Name, canonical_name, format_name
 from ppl.errors import ModelError
 from ppl.modeling._data import Data, is_missing
 from ppl.modeling._frozen import Frozen

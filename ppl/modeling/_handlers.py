@@ -5,7 +5,7 @@ from collections.abc import Generator
 from dataclasses import dataclass
 from typing import Any
 
-from ppl.accumulators._names import canonical_name
+from ppl.accumulators import canonical_name
 from ppl.modeling._frozen import Frozen
 from ppl.modeling._given import Claim, Given, as_drawn
 from ppl.modeling._requests import Request, Sample

@@ -15,10 +15,7 @@ from ppl.modeling._requests import Factor, Observe, Sample
 from ppl.modeling._run import Run
 from ppl.modeling._shortcut import FORMULAS, OBSERVE, SAMPLE, shorten_sites, spelled_out
 from ppl.numerics import SCALARS
-from ppl.tasks import produce
-from ppl.tasks._lowering.scope import LoweringOptions
-from ppl.tasks._runtime import runtime_for
-from ppl.tasks._worker import current_task
+from ppl.tasks import LoweringOptions, current_task, produce, runtime_for
 
 # By whether the task tracks a type.
 BODY_RUNTIMES = [

@@ -15,7 +15,7 @@ from ppl.modeling._handlers import Pin
 from ppl.modeling._model import Model
 from ppl.modeling._tables import Table
 from ppl.syntax import nested_codes
-from ppl.tasks._origins import MISSING, content_of, global_paths, is_users, is_users_module, resolve
+from ppl.tasks import MISSING, content_of, global_paths, is_users, is_users_module, resolve
 
 # A longer container is data as a whole, and its items get no labels.
 _MOST_PARTS = 64

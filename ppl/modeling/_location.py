@@ -9,16 +9,14 @@ from collections.abc import Iterator
 from types import FrameType, NoneType, TracebackType
 from typing import Any
 
-from ppl.accumulators._names import canonical_name, format_name
+from ppl.accumulators import canonical_name, format_name
 from ppl.errors import ModelError
 from ppl.modeling._frozen import WRITE_TO_DATA
 from ppl.modeling._handlers import Prefix, handled
 from ppl.modeling._requests import Request
 from ppl.modeling._run import Run
 from ppl.syntax import NoSourceError, dotted_name, read_definition
-from ppl.tasks._lowering.scope import PREFIX
-from ppl.tasks._origins import is_ours, is_users
-from ppl.tasks._program import delegation_chain, programs_by_code
+from ppl.tasks import PREFIX, delegation_chain, is_ours, is_users, programs_by_code
 
 # The parts of an expression that can be evaluated again with no effect.
 _PURE = (

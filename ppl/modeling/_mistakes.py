@@ -6,7 +6,7 @@ from typing import Any
 from ppl.distributions import Distribution
 from ppl.errors import ModelError
 from ppl.modeling._requests import Request
-from ppl.tasks._sharing import ATOMS
+from ppl.tasks import ATOMS
 
 
 def refuse_unused(value: Any, depth: int = 3) -> None:

@@ -10,9 +10,7 @@ from collections.abc import Callable, Generator, Mapping
 from types import FrameType
 from typing import Any, Generic, NoReturn, ParamSpec, TypeVar
 
-from ppl.accumulators import VarInfo
-from ppl.accumulators._names import Name
-from ppl.accumulators._plugins import Plugins, resolve_plugins
+from ppl.accumulators import Name, Plugins, VarInfo, resolve_plugins
 from ppl.modeling._common import CommonState, Purpose
 from ppl.modeling._data import Data, as_submodel_argument
 from ppl.modeling._given import Given
@@ -27,9 +25,7 @@ from ppl.modeling._randomness import (
 from ppl.modeling._run import Run
 from ppl.modeling._task import ModelTask
 from ppl.numerics import key_from_seed
-from ppl.tasks import Shared
-from ppl.tasks._copier import Copier
-from ppl.tasks._worker import current_task
+from ppl.tasks import Copier, Shared, current_task
 
 P = ParamSpec("P")
 R_co = TypeVar("R_co", covariant=True)

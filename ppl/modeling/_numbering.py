@@ -9,8 +9,7 @@ import itertools
 from collections.abc import Iterable
 from typing import Any
 
-from ppl.accumulators._chain import Link
-from ppl.accumulators._names import Name, base_of, canonical_name
+from ppl.accumulators import Link, Name, base_of, canonical_name
 
 # A model may make up a new string for each site, and must still run in constant memory.
 _MOST_BASES = 200

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.accumulators._names import Name, format_name
+from ppl.accumulators import Name, format_name
 from ppl.modeling._choices import Choices, SiteType
 from ppl.modeling._frozen import Frozen
-from ppl.tasks._duplicate import deep_copy
+from ppl.tasks import deep_copy
 
 # As a `group`: one run for all slots.
 EVERY_SLOT = 2**62

@@ -10,9 +10,15 @@ import numpy as np
 
 from ppl.errors import DiagnosticWarning, _warn
 from ppl.modeling._data import RANDOM_GENERATORS
-from ppl.tasks._origins import MISSING, content_of, global_paths, is_users, resolve
-from ppl.tasks._reach import reached
-from ppl.tasks._replay import global_random_state
+from ppl.tasks import (
+    MISSING,
+    content_of,
+    global_paths,
+    global_random_state,
+    is_users,
+    reached,
+    resolve,
+)
 
 
 def warn_of_own_draws(model_name: str) -> None:

@@ -4,11 +4,10 @@ import sys
 from collections.abc import Generator
 from typing import Any, Generic, NoReturn, TypeVar, overload
 
-from ppl.accumulators._names import Name, format_name
-from ppl.distributions import Distribution
-from ppl.distributions._scipy import as_distribution
+from ppl.accumulators import Name, format_name
+from ppl.distributions import Distribution, as_distribution
 from ppl.errors import ModelError
-from ppl.tasks._worker import current_task
+from ppl.tasks import current_task
 
 T = TypeVar("T")
 

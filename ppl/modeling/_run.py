@@ -5,18 +5,13 @@ import math
 from types import NoneType
 from typing import Any
 
-from ppl.accumulators import Accumulator, LogLikelihood, VarInfo
-from ppl.accumulators._chain import Chain, Link
-from ppl.accumulators._likelihood import LogPrior
-from ppl.accumulators._values import Values
+from ppl.accumulators import Accumulator, Chain, Link, LogLikelihood, LogPrior, Values, VarInfo
 from ppl.modeling._common import CommonState, Purpose
 from ppl.modeling._given import Given, Retraced
 from ppl.modeling._numbering import LookBack
 from ppl.modeling._offers import Offers
 from ppl.numerics import Draws
-from ppl.tasks._copier import Copier
-from ppl.tasks._duplicate import deep_copy
-from ppl.tasks._sharing import ATOMS
+from ppl.tasks import ATOMS, Copier, deep_copy
 
 
 class Run:

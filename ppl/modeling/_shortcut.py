@@ -15,7 +15,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ppl import distributions
-from ppl.distributions._elementwise import Elementwise
+from ppl.distributions import Elementwise
 from ppl.modeling._requests import observe, sample
 from ppl.syntax import own_nodes
 

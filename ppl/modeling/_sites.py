@@ -5,10 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ppl.accumulators._names import Name, format_name
-from ppl.accumulators._values import Withheld
-from ppl.distributions import Distribution
-from ppl.distributions._supports import OTHER, is_in_support, support_figures
+from ppl.accumulators import Name, Withheld, format_name
+from ppl.distributions import OTHER, Distribution, is_in_support, support_figures
 from ppl.errors import ModelError
 from ppl.modeling._choices import site_type_of
 from ppl.modeling._common import Purpose
@@ -22,8 +20,7 @@ from ppl.modeling._numbering import LookBack
 from ppl.modeling._requests import Factor, Record, Request, Sample
 from ppl.modeling._run import Run
 from ppl.numerics import SCALARS, read_only
-from ppl.tasks._duplicate import deep_copy
-from ppl.tasks._sharing import ATOMS
+from ppl.tasks import ATOMS, deep_copy
 
 _SIMULATING = (Purpose.SIMULATE, Purpose.PREDICT)
 

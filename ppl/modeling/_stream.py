@@ -9,7 +9,7 @@ from typing import Any, Generic, NoReturn, Self, TypeVar
 from ppl.errors import ModelError
 from ppl.modeling._frozen import Frozen
 from ppl.modeling._item_types import NO_ITEMS, ItemType, type_of_items, widest
-from ppl.tasks._worker import current_task
+from ppl.tasks import current_task
 
 T = TypeVar("T")
 

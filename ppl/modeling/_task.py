@@ -10,9 +10,7 @@ from ppl.modeling._interpreter import interpret
 from ppl.modeling._offers import Offers
 from ppl.modeling._run import Run
 from ppl.numerics import key_from_seed
-from ppl.tasks import Shared, TapedTask
-from ppl.tasks._program import delegation_chain
-from ppl.tasks._sharing import SharedObjects
+from ppl.tasks import Shared, SharedObjects, TapedTask, delegation_chain
 
 
 class ModelTask(TapedTask):

@@ -1,1 +1,6 @@
 """Private: Metropolis moves of whole runs, and their tuning."""
+
+from ppl.moves._metropolis import ModelTarget, Rejections, Scored, log_gain
+from ppl.moves._mover import MOVES, RUNS_PER_PARTICLE, Mover
+from ppl.moves._parameters import ParameterNames, ParameterVector, require_sites, weightless
+from ppl.moves._random_walk import JOINT, RandomWalk, WalkTuning

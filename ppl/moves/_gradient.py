@@ -7,7 +7,7 @@ density decides on acceptance.
 import numpy as np
 
 from ppl.errors import PerformanceWarning, _warn
-from ppl.modeling._choices import Choices
+from ppl.modeling import Choices
 from ppl.moves._metropolis import ModelTarget, Scored
 from ppl.moves._space import Space
 from ppl.moves._wiring import Term, slopes_of, terms_of

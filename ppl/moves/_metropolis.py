@@ -13,11 +13,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ppl.engines._engine import Engine
-from ppl.engines._runs import Order, Runs, describe_error
+from ppl.engines import Engine, Order, Runs, describe_error
 from ppl.errors import DiagnosticWarning, _warn
-from ppl.modeling._choices import Choices, aligned
-from ppl.modeling._offers import Offer, Offers
+from ppl.modeling import Choices, Offer, Offers, aligned
 from ppl.numerics import Array, Flags, Ints
 
 # A long run makes a few far-fetched proposals. An error near the posterior is met again and again.

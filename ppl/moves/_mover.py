@@ -7,14 +7,14 @@ from typing import Annotated
 import numpy as np
 
 from ppl.errors import DiagnosticWarning, _warn
-from ppl.modeling._choices import Choices
+from ppl.modeling import Choices
 from ppl.moves._gradient import Gradient, gradient_for
 from ppl.moves._metric import Metric
 from ppl.moves._metropolis import ModelTarget, Rejections, Scored, Target, log_gain
 from ppl.moves._site_moves import SitePicker
 from ppl.moves._space import Space
 from ppl.numerics import Array, Flags, draw_key
-from ppl.storage._fields import Saved, Unsaved
+from ppl.storage import Saved, Unsaved
 
 MOVES = ("auto", "random_walk", "mala", "hmc")
 # What all the moves of one particle take on tasks, at the least, in plain runs of the model.

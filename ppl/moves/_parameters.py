@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ppl.accumulators._names import Name, canonical_name, format_name, near_names
-from ppl.distributions._supports import OTHER, WHOLE
+from ppl.accumulators import Name, canonical_name, format_name, near_names
+from ppl.distributions import OTHER, WHOLE
 from ppl.errors import ModelError
-from ppl.modeling._choices import Choices, Family, SiteType, rows_of, side_by_side
-from ppl.modeling._offers import EVERY_SLOT, Offer
+from ppl.modeling import EVERY_SLOT, Choices, Family, Offer, SiteType, rows_of, side_by_side
 from ppl.moves._space import CONTINUOUS, Layout, sorts_of
 from ppl.moves._transform import Transform
 from ppl.numerics import Array

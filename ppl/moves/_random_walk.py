@@ -9,8 +9,7 @@ import numpy as np
 from ppl.moves._parameters import ParameterVector
 from ppl.moves._space import nudged, spread_of
 from ppl.numerics import Array
-from ppl.storage._fields import Known, Saved
-from ppl.storage._section import Section
+from ppl.storage import Known, Saved, Section
 
 # In place of a coordinate: all the continuous ones together.
 JOINT = -1

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from ppl.distributions._supports import WHOLE
-from ppl.modeling._choices import Choices, rows_of
+from ppl.distributions import WHOLE
+from ppl.modeling import Choices, rows_of
 from ppl.moves._space import CONTINUOUS, Layout, nudged, sorts_of, spread_of
 
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.accumulators._names import Name
-from ppl.distributions._supports import HIGH, LOW, OTHER, REAL, SIMPLEX, SORT
-from ppl.modeling._choices import Choices, Family, SiteType, rows_of
+from ppl.accumulators import Name
+from ppl.distributions import HIGH, LOW, OTHER, REAL, SIMPLEX, SORT
+from ppl.modeling import Choices, Family, SiteType, rows_of
 from ppl.moves._transform import Transform
 from ppl.numerics import Array, Ints
 

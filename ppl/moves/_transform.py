@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy.special import log_softmax
 
-from ppl.distributions._supports import HIGH, LOW
+from ppl.distributions import HIGH, LOW
 from ppl.numerics import Array, kernel
 
 

@@ -10,16 +10,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ppl.accumulators import Accumulator, Site
-from ppl.accumulators._chain import Chain
-from ppl.compiler._staging.stage import CompilePlan
-from ppl.distributions import Distribution
-from ppl.distributions._elementwise import Elementwise
-from ppl.engines._choice import choose_engine
-from ppl.engines._engine import Setup, follow
-from ppl.engines._runs import NUMERICAL_ERRORS
-from ppl.modeling import Model
-from ppl.modeling._choices import Choices, site_type_of
+from ppl.accumulators import Accumulator, Chain, Site
+from ppl.compiler import CompilePlan
+from ppl.distributions import Distribution, Elementwise
+from ppl.engines import NUMERICAL_ERRORS, Setup, choose_engine, follow
+from ppl.modeling import Choices, Model, site_type_of
 from ppl.moves._space import Layout
 from ppl.numerics import Array, Ints
 

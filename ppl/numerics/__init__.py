@@ -1,22 +1,59 @@
 """Private: random numbers and elementary functions, for Python and for compiled code."""
 
+from ppl.numerics import _conditional as conditional
+from ppl.numerics import _elementary as elementary
+from ppl.numerics import _forms as intrinsics
+from ppl.numerics import _memory as memory
+from ppl.numerics import _random as bits
+from ppl.numerics._conditional import (
+    MOST_CANDIDATES,
+    NO_REFERENCE,
+    draw_candidates,
+    is_quadratic,
+    pick,
+    resample_around,
+)
 from ppl.numerics._elementary import exp_of_minus
+from ppl.numerics._forms import (
+    FORMS,
+    PSEUDO_LIKELIHOODS,
+    PURE,
+    broadcast_shape,
+    compiled_form_of,
+    each,
+    numbers,
+    observed,
+    parameter,
+    prepared,
+    pseudo_likelihood,
+    pure,
+    reduce,
+    refuse,
+)
+from ppl.numerics._growing import Growing
 from ppl.numerics._jit import elementwise, jitable, kernel
-from ppl.numerics._random import Draws, derive_key, draw_key, key_from_seed
-from ppl.numerics._types import SCALARS, Array, Flags, Ints, read_only
-
-__all__ = [
-    "SCALARS",
-    "Array",
-    "Draws",
-    "Flags",
-    "Ints",
-    "derive_key",
-    "draw_key",
-    "elementwise",
-    "exp_of_minus",
-    "jitable",
-    "kernel",
-    "key_from_seed",
-    "read_only",
-]
+from ppl.numerics._memory import call_for_int, floats_at, ints_at, read_shared, start_of
+from ppl.numerics._random import (
+    SLOT_SPACING,
+    Draws,
+    branch,
+    derive_key,
+    draw_key,
+    key_from_seed,
+    leaf,
+    normal_from,
+    uniform_at,
+    uniform_from,
+)
+from ppl.numerics._rivals import draw_by_weight, effective_distinct, keep_or_swap
+from ppl.numerics._threads import run_as_team, share, submit, usable_cores
+from ppl.numerics._types import SCALARS, Array, Flags, Ints, aligned_zeros, read_only
+from ppl.numerics._weights import (
+    BLOCK,
+    combine_blocks,
+    normalise,
+    resample_systematically,
+    room_for_sums,
+    sum_block,
+    sum_blocks,
+)

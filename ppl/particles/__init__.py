@@ -1,1 +1,28 @@
 """Private: what samplers and engines both speak of: populations, weights, ancestry, paths."""
+
+from ppl.particles._ancestry import Ancestry, Generation, Series, Span
+from ppl.particles._past import Past
+from ppl.particles._paths import (
+    Paths,
+    Replayable,
+    SiteColumn,
+    Slots,
+    StepTable,
+    TracedPaths,
+    as_array,
+    columns_of,
+    concatenated,
+    distinct_draws,
+    effective_number,
+    joined,
+    values_by_slot,
+)
+from ppl.particles._population import Leap, LiveState, Population, Snapshot, Step
+from ppl.particles._resampling import (
+    Resampler,
+    choose_ancestors,
+    describe_resampler,
+    resolve_resampler,
+    systematic,
+)
+from ppl.particles._weights import Weights, least_ess, next_power

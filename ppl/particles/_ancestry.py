@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ppl.accumulators._chain import Link, links
-from ppl.modeling._offers import Offers
+from ppl.accumulators import Link, links
+from ppl.modeling import Offers
 from ppl.numerics import Ints
 from ppl.particles._paths import SiteColumn, Slots, as_array
 

@@ -7,13 +7,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ppl.accumulators._chain import Link
-from ppl.accumulators._names import Name, format_name
+from ppl.accumulators import Link, Name, format_name
 from ppl.numerics import Array
 from ppl.particles._ancestry import Ancestry, Generation, Series
 from ppl.particles._paths import Slots
-from ppl.storage._section import Section, narrow
-from ppl.storage._values import Codec, group, groups_in, leaf, values_of
+from ppl.storage import Codec, Section, group, groups_in, leaf, narrow, values_of
 
 
 class Past(NamedTuple):

@@ -10,13 +10,10 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.accumulators._chain import Link, links
-from ppl.accumulators._names import Name, base_of
-from ppl.accumulators._stacking import with_room_for_nan
-from ppl.accumulators._values import Withheld
-from ppl.modeling._run import Run
+from ppl.accumulators import Link, Name, Withheld, base_of, links, with_room_for_nan
+from ppl.modeling import Run
 from ppl.numerics import Array
-from ppl.tasks._duplicate import deep_copy
+from ppl.tasks import deep_copy
 
 Slots = NDArray[np.intp]
 

@@ -7,15 +7,13 @@ from typing import Any, NamedTuple, Protocol, Self
 
 from numpy.typing import NDArray
 
-from ppl.accumulators._names import Name
-from ppl.modeling._choices import Choices
-from ppl.modeling._offers import Offers
+from ppl.accumulators import Name
+from ppl.modeling import Choices, Offers
 from ppl.numerics import Array, Flags
 from ppl.particles._past import Past
 from ppl.particles._paths import Paths, SiteColumn, Slots
 from ppl.particles._weights import Weights
-from ppl.storage._present import Present
-from ppl.storage._values import Codec
+from ppl.storage import Codec, Present
 
 
 class Step(NamedTuple):

@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ppl._checks import guess
-from ppl.numerics import Array, Draws
-from ppl.numerics._weights import resample_systematically
+from ppl.numerics import Array, Draws, resample_systematically
 from ppl.particles._paths import Slots
 
 Resampler = Callable[[Array, np.random.Generator], ArrayLike]

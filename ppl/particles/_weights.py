@@ -7,11 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from ppl.numerics import Array
-from ppl.numerics._weights import combine_blocks, normalise, room_for_sums, sum_blocks
-from ppl.storage._fields import Known
-from ppl.storage._section import Section
-from ppl.storage._values import Codec
+from ppl.numerics import Array, combine_blocks, normalise, room_for_sums, sum_blocks
+from ppl.storage import Codec, Known, Section
 
 
 class Weights:

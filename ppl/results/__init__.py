@@ -1,5 +1,10 @@
 """What a sampler returns."""
 
+from ppl.results._collapse import are_few
+from ppl.results._filtered import Marginal
+from ppl.results._joined_paths import JoinedPaths
+from ppl.results._latest_paths import LatestPaths
+from ppl.results._mixing import Chains
+from ppl.results._origin import Kind, Origin
 from ppl.results._result import Result
-
-__all__ = ["Result"]
+from ppl.results._statistics import Weighted

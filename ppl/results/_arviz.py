@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.accumulators._names import Name
-from ppl.accumulators._stacking import stack_sites
+from ppl.accumulators import Name, stack_sites
 from ppl.errors import DiagnosticWarning, _warn
 from ppl.numerics import Array
-from ppl.particles._paths import Paths, Slots
+from ppl.particles import Paths, Slots
 from ppl.results._dataframe import require_room, unused
 from ppl.results._extras import require
 from ppl.results._origin import Origin

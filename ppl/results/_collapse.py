@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from ppl.accumulators._names import Name, base_of, format_name
+from ppl.accumulators import Name, base_of, format_name
 from ppl.errors import DiagnosticWarning, _warn
-from ppl.particles._paths import effective_number
+from ppl.particles import effective_number
 from ppl.results._sites import SiteView
 
 # With fewer, a mean is off by over a fifth of the posterior's standard deviation.

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.accumulators._names import Name
-from ppl.accumulators._stacking import MOST_STACKED_ELEMENTS
+from ppl.accumulators import MOST_STACKED_ELEMENTS, Name
 from ppl.results._extras import require
 from ppl.results._sites import Names, SiteView
 

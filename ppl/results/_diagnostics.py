@@ -6,9 +6,9 @@ from typing import Protocol
 
 import numpy as np
 
-from ppl.accumulators._names import Name, base_of
+from ppl.accumulators import Name, base_of
 from ppl.numerics import Array
-from ppl.particles._paths import distinct_draws
+from ppl.particles import distinct_draws
 from ppl.results._collapse import LEAST_ANCESTORS, collapsed
 from ppl.results._mixing import mixing
 from ppl.results._origin import Kind, Origin

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppl._checks import check_choice
-from ppl.accumulators._names import Name, base_of
+from ppl.accumulators import Name, base_of
 from ppl.numerics import Array
 from ppl.results import _panels
 from ppl.results._diagnostics import Diagnostics

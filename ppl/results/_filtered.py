@@ -6,8 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ppl.accumulators._names import Name
-from ppl.accumulators._stacking import stack_sites
+from ppl.accumulators import Name, stack_sites
 from ppl.numerics import Array
 from ppl.results._statistics import Weighted, quantile_levels
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.accumulators._names import Name, base_of
+from ppl.accumulators import Name, base_of
 from ppl.numerics import Array
-from ppl.particles._paths import (
+from ppl.particles import (
     Paths,
     Replayable,
     SiteColumn,

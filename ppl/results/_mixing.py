@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from ppl.numerics import Array
-from ppl.particles._paths import SiteColumn
+from ppl.particles import SiteColumn
 
 
 class Chains(NamedTuple):

@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from ppl.accumulators import Accumulator
-from ppl.modeling import Model
-from ppl.modeling._stream import Fed
+from ppl.modeling import Fed, Model
 
 
 class Kind(enum.Enum):

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.accumulators._names import Name
+from ppl.accumulators import Name
 from ppl.numerics import Array, Ints
 from ppl.results._filtered import Marginal
 from ppl.results._sites import Element, SiteView

@@ -12,15 +12,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl._progress import progress_bar
-from ppl.accumulators import Accumulator, LogLikelihood, Site
-from ppl.accumulators._names import Name, base_of, canonical_name
-from ppl.accumulators._stacking import MOST_STACKED_ELEMENTS
-from ppl.modeling import ModelTask
-from ppl.modeling._common import Purpose
-from ppl.modeling._given import Retraced
-from ppl.modeling._stream import reading
+from ppl.accumulators import (
+    MOST_STACKED_ELEMENTS,
+    Accumulator,
+    LogLikelihood,
+    Name,
+    Site,
+    base_of,
+    canonical_name,
+)
+from ppl.modeling import ModelTask, Purpose, Retraced, reading
 from ppl.numerics import Array
-from ppl.particles._paths import Paths, Replayable, Slots, as_array, values_by_slot
+from ppl.particles import Paths, Replayable, Slots, as_array, values_by_slot
 from ppl.results._latest_paths import LatestPaths
 from ppl.results._origin import Origin
 from ppl.results._sites import Element

@@ -7,15 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ppl.accumulators._chain import Chain
-from ppl.accumulators._names import Name, base_of, canonical_name, format_name
+from ppl.accumulators import Chain, Name, base_of, canonical_name, format_name
 from ppl.errors import DiagnosticWarning, ModelError, _warn
-from ppl.modeling import Model
-from ppl.modeling._common import Purpose
-from ppl.modeling._given import Given
-from ppl.modeling._run import Run
+from ppl.modeling import Given, Model, Purpose, Run
 from ppl.numerics import Array, derive_key
-from ppl.particles._paths import Paths, SiteColumn, TracedPaths, columns_of, values_by_slot
+from ppl.particles import Paths, SiteColumn, TracedPaths, columns_of, values_by_slot
 
 
 class PredictedPaths(TracedPaths):

@@ -8,11 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ppl._checks import MOST_PARTICLES, check_count, check_flag
-from ppl.accumulators._names import Name, base_of, canonical_name, format_name, near_names
-from ppl.modeling import Model
-from ppl.modeling._model import require_model
+from ppl.accumulators import Name, base_of, canonical_name, format_name, near_names
+from ppl.modeling import Model, require_model
 from ppl.numerics import Array, key_from_seed, read_only
-from ppl.particles._paths import Paths
+from ppl.particles import Paths
 from ppl.results import _arviz
 from ppl.results._collapse import CollapseCheck
 from ppl.results._dataframe import dataframe

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.accumulators._names import Name, base_of, canonical_name, format_name, near_names
-from ppl.accumulators._stacking import stack_sites
+from ppl.accumulators import Name, base_of, canonical_name, format_name, near_names, stack_sites
 from ppl.numerics import Array
-from ppl.particles._paths import Paths, SiteColumn
+from ppl.particles import Paths, SiteColumn
 from ppl.results._statistics import Weighted
 
 # One name, several, or None for all.

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ppl.numerics import Array
-from ppl.particles._paths import SiteColumn
+from ppl.particles import SiteColumn
 
 
 class Weighted:

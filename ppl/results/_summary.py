@@ -8,7 +8,7 @@ from typing import Self, TypeVar
 
 import numpy as np
 
-from ppl.accumulators._names import Name
+from ppl.accumulators import Name
 from ppl.numerics import Array
 from ppl.results._diagnostics import Diagnostics
 from ppl.results._sites import Element, SiteView

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ppl.errors import DiagnosticWarning, SaveFileError, _warn
-from ppl.storage import _archive as archive
+from ppl.storage import archive
 
 # From this interval on, the wait is at least so many times as long as the last save took.
 _STRETCHED_FROM, _WORK_PER_SAVE = 60, 50

@@ -23,15 +23,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.modeling._choices import Choices
+from ppl.modeling import Choices
 from ppl.numerics import Array, Ints
-from ppl.particles._past import Past
-from ppl.particles._population import Population
-from ppl.storage._draws import read_choices, write_choices
-from ppl.storage._fields import Known, Saved, Size, Unsaved
-from ppl.storage._present import Present
-from ppl.storage._section import Section, narrow
-from ppl.storage._values import Codec
+from ppl.particles import Past, Population
+from ppl.storage import (
+    Codec,
+    Known,
+    Present,
+    Saved,
+    Section,
+    Size,
+    Unsaved,
+    narrow,
+    read_choices,
+    write_choices,
+)
 
 
 class _SavedField(NamedTuple):

@@ -9,18 +9,13 @@ from typing import Any
 import numpy as np
 
 from ppl.errors import PPLError
-from ppl.modeling._data import Data
-from ppl.modeling._item_types import type_of_items, widest
-from ppl.modeling._stream import Buffer, Fed, Waiting, reading
-from ppl.modeling._tables import is_pandas
-from ppl.particles._population import Population
+from ppl.modeling import Buffer, Data, Fed, Waiting, is_pandas, reading, type_of_items, widest
+from ppl.particles import Population
 from ppl.results import Result
 from ppl.running._sampler import Sampler
 from ppl.running._state import bookmarked, restored
 from ppl.running._stepping import S
-from ppl.storage._items import item_type_document, read_item_type
-from ppl.storage._section import Section
-from ppl.storage._values import Codec
+from ppl.storage import Codec, Section, item_type_document, read_item_type
 
 # Items are taken from an iterable in chunks, so that it may be of any length.
 _MOST_ITEMS, _MOST_BYTES = 8192, 2**25

@@ -3,24 +3,12 @@
 from typing import Any
 
 from ppl._checks import check_threads, guess
-from ppl.accumulators._plugins import resolve_plugins
+from ppl.accumulators import resolve_plugins
 from ppl.errors import SaveFileError
-from ppl.modeling import Model
-from ppl.modeling._inventory import Inventory
-from ppl.modeling._model import require_model
-from ppl.particles._resampling import describe_resampler
+from ppl.modeling import Inventory, Model, require_model
+from ppl.particles import describe_resampler
 from ppl.running._sampler import SAMPLERS, FilePath, Loading
-from ppl.storage import _archive as archive
-from ppl.storage._identity import (
-    constants_of,
-    identity_of,
-    plugin_identities,
-    require_same,
-    require_same_plugins,
-)
-from ppl.storage._present import Misfit
-from ppl.storage._section import Section
-from ppl.storage._values import Codec
+from ppl.storage import Codec, Misfit, Section, archive, identity
 
 _OPTIONS = {"accumulators", "resampler", "threads"}
 
@@ -46,9 +34,11 @@ def load(path: FilePath, model: Model[Any], **code: Any) -> Any:
 
 def _sampler_from(document: Section, run: str, model: Model[Any], code: dict[str, Any]) -> Any:
     inventory = Inventory(model)
-    identity = identity_of(model, inventory)
-    require_same(document["model"], identity, constants_of(inventory))
-    require_same_plugins(document.sections("accumulators"), plugin_identities(code["accumulators"]))
+    digests = identity.identity_of(model, inventory)
+    identity.require_same(document["model"], digests, identity.constants_of(inventory))
+    identity.require_same_plugins(
+        document.sections("accumulators"), identity.plugin_identities(code["accumulators"])
+    )
     document.require("sampler", document.get("sampler", str) in SAMPLERS)
     kind, options = SAMPLERS[document.get("sampler", str)], document["options"].entries
     _require_resampler(options, code)
@@ -60,7 +50,7 @@ def _sampler_from(document: Section, run: str, model: Model[Any], code: dict[str
         kind.__init__(sampler, model, **(kind._arguments_from(_with_tuples(options)) | code))
     except (LookupError, TypeError, ValueError) as error:
         raise archive.damaged(f"it declares an absurd option: {error}") from None
-    vars(sampler).update(_run_id=run, _identity=identity)
+    vars(sampler).update(_run_id=run, _identity=digests)
     try:
         sampler._resume(document, Codec(inventory))
     except (SaveFileError, Warning):

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from ppl.engines._engine import BeyondCompiledCode
+from ppl.engines import BeyondCompiledCode
 from ppl.running._autosave import Autosaver
 from ppl.running._stepping import Stepper
 from ppl.running._workers import Workers

@@ -8,31 +8,20 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from ppl._checks import MOST_PARTICLES, check_choice, check_count, check_threads
 from ppl._progress import progress_bar
-from ppl.accumulators._plugins import Plugins, resolve_plugins
-from ppl.compiler._staging.stage import CompilePlan
-from ppl.engines._choice import ENGINES, EngineRecipe, choose_engine
-from ppl.engines._engine import BeyondCompiledCode, Engine, Setup
+from ppl.accumulators import Plugins, resolve_plugins
+from ppl.compiler import CompilePlan
+from ppl.engines import ENGINES, BeyondCompiledCode, Engine, EngineRecipe, Setup, choose_engine
 from ppl.errors import PerformanceWarning, PPLError, _warn
-from ppl.modeling import Model
-from ppl.modeling._common import Findings
-from ppl.modeling._inventory import Inventory
-from ppl.modeling._model import require_model
-from ppl.modeling._stream import Fed, reading
+from ppl.modeling import Fed, Findings, Inventory, Model, reading, require_model
 from ppl.numerics import key_from_seed
-from ppl.results import Result
-from ppl.results._origin import Kind, Origin
+from ppl.results import Kind, Origin, Result
 from ppl.running._autosave import Autosaver
 from ppl.running._documents import document_of, read_record
 from ppl.running._remote import RemoteRun
 from ppl.running._state import bookmarked, copied, restored
 from ppl.running._stepping import S, Stepper
 from ppl.running._workers import Workers, require_executor
-from ppl.storage import _archive as archive
-from ppl.storage._fields import Known
-from ppl.storage._identity import constants_of, identity_of, plugin_identities
-from ppl.storage._present import Misfit
-from ppl.storage._section import Section
-from ppl.storage._values import Codec
+from ppl.storage import Codec, Known, Misfit, Section, archive, identity
 
 FilePath = str | os.PathLike[str]
 # By the name that their files have.
@@ -150,13 +139,13 @@ class Sampler(Stepper[S]):
         """Write a file for `ppl.load` to go on from. One that is there is replaced, as a whole."""
         target, state = archive.as_path(path), self._mended()
         inventory = state.engine.setup.inventory if state else Inventory(self._model)
-        constants = state.engine.setup.constants if state else constants_of(inventory)
-        self._identity = self._identity or identity_of(self._model, inventory)
+        constants = state.engine.setup.constants if state else identity.constants_of(inventory)
+        self._identity = self._identity or identity.identity_of(self._model, inventory)
         with reading(self._fed):
             document = {
                 "sampler": next(c.__name__ for c in type(self).__mro__ if c in SAMPLERS.values()),
                 "options": self._options,
-                "accumulators": plugin_identities(self._plugins),
+                "accumulators": identity.plugin_identities(self._plugins),
                 "model": self._identity | {"constants": constants},
                 "key": self._key,
                 **self._progress(Codec(inventory)),

@@ -15,14 +15,11 @@ from typing import Any, cast
 
 import cloudpickle
 
-from ppl.engines._choice import EngineRecipe
-from ppl.engines._engine import Engine
+from ppl.engines import Engine, EngineRecipe
 from ppl.errors import PPLError
-from ppl.modeling import model
-from ppl.modeling._inventory import Inventory
+from ppl.modeling import Inventory, model
 from ppl.syntax import NoSourceError, read_definition, remember_source
-from ppl.tasks._origins import is_users_module
-from ppl.tasks._reducers import reduce
+from ppl.tasks import is_users_module, reduce
 
 _BINDER: Any = model(lambda: (yield))
 # Cloudpickle's list of the modules to send whole is a global.

@@ -15,9 +15,9 @@ from typing import Annotated, Any, TypeVar
 
 import numpy as np
 
-from ppl.engines._engine import Engine
-from ppl.particles._population import Population, Snapshot
-from ppl.storage._fields import Unsaved
+from ppl.engines import Engine
+from ppl.particles import Population, Snapshot
+from ppl.storage import Unsaved
 
 T = TypeVar("T")
 # For each kind that is replaced, the types that were found to need no work.

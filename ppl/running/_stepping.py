@@ -10,10 +10,9 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar
 
-from ppl.engines._collector import collecting_sparingly
-from ppl.engines._engine import BeyondCompiledCode, Engine
+from ppl.engines import BeyondCompiledCode, Engine, collecting_sparingly
 from ppl.errors import PPLError, _holding_warnings
-from ppl.modeling._stream import Fed, Waiting, reading
+from ppl.modeling import Fed, Waiting, reading
 from ppl.running._autosave import Autosaver
 from ppl.running._interrupts import interrupts_deferred
 from ppl.running._state import SamplerState, bookmarked, close, restored

@@ -6,10 +6,9 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from ppl.engines._choice import EngineRecipe
-from ppl.engines._engine import Engine
+from ppl.engines import Engine, EngineRecipe
 from ppl.errors import PPLError, _holding_warnings, _warn
-from ppl.particles._population import Population
+from ppl.particles import Population
 from ppl.running._shipping import LazyPickle, ShippedEngine, dumps, loads
 from ppl.running._state import bookmarked, copied, leaves, replaced, restored
 

@@ -1,6 +1,6 @@
 """Particle samplers."""
 
-from ppl.running._loading import load
+from ppl.running import load
 from ppl.smc._filters import SIS, SMC
 from ppl.smc._islands import IslandSMC
 from ppl.smc._particle_gibbs import ParticleGibbs
@@ -8,15 +8,3 @@ from ppl.smc._pmmh import PMMH
 from ppl.smc._smc2 import SMC2
 from ppl.smc._smoother import BackwardSmoother
 from ppl.smc._tempered import TemperedSMC
-
-__all__ = [
-    "PMMH",
-    "SIS",
-    "SMC",
-    "SMC2",
-    "BackwardSmoother",
-    "IslandSMC",
-    "ParticleGibbs",
-    "TemperedSMC",
-    "load",
-]

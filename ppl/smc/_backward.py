@@ -14,24 +14,15 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 
-from ppl.engines._runs import NUMERICAL_ERRORS, describe_error
+from ppl.engines import NUMERICAL_ERRORS, describe_error
 from ppl.errors import DiagnosticWarning, PerformanceWarning, _warn
-from ppl.filtering._filter import Filter
-from ppl.filtering._sweep import lasting_state
-from ppl.modeling._choices import Choices, require_room
-from ppl.modeling._offers import Offer, Offers
-from ppl.numerics import Array, Ints
-from ppl.numerics._rivals import draw_by_weight, effective_distinct, keep_or_swap
-from ppl.particles._ancestry import Ancestry, Generation
-from ppl.particles._paths import Slots
-from ppl.particles._population import Population, Step
-from ppl.particles._weights import Weights
-from ppl.results._collapse import are_few
+from ppl.filtering import Filter, lasting_state
+from ppl.modeling import Choices, Offer, Offers, require_room
+from ppl.numerics import Array, Ints, draw_by_weight, effective_distinct, keep_or_swap
+from ppl.particles import Ancestry, Generation, Population, Slots, Step, Weights
+from ppl.results import are_few
 from ppl.smc._forward import not_repeatable
-from ppl.storage._draws import read_steps, write_steps
-from ppl.storage._fields import Known, Saved, Unsaved
-from ppl.storage._section import Section
-from ppl.storage._values import Codec
+from ppl.storage import Codec, Known, Saved, Section, Unsaved, read_steps, write_steps
 
 _DESCRIBING = Offers(describes=True)
 # States that differ up to the end are reported once that is half the series, within these bounds.

@@ -8,21 +8,16 @@ from typing import Annotated, Any
 import numpy as np
 
 from ppl._checks import MOST_PARTICLES, check_count
-from ppl.engines._engine import Engine, follow
-from ppl.filtering._sweep import path_of
-from ppl.modeling._choices import Choices, require_room, side_by_side
-from ppl.moves._parameters import ParameterNames, ParameterVector
-from ppl.moves._random_walk import WalkTuning
+from ppl.engines import Engine, follow
+from ppl.filtering import path_of
+from ppl.modeling import Choices, require_room, side_by_side
+from ppl.moves import ParameterNames, ParameterVector, WalkTuning
 from ppl.numerics import derive_key
-from ppl.results import Result
-from ppl.results._mixing import Chains
-from ppl.results._origin import Kind
-from ppl.running._sampler import Sampler
-from ppl.running._state import SamplerState, copied
-from ppl.running._workers import Workers
+from ppl.results import Chains, Kind, Result
+from ppl.running import Sampler, SamplerState, Workers, copied
 from ppl.smc._markov_chain import MarkovChain, Transition
 from ppl.smc._starting import Init, check_init, prior_runs, starting_point
-from ppl.storage._fields import Saved, Unsaved
+from ppl.storage import Saved, Unsaved
 
 MOST_CHAINS, MOST_WARMUP = 1000, 100_000_000
 # What an iteration takes on tasks, in plain runs of the model: at least, and for each particle.

@@ -5,21 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from ppl._checks import check_flag
-from ppl.accumulators._names import format_name, near_names
-from ppl.accumulators._plugins import Plugins
-from ppl.engines._engine import Engine
+from ppl.accumulators import Plugins, format_name, near_names
+from ppl.engines import Engine
 from ppl.errors import DiagnosticWarning, _warn
-from ppl.filtering._figures import Figures
-from ppl.filtering._filter import NEVER, Filter, Resampling, degeneracy
-from ppl.filtering._watching import check_watch
+from ppl.filtering import NEVER, Figures, Filter, Resampling, check_watch, degeneracy
 from ppl.modeling import Model
-from ppl.particles._population import Population
-from ppl.particles._resampling import Resampler, describe_resampler, resolve_resampler
-from ppl.particles._weights import least_ess
-from ppl.results import Result
-from ppl.results._origin import Kind
-from ppl.running._feeding import OnlineSampler
-from ppl.running._state import SamplerState
+from ppl.particles import Population, Resampler, describe_resampler, least_ess, resolve_resampler
+from ppl.results import Kind, Result
+from ppl.running import OnlineSampler, SamplerState
 
 
 @dataclass

@@ -8,13 +8,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
-from ppl.checkpointing._reversal import Reversal
-from ppl.checkpointing._schedules import Schedule
+from ppl.checkpointing import Reversal, Schedule
 from ppl.errors import ModelError
-from ppl.filtering._figures import Progress
-from ppl.filtering._filter import Filter
-from ppl.particles._population import Population
-from ppl.running._state import close, copied
+from ppl.filtering import Filter, Progress
+from ppl.particles import Population
+from ppl.running import close, copied
 
 
 @dataclass

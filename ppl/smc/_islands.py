@@ -11,23 +11,16 @@ from typing import Annotated, Any, NamedTuple, Self
 import numpy as np
 
 from ppl._checks import check_count
-from ppl.accumulators._plugins import Plugins
-from ppl.engines._engine import Engine
+from ppl.accumulators import Plugins
+from ppl.engines import Engine
 from ppl.errors import DegeneracyError
-from ppl.filtering._figures import Figures, Progress
-from ppl.filtering._filter import Filter, Resampling, degeneracy
+from ppl.filtering import Figures, Filter, Progress, Resampling, degeneracy
 from ppl.modeling import Model
 from ppl.numerics import Array, derive_key
-from ppl.particles._resampling import choose_ancestors, systematic
-from ppl.particles._weights import Weights
-from ppl.results import Result
-from ppl.results._joined_paths import JoinedPaths
-from ppl.results._origin import Kind
-from ppl.running._remote import Pace
-from ppl.running._sampler import Sampler
-from ppl.running._state import SamplerState, copied
-from ppl.running._workers import Workers
-from ppl.storage._fields import Known, Saved
+from ppl.particles import Weights, choose_ancestors, systematic
+from ppl.results import JoinedPaths, Kind, Result
+from ppl.running import Pace, Sampler, SamplerState, Workers, copied
+from ppl.storage import Known, Saved
 
 MOST_ISLANDS, MOST_IN_ALL = 10_000, 50_000_000
 _SECONDS_PER_CALL = 0.1

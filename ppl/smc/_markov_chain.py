@@ -7,17 +7,12 @@ from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
-from ppl.engines._engine import Engine
-from ppl.filtering._sweep import Sweeper
-from ppl.modeling._choices import Choices, side_by_side
-from ppl.moves._metropolis import Rejections
-from ppl.moves._parameters import ParameterVector
-from ppl.moves._random_walk import RandomWalk, WalkTuning
+from ppl.engines import Engine
+from ppl.filtering import Sweeper
+from ppl.modeling import Choices, side_by_side
+from ppl.moves import ParameterVector, RandomWalk, Rejections, WalkTuning
 from ppl.numerics import Array
-from ppl.storage._draws import read_choices, write_choices
-from ppl.storage._fields import Known, Saved
-from ppl.storage._section import Section
-from ppl.storage._values import Codec
+from ppl.storage import Codec, Known, Saved, Section, read_choices, write_choices
 
 # Draws are packed together by this many, which saves two thirds of their memory.
 _PACK = 256

@@ -5,20 +5,15 @@ from typing import Annotated, Self
 
 import numpy as np
 
-from ppl.accumulators._names import format_name
-from ppl.engines._engine import Engine, follow
-from ppl.engines._runs import Order, Runs
+from ppl.accumulators import format_name
+from ppl.engines import Engine, Order, Runs, follow
 from ppl.errors import ModelError
-from ppl.filtering._bank import FilterBank
-from ppl.modeling._choices import Choices, aligned
-from ppl.modeling._offers import Offer, Offers
-from ppl.moves._metropolis import ModelTarget, Rejections, Scored
-from ppl.moves._mover import Mover
-from ppl.moves._parameters import require_sites, weightless
+from ppl.filtering import FilterBank
+from ppl.modeling import Choices, Offer, Offers, aligned
+from ppl.moves import ModelTarget, Mover, Rejections, Scored, require_sites, weightless
 from ppl.numerics import Array, Flags, Ints, derive_key
-from ppl.particles._paths import Paths
-from ppl.particles._population import Population
-from ppl.storage._fields import Saved
+from ppl.particles import Paths, Population
+from ppl.storage import Saved
 
 
 @dataclass(frozen=True)

@@ -5,18 +5,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from ppl._checks import check_flag
-from ppl.accumulators._names import Name
-from ppl.accumulators._plugins import Plugins
-from ppl.engines._engine import Engine
-from ppl.engines._runs import Order, Runs
-from ppl.filtering._sweep import Sweeper, path_of
-from ppl.modeling import Model
-from ppl.modeling._offers import Offer, Offers
-from ppl.moves._metropolis import Scored, log_gain
-from ppl.moves._parameters import ParameterNames
-from ppl.moves._random_walk import JOINT
+from ppl.accumulators import Name, Plugins
+from ppl.engines import Engine, Order, Runs
+from ppl.filtering import Sweeper, path_of
+from ppl.modeling import Model, Offer, Offers
+from ppl.moves import JOINT, ParameterNames, Scored, log_gain
 from ppl.numerics import draw_key
-from ppl.particles._weights import least_ess
+from ppl.particles import least_ess
 from ppl.smc._chains import ChainSampler
 from ppl.smc._markov_chain import MarkovChain, Transition
 from ppl.smc._starting import Init

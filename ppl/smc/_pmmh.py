@@ -6,14 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ppl.accumulators._names import Name
-from ppl.accumulators._plugins import Plugins
-from ppl.engines._engine import Engine
-from ppl.engines._runs import NUMERICAL_ERRORS
+from ppl.accumulators import Name, Plugins
+from ppl.engines import NUMERICAL_ERRORS, Engine
 from ppl.errors import DiagnosticWarning, _warn
-from ppl.filtering._sweep import Sweep, Sweeper, path_of
+from ppl.filtering import Sweep, Sweeper, path_of
 from ppl.modeling import Model
-from ppl.moves._parameters import ParameterNames
+from ppl.moves import ParameterNames
 from ppl.numerics import Array, draw_key
 from ppl.smc._chains import ChainSampler
 from ppl.smc._markov_chain import MarkovChain, Transition

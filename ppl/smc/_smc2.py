@@ -5,27 +5,18 @@ from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 from ppl._checks import MOST_PARTICLES, check_count
-from ppl.accumulators._names import Name
-from ppl.accumulators._plugins import Plugins
-from ppl.engines._engine import Engine
-from ppl.filtering._figures import Figures, Progress
-from ppl.filtering._filter import degeneracy
-from ppl.modeling import Model
-from ppl.modeling._choices import Choices
-from ppl.modeling._stream import reading
-from ppl.moves._mover import RUNS_PER_PARTICLE, Mover
-from ppl.moves._parameters import ParameterNames
+from ppl.accumulators import Name, Plugins
+from ppl.engines import Engine
+from ppl.filtering import Figures, Progress, degeneracy
+from ppl.modeling import Choices, Model, reading
+from ppl.moves import RUNS_PER_PARTICLE, Mover, ParameterNames
 from ppl.numerics import Array, derive_key
-from ppl.particles._population import Population
-from ppl.particles._resampling import choose_ancestors, systematic
-from ppl.particles._weights import Weights, next_power
-from ppl.results import Result
-from ppl.results._origin import Kind
-from ppl.running._feeding import OnlineSampler
-from ppl.running._state import SamplerState
+from ppl.particles import Population, Weights, choose_ancestors, next_power, systematic
+from ppl.results import Kind, Result
+from ppl.running import OnlineSampler, SamplerState
 from ppl.smc._parameter_particles import ParameterFilters, PlainRuns, Rejuvenation
 from ppl.smc._starting import prior_runs
-from ppl.storage._fields import Saved
+from ppl.storage import Saved
 
 # An observation that would leave less of the effective sample size is brought in by powers.
 _LEAST_SHARE = 0.1

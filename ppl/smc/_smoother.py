@@ -6,27 +6,18 @@ from typing import Annotated, Any
 import numpy as np
 
 from ppl._checks import MOST_PARTICLES, check_count
-from ppl.accumulators._plugins import Plugins
-from ppl.checkpointing._schedules import (
-    KEEP_ALL,
-    BinomialSchedule,
-    PeriodicSchedule,
-    Schedule,
-    plan_of,
-)
-from ppl.engines._engine import Engine
+from ppl.accumulators import Plugins
+from ppl.checkpointing import KEEP_ALL, BinomialSchedule, PeriodicSchedule, Schedule, plan_of
+from ppl.engines import Engine
 from ppl.errors import DiagnosticWarning, _warn
-from ppl.filtering._figures import Figures
-from ppl.filtering._filter import Filter, Resampling, degeneracy
+from ppl.filtering import Figures, Filter, Resampling, degeneracy
 from ppl.modeling import Model
 from ppl.numerics import derive_key
-from ppl.results import Result
-from ppl.results._origin import Kind
-from ppl.running._sampler import Sampler
-from ppl.running._state import SamplerState, copied
+from ppl.results import Kind, Result
+from ppl.running import Sampler, SamplerState, copied
 from ppl.smc._backward import BackwardPass
 from ppl.smc._forward import ForwardPass
-from ppl.storage._fields import Unsaved
+from ppl.storage import Unsaved
 
 
 @dataclasses.dataclass

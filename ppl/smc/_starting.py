@@ -8,18 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from ppl.accumulators._chain import Chain
-from ppl.accumulators._names import format_name
-from ppl.engines._engine import Engine
-from ppl.engines._runs import NUMERICAL_ERRORS, Order
-from ppl.filtering._sweep import Sweep, Sweeper
-from ppl.modeling import Model
-from ppl.modeling._choices import Choices, aligned, choices_of
-from ppl.modeling._common import Purpose
-from ppl.modeling._given import Given
-from ppl.modeling._offers import EVERY_SLOT, Offer, Offers
-from ppl.moves._parameters import ParameterVector
-from ppl.moves._random_walk import RandomWalk, WalkTuning
+from ppl.accumulators import Chain, format_name
+from ppl.engines import NUMERICAL_ERRORS, Engine, Order
+from ppl.filtering import Sweep, Sweeper
+from ppl.modeling import (
+    EVERY_SLOT,
+    Choices,
+    Given,
+    Model,
+    Offer,
+    Offers,
+    Purpose,
+    aligned,
+    choices_of,
+)
+from ppl.moves import ParameterVector, RandomWalk, WalkTuning
 from ppl.numerics import Array, draw_key
 
 Init = Mapping[Any, Any] | Sequence[Mapping[Any, Any]] | None

@@ -7,23 +7,16 @@ from typing import Annotated, Any
 import numpy as np
 
 from ppl._checks import check_choice
-from ppl.accumulators._plugins import Plugins
-from ppl.engines._engine import Engine, follow
-from ppl.engines._runs import Order
-from ppl.filtering._filter import Filter, degeneracy
-from ppl.modeling import Model
-from ppl.modeling._choices import Choices
-from ppl.modeling._offers import Offers
-from ppl.moves._metropolis import ModelTarget, Scored
-from ppl.moves._mover import MOVES, RUNS_PER_PARTICLE, Mover
+from ppl.accumulators import Plugins
+from ppl.engines import Engine, Order, follow
+from ppl.filtering import Filter, degeneracy
+from ppl.modeling import Choices, Model, Offers
+from ppl.moves import MOVES, RUNS_PER_PARTICLE, ModelTarget, Mover, Scored
 from ppl.numerics import Array, derive_key
-from ppl.particles._resampling import choose_ancestors, systematic
-from ppl.particles._weights import Weights, least_ess, next_power
-from ppl.results import Result
-from ppl.results._origin import Kind
-from ppl.running._sampler import Sampler
-from ppl.running._state import SamplerState
-from ppl.storage._fields import Saved
+from ppl.particles import Weights, choose_ancestors, least_ess, next_power, systematic
+from ppl.results import Kind, Result
+from ppl.running import Sampler, SamplerState
+from ppl.storage import Saved
 
 MOST_TEMPERATURES = 100_000
 

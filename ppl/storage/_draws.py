@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ppl.accumulators._names import format_name
-from ppl.modeling._choices import Choices, Family, SiteType
+from ppl.accumulators import format_name
+from ppl.modeling import Choices, Family, SiteType
 from ppl.storage._section import Section, narrow
 from ppl.storage._values import Codec
 

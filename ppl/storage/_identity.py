@@ -20,14 +20,10 @@ import numpy as np
 from ppl.accumulators import Accumulator, LogLikelihood
 from ppl.distributions import Distribution
 from ppl.errors import SaveFileError
-from ppl.modeling import Model
-from ppl.modeling._frozen import attributes_of
-from ppl.modeling._handlers import Prefix
-from ppl.modeling._inventory import Inventory, fields_of
-from ppl.modeling._tables import Table, is_pandas
+from ppl.modeling import Inventory, Model, Prefix, Table, attributes_of, fields_of, is_pandas
 from ppl.storage._section import Section
 from ppl.syntax import NoSourceError, read_definition
-from ppl.tasks._origins import is_users
+from ppl.tasks import is_users
 
 # What a syntax tree says that changes nothing in a run, or that varies with Python's version.
 _IDLE_FIELDS = {"annotation", "returns", "decorator_list", "ctx", "kind", "type_comment", "simple"}

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ppl.modeling._item_types import ItemType
+from ppl.modeling import ItemType
 from ppl.storage._section import Section
 
 _TYPES = {kind.__name__: kind for kind in (bool, int, float, tuple, list, dict)}

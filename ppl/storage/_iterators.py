@@ -6,8 +6,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from ppl.modeling._stream import Cursor
-from ppl.tasks._reducers import reduce
+from ppl.modeling import Cursor
+from ppl.tasks import reduce
 
 _SEQUENCES: list[Any] = [[], (), "", "é", range(0), range(2**70), np.empty(0)]
 _VIEWS: list[Any] = [{}.keys(), {}.values(), {}.items()]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.accumulators._names import format_name
+from ppl.accumulators import format_name
 from ppl.numerics import Ints
 from ppl.storage._section import Section, narrow
 from ppl.storage._values import Codec, Node, Unsavable, group, groups_in

@@ -6,7 +6,7 @@ import zoneinfo
 from collections.abc import Callable
 from typing import Any
 
-from ppl.modeling._tables import is_pandas
+from ppl.modeling import is_pandas
 
 
 def time_parts(value: Any) -> tuple[str, list[Any]] | None:

@@ -12,9 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.errors import SaveFileError
-from ppl.modeling._frozen import FrozenDict, FrozenList, FrozenSet
-from ppl.modeling._inventory import Inventory
-from ppl.modeling._tables import Column
+from ppl.modeling import Column, FrozenDict, FrozenList, FrozenSet, Inventory
 from ppl.numerics import Ints, read_only
 from ppl.storage._archive import PLAIN_KINDS, damaged
 from ppl.storage._iterators import ITERATOR_MAKERS, iterator_parts

@@ -19,21 +19,3 @@ from ppl.syntax._source import (
     read_definition,
     remember_source,
 )
-
-__all__ = [
-    "OPERATORS",
-    "SCOPES",
-    "Definition",
-    "NoSourceError",
-    "StageLog",
-    "bound_names",
-    "compile_quietly",
-    "dotted_name",
-    "live_across",
-    "mentioned_names",
-    "nested_codes",
-    "own_nodes",
-    "read_definition",
-    "remember_source",
-    "yields_in",
-]

@@ -5,14 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ppl.accumulators import Accumulator, Site
-from ppl.accumulators._plugins import resolve_plugins
+from ppl.accumulators import Accumulator, Site, resolve_plugins
 from ppl.distributions import Normal, Poisson
-from ppl.modeling import Model, factor, model, observe, sample
-from ppl.modeling._model import require_model
-from ppl.tasks import TapedTask
-from ppl.tasks._compare import same_state
-from ppl.tasks._duplicate import deep_copy
+from ppl.modeling import Model, factor, model, observe, require_model, sample
+from ppl.tasks import TapedTask, deep_copy, same_state
 
 # Each site, and whether it was observed.
 _Sites = Sequence[tuple[Site, bool]]

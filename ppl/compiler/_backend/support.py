@@ -10,13 +10,10 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload_method, register_model
 
 from ppl.compiler import _abi as abi
-from ppl.distributions import _variates as variates
-from ppl.numerics import _memory as memory
-from ppl.numerics import kernel
-from ppl.numerics._memory import floats_at, ints_at, read_shared
-from ppl.numerics._random import SLOT_SPACING, branch, leaf, normal_from, uniform_from
+from ppl.distributions import variates
+from ppl.numerics import bits, kernel, memory
 
-_UNSPACING = np.uint64(pow(int(SLOT_SPACING), -1, 2**64))
+_UNSPACING = np.uint64(pow(int(bits.SLOT_SPACING), -1, 2**64))
 INT, FLOAT = ir.IntType(64), ir.DoubleType()
 
 
@@ -41,7 +38,7 @@ def call_special(builder: Any, address: Any, *floats: Any) -> Any:
 @kernel()
 def find(table: int, key: int) -> int:
     """In a hash table of a mask, and then pairs of a key and a value; 0 if it is absent."""
-    cells = ints_at(table)
+    cells = memory.ints_at(table)
     at = key & cells[0]
     while cells[2 * at + 2] != 0 and cells[2 * at + 1] != key:
         at = (at + 1) & cells[0]
@@ -54,11 +51,11 @@ def offered(offer: int, spaced_slot: int, width: int) -> int:
     """The address of the value for this slot, plus 1 if it is pinned; 0 if there is none."""
     slot = np.int64(np.uint64(spaced_slot) * _UNSPACING)
     while offer != 0:
-        cells = ints_at(offer)
+        cells = memory.ints_at(offer)
         place = np.uint64(slot - cells[abi.FIRST_SLOT])
         if place < np.uint64(cells[abi.SLOT_COUNT]):
             run = np.int64(place // np.uint64(cells[abi.GROUP]))
-            density = floats_at(cells[abi.DENSITIES])[run]
+            density = memory.floats_at(cells[abi.DENSITIES])[run]
             if density == density:
                 address: int = cells[abi.VALUES] + 8 * run * width + cells[abi.IS_PINNED]
                 return address
@@ -69,17 +66,17 @@ def offered(offer: int, spaced_slot: int, width: int) -> int:
 @kernel(inline=True)
 def new_row(site: int, lane: int, width: int) -> int:
     """The address of the next row of a trace. A full one goes on counting, in a spare last row."""
-    cells = ints_at(site)
+    cells = memory.ints_at(site)
     row: int = cells[abi.BUFFER] + 8 * (width + 1) * min(cells[abi.USED], cells[abi.CAPACITY])
     cells[abi.USED] += 1
-    ints_at(row)[0] = lane
+    memory.ints_at(row)[0] = lane
     return row
 
 
 @kernel(inline=True)
 def spend(fuel: int, turns: int, refill: int) -> int:
     """What is left; negative if the kernel must return, so that Python can see a Ctrl-C."""
-    return fuel - turns if fuel >= turns else read_shared(refill) - 1
+    return fuel - turns if fuel >= turns else memory.read_shared(refill) - 1
 
 
 class _RngType(types.Opaque):  # type: ignore[misc]
@@ -105,13 +102,13 @@ def _add_method(name: str, transform: Any) -> None:
     def draw(rng):  # type: ignore[no-untyped-def] # Numba compares the annotations of the two.
         cells = _cells_of(rng)
         cells[2] += 1
-        return transform(leaf(branch(cells[0], cells[2]), cells[1]))
+        return transform(bits.leaf(bits.branch(cells[0], cells[2]), cells[1]))
 
     overload_method(_RngType, name)(lambda rng: draw)
 
 
-_add_method("uniform", uniform_from)
-_add_method("normal", normal_from)
+_add_method("uniform", bits.uniform_from)
+_add_method("normal", bits.normal_from)
 
 
 @kernel()

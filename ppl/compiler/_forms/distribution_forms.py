@@ -6,18 +6,8 @@ from typing import Any
 import numpy as np
 
 from ppl.compiler._forms.numpy_forms import total
-from ppl.distributions import Distribution, Truncated
-from ppl.distributions._elementwise import Elementwise
-from ppl.distributions._parameters import EXTENDED_REAL, Range
-from ppl.numerics._forms import (
-    broadcast_shape,
-    compiled_form_of,
-    each,
-    numbers,
-    parameter,
-    pure,
-    reduce,
-)
+from ppl.distributions import EXTENDED_REAL, Distribution, Elementwise, Range, Truncated
+from ppl.numerics import broadcast_shape, compiled_form_of, each, numbers, parameter, pure, reduce
 
 
 def checked(value: Any, allowed: Range) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ppl.compiler._forms.numpy_forms import along, total, vector
-from ppl.numerics._forms import compiled_form_of, numbers, refuse
+from ppl.numerics import compiled_form_of, numbers, refuse
 
 
 @compiled_form_of(np.outer)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from ppl.numerics._forms import compiled_form_of, each, numbers, reduce, refuse
+from ppl.numerics import compiled_form_of, each, numbers, reduce, refuse
 
 
 def total(function: Any, *arrays: Any) -> Any:

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ppl.distributions._elementwise import Elementwise
-from ppl.distributions._supports import is_in_support
-from ppl.numerics._forms import numbers, observed
+from ppl.distributions import Elementwise, is_in_support
+from ppl.numerics import numbers, observed
 
 
 def is_built_in(dist: Any) -> bool:

@@ -7,12 +7,24 @@ import numpy as np
 
 from ppl.compiler._forms.distribution_forms import checked
 from ppl.compiler._forms.numpy_forms import total
-from ppl.distributions import Categorical, Dirichlet, Multinomial, MultivariateNormal
-from ppl.distributions import _variates as variates
-from ppl.distributions._parameters import FINITE, NON_NEGATIVE, Parametric
-from ppl.distributions._special import LOG_SQRT_2PI, TINY, is_count, log, xlogy
-from ppl.distributions._vectors import SUM_TOLERANCE, VectorFamily
-from ppl.numerics._forms import compiled_form_of, each, numbers, pure, reduce, refuse
+from ppl.distributions import (
+    FINITE,
+    LOG_SQRT_2PI,
+    NON_NEGATIVE,
+    SUM_TOLERANCE,
+    TINY,
+    Categorical,
+    Dirichlet,
+    Multinomial,
+    MultivariateNormal,
+    Parametric,
+    VectorFamily,
+    is_count,
+    log,
+    variates,
+    xlogy,
+)
+from ppl.numerics import compiled_form_of, each, numbers, pure, reduce, refuse
 
 _ONE_AXIS = "its vectors have several axes of independent variates; loop over all but one"
 

@@ -10,9 +10,7 @@ import numpy as np
 
 from ppl.compiler._backend import support
 from ppl.compiler._ir.nodes import Apply, Assign, Cost, Expr, Var, cost_of, kind_of, variables_in
-from ppl.numerics import _elementary as elementary
-from ppl.numerics import _memory as memory
-from ppl.numerics import _random as bits
+from ppl.numerics import bits, elementary, memory
 
 # From the types of the operands to the type of the result, or to those of two results.
 Types = dict[tuple[type, ...], Any]

@@ -8,15 +8,8 @@ from collections.abc import Iterable, Iterator
 
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir.sites import ObserveSite, RecordSite, SampleSite, SiteNode
-from ppl.compiler._staging.values import (
-    NONE,
-    Scalar,
-    Value,
-    is_literal,
-    is_none,
-    is_number,
-    types_of,
-)
+from ppl.compiler._staging import values
+from ppl.compiler._staging.values import Scalar, Value
 
 
 class Namer:
@@ -113,7 +106,7 @@ def _heading(node: ir.Statement, name: Namer) -> str:
             return f"observe{_site(node, name)}: {seen}, log weight {name(node.figures[0])}"
         case RecordSite():
             word = "record" if node.name else "result"
-            return f"{word}{_site(node, name)}: {_value(node.value or NONE, name)}"
+            return f"{word}{_site(node, name)}: {_value(node.value or values.NONE, name)}"
     assert isinstance(node, ir.Suspend), node
     return "suspend"
 
@@ -128,6 +121,6 @@ def _site(site: SiteNode, name: Namer) -> str:
 def _value(value: Value, name: Namer) -> str:
     if var := value.var if isinstance(value, Scalar) else getattr(value, "storage", None):
         return name(var)
-    if is_literal(value) and (is_number(value) or is_none(value)):
+    if values.is_literal(value) and (values.is_number(value) or values.is_none(value)):
         return str(value.value)
-    return " or ".join(sorted(kind.__name__ for kind in types_of(value)))
+    return " or ".join(sorted(kind.__name__ for kind in values.types_of(value)))

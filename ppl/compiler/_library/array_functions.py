@@ -10,31 +10,12 @@ from typing import Any
 import numpy as np
 
 from ppl.compiler._library.number_functions import converted
-from ppl.compiler._staging import arrays, flow, iteration, lists, scalars, strided
+from ppl.compiler._staging import arrays, flow, iteration, lists, scalars, strided, values
 from ppl.compiler._staging.calls import Calls, built_in
 from ppl.compiler._staging.folding import as_known
-from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import (
-    KINDS,
-    NONE,
-    NUMPY_TYPES,
-    ONE,
-    ZERO,
-    Value,
-    View,
-    is_array,
-    is_none,
-    is_number,
-    is_sequence,
-    kind_of,
-    literal,
-    sequence,
-    shape_of,
-    types_of,
-    widest,
-)
-from ppl.numerics import _forms as intrinsics
+from ppl.compiler._staging.values import Known, Value, View
+from ppl.numerics import intrinsics
 
 
 def _on_operand(*functions: Any) -> Callable[[Callable[..., Value]], None]:
@@ -54,28 +35,30 @@ def _on_operand(*functions: Any) -> Callable[[Callable[..., Value]], None]:
 
 
 def _kind_for(stage: Stage, dtype: Value, default: type) -> type:
-    if is_none(dtype):
+    if values.is_none(dtype):
         return default
     kind = stage.decide(np.dtype, dtype).type if isinstance(dtype, Known) else None
-    if kind not in KINDS:
+    if kind not in values.KINDS:
         stage.refuse("it asks for a dtype other than bool, int64 and float64; use one of those")
-    return KINDS[kind]
+    return values.KINDS[kind]
 
 
 @_on_operand(np.array, np.copy, np.astype)
-def _array(stage: Stage, a: Value, dtype: Value = NONE) -> Value:
+def _array(stage: Stage, a: Value, dtype: Value = values.NONE) -> Value:
     if not isinstance(a, View) and not stage.is_trusted:
         stage.refuse("it makes an array with no axes; use the number itself")
-    if is_none(dtype):
+    if values.is_none(dtype):
         return arrays.copy(stage, a)
-    kind = NUMPY_TYPES[_kind_for(stage, dtype, float)]
+    kind = values.NUMPY_TYPES[_kind_for(stage, dtype, float)]
     return arrays.each(stage, functools.partial(converted, kind, stage), a)
 
 
 @_on_operand(np.asarray, intrinsics.numbers)
-def _asarray(stage: Stage, a: Value, dtype: Value = NONE) -> Value:
+def _asarray(stage: Stage, a: Value, dtype: Value = values.NONE) -> Value:
     is_vague = isinstance(a, View) and a.storage in stage.sharing.vague
-    is_right = is_none(dtype) or (_kind_for(stage, dtype, float) is kind_of(a) and not is_vague)
+    is_right = values.is_none(dtype) or (
+        _kind_for(stage, dtype, float) is values.kind_of(a) and not is_vague
+    )
     return a if is_right else stage.call(Known(np.array), a, dtype)
 
 
@@ -84,18 +67,18 @@ def _observed(c: Calls, value: Value) -> Value:
     stage = c.stage
     if lists.is_list(value):
         return lists.as_view(stage, lists.as_rows(stage, value), is_observed=True)
-    if is_sequence(value):
+    if values.is_sequence(value):
         items = [
-            flow.split(stage, [v], lambda v: Known(np.nan) if is_none(v) else v)
+            flow.split(stage, [v], lambda v: Known(np.nan) if values.is_none(v) else v)
             for v in value.items
         ]
-        value = sequence(items)
+        value = values.sequence(items)
     return arrays.as_operand(stage, value)
 
 
 @built_in(np.diagonal)
 def _diagonal(c: Calls, a: Value) -> Value:
-    stage, view = c.stage, strided.view_of(c.stage, a) if is_array(a) else None
+    stage, view = c.stage, strided.view_of(c.stage, a) if values.is_array(a) else None
     if view is None or len(view.shape) != 2:
         stage.refuse("it takes the diagonal of what is no matrix; use `np.array`")
     length, stride = stage.call(Known(min), *view.shape), strided.add(stage, *view.strides)
@@ -107,7 +90,9 @@ def _reshape(stage: Stage, a: Value, shape: Value | None = None, *others: Value)
     """NumPy gives a view where it can, and this a copy, so neither may be written to."""
     source, size = stage.call(Known(np.atleast_1d), a), strided.size(stage, a)
     assert isinstance(source, View)
-    wanted = as_known(stage, sequence([shape, *others]) if others and shape else shape or Known(-1))
+    wanted = as_known(
+        stage, values.sequence([shape, *others]) if others and shape else shape or Known(-1)
+    )
     if wanted is None or not isinstance(size, Known):
         stage.refuse("it reshapes to or from a shape that changes during the run; use a loop")
     lengths = iteration.unpack(stage, stage.fold(_shape_for, size, wanted))
@@ -124,7 +109,7 @@ def _shape_for(size: int, shape: Any) -> tuple[int, ...]:
 
 @_on_operand(np.atleast_1d)
 def _atleast_1d(stage: Stage, a: Value) -> Value:
-    return a if isinstance(a, View) else arrays.as_operand(stage, sequence([a]))
+    return a if isinstance(a, View) else arrays.as_operand(stage, values.sequence([a]))
 
 
 @_on_operand(intrinsics.parameter)
@@ -140,7 +125,7 @@ def _parameter(stage: Stage, a: Value) -> Value:
 
 @_on_operand(np.shape)
 def _shape(stage: Stage, a: Value) -> Value:
-    return sequence(shape_of(a))
+    return values.sequence(values.shape_of(a))
 
 
 @_on_operand(np.size)
@@ -152,24 +137,26 @@ def _size(stage: Stage, a: Value) -> Value:
 def _ndim(c: Calls, a: Value) -> Value:
     if known := as_known(c.stage, a):
         return Known(c.stage.decide(np.ndim, known))
-    return flow.split(c.stage, [arrays.as_operand(c.stage, a)], lambda v: Known(len(shape_of(v))))
+    return flow.split(
+        c.stage, [arrays.as_operand(c.stage, a)], lambda v: Known(len(values.shape_of(v)))
+    )
 
 
 @built_in(np.result_type, raw=True)
-def _result_type(c: Calls, *values: Value) -> Value:
+def _result_type(c: Calls, *given: Value) -> Value:
     return flow.split(
         c.stage,
-        [arrays.as_operand(c.stage, value) for value in values],
-        lambda *operands: Known(np.dtype(widest(map(kind_of, operands)))),
+        [arrays.as_operand(c.stage, value) for value in given],
+        lambda *operands: Known(np.dtype(values.widest(map(values.kind_of, operands)))),
     )
 
 
 def _filled(stage: Stage, shape: Value, value: Value | None, kind: type) -> Value:
-    lengths = [shape] if is_number(shape) else iteration.unpack(stage, shape)
+    lengths = [shape] if values.is_number(shape) else iteration.unpack(stage, shape)
     lengths = [scalars.integer(stage, length) for length in lengths]
     array = strided.allocate(stage, kind, lengths)
     for length in lengths:
-        stage.check(scalars.binary(stage, operator.ge, length, ZERO), "a negative length")
+        stage.check(scalars.binary(stage, operator.ge, length, values.ZERO), "a negative length")
     if value is not None:
         was_trusted, stage.is_trusted = stage.is_trusted, True  # This is no write of the user's.
         arrays.assign(stage, array, value)
@@ -178,27 +165,32 @@ def _filled(stage: Stage, shape: Value, value: Value | None, kind: type) -> Valu
 
 
 def _register_filled(name: str, value: Value | None) -> None:
-    def new(c: Calls, shape: Value, dtype: Value = NONE) -> Value:
+    def new(c: Calls, shape: Value, dtype: Value = values.NONE) -> Value:
         return _filled(c.stage, shape, value, _kind_for(c.stage, dtype, float))
 
-    def like(stage: Stage, a: Value, dtype: Value = NONE) -> Value:
-        return _filled(stage, sequence(shape_of(a)), value, _kind_for(stage, dtype, kind_of(a)))
+    def like(stage: Stage, a: Value, dtype: Value = values.NONE) -> Value:
+        return _filled(
+            stage,
+            values.sequence(values.shape_of(a)),
+            value,
+            _kind_for(stage, dtype, values.kind_of(a)),
+        )
 
     built_in(getattr(np, name))(new)
     _on_operand(getattr(np, f"{name}_like"))(like)
 
 
 _register_filled("empty", None)
-_register_filled("zeros", ZERO)
-_register_filled("ones", ONE)
+_register_filled("zeros", values.ZERO)
+_register_filled("ones", values.ONE)
 
 
 @built_in(np.full)
-def _full(c: Calls, shape: Value, fill_value: Value, dtype: Value = NONE) -> Value:
+def _full(c: Calls, shape: Value, fill_value: Value, dtype: Value = values.NONE) -> Value:
     value = scalars.number(c.stage, fill_value)
-    if is_none(dtype) and len({KINDS[kind] for kind in types_of(value)}) > 1:
+    if values.is_none(dtype) and len({values.KINDS[kind] for kind in values.types_of(value)}) > 1:
         c.stage.refuse("it fills an array with what may be an int or a float; give it a `dtype`")
-    return _filled(c.stage, shape, value, _kind_for(c.stage, dtype, kind_of(value)))
+    return _filled(c.stage, shape, value, _kind_for(c.stage, dtype, values.kind_of(value)))
 
 
 @built_in(intrinsics.each)
@@ -212,11 +204,13 @@ def _reduce(c: Calls, step: Value, start: Value, *values: Value) -> Value:
 
 
 @built_in(intrinsics.broadcast_shape)
-def _broadcast_shape(c: Calls, *values: Value) -> Value:
-    operands = [arrays.as_operand(c.stage, value) for value in values]
-    return flow.split(c.stage, operands, lambda *parts: sequence(arrays.broadcast(c.stage, parts)))
+def _broadcast_shape(c: Calls, *given: Value) -> Value:
+    operands = [arrays.as_operand(c.stage, value) for value in given]
+    return flow.split(
+        c.stage, operands, lambda *parts: values.sequence(arrays.broadcast(c.stage, parts))
+    )
 
 
 @built_in(intrinsics.refuse)
 def _refuse(c: Calls, reason: Value) -> Value:
-    c.stage.refuse(literal(reason))
+    c.stage.refuse(values.literal(reason))

@@ -11,18 +11,12 @@ import numpy as np
 from scipy import special
 
 from ppl.compiler._ir import ops
-from ppl.compiler._staging import arrays, operators, scalars
+from ppl.compiler._staging import arrays, operators, scalars, values
 from ppl.compiler._staging.calls import BUILT_IN, Calls, built_in
-from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.stage import Formula, Stage
-from ppl.compiler._staging.values import (
-    NUMPY_TYPES,
-    Value,
-    is_number,
-    kind_of,
-)
-from ppl.distributions import _truncated as truncated
-from ppl.numerics._forms import FORMS
+from ppl.compiler._staging.values import Known, Value
+from ppl.distributions import truncated
+from ppl.numerics import FORMS
 
 _OPERATORS = {
     "add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv", "mod": "mod",
@@ -67,12 +61,12 @@ def _elementwise(function: Any, one: Callable[..., Value]) -> None:
     built_in(function)(translate)
 
 
-def _real(op: ops.Op, stage: Stage, *values: Value) -> Value:
-    if all(kind_of(value) is bool for value in values):
+def _real(op: ops.Op, stage: Stage, *operands: Value) -> Value:
+    if all(values.kind_of(value) is bool for value in operands):
         stage.refuse(
             f"NumPy gives `{op.name}` of a bool in half precision; convert it with `float`"
         )
-    return scalars.real_function(stage, op, *values, raises=False)
+    return scalars.real_function(stage, op, *operands, raises=False)
 
 
 def _operator(name: str, stage: Stage, *values: Value) -> Value:
@@ -90,8 +84,8 @@ def _formula(formula: Formula, stage: Stage, *values: Value) -> Value:
 
 
 def _rounded(function: np.ufunc, op: ops.Op, stage: Stage, value: Value) -> Value:
-    if kind_of(value) is not float:
-        return stage.call(Known(type(function(kind_of(value)(1)))), value)
+    if values.kind_of(value) is not float:
+        return stage.call(Known(type(function(values.kind_of(value)(1)))), value)
     return _formula(op, stage, value)
 
 
@@ -102,7 +96,7 @@ def converted(kind: type, stage: Stage, value: Value) -> Value:
 
 
 def _as_type(kind: type, c: Calls, value: Value) -> Value:
-    if is_number(value):
+    if values.is_number(value):
         return converted(kind, c.stage, value)
     return c.stage.call(Known(np.asarray), value, Known(kind))
 
@@ -128,7 +122,7 @@ for _function, _builder in _FORMULAS.items():
     _elementwise(_function, functools.partial(_formula, _builder))
 for _function, _op in {np.floor: ops.FLOOR, np.ceil: ops.CEIL, np.trunc: ops.TRUNC}.items():
     _elementwise(_function, functools.partial(_rounded, _function, _op))
-for _type in NUMPY_TYPES.values():
+for _type in values.NUMPY_TYPES.values():
     built_in(_type)(functools.partial(_as_type, _type))
 
 

@@ -8,29 +8,12 @@ from types import UnionType
 import numpy as np
 
 from ppl.compiler._ir import ops
-from ppl.compiler._staging import flow, iteration, operators, scalars
+from ppl.compiler._staging import flow, iteration, operators, scalars, values
 from ppl.compiler._staging.attributes import get_attribute
 from ppl.compiler._staging.calls import Calls, built_in
 from ppl.compiler._staging.expressions import text
 from ppl.compiler._staging.folding import as_known
-from ppl.compiler._staging.precomputation import Known
-from ppl.compiler._staging.values import (
-    FALSE,
-    ONE,
-    ZERO,
-    Marker,
-    Scalar,
-    Struct,
-    Value,
-    View,
-    is_a,
-    is_literal,
-    kind_of,
-    literal,
-    sequence,
-    struct,
-    types_of,
-)
+from ppl.compiler._staging.values import Known, Marker, Scalar, Struct, Value, View
 
 
 @built_in(bool)
@@ -50,7 +33,7 @@ def _pow(c: Calls, base: Value, exponent: Value) -> Value:
 
 @built_in(str)
 def _str(c: Calls, x: Value) -> Value:
-    if not types_of(x) <= {int, np.int64}:
+    if not values.types_of(x) <= {int, np.int64}:
         c.stage.refuse('it makes a string of what is no integer; name sites as ("x", t)')
     return text(c.stage, "{}", [x])
 
@@ -63,7 +46,7 @@ def _len(c: Calls, sized: Value) -> Value:
             # The forms take apart tuples of parameters and shapes, which are no data.
             is_structure = c.stage.is_trusted and type(option.value) is tuple
             return Known(c.stage.rely_on(length)) if is_structure else length
-        is_iterator = is_a(option, *iteration.ITERATORS)
+        is_iterator = values.is_a(option, *iteration.ITERATORS)
         count = None if is_iterator else iteration.items_of(c.stage, option).count
         return count or c.stage.fault("the length of an iterator")
 
@@ -71,59 +54,63 @@ def _len(c: Calls, sized: Value) -> Value:
 
 
 @built_in(range)
-def _range(c: Calls, first: Value, stop: Value | None = None, step: Value = ONE) -> Value:
-    ends = (ZERO, first) if stop is None else (first, stop)
+def _range(c: Calls, first: Value, stop: Value | None = None, step: Value = values.ONE) -> Value:
+    ends = (values.ZERO, first) if stop is None else (first, stop)
     start, stop, step = (scalars.integer(c.stage, value) for value in (*ends, step))
     c.stage.require("a range with a step of 0", ops.NE, step, 0)
-    if is_literal(step, 1):
+    if values.is_literal(step, 1):
         count = c.stage.compute(ops.SUB, stop, start)
     else:
         count = c.stage.compute(
             lambda a, b, by: ops.NEG(ops.FLOOR_DIV(ops.SUB(a, b), by)), start, stop, step
         )
     count = c.stage.compute(lambda n: ops.SELECT(ops.GT(n, 0), n, 0), count)
-    return struct(range, start=start, step=step, count=count)
+    return values.struct(range, start=start, step=step, count=count)
 
 
 @built_in(itertools.count)
-def _count(c: Calls, start: Value = ZERO, step: Value = ONE) -> Value:
-    if float in (kind_of(scalars.number(c.stage, v)) for v in (start, step)):
+def _count(c: Calls, start: Value = values.ZERO, step: Value = values.ONE) -> Value:
+    if float in (values.kind_of(scalars.number(c.stage, v)) for v in (start, step)):
         c.stage.refuse("it counts in floats; count in integers")
-    return struct(range, start=start, step=step)
+    return values.struct(range, start=start, step=step)
 
 
 @built_in(enumerate)
-def _enumerate(c: Calls, iterable: Value, start: Value = ZERO) -> Value:
-    return struct(enumerate, items=iterable, start=scalars.integer(c.stage, start))
+def _enumerate(c: Calls, iterable: Value, start: Value = values.ZERO) -> Value:
+    return values.struct(enumerate, items=iterable, start=scalars.integer(c.stage, start))
 
 
 @built_in(zip)
-def _zip(c: Calls, *iterables: Value, strict: Value = FALSE) -> Value:
+def _zip(c: Calls, *iterables: Value, strict: Value = values.FALSE) -> Value:
     is_strict = c.stage.rely_on(strict) if isinstance(strict, Known) else True
-    return struct(zip, items=sequence(iterables), strict=Known(bool(is_strict)))
+    return values.struct(zip, items=values.sequence(iterables), strict=Known(bool(is_strict)))
 
 
 @built_in(reversed)
 def _reversed(c: Calls, items: Value) -> Value:
-    return struct(reversed, items=items)
+    return values.struct(reversed, items=items)
 
 
 @built_in(map)
 def _map(c: Calls, function: Value, items: Value) -> Value:
-    if not (c.stage.is_trusted or is_literal(function)):  # This is eager, and Python's is lazy.
+    if not (
+        c.stage.is_trusted or values.is_literal(function)
+    ):  # This is eager, and Python's is lazy.
         c.stage.refuse("it maps a helper over items; use a list comprehension")
     results = [c.stage.call(function, item) for item in iteration.unpack(c.stage, items)]
-    return struct(reversed, items=sequence(results[::-1]))  # Any iterator over them would do.
+    return values.struct(
+        reversed, items=values.sequence(results[::-1])
+    )  # Any iterator over them would do.
 
 
 @built_in(tuple)
 def _tuple(c: Calls, items: Value) -> Value:
-    return sequence(iteration.unpack(c.stage, items))
+    return values.sequence(iteration.unpack(c.stage, items))
 
 
 @built_in(list)
 def _list(c: Calls, items: Value) -> Value:
-    return sequence(iteration.unpack(c.stage, items), list)
+    return values.sequence(iteration.unpack(c.stage, items), list)
 
 
 @built_in(dict)
@@ -133,7 +120,7 @@ def _dict(c: Calls, /, **entries: Value) -> Value:
 
 @built_in(dataclasses.replace)
 def _replace(c: Calls, old: Value, /, **changes: Value) -> Value:
-    (kind,) = types_of(old)
+    (kind,) = values.types_of(old)
     names = getattr(kind, "_fields", None) or getattr(kind, "__dataclass_fields__", ())
     fields = {name: get_attribute(c.stage, old, name) for name in names}
     return c.call_at(None, Known(kind), [], fields | changes)
@@ -141,17 +128,19 @@ def _replace(c: Calls, old: Value, /, **changes: Value) -> Value:
 
 @built_in(dict.keys)
 def _keys(c: Calls, table: Struct) -> Value:
-    return sequence(map(Known, table.fields))
+    return values.sequence(map(Known, table.fields))
 
 
 @built_in(dict.values)
 def _values(c: Calls, table: Struct) -> Value:
-    return sequence(table.items)
+    return values.sequence(table.items)
 
 
 @built_in(dict.items)
 def _items(c: Calls, table: Struct) -> Value:
-    return sequence(sequence([Known(key), value]) for key, value in table.fields.items())
+    return values.sequence(
+        values.sequence([Known(key), value]) for key, value in table.fields.items()
+    )
 
 
 @built_in(isinstance, raw=True)
@@ -161,7 +150,7 @@ def _isinstance(c: Calls, value: Value, kinds: Value) -> Value:
         stage.refuse("it calls `isinstance` with types that change during the run")
 
     def test(option: Value) -> Value:
-        answers = {issubclass(kind, stage.rely_on(known)) for kind in types_of(option)}
+        answers = {issubclass(kind, stage.rely_on(known)) for kind in values.types_of(option)}
         # A number that may be a float is held as one, and for the forms that is all that counts.
         if len(answers) > 1 and not stage.is_trusted:
             stage.refuse("it tests the type of a number that has several; keep it to one type")
@@ -192,9 +181,11 @@ def _hasattr(c: Calls, owner: Value, name: Value) -> Value:
         if isinstance(option, Known):
             return Known(c.stage.decide(hasattr, option, name))
         own = isinstance(option, Struct) and not issubclass(option.kind, Marker | dict)
-        is_field = own and isinstance(option, Struct) and literal(name) in option.fields
-        return Known(is_field or any(hasattr(kind, literal(name)) for kind in types_of(option)))
+        is_field = own and isinstance(option, Struct) and values.literal(name) in option.fields
+        return Known(
+            is_field or any(hasattr(kind, values.literal(name)) for kind in values.types_of(option))
+        )
 
-    if not is_literal(name):
+    if not values.is_literal(name):
         c.stage.refuse("it calls `hasattr` with a name that changes; use `if`")
     return flow.split(c.stage, [owner], test)

@@ -6,20 +6,11 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from ppl.compiler._staging import flow, iteration, operators
+from ppl.compiler._staging import flow, iteration, operators, values
 from ppl.compiler._staging.calls import Calls, built_in
 from ppl.compiler._staging.expressions import Generated
 from ppl.compiler._staging.folding import as_known
-from ppl.compiler._staging.precomputation import Known
-from ppl.compiler._staging.values import (
-    NONE,
-    ONE,
-    ZERO,
-    Value,
-    is_a,
-    is_sequence,
-    literal,
-)
+from ppl.compiler._staging.values import Known, Value
 
 
 def _accumulate(
@@ -47,9 +38,9 @@ def _accumulate(
         c.for_each(c.evaluate(outer, clauses[0].iter), turn, changing=frozenset([key]))
 
     def run() -> None:
-        if not is_a(items, Generated):
+        if not values.is_a(items, Generated):
             return c.for_each(items, lambda item, _: add(item, end), changing=frozenset([key]))
-        frame, node = literal(items["frame"]), literal(items["node"])
+        frame, node = values.literal(items["frame"]), values.literal(items["node"])
         generate(c.scope_of(frame, node), node, node.generators, frame, end)
 
     stage.env[key] = start
@@ -87,14 +78,14 @@ def _register_search(function: Any, decisive: bool) -> None:
             )
 
         stage.env[found] = Known(not decisive)
-        _accumulate(c, items, NONE, step)
+        _accumulate(c, items, values.NONE, step)
         return stage.env.pop(found)
 
     built_in(function, raw=True)(translate)
 
 
-_register_total(sum, operator.add, ZERO)
-_register_total(math.prod, operator.mul, ONE)
+_register_total(sum, operator.add, values.ZERO)
+_register_total(math.prod, operator.mul, values.ONE)
 _register_search(any, decisive=True)
 _register_search(all, decisive=False)
 
@@ -109,12 +100,14 @@ def _register_extreme(function: Any, beats: Any) -> None:
             test = operators.truth(stage, operators.operate(stage, beats, item, best, origin=None))
             return flow.branch(stage, test, lambda: item, lambda: best)
 
-        if not others and is_sequence(first) and first.fields:
+        if not others and values.is_sequence(first) and first.fields:
             return functools.reduce(better, first.items)
         if not others:
             items = iteration.items_of(stage, first)
-            stage.check(operators.truth(stage, items.count or ONE), "the extreme of no items")
-            return _accumulate(c, first, items.at(ZERO), better)
+            stage.check(
+                operators.truth(stage, items.count or values.ONE), "the extreme of no items"
+            )
+            return _accumulate(c, first, items.at(values.ZERO), better)
         return functools.reduce(better, others, first)
 
     built_in(function)(translate)

@@ -13,26 +13,13 @@ from ppl.compiler._ir import ops
 from ppl.compiler._ir.sites import ObserveSite, RecordSite, SampleSite, SiteName, SiteNode
 from ppl.compiler._purposes.weights import Tallies
 from ppl.compiler._row_layouts import Constant
-from ppl.compiler._staging import exports, iteration
+from ppl.compiler._staging import exports, iteration, values
 from ppl.compiler._staging.exports import constant
-from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.sites import Yielding, uses_reply
 from ppl.compiler._staging.stage import Place, Refusal, Stage
-from ppl.compiler._staging.values import (
-    NUMPY_TYPES,
-    UNBOUND,
-    ZERO,
-    Choice,
-    Scalar,
-    Struct,
-    Unbound,
-    Value,
-    View,
-    describe,
-    literal,
-)
+from ppl.compiler._staging.values import Choice, Known, Scalar, Struct, Unbound, Value, View
 from ppl.compiler._value_layouts import Composite, ValueLayout
-from ppl.modeling._handlers import Prefix
+from ppl.modeling import Prefix
 from ppl.syntax import yields_in
 
 
@@ -110,14 +97,14 @@ def _call(stage: Stage, call: Yielding, builder: "_LayoutBuilder") -> ValueLayou
     variables = {
         name: layout
         for name in call.live_names()
-        if (layout := builder.layout_of(stage.env.get((frame, name), UNBOUND), f"`{name}`"))
+        if (layout := builder.layout_of(stage.env.get((frame, name), values.UNBOUND), f"`{name}`"))
     }
     loops: list[ValueLayout] = []
     for iterable, position in iterations:
         taken: ValueLayout = (
             layouts.NumberLayout(position.var, offset=1)
             if isinstance(position, Scalar)
-            else Constant(None, literal(position) + 1)
+            else Constant(None, values.literal(position) + 1)
         )
         over: Any = builder.layout_of(iterable, "the items of a loop")
         loops.append(Composite("dict", {"over": over, "taken": taken}))
@@ -146,7 +133,7 @@ class _LayoutBuilder:
         if isinstance(value, Known):
             return constant(value)
         if isinstance(value, Scalar):
-            return layouts.NumberLayout(value.var, value.types <= {*NUMPY_TYPES.values()})
+            return layouts.NumberLayout(value.var, value.types <= {*values.NUMPY_TYPES.values()})
         if isinstance(value, View):
             return self._array(value, subject)
         if isinstance(value, Choice):
@@ -171,11 +158,13 @@ class _LayoutBuilder:
         if kind is range:
             return Composite("range" if "count" in keys else "count", each(value.items))
         if kind is reversed:
-            return Composite("reversed", each([value["items"], ZERO]))
+            return Composite("reversed", each([value["items"], values.ZERO]))
         if kind is zip:
             iterables = iteration.unpack(self._stage, value["items"])
             return Composite("zip", each([value["strict"], *iterables]))
-        _refuse(self._stage, f"{describe(value)} in {subject}; keep numbers, arrays and tuples")
+        _refuse(
+            self._stage, f"{values.describe(value)} in {subject}; keep numbers, arrays and tuples"
+        )
 
     def _array(self, view: View, subject: str) -> ValueLayout:
         if not exports.stays_put(view):

@@ -10,12 +10,11 @@ from ppl.compiler._ir import ops
 from ppl.compiler._ir.sites import SampleSite, SiteNode
 from ppl.compiler._purposes.tracing import TracedSite, new_row
 from ppl.compiler._purposes.weights import Tallies
-from ppl.compiler._staging import arrays, exports, iteration, scalars, strided
+from ppl.compiler._staging import arrays, exports, iteration, scalars, strided, values
 from ppl.compiler._staging.draws import SLOT
-from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Scalar, Value, View, kind_of, shape_of
-from ppl.distributions._supports import support_figures
+from ppl.compiler._staging.values import Known, Scalar, Value, View
+from ppl.distributions import support_figures
 
 _OFFERS = ir.Var(int, "offers", control_cell=abi.OFFERS)
 
@@ -43,7 +42,7 @@ def take_offers(stage: Stage, tallies: Tallies, traced: dict[SiteNode, TracedSit
 
 
 def _sign(stage: Stage, signature: ir.Var, site: SampleSite, law: str) -> None:
-    shape, kind = shape_of(site.value), kind_of(site.value)
+    shape, kind = values.shape_of(site.value), values.kind_of(site.value)
     code = zlib.crc32(repr((site.name.pattern, len(shape), kind, law)).encode())
     identity = stage.atom(exports.hash_of(stage, code, [*site.name.numbers, *shape]))
     stage.emit(ir.Assign(signature, ops.ADD(signature, ops.SHIFT_RIGHT(identity, 24))))
@@ -52,8 +51,8 @@ def _sign(stage: Stage, signature: ir.Var, site: SampleSite, law: str) -> None:
 def _take(stage: Stage, tallies: Tallies, site: SampleSite, found: Scalar) -> None:
     """`found` is as `support.offered` gives it."""
     value, total = site.value, tallies.correction
-    floats = strided.floats_from(stage, stage.compute(ops.AND, found, -2), shape_of(value))
-    offer = arrays.each(stage, lambda x: scalars.with_type(stage, x, kind_of(value)), floats)
+    floats = strided.floats_from(stage, stage.compute(ops.AND, found, -2), values.shape_of(value))
+    offer = arrays.each(stage, lambda x: scalars.with_type(stage, x, values.kind_of(value)), floats)
     density = stage.atom(stage.call(Known(site_forms.density_of_offer), site.source, offer))
     is_possible = stage.compute(ops.is_finite, density).var
     weighed = ops.SELECT(ops.NE(ops.AND(found.var, 1), 0), ops.ADD(total, density), total)
@@ -69,7 +68,7 @@ def _take(stage: Stage, tallies: Tallies, site: SampleSite, found: Scalar) -> No
 
 def _describe(stage: Stage, number: int, site: SampleSite) -> None:
     leaves: list[Value] = [*site.name.numbers, site.value]
-    is_float = Known(kind_of(site.value) is float)
+    is_float = Known(values.kind_of(site.value) is float)
     with new_row(stage, number, leaves):
         leaves.append(stage.call(Known(site_forms.log_prob), site.source, site.value))
         leaves += iteration.unpack(stage, stage.call(Known(support_figures), site.source, is_float))

@@ -10,10 +10,10 @@ from ppl.compiler._ir import ops
 from ppl.compiler._ir.sites import RecordSite, SampleSite, SiteNode
 from ppl.compiler._names import Pattern
 from ppl.compiler._row_layouts import Constant, RowLayout
-from ppl.compiler._staging import exports
+from ppl.compiler._staging import exports, values
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Value, types_of
-from ppl.modeling._choices import law_of
+from ppl.compiler._staging.values import Value
+from ppl.modeling import law_of
 
 _SITES = ir.Var(int, "sites", control_cell=abi.SITES)
 
@@ -53,7 +53,7 @@ def trace_sites(stage: Stage) -> dict[SiteNode, TracedSite]:
             layout = exports.row_layout(stage, site.value, leaves) if site.value else None
         used = [stage.counters.get(stage.atom(n), n) for n in numbers]
         is_counted = all(counter in used for _, counter in turns)
-        law = max(map(law_of, types_of(site.source))) if isinstance(site, SampleSite) else ""
+        law = max(map(law_of, values.types_of(site.source))) if isinstance(site, SampleSite) else ""
         is_draw, lengths = isinstance(site, SampleSite), lengths_around(site)
         traced[site] = TracedSite(number, pattern, layout, is_draw, is_counted, lengths, law)
     return traced

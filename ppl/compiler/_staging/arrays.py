@@ -8,29 +8,9 @@ import numpy as np
 
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
-from ppl.compiler._staging import flow, lists, scalars, strided
-from ppl.compiler._staging.precomputation import Known
+from ppl.compiler._staging import flow, lists, scalars, strided, values
 from ppl.compiler._staging.stage import NOT_ITS_OWN, Stage
-from ppl.compiler._staging.values import (
-    KINDS,
-    NONE,
-    NUMPY_TYPES,
-    ONE,
-    ZERO,
-    Struct,
-    Value,
-    View,
-    is_a,
-    is_array,
-    is_literal,
-    is_none,
-    is_sequence,
-    kind_of,
-    sequence,
-    shape_of,
-    types_of,
-    widest,
-)
+from ppl.compiler._staging.values import Known, Struct, Value, View
 
 _MISMATCH = "arrays whose shapes do not match"
 
@@ -38,12 +18,12 @@ _MISMATCH = "arrays whose shapes do not match"
 @flow.per_option
 def as_operand(stage: Stage, value: Value) -> Value:
     """A number or a view, as `np.asarray` would give."""
-    if is_array(value):
+    if values.is_array(value):
         view = strided.view_of(stage, value)
         return view if view.shape else strided.load(stage, view, [])
     if lists.is_list(value):
         return lists.as_view(stage, lists.as_rows(stage, value))
-    if is_sequence(value):
+    if values.is_sequence(value):
         return flow.split(
             stage,
             [as_operand(stage, item) for item in value.items],
@@ -54,7 +34,7 @@ def as_operand(stage: Stage, value: Value) -> Value:
     return scalars.number(stage, value)
 
 
-def each(stage: Stage, function: Callable[..., Value], *values: Value) -> Value:
+def each(stage: Stage, function: Callable[..., Value], *given: Value) -> Value:
     """`function` of each element of the broadcast values. If it gives tuples, a tuple of arrays."""
 
     def apply(*operands: Value) -> Value:
@@ -67,19 +47,20 @@ def each(stage: Stage, function: Callable[..., Value], *values: Value) -> Value:
         def one(indices: Sequence[Value], _: Value) -> None:
             value = function(*(_element(stage, operand, indices) for operand in operands))
             items = [
-                scalars.number(stage, v) for v in (value.items if is_sequence(value) else [value])
+                scalars.number(stage, v)
+                for v in (value.items if values.is_sequence(value) else [value])
             ]
-            views = [strided.reserve(stage, kind_of(item), shape) for item in items]
+            views = [strided.reserve(stage, values.kind_of(item), shape) for item in items]
             for view, item in zip(views, items, strict=True):
                 strided.store(stage, view, indices, item)
                 _note_if_vague(stage, view, [item])
             allocations.body[:] = [ir.Fresh(view.storage) for view in views if view.storage]
-            results.append(sequence(views) if is_sequence(value) else views[0])
+            results.append(values.sequence(views) if values.is_sequence(value) else views[0])
 
         _visit(stage, shape, one)
         return results[-1] if results else strided.allocate(stage, float, shape)
 
-    return flow.split(stage, [as_operand(stage, value) for value in values], apply)
+    return flow.split(stage, [as_operand(stage, value) for value in given], apply)
 
 
 def copy(stage: Stage, value: Value) -> Value:
@@ -103,26 +84,28 @@ def reduce(stage: Stage, step: Callable[..., Value], start: Value, *values: Valu
 def index(stage: Stage, view: View, key: Value) -> Value:
     """`view[key]`."""
     if isinstance(key, Known) and type(key.value) is tuple:
-        key = sequence(stage.known_items(key))
-    keys = key.items if is_a(key, tuple) else [key]
-    if len(keys) == 1 and (is_array(keys[0]) or is_sequence(keys[0]) or lists.is_list(keys[0])):
+        key = values.sequence(stage.known_items(key))
+    keys = key.items if values.is_a(key, tuple) else [key]
+    if len(keys) == 1 and (
+        values.is_array(keys[0]) or values.is_sequence(keys[0]) or lists.is_list(keys[0])
+    ):
         if len(view.shape) != 1:
             stage.refuse("it indexes a matrix with an array; index it with integers, in a loop")
         return each(stage, lambda at: as_operand(stage, index(stage, view, at)), keys[0])
-    if sum(not is_none(part) for part in keys) > len(view.shape):
+    if sum(not values.is_none(part) for part in keys) > len(view.shape):
         stage.fault("too many indices")
     axes = list(zip(view.shape, view.strides, strict=True))
     start, kept = view.start, list[tuple[Value, Value]]()
     for part in keys:
-        if is_none(part):
-            kept.append((ONE, ZERO))
+        if values.is_none(part):
+            kept.append((values.ONE, values.ZERO))
             continue
         length, stride = axes.pop(0)
-        if types_of(part) == {slice}:
+        if values.types_of(part) == {slice}:
             first, count, step = resolve_slice(stage, part, length)
             kept.append((count, strided.multiply(stage, stride, step)))
         else:
-            if not types_of(part).isdisjoint((bool, np.bool_)):
+            if not values.types_of(part).isdisjoint((bool, np.bool_)):
                 stage.refuse("it indexes an array with a bool; use `int`, `np.where` or a loop")
             first = position_in(stage, part, length)
         start = strided.advanced(stage, start, first, stride, length)
@@ -136,11 +119,11 @@ def position_in(stage: Stage, key: Value, length: Value) -> Value:
     key = scalars.integer(stage, key)
     if isinstance(key, Known) and isinstance(length, Known) and not stage.is_trusted:
         stage.check(stage.fold(_is_inside, key, length), "an index out of range")
-        if is_literal(key) and key.value >= 0:
+        if values.is_literal(key) and key.value >= 0:
             return key
         return stage.fold(_from_start, key, length)
     if stage.is_trusted:
-        return strided.add(stage, key, length) if is_literal(key) and key.value < 0 else key
+        return strided.add(stage, key, length) if values.is_literal(key) and key.value < 0 else key
     problem = "an index out of range"
     stage.require(problem, lambda k, n: ops.AND(ops.LT(k, n), ops.GE(k, ops.NEG(n))), key, length)
     return stage.compute(lambda k, n: ops.SELECT(ops.LT(k, 0), ops.ADD(k, n), k), key, length)
@@ -159,8 +142,8 @@ def resolve_slice(stage: Stage, part: Value, length: Value) -> tuple[Value, Valu
         if isinstance(part, Struct)
         else [stage.fold(getattr, part, name) for name in names]
     )
-    ends = [end if is_none(end) else scalars.integer(stage, end) for end in (start, stop)]
-    step = ONE if is_none(step) else scalars.integer(stage, step)
+    ends = [end if values.is_none(end) else scalars.integer(stage, end) for end in (start, stop)]
+    step = values.ONE if values.is_none(step) else scalars.integer(stage, step)
     resolved = stage.call(Known(_resolve_slice), *ends, step, length)
     assert isinstance(resolved, Struct)
     return resolved[0], resolved[1], step
@@ -197,10 +180,12 @@ def assign(stage: Stage, target: View, value: Value) -> None:
 
 
 def _stack(stage: Stage, items: Sequence[Value]) -> View:
-    kinds, shapes = [*map(kind_of, items)], [*map(shape_of, items)] or [()]
+    kinds, shapes = [*map(values.kind_of, items)], [*map(values.shape_of, items)] or [()]
     if len(set(map(len, shapes))) > 1:
         stage.fault(_MISMATCH)
-    result = strided.allocate(stage, widest(kinds or [float]), [Known(len(items)), *shapes[0]])
+    result = strided.allocate(
+        stage, values.widest(kinds or [float]), [Known(len(items)), *shapes[0]]
+    )
     _note_if_vague(stage, result, items)
     for position, item in enumerate(items):
         for own, other in zip(shapes[0], shapes[position], strict=True):
@@ -217,14 +202,15 @@ def _stack(stage: Stage, items: Sequence[Value]) -> View:
 def _note_if_vague(stage: Stage, array: View, items: Sequence[Value]) -> None:
     """NumPy gives the array a narrower type on the paths where its items have one."""
     possible = [
-        strided.element_types(stage, i) if isinstance(i, View) else types_of(i) for i in items
+        strided.element_types(stage, i) if isinstance(i, View) else values.types_of(i)
+        for i in items
     ]
     if (
         array.storage
         and items
-        and not any({KINDS[t] for t in own} == {array.kind} for own in possible)
+        and not any({values.KINDS[t] for t in own} == {array.kind} for own in possible)
     ):
-        kinds = {NUMPY_TYPES[KINDS[kind]] for own in possible for kind in own}
+        kinds = {values.NUMPY_TYPES[values.KINDS[kind]] for own in possible for kind in own}
         stage.sharing.vague[array.storage] = frozenset(kinds)
 
 
@@ -234,7 +220,7 @@ def broadcast(stage: Stage, operands: Sequence[Value]) -> list[Value]:
     for axis in range(-max(map(len, shapes), default=0), 0):
         lengths = [own[axis] for own in shapes if len(own) >= -axis]
         if len(lengths) > 1:
-            lengths = [length for length in lengths if not _is_one(stage, length)] or [ONE]
+            lengths = [length for length in lengths if not _is_one(stage, length)] or [values.ONE]
         first, *others = sorted(lengths, key=lambda length: not isinstance(length, Known))
         for other in others:
             stage.check(scalars.binary(stage, operator.eq, first, other), _MISMATCH)
@@ -243,7 +229,7 @@ def broadcast(stage: Stage, operands: Sequence[Value]) -> list[Value]:
 
 
 def _is_one(stage: Stage, length: Value) -> bool:
-    return isinstance(length, Known) and bool(stage.decide(operator.eq, length, ONE))
+    return isinstance(length, Known) and bool(stage.decide(operator.eq, length, values.ONE))
 
 
 def _element(stage: Stage, operand: Value, indices: Sequence[Value]) -> Value:
@@ -264,11 +250,11 @@ def _visit(
     stage: Stage,
     shape: Sequence[Value],
     step: Callable[[Sequence[Value], Value], Value | None],
-    carried: Value = NONE,
+    carried: Value = values.NONE,
     indices: Sequence[Value] = (),
 ) -> Value:
     if len(indices) == len(shape):
-        return step(indices, carried) or NONE
+        return step(indices, carried) or values.NONE
     return flow.count_up(
         stage,
         shape[len(indices)],

@@ -8,28 +8,12 @@ from typing import Any
 import numpy as np
 
 from ppl.accumulators import LogLikelihood
-from ppl.compiler._staging import flow, strided
-from ppl.compiler._staging.precomputation import Known, is_fixed
+from ppl.compiler._staging import flow, strided, values
+from ppl.compiler._staging.precomputation import is_fixed
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import (
-    NUMPY_TYPES,
-    UNBOUND,
-    Marker,
-    Scalar,
-    Struct,
-    Unfinished,
-    Value,
-    View,
-    describe,
-    is_a,
-    literal,
-    sequence,
-    struct,
-    types_of,
-)
-from ppl.modeling import Model
-from ppl.modeling._tables import Column, Row, Table
-from ppl.tasks._origins import MISSING, attribute
+from ppl.compiler._staging.values import Known, Marker, Scalar, Struct, Unfinished, Value, View
+from ppl.modeling import Column, Model, Row, Table
+from ppl.tasks import MISSING, attribute
 
 _LIKE_FUNCTIONS = (
     "all any argmax argmin astype clip copy cumprod cumsum dot max mean min prod ravel reshape "
@@ -45,8 +29,8 @@ def get_attribute(stage: Stage, owner: Value, name: str, default: Value | None =
         if found is None and default is None:
             if isinstance(option, Known):
                 stage.fault("a missing attribute")
-            stage.refuse(f"it reads `.{name}` of {describe(option)}; do without that")
-        return found or default or UNBOUND
+            stage.refuse(f"it reads `.{name}` of {values.describe(option)}; do without that")
+        return found or default or values.UNBOUND
 
     if name.startswith("__") and not name.endswith("__"):
         stage.refuse(f"it reads the private attribute `.{name}`; drop one of its underscores")
@@ -54,7 +38,7 @@ def get_attribute(stage: Stage, owner: Value, name: str, default: Value | None =
 
 
 def bound(function: Value, owner: Value) -> Struct:
-    return struct(MethodType, function=function, owner=owner)
+    return values.struct(MethodType, function=function, owner=owner)
 
 
 def from_class(stage: Stage, member: Known, owner: Value, kind: Value) -> Value:
@@ -68,7 +52,7 @@ def from_class(stage: Stage, member: Known, owner: Value, kind: Value) -> Value:
         return function if isinstance(member.value, staticmethod) else bound(function, kind)
     if hasattr(type(member.value), "__get__"):
         stage.refuse(
-            f"it reads {describe(member)} of an object that it made; use a plain attribute"
+            f"it reads {values.describe(member)} of an object that it made; use a plain attribute"
         )
     return member
 
@@ -85,16 +69,16 @@ def _find(stage: Stage, owner: Value, name: str) -> Value | None:
     if isinstance(owner, View | Scalar):
         return _of_array(stage, owner, name)
     assert isinstance(owner, Struct)
-    if is_a(owner, super):
-        (kind,) = types_of(owner["owner"])
+    if values.is_a(owner, super):
+        (kind,) = values.types_of(owner["owner"])
         member = stage.fold(_inherited, Known(kind), owner["kind"], Known(name), record=True)
         if member.value is object.__init__:
             return Known(_do_nothing)
         return from_class(stage, member, owner["owner"], Known(kind))
-    if is_a(owner, Unfinished):
+    if values.is_a(owner, Unfinished):
         if (owner["scope"], "") not in stage.env:
             stage.refuse("it keeps `self` from inside `__init__`; do that afterwards")
-        kind, own = literal(owner["kind"]), stage.env.get((owner["scope"], name))
+        kind, own = values.literal(owner["kind"]), stage.env.get((owner["scope"], name))
     elif issubclass(owner.kind, tuple) and name in getattr(owner.kind, "_fields", ()):
         return owner[owner.kind._fields.index(name)]
     elif issubclass(owner.kind, tuple) and name == "_replace":
@@ -157,17 +141,17 @@ def _is_own_attribute(owner: Any, name: str) -> bool:
 
 def _of_array(stage: Stage, array: View | Scalar, name: str) -> Value | None:
     if isinstance(array, Scalar):
-        is_numpy = array.types <= set(NUMPY_TYPES.values())
+        is_numpy = array.types <= set(values.NUMPY_TYPES.values())
         return bound(Known(array.var.kind), array) if name == "item" and is_numpy else None
     match name:
         case "shape":
-            return sequence(array.shape)
+            return values.sequence(array.shape)
         case "ndim":
             return Known(len(array.shape))
         case "size":
             return strided.size(stage, array)
         case "dtype":
-            return Known(NUMPY_TYPES[array.kind])
+            return Known(values.NUMPY_TYPES[array.kind])
         case "T":
             return dataclasses.replace(array, shape=array.shape[::-1], strides=array.strides[::-1])
     return bound(Known(_ARRAY_METHODS[name]), array) if name in _ARRAY_METHODS else None

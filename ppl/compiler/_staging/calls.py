@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numba.core.dispatcher import Dispatcher
 
-from ppl.compiler._staging import flow, iteration, operators
+from ppl.compiler._staging import flow, iteration, operators, values
 from ppl.compiler._staging.attributes import class_member, get_attribute
 from ppl.compiler._staging.expressions import Generated
 from ppl.compiler._staging.folding import fold_call
@@ -23,24 +23,13 @@ from ppl.compiler._staging.frames import (
     source_of,
 )
 from ppl.compiler._staging.jitted import call_jitted
-from ppl.compiler._staging.precomputation import Known, is_fixed
+from ppl.compiler._staging.precomputation import is_fixed
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.statements import Statements
-from ppl.compiler._staging.values import (
-    NONE,
-    Closure,
-    Struct,
-    Unfinished,
-    Value,
-    describe,
-    is_a,
-    literal,
-    sequence,
-    struct,
-)
+from ppl.compiler._staging.values import Closure, Known, Struct, Unfinished, Value
 from ppl.modeling import Model
-from ppl.numerics._forms import FORMS
-from ppl.tasks._origins import is_ours, is_standard
+from ppl.numerics import FORMS
+from ppl.tasks import is_ours, is_standard
 
 _DEEPEST_CALLS = 40
 _UNCOMPILED_PARTS = ("ppl.tasks", "ppl.smc", "ppl.running", "ppl.results", "ppl.modeling")
@@ -85,14 +74,17 @@ class Calls(Statements):
         """The body of a generator function is translated only if it is to `run`."""
         stage = self.stage
         if isinstance(function, Struct):
-            node, parent = literal(function["node"]), literal(function["frame"])
+            node, parent = values.literal(function["node"]), values.literal(function["frame"])
             real, defaults = parent.function, function["defaults"]
         else:
-            node, parent, real = definition_of(stage, literal(function)), None, function
+            node, parent, real = definition_of(stage, values.literal(function)), None, function
         source = source_of(node)
         if source.is_generator and not run:
-            return struct(
-                GeneratorType, function=function, args=sequence(args), kwargs=Struct(dict, kwargs)
+            return values.struct(
+                GeneratorType,
+                function=function,
+                args=values.sequence(args),
+                kwargs=Struct(dict, kwargs),
             )
         if self._active.count(node) > 2 + 8 * is_ours(real.value.__code__.co_filename):
             stage.refuse(f"`{getattr(node, 'name', 'lambda')}` calls itself; write that as a loop")
@@ -117,9 +109,9 @@ class Calls(Statements):
 
     def _apply(self, function: Value, args: list[Value], kwargs: dict[str, Value]) -> Value:
         stage = self.stage
-        if is_a(function, MethodType):
+        if values.is_a(function, MethodType):
             return self.call_at(None, function["function"], [function["owner"], *args], kwargs)
-        if is_a(function, Closure):
+        if values.is_a(function, Closure):
             return self.inline(function, self._listed(args, is_once=False), kwargs)
         if not isinstance(function, Known):
             return self.call_at(None, get_attribute(stage, function, "__call__"), args, kwargs)
@@ -194,11 +186,13 @@ class Calls(Statements):
 
     def _listed(self, args: list[Value], is_once: bool) -> list[Value]:
         """A generator is as good as a list for a function that reads it once, and at once."""
-        if args and is_a(args[0], Generated):
+        if args and values.is_a(args[0], Generated):
             if not is_once:
                 self.stage.refuse("it passes a generator expression to a helper; pass a list")
-            items = self.comprehend(literal(args[0]["frame"]), literal(args[0]["node"]))
-            return [sequence(items, list), *args[1:]]
+            items = self.comprehend(
+                values.literal(args[0]["frame"]), values.literal(args[0]["node"])
+            )
+            return [values.sequence(items, list), *args[1:]]
         return args
 
     def _construct(self, kind: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:
@@ -215,15 +209,17 @@ class Calls(Statements):
                 k: v if isinstance(v, Value) else Known(v) for k, v in given.arguments.items()
             }
             return (
-                sequence(fields.values(), kind) if issubclass(kind, tuple) else Struct(kind, fields)
+                values.sequence(fields.values(), kind)
+                if issubclass(kind, tuple)
+                else Struct(kind, fields)
             )
         is_plain = kind.__new__ is object.__new__ and kind.__setattr__ is object.__setattr__
         if not is_plain or type(kind).__call__ is not type.__call__ or _is_generated(kind.__init__):
             stage.refuse(f"it makes a {kind.__name__}, which is no plain class; use a tuple")
         scope = Known(object())
-        stage.env[scope, ""] = NONE
+        stage.env[scope, ""] = values.NONE
         if kind.__init__ is not object.__init__ or args or kwargs:
-            unfinished = struct(Unfinished, kind=Known(kind), scope=scope)
+            unfinished = values.struct(Unfinished, kind=Known(kind), scope=scope)
             self.call_at(None, get_attribute(stage, unfinished, "__init__"), args, kwargs)
         keys: list[Any] = [key for key in stage.env if isinstance(key, tuple) and key[0] is scope]
         fields = {key[1]: stage.env.pop(key) for key in keys}
@@ -231,12 +227,12 @@ class Calls(Statements):
 
 
 def model_record(function: Value, args: list[Value], kwargs: dict[str, Value]) -> Struct:
-    return struct(
+    return values.struct(
         Model,
         function=function,
-        args=sequence(args),
+        args=values.sequence(args),
         kwargs=Struct(dict, kwargs),
-        handlers=sequence([]),
+        handlers=values.sequence([]),
     )
 
 
@@ -245,7 +241,9 @@ _signature = functools.cache(inspect.signature)
 
 def _why_not_compiled(function: Known) -> str:
     target = function.value
-    name = getattr(target, "__qualname__", None) or getattr(target, "__name__", describe(function))
+    name = getattr(target, "__qualname__", None) or getattr(
+        target, "__name__", values.describe(function)
+    )
     module = str(getattr(target, "__module__", ""))
     if "random" in f"{module} {type(getattr(target, '__self__', 0))}":
         advice = "draw with `yield sample(...)`"

@@ -3,12 +3,11 @@
 import ast
 import operator
 
-from ppl.compiler._staging import arrays, flow, iteration, lists, scalars
+from ppl.compiler._staging import arrays, flow, iteration, lists, scalars, values
 from ppl.compiler._staging.folding import as_known
 from ppl.compiler._staging.frames import CallFrame
-from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Struct, Value, is_a, sequence, types_of
+from ppl.compiler._staging.values import Known, Struct, Value
 from ppl.syntax import dotted_name, own_nodes
 
 # These keep no reference to what they are given.
@@ -39,15 +38,17 @@ def has_one_name(frame: CallFrame, name: str) -> bool:
 def with_item(stage: Stage, container: Value, key: Value, value: Value) -> Value:
     if isinstance(container, Known) and type(container.value) is dict:
         container = Struct(dict, stage.known_entries(container))
-    if is_a(container, dict):
+    if values.is_a(container, dict):
         if (known := as_known(stage, key)) is None:
             stage.refuse("it writes to a dict under a key that changes; use an array")
         return Struct(dict, container.fields | {stage.rely_on(known): value})
-    if types_of(key) == {slice} or not (lists.is_list(container) or is_a(container, list)):
+    if values.types_of(key) == {slice} or not (
+        lists.is_list(container) or values.is_a(container, list)
+    ):
         stage.refuse("it assigns to a slice of a list; use a NumPy array")
     items = iteration.unpack(stage, container)
     at = arrays.position_in(stage, key, Known(len(items)))
-    return sequence(
+    return values.sequence(
         (
             flow.branch(
                 stage,

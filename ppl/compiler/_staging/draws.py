@@ -5,11 +5,10 @@ from typing import Any
 from ppl.compiler import _abi as abi
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
-from ppl.compiler._staging import scalars, strided
+from ppl.compiler._staging import scalars, strided, values
 from ppl.compiler._staging.calls import Calls, built_in
-from ppl.compiler._staging.precomputation import Known
-from ppl.compiler._staging.values import ONE, Scalar, Value
-from ppl.distributions import _variates as variates
+from ppl.compiler._staging.values import Known, Scalar, Value
+from ppl.distributions import variates
 from ppl.numerics import Draws
 
 RNG = Known(Draws(0))
@@ -22,7 +21,7 @@ _STREAM = ir.Var(int, "stream", control_cell=abi.STREAM)
 def _register_draw(method: Any, transform: ops.Op) -> None:
     def translate(c: Calls, rng: Value) -> Value:
         stage = c.stage
-        stage.env[DRAWN] = number = strided.add(stage, stage.env[DRAWN], ONE)
+        stage.env[DRAWN] = number = strided.add(stage, stage.env[DRAWN], values.ONE)
         stream = stage.compute(ops.BRANCH, _STREAM, number)
         return stage.compute(transform, stage.compute(ops.LEAF, stream, SLOT))
 

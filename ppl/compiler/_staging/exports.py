@@ -9,28 +9,9 @@ from ppl.compiler import _abi as abi
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
 from ppl.compiler._row_layouts import AddressedArray, Constant, Numbers, Parts, Question, RowLayout
-from ppl.compiler._staging import arrays, flow, strided
-from ppl.compiler._staging.precomputation import Known
+from ppl.compiler._staging import arrays, flow, strided, values
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import (
-    NONE,
-    ONE,
-    ZERO,
-    Choice,
-    Marker,
-    Rows,
-    Scalar,
-    Struct,
-    Value,
-    View,
-    describe,
-    is_a,
-    is_array,
-    is_number,
-    kind_of,
-    parts,
-    sequence,
-)
+from ppl.compiler._staging.values import Choice, Known, Marker, Rows, Scalar, Struct, Value, View
 
 
 def constant(known: Value) -> Constant:
@@ -42,9 +23,9 @@ def each_variant(
     stage: Stage, value: Value, use: Callable[[Value], Value | None], may_be_unbound: bool = False
 ) -> Value:
     """`use(value)`, once for each combination of the options inside it."""
-    choice = next((part for part in parts(value) if isinstance(part, Choice)), None)
+    choice = next((part for part in values.parts(value) if isinstance(part, Choice)), None)
     if choice is None:
-        return (use(value) or NONE) if may_be_unbound else flow.split(stage, [value], use)
+        return (use(value) or values.NONE) if may_be_unbound else flow.split(stage, [value], use)
     return flow.switch(
         stage,
         choice.position,
@@ -57,16 +38,16 @@ def row_layout(
     stage: Stage, value: Value, leaves: list[Value], by_address: bool = False
 ) -> RowLayout:
     """`leaves` gains the numbers and arrays that fill the cells."""
-    if is_a(value, Rows):
+    if values.is_a(value, Rows):
         value = arrays.as_operand(stage, value)
     if isinstance(value, Known) and (
-        by_address or not (is_number(value) or _is_numeric_array(value))
+        by_address or not (values.is_number(value) or _is_numeric_array(value))
     ):
         return constant(value)
-    if is_number(value):
+    if values.is_number(value):
         leaves.append(value)
-        return Numbers(kind_of(value))
-    if is_array(value):
+        return Numbers(values.kind_of(value))
+    if values.is_array(value):
         view = strided.view_of(stage, value)
         if by_address and view.storage is None:
             leaves += [view.start, *view.shape, *view.strides]
@@ -81,7 +62,7 @@ def row_layout(
     stage.require_usable(value)
     is_native = value.kind.__module__.partition(".")[0] in ("builtins", "ppl")
     if issubclass(value.kind, Marker) or (is_native and value.kind not in (tuple, list, dict)):
-        stage.refuse(f"it keeps {describe(value)}; keep numbers, arrays, tuples and dicts")
+        stage.refuse(f"it keeps {values.describe(value)}; keep numbers, arrays, tuples and dicts")
     fields = {
         key: row_layout(stage, part, leaves, by_address) for key, part in value.fields.items()
     }
@@ -89,7 +70,7 @@ def row_layout(
 
 
 def width(stage: Stage, leaves: list[Value]) -> Value:
-    total: Value = ZERO
+    total: Value = values.ZERO
     for leaf in leaves:
         total = strided.add(stage, total, strided.size(stage, leaf))
     return total
@@ -98,7 +79,7 @@ def width(stage: Stage, leaves: list[Value]) -> Value:
 def write_cells(stage: Stage, address: ir.Var | ir.Area, first: int, leaves: list[Value]) -> None:
     def write(cell: Value, number: Value) -> Value:
         stage.emit(ir.Write(address, stage.atom(cell), stage.atom(number)))
-        return strided.add(stage, cell, ONE)
+        return strided.add(stage, cell, values.ONE)
 
     cell: Value = Known(first)
     for leaf in leaves:
@@ -137,7 +118,7 @@ def ask(stage: Stage, function: Callable[..., Any], *arguments: Value) -> Value:
         stage.check(stage.compute(ops.NE, answer, abi.FAILED), "an error in Python")
         return answer
 
-    return each_variant(stage, sequence(arguments), one)
+    return each_variant(stage, values.sequence(arguments), one)
 
 
 def answered_array(stage: Stage, answer: Value, axes: int) -> View:
@@ -155,13 +136,13 @@ def without_addresses(stage: Stage, value: Value) -> Value:
     def moves(part: Value) -> bool:
         return isinstance(part, View) and part.storage is None and not stays_put(part)
 
-    if not any(map(moves, parts(value))):
+    if not any(map(moves, values.parts(value))):
         return value
     return each_variant(stage, value, lambda one: copied(stage, one, moves), True)
 
 
 def copied(stage: Stage, value: Value, is_wanted: Callable[[Value], bool]) -> Value:
-    if is_a(value, Rows) and is_wanted(value):
+    if values.is_a(value, Rows) and is_wanted(value):
         value = arrays.as_operand(stage, value)
     if isinstance(value, Struct):
         fields = {key: copied(stage, part, is_wanted) for key, part in value.fields.items()}
@@ -182,7 +163,7 @@ def stays_put(view: View) -> bool:
 
 
 def _is_numeric_array(value: Known) -> bool:
-    return is_array(value) and value.value.dtype.kind in "bif" and value.value.ndim > 0
+    return values.is_array(value) and value.value.dtype.kind in "bif" and value.value.ndim > 0
 
 
 def _replaced(value: Value, old: Value, new: Value) -> Value:

@@ -9,32 +9,24 @@ from typing import Any
 
 import numpy as np
 
-from ppl.compiler._staging import flow, iteration, operators, scalars
+from ppl.compiler._staging import flow, iteration, operators, scalars, values
 from ppl.compiler._staging.attributes import get_attribute
 from ppl.compiler._staging.folding import as_known
 from ppl.compiler._staging.frames import CallFrame
-from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.stage import Place, Stage
 from ppl.compiler._staging.values import (
-    NONE,
-    UNBOUND,
     Closure,
+    Known,
     Marker,
     Struct,
     Text,
     Unbound,
     Unusable,
     Value,
-    is_a,
-    literal,
-    options_of,
-    sequence,
-    struct,
-    types_of,
 )
 from ppl.syntax import OPERATORS, bound_names
 
-_NO_NAME = struct(
+_NO_NAME = values.struct(
     Unusable, reason=Known('it formats what is no plain string or integer; name sites as ("x", t)')
 )
 
@@ -68,8 +60,8 @@ class Expressions(abc.ABC):
         self.locate(frame, node)
         stage = self.stage
 
-        def values(*nodes: ast.expr | None) -> list[Value]:
-            found = [self.evaluate(frame, part) if part else NONE for part in nodes]
+        def evaluated(*nodes: ast.expr | None) -> list[Value]:
+            found = [self.evaluate(frame, part) if part else values.NONE for part in nodes]
             self.locate(frame, node)
             return found
 
@@ -79,36 +71,36 @@ class Expressions(abc.ABC):
             case ast.Name():
                 return self._read(frame, node.id)
             case ast.Tuple() | ast.List():
-                return sequence(
+                return values.sequence(
                     self._spread(frame, node.elts), tuple if isinstance(node, ast.Tuple) else list
                 )
             case ast.Set():
-                return stage.call(Known(frozenset), sequence(self._spread(frame, node.elts)))
+                return stage.call(Known(frozenset), values.sequence(self._spread(frame, node.elts)))
             case ast.Dict():
                 return Struct(
                     dict, self._entries(frame, list(zip(node.keys, node.values, strict=True)))
                 )
             case ast.Slice():
-                return sequence(values(node.lower, node.upper, node.step), slice)
+                return values.sequence(evaluated(node.lower, node.upper, node.step), slice)
             case ast.Attribute():
-                return get_attribute(stage, values(node.value)[0], node.attr)
+                return get_attribute(stage, evaluated(node.value)[0], node.attr)
             case ast.Subscript():
-                container, key = values(node.value, node.slice)
+                container, key = evaluated(node.value, node.slice)
                 return operators.subscript(stage, container, key, node)
             case ast.BinOp():
                 return operators.operate(
-                    stage, OPERATORS[type(node.op)], *values(node.left, node.right), origin=node
+                    stage, OPERATORS[type(node.op)], *evaluated(node.left, node.right), origin=node
                 )
             case ast.UnaryOp(op=ast.Not()):
-                return operators.negate(stage, *values(node.operand))
+                return operators.negate(stage, *evaluated(node.operand))
             case ast.UnaryOp():
                 return operators.operate(
-                    stage, OPERATORS[type(node.op)], *values(node.operand), origin=node
+                    stage, OPERATORS[type(node.op)], *evaluated(node.operand), origin=node
                 )
             case ast.BoolOp():
                 return self._short_circuit(frame, node.values, isinstance(node.op, ast.And))
             case ast.Compare():
-                return self._compare(frame, node, values(node.left)[0], 0)
+                return self._compare(frame, node, evaluated(node.left)[0], 0)
             case ast.IfExp():
                 return flow.branch(
                     stage,
@@ -117,18 +109,18 @@ class Expressions(abc.ABC):
                     lambda: self.evaluate(frame, node.orelse),
                 )
             case ast.NamedExpr():
-                self.assign(frame, node.target, value := values(node.value)[0])
+                self.assign(frame, node.target, value := evaluated(node.value)[0])
                 return value
             case ast.Call():
                 return self._call(frame, node)
             case ast.Lambda():
                 return self.closure(frame, node)
             case ast.ListComp():
-                return sequence(self.comprehend(frame, node), list)
+                return values.sequence(self.comprehend(frame, node), list)
             case ast.JoinedStr():
                 return self._text(frame, node)
             case ast.Yield() | ast.YieldFrom():
-                return self.suspend(frame, node, *values(node.value))
+                return self.suspend(frame, node, *evaluated(node.value))
         stage.refuse(f"it has a {type(node).__name__} expression; write that as a plain loop")
 
     def test(self, frame: CallFrame, node: ast.expr) -> Value:
@@ -148,7 +140,7 @@ class Expressions(abc.ABC):
         defaults = {
             key: self.evaluate(frame, value) for key, value in (*positional, *named) if value
         }
-        return struct(
+        return values.struct(
             Closure, node=Known(node), frame=Known(frame), defaults=Struct(dict, defaults)
         )
 
@@ -183,8 +175,8 @@ class Expressions(abc.ABC):
     def _read(self, frame: CallFrame, name: str) -> Value:
         if (key := frame.key(name)) is None:
             return frame.look_up_outside(self.stage, name)
-        value = self.stage.env.get(key, UNBOUND)
-        if any(is_a(option, Unbound) for option in options_of(value)):
+        value = self.stage.env.get(key, values.UNBOUND)
+        if any(values.is_a(option, Unbound) for option in values.options_of(value)):
             return flow.split(self.stage, [value], lambda option: option)
         return value
 
@@ -230,11 +222,11 @@ class Expressions(abc.ABC):
         function = self.evaluate(frame, node.func)
         if isinstance(function, Known) and function.value is super and not node.args:
             first = (*frame.source.arguments.posonlyargs, *frame.source.arguments.args)[0].arg
-            return struct(
+            return values.struct(
                 super, kind=self._read(frame, "__class__"), owner=self._read(frame, first)
             )
         if node.args and isinstance(node.args[0], ast.GeneratorExp):
-            generated = struct(Generated, node=Known(node.args[0]), frame=Known(frame))
+            generated = values.struct(Generated, node=Known(node.args[0]), frame=Known(frame))
             args = [generated, *self._spread(frame, node.args[1:])]
         else:
             args = self._spread(frame, node.args)
@@ -291,14 +283,17 @@ class Expressions(abc.ABC):
         )
 
 
-def _joined(stage: Stage, *values: Value) -> Value:
+def _joined(stage: Stage, *given: Value) -> Value:
     template, numbers = "", list[Value]()
-    for value in values:
+    for value in given:
         if isinstance(value, Known) and type(value.value) in (str, np.str_):
             template += escaped(stage.rely_on(value))
-        elif is_a(value, Text):
-            template, numbers = template + literal(value["template"]), numbers + value.items[1:]
-        elif types_of(value) <= {int, np.int64}:
+        elif values.is_a(value, Text):
+            template, numbers = (
+                template + values.literal(value["template"]),
+                numbers + value.items[1:],
+            )
+        elif values.types_of(value) <= {int, np.int64}:
             template += "{}"
             numbers.append(scalars.integer(stage, value))
         else:

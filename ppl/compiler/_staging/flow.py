@@ -7,25 +7,10 @@ from typing import Any, NoReturn, TypeVar, cast
 
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
-from ppl.compiler._staging import strided
+from ppl.compiler._staging import strided, values
 from ppl.compiler._staging.merging import Merge, Moves, Number, merge
-from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.stage import Stage, Unreachable
-from ppl.compiler._staging.values import (
-    NONE,
-    ONE,
-    UNBOUND,
-    ZERO,
-    Choice,
-    Scalar,
-    Unbound,
-    Value,
-    View,
-    is_a,
-    is_number,
-    parts,
-    types_of,
-)
+from ppl.compiler._staging.values import Choice, Known, Scalar, Unbound, Value, View
 
 Env = dict[Hashable, Value]
 _F = TypeVar("_F", bound=Callable[..., Value])
@@ -42,7 +27,7 @@ class Label:
         self.keeps = keeps
 
 
-def leave(stage: Stage, label: Label, result: Value = NONE) -> NoReturn:
+def leave(stage: Stage, label: Label, result: Value = values.NONE) -> NoReturn:
     moves = ir.Block()  # Filled in once all paths to the label are known.
     stage.emit(moves, ir.Jump(label.block))
     kept = {key: value for key, value in stage.env.items() if not label.keeps or label.keeps(key)}
@@ -52,7 +37,7 @@ def leave(stage: Stage, label: Label, result: Value = NONE) -> NoReturn:
 
 def block(stage: Stage, label: Label, body: Callable[[], Value | None]) -> Value:
     with stage.into(label.block.body):
-        leave(stage, label, body() or NONE)
+        leave(stage, label, body() or values.NONE)
     stage.emit(label.block)
     return _meet(stage, label.arrivals)
 
@@ -65,13 +50,13 @@ def branch(
 ) -> Value:
     """`test` is a bool. One that depends on the data is left to the run, to suit any data."""
     if isinstance(test, Known) and (test.entry is None or stage.plan.specialises):
-        return (then if stage.rely_on(test) else orelse)() or NONE
+        return (then if stage.rely_on(test) else orelse)() or values.NONE
     node, before = ir.If(stage.atom(test)), stage.env
     arrivals: list[tuple[ir.Body, Env]] = []
     for body, arm in ((node.then, then), (node.orelse, orelse)):
         stage.env = dict(before)
         with stage.into(body):
-            result = arm() or NONE
+            result = arm() or values.NONE
             arrivals.append((body, stage.env | {_RESULT: result}))
     # `if bad: raise` becomes a check, and what follows stays outside any branch.
     for failing, other in ((node.then, node.orelse), (node.orelse, node.then)):
@@ -86,19 +71,19 @@ def branch(
     return _meet(stage, arrivals)
 
 
-def split(stage: Stage, values: Sequence[Value], use: Callable[..., Value | None]) -> Value:
+def split(stage: Stage, given: Sequence[Value], use: Callable[..., Value | None]) -> Value:
     """`use(*values)`, once for each option of those that are a `Choice`."""
-    for at, choice in enumerate(values):
+    for at, choice in enumerate(given):
         if isinstance(choice, Choice):
             return switch(
                 stage,
                 choice.position,
                 choice.options,
-                lambda option: split(stage, [*values[:at], option, *values[at + 1 :]], use),  # noqa: B023
+                lambda option: split(stage, [*given[:at], option, *given[at + 1 :]], use),  # noqa: B023
             )
-        if is_a(choice, Unbound):
+        if values.is_a(choice, Unbound):
             stage.fault("a name with no value")
-    return use(*values) or NONE
+    return use(*given) or values.NONE
 
 
 def per_option(function: _F) -> _F:
@@ -143,7 +128,7 @@ def loop(
     before = {key: value for key, value in stage.env.items() if is_live(key)}
     seen = {key: [value] for key, value in before.items()}
     for _ in range(_MOST_PASSES):
-        merges = {key: _head(stage, key, values, changing) for key, values in seen.items()}
+        merges = {key: _head(stage, key, given, changing) for key, given in seen.items()}
         label, node, after = Label(), ir.Loop(), None
         stage.env = {key: merged.value for key, merged in merges.items()}
         with stage.into(node.body):
@@ -157,7 +142,7 @@ def loop(
             key
             for key in ([] if after is None else {**merges, **after})
             if key not in merges
-            or not merges[key].accept(stage, (after or {}).get(key, UNBOUND), [])
+            or not merges[key].accept(stage, (after or {}).get(key, values.UNBOUND), [])
         ]
         if not misfits:
             _arrive(stage, stage.body, before, merges)
@@ -167,7 +152,7 @@ def loop(
             stage.emit(label.block)
             return _meet(stage, label.arrivals)
         for key in misfits:
-            seen.setdefault(key, [UNBOUND]).append((after or {}).get(key, UNBOUND))
+            seen.setdefault(key, [values.UNBOUND]).append((after or {}).get(key, values.UNBOUND))
     stage.refuse(
         f"`{_name(misfits[0])}` changes its length or form in each turn of this loop; keep a fixed "
         "number of values, and `record` the rest"
@@ -175,7 +160,10 @@ def loop(
 
 
 def count_up(
-    stage: Stage, count: Value, turn: Callable[[Value, Value], Value | None], start: Value = NONE
+    stage: Stage,
+    count: Value,
+    turn: Callable[[Value, Value], Value | None],
+    start: Value = values.NONE,
 ) -> Value:
     """`for index in range(count): carried = turn(index, carried)`; gives the last `carried`."""
     index_key, carried_key = (object(), "j"), (object(), "")
@@ -184,21 +172,19 @@ def count_up(
         index, carried = stage.env[index_key], stage.env[carried_key]
         is_over = stage.compute(ops.GE, index, count)
         branch(stage, is_over, lambda: leave(stage, label))
-        carried = turn(index, carried) or NONE
-        stage.env |= {carried_key: carried, index_key: strided.add(stage, index, ONE)}
+        carried = turn(index, carried) or values.NONE
+        stage.env |= {carried_key: carried, index_key: strided.add(stage, index, values.ONE)}
 
-    stage.env |= {index_key: ZERO, carried_key: start}
+    stage.env |= {index_key: values.ZERO, carried_key: start}
     loop(stage, one_turn, (index_key, carried_key))
     del stage.env[index_key]
     return stage.env.pop(carried_key)
 
 
-def _head(
-    stage: Stage, key: Hashable, values: list[Value], changing: Collection[Hashable]
-) -> Merge:
-    if key in changing and all(map(is_number, values)):
-        return Number(frozenset().union(*map(types_of, values)), _name(key))
-    return merge(stage, values, _name(key))
+def _head(stage: Stage, key: Hashable, given: list[Value], changing: Collection[Hashable]) -> Merge:
+    if key in changing and all(map(values.is_number, given)):
+        return Number(frozenset().union(*map(values.types_of, given)), _name(key))
+    return merge(stage, given, _name(key))
 
 
 def _name(key: Hashable) -> str:
@@ -217,7 +203,8 @@ def _meet(stage: Stage, arrivals: list[tuple[ir.Body, Env]]) -> Value:
         if env.get(key) is not envs[0].get(key)
     }
     merges = {
-        key: merge(stage, [env.get(key, UNBOUND) for env in envs], _name(key)) for key in differing
+        key: merge(stage, [env.get(key, values.UNBOUND) for env in envs], _name(key))
+        for key in differing
     }
     for body, env in arrivals if merges else ():
         _arrive(stage, body, env, merges)
@@ -230,7 +217,7 @@ def _arrive(stage: Stage, body: ir.Body, env: Env, merges: dict[Hashable, Merge]
     moves: Moves = []
     with stage.into(body):
         for key, merged in merges.items():
-            if not merged.accept(stage, env.get(key, UNBOUND), moves):
+            if not merged.accept(stage, env.get(key, values.UNBOUND), moves):
                 stage.refuse(f"`{_name(key)}` has values of too many forms; keep it to one type")
         _move_arrays(stage, env, [(var, pair) for var, pair in moves if var.size is not None])
         scalars = [(var, _atom(stage, value)) for var, value in moves if var.size is None]
@@ -257,7 +244,7 @@ def _atom(stage: Stage, value: Any) -> ir.Atom:
 def _move_arrays(stage: Stage, env: Env, moves: Moves) -> None:
     if not moves:
         return
-    names = Counter(p.storage for v in env.values() for p in parts(v) if isinstance(p, View))
+    names = Counter(p.storage for v in env.values() for p in values.parts(v) if isinstance(p, View))
     copies = [pair for _, pair in moves if pair is not None and pair[0] is not pair[1]]
     targets = [target.storage for target, _ in copies]
     for position, (target, source) in enumerate(copies):

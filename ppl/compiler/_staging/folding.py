@@ -9,13 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from ppl.compiler._staging.precomputation import Known, is_fixed
+from ppl.compiler._staging.precomputation import is_fixed
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Struct, Value
+from ppl.compiler._staging.values import Known, Struct, Value
 from ppl.distributions import Distribution
-from ppl.modeling._frozen import Frozen
-from ppl.numerics import read_only
-from ppl.numerics._forms import PURE
+from ppl.modeling import Frozen
+from ppl.numerics import PURE, read_only
 
 _BUILTINS = {abs, all, any, bool, dict, divmod, float, frozenset, int, len, list, max, min, pow}
 _BUILTINS |= {range, round, set, slice, sorted, str, sum, tuple}

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from types import CodeType, FunctionType
 from typing import Any
 
+from ppl.compiler._staging import values
 from ppl.compiler._staging.flow import Label
-from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Struct, Value, sequence
+from ppl.compiler._staging.values import Known, Struct, Value
 from ppl.syntax import (
     NoSourceError,
     bound_names,
@@ -21,7 +21,7 @@ from ppl.syntax import (
     own_nodes,
     read_definition,
 )
-from ppl.tasks._origins import is_ours
+from ppl.tasks import is_ours
 
 _definitions: "weakref.WeakKeyDictionary[CodeType, ast.FunctionDef]" = weakref.WeakKeyDictionary()
 _sources: "weakref.WeakKeyDictionary[ast.AST, Source]" = weakref.WeakKeyDictionary()
@@ -137,7 +137,7 @@ def bind_arguments(
         if parameter.arg not in bound:
             bound[parameter.arg] = default(parameter.arg)
     if signature.vararg:
-        bound[signature.vararg.arg] = sequence(args[len(positional) :])
+        bound[signature.vararg.arg] = values.sequence(args[len(positional) :])
     if signature.kwarg:
         bound[signature.kwarg.arg] = Struct(dict, extra)
     return bound

@@ -7,45 +7,34 @@ from typing import Any
 
 import numpy as np
 
-from ppl.accumulators._names import base_of
+from ppl.accumulators import base_of
 from ppl.compiler import _abi as abi
 from ppl.compiler._ir import ops
 from ppl.compiler._ir.sites import SiteName
 from ppl.compiler._names import Pattern
-from ppl.compiler._staging import arrays, exports, flow, iteration, scalars, sites
+from ppl.compiler._staging import arrays, exports, flow, iteration, scalars, sites, values
 from ppl.compiler._staging.calls import Calls, built_in
 from ppl.compiler._staging.draws import DRAWN
 from ppl.compiler._staging.expressions import escaped
 from ppl.compiler._staging.frames import CallFrame
 from ppl.compiler._staging.models import arguments_of, as_model
-from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.sites import OpenCall, Yielding
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import (
-    NONE,
-    ZERO,
-    Struct,
-    Text,
-    Value,
-    View,
-    describe,
-    is_a,
-    is_none,
-    kind_of,
-    literal,
-    shape_of,
-    types_of,
-)
+from ppl.compiler._staging.values import Known, Struct, Text, Value, View
 from ppl.distributions import Distribution
-from ppl.modeling import Model
-from ppl.modeling import _requests as requests
-from ppl.modeling._common import CommonState
-from ppl.modeling._data import as_submodel_argument
-from ppl.modeling._given import Given
-from ppl.modeling._handlers import Pin, Prefix
-from ppl.modeling._requests import Observe, Request, Sample
-from ppl.numerics import Array
-from ppl.numerics._forms import prepared
+from ppl.modeling import (
+    CommonState,
+    Given,
+    Model,
+    Observe,
+    Pin,
+    Prefix,
+    Request,
+    Sample,
+    as_submodel_argument,
+    requests,
+)
+from ppl.numerics import Array, prepared
 
 
 class Interpreter(Calls):
@@ -59,7 +48,7 @@ class Interpreter(Calls):
         self._handlers: list[Struct] = []
 
     def run(self) -> None:
-        self.stage.env[DRAWN] = ZERO
+        self.stage.env[DRAWN] = values.ZERO
         with self.stage.into(self.stage.body):
             sites.record(self.stage, None, self.delegate(self._model))
 
@@ -72,9 +61,9 @@ class Interpreter(Calls):
 
     def delegate(self, inner: Value) -> Value:
         def run(option: Value) -> Value:
-            if types_of(option) == {Model}:
+            if values.types_of(option) == {Model}:
                 return self._run_model(as_model(self.stage, option))
-            if is_a(option, GeneratorType):
+            if values.is_a(option, GeneratorType):
                 args, kwargs = arguments_of(option)
                 return self.inline(option["function"], args, kwargs, run=True)
             return self.answer(option)
@@ -87,7 +76,7 @@ class Interpreter(Calls):
                 if isinstance(option, Known) and isinstance(option.value, Request):
                     self.stage.refuse("it yields a request that was made outside it")
                 self.stage.fault("a yield of what is no request")
-            fields = [option.fields.get(key, NONE) for key in ("name", "dist", "proposal")]
+            fields = [option.fields.get(key, values.NONE) for key in ("name", "dist", "proposal")]
             return flow.split(self.stage, fields, lambda *parts: self._site(option, *parts))
 
         return flow.split(self.stage, [request], one)
@@ -95,19 +84,25 @@ class Interpreter(Calls):
     def _site(self, request: Struct, name: Value, dist: Value, proposal: Value) -> Value:
         stage = self.stage
         for part in (dist, proposal):
-            if not is_none(part) and not all(issubclass(k, Distribution) for k in types_of(part)):
+            if not values.is_none(part) and not all(
+                issubclass(k, Distribution) for k in values.types_of(part)
+            ):
                 stage.refuse(
-                    f"it uses {describe(part)} as a distribution; use one of `ppl.distributions`, "
-                    "or a subclass of `Distribution`"
+                    f"it uses {values.describe(part)} as a distribution; use one of "
+                    "`ppl.distributions`, or a subclass of `Distribution`"
                 )
-        if is_none(dist) and request.kind in (Sample, Observe):
+        if values.is_none(dist) and request.kind in (Sample, Observe):
             stage.fault("None in place of a distribution")
-        value = request.fields.get("value", NONE)
+        value = request.fields.get("value", values.NONE)
 
         def with_name(name: Value) -> Value:
             if request.kind is Sample:
                 return self._sample(self._name(name), dist, proposal, len(self._handlers))
-            full = None if is_none(name) else self._prefixed(self._name(name), len(self._handlers))
+            full = (
+                None
+                if values.is_none(name)
+                else self._prefixed(self._name(name), len(self._handlers))
+            )
             if request.kind is requests.Record:
                 sites.record(stage, full or stage.fault("a site with no name"), value)
                 return value
@@ -136,7 +131,7 @@ class Interpreter(Calls):
             live = scalars.number(stage, table[name.pattern.name([])])
 
         def pinned() -> Value:
-            is_observed, calls = literal(handler["observed"]), tuple(self._calls)
+            is_observed, calls = values.literal(handler["observed"]), tuple(self._calls)
             full, value = self._prefixed(name, depth - 1), self._like_a_draw(dist, answer, live)
             sites.record(stage, full, None)
             return sites.observe(stage, full, dist, value, calls) if is_observed else value
@@ -156,7 +151,7 @@ class Interpreter(Calls):
         stage.env = env
         if not draws:
             stage.refuse("it conditions on a distribution that has no `draw`; use `observe`")
-        shape, kind = shape_of(draws[0]), kind_of(draws[0])
+        shape, kind = values.shape_of(draws[0]), values.kind_of(draws[0])
         given = exports.answered_array(stage, answer, len(shape))
         for own, wanted in zip(given.shape, shape, strict=True):
             stage.check(scalars.binary(stage, operator.eq, own, wanted), "a value of another shape")
@@ -188,7 +183,7 @@ class Interpreter(Calls):
                 stage,
                 [self.call_at(None, model["function"], args, kwargs)],
                 lambda body: (
-                    self.delegate(body) if types_of(body) <= {GeneratorType, Model} else body
+                    self.delegate(body) if values.types_of(body) <= {GeneratorType, Model} else body
                 ),
             )
         finally:
@@ -204,15 +199,15 @@ class Interpreter(Calls):
 
     def _name(self, name: Value) -> SiteName:
         stage = self.stage
-        is_tuple = all(issubclass(kind, tuple) for kind in types_of(name))
-        head, *indices = (iteration.unpack(stage, name) if is_tuple else [name]) or [NONE]
+        is_tuple = all(issubclass(kind, tuple) for kind in values.types_of(name))
+        head, *indices = (iteration.unpack(stage, name) if is_tuple else [name]) or [values.NONE]
         template, numbers = self._template(head)
         numbers += [scalars.integer(stage, index) for index in indices]
         return SiteName(Pattern(template, len(indices)), tuple(numbers))
 
     def _template(self, words: Value) -> tuple[str, list[Value]]:
-        if is_a(words, Text):
-            return literal(words["template"]), words.items[1:]
+        if values.is_a(words, Text):
+            return values.literal(words["template"]), words.items[1:]
         self.stage.require_usable(words)
         if not isinstance(words, Known) or not isinstance(words.value, str):
             self.stage.fault("a name that is no string")
@@ -233,7 +228,7 @@ class Interpreter(Calls):
 
 @built_in(prepared)
 def _prepared(c: Interpreter, function: Value, *data: Value) -> Value:
-    answer = exports.ask(c.stage, literal(function), *data)
+    answer = exports.ask(c.stage, values.literal(function), *data)
     return exports.answered_array(c.stage, answer, axes=2)
 
 

@@ -5,28 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from ppl.compiler._staging import arrays, flow, lists, scalars, streams, strided
-from ppl.compiler._staging.precomputation import Known
+from ppl.compiler._staging import arrays, flow, lists, scalars, streams, strided, values
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import (
-    ONE,
-    Choice,
-    Scalar,
-    Struct,
-    Value,
-    View,
-    describe,
-    is_a,
-    is_array,
-    is_array_of_objects,
-    is_literal,
-    is_none,
-    is_number,
-    is_sequence,
-    literal,
-    sequence,
-)
-from ppl.modeling._stream import Stream
+from ppl.compiler._staging.values import Choice, Known, Scalar, Struct, Value, View
+from ppl.modeling import Stream
 
 ITERATORS = (enumerate, zip, reversed)
 
@@ -47,14 +29,14 @@ def items_of(stage: Stage, value: Value) -> Items:
     if isinstance(value, Known) and isinstance(value.value, Stream):
         read, end_before = (partial(f, stage) for f in (streams.item_at, streams.has_ended))
         return Items(None, read, end_before=end_before)
-    if is_number(value) or is_none(value):
+    if values.is_number(value) or values.is_none(value):
         stage.fault("a loop over what has no items")
-    if is_array(value) and not is_array_of_objects(value):
+    if values.is_array(value) and not values.is_array_of_objects(value):
         view = strided.view_of(stage, value)
         if not view.shape:
             stage.fault("a loop over what has no items")
         return Items(view.shape[0], lambda at: _row(stage, view, at))
-    if is_sequence(value) or is_a(value, dict):
+    if values.is_sequence(value) or values.is_a(value, dict):
         parts: list[Value] = (
             [Known(key) for key in value.fields] if value.kind is dict else value.items
         )
@@ -63,7 +45,7 @@ def items_of(stage: Stage, value: Value) -> Items:
         start, step = (stage.fold(getattr, value, Known(name)) for name in ("start", "step"))
         # So that `range(len(y))` counts from a literal 0, by a literal 1.
         if stage.decide(_counts_from_zero, value):
-            start, step = Known(0), ONE
+            start, step = Known(0), values.ONE
         return _progression(stage, start, step, stage.fold(len, value))
     if isinstance(value, Known) and hasattr(value.value, "__len__") and not lists.is_list(value):
         value = stage.fold(list, value)
@@ -72,21 +54,25 @@ def items_of(stage: Stage, value: Value) -> Items:
         return Items(
             rows["count"], lambda at: lists.item(stage, rows, at), lists.is_mixed(stage, value)
         )
-    if is_a(value, range):
+    if values.is_a(value, range):
         return _progression(stage, value["start"], value["step"], value.fields.get("count"))
-    if is_a(value, *ITERATORS):
+    if values.is_a(value, *ITERATORS):
         return _combined(stage, value)
-    stage.refuse(f"it loops over {describe(value)}; loop over a range, an array, a list or a tuple")
+    stage.refuse(
+        f"it loops over {values.describe(value)}; loop over a range, an array, a list or a tuple"
+    )
 
 
 def unpack(stage: Stage, value: Value, count: int | None = None) -> list[Value]:
     """All the items, one by one. Their number is `count`, or else must be known."""
     if isinstance(value, Choice):
-        merged = flow.split(stage, [value], lambda option: sequence(unpack(stage, option, count)))
-        if not is_sequence(merged):
+        merged = flow.split(
+            stage, [value], lambda option: values.sequence(unpack(stage, option, count))
+        )
+        if not values.is_sequence(merged):
             stage.refuse("it lists items whose number changes; use a `for` loop")
         return merged.items
-    if is_sequence(value) and count in (None, len(value.fields)):
+    if values.is_sequence(value) and count in (None, len(value.fields)):
         return value.items
     items = items_of(stage, value)
     if items.end_before:
@@ -140,13 +126,13 @@ def _combined(stage: Stage, iterator: Struct) -> Items:
         start = iterator["start"]
         return Items(
             inner.count,
-            lambda at: sequence([strided.add(stage, start, at), inner.at(at)]),
+            lambda at: values.sequence([strided.add(stage, start, at), inner.at(at)]),
             inner.unrolls,
             inner.end_before,
         )
     if iterator.kind is reversed:
         inner = items_of(stage, iterator["items"])
-        if inner.count is None or is_a(iterator["items"], *ITERATORS):
+        if inner.count is None or values.is_a(iterator["items"], *ITERATORS):
             stage.fault("a reversal of what has no end")
         last = strided.add(stage, inner.count, Known(-1))
         return Items(
@@ -157,17 +143,17 @@ def _combined(stage: Stage, iterator: Struct) -> Items:
     parts = [items_of(stage, part) for part in unpack(stage, iterator["items"])]
     counts = [part.count for part in parts if part.count is not None]
     end_before = next((part.end_before for part in parts if part.end_before), None)
-    if is_literal(iterator["strict"]) and literal(iterator["strict"]):
+    if values.is_literal(iterator["strict"]) and values.literal(iterator["strict"]):
         if end_before:
             stage.refuse("it zips a Stream strictly; feed tuples")
         for other in counts[1:]:
             stage.check(
                 scalars.binary(stage, operator.eq, counts[0], other), "unequal lengths in zip"
             )
-    count = stage.call(Known(min), sequence(counts)) if counts else None
+    count = stage.call(Known(min), values.sequence(counts)) if counts else None
     return Items(
         count if parts else Known(0),
-        lambda at: sequence(part.at(at) for part in parts),
+        lambda at: values.sequence(part.at(at) for part in parts),
         any(part.unrolls for part in parts) and not end_before,
         end_before,
     )

@@ -9,10 +9,9 @@ from typing import Any
 import numba
 import numpy as np
 
-from ppl.compiler._staging import scalars
-from ppl.compiler._staging.precomputation import Known
+from ppl.compiler._staging import scalars, values
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Value, is_array
+from ppl.compiler._staging.values import Known, Value
 
 _NUMBERS = {numba.boolean: bool, numba.int64: int, numba.float64: float}
 
@@ -38,7 +37,7 @@ def call_jitted(
 
 def _converted(stage: Stage, value: Value, kind: type) -> Value:
     if kind is np.ndarray:
-        return value if is_array(value) else stage.fault("an argument of another type")
+        return value if values.is_array(value) else stage.fault("an argument of another type")
     number = scalars.number(stage, value)
     return scalars.to_int(stage, number) if kind is int else scalars.with_type(stage, number, kind)
 

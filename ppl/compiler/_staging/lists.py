@@ -10,31 +10,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.compiler._ir import ops
-from ppl.compiler._staging import flow, strided
-from ppl.compiler._staging.precomputation import Known, is_fixed
+from ppl.compiler._staging import flow, strided, values
+from ppl.compiler._staging.precomputation import is_fixed
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import (
-    KINDS,
-    ONE,
-    ZERO,
-    Rows,
-    Scalar,
-    Struct,
-    Unusable,
-    Value,
-    View,
-    is_a,
-    struct,
-    widest,
-)
-from ppl.modeling._frozen import Frozen, attributes_of
+from ppl.compiler._staging.values import Known, Rows, Scalar, Struct, Unusable, Value, View
+from ppl.modeling import Frozen, attributes_of
 
 # Each turn of an unrolled loop, and each option of a choice, is code of its own.
 MOST_UNROLLED = 64
 
 
 def is_list(value: Value) -> bool:
-    return is_a(value, Rows) or (isinstance(value, Known) and isinstance(value.value, list | tuple))
+    return values.is_a(value, Rows) or (
+        isinstance(value, Known) and isinstance(value.value, list | tuple)
+    )
 
 
 def as_rows(stage: Stage, value: Value) -> Struct:
@@ -42,7 +31,9 @@ def as_rows(stage: Stage, value: Value) -> Struct:
         return value
     assert isinstance(value, Known)
     kind = Known(list if isinstance(value.value, list) else tuple)
-    return struct(Rows, items=value, start=ZERO, count=stage.fold(len, value), kind=kind)
+    return values.struct(
+        Rows, items=value, start=values.ZERO, count=stage.fold(len, value), kind=kind
+    )
 
 
 def item(stage: Stage, rows: Struct, index: Value) -> Value:
@@ -51,7 +42,7 @@ def item(stage: Stage, rows: Struct, index: Value) -> Value:
         stage,
         [rows["items"]],
         lambda items: _pick(
-            stage, items, strided.advanced(stage, rows["start"], index, ONE, rows["count"])
+            stage, items, strided.advanced(stage, rows["start"], index, values.ONE, rows["count"])
         ),
     )
 
@@ -78,7 +69,7 @@ def _pick(stage: Stage, items: Value, index: Value) -> Value:
         return stage.fold(operator.getitem, items, index)
     match stage.decide(_structure, items):
         case ("numbers", types):
-            table = stage.fold(_numbers, items, Known(widest(types)))
+            table = stage.fold(_numbers, items, Known(values.widest(types)))
             return Scalar(_look_up(stage, table, index).var, types)
         case ("gaps",):
             position = _look_up(stage, stage.fold(_positions_of_present, items), index)
@@ -93,7 +84,7 @@ def _pick(stage: Stage, items: Value, index: Value) -> Value:
         case ("lists", kind):
             start, count = _extent(stage, items, index)
             flat = stage.fold(_flattened, items)
-            return struct(Rows, items=flat, start=start, count=count, kind=Known(kind))
+            return values.struct(Rows, items=flat, start=start, count=count, kind=Known(kind))
         case ("arrays",):
             whole = strided.view_of(stage, stage.fold(np.concatenate, items))
             first, count = _extent(stage, items, index)
@@ -108,7 +99,7 @@ def _pick(stage: Stage, items: Value, index: Value) -> Value:
         count := stage.decide(lambda options: min(len(options), MOST_UNROLLED + 1), distinct)
     ) > MOST_UNROLLED:
         reason = f"it picks from over {MOST_UNROLLED} objects that are not numbers; number them"
-        return struct(Unusable, reason=Known(reason))
+        return values.struct(Unusable, reason=Known(reason))
     return flow.switch(
         stage,
         _look_up(stage, stage.fold(_codes, items), index),
@@ -124,10 +115,12 @@ def _look_up(stage: Stage, table: Value, index: Value) -> Scalar:
 def _extent(stage: Stage, items: Value, index: Value) -> tuple[Value, Value]:
     """Where an item starts among all their elements, and its length."""
     if stage.decide(lambda parts: len(set(map(len, parts))) == 1, items):
-        count = stage.fold(len, stage.fold(operator.getitem, items, ZERO))
+        count = stage.fold(len, stage.fold(operator.getitem, items, values.ZERO))
         return strided.multiply(stage, index, count), count
     starts = stage.fold(_starts, items)
-    start, end = (_look_up(stage, starts, i) for i in (index, strided.add(stage, index, ONE)))
+    start, end = (
+        _look_up(stage, starts, i) for i in (index, strided.add(stage, index, values.ONE))
+    )
     return start, stage.compute(ops.SUB, end, start)
 
 
@@ -135,14 +128,16 @@ def _structure(items: Sequence[Any]) -> tuple[Any, ...]:
     types = set(map(type, items))
     if not types:
         return ("empty",)
-    if types <= KINDS.keys():
+    if types <= values.KINDS.keys():
         return "numbers", frozenset(types)
     if type(None) in types and len(types) > 1:
         return ("gaps",)
     first = items[0]
     if all(issubclass(kind, np.ndarray) for kind in types):
         alike = len({(array.dtype, array.shape[1:], array.ndim > 0) for array in items}) == 1
-        return ("arrays",) if alike and first.ndim and first.dtype.type in KINDS else ("mixed",)
+        return (
+            ("arrays",) if alike and first.ndim and first.dtype.type in values.KINDS else ("mixed",)
+        )
     if len(types) == 1 and (keys := _keys(first)) and all(_keys(other) == keys for other in items):
         return "fields", dict if isinstance(first, dict) else first.__class__, keys
     if all(issubclass(kind, list) for kind in types) and len(first) <= MOST_UNROLLED:

@@ -8,22 +8,9 @@ from typing import Any
 import numpy as np
 
 from ppl.compiler._ir import nodes as ir
-from ppl.compiler._staging import strided
-from ppl.compiler._staging.precomputation import Known
+from ppl.compiler._staging import strided, values
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import (
-    Choice,
-    Scalar,
-    Struct,
-    Value,
-    View,
-    is_array,
-    is_number,
-    options_of,
-    sequence,
-    types_of,
-    widest,
-)
+from ppl.compiler._staging.values import Choice, Known, Scalar, Struct, Value, View
 
 _LONGEST_EXPANDED_TUPLE = 32
 # Each variable of a merge, and its value on one path: for an array, a view to copy or None.
@@ -41,12 +28,12 @@ class Merge(abc.ABC):
         return []
 
 
-def merge(stage: Stage, values: Sequence[Value], name: str = "", fresh: bool = False) -> Merge:
-    """The tightest stand-in that all `values` fit. If `fresh`, it uses none of their variables."""
-    first = values[0]
-    if (isinstance(first, Known) or not fresh) and all(is_same(first, v) for v in values):
+def merge(stage: Stage, given: Sequence[Value], name: str = "", fresh: bool = False) -> Merge:
+    """The tightest stand-in that all `given` fit. If `fresh`, it uses none of their variables."""
+    first = given[0]
+    if (isinstance(first, Known) or not fresh) and all(is_same(first, v) for v in given):
         return _Same(first)
-    options = [option for value in values for option in options_of(value)]
+    options = [option for value in given for option in values.options_of(value)]
     if any(isinstance(option, Struct) and option.kind is tuple for option in options):
         options = [_expanded(stage, option) for option in options]
     groups: list[list[Value]] = []
@@ -55,9 +42,9 @@ def merge(stage: Stage, values: Sequence[Value], name: str = "", fresh: bool = F
         groups.append([option]) if group is None else group.append(option)
     if len(groups) > 1:
         return _Options([merge(stage, group, name, fresh=True) for group in groups], name)
-    if is_number(first):
-        return Number(frozenset().union(*map(types_of, options)), name)
-    if is_array(first):
+    if values.is_number(first):
+        return Number(frozenset().union(*map(values.types_of, options)), name)
+    if values.is_array(first):
         return _merge_arrays(stage, [strided.view_of(stage, v) for v in options], name, fresh)
     records: list[Any] = options
     fields = {
@@ -83,11 +70,11 @@ class Number(Merge):
     value: Scalar
 
     def __init__(self, types: frozenset[type], name: str) -> None:
-        self.value = Scalar(ir.Var(widest(types), name), types)
+        self.value = Scalar(ir.Var(values.widest(types), name), types)
 
     def accept(self, stage: Stage, value: Value, moves: Moves) -> bool:
         moves.append((self.value.var, value))
-        return is_number(value) and types_of(value) <= self.value.types
+        return values.is_number(value) and values.types_of(value) <= self.value.types
 
     def variables(self) -> list[ir.Var]:
         return [self.value.var]
@@ -122,7 +109,7 @@ class _Options(Merge):
         # The other options are cleared, or they would seem to be part of the state.
         assigned: dict[ir.Var, Any] = dict.fromkeys(self.variables())
         positions = []
-        for option in options_of(value):
+        for option in values.options_of(value):
             for position, candidate in enumerate(self.options):
                 trial: Moves = []
                 if position not in positions and candidate.accept(stage, option, trial):
@@ -197,22 +184,22 @@ def _merge_arrays(stage: Stage, views: list[View], name: str, fresh: bool) -> Me
 def _geometry(stage: Stage, like: View, view: View) -> Struct:
     """Where lengths are known and equal, those of `like`, so that they stay known."""
     shape = like.shape if strided.have_one_shape(stage, like, view) else view.shape
-    return sequence([view.start, *shape, *view.strides])
+    return values.sequence([view.start, *shape, *view.strides])
 
 
 def _expanded(stage: Stage, value: Value) -> Value:
     is_tuple = isinstance(value, Known) and type(value.value) is tuple
     if not is_tuple or stage.decide(lambda items: len(items) > _LONGEST_EXPANDED_TUPLE, value):
         return value
-    return sequence(stage.known_items(value))
+    return values.sequence(stage.known_items(value))
 
 
 def _are_alike(stage: Stage, a: Value, b: Value) -> bool:
-    if is_same(a, b) or (is_number(a) and is_number(b)):
+    if is_same(a, b) or (values.is_number(a) and values.is_number(b)):
         return True
     if isinstance(a, Struct) and isinstance(b, Struct):
         return a.kind is b.kind and list(a.fields) == list(b.fields)
-    if not all(is_array(v) and _holds_numbers(v) for v in (a, b)):
+    if not all(values.is_array(v) and _holds_numbers(v) for v in (a, b)):
         return False
     a, b = strided.view_of(stage, a), strided.view_of(stage, b)
     if a.kind is not b.kind or len(a.shape) != len(b.shape):

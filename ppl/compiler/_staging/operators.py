@@ -8,40 +8,19 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ppl.compiler._ir import ops
-from ppl.compiler._staging import arrays, flow, iteration, lists, scalars, strided
+from ppl.compiler._staging import arrays, flow, iteration, lists, scalars, strided, values
 from ppl.compiler._staging.folding import as_known, fold_call
-from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import (
-    FALSE,
-    TRUE,
-    Rows,
-    Struct,
-    Unusable,
-    Value,
-    View,
-    describe,
-    is_a,
-    is_array,
-    is_array_of_objects,
-    is_literal,
-    is_none,
-    is_number,
-    is_sequence,
-    kind_of,
-    literal,
-    sequence,
-    types_of,
-)
-from ppl.modeling._requests import Request
-from ppl.tasks._origins import attribute
+from ppl.compiler._staging.values import Known, Rows, Struct, Unusable, Value, View
+from ppl.modeling import Request
+from ppl.tasks import attribute
 
 FORGOTTEN_YIELD = "a sample, observe, factor or record does nothing unless it is yielded at once"
 
 
 @flow.per_option
 def truth(stage: Stage, value: Value) -> Value:
-    if is_number(value):
+    if values.is_number(value):
         return scalars.with_type(stage, value, bool)
     if isinstance(value, Known):
         return Known(stage.decide(bool, value))
@@ -49,12 +28,12 @@ def truth(stage: Stage, value: Value) -> Value:
         is_single = scalars.binary(stage, operator.eq, strided.size(stage, value), Known(1))
         stage.check(is_single, "the truth of an array")
         return truth(stage, strided.load(stage, value, [Known(0)] * len(value.shape)))
-    if is_sequence(value) or is_a(value, dict, Rows, range):
-        return truth(stage, iteration.items_of(stage, value).count or TRUE)
+    if values.is_sequence(value) or values.is_a(value, dict, Rows, range):
+        return truth(stage, iteration.items_of(stage, value).count or values.TRUE)
     assert isinstance(value, Struct)
-    if is_a(value, Unusable) or any(hasattr(value.kind, n) for n in ("__bool__", "__len__")):
+    if values.is_a(value, Unusable) or any(hasattr(value.kind, n) for n in ("__bool__", "__len__")):
         _refuse(stage, "a test", value)
-    return TRUE
+    return values.TRUE
 
 
 def negate(stage: Stage, value: Value) -> Value:
@@ -67,7 +46,7 @@ def negate(stage: Stage, value: Value) -> Value:
 @flow.per_option
 def operate(stage: Stage, function: Callable[..., Any], *operands: Value, origin: object) -> Value:
     """An arithmetic operator or a comparison."""
-    if all(map(is_number, operands)):
+    if all(map(values.is_number, operands)):
         return _on_numbers(stage, function, *operands)
     if (folded := fold_call(stage, Known(function), list(operands), {}, origin)) is not None:
         # A test on strings and the like picks which code to translate.
@@ -75,7 +54,7 @@ def operate(stage: Stage, function: Callable[..., Any], *operands: Value, origin
         return Known(stage.rely_on(folded)) if is_test else own(stage, folded)
     if function is operator.matmul:
         return stage.call(Known(np.matmul), *operands)
-    if any(map(is_array, operands)):
+    if any(map(values.is_array, operands)):
         return arrays.each(
             stage,
             lambda *items: _on_numbers(
@@ -95,11 +74,15 @@ def own(stage: Stage, known: Known) -> Value:
 
 @flow.per_option
 def is_identical(stage: Stage, a: Value, b: Value) -> Value:
-    if isinstance(a, Known) and isinstance(b, Known) and not (is_array(a) and is_array(b)):
+    if (
+        isinstance(a, Known)
+        and isinstance(b, Known)
+        and not (values.is_array(a) and values.is_array(b))
+    ):
         return Known(stage.decide(operator.is_, a, b))
-    if types_of(a).isdisjoint(types_of(b)):
-        return FALSE
-    if types_of(a) == types_of(b) == {bool}:
+    if values.types_of(a).isdisjoint(values.types_of(b)):
+        return values.FALSE
+    if values.types_of(a) == values.types_of(b) == {bool}:
         return scalars.binary(stage, operator.eq, a, b)
     stage.refuse("it compares values with `is`; use `==`")
 
@@ -107,7 +90,7 @@ def is_identical(stage: Stage, a: Value, b: Value) -> Value:
 @flow.per_option
 def contains(stage: Stage, container: Value, item: Value, origin: object) -> Value:
     if folded := fold_call(stage, Known(operator.contains), [container, item], {}, origin):
-        return folded if is_number(item) else Known(stage.rely_on(folded))
+        return folded if values.is_number(item) else Known(stage.rely_on(folded))
     return stage.call(Known(_contains), container, item)
 
 
@@ -120,21 +103,23 @@ def subscript(stage: Stage, container: Value, key: Value, origin: object) -> Val
         folded = fold_call(stage, Known(operator.getitem), [container, key], {}, origin)
         if folded is not None:
             return folded
-    if is_array(container) and not is_array_of_objects(container):
+    if values.is_array(container) and not values.is_array_of_objects(container):
         return arrays.as_operand(stage, arrays.index(stage, strided.view_of(stage, container), key))
-    if dict in map(_base, types_of(container)):
+    if dict in map(_base, values.types_of(container)):
         return _in_dict(stage, container, key)
-    if types_of(key) == {slice}:
+    if values.types_of(key) == {slice}:
         return _sliced(stage, container, key)
-    if not (is_sequence(container) or lists.is_list(container) or is_array(container)):
-        if is_number(container) or is_none(container):
+    if not (
+        values.is_sequence(container) or lists.is_list(container) or values.is_array(container)
+    ):
+        if values.is_number(container) or values.is_none(container):
             stage.fault("an index into what has no items")
-        if types_of(container) != {range}:
+        if values.types_of(container) != {range}:
             _refuse(stage, "an index that changes during the run", container)
     items = iteration.items_of(stage, container)
     if items.count is None:
         stage.fault("an index into an iterator")
-    if is_sequence(container) and isinstance(key, Known) and key.entry is not None:
+    if values.is_sequence(container) and isinstance(key, Known) and key.entry is not None:
         key = stage.copy(key)  # Any index then suits this program.
     return items.at(arrays.position_in(stage, key, items.count))
 
@@ -149,33 +134,42 @@ def _on_numbers(stage: Stage, function: Callable[..., Any], *operands: Value) ->
 
 def _on_objects(stage: Stage, function: Callable[..., Any], *operands: Value) -> Value:
     a, b = operands[0], operands[-1]
-    kinds = [{_base(kind) for kind in types_of(operand)} for operand in operands]
+    kinds = [{_base(kind) for kind in values.types_of(operand)} for operand in operands]
     name = f"__{function.__name__.rstrip('_')}__"
     for operand in operands:
-        if any(inspect.isfunction(getattr(kind, name, None)) for kind in types_of(operand)):
+        if any(inspect.isfunction(getattr(kind, name, None)) for kind in values.types_of(operand)):
             _refuse(stage, "an operator", operand)
     is_equality = function in (operator.eq, operator.ne)
     if kinds in ([{tuple}] * 2, [{list}] * 2) and (is_equality or function is operator.add):
         left, right = iteration.unpack(stage, a), iteration.unpack(stage, b)
         if not is_equality:
-            return sequence([*left, *right], *kinds[0])
-        same = FALSE if len(left) != len(right) else stage.call(Known(_equal), a, b)
+            return values.sequence([*left, *right], *kinds[0])
+        same = values.FALSE if len(left) != len(right) else stage.call(Known(_equal), a, b)
         return same if function is operator.eq else negate(stage, same)
-    is_count = is_number(b) and kind_of(b) is int
-    if function is operator.mul and is_sequence(a) and isinstance(b, Known) and is_count:
+    is_count = values.is_number(b) and values.kind_of(b) is int
+    if function is operator.mul and values.is_sequence(a) and isinstance(b, Known) and is_count:
         if stage.rely_on(b) > lists.MOST_UNROLLED:
             stage.refuse(f"it repeats items over {lists.MOST_UNROLLED} times; use `np.full`")
-        return sequence(a.items * b.value, *kinds[0])
+        return values.sequence(a.items * b.value, *kinds[0])
     is_plain = all(
-        is_number(v) or is_none(v) or types_of(v) == {str} or is_sequence(v) for v in operands
+        values.is_number(v)
+        or values.is_none(v)
+        or values.types_of(v) == {str}
+        or values.is_sequence(v)
+        for v in operands
     )
     # NumPy compares a number with each item of a list.
-    broadcasts = any(is_number(v) and is_sequence(w) for v, w in ((a, b), (b, a)))
-    if is_plain and is_equality and types_of(a).isdisjoint(types_of(b)) and not broadcasts:
+    broadcasts = any(values.is_number(v) and values.is_sequence(w) for v, w in ((a, b), (b, a)))
+    if (
+        is_plain
+        and is_equality
+        and values.types_of(a).isdisjoint(values.types_of(b))
+        and not broadcasts
+    ):
         return Known(function is operator.ne)
-    if any(map(is_none, operands)):
+    if any(map(values.is_none, operands)):
         stage.fault("None in place of a number")
-    _refuse(stage, "an operator", next(v for v in operands if not is_number(v)))
+    _refuse(stage, "an operator", next(v for v in operands if not values.is_number(v)))
 
 
 def _in_dict(stage: Stage, table: Value, key: Value) -> Value:
@@ -189,25 +183,25 @@ def _in_dict(stage: Stage, table: Value, key: Value) -> Value:
             stage,
             truth(stage, operate(stage, operator.eq, candidate, key, origin=None)),
             lambda: (
-                table[literal(candidate)]
+                table[values.literal(candidate)]
                 if isinstance(table, Struct)
                 else stage.fold(operator.getitem, table, candidate)
             ),
             lambda: from_position(position + 1),
         )
 
-    if isinstance(table, Struct) and is_literal(key) and key.value in table.fields:
+    if isinstance(table, Struct) and values.is_literal(key) and key.value in table.fields:
         return table[key.value]
     return from_position(0)
 
 
 def _sliced(stage: Stage, container: Value, key: Value) -> Value:
-    if is_sequence(container) and isinstance(key, Known):
-        return sequence(container.items[stage.rely_on(key)], _base(container.kind))
+    if values.is_sequence(container) and isinstance(key, Known):
+        return values.sequence(container.items[stage.rely_on(key)], _base(container.kind))
     if lists.is_list(container):
         rows = lists.as_rows(stage, container)
         first, count, step = arrays.resolve_slice(stage, key, rows["count"])
-        if is_literal(step, 1):
+        if values.is_literal(step, 1):
             start = strided.add(stage, rows["start"], first)
             return Struct(Rows, rows.fields | {"start": start, "count": count})
     stage.refuse("it takes a changing slice of a list or a tuple; use an array")
@@ -224,9 +218,9 @@ def _is_users_method(owner: Known, name: str) -> bool:
 
 def _refuse(stage: Stage, use: str, value: Value) -> NoReturn:
     stage.require_usable(value)
-    if any(issubclass(kind, Request) for kind in types_of(value)):
+    if any(issubclass(kind, Request) for kind in values.types_of(value)):
         stage.refuse(FORGOTTEN_YIELD)
-    stage.refuse(f"it uses {use} on {describe(value)}; use numbers, tuples and arrays")
+    stage.refuse(f"it uses {use} on {values.describe(value)}; use numbers, tuples and arrays")
 
 
 def _contains(container: Any, item: Any) -> bool:

@@ -13,6 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from ppl.compiler._staging.values import PLAIN, Known
+
 _LIBRARIES = {
     "builtins",
     "dataclasses",
@@ -24,26 +26,7 @@ _LIBRARIES = {
     "ppl",
     "scipy",
 }
-_PLAIN = {bool, int, float, str, type(None)}
 _ANY: Any = object()
-
-
-@dataclass(frozen=True, eq=False, slots=True)
-class Known:
-    """A value that is known before the run. With no `entry` it is a literal."""
-
-    value: Any
-    entry: int | None = None
-    # The expressions in the source that made this array, if it is the model's own to write to.
-    origins: frozenset[Hashable] = frozenset()
-
-    @property
-    def identity(self) -> object:
-        """Equal for values that are the same whatever the data."""
-        if self.entry is not None:
-            return self.entry
-        kind = type(self.value)
-        return kind, repr(self.value) if kind in _PLAIN else id(self.value)
 
 
 class Failure:
@@ -132,7 +115,7 @@ def _attempt(function: Callable[..., Any], arguments: list[Any]) -> Any:
 
 def _signature(value: Any) -> object:
     kind = type(value)
-    if kind in _PLAIN:
+    if kind in PLAIN:
         return None if kind is int and not -(2**63) <= value < 2**63 else kind
     if isinstance(value, np.ndarray):
         return kind, value.dtype, value.ndim

@@ -11,23 +11,9 @@ import numpy as np
 
 from ppl.compiler._ir import ops
 from ppl.compiler._ir.nodes import Atom, Expr
-from ppl.compiler._staging import flow
-from ppl.compiler._staging.precomputation import Known
+from ppl.compiler._staging import flow, values
 from ppl.compiler._staging.stage import Formula, Stage
-from ppl.compiler._staging.values import (
-    KINDS,
-    NUMPY_TYPES,
-    Scalar,
-    Value,
-    describe,
-    is_literal,
-    is_none,
-    is_number,
-    kind_of,
-    literal,
-    types_of,
-    widest,
-)
+from ppl.compiler._staging.values import Known, Scalar, Value
 
 BINARY: dict[Callable[..., Any], ops.Op] = {
     operator.add: ops.ADD, operator.sub: ops.SUB, operator.mul: ops.MUL, operator.truediv: ops.DIV,
@@ -48,26 +34,26 @@ OVERFLOW = "an integer beyond 64 bits"
 
 @flow.per_option
 def number(stage: Stage, value: Value) -> Value:
-    if is_none(value):
+    if values.is_none(value):
         stage.fault("None in place of a number")
     stage.require_usable(value)
-    if not is_number(value):
-        stage.refuse(f"it uses {describe(value)} as a number; use a bool, an int or a float")
+    if not values.is_number(value):
+        stage.refuse(f"it uses {values.describe(value)} as a number; use a bool, an int or a float")
     return value
 
 
 def integer(stage: Stage, value: Value) -> Value:
     """For an index or a count."""
     value = number(stage, value)
-    if kind_of(value) is float:
-        if all(KINDS[kind] is float for kind in types_of(value)):
+    if values.kind_of(value) is float:
+        if all(values.KINDS[kind] is float for kind in values.types_of(value)):
             stage.fault("a float in place of an integer")
         stage.refuse("it needs an integer, but has a float on some paths; convert it with `int`")
     return widened(stage, value, int)
 
 
 def widened(stage: Stage, value: Value, kind: type) -> Value:
-    if kind_of(value) is kind:
+    if values.kind_of(value) is kind:
         return value
     if isinstance(value, Known):
         return stage.fold(kind, value)
@@ -78,15 +64,17 @@ def with_type(stage: Stage, value: Value, kind: type) -> Value:
     """The same number, known to have the type `kind`."""
     if isinstance(value, Known):
         return stage.fold(kind, value)
-    converted = widened(stage, value, KINDS[kind])
+    converted = widened(stage, value, values.KINDS[kind])
     assert isinstance(converted, Scalar)
     return Scalar(converted.var, frozenset([kind]))
 
 
 def as_numpy(stage: Stage, value: Value) -> Value:
     if isinstance(value, Scalar):
-        return Scalar(value.var, frozenset(NUMPY_TYPES[KINDS[kind]] for kind in value.types))
-    return with_type(stage, value, NUMPY_TYPES[kind_of(value)])
+        return Scalar(
+            value.var, frozenset(values.NUMPY_TYPES[values.KINDS[kind]] for kind in value.types)
+        )
+    return with_type(stage, value, values.NUMPY_TYPES[values.kind_of(value)])
 
 
 def binary(stage: Stage, function: Callable[..., Any], a: Value, b: Value) -> Value:
@@ -99,20 +87,26 @@ def binary(stage: Stage, function: Callable[..., Any], a: Value, b: Value) -> Va
         return result
     types, op = _result_types(stage, function, a, b), BINARY[function]
     for own, other in ((a, b), (b, a)):
-        if op is ops.AND and is_literal(other, True) and types == types_of(own) == {bool}:
+        if (
+            op is ops.AND
+            and values.is_literal(other, True)
+            and types == values.types_of(own) == {bool}
+        ):
             return own
     is_negated = isinstance(b, Scalar) and b.var in stage.negations and not stage.is_jitted
     if op is ops.POW and is_negated and types == {int}:  # As in `2**-t`, which is mostly a float.
         types |= {float}
-    result_kind, in_python = widest(types), not types.isdisjoint((int, float))
+    result_kind, in_python = values.widest(types), not types.isdisjoint((int, float))
     if result_kind is bool and op in (ops.ADD, ops.MUL):
         op = ops.OR if op is ops.ADD else ops.AND
-    kind = float if op is ops.DIV else widest(types | types_of(a) | types_of(b))
+    kind = (
+        float if op is ops.DIV else values.widest(types | values.types_of(a) | values.types_of(b))
+    )
     exponent, a, b = b, widened(stage, a, kind), widened(stage, b, kind)
     if op is ops.POW:
         return _power(stage, a, b, exponent, types)
     divides = op in (ops.DIV, ops.FLOOR_DIV, ops.MOD)
-    if divides and in_python and (not is_literal(b) or is_literal(b, 0)):
+    if divides and in_python and (not values.is_literal(b) or values.is_literal(b, 0)):
         stage.require("a division by zero", ops.NE, b, 0)
     if kind is int and op in (ops.ADD, ops.SUB, ops.MUL):
         stage.require(OVERFLOW, lambda x, y: _fits(op(ops.convert(x, float), y)), a, b)
@@ -122,7 +116,7 @@ def binary(stage: Stage, function: Callable[..., Any], a: Value, b: Value) -> Va
         stage.require(OVERFLOW, lambda y: ops.AND(ops.GE(y, 0), ops.LT(y, 64)), b)
     if op is ops.SHIFT_LEFT:
         stage.require(OVERFLOW, lambda x, y: _fits(ops.MUL(x, ops.POW(2.0, y))), a, b)
-    if op is ops.MOD and kind is float and is_literal(b, 1):
+    if op is ops.MOD and kind is float and values.is_literal(b, 1):
         return stage.compute(lambda x: ops.SUB(x, ops.FLOOR(x)), a, types=types)
     return stage.compute(op, a, b, types=types)
 
@@ -131,10 +125,10 @@ def unary(stage: Stage, function: Callable[..., Any], a: Value) -> Value:
     if isinstance(a, Known):
         return stage.fold(function, a)
     types = _result_types(stage, function, a)
-    a, op = widened(stage, a, widest(types)), _UNARY.get(function)
-    if widest(types) is bool:
+    a, op = widened(stage, a, values.widest(types)), _UNARY.get(function)
+    if values.widest(types) is bool:
         op = ops.NOT if op is ops.INVERT else None
-    if widest(types) is int:
+    if values.widest(types) is int:
         stage.require(OVERFLOW, _fits, a)
     result = stage.compute(op, a, types=types) if op else stage.copy(a, types)
     if op is ops.NEG:
@@ -143,7 +137,7 @@ def unary(stage: Stage, function: Callable[..., Any], a: Value) -> Value:
 
 
 def to_int(stage: Stage, value: Value, rounding: Formula = lambda x: x) -> Value:
-    if kind_of(value) is not float:
+    if values.kind_of(value) is not float:
         return with_type(stage, value, int)
     fits = stage.compute(_fits, value)
     stage.require(OVERFLOW, lambda: fits.var)
@@ -181,11 +175,11 @@ def _is_usual_exp(result: Atom, x: Atom) -> Expr:
 
 
 def _power(stage: Stage, a: Value, b: Value, exponent: Value, types: frozenset[type]) -> Value:
-    if widest(types) is not float:
+    if values.widest(types) is not float:
         stage.require("a negative power of an integer (write the base as a float)", ops.GE, b, 0)
         stage.require(OVERFLOW, lambda x, y: _fits(ops.POW(x, y)), a, b)
         return stage.compute(ops.INT_POW, a, b, types=types)
-    if is_literal(exponent, 2):
+    if values.is_literal(exponent, 2):
         result = stage.compute(ops.MUL, a, a, types=types)
     else:
         result = stage.compute(ops.POW, a, b, types=types)
@@ -193,7 +187,7 @@ def _power(stage: Stage, a: Value, b: Value, exponent: Value, types: frozenset[t
         is_exact = ops.LT(ops.ABS(result.var), 9e15)
         stage.require("an integer beyond 53 bits", lambda y: ops.OR(ops.LT(y, 0), is_exact), b)
     if float in types and not stage.is_jitted:
-        given = (a,) if is_literal(b) and math.isfinite(b.value) else (a, b)
+        given = (a,) if values.is_literal(b) and math.isfinite(b.value) else (a, b)
         stage.require("an argument outside the domain of **", _is_usual, result, *given)
     return result
 
@@ -201,7 +195,7 @@ def _power(stage: Stage, a: Value, b: Value, exponent: Value, types: frozenset[t
 def _result_types(stage: Stage, function: Callable[..., Any], *operands: Value) -> frozenset[type]:
     """Found by trying the operation on a 1 of each type."""
     types: set[type | None] = set()
-    for kinds in itertools.product(*map(types_of, operands)):
+    for kinds in itertools.product(*map(values.types_of, operands)):
         try:
             if function is operator.invert and kinds == (bool,):
                 stage.refuse("`~` on a Python bool gives -1 or -2; use `not`")
@@ -214,10 +208,10 @@ def _result_types(stage: Stage, function: Callable[..., Any], *operands: Value) 
     if (
         function is operator.pow
         and not stage.is_jitted
-        and kind_of(operands[1]) is int
-        and is_literal(operands[1])
+        and values.kind_of(operands[1]) is int
+        and values.is_literal(operands[1])
     ):
-        types = {float if t is int and literal(operands[1]) < 0 else t for t in types}
+        types = {float if t is int and values.literal(operands[1]) < 0 else t for t in types}
     if None in types or (np.bool_ in types and not types <= {bool, np.bool_}):
         stage.refuse(
             "this operation means different things for the types that its operand may have; "

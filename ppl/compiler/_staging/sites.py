@@ -8,24 +8,13 @@ from ppl.accumulators import Site
 from ppl.compiler._forms import site_forms
 from ppl.compiler._ir import ops
 from ppl.compiler._ir.sites import ObserveSite, RecordSite, SampleSite, Score, SiteName
-from ppl.compiler._staging import arrays, exports, flow, operators, scalars
+from ppl.compiler._staging import arrays, exports, flow, operators, scalars, values
 from ppl.compiler._staging.attributes import get_attribute
 from ppl.compiler._staging.draws import DRAWN, RNG
 from ppl.compiler._staging.expressions import text
 from ppl.compiler._staging.frames import CallFrame
-from ppl.compiler._staging.precomputation import Known
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import (
-    NONE,
-    ONE,
-    ZERO,
-    Struct,
-    Value,
-    is_array,
-    is_none,
-    is_number,
-    sequence,
-)
+from ppl.compiler._staging.values import Known, Struct, Value
 
 
 class Yielding(NamedTuple):
@@ -47,16 +36,16 @@ OpenCall = Yielding | Struct
 
 
 def sample(stage: Stage, name: SiteName, dist: Value, proposal: Value) -> Value:
-    source, start = dist if is_none(proposal) else proposal, len(stage.body)
+    source, start = dist if values.is_none(proposal) else proposal, len(stage.body)
     value = draw(stage, source)
-    is_plain = _is_built_in(stage, dist) and is_none(proposal)
+    is_plain = _is_built_in(stage, dist) and values.is_none(proposal)
     env, after_draw = dict(stage.env), len(stage.body)
     log_prior = stage.call(Known(site_forms.log_prob), dist, value)
     stage.check(stage.compute(ops.EQ, log_prior, log_prior), "a log prior of NaN")
     ratio, after_density = None, len(stage.body)
     if is_plain:
         stage.env = env  # Since the density may be skipped.
-    elif is_none(proposal):
+    elif values.is_none(proposal):
         is_possible = stage.compute(ops.GT, log_prior, -math.inf)
         stage.check(is_possible, "a draw that its own distribution rules out")
     else:
@@ -73,9 +62,9 @@ def sample(stage: Stage, name: SiteName, dist: Value, proposal: Value) -> Value:
 
 def draw(stage: Stage, dist: Value) -> Value:
     value = stage.call(get_attribute(stage, dist, "draw"), RNG)
-    if is_number(value):
+    if values.is_number(value):
         return stage.copy(value)
-    if not is_array(value):
+    if not values.is_array(value):
         stage.refuse("it draws what is no number or array; draw its parts one by one")
     return value if _is_built_in(stage, dist) else arrays.copy(stage, value)
 
@@ -86,15 +75,15 @@ def observe(
     """With None for `dist`, a factor. Gives the value of its `yield`."""
     start = len(stage.body)
     weight, missing, size = _score(stage, name, dist, value)
-    is_marked = operators.is_identical(stage, value, NONE)
+    is_marked = operators.is_identical(stage, value, values.NONE)
     figures = Score(*map(stage.atom, (weight, size, missing, is_marked)))
-    value, after_score = NONE if is_none(dist) else value, len(stage.body)
+    value, after_score = values.NONE if values.is_none(dist) else value, len(stage.body)
     if stage.plan.forgets:
         value = _detach(stage, calls, value)
     after, score = map(stage.take_back, (after_score, start))
     here = stage.surroundings()
     stage.emit(ObserveSite(name, here, dist, value, figures, score, calls, after=after))
-    stage.env[DRAWN] = ZERO
+    stage.env[DRAWN] = values.ZERO
     return value
 
 
@@ -102,7 +91,7 @@ def record(stage: Stage, name: SiteName | None, value: Value | None) -> None:
     def one(variant: Value) -> None:
         stage.emit(RecordSite(name, stage.surroundings(), value and variant))
 
-    exports.each_variant(stage, value or NONE, one)
+    exports.each_variant(stage, value or values.NONE, one)
 
 
 def uses_reply(calls: tuple[OpenCall, ...]) -> bool:
@@ -123,16 +112,18 @@ def _detach(stage: Stage, calls: tuple[OpenCall, ...], reply: Value) -> Value:
 def _score(stage: Stage, name: SiteName | None, dist: Value, value: Value) -> list[Value]:
     """The log weight, the number of elements that are missing, and the number in all."""
     plugin = stage.precomputation.roots[1]
-    if is_none(dist):
-        scores: Value = sequence([stage.call(Known(site_forms.factor_weight), value), ZERO, ONE])
+    if values.is_none(dist):
+        scores: Value = values.sequence(
+            [stage.call(Known(site_forms.factor_weight), value), values.ZERO, values.ONE]
+        )
     else:
         scores = flow.split(stage, [value], lambda v: stage.call(Known(site_forms.score), dist, v))
     assert isinstance(scores, Struct)
     weight, missing, size = scores.items
     _check_weight(stage, weight)
-    if is_none(plugin):
+    if values.is_none(plugin):
         return scores.items
-    site = sequence([_spelled(stage, name), dist, value, weight], Site)
+    site = values.sequence([_spelled(stage, name), dist, value, weight], Site)
 
     def rescored() -> Value:
         score = stage.call(get_attribute(stage, plugin, "score"), site)
@@ -155,7 +146,7 @@ def _is_built_in(stage: Stage, dist: Value) -> bool:
 
 def _spelled(stage: Stage, name: SiteName | None) -> Value:
     if name is None:
-        return NONE
+        return values.NONE
     split = name.pattern.fields
     base = text(stage, name.pattern.template, list(name.numbers[:split]))
-    return sequence([base, *name.numbers[split:]]) if name.pattern.indices else base
+    return values.sequence([base, *name.numbers[split:]]) if name.pattern.indices else base

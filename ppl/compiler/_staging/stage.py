@@ -10,19 +10,10 @@ from typing import Any, NamedTuple, NoReturn
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
 from ppl.compiler._row_layouts import Question
-from ppl.compiler._staging.precomputation import Failure, Known, Precomputation
-from ppl.compiler._staging.values import (
-    KINDS,
-    Scalar,
-    Unusable,
-    Value,
-    describe,
-    is_a,
-    literal,
-    types_of,
-    widest,
-)
-from ppl.modeling._item_types import ItemType
+from ppl.compiler._staging import values
+from ppl.compiler._staging.precomputation import Failure, Precomputation
+from ppl.compiler._staging.values import Known, Scalar, Unusable, Value
+from ppl.modeling import ItemType
 
 # Numba takes about a minute over this many.
 MOST_STATEMENTS = 6000
@@ -197,7 +188,7 @@ class Stage:
 
     def copy(self, value: Value, types: Types | None = None) -> Scalar:
         """The number in a new variable, converted if `types` are given."""
-        return self.compute(lambda same: same, value, types=types or types_of(value))
+        return self.compute(lambda same: same, value, types=types or values.types_of(value))
 
     def read(
         self, types: Types, address: Value | ir.Area, cell: int = 0, is_byte: bool = False
@@ -214,9 +205,11 @@ class Stage:
             return value
         if isinstance(value, Scalar):
             return value.var
-        if not isinstance(value, Known) or type(value.value) not in KINDS:
-            self.refuse(f"it uses {describe(value)} as a number; use a bool, an int or a float")
-        kind = KINDS[type(value.value)]
+        if not isinstance(value, Known) or type(value.value) not in values.KINDS:
+            self.refuse(
+                f"it uses {values.describe(value)} as a number; use a bool, an int or a float"
+            )
+        kind = values.KINDS[type(value.value)]
         if kind is int and not -(2**63) <= value.value < 2**63:
             self.refuse("it uses an integer beyond 64 bits; make that a float")
         if value.entry is None:
@@ -251,8 +244,8 @@ class Stage:
         raise Refusal(reason, self.place)
 
     def require_usable(self, value: Value) -> None:
-        if is_a(value, Unusable):
-            self.refuse(literal(value["reason"]))
+        if values.is_a(value, Unusable):
+            self.refuse(values.literal(value["reason"]))
 
     def fold(self, function: Callable[..., Any], *arguments: Value, record: bool = False) -> Known:
         """Have Python make the call, before the run."""
@@ -282,4 +275,4 @@ class Stage:
 
 def _new_scalar(types: Types) -> Scalar:
     types = types if isinstance(types, frozenset) else frozenset([types])
-    return Scalar(ir.Var(widest(types)), types)
+    return Scalar(ir.Var(values.widest(types)), types)

@@ -13,30 +13,12 @@ from ppl.compiler._staging import (
     iteration,
     operators,
     strided,
+    values,
 )
 from ppl.compiler._staging.expressions import Expressions
 from ppl.compiler._staging.frames import CallFrame
-from ppl.compiler._staging.precomputation import Known
-from ppl.compiler._staging.values import (
-    NONE,
-    ONE,
-    ZERO,
-    Scalar,
-    Struct,
-    Unfinished,
-    Value,
-    View,
-    describe,
-    is_a,
-    is_array,
-    literal,
-    parts,
-    sequence,
-    types_of,
-    widest,
-)
-from ppl.modeling import Model
-from ppl.modeling._requests import Request
+from ppl.compiler._staging.values import Known, Scalar, Struct, Unfinished, Value, View
+from ppl.modeling import Model, Request
 from ppl.syntax import OPERATORS, bound_names, yields_in
 
 _ADVICE = {
@@ -72,15 +54,15 @@ class Statements(Expressions):
                 self._set_item(frame, target, container, index, value)
             case ast.Attribute():
                 owner = self.evaluate(frame, target.value)
-                if not is_a(owner, Unfinished) or (owner["scope"], "") not in stage.env:
+                if not values.is_a(owner, Unfinished) or (owner["scope"], "") not in stage.env:
                     stage.refuse(f"it sets the attribute `.{target.attr}`; keep state in variables")
-                if isinstance(getattr(literal(owner["kind"]), target.attr, None), property):
+                if isinstance(getattr(values.literal(owner["kind"]), target.attr, None), property):
                     stage.refuse(f"it sets the property `.{target.attr}`; use a plain attribute")
                 self.bind((owner["scope"], target.attr), target.attr, value)
 
     def bind(self, key: Hashable, name: str, value: Value, is_naming: bool = True) -> None:
-        for part in parts(value):
-            if is_a(part, GeneratorType, *iteration.ITERATORS) or _is_endless(part):
+        for part in values.parts(value):
+            if values.is_a(part, GeneratorType, *iteration.ITERATORS) or _is_endless(part):
                 self.stage.refuse(
                     f"it keeps an iterator in `{name}`; loop over that where it is made"
                 )
@@ -126,9 +108,9 @@ class Statements(Expressions):
                 flow.branch(stage, stage.compute(ops.GE, position, items.count), finish)
             if items.end_before:
                 flow.branch(stage, items.end_before(position), finish)
-            length = items.count if isinstance(items.count, Known) else NONE
+            length = items.count if isinstance(items.count, Known) else values.NONE
             self._within(length, position, lambda: take(option, items, position, end))
-            stage.env[counter] = strided.add(stage, position, ONE)
+            stage.env[counter] = strided.add(stage, position, values.ONE)
 
         def run(option: Value) -> None:
             items = iteration.items_of(stage, option)
@@ -136,7 +118,7 @@ class Statements(Expressions):
                 end = flow.Label()
                 flow.block(stage, end, lambda: unrolled(option, items, count, end))
                 return
-            stage.env[counter] = ZERO
+            stage.env[counter] = values.ZERO
             stage.leftovers.add(counter)  # A `return` leaves it behind.
             flow.loop(
                 stage, lambda end: one_turn(option, items, end), changing | {counter}, is_live
@@ -175,7 +157,7 @@ class Statements(Expressions):
             case ast.Break() | ast.Continue():
                 flow.leave(stage, frame.loops[-1][isinstance(node, ast.Continue)])
             case ast.Return():
-                value = self.evaluate(frame, node.value) if node.value else NONE
+                value = self.evaluate(frame, node.value) if node.value else values.NONE
                 flow.leave(stage, frame.returns, value)
             case ast.Raise():
                 stage.fault("an error that the model raises")
@@ -193,7 +175,7 @@ class Statements(Expressions):
                 stage.refuse(_ADVICE.get(type(node), "it has a statement that only tasks can run"))
 
     def _discard(self, value: Value) -> None:
-        for kind in (kind for part in parts(value) for kind in types_of(part)):
+        for kind in (kind for part in values.parts(value) for kind in values.types_of(part)):
             if issubclass(kind, Request):
                 self.stage.refuse(operators.FORGOTTEN_YIELD)
             if kind is GeneratorType or (kind is Model and not isinstance(value, Known)):
@@ -238,7 +220,7 @@ class Statements(Expressions):
 
             frame.statement = node
             flow.branch(stage, self.test(frame, node.test), lambda: None, finish)
-            self._within(NONE, None, lambda: run_body(end))
+            self._within(values.NONE, None, lambda: run_body(end))
 
         flow.loop(stage, while_turn, changing, is_live)
 
@@ -255,7 +237,7 @@ class Statements(Expressions):
         for at in stars:
             if (end := len(items) - len(targets) + at + 1) < at:
                 self.stage.fault("the wrong number of values to unpack")
-            items = [*items[:at], sequence(items[at:end], list), *items[end:]]
+            items = [*items[:at], values.sequence(items[at:end], list), *items[end:]]
         for target, item in zip(targets, items, strict=True):
             self.assign(frame, target.value if isinstance(target, ast.Starred) else target, item)
 
@@ -271,17 +253,17 @@ class Statements(Expressions):
         self.locate(frame, node)
 
         def update(old: Value) -> Value:
-            if any(issubclass(kind, list | set | dict) for kind in types_of(old)):
+            if any(issubclass(kind, list | set | dict) for kind in values.types_of(old)):
                 stage.refuse(
                     "it changes a list; keep a fixed number of values, and `record` the rest"
                 )
             new = operators.operate(stage, OPERATORS[type(node.op)], old, change, origin=node)
-            if not is_array(old):
+            if not values.is_array(old):
                 return new
             view = strided.view_of(stage, old)
             if (
-                is_array(new)
-                and widest([strided.view_of(stage, new).kind, view.kind]) is not view.kind
+                values.is_array(new)
+                and values.widest([strided.view_of(stage, new).kind, view.kind]) is not view.kind
             ):
                 stage.fault("a result that does not fit the type of its array")
             arrays.assign(stage, view, new)
@@ -298,21 +280,21 @@ class Statements(Expressions):
         stage, owner = self.stage, target.value
 
         def store(whole: Value, key: Value) -> None:
-            if is_array(whole):
+            if values.is_array(whole):
                 view = strided.view_of(stage, whole)
                 part = arrays.index(stage, view, key)
                 if not isinstance(part, View) or part.storage is not view.storage:
                     stage.refuse("it assigns through an array of indices; use a loop or `np.where`")
                 arrays.assign(stage, part, value)
             elif (
-                types_of(whole) <= {list, dict}
+                values.types_of(whole) <= {list, dict}
                 and isinstance(owner, ast.Name)
                 and containers.has_one_name(frame, owner.id)
             ):
                 self.assign(frame, owner, containers.with_item(stage, whole, key, value))
             else:
                 stage.refuse(
-                    f"it changes {describe(whole)} that may have a second name; "
+                    f"it changes {values.describe(whole)} that may have a second name; "
                     "use a NumPy array, or separate variables"
                 )
 
@@ -320,4 +302,4 @@ class Statements(Expressions):
 
 
 def _is_endless(value: Value) -> bool:
-    return is_a(value, range) and "count" not in value.fields
+    return values.is_a(value, range) and "count" not in value.fields

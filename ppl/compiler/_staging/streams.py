@@ -8,12 +8,10 @@ from ppl.compiler import _abi as abi
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
 from ppl.compiler._item_store import cells_of
-from ppl.compiler._staging import flow, strided
-from ppl.compiler._staging.precomputation import Known
+from ppl.compiler._staging import flow, strided, values
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import NONE, Struct, Unusable, Value, View, struct
-from ppl.modeling._item_types import ItemType
-from ppl.modeling._tables import row_type
+from ppl.compiler._staging.values import Known, Struct, Unusable, Value, View
+from ppl.modeling import ItemType, row_type
 
 # The fault by which a step is abandoned until there are more items.
 WAITING = "the end of the items so far"
@@ -50,7 +48,7 @@ def _read(stage: Stage, item_type: ItemType, start: Value) -> Value:
         return strided.add(stage, start, Known(8 * number))
 
     if item_type.sort == "nothing":
-        return NONE
+        return values.NONE
     if item_type.may_be_none:
         is_there = stage.read(bool, start)
         plain = item_type._replace(may_be_none=False)
@@ -58,7 +56,7 @@ def _read(stage: Stage, item_type: ItemType, start: Value) -> Value:
     if item_type.sort == "number":
         return stage.read(item_type.types, start)
     if item_type.sort == "other":
-        return struct(Unusable, reason=Known(_IRREGULAR))
+        return values.struct(Unusable, reason=Known(_IRREGULAR))
     (kind,) = item_type.types
     if item_type.sort == "array":
         size, shape = np.dtype(kind).itemsize, item_type.layout

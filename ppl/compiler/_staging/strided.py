@@ -10,36 +10,25 @@ from numpy.typing import NDArray
 from ppl.compiler._backend.tables import address_of
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
-from ppl.compiler._staging.precomputation import Known
+from ppl.compiler._staging import values
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import (
-    KINDS,
-    NUMPY_TYPES,
-    ONE,
-    ZERO,
-    Scalar,
-    Value,
-    View,
-    is_literal,
-    kind_of,
-    shape_of,
-)
-from ppl.modeling._tables import Column
-from ppl.tasks._arrays import memory_owner
+from ppl.compiler._staging.values import Known, Scalar, Value, View
+from ppl.modeling import Column
+from ppl.tasks import memory_owner
 
 
 def add(stage: Stage, a: Value, b: Value) -> Value:
-    if is_literal(a, 0) or is_literal(b, 0):
-        return b if is_literal(a, 0) else a
+    if values.is_literal(a, 0) or values.is_literal(b, 0):
+        return b if values.is_literal(a, 0) else a
     if isinstance(a, Known) and isinstance(b, Known):
         return stage.fold(operator.add, a, b)
     return stage.compute(ops.ADD, a, b)
 
 
 def multiply(stage: Stage, a: Value, b: Value) -> Value:
-    if is_literal(a, 0) or is_literal(b, 1):
+    if values.is_literal(a, 0) or values.is_literal(b, 1):
         return a
-    if is_literal(b, 0) or is_literal(a, 1):
+    if values.is_literal(b, 0) or values.is_literal(a, 1):
         return b
     if isinstance(a, Known) and isinstance(b, Known):
         return stage.fold(operator.mul, a, b)
@@ -58,7 +47,7 @@ def view_of(stage: Stage, array: Value) -> View:
     if isinstance(array, View):
         return array
     assert isinstance(array, Known)
-    if type(array.value) not in (np.ndarray, Column) or array.value.dtype.type not in KINDS:
+    if type(array.value) not in (np.ndarray, Column) or array.value.dtype.type not in values.KINDS:
         stage.refuse(
             f"it uses a {type(array.value).__name__} of {array.value.dtype}; use a plain array of "
             "bool, int64 or float64"
@@ -66,7 +55,7 @@ def view_of(stage: Stage, array: Value) -> View:
     held = stage.fold(_settled, array, record=True)
     axes = [Known(axis) for axis in range(array.value.ndim)]
     return View(
-        KINDS[array.value.dtype.type],
+        values.KINDS[array.value.dtype.type],
         None,
         stage.fold(address_of, held),
         tuple(stage.fold(np.size, array, axis) for axis in axes),
@@ -82,9 +71,9 @@ def reserve(stage: Stage, kind: type, shape: Sequence[Value], name: str = "") ->
             "it makes an array whose length changes during the run; give it a fixed length, or "
             "loop over its elements"
         )
-    total, *strides = _row_major(stage, shape, ONE)
+    total, *strides = _row_major(stage, shape, values.ONE)
     storage = ir.Var(kind, name, size=stage.atom(total))
-    return View(kind, storage, ZERO, tuple(shape), tuple(strides))
+    return View(kind, storage, values.ZERO, tuple(shape), tuple(strides))
 
 
 def floats_from(stage: Stage, address: Value, shape: Sequence[Value]) -> View:
@@ -102,8 +91,8 @@ def allocate(stage: Stage, kind: type, shape: Sequence[Value]) -> View:
 
 def size(stage: Stage, operand: Value) -> Value:
     """Of a number or a view."""
-    total: Value = ONE
-    for length in shape_of(operand):
+    total: Value = values.ONE
+    for length in values.shape_of(operand):
         total = multiply(stage, total, length)
     return total
 
@@ -117,7 +106,7 @@ def have_one_shape(stage: Stage, a: View, b: View) -> bool:
 
 
 def load(stage: Stage, view: View, indices: Sequence[Value]) -> Scalar:
-    at, kind = _position(stage, view, indices), NUMPY_TYPES[view.kind]
+    at, kind = _position(stage, view, indices), values.NUMPY_TYPES[view.kind]
     if view.storage is None:
         return stage.read(kind, at, is_byte=view.kind is bool)
     stage.emit(ir.Load(target := ir.Var(view.kind), view.storage, stage.atom(at)))
@@ -126,13 +115,13 @@ def load(stage: Stage, view: View, indices: Sequence[Value]) -> Scalar:
 
 def element_types(stage: Stage, view: View) -> frozenset[type]:
     return (view.storage and stage.sharing.vague.get(view.storage)) or frozenset(
-        [NUMPY_TYPES[view.kind]]
+        [values.NUMPY_TYPES[view.kind]]
     )
 
 
 def store(stage: Stage, view: View, indices: Sequence[Value], value: Value) -> None:
     assert view.storage is not None
-    if kind_of(value) is not view.kind:
+    if values.kind_of(value) is not view.kind:
         value = stage.copy(value, view.kind)
     at = _position(stage, view, indices)
     stage.emit(ir.Store(view.storage, stage.atom(at), stage.atom(value)))

@@ -7,7 +7,6 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from ppl.compiler._ir import nodes as ir
-from ppl.compiler._staging.precomputation import Known
 
 KINDS: dict[type, type] = {
     **{kind: kind for kind in (bool, int, float)},
@@ -16,6 +15,25 @@ KINDS: dict[type, type] = {
     np.float64: float,
 }
 NUMPY_TYPES: dict[type, type] = {bool: np.bool_, int: np.int64, float: np.float64}
+PLAIN = {bool, int, float, str, type(None)}
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Known:
+    """A value that is known before the run. With no `entry` it is a literal."""
+
+    value: Any
+    entry: int | None = None
+    # The expressions in the source that made this array, if it is the model's own to write to.
+    origins: frozenset[Hashable] = frozenset()
+
+    @property
+    def identity(self) -> object:
+        """Equal for values that are the same whatever the data."""
+        if self.entry is not None:
+            return self.entry
+        kind = type(self.value)
+        return kind, repr(self.value) if kind in PLAIN else id(self.value)
 
 
 @dataclass(frozen=True, eq=False, slots=True)

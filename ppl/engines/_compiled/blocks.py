@@ -9,13 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.compiler import _abi as abi
-from ppl.compiler._compiled import CompiledModel
-from ppl.compiler._ir.steps import FINISHED
-from ppl.numerics import Ints, kernel
-from ppl.numerics._memory import call_for_int, floats_at, ints_at, start_of
-from ppl.numerics._random import SLOT_SPACING
-from ppl.numerics._weights import BLOCK, sum_block
+from ppl.compiler import FINISHED, CompiledModel, abi
+from ppl.numerics import BLOCK, Ints, bits, kernel, memory, sum_block
 
 # The cells of a `plan`. The work rows that hold the state follow them.
 (
@@ -59,7 +54,7 @@ def plan_of(compiled: CompiledModel) -> Ints:
 @kernel(inline=True)
 def address(array: NDArray[Any]) -> int:
     """0 for an empty array."""
-    return int(start_of(array)) if array.size else 0
+    return int(memory.start_of(array)) if array.size else 0
 
 
 @kernel(inline=True)
@@ -69,21 +64,21 @@ def work_row(areas: Areas, row: int) -> int:
 
 @kernel()
 def copy(target: int, source: int, count: int) -> None:
-    to, old = ints_at(target), ints_at(source)
+    to, old = memory.ints_at(target), memory.ints_at(source)
     for i in range(count):
         to[i] = old[i]
 
 
 @kernel()
 def _gather(target: int, source: int, order: int, count: int) -> None:
-    to, old, ancestors = ints_at(target), ints_at(source), ints_at(order)
+    to, old, ancestors = memory.ints_at(target), memory.ints_at(source), memory.ints_at(order)
     for i in range(count):
         to[i] = old[ancestors[i]]
 
 
 @kernel()
 def clear(target: int, count: int) -> None:
-    to = ints_at(target)
+    to = memory.ints_at(target)
     for i in range(count):
         to[i] = 0
 
@@ -91,9 +86,9 @@ def clear(target: int, count: int) -> None:
 @kernel()
 def set_slots(areas: Areas, slots: int, first: int, count: int) -> None:
     """From the array at `slots`, or else counting. In unsigned arithmetic, which may overflow."""
-    to, spacing = ints_at(work_row(areas, abi.SLOT)), np.uint64(SLOT_SPACING)
+    to, spacing = memory.ints_at(work_row(areas, abi.SLOT)), np.uint64(bits.SLOT_SPACING)
     for i in range(count if slots else 0):
-        to[i] = np.uint64(ints_at(slots)[first + i]) * spacing
+        to[i] = np.uint64(memory.ints_at(slots)[first + i]) * spacing
     spaced = np.uint64(first) * spacing
     for i in range(0 if slots else count):
         to[i] = spaced
@@ -102,7 +97,7 @@ def set_slots(areas: Areas, slots: int, first: int, count: int) -> None:
 
 @kernel()
 def _count_other(row: int, value: int, count: int) -> int:
-    cells, others = ints_at(row), 0
+    cells, others = memory.ints_at(row), 0
     for i in range(count):
         others += cells[i] != value
     return others
@@ -111,7 +106,7 @@ def _count_other(row: int, value: int, count: int) -> int:
 @kernel()
 def first_fault(areas: Areas, count: int) -> int:
     """-1 if there is none."""
-    cells, nans = floats_at(work_row(areas, abi.LIKELIHOOD)), 0
+    cells, nans = memory.floats_at(work_row(areas, abi.LIKELIHOOD)), 0
     for i in range(count):
         nans += cells[i] != cells[i]
     for i in range(count if nans else 0):
@@ -122,7 +117,7 @@ def first_fault(areas: Areas, count: int) -> int:
 
 @kernel()
 def add(target: int, source: int, shift: float, gain: int, count: int) -> None:
-    to, old, gains = floats_at(target), floats_at(source), floats_at(gain)
+    to, old, gains = memory.floats_at(target), memory.floats_at(source), memory.floats_at(gain)
     for i in range(count):
         to[i] = (old[i] - shift) + gains[i]
 
@@ -131,7 +126,7 @@ def add(target: int, source: int, shift: float, gain: int, count: int) -> None:
 def load(areas: Areas, source: Source, first: int, count: int) -> None:
     """The particles from `first` on."""
     rows, width, picks, cells = source
-    plan = ints_at(areas[PLAN])
+    plan = memory.ints_at(areas[PLAN])
     for r in range(plan[HEIGHT]):
         row, old = work_row(areas, plan[STATE_ROWS + r]), rows + 8 * r * width
         if picks:
@@ -143,7 +138,7 @@ def load(areas: Areas, source: Source, first: int, count: int) -> None:
 
 @kernel()
 def store(areas: Areas, rows: int, width: int, first: int, count: int) -> None:
-    plan = ints_at(areas[PLAN])
+    plan = memory.ints_at(areas[PLAN])
     for r in range(plan[HEIGHT]):
         copy(rows + 8 * (r * width + first), work_row(areas, plan[STATE_ROWS + r]), count)
 
@@ -151,16 +146,16 @@ def store(areas: Areas, rows: int, width: int, first: int, count: int) -> None:
 @kernel()
 def take_step(areas: Areas, first: int, count: int) -> int:
     """The kernel's status. It adds to the counts of running particles and of NaNs."""
-    plan, control = ints_at(areas[PLAN]), ints_at(areas[CONTROL])
+    plan, control = memory.ints_at(areas[PLAN]), memory.ints_at(areas[CONTROL])
     for r in range(3 if control[abi.WANTS_PRIOR] or plan[HAS_CORRECTION] else 1):
         clear(work_row(areas, abi.LIKELIHOOD + r), count)
     control[abi.COUNT], control[abi.FIRST] = count, first
     arguments = areas[WORK], areas[SHARED], areas[INPUTS], areas[CONTROL]
-    status: int = call_for_int(plan[KERNEL], arguments)
+    status: int = memory.call_for_int(plan[KERNEL], arguments)
     if plan[PLACE_ROW] >= 0:
         control[abi.RUNNING] += _count_other(work_row(areas, plan[PLACE_ROW]), FINISHED, count)
     else:
-        control[abi.RUNNING] += ints_at(areas[SHARED])[plan[PLACE_CELL]] != FINISHED
+        control[abi.RUNNING] += memory.ints_at(areas[SHARED])[plan[PLACE_CELL]] != FINISHED
     if plan[NANS_ROW] >= 0:
         control[abi.NANS] += _count_other(work_row(areas, plan[NANS_ROW]), 0, count)
     return status
@@ -173,7 +168,7 @@ def advance(
     """One step of one block, into `rows`. Gives the status, which is `FAULT` after any fault."""
     load(areas, old, first, count)
     set_slots(areas, slots, first, count)
-    status, control = take_step(areas, first, count), ints_at(areas[CONTROL])
+    status, control = take_step(areas, first, count), memory.ints_at(areas[CONTROL])
     control[abi.FAULTY] = first_fault(areas, count)
     store(areas, rows, size, first, count)
     return abi.FAULT if not status and control[abi.FAULTY] >= 0 else status
@@ -185,7 +180,7 @@ def reweigh(
 ) -> None:
     """Add the step's gains to the log weights, and write the block's row of `sums`."""
     likelihood = work_row(areas, abi.LIKELIHOOD)
-    if ints_at(areas[PLAN])[HAS_CORRECTION]:
+    if memory.ints_at(areas[PLAN])[HAS_CORRECTION]:
         add(likelihood, likelihood, 0.0, work_row(areas, abi.CORRECTION), count)
     add(new + 8 * first, old + 8 * first, log_total, likelihood, count)
     sum_block(new + 8 * first, count, sums + 24 * (first // BLOCK))

@@ -8,7 +8,7 @@ import sys
 
 import numpy as np
 
-from ppl.compiler._compiled import CompiledModel
+from ppl.compiler import CompiledModel
 from ppl.engines._compiled.forgetful import ForgetfulCompiled
 from ppl.engines._compiled.paths import GivenPaths
 from ppl.engines._compiled.population import CompiledPopulation, Shipped, beyond_compiled_code
@@ -16,14 +16,10 @@ from ppl.engines._compiled.workspace import Workspace
 from ppl.engines._engine import Engine, Setup, SweepRule
 from ppl.engines._runs import Order, Runs
 from ppl.engines._tasks.engine import TaskEngine
-from ppl.modeling._offers import Offers
+from ppl.modeling import Offers
 from ppl.numerics import Ints
-from ppl.particles._ancestry import Ancestry
-from ppl.particles._past import Past
-from ppl.particles._paths import Paths
-from ppl.particles._population import Population, Snapshot
-from ppl.storage._present import Present
-from ppl.storage._values import Codec
+from ppl.particles import Ancestry, Past, Paths, Population, Snapshot
+from ppl.storage import Codec, Present
 
 
 class CompiledEngine(Engine):

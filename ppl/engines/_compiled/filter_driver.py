@@ -2,20 +2,21 @@
 
 import math
 
-from ppl.compiler import _abi as abi
+from ppl.compiler import abi
 from ppl.engines._compiled import blocks
 from ppl.engines._compiled.blocks import Areas, address, work_row
-from ppl.numerics import Array, Ints, kernel
-from ppl.numerics._conditional import (
-    NO_REFERENCE,
-    draw_candidates,
-    is_quadratic,
-    pick,
-    resample_around,
+from ppl.numerics import (
+    BLOCK,
+    Array,
+    Ints,
+    bits,
+    combine_blocks,
+    conditional,
+    kernel,
+    memory,
+    normalise,
+    resample_systematically,
 )
-from ppl.numerics._memory import floats_at, ints_at
-from ppl.numerics._random import branch, uniform_at
-from ppl.numerics._weights import BLOCK, combine_blocks, normalise, resample_systematically
 
 # The columns of `figures`.
 LOG_TOTAL, ESS, RESAMPLED = range(3)
@@ -62,14 +63,14 @@ def run_filter(
     A `sweep` takes all the steps or none, and resamples as `Sweeper` does. Numba leaves that code
     out for a filter, which so compiles sooner.
     """
-    control, size = ints_at(areas[blocks.CONTROL]), new_rows.shape[2]
+    control, size = memory.ints_at(areas[blocks.CONTROL]), new_rows.shape[2]
     old, old_logs = (address(rows), rows.shape[1], address(order), address(cells)), address(logs)
     resampled = 0
     for taken in range(max(len(figures), 1)):
         side, later = taken % 2, step + taken + 1
         next_rows = address(new_rows) + 8 * side * len(rows) * size
         next_logs = address(new_logs) + 8 * side * size
-        control[abi.STREAM] = branch(key, step + taken)
+        control[abi.STREAM] = bits.branch(key, step + taken)
         control[abi.RUNNING] = control[abi.NANS] = 0
         for first in range(start, stop, BLOCK):
             count = min(BLOCK, stop - first)
@@ -100,7 +101,7 @@ def run_filter(
         weights, children = new_logs[2], ancestors[resampled]
         normalise(new_logs[side], log_total, weights)
         if sweep is None:
-            resample_systematically(weights, uniform_at(resampling_key, later, 0, 1), children)
+            resample_systematically(weights, bits.uniform_at(resampling_key, later, 0, 1), children)
         else:
             status = _resample_in_sweep(areas, old, weights, key, resampling_key, later, sweep)
             if status:
@@ -121,7 +122,7 @@ def choose_path(
     for step in range(steps):
         log_evidence += figures[step, LOG_TOTAL]
         row += figures[step, RESAMPLED] != 0
-    slot = pick(logs, key, steps)
+    slot = conditional.pick(logs, key, steps)
     for step in range(steps - 1, -1, -1):
         slots_by_step[step] = slot
         if figures[step, RESAMPLED]:
@@ -141,46 +142,54 @@ def _resample_in_sweep(
     sweep: SweepMemory,
 ) -> int:
     live, candidates, children, scratch, is_watchful = sweep
-    ancestor, count = 0 if len(candidates) else NO_REFERENCE, len(candidates)
+    ancestor, count = 0 if len(candidates) else conditional.NO_REFERENCE, len(candidates)
     if count > 1:
-        draw_candidates(weights, choosing_key, step, candidates, scratch)
+        conditional.draw_candidates(weights, choosing_key, step, candidates, scratch)
         blocks.load(areas, (state[0], state[1], address(candidates), state[3]), 0, count)
         status = _rescore(areas, live, scratch[:count], key, step)
         if status and (is_watchful or status != QUADRATIC):
             return status
-        ancestor = candidates[pick(scratch[:count], choosing_key, step)]
-    resample_around(weights, ancestor, choosing_key, step, children)
+        ancestor = candidates[conditional.pick(scratch[:count], choosing_key, step)]
+    conditional.resample_around(weights, ancestor, choosing_key, step, children)
     return abi.DONE
 
 
 @kernel()
 def _rescore(areas: Areas, live: Ints, scores: Array, key: int, first_step: int) -> int:
     """Score the reference's future from each candidate in the work area, while that matters."""
-    plan, control, count = ints_at(areas[blocks.PLAN]), ints_at(areas[blocks.CONTROL]), len(scores)
+    plan, control, count = (
+        memory.ints_at(areas[blocks.PLAN]),
+        memory.ints_at(areas[blocks.CONTROL]),
+        len(scores),
+    )
     likelihood, prior = work_row(areas, abi.LIKELIHOOD), work_row(areas, abi.PRIOR)
-    correction = floats_at(work_row(areas, abi.CORRECTION))
-    health = ints_at(work_row(areas, plan[blocks.HEALTH_ROW]))
-    signatures = ints_at(work_row(areas, max(plan[blocks.SIGNATURE_ROW], abi.SLOT)))
+    correction = memory.floats_at(work_row(areas, abi.CORRECTION))
+    health = memory.ints_at(work_row(areas, plan[blocks.HEALTH_ROW]))
+    signatures = memory.ints_at(work_row(areas, max(plan[blocks.SIGNATURE_ROW], abi.SLOT)))
     blocks.clear(address(scores), count)
     blocks.clear(work_row(areas, abi.SLOT), count)  # The slot to which the reference is offered.
     control[abi.WANTS_PRIOR], step, is_open, place = 1, first_step, True, 0
     while is_open:
-        control[abi.STREAM], step, is_open = branch(key, step), step + 1, False
+        control[abi.STREAM], step, is_open = bits.branch(key, step), step + 1, False
         status = blocks.take_step(areas, 0, count)
         if status or blocks.first_fault(areas, count) >= 0:
             return status or abi.FAULT
         if plan[blocks.PLACE_ROW] >= 0:
-            place = ints_at(work_row(areas, plan[blocks.PLACE_ROW]))[0]
+            place = memory.ints_at(work_row(areas, plan[blocks.PLACE_ROW]))[0]
         else:
-            place = ints_at(areas[blocks.SHARED])[plan[blocks.PLACE_CELL]]
+            place = memory.ints_at(areas[blocks.SHARED])[plan[blocks.PLACE_CELL]]
         for i in range(count):
-            scores[i] += floats_at(likelihood)[i] + floats_at(prior)[i]
+            scores[i] += memory.floats_at(likelihood)[i] + memory.floats_at(prior)[i]
             is_possible = scores[i] > -math.inf and correction[i] > -math.inf
             if not is_possible or signatures[i] != signatures[0]:
                 scores[i], health[i] = -math.inf, health[i] | 1
         for r in range(live.shape[1]):
-            row = ints_at(work_row(areas, plan[blocks.STATE_ROWS + r]))
+            row = memory.ints_at(work_row(areas, plan[blocks.STATE_ROWS + r]))
             for i in range(count if live[place, r] else 0):
                 is_open |= (row[i] != row[0]) & (scores[i] > -math.inf)
     control[abi.WANTS_PRIOR] = 0
-    return QUADRATIC if place < 0 and is_quadratic(first_step, step - first_step) else abi.DONE
+    return (
+        QUADRATIC
+        if place < 0 and conditional.is_quadratic(first_step, step - first_step)
+        else abi.DONE
+    )

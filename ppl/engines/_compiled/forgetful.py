@@ -7,19 +7,15 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.accumulators import LogLikelihood
-from ppl.accumulators._likelihood import LogPrior
-from ppl.accumulators._names import Name, base_of, near_names
-from ppl.compiler._compiled import CompiledModel, ParticleState
+from ppl.accumulators import LogLikelihood, LogPrior, Name, base_of, near_names
+from ppl.compiler import CompiledModel, ParticleState
 from ppl.engines._compiled.population import CompiledPopulation
 from ppl.engines._compiled.present import Reader, Writer
 from ppl.engines._tasks.population import NAN_FOR_SOME, TaskPopulation
 from ppl.errors import ModelError
-from ppl.particles._ancestry import Ancestry
-from ppl.particles._paths import Paths, SiteColumn, Slots, as_array, joined
-from ppl.results._latest_paths import LatestPaths
-from ppl.storage._present import Last, Present
-from ppl.storage._values import Codec, values_of
+from ppl.particles import Ancestry, Paths, SiteColumn, Slots, as_array, joined
+from ppl.results import LatestPaths
+from ppl.storage import Codec, Last, Present, values_of
 
 
 class ForgetfulCompiled(CompiledPopulation):

@@ -6,12 +6,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.compiler._compiled import CompiledModel, ParticleState
-from ppl.compiler._ir.nodes import Var
-from ppl.compiler._ir.steps import FINISHED
+from ppl.compiler import FINISHED, CompiledModel, ParticleState, Var
 from ppl.numerics import Flags
-from ppl.particles._paths import Slots
-from ppl.particles._population import LiveState
+from ppl.particles import LiveState, Slots
 
 
 class CompiledLiveState(NamedTuple):

@@ -6,16 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.compiler import _abi as abi
-from ppl.compiler._backend.tables import address_of
-from ppl.compiler._compiled import CompiledModel
+from ppl.compiler import CompiledModel, abi, address_of
 from ppl.engines._compiled.blocks import address
-from ppl.modeling._choices import Choices, Family, SiteType
-from ppl.modeling._offers import Offer, Offers
-from ppl.numerics import Array, Ints, kernel
-from ppl.numerics._random import branch
-from ppl.particles._ancestry import Generation
-from ppl.storage._present import Misfit
+from ppl.modeling import Choices, Family, Offer, Offers, SiteType
+from ppl.numerics import Array, Ints, bits, kernel
+from ppl.particles import Generation
+from ppl.storage import Misfit
 
 
 class OfferTable:
@@ -93,7 +89,7 @@ def _add(
     for row in range(len(indices)):
         key = stem
         for axis in range(indices.shape[1]):
-            key = branch(key, indices[row, axis])
+            key = bits.branch(key, indices[row, axis])
         place = key & cells[0]
         while cells[2 * place + 2] != 0 and cells[2 * place + 1] != key:
             place = (place + 1) & cells[0]

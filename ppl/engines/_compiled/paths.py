@@ -11,28 +11,27 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.accumulators import LogLikelihood
-from ppl.accumulators._likelihood import LogPrior
-from ppl.accumulators._names import Name, base_of, format_name, near_names
-from ppl.accumulators._values import Values
-from ppl.compiler._compiled import CompiledModel, ParticleState
-from ppl.compiler._purposes.tracing import TracedSite
+from ppl.accumulators import LogLikelihood, LogPrior, Name, Values, base_of, format_name, near_names
+from ppl.compiler import CompiledModel, ParticleState, TracedSite
 from ppl.engines._compiled.tracing import Tracing, tasks_along
 from ppl.engines._tasks.engine import TaskEngine
 from ppl.errors import ModelError
-from ppl.modeling._stream import current, reading
+from ppl.modeling import current, reading
 from ppl.numerics import Array
-from ppl.particles._ancestry import Ancestry, Generation, Series, Span
-from ppl.particles._paths import (
+from ppl.particles import (
+    Ancestry,
+    Generation,
+    Series,
     SiteColumn,
     Slots,
+    Span,
     StepTable,
     TracedPaths,
     as_array,
     effective_number,
     joined,
 )
-from ppl.tasks._duplicate import deep_copy
+from ppl.tasks import deep_copy
 
 _TYPES = {"f": np.float64, "i": np.int64, "b": np.bool_}
 
@@ -65,10 +64,14 @@ class CompiledPaths:
         self.has_pseudo_likelihood = compiled.common.has_pseudo_likelihood
         self._families: dict[str | None, dict[Name, list[Piece]]] = {}
         self._task_paths: TracedPaths | None = None
+        self._accumulators = [LogPrior.name, LogLikelihood.name, Values.name]
+        self._accumulators += [plugin.name for plugin in compiled.plugins]
+        # After pickling: what each accumulator holds, and under None what the model returned.
+        self._stored: dict[str | None, NDArray[Any]] = {}
         self._merged: list[list[Span]] = []
         self._lock = threading.RLock()
         # The last answers of `_lanes` and `_lane_weights`.
-        self._cursor: tuple[int, Slots] | None = None
+        self._cursor: tuple[int, Slots] = -1, np.empty(0, np.intp)
         self._weights: tuple[Array, list[Array]] | None = None
 
     @property
@@ -100,6 +103,8 @@ class CompiledPaths:
         return effective_number(np.concatenate(shares))
 
     def returned(self) -> NDArray[Any]:
+        if self._stored:
+            return copy.deepcopy(self._stored[None])
         sites = [site for site in self._compiled.program.sites if site.pattern is None]
         columns, has_objects = [], False
         with reading(self._fed):
@@ -117,10 +122,13 @@ class CompiledPaths:
         return as_array(objects)
 
     def accumulated(self, name: str) -> NDArray[Any]:
+        if name not in self._accumulators:
+            raise KeyError(
+                f"there is no accumulator {name!r}{near_names(name, self._accumulators)}"
+            )
+        if self._stored:
+            return copy.deepcopy(self._stored[name])
         totals = [LogLikelihood.name, LogPrior.name]
-        known = [*totals[::-1], Values.name, *(plugin.name for plugin in self._compiled.plugins)]
-        if name not in known:
-            raise KeyError(f"there is no accumulator {name!r}{near_names(name, known)}")
         with self._lock, reading(self._fed):
             if name in totals:
                 return np.array(
@@ -148,14 +156,19 @@ class CompiledPaths:
                 tracing.totals[:] = 0
         return StepTable(tuple(route), np.reshape(gains, (len(gains), len(slots))).T)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __getstate__(self) -> dict[str, Any]:
         """With all values worked out, since another process may have other code or constants."""
-        names = [LogPrior.name, LogLikelihood.name, *(p.name for p in self._compiled.plugins)]
         self.names()
-        dropped = "_compiled", "_tasks", "_ancestry", "_merged", "_task_paths", "_lock", "_fed"
+        stored = {
+            name: self.accumulated(name) for name in self._accumulators if name != Values.name
+        }
         state = {"_generations": self._generations, "_observations": self.observations}
-        state |= {"_returned": self.returned(), "_totals": {n: self.accumulated(n) for n in names}}
-        return _StoredPaths, (vars(self) | dict.fromkeys(dropped) | state,)
+        state |= {"_stored": stored | {None: self.returned()}, "_accumulators": list(stored)}
+        dropped = "_compiled", "_tasks", "_ancestry", "_merged", "_task_paths", "_lock", "_fed"
+        return vars(self) | dict.fromkeys(dropped) | state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.RLock())
 
     def _groups(self) -> list[list[Span]]:
         with self._lock:
@@ -233,13 +246,10 @@ class CompiledPaths:
 
     def _lanes(self, generation: int) -> Slots:
         """Each survivor's ancestor in a generation. It is quickest to ask for later ones first."""
-        generations, cursor = self._generations, self._cursor
-        at, lanes = (
-            cursor
-            if cursor and cursor[0] >= generation
-            else (len(generations) - 1, np.arange(self._size))
-        )
-        for later in generations[at:generation:-1]:
+        at, lanes = self._cursor
+        if at < generation:
+            at, lanes = len(self._generations) - 1, np.arange(self._size)
+        for later in self._generations[at:generation:-1]:
             lanes = lanes if later.parents is None else later.parents[lanes]
         self._cursor = generation, lanes
         return lanes
@@ -249,35 +259,10 @@ class CompiledPaths:
         known = self._weights
         if known is None or known[0] is not weights:
             totals: list[Any] = [weights]
-            for generation in self._generations[:0:-1]:
-                totals.append(
-                    totals[-1]
-                    if generation.parents is None
-                    else np.bincount(generation.parents, totals[-1])
-                )
+            for _, _, parents, *_ in self._generations[:0:-1]:
+                totals.append(totals[-1] if parents is None else np.bincount(parents, totals[-1]))
             known = self._weights = weights, totals[::-1]
         return known[1]
-
-
-class _StoredPaths(CompiledPaths):
-    """What a pickle of the paths comes back as."""
-
-    _returned: NDArray[Any]
-    _totals: dict[str, NDArray[Any]]
-
-    def __init__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=threading.RLock())
-
-    def returned(self) -> NDArray[Any]:
-        return copy.deepcopy(self._returned)
-
-    def accumulated(self, name: str) -> NDArray[Any]:
-        if name not in self._totals:
-            raise KeyError(f"there is no accumulator {name!r}{near_names(name, self._totals)}")
-        return copy.deepcopy(self._totals[name])
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _StoredPaths, (vars(self) | {"_lock": None},)
 
 
 class GivenPaths(CompiledPaths):

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ppl.accumulators._names import Name
-from ppl.compiler._compiled import CompiledModel, ParticleState, describe
-from ppl.compiler._staging.streams import WAITING
+from ppl.accumulators import Name
+from ppl.compiler import WAITING, CompiledModel, ParticleState, describe
 from ppl.engines._compiled.live_state import CompiledLiveState
 from ppl.engines._compiled.offer_table import offers_of, table_of
 from ppl.engines._compiled.paths import CompiledPaths
@@ -23,14 +22,21 @@ from ppl.engines._engine import BeyondCompiledCode
 from ppl.engines._replay import replay
 from ppl.engines._tasks.engine import TaskEngine
 from ppl.engines._tasks.population import TaskPopulation
-from ppl.modeling._choices import Choices
-from ppl.modeling._offers import Offers
-from ppl.modeling._stream import Waiting
-from ppl.particles._ancestry import Ancestry
-from ppl.particles._paths import Paths, SiteColumn, Slots, joined
-from ppl.particles._population import Leap, LiveState, Population, Snapshot, Step
-from ppl.particles._weights import Weights
-from ppl.storage._values import Codec
+from ppl.modeling import Choices, Offers, Waiting
+from ppl.particles import (
+    Ancestry,
+    Leap,
+    LiveState,
+    Paths,
+    Population,
+    SiteColumn,
+    Slots,
+    Snapshot,
+    Step,
+    Weights,
+    joined,
+)
+from ppl.storage import Codec
 
 
 def beyond_compiled_code(compiled: CompiledModel, fault: int) -> BeyondCompiledCode:

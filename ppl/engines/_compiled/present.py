@@ -6,20 +6,31 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.compiler._compiled import CompiledModel, ParticleState
-from ppl.compiler._ir import nodes as ir
-from ppl.compiler._ir.steps import FINISHED
-from ppl.compiler._value_layouts import (
+from ppl.compiler import (
+    FINISHED,
     Alternatives,
+    CompiledModel,
     Composite,
     Elements,
     NumberLayout,
+    ParticleState,
     ValueLayout,
+    ir,
     within,
 )
 from ppl.numerics import Ints
-from ppl.storage._present import Last, Misfit, Present, refusal, subject_of
-from ppl.storage._values import Codec, Node, Unsavable, leaf, values_of
+from ppl.storage import (
+    Codec,
+    Last,
+    Misfit,
+    Node,
+    Present,
+    Unsavable,
+    leaf,
+    refusal,
+    subject_of,
+    values_of,
+)
 
 _ABSENT: Any = object()
 # The health of a particle of weight zero that a fault has ended. It has no values.

@@ -8,18 +8,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.compiler import _abi as abi
-from ppl.compiler._backend.tables import address_of
-from ppl.compiler._compiled import CompiledModel, ParticleState
+from ppl.compiler import CompiledModel, ParticleState, abi, address_of
 from ppl.engines._compiled.blocks import Areas, plan_of
 from ppl.engines._compiled.filter_driver import RESAMPLED, run_filter
 from ppl.engines._compiled.offer_table import OfferTable
-from ppl.numerics import Array, Ints
-from ppl.numerics._threads import share, submit, usable_cores
-from ppl.numerics._types import aligned_zeros
-from ppl.numerics._weights import BLOCK, combine_blocks, room_for_sums
-from ppl.particles._population import Leap
-from ppl.particles._weights import Weights
+from ppl.numerics import (
+    BLOCK,
+    Array,
+    Ints,
+    aligned_zeros,
+    combine_blocks,
+    room_for_sums,
+    share,
+    submit,
+    usable_cores,
+)
+from ppl.particles import Leap, Weights
 
 # Turns of loops over one particle: a few hundredths of a second, after which Python gets a look in.
 _FUEL = 20_000_000

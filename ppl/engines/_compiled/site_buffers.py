@@ -6,14 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ppl.accumulators._names import base_of
-from ppl.compiler import _abi as abi
-from ppl.compiler._backend.tables import address_of
-from ppl.compiler._purposes.tracing import TracedSite
+from ppl.accumulators import base_of
+from ppl.compiler import TracedSite, abi, address_of
 from ppl.engines._compiled.runner import Runner, StepOutcome
-from ppl.modeling._choices import Choices, Family, SiteType, require_room
+from ppl.modeling import Choices, Family, SiteType, require_room
 from ppl.numerics import Ints
-from ppl.particles._ancestry import Series
+from ppl.particles import Series
 
 # The log density, and a row of `Family.support`.
 _FIGURES = 4

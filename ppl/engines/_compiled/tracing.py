@@ -7,9 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ppl.compiler import _abi as abi
-from ppl.compiler._compiled import CompiledModel, ParticleState
-from ppl.compiler._purposes.tracing import TracedSite
+from ppl.compiler import CompiledModel, ParticleState, TracedSite, abi
 from ppl.engines._compiled import blocks
 from ppl.engines._compiled.blocks import Areas, address, work_row
 from ppl.engines._compiled.offer_table import table_of
@@ -17,13 +15,8 @@ from ppl.engines._compiled.runner import NO_INTS, DriverCall, Runner
 from ppl.engines._compiled.site_buffers import ValueBuffers
 from ppl.engines._tasks.engine import TaskEngine
 from ppl.engines._tasks.population import TaskPopulation
-from ppl.numerics import Array, Ints, kernel
-from ppl.numerics._memory import ints_at
-from ppl.numerics._random import branch
-from ppl.numerics._weights import BLOCK
-from ppl.particles._ancestry import Ancestry, Generation, Series, Span
-from ppl.particles._past import Past
-from ppl.particles._paths import as_array
+from ppl.numerics import BLOCK, Array, Ints, bits, kernel, memory
+from ppl.particles import Ancestry, Generation, Past, Series, Span, as_array
 
 # Cells to trace in one call: enough to make Python's part small, and few enough for the cache.
 _CELLS = 2**17
@@ -147,7 +140,7 @@ def _run_lines(
     site is reached. A step after the first that is cut short, or outgrows a buffer of `sites`,
     leaves no trace.
     """
-    control, size = ints_at(areas[blocks.CONTROL]), new_rows.shape[2]
+    control, size = memory.ints_at(areas[blocks.CONTROL]), new_rows.shape[2]
     old, old_totals = (
         (address(rows), rows.shape[1], address(order), address(cells)),
         address(totals),
@@ -160,7 +153,7 @@ def _run_lines(
         own_slots = address(slots) + 8 * slot_rows[taken] * slots.shape[1]
         for stretch in range(len(stretches)):
             first, stop = stretches[stretch, 0], stretches[stretch, 1]
-            control[abi.STREAM] = branch(stretches[stretch, 2], step + taken)
+            control[abi.STREAM] = bits.branch(stretches[stretch, 2], step + taken)
             while first < stop and not status:
                 count = min(BLOCK, stop - first)
                 status = blocks.advance(areas, old, own_slots, next_rows, size, first, count)

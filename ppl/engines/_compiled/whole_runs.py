@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl.compiler import _abi as abi
-from ppl.compiler._compiled import CompiledModel, ParticleState
+from ppl.compiler import CompiledModel, ParticleState, abi
 from ppl.engines._compiled import blocks
 from ppl.engines._compiled.blocks import Areas, address, work_row
 from ppl.engines._compiled.filter_driver import NO_ROOM, choose_path, run_filter
@@ -23,13 +22,8 @@ from ppl.engines._compiled.runner import (
 )
 from ppl.engines._compiled.site_buffers import DescriptionBuffers, described_choices
 from ppl.engines._engine import SweepRule
-from ppl.modeling._choices import Choices
-from ppl.modeling._offers import Offers
-from ppl.numerics import Array, Ints, kernel
-from ppl.numerics._memory import ints_at
-from ppl.numerics._random import branch
-from ppl.numerics._threads import share
-from ppl.numerics._weights import BLOCK, room_for_sums
+from ppl.modeling import Choices, Offers
+from ppl.numerics import BLOCK, Array, Ints, bits, kernel, memory, room_for_sums, share
 
 # Shorter work is not worth waking a thread for.
 _SECONDS_FOR_THREADS = 0.001
@@ -153,11 +147,13 @@ def _run_apart(
     `totals` gets the log likelihood, which is NaN after a fault, the correction and the log prior.
     With `slots_by_step`, a single particle draws as those.
     """
-    control, size = ints_at(areas[blocks.CONTROL]), rows.shape[1]
+    control, size = memory.ints_at(areas[blocks.CONTROL]), rows.shape[1]
     for first in range(start, stop, BLOCK):
         count = min(BLOCK, stop - first)
         for r in range(len(rows)):
-            blocks.clear(work_row(areas, ints_at(areas[blocks.PLAN])[blocks.STATE_ROWS + r]), count)
+            blocks.clear(
+                work_row(areas, memory.ints_at(areas[blocks.PLAN])[blocks.STATE_ROWS + r]), count
+            )
         blocks.clear(areas[blocks.SHARED], len(cells))
         blocks.set_slots(areas, 0, first, count)
         for r in range(3):
@@ -165,7 +161,7 @@ def _run_apart(
         for step in range(most_steps):
             if step < len(slots_by_step):
                 blocks.set_slots(areas, 0, slots_by_step[step], 1)
-            control[abi.STREAM], control[abi.RUNNING] = branch(key, step), 0
+            control[abi.STREAM], control[abi.RUNNING] = bits.branch(key, step), 0
             status = blocks.take_step(areas, first, count)
             if status:
                 return status, 0

@@ -4,7 +4,7 @@ import functools
 import threading
 from collections.abc import Collection
 
-from ppl.compiler._compiled import CompiledModel
+from ppl.compiler import CompiledModel
 from ppl.engines._compiled.runner import Runner
 from ppl.engines._compiled.site_buffers import DescriptionBuffers, ValueBuffers
 from ppl.engines._compiled.whole_runs import WholeRuns

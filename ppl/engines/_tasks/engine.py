@@ -11,15 +11,10 @@ from ppl.engines._runs import Order, Runs
 from ppl.engines._tasks.forgetful import ForgetfulTasks
 from ppl.engines._tasks.population import TaskPopulation
 from ppl.engines._tasks.present import tasks_of
-from ppl.modeling import ModelTask
-from ppl.modeling._common import Purpose
+from ppl.modeling import ModelTask, Purpose
 from ppl.numerics import Ints
-from ppl.particles._ancestry import Ancestry
-from ppl.particles._past import Past
-from ppl.particles._paths import Paths
-from ppl.particles._population import Population, Snapshot
-from ppl.storage._present import Present
-from ppl.storage._values import Codec
+from ppl.particles import Ancestry, Past, Paths, Population, Snapshot
+from ppl.storage import Codec, Present
 
 
 class TaskEngine(Engine):

@@ -6,9 +6,8 @@ from typing import Any
 from ppl.engines._tasks.population import TaskPopulation
 from ppl.engines._tasks.present import latest_links, present_of
 from ppl.modeling import ModelTask
-from ppl.particles._paths import TracedPaths
-from ppl.particles._population import Snapshot, Step
-from ppl.results._latest_paths import LatestPaths
+from ppl.particles import Snapshot, Step, TracedPaths
+from ppl.results import LatestPaths
 
 _STEPS_BETWEEN_CUTS = 32
 

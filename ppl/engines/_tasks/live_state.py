@@ -8,14 +8,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.accumulators._chain import Link, links
-from ppl.accumulators._likelihood import reads_total
-from ppl.modeling._frozen import attributes_of
-from ppl.modeling._location import describe_place, label, suspended_line
-from ppl.modeling._run import Run
+from ppl.accumulators import Link, links, reads_total
+from ppl.modeling import Run, attributes_of, describe_place, label, suspended_line
 from ppl.numerics import Flags
-from ppl.particles._paths import Slots
-from ppl.tasks._compare import differing_variables, same_state
+from ppl.particles import Slots
+from ppl.tasks import differing_variables, same_state
 
 
 class TaskLiveState(NamedTuple):

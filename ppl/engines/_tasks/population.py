@@ -8,25 +8,38 @@ from typing import Any, Self
 
 import numpy as np
 
-from ppl.accumulators._chain import Chain, Link
-from ppl.accumulators._names import Name, base_of
+from ppl.accumulators import Chain, Link, Name, base_of
 from ppl.engines._collector import collector_paused
 from ppl.engines._replay import replay
 from ppl.engines._tasks.live_state import TaskLiveState
 from ppl.errors import ModelError
-from ppl.modeling import Model, ModelTask
-from ppl.modeling._choices import Choices, choices_of
-from ppl.modeling._given import Retraced
-from ppl.modeling._location import describe_place, label, loop_positions, suspended_line
-from ppl.modeling._offers import Offers
-from ppl.modeling._randomness import watching_global_generators
-from ppl.modeling._stream import current
+from ppl.modeling import (
+    Choices,
+    Model,
+    ModelTask,
+    Offers,
+    Retraced,
+    choices_of,
+    current,
+    describe_place,
+    label,
+    loop_positions,
+    suspended_line,
+    watching_global_generators,
+)
 from ppl.numerics import Array
-from ppl.particles._ancestry import Generation
-from ppl.particles._past import Past
-from ppl.particles._paths import SiteColumn, Slots, TracedPaths, columns_of
-from ppl.particles._population import Population, Snapshot, Step
-from ppl.tasks._consume_each import consume_each
+from ppl.particles import (
+    Generation,
+    Past,
+    Population,
+    SiteColumn,
+    Slots,
+    Snapshot,
+    Step,
+    TracedPaths,
+    columns_of,
+)
+from ppl.tasks import consume_each
 
 NAN_FOR_SOME = (
     "the observed value is NaN for only some particles, so it is not missing data; check how it is "

@@ -8,23 +8,31 @@ from typing import Any
 
 import numpy as np
 
-from ppl.accumulators._chain import Link, links
-from ppl.accumulators._names import base_of
-from ppl.accumulators._values import Withheld
+from ppl.accumulators import Link, Withheld, base_of, links
 from ppl.errors import SaveFileError
-from ppl.modeling import ModelTask
-from ppl.modeling._frozen import attributes_of, fill
-from ppl.modeling._given import Given
-from ppl.modeling._handlers import Pin, Prefix, handled
-from ppl.modeling._interpreter import BODY_RUNTIMES
-from ppl.modeling._run import Run
-from ppl.storage._iterators import advanced
-from ppl.storage._present import Last, Misfit, Present, refusal, rows_and_nodes, subject_of
-from ppl.storage._values import Codec, Unsavable
-from ppl.tasks._lowering.scope import PREFIX
-from ppl.tasks._origins import is_ours
-from ppl.tasks._program import Frame, Program, delegate_of, programs_by_code
-from ppl.tasks._runtime import refusals
+from ppl.modeling import (
+    BODY_RUNTIMES,
+    Given,
+    ModelTask,
+    Pin,
+    Prefix,
+    Run,
+    attributes_of,
+    fill,
+    handled,
+)
+from ppl.storage import (
+    Codec,
+    Last,
+    Misfit,
+    Present,
+    Unsavable,
+    advanced,
+    refusal,
+    rows_and_nodes,
+    subject_of,
+)
+from ppl.tasks import PREFIX, Frame, Program, delegate_of, is_ours, programs_by_code, refusals
 
 _RUNTIME = BODY_RUNTIMES[False]
 
