@@ -73,8 +73,5 @@ __all__ = [
     "Truncated",
     "Uniform",
 ]
-
-
-def __dir__() -> list[str]:
-    """The other names are for the rest of `ppl`."""
-    return __all__
+# The other names are for the rest of `ppl`, and are left out of tab completion.
+__dir__ = __all__.copy

@@ -2,5 +2,14 @@
 
 from ppl.engines._choice import ENGINES, EngineRecipe, choose_engine
 from ppl.engines._collector import collecting_sparingly
-from ppl.engines._engine import BeyondCompiledCode, Engine, Setup, SweepRule, follow
-from ppl.engines._runs import NUMERICAL_ERRORS, Order, Runs, describe_error
+from ppl.engines._engine import (
+    NUMERICAL_ERRORS,
+    BeyondCompiledCode,
+    Engine,
+    Order,
+    Runs,
+    Setup,
+    SweepRule,
+    describe_error,
+    follow,
+)

@@ -1,18 +1,64 @@
 """What a sampler asks of an engine."""
 
 import functools
+import math
 import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from ppl.accumulators import Accumulator
 from ppl.compiler import CompilePlan
-from ppl.engines._runs import Order, Runs
-from ppl.errors import CompileError, PerformanceWarning, _warn
+from ppl.errors import CompileError, ModelError, PerformanceWarning, _warn
 from ppl.modeling import Choices, CommonState, Inventory, ItemType, Model, Offer, Offers, Purpose
-from ppl.numerics import Ints
+from ppl.numerics import Array, Ints
 from ppl.particles import Ancestry, Past, Paths, Population, Snapshot
 from ppl.storage import Codec, Present, identity
+
+# What a far-fetched value may cause in a sound model. Any other error is the model's own.
+NUMERICAL_ERRORS = (ArithmeticError, ModelError, ValueError)
+
+
+def describe_error(error: Exception) -> str:
+    return "\n".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())])
+
+
+class Order(NamedTuple):
+    """What to run."""
+
+    size: int
+    key: int
+    offers: Offers
+    most_steps: int = sys.maxsize
+    # For a single run: the slot that it counts as in each step.
+    slots_by_step: Ints | None = None
+
+
+class Runs(NamedTuple):
+    # The log density of the draws under what they are drawn from, and the rest of the log joint.
+    log_base: Array
+    log_weight: Array
+    # Empty unless the offers describe.
+    choices: Choices
+    # The runs that met one of the `NUMERICAL_ERRORS`. They have weight zero.
+    errors: dict[int, Exception]
+
+    @classmethod
+    def of(cls, totals: Array, choices: Choices | None, errors: dict[int, Exception]) -> "Runs":
+        """`totals` are the log likelihood, the log correction and the log prior."""
+        for error in errors.values():
+            if not isinstance(error, NUMERICAL_ERRORS):
+                raise error
+        with np.errstate(invalid="ignore", over="ignore"):
+            base, weight = totals[2] - totals[1], totals[0] + totals[1]
+        if errors:
+            weight[list(errors)] = -math.inf
+        return cls(base, weight, choices or Choices(len(base), {}), errors)
+
+    @property
+    def error(self) -> Exception | None:
+        return self.errors[min(self.errors)] if self.errors else None
 
 
 class BeyondCompiledCode(CompileError):

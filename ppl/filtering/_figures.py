@@ -1,11 +1,48 @@
 """The effective sample size and the evidence, step by step."""
 
 import math
+import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
-from ppl.numerics import Array, Growing
+import numpy as np
+
+from ppl.numerics import Array, read_only
 from ppl.storage import Codec, Known, Section
+
+
+class _Room:
+    def __init__(self, values: Array, capacity: int) -> None:
+        self.values, self.used = np.empty(capacity), len(values)
+        self.values[: self.used], self.lock = values, threading.Lock()
+
+
+class Growing:
+    """A vector that never changes. Its successors share its memory, unless they part ways."""
+
+    __slots__ = ("_length", "_room")
+
+    def __init__(self, values: Any = ()) -> None:
+        self._room, self._length = _Room(values, len(values)), len(values)
+
+    def __len__(self) -> int:
+        return self._length
+
+    @property
+    def values(self) -> Array:
+        return read_only(self._room.values[: self._length])
+
+    def extended(self, values: Sequence[float] | Array) -> "Growing":
+        room, twin, end = self._room, object.__new__(Growing), self._length + len(values)
+        with room.lock:
+            if room.used != self._length or end > len(room.values):
+                room = _Room(self.values, 2 * end)
+            room.values[self._length : end], room.used = values, end
+        twin._room, twin._length = room, end
+        return twin
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Growing, (self.values,)
 
 
 class Progress(NamedTuple):

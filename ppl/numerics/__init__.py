@@ -30,7 +30,6 @@ from ppl.numerics._forms import (
     reduce,
     refuse,
 )
-from ppl.numerics._growing import Growing
 from ppl.numerics._jit import elementwise, jitable, kernel
 from ppl.numerics._memory import call_for_int, floats_at, ints_at, read_shared, start_of
 from ppl.numerics._random import (
@@ -45,7 +44,6 @@ from ppl.numerics._random import (
     uniform_at,
     uniform_from,
 )
-from ppl.numerics._rivals import draw_by_weight, effective_distinct, keep_or_swap
 from ppl.numerics._threads import run_as_team, share, submit, usable_cores
 from ppl.numerics._types import SCALARS, Array, Flags, Ints, aligned_zeros, read_only
 from ppl.numerics._weights import (

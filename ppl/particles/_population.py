@@ -117,7 +117,7 @@ class Population(Protocol):
         """
 
     def put(self, slots: Slots, source: Self) -> None:
-        """Replace the particles in `slots` by copies of those of `source`."""
+        """Replace the particles in `slots` by copies of those of `source`, from the same engine."""
 
     @property
     def live(self) -> LiveState: ...

@@ -1,17 +1,6 @@
 """Writes a state as part of a save file, and reads it back, by the types of its fields.
 
-| Type                              | In the file                                         |
-|-----------------------------------|-----------------------------------------------------|
-| `bool`, `int`, `float`, `str`     | Itself. An `int` counts from 0.                     |
-| `Array`, `Ints`, `list[float]`    | An array                                            |
-| `set[str]`, `dict[str, float]`    | A list, a table                                     |
-| `Choices`, `Population`           | As docs/file-format.md says, for `particles` runs   |
-| `np.random.Generator`             | Its state                                           |
-| A class with `document` and `read`| What those make of it                               |
-| Another dataclass                 | A table of its fields                               |
-| A list, or a union, of the above  | A union of dataclasses is told apart by their keys. |
-
-`Saved` and `Unsaved` say more about a field.
+The architecture page lists the types, under "Add a sampler".
 """
 
 import dataclasses

@@ -18,7 +18,7 @@ from ppl.engines import NUMERICAL_ERRORS, describe_error
 from ppl.errors import DiagnosticWarning, PerformanceWarning, _warn
 from ppl.filtering import Filter, lasting_state
 from ppl.modeling import Choices, Offer, Offers, require_room
-from ppl.numerics import Array, Ints, draw_by_weight, effective_distinct, keep_or_swap
+from ppl.numerics import Array, Ints, bits, exp_of_minus, kernel
 from ppl.particles import Ancestry, Generation, Population, Slots, Step, Weights
 from ppl.results import are_few
 from ppl.smc._forward import not_repeatable
@@ -28,6 +28,9 @@ _DESCRIBING = Offers(describes=True)
 # States that differ up to the end are reported once that is half the series, within these bounds.
 _SHORT_MEMORY, _LONG_MEMORY = 10, 100
 _CHECKED_PATHS = 64
+# The numbers of a step's draws.
+_OFFSET, _SHUFFLE, _ACCEPTANCE = 1, 2, 3
+_RUN = 4
 
 
 def _read_future(section: Section, key: str, known: Known) -> list[Offers]:
@@ -205,3 +208,49 @@ def _draw(size: int, weights: Weights, key: int, number: int) -> Ints:
 
 def _numbers_in(draws: Choices) -> int:
     return sum(family.values.size for family in draws.families.values())
+
+
+@kernel()
+def draw_by_weight(logs: Array, log_total: float, key: int, step: int, chosen: Ints) -> None:
+    """Systematic draws in random order. Each follows the weights, and none needs a search."""
+    size, last = len(chosen), len(logs) - 1
+    weights = np.zeros(len(logs) + _RUN)
+    for i in range(len(logs)):
+        weights[i] = exp_of_minus(abs(log_total - logs[i]))
+    while weights[last] == 0:  # Rounding may put a point past the end, which goes to this one.
+        last -= 1
+    offset, spacing = bits.uniform_at(key, step, 0, _OFFSET), 1 / size
+    at, before = 0, 0.0
+    for i in range(size):
+        point = (i + offset) * spacing
+        while True:  # Over four at a time, which shortens the chain of sums.
+            one, two = weights[at], weights[at] + weights[at + 1]
+            three, four = two + weights[at + 2], two + (weights[at + 2] + weights[at + 3])
+            if before + four >= point or at + _RUN > last:
+                break
+            at, before = at + _RUN, before + four
+        within = (before + one < point) + (before + two < point) + (before + three < point)
+        other = min(int(bits.uniform_at(key, step, i, _SHUFFLE) * (i + 1)), i)
+        chosen[i] = chosen[other]
+        chosen[other] = min(at + within, last)
+
+
+@kernel()
+def keep_or_swap(own: Ints, rivals: Ints, gains: Array, key: int, step: int, chosen: Ints) -> int:
+    """Take each rival with probability `exp(gain)`, and count those that were taken."""
+    swaps = 0
+    for i in range(len(own)):
+        is_taken = bits.uniform_at(key, step, i, _ACCEPTANCE) < exp_of_minus(max(-gains[i], 0.0))
+        chosen[i] = own[i] + is_taken * (rivals[i] - own[i])
+        swaps += is_taken
+    return swaps
+
+
+@kernel()
+def effective_distinct(indices: Ints, size: int) -> float:
+    """The inverse of the chance that two of these indices, all below `size`, are the same."""
+    counts, pairs = np.zeros(size, np.int32), 0
+    for index in indices:
+        pairs += 2 * counts[index] + 1
+        counts[index] += 1
+    return len(indices) ** 2 / pairs

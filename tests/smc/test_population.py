@@ -1,5 +1,6 @@
 """The parts of the population seam that SIS and SMC do not use."""
 
+import functools
 import math
 
 import numpy as np
@@ -10,8 +11,7 @@ from ppl import model, observe, sample
 from ppl.compiler._staging.stage import CompilePlan
 from ppl.distributions import Bernoulli, Normal, Uniform
 from ppl.engines._choice import choose_engine
-from ppl.engines._engine import Setup
-from ppl.engines._runs import Order
+from ppl.engines._engine import Order, Setup
 from ppl.modeling._choices import choices_of, site_type_of
 from ppl.modeling._offers import EVERY_SLOT, Offer, Offers
 from tests.compiler.agreement import assert_same
@@ -25,7 +25,8 @@ def engine_for(name, m):
 
 @pytest.fixture(params=["tasks", "compiled"])
 def start(request):
-    return lambda m, key=1: engine_for(request.param, m).start(3, key)
+    engine = functools.cache(functools.partial(engine_for, request.param))
+    return lambda m, key=1: engine(m).start(3, key)
 
 
 def offer(name, *values, **options):
@@ -143,7 +144,7 @@ CASES = [
 @pytest.mark.parametrize(("m", "name", "values"), CASES)
 def test_the_engines_agree_on_a_history_of_offers_and_exchanges(m, name, values):
     def history(engine):
-        home, away = (engine_for(engine, m).start(4, key) for key in (1, 2))
+        home, away = map(functools.partial(engine_for(engine, m).start, 4), (1, 2))
         home.steer(Offers(offer((name, 0), None, values[0], None, values[1])))
         away.steer(Offers(offer((name, 1), values[0], None, values[1], first=4)), np.arange(4, 8))
         steps = [home.advance()]

@@ -37,8 +37,7 @@ from ppl.distributions import (
     Uniform,
 )
 from ppl.engines._choice import choose_engine
-from ppl.engines._engine import Setup
-from ppl.engines._runs import Order
+from ppl.engines._engine import Order, Setup
 from ppl.ising import Autologistic, ConditionalIsing, Graph
 from ppl.modeling._offers import Offers
 from ppl.moves import _mover

@@ -13,8 +13,7 @@ from ppl.engines._compiled.forgetful import ForgetfulCompiled
 from ppl.engines._compiled.paths import GivenPaths
 from ppl.engines._compiled.population import CompiledPopulation, Shipped, beyond_compiled_code
 from ppl.engines._compiled.workspace import Workspace
-from ppl.engines._engine import Engine, Setup, SweepRule
-from ppl.engines._runs import Order, Runs
+from ppl.engines._engine import Engine, Order, Runs, Setup, SweepRule
 from ppl.engines._tasks.engine import TaskEngine
 from ppl.modeling import Offers
 from ppl.numerics import Ints

@@ -83,7 +83,10 @@ class CompiledPaths:
 
     def names(self, base: str | None = None) -> Collection[Name]:
         with self._lock:
-            if base not in self._families:
+            if base not in self._families and None in self._families:
+                every = self._families[None].items()
+                self._families[base] = {name: p for name, p in every if base_of(name) == base}
+            elif base not in self._families:
                 with reading(self._fed):
                     self._families[base] = self._trace(base)
             return self._families[base]
@@ -196,8 +199,6 @@ class CompiledPaths:
         return self._families[base][name]
 
     def _trace(self, base: str | None) -> dict[Name, list[Piece]]:
-        if None in self._families:
-            return {name: p for name, p in self._families[None].items() if base_of(name) == base}
         sites = self._sites_of(base)
         found: defaultdict[Name, list[Piece]] = defaultdict(list)
         # Names such as f"x{t}" come in the order of a run only if that is traced step by step.

@@ -69,8 +69,6 @@ class CompiledPopulation(Population):
         self._is_over = self._is_idle = False
         self._offers: Offers | None = None
         self._slots: Slots | None = None
-        # The state may hold addresses in the data of the populations that it came from.
-        self._sources = frozenset([self._compiled])
 
     def __len__(self) -> int:
         return len(self._state)
@@ -138,14 +136,13 @@ class CompiledPopulation(Population):
             arrivals.end = max(arrivals.end, end)
         if arrivals.end != end:
             raise ValueError(f"cannot mix particles at steps {arrivals.end} and {end}")
-        if source._compiled.model is not self._compiled.model or len(slots) != len(source):
-            raise ValueError("put takes one particle of the same model for each slot")
+        if source._compiled is not self._compiled or len(slots) != len(source):
+            raise ValueError("put takes one particle of the same engine for each slot")
         chosen = np.arange(len(self))
         chosen[slots] = len(self) + np.arange(len(source))
         rows = np.hstack([self._state.gathered(), source._state.gathered()])
         self._state = ParticleState(rows, self._state.cells).select(chosen)
         self._ancestry = self._ancestry.beside(arrivals)
-        self._sources |= source._sources
         self._branch(chosen)
         self._ancestry.prune()
 

@@ -6,8 +6,7 @@ import math
 import numpy as np
 
 from ppl.accumulators import LogLikelihood
-from ppl.engines._engine import Engine, Setup
-from ppl.engines._runs import Order, Runs
+from ppl.engines._engine import Engine, Order, Runs, Setup
 from ppl.engines._tasks.forgetful import ForgetfulTasks
 from ppl.engines._tasks.population import TaskPopulation
 from ppl.engines._tasks.present import tasks_of

@@ -201,8 +201,6 @@ class TaskPopulation(Population):
     def assign(self, tasks: list[ModelTask]) -> None:
         """One to each slot."""
         self._tasks, self._runs = tasks, [task._attachment for task in tasks]
-        # More than one after `put`.
-        self._commons = {run.common for run in self._runs}
         key, offers = self._key, self._offers
         slots = range(len(tasks)) if self._slots is None else self._slots.tolist()
         for slot, task in zip(slots, tasks, strict=True):
@@ -215,7 +213,7 @@ class TaskPopulation(Population):
         self._totals = self._read_totals()
 
     def _read_totals(self) -> tuple[Array, Array]:
-        guided = any(common.has_corrections for common in self._commons)
+        guided = bool(self._runs) and self._runs[0].common.has_corrections
         corrections = [run.log_correction for run in self._runs] if guided else np.zeros(len(self))
         return np.array([run.log_prior for run in self._runs], float), np.asarray(corrections)
 
@@ -251,7 +249,7 @@ class TaskPopulation(Population):
 
     def _check_missing(self) -> None:
         """Data are missing for everyone. A NaN that only some have, at one place, was computed."""
-        if not any(self._step in common.steps_with_nan for common in self._commons):
+        if self._step not in self._runs[0].common.steps_with_nan:
             return
         counts: dict[object, int] = {}
         for task, run in zip(self._tasks, self._runs, strict=True):
