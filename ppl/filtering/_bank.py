@@ -25,10 +25,10 @@ from ppl.numerics import (
     sum_blocks,
 )
 from ppl.particles import Paths, Population, Step
-from ppl.storage import Known, Saved, Unsaved
+from ppl.storage import ReadContext, Saved, Unsaved
 
 
-def _slot_count(known: Known) -> int:
+def _slot_count(known: ReadContext) -> int:
     return int(known["particles"] * known["inner_particles"])
 
 

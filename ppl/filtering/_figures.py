@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ppl.numerics import Array, read_only
-from ppl.storage import Codec, Known, Section
+from ppl.storage import Codec, ReadContext, Section
 
 
 class _Room:
@@ -93,7 +93,7 @@ class Figures(NamedTuple):
         return arrays | {"steps": self.steps, "log_evidence": list(self.total)}
 
     @classmethod
-    def read(cls, section: Section, known: Known) -> Self:
+    def read(cls, section: Section, known: ReadContext) -> Self:
         ess, steps = section.floats("ess", None), section.count("steps", 2**62)
         section.require(
             "steps", steps == len(ess) or not known["history"], "declares an absurd size"

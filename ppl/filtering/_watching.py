@@ -13,7 +13,7 @@ from ppl.errors import DiagnosticWarning, _warn
 from ppl.numerics import Array
 from ppl.particles import SiteColumn, Slots, joined
 from ppl.results import Marginal, Weighted
-from ppl.storage import Codec, Known, Section, group, narrow
+from ppl.storage import Codec, ReadContext, Section, group, narrow
 
 _lock = threading.Lock()
 
@@ -126,7 +126,7 @@ class Watcher:
         return {"marginals": groups, "static": static, "seen": self._seen}
 
     @classmethod
-    def read(cls, section: Section, known: Known) -> Self:
+    def read(cls, section: Section, known: ReadContext) -> Self:
         watcher = cls.begin(known.get("watch", ()))
         watcher._seen = tuple(section.texts("seen"))
         for row in known["codec"].unpack_list(section, "marginals"):

@@ -9,7 +9,7 @@ import numpy as np
 from ppl.moves._parameters import ParameterVector
 from ppl.moves._space import nudged, spread_of
 from ppl.numerics import Array
-from ppl.storage import Known, Saved, Section
+from ppl.storage import ReadContext, Saved, Section
 
 # In place of a coordinate: all the continuous ones together.
 JOINT = -1
@@ -24,7 +24,7 @@ class Candidate(NamedTuple):
     log_jacobian: float
 
 
-def _read_history(section: Section, key: str, known: Known) -> list[Array]:
+def _read_history(section: Section, key: str, known: ReadContext) -> list[Array]:
     return [section.floats(key, None, known["parameters"].real.size)]
 
 

@@ -1,6 +1,6 @@
 """Private: what samplers and engines both speak of: populations, weights, ancestry, paths."""
 
-from ppl.particles._ancestry import Ancestry, Generation, Series, Span
+from ppl.particles._ancestry import Ancestry, Generation, SiteSeries, Span
 from ppl.particles._past import Past
 from ppl.particles._paths import (
     Paths,

@@ -16,7 +16,7 @@ from ppl.particles._paths import SiteColumn, Slots, as_array
 _SMALL = 3_000_000
 
 
-class Series(NamedTuple):
+class SiteSeries(NamedTuple):
     """The values under the names of one base, end to end. A name has `indices` and a count."""
 
     # None for what the model returned.
@@ -48,7 +48,7 @@ class Generation(NamedTuple):
     keys: int | Slots = 0
     offers: Offers | None = None
     # The values that they drew, where those are given and not left to be computed.
-    draws: Sequence[Series] = ()
+    draws: Sequence[SiteSeries] = ()
 
     def stretches(self) -> list[tuple[int, int, int]]:
         """The start, the end and the key of each stretch of lanes that has one key."""

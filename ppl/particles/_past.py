@@ -9,7 +9,7 @@ import numpy as np
 
 from ppl.accumulators import Link, Name, format_name
 from ppl.numerics import Array
-from ppl.particles._ancestry import Ancestry, Generation, Series
+from ppl.particles._ancestry import Ancestry, Generation, SiteSeries
 from ppl.particles._paths import Slots
 from ppl.storage import Codec, Section, group, groups_in, leaf, narrow, values_of
 
@@ -47,7 +47,7 @@ class Past(NamedTuple):
 
     def document(self, codec: Codec) -> dict[str, Any]:
         generations = self.ancestry.generations
-        tables: defaultdict[Any, list[tuple[int, Series]]] = defaultdict(list)
+        tables: defaultdict[Any, list[tuple[int, SiteSeries]]] = defaultdict(list)
         for number, generation in enumerate(generations):
             for own in generation.draws:
                 layout = own.indices.shape[1], own.values.dtype, own.values.shape[1:]
@@ -71,7 +71,7 @@ class Past(NamedTuple):
         section.array("parents", "iu", int(sizes[1:].sum()))
         every_parent = section.ints("parents", None, below=sizes[:-1].repeat(sizes[1:]))
         parents = [None, *np.split(every_parent, sizes[1:].cumsum())[:-1]]
-        draws: list[list[Series]] = [[] for _ in steps]
+        draws: list[list[SiteSeries]] = [[] for _ in steps]
         for table in section.sections("sites"):
             _read_table(table, draws, sizes, codec)
         *starts, end = itertools.accumulate(steps, initial=0)
@@ -81,15 +81,15 @@ class Past(NamedTuple):
         return cls(ancestry, section.floats("log_joint", size), corrections)
 
 
-def _series(name: Name, pairs: list[tuple[int, Any]]) -> Series:
+def _series(name: Name, pairs: list[tuple[int, Any]]) -> SiteSeries:
     base, *index = (name,) if isinstance(name, str) else name
     lanes, values = zip(*sorted(pairs, key=lambda pair: pair[0]), strict=True)
     array = np.fromiter(values, float if set(map(type, values)) == {float} else object, len(values))
     names = np.array([index], np.int64), np.array([len(lanes)])
-    return Series(str(base), *names, np.array(lanes), array)
+    return SiteSeries(str(base), *names, np.array(lanes), array)
 
 
-def _table(parts: list[tuple[int, Series]], sizes: Slots, codec: Codec) -> dict[str, Any]:
+def _table(parts: list[tuple[int, SiteSeries]], sizes: Slots, codec: Codec) -> dict[str, Any]:
     generations, series = zip(*parts, strict=True)
     (base, *_), indices, counts, lanes, pieces = zip(*series, strict=True)
     numbers, every_count = np.repeat(generations, list(map(len, counts))), np.concatenate(counts)
@@ -108,7 +108,7 @@ def _table(parts: list[tuple[int, Series]], sizes: Slots, codec: Codec) -> dict[
     }
 
 
-def _read_table(table: Section, draws: list[list[Series]], sizes: Slots, codec: Codec) -> None:
+def _read_table(table: Section, draws: list[list[SiteSeries]], sizes: Slots, codec: Codec) -> None:
     """Adds to the `draws` of each generation."""
     base, indices = table.get("name", str), table.ints("indices", None, None)
     numbers = table.ints("generations", len(indices), below=len(sizes))
@@ -127,5 +127,5 @@ def _read_table(table: Section, draws: list[list[Series]], sizes: Slots, codec: 
         lanes = np.arange(total) - starts[:-1].repeat(counts)
     for first, last in itertools.pairwise(np.flatnonzero(np.diff(numbers, prepend=-1, append=-1))):
         names, own = slice(first, last), slice(starts[first], starts[last])
-        series = Series(base, indices[names], counts[names], lanes[own], values[own])
+        series = SiteSeries(base, indices[names], counts[names], lanes[own], values[own])
         draws[numbers[first]].append(series)

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from ppl.numerics import Array, combine_blocks, normalise, room_for_sums, sum_blocks
-from ppl.storage import Codec, Known, Section
+from ppl.storage import Codec, ReadContext, Section
 
 
 class Weights:
@@ -29,7 +29,7 @@ class Weights:
         return {"logs": self.logs, "log_total": self.log_total, "ess": self.ess}
 
     @classmethod
-    def read(cls, section: Section, known: Known) -> Self:
+    def read(cls, section: Section, known: ReadContext) -> Self:
         logs = section.floats("logs", known["particles"])
         figures = float(section.get("log_total", float)), float(section.get("ess", float))
         fresh = cls(logs)

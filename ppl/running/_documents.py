@@ -17,8 +17,8 @@ from ppl.numerics import Array, Ints
 from ppl.particles import Past, Population
 from ppl.storage import (
     Codec,
-    Known,
     Present,
+    ReadContext,
     Saved,
     Section,
     Size,
@@ -42,7 +42,7 @@ class _Entry(NamedTuple):
     section: Section
     key: str
     saved: Saved
-    known: Known
+    known: ReadContext
 
     def size(self, size: Size) -> Any:
         if isinstance(size, str):
@@ -64,12 +64,12 @@ def document_of(record: Any, codec: Codec) -> dict[str, Any]:
     return document
 
 
-def read_record(kind: Any, section: Section, known: Known, **unsaved: Any) -> Any:
+def read_record(kind: Any, section: Section, known: ReadContext, **unsaved: Any) -> Any:
     """Raises `SaveFileError`, or `Misfit` if particles do not fit the engine."""
     values: dict[str, Any] = {}
     # The options come first, so that no field hides one.
     options, *outer = known.maps
-    known = Known(options, values, *outer)
+    known = ReadContext(options, values, *outer)
     for name, key, own, saved in _fields(kind):
         entry = _Entry(section, key, saved, known)
         values[name] = saved.read(section, key, known) if saved.read else _read(own, entry)

@@ -21,7 +21,7 @@ from ppl.running._remote import RemoteRun
 from ppl.running._state import bookmarked, copied, restored
 from ppl.running._stepping import S, Stepper
 from ppl.running._workers import Workers, require_executor
-from ppl.storage import Codec, Known, Misfit, Section, archive, identity
+from ppl.storage import Codec, Misfit, ReadContext, Section, archive, identity
 
 FilePath = str | os.PathLike[str]
 # By the name that their files have.
@@ -268,7 +268,7 @@ class Sampler(Stepper[S]):
         given = self._options | {"engine": engine, "key": self._key, "codec": codec}
         given["history"] = self._has_history
         position = document.count("position")
-        known, section = Known(given, {"steps": position}), document["state"]
+        known, section = ReadContext(given, {"steps": position}), document["state"]
         state: S = read_record(self._state_type, section, known, engine=engine, position=position)
         self._after_load(state)
         return state

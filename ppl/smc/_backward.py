@@ -22,7 +22,7 @@ from ppl.numerics import Array, Ints, bits, exp_of_minus, kernel
 from ppl.particles import Ancestry, Generation, Population, Slots, Step, Weights
 from ppl.results import are_few
 from ppl.smc._forward import not_repeatable
-from ppl.storage import Codec, Known, Saved, Section, Unsaved, read_steps, write_steps
+from ppl.storage import Codec, ReadContext, Saved, Section, Unsaved, read_steps, write_steps
 
 _DESCRIBING = Offers(describes=True)
 # States that differ up to the end are reported once that is half the series, within these bounds.
@@ -33,7 +33,7 @@ _OFFSET, _SHUFFLE, _ACCEPTANCE = 1, 2, 3
 _RUN = 4
 
 
-def _read_future(section: Section, key: str, known: Known) -> list[Offers]:
+def _read_future(section: Section, key: str, known: ReadContext) -> list[Offers]:
     future = read_steps(section, key, known["steps"], known["paths"], known["codec"])
     return [Offers(Offer(draws), describes=True) for draws in future]
 
@@ -42,7 +42,7 @@ def _write_future(future: list[Offers], codec: Codec) -> Any:
     return write_steps([offers.offers[0].choices for offers in future], codec)
 
 
-def _read_narrowest(section: Section, key: str, known: Known) -> tuple[float, int]:
+def _read_narrowest(section: Section, key: str, known: ReadContext) -> tuple[float, int]:
     count, step = section.get(key, list)
     return float(count), int(step)
 

@@ -20,7 +20,7 @@ from ppl.numerics import Array, derive_key
 from ppl.particles import Weights, choose_ancestors, systematic
 from ppl.results import JoinedPaths, Kind, Result
 from ppl.running import Pace, Sampler, SamplerState, Workers, copied
-from ppl.storage import Known, Saved
+from ppl.storage import ReadContext, Saved
 
 MOST_ISLANDS, MOST_IN_ALL = 10_000, 50_000_000
 _SECONDS_PER_CALL = 0.1
@@ -78,7 +78,7 @@ def advance_island(
 Caller = Callable[[Any, list[IslandOrder], list[Any]], tuple[list[Any], list[IslandReport]]]
 
 
-def _living(known: Known) -> int:
+def _living(known: ReadContext) -> int:
     return int(np.count_nonzero(known["logs"] > -math.inf))
 
 

@@ -12,18 +12,18 @@ from ppl.filtering import Sweeper
 from ppl.modeling import Choices, side_by_side
 from ppl.moves import ParameterVector, RandomWalk, Rejections, WalkTuning
 from ppl.numerics import Array
-from ppl.storage import Codec, Known, Saved, Section, read_choices, write_choices
+from ppl.storage import Codec, ReadContext, Saved, Section, read_choices, write_choices
 
 # Draws are packed together by this many, which saves two thirds of their memory.
 _PACK = 256
 
 
-def _read_parameters(section: Section, key: str, known: Known) -> ParameterVector:
+def _read_parameters(section: Section, key: str, known: ReadContext) -> ParameterVector:
     first = ParameterVector(known["prior"].choices)
     return ParameterVector(read_choices(section, key, 1, known["codec"]), (first.real, first.whole))
 
 
-def _read_draws(section: Section, key: str, known: Known) -> list[Choices]:
+def _read_draws(section: Section, key: str, known: ReadContext) -> list[Choices]:
     kept = known["iteration"] - known["warmup"]
     return [read_choices(section, key, kept, known["codec"])] if kept > 0 else []
 

@@ -3,7 +3,7 @@
 from ppl.storage import _archive as archive
 from ppl.storage import _identity as identity
 from ppl.storage._draws import read_choices, read_steps, write_choices, write_steps
-from ppl.storage._fields import Known, Saved, Size, Unsaved
+from ppl.storage._fields import ReadContext, Saved, Size, Unsaved
 from ppl.storage._identity import (
     changed_constant,
     constants_of,

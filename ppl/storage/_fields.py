@@ -12,9 +12,9 @@ from ppl.storage._section import Section
 from ppl.storage._values import Codec
 
 # While a state is read: the sampler's options, the fields so far, its `engine`, `key` and `codec`.
-Known = ChainMap[str, Any]
+ReadContext = ChainMap[str, Any]
 # A number, the name of one that is known, a function of what is known, or None for any.
-Size = int | str | Callable[[Known], int] | None
+Size = int | str | Callable[[ReadContext], int] | None
 
 
 class Saved:
@@ -27,7 +27,7 @@ class Saved:
         least: Size = 0,
         most: Size = None,
         holds: Callable[[Any], object] | None = None,
-        read: Callable[[Section, str, Known], Any] | None = None,
+        read: Callable[[Section, str, ReadContext], Any] | None = None,
         write: Callable[[Any, Codec], Any] | None = None,
     ) -> None:
         """The `shape` of an array; or the length of a list, or of draws or a population.

@@ -15,7 +15,7 @@ from ppl.distributions import Bernoulli, Normal
 from ppl.numerics import Array, Ints
 from ppl.running._documents import document_of, read_record
 from ppl.running._state import bookmarked, copied
-from ppl.storage._fields import Known, Saved, Unsaved
+from ppl.storage._fields import ReadContext, Saved, Unsaved
 from ppl.storage._section import Section
 from tests.resuming import SAMPLERS, Y, assert_identical, engines, every_sampler, make, unbroken
 from tests.speed import slow_if
@@ -48,7 +48,7 @@ def outer(either=None):
 
 
 def read(document):
-    return read_record(Outer, Section(document), Known({"particles": 5}))
+    return read_record(Outer, Section(document), ReadContext({"particles": 5}))
 
 
 def test_a_copy_shares_nothing_that_changes_and_a_bookmark_drops_what_is_recomputed():

@@ -17,7 +17,7 @@ from ppl.compiler._staging import exports, iteration, values
 from ppl.compiler._staging.exports import constant
 from ppl.compiler._staging.sites import Yielding, uses_reply
 from ppl.compiler._staging.stage import Place, Refusal, Stage
-from ppl.compiler._staging.values import Choice, Known, Scalar, Struct, Unbound, Value, View
+from ppl.compiler._staging.values import Known, OneOf, Scalar, Struct, Unbound, Value, View
 from ppl.compiler._value_layouts import Composite, ValueLayout
 from ppl.modeling import Prefix
 from ppl.syntax import yields_in
@@ -136,7 +136,7 @@ class _LayoutBuilder:
             return layouts.NumberLayout(value.var, value.types <= {*values.NUMPY_TYPES.values()})
         if isinstance(value, View):
             return self._array(value, subject)
-        if isinstance(value, Choice):
+        if isinstance(value, OneOf):
             options = tuple(self.layout_of(option, subject) for option in value.options)
             return layouts.Alternatives(value.position.var, options)
         return None if value.kind is Unbound else self._record(value, subject)

@@ -40,7 +40,7 @@ _BIND = "model.<locals>.bind"
 
 # For a library function: what translates a call of it, given the interpreter and the arguments.
 BUILT_IN: dict[Any, Callable[..., Value]] = {}
-# Those that take a `Choice` or a generator expression as it is, and are never left to Python.
+# Those that take a `OneOf` or a generator expression as it is, and are never left to Python.
 _RAW: set[Any] = set()
 
 

@@ -11,7 +11,7 @@ from ppl.compiler._ir import ops
 from ppl.compiler._row_layouts import AddressedArray, Constant, Numbers, Parts, Question, RowLayout
 from ppl.compiler._staging import arrays, flow, strided, values
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Choice, Known, Marker, Rows, Scalar, Struct, Value, View
+from ppl.compiler._staging.values import Known, Marker, OneOf, Rows, Scalar, Struct, Value, View
 
 
 def constant(known: Value) -> Constant:
@@ -23,7 +23,7 @@ def each_variant(
     stage: Stage, value: Value, use: Callable[[Value], Value | None], may_be_unbound: bool = False
 ) -> Value:
     """`use(value)`, once for each combination of the options inside it."""
-    choice = next((part for part in values.parts(value) if isinstance(part, Choice)), None)
+    choice = next((part for part in values.parts(value) if isinstance(part, OneOf)), None)
     if choice is None:
         return (use(value) or values.NONE) if may_be_unbound else flow.split(stage, [value], use)
     return flow.switch(

@@ -10,7 +10,7 @@ from ppl.compiler._ir import ops
 from ppl.compiler._staging import strided, values
 from ppl.compiler._staging.merging import Merge, Moves, Number, merge
 from ppl.compiler._staging.stage import Stage, Unreachable
-from ppl.compiler._staging.values import Choice, Known, Scalar, Unbound, Value, View
+from ppl.compiler._staging.values import Known, OneOf, Scalar, Unbound, Value, View
 
 Env = dict[Hashable, Value]
 _F = TypeVar("_F", bound=Callable[..., Value])
@@ -72,9 +72,9 @@ def branch(
 
 
 def split(stage: Stage, given: Sequence[Value], use: Callable[..., Value | None]) -> Value:
-    """`use(*values)`, once for each option of those that are a `Choice`."""
+    """`use(*values)`, once for each option of those that are a `OneOf`."""
     for at, choice in enumerate(given):
-        if isinstance(choice, Choice):
+        if isinstance(choice, OneOf):
             return switch(
                 stage,
                 choice.position,
@@ -87,7 +87,7 @@ def split(stage: Stage, given: Sequence[Value], use: Callable[..., Value | None]
 
 
 def per_option(function: _F) -> _F:
-    """Makes a function of a stage and of values `split` those, so that it never sees a `Choice`."""
+    """Makes a function of a stage and of values `split` those, so that it never sees a `OneOf`."""
 
     @functools.wraps(function)
     def for_any(stage: Stage, *values: Any, **settings: Any) -> Value:

@@ -7,7 +7,7 @@ from functools import partial
 
 from ppl.compiler._staging import arrays, flow, lists, scalars, streams, strided, values
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Choice, Known, Scalar, Struct, Value, View
+from ppl.compiler._staging.values import Known, OneOf, Scalar, Struct, Value, View
 from ppl.modeling import Stream
 
 ITERATORS = (enumerate, zip, reversed)
@@ -65,7 +65,7 @@ def items_of(stage: Stage, value: Value) -> Items:
 
 def unpack(stage: Stage, value: Value, count: int | None = None) -> list[Value]:
     """All the items, one by one. Their number is `count`, or else must be known."""
-    if isinstance(value, Choice):
+    if isinstance(value, OneOf):
         merged = flow.split(
             stage, [value], lambda option: values.sequence(unpack(stage, option, count))
         )

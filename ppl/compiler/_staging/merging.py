@@ -10,7 +10,7 @@ import numpy as np
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._staging import strided, values
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Choice, Known, Scalar, Struct, Value, View
+from ppl.compiler._staging.values import Known, OneOf, Scalar, Struct, Value, View
 
 _LONGEST_EXPANDED_TUPLE = 32
 # Each variable of a merge, and its value on one path: for an array, a view to copy or None.
@@ -98,12 +98,12 @@ class _Fields(Merge):
 
 
 class _Options(Merge):
-    value: Choice
+    value: OneOf
 
     def __init__(self, options: list[Merge], name: str) -> None:
         self.options = options
         position = Scalar(ir.Var(int, name and f"type({name})"), frozenset([int]))
-        self.value = Choice(position, tuple(option.value for option in options))
+        self.value = OneOf(position, tuple(option.value for option in options))
 
     def accept(self, stage: Stage, value: Value, moves: Moves) -> bool:
         # The other options are cleared, or they would seem to be part of the state.
@@ -118,7 +118,7 @@ class _Options(Merge):
                     break
             else:
                 return False
-        chosen = (value.position, positions) if isinstance(value, Choice) else Known(positions[0])
+        chosen = (value.position, positions) if isinstance(value, OneOf) else Known(positions[0])
         moves += (assigned | {self.value.position.var: chosen}).items()
         return True
 

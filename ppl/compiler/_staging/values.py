@@ -71,14 +71,14 @@ class Struct:
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Choice:
+class OneOf:
     """One of several values that have no common stand-in, such as None or a number."""
 
     position: Scalar
     options: tuple["Value", ...]
 
 
-Value = Known | Scalar | View | Struct | Choice
+Value = Known | Scalar | View | Struct | OneOf
 
 
 class Marker:
@@ -164,7 +164,7 @@ def types_of(value: Value) -> frozenset[type]:
             return frozenset([value.value.__class__])
         case View():
             return frozenset([np.ndarray])
-        case Choice():
+        case OneOf():
             return frozenset().union(*map(types_of, value.options))
     if value.kind in (Rows, Unfinished):
         return frozenset([literal(value["kind"])])
@@ -186,7 +186,7 @@ def shape_of(operand: Value) -> tuple[Value, ...]:
 
 
 def options_of(value: Value) -> tuple[Value, ...]:
-    return value.options if isinstance(value, Choice) else (value,)
+    return value.options if isinstance(value, OneOf) else (value,)
 
 
 def literal(value: Value) -> Any:
@@ -197,7 +197,7 @@ def literal(value: Value) -> Any:
 def parts(value: Value) -> Iterator[Value]:
     """`value`, and all that it holds."""
     yield value
-    if isinstance(value, Struct | Choice):
+    if isinstance(value, Struct | OneOf):
         for part in value.items if isinstance(value, Struct) else value.options:
             yield from parts(part)
 

@@ -30,7 +30,7 @@ Areas = tuple[int, int, int, int, int]
 WORK, SHARED, INPUTS, CONTROL, PLAN = range(5)
 # Of a `ParticleState`: the address and the width of its rows, the address of its order or 0, and
 # that of its cells.
-Source = tuple[int, int, int, int]
+StateAddresses = tuple[int, int, int, int]
 _ROW = 8 * abi.STRIDE
 
 
@@ -123,7 +123,7 @@ def add(target: int, source: int, shift: float, gain: int, count: int) -> None:
 
 
 @kernel()
-def load(areas: Areas, source: Source, first: int, count: int) -> None:
+def load(areas: Areas, source: StateAddresses, first: int, count: int) -> None:
     """The particles from `first` on."""
     rows, width, picks, cells = source
     plan = memory.ints_at(areas[PLAN])
@@ -163,7 +163,7 @@ def take_step(areas: Areas, first: int, count: int) -> int:
 
 @kernel()
 def advance(
-    areas: Areas, old: Source, slots: int, rows: int, size: int, first: int, count: int
+    areas: Areas, old: StateAddresses, slots: int, rows: int, size: int, first: int, count: int
 ) -> int:
     """One step of one block, into `rows`. Gives the status, which is `FAULT` after any fault."""
     load(areas, old, first, count)

@@ -134,7 +134,7 @@ def choose_path(
 @kernel()
 def _resample_in_sweep(
     areas: Areas,
-    state: blocks.Source,
+    state: blocks.StateAddresses,
     weights: Array,
     key: int,
     choosing_key: int,

@@ -21,8 +21,8 @@ from ppl.numerics import Array
 from ppl.particles import (
     Ancestry,
     Generation,
-    Series,
     SiteColumn,
+    SiteSeries,
     Slots,
     Span,
     StepTable,
@@ -216,7 +216,7 @@ class CompiledPaths:
         }
         return {name: pieces for name, pieces in drawn.items() if pieces}
 
-    def _add_pieces(self, found: dict[Name, list[Piece]], number: int, series: Series) -> None:
+    def _add_pieces(self, found: dict[Name, list[Piece]], number: int, series: SiteSeries) -> None:
         size, may_repeat = (
             self._generations[number].size,
             not self._compiled.program.has_distinct_names,

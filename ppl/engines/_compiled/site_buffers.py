@@ -11,7 +11,7 @@ from ppl.compiler import TracedSite, abi, address_of
 from ppl.engines._compiled.runner import Runner, StepOutcome
 from ppl.modeling import Choices, Family, SiteType, require_room
 from ppl.numerics import Ints
-from ppl.particles import Series
+from ppl.particles import SiteSeries
 
 # The log density, and a row of `Family.support`.
 _FIGURES = 4
@@ -65,7 +65,7 @@ class ValueBuffers(SiteBuffers):
         self.width = max(sum(widths.values()), 1)
         super().__init__(runner, widths)
 
-    def series(self, first_steps: Sequence[int] = ()) -> Iterator[Series]:
+    def series(self, first_steps: Sequence[int] = ()) -> Iterator[SiteSeries]:
         """With no work in Python for each name. Sites come in the order of their `first_steps`."""
         order = (lambda site: first_steps[site.number]) if first_steps else (lambda site: 0)
         for site in sorted(self._sites, key=order):
@@ -75,7 +75,7 @@ class ValueBuffers(SiteBuffers):
                 rows, firsts, counts = _sorted_by_index(rows, start, end)
                 base = base_of(site.pattern.name(rows[0, 1:end].tolist())) if site.pattern else None
                 values = site.layout.read(rows[:, end:], self._known) if site.layout else None
-                yield Series(base, rows[firsts, start:end], counts, rows[:, 0].copy(), values)
+                yield SiteSeries(base, rows[firsts, start:end], counts, rows[:, 0].copy(), values)
 
 
 class DescriptionBuffers(SiteBuffers):

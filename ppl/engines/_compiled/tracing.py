@@ -16,7 +16,7 @@ from ppl.engines._compiled.site_buffers import ValueBuffers
 from ppl.engines._tasks.engine import TaskEngine
 from ppl.engines._tasks.population import TaskPopulation
 from ppl.numerics import BLOCK, Array, Ints, bits, kernel, memory
-from ppl.particles import Ancestry, Generation, Past, Series, Span, as_array
+from ppl.particles import Ancestry, Generation, Past, SiteSeries, Span, as_array
 
 # Cells to trace in one call: enough to make Python's part small, and few enough for the cache.
 _CELLS = 2**17
@@ -39,7 +39,7 @@ class Tracing:
         # The log likelihood and the log prior of each lane so far, if it `has_totals`.
         self.totals = np.zeros((2 * has_totals, size))
 
-    def __iter__(self) -> Iterator[tuple[int, list[Series]]]:
+    def __iter__(self) -> Iterator[tuple[int, list[SiteSeries]]]:
         """After every few steps: the number of their group, and the sites that they reached."""
         for number, spans in enumerate(self._groups):
             if (parents := spans[0][0].parents) is not None:
@@ -55,7 +55,7 @@ class Tracing:
 
     def _advance(
         self, stretches: Any, generations: Sequence[Generation], steps: Sequence[range]
-    ) -> Iterator[list[Series]]:
+    ) -> Iterator[list[SiteSeries]]:
         runner, buffers, size = self._runner, self._buffers, len(self.state)
         offers, step = table_of(self._compiled, generations[0].offers), steps[0].start
         slots = NO_INTS.reshape(0, 0)
@@ -87,7 +87,7 @@ class Tracing:
 
 def past_of(compiled: CompiledModel, ancestry: Ancestry, most_steps: int = sys.maxsize) -> Past:
     groups, sites = ancestry.merged(), [site for site in compiled.program.sites if site.is_draw]
-    draws: list[list[Series]] = [[] for _ in groups]
+    draws: list[list[SiteSeries]] = [[] for _ in groups]
     for number, found in (tracing := Tracing(compiled, groups, sites, True, most_steps)):
         draws[number] += [_as_arrays(series) for series in found if series.values is not None]
     firsts = (spans[0][0] for spans in groups)
@@ -111,7 +111,7 @@ def _source_of_draws(span: Span) -> tuple[list[tuple[int, int, int]], int]:
     return span[0].stretches(), id(span[0].offers)
 
 
-def _as_arrays(series: Series) -> Series:
+def _as_arrays(series: SiteSeries) -> SiteSeries:
     is_list = isinstance(series.values, list)
     return series._replace(values=as_array(series.values)) if is_list else series
 
