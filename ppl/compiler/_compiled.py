@@ -18,7 +18,7 @@ from ppl.compiler._ir.steps import FINISHED
 from ppl.compiler._item_store import ItemStore
 from ppl.compiler._purposes.tracing import TracedSite
 from ppl.compiler._row_layouts import Numbers
-from ppl.compiler._staging.stage import CompilePlan, Place, Refusal
+from ppl.compiler._staging.stage import CompilePlan, Location, Refusal
 from ppl.compiler._translation import program_for
 from ppl.modeling import Buffer, CommonState, Model, Offers, Purpose, SiteType, current
 from ppl.numerics import PSEUDO_LIKELIHOODS, Array, Ints, bits
@@ -226,10 +226,8 @@ class CompiledModel:
         return max(int(size or 0), 0)
 
 
-def describe(reason: str, place: Place | None) -> str:
-    return reason + (
-        f"\n  at {os.path.basename(place.filename)} line {place.line}" if place else ""
-    )
+def describe(reason: str, at: Location | None) -> str:
+    return reason + (f"\n  at {os.path.basename(at.filename)} line {at.line}" if at else "")
 
 
 def _scorer(plugins: list[Accumulator]) -> LogLikelihood | None:
@@ -242,7 +240,9 @@ def _scorer(plugins: list[Accumulator]) -> LogLikelihood | None:
             code = getattr(own, "__code__", None)
             raise Refusal(
                 f"the likelihood plug-in {type(plugin).__name__} keeps state; define `score` alone",
-                Place(code.co_filename, code.co_firstlineno) if code and not plugin.total else None,
+                Location(code.co_filename, code.co_firstlineno)
+                if code and not plugin.total
+                else None,
             )
     if reads_total(plugin):
         raise Refusal(f"the likelihood plug-in {type(plugin).__name__} reads its total", None)

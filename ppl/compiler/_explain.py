@@ -36,7 +36,7 @@ def explain(model: Model[Any], *, accumulators: Plugins = ()) -> Explanation:
         compiled = CompiledModel(model, resolve_plugins(accumulators), plan)
         compiled.program.kernel  # noqa: B018 (the back end may refuse too)
     except Refusal as refusal:
-        reason = describe(refusal.reason, refusal.place)
+        reason = describe(refusal.reason, refusal.location)
         return Explanation(False, reason, f"{name} does not compile: {reason}")
     program, storage = compiled.program, compiled.program.storage
     live = [var for var in storage.state if any(var in names for names in program.live.values())]
@@ -44,7 +44,7 @@ def explain(model: Model[Any], *, accumulators: Plugins = ()) -> Explanation:
     def listed(variables: list[ir.Var]) -> str:
         return ", ".join(dict.fromkeys(_shown(compiled, var) for var in variables)) or "nothing"
 
-    data = [*_argument_names(compiled.model)]
+    data = inspect.signature(model._function).parameters
     pace = (
         "particles may end a step at different places, so each runs on its own"
         if program.place in storage.varying
@@ -64,7 +64,3 @@ def _shown(compiled: CompiledModel, var: ir.Var) -> str:
     is_hidden = var.name in ("", "j") and var in compiled.program.counters
     name = "a loop counter" if is_hidden else var.name or "a temporary"
     return f"{name} ({var.kind.__name__}{size})"
-
-
-def _argument_names(model: Model[Any]) -> list[str]:
-    return list(inspect.signature(model._function).parameters)

@@ -24,7 +24,7 @@ from ppl.compiler._purposes.tracing import TracedSite, lengths_around, trace_sit
 from ppl.compiler._purposes.weights import Tallies, weigh_sites
 from ppl.compiler._row_layouts import Constant, Question
 from ppl.compiler._staging.draws import SLOT
-from ppl.compiler._staging.stage import MOST_STATEMENTS, TOO_LARGE, Place, Refusal, Stage
+from ppl.compiler._staging.stage import MOST_STATEMENTS, TOO_LARGE, Location, Refusal, Stage
 from ppl.compiler._staging.values import Scalar
 from ppl.compiler._value_layouts import StateLayout
 from ppl.syntax import StageLog
@@ -45,7 +45,7 @@ class CompiledProgram:
     counters: set[ir.Var]
     sites: list[TracedSite]
     questions: list[Question]
-    faults: dict[int, tuple[str, Place | None]]
+    faults: dict[int, tuple[str, Location | None]]
     # For each observation in the source, the lengths of the loops around it.
     steps: list[tuple[Constant, ...]]
     has_corrections: bool

@@ -11,13 +11,13 @@ from ppl.compiler import _library  # noqa: F401 (it registers)
 from ppl.compiler._program import CompiledProgram, finish, lower_sites
 from ppl.compiler._staging.interpreter import Interpreter
 from ppl.compiler._staging.precomputation import Precomputation
-from ppl.compiler._staging.stage import CompilePlan, Place, Refusal, Stage
+from ppl.compiler._staging.stage import CompilePlan, Location, Refusal, Stage
 from ppl.syntax import StageLog
 
 _MOST_FUNCTIONS, _MOST_PER_FUNCTION = 256, 8
 
 # A program, or else the reason and the place of a refusal.
-_Outcome = CompiledProgram | tuple[str, Place | None]
+_Outcome = CompiledProgram | tuple[str, Location | None]
 _remembered: dict[Any, list[tuple[Precomputation, _Outcome]]] = {}
 _lock = threading.Lock()
 
@@ -64,7 +64,7 @@ def _translate(
         if origins <= plan.written_origins:
             return stage.precomputation, finish(stage, sites, log)
     except Refusal as error:
-        refusal = error.reason, error.place
+        refusal = error.reason, error.location
     except RecursionError:
         refusal = "it is nested too deeply; split it into simpler loops", None
     if not origins <= plan.written_origins:

@@ -26,7 +26,7 @@ def choose_engine(choice: str, setup: Setup, runs: int | None) -> Engine:
         is_worth_it = choice == "compiled" or runs is None or _is_large(compiled, runs)
         return CompiledEngine(setup, compiled) if is_worth_it else TaskEngine(setup)
     except Refusal as refusal:
-        reason = describe(refusal.reason, refusal.place)
+        reason = describe(refusal.reason, refusal.location)
         if runs is not None and choice == "compiled":
             name = setup.model.__name__
             raise CompileError(f"{name} does not compile: {reason}") from refusal.__cause__

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -108,11 +109,9 @@ class Sweeper:
 
     def _warn_of_cost(self, rivals: Population, offers: Offers, steps: int) -> None:
         self.is_watchful = False
-        rivals.steer(offers, np.zeros(len(rivals), np.intp))
-        for _ in range(steps):
-            rivals.advance()
+        reason = lasting_state(rivals, [offers] * steps, np.zeros(len(rivals), np.intp))
         _warn(
-            f"{lasting_state(rivals)} So ancestor sampling rescores the whole future at each step, "
+            f"{reason} So ancestor sampling rescores the whole future at each step, "
             "and a sweep is quadratic in the number of steps. Name a static draw in `params`; draw "
             "a running total itself, in place of its increments; keep only the last items of a "
             "list; or pass ancestor_sampling=False",
@@ -120,8 +119,11 @@ class Sweeper:
         )
 
 
-def lasting_state(rivals: Population) -> str:
-    """A sentence on what these particles, which it closes, still differ in."""
+def lasting_state(rivals: Population, future: Iterable[Offers], slots: Ints) -> str:
+    """A sentence on what these particles, which it closes, still differ in after that future."""
+    for offers in future:
+        rivals.steer(offers, slots)
+        rivals.advance()
     names = ", ".join(f"`{name}`" for name in rivals.live.differences()) or "its state"
     rivals.close()
     return f"the model never forgets its past, because of {names}."

@@ -29,7 +29,7 @@ from ppl.modeling._handlers import Pin, Prefix, handled
 from ppl.modeling._interpreter import BODY_RUNTIMES
 from ppl.modeling._inventory import Inventory, fields_of
 from ppl.modeling._item_types import ItemType, type_of_items, widest
-from ppl.modeling._location import describe_place, label, loop_positions, suspended_line
+from ppl.modeling._location import describe_location, label, loop_positions, suspended_line
 from ppl.modeling._model import Model, model, require_model
 from ppl.modeling._offers import EVERY_SLOT, Offer, Offers
 from ppl.modeling._randomness import watching_global_generators

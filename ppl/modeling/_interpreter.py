@@ -9,7 +9,7 @@ from ppl.errors import ModelError
 from ppl.modeling import _sites
 from ppl.modeling._common import Purpose
 from ppl.modeling._handlers import Pinned
-from ppl.modeling._location import annotate, describe_place, label, suspended_line
+from ppl.modeling._location import annotate, describe_location, label, suspended_line
 from ppl.modeling._mistakes import refuse_unused
 from ppl.modeling._requests import Factor, Observe, Sample
 from ppl.modeling._run import Run
@@ -153,7 +153,7 @@ def _answer(run: Run, request: Any) -> tuple[Site | None, bool]:
 def _end_step(run: Run, increment: float) -> None:
     if run.forgotten is not None:
         message, filename, line = run.forgotten
-        raise ModelError(message + describe_place(run.rng.step, None, filename, line))
+        raise ModelError(message + describe_location(run.rng.step, None, filename, line))
     run.increment = increment
     rng = run.rng
     rng.step += 1
@@ -194,7 +194,7 @@ def _take_increment(run: Run, site: Site | None) -> float:
         return increment
     run.log_likelihood = total = float(plugin.result())
     if not total < _INF:
-        where = describe_place(
+        where = describe_location(
             run.rng.step, label(run.last_name, run.last_family), *suspended_line(run)
         )
         raise _bad_weight(total, f" from {type(plugin).__name__}", where)

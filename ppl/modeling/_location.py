@@ -44,11 +44,11 @@ def annotate(error: Exception, run: Run, site: Any) -> None:
         filename, line = (
             (entries[-1].tb_frame.f_code.co_filename, entries[-1].tb_lineno) if entries else ("", 0)
         )
-        place = describe_place(run.rng.step, _site_being_built(error), filename, line)
+        place = describe_location(run.rng.step, _site_being_built(error), filename, line)
     else:
         is_request = isinstance(site, Request)
         named = label(site.name, type(getattr(site, "dist", None))) if is_request else None
-        place = describe_place(run.rng.step, named, *suspended_line(run))
+        place = describe_location(run.rng.step, named, *suspended_line(run))
     if run.missing and ("nan" in str(error).lower() or "NoneType" in str(error)):
         error.add_note("an earlier observation was missing; its `yield` gives that NaN or None")
     if isinstance(error, ValueError) and "read-only" in str(error):
@@ -61,7 +61,7 @@ def annotate(error: Exception, run: Run, site: Any) -> None:
     error.add_note(place.lstrip("\n"))
 
 
-def describe_place(step: int, site: str | None, filename: str, line: int) -> str:
+def describe_location(step: int, site: str | None, filename: str, line: int) -> str:
     parts = [f"step {step}", site and f"site {site}"]
     if filename and not is_ours(filename):
         parts.append(f"{os.path.basename(filename)} line {line}")

@@ -188,11 +188,9 @@ class BackwardPass:
 
     def _warn_of_cost(self, pair: Population, slots: Slots, steps: int) -> None:
         self.warned.add("cost")
-        for offers in itertools.islice(self._offers(), steps):
-            pair.steer(offers, slots)
-            pair.advance()
+        reason = lasting_state(pair, itertools.islice(self._offers(), steps), slots)
         _warn(
-            f"{lasting_state(pair)} So each step back rescores the whole future, and smoothing is "
+            f"{reason} So each step back rescores the whole future, and smoothing is "
             "quadratic in the number of steps. Draw each state itself, in place of its noise or "
             "its increment; keep only the last items of a list or an array; fix a static draw, or "
             "use ParticleGibbs",

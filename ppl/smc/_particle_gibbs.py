@@ -12,8 +12,7 @@ from ppl.modeling import Model, Offer, Offers
 from ppl.moves import JOINT, ParameterNames, Scored, log_gain
 from ppl.numerics import draw_key
 from ppl.particles import least_ess
-from ppl.smc._chains import ChainSampler
-from ppl.smc._markov_chain import MarkovChain, Transition
+from ppl.smc._chains import ChainSampler, MarkovChain, Transition
 from ppl.smc._starting import Init
 
 # In each iteration: the most steps in single parameters, and the steps in all together.

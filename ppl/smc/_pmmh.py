@@ -13,8 +13,7 @@ from ppl.filtering import Sweep, Sweeper, path_of
 from ppl.modeling import Model
 from ppl.moves import ParameterNames
 from ppl.numerics import Array, draw_key
-from ppl.smc._chains import ChainSampler
-from ppl.smc._markov_chain import MarkovChain, Transition
+from ppl.smc._chains import ChainSampler, MarkovChain, Transition
 from ppl.smc._starting import Init
 
 # During warm-up, a lucky estimate is made anew after this many rejections.

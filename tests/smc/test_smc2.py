@@ -3,7 +3,7 @@ import pytest
 
 from ppl import SMC2, DegeneracyError, DiagnosticWarning, ModelError, factor, model, observe, sample
 from ppl.distributions import DiscreteUniform, Normal, Uniform
-from ppl.smc import _parameter_particles
+from ppl.smc import _smc2
 from tests.models import coin, regression, regression_posterior
 from tests.smc.exact import CASES, SERIES, Exact, autoregression, exact_autoregression, matches
 from tests.speed import slow, slow_if
@@ -37,7 +37,7 @@ def test_the_evidence_and_the_posterior_at_each_step():
 
 @slow
 def test_with_no_states_it_is_resample_move(monkeypatch):
-    monkeypatch.delattr(_parameter_particles, "FilterBank")
+    monkeypatch.delattr(_smc2, "FilterBank")
     results = runs(coin(), ["p"], 36, inner_particles=1_000_000)
     assert evidence_agrees(results, -70.221009) and mean_agrees(results, "p", 0.5, ceiling=0.01)
     assert len(np.unique(results[0]["p"])) > 350 and len(results[0].increments) == 100

@@ -16,7 +16,7 @@ from ppl.compiler._row_layouts import Constant
 from ppl.compiler._staging import exports, iteration, values
 from ppl.compiler._staging.exports import constant
 from ppl.compiler._staging.sites import Yielding, uses_reply
-from ppl.compiler._staging.stage import Place, Refusal, Stage
+from ppl.compiler._staging.stage import Location, Refusal, Stage
 from ppl.compiler._staging.values import Known, OneOf, Scalar, Struct, Unbound, Value, View
 from ppl.compiler._value_layouts import Composite, ValueLayout
 from ppl.modeling import Prefix
@@ -31,7 +31,7 @@ def keep_latest(stage: Stage, tallies: Tallies) -> "NamedState":
                                          visits = visits + 1; stamp = visits
     """
     state = layouts.StateLayout()
-    waits: dict[ir.Suspend, tuple[ValueLayout, Place | None]] = {}
+    waits: dict[ir.Suspend, tuple[ValueLayout, Location | None]] = {}
     for site in ir.find(SiteNode, *stage.body):
         with stage.at(site.surroundings, site.after):
             if isinstance(site, ObserveSite):
@@ -39,7 +39,7 @@ def keep_latest(stage: Stage, tallies: Tallies) -> "NamedState":
                 site.after.insert(0, ir.Assign(total, ops.ADD(total, tallies.likelihood)))
                 layout = _calls_at(stage, site)
                 site.suspension.keeps = tuple(layouts.variables_of(layout))
-                waits[site.suspension] = layout, stage.place
+                waits[site.suspension] = layout, stage.location
             elif isinstance(site, SampleSite | RecordSite) and site.value is not None:
                 state.latest.append(_note(stage, site.name, site.value, state.visits))
         if isinstance(site, SampleSite):
@@ -51,7 +51,7 @@ def keep_latest(stage: Stage, tallies: Tallies) -> "NamedState":
 class NamedState(NamedTuple):
     state: layouts.StateLayout
     # The calls that are under way at each suspension, and its line.
-    waits: dict[ir.Suspend, tuple[ValueLayout, Place | None]]
+    waits: dict[ir.Suspend, tuple[ValueLayout, Location | None]]
 
     def add_place(self, number: int, suspension: ir.Suspend, live: frozenset[ir.Var]) -> None:
         self.state.places[number], line = self.waits[suspension]

@@ -157,7 +157,7 @@ def assign(stage: Stage, target: View, value: Value) -> None:
         stage.sharing.written_origins |= target.origins
         return  # This attempt at translation is given up.
     if not stage.is_trusted:
-        stage.sharing.writes.setdefault(target.storage, stage.place)
+        stage.sharing.writes.setdefault(target.storage, stage.location)
 
     def write(source: Value) -> None:
         if isinstance(source, View):

@@ -106,7 +106,7 @@ def ask(stage: Stage, function: Callable[..., Any], *arguments: Value) -> Value:
             Question(function, row_layout(stage, given, leaves, by_address=True))
         )
         stage.sharing.asked.update(
-            {v.storage: stage.place for v in leaves if isinstance(v, View) and v.storage}
+            {v.storage: stage.location for v in leaves if isinstance(v, View) and v.storage}
         )
         key = hash_of(stage, number, leaves)
         answer = stage.compute(ops.FIND, stage.read(int, ir.Area.control, abi.ANSWERS), key)

@@ -13,7 +13,7 @@ from ppl.compiler._staging import flow, iteration, operators, scalars, values
 from ppl.compiler._staging.attributes import get_attribute
 from ppl.compiler._staging.folding import as_known
 from ppl.compiler._staging.frames import CallFrame
-from ppl.compiler._staging.stage import Place, Stage
+from ppl.compiler._staging.stage import Location, Stage
 from ppl.compiler._staging.values import (
     Closure,
     Known,
@@ -54,7 +54,7 @@ class Expressions(abc.ABC):
     def locate(self, frame: CallFrame, node: ast.expr | ast.stmt) -> None:
         self.stage.is_trusted = frame.is_trusted
         if not frame.is_trusted:
-            self.stage.place = Place(frame.filename, node.lineno)
+            self.stage.location = Location(frame.filename, node.lineno)
 
     def evaluate(self, frame: CallFrame, node: ast.expr) -> Value:
         self.locate(frame, node)

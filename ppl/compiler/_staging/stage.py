@@ -28,7 +28,7 @@ Types = type | frozenset[type]
 Formula = Callable[..., ir.Expr]
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     filename: str
     line: int
 
@@ -37,7 +37,7 @@ class Surroundings(NamedTuple):
     """The attributes of `Stage` that depend on the point in the model."""
 
     env: dict[Hashable, Value]
-    place: Place | None
+    location: Location | None
     logarithms: dict[ir.Var, Value]
     turns: tuple[tuple[Known, Value | None], ...]
 
@@ -45,9 +45,9 @@ class Surroundings(NamedTuple):
 class Refusal(Exception):
     """The model is outside what the compiler takes."""
 
-    def __init__(self, reason: str, place: Place | None) -> None:
+    def __init__(self, reason: str, location: Location | None) -> None:
         super().__init__(reason)
-        self.reason, self.place = reason, place
+        self.reason, self.location = reason, location
 
 
 class Unreachable(Exception):
@@ -74,38 +74,38 @@ class CompilePlan:
 class Sharing:
     """An array is copied where paths join, which is right only if no write could tell."""
 
-    writes: dict[ir.Var, Place | None] = field(default_factory=dict)
+    writes: dict[ir.Var, Location | None] = field(default_factory=dict)
     # For each such copy, the arrays that it was copied from: data have no storage.
     sources: defaultdict[ir.Var, list[Any]] = field(default_factory=lambda: defaultdict(list))
     aliased: set[ir.Var] = field(default_factory=set)
     written_origins: set[Hashable] = field(default_factory=set)
     # The arrays that are passed to Python, which must be the same for all particles.
-    asked: dict[ir.Var, Place | None] = field(default_factory=dict)
+    asked: dict[ir.Var, Location | None] = field(default_factory=dict)
     # The arrays whose type in NumPy depends on the path, and the types that it may be.
     vague: dict[ir.Var, frozenset[type]] = field(default_factory=dict)
 
     def check_writes(self) -> set[Hashable]:
         """Follow each write back through the copies. Gives the origins of known arrays there."""
         origins = set(self.written_origins)
-        for written, place in self.writes.items():
+        for written, location in self.writes.items():
             reached = [written]
             for storage in reached:
                 sources = self.sources[storage]
                 if storage in self.aliased:
-                    raise Refusal(_ALIASED, place)
+                    raise Refusal(_ALIASED, location)
                 if storage in self.vague:
-                    raise Refusal(_VAGUE, place)
+                    raise Refusal(_VAGUE, location)
                 if any(source.storage is None and not source.origins for source in sources):
-                    raise Refusal(NOT_ITS_OWN, place)
+                    raise Refusal(NOT_ITS_OWN, location)
                 origins.update(*(source.origins for source in sources))
                 reached += {source.storage for source in sources if source.storage} - set(reached)
         return origins
 
     def check_questions(self, varying: set[ir.Var]) -> None:
-        for array, place in self.asked.items():
+        for array, location in self.asked.items():
             if array in varying:
                 raise Refusal(
-                    "its frame or mask may differ between particles; pass those as data", place
+                    "its frame or mask may differ between particles; pass those as data", location
                 )
 
 
@@ -120,11 +120,11 @@ class Stage:
         # Names that outlast their calls or loops, and that no later turn of a loop can read.
         self.leftovers: set[Hashable] = set()
         # The innermost line of the user's code, and whether the code that is running is ppl's own.
-        self.place: Place | None = None
+        self.location: Location | None = None
         self.is_trusted = True
         # Whether it is inside an `njit` helper.
         self.is_jitted = False
-        self.faults: dict[tuple[str, Place | None], int] = {}
+        self.faults: dict[tuple[str, Location | None], int] = {}
         # The argument of each `exp`, so that its `log` costs nothing.
         self.logarithms: dict[ir.Var, Value] = {}
         # The results of a unary minus: as exponents, they are likely to be negative.
@@ -149,13 +149,13 @@ class Stage:
     @contextlib.contextmanager
     def into(self, body: ir.Body) -> Iterator[None]:
         """Emit to `body`, up to the point where control cannot go on."""
-        outer = self.body, self.place, self.is_trusted
+        outer = self.body, self.location, self.is_trusted
         self.body = body
         try:
             with contextlib.suppress(Unreachable):
                 yield
         finally:
-            self.body, self.place, self.is_trusted = outer
+            self.body, self.location, self.is_trusted = outer
 
     def take_back(self, start: int) -> ir.Body:
         """Remove the statements from the position `start` of the present body on, and give them."""
@@ -172,11 +172,11 @@ class Stage:
         self.env = env
 
     def surroundings(self) -> Surroundings:
-        return Surroundings(dict(self.env), self.place, self.logarithms, tuple(self.turns))
+        return Surroundings(dict(self.env), self.location, self.logarithms, tuple(self.turns))
 
     def at(self, point: Surroundings, body: ir.Body) -> contextlib.AbstractContextManager[None]:
         """Once the model is staged: go back to a point in it, and emit to `body`."""
-        self.env, self.place, self.logarithms = dict(point.env), point.place, point.logarithms
+        self.env, self.location, self.logarithms = dict(point.env), point.location, point.logarithms
         return self.into(body)
 
     def compute(self, formula: Formula, *operands: Operand, types: Types | None = None) -> Scalar:
@@ -224,7 +224,7 @@ class Stage:
             self._named.add(var)
 
     def check(self, holds: Operand, problem: str) -> None:
-        number = self.faults.setdefault((problem, self.place), len(self.faults) + 1)
+        number = self.faults.setdefault((problem, self.location), len(self.faults) + 1)
         if (atom := self.atom(holds)) is not True:
             self.emit(ir.Check(atom, number))
         if atom is False:
@@ -241,7 +241,7 @@ class Stage:
         raise Unreachable
 
     def refuse(self, reason: str) -> NoReturn:
-        raise Refusal(reason, self.place)
+        raise Refusal(reason, self.location)
 
     def require_usable(self, value: Value) -> None:
         if values.is_a(value, Unusable):

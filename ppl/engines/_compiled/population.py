@@ -40,9 +40,9 @@ from ppl.storage import Codec
 
 
 def beyond_compiled_code(compiled: CompiledModel, fault: int) -> BeyondCompiledCode:
-    problem, place = compiled.program.faults[fault]
+    problem, location = compiled.program.faults[fault]
     reason = f"it meets {problem}, which Python lets pass and compiled code cannot follow"
-    return BeyondCompiledCode(describe(reason, place))
+    return BeyondCompiledCode(describe(reason, location))
 
 
 class Shipped(NamedTuple):

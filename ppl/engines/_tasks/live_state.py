@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.accumulators import Link, links, reads_total
-from ppl.modeling import Run, attributes_of, describe_place, label, suspended_line
+from ppl.modeling import Run, attributes_of, describe_location, label, suspended_line
 from ppl.numerics import Flags
 from ppl.particles import Slots
 from ppl.tasks import differing_variables, same_state
@@ -50,9 +50,9 @@ class TaskLiveState(NamedTuple):
     def describe_step(self) -> str:
         run = next((run for run in self.runs if run.body is not None), None)
         if run is None:
-            return describe_place(self.step, None, "", 0)
+            return describe_location(self.step, None, "", 0)
         site = label(run.last_name, run.last_family)
-        return describe_place(self.step - 1, site, *suspended_line(run))
+        return describe_location(self.step - 1, site, *suspended_line(run))
 
 
 def _live_state(run: Run) -> tuple[Any, ...]:

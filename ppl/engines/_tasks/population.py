@@ -21,7 +21,7 @@ from ppl.modeling import (
     Retraced,
     choices_of,
     current,
-    describe_place,
+    describe_location,
     label,
     loop_positions,
     suspended_line,
@@ -259,7 +259,7 @@ class TaskPopulation(Population):
                 line = suspended_line(run)
                 if counts.setdefault((line, loop_positions(run)), count) != count:
                     site = label(run.last_name, run.last_family)
-                    raise ModelError(NAN_FOR_SOME + describe_place(self._step, site, *line))
+                    raise ModelError(NAN_FOR_SOME + describe_location(self._step, site, *line))
 
 
 def _set_correction(task: ModelTask, total: float) -> None:
