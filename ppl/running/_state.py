@@ -10,7 +10,7 @@ import dataclasses
 import functools
 import typing
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any, TypeVar
 
 import numpy as np
@@ -61,27 +61,23 @@ def replaced(value: T, kind: type, change: Callable[[Any], Any], keeps_all: bool
     """A copy, in which each object of this `kind` has been through `change`."""
     twin: Any = value
     own, shared = twin.__class__, _shared_types[kind]
-
-    def each(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
-        return {
-            k: v if type(v) in shared else replaced(v, kind, change, keeps_all) for k, v in pairs
-        }
-
     if kind in own.__mro__:
-        twin = change(twin)
-    elif own is dict:
-        twin = each(twin.items())
-    elif own is list:
-        twin = list(each(enumerate(twin)).values())
+        return change(twin)  # type: ignore[no-any-return]
+    if own is list or own is dict:
+        twin = parts = twin.copy()
     elif hasattr(own, "__dataclass_fields__"):
-        fields = vars(twin) if keeps_all else vars(twin) | _recomputed_fields(own)
-        vars(twin := object.__new__(own)).update(each(fields.items()))
+        twin = object.__new__(own)
+        (parts := vars(twin)).update(vars(value), **({} if keeps_all else _recomputed_fields(own)))
     elif own is np.random.Generator:
-        twin = copy.deepcopy(twin)
+        return copy.deepcopy(value)
     elif hasattr(own, "copy"):
-        twin = twin.copy()
+        return twin.copy()  # type: ignore[no-any-return]
     else:
         shared.add(own)
+        return value
+    for key, part in enumerate(parts) if own is list else parts.items():
+        if type(part) not in shared:
+            parts[key] = replaced(part, kind, change, keeps_all)
     return twin  # type: ignore[no-any-return]
 
 

@@ -104,15 +104,16 @@ def _count_other(row: int, value: int, count: int) -> int:
 
 
 @kernel()
-def first_fault(areas: Areas, count: int) -> int:
-    """-1 if there is none."""
+def fault(areas: Areas, count: int) -> int:
+    """`FAULT` if a particle of the block has one, and then the first is noted."""
     cells, nans = memory.floats_at(work_row(areas, abi.LIKELIHOOD)), 0
     for i in range(count):
         nans += cells[i] != cells[i]
     for i in range(count if nans else 0):
         if cells[i] != cells[i]:
-            return i
-    return -1
+            memory.ints_at(areas[CONTROL])[abi.FAULTY] = i
+            return abi.FAULT
+    return abi.DONE
 
 
 @kernel()
@@ -159,19 +160,6 @@ def take_step(areas: Areas, first: int, count: int) -> int:
     if plan[NANS_ROW] >= 0:
         control[abi.NANS] += _count_other(work_row(areas, plan[NANS_ROW]), 0, count)
     return status
-
-
-@kernel()
-def advance(
-    areas: Areas, old: StateAddresses, slots: int, rows: int, size: int, first: int, count: int
-) -> int:
-    """One step of one block, into `rows`. Gives the status, which is `FAULT` after any fault."""
-    load(areas, old, first, count)
-    set_slots(areas, slots, first, count)
-    status, control = take_step(areas, first, count), memory.ints_at(areas[CONTROL])
-    control[abi.FAULTY] = first_fault(areas, count)
-    store(areas, rows, size, first, count)
-    return abi.FAULT if not status and control[abi.FAULTY] >= 0 else status
 
 
 @kernel()

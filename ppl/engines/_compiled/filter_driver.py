@@ -65,7 +65,7 @@ def run_filter(
     """
     control, size = memory.ints_at(areas[blocks.CONTROL]), new_rows.shape[2]
     old, old_logs = (address(rows), rows.shape[1], address(order), address(cells)), address(logs)
-    resampled = 0
+    resampled, weights = 0, new_logs[2]  # A third copy: the others may yet be the result.
     for taken in range(max(len(figures), 1)):
         side, later = taken % 2, step + taken + 1
         next_rows = address(new_rows) + 8 * side * len(rows) * size
@@ -74,9 +74,12 @@ def run_filter(
         control[abi.RUNNING] = control[abi.NANS] = 0
         for first in range(start, stop, BLOCK):
             count = min(BLOCK, stop - first)
-            status = blocks.advance(areas, old, address(slots), next_rows, size, first, count)
+            blocks.load(areas, old, first, count)
+            blocks.set_slots(areas, address(slots), first, count)
+            status = blocks.take_step(areas, first, count) or blocks.fault(areas, count)
             if status:
                 return status, taken if sweep is None else 0
+            blocks.store(areas, next_rows, size, first, count)
             for r in range(len(gains)):
                 gain = work_row(areas, abi.LIKELIHOOD + r)
                 blocks.copy(address(gains) + 8 * (r * size + first), gain, count)
@@ -97,17 +100,24 @@ def run_filter(
             continue
         if resampled == len(ancestors):
             return abi.DONE, taken + 1
-        # Into a third copy of the weights: those of this step may yet be the result.
-        weights, children = new_logs[2], ancestors[resampled]
         normalise(new_logs[side], log_total, weights)
         if sweep is None:
-            resample_systematically(weights, bits.uniform_at(resampling_key, later, 0, 1), children)
+            offset = bits.uniform_at(resampling_key, later, 0, 1)
+            resample_systematically(weights, offset, ancestors[resampled])
         else:
-            status = _resample_in_sweep(areas, old, weights, key, resampling_key, later, sweep)
-            if status:
-                return status, 0
-            blocks.copy(address(children), address(sweep[2]), size)
-        old, resampled = (next_rows, size, address(children), next_cells), resampled + 1
+            live, candidates, spare, scratch, is_watchful = sweep
+            ancestor, count = 0 if len(candidates) else conditional.NO_REFERENCE, len(candidates)
+            if count > 1:
+                conditional.draw_candidates(weights, resampling_key, later, candidates, scratch)
+                blocks.load(areas, (next_rows, size, address(candidates), next_cells), 0, count)
+                status = _rescore(areas, live, scratch[:count], key, later)
+                if status and (is_watchful or status != QUADRATIC):
+                    return status, 0
+                ancestor = candidates[conditional.pick(scratch[:count], resampling_key, later)]
+            conditional.resample_around(weights, ancestor, resampling_key, later, spare)
+            blocks.copy(address(ancestors) + 8 * resampled * size, address(spare), size)
+        picks = address(ancestors) + 8 * resampled * ancestors.shape[1]
+        old, resampled = (next_rows, size, picks, next_cells), resampled + 1
         old_logs, log_total = address(weights), math.log(size)
         blocks.clear(old_logs, size)
     return (abi.DONE, len(figures)) if sweep is None else (NO_ROOM, 0)
@@ -132,29 +142,6 @@ def choose_path(
 
 
 @kernel()
-def _resample_in_sweep(
-    areas: Areas,
-    state: blocks.StateAddresses,
-    weights: Array,
-    key: int,
-    choosing_key: int,
-    step: int,
-    sweep: SweepMemory,
-) -> int:
-    live, candidates, children, scratch, is_watchful = sweep
-    ancestor, count = 0 if len(candidates) else conditional.NO_REFERENCE, len(candidates)
-    if count > 1:
-        conditional.draw_candidates(weights, choosing_key, step, candidates, scratch)
-        blocks.load(areas, (state[0], state[1], address(candidates), state[3]), 0, count)
-        status = _rescore(areas, live, scratch[:count], key, step)
-        if status and (is_watchful or status != QUADRATIC):
-            return status
-        ancestor = candidates[conditional.pick(scratch[:count], choosing_key, step)]
-    conditional.resample_around(weights, ancestor, choosing_key, step, children)
-    return abi.DONE
-
-
-@kernel()
 def _rescore(areas: Areas, live: Ints, scores: Array, key: int, first_step: int) -> int:
     """Score the reference's future from each candidate in the work area, while that matters."""
     plan, control, count = (
@@ -171,9 +158,8 @@ def _rescore(areas: Areas, live: Ints, scores: Array, key: int, first_step: int)
     control[abi.WANTS_PRIOR], step, is_open, place = 1, first_step, True, 0
     while is_open:
         control[abi.STREAM], step, is_open = bits.branch(key, step), step + 1, False
-        status = blocks.take_step(areas, 0, count)
-        if status or blocks.first_fault(areas, count) >= 0:
-            return status or abi.FAULT
+        if status := blocks.take_step(areas, 0, count) or blocks.fault(areas, count):
+            return status
         if plan[blocks.PLACE_ROW] >= 0:
             place = memory.ints_at(work_row(areas, plan[blocks.PLACE_ROW]))[0]
         else:

@@ -40,13 +40,12 @@ class CompiledLiveState(NamedTuple):
         return np.zeros_like(signatures) if self.is_idle else signatures
 
     def items_read(self) -> tuple[int, int] | None:
-        if (var := self.compiled.program.items_read) is None:
+        if (var := (program := self.compiled.program).items_read) is None:
             return None
-        counts = self.compiled.read(self.state, var)[0]
-        if len(counts) > 1:
-            counts = counts[self.is_running()]
-        elif self.compiled.read(self.state, self.compiled.program.place)[0].max() == FINISHED:
-            return None
+        counts, places = (self.compiled.read(self.state, own)[0] for own in (var, program.place))
+        if len(counts) == len(places) == 1:  # The usual case, which each item of a stream meets.
+            return None if places[0] == FINISHED else (int(counts[0]),) * 2
+        counts = self.read(var)[self.is_running()]
         return (int(counts.min()), int(counts.max())) if len(counts) else None
 
     def describe_step(self) -> str:

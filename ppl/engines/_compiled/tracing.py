@@ -156,7 +156,10 @@ def _run_lines(
             control[abi.STREAM] = bits.branch(stretches[stretch, 2], step + taken)
             while first < stop and not status:
                 count = min(BLOCK, stop - first)
-                status = blocks.advance(areas, old, own_slots, next_rows, size, first, count)
+                blocks.load(areas, old, first, count)
+                blocks.set_slots(areas, own_slots, first, count)
+                status = blocks.take_step(areas, first, count) or blocks.fault(areas, count)
+                blocks.store(areas, next_rows, size, first, count)
                 for r in range(len(totals)):
                     at, gain = 8 * (r * size + first), abi.PRIOR if r else abi.LIKELIHOOD
                     blocks.add(next_totals + at, old_totals + at, 0.0, work_row(areas, gain), count)
