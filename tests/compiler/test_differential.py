@@ -15,7 +15,7 @@ MODELS = int(os.environ.get("PPL_TEST_MODELS", "30"))
 
 
 @pytest.mark.parametrize("seed", range(MODELS))
-@slow_if(lambda seed: seed >= 4)
+@slow_if(lambda seed: seed >= 3)
 def test_the_engines_agree(seed, tmp_path):
     path = tmp_path / f"model_{seed}.py"
     path.write_text(write_model(seed))

@@ -30,6 +30,7 @@ def test_autologistic(dtype):
     assert_agree(outbreak(Autologistic(GRAPH), FRAMES.astype(dtype), ~FRAMES[::-1]))
 
 
+@slow
 def test_conditional_ising():
     @model
     def detector(field, frames, x):

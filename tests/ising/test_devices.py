@@ -9,6 +9,7 @@ from ppl import SMC, model, observe, sample
 from ppl.distributions import Normal
 from ppl.ising import Graph, _device
 from tests.ising.plain import KINDS, Case, ragged
+from tests.speed import slow_if
 
 OTHER, HOST = strict.Device("device1"), strict.Device("CPU_DEVICE")
 GRAPHS = [Graph.grid(4, 5), ragged(40, np.random.default_rng(0)), Graph.from_edges(3, [])]
@@ -46,6 +47,7 @@ def test_another_device(kind, frames, covariates, graph, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@slow_if(lambda kind: kind != "tied")
 def test_jax_in_single_precision_plain_and_traced(kind):
     case = Case(kind, GRAPHS[1], 5)
     value, gradient = case.expected()

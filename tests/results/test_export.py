@@ -225,14 +225,15 @@ def test_a_forecast_is_a_posterior_predictive():
 
 
 @pytest.mark.filterwarnings("ignore:::arviz", "ignore:::xarray")
-def test_arviz_summarises_and_plots(tmp_path):
+@pytest.mark.parametrize("plots", [False, pytest.param(True, marks=slow)])
+def test_arviz_summarises_and_plots(plots, tmp_path):
     arviz, result = import_arviz(), make("PMMH", "compiled", draws=200, warmup=50)[0].run()
     result.to_netcdf(tmp_path / "run.nc")
     data = arviz.from_netcdf(tmp_path / "run.nc")
     line = arviz.summary(data, round_to="none").loc["drift"]
     assert float(line["mean"]) == pytest.approx(result.mean("drift"))
     assert float(line["r_hat"]) == pytest.approx(result.rhat("drift"))
-    assert arviz.plot_trace(data, var_names=["drift"]) is not None
+    assert not plots or arviz.plot_trace(data, var_names=["drift"]) is not None
     assert arviz.loo(data).n_data_points == 12
 
 

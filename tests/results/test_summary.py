@@ -72,6 +72,7 @@ def test_a_row_has_the_weighted_figures_and_the_distinct_ancestors():
         (BackwardSmoother, [0.0, 0.0, 4.0, 1.0], 200, r"States near step [12] cannot be trusted"),
     ],
 )
+@slow_if(lambda sampler: sampler is BackwardSmoother)
 def test_a_poor_run_is_told_what_to_change(sampler, y, particles, advice):
     summary = sampler(linear(y), particles=particles, seed=0).run().summary()
     assert re.search(advice, prose(summary)) and "No sign" not in summary

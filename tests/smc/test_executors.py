@@ -63,6 +63,7 @@ def executor(request):
 @engines
 @spread
 @slow_if(lambda name, engine: engine == "tasks" and name != "IslandSMC")
+@slow_if(lambda name, executor: (name, executor) == ("ParticleGibbs", "cluster"))
 def test_the_result_does_not_depend_on_the_executor(name, engine, executor, tmp_path):
     sampler, m = make(name, engine, y := Y * 2 if name == "IslandSMC" else Y[:3])
     whole, halfway = unbroken(name, engine, len(y)), sampler.copy()

@@ -94,7 +94,7 @@ def uneven(y):
         (uneven(SERIES[:2]).condition({"known": 0.5}), ["mu"]),
     ],
 )
-@slow_if(lambda params: params in (["count"], ["mu"]))
+@slow_if(lambda params: params != ["a"])
 def test_the_engines_agree(make, m, params):
     tasks, compiled = (make(m, params, engine=engine).run() for engine in ("tasks", "compiled"))
     assert (tasks.engine, compiled.engine) == ("tasks", "compiled")

@@ -40,7 +40,7 @@ def reloaded(sampler, path, m, **code):
 
 @engines
 @every_sampler
-@slow_if(lambda name, engine: engine == "tasks" and name in ("PMMH", "ParticleGibbs"))
+@slow_if(lambda name, engine: engine == "tasks" and name not in ("SIS", "SMC", "SMC-no-history"))
 def test_a_run_that_is_saved_and_loaded_at_every_step_ends_as_an_unbroken_one(name, engine, path):
     sampler, m = make(name, engine)
     whole = unbroken(name, engine)

@@ -127,7 +127,7 @@ def outgrowing(y):
 
 
 @pytest.mark.parametrize("name", [name for name in SAMPLERS if "static" not in name])
-@slow_if(lambda name: name not in ("SMC", "SMC2", "IslandSMC", "PMMH"))
+@slow_if(lambda name: name not in ("SMC", "SMC2", "IslandSMC"))
 def test_the_fallback_gives_what_tasks_give_and_warns_once(name, monkeypatch):
     monkeypatch.setattr("ppl.engines._choice.LARGE_JOB", 1)
     kind, _, options = SAMPLERS[name]
