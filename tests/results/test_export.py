@@ -58,7 +58,7 @@ def test_a_dataframe_has_the_weights_and_a_column_for_each_number():
 
 
 def test_chains_keep_their_order_and_names_do_not_clash():
-    result = make("PMMH", "tasks")[0].run()
+    result = make("PMMH", "compiled")[0].run()
     frame = result.to_dataframe("drift")
     by_chain = frame.pivot(index="chain", columns="draw", values="drift")
     np.testing.assert_array_equal(by_chain, result["drift"].reshape(2, 8))
@@ -225,15 +225,14 @@ def test_a_forecast_is_a_posterior_predictive():
 
 
 @pytest.mark.filterwarnings("ignore:::arviz", "ignore:::xarray")
-@pytest.mark.parametrize("plots", [False, pytest.param(True, marks=slow)])
-def test_arviz_summarises_and_plots(plots, tmp_path):
+def test_arviz_summarises_and_plots(tmp_path):
     arviz, result = import_arviz(), make("PMMH", "compiled", draws=200, warmup=50)[0].run()
     result.to_netcdf(tmp_path / "run.nc")
     data = arviz.from_netcdf(tmp_path / "run.nc")
     line = arviz.summary(data, round_to="none").loc["drift"]
     assert float(line["mean"]) == pytest.approx(result.mean("drift"))
     assert float(line["r_hat"]) == pytest.approx(result.rhat("drift"))
-    assert not plots or arviz.plot_trace(data, var_names=["drift"]) is not None
+    assert arviz.plot_trace(data, var_names=["drift"]) is not None
     assert arviz.loo(data).n_data_points == 12
 
 

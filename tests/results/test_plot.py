@@ -71,7 +71,7 @@ def test_each_shape_of_site_has_its_panel():
 
 
 def test_chains_have_a_trace_each():
-    result = make("PMMH", "tasks")[0].run()
+    result = make("PMMH", "compiled")[0].run()
     lines = panels(result.plot())["drift: trace"].lines
     np.testing.assert_array_equal(
         [line.get_ydata() for line in lines], result["drift"].reshape(2, 8)

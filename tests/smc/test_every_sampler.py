@@ -37,7 +37,7 @@ def exact_drifting(y):
 @pytest.mark.parametrize("sampler", OPTIONS)
 @pytest.mark.filterwarnings("ignore:.*too noisy")
 @slow_if(lambda steps, engine: steps != (1 if engine == "tasks" else 2))
-@slow_if(lambda sampler, engine: engine == "tasks" and sampler in (ppl.PMMH, ppl.TemperedSMC))
+@slow_if(lambda sampler, engine: engine == "tasks" and sampler not in (ppl.SIS, ppl.SMC))
 def test_the_posterior_and_the_evidence(sampler, steps, runs, engine):
     log_evidence, means = exact_drifting(y := Y[:steps])
     results = replicates(sampler, drifting(y), runs, engine=engine, **OPTIONS[sampler])

@@ -14,7 +14,7 @@ from tests.compiler.agreement import assert_same
 from tests.models import linear, linear_posterior, locally_optimal, location
 from tests.resuming import Y, assert_identical, engines
 from tests.smc.test_resuming import shapeshifter
-from tests.speed import slow
+from tests.speed import slow, slow_if
 from tests.statistics import evidence_agrees, replicates
 
 LONG = np.round(0.4 + 0.6 * np.sin(np.arange(20.0)), 2)
@@ -77,6 +77,7 @@ def perilous(steps, chance):
 
 
 @engines
+@slow_if(lambda engine: engine == "compiled")
 def test_islands_may_die_unless_all_do(engine, tmp_path):
     sampler = IslandSMC(m := perilous(10, 0.8), islands=100, particles=1, seed=0, engine=engine)
     for _ in range(3):

@@ -54,6 +54,7 @@ def late(has_state):
     yield observe(Normal(0.0, 1.0), 0.0)
 
 
+@slow
 def test_a_late_parameter_is_moved_too_unless_there_are_states():
     exact = np.linalg.solve([[27, -1], [-1, 26]], [25, 25])
     assert agrees([[r.mean("a"), r.mean("b")] for r in runs(late(False), ["a", "b"])], exact)
