@@ -1,8 +1,9 @@
 """The jobs of the other benchmarks, in this checkout beside another: `regressions.py OTHER [WORD]`.
 
-Each checkout runs in a process of its own, and the two take turns. A `WORD` picks jobs by name.
+Each job runs in a new process for each checkout, and the two take turns. `WORD` picks by name.
 """
 
+import contextlib
 import functools
 import os
 import statistics
@@ -133,8 +134,9 @@ def ask(server: subprocess.Popen[str], line: str = "") -> float:
     return float(server.stdout.readline())
 
 
-def main(other: str, word: str = "") -> None:
-    print_heading(f"Time in this checkout over time in {other}: best runs, and the median pair")
+@contextlib.contextmanager
+def servers_of(other: str) -> Iterator[tuple[list[subprocess.Popen[str]], list[str]]]:
+    """A process for this checkout and one for the other, and the names of the jobs."""
     command, pipes = [sys.executable, __file__], dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
     own, theirs = servers = [
         subprocess.Popen(command, text=True, env=os.environ | {"PYTHONPATH": str(root)}, **pipes)
@@ -142,16 +144,29 @@ def main(other: str, word: str = "") -> None:
     ]
     with own, theirs:
         names, _ = (server.stdout.readline().strip().split("\t") for server in servers)
-        for name in filter(lambda name: word in name, names):
-            ask(own, name), ask(theirs, name)
-            pairs, end = [], time.monotonic() + SECONDS_PER_JOB
-            while len(pairs) < (MOST_ROUNDS if time.monotonic() < end else LEAST_ROUNDS):
-                order = (-1) ** len(pairs)  # Neither is always first.
-                pairs.append([ask(server) for server in servers[::order]][::order])
-            best, other_best = map(min, zip(*pairs, strict=True))
-            median = statistics.median(a / b for a, b in pairs)
-            label = f"{name} ({1e3 * best:.1f} ms)"
-            report(label, best / other_best, f"x, {median:.2f}", at_most=1.05)
+        yield servers, names
+
+
+def compare(name: str, servers: list[subprocess.Popen[str]]) -> None:
+    for server in servers:
+        ask(server, name)
+    pairs, end = [], time.monotonic() + SECONDS_PER_JOB
+    while len(pairs) < (MOST_ROUNDS if time.monotonic() < end else LEAST_ROUNDS):
+        order = (-1) ** len(pairs)  # Neither is always first.
+        pairs.append([ask(server) for server in servers[::order]][::order])
+    best, other_best = map(min, zip(*pairs, strict=True))
+    median = statistics.median(a / b for a, b in pairs)
+    report(f"{name} ({1e3 * best:.1f} ms)", best / other_best, f"x, {median:.2f}", at_most=1.05)
+
+
+def main(other: str, word: str = "") -> None:
+    print_heading(f"Time in this checkout over time in {other}: best runs, and the median pair")
+    with servers_of(other) as (_, names):
+        chosen = [name for name in names if word in name]
+    for name in chosen:
+        # What earlier jobs leave in a process can change a time by half.
+        with servers_of(other) as (servers, _):
+            compare(name, servers)
 
 
 if __name__ == "__main__":

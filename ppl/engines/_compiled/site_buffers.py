@@ -134,9 +134,9 @@ def _sorted_by_index(rows: Ints, start: int, end: int) -> tuple[Ints, Ints, Ints
     is_new = np.zeros(len(rises), np.bool_)
     for column in range(end - 1, start - 1, -1):
         later, earlier = rows[1:, column], rows[:-1, column]
-        if (differs := later != earlier).any():
+        if np.count_nonzero(differs := later != earlier):  # Quicker than `any`, at each step.
             rises, is_new = np.where(differs, later > earlier, rises), is_new | differs
-    if not rises.all():
+    if np.count_nonzero(rises) < len(rises):
         rows = rows[np.lexsort([rows[:, 0], *rows[:, end - 1 : start - 1 : -1].T])]
         is_new = (rows[1:, start:end] != rows[:-1, start:end]).any(axis=1)
     bounds = np.array([0, *(1 + is_new.nonzero()[0]).tolist(), len(rows)])
