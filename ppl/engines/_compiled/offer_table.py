@@ -49,15 +49,20 @@ def offers_of(compiled: CompiledModel, generation: Generation) -> Offers | None:
     """Its draws, for compiled particles to make again. Raises `Misfit`."""
     found: defaultdict[tuple[Any, ...], list[Family]] = defaultdict(list)
     for base, indices, counts, lanes, whole in generation.draws:
-        rows = np.arange(len(counts)).repeat(counts)
+        places = (generation.size * np.arange(len(counts))).repeat(counts) + lanes
         for own, values in _by_type(whole):
             if values.dtype.kind == "i" and np.abs(values).max(initial=0) > 2**53:
                 raise Misfit(f"{base} has drawn an integer beyond 2**53")
-            family, places = Family.blank(indices, generation.size, values), (rows[own], lanes[own])
-            family.values[places], family.log_density[places] = values, 0.0
+            family = Family.blank(indices, generation.size, values)
+            # One index is quicker than a row and a lane.
+            family.values.reshape(family.log_density.size, *values.shape[1:])[places[own]] = values
+            family.log_density.reshape(-1)[places[own]] = 0.0
             found[base, indices.shape[1], values.shape[1:], values.dtype.kind].append(family)
     # A site may so have several rows. The table chains them, and a lane finds the one that it has.
-    joined = {k: Family(*map(np.concatenate, zip(*v, strict=True))) for k, v in found.items()}
+    joined = {
+        key: own[0] if len(own) == 1 else Family(*map(np.concatenate, zip(*own, strict=True)))
+        for key, own in found.items()
+    }
     families = {SiteType._make((*k, law)): v for k, v in joined.items() for law in compiled.laws}
     return Offers(Offer(Choices(generation.size, families))) if families else None
 
