@@ -21,7 +21,7 @@ from ppl.compiler._row_layouts import Numbers
 from ppl.compiler._staging.stage import CompilePlan, Location, Refusal
 from ppl.compiler._translation import program_for
 from ppl.modeling import Buffer, CommonState, Model, Offers, Purpose, SiteType, current
-from ppl.numerics import PSEUDO_LIKELIHOODS, Array, Ints, bits
+from ppl.numerics import PSEUDO_LIKELIHOODS, Array, Ints, Pseudo, bits
 
 # Each takes 2 kB of working memory in each thread.
 MOST_ELEMENTS = 100_000
@@ -177,7 +177,7 @@ class CompiledModel:
         key, number = control[abi.QUESTION : abi.QUESTION + 2].tolist()
         question = self.program.questions[number]
         (arguments,) = question.arguments.read(control[None, abi.QUESTION + 2 :], self.known)
-        self.common.has_pseudo_likelihood |= question.function in PSEUDO_LIKELIHOODS
+        self.common.pseudo |= PSEUDO_LIKELIHOODS.get(question.function, Pseudo.NONE)
         try:
             array = question.function(*arguments)
         except Exception:  # The particle is run as a task, and raises the error again.

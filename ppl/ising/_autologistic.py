@@ -20,7 +20,7 @@ from ppl.ising._gibbs import LogOdds
 from ppl.ising._graph import Graph
 from ppl.ising._tally import FRAME, NODE, ONES, SUM, ZEROS, Tally
 from ppl.ising._tied_fit import Fit, Regression
-from ppl.numerics import Array, prepared, pseudo_likelihood, read_only, run_as_team
+from ppl.numerics import Array, Pseudo, prepared, pseudo_likelihood, read_only, run_as_team
 
 MOST_PARAMETERS = 1000
 # Nodes times frames. With fewer, waking a thread takes longer than its share.
@@ -33,6 +33,8 @@ class Autologistic(Field):
     `features` has a row for each node, and `x` one for each frame. With `spins`, a neighbour counts
     as -1 or +1, and the log odds are twice `eta`.
     """
+
+    _pseudo = Pseudo.ADJUSTABLE
 
     def __init__(
         self,
@@ -156,7 +158,7 @@ class Autologistic(Field):
             )
         return value
 
-    @pseudo_likelihood
+    @pseudo_likelihood(_pseudo)
     def _distinct_rows(self, y: Any, where: Any, by_frame: bool, by_node: bool) -> Array:
         """The number of frames, and then the rows of a `Tally`."""
         frames = Frames(y, where, self._graph)

@@ -17,7 +17,7 @@ from ppl.ising._frame_kernel import FrameKernel
 from ppl.ising._frames import Frames
 from ppl.ising._gibbs import LogOdds
 from ppl.ising._graph import Graph
-from ppl.numerics import Array, prepared, pseudo_likelihood
+from ppl.numerics import Array, Pseudo, prepared, pseudo_likelihood
 
 MOST_PARAMETERS = 2_000_000_000
 # Fewer frames are quicker one by one than as a mostly empty word.
@@ -39,6 +39,8 @@ class Parameters(NamedTuple):
 
 class ConditionalIsing(Field):
     """`h_i = b_i + L_i.x + x'Q_i x / 2` and `w_e = c_e + K_e.x`, for a frame's covariates `x`."""
+
+    _pseudo = Pseudo.FIXED
 
     def __init__(self, graph: Graph, covariates: int, *, threads: int | None = None) -> None:
         graph = require_graph(graph)
@@ -192,7 +194,7 @@ class ConditionalIsing(Field):
                 value -= weight * (max(-margin, 0.0) + log1p_exp_of_minus(abs(margin)))
         return value
 
-    @pseudo_likelihood
+    @pseudo_likelihood(_pseudo)
     def _events(self, y: Any, where: Any) -> Array:
         """The number of frames; rows of `frame * N + node` and an event, in order; and an end.
 

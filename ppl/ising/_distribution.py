@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ppl.distributions import Distribution, Rng, Support
 from ppl.errors import ModelError
 from ppl.ising._frames import is_batch
-from ppl.numerics import Array, prepared
+from ppl.numerics import Array, Pseudo, prepared
 from ppl.tasks import current_task
 
 
@@ -62,10 +62,10 @@ class PseudoLikelihood(Distribution[Any]):
         )
 
 
-def note_pseudo_likelihood() -> None:
+def note_pseudo_likelihood(kind: Pseudo) -> None:
     """So that a result can say what its evidence is, also where `log_pl` went into a `factor`."""
     if run := getattr(current_task(), "_attachment", None):
-        run.common.has_pseudo_likelihood = True
+        run.common.pseudo |= kind
 
 
 def _nans_in(frame: Array) -> Array:

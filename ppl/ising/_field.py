@@ -16,7 +16,7 @@ from ppl.ising._distribution import PseudoLikelihood, note_pseudo_likelihood
 from ppl.ising._frames import Frames, as_input
 from ppl.ising._gibbs import SWEEPS, LogOdds, draw_frame
 from ppl.ising._graph import Graph
-from ppl.numerics import Array, derive_key, kernel, key_from_seed, usable_cores
+from ppl.numerics import Array, Pseudo, derive_key, kernel, key_from_seed, usable_cores
 
 # For features, covariates and offsets. A fit takes the fourth power of a covariate.
 LARGEST = 1e50
@@ -26,6 +26,8 @@ _NO_GRADIENT, _NO_OFFSET = np.empty(0), as_input(np.zeros(1))
 
 class Field(abc.ABC):
     """A pseudo-likelihood with a flat vector `theta` of length `size`. It never changes."""
+
+    _pseudo: Pseudo
 
     def __init__(self, graph: Graph, size: int, covariates: int, threads: int | None) -> None:
         self._graph, self._size, self._covariates = graph, size, covariates
@@ -126,7 +128,7 @@ class Field(abc.ABC):
     def _score(
         self, theta: Any, y: Any, x: Any, where: Any, offset: Any, out: Any, wants_gradient: bool
     ) -> tuple[Any, Any]:
-        note_pseudo_likelihood()
+        note_pseudo_likelihood(self._pseudo)
         if on := device_of(theta=theta, y=y, x=x, where=where, offset=offset, out=out):
             return evaluate_on(on, self, theta, y, x, where, offset, out, wants_gradient)
         theta, frames = self._as_theta(theta), Frames(y, where, self._graph)

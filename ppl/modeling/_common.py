@@ -8,7 +8,7 @@ from ppl.errors import DiagnosticWarning, ModelError, _warn
 from ppl.modeling._data import Data
 from ppl.modeling._given import Claim
 from ppl.modeling._numbering import NoHistoryNumbering, Numbering
-from ppl.numerics import derive_key
+from ppl.numerics import Pseudo, derive_key
 
 
 class Purpose(enum.Enum):
@@ -29,7 +29,7 @@ class Purpose(enum.Enum):
 class Findings(NamedTuple):
     # The parts of each claim, and whether it was used.
     claims: list[tuple[Any, ...]]
-    has_pseudo_likelihood: bool
+    pseudo: Pseudo
     warned_of_missing: bool
 
 
@@ -41,7 +41,8 @@ class CommonState:
         self.names = NoHistoryNumbering() if forgets else Numbering()
         self.claims_used: dict[Claim, bool] = {}
         self.steps_with_nan: set[int] = set()
-        self.has_corrections = self.has_pseudo_likelihood = self.warned_of_missing = False
+        self.has_corrections = self.warned_of_missing = False
+        self.pseudo = Pseudo.NONE
         # For a run that only looks on, beside others that make the final checks.
         self.is_quiet = False
 
@@ -56,12 +57,12 @@ class CommonState:
     def findings(self) -> Findings:
         """What runs that are gone have shown, for the same sampler in another process."""
         claims = [(*claim, used) for claim, used in self.claims_used.copy().items()]
-        return Findings(claims, self.has_pseudo_likelihood, self.warned_of_missing)
+        return Findings(claims, self.pseudo, self.warned_of_missing)
 
     def learn(self, findings: Findings) -> None:
         for method, model, name, used in findings.claims:
             self.note([Claim(method, model, name)], used)
-        self.has_pseudo_likelihood |= findings.has_pseudo_likelihood
+        self.pseudo |= findings.pseudo
         self.warned_of_missing |= findings.warned_of_missing
 
     def close(self, missing: int) -> None:

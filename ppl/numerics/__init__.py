@@ -18,6 +18,7 @@ from ppl.numerics._forms import (
     FORMS,
     PSEUDO_LIKELIHOODS,
     PURE,
+    Pseudo,
     broadcast_shape,
     compiled_form_of,
     each,

@@ -3,6 +3,7 @@
 A form may call the functions here. The compiler builds each in; their bodies give their meaning.
 """
 
+import enum
 import functools
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
@@ -14,9 +15,19 @@ from ppl.numerics._types import Array
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+
+class Pseudo(enum.Flag):
+    """The pseudo-likelihoods that a run has used."""
+
+    NONE = 0
+    FIXED = enum.auto()
+    # Its model has the method `adjusted`.
+    ADJUSTABLE = enum.auto()
+
+
 FORMS: dict[Any, Callable[..., Any]] = {}
 PURE: set[Any] = set()
-PSEUDO_LIKELIHOODS: set[Any] = set()
+PSEUDO_LIKELIHOODS: dict[Any, Pseudo] = {}
 
 
 def compiled_form_of(*originals: Any) -> Callable[[F], F]:
@@ -39,10 +50,14 @@ def pure(function: F) -> F:
     return function
 
 
-def pseudo_likelihood(function: F) -> F:
-    """A run that has this `prepared` is known to have a pseudo-evidence."""
-    PSEUDO_LIKELIHOODS.add(function)
-    return function
+def pseudo_likelihood(kind: Pseudo) -> Callable[[F], F]:
+    """A run that has the function `prepared` is known to have a pseudo-evidence."""
+
+    def register(function: F) -> F:
+        PSEUDO_LIKELIHOODS[function] = kind
+        return function
+
+    return register
 
 
 def each(function: Callable[..., Any], *arrays: Any) -> Any:

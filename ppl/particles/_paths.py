@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ppl.accumulators import Link, Name, Withheld, base_of, links, with_room_for_nan
 from ppl.modeling import Run
-from ppl.numerics import Array
+from ppl.numerics import Array, Pseudo
 from ppl.tasks import deep_copy
 
 Slots = NDArray[np.intp]
@@ -78,7 +78,7 @@ class Paths(Protocol):
         """The names, without indices, that were conditioned or fixed."""
 
     @property
-    def has_pseudo_likelihood(self) -> bool: ...
+    def pseudo(self) -> Pseudo: ...
 
 
 @runtime_checkable
@@ -97,7 +97,7 @@ class TracedPaths:
         self.observations = max(run.rng.step + run.surplus for run in runs)
         self._ancestors: tuple[Array, dict[Name, float]] | None = None
         self.pinned = runs[0].common.pinned()
-        self.has_pseudo_likelihood = runs[0].common.has_pseudo_likelihood
+        self.pseudo = runs[0].common.pseudo
 
     @functools.cached_property
     def columns(self) -> dict[Name, SiteColumn]:

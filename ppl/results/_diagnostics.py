@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from ppl.accumulators import Name, base_of
-from ppl.numerics import Array
+from ppl.numerics import Array, Pseudo
 from ppl.particles import distinct_draws
 from ppl.results._collapse import LEAST_ANCESTORS, collapsed
 from ppl.results._mixing import mixing
@@ -22,10 +22,13 @@ _MOST_RHAT = 1.05
 _SURPRISE = 0.05
 _LEAST_ACCEPTANCE = 0.02
 _NO_SIGN = "No sign of trouble. To be sure, compare with another seed."
-PSEUDO_CAVEAT = (
-    "The model uses a pseudo-likelihood. Its intervals are too narrow, unless it is `adjusted` and "
-    "that gave no warning."
-)
+
+
+def pseudo_caveats(used: Pseudo) -> list[str]:
+    caveat = "The model uses a pseudo-likelihood. Its intervals are too narrow"
+    if Pseudo.ADJUSTABLE in used:
+        return [f"{caveat}, unless it is `adjusted` and that gave no warning."]
+    return [f"{caveat}: check them on frames from its `simulate`."] * bool(used)
 
 
 class Diagnostics(Protocol):

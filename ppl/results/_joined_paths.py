@@ -1,6 +1,8 @@
 """The `Paths` of several populations of one size, one after the other."""
 
+import functools
 import math
+import operator
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -8,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.accumulators import Name, base_of
-from ppl.numerics import Array
+from ppl.numerics import Array, Pseudo
 from ppl.particles import (
     Paths,
     Replayable,
@@ -25,7 +27,7 @@ class JoinedPaths:
     def __init__(self, parts: Sequence[Paths], size: int) -> None:
         self._parts, self._size = parts, size
         self.pinned = set[str]().union(*(part.pinned for part in parts))
-        self.has_pseudo_likelihood = any(part.has_pseudo_likelihood for part in parts)
+        self.pseudo = functools.reduce(operator.or_, (part.pseudo for part in parts), Pseudo.NONE)
         self._names: dict[str | None, dict[Name, None]] = {}
         # The parts remember their work by the identity of their weights.
         self._shares: tuple[Array, list[Array]] | None = None

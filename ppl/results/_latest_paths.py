@@ -8,16 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.accumulators import Name, base_of
-from ppl.numerics import Array
+from ppl.numerics import Array, Pseudo
 from ppl.particles import Paths, SiteColumn, distinct_draws, joined
 
 
 class LatestPaths:
     """`"x"` is the latest of all the sites `("x", t)`. That one also keeps its own name."""
 
-    def __init__(self, read: Callable[[], Any], has_pseudo_likelihood: bool) -> None:
+    def __init__(self, read: Callable[[], Any], pseudo: Pseudo) -> None:
         """What it reads has one site at most under each name, for each particle."""
-        self._read, self.has_pseudo_likelihood = read, has_pseudo_likelihood
+        self._read, self.pseudo = read, pseudo
 
     @functools.cached_property
     def _sites(self) -> Paths:
@@ -55,4 +55,4 @@ class LatestPaths:
         return self._sites.accumulated(name)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"_sites": self._sites, "has_pseudo_likelihood": self.has_pseudo_likelihood}
+        return {"_sites": self._sites, "pseudo": self.pseudo}

@@ -16,10 +16,10 @@ from ppl.results import _arviz
 from ppl.results._collapse import CollapseCheck
 from ppl.results._dataframe import dataframe
 from ppl.results._diagnostics import (
-    PSEUDO_CAVEAT,
     ChainDiagnostics,
     Diagnostics,
     ParticleDiagnostics,
+    pseudo_caveats,
 )
 from ppl.results._figure import Plotter
 from ppl.results._filtered import Filtered, Marginal
@@ -69,7 +69,7 @@ class Result:
         #: The log of an unbiased estimate of the evidence; None for chains and forecasts.
         self.log_evidence = log_evidence
         #: Whether the model used a pseudo-likelihood, whose evidence compares with no true one.
-        self.is_pseudo_evidence = log_evidence is not None and paths.has_pseudo_likelihood
+        self.is_pseudo_evidence = log_evidence is not None and bool(paths.pseudo)
         #: The weight of each particle; they sum to 1.
         self.weights = read_only(np.array(weights, float))
         #: For each step, the effective sample size after it, and its part of the log evidence.
@@ -151,7 +151,7 @@ class Result:
         diagnostics = self._diagnose(sites)
         self._warn_of_collapse(sites)
         rows = table(self._sites, families, diagnostics, is_whole=names is not None)
-        caveats = [PSEUDO_CAVEAT] * self._paths.has_pseudo_likelihood
+        caveats = pseudo_caveats(self._paths.pseudo)
         return Summary.of(self._heading(), rows, diagnostics.verdict() + caveats)
 
     def plot(self, names: Names = None, *, kind: str | None = None) -> Any:

@@ -13,7 +13,7 @@ from ppl.compiler import CompilePlan
 from ppl.engines import ENGINES, BeyondCompiledCode, Engine, EngineRecipe, Setup, choose_engine
 from ppl.errors import PerformanceWarning, PPLError, _warn
 from ppl.modeling import Fed, Findings, Inventory, Model, reading, require_model
-from ppl.numerics import key_from_seed
+from ppl.numerics import Pseudo, key_from_seed
 from ppl.results import Kind, Origin, Result
 from ppl.running._autosave import Autosaver
 from ppl.running._documents import document_of, read_record
@@ -239,7 +239,8 @@ class Sampler(Stepper[S]):
             "engine": state.engine.name,
             "position": state.position,
             "given_names": codec.pack_list(findings.claims),
-            "has_pseudo_likelihood": findings.has_pseudo_likelihood,
+            "has_pseudo_likelihood": bool(findings.pseudo),
+            **({"is_adjustable": True} if Pseudo.ADJUSTABLE in findings.pseudo else {}),
             "warned_of_missing": findings.warned_of_missing,
             "state": document_of(state, codec),
         }
@@ -249,9 +250,10 @@ class Sampler(Stepper[S]):
         if not document.has("state"):
             self._state = None if self._fed else self._intact()
             return
+        pseudo = Pseudo.ADJUSTABLE if document.has("is_adjustable") else Pseudo.FIXED
         findings = Findings(
             codec.unpack_list(document, "given_names"),
-            document.get("has_pseudo_likelihood", bool),
+            pseudo if document.get("has_pseudo_likelihood", bool) else Pseudo.NONE,
             document.get("warned_of_missing", bool),
         )
         with reading(self._fed):

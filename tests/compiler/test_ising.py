@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from ppl import SMC, factor, model, observe, sample
+from ppl import SMC, factor, load, model, observe, sample
 from ppl.distributions import Normal
 from ppl.ising import Autologistic, ConditionalIsing, Graph
 from tests.compiler.agreement import assert_agree
@@ -96,3 +96,20 @@ def test_a_pseudo_evidence_is_labelled(use, engine):
     result = pickle.loads(pickle.dumps(SMC(m, particles=9, seed=0, engine=engine).run()))
     labels = ["log pseudo-evidence" in text for text in (repr(result), result.summary())]
     assert [result.is_pseudo_evidence, *labels] == [use != "neither"] * 3
+
+
+@pytest.mark.parametrize("engine", ["tasks", "compiled"])
+@pytest.mark.parametrize("field", [Autologistic(GRAPH), ConditionalIsing(GRAPH, 0)], ids=repr)
+@slow_if(lambda engine: engine == "compiled")
+def test_a_summary_points_to_adjusted_only_where_there_is_one(field, engine, tmp_path):
+    @model
+    def survey(field, y):
+        drift = yield sample("drift", Normal(0.0, 0.1))
+        yield observe(field(np.zeros(field.size), offset=drift), y)
+
+    m = survey(field, FRAMES[0])
+    result = (sampler := SMC(m, particles=500, seed=0, engine=engine)).run()
+    sampler.save(tmp_path / "run.ppl")
+    for summary in (result.summary(), load(tmp_path / "run.ppl", m).result().summary()):
+        assert "too narrow" in summary
+        assert ("adjusted" in summary) == hasattr(field, "adjusted")

@@ -22,7 +22,7 @@ class ForgetfulCompiled(CompiledPopulation):
     def paths(self) -> Paths:
         compiled, codec = self._compiled, self._tasks.setup.codec()
         read = functools.partial(_LatestSites, compiled, self._state, codec)
-        return LatestPaths(read, compiled.common.has_pseudo_likelihood)
+        return LatestPaths(read, compiled.common.pseudo)
 
     def load(self, saved: Present, codec: Codec) -> None:
         self._state = Writer(self._compiled, saved.size, codec).state_of(saved)
@@ -62,7 +62,7 @@ class _LatestSites:
         reader, common = Reader(compiled, state, codec), compiled.common
         tallies = reader.tallies()
         self.observations = int(tallies["scored"].max())
-        self.pinned, self.has_pseudo_likelihood = common.pinned(), common.has_pseudo_likelihood
+        self.pinned, self.pseudo = common.pinned(), common.pseudo
         self._totals = {name: tallies[name] for name in (LogPrior.name, LogLikelihood.name)}
         self._totals |= {plugin.name: tallies[LogLikelihood.name] for plugin in compiled.plugins}
         self._columns: dict[Name, list[SiteColumn]] = {}

@@ -61,7 +61,7 @@ class CompiledPaths:
         self._fed, self._size = current.fed, ancestry.size
         self._observations = None if end is None else self._count_observations(end)
         self.pinned = compiled.common.pinned()
-        self.has_pseudo_likelihood = compiled.common.has_pseudo_likelihood
+        self.pseudo = compiled.common.pseudo
         self._families: dict[str | None, dict[Name, list[Piece]]] = {}
         self._task_paths: TracedPaths | None = None
         self._accumulators = [LogPrior.name, LogLikelihood.name, Values.name]

@@ -23,7 +23,7 @@ class ForgetfulTasks(TaskPopulation):
 
     def paths(self) -> LatestPaths:  # type: ignore[override]
         whole = super().paths()
-        return LatestPaths(functools.partial(_with_traces_cut, whole), whole.has_pseudo_likelihood)
+        return LatestPaths(functools.partial(_with_traces_cut, whole), whole.pseudo)
 
     def snapshot(self) -> Snapshot:
         twin = self.take()
