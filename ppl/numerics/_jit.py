@@ -1,15 +1,15 @@
-"""Numba's decorators, typed, and cached on disk wherever there is a folder to write to.
+"""Numba's decorators, typed, and cached on disk wherever there is a folder to write to."""
 
-Numba checks only the kernel's own file for changes. After editing a helper in another file,
-delete the `__pycache__` folders.
-"""
-
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numba
+from numba.core.caching import FunctionCache
 from numba.extending import register_jitable
+
+from ppl.numerics._sources import source_digest
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -25,7 +25,13 @@ def kernel(
     fastmath = {"reassoc", "contract", "nsz"} if reorder_sums else False
     options = {"fastmath": fastmath, "nogil": nogil, "error_model": "numpy", "forceinline": inline}
     options["no_cfunc_wrapper"] = True  # No kernel is passed as a value, and it slows compilation.
-    return lambda function: _cached(numba.njit, options, function)
+
+    def decorate(function: F) -> F:
+        dispatcher: F = numba.njit(**options)(function)
+        _add_cache(dispatcher, "_cache", function)
+        return dispatcher
+
+    return decorate
 
 
 def jitable(function: F) -> F:
@@ -38,11 +44,19 @@ def jitable(function: F) -> F:
 def elementwise(function: Callable[..., float]) -> Any:
     """A NumPy ufunc on float64 from a scalar function."""
     signature = f"float64({', '.join(['float64'] * function.__code__.co_argcount)})"
-    return _cached(functools.partial(numba.vectorize, [signature]), {}, function).ufunc
+    vectorized = numba.vectorize(function)
+    _add_cache(vectorized._dispatcher, "cache", function)
+    vectorized.add(signature)
+    return vectorized.ufunc
 
 
-def _cached(decorator: Any, options: dict[str, Any], function: Callable[..., Any]) -> Any:
-    try:
-        return decorator(cache=True, **options)(function)
-    except RuntimeError:  # Numba found no writable folder.
-        return decorator(**options)(function)
+class _Cache(FunctionCache):  # type: ignore[misc]
+    """Numba's own notices changes only in the kernel's file, and not in those of its helpers."""
+
+    def _index_key(self, sig: Any, codegen: Any) -> Any:
+        return super()._index_key(sig, codegen), source_digest(self._py_func.__module__, __name__)
+
+
+def _add_cache(dispatcher: Any, attribute: str, function: Callable[..., Any]) -> None:
+    with contextlib.suppress(RuntimeError):  # Numba found no writable folder.
+        setattr(dispatcher, attribute, _Cache(function))

@@ -2,12 +2,9 @@
 
 import functools
 import hashlib
-import sys
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-import llvmlite
 import llvmlite.binding as llvm
 import numba
 from numba import types
@@ -16,6 +13,8 @@ from numba.core.registry import cpu_target
 from ppl.compiler._backend import cache
 from ppl.compiler._backend.emission import as_intrinsic
 from ppl.compiler._ir import nodes as ir
+from ppl.compiler._ir import printing
+from ppl.numerics import source_digest
 from ppl.syntax import StageLog
 
 _FLOATS, _INTS = types.CPointer(types.float64), types.CPointer(types.int64)
@@ -80,11 +79,5 @@ def _processor() -> tuple[str, str]:
 @functools.cache
 def _toolchain() -> str:
     """All but the kernel's source that decides its machine code."""
-    package = Path(__file__).parents[2]
-    files = [*sorted(Path(__file__).parent.glob("*.py")), package / "compiler" / "_abi.py"]
-    files += [package / "compiler" / "_ir" / name for name in ("nodes.py", "ops.py", "printing.py")]
-    files += [package / "distributions" / name for name in ("_special.py", "_variates.py")]
-    files += sorted(package.glob("numerics/*.py"))
-    digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
-    versions = numba.__version__, llvmlite.__version__, sys.version
-    return repr((digest, versions, llvm.get_process_triple(), _processor()))
+    sources = source_digest(__name__, printing.__name__)
+    return repr((sources, llvm.get_process_triple(), _processor()))
