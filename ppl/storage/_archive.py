@@ -100,7 +100,8 @@ def _replacing(path: Path, run: str) -> Iterator[IO[bytes]]:
         raise SaveFileError(f"{path} is not a regular file; give a name such as 'run.ppl'")
     if not path.parent.is_dir():
         raise FileNotFoundError(f"there is no folder {path.parent} to save in")
-    stem = f".{path.name[:100]}.{run[:8]}."
+    # A name may have 255 bytes, and a character takes up to four.
+    stem = f".{path.name[:50]}.{run[:8]}."
     draft = path.with_name(f"{stem}{secrets.token_hex(4)}.part")
     try:
         # A kill leaves its draft behind, and that may be what fills the disk.
