@@ -14,7 +14,8 @@ from ppl.modeling._choices import (
     site_type_of,
 )
 from ppl.modeling._common import CommonState, Findings, Purpose
-from ppl.modeling._data import Data, as_submodel_argument
+from ppl.modeling._data import Data, as_submodel_argument, is_missing
+from ppl.modeling._foreign import column_values, is_foreign_column, is_foreign_table, table_rows
 from ppl.modeling._frozen import (
     Frozen,
     FrozenDict,
@@ -30,11 +31,12 @@ from ppl.modeling._interpreter import BODY_RUNTIMES
 from ppl.modeling._inventory import Inventory, fields_of
 from ppl.modeling._item_types import ItemType, type_of_items, widest
 from ppl.modeling._location import describe_location, label, loop_positions, suspended_line
+from ppl.modeling._missing import find_missing
 from ppl.modeling._model import Model, model, require_model
 from ppl.modeling._offers import EVERY_SLOT, Offer, Offers
 from ppl.modeling._randomness import watching_global_generators
 from ppl.modeling._requests import Factor, Observe, Request, Sample, factor, observe, record, sample
 from ppl.modeling._run import Run
 from ppl.modeling._stream import Buffer, Cursor, Fed, Stream, Waiting, current, reading
-from ppl.modeling._tables import Column, Row, Table, is_pandas, row_type
+from ppl.modeling._tables import Column, Row, Table, is_pandas, row_type, source_of
 from ppl.modeling._task import ModelTask

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.errors import ModelError, TaskError
+from ppl.modeling._foreign import column_values, columns_of, is_foreign_column, is_foreign_table
 from ppl.modeling._frozen import (
     WRITE_TO_DATA,
     Frozen,
@@ -27,7 +28,15 @@ from ppl.modeling._frozen import (
 )
 from ppl.modeling._requests import Request
 from ppl.modeling._stream import Stream
-from ppl.modeling._tables import Column, Table, is_pandas, is_pandas_vector, vector_values
+from ppl.modeling._tables import (
+    Column,
+    Table,
+    is_pandas,
+    is_pandas_vector,
+    source_of,
+    vector_values,
+    with_source,
+)
 from ppl.numerics import read_only
 from ppl.tasks import ATOMS, Shared, deep_copy, is_users, memory_owner, same_state
 
@@ -92,10 +101,14 @@ class Data:
             return value.value
         if is_missing(value):
             return np.nan
+        if type(value) is Column:
+            return with_source(self._array(value).view(Column), source_of(value))
         if isinstance(value, np.ndarray):
-            return self._array(value).view(Column) if type(value) is Column else self._array(value)
+            return self._array(value)
         if isinstance(value, Table):
-            return Table({name: self.freeze(value[name]) for name in value})
+            return with_source(
+                Table({name: self.freeze(value[name]) for name in value}), source_of(value)
+            )
         if isinstance(value, Frozen):
             return self._container(copy.copy(value))
         if isinstance(value, np.number | np.bool_) and not isinstance(value, np.timedelta64):
@@ -108,11 +121,20 @@ class Data:
                     "a DataFrame that is passed to a model needs distinct column names"
                 )
             return Table({name: self.freeze(value[name]) for name in value.columns})
+        if is_foreign_column(value) or is_foreign_table(value):
+            return self._foreign(value)
         if type(value) in ATOMS or isinstance(value, type | FunctionType):
             return value
         if isinstance(value, MethodType):
             return MethodType(value.__func__, self.freeze(value.__self__))
         return self._container(value)
+
+    def _foreign(self, value: Any) -> Any:
+        if is_foreign_table(value):
+            frozen: Any = Table({name: self.freeze(own) for name, own in columns_of(value).items()})
+        elif not (frozen := self._array(column_values(value)).view(Column)).ndim:
+            return self.freeze(frozen[()])
+        return with_source(frozen, copy.deepcopy(value))
 
     def _container(self, value: Any) -> Any:
         kind = type(value)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.modeling._data import Data, is_missing
+from ppl.modeling._foreign import column_values, is_foreign_column, is_foreign_table
 from ppl.modeling._tables import Row, Table, is_pandas, is_pandas_vector
 
 _WHOLLY = np.array(True)
@@ -20,7 +21,11 @@ def find_missing(value: Any) -> tuple[Any, NDArray[np.bool_] | None]:
     if isinstance(value, list | tuple):
         return _in_sequence(value)
     if type(value) is not np.ndarray or value.dtype == object:
-        is_labelled = is_pandas_vector(value) or is_pandas(value, "DataFrame")
+        if is_foreign_column(value):
+            return find_missing(Data().freeze(column_values(value)[()]))
+        is_labelled = (
+            is_pandas_vector(value) or is_pandas(value, "DataFrame") or is_foreign_table(value)
+        )
         if is_labelled or isinstance(value, np.ndarray):
             value = np.asarray(Data().freeze(value))
         elif isinstance(value, Table | Row):

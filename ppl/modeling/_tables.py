@@ -37,6 +37,18 @@ def vector_values(vector: Any) -> NDArray[Any]:
     return values
 
 
+def with_source(frozen: Any, source: Any) -> Any:
+    """A `Column` or `Table` leaves what it lacks to the object of another library that it was."""
+    if not isinstance(source, Column | Table):
+        vars(frozen)["_source"] = source
+    return frozen
+
+
+def source_of(value: Any) -> Any:
+    """The value itself, if it has none."""
+    return vars(value).get("_source", value) if isinstance(value, Column | Table) else value
+
+
 class Column(np.ndarray[Any, np.dtype[Any]]):
     """A Series as a read-only array."""
 
@@ -49,7 +61,14 @@ class Column(np.ndarray[Any, np.dtype[Any]]):
 
     iloc = iat = property(lambda self: self)
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if (source := source_of(self)) is self:
+            return super().__reduce_ex__(protocol)
+        return with_source, (self[...], source)
+
     def __getattr__(self, name: str) -> Any:
+        if (source := source_of(self)) is not self and not name.startswith("_"):
+            return getattr(source, name)
         raise AttributeError(
             f"a Series in a model is a NumPy array with iloc, values and to_numpy; it has no "
             f"{name!r}. Use NumPy for that, or do it before calling the model"
@@ -111,10 +130,13 @@ class Table(Frozen):
             return Table({name: self._columns[name] for name in key})
         if isinstance(key, slice | np.ndarray):
             return Table({name: column[key] for name, column in self._columns.items()})
-        return self._columns[key]
+        is_own = source_of(self) is self or (isinstance(key, str) and key in self._columns)
+        return (self._columns if is_own else source_of(self))[key]
 
     def __getattr__(self, name: str) -> Any:
         if name not in vars(self).get("_columns", ()):
+            if (source := source_of(self)) is not self and not name.startswith("_"):
+                return getattr(source, name)
             raise AttributeError(
                 f"a DataFrame in a model has no {name!r}; it has its columns, len, shape, columns, "
                 "iloc, iterrows, itertuples, values, to_numpy and copy. Do the rest before calling "
@@ -132,7 +154,9 @@ class Table(Frozen):
         return self.to_numpy(dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Table, (self._columns,)
+        if (source := source_of(self)) is self:
+            return Table, (self._columns,)
+        return with_source, (Table(self._columns), source)
 
     def copy(self) -> Any:
         """A real DataFrame, with its rows numbered from 0."""

@@ -9,7 +9,20 @@ from typing import Any
 import numpy as np
 
 from ppl.errors import PPLError
-from ppl.modeling import Buffer, Data, Fed, Waiting, is_pandas, reading, type_of_items, widest
+from ppl.modeling import (
+    Buffer,
+    Data,
+    Fed,
+    Waiting,
+    column_values,
+    is_foreign_column,
+    is_foreign_table,
+    is_pandas,
+    reading,
+    table_rows,
+    type_of_items,
+    widest,
+)
 from ppl.particles import Population
 from ppl.results import Result
 from ppl.running._sampler import Sampler
@@ -174,6 +187,9 @@ class OnlineSampler(Sampler[S]):
 def _iterator_of(items: Any) -> Iterator[Any]:
     if is_pandas(items, "DataFrame"):
         raise TypeError("to feed the rows of a DataFrame, pass frame.itertuples(index=False)")
+    if is_foreign_table(items):
+        return table_rows(items)
+    items = column_values(items) if is_foreign_column(items) else items
     is_scalar = isinstance(items, np.ndarray) and not items.ndim
     if (
         is_scalar
@@ -201,6 +217,8 @@ def _fill(chunk: list[Any], items: Iterator[Any]) -> bool:
     size = 0
     for item in items:
         if type(item) not in _PLAIN:
+            if isinstance(item, np.ma.MaskedArray) and item.dtype == bool:
+                item = item.astype(float)  # Of one type with or without gaps, so that it compiles.
             item = (data := Data()).freeze(item)
             size += data.bytes_held
         chunk.append(item)
