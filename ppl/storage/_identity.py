@@ -20,7 +20,16 @@ import numpy as np
 from ppl.accumulators import Accumulator, LogLikelihood
 from ppl.distributions import Distribution
 from ppl.errors import SaveFileError
-from ppl.modeling import Inventory, Model, Prefix, Table, attributes_of, fields_of, is_pandas
+from ppl.modeling import (
+    Inventory,
+    Model,
+    Prefix,
+    Table,
+    attributes_of,
+    fields_of,
+    is_pandas,
+    source_of,
+)
 from ppl.storage._section import Section
 from ppl.syntax import NoSourceError, read_definition
 from ppl.tasks import is_users
@@ -143,6 +152,7 @@ def _digest_of_tree(node: ast.FunctionDef) -> str:
 
 
 def _absorb(hasher: Any, value: Any, outer: tuple[int, ...]) -> None:
+    value = source_of(value)
     if isinstance(value, list | tuple) and value and set(map(type, value)) <= {int, float}:
         value = np.array(value)
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
