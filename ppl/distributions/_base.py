@@ -104,6 +104,12 @@ class Distribution(Generic[T_co]):
         """For compiled models, where a distribution may know it without a pass over `x`."""
         return int(np.count_nonzero(np.isnan(x)))
 
+    def _draw_missing(self, rng: Rng, x: NDArray[np.float64], missing: NDArray[np.bool_]) -> Any:
+        """`x`, with a draw for each element that is missing."""
+        drawn = self._draw_like(rng, x.shape)
+        self._log_prob_of_present(x, missing)  # Raises unless the other elements are independent.
+        return np.where(missing, drawn, x)
+
     def _draw_like(self, rng: Rng, shape: tuple[int, ...]) -> Any:
         """A draw to stand for an observed value of this shape."""
         value: Any = self.draw(rng)

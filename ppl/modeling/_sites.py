@@ -200,12 +200,10 @@ def _thawed(value: Any) -> Any:
 
 def _simulated(run: Run, dist: Distribution[Any], value: Any, only: Any) -> Any:
     """A draw in the shape of `value`; where there is a mask `only`, of those elements alone."""
+    if only is not None:
+        return dist._draw_missing(run.rng, value, only)
     has_shape = isinstance(value, list | tuple) or hasattr(value, "shape")
-    drawn = dist._draw_like(run.rng, np.shape(value) if has_shape else ())
-    if only is None:
-        return drawn
-    dist._log_prob_of_present(value, only)  # Raises unless the other elements are independent.
-    return np.where(only, drawn, value)
+    return dist._draw_like(run.rng, np.shape(value) if has_shape else ())
 
 
 def _is_built_in(*dists: Any) -> bool:
