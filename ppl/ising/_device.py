@@ -1,13 +1,15 @@
 """Arrays of other libraries, which are scored on their own device by whole-array operations."""
 
+import functools
 import weakref
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.ising._frames import is_batch, is_sparse, require_masks_for
+from ppl.ising._frames import as_frames, is_batch, is_sparse, require_masks_for
 from ppl.ising._graph import Graph
 
 # Nodes and ends of edges, times frames: a temporary array takes at most 128 MB, or one frame.
@@ -35,8 +37,15 @@ class Device(NamedTuple):
         if (key := (self.xp, str(self.device), str(self.dtype), name)) in known:
             return known[key]
         array = np.array(make())
-        dtype = self.dtype if array.dtype.kind == "f" else None
-        moved = self.xp.asarray(array, dtype=dtype, device=self.device)
+        # Every index fits 32 bits, which JAX has whatever its settings.
+        dtype = self.dtype if array.dtype.kind == "f" else self.xp.int32
+        move = functools.partial(self.xp.asarray, array, dtype=dtype, device=self.device)
+        if array_api_compat.is_torch_namespace(self.xp):
+            # A tensor keeps a mark of its thread's mode, such as inference or `torch.func.hessian`.
+            with ThreadPoolExecutor(1) as fresh:
+                moved = fresh.submit(move).result()
+        else:
+            moved = move()
         if array_api_compat.device(moved) is not None:  # A tracer must not outlive its trace.
             known[key] = moved
         return moved
@@ -115,7 +124,7 @@ def evaluate_on(
     field._check_offset(tuple(offset.shape))
     if out is not None and (out.shape != theta.shape or out.dtype != on.dtype or out is theta):
         raise ValueError("out must be another array of the shape and type of theta")
-    frames = _Stack(on, y, graph, "the frame")
+    frames = _Stack(on, y, graph, "the frame", may_have_gaps=True)
     masks = None if where is None else _Stack(on, where, graph, "`where`")
     require_masks_for(frames.count, masks.count if masks else 1)
     shape = field._covariate_shape(x if x is None else tuple(x.shape), frames.count)
@@ -126,9 +135,12 @@ def evaluate_on(
     at_once = max(_MOST_AT_ONCE // (graph.n_nodes + 2 * len(graph.edges)), 1)
     for first in range(0, frames.count, at_once):
         part = slice(first, min(first + at_once, frames.count))
-        scored = masks.floats(part) if masks else 1.0
+        (ones, gaps), scored = frames.read(part), masks.read(part)[0] if masks else 1.0
+        if gaps is not None:
+            near = on.into_nodes(graph, on.at_ends(graph, gaps, 1), on.at_ends(graph, gaps, 0))
+            scored = scored * on.floats(gaps + near == 0.0)
         own_value, own_gradient = field._evaluate_on(
-            on, theta, frames.floats(part), rows[part, ...], scored, offset, wants_gradient
+            on, theta, ones, rows[part, ...], scored, offset, wants_gradient
         )
         value, gradient = value + own_value, gradient + own_gradient if wants_gradient else None
     if out is not None:
@@ -137,29 +149,44 @@ def evaluate_on(
 
 
 class _Stack:
-    def __init__(self, on: Device, values: Any, graph: Graph, name: str) -> None:
+    def __init__(
+        self, on: Device, values: Any, graph: Graph, name: str, may_have_gaps: bool = False
+    ) -> None:
         self._on, self._name, self._nodes = on, name, graph.n_nodes
-        self._array = values if _is_foreign(values) else on.floats(values)
+        self._may_have_gaps = may_have_gaps
+        self._array = values if _is_foreign(values) else on.floats(as_frames(values, graph, name))
         shape = tuple(self._array.shape)
         self.count = shape[0] if is_batch(shape, graph, name) else 1
 
-    def floats(self, frames: slice) -> Any:
-        """Checked, unless they are bool. That takes one flag from the device."""
+    def read(self, frames: slice) -> tuple[Any, Any]:
+        """The ones, and the gaps or None. Unless they are bool, a check reads a flag or two."""
         xp = self._on.xp
         part = xp.reshape(
             self._array[frames, ...] if self.count > 1 else self._array, (-1, self._nodes)
         )
         floats = self._on.floats(part)
         if part.dtype == xp.bool:
-            return floats
-        is_valid = (part == 0) | (part == 1)
-        try:
-            if xp.all(is_valid):
-                return floats
-        except TypeError:  # Nothing can be raised from a traced function, so its result is NaN.
-            return xp.where(is_valid, floats, xp.full_like(floats, xp.nan))
-        found = "NaN" if xp.any(xp.isnan(floats)) else "other values"
-        raise ValueError(f"{self._name} must hold only 0 and 1, but has {found}")
+            return floats, None
+        is_valid, gaps = (part == 0) | (part == 1), None
+        if _is_true(xp.all(is_valid)):
+            return floats, None
+        if self._may_have_gaps:
+            is_gap = xp.isnan(floats)
+            floats = xp.where(is_gap, xp.zeros_like(floats), floats)
+            is_valid, gaps = is_valid | is_gap, self._on.floats(is_gap)
+        if _is_true(xp.any(~is_valid)):
+            found = "NaN" if xp.any(xp.isnan(floats)) else "other values"
+            raise ValueError(f"{self._name} must hold only 0 and 1, but has {found}")
+        # Nothing can be raised from a traced function, so its result is NaN.
+        return xp.where(is_valid, floats, xp.full_like(floats, xp.nan)), gaps
+
+
+def _is_true(flag: Any) -> bool:
+    """False while JAX traces a function, when it cannot be known."""
+    try:
+        return bool(flag)
+    except TypeError:
+        return False
 
 
 def _is_foreign(value: Any) -> bool:

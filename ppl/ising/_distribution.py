@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from ppl.distributions import Distribution, Rng, Support
 from ppl.errors import ModelError
 from ppl.ising._frames import is_batch
+from ppl.ising._gibbs import SWEEPS
 from ppl.numerics import Array, Pseudo, prepared
 from ppl.tasks import current_task
 
@@ -41,6 +42,13 @@ class PseudoLikelihood(Distribution[Any]):
         return lambda thetas: (gradients(thetas),)
 
     def _draw_like(self, rng: Rng, shape: tuple[int, ...]) -> NDArray[np.bool_]:
+        return self._draw(rng, shape, None)
+
+    def _draw_missing(self, rng: Rng, x: Array, missing: NDArray[np.bool_]) -> Any:
+        """The gaps are drawn given the other nodes."""
+        return np.where(missing, self._draw(rng, x.shape, x), x)
+
+    def _draw(self, rng: Rng, shape: tuple[int, ...], given: Array | None) -> NDArray[np.bool_]:
         if self._where is not None:
             raise ModelError(
                 "a frame cannot be drawn under `where`, as the other nodes have no distribution"
@@ -49,17 +57,14 @@ class PseudoLikelihood(Distribution[Any]):
         seed, x = int(rng.uniform() * 2**53), self._x
         if shape:
             x = field._as_covariates(x, shape[0] if is_batch(shape, graph, "the frame") else 1)
-        frames: NDArray[np.bool_] = field.simulate(self._theta, x, seed=seed, offset=self._offset)
+        frames: NDArray[np.bool_] = field._draw(self._theta, x, seed, SWEEPS, self._offset, given)
         return frames.reshape(shape or frames.shape)
 
     def _count_missing(self, x: Any) -> int:
         return int(prepared(_nans_in, x)[0, 0])
 
     def _log_prob_of_present(self, x: Array, missing: NDArray[np.bool_]) -> float:
-        raise ModelError(
-            "the frame must hold only 0 and 1, but has NaN. A node is a neighbour even if it is "
-            "not scored: give it a value, and leave it out with `where`"
-        )
+        return self.log_prob(x)
 
 
 def note_pseudo_likelihood(kind: Pseudo) -> None:

@@ -51,8 +51,9 @@ class Field(abc.ABC):
         """The log pseudo-likelihood of a frame (flat, grid-shaped or sparse), or a batch's sum.
 
         `x` holds the frame's covariates. `where` picks the nodes that are scored; the others still
-        act as neighbours. `offset`, a number or one for each node, is added to `h`. The result is a
-        float, or for arrays of another library an array on their device.
+        act as neighbours. A node that is NaN or masked is not scored, and nor are its neighbours.
+        `offset`, a number or one for each node, is added to `h`. The result is a float, or for
+        arrays of another library an array on their device.
         """
         return self._score(theta, y, x, where, offset, None, wants_gradient=False)[0]
 
@@ -89,6 +90,12 @@ class Field(abc.ABC):
         offset: ArrayLike = 0,
     ) -> NDArray[np.bool_]:
         """A frame, after `sweeps` of Gibbs sampling. Rows of covariates give one for each."""
+        return self._draw(theta, x, seed, sweeps, offset, None)
+
+    def _draw(
+        self, theta: Any, x: Any, seed: int | None, sweeps: int, offset: Any, given: Array | None
+    ) -> NDArray[np.bool_]:
+        """The nodes that are not NaN in the `given` frames keep their values."""
         key, sweeps = key_from_seed(seed), check_count("sweeps", sweeps, _MOST_SWEEPS)
         is_batch = np.ndim(x) == 2 or (self._covariates == 1 and np.size(x) != 1)
         rows = self._as_covariates(x, len(x) if is_batch else 1)
@@ -98,6 +105,8 @@ class Field(abc.ABC):
             with np.errstate(all="ignore"):
                 odds = self._log_odds(vector, row, offsets)
                 _require_finite(odds.fields.sum() + odds.couplings.sum())
+            if given is not None:
+                odds = odds.given(given.reshape(len(rows), -1)[index])
             frames[index].flat = draw_frame(
                 self._graph, odds, derive_key(key, "frame", index), sweeps
             )

@@ -98,4 +98,7 @@ def listed(names: list[str], count: int = 0) -> str:
 
 def require_data(has_scored_nodes: bool) -> None:
     if not has_scored_nodes:
-        raise ValueError("there is nothing to fit: there is no frame, or `where` picks no node")
+        raise ValueError(
+            "there is nothing to fit: there is no frame, or `where` picks no node, or every node "
+            "is a gap or has one as a neighbour"
+        )

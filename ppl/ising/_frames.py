@@ -10,9 +10,12 @@ from numpy.typing import NDArray
 from ppl.ising import _packing
 from ppl.ising._graph import Graph
 from ppl.ising._packing import WORD, Bits, Words
+from ppl.ising._tied_kernel import neighbour_sums
+from ppl.modeling import find_missing, is_missing
 from ppl.numerics import read_only, run_as_team
 
 _COMPILED_TYPES = {np.dtype(kind) for kind in ["?", "i1", "u1", "i2", "i4", "i8", "f4", "f8"]}
+_NUMBERS = {bool, int, float}
 # A chunk has about this many words, so that waking the threads is a small part of its time.
 _CHUNK_WORDS, _MOST_CHUNK_ROWS = 40_000, 16
 
@@ -27,39 +30,54 @@ class Chunk(NamedTuple):
 
 
 class Frames:
-    """One frame or a batch, with the masks of the scored nodes. A batch is read bit by bit."""
+    """One frame or a batch, with the masks of the scored nodes. A batch is read bit by bit.
+
+    A gap, a missing value in a frame, reads as 0. Neither it nor its neighbours are scored.
+    """
 
     def __init__(self, y: Any, where: Any, graph: Graph) -> None:
-        self._values, self._nodes = _FrameArray(y, graph, "the frame"), graph._n_nodes
+        self._values, self._graph = _FrameArray(y, graph, "the frame"), graph
         self.count = self._values.count
         self._mask, self._masks = graph._all_nodes, None
         if where is not None:
             masks = _FrameArray(where, graph, "`where`")
             require_masks_for(self.count, masks.count)
             if masks.count == 1:
-                self._mask = masks.bits(0)
+                self._mask = masks.picks(0)
             else:
                 self._masks = masks
 
     def __getitem__(self, index: int) -> tuple[Bits, Bits]:
-        return self._values.bits(index), self._masks.bits(index) if self._masks else self._mask
+        bits, gaps = self._values.read(index)
+        scored = self._masks.picks(index) if self._masks else self._mask
+        if gaps is not None:
+            scored = scored & (neighbour_sums(gaps, self._graph._adjacency) + gaps == 0)
+        return bits, scored
 
     def __iter__(self) -> Iterator[tuple[Bits, Bits]]:
         return map(self.__getitem__, range(self.count))
 
     def chunks(self, team: int, room: Words | None = None) -> Iterator[Chunk]:
         """Each overwrites the last."""
-        buffers = room_for_chunks(self._nodes) if room is None else room
+        buffers = room_for_chunks(self._graph._n_nodes) if room is None else room
         most_rows = buffers.shape[1]
         for first in range(0, self.count, WORD * most_rows):
             count = min(WORD * most_rows, self.count - first)
             frames, (ones, scored) = slice(first, first + count), buffers[:, : -(-count // WORD)]
-            self._values.pack(frames, ones, team)
-            if self._masks:
-                self._masks.pack(frames, scored, team)
-            else:
-                _packing.repeat(self._mask, count, scored)
-            yield Chunk(frames, ones, scored)
+            if not self._pack_at_once(chunk := Chunk(frames, ones, scored), team):
+                ones[:] = scored[:] = 0
+                for number in range(count):
+                    for bits, words in zip(self[first + number], (ones, scored), strict=True):
+                        _packing.add_frame(bits, number, words)
+            yield chunk
+
+    def _pack_at_once(self, chunk: Chunk, team: int) -> bool:
+        if not self._values.pack(chunk.frames, chunk.ones, team):
+            return False
+        if self._masks:
+            return self._masks.pack(chunk.frames, chunk.scored, team)
+        _packing.repeat(self._mask, chunk.frames.stop - chunk.frames.start, chunk.scored)
+        return True
 
 
 class _FrameArray:
@@ -67,7 +85,8 @@ class _FrameArray:
 
     def __init__(self, values: Any, graph: Graph, name: str) -> None:
         self._name, self._nodes = name, graph._n_nodes
-        array: Any = values if type(values) is np.ndarray else _as_array(values, graph, name)
+        is_plain = type(values) is np.ndarray and not values.dtype.hasobject
+        array: Any = values if is_plain else as_frames(values, graph, name)
         if array.dtype.kind not in "biuf":
             raise TypeError(
                 f"{name} must hold 0 and 1 as bool, int or float; got dtype {array.dtype}"
@@ -82,31 +101,37 @@ class _FrameArray:
             array = array.toarray()
         self._array: Any = array
 
-    def bits(self, index: int) -> Bits:
+    def read(self, index: int) -> tuple[Bits, Bits | None]:
+        """The ones of a frame, and its missing values if it has any."""
         flat = self._flat(index)
         if flat.dtype.kind == "b":
-            return flat.astype(np.uint8)
+            return flat.astype(np.uint8), None
         bits = np.empty(self._nodes, np.uint8)
-        if not _packing.convert(as_input(_compilable(flat)), bits):
-            node = np.flatnonzero((flat != 0) & (flat != 1))[0]
-            place = [index] * self._is_batch + [*map(int, np.unravel_index(node, self._shape))]
-            shown = "NaN" if flat[node] != flat[node] else flat[node]
-            hint = "; write -1 as 0, also with spins=True" if flat[node] == -1 else ""
-            raise ValueError(
-                f"{self._name} must hold only 0 and 1, but has {shown} at {place}{hint}"
-            )
+        if _packing.convert(as_input(_compilable(flat)), bits):
+            return bits, None
+        gaps = np.isnan(flat)
+        if (is_bad := (flat != bits) & ~gaps).any():
+            hint = "; write -1 as 0, also with spins=True" if flat[is_bad][0] == -1 else ""
+            raise self._bad_value(index, is_bad, flat[is_bad][0], hint)
+        return bits, gaps.view(np.uint8)
+
+    def picks(self, index: int) -> Bits:
+        """As a mask, which has no gaps."""
+        bits, gaps = self.read(index)
+        if gaps is not None:
+            hint = "; it must say of every node whether it is scored"
+            raise self._bad_value(index, gaps, "NaN or a masked value", hint)
         return bits
 
-    def pack(self, frames: slice, words: Words, team: int) -> None:
-        if not self._pack_at_once(frames, words, team):
-            words[:] = 0
-            for number, index in enumerate(range(frames.start, frames.stop)):
-                _packing.add_frame(self.bits(index), number, words)
+    def _bad_value(self, index: int, is_bad: NDArray[Any], shown: object, hint: str) -> ValueError:
+        node = np.unravel_index(is_bad.argmax(), self._shape)
+        place = [index] * self._is_batch + [*map(int, node)]
+        return ValueError(f"{self._name} must hold only 0 and 1, but has {shown} at {place}{hint}")
 
-    def _pack_at_once(self, frames: slice, words: Words, team: int) -> bool:
-        """False for an unusual type or layout, and for a bad value."""
+    def pack(self, frames: slice, words: Words, team: int) -> bool:
+        """False for an unusual type or layout, and for a gap or a bad value."""
         array = self._array
-        if array.dtype not in _COMPILED_TYPES:
+        if array.dtype not in _COMPILED_TYPES or isinstance(array, np.ma.MaskedArray):
             return False
         if self._is_sparse:
             parts = array.indptr[frames.start : frames.stop + 1], array.indices, array.data
@@ -121,7 +146,7 @@ class _FrameArray:
         array = self._array
         if not self._is_sparse:
             flat: NDArray[Any] = (array[index] if self._is_batch else array).ravel()
-            return flat
+            return flat if type(flat) is np.ndarray else _dense(flat)
         # An entry may be stored more than once, and is then the sum.
         flat, own = np.zeros(self._nodes, array.dtype), slice(*array.indptr[index : index + 2])
         np.add.at(flat, array.indices[own], array.data[own])
@@ -160,23 +185,41 @@ def as_input(array: NDArray[Any]) -> NDArray[Any]:
     return read_only(array.view())
 
 
-def _as_array(values: Any, graph: Graph, name: str) -> Any:
-    if is_sparse(values):
+def as_frames(values: Any, graph: Graph, name: str) -> Any:
+    """An array, a sparse one or a masked one. In the first, what was missing is NaN."""
+    if is_sparse(values) or (np.ma.is_masked(values) and values.dtype != object):
         return values
-    items = values if isinstance(values, list | tuple) and len(values) else [values]
-    if isinstance(items[0], np.ndarray) and any(map(np.ma.is_masked, items)):
-        raise ValueError(f"{name} has masked values; fill them, and leave them out with `where`")
-    if not is_sparse(items[0]):
-        array = np.asarray(values)
-        try:  # A table of pandas' nullable types gives objects.
-            return array.astype(np.float64) if array.dtype == object else array
-        except (TypeError, ValueError):
-            raise ValueError(
-                f"{name} must hold only 0 and 1, but has NA or other objects"
-            ) from None
-    for shape in {item.shape for item in items}:
-        is_batch(shape, graph, name)
-    return sys.modules["scipy.sparse"].vstack([item.reshape(-1, graph._n_nodes) for item in items])
+    items = values if isinstance(values, list | tuple) else []
+    if items and is_sparse(items[0]):
+        for shape in {item.shape for item in items}:
+            is_batch(shape, graph, name)
+        rows = [item.reshape(-1, graph._n_nodes) for item in items]
+        return sys.modules["scipy.sparse"].vstack(rows)
+    array = _dense(values)
+    try:
+        return array.astype(np.float64) if array.dtype == object else array
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must hold only 0 and 1, but has other objects") from None
+
+
+def _dense(values: Any) -> NDArray[Any]:
+    """Lists go item by item, as NumPy would drop the masks of their arrays."""
+    if not isinstance(values, list | tuple):
+        is_plain = isinstance(values, np.ndarray) and values.dtype != object
+        if is_plain and not np.ma.is_masked(values):
+            return np.asarray(values)
+        return np.asarray(np.nan if is_missing(values) else find_missing(values)[0])
+    if _NUMBERS.issuperset(map(type, values)):
+        return np.array(values)
+    parts = list(map(_dense, values))
+    shape = max((part.shape for part in parts), key=len)
+    # None may stand for a whole frame.
+    return np.array(
+        [
+            np.full(shape, np.nan) if is_missing(v) else part
+            for v, part in zip(values, parts, strict=True)
+        ]
+    )
 
 
 def _compilable(flat: NDArray[Any]) -> NDArray[Any]:

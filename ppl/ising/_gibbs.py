@@ -23,6 +23,11 @@ class LogOdds(NamedTuple):
     # Those with no interaction, from which the first frame is drawn.
     alone: Array
 
+    def given(self, frame: Array) -> "LogOdds":
+        """With the nodes that are not NaN held at their values, by odds that are certain."""
+        certain = np.where(np.isnan(frame), 0.0, np.where(frame == 1, np.inf, -np.inf))
+        return LogOdds(self.fields + certain, self.couplings, self.alone + certain)
+
 
 def draw_frame(graph: Graph, odds: LogOdds, key: int, sweeps: int) -> NDArray[np.bool_]:
     y, at_once = np.zeros(graph.n_nodes, np.bool_), max(_VISITS // graph.n_nodes, 1)

@@ -9,7 +9,7 @@ from ppl import SMC, model, observe, sample
 from ppl.distributions import Normal
 from ppl.ising import Graph, _device
 from tests.ising.plain import KINDS, Case, ragged
-from tests.speed import slow_if
+from tests.speed import slow, slow_if
 
 OTHER, HOST = strict.Device("device1"), strict.Device("CPU_DEVICE")
 GRAPHS = [Graph.grid(4, 5), ragged(40, np.random.default_rng(0)), Graph.from_edges(3, [])]
@@ -67,6 +67,37 @@ def test_jax_differentiates_the_value_even_at_zero():
     )
 
 
+@slow
+def test_jax_keeps_nothing_from_a_trace_or_a_setting():
+    case = Case("tied", Graph.grid(2, 3), 1)
+    moved = [jnp.asarray(part) for part in (case.theta, case.y, case.x)]
+    with jax.checking_leaks():
+        jax.jit(lambda: case.field.log_pl(*moved))()
+    with jax.enable_x64(True):
+        case.field.log_pl(*moved)
+    expected = case.field.log_pl(case.theta, case.y, case.x)
+    assert float(case.field.log_pl(*moved)) == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("mode", ["inference", "hessian", "functionalize"])
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.filterwarnings("ignore:::torch")
+@slow
+def test_a_mode_of_torch_does_not_outlive_its_call(kind, mode):
+    torch = pytest.importorskip("torch")
+    case = Case(kind, Graph.grid(2, 3), 2)
+    theta, y, x = map(torch.tensor, (case.theta, case.y, case.x))
+
+    def value(theta):
+        return case.field.log_pl(theta, y, x)
+
+    (torch.inference_mode() if mode == "inference" else getattr(torch.func, mode))(value)(theta)
+    expected = case.field.value_and_grad(case.theta, case.y, case.x)[1]
+    np.testing.assert_allclose(torch.func.grad(value)(theta), expected, atol=1e-10)
+    value(theta.requires_grad_()).backward()
+    np.testing.assert_allclose(theta.grad, expected, atol=1e-10)
+
+
 def test_extreme_log_odds_plain_arguments_and_an_adjusted_model():
     case = Case("tied", Graph.grid(12, 12), 4)
     for field in (case.field, case.field.adjusted(case.y, case.x)):
@@ -112,7 +143,7 @@ def test_a_model_observes_frames_on_a_device():
         (sparse.csr_array, "y is a scipy array on the host"),
         (jnp.asarray, "one library"),
         (lambda y: there(2 * y), "only 0 and 1"),
-        (lambda y: there(np.nan * y), "NaN"),
+        (lambda y: there(np.where(y, np.nan, 2)), "only 0 and 1"),
         (lambda y: there(y.T), "transposed"),
     ],
 )

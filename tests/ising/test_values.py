@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy.sparse import csr_array
 from scipy.special import expit
 
-from ppl import SMC, ModelError, model, observe
+from ppl import SMC, model, observe
 from ppl.ising import Autologistic, ConditionalIsing, Graph
 from tests.ising.plain import plain_conditional, plain_log_pl
 
@@ -113,9 +113,12 @@ TIED, OWN, FRAME = (
         (lambda: TIED.log_pl((0, 0), np.zeros(5)), r"shape \(5,\), but .* \(2, 3\) or \(6,\)"),
         (lambda: TIED.log_pl((0, 0), FRAME.T), "transposed"),
         (lambda: TIED.log_pl((0, 0), 2 * FRAME), r"only 0 and 1, but has 2.0 at \[0, 0\]"),
-        (lambda: TIED.log_pl((0, 0), [FRAME, FRAME * np.nan]), r"NaN at \[1, 0, 0\]"),
+        (lambda: TIED.log_pl((0, 0), [FRAME, FRAME + np.inf]), r"inf at \[1, 0, 0\]"),
+        (lambda: TIED.log_pl((0, 0), [np.nan, 2, 0, 0, 0, 0]), r"2.0 at \[1\]"),
+        (lambda: TIED.log_pl((0, 0), [None, {}, 0, 0, 0, 0]), "other objects"),
+        (lambda: TIED.log_pl((0, 0), FRAME, where=FRAME * np.nan), "`where` .* NaN"),
         (lambda: TIED.log_pl((0, 0), np.full(6, 256, np.int16)), "256"),
-        (lambda: TIED.log_pl((0, 0), np.ma.masked_equal(FRAME, 1)), "masked"),
+        (lambda: TIED.log_pl((0, 0), FRAME, where=np.ma.masked_equal(FRAME, 1)), "masked"),
         (lambda: TIED.log_pl((0, 0), FRAME, where=[0, 3]), "`where` has shape"),
         (lambda: TIED.log_pl((0, 0, 0), FRAME), r"theta must have shape \(2,\)"),
         (lambda: TIED.log_pl((np.nan, 0), FRAME), "NaN"),
@@ -130,7 +133,7 @@ TIED, OWN, FRAME = (
         (lambda: TIED.log_pl((0, 0), 2 * FRAME - 1), "write -1 as 0"),
         (lambda: TIED.log_pl((0, 0), csr_array(np.diag([1, 1, 2, 0, 0, 0]))), r"2 at \[2, 2\]"),
         (lambda: TIED.log_pl((0, 0), csr_array(([1, 1], [4, 4], [0, 0, 2]), (2, 6))), "has 2"),
-        (lambda: TIED.log_pl((0, 0), [FRAME, np.ma.masked_equal(FRAME, 1)]), "masked"),
+        (lambda: TIED.fit(FRAME * np.nan), "every node is a gap"),
         (lambda: TIED.log_pl((0, 0), [FRAME] * 3, where=[FRAME] * 2), "2 masks for 3 frames"),
         (lambda: TIED.log_pl((0, 0), FRAME, [1.0]), "takes no x"),
         (lambda: TIED.log_pl((0, 0), FRAME, offset=FRAME.T), "offset must be"),
@@ -159,5 +162,5 @@ def test_a_bad_frame_in_a_model_names_the_step():
 
     with pytest.raises(ValueError, match=r"only 0 and 1.*\n  at step 1"):
         SMC(survey([FRAME, 2 * FRAME]), particles=2).run()
-    with pytest.raises(ModelError, match="`where`"):
-        SMC(survey([np.where(FRAME, np.nan, 0)]), particles=2).run()
+    with pytest.raises(ValueError, match=r"only 0 and 1.*\n  at step 0"):
+        SMC(survey([np.where(FRAME, np.nan, 2)]), particles=2).run()
