@@ -1,6 +1,7 @@
 """A result as ArviZ wants it: draws of equal weight, by chain."""
 
 import contextlib
+import math
 import os
 import secrets
 import warnings
@@ -13,7 +14,6 @@ from numpy.typing import NDArray
 
 from ppl.accumulators import Name, stack_sites
 from ppl.errors import DiagnosticWarning, _warn
-from ppl.numerics import Array
 from ppl.particles import Paths, Slots
 from ppl.results._dataframe import require_room, unused
 from ppl.results._extras import require
@@ -21,12 +21,15 @@ from ppl.results._origin import Origin
 from ppl.results._pointwise import NotPointwise, pointwise
 from ppl.results._prediction import PredictedPaths
 from ppl.results._sites import Element, SiteView
+from ppl.results._thinning import equal_draws
 
-_USUAL_DRAWS = 4000
 _AXES = ("chain", "draw")
+_RESERVED = {*_AXES, "", ".", ".."}
+_Arrays = dict[Name, NDArray[Any]]
 
 
 class Variable(NamedTuple):
+    # In the export, all but `chain` and `draw` get the variable's name in front.
     axes: tuple[str, ...]
     values: NDArray[Any]
     # For the axes that are not simply numbered from 0.
@@ -36,35 +39,33 @@ class Variable(NamedTuple):
 Groups = dict[str, dict[str, Variable]]
 
 
-def equal_draws(weights: Array, chains: int | None, draws: int | None) -> Slots:
-    """The rows that stand for the sample, as `[chain, draw]`.
-
-    Particles are resampled at evenly spaced levels and stay in order. Copies and relatives are then
-    neighbours, which ArviZ sees as autocorrelation and takes off its effective sample size.
-    """
-    if chains:
-        length = len(weights) // chains
-        if draws is not None and draws > length:
-            raise ValueError(f"draws must be at most the {length:,} of a chain, got {draws:,}")
-        kept = np.arange(draws or length) * length // (draws or length)
-        return np.arange(chains)[:, None] * length + kept
-    draws, totals = draws or min(len(weights), _USUAL_DRAWS), np.cumsum(weights)
-    levels = (np.arange(draws) + 0.5) / draws * totals[-1]
-    return np.asarray(np.searchsorted(totals, levels)).reshape(1, draws)
+def rows_to_export(sites: SiteView, chains: int | None, draws: int | None) -> Slots:
+    """As `[chain, draw]`. A whole forecast has the chains of its fit."""
+    if isinstance(sites.paths, PredictedPaths) and draws is None:
+        chains = sites.paths.chains
+    return equal_draws(sites.weights, chains, draws)
 
 
 def site_groups(sites: SiteView, families: Mapping[str, list[Name]], slots: Slots) -> Groups:
-    """A forecast's observations are apart from its other sites."""
+    """A forecast's observations are apart from its other sites, and laid out as data points."""
     everything = [site for family in families.values() for site in family]
     require_room(sites, everything, slots.size, "pass fewer names or draws")
-    observed = sites.paths.observed if isinstance(sites.paths, PredictedPaths) else ()
-    groups: Groups = {"posterior": {}}
+    paths = sites.paths
+    groups: Groups = {"posterior": {}, "posterior_predictive": {}}
     for base, family in families.items():
-        group = groups.setdefault("posterior" + "_predictive" * (family[0] in observed), {})
-        for label, array in _arrays(sites, base, family, slots.ravel()).items():
-            name = _variable_name(label, group)
-            axes = (*_AXES, *(f"{name}_dim_{axis}" for axis in range(array.ndim - 1)))
-            group[name] = Variable(axes, array.reshape(slots.shape + array.shape[1:]), {})
+        is_observed = isinstance(paths, PredictedPaths) and family[0] in paths.observed
+        group = groups["posterior" + "_predictive" * is_observed]
+        arrays = {
+            site: paths.column(site).select(slots.ravel(), len(sites.weights)).spread(slots.size)
+            for site in reversed(family)
+        }
+        if is_observed and (points := _predicted_points(paths, base, arrays, slots)):
+            group[unused(base, group)] = points
+            continue
+        for label, array in _stacked(paths, base, arrays):
+            axes = (*_AXES, *(f"dim_{axis}" for axis in range(array.ndim - 1)))
+            values = array.reshape(slots.shape + array.shape[1:])
+            group[unused(label, group)] = Variable(axes, values, {})
     return groups
 
 
@@ -75,16 +76,12 @@ def point_groups(origin: Origin, paths: Paths, slots: Slots, steps: int) -> Grou
         advice = "Pass log_likelihood=False to accept that"
         _warn(f"the pointwise log likelihood is left out: {reason}. {advice}", DiagnosticWarning)
         return {}
-    likelihood: dict[str, Variable] = {}
-    data = {}
+    likelihood, data = {}, {}
     for base, own in points.items():
-        name = _variable_name(base, likelihood)
-        labels = {(axis := f"{name}_point"): _labels(own.indices)}
         table = own.log_likelihood.reshape(*slots.shape, -1)
-        likelihood[name] = Variable((*_AXES, axis), table, labels)
+        likelihood[base] = _as_points(_AXES, table, own.indices)
         if own.values is not None:
-            rest = (f"{name}_part_{number}" for number in range(own.values.ndim - 1))
-            data[name] = Variable((axis, *rest), own.values, labels)
+            data[base] = _as_points((), own.values, own.indices)
     return {"log_likelihood": likelihood, "observed_data": data}
 
 
@@ -93,12 +90,18 @@ def data_tree(groups: Groups, attributes: dict[str, Any]) -> Any:
 
     datasets = {"/": xarray.Dataset(attrs=attributes)}
     for group, variables in groups.items():
-        arrays = {}
-        for name, (axes, values, labels) in variables.items():
-            numbers = dict(zip(axes, map(np.arange, values.shape), strict=True))
+        # The observations have one set of names in all their groups.
+        peers = groups["log_likelihood"] if group == "observed_data" else variables
+        names, arrays = _variable_names(peers), {}
+        taken = set(names.values())
+        for label, (axes, values, labels) in variables.items():
+            name, coordinates = names[label], {}
+            for axis, length in zip(axes, values.shape, strict=True):
+                dimension = axis if axis in _AXES else unused(f"{name}_{axis}", taken)
+                coordinates[dimension] = labels.get(axis, np.arange(length))
             # netCDF has no bool, and ArviZ cannot summarise one.
             values = values.astype(np.int64) if values.dtype == bool else values
-            arrays[name] = xarray.DataArray(values, numbers | labels, axes)
+            arrays[name] = xarray.DataArray(values, coordinates, list(coordinates))
         if arrays:
             datasets[group] = xarray.Dataset(arrays, attrs=attributes)
     return xarray.DataTree.from_dict(datasets)
@@ -136,22 +139,42 @@ def write_netcdf(tree: Any, target: Path) -> None:
         partial.unlink(missing_ok=True)
 
 
-def _arrays(sites: SiteView, base: str, family: list[Name], rows: Slots) -> dict[str, NDArray[Any]]:
+def _stacked(paths: Paths, base: str, arrays: _Arrays) -> list[tuple[str, NDArray[Any]]]:
     """One for the family; or for each site, if they make no array or only some were asked for."""
-    size = len(sites.weights)
-    arrays = {
-        site: sites.paths.column(site).select(rows, size).spread(len(rows))
-        for site in reversed(family)
-    }
-    if family != [base] and len(family) == len(sites.paths.names(base)):
+    if list(arrays) != [base] and len(arrays) == len(paths.names(base)):
         with contextlib.suppress(ValueError):
-            return {base: stack_sites(arrays, 1)}
-    return {Element(site).label: arrays[site] for site in family}
+            return [(base, stack_sites(arrays, 1))]
+    return [(Element(site).label, array) for site, array in reversed(arrays.items())]
 
 
-def _variable_name(label: str, taken: Collection[str]) -> str:
-    """In netCDF a slash separates groups."""
-    return unused(label.replace("/", "."), {*taken, *_AXES})
+def _predicted_points(paths: Any, base: str, arrays: _Arrays, slots: Slots) -> Variable | None:
+    """As the fit's `observed_data` has them. None if the points differ in shape."""
+    family, indices, tables = list(paths.names(base)), [], []
+    for site in filter(arrays.__contains__, family):
+        shape, array = paths.point_shape(site), arrays[site]
+        # Only a forecast numbers a lone observation that has no name.
+        own = () if family == [("observed", 0)] else Element(site).indices
+        indices += [own + point for point in np.ndindex(shape)]
+        tables.append(array.reshape(*slots.shape, math.prod(shape), *array.shape[1 + len(shape) :]))
+    if len({table.shape[3:] for table in tables}) > 1:
+        return None
+    return _as_points(_AXES, np.concatenate(tables, axis=2), indices)
+
+
+def _as_points(
+    first: tuple[str, ...], values: NDArray[Any], indices: list[tuple[int, ...]]
+) -> Variable:
+    parts = (f"part_{number}" for number in range(values.ndim - len(first) - 1))
+    return Variable((*first, "point", *parts), values, {"point": _labels(indices)})
+
+
+def _variable_names(labels: Collection[str]) -> dict[str, str]:
+    """Only those change that must. In netCDF, slashes and lone dots make the path of a group."""
+    names = {label: label for label in labels}
+    for label in labels:
+        if "/" in label or label in _RESERVED:
+            names[label] = unused(label.replace("/", "."), {*names.values(), *_RESERVED})
+    return names
 
 
 def _labels(indices: list[tuple[int, ...]]) -> list[Any]:

@@ -134,10 +134,10 @@ def _steps_of(task: ModelTask) -> Iterator[_Observation]:
         if site is None:
             yield _Observation(name, False, None, np.nan)
         else:
-            yield _Observation(name, site.dist is None, site.value, _terms_of(site))
+            yield _Observation(name, site.dist is None, site.value, terms_of(site))
 
 
-def _terms_of(site: Site) -> float | Array:
+def terms_of(site: Site) -> float | Array:
     if site.dist is None or not isinstance(site.value, np.ndarray | tuple):
         return site.log_prob
     with np.errstate(all="ignore"):

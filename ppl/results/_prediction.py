@@ -3,19 +3,55 @@
 import collections
 import functools
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from ppl.accumulators import Chain, Name, base_of, canonical_name, format_name
+from ppl.accumulators import Accumulator, Chain, Name, Site, base_of, canonical_name, format_name
 from ppl.errors import DiagnosticWarning, ModelError, _warn
 from ppl.modeling import Given, Model, Purpose, Run
 from ppl.numerics import Array, derive_key
-from ppl.particles import Paths, SiteColumn, TracedPaths, columns_of, values_by_slot
+from ppl.particles import Paths, SiteColumn, Slots, TracedPaths, columns_of, values_by_slot
+from ppl.results._pointwise import terms_of
+from ppl.results._thinning import equal_draws
+
+# From so many draws on, a forecast takes the rows that the fit's export has, as `loo_pit` pairs
+# the two. Fewer are drawn at random, so that each seed shows other ones.
+_LEAST_PAIRED = 100
+
+
+class _PointShapes(Accumulator):
+    """How the observed arrays divide into data points. All the runs share it."""
+
+    name = "ppl.point_shapes"
+
+    def __init__(self) -> None:
+        # By the name without indices, and the shape of the value.
+        self.shapes: dict[tuple[str, tuple[int, ...]], tuple[int, ...]] = {}
+
+    def on_observe(self, site: Site) -> Self:
+        if site.dist is not None and isinstance(site.value, np.ndarray):
+            key = base_of(site.name or "observed"), site.value.shape
+            if key not in self.shapes:
+                self.shapes[key] = np.shape(terms_of(site))
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
 
 class PredictedPaths(TracedPaths):
     """The observations are sites too: an unnamed or repeated one gets its number as an index."""
+
+    def __init__(self, runs: Sequence[Run], points: _PointShapes, chains: int | None) -> None:
+        """The runs come from the draws of that many `chains`, one chain after the other."""
+        super().__init__(runs)
+        self._points, self.chains = points, chains
+
+    def point_shape(self, name: Name) -> tuple[int, ...]:
+        """The leading axes of an observation's value, along which its data points lie."""
+        shape = self.observed[name].values.shape[1:]
+        return self._points.shapes.get((base_of(name), shape), shape)
 
     @functools.cached_property
     def observed(self) -> dict[Name, SiteColumn]:
@@ -32,14 +68,13 @@ class PredictedPaths(TracedPaths):
 
 
 def predict(
-    model: Model[Any], fitted: Paths, weights: Array, draws: int, key: int
+    model: Model[Any], fitted: Paths, weights: Array, chains: int | None, draws: int, key: int
 ) -> PredictedPaths:
-    generator = np.random.default_rng(derive_key(key, "posterior draws"))
-    parents = generator.choice(len(weights), draws, p=weights)
-    start = model._start(Purpose.PREDICT, key, ())
+    rows, points = _parents(weights, chains, draws, key), _PointShapes()
+    parents, start = rows.ravel().tolist(), model._start(Purpose.PREDICT, key, [points])
     given = {
         slot: Given(values, "predict", model.__name__, exact=True)
-        for slot, values in values_by_slot(fitted, parents.tolist()).items()
+        for slot, values in values_by_slot(fitted, parents).items()
     }
     runs: list[Run] = []
     for slot, parent in enumerate(parents):
@@ -49,7 +84,7 @@ def predict(
             collections.deque(task, maxlen=0)
         runs.append(task._attachment)
     runs[0].common.close(missing=0)
-    paths = PredictedPaths(runs)
+    paths = PredictedPaths(runs, points, chains and len(rows))
     if paths.observations > fitted.observations:
         _warn(
             f"the model has {paths.observations - fitted.observations} more observations or "
@@ -64,6 +99,16 @@ def predict(
             DiagnosticWarning,
         )
     return paths
+
+
+def _parents(weights: Array, chains: int | None, draws: int, key: int) -> Slots:
+    """As `[chain, draw]`."""
+    if draws < _LEAST_PAIRED:
+        generator = np.random.default_rng(derive_key(key, "posterior draws"))
+        return generator.choice(len(weights), (1, draws), p=weights)
+    if chains and draws <= len(weights) and not draws % chains:
+        return equal_draws(weights, chains, draws // chains)
+    return equal_draws(weights, None, draws)
 
 
 def _named(rows: Sequence[tuple[Any, ...]]) -> list[tuple[Name, Any]]:

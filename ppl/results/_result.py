@@ -198,7 +198,9 @@ class Result:
                 "with history=False there are no paths to forecast from; feed missing values to a "
                 "copy of the sampler, as in sampler.copy().feed([None] * 14)"
             )
-        paths = predict(require_model(model), self._paths, self.weights, draws, key_from_seed(seed))
+        paths = predict(
+            require_model(model), self._paths, self.weights, self.chains, draws, key_from_seed(seed)
+        )
         return Result(paths, np.full(draws, 1 / draws), "tasks", Origin(Kind.FORECAST))
 
     def __repr__(self) -> str:
@@ -258,7 +260,7 @@ class Result:
         draws = None if draws is None else check_count("draws", draws, MOST_PARTICLES)
         wants_points = check_flag("log_likelihood", log_likelihood)
         families = self._sites.numeric(names)
-        slots = _arviz.equal_draws(self.weights, self.chains, draws)
+        slots = _arviz.rows_to_export(self._sites, self.chains, draws)
         groups = _arviz.site_groups(self._sites, families, slots)
         self._warn_of_collapse([site for family in families.values() for site in family])
         if wants_points and self._origin.kind is not Kind.FORECAST:
