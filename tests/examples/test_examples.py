@@ -111,6 +111,50 @@ def test_the_simulated_survey_recovers_its_true_values(run_example):
         assert abs(mean - truth) < 4 * spread < 0.5
 
 
+RATES = ["1997-01-02,0.50", "1997-01-03,0.55", "1997-01-06,0.44"]
+SPACED = ["Jul.Day YYYY/MM/DD Wdy GBP/USD", "1 1997/01/02 Thu 0.5", "2 1997/01/03 Fri 0.55"]
+SPACED += ["5 1997/01/06 Mon 0.44"]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["Date,Rate", *RATES[::-1]],
+        ["Rates of 1997", "", "date,close", *RATES, ",", "Average,0.4967", "Source: a bank, 2015"],
+        ["Exchange rates", *SPACED, "Downloaded in March 2015", "(C) 2015 by a bank"],
+        ["rate;volume;date", "0,55;7;1997-01-03", "0,5;8;1997-01-02", '"0,44";9;19970106'],
+    ],
+)
+def test_rates_are_read_by_column_and_sorted_by_date(lines, tmp_path):
+    (tmp_path / "rates").write_text("\r\n".join(lines), "utf-8-sig")
+    assert volatility.read_returns(tmp_path / "rates") == pytest.approx(100 * np.log([1.1, 0.8]))
+
+
+@pytest.mark.parametrize(
+    ("lines", "words"),
+    [
+        (RATES, "no line is a header"),
+        (["date,rate,close", *RATES], "several of rate, close"),
+        (["date,rate", *RATES, "07/01/1997,0.5"], "line 5: the date must be"),
+        (["date,rate", *RATES, "1997-01-07,n/a"], "line 5: the rate must be"),
+        (["date,rate", *RATES, "1997-01-07,0,5"], "line 5 does not have one cell"),
+        (["date,rate", *RATES, RATES[0]], "line 5: 1997-01-02 is also on line 2"),
+        (["date,rate", RATES[0], "holiday", *RATES[1:]], "line 3 lies among the rates"),
+        ([*SPACED, "Fetched 2015/03/01 at 14"], "jumps from 0.44 on line 4 to 14 on line 5"),
+        (["date,rate", RATES[0]], "fewer than two"),
+    ],
+)
+def test_unreadable_rates_name_the_line(lines, words, tmp_path):
+    (tmp_path / "rates").write_text("\n".join(lines))
+    with pytest.raises(ValueError, match=words):
+        volatility.read_returns(tmp_path / "rates")
+
+
+def test_the_column_of_the_rates_may_be_named(tmp_path):
+    (tmp_path / "rates").write_text("date,close,Adj Close\n1997-01-02,1,1\n1997-01-03,1,2")
+    assert volatility.read_returns(tmp_path / "rates", "adj close") == pytest.approx([69.3147])
+
+
 @slow
 def test_gbp_usd(data_file):
     y = volatility.read_returns(data_file("gbp_usd_1997_1999.txt"))
