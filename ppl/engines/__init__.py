@@ -13,3 +13,4 @@ from ppl.engines._engine import (
     describe_error,
     follow,
 )
+from ppl.engines._replay import require_densities

@@ -22,7 +22,12 @@ def replay(population: Population, past: Past, supply: Callable[[Generation], ob
             with np.errstate(all="ignore"):
                 totals += step.log_prior + step.log_likelihood
     supply(Generation(past.ancestry.end, len(population), None))
-    known = np.isfinite(past.log_joint)
+    require_densities(totals, past.log_joint)
+
+
+def require_densities(found: Array, saved: Array) -> None:
+    """Raises `Misfit`. A saved log density that is not finite is not checked."""
+    known = np.isfinite(saved)
     # Another engine, or another processor, may round otherwise.
-    if not np.allclose(totals[known], past.log_joint[known], 1e-8, 1e-6):
+    if not np.allclose(found[known], saved[known], 1e-8, 1e-6):
         raise Misfit("the saved draws have another density than they had")

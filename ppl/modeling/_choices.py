@@ -113,6 +113,12 @@ class Choices:
         chosen = np.arange(self.size) + self.size * is_replaced
         return side_by_side([self, others]).select(chosen)
 
+    def log_density(self) -> Array:
+        """Of each run's draws, under what they were drawn from."""
+        totals = (np.nansum(family.log_density, axis=0) for family in self.families.values())
+        with np.errstate(all="ignore"):
+            return sum(totals, np.zeros(self.size))
+
     def has_same_sites(self, others: "Choices") -> NDArray[np.bool_]:
         same = np.ones(self.size, np.bool_)
         for _, (own, other) in aligned([self, others]):

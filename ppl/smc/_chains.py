@@ -40,6 +40,12 @@ def _write_draws(draws: list[Choices], codec: Codec) -> Any:
     return write_choices(side_by_side(draws), codec) if draws else None
 
 
+def _log_joint_of_path(chain: "MarkovChain") -> float:
+    """With no sites but the parameters, the filter's estimate is exact."""
+    is_exact = chain.path.has_same_sites(chain.parameters.sites).all()
+    return chain.log_evidence if is_exact else math.nan
+
+
 @dataclass
 class MarkovChain:
     """Its random numbers are its own, so it does not depend on the other chains."""
@@ -52,16 +58,16 @@ class MarkovChain:
     vector: Annotated[
         Array, Saved(lambda k: k["parameters"].real.size + k["parameters"].whole.size)
     ]
-    path: Annotated[Choices, Saved(1)]
+    path: Annotated[Choices, Saved(1, log_joint=_log_joint_of_path)]
     # For PMMH: the estimate that the state was accepted with, and the rejections since.
     log_evidence: float = -math.inf
     rejections: int = 0
     # After warm-up.
     accepted: int = 0
     proposed: int = 0
-    draws: Annotated[list[Choices], Saved(read=_read_draws, write=_write_draws)] = field(
-        default_factory=list
-    )
+    draws: Annotated[
+        list[Choices], Saved(read=_read_draws, write=_write_draws, log_joint=lambda _: math.nan)
+    ] = field(default_factory=list)
 
     def take(self, path: Choices) -> None:
         self.path, self.parameters = path, self.parameters.seen_in(path)

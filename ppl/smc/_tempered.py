@@ -25,7 +25,7 @@ MOST_TEMPERATURES = 100_000
 class TemperedState(SamplerState):
     """The particles are drawn in the first step."""
 
-    draws: Choices
+    draws: Annotated[Choices, Saved(log_joint=lambda s: s.draws.log_density() + s.log_weights)]
     log_weights: Annotated[Array, Saved("particles")]
     ess: list[float]
     increments: Annotated[list[float], Saved(lambda known: len(known["ess"]))]
