@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,6 +75,17 @@ def read_record(kind: Any, section: Section, known: ReadContext, **unsaved: Any)
         values[name] = saved.read(section, key, known) if saved.read else _read(own, entry)
         section.require(key, saved.holds is None or saved.holds(values[name]))
     return kind(**values, **unsaved)
+
+
+def saved_fields(record: Any) -> Iterator[tuple[Any, _SavedField]]:
+    """Each with its owner, in `record` and in the records that it holds."""
+    for field in _fields(record.__class__):
+        yield record, field
+        value = getattr(record, field.name)
+        if field.kind not in _FORMATS and not field.saved.write:
+            for part in value if type(value) is list else [value]:
+                if dataclasses.is_dataclass(part) and not hasattr(part, "document"):
+                    yield from saved_fields(part)
 
 
 @functools.cache

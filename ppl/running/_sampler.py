@@ -1,6 +1,7 @@
 """What all samplers have in common: their options, their engine, running and saving."""
 
 import abc
+import contextlib
 import os
 import secrets
 from dataclasses import replace
@@ -20,6 +21,7 @@ from ppl.running._documents import document_of, read_record
 from ppl.running._remote import RemoteRun
 from ppl.running._state import bookmarked, copied, restored
 from ppl.running._stepping import S, Stepper
+from ppl.running._trials import Trial, check_trial, trial_of
 from ppl.running._workers import Workers, require_executor
 from ppl.storage import Codec, Misfit, ReadContext, Section, archive, identity
 
@@ -46,6 +48,8 @@ class Sampler(Stepper[S]):
 
     _loading: Loading | None = None
     _identity: dict[str, Any] | None = None
+    # The last one saved or loaded. It serves again if a stream has no items left to make one of.
+    _trial: Trial | None = None
     _takes_streams: ClassVar[bool] = False
     # Whether it steers particles to values. A program that can take those is a little slower.
     _makes_offers: ClassVar[bool] = True
@@ -148,8 +152,9 @@ class Sampler(Stepper[S]):
                 "accumulators": identity.plugin_identities(self._plugins),
                 "model": self._identity | {"constants": constants},
                 "key": self._key,
-                **self._progress(Codec(inventory)),
+                **self._progress(codec := Codec(inventory)),
             }
+            document["trial"] = None if document["state"] is None else self._trial_document(codec)
         archive.write(target, self._run_id, document)
 
     def __copy__(self) -> Self:
@@ -245,6 +250,14 @@ class Sampler(Stepper[S]):
             "state": document_of(state, codec),
         }
 
+    def _trial_document(self, codec: Codec) -> dict[str, Any] | None:
+        # Whatever the model makes of runs that the sampler never asked for, the save must go on.
+        with contextlib.suppress(Exception):
+            trial = trial_of(self._intact(), self._key)
+            self._trial = trial if self._has_history else trial or self._trial
+            return None if self._trial is None else document_of(self._trial, codec)
+        return None
+
     def _resume(self, document: Section, codec: Codec) -> None:
         """From what `_progress` gave."""
         if not document.has("state"):
@@ -272,5 +285,8 @@ class Sampler(Stepper[S]):
         position = document.count("position")
         known, section = ReadContext(given, {"steps": position}), document["state"]
         state: S = read_record(self._state_type, section, known, engine=engine, position=position)
+        if document.has("trial"):
+            self._trial = read_record(Trial, document["trial"], known)
+        check_trial(state, self._trial if document.has("trial") else None)
         self._after_load(state)
         return state

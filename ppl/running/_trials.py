@@ -1,0 +1,153 @@
+"""A few runs in a save file, which the model must score as it did.
+
+That finds the edits that no digest can see. Particles with history need none, since loading them
+is a replay of their draws.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
+
+import numpy as np
+
+from ppl.engines import Engine, Order, Runs, require_densities
+from ppl.modeling import (
+    Choices,
+    Data,
+    Fed,
+    Inventory,
+    Offer,
+    Offers,
+    aligned,
+    current,
+    reading,
+    side_by_side,
+)
+from ppl.numerics import Array
+from ppl.particles import Population
+from ppl.running._documents import saved_fields
+from ppl.running._state import SamplerState
+from ppl.storage import Misfit, ReadContext, Saved, Section, constants_of
+
+_MOST_RUNS = 16
+# Of runs from the prior. The last two are for a file with no history, which must stay small.
+_PRIOR_RUNS, _MOST_STEPS, _MOST_ITEMS = 4, 32, 4
+
+
+def _read_items(section: Section, key: str, known: ReadContext) -> list[Any]:
+    return [Data().freeze(item) for item in known["codec"].unpack_list(section, key)]
+
+
+@dataclass(frozen=True)
+class PriorRuns:
+    """For a state that holds no draws of whole runs. The `items` stand for the stream."""
+
+    size: Annotated[int, Saved(least=1, most=1000)]
+    steps: int
+    draws: Annotated[Choices, Saved("size")]
+    items: Annotated[list[Any], Saved(read=_read_items, write=lambda x, c: c.pack_list(x))]
+
+
+@dataclass(frozen=True)
+class Trial:
+    # None for runs of the state's own, which are evenly spaced among those that it holds.
+    prior: PriorRuns | None
+    log_joint: Annotated[Array, Saved(None, holds=lambda logs: 0 < len(logs) <= 1000)]
+
+
+def trial_of(state: SamplerState, key: int) -> Trial | None:
+    """None if the state holds enough by itself, or if no run gets through."""
+    engine = state.engine
+    with _looking_on(engine):
+        if own := _own_runs(state, _MOST_RUNS):
+            draws, known = own
+            if (is_known := np.isfinite(known)).all():
+                return None
+            return Trial(None, np.where(is_known, known, _log_joint(_scored(engine, draws))))
+        if engine.setup.plan.forgets:
+            # These runs are tasks, which see a constant as it is now, and not as it was compiled.
+            setup = engine.setup
+            is_stale = engine.fallback and setup.constants != constants_of(Inventory(setup.model))
+            return None if is_stale else _from_prior(engine, key, min(state.position, _MOST_STEPS))
+        is_replayed = any(field.kind is Population for _, field in saved_fields(state))
+        return None if is_replayed else _from_prior(engine, key, state.position)
+
+
+def check_trial(state: SamplerState, trial: Trial | None) -> None:
+    """Raises `Misfit`. With no `trial`, it goes by the densities that the state holds."""
+    prior = trial.prior if trial else None
+    size = len(trial.log_joint) if trial else _MOST_RUNS
+    if not (own := (prior.draws, None) if prior else _own_runs(state, size)):
+        return
+    draws, log_joint = own[0], trial.log_joint if trial else own[1]
+    with _looking_on(state.engine):
+        runs = _scored(state.engine, draws, prior)
+        try:
+            _require_same(runs, draws, log_joint)
+        except Misfit:
+            # A model with random numbers of its own never gives the same twice, edited or not.
+            again = _log_joint(_scored(state.engine, draws, prior))
+            if np.array_equal(_log_joint(runs), again, equal_nan=True):
+                raise
+
+
+def _require_same(runs: Runs, draws: Choices, log_joint: Any) -> None:
+    require_densities(_log_joint(runs), log_joint)
+    for _, (now, then) in aligned([runs.choices, draws]):
+        require_densities(now.log_density, then.log_density)
+
+
+def _own_runs(state: SamplerState, most: int) -> tuple[Choices, Array] | None:
+    """Some of them, and the log joint of each where the state has it."""
+    parts = []
+    for record, field in saved_fields(state):
+        if field.saved.log_joint:
+            value, known = getattr(record, field.name), field.saved.log_joint(record)
+            parts += [(own, known) for own in (value if type(value) is list else [value])]
+    total, draws, logs = sum(choices.size for choices, _ in parts), [], []
+    chosen = np.arange(count := min(most, total)) * total // max(count, 1)
+    for choices, log_joint in parts:
+        if len(own := chosen[(chosen >= 0) & (chosen < choices.size)]):
+            draws.append(choices.select(own))
+            logs.append(np.broadcast_to(log_joint, choices.size)[own])
+        chosen -= choices.size
+    return (side_by_side(draws), np.concatenate(logs)) if draws else None
+
+
+def _from_prior(engine: Engine, key: int, steps: int) -> Trial | None:
+    items = current.fed.items[:_MOST_ITEMS] if current.fed else []
+    while steps and (items or not current.fed):
+        blank = PriorRuns(_PRIOR_RUNS, steps, Choices(_PRIOR_RUNS, {}), items)
+        # Offered once more, since a name that is used again has room for only one of its draws.
+        runs = _scored(engine, _scored(engine, blank.draws, blank, key).choices, blank)
+        if len(alive := np.flatnonzero(np.isfinite(logs := _log_joint(runs)))):
+            prior = PriorRuns(len(alive), steps, runs.choices.select(alive), items)
+            return Trial(prior, logs[alive])
+        steps //= 2
+    return None
+
+
+def _scored(engine: Engine, draws: Choices, prior: PriorRuns | None = None, key: int = 0) -> Runs:
+    order = Order(draws.size, key, Offers(Offer(draws), describes=True))
+    if prior is None:
+        return engine.run(order)
+    with reading(current.fed and replace(Fed().extended(prior.items), is_finished=True)):
+        runner = engine if engine.setup.plan.takes_offers else engine.fallback or engine
+        return runner.run(order._replace(most_steps=prior.steps))
+
+
+def _log_joint(runs: Runs) -> Array:
+    with np.errstate(all="ignore"):
+        return runs.log_base + runs.log_weight
+
+
+@contextlib.contextmanager
+def _looking_on(engine: Engine) -> Iterator[None]:
+    """The checks at the end of a run are left to the sampler's own runs."""
+    common = engine.setup.common
+    was_quiet, common.is_quiet = common.is_quiet, True
+    try:
+        yield
+    finally:
+        common.is_quiet = was_quiet
