@@ -123,7 +123,7 @@ class Data:
             return Table({name: self.freeze(value[name]) for name in value.columns})
         if is_foreign_column(value) or is_foreign_table(value):
             return self._foreign(value)
-        if type(value) in ATOMS or isinstance(value, type | FunctionType):
+        if type(value) in ATOMS or isinstance(value, type | FunctionType | np.ufunc):
             return value
         if isinstance(value, MethodType):
             return MethodType(value.__func__, self.freeze(value.__self__))

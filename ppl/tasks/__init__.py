@@ -27,3 +27,4 @@ from ppl.tasks._runtime import refusals, runtime_for
 from ppl.tasks._sharing import ATOMS, Shared, SharedObjects
 from ppl.tasks._task import TapedTask, consume
 from ppl.tasks._worker import current_task
+from ppl.tasks._writes import Scope, Write, only_appends, writes_in

@@ -1,5 +1,6 @@
 """Copies NumPy arrays so that views stay views of the same memory."""
 
+import weakref
 from typing import Any
 
 import numpy as np
@@ -7,22 +8,32 @@ from numpy.typing import NDArray
 
 from ppl.tasks._copy_errors import UncopyableError
 
+# The read-only arrays whose objects were found to need no copies, such as those of a model's data.
+_unchanging = weakref.WeakValueDictionary[int, Any]()
+
 
 def copy_array(copier: Any, array: Any) -> Any:
     owner = memory_owner(array)
     if not owner.flags.writeable and array.flags.writeable:
         raise UncopyableError("a writable view of a read-only array")
-    if not owner.flags.writeable or copier.memo.get(id(owner)) is owner:
+    if copier.memo.get(id(owner)) is owner:
+        return array
+    if not owner.flags.writeable and (not owner.dtype.hasobject or id(owner) in _unchanging):
         return array
     if owner is array:
         copier.array_bytes += array.nbytes
         twin = copier.memo[id(array)] = (
             array.copy() if isinstance(array, np.void) else np.ndarray.copy(array, "K")
         )
-        if array.dtype.hasobject and isinstance(array, np.ndarray):
-            _copy_elements(copier, np.asarray(twin))
+        if array.dtype.hasobject:
+            has_own = _copy_elements(copier, np.asarray(twin))
+            if not array.flags.writeable and not has_own:
+                copier.memo[id(array)] = _unchanging[id(array)] = array
+                return array
+            twin.setflags(write=array.flags.writeable)
     else:
-        twin_owner = copier.copy(owner)
+        if (twin_owner := copier.copy(owner)) is owner:
+            return array
         if not owner.flags.forc and twin_owner.strides != owner.strides:
             raise UncopyableError("a view of memory that NumPy does not own")
         try:
@@ -34,12 +45,16 @@ def copy_array(copier: Any, array: Any) -> Any:
     return twin
 
 
-def _copy_elements(copier: Any, array: Any) -> None:
+def _copy_elements(copier: Any, array: Any) -> bool:
+    """Whether any is another object now."""
+    has_own = False
     for name in array.dtype.names or ():
-        _copy_elements(copier, array[name])
+        has_own |= _copy_elements(copier, array[name])
     if array.dtype == object:
         for index in np.ndindex(array.shape):
-            array[index] = copier.copy(array[index])
+            if (twin := copier.copy(array[index])) is not array[index]:
+                array[index], has_own = twin, True
+    return has_own
 
 
 def memory_owner(array: NDArray[Any] | np.void) -> Any:
@@ -54,7 +69,8 @@ def memory_owner(array: NDArray[Any] | np.void) -> Any:
 
 def view_recipe(view: NDArray[Any] | np.void, owner: NDArray[Any]) -> tuple[Any, ...]:
     """The arguments, after the owner, with which `make_view` rebuilds `view`."""
-    array = np.frombuffer(view, view.dtype).reshape(()) if isinstance(view, np.void) else view
+    is_record = isinstance(view, np.void) and not view.dtype.hasobject
+    array = np.frombuffer(view, view.dtype).reshape(()) if is_record else np.asarray(view)
     offset = array.__array_interface__["data"][0] - owner.__array_interface__["data"][0]
     return type(view), offset, array.shape, array.strides, array.dtype, view.flags.writeable
 

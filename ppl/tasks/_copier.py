@@ -2,7 +2,6 @@
 
 import contextlib
 import contextvars
-import functools
 import operator
 import random
 import weakref
@@ -15,16 +14,23 @@ import numpy as np
 from ppl.errors import TaskError
 from ppl.tasks._arrays import copy_array
 from ppl.tasks._copy_errors import CopyError, NeedsReplayError, UncopyableError
+from ppl.tasks._hidden_state import callables_in, require_stateless, table_recipe
 from ppl.tasks._lowering.pipeline import Point
 from ppl.tasks._lowering.scope import CELLS, POINT, LoweringOptions
-from ppl.tasks._origins import MISSING, attribute, content_of, is_named_function, resolve
+from ppl.tasks._origins import MISSING, content_of, is_named_function, resolve
 from ppl.tasks._program import Frame, Program, delegate_of, programs_by_code
-from ppl.tasks._reducers import reduce
+from ppl.tasks._reducers import CACHE, reduce
 from ppl.tasks._runtime import refusals, runtime_for
 from ppl.tasks._sharing import ATOMS, SharedObjects, share, share_attributes
 
 RANGE_ITERATOR = type(iter(range(0)))
-_WEAK_CONTAINERS = (weakref.WeakKeyDictionary, weakref.WeakValueDictionary, weakref.WeakSet)
+_WEAK = (
+    *weakref.ProxyTypes,
+    weakref.ref,
+    weakref.WeakKeyDictionary,
+    weakref.WeakValueDictionary,
+    weakref.WeakSet,
+)
 
 
 class Copier:
@@ -43,6 +49,8 @@ class Copier:
     # Pairs of an exception and its twin; the ids of the generators whose globals are shared.
     _exceptions: Any = None
     _scanned: Any = ()
+    # Whether it has met a call, so that a replay could rebuild what it cannot copy.
+    _is_in_task = False
 
     def __init__(self, shared: dict[int, Any], inert: bool) -> None:
         self.shared, self.memo = shared, {**shared}
@@ -115,7 +123,7 @@ class Copier:
         cells: tuple[CellType, ...],
     ) -> Any:
         """The twin of a suspended call, from its live variables alone."""
-        point = program.points[number]
+        point, self._is_in_task = program.points[number], True
         if program.data_globals or point.delegate or point.parts:
             self._share_for(program, point, variables)
         unfilled: list[CellType] = []
@@ -234,19 +242,16 @@ class Copier:
 
     def _method(self, method: MethodType) -> MethodType:
         function, owner = method.__func__, method.__self__
-        of_class = (
-            isinstance(owner, type)
-            or attribute(type(owner), getattr(function, "__name__", "")) is not MISSING
+        name = getattr(function, "__name__", "")
+        of_class = isinstance(owner, type) or any(
+            vars(base).get(name) is function for base in type(owner).__mro__
         )
         return MethodType(function if of_class else self.copy(function), self.copy(owner))
 
-    def _cached_function(self, cached: Any) -> Any:
-        """A cache cannot be read. One that the task itself has made is rebuilt by a replay."""
-        code = getattr(cached.__wrapped__, "__code__", None)
-        maker = code and code.co_qualname.rpartition(".<locals>")[0]
-        if maker and any(p.code.co_qualname == maker for p in list(programs_by_code.values())):
-            raise NeedsReplayError(f"the cache of {cached.__qualname__} cannot be copied")
-        return cached
+    def _class(self, kind: type) -> type:
+        if "<locals>" in kind.__qualname__ and self._is_in_task:
+            require_stateless(kind)
+        return kind
 
     def _token(self, token: contextvars.Token[Any]) -> Any:
         """A token works in one context only, so the twin's context gets one of its own."""
@@ -264,26 +269,38 @@ class Copier:
         kind = type(value)
         if hasattr(kind, "_copy_with"):
             return value._copy_with(self)
-        if isinstance(value, type | np.dtype) or value is random._inst:
+        if isinstance(value, _WEAK):  # First, since a proxy passes for what it refers to.
+            raise UncopyableError(
+                _described(kind)
+            )  # Its twin would refer to the original's objects.
+        if isinstance(value, type):
+            return self._class(value)
+        if isinstance(value, np.dtype) or value is random._inst:
             return value
         if isinstance(value, np.ndarray):
             return copy_array(self, value)
         if isinstance(value, np.random.RandomState) and value is np.random.mtrand._rand:
             return value
-        described = f"a {kind.__module__}.{kind.__qualname__}"
-        if isinstance(value, _WEAK_CONTAINERS):
-            raise UncopyableError(described)  # Its twin would refer to the original's objects.
         try:
-            if hasattr(kind, "__deepcopy__"):
-                return value.__deepcopy__(self.memo)
+            if hasattr(kind, "__deepcopy__") and kind is not CACHE:
+                return self._self_copying(value)
             recipe = reduce(value)
             return value if isinstance(recipe, str) else self._rebuild(value, *recipe)
         except (CopyError, TaskError, RecursionError, MemoryError):
             raise
         except Exception as error:
             if kind.__module__ == "itertools" or kind is np.nditer:
-                raise NeedsReplayError(f"{described} cannot be copied") from error
-            raise UncopyableError(described) from error
+                raise NeedsReplayError(f"{_described(kind)} cannot be copied") from error
+            raise UncopyableError(_described(kind)) from error
+
+    def _self_copying(self, value: Any) -> Any:
+        """`__deepcopy__` shares closures, and that of a table shares the objects in its cells."""
+        if recipe := table_recipe(value):
+            return self._rebuild(value, *recipe)
+        for part in callables_in(value):
+            self.copy(part)
+        # One of those may have led back to it.
+        return self.memo[id(value)] if id(value) in self.memo else value.__deepcopy__(self.memo)
 
     def _rebuild(
         self,
@@ -316,6 +333,10 @@ class Copier:
         return twin
 
 
+def _described(kind: type) -> str:
+    return f"a {kind.__module__}.{kind.__qualname__}"
+
+
 def copy_range_iterator(iterator: Any) -> Any:
     _, (numbers,), position = iterator.__reduce__()
     twin = iter(numbers)
@@ -339,7 +360,7 @@ _HANDLERS: dict[type, Callable[[Copier, Any], Any]] = {
     GeneratorType: Copier._generator,
     Frame: Copier._frame,
     CellType: Copier._cell,
-    type(functools.cache(id)): Copier._cached_function,
+    type: Copier._class,
     FunctionType: Copier._function,
     MethodType: Copier._method,
     list: Copier._list,

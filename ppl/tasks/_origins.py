@@ -97,10 +97,17 @@ def resolve(namespace: Mapping[str, Any], path: Path) -> Any:
 
 def is_named_function(value: Any) -> bool:
     """False for a closure, a lambda, and the function behind a decorator."""
-    if type(value) is not FunctionType or value.__module__ not in sys.modules:
-        return False
-    found = resolve(vars(sys.modules[value.__module__]), tuple(value.__qualname__.split(".")))
-    return found is value
+    return type(value) is FunctionType and is_named(value)
+
+
+def is_named(value: Any) -> bool:
+    """Whether its module has it under its qualified name."""
+    module = sys.modules.get(getattr(value, "__module__", ""))
+    path = tuple(getattr(value, "__qualname__", "").split("."))
+    found: Any = resolve(vars(module), path) if module else None
+    return found is value or (
+        type(found) in (staticmethod, classmethod) and found.__func__ is value
+    )
 
 
 @functools.lru_cache(maxsize=4096)

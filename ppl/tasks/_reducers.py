@@ -4,6 +4,7 @@ The copier, the pickler and the comparison of states all go through `reduce`.
 """
 
 import copyreg
+import functools
 import gc
 import itertools
 import operator
@@ -15,7 +16,10 @@ from typing import Any
 
 import numpy as np
 
+from ppl.tasks._origins import is_named
+
 Recipe = tuple[Any, ...]
+CACHE = type(functools.cache(id))
 
 
 def reduce(value: Any) -> Recipe | str:
@@ -127,11 +131,68 @@ def _flat_iterator(array: Any, position: int) -> Any:
     return iterator
 
 
-_REDUCERS: dict[type, Callable[[Any], Recipe]] = {
+def _reduce_cache(cached: Any) -> Recipe | str:
+    """Python has it by name alone. Only the collector's view of one leads to its entries."""
+    if is_named(cached):
+        return str(cached.__qualname__)
+    options, size = cached.cache_parameters(), cached.cache_info().currsize
+    held = gc.get_referents(cached)
+    if options["maxsize"] is None:
+        entries: Any = next(part for part in held if type(part) is dict).items()
+    else:  # After its class come the key, the result and the class of each link, oldest first.
+        entries = zip(held[1 : 3 * size : 3], held[2 : 3 * size : 3], strict=True)
+    mark = next(part for part in reversed(held) if type(part) is object)
+    calls = [(*_call_of(key, mark, options["typed"]), result) for key, result in entries]
+    attributes = {name: part for name, part in vars(cached).items() if name != "cache_parameters"}
+    return _blank_cache, (options,), (attributes, calls), None, None, _fill_cache
+
+
+def _call_of(key: Any, mark: object, is_typed: bool) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """A key has the arguments, the `mark`, names and values in turn, and perhaps their types."""
+    if type(key) is not tuple:
+        return (key,), {}
+    at = next((at for at, part in enumerate(key) if part is mark), None)
+    if at is None:
+        return key[: len(key) // (1 + is_typed)], {}
+    count = (len(key) - 1 - at * (1 + is_typed)) // (2 + is_typed)
+    named = key[at + 1 : at + 1 + 2 * count]
+    return key[:at], dict(zip(named[::2], named[1::2], strict=True))
+
+
+def _blank_cache(options: dict[str, Any]) -> Any:
+    """Around a `partial`, which is given its function later, as that may lead back here."""
+    return functools.lru_cache(**options)(functools.partial(id))
+
+
+def _fill_cache(cached: Any, state: tuple[dict[str, Any], list[Any]]) -> None:
+    (attributes, calls), inner = state, cached.__wrapped__
+    results = (result for _, _, result in calls)
+    inner.__setstate__((lambda *_, **__: next(results), (), None, None))
+    for args, kwargs, _ in calls:
+        cached(*args, **kwargs)
+    inner.__setstate__((attributes["__wrapped__"], (), None, None))
+    vars(cached).update(attributes)
+
+
+def _reduce_ufunc(ufunc: np.ufunc) -> Recipe | str:
+    if not ufunc.__name__.endswith(" (vectorized)"):
+        return ufunc.__name__
+    function = next(filter(callable, gc.get_referents(ufunc)))
+    return _python_ufunc, (function, ufunc.nin, ufunc.nout, ufunc.identity)
+
+
+def _python_ufunc(function: Any, nin: Any, nout: Any, identity: Any) -> Any:
+    options = {} if identity is None else {"identity": identity}
+    return np.frompyfunc(function, nin, nout, **options)
+
+
+_REDUCERS: dict[type, Callable[[Any], Recipe | str]] = {
     **_dict_reducers("keys"),
     **_dict_reducers("values"),
     **_dict_reducers("items"),
     type(iter(OrderedDict())): _reduce_ordered_iterator,
+    CACHE: _reduce_cache,
+    np.ufunc: _reduce_ufunc,
     np.flatiter: lambda value: (_flat_iterator, (value.base, value.index)),
     MappingProxyType: lambda value: (_mapping_proxy, (_referent(value, object),)),
 }

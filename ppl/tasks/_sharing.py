@@ -23,9 +23,9 @@ class Shared(Generic[T]):
 
 
 ATOMS: set[type] = {
-    *(type(None), bool, int, float, complex, str, bytes, range, object, type, property, Shared),
+    *(type(None), bool, int, float, complex, str, bytes, range, object, property, Shared),
     *(types.EllipsisType, types.NotImplementedType, types.ModuleType, types.CodeType),
-    *(types.TracebackType, types.FrameType, contextvars.ContextVar, np.ufunc, Program),
+    *(types.TracebackType, types.FrameType, contextvars.ContextVar, Program),
     *(kind for kind in np.sctypeDict.values() if kind is not np.void),
 }
 
