@@ -1,6 +1,7 @@
 """What all copies of a run of a model have in common."""
 
 import enum
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 from ppl.accumulators import base_of, format_name, near_names
@@ -8,6 +9,7 @@ from ppl.errors import DiagnosticWarning, ModelError, _warn
 from ppl.modeling._data import Data
 from ppl.modeling._given import Claim
 from ppl.modeling._numbering import NoHistoryNumbering, Numbering
+from ppl.modeling._shared_writes import SharedWrites
 from ppl.numerics import Pseudo, derive_key
 
 
@@ -41,6 +43,7 @@ class CommonState:
         self.names = NoHistoryNumbering() if forgets else Numbering()
         self.claims_used: dict[Claim, bool] = {}
         self.steps_with_nan: set[int] = set()
+        self.shared_writes = SharedWrites()
         self.has_corrections = self.warned_of_missing = False
         self.pseudo = Pseudo.NONE
         # For a run that only looks on, beside others that make the final checks.
@@ -49,6 +52,11 @@ class CommonState:
     def note(self, claims: list[Claim], used: bool) -> None:
         for claim in claims:
             self.claims_used[claim] = used or self.claims_used.get(claim, False)
+
+    def watching_writes(self, model: Any, particles: int) -> AbstractContextManager[None]:
+        """For one step of so many particles."""
+        is_due = not self.is_quiet and self.shared_writes.is_due(particles)
+        return self.shared_writes.watching(model) if is_due else nullcontext()
 
     def pinned(self) -> set[str]:
         """The names, without indices, that were conditioned or fixed."""

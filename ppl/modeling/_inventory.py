@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ppl.modeling._frozen import attributes_of
 from ppl.modeling._handlers import Pin
 from ppl.modeling._model import Model
+from ppl.modeling._reachable import fields_of
 from ppl.modeling._tables import Table
 from ppl.syntax import nested_codes
 from ppl.tasks import MISSING, content_of, global_paths, is_users, is_users_module, resolve
@@ -27,6 +27,7 @@ class Inventory:
     """`others` are further objects to look through, such as accumulators."""
 
     def __init__(self, model: Model[Any], others: Iterable[Any] = ()) -> None:
+        self.model = model
         self.objects: dict[str, Any] = {}
         self.functions: dict[str, FunctionType] = {}
         # What the model is given, and what its functions read from outside and never change.
@@ -123,15 +124,6 @@ class Inventory:
             elif value is not MISSING and name not in _changes(code)[0]:
                 self.constants[f"{label}:{name}"] = value
                 yield name, value
-
-
-def fields_of(record: Any) -> dict[str, Any]:
-    """Its attributes, without those that a `cached_property` adds when it is first read."""
-    return {
-        name: value
-        for name, value in attributes_of(record).items()
-        if not isinstance(getattr(record.__class__, name, None), functools.cached_property)
-    }
 
 
 def _settings(kind: type) -> Iterator[tuple[str, Any]]:

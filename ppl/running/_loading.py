@@ -35,7 +35,7 @@ def load(path: FilePath, model: Model[Any], **code: Any) -> Any:
 def _sampler_from(document: Section, run: str, model: Model[Any], code: dict[str, Any]) -> Any:
     inventory = Inventory(model)
     digests = identity.identity_of(model, inventory)
-    identity.require_same(document["model"], digests, identity.constants_of(inventory))
+    identity.require_same(document["model"], digests, inventory)
     identity.require_same_plugins(
         document.sections("accumulators"), identity.plugin_identities(code["accumulators"])
     )

@@ -48,7 +48,7 @@ class Sampler(Stepper[S]):
 
     _loading: Loading | None = None
     _identity: dict[str, Any] | None = None
-    # The last one saved or loaded. It serves again if a stream has no items left to make one of.
+    # The last one that was saved or loaded.
     _trial: Trial | None = None
     _takes_streams: ClassVar[bool] = False
     # Whether it steers particles to values. A program that can take those is a little slower.
@@ -144,6 +144,8 @@ class Sampler(Stepper[S]):
         target, state = archive.as_path(path), self._mended()
         inventory = state.engine.setup.inventory if state else Inventory(self._model)
         constants = state.engine.setup.constants if state else identity.constants_of(inventory)
+        changed = state.engine.setup.common.shared_writes.seen if state else ()
+        constants = identity.without_changed(constants, self._model, changed)
         self._identity = self._identity or identity.identity_of(self._model, inventory)
         with reading(self._fed):
             document = {
@@ -253,8 +255,7 @@ class Sampler(Stepper[S]):
     def _trial_document(self, codec: Codec) -> dict[str, Any] | None:
         # Whatever the model makes of runs that the sampler never asked for, the save must go on.
         with contextlib.suppress(Exception):
-            trial = trial_of(self._intact(), self._key)
-            self._trial = trial if self._has_history else trial or self._trial
+            self._trial = trial_of(self._intact(), self._key, self._trial)
             return None if self._trial is None else document_of(self._trial, codec)
         return None
 

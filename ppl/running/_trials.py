@@ -30,7 +30,8 @@ from ppl.running._documents import saved_fields
 from ppl.running._state import SamplerState
 from ppl.storage import Misfit, ReadContext, Saved, Section, constants_of
 
-_MOST_RUNS = 16
+# Of the state's own. Tasks take fewer if those would have more than so many sites together.
+_MOST_RUNS, _MOST_SITES = 16, 500
 # Of runs from the prior. The last two are for a file with no history, which must stay small.
 _PRIOR_RUNS, _MOST_STEPS, _MOST_ITEMS = 4, 32, 4
 
@@ -56,28 +57,31 @@ class Trial:
     log_joint: Annotated[Array, Saved(None, holds=lambda logs: 0 < len(logs) <= 1000)]
 
 
-def trial_of(state: SamplerState, key: int) -> Trial | None:
+def trial_of(state: SamplerState, key: int, earlier: Trial | None) -> Trial | None:
     """None if the state holds enough by itself, or if no run gets through."""
-    engine = state.engine
+    engine, setup = state.engine, state.engine.setup
     with _looking_on(engine):
-        if own := _own_runs(state, _MOST_RUNS):
+        if own := _own_runs(state):
             draws, known = own
             if (is_known := np.isfinite(known)).all():
                 return None
             return Trial(None, np.where(is_known, known, _log_joint(_scored(engine, draws))))
-        if engine.setup.plan.forgets:
-            # These runs are tasks, which see a constant as it is now, and not as it was compiled.
-            setup = engine.setup
-            is_stale = engine.fallback and setup.constants != constants_of(Inventory(setup.model))
-            return None if is_stale else _from_prior(engine, key, min(state.position, _MOST_STEPS))
-        is_replayed = any(field.kind is Population for _, field in saved_fields(state))
-        return None if is_replayed else _from_prior(engine, key, state.position)
+        if not setup.plan.forgets:
+            is_replayed = any(field.kind is Population for _, field in saved_fields(state))
+            return None if is_replayed else _from_prior(engine, key, state.position)
+        if earlier and earlier.prior and earlier.prior.steps == _MOST_STEPS:
+            return earlier
+        # These runs are tasks, which see a constant as it is now, and not as it was compiled.
+        if engine.fallback and setup.constants != constants_of(Inventory(setup.model)):
+            return earlier
+        # A stream may have no items left.
+        return _from_prior(engine, key, min(state.position, _MOST_STEPS)) or earlier
 
 
 def check_trial(state: SamplerState, trial: Trial | None) -> None:
     """Raises `Misfit`. With no `trial`, it goes by the densities that the state holds."""
     prior = trial.prior if trial else None
-    size = len(trial.log_joint) if trial else _MOST_RUNS
+    size = len(trial.log_joint) if trial else None
     if not (own := (prior.draws, None) if prior else _own_runs(state, size)):
         return
     draws, log_joint = own[0], trial.log_joint if trial else own[1]
@@ -98,21 +102,25 @@ def _require_same(runs: Runs, draws: Choices, log_joint: Any) -> None:
         require_densities(now.log_density, then.log_density)
 
 
-def _own_runs(state: SamplerState, most: int) -> tuple[Choices, Array] | None:
+def _own_runs(state: SamplerState, count: int | None = None) -> tuple[Choices, Array] | None:
     """Some of them, and the log joint of each where the state has it."""
     parts = []
     for record, field in saved_fields(state):
         if field.saved.log_joint:
             value, known = getattr(record, field.name), field.saved.log_joint(record)
             parts += [(own, known) for own in (value if type(value) is list else [value])]
-    total, draws, logs = sum(choices.size for choices, _ in parts), [], []
-    chosen = np.arange(count := min(most, total)) * total // max(count, 1)
+    if not (total := sum(choices.size for choices, _ in parts)):
+        return None
+    sites = 1 + sum(len(family.indices) for family in parts[0][0].families.values())
+    most = max(_MOST_SITES // sites, 2) if state.engine.name == "tasks" else _MOST_RUNS
+    count = count or min(most, _MOST_RUNS, total)
+    chosen, draws, logs = np.arange(count) * total // count, [], []
     for choices, log_joint in parts:
         if len(own := chosen[(chosen >= 0) & (chosen < choices.size)]):
             draws.append(choices.select(own))
             logs.append(np.broadcast_to(log_joint, choices.size)[own])
         chosen -= choices.size
-    return (side_by_side(draws), np.concatenate(logs)) if draws else None
+    return side_by_side(draws), np.concatenate(logs)
 
 
 def _from_prior(engine: Engine, key: int, steps: int) -> Trial | None:

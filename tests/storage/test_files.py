@@ -225,6 +225,7 @@ def defined(path, source):
         ("y, noise=1.0):", "y: list, noise: float = 1.0) -> None:", None),
     ],
 )
+@pytest.mark.filterwarnings("ignore:level changes the global `calls`")
 def test_a_changed_model_is_refused_unless_only_its_looks_changed(old, new, message, tmp_path):
     sampler = SMC(defined(tmp_path / "old.py", SOURCE)(Y), particles=5, history=False)
     sampler.step()
@@ -294,4 +295,7 @@ def test_a_file_is_written_again_with_the_keys_of_version_1(name, tmp_path):
     old, new = version_1.FOLDER / f"{name}.ppl", tmp_path / "new.ppl"
     with warnings.catch_warnings(action="ignore", category=ppl.DiagnosticWarning):
         ppl.load(old, version_1.RUNS[name][1]).save(new)
-    assert keys_in(_archive.read(new)[1]) == keys_in(_archive.read(old)[1])
+    now, then = _archive.read(new)[1], _archive.read(old)[1]
+    # An older release passes over the trial, and over digests under labels that it does not have.
+    assert not now["model"].pop("constants").keys() & then["model"].pop("constants").keys()
+    assert keys_in(now) == keys_in(then) | {"trial": keys_in(now["trial"])}

@@ -13,7 +13,7 @@ from scipy import stats
 import ppl
 from ppl import SMC, SaveFileError, distributions
 from ppl.ising import Autologistic, Graph
-from ppl.storage._identity import digest
+from ppl.storage._digests import digest
 from tests.resuming import Y, assert_identical
 
 SOURCE = """
@@ -66,6 +66,7 @@ COUNTING = "class C:\n s, n = $, 0\n def f(self):\n  C.n += 1\n  return self.s"
         ("p = np.poly1d([$])", "p(1.0)"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:level changes the class attribute `C.n`")
 def test_a_number_counts_wherever_it_is_kept(definitions, scale, define, tmp_path):
     def level(number):
         return define(definitions.replace("$", number), scale).level(Y)
