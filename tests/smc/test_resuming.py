@@ -302,6 +302,7 @@ def test_ctrl_c_in_a_step_leaves_a_sampler_that_goes_on_and_is_saved(
 
 @pytest.mark.parametrize("history", [True, False])
 @pytest.mark.parametrize("how", ["raise", "signal", "two signals"])
+@pytest.mark.filterwarnings("ignore:touchy changes the outer variable `turns`")
 def test_ctrl_c_inside_the_model_loses_no_step(how, history):
     turns = []
 

@@ -81,7 +81,8 @@ class TaskPopulation(Population):
         were_running, (prior, correction) = self._running, self._totals
         errors: dict[int, Exception] = {}
         try:
-            with collector_paused(), self._watching():
+            writes = self._runs[0].common.watching_writes(self._model, len(self))
+            with collector_paused(), self._watching(), writes:
                 increments = self._step_all(errors if forgives else None)
             self._check_missing()
             observed = bool(self._running.any())
