@@ -21,7 +21,7 @@ _LEAST_PAIRED = 100
 
 
 class _PointShapes(Accumulator):
-    """How the observed arrays divide into data points. All the runs share it."""
+    """How the observed arrays divide into data points."""
 
     name = "ppl.point_shapes"
 
@@ -32,26 +32,24 @@ class _PointShapes(Accumulator):
     def on_observe(self, site: Site) -> Self:
         if site.dist is not None and isinstance(site.value, np.ndarray):
             key = base_of(site.name or "observed"), site.value.shape
-            if key not in self.shapes:
-                self.shapes[key] = np.shape(terms_of(site))
-        return self
-
-    def __deepcopy__(self, memo: object) -> Self:
+            self.shapes[key] = np.shape(terms_of(site))
         return self
 
 
 class PredictedPaths(TracedPaths):
     """The observations are sites too: an unnamed or repeated one gets its number as an index."""
 
-    def __init__(self, runs: Sequence[Run], points: _PointShapes, chains: int | None) -> None:
+    def __init__(self, runs: Sequence[Run], chains: int | None) -> None:
         """The runs come from the draws of that many `chains`, one chain after the other."""
         super().__init__(runs)
-        self._points, self.chains = points, chains
+        self.chains = chains
 
     def point_shape(self, name: Name) -> tuple[int, ...]:
         """The leading axes of an observation's value, along which its data points lie."""
         shape = self.observed[name].values.shape[1:]
-        return self._points.shapes.get((base_of(name), shape), shape)
+        (points,) = self._runs[0].plugins
+        assert isinstance(points, _PointShapes)
+        return points.shapes.get((base_of(name), shape), shape)
 
     @functools.cached_property
     def observed(self) -> dict[Name, SiteColumn]:
@@ -70,8 +68,8 @@ class PredictedPaths(TracedPaths):
 def predict(
     model: Model[Any], fitted: Paths, weights: Array, chains: int | None, draws: int, key: int
 ) -> PredictedPaths:
-    rows, points = _parents(weights, chains, draws, key), _PointShapes()
-    parents, start = rows.ravel().tolist(), model._start(Purpose.PREDICT, key, [points])
+    rows = _parents(weights, chains, draws, key)
+    parents, start = rows.ravel().tolist(), model._start(Purpose.PREDICT, key, [_PointShapes()])
     given = {
         slot: Given(values, "predict", model.__name__, exact=True)
         for slot, values in values_by_slot(fitted, parents).items()
@@ -83,8 +81,9 @@ def predict(
             task._require(given[parent])
             collections.deque(task, maxlen=0)
         runs.append(task._attachment)
+        start._attachment.plugins = []  # The first run has shown the shapes.
     runs[0].common.close(missing=0)
-    paths = PredictedPaths(runs, points, chains and len(rows))
+    paths = PredictedPaths(runs, chains and len(rows))
     if paths.observations > fitted.observations:
         _warn(
             f"the model has {paths.observations - fitted.observations} more observations or "

@@ -181,7 +181,7 @@ def test_both_engines_score_a_batch_with_gaps(kind):
 @quiet_about_gaps
 @pytest.mark.parametrize("form", ["float32", "masked", "masked frames", "None", "xarray"])
 @pytest.mark.parametrize("engine", ["tasks", "compiled"])
-@slow_if(lambda engine, form: (engine, form) != ("tasks", "masked"))
+@slow
 def test_a_stream_of_frames_with_gaps_is_saved_and_exported(engine, form, tmp_path):
     case, y, _ = with_gaps("tied", GRID, 4, covariates=0)
     m = drifting(case.field, case.theta, Stream())

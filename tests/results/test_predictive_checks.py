@@ -88,7 +88,9 @@ CLASHING += [".", "..", "weight", "weight_", "sample", "posterior", " ", "z[0]"]
 RENAMED = {"chain": "chain_", "draw": "draw__", "a/b": "a.b_", ".": "._", "..": ".._"}
 
 
-def test_every_name_survives_the_exports(tmp_path):
+@pytest.mark.parametrize("in_file", [False, True])
+@slow_if(lambda in_file: in_file)
+def test_every_name_survives_the_exports(in_file, tmp_path):
     @model
     def clashing():
         yield sample("x", Normal(np.zeros(2), 1.0))
@@ -98,14 +100,13 @@ def test_every_name_survives_the_exports(tmp_path):
             yield observe(Normal(0.0, 1.0), number, name=name)
 
     result = SIS(clashing(), particles=200, seed=0, engine="tasks").run()
-    result.to_netcdf(tmp_path / "run.nc", draws=2)
-    table = result.to_dataframe()
-    for data in (result.to_arviz(draws=2), import_arviz().from_netcdf(tmp_path / "run.nc")):
-        assert data.posterior["x"].shape == (1, 2, 2) and data.observed_data["x"].shape == (1, 2)
-        for number, name in enumerate(CLASHING):
-            own = RENAMED.get(name, name)
-            assert (
-                data.posterior[own].values.tolist() == [[number] * 2] and table[name][0] == number
-            )
-            assert data.observed_data[own].values.tolist() == [number]
-            assert data.log_likelihood[own].values == pytest.approx(stats.norm.logpdf(number))
+    table, data = result.to_dataframe(), result.to_arviz(draws=2)
+    if in_file:
+        result.to_netcdf(tmp_path / "run.nc", draws=2)
+        data = import_arviz().from_netcdf(tmp_path / "run.nc")
+    assert data.posterior["x"].shape == (1, 2, 2) and data.observed_data["x"].shape == (1, 2)
+    for number, name in enumerate(CLASHING):
+        own = RENAMED.get(name, name)
+        assert data.posterior[own].values.tolist() == [[number] * 2] and table[name][0] == number
+        assert data.observed_data[own].values.tolist() == [number]
+        assert data.log_likelihood[own].values == pytest.approx(stats.norm.logpdf(number))
