@@ -212,14 +212,9 @@ def _dense(values: Any) -> NDArray[Any]:
     if _NUMBERS.issuperset(map(type, values)):
         return np.array(values)
     parts = list(map(_dense, values))
-    shape = max((part.shape for part in parts), key=len)
-    # None may stand for a whole frame.
-    return np.array(
-        [
-            np.full(shape, np.nan) if is_missing(v) else part
-            for v, part in zip(values, parts, strict=True)
-        ]
-    )
+    if len({part.shape for part in parts}) > 1:
+        raise ValueError("the frames or rows differ in shape; a missing one is an array of NaN")
+    return np.array(parts)
 
 
 def _compilable(flat: NDArray[Any]) -> NDArray[Any]:

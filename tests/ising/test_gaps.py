@@ -88,7 +88,9 @@ def test_each_way_to_mark_a_gap(form):
 
 def test_a_whole_frame_may_be_missing():
     field, y = Autologistic(GRID), np.eye(4, 5)
-    assert field.log_pl((1, 1), [None, y, y * np.nan]) == field.log_pl((1, 1), y)
+    assert field.log_pl((1, 1), [y, y * np.nan]) == field.log_pl((1, 1), y)
+    with pytest.raises(ValueError, match="an array of NaN"):
+        field.log_pl((1, 1), [y, None])
 
 
 @pytest.mark.parametrize("kind", KINDS)
