@@ -6,6 +6,7 @@ user's code that it wraps is followed.
 
 import argparse
 import collections
+import datetime
 import dis
 import enum
 import functools
@@ -34,7 +35,6 @@ from ppl.syntax import nested_codes
 from ppl.tasks import (
     MISSING,
     Scope,
-    Write,
     attribute,
     content_of,
     global_paths,
@@ -50,6 +50,7 @@ Parts = dict[Key, Any]
 PLAIN = {bool, int, float, complex, str, bytes, type(None), np.float64, np.int64, np.bool_}
 MAPPINGS = (dict, MappingProxyType, collections.UserDict, collections.ChainMap)
 SEQUENCES = (list, tuple, collections.deque, collections.UserList)
+_CLASS: Key = (Scope.PART, "its class")
 _DATA = (*MAPPINGS, *SEQUENCES, set, frozenset, np.ndarray, np.generic, Frozen)
 _CONTAINERS = (MutableMapping, MutableSequence, MutableSet)
 # For the wrappers that every release has alike, the attributes that make them up.
@@ -81,8 +82,9 @@ class Reachable:
         # Whatever is `Shared` may change as the model runs, and is not looked into.
         self.shared = {id(value) for value in model._data.shared} if model._data else set()
         self.found: dict[int, Found] = {}
-        # The file and the line of each.
-        self.writes: dict[Write, tuple[str, int]] = {}
+        # For each way to write to a name, the file and the line where that is done.
+        self._writes: dict[Key, dict[str, tuple[str, int]]] = collections.defaultdict(dict)
+        self._records: dict[type, bool] = {}
         self._attribute_names: set[str] = set()
         roots = {"the model": self.function, **self.arguments}
         pending = [Found(value, None, (Scope.PART, name)) for name, value in roots.items()]
@@ -107,14 +109,19 @@ class Reachable:
             return _attributes(Scope.CLASS, vars(value), names)
         if issubclass(type(value), type):
             return _parts_of_class(value) if is_users(value) else {}
+        if (kind := type(value)) not in self._records:
+            self._records[kind] = _is_record(value.__class__)
+        if self._records[kind]:  # The same as below, and there may be thousands.
+            return _attributes(Scope.INSTANCE, fields_of(value)) | {_CLASS: value.__class__}
         return (_items(value) if with_items else {}) | _parts_of_object(value)
 
     def place_of_write(self, key: Key, value: Any) -> tuple[str, int] | None:
         """Where some code seems to replace or change the `value` that is kept under this key."""
+        if not (places := self._writes.get(key)):
+            return None
         # `add` and `pop` of other things, such as a Series, may well change nothing.
         ways = ["name", "item", "method"] if isinstance(value, _CONTAINERS) else ["name", "item"]
-        places = (self.writes.get(Write(*key, how)) for how in ways)
-        return next(filter(None, places), None) if type(key[1]) is str else None
+        return next((places[how] for how in ways if how in places), None)
 
     def _explore(self, pending: list[Found], most: int) -> None:
         for own in pending:
@@ -123,8 +130,8 @@ class Reachable:
             self.found[id(value := own.value)] = own
             if type(value) is FunctionType and is_users(value):
                 self._attribute_names |= attribute_names(code := value.__code__)
-                lines = writes_in(code).items()
-                self.writes = {w: (code.co_filename, line) for w, line in lines} | self.writes
+                for (scope, name, how), line in writes_in(code).items():
+                    self._writes[scope, name].setdefault(how, (code.co_filename, line))
             pending += self._new_parts(own)
 
     def _new_parts(self, own: Found) -> list[Found]:
@@ -198,13 +205,18 @@ def _items(value: Any) -> Parts:
         columns = [value] if value.ndim == 1 else [column for _, column in value.items()]
         return {(Scope.PART, "its cells"): [np.asarray(own) for own in (*value.axes, *columns)]}
     elif isinstance(value, SEQUENCES):
-        pairs = () if PLAIN.issuperset(map(type, value)) else enumerate(value)
+        pairs = () if _are_plain(value) else enumerate(value)
     elif isinstance(value, set | frozenset):
-        pairs = () if PLAIN.issuperset(map(type, value)) else enumerate(sorted(value, key=_order))
+        pairs = () if _are_plain(value) else enumerate(sorted(value, key=_order))
     elif isinstance(value, np.ndarray) and value.dtype.hasobject:
         cells = np.asarray(value).ravel().tolist()
-        pairs = () if PLAIN.issuperset(map(type, cells)) else enumerate(cells)
+        pairs = () if _are_plain(cells) else enumerate(cells)
     return {(Scope.ITEM, key): item for key, item in pairs}
+
+
+def _are_plain(values: Iterable[Any]) -> bool:
+    times = (datetime.date, datetime.timedelta)
+    return all(issubclass(kind, times) for kind in set(map(type, values)) - PLAIN)
 
 
 def _is_from(value: Any, package: str) -> bool:
@@ -226,7 +238,7 @@ def _parts_of_object(value: Any) -> Parts:
     if hasattr(kind, "_is_ppl_model"):
         names = "_function", "_args", "_kwargs", "_handlers"
     elif isinstance(value, enum.Enum):
-        return {(Scope.PART, "value"): (value.name, value.value), (Scope.PART, "its class"): kind}
+        return {(Scope.PART, "value"): (value.name, value.value), _CLASS: kind}
     elif isinstance(value, Frozen) and not is_users(kind):  # As a handler of a submodel is.
         names = names or tuple(getattr(kind, "__dataclass_fields__", ()))
     elif kind is BuiltinMethodType and not isinstance(value.__self__, ModuleType):
@@ -236,8 +248,13 @@ def _parts_of_object(value: Any) -> Parts:
         return _attributes(Scope.INSTANCE, vars(value))
     if is_users(kind):
         own = _attributes(Scope.INSTANCE, fields_of(value), _own_names(kind))
-        return parts | own | {(Scope.PART, "its class"): kind}
+        return parts | own | {_CLASS: kind}
     return parts if parts or isinstance(value, _DATA) else _wrapped(value)
+
+
+def _is_record(kind: type) -> bool:
+    """Whether the user wrote it and all its bases."""
+    return kind is not object and all(map(is_users, kind.__mro__[:-1]))
 
 
 def _own_names(kind: type) -> set[str] | None:

@@ -93,7 +93,8 @@ def _may_change(own: Found, reachable: Reachable) -> bool:
     value = own.value
     is_exempt = isinstance(value, Frozen | tuple | frozenset)
     # A table is watched as a whole.
-    if is_exempt or own.key == (Scope.PART, "its cells") or _size(value) > _MOST_ITEMS:
+    is_cell = (Scope.PART, "its cells") in (own.key, own.holder and own.holder.key)
+    if is_exempt or is_cell or _size(value) > _MOST_ITEMS:
         return False
     if isinstance(value, np.ndarray):
         return bool(value.flags.writeable)

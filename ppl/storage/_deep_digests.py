@@ -6,6 +6,7 @@ changes, such as a counter or a cache.
 
 import collections
 import dis
+import hashlib
 import operator
 import re
 import sys
@@ -85,7 +86,8 @@ class _Digests:
 
     def _of(self, value: Any, depth: int = _DEEPEST) -> str:
         if type(value) in PLAIN:
-            return digest(value)
+            text = ascii(value.item() if isinstance(value, np.generic) else value)
+            return text if depth < _DEEPEST else digest(text)
         if not depth or id(value) in self._reachable.shared:
             return ""
         if (key := (id(value), depth)) not in self._known:
@@ -105,7 +107,7 @@ class _Digests:
             if (own := self._of_part(value, key, part, depth)) == _CHANGING:
                 self._changed_objects.add(id(value))
             words.append(f"{name}={own}")
-        return _CHANGING if id(value) in self._changed_objects else digest(" ".join(sorted(words)))
+        return _CHANGING if id(value) in self._changed_objects else _digest_of_words(words)
 
     def _head(self, value: Any, parts: dict[Key, Any]) -> str:
         """What its parts do not say."""
@@ -120,7 +122,7 @@ class _Digests:
             return repr(value)
         if isinstance(value, MethodType | BuiltinMethodType):
             return str(getattr(value, "__name__", ""))
-        is_opened = is_users(value.__class__) or isinstance(value, SimpleNamespace | Namespace)
+        is_opened = isinstance(value, SimpleNamespace | Namespace)
         is_opened |= any(type(name) is str for _, name in parts)
         return "" if is_opened and not isinstance(value, int | float | str) else digest(value)
 
@@ -132,6 +134,10 @@ class _Digests:
             label = self._labels[identity] = name + f" {self._uses[name]}" * (self._uses[name] > 1)
             self._owners.append((label, owner))
         return label
+
+
+def _digest_of_words(words: list[str]) -> str:
+    return hashlib.sha256(" ".join(sorted(words)).encode()).hexdigest()[:32]
 
 
 def _of_code(function: Any) -> dict[str, str]:

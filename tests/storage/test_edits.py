@@ -76,6 +76,7 @@ EDITS = [
     ("class K(float): pass\nA = K($)", "A", "0"),
     ("A = pd.Series([$])", "A.add(0.0)[0]", "0"),
     ("A = pd.DataFrame({'a': [1.0]}, index=[$])", "A.index[0]", "0"),
+    ("A = pd.Series(pd.date_range('2020', periods=2, freq='$D', tz='UTC'))", "A[1].day", "0"),
     ("A = {'a': $}", "A.copy().pop('a')", "0"),
     ("get = {'a': $}.get", "get('a')", "0"),
     ("A = [$]\ndef g():\n a = A\n a = list(a)\n a[0] += 1\n return a[0]", "g()", "0"),
