@@ -45,7 +45,7 @@ class PriorRuns:
     """For a state that holds no draws of whole runs. The `items` stand for the stream."""
 
     size: Annotated[int, Saved(least=1, most=1000)]
-    steps: int
+    steps: Annotated[int, Saved(least=1, most="steps")]
     draws: Annotated[Choices, Saved("size")]
     items: Annotated[list[Any], Saved(read=_read_items, write=lambda x, c: c.pack_list(x))]
 

@@ -9,6 +9,7 @@ import pytest
 from ppl import SMC, DiagnosticWarning, Shared, model, observe, sample
 from ppl.distributions import Normal
 from tests.resuming import SAMPLERS, every_sampler
+from tests.speed import slow_if
 
 SOURCE = """import collections, functools, heapq, itertools, logging, types, numpy as np
 import pandas as pd; from ppl import model, observe, sample; from ppl.distributions import Normal
@@ -89,17 +90,20 @@ def warnings_of(sampler, steps):
 
 
 @pytest.mark.parametrize(("definitions", "statement", "name"), WRITES)
+@slow_if(lambda definitions: not definitions.startswith(K))
 def test_a_write_is_named(definitions, statement, name, define):
     (message,) = warnings_of(SMC(define(definitions, statement), particles=3, engine="tasks"), 8)
     assert name in message
 
 
 @pytest.mark.parametrize(("definitions", "statement"), HARMLESS)
+@slow_if(lambda definitions: "functools" not in definitions)
 def test_what_is_harmless_is_quiet(definitions, statement, define):
     assert not warnings_of(SMC(define(definitions, statement), particles=3, engine="tasks"), 8)
 
 
 @every_sampler
+@slow_if(lambda name: name != "TemperedSMC")
 def test_every_sampler_warns_once(name, define):
     kind, _, options = SAMPLERS[name]
     options = options | {"particles": 3} | ({"params": ["x"]} if "params" in options else {})

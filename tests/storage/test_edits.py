@@ -11,7 +11,7 @@ import pytest
 import ppl
 from ppl import SMC, SaveFileError
 from tests.resuming import assert_identical
-from tests.speed import slow
+from tests.speed import slow, slow_if
 
 SOURCE = """
 import abc, collections, contextlib, dataclasses, enum, functools, itertools, logging, operator, re
@@ -136,6 +136,7 @@ def define(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("case", EDITS, ids=" ".join)
+@slow_if(lambda case: EDITS.index(case) % 6)
 def test_an_edit_is_seen_before_any_draw(case, define, tmp_path):
     SMC(define(case), particles=2, engine="tasks").save(path := tmp_path / "run.ppl")
     ppl.load(path, define(case, heading="# Moved down.\n\n"))
@@ -144,6 +145,7 @@ def test_an_edit_is_seen_before_any_draw(case, define, tmp_path):
 
 
 @pytest.mark.parametrize("case", NO_EDITS, ids=" ".join)
+@slow_if(lambda case: NO_EDITS.index(case) % 4 != 1)
 def test_what_the_model_changes_is_no_edit(case, define, tmp_path):
     with warnings.catch_warnings(action="ignore", category=ppl.DiagnosticWarning):
         (sampler := SMC(define(case), particles=2, engine="tasks")).step()

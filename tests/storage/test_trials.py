@@ -51,7 +51,7 @@ def without_trial(path):
 
 @every_sampler
 @pytest.mark.parametrize("steps", [1, 5])
-@slow_if(lambda steps: steps > 1)
+@slow_if(lambda name, steps: steps > 1 or name not in ("SMC-no-history", "BackwardSmoother"))
 def test_a_number_from_a_file_counts_under_every_sampler(name, steps, scales, tmp_path):
     kind, _, options = SAMPLERS[name]
     options = options | ({"params": ["drift"]} if "params" in options else {})
@@ -83,6 +83,7 @@ def test_a_stream_with_no_history_is_checked_after_any_number_of_loads(scales, t
         (PMMH, {"params": ["drift"], "warmup": 5}, True),
     ],
 )
+@slow_if(lambda kind, has_states: kind is PMMH and has_states)
 def test_a_file_with_no_trial_is_checked_by_what_it_holds(
     kind, options, has_states, scales, tmp_path
 ):
@@ -115,6 +116,7 @@ def test_a_trial_of_one_engine_passes_on_the_other(name, engine, tmp_path):
     assert ppl.load(path, m)._state.engine.name == document["engine"]
 
 
+@slow
 def test_a_model_with_random_numbers_of_its_own_still_loads(tmp_path):
     @model
     def noisy():
