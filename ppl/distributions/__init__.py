@@ -11,6 +11,7 @@ from ppl.distributions._counts import (
     NegativeBinomial,
     Poisson,
 )
+from ppl.distributions._edges import edge_at, safe_range
 from ppl.distributions._elementwise import Elementwise
 from ppl.distributions._parameters import EXTENDED_REAL, FINITE, NON_NEGATIVE, Parametric, Range
 from ppl.distributions._positive import (
@@ -23,11 +24,14 @@ from ppl.distributions._positive import (
 )
 from ppl.distributions._real import Beta, Cauchy, Laplace, Normal, StudentT, Uniform
 from ppl.distributions._scipy import as_distribution
-from ppl.distributions._special import LOG_SQRT_2PI, TINY, is_count, log, xlogy
+from ppl.distributions._scipy_vectors import SciPyMultivariate
+from ppl.distributions._special import LOG_SQRT_2PI, TINY, is_count, log, log_poisson, xlogy
 from ppl.distributions._supports import (
+    CIRCLE,
     HIGH,
     LOW,
     OTHER,
+    POSITIVE_DEFINITE,
     REAL,
     SIMPLEX,
     SORT,
@@ -37,6 +41,7 @@ from ppl.distributions._supports import (
 )
 from ppl.distributions._truncated import Truncated
 from ppl.distributions._vectors import (
+    LARGE_TOTAL,
     SUM_TOLERANCE,
     Categorical,
     Dirichlet,

@@ -100,6 +100,10 @@ class Distribution(Generic[T_co]):
         """`log_prob` of each independent part of `x`, or of all of it. Missing ones get any."""
         return self.log_prob(x)
 
+    def _edge_excess(self, x: Any) -> float:
+        """What a draw at an edge weighs beyond its `log_prob`. See `_edges.py`."""
+        return 0.0
+
     def _count_missing(self, x: NDArray[Any]) -> int:
         """For compiled models, where a distribution may know it without a pass over `x`."""
         return int(np.count_nonzero(np.isnan(x)))

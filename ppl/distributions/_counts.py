@@ -23,6 +23,7 @@ from ppl.distributions._special import (
     log,
     log_beta,
     log_complement,
+    log_large_binomial,
     log_poisson,
     positive_exp,
     xlog1my,
@@ -80,7 +81,7 @@ class Binomial(Elementwise):
         if not is_count(x) or x > n:
             return -math.inf
         if min(x, n - x) >= LARGE_COUNT:
-            return log_poisson(x, n * p) + log_poisson(n - x, n * (1.0 - p)) - log_poisson(n, n)
+            return log_large_binomial(x, n - x, p)
         ways = -math.log1p(n) - log_beta(n - x + 1.0, x + 1.0) if 0.0 < x < n else 0.0
         return ways + xlogy(x, p) + xlog1my(n - x, p)
 
@@ -128,6 +129,8 @@ class NegativeBinomial(Elementwise):
     def _log_density(x: float, n: float, p: float) -> float:
         if not is_count(x):
             return -math.inf
+        if min(x, n) >= LARGE_COUNT:
+            return log_large_binomial(n, x, p) - math.log1p(x / n)
         ways = -math.log(x) - log_beta(n, x) if x > 0.0 else 0.0
         return ways + n * math.log(p) + xlog1my(x, p)
 

@@ -27,6 +27,8 @@ class Elementwise(Parametric[Any]):
     _gradient: Callable[..., float] | None = None
     # (log P(X <= x), log P(X > x)), for truncation; `x` is within the support, below its top.
     _log_tails: Callable[..., tuple[float, float]]
+    # For a family that can have mass at its edges: `_edge_excess` of one value.
+    _excess: Callable[..., float] | None = None
 
     # Two parameters, the usual case, are passed one by one: a call with `*` is much slower.
 
@@ -80,14 +82,25 @@ class Elementwise(Parametric[Any]):
     def _log_prob_terms(self, x: Any) -> Array:
         return self._log_probs(self._as_value(x))
 
+    def _edge_excess(self, x: Any) -> float:
+        if self._excess is None:
+            return 0.0
+        if type(x) is float:
+            return self._excess(x, *self._parameters)
+        values = self._as_value(x)
+        return sum(map(self._excess, values.ravel().tolist(), *self._columns(values.shape)))
+
     def _draw_like(self, rng: Rng, shape: tuple[int, ...]) -> Any:
         return self._draw_array(rng, shape) if shape else self.draw(rng)
 
     def _draw_array(self, rng: Rng, shape: tuple[int, ...]) -> Any:
         self._require_fit(shape)
-        columns = [np.broadcast_to(p, shape).ravel().tolist() for p in self._parameters]
+        columns = self._columns(shape)
         rows = zip(*columns, strict=True) if columns else [()] * math.prod(shape)
         return np.reshape([self._sample(rng, *row) for row in rows], shape)
+
+    def _columns(self, shape: tuple[int, ...]) -> list[list[float]]:
+        return [np.broadcast_to(p, shape).ravel().tolist() for p in self._parameters]
 
     def _as_value(self, x: Any) -> Array:
         values = as_floats(x, f"a value of {type(self).__name__}")

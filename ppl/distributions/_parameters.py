@@ -40,6 +40,7 @@ INTEGER = Range(-LARGEST_COUNT, LARGEST_COUNT, "a whole number {} within 2**53 o
 _DERIVED_METHODS = {
     "_log_prob_of_present": "log_prob",
     "_log_prob_terms": "log_prob",
+    "_edge_excess": "log_prob",
     "_draw_like": "draw",
 }
 

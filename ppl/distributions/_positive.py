@@ -7,6 +7,7 @@ from scipy import special
 
 from ppl.distributions import _variates
 from ppl.distributions._base import Rng, Support
+from ppl.distributions._edges import FAR, LOG_FAR_WIDTH, LOG_NEAR, NEAR, log_excess
 from ppl.distributions._elementwise import Elementwise
 from ppl.distributions._parameters import FINITE, POSITIVE
 from ppl.distributions._special import (
@@ -27,6 +28,21 @@ from ppl.distributions._special import (
 
 class _Positive(Elementwise):
     support = Support(low=0.0)
+
+    def _excess(self, x: float, *parameters: float) -> float:
+        if NEAR < x < FAR:
+            return 0.0
+        below, above = self._log_tails(NEAR if x < 1.0 else FAR, *parameters)
+        log_mass, log_width = (below, LOG_NEAR) if x < 1.0 else (above, LOG_FAR_WIDTH)
+        return log_excess(log_mass, log_width, self._log_density(x, *parameters))
+
+
+def _gamma_tails(shape: float, z: float, log_z: float) -> tuple[float, float]:
+    """Of Gamma(shape, 1). `z` may have underflowed, with much of the mass still below it."""
+    if z < TINY:
+        below = min(shape * log_z - math.lgamma(shape + 1.0), 0.0)
+        return below, log_complement(below)
+    return log(special.gammainc(shape, z)), log(special.gammaincc(shape, z))
 
 
 class LogNormal(_Positive):
@@ -74,7 +90,7 @@ class HalfNormal(_Positive):
 
     @staticmethod
     def _sample(rng: Rng, scale: float) -> float:
-        return scale * abs(rng.normal())
+        return min(scale * abs(rng.normal()), HUGE)
 
     @staticmethod
     def _gradient(x: float, scale: float) -> float:
@@ -99,7 +115,7 @@ class HalfCauchy(_Positive):
 
     @staticmethod
     def _sample(rng: Rng, scale: float) -> float:
-        return scale * math.tan(0.5 * math.pi * rng.uniform())
+        return min(scale * math.tan(0.5 * math.pi * rng.uniform()), HUGE)
 
     @staticmethod
     def _gradient(x: float, scale: float) -> float:
@@ -126,7 +142,7 @@ class Exponential(_Positive):
 
     @staticmethod
     def _sample(rng: Rng, rate: float) -> float:
-        return -math.log(rng.uniform()) / rate
+        return min(-math.log(rng.uniform()) / rate, HUGE)
 
     @staticmethod
     def _gradient(x: float, rate: float) -> float:
@@ -163,7 +179,7 @@ class Gamma(_Positive):
 
     @staticmethod
     def _log_tails(x: float, shape: float, rate: float) -> tuple[float, float]:
-        return log(special.gammainc(shape, rate * x)), log(special.gammaincc(shape, rate * x))
+        return _gamma_tails(shape, rate * x, math.log(rate) + log(x))
 
 
 class InverseGamma(_Positive):
@@ -178,6 +194,8 @@ class InverseGamma(_Positive):
     def _log_density(x: float, shape: float, scale: float) -> float:
         if x <= 0.0:
             return -math.inf
+        if shape > LARGE_COUNT:
+            return log_poisson(shape, min(scale / x, HUGE)) + math.log(shape) - math.log(x)
         return (
             shape * math.log(scale) - math.lgamma(shape) - (shape + 1.0) * math.log(x) - scale / x
         )
@@ -192,5 +210,5 @@ class InverseGamma(_Positive):
 
     @staticmethod
     def _log_tails(x: float, shape: float, scale: float) -> tuple[float, float]:
-        z = scale / max(x, TINY)
-        return log(special.gammaincc(shape, z)), log(special.gammainc(shape, z))
+        above, below = _gamma_tails(shape, scale / max(x, TINY), math.log(scale) - log(x))
+        return below, above

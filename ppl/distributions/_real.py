@@ -7,10 +7,20 @@ from scipy import special
 
 from ppl.distributions import _variates
 from ppl.distributions._base import Rng, Support
+from ppl.distributions._edges import (
+    BELOW_ONE,
+    FAR,
+    LOG_FAR_WIDTH,
+    LOG_NEAR,
+    LOG_WIDTH_AT_ONE,
+    NEAR,
+    log_excess,
+)
 from ppl.distributions._elementwise import Elementwise
 from ppl.distributions._parameters import FINITE, POSITIVE
 from ppl.distributions._special import (
     HUGE,
+    LARGE_COUNT,
     LOG_2,
     LOG_PI,
     LOG_SQRT_2PI,
@@ -20,12 +30,11 @@ from ppl.distributions._special import (
     log_beta,
     log_complement,
     log_gamma_ratio,
+    log_large_binomial,
     positive_exp,
     xlog1my,
     xlogy,
 )
-
-_BELOW_ONE = 1.0 - 2.0**-53
 
 
 class Normal(Elementwise):
@@ -96,12 +105,16 @@ class StudentT(Elementwise):
     @staticmethod
     def _log_density(x: float, df: float, loc: float, scale: float) -> float:
         constant = log_gamma_ratio(0.5 * df, 0.5) - 0.5 * (math.log(df) + LOG_PI) - math.log(scale)
-        return constant - 0.5 * (df + 1.0) * log1p_square((x - loc) / scale / math.sqrt(df))
+        z = (x - loc) / scale / math.sqrt(df)
+        if abs(z) > HUGE:
+            return constant - (df + 1.0) * (log(abs(x - loc)) - math.log(scale) - 0.5 * log(df))
+        return constant - 0.5 * (df + 1.0) * log1p_square(z)
 
     @staticmethod
     def _sample(rng: Rng, df: float, loc: float, scale: float) -> float:
         log_spread = 0.5 * (math.log(0.5 * df) - _variates.log_gamma(rng, 0.5 * df))
-        return max(-HUGE, min(loc + scale * rng.normal() * positive_exp(log_spread), HUGE))
+        root = positive_exp(0.5 * log_spread)  # So that it is the draw that overflows.
+        return max(-HUGE, min(loc + scale * rng.normal() * root * root, HUGE))
 
     @staticmethod
     def _gradient(x: float, df: float, loc: float, scale: float) -> float:
@@ -112,6 +125,12 @@ class StudentT(Elementwise):
     def _log_tails(x: float, df: float, loc: float, scale: float) -> tuple[float, float]:
         z = (x - loc) / scale
         return log(special.stdtr(df, z)), log(special.stdtr(df, -z))
+
+    def _excess(self, x: float, df: float, loc: float, scale: float) -> float:
+        """The tail is a power law, whose mass beyond `x` is its density times `x / df`."""
+        if abs(x) < FAR:
+            return 0.0
+        return math.log(abs(x)) - math.log(df) + df * math.log(abs(x) / FAR) - LOG_FAR_WIDTH
 
 
 class Laplace(Elementwise):
@@ -184,11 +203,13 @@ class Beta(Elementwise):
     def _log_density(x: float, a: float, b: float) -> float:
         if not 0.0 <= x <= 1.0:
             return -math.inf
+        if min(a, b) >= LARGE_COUNT:
+            return log_large_binomial(a - 1.0, b - 1.0, x) + math.log(a + b - 1.0)
         return xlogy(a - 1.0, x) + xlog1my(b - 1.0, x) - log_beta(a, b)
 
     @staticmethod
     def _sample(rng: Rng, a: float, b: float) -> float:
-        return min(max(_variates.beta(rng, a, b), TINY), _BELOW_ONE)
+        return min(max(_variates.beta(rng, a, b), TINY), BELOW_ONE)
 
     @staticmethod
     def _gradient(x: float, a: float, b: float) -> float:
@@ -197,3 +218,10 @@ class Beta(Elementwise):
     @staticmethod
     def _log_tails(x: float, a: float, b: float) -> tuple[float, float]:
         return log(special.betainc(a, b, x)), log(special.betaincc(a, b, x))
+
+    def _excess(self, x: float, a: float, b: float) -> float:
+        if NEAR < x < BELOW_ONE:
+            return 0.0
+        power, log_width = (a, LOG_NEAR) if x < 0.5 else (b, LOG_WIDTH_AT_ONE)
+        log_mass = power * log_width - math.log(power) - log_beta(a, b)
+        return log_excess(log_mass, log_width, self._log_density(x, a, b))

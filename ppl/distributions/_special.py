@@ -61,6 +61,13 @@ def log_poisson(x: float, rate: float) -> float:
 
 
 @jitable
+def log_large_binomial(hits: float, misses: float, p: float) -> float:
+    """The binomial mass, where both counts are so large that the usual terms cancel."""
+    n = hits + misses
+    return log_poisson(hits, n * p) + log_poisson(misses, n * (1.0 - p)) - log_poisson(n, n)
+
+
+@jitable
 def positive_exp(x: float) -> float:
     """exp(x), kept finite and above 0, so that a draw never leaves an open support."""
     return math.exp(min(max(x, _LOG_TINY), _LOG_HUGE))

@@ -10,7 +10,7 @@ from ppl.numerics import reduce
 # The figures of a support.
 LOW, HIGH, SORT = range(3)
 # Its sorts. With `OTHER`, a value can be drawn again, but not nudged.
-REAL, WHOLE, SIMPLEX, OTHER = range(4)
+REAL, WHOLE, SIMPLEX, OTHER, CIRCLE, POSITIVE_DEFINITE = range(6)
 
 
 def is_in_support(dist: Any, value: Any) -> bool:
@@ -25,7 +25,9 @@ def support_figures(dist: Any, is_float: bool) -> tuple[float, float, float]:
     """For a site that draws numbers."""
     support = dist.support
     sort = WHOLE if support.discrete else SIMPLEX if support.simplex else REAL
-    if getattr(dist, "_has_fixed_total", False) or not (is_float or support.discrete):
+    # For what a `Support` cannot say.
+    sort = getattr(dist, "_sort_for_moves", None) or sort
+    if not (is_float or support.discrete):
         sort = OTHER
     low = reduce(_lower, math.inf, support.low) if np.ndim(support.low) else support.low
     high = reduce(_higher, -math.inf, support.high) if np.ndim(support.high) else support.high

@@ -12,7 +12,7 @@ from ppl.distributions._base import Rng, Support
 from ppl.distributions._elementwise import Elementwise
 from ppl.distributions._parameters import EXTENDED_REAL
 from ppl.distributions._scipy import as_distribution
-from ppl.distributions._special import HUGE, LOG_2, log_complement
+from ppl.distributions._special import HUGE, LOG_2, TINY, log_complement
 from ppl.numerics import Array
 
 # With at least this much of the mass inside, drawing until a value lands there is quickest.
@@ -35,6 +35,8 @@ class Truncated(Elementwise):
             raise self._error(
                 f"a built-in or SciPy elementwise distribution, got {type(inner).__name__}"
             )
+        if getattr(inner, "_has_fractions", False):
+            raise self._error("a discrete distribution to have whole values")
         self._shape = inner._shape
         a, b = self._check("low", low, EXTENDED_REAL), self._check("high", high, EXTENDED_REAL)
         if isinstance(inner, Truncated):
@@ -85,6 +87,10 @@ class Truncated(Elementwise):
     ) -> float:
         return self._inner._log_density(x, *rest[2:]) - log_mass if low <= x <= high else -math.inf
 
+    def _excess(self, x: float, *parameters: float) -> float:
+        excess = self._inner._excess
+        return 0.0 if excess is None else excess(x, *parameters[5:])
+
     def _log_probs(self, values: Array) -> Array:
         low, high, log_mass = self._parameters[:3]
         outside = (values < low) | (values > high)
@@ -122,7 +128,11 @@ class Truncated(Elementwise):
             return log_sf <= target if upper else log_cdf >= target
 
         value = _first_float(reached, max(low, -HUGE), min(high, HUGE))
-        return int(value) if self._discrete else value
+        if self._discrete:
+            return int(value)
+        # Like the draws of `inner`, it stays off 0 and the top, where the density may be infinite.
+        value = TINY if low == 0.0 and value < TINY < high else value
+        return float_at_rank(rank_of(high) - 1) if value == high < HUGE else value
 
 
 def _first_float(reached: Callable[[float], bool], low: float, high: float) -> float:

@@ -10,6 +10,8 @@ from ppl.numerics import jitable
 _SMALL_MEAN = 12.0
 # So many factors below 2**53 do not overflow, and take less time than logs of factorials.
 _NEAR_MODE = 18
+# With a smaller one, the log of a gamma draw could overflow.
+_LEAST_SHAPE = 3e-307
 
 
 @jitable
@@ -17,7 +19,7 @@ def log_gamma(rng: Rng, shape: float) -> float:
     """The log of a Gamma(shape, 1) draw, by Marsaglia and Tsang. The draw itself may underflow."""
     boost = 0.0
     if shape < 1.0:
-        boost = math.log(rng.uniform()) / shape
+        boost = math.log(rng.uniform()) / max(shape, _LEAST_SHAPE)
         shape += 1.0
     centre = shape - 1.0 / 3.0
     spread = 1.0 / math.sqrt(9.0 * centre)

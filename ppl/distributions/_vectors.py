@@ -10,6 +10,7 @@ from scipy import special
 
 from ppl.distributions import _variates
 from ppl.distributions._base import Rng, Support
+from ppl.distributions._edges import LOG_NEAR, NEAR
 from ppl.distributions._parameters import (
     COUNT,
     FINITE,
@@ -18,12 +19,15 @@ from ppl.distributions._parameters import (
     Parametric,
     as_floats,
 )
-from ppl.distributions._special import LOG_SQRT_2PI, TINY, log
+from ppl.distributions._special import LOG_SQRT_2PI, TINY, log, log_poisson
+from ppl.distributions._supports import OTHER
 from ppl.errors import ModelError
-from ppl.numerics import Array, read_only
+from ppl.numerics import Array, elementwise, read_only, reduce
 
 # Wide enough for probabilities held as float32, or typed with six decimals.
 SUM_TOLERANCE = 1e-5
+# From this sum of counts or alphas on, the terms of a density cancel, so they are regrouped.
+LARGE_TOTAL = 1e7
 
 
 class VectorFamily(Parametric[Any]):
@@ -124,8 +128,8 @@ class Multinomial(VectorFamily):
     """How often each index turns up in `n` draws from `Categorical(probs)`."""
 
     _event_axes = (0, 1)
-    # So no one element can take a step.
-    _has_fixed_total = True
+    # The total is fixed, so no one element can take a step.
+    _sort_for_moves = OTHER
 
     def __init__(self, n: ArrayLike, probs: ArrayLike) -> None:
         self._parameters = self._check("n", n, COUNT), self._check_probabilities(probs)
@@ -138,6 +142,10 @@ class Multinomial(VectorFamily):
     def _log_probs(self, x: Array) -> Array:
         n, probs = self._parameters
         valid = ((x >= 0) & (x == np.floor(x))).all(-1) & (x.sum(-1) == n)
+        if np.max(n, initial=0) >= LARGE_TOTAL:
+            poisson = elementwise(log_poisson)
+            terms = poisson(x, np.expand_dims(n, -1) * probs).sum(-1)
+            return np.where(valid, terms - poisson(n, n), -math.inf)
         terms = (special.xlogy(x, probs) - special.gammaln(x + 1)).sum(-1)
         return np.where(valid, special.gammaln(n + 1) + terms, -math.inf)
 
@@ -174,14 +182,29 @@ class Dirichlet(VectorFamily):
     def _log_probs(self, x: Array) -> Array:
         (alpha,) = self._parameters
         valid = (x >= 0).all(-1) & (np.abs(x.sum(-1) - 1.0) <= SUM_TOLERANCE)
+        if (total := alpha.sum(-1)).max(initial=0) >= LARGE_TOTAL and (x > 0).all():
+            poisson = elementwise(log_poisson)
+            terms = (poisson(alpha, total[..., None] * x) + np.log(alpha) - np.log(x)).sum(-1)
+            return np.where(valid, terms - poisson(total, total) - np.log(total), -math.inf)
         terms = (special.xlogy(alpha - 1.0, x) - special.gammaln(alpha)).sum(-1)
-        return np.where(valid, special.gammaln(alpha.sum(-1)) + terms, -math.inf)
+        return np.where(valid, special.gammaln(total) + terms, -math.inf)
 
     @staticmethod
     def _sample(rng: Rng, alpha: Array) -> Array:
         logs = np.array([_variates.log_gamma(rng, float(a)) for a in alpha])
         shares = np.exp(np.maximum(logs - logs.max(), math.log(TINY)))
-        return np.asarray(shares / shares.sum())
+        return np.asarray(np.maximum(shares / shares.sum(), TINY))
+
+    def _edge_excess(self, x: Any) -> float:
+        if np.min(x) > NEAR:
+            return 0.0
+        return float(reduce(_add_excess, 0.0, x, self._parameters[0]))
+
+
+def _add_excess(so_far: float, x: float, alpha: float) -> float:
+    if 0.0 < x <= NEAR and alpha < 1.0:
+        return so_far + (alpha - 1.0) * (LOG_NEAR - math.log(x)) - math.log(alpha)
+    return so_far
 
 
 class MultivariateNormal(VectorFamily):

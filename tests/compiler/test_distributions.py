@@ -16,6 +16,7 @@ from ppl.distributions import (
     Uniform,
 )
 from tests.compiler.agreement import assert_agree
+from tests.speed import slow
 
 d = distributions
 FAMILIES = {
@@ -60,6 +61,22 @@ FAMILIES = {
         MultivariateNormal([u, 0], [[1, u], [u, 2]]),
     ),
 }
+
+
+@model
+def huge():
+    u = yield sample("u", Uniform(1e12, 2e12))
+    shares = np.array([0.25, 0.75])
+    for k, dist in enumerate(
+        (d.Beta(u, u), d.InverseGamma(u, u), d.NegativeBinomial(u, 0.5), Dirichlet(u * shares))
+    ):
+        yield sample(f"x{k}", dist)
+    yield sample("counts", Multinomial(int(u), shares))
+
+
+@slow
+def test_huge_parameters_agree():
+    assert_agree(huge())
 
 
 @model

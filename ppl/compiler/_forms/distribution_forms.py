@@ -75,6 +75,13 @@ def _log_prob_of_present_in_general(self: Any, x: Any, missing: Any) -> float:
     return float(total(lambda term, value: term if value == value else 0.0, terms, x))
 
 
+@compiled_form_of(Elementwise._edge_excess)
+def _edge_excess(self: Any, x: Any) -> float:
+    if self._excess is None:
+        return 0.0
+    return float(total(lambda *items: self._excess(*map(float, items)), x, *self._parameters))
+
+
 @compiled_form_of(Distribution._count_missing)
 def _count_missing(self: Any, x: Any) -> int:
     return int(reduce(lambda count, value: count + int(value != value), 0, x))

@@ -9,6 +9,7 @@ from ppl.compiler._forms.distribution_forms import checked
 from ppl.compiler._forms.numpy_forms import total
 from ppl.distributions import (
     FINITE,
+    LARGE_TOTAL,
     LOG_SQRT_2PI,
     NON_NEGATIVE,
     SUM_TOLERANCE,
@@ -21,6 +22,7 @@ from ppl.distributions import (
     VectorFamily,
     is_count,
     log,
+    log_poisson,
     variates,
     xlogy,
 )
@@ -146,6 +148,8 @@ def _categorical(x: Any, probs: Any) -> float:
 def _multinomial(x: Any, n: float, probs: Any) -> float:
     if not reduce(lambda so_far, k: so_far & is_count(float(k)), True, x) or np.sum(x) != n:
         return -math.inf
+    if n >= LARGE_TOTAL:
+        return float(total(lambda k, p: log_poisson(float(k), n * p), x, probs) - log_poisson(n, n))
     terms = total(lambda k, p: xlogy(float(k), float(p)) - math.lgamma(k + 1.0), x, probs)
     return float(math.lgamma(n + 1.0) + terms)
 
@@ -155,14 +159,18 @@ def _draw_dirichlet(rng: Any, alpha: Any) -> Any:
     logs = each(lambda a: variates.log_gamma(rng, float(a)), alpha)
     top = np.max(logs)
     shares = each(lambda value: math.exp(max(value - top, math.log(TINY))), logs)
-    return shares / np.sum(shares)
+    return np.maximum(shares / np.sum(shares), TINY)
 
 
 def _dirichlet(x: Any, alpha: Any) -> float:
     if np.min(x) < 0 or abs(np.sum(x) - 1.0) > SUM_TOLERANCE:
         return -math.inf
+    whole = float(np.sum(alpha))
+    if whole >= LARGE_TOTAL and np.min(x) > 0:
+        terms = total(lambda v, a: log_poisson(a, whole * v) + math.log(a) - math.log(v), x, alpha)
+        return float(terms - log_poisson(whole, whole) - math.log(whole))
     terms = total(lambda value, a: xlogy(a - 1.0, float(value)) - math.lgamma(a), x, alpha)
-    return float(math.lgamma(np.sum(alpha)) + terms)
+    return float(math.lgamma(whole) + terms)
 
 
 @compiled_form_of(MultivariateNormal._sample)
