@@ -53,7 +53,9 @@ BUFFER, CAPACITY, USED, SITE_CELLS = range(4)
 
 # The cells of an offer to one site: the addresses of its runs' values and log densities, the slots
 # that it is for, and the address of the next offer to that site, or 0.
-VALUES, DENSITIES, FIRST_SLOT, SLOT_COUNT, GROUP, IS_PINNED, NEXT, OFFER_CELLS = range(8)
+VALUES, DENSITIES, FIRST_SLOT, SLOT_COUNT, GROUP, FLAGS, NEXT, OFFER_CELLS = range(8)
+# The flags: it is pinned; its `Offers` describe.
+PINNED, DESCRIBED = 1, 2
 
 # A positive status is the number of a fault that all the particles have.
 DONE, ASKING, OUT_OF_FUEL, FAULT = 0, -1, -2, -3

@@ -36,7 +36,11 @@ class Offers(Frozen):
     """Where several have a value for a site, the first counts."""
 
     def __init__(self, *offers: Offer, describes: bool = False) -> None:
-        """With `describes`, a task notes each draw's density and support."""
+        """With `describes`, a task notes each draw's density and support.
+
+        That density, and then the log prior too, includes the excess of a draw at an edge. So does
+        the weight of a pinned value.
+        """
         self.offers, self.describes = offers, describes
 
     def __deepcopy__(self, memo: object) -> "Offers":

@@ -57,6 +57,8 @@ def choose_value(run: Run, request: Sample[Any]) -> tuple[Any, float]:
     if proposal is not None:
         run.log_correction += _log_ratio(dist, proposal, value, log_prob)
         run.common.has_corrections = True
+    if run.offers is not None and run.offers.describes:
+        run.log_prior += dist._edge_excess(value)
     return value, log_prob
 
 
@@ -70,12 +72,13 @@ def _consider_offer(run: Run, name: Any, source: Any, value: Any) -> Any:
         is_inside = kind == "O" or is_in_support(source, offered)
         if is_inside and math.isfinite(found := as_log_prob(source.log_prob(offered), offered)):
             value, density = offered, found
-            run.log_correction += density * is_pinned
+            run.log_correction += density + source._edge_excess(value) if is_pinned else 0.0
         else:
             run.log_correction = -math.inf
         run.common.has_corrections = True
     if run.offers.describes:
         density = as_log_prob(source.log_prob(value), value) if density is None else density
+        density += source._edge_excess(value)
         support = (0.0, 0.0, OTHER) if kind == "O" else support_figures(source, kind == "f")
         run.draws = (run.draws, name, site_type, _kept(value), (density, *support))
     return value
@@ -97,9 +100,10 @@ def _log_ratio(dist: Any, proposal: Any, value: Any, log_prior: float) -> float:
     if log_prior == -math.inf:
         return log_prior
     ratio = log_prior - as_log_prob(proposal.log_prob(value), value)
+    ratio += dist._edge_excess(value) - proposal._edge_excess(value)
     if not ratio < math.inf:
         raise ModelError(f"the proposal gives the value {value!r} a weight of {ratio}")
-    return ratio
+    return float(ratio)
 
 
 def keep(run: Run, name: Any, value: Any, is_drawn: bool = False) -> None:

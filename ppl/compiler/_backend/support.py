@@ -48,7 +48,7 @@ def find(table: int, key: int) -> int:
 
 @kernel(inline=True)
 def offered(offer: int, spaced_slot: int, width: int) -> int:
-    """The address of the value for this slot, plus 1 if it is pinned; 0 if there is none."""
+    """The address of the value for this slot, plus the offer's flags; 0 if there is none."""
     slot = np.int64(np.uint64(spaced_slot) * _UNSPACING)
     while offer != 0:
         cells = memory.ints_at(offer)
@@ -57,7 +57,7 @@ def offered(offer: int, spaced_slot: int, width: int) -> int:
             run = np.int64(place // np.uint64(cells[abi.GROUP]))
             density = memory.floats_at(cells[abi.DENSITIES])[run]
             if density == density:
-                address: int = cells[abi.VALUES] + 8 * run * width + cells[abi.IS_PINNED]
+                address: int = cells[abi.VALUES] + 8 * run * width + cells[abi.FLAGS]
                 return address
         offer = cells[abi.NEXT]
     return 0

@@ -52,6 +52,8 @@ class SampleSite(SiteNode):
     # With a proposal, `correction` works out the log of the prior's density over the proposal's.
     log_ratio: ir.Atom | None
     correction: ir.Body
+    # Its prior.
+    dist: Value
 
 
 @dataclass(eq=False)

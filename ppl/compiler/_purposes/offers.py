@@ -8,7 +8,7 @@ from ppl.compiler._forms import site_forms
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
 from ppl.compiler._ir.sites import SampleSite, SiteNode
-from ppl.compiler._purposes.tracing import TracedSite, new_row
+from ppl.compiler._purposes.tracing import TracedSite, is_traced, new_row
 from ppl.compiler._purposes.weights import Tallies
 from ppl.compiler._staging import arrays, exports, iteration, scalars, strided, values
 from ppl.compiler._staging.draws import SLOT
@@ -33,12 +33,14 @@ def take_offers(stage: Stage, tallies: Tallies, traced: dict[SiteNode, TracedSit
         with stage.at(site.surroundings, site.draw):
             _sign(stage, tallies.signature, site, traced[site].law)
             key = exports.hash_of(stage, traced[site].number, list(site.name.numbers))
-            offers = stage.compute(ops.FIND, _OFFERS, key)
+            offers, flags = stage.compute(ops.FIND, _OFFERS, key), stage.copy(values.ZERO)
             with stage.option(stage.compute(ops.NE, offers, 0)):
                 found = stage.compute(ops.OFFERED, offers, SLOT, strided.size(stage, site.value))
                 with stage.option(stage.compute(ops.NE, found, 0)):
                     _take(stage, tallies, site, found)
-            _describe(stage, description, site)
+                    stage.emit(ops.move(flags.var, found.var))
+            excess = _weigh_edges(stage, tallies, site, flags, description)
+            _describe(stage, description, site, excess)
 
 
 def _sign(stage: Stage, signature: ir.Var, site: SampleSite, law: str) -> None:
@@ -51,11 +53,11 @@ def _sign(stage: Stage, signature: ir.Var, site: SampleSite, law: str) -> None:
 def _take(stage: Stage, tallies: Tallies, site: SampleSite, found: Scalar) -> None:
     """`found` is as `support.offered` gives it."""
     value, total = site.value, tallies.correction
-    floats = strided.floats_from(stage, stage.compute(ops.AND, found, -2), values.shape_of(value))
+    floats = strided.floats_from(stage, stage.compute(ops.AND, found, -8), values.shape_of(value))
     offer = arrays.each(stage, lambda x: scalars.with_type(stage, x, values.kind_of(value)), floats)
     density = stage.atom(stage.call(Known(site_forms.density_of_offer), site.source, offer))
     is_possible = stage.compute(ops.is_finite, density).var
-    weighed = ops.SELECT(ops.NE(ops.AND(found.var, 1), 0), ops.ADD(total, density), total)
+    weighed = ops.SELECT(ops.NE(ops.AND(found.var, abi.PINNED), 0), ops.ADD(total, density), total)
     stage.emit(ir.Assign(total, ops.SELECT(is_possible, weighed, -math.inf)))
     stage.emit(tallies.rule_out_if(ops.NOT(is_possible)))
     with stage.option(is_possible):
@@ -66,9 +68,30 @@ def _take(stage: Stage, tallies: Tallies, site: SampleSite, found: Scalar) -> No
             strided.copy_elements(stage, value, offer)
 
 
-def _describe(stage: Stage, number: int, site: SampleSite) -> None:
+def _weigh_edges(
+    stage: Stage, tallies: Tallies, site: SampleSite, flags: Scalar, description: int
+) -> Value:
+    """Adds the value's excess to the tallies, as `choose_value` does, and gives the source's."""
+    excess = own = stage.call(Known(site_forms.edge_excess), site.source, site.value)
+    if site.dist is not site.source:
+        own = stage.call(Known(site_forms.edge_excess), site.dist, site.value)
+    is_pinned = ops.NE(ops.AND(flags.var, abi.PINNED), 0)
+    describes = ops.OR(
+        ops.NE(ops.AND(flags.var, abi.DESCRIBED), 0), is_traced(stage, description).var
+    )
+    for total, test, term in (
+        (tallies.correction, is_pinned, excess),
+        (tallies.prior, describes, own),
+    ):
+        if not isinstance(term, Known):  # Or else the family has none.
+            stage.emit(tallies.add(total, ops.SELECT(test, stage.atom(term), 0.0)))
+    return excess
+
+
+def _describe(stage: Stage, number: int, site: SampleSite, excess: Value) -> None:
     leaves: list[Value] = [*site.name.numbers, site.value]
     is_float = Known(values.kind_of(site.value) is float)
     with new_row(stage, number, leaves):
-        leaves.append(stage.call(Known(site_forms.log_prob), site.source, site.value))
+        density = stage.call(Known(site_forms.log_prob), site.source, site.value)
+        leaves.append(stage.compute(ops.ADD, density, excess))
         leaves += iteration.unpack(stage, stage.call(Known(support_figures), site.source, is_float))

@@ -12,7 +12,7 @@ from ppl.compiler._names import Pattern
 from ppl.compiler._row_layouts import Constant, RowLayout
 from ppl.compiler._staging import exports, values
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Value
+from ppl.compiler._staging.values import Scalar, Value
 from ppl.modeling import law_of
 
 _SITES = ir.Var(int, "sites", control_cell=abi.SITES)
@@ -62,6 +62,10 @@ def trace_sites(stage: Stage) -> dict[SiteNode, TracedSite]:
 def lengths_around(site: SiteNode) -> tuple[Constant, ...]:
     """Of the loops that it is in."""
     return tuple(exports.constant(length) for length, _ in site.surroundings.turns)
+
+
+def is_traced(stage: Stage, number: int) -> Scalar:
+    return stage.read(bool, stage.compute(ops.ADD, _SITES, 8 * abi.SITE_CELLS * number), abi.BUFFER)
 
 
 @contextlib.contextmanager

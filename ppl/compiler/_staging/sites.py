@@ -55,7 +55,9 @@ def sample(stage: Stage, name: SiteName, dist: Value, proposal: Value) -> Value:
     correction, density, drawing = map(stage.take_back, (after_density, after_draw, start))
     here, prior = stage.surroundings(), stage.atom(log_prior)
     stage.emit(
-        SampleSite(name, here, source, value, drawing, prior, density, is_plain, ratio, correction)
+        SampleSite(
+            name, here, source, value, drawing, prior, density, is_plain, ratio, correction, dist
+        )
     )
     return value
 

@@ -32,7 +32,8 @@ class OfferTable:
         for stem, offer, indices, values, densities in self._parts:
             slots = offer.first, min(offer.group * offer.choices.size, 2**62), offer.group
             flat = values.reshape(len(indices), -1)
-            at = _add(self._cells, at, stem, indices, flat, densities, *slots, offer.is_pinned)
+            flags = abi.PINNED * offer.is_pinned + abi.DESCRIBED * bool(offers and offers.describes)
+            at = _add(self._cells, at, stem, indices, flat, densities, *slots, flags)
         self.address = address_of(self._cells)
 
 
@@ -88,7 +89,7 @@ def _add(
     first: int,
     count: int,
     group: int,
-    is_pinned: bool,
+    flags: int,
 ) -> int:
     """Write an offer for each site from the cell `at` on, and give the next free cell."""
     for row in range(len(indices)):
@@ -102,7 +103,7 @@ def _add(
         cells[at + abi.VALUES] = (address(values) or address(cells)) + 8 * row * values.shape[1]
         cells[at + abi.DENSITIES] = address(densities) + 8 * row * densities.shape[1]
         cells[at + abi.FIRST_SLOT], cells[at + abi.SLOT_COUNT] = first, count
-        cells[at + abi.GROUP], cells[at + abi.IS_PINNED] = group, is_pinned
+        cells[at + abi.GROUP], cells[at + abi.FLAGS] = group, flags
         cells[at + abi.NEXT] = cells[2 * place + 2]
         cells[2 * place + 1], cells[2 * place + 2] = key, address(cells) + 8 * at
         at += abi.OFFER_CELLS

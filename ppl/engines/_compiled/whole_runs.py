@@ -90,7 +90,9 @@ class WholeRuns:
         self, rule: SweepRule, keys: tuple[int, int], offers: Offers
     ) -> tuple[float, Ints] | None:
         """The log evidence, and the slots of one path; None if Python must take the steps."""
-        (key, choosing_key), size, table = keys, rule.size, OfferTable(self._compiled, offers)
+        # They describe for the sake of the rivals' log priors, as in `Sweeper`.
+        table = OfferTable(self._compiled, Offers(*offers.offers, describes=True))
+        (key, choosing_key), size = keys, rule.size
         room = np.empty(rule.candidates, np.int64), np.empty(2 * size, np.int64), np.empty(size)
         settings = key, 0, 0, size, math.log(size), rule.least_ess, choosing_key
         while self._room * size <= _MOST_ANCESTORS:
