@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.accumulators import Name
-from ppl.distributions import OTHER
+from ppl.distributions import OTHER, SIMPLEX, safe_range
 from ppl.numerics import Array, Ints, kernel
 
 # Sites times runs times elements. Each takes up to 100 bytes during a move.
@@ -69,6 +69,14 @@ class Family(NamedTuple):
     @property
     def is_present(self) -> NDArray[np.bool_]:
         return np.asarray(self.log_density == self.log_density)
+
+    def is_at_edge(self, row: int) -> NDArray[np.bool_]:
+        """For each run, whether a continuous site has an element outside the `safe_range`."""
+        low, high, sort = self.support[row].tolist()
+        bottom, top = safe_range(low, math.inf if sort == SIMPLEX else high)
+        values = self.values[row].reshape(self.values.shape[1], -1)
+        is_present = ~np.isnan(self.log_density[row])
+        return np.asarray(((values < bottom) | (values > top)).any(axis=1) & is_present)
 
 
 _DISPUTED = np.array([-math.inf, math.inf, OTHER])

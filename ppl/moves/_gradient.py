@@ -70,7 +70,7 @@ class Gradient:
             for side, sign in enumerate((1, -1)):
                 near[side, np.arange(len(own)), :, own] += sign * steps[:, None]
             rows = np.tile(np.arange(size), 2 * len(own))
-            x = space.transform.constrain(near.reshape(len(rows), -1))
+            x = space.transform.constrain(near := near.reshape(len(rows), -1))
             repeated = choices.select(rows)
             offered = space.layout.written(
                 repeated, np.where(x == x, x, space.layout.read(repeated))
@@ -78,6 +78,7 @@ class Gradient:
             runs = self._target.run(offered, key, describes=False)
             with np.errstate(invalid="ignore"):
                 jacobian = np.nansum(space.transform.unconstrain(x)[1], axis=1)
+                jacobian -= space.transform.depths(near).sum(axis=1)
                 values = np.reshape([runs.log_base + jacobian, runs.log_weight], (2, 2, -1, size))
                 parts.append((values[:, 0] - values[:, 1]).swapaxes(1, 2) / (2 * steps))
         return np.concatenate(parts, axis=2)

@@ -6,8 +6,11 @@ from typing import Annotated
 
 import numpy as np
 
+from ppl.accumulators import format_name
+from ppl.distributions import OTHER, SORT
 from ppl.errors import DiagnosticWarning, _warn
 from ppl.modeling import Choices
+from ppl.moves import _undeclared
 from ppl.moves._gradient import Gradient, gradient_for
 from ppl.moves._metric import Metric
 from ppl.moves._metropolis import ModelTarget, Rejections, Scored, Target, log_gain
@@ -32,6 +35,8 @@ _MOST_LEAPS = 32
 _SITE_ROUNDS, _MOST_SITE_MOVES_PER_ROUND, _SITE_RATE = 12, 50, 0.35
 # A jump of more scales than this is rejected unseen, as it could only overflow in the model.
 _FARTHEST = 30.0
+# As a share of the particles.
+_LEAST_DISTINCT = 0.1
 
 
 @dataclass
@@ -53,7 +58,8 @@ class Mover:
         self, particles: Scored, target: Target, power: float, key: int, asked: str = "auto"
     ) -> Scored:
         """Leaves invariant the prior times the weight to this power. `asked` is one of `MOVES`."""
-        rounds = _Rounds(self, particles, target, power, np.random.default_rng(key))
+        described = self._with_sorts(particles.choices, may_redraw=not target.is_noisy)
+        rounds = _Rounds(self, particles, described, target, power, np.random.default_rng(key))
         rounds.run(asked)
         self.acceptance.append(float(np.mean(rounds.rates or [1.0])))
         if rounds.space.size and rounds.has_moved.mean() < 0.25 and "stuck" not in self.warned:
@@ -66,7 +72,46 @@ class Mover:
                 f"resampling, so the result may rest on few distinct values; use {advice}",
                 DiagnosticWarning,
             )
+        self._warn_of_few_values(rounds.current.choices)
         return rounds.current
+
+    def _with_sorts(self, choices: Choices, may_redraw: bool) -> Choices:
+        """The sites that some run has, each of the sort that its draws show it to be."""
+        choices = _present(choices)
+        _undeclared.require_finite_densities(choices)
+        for name, site_type, row in _undeclared.sites_showing(choices, _undeclared.is_at_edge):
+            if "edge" not in self.warned and (
+                not may_redraw
+                or _undeclared.has_varying_edge_density(choices.families[site_type], row)
+            ):
+                self.warned.add("edge")
+                _undeclared.warn_of_edge(name)
+        signs = [_undeclared.is_constrained, _undeclared.is_at_edge] * may_redraw
+        return _undeclared.redrawn(choices, *signs)
+
+    def _warn_of_few_values(self, choices: Choices) -> None:
+        """For continuous sites that have no move but a fresh draw, which data seldom accept."""
+        for site_type, family in _undeclared.redrawn(
+            choices, _undeclared.is_constrained
+        ).families.items():
+            is_continuous = site_type.kind == "f" and site_type.law not in ("", "atoms")
+            for row in np.flatnonzero((family.support[:, SORT] == OTHER) * is_continuous):
+                values = family.values[row, ~np.isnan(family.log_density[row])]
+                values = values[(values % 1 != 0).any(axis=tuple(range(1, values.ndim)))]
+                distinct = len({value.tobytes() for value in values})
+                if distinct < _LEAST_DISTINCT * len(values) and "redrawn" not in self.warned:
+                    self.warned.add("redrawn")
+                    _warn(
+                        f"{format_name(site_type.name(family.indices[row]))} can be moved only by "
+                        f"drawing it again, and {len(values):,} particles have just {distinct} "
+                        "distinct values of it. Use more particles, or build it from free numbers, "
+                        "such as a direction from a vector of normal draws",
+                        DiagnosticWarning,
+                    )
+
+
+def _present(choices: Choices) -> Choices:
+    return choices.only(lambda _, family: family.is_present.any(axis=1))
 
 
 class _Rounds:
@@ -74,17 +119,18 @@ class _Rounds:
         self,
         mover: Mover,
         particles: Scored,
+        described: Choices,
         target: Target,
         power: float,
         rng: np.random.Generator,
     ) -> None:
-        choices = particles.choices.only(lambda _, family: family.is_present.any(axis=1))
+        choices = _present(particles.choices)
         self.current, self._size = particles._replace(choices=choices), choices.size
         self._mover, self._target, self._power, self._rng = mover, target, power, rng
-        self.space = Space(choices)
-        self._metric = Metric(self.space.positions(choices))
+        self.space = Space(described)
+        self._metric = Metric(self.space.positions(choices, rng))
         self._is_fixed = all(family.is_present.all() for family in choices.families.values())
-        self._sites = SitePicker(choices, self._is_fixed, may_redraw=not target.is_noisy)
+        self._sites = SitePicker(described, self._is_fixed, may_redraw=not target.is_noisy)
         self.rates: list[float] = []
         self.has_moved = np.zeros(self._size, np.bool_)
 
@@ -128,7 +174,7 @@ class _Rounds:
         """One move of all continuous sites: leapfrog, with one leap for MALA and no gradient for a
         random walk. Gives the mean squared jump."""
         rng, metric, choices = self._rng, self._metric, self.current.choices
-        (wanted, factor, power), start = _TUNING[move], self.space.positions(choices)
+        (wanted, factor, power), start = _TUNING[move], self.space.positions(choices, rng)
         step = self._mover.steps[move] * factor * self.space.size**power
         # A quarter turn, which makes a normal law's draw independent of the last.
         leaps = min(math.ceil(math.pi / 2 / step), _MOST_LEAPS) if move == "hmc" else 1
@@ -141,23 +187,29 @@ class _Rounds:
         def force(z: Array) -> Array | float:
             return metric.whiten(gradient(choices, z, self._power, key)) if gradient else 0.0
 
-        push = force(z)
-        for _ in range(leaps):
-            momentum = momentum + 0.5 * steps * push
-            jump = steps * metric.colour(momentum)
-            is_near &= (np.abs(jump) < _FARTHEST * metric.scales).all(axis=1)
-            z = np.where(is_near[:, None], z + jump, start)
+        with np.errstate(over="ignore", invalid="ignore"):
             push = force(z)
-            momentum = momentum + 0.5 * steps * push
-        offered, is_valid = self.space.moved(choices, z)
-        with np.errstate(over="ignore"):
+            for _ in range(leaps):
+                momentum = momentum + 0.5 * steps * push
+                jump = steps * metric.colour(momentum)
+                is_near &= (np.abs(jump) < _FARTHEST * metric.scales).all(axis=1)
+                z = np.where(is_near[:, None], z + jump, start)
+                push = force(z)
+                momentum = momentum + 0.5 * steps * push
             energy = 0.5 * (first**2 - momentum**2).sum(axis=1)
+        is_smooth = np.ones(self._size, np.bool_)
+        before, after = map(self.space.transform.depths, (start, z))
+        if before.any() or after.any():
+            energy += (before - after).sum(axis=1)
+            is_smooth = ((before > 0) == (after > 0)).all(axis=1)
+        offered, is_valid = self.space.moved(choices, z)
         energy = np.where(is_valid & is_near, energy, -math.inf)
         is_accepted, is_possible = self._decide(offered, energy, keeps_sites=gradient is not None)
         self.has_moved |= is_accepted
         self.rates.append(rate := float(is_accepted.mean()))
-        # Shorter leaps would end beyond a wall just as often, so those rejections hardly count.
-        walls = float(np.mean(~is_possible)) if move == "hmc" else 0.0
+        # Shorter leaps would end beyond a wall, or pass the jump in density at an edge, just as
+        # often, so those rejections hardly count.
+        walls = float(np.mean(~is_accepted & ~(is_possible & is_smooth))) if move == "hmc" else 0.0
         self._tune(move, rate / max(1 - walls, 0.3) - wanted)
         squares = np.minimum(((z - start) / metric.scales) ** 2, 9.0) * is_accepted[:, None]
         return float(np.nansum(squares) / max(np.count_nonzero(squares == squares), 1))

@@ -10,6 +10,7 @@ from ppl.accumulators import Name, canonical_name, format_name, near_names
 from ppl.distributions import OTHER, WHOLE
 from ppl.errors import ModelError
 from ppl.modeling import EVERY_SLOT, Choices, Family, Offer, SiteType, rows_of, side_by_side
+from ppl.moves import _undeclared
 from ppl.moves._space import CONTINUOUS, Layout, sorts_of
 from ppl.moves._transform import Transform
 from ppl.numerics import Array
@@ -55,12 +56,16 @@ class ParameterNames:
         for name in self.names:
             if not any(self.marks(*pair, [name]).any() for pair in found.families.items()):
                 raise _comes_and_goes(name)
-        for site_type, family in found.families.items():
+        _undeclared.require_finite_densities(choices)
+        for site_type, family in _undeclared.redrawn(
+            found, _undeclared.is_constrained
+        ).families.items():
             if OTHER in sorts_of(site_type, family):
                 raise ModelError(
                     f"{format_name(site_type.base)} cannot be in params, as it cannot take small "
-                    "steps: that needs a continuous distribution, or a `support` with "
-                    "discrete=True and free elements. Leave it out, and the particles draw it"
+                    "steps: that needs free elements, from a continuous distribution with no "
+                    "atoms or one whose `support` has discrete=True. Leave it out, and the "
+                    "particles draw it"
                 )
         return found
 
@@ -71,7 +76,9 @@ class ParameterVector:
     def __init__(self, sites: Choices, layouts: tuple[Layout, Layout] | None = None) -> None:
         self.real, self.whole = layouts or (Layout(sites, CONTINUOUS), Layout(sites, [WHOLE]))
         self.sites = weightless(sites.select(np.zeros(1, np.int64)))
-        self.transform = Transform(self.real.supports_in(sites), self.real.simplices)
+        self.transform = Transform(
+            self.real.supports_in(sites), self.real.simplices, self.real.matrices
+        )
         self.whole_support = self.whole.supports_in(sites)
         # Free coordinates: a probability vector has one fewer than it has elements.
         self.size = self.transform.size + self.whole.size

@@ -6,21 +6,22 @@ from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 
+from ppl.moves import _undeclared
 from ppl.moves._parameters import ParameterVector
 from ppl.moves._space import nudged, spread_of
-from ppl.numerics import Array
+from ppl.numerics import Array, Ints
 from ppl.storage import ReadContext, Saved, Section
 
 # In place of a coordinate: all the continuous ones together.
 JOINT = -1
 # The acceptance rates to tune for.
 _SINGLE_RATE, _RATES_OF_SHORT_AND_LONG_STEPS = 0.3, (0.15, 0.35)
-_LONGEST_JOINT_STEP = 30.0
+_LONGEST_JOINT_STEP, _MOST_FAR_DRAWS = 30.0, 0.05
 
 
 class Candidate(NamedTuple):
     vector: Array
-    # The change in the log Jacobian; -inf for a value that has rounded to a bound.
+    # The change in the log Jacobian and the depth; -inf for a position that stands for no value.
     log_jacobian: float
 
 
@@ -43,6 +44,8 @@ class WalkTuning:
     factor: Annotated[Array | None, Saved(*[lambda k: k["parameters"].transform.size] * 2)] = None
     joint_step: float = 1.0
     joint_tries: int = 0
+    # For each probability vector, the element that the others are measured by, if not the last.
+    pivots: Annotated[Ints | None, Saved(lambda k: len(k["parameters"].real.simplices))] = None
 
     @classmethod
     def begin(cls, parameters: ParameterVector, prior_draws: Array) -> Self:
@@ -61,6 +64,7 @@ class RandomWalk:
     ) -> None:
         self.parameters, self._tuning, self._least_joint_step = parameters, tuning, least_joint_step
         self.size, self._real_size = parameters.size, parameters.transform.size
+        self._transform = parameters.transform.pivoted(tuning.pivots)
 
     @property
     def has_joint_step(self) -> bool:
@@ -75,7 +79,7 @@ class RandomWalk:
 
     def propose(self, vector: Array, coordinate: int, rng: np.random.Generator) -> Candidate:
         parameters, tuning, moved = self.parameters, self._tuning, vector.copy()
-        real, transform = parameters.real.size, parameters.transform
+        real, transform = parameters.real.size, self._transform
         if not self.size:
             return Candidate(moved, 0.0)
         if (whole := coordinate - self._real_size) >= 0:
@@ -84,7 +88,8 @@ class RandomWalk:
             scale = max(tuning.scales[coordinate], 3.0 * (rng.random() < 0.1))
             moved[own] = nudged(vector[own], np.array([scale]), support, rng)
             return Candidate(moved, 0.0)
-        z, before = transform.unconstrain(vector[None, :real])
+        z, before = transform.unconstrain(vector[None, :real], rng)
+        depth = transform.depths(z).sum()
         if coordinate == JOINT:
             assert tuning.factor is not None
             z[0] += tuning.joint_step * (tuning.factor @ rng.standard_normal(self._real_size))
@@ -92,7 +97,9 @@ class RandomWalk:
             z[0, coordinate] += tuning.scales[coordinate] * rng.standard_normal()
         moved[:real] = (x := transform.constrain(z))[0]
         change = float(transform.unconstrain(x)[1].sum()) - float(before.sum())
-        return Candidate(moved, change if math.isfinite(change) else -math.inf)
+        change += float(depth - transform.depths(z).sum())
+        is_valid = math.isfinite(change) and np.isfinite(x).all()
+        return Candidate(moved, change if is_valid else -math.inf)
 
     def learn(self, coordinate: int, log_ratio: float) -> None:
         """From the acceptance ratio of a proposal, with a gain that dies away."""
@@ -125,14 +132,31 @@ class RandomWalk:
                 np.minimum(tuning.tries, 5),
                 min(tuning.joint_tries, 20),
             )
+        recent = np.concatenate(tuning.history)[count // 2 :]
+        if self.parameters.real.simplices and not tuning.is_settling:
+            self._learn_pivots(recent)
         if self._real_size and count >= max(min(warmup // 4, 30 * self.size), 20):
-            self._learn_covariance(np.concatenate(tuning.history)[count // 2 :])
+            self._learn_covariance(recent)
         if count == warmup:
+            self._warn_of_edges(recent)
             tuning.history = [np.empty((0, self.parameters.real.size))]
 
+    def _warn_of_edges(self, draws: Array) -> None:
+        """A chain seldom lands on an edge that is not weighed, so going half way is the sign."""
+        z = self._transform.unconstrain(draws)[0]
+        is_far = (self._transform.depths(2 * z) > 0).mean(axis=0) > _MOST_FAR_DRAWS
+        for (name, site_type), columns in self.parameters.real.sites.items():
+            if _undeclared.is_users(site_type) and is_far[columns].any():
+                _undeclared.warn_of_edge(name)
+                break
+
+    def _learn_pivots(self, draws: Array) -> None:
+        self._tuning.pivots = self._transform.largest(draws)
+        self._transform = self.parameters.transform.pivoted(self._tuning.pivots)
+
     def _learn_covariance(self, draws: Array) -> None:
-        tuning, z = self._tuning, self.parameters.transform.unconstrain(draws)[0]
-        moves = np.count_nonzero(np.diff(z, axis=0).any(axis=1))
+        tuning, z = self._tuning, self._transform.unconstrain(draws, np.random.default_rng(0))[0]
+        moves = np.count_nonzero(np.diff(draws, axis=0).any(axis=1))
         # Until the chain has moved often, the single steps are the better guide.
         guess, weight = np.diag((tuning.scales[: self._real_size] / 4) ** 2), self._real_size
         covariance = (moves * np.cov(z.T) + weight * guess) / (moves + weight)

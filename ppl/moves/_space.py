@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.accumulators import Name
-from ppl.distributions import HIGH, LOW, OTHER, REAL, SIMPLEX, SORT
+from ppl.distributions import CIRCLE, HIGH, LOW, OTHER, POSITIVE_DEFINITE, REAL, SIMPLEX, SORT
 from ppl.modeling import Choices, Family, SiteType, rows_of
 from ppl.moves._transform import Transform
 from ppl.numerics import Array, Ints
 
-CONTINUOUS = (REAL, SIMPLEX)
+CONTINUOUS = (REAL, SIMPLEX, CIRCLE, POSITIVE_DEFINITE)
 
 
 class _Columns(NamedTuple):
@@ -40,9 +40,10 @@ class Layout:
             lambda site_type, family: np.isin(sorts_of(site_type, family), list(sorts))
         )
         self._blocks: list[_Columns] = []
-        # For each site, its name and its columns; and the columns of each probability vector.
+        # The columns of each site, of each probability vector, and of each covariance matrix.
         self.sites: dict[tuple[Name, SiteType], range] = {}
         self.simplices: list[range] = []
+        self.matrices: list[range] = []
         self.size = 0
         for site_type, family in chosen.families.items():
             start, width = self.size, math.prod(site_type.shape)
@@ -55,6 +56,8 @@ class Layout:
                         own[i : i + site_type.shape[-1]]
                         for i in range(0, width, site_type.shape[-1])
                     ]
+                if support[SORT] == POSITIVE_DEFINITE:
+                    self.matrices.append(own)
                 self.size += width
             self._blocks.append(_Columns(site_type, family.indices, slice(start, self.size)))
         self.support = self.supports_in(chosen)
@@ -104,18 +107,20 @@ class Space:
     """The continuous draws of a population, unconstrained."""
 
     def __init__(self, choices: Choices) -> None:
-        self.layout = Layout(choices, CONTINUOUS)
-        self.transform = Transform(self.layout.support, self.layout.simplices)
+        self.layout = layout = Layout(choices, CONTINUOUS)
+        self.transform = Transform(layout.support, layout.simplices, layout.matrices)
+        if layout.simplices:
+            self.transform = self.transform.pivoted(self.transform.largest(layout.read(choices)))
         self.size = self.transform.size
 
-    def positions(self, choices: Choices) -> Array:
-        z = self.transform.unconstrain(self.layout.read(choices))[0]
+    def positions(self, choices: Choices, rng: np.random.Generator | None = None) -> Array:
+        z = self.transform.unconstrain(self.layout.read(choices), rng)[0]
         return np.where(np.isfinite(z), z, np.nan)
 
     def moved(self, choices: Choices, positions: Array) -> tuple[Choices, NDArray[np.bool_]]:
         """The choices at other positions, with the Jacobian in their densities, for `log_gain`.
 
-        A run whose values would round to a bound keeps its own, and is flagged as not valid.
+        A run whose positions stand for no values keeps its own, and is flagged as not valid.
         """
         old, new = self.layout.read(choices), self.transform.constrain(positions)
         before, after = (self.transform.unconstrain(x)[1] for x in (old, new))

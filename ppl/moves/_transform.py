@@ -1,92 +1,144 @@
-"""The map between values within their bounds and positions on the whole real line."""
+"""The map between values within their supports and positions on the whole real line."""
 
+import copy
 import math
+from typing import Self
 
 import numpy as np
-from scipy.special import log_softmax
 
-from ppl.distributions import HIGH, LOW
-from ppl.numerics import Array, kernel
+from ppl.distributions import CIRCLE, HIGH, LOW, SORT
+from ppl.moves import _bounds
+from ppl.numerics import Array, Ints, kernel
+
+_NO_DEPTHS = np.empty((0, 0))
+# An angle that has gone round more often has lost too many digits.
+_MOST_TURNS = 1e6
+# A pivot is changed for an element that is typically this much larger, in logs.
+_PIVOT_GAIN = 1.0
 
 
 class Transform:
-    """Logs for one bound, log odds for two, and log ratios to the last element of a simplex.
+    """Logs for one bound, log odds for two, and log ratios to one element of a simplex, its pivot.
 
-    A value that is absent, or on a bound, maps to no finite number.
+    A covariance matrix goes by its Cholesky factor, with logs on the diagonal, and an angle wraps
+    around. A value that is absent, or outside its support, maps to no finite number.
     """
 
-    def __init__(self, support: Array, simplices: list[range]) -> None:
+    def __init__(self, support: Array, simplices: list[range], matrices: list[range]) -> None:
         self._simplices = [slice(own.start, own.stop) for own in simplices]
+        self._matrices = [np.reshape(own, (math.isqrt(len(own)), -1)) for own in matrices]
         self._bounds = np.array([support[:, LOW], support[:, HIGH]])
+        is_circle = (support[:, SORT] == CIRCLE) & np.isfinite(self._bounds).all(axis=0)
+        self._angles, self._turns = np.flatnonzero(is_circle), self._bounds[:, is_circle]
+        self._bounds[:, is_circle] = [[-math.inf], [math.inf]]
         for own in self._simplices:
             self._bounds[0, own], self._bounds[1, own] = 0.0, math.inf
-        free = np.delete(np.arange(len(support)), [own[-1] for own in simplices])
-        self._free, self.size = free if simplices else slice(None), len(free)
+        self._pivots = [own[-1] for own in simplices]
+        bound = [*self._pivots, *(j for m in self._matrices for j in m[np.triu_indices_from(m, 1)])]
+        free = np.delete(np.arange(len(support)), bound)
+        self._free: Ints | slice = free if bound else slice(None)
+        self.size = len(free)
 
-    def unconstrain(self, x: Array) -> tuple[Array, Array]:
-        """The positions, and each element's part of the log Jacobian, up to a constant."""
-        z, log_jacobian = _unconstrain(np.ascontiguousarray(x), self._bounds)
-        for own in self._simplices:
+    def largest(self, x: Array) -> Ints:
+        """For each simplex, a good pivot for these rows. A tiny one would drown the ratios."""
+        with np.errstate(all="ignore"):
+            logs = np.log(x)
+        sizes = np.where(np.isfinite(logs), logs, 0.0).mean(axis=0)
+        sizes[self._pivots] += _PIVOT_GAIN
+        return np.array([sizes[own].argmax() for own in self._simplices], np.int64)
+
+    def pivoted(self, pivots: Ints | None) -> Self:
+        """Each new pivot gives its coordinate to the last element."""
+        if pivots is None:
+            return self
+        twin, columns = copy.copy(self), np.arange(self._bounds.shape[1])
+        pairs = zip(self._simplices, pivots.tolist(), strict=True)
+        twin._pivots = [min(own.start + pivot, own.stop - 1) for own, pivot in pairs]
+        columns[twin._pivots] = self._pivots
+        twin._free = columns[self._free]
+        return twin
+
+    def unconstrain(self, x: Array, rng: np.random.Generator | None = None) -> tuple[Array, Array]:
+        """The positions, and each element's part of the log Jacobian, up to a constant.
+
+        A move needs `rng`, to place the values that are at an edge, and their `depths` beside the
+        Jacobian. See `_bounds.py`.
+        """
+        x = np.ascontiguousarray(x)
+        z, log_jacobian, has_edges = _bounds.unconstrain(x, self._bounds, _NO_DEPTHS)
+        if has_edges and rng:
+            z = _bounds.unconstrain(x, self._bounds, rng.standard_exponential(x.shape))[0]
+        for own, pivot in zip(self._simplices, self._pivots, strict=True):
             with np.errstate(invalid="ignore"):
-                z[:, own] -= z[:, own.stop - 1, None].copy()
+                z[:, own] -= z[:, pivot, None].copy()
+        for cells in self._matrices:
+            z[:, cells], log_jacobian[:, cells] = _log_cholesky(x[:, cells])
         return z[:, self._free], log_jacobian
 
     def constrain(self, free: Array) -> Array:
-        z = np.zeros((len(free), self._bounds.shape[1]))
-        z[:, self._free] = free
-        for own in self._simplices:
-            with np.errstate(invalid="ignore"):
-                z[:, own] = log_softmax(z[:, own], axis=1)
-        return _constrain(z, self._bounds)
+        """NaN where a position stands for no value."""
+        x = _bounds.constrain(z := self._by_element(free), self._bounds)
+        for cells in self._matrices:
+            x[:, cells] = _from_log_cholesky(z[:, cells])
+        if len(self._angles):
+            (low, high), angles = self._turns, z[:, self._angles]
+            is_near = np.abs(angles - low) < _MOST_TURNS * (high - low)
+            x[:, self._angles] = low + np.where(is_near, angles - low, math.nan) % (high - low)
+        return x
+
+    def depths(self, free: Array) -> Array:
+        """What each element at an edge takes from the log density."""
+        return _bounds.depths_of(self._by_element(free), self._bounds)
 
     def pull_back(self, x: Array, gradient: Array) -> Array:
-        """From the gradient of a log density in `x` to that of the same law in the positions."""
-        result = _pull_back(x, gradient, self._bounds)
+        """From the gradient of a log density in `x` to that of the same law in the positions.
+
+        That of a matrix is left as it is: none has a hand-coded one, so differences replace it.
+        """
+        result = _bounds.pull_back(x, gradient, self._bounds)
         for own in self._simplices:
             with np.errstate(all="ignore"):
                 result[:, own] -= x[:, own] * result[:, own].sum(axis=1, keepdims=True)
         return result[:, self._free]
 
-
-@kernel()
-def _unconstrain(x: Array, bounds: Array) -> tuple[Array, Array]:
-    z, log_jacobian = x.copy(), np.zeros(x.shape)
-    for j in range(x.shape[1]):
-        low, high = bounds[0, j], bounds[1, j]
-        for i in range(len(x) if low > -math.inf or high < math.inf else 0):
-            above = math.log(x[i, j] - low) if low > -math.inf else 0.0
-            below = math.log(high - x[i, j]) if high < math.inf else 0.0
-            z[i, j], log_jacobian[i, j] = above - below, above + below
-    return z, log_jacobian
+    def _by_element(self, free: Array) -> Array:
+        if isinstance(self._free, slice):
+            return np.ascontiguousarray(free)
+        z = np.zeros((len(free), self._bounds.shape[1]))
+        z[:, self._free] = free
+        for own in self._simplices:
+            _log_normalise(z, own.start, own.stop)
+        return z
 
 
 @kernel()
-def _constrain(z: Array, bounds: Array) -> Array:
-    x = z.copy()
-    for j in range(z.shape[1]):
-        low, high = bounds[0, j], bounds[1, j]
-        for i in range(len(z) if low > -math.inf or high < math.inf else 0):
-            if high == math.inf:
-                x[i, j] = low + math.exp(z[i, j])
-            elif low == -math.inf:
-                x[i, j] = high - math.exp(-z[i, j])
-            else:  # From the nearer bound, which keeps the digits.
-                gap = (high - low) / (1.0 + math.exp(abs(z[i, j])))
-                x[i, j] = low + gap if z[i, j] < 0.0 else high - gap
-    return x
+def _log_normalise(z: Array, start: int, stop: int) -> None:
+    for i in range(len(z)):
+        top, total = -math.inf, 0.0
+        for j in range(start, stop):
+            top = max(top, z[i, j])
+        for j in range(start, stop):
+            total += math.exp(z[i, j] - top)
+        for j in range(start, stop):
+            z[i, j] = z[i, j] - top - math.log(total)
 
 
-@kernel()
-def _pull_back(x: Array, gradient: Array, bounds: Array) -> Array:
-    result = gradient.copy()
-    for j in range(x.shape[1]):
-        low, high = bounds[0, j], bounds[1, j]
-        for i in range(len(x) if low > -math.inf or high < math.inf else 0):
-            above, below, slope = x[i, j] - low, high - x[i, j], gradient[i, j]
-            if high == math.inf:
-                result[i, j] = slope * above + 1.0
-            elif low == -math.inf:
-                result[i, j] = slope * below - 1.0
-            else:
-                result[i, j] = (slope * above * below + below - above) / (high - low)
-    return result
+def _log_cholesky(matrices: Array) -> tuple[Array, Array]:
+    """And the log Jacobian. NumPy's would raise for all if one matrix had no factor."""
+    size, factors = matrices.shape[-1], np.zeros(matrices.shape)
+    with np.errstate(all="ignore"):
+        for j in range(size):
+            column = matrices[:, j:, j] - (factors[:, j:, :j] * factors[:, j, None, :j]).sum(axis=2)
+            factors[:, j:, j] = column / np.sqrt(column[:, :1])
+        diagonal = np.arange(size)
+        factors[:, diagonal, diagonal] = logs = np.log(factors[:, diagonal, diagonal])
+        log_jacobian = (logs @ (size + 1 - diagonal))[:, None, None] / size**2
+    log_jacobian = np.where(np.isfinite(log_jacobian), log_jacobian, math.nan)
+    return factors + 0.0 * log_jacobian, log_jacobian
+
+
+def _from_log_cholesky(positions: Array) -> Array:
+    factors, diagonal = positions.copy(), np.arange(positions.shape[-1])
+    with np.errstate(all="ignore"):
+        factors[:, diagonal, diagonal] = np.exp(positions[:, diagonal, diagonal])
+        return np.asarray((factors[:, :, None] * factors[:, None]).sum(axis=3))

@@ -298,4 +298,6 @@ def test_a_file_is_written_again_with_the_keys_of_version_1(name, tmp_path):
     now, then = _archive.read(new)[1], _archive.read(old)[1]
     # An older release passes over the trial, and over digests under labels that it does not have.
     assert not now["model"].pop("constants").keys() & then["model"].pop("constants").keys()
+    for chain in now["state"].get("chains", ()):
+        assert chain["walk"].pop("pivots") is None  # Only a probability vector has one.
     assert keys_in(now) == keys_in(then) | {"trial": keys_in(now["trial"])}
