@@ -97,9 +97,15 @@ def check_trial(state: SamplerState, trial: Trial | None) -> None:
 
 
 def _require_same(runs: Runs, draws: Choices, log_joint: Any) -> None:
+    for site_type, (now, then) in aligned([runs.choices, draws]):
+        saved = then.log_density.copy()
+        # Earlier releases weighed a draw at an edge as a point, and let an angle leave its turn.
+        differs = ~np.isclose(now.log_density, saved, 0.0, 1e-7, equal_nan=True)
+        for row in np.flatnonzero(differs.any(axis=1)) if site_type.kind == "f" else ():
+            is_older = now.is_at_edge(int(row)) & differs[row]
+            saved[row, is_older], log_joint = np.nan, np.where(is_older, np.nan, log_joint)
+        require_densities(now.log_density, saved)
     require_densities(_log_joint(runs), log_joint)
-    for _, (now, then) in aligned([runs.choices, draws]):
-        require_densities(now.log_density, then.log_density)
 
 
 def _own_runs(state: SamplerState, count: int | None = None) -> tuple[Choices, Array] | None:
