@@ -103,13 +103,13 @@ class CompiledModel:
             (floats if var.kind is float else self.inputs)[position] = self.known[var.source]  # type: ignore[index]
 
     def length(self) -> tuple[int, bool]:
-        """The steps or the draws of a run, whichever are more, and whether all loops are counted.
+        """A run's observations or draws, whichever are more, and whether all loops are counted.
 
         One whose length is not known before the run counts as a single turn.
         """
         draws = [site.turns for site in self.program.sites if site.is_draw]
         longest, is_whole = 1, True
-        for sites in (self.program.steps, draws):
+        for sites in (self.program.steps, self.program.extra_scores, draws):
             nests = [[turn.value(self.known) for turn in turns] for turns in sites]
             longest = max(
                 longest, sum(math.prod(n for n in nest if n is not None) for nest in nests)
@@ -117,12 +117,13 @@ class CompiledModel:
             is_whole &= not any(None in nest for nest in nests)
         return longest, is_whole
 
+    def longest_loop(self) -> int:
+        """The most steps that any one site is known to end."""
+        nests = [[turn.value(self.known) or 1 for turn in turns] for turns in self.program.steps]
+        return max(map(math.prod, nests), default=1)
+
     def start(self, size: int) -> ParticleState:
-        if size * len(self.state_rows) > MOST_STATE:
-            raise ValueError(
-                f"{size:,} particles of {len(self.state_rows):,} numbers each are over the "
-                f"limit of {MOST_STATE:,} numbers; use fewer particles"
-            )
+        require_state_room(size, len(self.state_rows))
         return ParticleState(
             np.zeros((len(self.state_rows), 1)),
             np.zeros(self.state_cells),
@@ -224,6 +225,14 @@ class CompiledModel:
     def size_of(self, array: ir.Var) -> int:
         size = self.known[array.size.source] if isinstance(array.size, ir.Var) else array.size  # type: ignore[index]
         return max(int(size or 0), 0)
+
+
+def require_state_room(size: int, numbers: int) -> None:
+    if size * numbers > MOST_STATE:
+        raise ValueError(
+            f"{size:,} particles of {numbers:,} numbers each are over the limit of "
+            f"{MOST_STATE:,} numbers; use fewer particles"
+        )
 
 
 def describe(reason: str, at: Location | None) -> str:

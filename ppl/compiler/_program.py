@@ -20,6 +20,7 @@ from ppl.compiler._ir.steps import FINISHED, split_into_steps
 from ppl.compiler._ir.variation import Variation
 from ppl.compiler._purposes.history import NamedState, keep_latest
 from ppl.compiler._purposes.offers import take_offers
+from ppl.compiler._purposes.positions import note_positions
 from ppl.compiler._purposes.tracing import TracedSite, lengths_around, trace_sites
 from ppl.compiler._purposes.weights import Tallies, weigh_sites
 from ppl.compiler._row_layouts import Constant, Question
@@ -46,8 +47,10 @@ class CompiledProgram:
     sites: list[TracedSite]
     questions: list[Question]
     faults: dict[int, tuple[str, Location | None]]
-    # For each observation in the source, the lengths of the loops around it.
+    # For each observation in the source, the lengths of the loops around it. The second list is
+    # for those with `step=False`.
     steps: list[tuple[Constant, ...]]
+    extra_scores: list[tuple[Constant, ...]]
     has_corrections: bool
     # For a model with a stream, the position after the last item that a particle has read.
     items_read: ir.Var | None
@@ -77,6 +80,8 @@ class LoweredSites(NamedTuple):
     observations: list[ObserveSite]
     has_corrections: bool
     named: NamedState | None
+    # The tallies that start anew in each step.
+    of_one_step: list[ir.Var]
 
 
 def lower_sites(stage: Stage, log: StageLog) -> LoweredSites:
@@ -85,20 +90,23 @@ def lower_sites(stage: Stage, log: StageLog) -> LoweredSites:
     _dump(log, "staged.txt", stage.body)
     observations = ir.find(ObserveSite, *stage.body)
     has_proposals = any(site.log_ratio is not None for site in ir.find(SampleSite, *stage.body))
-    tallies, traced = Tallies(), trace_sites(stage)
+    tallies = Tallies()
+    of_one_step, traced = [tallies.nans, *note_positions(stage, tallies)], trace_sites(stage)
     if stage.plan.takes_offers:
+        of_one_step.append(tallies.signature)
         take_offers(stage, tallies, traced)
     named = keep_latest(stage, tallies) if stage.plan.forgets else None
     weigh_sites(stage.body, tallies)
     has_corrections = has_proposals or stage.plan.takes_offers
-    return LoweredSites(tallies, [*traced.values()], observations, has_corrections, named)
+    return LoweredSites(
+        tallies, [*traced.values()], observations, has_corrections, named, of_one_step
+    )
 
 
 def finish(stage: Stage, sites: LoweredSites, log: StageLog) -> CompiledProgram:
-    tallies, named = sites.tallies, sites.named
+    tallies, named, of_one_step = sites.tallies, sites.named, sites.of_one_step
     fixed_rows = {SLOT: abi.SLOT, tallies.likelihood: abi.LIKELIHOOD}
     fixed_rows |= {tallies.correction: abi.CORRECTION, tallies.prior: abi.PRIOR}
-    of_one_step = [tallies.nans, *[tallies.signature] * stage.plan.takes_offers]
     # The state that is kept whether or not the model reads it again.
     own = [tallies.health, tallies.missing, tallies.scored, *of_one_step]
     own += [stage.items_read] * (stage.plan.item_type is not None)
@@ -143,6 +151,7 @@ def finish(stage: Stage, sites: LoweredSites, log: StageLog) -> CompiledProgram:
         stage.questions,
         {number: fault for fault, number in stage.faults.items()},
         [lengths_around(site) for site in sites.observations if site.suspension in places],
+        [lengths_around(site) for site in sites.observations if not site.ends_step],
         sites.has_corrections,
         None if stage.plan.item_type is None else stage.items_read,
         named.state if named else None,

@@ -6,11 +6,13 @@ from ppl.engines._engine import (
     NUMERICAL_ERRORS,
     BeyondCompiledCode,
     Engine,
+    Kept,
     Order,
     Runs,
     Setup,
     SweepRule,
     describe_error,
     follow,
+    require_room_for_runs,
 )
 from ppl.engines._replay import require_densities

@@ -1,5 +1,6 @@
 """What a sampler asks of an engine."""
 
+import enum
 import functools
 import math
 import sys
@@ -11,17 +12,47 @@ import numpy as np
 from ppl.accumulators import Accumulator
 from ppl.compiler import CompilePlan
 from ppl.errors import CompileError, ModelError, PerformanceWarning, _warn
-from ppl.modeling import Choices, CommonState, Inventory, ItemType, Model, Offer, Offers, Purpose
+from ppl.modeling import (
+    Choices,
+    CommonState,
+    Inventory,
+    ItemType,
+    Model,
+    Offer,
+    Offers,
+    Purpose,
+    require_room,
+)
 from ppl.numerics import Array, Ints
 from ppl.particles import Ancestry, Past, Paths, Population, Snapshot
 from ppl.storage import Codec, Present, identity
 
 # What a far-fetched value may cause in a sound model. Any other error is the model's own.
 NUMERICAL_ERRORS = (ArithmeticError, ModelError, ValueError)
+_MOST_KEPT = 50_000_000_000
+_FEW_RUNS = 256
 
 
 def describe_error(error: Exception) -> str:
     return "\n".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())])
+
+
+class Kept(enum.Enum):
+    """What a sampler keeps of each particle."""
+
+    PRESENT = enum.auto()
+    # With no resampling, no two share a past.
+    PATH = enum.auto()
+    EVERY_STEP = enum.auto()
+
+    def require_room(self, size: int, numbers: int) -> None:
+        """`numbers` is for one particle, over all its steps."""
+        if size * numbers > _MOST_KEPT:
+            advice = "a `schedule`" if self is Kept.EVERY_STEP else "history=False"
+            raise ValueError(
+                f"the past of {size:,} particles would be over the limit of {_MOST_KEPT:,} "
+                f"numbers; use fewer particles, or {advice}"
+            )
 
 
 class Order(NamedTuple):
@@ -125,6 +156,9 @@ class Engine(Protocol):
     def start(self, size: int, key: int, is_watched: bool = True) -> Population:
         """Particles that nobody will look at need no accumulators but that of the likelihood."""
 
+    def require_room(self, size: int, kept: Kept) -> None:
+        """For so many particles in all, as far as can be told before they start."""
+
     def load(self, saved: Past | Present, key: int, codec: Codec) -> Population:
         """From any engine. Raises `Misfit`."""
 
@@ -141,6 +175,12 @@ class Engine(Protocol):
     ) -> tuple[float, Ints] | None:
         """A quicker way to do what `Sweeper` does. None means: take the steps one by one."""
         return None
+
+
+def require_room_for_runs(engine: Engine, size: int) -> None:
+    """For the draws of so many whole runs. One run shows at once what many would after hours."""
+    if size > _FEW_RUNS:
+        require_room(size * engine.run(Order(1, 0, Offers(describes=True))).choices.numbers)
 
 
 def follow(engine: Engine, choices: Choices, key: int, most_steps: int = sys.maxsize) -> Population:

@@ -74,11 +74,12 @@ class Figures(NamedTuple):
             return Figures(*grown, self.steps + len(ess), total)
         if not (len(increments) and len(self.increments)):
             return self._replace(total=total)
-        # A proposal after the last observation counts too, as part of the last step.
+        # What comes after the last step counts as part of it.
         old = self.increments.values
         amended = Growing(old[:-1]).extended([old[-1] + increments[0]])
         total = _exact_sum([*self.total, -old[-1], amended.values[-1]])
-        return self._replace(increments=amended, total=total)
+        sizes = Growing(self.ess.values[:-1]).extended([min(self.ess.values[-1], ess[0])])
+        return Figures(amended, sizes, self.steps, total)
 
     def cleared(self) -> "Figures":
         return self._replace(increments=Growing(), ess=Growing())

@@ -1,10 +1,13 @@
 """The filter loop in Python: resample if due, advance, reweight."""
 
 import abc
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, NamedTuple, Self
 
+import numpy as np
+
 from ppl.errors import DegeneracyError
+from ppl.filtering._alignment import SAVED_ALIGNMENT, Alignment
 from ppl.filtering._figures import Progress
 from ppl.filtering._watching import Watcher
 from ppl.numerics import derive_key
@@ -61,6 +64,7 @@ class Filter(FilterLoop):
     population: Annotated[Population, Saved(key="particles")]
     watcher: Annotated[Watcher, Saved(key="watched")]
     resampling: Annotated[Resampling, Unsaved.KEPT] = NEVER
+    alignment: Annotated[Alignment, SAVED_ALIGNMENT] = field(default_factory=Alignment)
 
     @classmethod
     def begin(
@@ -68,6 +72,22 @@ class Filter(FilterLoop):
     ) -> Self:
         weights = Weights.equal(len(population))
         return cls(0, False, weights, population, Watcher.begin(watch), resampling)
+
+    def advance(self, most_steps: int = 1) -> Progress | None:
+        if not (self.resampling.least_ess and self.population.may_diverge):
+            return super().advance(most_steps)
+        alignment, first = self.alignment, self.steps + 1
+        progress = super().advance(min(most_steps, alignment.room(self.population, self.steps)))
+        if progress and progress.observed:
+            least = self.resampling.least_ess
+            if due := [step for step, ess in enumerate(progress.ess, first) if ess < least]:
+                alignment = alignment._replace(resampled=due[-1])
+            self.alignment = alignment.after(self.population, self.weights.logs, self.steps)
+        return progress
+
+    def degeneracy(self, advice: str = "") -> DegeneracyError:
+        """The error for when `advance` has given None."""
+        return degeneracy(self.population, int(self.weights.logs.argmax()), advice)
 
     def next_ancestors(self) -> Slots | None:
         """The parent of each particle in the next step; None if no resampling is due."""
@@ -103,15 +123,18 @@ class Filter(FilterLoop):
         self.weights, self.steps = weights, self.steps + step.observed
         self.is_over = not step.observed
         if self._watched:
-            self.watcher.observe(step.watched, weights.normalised, max(self.steps - 1, 0))
+            self.watcher.observe(step, weights.normalised, max(self.steps - 1, 0))
         if step.observed or step.log_likelihood.any() or step.log_correction.any():
             return Progress([weights.log_total], [weights.ess], step.observed)
         return Progress([], [], False)
 
 
-def degeneracy(population: Population, advice: str = "") -> DegeneracyError:
+def degeneracy(population: Population, slot: int = 0, advice: str = "") -> DegeneracyError:
+    """`slot` is that of a particle that had weight before the last step."""
+    # Of a few, the one that got furthest shows what none could get past.
+    slots = np.append(slot, np.arange(0, len(population), len(population) // 16 + 1))
     return DegeneracyError(
-        "every particle has weight zero: the observation is impossible under all of them. "
-        "Check the data and the support of the distribution, or use more particles"
-        f"{population.live.describe_step()}{advice}"
+        f"every particle has weight zero. For one of them, {population.live.explain_zero(slots)}\n"
+        f"  Check the data and the distribution; if other draws could explain the data, "
+        f"{advice or 'use more particles'}"
     )

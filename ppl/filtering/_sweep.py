@@ -8,12 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl.engines import Engine, Order, SweepRule
+from ppl.engines import NUMERICAL_ERRORS, Engine, Order, SweepRule
 from ppl.errors import PerformanceWarning, _warn
-from ppl.filtering._filter import Filter, degeneracy
+from ppl.filtering._alignment import Alignment
+from ppl.filtering._filter import Filter, Resampling
 from ppl.modeling import Choices, Offer, Offers
 from ppl.numerics import Array, Ints, conditional, derive_key
 from ppl.particles import Population
+
+_LEAST_FOR_DRIFT = 32
 
 
 class Sweep(NamedTuple):
@@ -41,14 +44,14 @@ class Sweeper:
         key: int,
         pinned: tuple[Offer, ...],
         reference: Choices | None = None,
-        must_survive: bool = False,
+        advice: str | None = None,
     ) -> Sweep:
-        """If every particle dies, the log evidence is -inf, or else it raises `DegeneracyError`."""
+        """If every particle dies, the log evidence is -inf, or, with `advice`, an error."""
         offers = Offers(*pinned, *([Offer(reference, is_retraced=True)] if reference else []))
         candidates = min(self.size, conditional.MOST_CANDIDATES) if self.samples_ancestors else 1
         rule = SweepRule(self.size, self.least_ess, candidates * bool(reference), self.is_watchful)
         choosing_key = derive_key(key, "choosing")
-        if not must_survive and (outcome := engine.sweep(rule, (key, choosing_key), offers)):
+        if not advice and (outcome := engine.sweep(rule, (key, choosing_key), offers)):
             return Sweep(*outcome, key, offers)
         rivals = Offers(*(o._replace(is_retraced=False) for o in offers.offers), describes=True)
         with contextlib.closing(engine.start(self.size, key, is_watched=False)) as population:
@@ -59,8 +62,8 @@ class Sweeper:
                     history[own.steps] = self._ancestors(own, rule.candidates, rivals, choosing_key)
                     own.resample(history[own.steps])
                 if own.advance() is None:
-                    if must_survive:
-                        raise degeneracy(population)
+                    if advice:
+                        raise own.degeneracy(advice)
                     return Sweep(-math.inf, np.zeros(own.steps + 1, np.int64), key, offers)
                 log_evidence += own.weights.log_total
         slots = np.empty(own.steps + 1, np.int64)
@@ -68,6 +71,23 @@ class Sweeper:
         for step in reversed(range(len(slots))):
             slots[step], slot = slot, history[step][slot] if step in history else slot
         return Sweep(log_evidence, slots, key, offers)
+
+    def alignment(self, engine: Engine, key: int, pinned: tuple[Offer, ...]) -> Alignment:
+        """Of a filter like those of the sweeps, which do not look for drift themselves."""
+        size = max(self.size, _LEAST_FOR_DRIFT)
+        with contextlib.closing(engine.start(size, key, is_watched=False)) as population:
+            population.steer(Offers(*pinned))
+            own = Filter.begin(population, Resampling.of(key, self.least_ess / self.size * size))
+            with contextlib.suppress(*NUMERICAL_ERRORS):
+                while (
+                    self.size > 1
+                    and self.least_ess > 1
+                    and population.may_diverge
+                    and not own.is_over
+                ):
+                    if own.advance() is None or own.alignment.troubles:
+                        break
+        return own.alignment
 
     def _ancestors(self, at: Filter, candidates: int, offers: Offers, key: int) -> Ints:
         weights, ancestor = at.weights.normalised, 0 if candidates else conditional.NO_REFERENCE

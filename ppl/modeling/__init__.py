@@ -30,10 +30,17 @@ from ppl.modeling._handlers import Pin, Prefix, handled
 from ppl.modeling._interpreter import BODY_RUNTIMES
 from ppl.modeling._inventory import Inventory
 from ppl.modeling._item_types import ItemType, type_of_items, widest
-from ppl.modeling._location import describe_location, label, loop_positions, suspended_line
+from ppl.modeling._location import (
+    describe_location,
+    label,
+    loop_positions,
+    suspended_generators,
+    suspended_line,
+)
 from ppl.modeling._missing import find_missing
 from ppl.modeling._model import Model, model, require_model
 from ppl.modeling._offers import EVERY_SLOT, Offer, Offers
+from ppl.modeling._position import Position, position_of
 from ppl.modeling._randomness import watching_global_generators
 from ppl.modeling._reachable import MAPPINGS, PLAIN, SEQUENCES, Key, Reachable, fields_of
 from ppl.modeling._requests import Factor, Observe, Request, Sample, factor, observe, record, sample

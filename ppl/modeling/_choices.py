@@ -88,6 +88,10 @@ class Choices:
     def __init__(self, size: int, families: dict[SiteType, Family]) -> None:
         self.size, self.families = size, families
 
+    @property
+    def numbers(self) -> int:
+        return sum(family.values.size for family in self.families.values())
+
     def sites(self) -> Iterator[tuple[Name, SiteType, int]]:
         """The name of each, its type, and its row in that family."""
         for site_type, family in self.families.items():

@@ -44,6 +44,8 @@ class CommonState:
         self.claims_used: dict[Claim, bool] = {}
         self.steps_with_nan: set[int] = set()
         self.shared_writes = SharedWrites()
+        # The names, without indices, of the records so far.
+        self.recorded: set[str] = set()
         self.has_corrections = self.warned_of_missing = False
         self.pseudo = Pseudo.NONE
         # For a run that only looks on, beside others that make the final checks.

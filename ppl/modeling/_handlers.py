@@ -67,7 +67,7 @@ class Pin(Frozen):
             drawn, request = request, Pinned()
             drawn.pending = request.pending = False
             request.name, request.value = drawn.name, as_drawn(value, drawn.dist)
-            request.dist = drawn.dist if self.observed else None
+            request.dist, request.step = drawn.dist if self.observed else None, True
         return [Claims(claims, used=True), request]
 
 

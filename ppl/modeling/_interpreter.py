@@ -37,16 +37,21 @@ def interpret(run: Run) -> Any:
     while True:
         event = _run_to_event(run)
         if event is not None:
-            site, observed = event
+            site, observed, ends_step = event
             for index in range(len(run.plugins)):
                 hook = _hook(run, index, observed)
                 _keep_plugin(run, index, hook(site))
-            if not observed:
+            if observed:
+                _weigh(run, site)
+            if not ends_step:
                 continue
-            _end_step(run, _take_increment(run, site))
+            _end_step(run)
         elif run.body is None:
+            if run.route:  # What came after the last step.
+                produce(run.increment)
             return run.returned
         produce(run.increment)
+        run.increment, run.route = 0.0, 0
 
 
 def _begin(run: Run) -> None:
@@ -55,8 +60,10 @@ def _begin(run: Run) -> None:
         run.body, run.unstarted = runtime.adopt(iter(run.unstarted)), None
 
 
-def _run_to_event(run: Run) -> tuple[Site, bool] | None:
+def _run_to_event(run: Run) -> tuple[Site, bool, bool] | None:
     """Run the model to the end of a step or of the run, or to a site that plug-ins must see.
+
+    With such a site it gives whether that is observed, and whether it ends the step.
 
     This is the inner loop of the task engine. A shortened site with scalar parameters is answered
     in line, since each call would add 2% to a step; all else goes to `_answer`.
@@ -92,10 +99,10 @@ def _run_to_event(run: Run) -> tuple[Site, bool] | None:
                     x = float(value) if type(value) in SCALARS else _NAN
                     if a_low <= a <= a_high and b_low <= b <= b_high and x - x == 0.0:
                         increment = log_density(x, a, b)
-                        if increment < _INF and run.forgotten is None:
+                        if -_INF < increment < _INF and run.forgotten is None:
                             run.reply, run.last_name, run.last_family = value, None, family
                             run.log_likelihood += increment
-                            run.increment = increment
+                            run.increment += increment
                             rng.step += 1
                             rng.count = 0
                             return None
@@ -107,14 +114,17 @@ def _run_to_event(run: Run) -> tuple[Site, bool] | None:
             annotate(error, run, None)
             raise
         try:
-            site, ends_step = _answer(run, request)
+            site, observed = _answer(run, request)
         except Exception as error:
             annotate(error, run, request)
             raise
+        ends_step = observed and request.step
         if site is not None and run.plugins:
-            return site, ends_step
+            return site, observed, ends_step
+        if observed:
+            _weigh(run, site)
         if ends_step:
-            _end_step(run, _take_increment(run, site))
+            _end_step(run)
             return None
         reply = run.reply
     _finish(run, returned)
@@ -127,7 +137,7 @@ def _as_float(value: Any) -> float:
 
 
 def _answer(run: Run, request: Any) -> tuple[Site | None, bool]:
-    """Set `run.reply`. Gives the site, if accumulators see it, and whether it ends the step."""
+    """Set `run.reply`. Gives the site, if accumulators see it, and whether it is observed."""
     kind = type(request)
     if kind is Sample:
         request.pending = False
@@ -143,18 +153,23 @@ def _answer(run: Run, request: Any) -> tuple[Site | None, bool]:
     run.last_name, run.last_family = request.name, type(request.dist)
     value, score = _sites.score(run, request)
     run.reply = None if kind is Factor else value
-    if score is None:
-        return None, True
-    if not score < _INF:
-        raise _bad_weight(score)
-    return _site(Site, (request.name, request.dist, value, score)), True
+    site = None if score is None else _site(Site, (request.name, request.dist, value, score))
+    if score is not None and not -_INF < score < _INF:
+        if score != -_INF:
+            raise _bad_weight(score)
+        _sites.note_impossible(run, request, value)
+    if not request.step:
+        run.surplus += 1
+        run.route = hash((run.route, run.rng.count, kind is Factor)) or 1
+    if run.scores is not None:
+        run.scores.append((request.name, site, request.step))
+    return site, True
 
 
-def _end_step(run: Run, increment: float) -> None:
+def _end_step(run: Run) -> None:
     if run.forgotten is not None:
         message, filename, line = run.forgotten
         raise ModelError(message + describe_location(run.rng.step, None, filename, line))
-    run.increment = increment
     rng = run.rng
     rng.step += 1
     rng.count = 0
@@ -164,7 +179,8 @@ def _finish(run: Run, returned: Any) -> None:
     run.body = run.reply = None
     refuse_unused(returned)
     run.returned = returned
-    _end_step(run, _take_increment(run, None))
+    _weigh(run, None)
+    _end_step(run)
     run.rng.step -= 1  # The stretch after the last observation is no step.
     if run.common.purpose in (Purpose.EVALUATE, Purpose.SIMULATE):
         run.common.close(run.missing)
@@ -185,20 +201,21 @@ def _keep_plugin(run: Run, index: int, plugin: Any) -> None:
     run.plugins[index] = plugin
 
 
-def _take_increment(run: Run, site: Site | None) -> float:
+def _weigh(run: Run, site: Site | None) -> None:
     """Bring the log likelihood up to date, from the plug-in that replaces it if there is one."""
     before, plugin = run.log_likelihood, run.likelihood_plugin
     if plugin is None:
         increment = site.log_prob if site else 0.0
         run.log_likelihood += increment
-        return increment
+        run.increment += increment
+        return
     run.log_likelihood = total = float(plugin.result())
     if not total < _INF:
         where = describe_location(
             run.rng.step, label(run.last_name, run.last_family), *suspended_line(run)
         )
         raise _bad_weight(total, f" from {type(plugin).__name__}", where)
-    return total - before if before > -_INF else 0.0
+    run.increment += total - before if before > -_INF else 0.0
 
 
 def _bad_weight(value: float, source: str = "", where: str = "") -> ModelError:

@@ -96,13 +96,18 @@ def suspended_line(run: Run) -> tuple[str, int]:
 
 
 def _suspended_frames(run: Run) -> list[FrameType]:
-    frames, chain = [], delegation_chain(run.body)
-    while chain and (frame := chain.pop(0).gi_frame) is not None:
+    return [generator.gi_frame for generator in suspended_generators(run)]
+
+
+def suspended_generators(run: Run) -> list[Any]:
+    """Those of the user's code, outermost first."""
+    found, chain = [], delegation_chain(run.body)
+    while chain and (frame := (generator := chain.pop(0)).gi_frame) is not None:
         if _is_handler(frame):
             chain = delegation_chain(frame.f_locals["body"])
         elif not is_ours(frame.f_code.co_filename):
-            frames.append(frame)
-    return frames
+            found.append(generator)
+    return found
 
 
 def _entries(entry: TracebackType | None) -> list[TracebackType]:

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Generator
 from typing import Any, Generic, NoReturn, TypeVar, overload
 
+from ppl._checks import check_flag
 from ppl.accumulators import Name, format_name
 from ppl.distributions import Distribution, as_distribution
 from ppl.errors import ModelError
@@ -15,11 +16,12 @@ T = TypeVar("T")
 class Request(Generic[T]):
     """`pending` is true until a run has seen it. As a value, it says that `yield` is missing."""
 
-    __slots__ = ("dist", "name", "pending", "proposal", "value")
+    __slots__ = ("dist", "name", "pending", "proposal", "step", "value")
     dist: Any
     name: Any
     pending: bool
     proposal: Any
+    step: bool
     value: Any
 
     def __iter__(self) -> Generator["Request[T]", T, T]:
@@ -93,10 +95,11 @@ def sample(name: Name, dist: Any, *, proposal: Any = None) -> Sample[Any]:
     return request
 
 
-def observe(dist: Any, value: T, name: Name | None = None) -> Observe[T]:
+def observe(dist: Any, value: T, name: Name | None = None, *, step: bool = True) -> Observe[T]:
     """Score `value` under `dist`, as one step: `yield observe(Normal(x, 1), y[t])`.
 
-    The `yield` gives `value` back, or the simulated value under `simulate` and `predict`.
+    The `yield` gives `value` back, or the simulated value under `simulate` and `predict`. With
+    `step=False` the step goes on, so no resampling happens here.
     """
     if not isinstance(dist, Distribution):
         if isinstance(value, Distribution):
@@ -104,14 +107,15 @@ def observe(dist: Any, value: T, name: Name | None = None) -> Observe[T]:
         dist = as_distribution(dist)
     request: Observe[T] = Observe()
     request.pending, request.name, request.dist = True, name, dist
-    request.value = value
+    request.value, request.step = value, step is True or check_flag("step", step)
     return request
 
 
-def factor(log_weight: float, name: Name | None = None) -> Factor:
-    """Add `log_weight` to the log likelihood, as one step."""
+def factor(log_weight: float, name: Name | None = None, *, step: bool = True) -> Factor:
+    """Add `log_weight` to the log likelihood, as one step unless `step` is False."""
     request = Factor()
     request.pending, request.name, request.dist, request.value = True, name, None, log_weight
+    request.step = step is True or check_flag("step", step)
     return request
 
 

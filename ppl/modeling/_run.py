@@ -5,9 +5,19 @@ import math
 from types import NoneType
 from typing import Any
 
-from ppl.accumulators import Accumulator, Chain, Link, LogLikelihood, LogPrior, Values, VarInfo
+from ppl.accumulators import (
+    Accumulator,
+    Chain,
+    Link,
+    LogLikelihood,
+    LogPrior,
+    Site,
+    Values,
+    VarInfo,
+)
 from ppl.modeling._common import CommonState, Purpose
 from ppl.modeling._given import Given, Retraced
+from ppl.modeling._impossible import Impossible
 from ppl.modeling._numbering import LookBack
 from ppl.modeling._offers import Offers
 from ppl.numerics import Draws
@@ -27,6 +37,7 @@ class Run:
         "forgotten",
         "given",
         "highest",
+        "impossible",
         "increment",
         "is_plain",
         "items_read",
@@ -44,6 +55,8 @@ class Run:
         "reply",
         "returned",
         "rng",
+        "route",
+        "scores",
         "surplus",
         "trace",
         "unstarted",
@@ -66,7 +79,13 @@ class Run:
         self.last_family: type | None = NoneType
         self.reply: Any = None
         self.returned: Any = None
-        self.log_prior = self.log_likelihood = self.increment = 0.0
+        self.log_prior = self.log_likelihood = 0.0
+        # What this step has added to the log likelihood, and a hash of its sites with `step=False`.
+        self.increment, self.route = 0.0, 0
+        self.impossible: Impossible | None = None
+        # If a caller sets it, it gets each observation's name, its site unless it is missing, and
+        # whether it ends a step.
+        self.scores: list[tuple[Any, Site | None, bool]] | None = None
         # The log of prior over proposal density, summed over the sites that have a proposal.
         self.log_correction = 0.0
         # Links of (earlier, name, value, highest number of a name so far, step if it was drawn).
@@ -127,6 +146,7 @@ class Run:
         twin.common, twin.given, twin.forgotten = self.common, self.given, self.forgotten
         twin.log_prior, twin.log_likelihood = self.log_prior, self.log_likelihood
         twin.log_correction, twin.increment = self.log_correction, self.increment
+        twin.route, twin.impossible, twin.scores = self.route, self.impossible, None
         twin.trace, twin.highest = self.trace, self.highest
         twin.offers, twin.draws = self.offers, self.draws
         twin.observed, twin.is_plain, twin.look_back = self.observed, self.is_plain, None
@@ -144,7 +164,7 @@ class Run:
         state = {name: getattr(self, name) for name in self.__slots__}
         # As chains, because pickle would recurse once for each link.
         chains = {name: Chain(state[name]) for name in ("trace", "observed", "draws")}
-        return state | chains | {"look_back": None, "last_family": NoneType}
+        return state | chains | {"look_back": None, "last_family": NoneType, "impossible": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         for name, value in state.items():

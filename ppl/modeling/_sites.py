@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.accumulators import Name, Withheld, format_name
+from ppl.accumulators import Name, Withheld, base_of, format_name
 from ppl.distributions import OTHER, Distribution, is_in_support, support_figures
 from ppl.errors import ModelError
 from ppl.modeling._choices import site_type_of
@@ -14,6 +14,8 @@ from ppl.modeling._data import is_missing
 from ppl.modeling._frozen import Frozen
 from ppl.modeling._given import Given, Retraced, as_drawn
 from ppl.modeling._handlers import Claims
+from ppl.modeling._impossible import Impossible
+from ppl.modeling._location import describe_location, label, suspended_line
 from ppl.modeling._missing import find_missing
 from ppl.modeling._mistakes import refuse_unused, wrongly_yielded
 from ppl.modeling._numbering import LookBack
@@ -57,9 +59,19 @@ def choose_value(run: Run, request: Sample[Any]) -> tuple[Any, float]:
     if proposal is not None:
         run.log_correction += _log_ratio(dist, proposal, value, log_prob)
         run.common.has_corrections = True
+        if log_prob == -math.inf:
+            note_impossible(run, request, value)
     if run.offers is not None and run.offers.describes:
         run.log_prior += dist._edge_excess(value)
     return value, log_prob
+
+
+def note_impossible(run: Run, request: Request[Any], value: Any) -> None:
+    if run.impossible is None:
+        site = label(request.name, type(request.dist))
+        place = describe_location(run.rng.step, site, *suspended_line(run))
+        is_drawn, progress = type(request) is Sample, (run.rng.step, run.surplus)
+        run.impossible = Impossible(request.dist, _kept(value), is_drawn, place, progress)
 
 
 def _consider_offer(run: Run, name: Any, source: Any, value: Any) -> Any:
@@ -152,7 +164,8 @@ def score(run: Run, request: Request[Any]) -> tuple[Any, float | None]:
         return value, as_log_prob(dist.log_prob(value), value)
     log_prob = None if absent == size else dist._log_prob_of_present(value, missing)
     run.missing += absent
-    run.nans = run.rng.step, -1 if marked else absent
+    before = run.nans[1] if run.nans[0] == run.rng.step else 0
+    run.nans = run.rng.step, -1 if marked and request.step else before + absent * (not marked)
     run.common.steps_with_nan.add(run.rng.step)
     return value, log_prob
 
@@ -171,6 +184,8 @@ def handle_other(run: Run, request: Any) -> Any:
     if run.given is not None and (type(request) is Record or run.common.purpose is Purpose.PREDICT):
         _use_given(run, request.name)
     keep(run, request.name, request.value if type(request) is Record else Withheld)
+    if type(request) is Record and run.common.names:  # With no history there are none.
+        run.common.recorded.add(base_of(run.trace[1]))
     return request.value
 
 

@@ -65,6 +65,9 @@ class Paths(Protocol):
     def ancestors(self, name: Name, weights: Array) -> float:
         """The effective number of distinct particles that once drew the site's values."""
 
+    def is_recorded(self, base: str) -> bool:
+        """Whether these sites are known to be records, and not draws."""
+
     def returned(self) -> NDArray[Any]: ...
 
     def accumulated(self, name: str) -> NDArray[Any]: ...
@@ -116,6 +119,9 @@ class TracedPaths:
         if self._ancestors is None or self._ancestors[0] is not weights:
             self._ancestors = weights, _count_ancestors([run.trace for run in self._runs], weights)
         return self._ancestors[1][name]
+
+    def is_recorded(self, base: str) -> bool:
+        return base in self._runs[0].common.recorded
 
     @functools.cached_property
     def _families(self) -> dict[str, dict[Name, None]]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol, Self
 from numpy.typing import NDArray
 
 from ppl.accumulators import Name
-from ppl.modeling import Choices, Offers
+from ppl.modeling import Choices, Offers, Position
 from ppl.numerics import Array, Flags
 from ppl.particles._past import Past
 from ppl.particles._paths import Paths, SiteColumn, Slots
@@ -78,12 +78,21 @@ class LiveState(Protocol):
     def items_read(self) -> tuple[int, int] | None:
         """The least and the most items of the stream that running particles have read."""
 
-    def describe_step(self) -> str:
-        """The place of the last observation, to end an error message with."""
+    def positions(self, slots: Slots) -> list[Position | None]:
+        """None for a particle that has finished. Only if the population `may_diverge`."""
+
+    def explain_zero(self, slots: Slots) -> str:
+        """Why and where the last of these particles lost its weight, in the last step."""
+
+    def describe_step(self, slot: int) -> str:
+        """The place of a particle's last observation, to end a message with."""
 
 
 class Population(Protocol):
     """Particles in numbered slots. The slot, and not the particle, decides the numbers it draws."""
+
+    # Whether its particles can end a step at different places in the model.
+    may_diverge: bool = True
 
     def __len__(self) -> int: ...
 

@@ -8,3 +8,4 @@ from ppl.results._mixing import Chains
 from ppl.results._origin import Kind, Origin
 from ppl.results._result import Result
 from ppl.results._statistics import Weighted
+from ppl.results._troubles import chain_troubles

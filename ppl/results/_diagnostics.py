@@ -1,5 +1,6 @@
 """How far a run can be trusted, and what to change."""
 
+import functools
 import math
 from collections.abc import Collection
 from typing import Protocol
@@ -8,8 +9,8 @@ import numpy as np
 
 from ppl.accumulators import Name, base_of
 from ppl.numerics import Array, Pseudo
-from ppl.particles import distinct_draws
-from ppl.results._collapse import LEAST_ANCESTORS, collapsed
+from ppl.particles import SiteColumn, distinct_draws
+from ppl.results._collapse import LEAST_ANCESTORS, CollapseCheck, are_few
 from ppl.results._mixing import mixing
 from ppl.results._origin import Kind, Origin
 from ppl.results._sites import Element, SiteView
@@ -45,7 +46,10 @@ class Diagnostics(Protocol):
 
 
 class ChainDiagnostics:
-    def __init__(self, sites: SiteView, names: Collection[Name], chains: int) -> None:
+    def __init__(
+        self, sites: SiteView, names: Collection[Name], origin: Origin, chains: int
+    ) -> None:
+        self._sites, self._origin, self._chains = sites, origin, chains
         self.header, size = ["R-hat", "ESS"], len(sites.weights)
         self._figures: dict[Element, Array] = {}
         for name in reversed(list(names)):
@@ -58,30 +62,72 @@ class ChainDiagnostics:
 
     def is_doubtful(self, element: Element) -> bool:
         rhat, ess = self._figures[element]
-        return bool(rhat > _MOST_RHAT or ess < LEAST_ESS)
+        return bool(rhat > _MOST_RHAT or ess < LEAST_ESS) or element in self._unmoved
 
     def verdict(self) -> list[str]:
         known = {e: pair for e, pair in self._figures.items() if not np.isnan(pair).any()}
+        advice = [*_as_sentences(self._origin), *self._on_unmoved(), *self._on_optional_sites()]
         if not known:
-            return ["No site has changed often enough to tell how the chains mix."]
+            return ["No site has changed often enough to tell how the chains mix.", *advice]
         worst, least = max(known, key=lambda e: known[e][0]), min(known, key=lambda e: known[e][1])
         figures = (
             f"Highest R-hat {known[worst][0]:.2f} ({worst.label}), "
             f"lowest ESS {known[least][1]:,.0f} ({least.label})"
         )
         if self.is_doubtful(worst) or self.is_doubtful(least):
-            return [f"{figures}: not mixed (!). Use more warmup, draws or particles, or init."]
-        return [f"{figures}.", _NO_SIGN]
+            return [
+                f"{figures}: not mixed (!). Use more warmup, draws or particles, or init.",
+                *advice,
+            ]
+        return [f"{figures}.", *(advice or [_NO_SIGN])]
+
+    @functools.cached_property
+    def _unmoved(self) -> dict[Element, None]:
+        """Draws that never changed. If several chains agree on one, the data have settled it."""
+        is_recorded = functools.cache(self._sites.paths.is_recorded)
+        return {
+            element: None
+            for element, (_, ess) in self._figures.items()
+            if self._chains == 1 and np.isnan(ess) and not is_recorded(base_of(element.site))
+            if len(values := self._sites.sample_of(element).values) > 3 and not np.ptp(values)
+        }
+
+    def _on_unmoved(self) -> list[str]:
+        return [
+            f"The chain never changed {_listed([e.site for e in self._unmoved])} (!). Either the "
+            "data leave no doubt, or it is stuck: run several chains to tell."
+        ] * bool(self._unmoved)
+
+    def _on_optional_sites(self) -> list[str]:
+        size, slow = len(self._sites.weights), []
+        for name in dict.fromkeys(element.site for element in self._figures):
+            if 0.05 < self._sites.probability(name) < 0.95:
+                has_it = np.isin(everyone := np.arange(size), self._sites.paths.column(name).slots)
+                rhat, ess = mixing(SiteColumn(everyone, has_it), size, self._chains)
+                slow += [name] * bool(rhat > _MOST_RHAT or ess < LEAST_ESS)
+        return [
+            f"Only some draws have {_listed(slow)}, and the chains seldom add or drop those sites: "
+            "use more draws or particles."
+        ] * bool(slow)
 
 
 class ParticleDiagnostics:
     def __init__(
-        self, sites: SiteView, names: Collection[Name], origin: Origin, ess: Array, rates: Array
+        self,
+        sites: SiteView,
+        names: Collection[Name],
+        origin: Origin,
+        collapse: CollapseCheck,
+        ess: Array,
+        rates: Array,
     ) -> None:
         """`ess` has a figure for each step, and `rates` the acceptance of each round of moves."""
         self._sites, self._origin, self._ess, self._acceptance = sites, origin, ess, rates
         self.header = ["ancestors" if origin.kind.knows_ancestors else "distinct"]
         self._counts = {name: self._count(name) for name in names}
+        self._few = collapse.collapsed(names)
+        self._late = collapse.inherited(names, self._few)
+        self._copies = {name for name in names if self._are_copies(name)}
 
     def cells(self, element: Element) -> list[str]:
         count = self._counts[element.site]
@@ -90,13 +136,15 @@ class ParticleDiagnostics:
     def is_doubtful(self, element: Element) -> bool:
         # By themselves few distinct values prove nothing, as a record may have few to take.
         is_telling = self._origin.kind.knows_ancestors or self._on_paths() or self._on_moves()
-        return bool(is_telling) and self._counts[element.site] < LEAST_ANCESTORS
+        is_few = bool(is_telling) and self._counts[element.site] < LEAST_ANCESTORS
+        return is_few or element.site in self._late or element.site in self._copies
 
     def verdict(self) -> list[str]:
         if self._origin.kind is Kind.FORECAST:
             return ["A forecast is as good as its fit: see the summary of that."]
         facts = " ".join([*self._lowest_ess(), *self._fewest_ancestors()])
-        advice = [*self._on_weights(), *self._on_collapse(), *self._on_paths(), *self._on_moves()]
+        advice = [*_as_sentences(self._origin), *self._on_weights(), *self._on_collapse()]
+        advice += [*self._on_paths(), *self._on_moves()]
         if not advice and any(self.is_doubtful(Element(name)) for name in self._counts):
             advice = ["Few particles stand behind the figures marked !: use more particles."]
         return [facts] * bool(facts) + (advice + self._on_optional_sites() or [_NO_SIGN])
@@ -107,6 +155,17 @@ class ParticleDiagnostics:
             # What is set after the last resampling has many owners, who rest on the last weights.
             return float(min([paths.ancestors(name, weights), *self._ess[-1:]]))
         return distinct_draws(*paths.weighted(name, weights)) or math.inf
+
+    def _are_copies(self, name: Name) -> bool:
+        """Whether moves have left a continuous draw with only a few values."""
+        if (
+            self._origin.kind not in (Kind.TEMPERED, Kind.NESTED)
+            or self._counts[name] > LEAST_ANCESTORS
+        ):
+            return False
+        column = self._sites.paths.column(name)
+        is_few = are_few(len(np.unique(column.values, axis=0)), len(column.slots))
+        return is_few and not self._sites.paths.is_recorded(base_of(name))
 
     def _lowest_ess(self) -> list[str]:
         if not len(ess := self._ess):
@@ -150,9 +209,8 @@ class ParticleDiagnostics:
         ] * (count < LEAST_ANCESTORS)
 
     def _on_collapse(self) -> list[str]:
-        few = collapsed(self._sites, self._counts) if self._origin.kind is Kind.RESAMPLED else {}
-        states = [name for name in few if not isinstance(name, str)]
-        static = [name for name in few if isinstance(name, str)]
+        states = [name for name in self._few if not isinstance(name, str)]
+        static = [name for name in self._few if isinstance(name, str)]
         advice = []
         if states:
             advice.append(
@@ -163,6 +221,12 @@ class ParticleDiagnostics:
             advice.append(
                 f"Resampling has collapsed {_listed(static)}. To learn a static parameter, use "
                 "TemperedSMC, or with latent states SMC2 or PMMH."
+            )
+        if self._late:
+            advice.append(
+                f"Many particles set {_listed(self._late)}, but from draws of "
+                f"{_listed(self._late.values())} that resampling has collapsed (!). Use "
+                "ParticleGibbs, PMMH or TemperedSMC."
             )
         return advice
 
@@ -184,6 +248,11 @@ class ParticleDiagnostics:
             f"Only some particles have {_listed(optional)}. Moves add and drop sites slowly, which "
             "the ESS does not show: compare with a run of several times as many particles."
         ] * bool(optional)
+
+
+def _as_sentences(origin: Origin) -> list[str]:
+    texts = (" ".join(text.split()) for text in origin.troubles.values())
+    return [f"{text[0].upper()}{text[1:]}." for text in texts]
 
 
 def _listed(names: Collection[Name]) -> str:

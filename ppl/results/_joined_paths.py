@@ -67,6 +67,9 @@ class JoinedPaths:
         squares = sum(total**2 / count for total, count in pairs)
         return sum(total for total, _ in pairs) ** 2 / squares if squares else math.inf
 
+    def is_recorded(self, base: str) -> bool:
+        return any(part.is_recorded(base) for part in self._parts)
+
     def returned(self) -> NDArray[Any]:
         return concatenated([part.returned() for part in self._parts])
 

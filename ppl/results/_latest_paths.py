@@ -48,6 +48,9 @@ class LatestPaths:
     def ancestors(self, name: Name, weights: Array) -> float:
         return distinct_draws(self.column(name), weights) or np.inf
 
+    def is_recorded(self, base: str) -> bool:
+        return False
+
     def returned(self) -> NDArray[Any]:
         return self._sites.returned()
 

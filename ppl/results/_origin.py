@@ -2,7 +2,8 @@
 
 import enum
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from ppl.accumulators import Accumulator
@@ -38,6 +39,8 @@ class Origin:
     is_whole: bool = True
     # For a smoother: the least effective number of particles that its paths go through, and where.
     narrowest: tuple[float, int] = (math.inf, 0)
+    # What the sampler has seen that spoils the whole run, under a word for each kind.
+    troubles: Mapping[str, str] = field(default_factory=dict)
 
     def __deepcopy__(self, memo: object) -> Self:
         return self

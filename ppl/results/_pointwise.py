@@ -6,7 +6,7 @@ Samplers keep only the totals, so the model runs again on each row's draws.
 import collections
 import itertools
 from collections.abc import Iterator
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from ppl._progress import progress_bar
 from ppl.accumulators import (
     MOST_STACKED_ELEMENTS,
-    Accumulator,
     LogLikelihood,
     Name,
     Site,
@@ -54,15 +53,7 @@ class _Observation(NamedTuple):
     value: Any
     # One number, or one for each of the value's independent parts; NaN for a missing one.
     terms: float | Array
-
-
-class _LastSite(Accumulator):
-    name = "ppl.last_site"
-    site: Site | None = None
-
-    def on_observe(self, site: Site) -> Self:
-        self.site = site
-        return self
+    ends_step: bool
 
 
 def pointwise(origin: Origin, paths: Paths, slots: Slots, steps: int) -> dict[str, Points]:
@@ -78,7 +69,8 @@ def pointwise(origin: Origin, paths: Paths, slots: Slots, steps: int) -> dict[st
         terms = _terms(first)
         if len(slots) * len(terms) > MOST_STACKED_ELEMENTS:
             raise NotPointwise(f"it would fill over {MOST_STACKED_ELEMENTS:,} elements")
-        is_scalar = all(np.size(step.terms) == 1 for step in first) and not runs.has_own_likelihood
+        is_scalar = all(np.size(step.terms) == 1 for step in first)
+        is_scalar &= not (runs.has_own_likelihood or runs.has_extra_sites)
         varying = _varying_values(first, last)
         known = (
             is_scalar and isinstance(paths, Replayable) and paths.log_likelihood_by_step(distinct)
@@ -101,8 +93,9 @@ class _Reruns:
         self._paths, self._steps = paths, steps
         self._totals = paths.accumulated(LogLikelihood.name)
         likelihoods = [plugin for plugin in origin.plugins if isinstance(plugin, LogLikelihood)]
-        self.has_own_likelihood = bool(likelihoods)
-        self._start = origin.model._start(Purpose.EVALUATE, 0, [*likelihoods, _LastSite()])
+        # With either of these, the weight of a step is not that of one point.
+        self.has_own_likelihood, self.has_extra_sites = bool(likelihoods), False
+        self._start = origin.model._start(Purpose.EVALUATE, 0, likelihoods)
         self._start._attachment.common.is_quiet = True
 
     def of(self, slots: Slots) -> Iterator[list[_Observation]]:
@@ -113,28 +106,32 @@ class _Reruns:
             for slot in some:
                 with self._start.copy() as task:
                     task._give(Retraced(values[slot]))
-                    steps = list(itertools.islice(_steps_of(task), self._steps))
+                    steps = [] if self._steps == 0 else list(_observations_of(task, self._steps))
                     total = task._attachment.log_likelihood
                 if not np.isclose(total, self._totals[slot], rtol=1e-6, atol=1e-6):
                     raise NotPointwise(
                         f"the model now gives a draw the log likelihood {total:.6g}, and gave it "
                         f"{self._totals[slot]:.6g}. Something that it reads has changed"
                     )
+                self.has_extra_sites |= not all(step.ends_step for step in steps)
+                if not all(step.is_factor for step in steps):  # Then factors are no points.
+                    steps = [step for step in steps if step.ends_step or not step.is_factor]
                 yield steps
 
 
-def _steps_of(task: ModelTask) -> Iterator[_Observation]:
-    run, count = task._attachment, 0
+def _observations_of(task: ModelTask, steps: int | None) -> Iterator[_Observation]:
+    run = task._attachment
+    run.scores = []
     for _ in task:
-        if run.rng.step == count:  # The model has produced a value by itself.
-            continue
-        watcher: Any = run.plugins[-1]
-        site, watcher.site, count = watcher.site, None, count + 1
-        name = None if run.last_name is None else canonical_name(run.last_name)
-        if site is None:
-            yield _Observation(name, False, None, np.nan)
-        else:
-            yield _Observation(name, site.dist is None, site.value, terms_of(site))
+        for name, site, ends_step in run.scores:
+            name = None if name is None else canonical_name(name)
+            if site is None:
+                yield _Observation(name, False, None, np.nan, ends_step)
+            else:
+                yield _Observation(name, site.dist is None, site.value, terms_of(site), ends_step)
+        run.scores.clear()
+        if run.rng.step == steps:
+            return
 
 
 def terms_of(site: Site) -> float | Array:

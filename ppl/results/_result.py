@@ -30,6 +30,7 @@ from ppl.results._prediction import predict
 from ppl.results._sites import Names, SiteView
 from ppl.results._statistics import Weighted, plain, quantile_levels
 from ppl.results._summary import Summary, table
+from ppl.results._troubles import weight_troubles
 
 
 class Result:
@@ -75,7 +76,7 @@ class Result:
         #: For each step, the effective sample size after it, and its part of the log evidence.
         self.ess, self.increments = (read_only(np.asarray(x, float)) for x in (ess, increments))
         self._sites = SiteView(paths, self.weights)
-        self._collapse = CollapseCheck(self._sites)
+        self._collapse = CollapseCheck(self._sites, origin, len(self.ess))
 
     def __getitem__(self, name: Name) -> NDArray[Any]:
         """The unweighted values, one row for each particle; NaN where a particle has none."""
@@ -149,7 +150,7 @@ class Result:
         families = self._sites.numeric(names)
         sites = [site for family in families.values() for site in family]
         diagnostics = self._diagnose(sites)
-        self._warn_of_collapse(sites)
+        self._collapse.check(sites)
         rows = table(self._sites, families, diagnostics, is_whole=names is not None)
         caveats = pseudo_caveats(self._paths.pseudo)
         return Summary.of(self._heading(), rows, diagnostics.verdict() + caveats)
@@ -244,17 +245,18 @@ class Result:
         figures = self._sites.gather(
             name, lambda site: measure(self._sites.sample(site)), leading_axes
         )
-        self._warn_of_collapse(self._sites.named(name))
+        self._collapse.check(self._sites.named(name))
         return figures
 
     def _diagnose(self, sites: list[Name]) -> Diagnostics:
         if self.chains:
-            return ChainDiagnostics(self._sites, sites, self.chains)
-        return ParticleDiagnostics(self._sites, sites, self._origin, self.ess, self.acceptance)
+            return ChainDiagnostics(self._sites, sites, self._origin, self.chains)
+        figures = self.ess, self.acceptance
+        return ParticleDiagnostics(self._sites, sites, self._origin, self._collapse, *figures)
 
-    def _warn_of_collapse(self, sites: list[Name]) -> None:
-        if self._origin.kind is Kind.RESAMPLED:
-            self._collapse.check(sites)
+    def _troubles(self, particles: int) -> dict[str, str]:
+        size = len(self.weights) if self._origin.kind.knows_ancestors else particles
+        return {**self._origin.troubles, **weight_troubles(self._origin.kind, self.ess, size)}
 
     def _data_tree(self, names: Names, draws: int | None, log_likelihood: bool) -> Any:
         draws = None if draws is None else check_count("draws", draws, MOST_PARTICLES)
@@ -262,7 +264,7 @@ class Result:
         families = self._sites.numeric(names)
         slots = _arviz.rows_to_export(self._sites, self.chains, draws)
         groups = _arviz.site_groups(self._sites, families, slots)
-        self._warn_of_collapse([site for family in families.values() for site in family])
+        self._collapse.check([site for family in families.values() for site in family])
         if wants_points and self._origin.kind is not Kind.FORECAST:
             groups |= _arviz.point_groups(self._origin, self._paths, slots, len(self.ess))
         attributes: dict[str, Any] = {"inference_library": "ppl", "run": self._heading()}

@@ -1,6 +1,7 @@
 """The table that `Result.summary` gives, as text and for a notebook."""
 
 import html
+import math
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -9,7 +10,6 @@ from typing import Self, TypeVar
 import numpy as np
 
 from ppl.accumulators import Name
-from ppl.numerics import Array
 from ppl.results._diagnostics import Diagnostics
 from ppl.results._sites import Element, SiteView
 
@@ -19,6 +19,8 @@ _LEVELS = np.array([0.05, 0.5, 0.95])
 _HEADER = ["", "mean", "sd", "5%", "50%", "95%"]
 _MOST_ROWS_PER_NAME, _MOST_ROWS, _MOST_NAMES = 8, 40, 30
 _LINE_LENGTH = 88
+# In characters. A constant that is no longer is shown in full.
+_LONGEST_CONSTANT = 14
 
 
 class Summary(str):
@@ -79,11 +81,27 @@ def _row(sites: SiteView, element: Element, diagnostics: Diagnostics) -> list[st
             figures[1] = np.zeros(())
     notes = ["!"] * diagnostics.is_doubtful(element)
     notes += [f"(probability {sample.probability:.3g})"] * (sample.probability < 1 - 1e-9)
-    return [element.label, *map(_number, figures), *diagnostics.cells(element), " ".join(notes)]
+    mean, sd, low, middle, high = map(float, figures)
+    # The quantiles show the bulk, where heavy tails inflate the standard deviation.
+    spread = min((own for own in (sd, (high - low) / 3) if 0 < own < math.inf), default=0.0)
+    cells = [
+        _number(mean, spread),
+        _number(sd, sd),
+        *(_number(q, spread) for q in (low, middle, high)),
+    ]
+    return [element.label, *cells, *diagnostics.cells(element), " ".join(notes)]
 
 
-def _number(figure: Array) -> str:
-    return f"{figure:.0f}" if 9999.5 <= abs(figure) < 1e9 else f"{figure:.4g}"
+def _number(figure: float, spread: float) -> str:
+    """With at least four digits, and down to the second digit of the `spread`."""
+    digits = 4
+    if not spread and len(f"{figure:.15g}") <= _LONGEST_CONSTANT:
+        digits = 15
+    elif spread and 0 < abs(figure) < math.inf:
+        needed = 2 + math.floor(math.log10(abs(figure))) - math.floor(math.log10(spread))
+        digits = min(max(needed, digits), 17)
+    is_whole = 10**digits - 0.5 <= abs(figure) < 1e9
+    return f"{figure:.0f}" if is_whole else f"{figure:.{digits}g}"
 
 
 def _as_lines(rows: list[list[str]]) -> Iterator[str]:

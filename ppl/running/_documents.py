@@ -60,7 +60,9 @@ def document_of(record: Any, codec: Codec) -> dict[str, Any]:
     document = {}
     for name, key, kind, saved in _fields(record.__class__):
         value = getattr(record, name)
-        document[key] = saved.write(value, codec) if saved.write else _written(value, kind, codec)
+        entry = saved.write(value, codec) if saved.write else _written(value, kind, codec)
+        if entry is not None or not saved.is_optional:
+            document[key] = entry
     return document
 
 

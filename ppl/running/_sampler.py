@@ -12,7 +12,7 @@ from ppl._progress import progress_bar
 from ppl.accumulators import Plugins, resolve_plugins
 from ppl.compiler import CompilePlan
 from ppl.engines import ENGINES, BeyondCompiledCode, Engine, EngineRecipe, Setup, choose_engine
-from ppl.errors import PerformanceWarning, PPLError, _warn
+from ppl.errors import DiagnosticWarning, PerformanceWarning, PPLError, _warn
 from ppl.modeling import Fed, Findings, Inventory, Model, reading, require_model
 from ppl.numerics import Pseudo, key_from_seed
 from ppl.results import Kind, Origin, Result
@@ -50,6 +50,7 @@ class Sampler(Stepper[S]):
     _identity: dict[str, Any] | None = None
     # The last one that was saved or loaded.
     _trial: Trial | None = None
+    _warned: frozenset[str] = frozenset()
     _takes_streams: ClassVar[bool] = False
     # Whether it steers particles to values. A program that can take those is a little slower.
     _makes_offers: ClassVar[bool] = True
@@ -127,8 +128,13 @@ class Sampler(Stepper[S]):
             raise PPLError("the model waits for its stream; call feed(items), or finish()")
 
     def result(self) -> Result:
-        """The result so far."""
-        return self._on_either_engine(self._result)
+        """The result so far. It warns, once, of each kind of trouble that spoils the run."""
+        result = self._on_either_engine(self._result)
+        for kind, trouble in result._troubles(self._particles).items():
+            if kind not in self._warned:
+                self._warned |= {kind}
+                _warn(trouble, DiagnosticWarning)
+        return result
 
     def copy(self) -> Self:
         """An independent twin, which goes on to the same result."""
@@ -208,8 +214,8 @@ class Sampler(Stepper[S]):
     def _has_history(self) -> bool:
         return bool(self._options.get("history", True))
 
-    def _origin(self, kind: Kind, is_whole: bool = True) -> Origin:
-        return Origin(kind, self._model, tuple(self._plugins), self._fed, is_whole)
+    def _origin(self, kind: Kind, is_whole: bool = True, **findings: Any) -> Origin:
+        return Origin(kind, self._model, tuple(self._plugins), self._fed, is_whole, **findings)
 
     def _new_engine(self, loads: bool = False) -> Engine:
         fed, earlier = self._fed, self._loading and self._loading.engine

@@ -68,7 +68,7 @@ class BackwardPass:
 
     def __post_init__(self) -> None:
         self._size, self._particles = len(self.reached), len(self.weights.logs)
-        self._numbers = sum(_numbers_in(offers.offers[0].choices) for offers in self.future)
+        self._numbers = sum(offers.offers[0].choices.numbers for offers in self.future)
 
     @classmethod
     def begin(cls, size: int, last: Filter, key: int) -> Self:
@@ -129,7 +129,7 @@ class BackwardPass:
         self.future.append(Offers(Offer(draws), describes=True))
         self.steps += 1
         if draws.families:
-            self._numbers += _numbers_in(draws)
+            self._numbers += draws.numbers
             require_room(self._numbers, "paths")
             distinct = effective_distinct(self.reached, self._particles)
             self.narrowest = min(self.narrowest, (distinct, k))
@@ -202,10 +202,6 @@ def _draw(size: int, weights: Weights, key: int, number: int) -> Ints:
     chosen = np.empty(size, np.intp)
     draw_by_weight(weights.logs, weights.log_total, key, number, chosen)
     return chosen
-
-
-def _numbers_in(draws: Choices) -> int:
-    return sum(family.values.size for family in draws.families.values())
 
 
 @kernel()

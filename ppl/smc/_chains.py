@@ -9,12 +9,12 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 
 from ppl._checks import MOST_PARTICLES, check_count
-from ppl.engines import Engine, follow
-from ppl.filtering import Sweeper, path_of
+from ppl.engines import Engine, Kept, follow
+from ppl.filtering import SAVED_ALIGNMENT, Alignment, Sweeper, path_of
 from ppl.modeling import Choices, require_room, side_by_side
 from ppl.moves import ParameterNames, ParameterVector, RandomWalk, Rejections, WalkTuning
 from ppl.numerics import Array, derive_key
-from ppl.results import Chains, Kind, Result
+from ppl.results import Chains, Kind, Result, chain_troubles
 from ppl.running import Sampler, SamplerState, Workers, copied
 from ppl.smc._starting import Init, check_init, prior_runs, starting_point
 from ppl.storage import Codec, ReadContext, Saved, Section, Unsaved, read_choices, write_choices
@@ -125,6 +125,7 @@ class ChainsState(SamplerState):
     prior: PriorRuns | None = None
     chains: Annotated[list[MarkovChain], Saved("chains")] = field(default_factory=list)
     transition: Annotated[Any, Unsaved.KEPT] = None
+    alignment: Annotated[Alignment, SAVED_ALIGNMENT] = field(default_factory=Alignment)
 
 
 class ChainSampler(Sampler[ChainsState]):
@@ -149,6 +150,7 @@ class ChainSampler(Sampler[ChainsState]):
         self._launch(ChainsState, runs, **counts, params=self._names.names, **options)
 
     def _begin(self, engine: Engine) -> ChainsState:
+        engine.require_room(self._particles, Kept.PRESENT)
         return ChainsState(engine, transition=copied(self._transition))
 
     def _prepare_to_save(self, state: ChainsState) -> bool:
@@ -161,6 +163,11 @@ class ChainSampler(Sampler[ChainsState]):
     def _step(self, state: ChainsState, most_steps: int) -> int:
         chains = self._started(state)
         if state.iteration == self._warmup:
+            key, pinned = (
+                derive_key(self._key, "drift"),
+                chains[0].parameters.pinned(chains[0].vector),
+            )
+            state.alignment = state.transition.sweeper.alignment(state.engine, key, pinned)
             state.transition.finish_warmup(state.engine, chains)
         for chain in chains:
             state.transition.move(state.engine, chain, state.iteration)
@@ -189,11 +196,14 @@ class ChainSampler(Sampler[ChainsState]):
     def _result(self, state: ChainsState) -> Result:
         chains, has_draws = self._started(state), state.iteration > self._warmup
         choices = side_by_side([part for c in chains for part in c.draws or [c.path]])
+        troubles = state.alignment.troubles | chain_troubles(
+            choices, len(chains), self._names.names
+        )
         return Result(
             follow(state.engine, choices, 0).paths(),
             np.full(choices.size, 1 / choices.size),
             state.engine.name,
-            self._origin(Kind.CHAINS),
+            self._origin(Kind.CHAINS, troubles=troubles),
             chains=Chains(len(chains), is_warming_up=not has_draws),
             acceptance=[c.accepted / c.proposed if c.proposed else math.nan for c in chains],
         )
@@ -208,8 +218,7 @@ class ChainSampler(Sampler[ChainsState]):
                 self._start_chain(engine, number, parameters, prior, init)
                 for number, init in enumerate(self._inits)
             ]
-            numbers = sum(f.values.size for f in chains[0].path.families.values())
-            require_room(numbers * self._draws * len(chains))
+            require_room(chains[0].path.numbers * self._draws * len(chains))
             state.prior, state.chains = PriorRuns(lasting.size, lasting), chains
         return state.chains
 

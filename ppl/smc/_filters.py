@@ -6,9 +6,9 @@ from typing import Any
 
 from ppl._checks import check_flag
 from ppl.accumulators import Plugins, format_name, near_names
-from ppl.engines import Engine
+from ppl.engines import Engine, Kept
 from ppl.errors import DiagnosticWarning, _warn
-from ppl.filtering import NEVER, Figures, Filter, Resampling, check_watch, degeneracy
+from ppl.filtering import NEVER, Figures, Filter, Resampling, check_watch
 from ppl.modeling import Model
 from ppl.particles import Population, Resampler, describe_resampler, least_ess, resolve_resampler
 from ppl.results import Kind, Result
@@ -27,6 +27,8 @@ class FilterSampler(OnlineSampler[FilterState]):
     _watch: tuple[str, ...] = ()
 
     def _begin(self, engine: Engine) -> FilterState:
+        has_paths = self._resampling is NEVER and self._has_history
+        engine.require_room(self._particles, Kept.PATH if has_paths else Kept.PRESENT)
         own = Filter.begin(engine.start(self._particles, self._key), self._resampling, self._watch)
         return FilterState(engine, Figures.begin(), own)
 
@@ -35,7 +37,7 @@ class FilterSampler(OnlineSampler[FilterState]):
 
     def _step(self, state: FilterState, most_steps: int) -> int:
         if (progress := state.filter.advance(most_steps)) is None:
-            raise degeneracy(state.filter.population)
+            raise state.filter.degeneracy()
         state.figures = state.figures.after(progress)
         for name in state.filter.watcher.unseen() if state.filter.is_over else ():
             hint = near_names(name, state.filter.population.paths().names())
@@ -54,7 +56,7 @@ class FilterSampler(OnlineSampler[FilterState]):
             state.filter.population.paths(),
             state.filter.weights.normalised,
             state.engine.name,
-            self._origin(kind, state.filter.is_over),
+            self._origin(kind, state.filter.is_over, troubles=state.filter.alignment.troubles),
             watched=state.filter.watcher.report(counts_from_zero=not self._has_history),
             **state.figures.for_result(),
         )

@@ -12,9 +12,9 @@ import numpy as np
 
 from ppl._checks import check_count
 from ppl.accumulators import Plugins
-from ppl.engines import Engine
+from ppl.engines import Engine, Kept
 from ppl.errors import DegeneracyError
-from ppl.filtering import Figures, Filter, Progress, Resampling, degeneracy
+from ppl.filtering import Figures, Filter, Progress, Resampling
 from ppl.modeling import Model
 from ppl.numerics import Array, derive_key
 from ppl.particles import Weights, choose_ancestors, systematic
@@ -64,7 +64,7 @@ def advance_island(
     increments, ess, taken, death = np.zeros(steps), np.ones(steps), 0, None
     while taken < steps and not island.is_over:
         if (progress := island.advance(steps - taken)) is None:
-            increments[taken:], death = -math.inf, str(degeneracy(island.population))
+            increments[taken:], death = -math.inf, str(island.degeneracy())
             island.population.close()
             break
         own = slice(taken, taken + len(progress.ess))
@@ -187,6 +187,7 @@ class IslandSMC(Sampler[IslandState]):
         self._launch(IslandState, self._count * self._particles, islands=self._count)
 
     def _begin(self, engine: Engine) -> IslandState:
+        engine.require_room(self._count * self._particles, Kept.PRESENT)
         return IslandState.begin(engine, self._count)
 
     def _after_load(self, state: IslandState) -> None:
@@ -210,11 +211,12 @@ class IslandSMC(Sampler[IslandState]):
         living = state.by_slot() or {slot: self._place(state, slot, None) for slot in slots}
         # One that has died since the last exchange has no weight, so any particles can stand in.
         islands = [living.get(slot, living[int(state.logs.argmax())]) for slot in slots]
+        troubles = next(filter(None, (own.alignment.troubles for own in islands)), {})
         return Result(
             JoinedPaths([island.population.paths() for island in islands], self._particles),
             (shares[:, None] * np.array([own.weights.normalised for own in islands])).ravel(),
             state.engine.name,
-            self._origin(Kind.RESAMPLED, state.is_over),
+            self._origin(Kind.RESAMPLED, state.is_over, troubles=troubles),
             **state.figures.for_result(),
         )
 

@@ -1,17 +1,18 @@
 """SMC over parameters as the data arrive, each with a filter of its own."""
 
+import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Self
 
 import numpy as np
 
 from ppl._checks import MOST_PARTICLES, check_count
 from ppl.accumulators import Name, Plugins, format_name
-from ppl.engines import Engine, Order, Runs, follow
+from ppl.engines import Engine, Kept, Order, Runs, follow
 from ppl.errors import ModelError
-from ppl.filtering import Figures, FilterBank, Progress, degeneracy
-from ppl.modeling import Choices, Model, Offer, Offers, aligned, reading
+from ppl.filtering import SAVED_ALIGNMENT, Alignment, Figures, FilterBank, Progress, degeneracy
+from ppl.modeling import Choices, Model, Offer, Offers, aligned, reading, require_room
 from ppl.moves import (
     RUNS_PER_PARTICLE,
     ModelTarget,
@@ -69,6 +70,10 @@ class PlainRuns:
         self.population.steer(None)
         return step.log_weight
 
+    def inner_log_weights(self) -> Array:
+        """A row for each value of the parameters."""
+        return np.zeros((len(self.population), 1))
+
     def paths(self) -> Paths:
         return self.population.paths()
 
@@ -118,6 +123,9 @@ class ParameterFilters:
         finally:
             target.drop_proposals()
         return self.bank.gains
+
+    def inner_log_weights(self) -> Array:
+        return self.bank.log_weights
 
     def paths(self) -> Paths:
         return self.bank.paths()
@@ -209,6 +217,7 @@ class SMC2State(SamplerState):
     mover: Annotated[Mover, Saved(key="moves")]
     particles: Annotated[ParameterFilters | PlainRuns, Saved(key="cloud")]
     is_over: bool = False
+    alignment: Annotated[Alignment, SAVED_ALIGNMENT] = field(default_factory=Alignment)
 
 
 class SMC2(OnlineSampler[SMC2State]):
@@ -252,8 +261,10 @@ class SMC2(OnlineSampler[SMC2State]):
         prior = prior_runs(engine, derive_key(self._key, "prior"), has_init=False)
         names.require_drawn(prior, self._model.__name__)
         if all(names.marks(*pair).all() for pair in prior.families.items()):
+            require_room(prior.numbers // prior.size * size)
             return PlainRuns(0, Choices(size, {}), engine.start(size, self._key))
         check_count("particles times inner_particles", size * self._inner, MOST_PARTICLES)
+        engine.require_room(size * self._inner, Kept.PRESENT)
         return ParameterFilters.begin(engine, self._key, size, self._inner, names.lasting(prior))
 
     def _after_load(self, state: SMC2State) -> None:
@@ -264,9 +275,14 @@ class SMC2(OnlineSampler[SMC2State]):
         if state.weights.ess < self._particles / 2:
             self._rejuvenate(state, 1.0)
         gains, observed = state.particles.advance()
-        if state.weights.updated(gains) is None:
-            raise degeneracy(state.particles.population)
-        power = increment = 0.0
+        if (updated := state.weights.updated(gains)) is None:
+            raise degeneracy(*self._heaviest(state))
+        if observed and (population := state.particles.population).may_diverge:
+            # Either the filters or the parameters are resampled at almost any step.
+            alignment = state.alignment._replace(resampled=(steps := state.figures.steps + 1))
+            logs = (updated.logs[:, None] + state.particles.inner_log_weights()).ravel()
+            state.alignment = alignment.after(population, logs, steps)
+        power, increment, lowest = 0.0, 0.0, math.inf
         while power < 1:
             logs, later = state.weights.logs, 1.0
             if next_power(logs, gains, power, _LEAST_SHARE) < 1:
@@ -275,9 +291,11 @@ class SMC2(OnlineSampler[SMC2State]):
             assert weights is not None
             state.weights, power, increment = weights, later, increment + weights.log_total
             if power < 1:
-                gains = self._rejuvenate(state, power)
+                lowest, gains = min(lowest, weights.ess), self._rejuvenate(state, power)
+        # Moves do not make up for an observation that only a few have survived.
+        ess = lowest if lowest < _LEAST_SHARE * self._particles else state.weights.ess
         state.is_over = not observed
-        state.figures = state.figures.after(Progress([increment], [state.weights.ess], observed))
+        state.figures = state.figures.after(Progress([increment], [ess], observed))
         return int(observed)
 
     def _rejuvenate(self, state: SMC2State, power: float) -> Array:
@@ -295,7 +313,7 @@ class SMC2(OnlineSampler[SMC2State]):
             state.particles.paths(),
             state.weights.normalised,
             state.engine.name,
-            self._origin(Kind.NESTED, state.is_over),
+            self._origin(Kind.NESTED, state.is_over, troubles=state.alignment.troubles),
             move=state.mover.used,
             acceptance=state.mover.acceptance,
             **state.figures.for_result(),

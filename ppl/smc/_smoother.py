@@ -8,9 +8,9 @@ import numpy as np
 from ppl._checks import MOST_PARTICLES, check_count
 from ppl.accumulators import Plugins
 from ppl.checkpointing import KEEP_ALL, BinomialSchedule, PeriodicSchedule, Schedule, plan_of
-from ppl.engines import Engine
+from ppl.engines import Engine, Kept
 from ppl.errors import DiagnosticWarning, _warn
-from ppl.filtering import Figures, Filter, Resampling, degeneracy
+from ppl.filtering import Figures, Filter, Resampling
 from ppl.modeling import Model
 from ppl.numerics import derive_key
 from ppl.results import Kind, Result
@@ -27,6 +27,7 @@ class SmootherState(SamplerState):
     # In a bookmark, its filters would count against the schedule's budget. To make them from a
     # file would take as long as to compute them.
     forward: Annotated[ForwardPass | None, Unsaved.RECOMPUTED] = None
+    troubles: Annotated[dict[str, str], Unsaved.KEPT] = dataclasses.field(default_factory=dict)
     outcome: Annotated[Result | None, Unsaved.KEPT] = None
 
 
@@ -65,6 +66,8 @@ class BackwardSmoother(Sampler[SmootherState]):
         return options | {"schedule": fields and kind(**fields)}
 
     def _begin(self, engine: Engine) -> SmootherState:
+        kept = Kept.EVERY_STEP if self._schedule is KEEP_ALL else Kept.PRESENT
+        engine.require_room(self._particles, kept)
         # The user's accumulators see the finished paths alone, so no recomputation reaches them.
         population = engine.start(self._particles, self._key, is_watched=False)
         first = Filter.begin(population, Resampling.of(self._key, self._particles / 2))
@@ -92,7 +95,7 @@ class BackwardSmoother(Sampler[SmootherState]):
         newest = forward.newest
         assert newest is not None
         if (progress := forward.advance()) is None:
-            raise degeneracy(newest.population)
+            raise newest.degeneracy()
         state.figures = state.figures.after(progress)
         if newest.is_over:
             self._turn(state)
@@ -115,18 +118,19 @@ class BackwardSmoother(Sampler[SmootherState]):
 
     def _turn(self, state: SmootherState) -> None:
         last = self._forward(state).stop()
+        state.troubles = last.alignment.troubles
         state.backward = BackwardPass.begin(self._paths, last, self._backward_key)
         self._finish_if_back(state)
 
     def _finish_if_back(self, state: SmootherState) -> None:
         if (backward := state.backward) is None or self._forward(state).remaining:
             return
-        origin = self._origin(Kind.SMOOTHED, backward.is_whole)
+        findings = {"narrowest": backward.narrowest, "troubles": state.troubles}
         state.outcome = Result(
             state.engine.paths(backward.ancestry()),
             np.full(self._paths, 1 / self._paths),
             state.engine.name,
-            dataclasses.replace(origin, narrowest=backward.narrowest),
+            self._origin(Kind.SMOOTHED, backward.is_whole, **findings),
             move="backward",
             acceptance=backward.acceptance[::-1],
             **state.figures.for_result(),

@@ -2,14 +2,16 @@
 
 import collections
 import contextlib
+import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ppl.accumulators import Chain, format_name
 from ppl.engines import NUMERICAL_ERRORS, Engine, Order
+from ppl.errors import ModelError
 from ppl.filtering import Sweep, Sweeper
 from ppl.modeling import (
     EVERY_SLOT,
@@ -22,7 +24,7 @@ from ppl.modeling import (
     aligned,
     choices_of,
 )
-from ppl.moves import ParameterVector, RandomWalk, WalkTuning
+from ppl.moves import ParameterVector, RandomWalk, WalkTuning, require_sites
 from ppl.numerics import Array, draw_key
 
 Init = Mapping[Any, Any] | Sequence[Mapping[Any, Any]] | None
@@ -77,18 +79,22 @@ def starting_point(
     is_free, extra = np.isnan(own), Offer(given, True, EVERY_SLOT)
     sweeper = Sweeper(size := max(particles, _LEAST_PARTICLES), size / 2)
     found: list[tuple[Array, Sweep]] = []
-    for number, draw in enumerate(rng.permutation(draws), 1):
-        vector, is_last = np.where(is_free, draw, own), number == len(draws) and not found
+    rare = _survivors(engine, parameters, lambda: not found and is_free.any(), rng)
+    for draw in itertools.chain(rng.permutation(draws), rare):
+        vector = np.where(is_free, draw, own)
         pinned, key = (*parameters.pinned(vector), extra), draw_key(rng)
         try:
-            sweep = sweeper.sweep(engine, key, pinned, must_survive=is_last)
+            sweep = sweeper.sweep(engine, key, pinned)
         except NUMERICAL_ERRORS:
-            if is_last or not is_free.any():
+            if not is_free.any():
                 raise
             continue
         found += [(vector, sweep)] * (sweep.log_evidence > -math.inf)
         if len(found) == (_CANDIDATES if is_free.any() else 1):
             break
+    if not found:  # The last sweep again, for its error.
+        advice = "use more particles, or start the chain where the data are possible, with `init`"
+        sweeper.sweep(engine, key, pinned, advice=advice)
     best = max(found, key=lambda pair: pair[1].log_evidence)
     # The long steps that bring a far start in are too long for the rest, so it climbs anew.
     for _ in range(0 if init else _MOST_PASSES):
@@ -98,6 +104,24 @@ def starting_point(
         if best[1].log_evidence < before + _FAR:
             break
     return best
+
+
+def _survivors(
+    engine: Engine,
+    parameters: ParameterVector,
+    is_needed: Callable[[], Any],
+    rng: np.random.Generator,
+) -> Iterator[Array]:
+    """From further runs of the prior, the few that meet a tight constraint."""
+    for _ in range(_LEAST_PARTICLES):
+        if not is_needed():
+            return
+        runs = engine.run(Order(_PRIOR_RUNS, draw_key(rng), Offers(describes=True)))
+        if len(alive := np.flatnonzero(runs.log_weight > -math.inf)):
+            with contextlib.suppress(ModelError):
+                yield from parameters.read(
+                    require_sites(parameters.sites, runs.choices.select(alive))
+                )
 
 
 def _climbed(

@@ -8,8 +8,8 @@ import numpy as np
 
 from ppl._checks import check_choice
 from ppl.accumulators import Plugins
-from ppl.engines import Engine, Order, follow
-from ppl.filtering import Filter, degeneracy
+from ppl.engines import Engine, Order, follow, require_room_for_runs
+from ppl.filtering import Filter
 from ppl.modeling import Choices, Model, Offers
 from ppl.moves import MOVES, RUNS_PER_PARTICLE, ModelTarget, Mover, Scored
 from ppl.numerics import Array, derive_key
@@ -107,6 +107,7 @@ class TemperedSMC(Sampler[TemperedState]):
 
     def _drawn(self, state: TemperedState) -> Scored:
         if not state.draws.size:
+            require_room_for_runs(state.engine, self._particles)
             runs = state.engine.run(Order(self._particles, self._key, Offers(describes=True)))
             if runs.error:
                 raise runs.error
@@ -115,10 +116,9 @@ class TemperedSMC(Sampler[TemperedState]):
                 own = Filter.begin(state.engine.start(self._particles, self._key, is_watched=False))
                 while own.advance() and not own.is_over:
                     pass
-                raise degeneracy(
-                    own.population,
-                    "\n  TemperedSMC draws whole runs from the prior; for latent states, use "
-                    "SMC2 or PMMH",
+                raise own.degeneracy(
+                    "use more particles or narrower priors. TemperedSMC draws whole runs from the "
+                    "prior; for latent states, use SMC2 or PMMH"
                 )
             state.log_weights, state.draws = runs.log_weight, runs.choices
         return Scored(state.draws, state.log_weights)

@@ -30,18 +30,20 @@ class Saved:
         read: Callable[[Section, str, ReadContext], Any] | None = None,
         write: Callable[[Any, Codec], Any] | None = None,
         log_joint: Callable[[Any], Any] | None = None,
+        is_optional: bool = False,
     ) -> None:
         """The `shape` of an array; or the length of a list, or of draws or a population.
 
         `key` is its name in the file, if that is not the field's. `least` and `most` bound whole
         numbers, and `holds` tests any value. `read` and `write` replace the format of its type.
+        If it `is_optional`, the file has no entry where `write` gives None.
 
         `log_joint` marks the draws of whole runs, which are scored again on loading. From the
         record that has the field, it gives their log joint density, or NaN if that is not kept.
         """
         self.shape, self.key, self.least, self.most = shape, key, least, most
         self.holds, self.read, self.write = holds, read, write
-        self.log_joint = log_joint
+        self.log_joint, self.is_optional = log_joint, is_optional
 
 
 class Unsaved(enum.Enum):

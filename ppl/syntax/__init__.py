@@ -2,6 +2,7 @@
 
 from ppl.syntax._dumps import StageLog
 from ppl.syntax._liveness import live_across
+from ppl.syntax._loops import while_counters
 from ppl.syntax._operators import OPERATORS
 from ppl.syntax._scopes import (
     SCOPES,

@@ -75,6 +75,7 @@ def test_auto_warns_once_when_a_large_job_does_not_compile(monkeypatch):
 
 
 @pytest.mark.parametrize("make", [jumps, wandering])
+@pytest.mark.filterwarnings("ignore:particles that were resampled together")
 def test_threads_and_the_way_of_stepping_change_nothing(make, monkeypatch):
     monkeypatch.setattr(runner, "_LEAST_PER_THREAD", 256)
     monkeypatch.setattr(runner, "_LEAST_SECONDS_PER_THREAD", 1e-12)

@@ -397,4 +397,5 @@ def test_particles_that_are_out_of_step():
 
     with pytest.warns(DiagnosticWarning) as caught:
         SMC(uneven(np.array([1.0, np.nan, 2.0])), particles=20, seed=1, watch=["x"]).run()
-    assert ["different steps" in str(w.message) for w in caught] == [True, False]
+    expected = "different steps", "missing", "out of step"
+    assert all(words in str(w.message) for words, w in zip(expected, caught, strict=True))

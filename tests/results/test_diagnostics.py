@@ -61,6 +61,7 @@ def test_the_engines_count_ancestors_alike():
             assert result._paths.ancestors(("x", t), result.weights) == pytest.approx(exact)
 
 
+@pytest.mark.filterwarnings("ignore:the effective sample size fell")
 def test_a_static_parameter_collapses_but_not_without_resampling():
     @model
     def static(y):

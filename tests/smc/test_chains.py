@@ -124,6 +124,7 @@ def test_a_parameter_and_a_state(sampler, params):
     assert agrees([np.mean((r["m"] - 1 / 3) * (r["x"] - 2 / 3)) / (2 / 3) for r in results], 0.5)
 
 
+@pytest.mark.filterwarnings("ignore:a chain never moved")
 def test_ancestor_sampling_keeps_early_states_moving():
     m = linear(np.sin(np.arange(200.0)), noise=0.5)
     with_it, without = (

@@ -90,6 +90,7 @@ MODELS = [
 @engines
 @pytest.mark.parametrize("m", MODELS, ids=repr)
 @slow_if(lambda m: m not in (MODELS[0], MODELS[-1]))
+@pytest.mark.filterwarnings("ignore:particles that were resampled together")
 def test_it_filters_as_with_history_and_resumes_at_every_step(m, engine, path):
     sampler, full = small(m, engine), small(m, engine, history=True).run()
     whole = sampler.copy().run()
@@ -107,6 +108,7 @@ def test_it_filters_as_with_history_and_resumes_at_every_step(m, engine, path):
 
 @pytest.mark.parametrize("m", MODELS, ids=repr)
 @slow_if(lambda m: m not in (MODELS[0], MODELS[-1]))
+@pytest.mark.filterwarnings("ignore:particles that were resampled together")
 def test_a_compiled_file_needs_no_compiler(m, path, monkeypatch):
     """As when a later release does not compile the model, or compiles it otherwise."""
     sampler = small(m, "compiled")

@@ -89,6 +89,7 @@ def test_the_short_and_the_general_way_to_write_a_site_draw_alike():
     assert same(*(SMC(m([1.0, 3]), particles=100, seed=1).run() for m in (location, spelled_out)))
 
 
+@pytest.mark.filterwarnings("ignore:the effective sample size fell")
 def test_the_children_of_one_particle_are_independent():
     @model
     def bottleneck():

@@ -286,6 +286,7 @@ def test_a_lasting_variable_is_named_once(engine):
     assert "`total`" in str(warning.message) and warning.filename == __file__
 
 
+@pytest.mark.filterwarnings("ignore:the effective sample size fell")
 def test_paths_that_go_through_few_particles_are_reported():
     y = np.where(np.arange(10) == 4, 9.0, Y[:10])
     with pytest.warns(DiagnosticWarning, match="at step [34], the 1,000 paths go through"):

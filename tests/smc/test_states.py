@@ -173,6 +173,7 @@ def test_names_come_in_the_order_of_a_run():
     assert compiled == tasks
 
 
+@pytest.mark.filterwarnings("ignore:particles that were resampled together")
 def test_particles_that_are_out_of_step_move_on_to_items_of_a_new_type():
     ints, floats = [1, 0, 1, 2], [0.5, -0.5]
     online = SMC(irregular(Stream()), particles=15, seed=1, watch=["mu"])

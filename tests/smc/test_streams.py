@@ -153,6 +153,7 @@ def wayward(items):
 @histories
 @pytest.mark.parametrize("function", [picky, wayward])
 @slow_if(lambda function, history: history == (function is picky))
+@pytest.mark.filterwarnings("ignore:particles that were resampled together")
 def test_steps_need_not_match_items(function, engine, history, path):
     feeds = [[], *([value] for value in Y), [0.5]]
     fed(function, feeds, engine=engine, history=history)

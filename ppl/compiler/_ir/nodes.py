@@ -66,7 +66,10 @@ class Statement:
     TARGETS: ClassVar[tuple[str, ...]] = ()
     BODIES: ClassVar[tuple[str, ...]] = ()
     COST: ClassVar[Cost] = Cost.VECTOR
-    ENDS_STEP: ClassVar[bool] = False
+
+    @property
+    def ends_step(self) -> bool:
+        return isinstance(self, Suspend)
 
 
 Body = list[Statement]
@@ -152,7 +155,6 @@ class Return(Statement):
 class Suspend(Statement):
     """The end of a step."""
 
-    ENDS_STEP = True
     # Variables that last beyond it, even if nothing reads them.
     keeps: tuple[Var, ...] = ()
 
@@ -264,4 +266,4 @@ def escaping_jumps(*nodes: Statement) -> set[Block]:
 
 
 def suspends(*nodes: Statement) -> bool:
-    return any(node.ENDS_STEP for node in walk(*nodes))
+    return any(node.ends_step for node in walk(*nodes))

@@ -103,6 +103,7 @@ def _heading(node: ir.Statement, name: Namer) -> str:
             return f"sample{_site(node, name)}: {drawn}, log prior {name(node.log_prior)}"
         case ObserveSite():
             seen = f"{_value(node.value, name)} ~ {_value(node.dist, name)}"
+            seen += ", step=False" * (not node.ends_step)
             return f"observe{_site(node, name)}: {seen}, log weight {name(node.figures[0])}"
         case RecordSite():
             word = "record" if node.name else "result"

@@ -58,9 +58,9 @@ class SampleSite(SiteNode):
 
 @dataclass(eq=False)
 class ObserveSite(SiteNode):
-    """It ends a step. A factor has None for `dist` and `value`."""
+    """A factor has None for `dist` and `value`."""
 
-    BODIES, ENDS_STEP = ("score", "after"), True
+    BODIES = "score", "after"
     dist: Value
     value: Value
     # `score` works these out.
@@ -68,7 +68,12 @@ class ObserveSite(SiteNode):
     score: ir.Body
     # The calls that are under way, outermost first.
     calls: "tuple[OpenCall, ...]"
-    suspension: ir.Suspend = field(default_factory=ir.Suspend)
+    # None with `step=False`.
+    suspension: ir.Suspend | None
+
+    @property
+    def ends_step(self) -> bool:
+        return self.suspension is not None
 
 
 @dataclass(eq=False)

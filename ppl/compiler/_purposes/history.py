@@ -35,8 +35,8 @@ def keep_latest(stage: Stage, tallies: Tallies) -> "NamedState":
     for site in ir.find(SiteNode, *stage.body):
         with stage.at(site.surroundings, site.after):
             if isinstance(site, ObserveSite):
-                total = state.log_likelihood
-                site.after.insert(0, ir.Assign(total, ops.ADD(total, tallies.likelihood)))
+                site.after.insert(0, tallies.add(state.log_likelihood, site.figures.log_weight))
+            if isinstance(site, ObserveSite) and site.suspension:
                 layout = _calls_at(stage, site)
                 site.suspension.keeps = tuple(layouts.variables_of(layout))
                 waits[site.suspension] = layout, stage.location

@@ -22,6 +22,9 @@ class Tallies:
         # The observed elements that were missing or were scored so far, and the NaNs of this step.
         self.missing, self.scored = ir.Var(int, "missing"), ir.Var(int, "scored")
         self.nans = ir.Var(int, "nans")
+        # Where particles may part ways: see `note_positions`.
+        self.position, self.datum = ir.Var(int, "position"), ir.Var(int, "datum")
+        self.route = ir.Var(int, "route")
         # With offers: a sum of hashes of the sites that this step has drawn.
         self.signature = ir.Var(int, "signature")
 
@@ -34,10 +37,8 @@ class Tallies:
 
     def closing(self) -> ir.Body:
         """A fault ends a particle that has weight zero. For any other, it shows as NaN."""
-        if_faulty = ops.SELECT(ops.NE(ops.AND(self.health, 1), 0), 0.0, math.nan)
-        weight = ops.SELECT(ops.LT(self.health, 2), self.likelihood, if_faulty)
-        is_ruled_out = ops.EQ(self.likelihood, -math.inf)
-        return [ir.Assign(self.likelihood, weight), self.rule_out_if(is_ruled_out)]
+        is_sound = ops.OR(ops.LT(self.health, 2), ops.NE(ops.AND(self.health, 1), 0))
+        return [ir.Assign(self.likelihood, ops.SELECT(is_sound, self.likelihood, math.nan))]
 
 
 def weigh_sites(body: ir.Body, tallies: Tallies) -> None:
@@ -46,7 +47,7 @@ def weigh_sites(body: ir.Body, tallies: Tallies) -> None:
     sample x, log prior p               x = f()
       draw: x = f()                     if wants_prior:
       density: p = g(x)         ->          p = g(x); log_prior = log_prior + p
-    observe, log weight w               w = h(x); log_likelihood = w
+    observe, log weight w               w = h(x); log_likelihood = log_likelihood + w
       score: w = h(x)                   suspend
     """
 
@@ -76,11 +77,11 @@ def _observe(site: ObserveSite, tallies: Tallies) -> ir.Body:
     weight, size, missing, is_none = site.figures
     return [
         *site.score,
-        ops.move(tallies.likelihood, weight),
+        tallies.add(tallies.likelihood, weight),
+        tallies.rule_out_if(ops.EQ(tallies.likelihood, -math.inf)),
         ir.Assign(tallies.missing, ops.ADD(tallies.missing, missing)),
         ir.Assign(tallies.scored, ops.SUB(ops.ADD(tallies.scored, size), missing)),
-        ir.Assign(tallies.nans, ops.SELECT(is_none, 0, missing)),
+        ir.Assign(tallies.nans, ops.ADD(tallies.nans, ops.SELECT(is_none, 0, missing))),
         *site.after,
-        *tallies.closing(),
-        site.suspension,
+        *([*tallies.closing(), site.suspension] if site.suspension else []),
     ]

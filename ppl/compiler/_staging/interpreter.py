@@ -1,6 +1,7 @@
 """Runs a model on stand-ins: its requests, its submodels, and their prefixes and pinned values."""
 
 import ast
+import functools
 import operator
 from types import GeneratorType
 from typing import Any
@@ -106,7 +107,8 @@ class Interpreter(Calls):
             if request.kind is requests.Record:
                 sites.record(stage, full or stage.fault("a site with no name"), value)
                 return value
-            return sites.observe(stage, full, dist, value, tuple(self._calls))
+            observe = functools.partial(sites.observe, stage, full, dist, value, tuple(self._calls))
+            return flow.branch(stage, request["step"], observe, lambda: observe(ends_step=False))
 
         return exports.each_variant(stage, name, with_name)
 

@@ -1,5 +1,7 @@
 """The stand-ins for models and requests."""
 
+import numpy as np
+
 from ppl.compiler._staging import flow, iteration, values
 from ppl.compiler._staging.calls import Calls, built_in, model_record
 from ppl.compiler._staging.folding import as_known
@@ -76,13 +78,24 @@ def _sample(c: Calls, name: Value, dist: Value, *, proposal: Value = values.NONE
 
 
 @built_in(requests.observe, raw=True)
-def _observe(c: Calls, dist: Value, value: Value, name: Value = values.NONE) -> Value:
-    return values.struct(Observe, name=name, dist=dist, value=value)
+def _observe(
+    c: Calls, dist: Value, value: Value, name: Value = values.NONE, *, step: Value = values.TRUE
+) -> Value:
+    return values.struct(Observe, name=name, dist=dist, value=value, step=_flag(c.stage, step))
 
 
 @built_in(requests.factor, raw=True)
-def _factor(c: Calls, log_weight: Value, name: Value = values.NONE) -> Value:
-    return values.struct(Factor, name=name, value=log_weight)
+def _factor(
+    c: Calls, log_weight: Value, name: Value = values.NONE, *, step: Value = values.TRUE
+) -> Value:
+    return values.struct(Factor, name=name, value=log_weight, step=_flag(c.stage, step))
+
+
+def _flag(stage: Stage, flag: Value) -> Value:
+    if not values.types_of(flag) <= {bool, np.bool_}:
+        stage.refuse("its `step` is no bool; convert that with `bool`")
+    # One that the data settle picks the program, which is then spared the other kind of site.
+    return Known(bool(stage.rely_on(flag))) if isinstance(flag, Known) else flag
 
 
 @built_in(requests.record, raw=True)

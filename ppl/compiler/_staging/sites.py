@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ppl.accumulators import Site
 from ppl.compiler._forms import site_forms
+from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
 from ppl.compiler._ir.sites import ObserveSite, RecordSite, SampleSite, Score, SiteName
 from ppl.compiler._staging import arrays, exports, flow, operators, scalars, values
@@ -72,7 +73,12 @@ def draw(stage: Stage, dist: Value) -> Value:
 
 
 def observe(
-    stage: Stage, name: SiteName | None, dist: Value, value: Value, calls: tuple[OpenCall, ...]
+    stage: Stage,
+    name: SiteName | None,
+    dist: Value,
+    value: Value,
+    calls: tuple[OpenCall, ...],
+    ends_step: bool = True,
 ) -> Value:
     """With None for `dist`, a factor. Gives the value of its `yield`."""
     start = len(stage.body)
@@ -80,12 +86,13 @@ def observe(
     is_marked = operators.is_identical(stage, value, values.NONE)
     figures = Score(*map(stage.atom, (weight, size, missing, is_marked)))
     value, after_score = values.NONE if values.is_none(dist) else value, len(stage.body)
-    if stage.plan.forgets:
+    if stage.plan.forgets and ends_step:
         value = _detach(stage, calls, value)
     after, score = map(stage.take_back, (after_score, start))
-    here = stage.surroundings()
-    stage.emit(ObserveSite(name, here, dist, value, figures, score, calls, after=after))
-    stage.env[DRAWN] = values.ZERO
+    here, end = stage.surroundings(), ir.Suspend() if ends_step else None
+    stage.emit(ObserveSite(name, here, dist, value, figures, score, calls, end, after=after))
+    if ends_step:
+        stage.env[DRAWN] = values.ZERO
     return value
 
 

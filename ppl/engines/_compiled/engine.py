@@ -8,12 +8,12 @@ import sys
 
 import numpy as np
 
-from ppl.compiler import CompiledModel
+from ppl.compiler import CompiledModel, require_state_room
 from ppl.engines._compiled.forgetful import ForgetfulCompiled
 from ppl.engines._compiled.paths import GivenPaths
 from ppl.engines._compiled.population import CompiledPopulation, Shipped, beyond_compiled_code
 from ppl.engines._compiled.workspace import Workspace
-from ppl.engines._engine import Engine, Order, Runs, Setup, SweepRule
+from ppl.engines._engine import Engine, Kept, Order, Runs, Setup, SweepRule
 from ppl.engines._tasks.engine import TaskEngine
 from ppl.modeling import Offers
 from ppl.numerics import Ints
@@ -34,6 +34,11 @@ class CompiledEngine(Engine):
     def start(self, size: int, key: int, is_watched: bool = True) -> CompiledPopulation:
         kind = ForgetfulCompiled if self.setup.plan.forgets else CompiledPopulation
         return kind(self._workspace, self.fallback, size, key, is_watched)
+
+    def require_room(self, size: int, kept: Kept) -> None:
+        require_state_room(size, numbers := len(self._compiled.state_rows))
+        if kept is Kept.EVERY_STEP:
+            kept.require_room(size, numbers * self._compiled.longest_loop())
 
     def load(self, saved: Past | Present, key: int, codec: Codec) -> Population:
         (population := self.start(1, key)).load(saved, codec)

@@ -13,12 +13,21 @@ from ppl.engines._compiled.population import CompiledPopulation
 from ppl.engines._compiled.present import Reader, Writer
 from ppl.engines._tasks.population import NAN_FOR_SOME, TaskPopulation
 from ppl.errors import ModelError
-from ppl.particles import Ancestry, Paths, SiteColumn, Slots, as_array, joined
+from ppl.particles import Ancestry, LiveState, Paths, SiteColumn, Slots, Step, as_array, joined
 from ppl.results import LatestPaths
 from ppl.storage import Codec, Last, Present, values_of
 
 
 class ForgetfulCompiled(CompiledPopulation):
+    # The particles before the last step, if that took weight from some: only it can tell why.
+    _before: "ForgetfulCompiled | None" = None
+
+    def advance(self, *args: Any, **options: Any) -> Step:
+        self._before = None
+        before, step = self.take(), super().advance(*args, **options)
+        self._before = before if step.log_weight.min() == -np.inf else None
+        return step
+
     def paths(self) -> Paths:
         compiled, codec = self._compiled, self._tasks.setup.codec()
         read = functools.partial(_LatestSites, compiled, self._state, codec)
@@ -46,10 +55,21 @@ class ForgetfulCompiled(CompiledPopulation):
         return Reader(self._compiled, self._state, codec).present(step)
 
     def _branch(self, parents: Slots | None) -> None:
-        self._ancestry = Ancestry.begin(len(self), self._key, self._ancestry.end)
+        self._ancestry, self._before = (
+            Ancestry.begin(len(self), self._key, self._ancestry.end),
+            None,
+        )
 
     def _refuse_nans(self, pair: Slots) -> None:
-        raise ModelError(NAN_FOR_SOME + self.take(pair).live.describe_step())
+        raise ModelError(NAN_FOR_SOME + self.live.describe_step(int(pair[0])))
+
+    def _live_on_tasks(self, slots: Slots | None) -> LiveState:
+        if self._before is None or slots is None:
+            return super()._live_on_tasks(slots)
+        tasks = self._before.take(slots).as_tasks()
+        tasks.steer(self._offers, slots if self._slots is None else self._slots[slots])
+        tasks.advance()
+        return tasks.live
 
     def _names_to_check(self, has_unused: bool) -> Collection[Name]:
         return self.paths().names() if has_unused else ()

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.compiler import FINISHED, CompiledModel, ParticleState, Var
+from ppl.compiler import FINISHED, SITE_BITS, CompiledModel, ParticleState, Var
+from ppl.modeling import Position
 from ppl.numerics import Flags
 from ppl.particles import LiveState, Slots
 
@@ -48,8 +49,20 @@ class CompiledLiveState(NamedTuple):
         counts = self.read(var)[self.is_running()]
         return (int(counts.min()), int(counts.max())) if len(counts) else None
 
-    def describe_step(self) -> str:
-        return self.on_tasks(np.array([self.is_running().argmax()])).describe_step()
+    def positions(self, slots: Slots) -> list[Position | None]:
+        some, tallies = self._replace(state=self.state.select(slots)), self.compiled.program.tallies
+        turns, sites = np.divmod(some.read(tallies.position), 2**SITE_BITS)
+        parts = some.is_running(), sites, turns, some.read(tallies.datum)
+        return [
+            Position(site, turn or None, datum or None) if is_running else None
+            for is_running, site, turn, datum in zip(*(p.tolist() for p in parts), strict=True)
+        ]
+
+    def explain_zero(self, slots: Slots) -> str:
+        return self.on_tasks(slots).explain_zero(np.arange(len(slots)))
+
+    def describe_step(self, slot: int) -> str:
+        return self.on_tasks(np.array([slot])).describe_step(0)
 
     def read(self, var: Var) -> NDArray[Any]:
         """A number for each particle."""
@@ -66,11 +79,12 @@ class CompiledLiveState(NamedTuple):
         program = self.compiled.program
         places, nans = self.read(program.place), self.read(program.tallies.nans)
         is_judged = self.read(program.tallies.health) == 0
-        for place, variables in program.live.items():
+        routes = {program.tallies.route}.intersection(program.storage.state)
+        for place, variables in {**program.live, FINISHED: frozenset[Var]()}.items():
             slots = np.flatnonzero(is_judged & (places == place))
             if not len(slots) or np.ptp(nans[slots]) == 0:
                 continue
-            turns = [self.read(var)[slots] for var in variables & program.counters]
+            turns = [self.read(var)[slots] for var in variables & program.counters | routes]
             order = np.lexsort([nans[slots], *turns])
             clashes = np.diff(nans[slots[order]]) != 0
             for turn in turns:

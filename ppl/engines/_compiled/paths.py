@@ -62,6 +62,9 @@ class CompiledPaths:
         self._observations = None if end is None else self._count_observations(end)
         self.pinned = compiled.common.pinned()
         self.pseudo = compiled.common.pseudo
+        self._records = [
+            s.pattern for s in compiled.program.sites if s.pattern and s.layout and not s.is_draw
+        ]
         self._families: dict[str | None, dict[Name, list[Piece]]] = {}
         self._task_paths: TracedPaths | None = None
         self._accumulators = [LogPrior.name, LogLikelihood.name, Values.name]
@@ -104,6 +107,9 @@ class CompiledPaths:
         pieces, totals = self._pieces(name), self._lane_weights(weights)
         shares = [totals[piece.generation][self._own(piece).slots] for piece in pieces]
         return effective_number(np.concatenate(shares))
+
+    def is_recorded(self, base: str) -> bool:
+        return any(pattern.has_base(base) for pattern in self._records)
 
     def returned(self) -> NDArray[Any]:
         if self._stored:

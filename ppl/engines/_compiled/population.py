@@ -64,6 +64,9 @@ class CompiledPopulation(Population):
         self._workspace, self._compiled, self._key = workspace, workspace.compiled, key
         self._tasks, self._is_watched = tasks, is_watched
         self._is_part = self._was_forgiven = False
+        self.may_diverge = (
+            program := self._compiled.program
+        ).tallies.position in program.storage.state
         self._state, self._ancestry = self._compiled.start(size), Ancestry.begin(size, key)
         # Whether all have finished, and whether they had before the last step too.
         self._is_over = self._is_idle = False

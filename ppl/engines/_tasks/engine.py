@@ -6,14 +6,18 @@ import math
 import numpy as np
 
 from ppl.accumulators import LogLikelihood
-from ppl.engines._engine import Engine, Order, Runs, Setup
+from ppl.compiler import require_state_room
+from ppl.engines._engine import Engine, Kept, Order, Runs, Setup
 from ppl.engines._tasks.forgetful import ForgetfulTasks
 from ppl.engines._tasks.population import TaskPopulation
 from ppl.engines._tasks.present import tasks_of
-from ppl.modeling import ModelTask, Purpose
+from ppl.engines._tasks.sizes import size_of_step
+from ppl.modeling import CommonState, ModelTask, Purpose, Waiting
 from ppl.numerics import Ints
 from ppl.particles import Ancestry, Past, Paths, Population, Snapshot
 from ppl.storage import Codec, Present
+
+_MOST_WITHOUT_TRIAL = 20_000
 
 
 class TaskEngine(Engine):
@@ -26,6 +30,29 @@ class TaskEngine(Engine):
 
     def start(self, size: int, key: int, is_watched: bool = True) -> TaskPopulation:
         return self._population([self._first(is_watched)] * size, key, 0)
+
+    def require_room(self, size: int, kept: Kept) -> None:
+        """By a trial run. A small population is spared that, and checks itself as it goes."""
+        if size <= _MOST_WITHOUT_TRIAL:
+            return
+        first, total = self._first(is_watched=False), 0
+        with first.copy() as task:
+            (run := task._attachment).common = CommonState(
+                first._attachment.common.data, Purpose.PARTICLE
+            )
+            while True:
+                start = run.trace
+                try:
+                    task.consume()
+                except (Exception, Waiting):  # The real run will show what that means.
+                    return
+                sites, state = size_of_step(run, start)
+                require_state_room(size, sites + state)
+                if kept is Kept.PRESENT or task.done:
+                    return
+                kept.require_room(
+                    size, total := total + sites + 1 + state * (kept is Kept.EVERY_STEP)
+                )
 
     def load(
         self, saved: Past | Present, key: int, codec: Codec, is_watched: bool = True

@@ -9,7 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.accumulators import Link, links, reads_total
-from ppl.modeling import Run, attributes_of, describe_location, label, suspended_line
+from ppl.modeling import (
+    Position,
+    Run,
+    attributes_of,
+    describe_location,
+    label,
+    position_of,
+    suspended_line,
+)
 from ppl.numerics import Flags
 from ppl.particles import Slots
 from ppl.tasks import differing_variables, same_state
@@ -47,9 +55,19 @@ class TaskLiveState(NamedTuple):
         counts = [run.items_read for run in itertools.compress(self.runs, self.is_running)]
         return (min(counts), max(counts)) if counts else None
 
-    def describe_step(self) -> str:
-        run = next((run for run in self.runs if run.body is not None), None)
-        if run is None:
+    def positions(self, slots: Slots) -> list[Position | None]:
+        runs = [self.runs[slot] for slot in slots.tolist()]
+        return [None if run.body is None else position_of(run) for run in runs]
+
+    def explain_zero(self, slots: Slots) -> str:
+        causes = [cause for slot in slots.tolist() if (cause := self.runs[slot].impossible)]
+        if not causes:
+            return f"the likelihood is zero{self.describe_step(int(slots[0]))}"
+        furthest = max(causes, key=lambda cause: cause.progress)
+        return furthest.describe()
+
+    def describe_step(self, slot: int) -> str:
+        if (run := self.runs[slot]).body is None:
             return describe_location(self.step, None, "", 0)
         site = label(run.last_name, run.last_family)
         return describe_location(self.step - 1, site, *suspended_line(run))

@@ -9,9 +9,11 @@ from typing import Any, Self
 import numpy as np
 
 from ppl.accumulators import Chain, Link, Name, base_of
+from ppl.compiler import require_state_room
 from ppl.engines._collector import collector_paused
 from ppl.engines._replay import replay
 from ppl.engines._tasks.live_state import TaskLiveState
+from ppl.engines._tasks.sizes import size_of_step
 from ppl.errors import ModelError
 from ppl.modeling import (
     Choices,
@@ -45,6 +47,9 @@ NAN_FOR_SOME = (
     "the observed value is NaN for only some particles, so it is not missing data; check how it is "
     "computed"
 )
+
+# In a larger population, one particle goes first now and then, to show whether all will fit.
+_MOST_UNCHECKED = 64
 
 
 class TaskPopulation(Population):
@@ -227,9 +232,14 @@ class TaskPopulation(Population):
                 if errors is None:
                     raise error
                 errors[self._tasks.index(task)] = error
-            run.body, run.increment = None, 0.0
+            run.body = None
 
         tasks, step, under_way = self._tasks, self._step, math.nan
+        if not step & (step - 1) and len(tasks) > _MOST_UNCHECKED:
+            start = self._runs[0].trace
+            consume_each(tasks[:1], forgive)
+            require_state_room(len(tasks), sum(size_of_step(self._runs[0], start)))
+            tasks = tasks[1:]
         while tasks:
             consume_each(tasks, forgive)
             reached = [run.increment if run.rng.step > step else under_way for run in self._runs]
@@ -256,11 +266,14 @@ class TaskPopulation(Population):
         for task, run in zip(self._tasks, self._runs, strict=True):
             step, count = run.nans
             count = count if step == self._step else 0
-            if task._stack is not None and count >= 0 and not run.is_ruled_out:
+            if (task._stack is not None or run.route) and count >= 0 and not run.is_ruled_out:
                 line = suspended_line(run)
-                if counts.setdefault((line, loop_positions(run)), count) != count:
+                if counts.setdefault((line, loop_positions(run), run.route), count) != count:
                     site = label(run.last_name, run.last_family)
-                    raise ModelError(NAN_FOR_SOME + describe_location(self._step, site, *line))
+                    place = describe_location(self._step, site, *line)
+                    raise ModelError(
+                        NAN_FOR_SOME + place + ", or earlier in that step" * bool(run.route)
+                    )
 
 
 def _set_correction(task: ModelTask, total: float) -> None:

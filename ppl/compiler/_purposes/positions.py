@@ -1,0 +1,68 @@
+"""The pass that lets Python see how far through the model each particle has come."""
+
+from ppl.compiler._ir import nodes as ir
+from ppl.compiler._ir import ops
+from ppl.compiler._ir.sites import ObserveSite
+from ppl.compiler._ir.variation import Variation
+from ppl.compiler._purposes.weights import Tallies
+from ppl.compiler._staging import exports, iteration, values
+from ppl.compiler._staging.draws import SLOT
+from ppl.compiler._staging.sites import Yielding
+from ppl.compiler._staging.stage import Stage
+from ppl.compiler._staging.values import Scalar, Value, View
+from ppl.syntax import while_counters
+
+# The low bits of `Tallies.position` number the site. The others hash its turns, or are 0.
+SITE_BITS = 16
+
+
+def note_positions(stage: Stage, tallies: Tallies) -> list[ir.Var]:
+    """At observations that only some particles may reach. Gives the tallies that it has used.
+
+    observe y[t]                ->    observe y[t]
+                                        after: position = hash(t) | 1; datum = hash(y[t])
+    observe y[t], step=False    ->    observe y[t], step=False
+                                        after: route = hash(route, hash(t) | 1)
+    """
+    sites, varying = ir.find(ObserveSite, *stage.body), Variation(stage.body, [SLOT]).statements
+    ends_apart = any(site.ends_step and site in varying for site in sites)
+    numbers: dict[object, int] = {}
+    for site in sites:
+        if not (ends_apart if site.ends_step else site in varying):
+            continue
+        calls = [call for call in site.calls if isinstance(call, Yielding)]
+        number = numbers.setdefault(tuple(call.node for call in calls), len(numbers) + 1)
+        with stage.at(site.surroundings, site.after):
+            position: ir.Expr = number
+            if (turns := _turns(stage, calls)) is not None:
+                position = ops.OR(ops.AND(_hash(stage, turns), -(2**SITE_BITS)), number)
+            if site.ends_step:
+                datum = 0 if values.is_none(site.dist) else _hash(stage, _varying(site.value))
+                stage.emit(ir.Assign(tallies.position, position), ops.move(tallies.datum, datum))
+            else:
+                own = stage.compute(lambda: position).var  # noqa: B023 (called at once)
+                stage.emit(ir.Assign(tallies.route, ops.BRANCH(tallies.route, own)))
+    has_routes = any(site in varying and not site.ends_step for site in sites)
+    return [tallies.position, tallies.datum] * ends_apart + [tallies.route] * has_routes
+
+
+def _turns(stage: Stage, calls: list[Yielding]) -> list[Value] | None:
+    turns: list[Value] = []
+    for call in calls:
+        if (names := while_counters(call.frame.source.body, call.node.lineno)) is None:
+            return None
+        for items, position in call.iterations:  # A range may start anywhere.
+            is_range = values.types_of(items) == {range}
+            turns.append(iteration.items_of(stage, items).at(position) if is_range else position)
+        turns += [stage.env.get((call.frame, name), values.UNBOUND) for name in names]
+    return turns if all(map(values.is_number, turns)) else None
+
+
+def _varying(value: Value) -> list[Value]:
+    """Its numbers, and where in the data its arrays start."""
+    parts = [part.start if isinstance(part, View) else part for part in values.parts(value)]
+    return [part for part in parts if isinstance(part, Scalar)]
+
+
+def _hash(stage: Stage, numbers: list[Value]) -> ir.Atom:
+    return stage.atom(exports.hash_of(stage, 1, numbers))
