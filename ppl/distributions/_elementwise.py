@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.distributions._base import Rng
+from ppl.distributions._edges import safe_range
 from ppl.distributions._parameters import Parametric, Range, as_floats
 from ppl.numerics import SCALARS, Array, elementwise
 
@@ -87,7 +88,11 @@ class Elementwise(Parametric[Any]):
             return 0.0
         if type(x) is float:
             return self._excess(x, *self._parameters)
-        values = self._as_value(x)
+        values, support = self._as_value(x), self.support
+        if values.size and type(support.low) is type(support.high) is float:
+            bottom, top = safe_range(support.low, support.high)
+            if bottom < values.min() and values.max() < top:
+                return 0.0
         return sum(map(self._excess, values.ravel().tolist(), *self._columns(values.shape)))
 
     def _draw_like(self, rng: Rng, shape: tuple[int, ...]) -> Any:

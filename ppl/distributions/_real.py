@@ -189,6 +189,10 @@ class Uniform(Elementwise):
     def _log_tails(x: float, low: float, high: float) -> tuple[float, float]:
         return log((x - low) / (high - low)), log((high - x) / (high - low))
 
+    def _excess(self, x: float, low: float, high: float) -> float:
+        """A `high` that was drawn at an edge leaves a part of the cell empty."""
+        return math.log(high) - LOG_NEAR if low == 0.0 and high < NEAR else 0.0
+
 
 class Beta(Elementwise):
     """Density proportional to `x**(a - 1) * (1 - x)**(b - 1)`."""

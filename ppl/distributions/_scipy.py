@@ -13,11 +13,13 @@ from ppl.distributions._elementwise import Elementwise
 from ppl.distributions._scipy_vectors import SciPyMultivariate, generator_from
 from ppl.distributions._supports import CIRCLE, OTHER
 from ppl.errors import ModelError
+from ppl.numerics import SCALARS
 
 _CIRCULAR = ("vonmises", "vonmises_line", "wrapcauchy")
 # Steps on the integers seldom cross a wider gap between the values of `rv_discrete(values=)`.
 _WIDEST_GAP = 8
-_LOG_LEAST_MASS = math.log(1e-9)
+# Of a tail beyond the `safe_range`: the least that SciPy gives well, and the least that matters.
+_LOG_LEAST_MASS, _LOG_HEAVY_MASS = math.log(1e-9), math.log(1e-3)
 
 
 def as_distribution(candidate: Any) -> Distribution[Any]:
@@ -85,7 +87,6 @@ class SciPyUnivariate(Elementwise):
     Where a tail with some mass reaches what SciPy cannot resolve, it goes on as a power law.
     """
 
-    _sort_for_moves: int | None = None
     _has_fractions = False
 
     def __init__(self, frozen: Any) -> None:
@@ -96,17 +97,14 @@ class SciPyUnivariate(Elementwise):
         shapes, loc, scale = family._parse_args(*frozen.args, **frozen.kwds)
         # SciPy calls this support endless, as the density goes round and round.
         a, b = (-math.pi, math.pi) if family.name == "vonmises" else (frozen.a, frozen.b)
-        with np.errstate(all="ignore"):
-            ends = np.multiply(a, scale) + loc, np.multiply(b, scale) + loc
+        loc, scale = (v if type(v) in SCALARS else np.asarray(v) for v in (loc, scale))
+        ends = a * scale + loc, b * scale + loc
         self._parameters = (*ends, *shapes, loc, *[scale] * (not self._discrete))
         self._shape = np.broadcast_shapes(*map(np.shape, self._parameters))
         if self._discrete:
-            atoms = np.ravel(getattr(family, "xk", 0))
-            self._has_fractions = bool(np.any(atoms % 1) or np.any(np.mod(loc, 1)))
-            if np.any(np.diff(atoms) % 1) or np.any(np.diff(atoms) > _WIDEST_GAP):
-                self._sort_for_moves = OTHER
-        elif family.name in _CIRCULAR and not (np.ndim(ends[0]) or np.ndim(ends[1])):
-            self._sort_for_moves = CIRCLE
+            self._has_fractions = bool(
+                np.any(np.mod(getattr(family, "xk", 0), 1)) or np.any(np.mod(loc, 1))
+            )
 
     def __repr__(self) -> str:
         return f"scipy.stats.{self._family.name}{self._parameters[2:]}"
@@ -114,6 +112,20 @@ class SciPyUnivariate(Elementwise):
     @property
     def support(self) -> Support:  # type: ignore[override]
         return Support(self._parameters[0], self._parameters[1], self._discrete)
+
+    @property
+    def _sort_for_moves(self) -> int | None:
+        low, high = self._parameters[:2]
+        if self._discrete:
+            gaps = np.diff(np.ravel(getattr(self._family, "xk", 0)))
+            return OTHER if np.any((gaps % 1 > 0) | (gaps > _WIDEST_GAP)) else None
+        if np.size(low) * np.size(high) <= 1 or len(np.unique(low)) == len(np.unique(high)) == 1:
+            return CIRCLE if getattr(self._family, "name", "") in _CIRCULAR else None
+        # Moves know only the outermost bounds, and could not leave or reach an edge within those.
+        bottom, top = (np.broadcast_to(x, self._shape) for x in np.vectorize(safe_range)(low, high))
+        below = np.where(low > np.min(low), self._call("logcdf", bottom, self._parameters), -np.inf)
+        above = np.where(high < np.max(high), self._call("logsf", top, self._parameters), -np.inf)
+        return OTHER if np.maximum(below, above).max() > _LOG_HEAVY_MASS else None
 
     def _call(self, method: str, x: Any, parameters: tuple[Any, ...]) -> Any:
         end = -1 if self._discrete else -2
@@ -139,6 +151,9 @@ class SciPyUnivariate(Elementwise):
             raise ModelError(f"{self!r} has invalid parameters")
         if self._discrete:
             return int(value) if value.is_integer() and not self._has_fractions else value
+        bottom, top = safe_range(*parameters[:2])
+        if bottom < value < top:
+            return value
         if tail := self._tail(value, parameters):
             value = tail.draw(rng)
         # As for the built-in ones, a draw that has rounded to an edge stays inside the support.
@@ -198,7 +213,7 @@ class SciPyRandomVariable(SciPyUnivariate):
     """Such as `scipy.stats.Normal(mu=0, sigma=1)`. Its third parameter is each element's number."""
 
     def __init__(self, variable: Any) -> None:
-        self._frozen = variable
+        self._frozen = self._family = variable
         self._discrete = any(k.__name__ == "DiscreteDistribution" for k in type(variable).__mro__)
         low, high = variable.support()
         self._shape = np.shape(low)

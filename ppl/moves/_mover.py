@@ -6,11 +6,9 @@ from typing import Annotated
 
 import numpy as np
 
-from ppl.accumulators import format_name
-from ppl.distributions import OTHER, SORT
 from ppl.errors import DiagnosticWarning, _warn
 from ppl.modeling import Choices
-from ppl.moves import _undeclared
+from ppl.moves import _redrawing
 from ppl.moves._gradient import Gradient, gradient_for
 from ppl.moves._metric import Metric
 from ppl.moves._metropolis import ModelTarget, Rejections, Scored, Target, log_gain
@@ -35,8 +33,6 @@ _MOST_LEAPS = 32
 _SITE_ROUNDS, _MOST_SITE_MOVES_PER_ROUND, _SITE_RATE = 12, 50, 0.35
 # A jump of more scales than this is rejected unseen, as it could only overflow in the model.
 _FARTHEST = 30.0
-# As a share of the particles.
-_LEAST_DISTINCT = 0.1
 
 
 @dataclass
@@ -58,8 +54,7 @@ class Mover:
         self, particles: Scored, target: Target, power: float, key: int, asked: str = "auto"
     ) -> Scored:
         """Leaves invariant the prior times the weight to this power. `asked` is one of `MOVES`."""
-        described = self._with_sorts(particles.choices, may_redraw=not target.is_noisy)
-        rounds = _Rounds(self, particles, described, target, power, np.random.default_rng(key))
+        rounds = _Rounds(self, particles, target, power, np.random.default_rng(key))
         rounds.run(asked)
         self.acceptance.append(float(np.mean(rounds.rates or [1.0])))
         if rounds.space.size and rounds.has_moved.mean() < 0.25 and "stuck" not in self.warned:
@@ -72,46 +67,8 @@ class Mover:
                 f"resampling, so the result may rest on few distinct values; use {advice}",
                 DiagnosticWarning,
             )
-        self._warn_of_few_values(rounds.current.choices)
+        _redrawing.warn_of_few_values(rounds.current.choices, self.warned)
         return rounds.current
-
-    def _with_sorts(self, choices: Choices, may_redraw: bool) -> Choices:
-        """The sites that some run has, each of the sort that its draws show it to be."""
-        choices = _present(choices)
-        _undeclared.require_finite_densities(choices)
-        for name, site_type, row in _undeclared.sites_showing(choices, _undeclared.is_at_edge):
-            if "edge" not in self.warned and (
-                not may_redraw
-                or _undeclared.has_varying_edge_density(choices.families[site_type], row)
-            ):
-                self.warned.add("edge")
-                _undeclared.warn_of_edge(name)
-        signs = [_undeclared.is_constrained, _undeclared.is_at_edge] * may_redraw
-        return _undeclared.redrawn(choices, *signs)
-
-    def _warn_of_few_values(self, choices: Choices) -> None:
-        """For continuous sites that have no move but a fresh draw, which data seldom accept."""
-        for site_type, family in _undeclared.redrawn(
-            choices, _undeclared.is_constrained
-        ).families.items():
-            is_continuous = site_type.kind == "f" and site_type.law not in ("", "atoms")
-            for row in np.flatnonzero((family.support[:, SORT] == OTHER) * is_continuous):
-                values = family.values[row, ~np.isnan(family.log_density[row])]
-                values = values[(values % 1 != 0).any(axis=tuple(range(1, values.ndim)))]
-                distinct = len({value.tobytes() for value in values})
-                if distinct < _LEAST_DISTINCT * len(values) and "redrawn" not in self.warned:
-                    self.warned.add("redrawn")
-                    _warn(
-                        f"{format_name(site_type.name(family.indices[row]))} can be moved only by "
-                        f"drawing it again, and {len(values):,} particles have just {distinct} "
-                        "distinct values of it. Use more particles, or build it from free numbers, "
-                        "such as a direction from a vector of normal draws",
-                        DiagnosticWarning,
-                    )
-
-
-def _present(choices: Choices) -> Choices:
-    return choices.only(lambda _, family: family.is_present.any(axis=1))
 
 
 class _Rounds:
@@ -119,12 +76,12 @@ class _Rounds:
         self,
         mover: Mover,
         particles: Scored,
-        described: Choices,
         target: Target,
         power: float,
         rng: np.random.Generator,
     ) -> None:
-        choices = _present(particles.choices)
+        choices = particles.choices.only(lambda _, family: family.is_present.any(axis=1))
+        choices, described = _redrawing.examined(choices, not target.is_noisy, mover.warned)
         self.current, self._size = particles._replace(choices=choices), choices.size
         self._mover, self._target, self._power, self._rng = mover, target, power, rng
         self.space = Space(described)

@@ -10,7 +10,7 @@ from ppl.accumulators import Name, canonical_name, format_name, near_names
 from ppl.distributions import OTHER, WHOLE
 from ppl.errors import ModelError
 from ppl.modeling import EVERY_SLOT, Choices, Family, Offer, SiteType, rows_of, side_by_side
-from ppl.moves import _undeclared
+from ppl.moves import _redrawing
 from ppl.moves._space import CONTINUOUS, Layout, sorts_of
 from ppl.moves._transform import Transform
 from ppl.numerics import Array
@@ -56,10 +56,8 @@ class ParameterNames:
         for name in self.names:
             if not any(self.marks(*pair, [name]).any() for pair in found.families.items()):
                 raise _comes_and_goes(name)
-        _undeclared.require_finite_densities(choices)
-        for site_type, family in _undeclared.redrawn(
-            found, _undeclared.is_constrained
-        ).families.items():
+        _redrawing.require_finite_densities(choices)
+        for site_type, family in _redrawing.with_constraints(found).families.items():
             if OTHER in sorts_of(site_type, family):
                 raise ModelError(
                     f"{format_name(site_type.base)} cannot be in params, as it cannot take small "

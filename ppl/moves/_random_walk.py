@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 
-from ppl.moves import _undeclared
+from ppl.moves import _redrawing
 from ppl.moves._parameters import ParameterVector
 from ppl.moves._space import nudged, spread_of
 from ppl.numerics import Array, Ints
@@ -146,8 +146,8 @@ class RandomWalk:
         z = self._transform.unconstrain(draws)[0]
         is_far = (self._transform.depths(2 * z) > 0).mean(axis=0) > _MOST_FAR_DRAWS
         for (name, site_type), columns in self.parameters.real.sites.items():
-            if _undeclared.is_users(site_type) and is_far[columns].any():
-                _undeclared.warn_of_edge(name)
+            if _redrawing.is_users(site_type) and is_far[columns].any():
+                _redrawing.warn_of_edge(name)
                 break
 
     def _learn_pivots(self, draws: Array) -> None:

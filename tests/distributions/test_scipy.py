@@ -213,6 +213,17 @@ def test_poor_mixing_of_a_redrawn_site_is_told():
         PMMH(m, params=["value"], engine="tasks").run()
 
 
+@slow
+def test_mass_at_the_edges_of_elements_with_different_bounds():
+    m = tilted(stats.gamma(0.01, loc=[0, 5]))
+    results = replicates(TemperedSMC, m, 10, 80, engine="tasks")
+    assert agrees(
+        [np.mean(r["value"] - [0, 5] < 1e-12, 0) for r in results], stats.gamma.cdf(1e-12, 0.01)
+    )
+    with pytest.raises(ModelError, match="cannot be in params"):
+        PMMH(m, params=["value"], engine="tasks").run()
+
+
 def test_the_layouts_that_scipy_itself_takes():
     shares, matrices = frozen_of("dirichlet"), frozen_of("wishart")
     for count in 3, 5:

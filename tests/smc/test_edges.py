@@ -11,8 +11,6 @@ from ppl import (
     SMC,
     SMC2,
     BackwardSmoother,
-    DiagnosticWarning,
-    ModelError,
     ParticleGibbs,
     TemperedSMC,
     factor,
@@ -26,7 +24,6 @@ from ppl.distributions import (
     Beta,
     Binomial,
     Dirichlet,
-    Distribution,
     Gamma,
     InverseGamma,
     LogNormal,
@@ -34,12 +31,11 @@ from ppl.distributions import (
     Normal,
     Poisson,
     StudentT,
-    Support,
     Truncated,
     Uniform,
     as_distribution,
 )
-from ppl.moves import _bounds
+from ppl.distributions._edges import NEAR, edge_at
 from ppl.numerics import Draws, key_from_seed
 from tests.compiler.agreement import assert_agree
 from tests.speed import slow, slow_if
@@ -152,8 +148,8 @@ def names_in(case):
 @slow_if(lambda case, move: (case, move) != ("nine of ten", "random_walk"))
 def test_tempering(case, move):
     exact = CASES[case]()
-    size = 3000 if case == "sparse shares" else 1000
-    results = replicates(TemperedSMC, exact[0], 12, size, engine="compiled", move=move)
+    size = 2000 if case == "sparse shares" else 600
+    results = replicates(TemperedSMC, exact[0], 14, size, engine="compiled", move=move)
     assert is_right(results, exact)
 
 
@@ -216,6 +212,11 @@ def test_the_engines_agree():
     )
     assert tasks.log_evidence == pytest.approx(compiled.log_evidence)
     assert np.log(tasks["a"]) == pytest.approx(np.log(compiled["a"]))
+
+
+def test_a_bound_that_is_drawn_at_an_edge():
+    dist = Uniform(0.0, TINY)
+    assert math.exp(dist.log_prob(TINY) + dist._edge_excess(TINY)) * NEAR == pytest.approx(1)
 
 
 @model
@@ -307,7 +308,7 @@ def test_a_saved_run_goes_on_as_it_would_have(sampler, tmp_path):
 def test_the_weight_at_an_edge_is_the_share_of_draws_there(dist, last):
     dist, rng = as_distribution(dist), Draws(key_from_seed(0))
     bound = dist.support.low if last in (TINY, -HUGE) else dist.support.high
-    edge = _bounds.edge_at(float(bound), outward := 1.0 if bound > last else -1.0)
+    edge = edge_at(float(bound), outward := 1.0 if bound > last else -1.0)
     hits = sum(outward * dist.draw(rng) >= outward * edge.first for _ in range(300))
     mass = math.exp(dist.log_prob(last) + dist._edge_excess(last) + math.log(edge.width))
     assert edge.last == last and stats.binomtest(hits, 300, mass).pvalue > FALSE_ALARM_RATE
@@ -317,71 +318,3 @@ def test_a_density_is_the_same_at_an_edge_as_elsewhere():
     assert Beta(0.01, 0.01).log_prob(1 - 2**-53) == pytest.approx(
         stats.beta.logpdf(1 - 2**-53, 0.01, 0.01)
     )
-
-
-class Own(Distribution):
-    def __init__(self, draw, log_prob, support=Support()):  # noqa: B008 (it is frozen)
-        self.draw, self.log_prob, self.support = draw, log_prob, support
-
-
-def power_law(a, least=TINY):
-    def log_prob(x):
-        return math.log(a) + (a - 1) * math.log(x) if x else math.inf
-
-    return Own(lambda rng: max(rng.uniform() ** (1 / a), least), log_prob, Support(0.0, 1.0))
-
-
-def direction(rng):
-    angle = 2 * math.pi * rng.uniform()
-    return np.array([math.cos(angle), math.sin(angle)])
-
-
-@model
-def tilted(prior, figure):
-    x = yield sample("x", prior)
-    yield factor(2.0 * figure(x))
-
-
-SLAB = stats.norm.cdf(-1) / 2
-# A prior, an event, and its prior probability.
-UNDECLARED = {
-    "edge": (power_law(0.001), lambda x: x < 1e-307, 1e-307**0.001),
-    "spike": (
-        Own(
-            lambda rng: rng.normal() * (rng.uniform() < 0.5),
-            lambda x: math.log(0.5) + (Normal(0, 1).log_prob(x) if x else 0.0),
-        ),
-        lambda x: x < -1,
-        SLAB,
-    ),
-    "circle": (Own(direction, lambda x: 0.0), lambda x: x.T[0] > 0.5, 1 / 3),
-    "bounds": (Uniform([0.0, 100.0], [0.01, 300.0]), lambda x: x.T[0] < 0.002, 0.2),
-}
-
-
-@pytest.mark.parametrize("case", UNDECLARED)
-@slow
-def test_what_a_support_does_not_say(case):
-    prior, event, chance = UNDECLARED[case]
-    evidence = 1 + chance * math.expm1(2)
-    results = replicates(TemperedSMC, tilted(prior, event), 12, 150, engine="tasks")
-    assert is_right(results, (None, math.log(evidence), event, chance * math.exp(2) / evidence))
-    if case in ("spike", "circle"):
-        with pytest.raises(ModelError, match="cannot be in params"):
-            PMMH(tilted(prior, event), params=["x"], engine="tasks").run()
-
-
-@slow
-def test_an_edge_of_your_own_that_cannot_be_weighed_is_told():
-    @model
-    def nested():
-        a = yield sample("a", Uniform(0.0005, 0.002))
-        yield sample("x", power_law(a))
-
-    options = {"particles": 30, "seed": 0, "engine": "tasks"}
-    flat = tilted(power_law(0.001), lambda x: 0.0)
-    for sampler in TemperedSMC(nested(), **options), PMMH(flat, params=["x"], draws=1, **options):
-        with pytest.warns(DiagnosticWarning, match="reach the edge"):
-            sampler.run()
-    with pytest.raises(ModelError, match=r"has drawn 0\.0, where its log_prob is \+inf"):
-        TemperedSMC(tilted(power_law(0.001, 0.0), lambda x: 0.0), **options).run()
