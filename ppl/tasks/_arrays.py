@@ -10,6 +10,7 @@ from ppl.tasks._copy_errors import UncopyableError
 
 # The read-only arrays whose objects were found to need no copies, such as those of a model's data.
 _unchanging = weakref.WeakValueDictionary[int, Any]()
+_WRITEABLE = 0x400  # Among NumPy's flags.
 
 
 def copy_array(copier: Any, array: Any) -> Any:
@@ -72,7 +73,9 @@ def view_recipe(view: NDArray[Any] | np.void, owner: NDArray[Any]) -> tuple[Any,
     is_record = isinstance(view, np.void) and not view.dtype.hasobject
     array = np.frombuffer(view, view.dtype).reshape(()) if is_record else np.asarray(view)
     offset = array.__array_interface__["data"][0] - owner.__array_interface__["data"][0]
-    return type(view), offset, array.shape, array.strides, array.dtype, view.flags.writeable
+    # Reading `flags.writeable` warns for a result of `np.broadcast_arrays`.
+    writeable = bool(view.flags.num & _WRITEABLE)
+    return type(view), offset, array.shape, array.strides, array.dtype, writeable
 
 
 def make_view(
