@@ -311,8 +311,13 @@ class SciPyMultivariate(VectorFamily):
         return super()._draw_like(rng, shape)
 
     def _log_prob_of_present(self, x: Array, missing: NDArray[np.bool_]) -> float:
-        values = self._as_value(x)
-        return super()._log_prob_of_present(values, np.isnan(values))
+        values, axes = self._as_value(x), tuple(range(-len(self._event_shape), 0))
+        if ((missing := np.isnan(values)).any(axes) != missing.all(axes)).any():
+            raise ModelError(
+                f"a value of {self!r} is partly missing (NaN), but only whole ones may be. Observe "
+                "the elements that are present under their own distribution"
+            )
+        return super()._log_prob_of_present(values, missing)
 
     def _log_prob_terms(self, x: Any) -> Any:
         is_by_rows = np.array_equal(self._as_value(x), x, equal_nan=True)

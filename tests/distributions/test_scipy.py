@@ -78,7 +78,7 @@ def check_observations(dist, rows, logs):
 
 
 @pytest.mark.parametrize("case", UNIVARIATE | VARIABLES)
-@slow_if(lambda case: case not in ("poisson_binom", "fractions", "Normal"))
+@slow_if(lambda case: case not in ("poisson_binom", "vonmises"))
 def test_a_univariate_distribution(case):
     if case in VARIABLES and not hasattr(stats, "Logistic"):
         pytest.skip("this SciPy has fewer random variables")

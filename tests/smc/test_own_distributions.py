@@ -8,7 +8,7 @@ from scipy import stats
 
 from ppl import PMMH, DiagnosticWarning, ModelError, TemperedSMC, factor, model, sample
 from ppl.distributions import Distribution, Normal, Support, Uniform
-from tests.speed import slow, slow_if
+from tests.speed import slow
 from tests.statistics import agrees, evidence_agrees, replicates
 
 TINY = np.finfo(float).tiny
@@ -64,16 +64,19 @@ UNDECLARED = {
 
 
 @pytest.mark.parametrize("case", UNDECLARED)
-@slow_if(lambda case: case != "circle")
+@slow
 def test_what_a_support_does_not_say(case):
     prior, event, chance = UNDECLARED[case]
     evidence = 1 + chance * math.expm1(2)
     results = replicates(TemperedSMC, tilted(prior, event), 12, 150, engine="tasks")
     assert evidence_agrees(results, math.log(evidence))
     assert agrees([np.mean(event(r["x"])) for r in results], chance * math.exp(2) / evidence, 0.1)
-    if case in ("spike", "circle", "order"):
-        with pytest.raises(ModelError, match="cannot be in params"):
-            PMMH(tilted(prior, event), params=["x"], engine="tasks").run()
+
+
+@pytest.mark.parametrize("case", ["spike", "circle", "order"])
+def test_a_site_that_must_be_drawn_again_is_no_parameter(case):
+    with pytest.raises(ModelError, match="cannot be in params"):
+        PMMH(tilted(*UNDECLARED[case][:2]), params=["x"], engine="tasks").run()
 
 
 @slow
