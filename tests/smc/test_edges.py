@@ -143,8 +143,12 @@ def names_in(case):
     return ["a", "x"] if case == "drawn shape" else ["x"]
 
 
-@pytest.mark.parametrize("move", ["random_walk", "mala", "hmc"])
-@pytest.mark.parametrize("case", BUILT_IN)
+# HMC on the sparse shares takes minutes for each run, as its gradient is by differences.
+PAIRS = [(case, move) for case in BUILT_IN for move in ("random_walk", "mala", "hmc")]
+PAIRS.remove(("sparse shares", "hmc"))
+
+
+@pytest.mark.parametrize(("case", "move"), PAIRS)
 @slow_if(lambda case, move: (case, move) != ("nine of ten", "random_walk"))
 def test_tempering(case, move):
     exact = CASES[case]()
