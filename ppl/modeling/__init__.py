@@ -37,7 +37,7 @@ from ppl.modeling._location import (
     suspended_generators,
     suspended_line,
 )
-from ppl.modeling._missing import find_missing
+from ppl.modeling._missing import find_missing, is_tabular
 from ppl.modeling._model import Model, model, require_model
 from ppl.modeling._offers import EVERY_SLOT, Offer, Offers
 from ppl.modeling._position import Position, position_of
@@ -46,5 +46,13 @@ from ppl.modeling._reachable import MAPPINGS, PLAIN, SEQUENCES, Key, Reachable, 
 from ppl.modeling._requests import Factor, Observe, Request, Sample, factor, observe, record, sample
 from ppl.modeling._run import Run
 from ppl.modeling._stream import Buffer, Cursor, Fed, Stream, Waiting, current, reading
-from ppl.modeling._tables import Column, Row, Table, is_pandas, row_type, source_of
+from ppl.modeling._tables import (
+    Column,
+    Row,
+    Table,
+    is_exactly_pandas,
+    is_pandas,
+    row_type,
+    source_of,
+)
 from ppl.modeling._task import ModelTask

@@ -23,18 +23,22 @@ def find_missing(value: Any) -> tuple[Any, NDArray[np.bool_] | None]:
     if type(value) is not np.ndarray or value.dtype == object:
         if is_foreign_column(value):
             return find_missing(Data().freeze(column_values(value)[()]))
-        is_labelled = (
-            is_pandas_vector(value) or is_pandas(value, "DataFrame") or is_foreign_table(value)
-        )
-        if is_labelled or isinstance(value, np.ndarray):
-            value = np.asarray(Data().freeze(value))
-        elif isinstance(value, Table | Row):
+        if isinstance(value, Table | Row):
             value = value.values
+        elif is_tabular(value) or isinstance(value, np.ndarray):
+            value = np.asarray(Data().freeze(value))
         else:
             return value, None
     if value.dtype.kind != "f" or not (mask := np.isnan(value)).any():
         return value, None
     return value, mask
+
+
+def is_tabular(value: Any) -> bool:
+    """Whether it is a column, a row or a table, and so is observed as an array."""
+    if is_pandas_vector(value) or is_pandas(value, "DataFrame") or isinstance(value, Table | Row):
+        return True
+    return is_foreign_column(value) or is_foreign_table(value)
 
 
 def _in_sequence(items: Any) -> tuple[Any, NDArray[np.bool_] | None]:

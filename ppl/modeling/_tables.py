@@ -21,6 +21,10 @@ def is_pandas(value: object, *class_names: str) -> bool:
     return pandas is not None and isinstance(value, tuple(getattr(pandas, n) for n in class_names))
 
 
+def is_exactly_pandas(value: object, class_name: str) -> bool:
+    return type(value) is getattr(sys.modules.get("pandas"), class_name, None)
+
+
 def is_pandas_vector(value: object) -> bool:
     pandas = sys.modules.get("pandas")
     return is_pandas(value, "Series", "Index") or (

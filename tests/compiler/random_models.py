@@ -1,12 +1,16 @@
-"""Writes random models in the language that the compiler takes."""
+"""Writes random models in the language that the compiler takes, or at its edge."""
 
 import random
+import re
+
+from tests.compiler import awkward
 
 HEADER = """\
 import math
 import numpy as np
 from ppl import factor, model, observe, record, sample
 from ppl.distributions import *
+from tests.compiler.awkward import *
 
 GAIN = 0.6
 """
@@ -21,7 +25,8 @@ class Writer:
         # Without random jumps or observations under a random test, particles run together.
         self.may_diverge = seed % 2 == 1
         self.may_fail = seed % 5 == 0
-        self.is_nested = False
+        self.is_nested = self.may_be_declined = False
+        self.start = START
 
     def pick(self, *options):
         chosen = self.random.choice(options)
@@ -60,7 +65,7 @@ class Writer:
         ]
         if self.callable:
             options.append(
-                lambda: f"{self.pick(*self.callable)}({inner()}, n={self.whole(0)}, y=y, m=m)"
+                lambda: f"{self.pick(*self.callable)}({inner()}, n={self.whole(0)}, y=y, m=m, d=d)"
             )
         if self.yields:
             options += [lambda: self.draw(self.continuous(depth - 1))] * 2
@@ -168,7 +173,7 @@ class Writer:
     def submodel_call(self):
         self.names += 1
         prefix = f"m{self.names}" + "".join(f"_{{{counter}}}" for counter in self.counters)
-        return [f'b = yield from sub(y, m, a).prefixed(f"{prefix}")']
+        return [f'b = yield from sub(y, m, d, a).prefixed(f"{prefix}")']
 
     def compound(self, depth):
         self.names += 1
@@ -194,18 +199,63 @@ class Writer:
         )
 
     def function(self, heading, first, depth, size):
-        body = [*START, first, *self.block(depth, size), "return a + b + v[0]"]
+        body = [*self.start, first, *self.block(depth, size), "return a + b + v[0]"]
         return "\n".join(["", heading, *(f"    {line}" for line in body), ""])
 
 
-def write_model(seed):
-    writer = Writer(seed)
-    source = HEADER + writer.function("def helper(x, *, n, y, m):", "a = math.tanh(x)", 1, 1)
+class WideWriter(Writer):
+    """With aliases, classes, pandas and mixed types. Every third may be declined."""
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.may_be_declined, self.may_fail = seed % 3 == 0, False
+        self.tricks = int(self.may_be_declined)
+        self.start = [*START, "w, q, o = v * 1.0, 1, Drift(0.5)", "u, s = [0.5, 1], EXPOSURE * 0.5"]
+
+    def real(self, depth=2):
+        chance = self.random.random()
+        if chance > (0.3 if depth else 0.2):
+            return super().real(depth)
+        if not depth:
+            return self.pick("q", "o.level", "u[0]", "u[1]", "w[2]", "s.values[1]", "d.p[k % 3]")
+        is_tricky = self.tricks and chance < 0.15
+        self.tricks -= is_tricky
+        template = self.random.choice(awkward.TRICKY if is_tricky else awkward.COMPILED)
+        parts = {"x": f"math.tanh({self.real(0)})", "i": f"({self.whole(0)} % 3)"}
+        parts["v"] = self.pick("v", "w", "np.tanh(v)")
+        filled = re.sub(r"(?<![.\w])[xiv]\b(?!=)", lambda found: parts[found[0]], template)
+        return f"({filled})"
+
+    def statement(self, depth):
+        if self.random.random() > 0.4:
+            return super().statement(depth)
+        options = [
+            lambda: f"q = {self.whole(1)} % 5 if {self.test(1)} else math.tanh({self.real(1)})",
+            lambda: f"q = (q * {self.whole(0)} + {self.pick(1, 'q')}) % {self.pick(7, 2**31)} % 9",
+            lambda: f"o = {self.pick('Drift', 'Damped')}(math.tanh(o({self.real(1)})))",
+            lambda: f"u[{self.whole(1)} % 2] = math.tanh({self.real(1)})",
+            lambda: f"u[1] += {self.whole(0)} % 2",
+            lambda: self.pick("s = np.tanh(s + v)", "s = DESIGN @ np.tanh(w)", "a = s.mean()"),
+            lambda: self.pick("w = np.tanh(d.q * w)", "w = v.copy()", "w = s.to_numpy() * 0.5"),
+            lambda: f"z = {self.pick('v', 'w', 'v[::-1]', 'Holder(w).items')}; z[0] *= 0.5; del z",
+        ]
+        if self.may_be_declined:
+            options += [
+                lambda: self.pick("w = v", "w = v[::-1]", "w = np.asarray(v)", "v, w = w, v"),
+                lambda: f"w[{self.whole(0)} % 3] += 0.25",
+                lambda: self.pick("z = mean(u); u[0] = 0.1; a = z[0]", "s = SHUFFLED * w"),
+            ]
+        return [self.pick(*options)]
+
+
+def write_model(writer):
+    """Its `main` takes a vector of four, a square matrix of three, and a table `d` of three."""
+    source = HEADER + writer.function("def helper(x, *, n, y, m, d):", "a = math.tanh(x)", 1, 1)
     writer.callable, writer.yields, writer.in_submodel = ["helper"], True, True
     source += writer.function(
-        "@model\ndef sub(y, m, x):", "a = yield sample('x', Normal(x, 1))", 0, 1
+        "@model\ndef sub(y, m, d, x):", "a = yield sample('x', Normal(x, 1))", 0, 1
     )
     writer.in_submodel = False
     return source + writer.function(
-        "@model\ndef main(y, m):", "a = yield sample('a', Normal(0, 1))", 2, 4
+        "@model\ndef main(y, m, d):", "a = yield sample('a', Normal(0, 1))", 2, 4
     )

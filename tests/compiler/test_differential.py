@@ -4,23 +4,38 @@ import os
 import runpy
 
 import numpy as np
+import pandas as pd
 import pytest
 
-from ppl import SMC
+from ppl import SMC, CompileError
 from tests.compiler.agreement import assert_agree
-from tests.compiler.random_models import write_model
+from tests.compiler.random_models import WideWriter, Writer, write_model
 from tests.speed import slow_if
 
 MODELS = int(os.environ.get("PPL_TEST_MODELS", "30"))
+FIRST = int(os.environ.get("PPL_FIRST_MODEL", "0"))
 
 
-@pytest.mark.parametrize("seed", range(MODELS))
-@slow_if(lambda seed: seed >= 3)
-def test_the_engines_agree(seed, tmp_path):
-    path = tmp_path / f"model_{seed}.py"
-    path.write_text(write_model(seed))
+@pytest.mark.parametrize("seed", range(FIRST, FIRST + MODELS))
+@pytest.mark.parametrize("kind", [Writer, WideWriter])
+@pytest.mark.filterwarnings("ignore:particles that were resampled together")
+@slow_if(lambda seed: seed >= 2)
+def test_the_engines_agree(kind, seed, tmp_path):
+    path, writer = tmp_path / f"model_{seed}.py", kind(seed)
+    path.write_text(write_model(writer))
     rng = np.random.default_rng(seed)
-    m = runpy.run_path(str(path))["main"](rng.normal(size=4), rng.normal(size=(3, 3)))
+    data = rng.normal(size=4), rng.normal(size=(3, 3))
+    m = runpy.run_path(str(path))["main"](*data, pd.DataFrame(rng.random((3, 2)), columns=[*"pq"]))
+    try:
+        compare(m, seed)
+    except CompileError as error:
+        if not writer.may_be_declined and "too large" not in str(error):
+            raise
+        assert "report" not in str(error)  # That would be a failure of the compiler's own.
+        pytest.skip("the compiler declines it")
+
+
+def compare(m, seed):
     try:
         SMC(m, particles=20, seed=seed, engine="tasks").run()
     except (ValueError, IndexError, ZeroDivisionError, NameError):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ppl.distributions import Elementwise, is_in_support
+from ppl.modeling import is_tabular
 from ppl.numerics import numbers, observed
 
 
@@ -47,7 +48,7 @@ def score(dist: Any, value: Any) -> tuple[float, int, int]:
         return 0.0, 1, 1
     if isinstance(value, float):
         return (log_prob(dist, value), 0, 1) if value == value else (0.0, 1, 1)
-    if not (isinstance(value, np.ndarray | list | tuple) or hasattr(value, "to_numpy")):
+    if not (isinstance(value, np.ndarray | list | tuple) or is_tabular(value)):
         return log_prob(dist, value), 0, 1
     array = observed(value)
     size = np.size(array)

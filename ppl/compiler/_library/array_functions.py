@@ -14,7 +14,8 @@ from ppl.compiler._staging import arrays, flow, iteration, lists, scalars, strid
 from ppl.compiler._staging.calls import Calls, built_in
 from ppl.compiler._staging.folding import as_known
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Known, Value, View
+from ppl.compiler._staging.values import Known, Series, Value, View
+from ppl.modeling import is_tabular
 from ppl.numerics import intrinsics
 
 
@@ -74,6 +75,12 @@ def _observed(c: Calls, value: Value) -> Value:
         ]
         value = values.sequence(items)
     return arrays.as_operand(stage, value)
+
+
+@built_in(is_tabular, raw=True)
+def _is_tabular(c: Calls, value: Value) -> Value:
+    is_known = isinstance(value, Known)
+    return Known(c.stage.decide(is_tabular, value) if is_known else values.is_a(value, Series))
 
 
 @built_in(np.diagonal)

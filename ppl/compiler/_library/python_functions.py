@@ -1,9 +1,11 @@
 """Python's built-in functions on objects and iterables."""
 
+import abc
 import dataclasses
 import itertools
 import operator
 from types import UnionType
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from ppl.compiler._staging.attributes import get_attribute
 from ppl.compiler._staging.calls import Calls, built_in
 from ppl.compiler._staging.expressions import text
 from ppl.compiler._staging.folding import as_known
-from ppl.compiler._staging.values import Known, Marker, Scalar, Struct, Value, View
+from ppl.compiler._staging.values import Known, Marker, Scalar, Series, Struct, Value, View
 
 
 @built_in(bool)
@@ -150,6 +152,10 @@ def _isinstance(c: Calls, value: Value, kinds: Value) -> Value:
         stage.refuse("it calls `isinstance` with types that change during the run")
 
     def test(option: Value) -> Value:
+        if isinstance(option, Known) and not stage.is_trusted:
+            return Known(stage.decide(isinstance, option, known))
+        if not stage.is_trusted and (values.is_a(option, Series) or _tests_instances(known.value)):
+            stage.refuse("its `isinstance` may depend on more than the type; test with `if`")
         answers = {issubclass(kind, stage.rely_on(known)) for kind in values.types_of(option)}
         # A number that may be a float is held as one, and for the forms that is all that counts.
         if len(answers) > 1 and not stage.is_trusted:
@@ -157,6 +163,14 @@ def _isinstance(c: Calls, value: Value, kinds: Value) -> Value:
         return Known(any(answers))
 
     return flow.split(stage, [value], test)
+
+
+def _tests_instances(kinds: Any) -> bool:
+    """Whether one of the classes has its own idea of what its instances are."""
+    if parts := kinds if isinstance(kinds, tuple) else getattr(kinds, "__args__", ()):
+        return any(map(_tests_instances, parts))
+    checks = type.__instancecheck__, abc.ABCMeta.__instancecheck__
+    return isinstance(kinds, type) and type(kinds).__instancecheck__ not in checks
 
 
 @built_in(callable, raw=True)
@@ -181,6 +195,10 @@ def _hasattr(c: Calls, owner: Value, name: Value) -> Value:
         if isinstance(option, Known):
             return Known(c.stage.decide(hasattr, option, name))
         own = isinstance(option, Struct) and not issubclass(option.kind, Marker | dict)
+        if values.is_a(option, Series) or any(
+            hasattr(k, "__getattr__") for k in values.types_of(option)
+        ):
+            c.stage.refuse("its `hasattr` may depend on more than the type; test with `if`")
         is_field = own and isinstance(option, Struct) and values.literal(name) in option.fields
         return Known(
             is_field or any(hasattr(kind, values.literal(name)) for kind in values.types_of(option))

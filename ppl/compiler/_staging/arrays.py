@@ -8,9 +8,9 @@ import numpy as np
 
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
-from ppl.compiler._staging import flow, lists, scalars, strided, values
+from ppl.compiler._staging import exactness, flow, lists, scalars, strided, values
 from ppl.compiler._staging.stage import NOT_ITS_OWN, Stage
-from ppl.compiler._staging.values import Known, Struct, Value, View
+from ppl.compiler._staging.values import Known, Series, Struct, Value, View
 
 _MISMATCH = "arrays whose shapes do not match"
 
@@ -29,7 +29,9 @@ def as_operand(stage: Stage, value: Value) -> Value:
             [as_operand(stage, item) for item in value.items],
             lambda *p: _stack(stage, p),
         )
-    if isinstance(value, Known) and hasattr(value.value, "to_numpy"):
+    if values.is_a(value, Series):
+        return value["values"]
+    if isinstance(value, Known) and _converts(value.value):
         return as_operand(stage, stage.fold(np.asarray, value))
     return scalars.number(stage, value)
 
@@ -212,6 +214,8 @@ def _note_if_vague(stage: Stage, array: View, items: Sequence[Value]) -> None:
     ):
         kinds = {values.NUMPY_TYPES[values.KINDS[kind]] for own in possible for kind in own}
         stage.sharing.vague[array.storage] = frozenset(kinds)
+        for item in filter(values.is_number, items):
+            exactness.require_exact(stage, item)
 
 
 def broadcast(stage: Stage, operands: Sequence[Value]) -> list[Value]:
@@ -261,6 +265,10 @@ def _visit(
         lambda at, so_far: _visit(stage, shape, step, so_far, [*indices, at]),
         carried,
     )
+
+
+def _converts(value: object) -> bool:
+    return hasattr(type(value), "__array__") and not isinstance(value, np.generic)
 
 
 def _stride_for(length: int, stride: int) -> int:

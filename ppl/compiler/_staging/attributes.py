@@ -8,11 +8,20 @@ from typing import Any
 import numpy as np
 
 from ppl.accumulators import LogLikelihood
-from ppl.compiler._staging import flow, strided, values
+from ppl.compiler._staging import classes, flow, labelled, strided, values
 from ppl.compiler._staging.precomputation import is_fixed
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Known, Marker, Scalar, Struct, Unfinished, Value, View
-from ppl.modeling import Column, Model, Row, Table
+from ppl.compiler._staging.values import (
+    Known,
+    Marker,
+    Scalar,
+    Series,
+    Struct,
+    Unfinished,
+    Value,
+    View,
+)
+from ppl.modeling import Column, Model, Row, Table, is_tabular
 from ppl.tasks import MISSING, attribute
 
 _LIKE_FUNCTIONS = (
@@ -69,6 +78,8 @@ def _find(stage: Stage, owner: Value, name: str) -> Value | None:
     if isinstance(owner, View | Scalar):
         return _of_array(stage, owner, name)
     assert isinstance(owner, Struct)
+    if values.is_a(owner, Series):
+        return _of_series(stage, owner, name)
     if values.is_a(owner, super):
         (kind,) = values.types_of(owner["owner"])
         member = stage.fold(_inherited, Known(kind), owner["kind"], Known(name), record=True)
@@ -81,7 +92,7 @@ def _find(stage: Stage, owner: Value, name: str) -> Value | None:
         kind, own = values.literal(owner["kind"]), stage.env.get((owner["scope"], name))
     elif issubclass(owner.kind, tuple) and name in getattr(owner.kind, "_fields", ()):
         return owner[owner.kind._fields.index(name)]
-    elif issubclass(owner.kind, tuple) and name == "_replace":
+    elif name == "_replace" and _has_generated_replace(owner.kind):
         return bound(Known(dataclasses.replace), owner)
     elif owner.kind is Model and name in ("prefixed", "condition", "fix"):
         return bound(Known(getattr(Model, name)), owner)
@@ -94,6 +105,8 @@ def _find(stage: Stage, owner: Value, name: str) -> Value | None:
     if own is not None:
         return own
     found = class_member(stage, kind, name)
+    if found is None and class_member(stage, kind, "__getattr__"):
+        stage.refuse(f"it reads `.{name}` through `__getattr__`; use a plain attribute")
     return found and from_class(stage, found, owner, Known(kind))
 
 
@@ -101,29 +114,40 @@ def _of_known(stage: Stage, owner: Known, name: str) -> Value | None:
     target = owner.value
     if isinstance(target, LogLikelihood) and name in ("total", "result"):
         stage.refuse("the likelihood plug-in reads its own total; make `score` stateless")
-    is_data = isinstance(target, ModuleType | type | np.ndarray | Table | Row | Column)
+    if labelled.is_series(owner) and (found := _of_series(stage, owner, name)):
+        return found
+    is_array = type(target) in (np.ndarray, Column)
+    is_data = is_array or isinstance(target, ModuleType | type | Table | Row)
+    if not is_data and classes.is_written_in_python(type(target), "__getattribute__"):
+        stage.refuse(f"it reads `.{name}` through `__getattribute__`; use a plain attribute")
     if not is_data and not stage.decide(_is_own_attribute, owner, Known(name)):
         member = class_member(stage, type(target), name)
-        if isinstance(target, tuple) and name == "_replace":
+        if name == "_replace" and _has_generated_replace(type(target)):
             return bound(Known(dataclasses.replace), owner)
         if member and isinstance(member.value, FunctionType | property):
             return from_class(stage, member, owner, Known(type(target)))
-        if (
-            member is None
-            and hasattr(type(target), "__getattr__")
-            and not hasattr(target, "to_numpy")
-        ):
+        if member is None and hasattr(type(target), "__getattr__") and not is_tabular(target):
             stage.refuse(f"it reads `.{name}` through `__getattr__`; use a plain attribute")
     if isinstance(target, type | ModuleType) and owner.entry is None and not is_fixed(target):
         owner = stage.fold(lambda same: same, owner, record=True)  # Its attributes can be set anew.
     if not stage.decide(hasattr, owner, Known(name)):
         return None
-    if isinstance(target, np.ndarray) and name in _ARRAY_METHODS.keys() - {"to_numpy", "reshape"}:
+    if is_array and name in _ARRAY_METHODS.keys() - {"to_numpy", "reshape"}:
         return bound(Known(_ARRAY_METHODS[name]), owner)
     found = stage.fold(getattr, owner, Known(name))
     if name == "ndim" or (stage.is_trusted and type(found.value) is bool):
         return Known(stage.rely_on(found))
     return Known(found.value, found.entry, owner.origins)
+
+
+def _of_series(stage: Stage, series: Value, name: str) -> Value | None:
+    if name == "values":
+        return labelled.unlabelled(stage, series)
+    return bound(Known(labelled.METHODS[name]), series) if name in labelled.METHODS else None
+
+
+def _has_generated_replace(kind: type) -> bool:
+    return getattr(attribute(kind, "_replace"), "__module__", None) == "collections"
 
 
 def _do_nothing() -> None:

@@ -1,7 +1,6 @@
 """Calls on stand-ins: each is made by Python before the run, or built in, or inlined."""
 
 import ast
-import dataclasses
 import functools
 import inspect
 from collections.abc import Callable
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 from numba.core.dispatcher import Dispatcher
 
-from ppl.compiler._staging import flow, iteration, operators, values
+from ppl.compiler._staging import classes, flow, iteration, labelled, operators, values
 from ppl.compiler._staging.attributes import class_member, get_attribute
 from ppl.compiler._staging.expressions import Generated
 from ppl.compiler._staging.folding import fold_call
@@ -29,7 +28,7 @@ from ppl.compiler._staging.statements import Statements
 from ppl.compiler._staging.values import Closure, Known, Struct, Unfinished, Value
 from ppl.modeling import Model
 from ppl.numerics import FORMS
-from ppl.tasks import is_ours, is_standard
+from ppl.tasks import is_ours, is_standard, is_users
 
 _DEEPEST_CALLS = 40
 _UNCOMPILED_PARTS = ("ppl.tasks", "ppl.smc", "ppl.running", "ppl.results", "ppl.modeling")
@@ -127,6 +126,10 @@ class Calls(Statements):
         is_workspace = stage.is_trusted and (key is np.empty or key is np.zeros)
         if not is_workspace and (folded := fold_call(stage, function, args, kwargs, self.origin)):
             return operators.own(stage, folded)
+        is_numpys = isinstance(key, np.ufunc) or _is_from(key, "numpy", "scipy")
+        parts = (part for value in (*args, *kwargs.values()) for part in values.parts(value))
+        if is_numpys and not stage.is_trusted and any(map(labelled.is_labelled, parts)):
+            return labelled.call(stage, function, args, kwargs)
         if key in FORMS:
             if _is_foreign(target):
                 self._require_fit(target, FORMS[key], args, kwargs)
@@ -147,7 +150,7 @@ class Calls(Statements):
             return call_jitted(stage, function, args, functools.partial(self.inline, kwargs=kwargs))
         if isinstance(target, MethodType) and not isinstance(target.__self__, Model | type(None)):
             return self._apply(part("__func__"), [part("__self__"), *args], kwargs)
-        if isinstance(target, functools.partial):
+        if type(target) is functools.partial:
             named = stage.known_entries(part("keywords"))
             return self._apply(
                 part("func"), [*iteration.unpack(stage, part("args")), *args], named | kwargs
@@ -199,22 +202,24 @@ class Calls(Statements):
         stage = self.stage
         if kind is SimpleNamespace and not args:
             return Struct(kind, kwargs)
-        if _has_generated_constructor(kind):
+        if classes.only_stores_arguments(kind):
+            signature = inspect.signature(kind)
             try:
-                given = inspect.signature(kind).bind(*args, **kwargs)
+                given = signature.bind(*args, **kwargs).arguments
             except TypeError:
                 stage.fault("a call with the wrong arguments")
-            given.apply_defaults()
             fields = {
-                k: v if isinstance(v, Value) else Known(v) for k, v in given.arguments.items()
+                name: given.get(name)
+                or stage.fold(_default_of, Known(kind), Known(name), record=True)
+                for name in signature.parameters
             }
             return (
                 values.sequence(fields.values(), kind)
                 if issubclass(kind, tuple)
                 else Struct(kind, fields)
             )
-        is_plain = kind.__new__ is object.__new__ and kind.__setattr__ is object.__setattr__
-        if not is_plain or type(kind).__call__ is not type.__call__ or _is_generated(kind.__init__):
+        is_frozen = classes.redefines(kind, object, ["__setattr__"])
+        if not classes.is_plain(kind) or is_frozen or classes.is_generated(kind.__init__):
             stage.refuse(f"it makes a {kind.__name__}, which is no plain class; use a tuple")
         scope = Known(object())
         stage.env[scope, ""] = values.NONE
@@ -256,29 +261,19 @@ def _why_not_compiled(function: Known) -> str:
     return f"it calls `{name}`, which has no compiled form; {advice}"
 
 
-def _is_generated(function: Any) -> bool:
-    return inspect.isfunction(function) and function.__code__.co_filename == "<string>"
+def _default_of(kind: type, name: str) -> Any:
+    return inspect.signature(kind).parameters[name].default
 
 
-def _has_generated_constructor(kind: Any) -> bool:
-    """Whether it is a named tuple or a dataclass that just stores its arguments."""
-    if issubclass(kind, tuple):
-        return _is_generated(kind.__new__) and kind.__init__ is object.__init__
-    if not dataclasses.is_dataclass(kind) or hasattr(kind, "__post_init__"):
-        return False
-    own: Any = kind
-    is_plain = own.__new__ is object.__new__ and _is_generated(own.__init__)
-    return is_plain and all(
-        field.init
-        and field.default_factory is dataclasses.MISSING
-        and not isinstance(getattr(kind, field.name, None), property)
-        for field in dataclasses.fields(kind)
-    )
+def _is_from(target: Any, *libraries: str) -> bool:
+    return str(getattr(target, "__module__", "")).partition(".")[0] in libraries
 
 
 def _is_foreign(target: Any) -> bool:
     """Whether a function or class is a library's, whose insides would be no help in a message."""
     module = str(getattr(target, "__module__", "numpy"))
+    if isinstance(target, FunctionType) and is_users(target):  # It may have wrapped a library's.
+        module = str(target.__globals__.get("__name__"))
     if module.startswith("ppl."):
         return module.startswith(_UNCOMPILED_PARTS)
     return is_standard(module) or module.partition(".")[0] in ("numpy", "scipy", "pandas")

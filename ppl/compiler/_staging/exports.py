@@ -11,7 +11,17 @@ from ppl.compiler._ir import ops
 from ppl.compiler._row_layouts import AddressedArray, Constant, Numbers, Parts, Question, RowLayout
 from ppl.compiler._staging import arrays, flow, strided, values
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Known, Marker, OneOf, Rows, Scalar, Struct, Value, View
+from ppl.compiler._staging.values import (
+    Known,
+    Marker,
+    OneOf,
+    Rows,
+    Scalar,
+    Series,
+    Struct,
+    Value,
+    View,
+)
 
 
 def constant(known: Value) -> Constant:
@@ -38,7 +48,7 @@ def row_layout(
     stage: Stage, value: Value, leaves: list[Value], by_address: bool = False
 ) -> RowLayout:
     """`leaves` gains the numbers and arrays that fill the cells."""
-    if values.is_a(value, Rows):
+    if values.is_a(value, Rows, Series):
         value = arrays.as_operand(stage, value)
     if isinstance(value, Known) and (
         by_address or not (values.is_number(value) or _is_numeric_array(value))

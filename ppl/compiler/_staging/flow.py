@@ -7,8 +7,8 @@ from typing import Any, NoReturn, TypeVar, cast
 
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
-from ppl.compiler._staging import strided, values
-from ppl.compiler._staging.merging import Merge, Moves, Number, merge
+from ppl.compiler._staging import exactness, strided, values
+from ppl.compiler._staging.merging import AsFloat, Merge, Moves, Number, merge
 from ppl.compiler._staging.stage import Stage, Unreachable
 from ppl.compiler._staging.values import Known, OneOf, Scalar, Unbound, Value, View
 
@@ -183,7 +183,7 @@ def count_up(
 
 def _head(stage: Stage, key: Hashable, given: list[Value], changing: Collection[Hashable]) -> Merge:
     if key in changing and all(map(values.is_number, given)):
-        return Number(frozenset().union(*map(values.types_of, given)), _name(key))
+        return Number(stage, given, _name(key))
     return merge(stage, given, _name(key))
 
 
@@ -230,6 +230,9 @@ def _arrive(stage: Stage, body: ir.Body, env: Env, merges: dict[Hashable, Merge]
 
 
 def _atom(stage: Stage, value: Any) -> ir.Atom:
+    if isinstance(value, AsFloat):
+        exactness.require_exact(stage, value.value)
+        return stage.atom(value.value)
     if isinstance(value, tuple):  # The position in a choice, to be renumbered.
         old, renumbered = value
         if renumbered == list(range(len(renumbered))):

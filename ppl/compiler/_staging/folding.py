@@ -4,7 +4,7 @@ import math
 import operator
 import re
 from collections.abc import ItemsView, Iterator, KeysView, ValuesView
-from types import BuiltinFunctionType, FunctionType, MethodType
+from types import BuiltinFunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -76,6 +76,8 @@ def _is_pure(function: Any) -> bool:
     name = getattr(function, "__name__", "")
     owner = getattr(function, "__self__", None)
     if isinstance(function, BuiltinFunctionType | MethodType) and owner is not None:
+        if isinstance(function, MethodType) and not is_fixed(function.__func__):
+            return False
         if isinstance(owner, np.ndarray | np.generic):
             return name not in ("sort", "partition", "byteswap") and not _sounds_impure(name)
         if isinstance(owner, str | int | float):
@@ -104,7 +106,7 @@ def _sounds_impure(name: str) -> bool:
 
 def _has_effects(argument: Any) -> bool:
     """Whether a pure function could use it up, or run the user's code through it."""
-    is_users = isinstance(argument, FunctionType | MethodType) and not is_fixed(argument)
+    is_users = callable(argument) and not isinstance(argument, type) and not is_fixed(argument)
     return is_users or isinstance(argument, Iterator)
 
 

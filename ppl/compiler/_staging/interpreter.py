@@ -13,7 +13,7 @@ from ppl.compiler import _abi as abi
 from ppl.compiler._ir import ops
 from ppl.compiler._ir.sites import SiteName
 from ppl.compiler._names import Pattern
-from ppl.compiler._staging import arrays, exports, flow, iteration, scalars, sites, values
+from ppl.compiler._staging import arrays, exports, flow, iteration, labelled, scalars, sites, values
 from ppl.compiler._staging.calls import Calls, built_in
 from ppl.compiler._staging.draws import DRAWN
 from ppl.compiler._staging.expressions import escaped
@@ -21,7 +21,7 @@ from ppl.compiler._staging.frames import CallFrame
 from ppl.compiler._staging.models import arguments_of, as_model
 from ppl.compiler._staging.sites import OpenCall, Yielding
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Known, Struct, Text, Value, View
+from ppl.compiler._staging.values import Known, Series, Struct, Text, Value, View
 from ppl.distributions import Distribution
 from ppl.modeling import (
     CommonState,
@@ -36,6 +36,7 @@ from ppl.modeling import (
     requests,
 )
 from ppl.numerics import Array, prepared
+from ppl.tasks import Shared
 
 
 class Interpreter(Calls):
@@ -193,11 +194,16 @@ class Interpreter(Calls):
             del self._calls[depth:]
 
     def _cleaned(self, value: Value) -> Value:
-        is_unclean = isinstance(value, Known) and (
-            isinstance(value.value, np.ma.MaskedArray)
-            or type(value.value).__module__.startswith(("pandas", "ppl.tasks"))
-        )
-        return self.stage.fold(as_submodel_argument, value) if is_unclean else value
+        def clean(option: Value) -> Value:
+            if not isinstance(option, Known):
+                return option["values"] if values.is_a(option, Series) else option
+            is_unclean = isinstance(option.value, np.ma.MaskedArray | Shared)
+            is_unclean |= labelled.is_labelled(option)
+            return self.stage.fold(as_submodel_argument, option) if is_unclean else option
+
+        options = values.options_of(value)
+        is_clean = len(options) > 1 and not any(map(labelled.is_labelled, options))
+        return value if is_clean else flow.split(self.stage, [value], clean)
 
     def _name(self, name: Value) -> SiteName:
         stage = self.stage

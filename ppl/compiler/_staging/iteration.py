@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from ppl.compiler._staging import arrays, flow, lists, scalars, streams, strided, values
+from ppl.compiler._staging import arrays, classes, flow, lists, scalars, streams, strided, values
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Known, OneOf, Scalar, Struct, Value, View
+from ppl.compiler._staging.values import Known, OneOf, Scalar, Series, Struct, Value, View
 from ppl.modeling import Stream
 
 ITERATORS = (enumerate, zip, reversed)
@@ -31,6 +31,8 @@ def items_of(stage: Stage, value: Value) -> Items:
         return Items(None, read, end_before=end_before)
     if values.is_number(value) or values.is_none(value):
         stage.fault("a loop over what has no items")
+    if values.is_a(value, Series):
+        value = value["values"]
     if values.is_array(value) and not values.is_array_of_objects(value):
         view = strided.view_of(stage, value)
         if not view.shape:
@@ -132,6 +134,9 @@ def _combined(stage: Stage, iterator: Struct) -> Items:
         )
     if iterator.kind is reversed:
         inner = items_of(stage, iterator["items"])
+        for kind in values.types_of(iterator["items"]):
+            if classes.is_written_in_python(kind, "__reversed__", "__getitem__", "__iter__"):
+                stage.refuse(f"it reverses a {kind.__name__}; make a list of that first")
         if inner.count is None or values.is_a(iterator["items"], *ITERATORS):
             stage.fault("a reversal of what has no end")
         last = strided.add(stage, inner.count, Known(-1))

@@ -1,6 +1,7 @@
 """Tuples and lists: those with fixed parts, and lists of data that are indexed during the run."""
 
 import itertools
+import math
 import operator
 from collections.abc import Sequence
 from types import SimpleNamespace
@@ -10,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.compiler._ir import ops
-from ppl.compiler._staging import flow, strided, values
+from ppl.compiler._staging import classes, exactness, flow, strided, values
 from ppl.compiler._staging.precomputation import is_fixed
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.values import Known, Rows, Scalar, Struct, Unusable, Value, View
-from ppl.modeling import Frozen, attributes_of
+from ppl.modeling import Column, Frozen, FrozenDict, FrozenList, attributes_of
 
 # Each turn of an unrolled loop, and each option of a choice, is code of its own.
 MOST_UNROLLED = 64
@@ -22,7 +23,7 @@ MOST_UNROLLED = 64
 
 def is_list(value: Value) -> bool:
     return values.is_a(value, Rows) or (
-        isinstance(value, Known) and isinstance(value.value, list | tuple)
+        isinstance(value, Known) and classes.acts_as(type(value.value), list, tuple)
     )
 
 
@@ -68,9 +69,9 @@ def _pick(stage: Stage, items: Value, index: Value) -> Value:
     if isinstance(index, Known):
         return stage.fold(operator.getitem, items, index)
     match stage.decide(_structure, items):
-        case ("numbers", types):
+        case ("numbers", types, largest):
             table = stage.fold(_numbers, items, Known(values.widest(types)))
-            return Scalar(_look_up(stage, table, index).var, types)
+            return Scalar(_look_up(stage, table, index).var, types, largest)
         case ("gaps",):
             position = _look_up(stage, stage.fold(_positions_of_present, items), index)
             return flow.branch(
@@ -78,7 +79,7 @@ def _pick(stage: Stage, items: Value, index: Value) -> Value:
                 stage.compute(ops.GE, position, 0),
                 lambda: _pick(stage, stage.fold(_present, items), position),
             )
-        case ("fields", kind, keys):
+        case ("fields", kind, keys, _):
             columns = {key: stage.fold(_column, items, Known(key)) for key in keys}
             return Struct(kind, {key: _pick(stage, c, index) for key, c in columns.items()})
         case ("lists", kind):
@@ -129,25 +130,32 @@ def _structure(items: Sequence[Any]) -> tuple[Any, ...]:
     if not types:
         return ("empty",)
     if types <= values.KINDS.keys():
-        return "numbers", frozenset(types)
+        if not values.is_mixed(types):
+            return "numbers", frozenset(types), math.inf
+        largest = max(abs(int(item)) for item in items if not isinstance(item, float))
+        return (
+            ("numbers", frozenset(types), exactness.rounded_up(largest))
+            if largest <= exactness.LIMIT
+            else ("mixed",)
+        )
     if type(None) in types and len(types) > 1:
         return ("gaps",)
     first = items[0]
-    if all(issubclass(kind, np.ndarray) for kind in types):
+    if types <= {np.ndarray, Column}:
         alike = len({(array.dtype, array.shape[1:], array.ndim > 0) for array in items}) == 1
         return (
             ("arrays",) if alike and first.ndim and first.dtype.type in values.KINDS else ("mixed",)
         )
     if len(types) == 1 and (keys := _keys(first)) and all(_keys(other) == keys for other in items):
-        return "fields", dict if isinstance(first, dict) else first.__class__, keys
-    if all(issubclass(kind, list) for kind in types) and len(first) <= MOST_UNROLLED:
+        kind = dict if isinstance(first, dict) else first.__class__
+        return "fields", kind, keys, classes.outline(kind)
+    if types <= {list, FrozenList} and len(first) <= MOST_UNROLLED:
         # Rows such as `[3, 0.5]`, each of whose columns has a type of its own.
         patterns = {tuple(map(type, row)) for row in items}
         if len(patterns) == 1 and len(set(*patterns)) > 1:
-            return "fields", list, tuple(range(len(first)))
-    for kind in (list, tuple):
-        if all(issubclass(own, kind) for own in types):
-            return "lists", kind
+            return "fields", list, tuple(range(len(first))), ()
+    if types <= {list, FrozenList} or types == {tuple}:
+        return "lists", tuple if tuple in types else list
     return ("mixed",)
 
 
@@ -159,13 +167,14 @@ def _is_mixed(items: Sequence[Any]) -> bool:
 
 def _keys(item: Any) -> tuple[Any, ...]:
     """The parts of a short tuple, a dict, or a record of data."""
-    if isinstance(item, tuple):
+    if classes.acts_as(type(item), tuple):
         return tuple(range(len(item))) if len(item) <= MOST_UNROLLED else ()
-    if isinstance(item, dict):
+    if type(item) in (dict, FrozenDict):
         return tuple(item) if len(item) <= MOST_UNROLLED else ()
     is_record = isinstance(item, Frozen) and not isinstance(item, list | set)
     is_users = item.__class__ is SimpleNamespace or not is_fixed(item.__class__)
-    return tuple(attributes_of(item)) if is_record and is_users else ()
+    is_plain = not classes.is_written_in_python(item.__class__, "__getattribute__")
+    return tuple(attributes_of(item)) if is_record and is_users and is_plain else ()
 
 
 def _column(items: Sequence[Any], key: Any) -> list[Any]:

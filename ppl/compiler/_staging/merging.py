@@ -2,19 +2,27 @@
 
 import abc
 import dataclasses
+import math
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ppl.compiler._ir import nodes as ir
-from ppl.compiler._staging import strided, values
+from ppl.compiler._staging import exactness, strided, values
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.values import Known, OneOf, Scalar, Struct, Value, View
 
 _LONGEST_EXPANDED_TUPLE = 32
 # Each variable of a merge, and its value on one path: for an array, a view to copy or None.
 Moves = list[tuple[ir.Var, Any]]
+
+
+@dataclasses.dataclass(frozen=True)
+class AsFloat:
+    """A number that goes into a variable which holds its integers as floats."""
+
+    value: Value
 
 
 class Merge(abc.ABC):
@@ -43,7 +51,7 @@ def merge(stage: Stage, given: Sequence[Value], name: str = "", fresh: bool = Fa
     if len(groups) > 1:
         return _Options([merge(stage, group, name, fresh=True) for group in groups], name)
     if values.is_number(first):
-        return Number(frozenset().union(*map(values.types_of, options)), name)
+        return Number(stage, options, name)
     if values.is_array(first):
         return _merge_arrays(stage, [strided.view_of(stage, v) for v in options], name, fresh)
     records: list[Any] = options
@@ -69,12 +77,18 @@ class _Same(Merge):
 class Number(Merge):
     value: Scalar
 
-    def __init__(self, types: frozenset[type], name: str) -> None:
-        self.value = Scalar(ir.Var(values.widest(types), name), types)
+    def __init__(self, stage: Stage, given: Sequence[Value], name: str) -> None:
+        types, largest = frozenset[type]().union(*map(values.types_of, given)), math.inf
+        if values.is_mixed(types):
+            largest = exactness.rounded_up(max(exactness.largest(stage, v) for v in given))
+        self.value = Scalar(ir.Var(values.widest(types), name), types, largest)
 
     def accept(self, stage: Stage, value: Value, moves: Moves) -> bool:
-        moves.append((self.value.var, value))
-        return values.is_number(value) and values.types_of(value) <= self.value.types
+        if not values.is_number(value) or not values.types_of(value) <= self.value.types:
+            return False
+        is_mixed = values.is_mixed(self.value.types)
+        moves.append((self.value.var, AsFloat(value) if is_mixed else value))
+        return not is_mixed or exactness.largest(stage, value) <= self.value.largest
 
     def variables(self) -> list[ir.Var]:
         return [self.value.var]

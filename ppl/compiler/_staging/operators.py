@@ -1,21 +1,32 @@
 """Python's operators, truth and subscripts, on any stand-in."""
 
-import inspect
+import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
 import numpy as np
 
 from ppl.compiler._ir import ops
-from ppl.compiler._staging import arrays, flow, iteration, lists, scalars, strided, values
+from ppl.compiler._staging import (
+    arrays,
+    classes,
+    flow,
+    iteration,
+    labelled,
+    lists,
+    scalars,
+    strided,
+    values,
+)
 from ppl.compiler._staging.folding import as_known, fold_call
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Known, Rows, Struct, Unusable, Value, View
-from ppl.modeling import Request
+from ppl.compiler._staging.values import Known, Rows, Series, Struct, Unusable, Value, View
+from ppl.modeling import Request, Row, Table
 from ppl.tasks import attribute
 
 FORGOTTEN_YIELD = "a sample, observe, factor or record does nothing unless it is yielded at once"
+_ORDER = "lt", "le", "gt", "ge"
 
 
 @flow.per_option
@@ -28,10 +39,13 @@ def truth(stage: Stage, value: Value) -> Value:
         is_single = scalars.binary(stage, operator.eq, strided.size(stage, value), Known(1))
         stage.check(is_single, "the truth of an array")
         return truth(stage, strided.load(stage, value, [Known(0)] * len(value.shape)))
+    _require_built_in(stage, "a test", [value], "__bool__")
     if values.is_sequence(value) or values.is_a(value, dict, Rows, range):
         return truth(stage, iteration.items_of(stage, value).count or values.TRUE)
     assert isinstance(value, Struct)
-    if values.is_a(value, Unusable) or any(hasattr(value.kind, n) for n in ("__bool__", "__len__")):
+    if values.is_a(value, Unusable, Series) or any(
+        hasattr(value.kind, n) for n in ("__bool__", "__len__")
+    ):
         _refuse(stage, "a test", value)
     return values.TRUE
 
@@ -52,6 +66,10 @@ def operate(stage: Stage, function: Callable[..., Any], *operands: Value, origin
         # A test on strings and the like picks which code to translate.
         is_test = type(folded.value) is bool
         return Known(stage.rely_on(folded)) if is_test else own(stage, folded)
+    if any(map(labelled.is_labelled, operands)):
+        on_arrays = functools.partial(operate, stage, function, origin=origin)
+        return labelled.operate(stage, function, list(operands), on_arrays)
+    _require_built_in(stage, "an operator", operands, *_special_methods(function))
     if function is operator.matmul:
         return stage.call(Known(np.matmul), *operands)
     if any(map(values.is_array, operands)):
@@ -91,6 +109,12 @@ def is_identical(stage: Stage, a: Value, b: Value) -> Value:
 def contains(stage: Stage, container: Value, item: Value, origin: object) -> Value:
     if folded := fold_call(stage, Known(operator.contains), [container, item], {}, origin):
         return folded if values.is_number(item) else Known(stage.rely_on(folded))
+    _require_built_in(stage, "`in`", [container], "__contains__", "__iter__")
+    (kind,) = values.types_of(container) if not values.is_number(container) else (int,)
+    if not issubclass(
+        kind, tuple | list | dict | set | frozenset | range | np.ndarray | Table | int
+    ):
+        _refuse(stage, "`in`", container)
     return stage.call(Known(_contains), container, item)
 
 
@@ -103,8 +127,11 @@ def subscript(stage: Stage, container: Value, key: Value, origin: object) -> Val
         folded = fold_call(stage, Known(operator.getitem), [container, key], {}, origin)
         if folded is not None:
             return folded
+    if values.is_a(container, Series):
+        return labelled.subscript(stage, container, key)
     if values.is_array(container) and not values.is_array_of_objects(container):
         return arrays.as_operand(stage, arrays.index(stage, strided.view_of(stage, container), key))
+    _require_built_in(stage, "an index", [container], "__getitem__")
     if dict in map(_base, values.types_of(container)):
         return _in_dict(stage, container, key)
     if values.types_of(key) == {slice}:
@@ -135,10 +162,6 @@ def _on_numbers(stage: Stage, function: Callable[..., Any], *operands: Value) ->
 def _on_objects(stage: Stage, function: Callable[..., Any], *operands: Value) -> Value:
     a, b = operands[0], operands[-1]
     kinds = [{_base(kind) for kind in values.types_of(operand)} for operand in operands]
-    name = f"__{function.__name__.rstrip('_')}__"
-    for operand in operands:
-        if any(inspect.isfunction(getattr(kind, name, None)) for kind in values.types_of(operand)):
-            _refuse(stage, "an operator", operand)
     is_equality = function in (operator.eq, operator.ne)
     if kinds in ([{tuple}] * 2, [{list}] * 2) and (is_equality or function is operator.add):
         left, right = iteration.unpack(stage, a), iteration.unpack(stage, b)
@@ -209,6 +232,24 @@ def _sliced(stage: Stage, container: Value, key: Value) -> Value:
 
 def _base(kind: type) -> type:
     return next((base for base in (tuple, list, dict) if issubclass(kind, base)), kind)
+
+
+def _require_built_in(stage: Stage, use: str, operands: Iterable[Value], *methods: str) -> None:
+    """That none of their classes has its own code for these."""
+    for operand in operands:
+        for kind in values.types_of(operand):
+            if not issubclass(kind, Table | Row) and classes.is_written_in_python(kind, *methods):
+                _refuse(stage, use, operand)
+
+
+def _special_methods(function: Callable[..., Any]) -> tuple[str, ...]:
+    """All that Python may call for an operator, on either operand."""
+    name = function.__name__.rstrip("_")
+    if name in ("eq", "ne"):
+        return "__eq__", "__ne__"
+    return (
+        (f"__{name}__", f"__r{name}__") if name not in _ORDER else tuple(f"__{n}__" for n in _ORDER)
+    )
 
 
 def _is_users_method(owner: Known, name: str) -> bool:

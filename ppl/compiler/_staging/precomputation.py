@@ -6,6 +6,7 @@ constants and closures are read in this way too, so nothing compiled is ever sta
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
@@ -13,7 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from ppl.compiler._staging.classes import outline
 from ppl.compiler._staging.values import PLAIN, Known
+from ppl.tasks import is_standard, is_users
 
 _LIBRARIES = {
     "builtins",
@@ -92,18 +95,35 @@ class Precomputation:
 def is_fixed(value: Any) -> bool:
     """Whether `value` is a module, function or class of a library that the compiler knows."""
     if isinstance(value, ModuleType):
-        return value.__name__.partition(".")[0] in _LIBRARIES
+        return _is_library(value.__name__)
     if not callable(value) or isinstance(value, MethodType):
         return False
     if isinstance(value, BuiltinFunctionType) and not isinstance(value.__self__, ModuleType):
         return False
-    if isinstance(value, FunctionType) and value.__closure__ and hasattr(value, "__wrapped__"):
-        return str(value.__module__).partition(".")[0] in _LIBRARIES - {"ppl"}
-    if isinstance(value, type) and dataclasses.is_dataclass(value):
-        return value.__module__.startswith("ppl.")
+    if isinstance(value, np.ufunc):  # One that takes only objects has Python code inside.
+        return not all("O" in types for types in value.types)
+    if isinstance(value, type):
+        if dataclasses.is_dataclass(value) and not value.__module__.startswith("ppl."):
+            return False
+        # A model's argument is of a subclass that ppl makes of the user's.
+        bases = [base.__module__ for base in value.__mro__[1:]]
+        is_library = all(_is_library(name) or is_standard(name) for name in bases)
+        return is_library and _is_library(value.__module__)
+    module = getattr(value, "__module__", None)
+    if isinstance(value, FunctionType):
+        # `functools.wraps` gives a wrapper the name and the module of what it wraps.
+        is_ours = (
+            value.__closure__ and hasattr(value, "__wrapped__") and str(module).startswith("ppl.")
+        )
+        home = value.__globals__.get("__name__")
+        return not is_ours and _is_library(module) and (_is_library(home) or is_standard(home))
     is_named = isinstance(getattr(value, "__name__", None), str)
-    module = str(getattr(value, "__module__", None)).partition(".")[0]
-    return isinstance(value, np.ufunc) or (is_named and module in _LIBRARIES)
+    is_wrapper = not _is_library(type(value).__module__) or isinstance(value, np.vectorize)
+    return is_named and _is_library(module) and not is_wrapper
+
+
+def _is_library(module: object) -> bool:
+    return str(module).partition(".")[0] in _LIBRARIES
 
 
 def _attempt(function: Callable[..., Any], arguments: list[Any]) -> Any:
@@ -119,10 +139,19 @@ def _signature(value: Any) -> object:
         return None if kind is int and not -(2**63) <= value < 2**63 else kind
     if isinstance(value, np.ndarray):
         return kind, value.dtype, value.ndim
-    if isinstance(value, type | ModuleType) or is_fixed(value):
+    if isinstance(value, ModuleType) or is_fixed(value):
         return kind, value
+    if isinstance(value, type):
+        return kind, value, outline(value)
     if kind is BuiltinFunctionType:
         return kind, value.__qualname__
     if kind is FunctionType:
         return value.__code__, hasattr(value, "__wrapped__")
-    return (kind, _signature(value.__func__)) if kind is MethodType else kind
+    if kind is MethodType:
+        return kind, _signature(value.__func__)
+    return (kind, outline(kind)) if _is_users(kind) else kind
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_users(kind: Any) -> bool:
+    return any(map(is_users, kind.__mro__))

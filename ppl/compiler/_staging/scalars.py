@@ -1,5 +1,6 @@
 """Arithmetic on numbers, with a check wherever Python would raise or leave 64 bits."""
 
+import dataclasses
 import functools
 import itertools
 import math
@@ -11,7 +12,7 @@ import numpy as np
 
 from ppl.compiler._ir import ops
 from ppl.compiler._ir.nodes import Atom, Expr
-from ppl.compiler._staging import flow, values
+from ppl.compiler._staging import exactness, flow, values
 from ppl.compiler._staging.stage import Formula, Stage
 from ppl.compiler._staging.values import Known, Scalar, Value
 
@@ -71,9 +72,8 @@ def with_type(stage: Stage, value: Value, kind: type) -> Value:
 
 def as_numpy(stage: Stage, value: Value) -> Value:
     if isinstance(value, Scalar):
-        return Scalar(
-            value.var, frozenset(values.NUMPY_TYPES[values.KINDS[kind]] for kind in value.types)
-        )
+        types = frozenset(values.NUMPY_TYPES[values.KINDS[kind]] for kind in value.types)
+        return dataclasses.replace(value, types=types)
     return with_type(stage, value, values.NUMPY_TYPES[values.kind_of(value)])
 
 
@@ -102,9 +102,9 @@ def binary(stage: Stage, function: Callable[..., Any], a: Value, b: Value) -> Va
     kind = (
         float if op is ops.DIV else values.widest(types | values.types_of(a) | values.types_of(b))
     )
-    exponent, a, b = b, widened(stage, a, kind), widened(stage, b, kind)
+    operands, a, b = (a, b), widened(stage, a, kind), widened(stage, b, kind)
     if op is ops.POW:
-        return _power(stage, a, b, exponent, types)
+        return exactness.checked(stage, op, operands, _power(stage, a, b, operands[1], types))
     divides = op in (ops.DIV, ops.FLOOR_DIV, ops.MOD)
     if divides and in_python and (not values.is_literal(b) or values.is_literal(b, 0)):
         stage.require("a division by zero", ops.NE, b, 0)
@@ -118,7 +118,7 @@ def binary(stage: Stage, function: Callable[..., Any], a: Value, b: Value) -> Va
         stage.require(OVERFLOW, lambda x, y: _fits(ops.MUL(x, ops.POW(2.0, y))), a, b)
     if op is ops.MOD and kind is float and values.is_literal(b, 1):
         return stage.compute(lambda x: ops.SUB(x, ops.FLOOR(x)), a, types=types)
-    return stage.compute(op, a, b, types=types)
+    return exactness.checked(stage, op, operands, stage.compute(op, a, b, types=types))
 
 
 def unary(stage: Stage, function: Callable[..., Any], a: Value) -> Value:
@@ -133,7 +133,7 @@ def unary(stage: Stage, function: Callable[..., Any], a: Value) -> Value:
     result = stage.compute(op, a, types=types) if op else stage.copy(a, types)
     if op is ops.NEG:
         stage.negations.add(result.var)
-    return result
+    return dataclasses.replace(result, largest=a.largest) if isinstance(a, Scalar) else result
 
 
 def to_int(stage: Stage, value: Value, rounding: Formula = lambda x: x) -> Value:
@@ -174,7 +174,7 @@ def _is_usual_exp(result: Atom, x: Atom) -> Expr:
     return ops.OR(ops.NE(result, math.inf), ops.EQ(x, math.inf))
 
 
-def _power(stage: Stage, a: Value, b: Value, exponent: Value, types: frozenset[type]) -> Value:
+def _power(stage: Stage, a: Value, b: Value, exponent: Value, types: frozenset[type]) -> Scalar:
     if values.widest(types) is not float:
         stage.require("a negative power of an integer (write the base as a float)", ops.GE, b, 0)
         stage.require(OVERFLOW, lambda x, y: _fits(ops.POW(x, y)), a, b)
@@ -183,9 +183,6 @@ def _power(stage: Stage, a: Value, b: Value, exponent: Value, types: frozenset[t
         result = stage.compute(ops.MUL, a, a, types=types)
     else:
         result = stage.compute(ops.POW, a, b, types=types)
-    if {int, float} <= types and isinstance(exponent, Scalar) and exponent.var in stage.negations:
-        is_exact = ops.LT(ops.ABS(result.var), 9e15)
-        stage.require("an integer beyond 53 bits", lambda y: ops.OR(ops.LT(y, 0), is_exact), b)
     if float in types and not stage.is_jitted:
         given = (a,) if values.is_literal(b) and math.isfinite(b.value) else (a, b)
         stage.require("an argument outside the domain of **", _is_usual, result, *given)

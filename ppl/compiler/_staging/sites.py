@@ -16,6 +16,8 @@ from ppl.compiler._staging.expressions import text
 from ppl.compiler._staging.frames import CallFrame
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.values import Known, Struct, Value
+from ppl.modeling import is_tabular
+from ppl.numerics import observed
 
 
 class Yielding(NamedTuple):
@@ -85,7 +87,10 @@ def observe(
     weight, missing, size = _score(stage, name, dist, value)
     is_marked = operators.is_identical(stage, value, values.NONE)
     figures = Score(*map(stage.atom, (weight, size, missing, is_marked)))
-    value, after_score = values.NONE if values.is_none(dist) else value, len(stage.body)
+    value = values.NONE if values.is_none(dist) else value
+    if uses_reply(calls):
+        value = flow.split(stage, [value], lambda option: _reply(stage, option))
+    after_score = len(stage.body)
     if stage.plan.forgets and ends_step:
         value = _detach(stage, calls, value)
     after, score = map(stage.take_back, (after_score, start))
@@ -106,6 +111,13 @@ def record(stage: Stage, name: SiteName | None, value: Value | None) -> None:
 def uses_reply(calls: tuple[OpenCall, ...]) -> bool:
     """Whether the value of the innermost `yield` may be read."""
     return not (isinstance(calls[-1], Yielding) and type(calls[-1].statement) is ast.Expr)
+
+
+def _reply(stage: Stage, value: Value) -> Value:
+    """A list or a table comes back as the array that was scored."""
+    is_list = all(issubclass(kind, list) for kind in values.types_of(value))
+    is_table = values.literal(stage.call(Known(is_tabular), value))
+    return stage.call(Known(observed), value) if is_list or is_table else value
 
 
 def _detach(stage: Stage, calls: tuple[OpenCall, ...], reply: Value) -> Value:

@@ -7,17 +7,19 @@ from types import GeneratorType
 from ppl.compiler._ir import ops
 from ppl.compiler._staging import (
     arrays,
+    classes,
     containers,
     exports,
     flow,
     iteration,
+    labelled,
     operators,
     strided,
     values,
 )
 from ppl.compiler._staging.expressions import Expressions
 from ppl.compiler._staging.frames import CallFrame
-from ppl.compiler._staging.values import Known, Scalar, Struct, Unfinished, Value, View
+from ppl.compiler._staging.values import Known, Scalar, Series, Struct, Unfinished, Value, View
 from ppl.modeling import Model, Request
 from ppl.syntax import OPERATORS, bound_names, yields_in
 
@@ -56,7 +58,7 @@ class Statements(Expressions):
                 owner = self.evaluate(frame, target.value)
                 if not values.is_a(owner, Unfinished) or (owner["scope"], "") not in stage.env:
                     stage.refuse(f"it sets the attribute `.{target.attr}`; keep state in variables")
-                if isinstance(getattr(values.literal(owner["kind"]), target.attr, None), property):
+                if classes.intercepts(values.literal(owner["kind"]), target.attr):
                     stage.refuse(f"it sets the property `.{target.attr}`; use a plain attribute")
                 self.bind((owner["scope"], target.attr), target.attr, value)
 
@@ -257,10 +259,14 @@ class Statements(Expressions):
                 stage.refuse(
                     "it changes a list; keep a fixed number of values, and `record` the rest"
                 )
+            in_place = f"__i{OPERATORS[type(node.op)].__name__.rstrip('_')}__"
+            changes = any(hasattr(kind, in_place) for kind in values.types_of(old))
+            if (changes and not values.is_array(old)) or values.is_a(old, Series):
+                stage.refuse(f"it changes {values.describe(old)} in place; write `a = a + b`")
             new = operators.operate(stage, OPERATORS[type(node.op)], old, change, origin=node)
             if not values.is_array(old):
                 return new
-            view = strided.view_of(stage, old)
+            view, new = strided.view_of(stage, old), labelled.unlabelled(stage, new)
             if (
                 values.is_array(new)
                 and values.widest([strided.view_of(stage, new).kind, view.kind]) is not view.kind
@@ -289,7 +295,7 @@ class Statements(Expressions):
             elif (
                 values.types_of(whole) <= {list, dict}
                 and isinstance(owner, ast.Name)
-                and containers.has_one_name(frame, owner.id)
+                and containers.has_one_name(stage, frame, owner.id)
             ):
                 self.assign(frame, owner, containers.with_item(stage, whole, key, value))
             else:

@@ -1,5 +1,6 @@
 """The stand-ins for a model's values. Only a `Scalar` and an array's elements exist at run time."""
 
+import math
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeGuard
@@ -41,6 +42,8 @@ class Scalar:
     var: ir.Var
     # The types that it may have in Python, which differ in what they raise, and in `True + True`.
     types: frozenset[type]
+    # If it may be an integer or a float: the largest size that it can have as an integer.
+    largest: float = math.inf
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -95,6 +98,10 @@ class Unusable(Marker):
 
 class Rows(Marker):
     """The `count` items from `start` on of a known list of `items`; `kind` is list or tuple."""
+
+
+class Series(Marker):
+    """Of pandas: its `values`, which are an array, and its known `index`."""
 
 
 class Text(Marker):
@@ -173,6 +180,11 @@ def types_of(value: Value) -> frozenset[type]:
 
 def widest(types: Iterable[type]) -> type:
     return max((KINDS[kind] for kind in types), key=(bool, int, float).index)
+
+
+def is_mixed(types: Iterable[type]) -> bool:
+    """Whether a number of these types may be an integer, though it is held as a float."""
+    return {int, float} <= {KINDS[kind] for kind in types}
 
 
 def kind_of(operand: Value) -> type:

@@ -64,7 +64,7 @@ class TaskLiveState(NamedTuple):
         if not causes:
             return f"the likelihood is zero{self.describe_step(int(slots[0]))}"
         furthest = max(causes, key=lambda cause: cause.progress)
-        return furthest.describe()
+        return str(furthest.describe())
 
     def describe_step(self, slot: int) -> str:
         if (run := self.runs[slot]).body is None:

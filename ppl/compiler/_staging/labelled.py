@@ -1,0 +1,142 @@
+"""Arrays with labels, which a model reads from a global or a closure: pandas', and their like.
+
+They subscript by label, align their operands and skip NaN. So they are taken for arrays only where
+that gives the same: in elementwise arithmetic on one index, and wherever NumPy converts them.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ppl.compiler._staging import arrays, flow, scalars, values
+from ppl.compiler._staging.stage import Stage
+from ppl.compiler._staging.values import Known, Series, Struct, Value
+from ppl.modeling import Row, Table, is_exactly_pandas
+
+_ELEMENTWISE = {operator.add, operator.sub, operator.mul, operator.truediv, operator.pow}
+_ELEMENTWISE |= {operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne}
+_ON_ONE = {operator.neg, operator.pos, operator.abs}
+# pandas gives these a meaning of its own, at zero or for whole numbers.
+_OTHER_UFUNCS = {np.matmul, np.floor_divide, np.mod, np.logical_and, np.logical_or, np.logical_xor}
+_CONVERTING = {np.array, np.asarray, np.ndim, np.shape, np.size}
+_CONVERTING_PANDAS = {np.concatenate, np.dot, np.outer, np.stack, np.where}
+_SKIPPING_NAN = {np.max, np.mean, np.min, np.prod, np.std, np.sum, np.var}
+# Not `std` and `var`, which divide by n - 1.
+METHODS = {f.__name__: f for f in _SKIPPING_NAN - {np.std, np.var}} | {"to_numpy": np.asarray}
+
+
+def is_labelled(value: Value) -> bool:
+    """Whether NumPy may hand it an operation, in place of converting it."""
+    if not isinstance(value, Known):
+        return values.is_a(value, Series)
+    kind = type(value.value)
+    is_plain = issubclass(kind, np.ndarray | np.generic | Table | Row)
+    return not is_plain and hasattr(kind, "__array__")
+
+
+def is_series(value: Value) -> bool:
+    return values.is_a(value, Series) or _is_known(value, "Series")
+
+
+def operate(
+    stage: Stage, function: Any, operands: list[Value], on_arrays: Callable[..., Value]
+) -> Value:
+    """An operator or a ufunc, with some labelled operands."""
+    plain = [unlabelled(stage, operand) for operand in operands]
+    if stage.is_trusted:
+        return on_arrays(*plain)
+    labelled = [operand for operand in operands if is_labelled(operand)]
+    if function is operator.matmul and len(labelled) == 1 and _is_pandas(labelled[0]):
+        axes = [len(values.shape_of(operand)) for operand in plain]
+        if axes == [1, 1]:
+            return on_arrays(*plain)
+        if axes == [2, 1] and labelled[0] is operands[0]:
+            return _series(stage, on_arrays(*plain), labelled[0])
+    is_ufunc = isinstance(function, np.ufunc) and function not in _OTHER_UFUNCS
+    is_elementwise = is_ufunc or function in _ELEMENTWISE or function in _ON_ONE
+    if not is_elementwise or not all(map(is_series, labelled)):
+        _refuse(stage, f"`{function.__name__}`", labelled[0])
+    first, *others = (_index(stage, operand) for operand in labelled)
+    is_aligned = all(stage.decide(lambda a, b: a.equals(b), first, other) for other in others)
+    is_bool = any(values.is_array(p) and values.kind_of(p) is bool for p in plain)
+    if not is_aligned or is_bool or any(len(values.shape_of(p)) > 1 for p in plain):
+        _refuse(stage, f"`{function.__name__}`", labelled[0])
+    result = on_arrays(*plain)
+    is_whole = scalars.binary(
+        stage, operator.eq, values.shape_of(result)[0], stage.fold(len, first)
+    )
+    stage.check(is_whole, "arrays whose shapes do not match")
+    return _series(stage, result, labelled[0])
+
+
+def call(stage: Stage, function: Known, args: list[Value], kwargs: dict[str, Value]) -> Value:
+    """Of a function of NumPy or SciPy, whose arguments hold something labelled."""
+    target, parts = function.value, [p for v in (*args, *kwargs.values()) for p in values.parts(v)]
+    labelled = list(filter(is_labelled, parts))
+
+    def on_arrays(*plain: Value) -> Value:
+        return stage.call(function, *plain, **kwargs)
+
+    if any(is_labelled(part) for value in kwargs.values() for part in values.parts(value)):
+        _refuse(stage, f"`{target.__name__}`", labelled[0])
+    if isinstance(target, np.ufunc) and any(map(is_labelled, args)):
+        return flow.split(stage, args, lambda *own: operate(stage, target, [*own], on_arrays))
+    is_reduced = target in _SKIPPING_NAN and len(args) == 1 and is_series(args[0])
+    is_converted = target in _CONVERTING_PANDAS and all(map(_is_pandas, labelled))
+    if not (is_reduced or is_converted or target in _CONVERTING):
+        _refuse(stage, f"`{target.__name__}`", labelled[0])
+    plain = [unlabelled(stage, value) for value in args]
+    if is_reduced:
+        has_nan = stage.call(Known(np.any), stage.call(Known(np.isnan), plain[0]))
+        stage.check(scalars.unary(stage, operator.invert, has_nan), "a NaN that pandas skips")
+    return on_arrays(*plain)
+
+
+def subscript(stage: Stage, series: Struct, key: Value) -> Value:
+    if values.types_of(key) - {int, np.int64} or not stage.decide(_counts_from_0, series["index"]):
+        _refuse(stage, "a subscript", series)
+    stage.check(scalars.binary(stage, operator.ge, key, values.ZERO), "a missing label")
+    view = series["values"]
+    assert isinstance(view, values.View)
+    return arrays.as_operand(stage, arrays.index(stage, view, key))
+
+
+@flow.per_option
+def unlabelled(stage: Stage, value: Value) -> Value:
+    """With an array for each labelled part."""
+    if isinstance(value, Struct) and value.kind in (list, tuple):
+        return values.sequence((unlabelled(stage, item) for item in value.items), value.kind)
+    return (
+        arrays.as_operand(stage, value) if is_labelled(value) or values.is_array(value) else value
+    )
+
+
+def _series(stage: Stage, array: Value, like: Value) -> Value:
+    return values.struct(Series, values=array, index=_index(stage, like))
+
+
+def _index(stage: Stage, value: Value) -> Value:
+    return (
+        value["index"] if isinstance(value, Struct) else stage.fold(getattr, value, Known("index"))
+    )
+
+
+def _is_known(value: Value, name: str) -> bool:
+    return isinstance(value, Known) and is_exactly_pandas(value.value, name)
+
+
+def _is_pandas(value: Value) -> bool:
+    return is_series(value) or _is_known(value, "DataFrame")
+
+
+def _counts_from_0(index: Any) -> bool:
+    return bool(index.dtype.kind == "i" and np.array_equal(index, np.arange(len(index))))
+
+
+def _refuse(stage: Stage, use: str, value: Value) -> NoReturn:
+    stage.refuse(
+        f"it uses {use} on {values.describe(value)}, whose labels or missing values may matter; "
+        "convert that with `np.asarray`"
+    )
