@@ -134,7 +134,7 @@ def _attempt(function: Callable[..., Any], arguments: list[Any]) -> Any:
 
 
 def _signature(value: Any) -> object:
-    kind = type(value)
+    kind: Any = type(value)
     if kind in PLAIN:
         return None if kind is int and not -(2**63) <= value < 2**63 else kind
     if isinstance(value, np.ndarray):
