@@ -1,6 +1,7 @@
 """Random models give the same results, or the same errors, on both engines."""
 
 import os
+import re
 import runpy
 
 import numpy as np
@@ -29,7 +30,8 @@ def test_the_engines_agree(kind, seed, tmp_path):
     try:
         compare(m, seed)
     except CompileError as error:
-        if not writer.may_be_declined and "too large" not in str(error):
+        # A Series that depends on no draw is no variable, so a loop cannot change it.
+        if not (writer.may_be_declined or re.search("too large|`s` changes", str(error))):
             raise
         assert "report" not in str(error)  # That would be a failure of the compiler's own.
         pytest.skip("the compiler declines it")

@@ -12,7 +12,7 @@ import numpy as np
 
 from ppl.compiler._staging import arrays, flow, scalars, values
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Known, Series, Struct, Value
+from ppl.compiler._staging.values import Known, OneOf, Series, Struct, Value
 from ppl.modeling import Row, Table, is_exactly_pandas
 
 _ELEMENTWISE = {operator.add, operator.sub, operator.mul, operator.truediv, operator.pow}
@@ -75,6 +75,8 @@ def call(stage: Stage, function: Known, args: list[Value], kwargs: dict[str, Val
     """Of a function of NumPy or SciPy, whose arguments hold something labelled."""
     target, parts = function.value, [p for v in (*args, *kwargs.values()) for p in values.parts(v)]
     labelled = list(filter(is_labelled, parts))
+    if any(isinstance(value, OneOf) for value in args):
+        return flow.split(stage, args, lambda *own: stage.call(function, *own, **kwargs))
 
     def on_arrays(*plain: Value) -> Value:
         return stage.call(function, *plain, **kwargs)
@@ -82,7 +84,7 @@ def call(stage: Stage, function: Known, args: list[Value], kwargs: dict[str, Val
     if any(is_labelled(part) for value in kwargs.values() for part in values.parts(value)):
         _refuse(stage, f"`{target.__name__}`", labelled[0])
     if isinstance(target, np.ufunc) and any(map(is_labelled, args)):
-        return flow.split(stage, args, lambda *own: operate(stage, target, [*own], on_arrays))
+        return operate(stage, target, args, on_arrays)
     is_reduced = target in _SKIPPING_NAN and len(args) == 1 and is_series(args[0])
     is_converted = target in _CONVERTING_PANDAS and all(map(_is_pandas, labelled))
     if not (is_reduced or is_converted or target in _CONVERTING):
@@ -114,7 +116,10 @@ def unlabelled(stage: Stage, value: Value) -> Value:
 
 
 def _series(stage: Stage, array: Value, like: Value) -> Value:
-    return values.struct(Series, values=array, index=_index(stage, like))
+    index = _index(stage, like)
+    assert isinstance(index, Known)
+    # By the last key, two with different indexes are never merged into one.
+    return Struct(Series, {"values": array, "index": index, index.identity: values.NONE})
 
 
 def _index(stage: Stage, value: Value) -> Value:
