@@ -5,6 +5,7 @@ python examples/robust_filter.py [--particles N]
 
 import argparse
 import math
+import warnings
 
 import numpy as np
 
@@ -46,7 +47,10 @@ def main() -> None:
     y[10::15] += 8.0
     for label, plugins in {"plain": [], "robust": [Contaminated(rate=0.05, width=40.0)]}.items():
         sampler = SMC(tracker(y), particles=particles, seed=1, watch=["x"], accumulators=plugins)
-        result = sampler.run()
+        with warnings.catch_warnings():
+            if not plugins:  # At the first outlier one particle takes all the weight, as is shown.
+                warnings.filterwarnings("ignore", "the effective sample size fell")
+            result = sampler.run()
         error = np.sqrt(np.mean((result.filtered("x").mean - truth["x"]) ** 2))
         print(
             f"{label:7} error {error:.3f}, lowest ESS {result.ess.min():4.0f}, log evidence "
