@@ -10,15 +10,18 @@ from ppl._checks import check_choice
 from ppl.accumulators import Plugins
 from ppl.engines import Engine, Order, follow, require_room_for_runs
 from ppl.filtering import Filter
-from ppl.modeling import Choices, Model, Offers
+from ppl.modeling import Choices, Model, Offers, side_by_side
 from ppl.moves import MOVES, RUNS_PER_PARTICLE, ModelTarget, Mover, Scored
 from ppl.numerics import Array, derive_key
 from ppl.particles import Weights, choose_ancestors, least_ess, next_power, systematic
 from ppl.results import Kind, Result
 from ppl.running import Sampler, SamplerState
-from ppl.storage import Saved
+from ppl.storage import Saved, Unsaved
 
 MOST_TEMPERATURES = 100_000
+# If fewer runs from the prior have any weight, it draws enough batches of them to expect the second
+# figure, up to the third.
+_FEW_ALIVE, _WANTED_ALIVE, _MOST_BATCHES = 20, 200, 200
 
 
 @dataclass
@@ -33,6 +36,8 @@ class TemperedState(SamplerState):
         list[float], Saved(lambda known: len(known["ess"]) + 1, holds=lambda t: 0 <= t[-1] <= 1)
     ]
     mover: Annotated[Mover, Saved(key="moves")] = field(default_factory=Mover)
+    # Until the first step: the log of the factor by which runs with weight are over-represented.
+    log_excess: Annotated[float, Unsaved.KEPT] = 0.0
 
 
 class TemperedSMC(Sampler[TemperedState]):
@@ -85,7 +90,8 @@ class TemperedSMC(Sampler[TemperedState]):
         state.draws, state.log_weights = state.mover.move(resampled, target, later, key, self._move)
         state.temperatures.append(later)
         state.ess.append(weights.ess)
-        state.increments.append(weights.log_total - math.log(self._particles))
+        state.increments.append(weights.log_total - math.log(self._particles) - state.log_excess)
+        state.log_excess = 0.0
         return 1
 
     def _is_done(self, state: TemperedState) -> bool:
@@ -120,5 +126,34 @@ class TemperedSMC(Sampler[TemperedState]):
                     "use more particles or narrower priors. TemperedSMC draws whole runs from the "
                     "prior; for latent states, use SMC2 or PMMH"
                 )
-            state.log_weights, state.draws = runs.log_weight, runs.choices
+            first, alive = (
+                Scored(runs.choices, runs.log_weight),
+                np.sum(runs.log_weight > -math.inf),
+            )
+            if alive < min(_FEW_ALIVE, self._particles / 20):
+                batches = min(_WANTED_ALIVE // int(alive), _MOST_BATCHES)
+                first, state.log_excess = self._enriched(state.engine, first, batches)
+            state.draws, state.log_weights = first
         return Scored(state.draws, state.log_weights)
+
+    def _enriched(self, engine: Engine, first: Scored, batches: int) -> tuple[Scored, float]:
+        """The runs with weight among new batches, filled up with ones that have none.
+
+        A handful could not show the first power to take. Those of the `first` batch are left out,
+        since they chose the number of batches, and would bias the evidence.
+        """
+        size, found = self._particles, []
+        for batch in range(batches):
+            key = derive_key(self._key, "more runs", batch)
+            runs = engine.run(Order(size, key, Offers(describes=True)))
+            if runs.error:
+                raise runs.error
+            own = Scored(runs.choices, runs.log_weight)
+            found.append(own.select(np.flatnonzero(runs.log_weight > -math.inf)))
+        if not (count := sum(len(own.log_weight) for own in found)):
+            return first, 0.0
+        found.append(first.select(np.full(size, first.log_weight.argmin())))
+        found = [own for own in found if len(own.log_weight)]
+        weights = np.concatenate([own.log_weight for own in found])
+        joined = Scored(side_by_side([own.choices for own in found]), weights)
+        return joined.select(np.arange(size)), math.log(batches * min(size / count, 1))

@@ -22,6 +22,7 @@ from ppl.distributions import (
 )
 from tests.resuming import engines
 from tests.speed import slow, slow_if
+from tests.statistics import evidence_agrees, replicates
 
 NO_SIGN = "No sign of trouble"
 compiled_is_slow = slow_if(lambda engine: engine == "compiled")
@@ -53,14 +54,21 @@ def saturating(x, z):
     yield observe(Bernoulli(special.expit(b * x)), z)
 
 
+SATURATING = saturating(np.array([2e4, 5e4, 9e4]), np.array([0, 1, 0]))
+
+
 @slow
-@pytest.mark.parametrize(
-    ("sampler", "options"), [(ppl.TemperedSMC, {}), (ppl.SMC2, {"params": ["b"]})]
-)
-def test_moves_do_not_hide_that_only_a_handful_survived(sampler, options):
-    m = saturating(np.array([2e4, 5e4, 9e4]), np.array([0, 1, 0]))
+def test_moves_do_not_hide_that_only_a_handful_survived():
     with pytest.warns(DiagnosticWarning, match="effective sample size fell"):
-        sampler(m, particles=1500, seed=0, engine="compiled", **options).run()
+        ppl.SMC2(SATURATING, params=["b"], particles=1500, seed=0, engine="compiled").run()
+
+
+@slow
+def test_tempering_draws_again_if_only_a_handful_have_weight():
+    b = np.linspace(-1e-3, 1e-3, 20_001)
+    joint = stats.norm.pdf(b) * special.expit(np.outer(b, [-2e4, 5e4, -9e4])).prod(axis=1)
+    results = replicates(ppl.TemperedSMC, SATURATING, particles=2000, engine="compiled")
+    assert evidence_agrees(results, math.log(np.trapezoid(joint, b)))
 
 
 @model
