@@ -160,7 +160,7 @@ def test_moves_keep_to_a_multivariate_distribution(case):
         return 2 * math.tanh(np.ravel(value)[min(1, np.size(value) - 1)] - 0.5)
 
     weights = np.exp([tilt(value) for value in prior])
-    results = replicates(TemperedSMC, tilted(frozen, tilt), 12, 80, engine="tasks")
+    results = replicates(TemperedSMC, tilted(frozen, tilt), 18, 80, engine="tasks")
     assert evidence_agrees(results, math.log(weights.mean()))
     exact = weights @ figures(prior) / weights.sum()
     assert agrees([figures(r["value"]).mean(axis=0) for r in results], exact)
@@ -177,7 +177,8 @@ def covariance(y):
 @slow
 def test_a_covariance_matrix_takes_small_steps(sampler):
     y = np.random.default_rng(0).multivariate_normal(np.zeros(2), COV, 40)
-    options = {"params": ["cov"], "draws": 700} if sampler is PMMH else {}
+    options = {"params": ["cov"], "init": {"cov": np.eye(2)}, "warmup": 200, "draws": 700}
+    options = options if sampler is PMMH else {}
     size = 1 if sampler is PMMH else 60
     results = replicates(sampler, covariance(y), 10, size, engine="tasks", **options)
     assert agrees([r.mean("cov") for r in results], (np.eye(2) + y.T @ y) / 41)
