@@ -7,7 +7,7 @@ from ppl.compiler._explain import Explanation, explain
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir.nodes import Var
 from ppl.compiler._ir.steps import FINISHED
-from ppl.compiler._purposes.positions import SITE_BITS
+from ppl.compiler._purposes.positions import DEPTH_BITS, SITE_BITS
 from ppl.compiler._purposes.tracing import TracedSite
 from ppl.compiler._staging.stage import CompilePlan, Refusal
 from ppl.compiler._staging.streams import WAITING

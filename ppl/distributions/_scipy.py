@@ -97,7 +97,7 @@ class SciPyUnivariate(Elementwise):
         shapes, loc, scale = family._parse_args(*frozen.args, **frozen.kwds)
         # SciPy calls this support endless, as the density goes round and round.
         a, b = (-math.pi, math.pi) if family.name == "vonmises" else (frozen.a, frozen.b)
-        loc, scale = (v if type(v) in SCALARS else np.asarray(v) for v in (loc, scale))
+        a, b, loc, scale = (v if type(v) in SCALARS else np.asarray(v) for v in (a, b, loc, scale))
         ends = a * scale + loc, b * scale + loc
         self._parameters = (*ends, *shapes, loc, *[scale] * (not self._discrete))
         self._shape = np.broadcast_shapes(*map(np.shape, self._parameters))

@@ -3,6 +3,7 @@
 Resampling compares weights after equal numbers of steps. If one particle has spent its steps on
 extra factors, and another on data, the comparison favours whichever has seen less. The sign of
 that is a site, in one turn of its loops, that some particles reach at an earlier step than others.
+Another is a step that some end inside a loop, and others outside it, on different data.
 """
 
 import sys
@@ -69,6 +70,9 @@ class Alignment(NamedTuple):
         if len(waiting) < 2 or (len(data) == 1 and None not in data):
             return self
         counted = frozenset(at[:2] for at in waiting if at.turns is not None)
+        # One that takes the data at once may die out before another gets to where it was.
+        if len(depths := {at.depth: slot for at, slot in waiting.items() if at[:2] in counted}) > 1:
+            return Alignment((), 0, steps, live.describe_step(depths[min(depths)]), self.resampled)
         return self._replace(
             seen=(*self.seen[-_MEMORY:], (steps, counted)),
             apart=steps if len({at.site for at in waiting}) > 1 else self.apart,

@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -10,6 +11,7 @@ import numpy as np
 
 from ppl.accumulators import Name, format_name
 from ppl.errors import DiagnosticWarning, _warn
+from ppl.filtering._timing import Timing
 from ppl.numerics import Array
 from ppl.particles import SiteColumn, Slots, Step, joined
 from ppl.results import Marginal, Weighted
@@ -68,15 +70,14 @@ class Watcher:
     _warned: tuple[str, ...] = ()
     # The names that had marginals when those were cleared.
     _seen: tuple[str, ...] = ()
-    # For each base: the first index of its latest site, and the steps with any weight since.
-    _latest: dict[str, tuple[int, int]] = field(default_factory=dict)
+    _timings: dict[str, Timing] = field(default_factory=dict)
 
     @classmethod
     def begin(cls, names: tuple[str, ...]) -> Self:
         return cls(names, {name: _Marginals() for name in names}, {})
 
     def observe(self, taken: Step, weights: Array, step: int) -> None:
-        self._look_for_second_observations(taken)
+        self._check_timing(taken, step)
         for name, column in taken.watched.items():
             if isinstance(name, str):
                 known = self._static.get(name)
@@ -139,27 +140,15 @@ class Watcher:
             watcher._static[part.get("name", str)] = SiteColumn(slots, values)
         return watcher
 
-    def _look_for_second_observations(self, taken: Step) -> None:
-        """A site whose index lags behind the steps is summarised before all its data are in."""
-        indexed: list[Any] = [name for name in taken.watched if not isinstance(name, str)]
-        firsts = {name[0]: name[1] for name in indexed}
+    def _check_timing(self, taken: Step, step: int) -> None:
+        indices: defaultdict[str, set[int]] = defaultdict(set)
+        for base, *own in (name for name in taken.watched if isinstance(name, tuple)):
+            indices[base].update(own[:1])
         for base in self.names:
-            index, since = self._latest.get(base, (None, 0))
-            if base in firsts:
-                self._latest[base] = firsts[base], 0
-                is_early = since and index is not None and abs(firsts[base] - index) <= since
-            elif not taken.observed:
-                is_early = _has_weight(taken) or (since and len(self._marginals[base]) == 1)
-            else:
-                is_early = False
-                self._latest |= {} if index is None else {base: (index, since + _has_weight(taken))}
-            if is_early and (index is not None or base in self._static):
-                self._warn_once(
-                    base,
-                    f"filtered({format_name(base)}) leaves out observations: each site is "
-                    "summarised at the end of the step that sets it, and more observations follow "
-                    "before the next. Pass step=False to all but the last observation of each time",
-                )
+            timing = self._timings.get(base, Timing())
+            self._timings[base], problem = timing.after(taken, step, indices.get(base, set()))
+            if problem and (timing.time is not None or base in self._static or base in indices):
+                self._warn_once(base, f"filtered({format_name(base)}) {problem}")
 
     def _warn_once(self, base: str, message: str) -> None:
         if base not in self._warned:
@@ -168,11 +157,6 @@ class Watcher:
 
     def _add(self, name: Any, marginal: Marginal) -> None:
         self._marginals[name[0]] = self._marginals[name[0]].added(name, marginal)
-
-
-def _has_weight(step: Step) -> bool:
-    """Whether it tells the particles apart, which a missing observation does not."""
-    return bool(step.log_likelihood.min() < step.log_likelihood.max())
 
 
 def _overlaid(old: SiteColumn, new: SiteColumn) -> SiteColumn:

@@ -42,11 +42,20 @@ from ppl.modeling._model import Model, model, require_model
 from ppl.modeling._offers import EVERY_SLOT, Offer, Offers
 from ppl.modeling._position import Position, position_of
 from ppl.modeling._randomness import watching_global_generators
-from ppl.modeling._reachable import MAPPINGS, PLAIN, SEQUENCES, Key, Reachable, fields_of
+from ppl.modeling._reachable import (
+    MAPPINGS,
+    PLAIN,
+    SEQUENCES,
+    Key,
+    Reachable,
+    fields_of,
+    is_plain_table,
+)
 from ppl.modeling._requests import Factor, Observe, Request, Sample, factor, observe, record, sample
 from ppl.modeling._run import Run
 from ppl.modeling._stream import Buffer, Cursor, Fed, Stream, Waiting, current, reading
 from ppl.modeling._tables import (
+    OWN_METHODS,
     Column,
     Row,
     Table,

@@ -194,6 +194,8 @@ def _is_written(function: Any) -> bool:
 
 def _items(value: Any) -> Parts:
     pairs: Iterable[tuple[Any, Any]] = ()
+    if is_plain_table(value):
+        return {}
     if isinstance(value, MAPPINGS):
         keys = [key for key in value if type(key) not in PLAIN]
         pairs = sorted(value.items(), key=lambda pair: _order(pair[0]))
@@ -212,6 +214,14 @@ def _items(value: Any) -> Parts:
         cells = np.asarray(value).ravel().tolist()
         pairs = () if _are_plain(cells) else enumerate(cells)
     return {(Scope.ITEM, key): item for key, item in pairs}
+
+
+def is_plain_table(value: Any) -> bool:
+    """Whether it is a dict of plain values, under plain keys or tuples of those."""
+    if type(value) is not dict or not PLAIN.issuperset(map(type, value.values())):
+        return False
+    keys = (key if type(key) is tuple else (key,) for key in value)
+    return PLAIN.issuperset(map(type, itertools.chain.from_iterable(keys)))
 
 
 def _are_plain(values: Iterable[Any]) -> bool:

@@ -79,7 +79,29 @@ class Column(np.ndarray[Any, np.dtype[Any]]):
         )
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        sources = [source_of(operand) for operand in context[1]] if context else []
+        if sum(hasattr(type(source), "dims") for source in sources) > 1:
+            array = context[0](*sources)  # xarray pairs axes by name, and elements by label.
         return array[()] if return_scalar else np.asarray(array)
+
+
+def _as_its_library_has_it(name: str) -> Any:
+    def method(column: Column, *args: Any, **options: Any) -> Any:
+        source = source_of(column)
+        # NumPy's functions call such a method with `out`, and expect an array's.
+        if source is column or "out" in options or not hasattr(source, name):
+            return getattr(np.ndarray, name)(column, *args, **options)
+        result = getattr(source, name)(*args, **options)
+        return result.item() if getattr(result, "ndim", None) == 0 else result
+
+    method.__name__ = name
+    return method
+
+
+# polars and xarray skip what is missing, divide by n - 1, or take the names of axes.
+OWN_METHODS = "clip", "max", "mean", "min", "prod", "sort", "std", "sum", "var"
+for _name in OWN_METHODS:
+    setattr(Column, _name, _as_its_library_has_it(_name))
 
 
 class Row(Frozen):

@@ -85,7 +85,8 @@ def observed(value: Any) -> Any:
 @pure
 def parameter(value: Any) -> Any:
     """A float, or an array that later writes to `value` do not reach."""
-    array = np.asarray(value).astype(np.float64, casting="same_kind")
+    array = np.ma.filled(np.asanyarray(value).astype(np.float64, casting="same_kind"), np.nan)
+    array = np.asarray(array)
     return array if array.ndim else float(array)
 
 

@@ -7,6 +7,7 @@ from ppl.accumulators import Name, base_of, format_name
 from ppl.errors import DiagnosticWarning, _warn
 from ppl.particles import effective_number
 from ppl.results._inheritance import inherited
+from ppl.results._latest_paths import LatestPaths
 from ppl.results._origin import Kind, Origin
 from ppl.results._sites import SiteView
 
@@ -66,8 +67,11 @@ class CollapseCheck:
         if self._origin.kind is not Kind.RESAMPLED:
             return {}
         bases = set(map(base_of, names := list(names))) - set(map(base_of, few))
-        bases = set(filter(self._sites.paths.is_recorded, bases))
-        records = [name for name in names if base_of(name) in bases]
+        recorded = set(filter(self._sites.paths.is_recorded, bases))
+        # A draw with no index may be a late one, such as a prediction.
+        records = [name for name in names if base_of(name) in recorded or name in bases]
+        if isinstance(self._sites.paths, LatestPaths):
+            return {}
         if (new := [name for name in records if name not in self._sources]) and self._draws:
             found = inherited(self._sites, self._origin, self._steps, new, self._draws)
             self._sources |= {name: found.get(name) for name in new}

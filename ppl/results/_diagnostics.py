@@ -67,6 +67,7 @@ class ChainDiagnostics:
     def verdict(self) -> list[str]:
         known = {e: pair for e, pair in self._figures.items() if not np.isnan(pair).any()}
         advice = [*_as_sentences(self._origin), *self._on_unmoved(), *self._on_optional_sites()]
+        advice += _on_values(self._sites, {element.site: None for element in self._figures})
         if not known:
             return ["No site has changed often enough to tell how the chains mix.", *advice]
         worst, least = max(known, key=lambda e: known[e][0]), min(known, key=lambda e: known[e][1])
@@ -147,6 +148,7 @@ class ParticleDiagnostics:
         advice += [*self._on_paths(), *self._on_moves()]
         if not advice and any(self.is_doubtful(Element(name)) for name in self._counts):
             advice = ["Few particles stand behind the figures marked !: use more particles."]
+        advice += _on_values(self._sites, self._counts)
         return [facts] * bool(facts) + (advice + self._on_optional_sites() or [_NO_SIGN])
 
     def _count(self, name: Name) -> float:
@@ -248,6 +250,11 @@ class ParticleDiagnostics:
             f"Only some particles have {_listed(optional)}. Moves add and drop sites slowly, which "
             "the ESS does not show: compare with a run of several times as many particles."
         ] * bool(optional)
+
+
+def _on_values(sites: SiteView, names: Collection[Name]) -> list[str]:
+    spoilt = [name for name in names if not np.isfinite(sites.sample(name).values).all()]
+    return [f"Some values of {_listed(spoilt)} are NaN or infinite."] * bool(spoilt)
 
 
 def _as_sentences(origin: Origin) -> list[str]:

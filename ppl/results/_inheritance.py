@@ -8,21 +8,23 @@ import collections
 import contextlib
 import itertools
 from collections.abc import Collection
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from ppl.accumulators import Accumulator, Name, Site, base_of
-from ppl.modeling import Purpose, Retraced, attributes_of, reading
+from ppl.errors import _holding_warnings
+from ppl.modeling import ModelTask, Purpose, Retraced, attributes_of, reading
 from ppl.numerics import Array
 from ppl.particles import distinct_draws, values_by_slot
 from ppl.results._origin import Origin
 from ppl.results._sites import SiteView
+from ppl.tasks import differing_variables
 
 # The sites at the end of a run whose distributions show whether it remembers.
 _LAST_SITES = 8
-# A discrete draw may come out as it was, so each is drawn again up to this often.
-_TRIES = 6
+# A discrete draw, or a maximum, may come out as it was.
+_TRIES = 3
 # The most of a record's variance that may lie between the families of the particles.
 _MOST_INHERITED = 0.25
 
@@ -54,32 +56,33 @@ def inherited(
 ) -> dict[Name, Name]:
     """For each of the `records` that depends on one of the draws with `few` ancestors, that draw.
 
-    One path is run again with such a draw changed, and all others as they were.
+    One path is run again with those of one name changed, and all others as they were.
     """
     families: collections.defaultdict[str, list[Name]] = collections.defaultdict(list)
     for name in few:
         families[base_of(name)].append(name)
+    reruns = _Reruns(sites, origin, steps)
+    effects = {base: reruns.effect_of(family, records) for base, family in families.items()}
+    # Noise drives a state for good, yet later noise corrects it. So it does the state's start.
+    lasting = [base for base in families if effects[base].is_remembered]
+    noises = [base for base in lasting if len(families[base]) < len(sites.paths.names(base))]
     found: dict[Name, Name] = {}
-    reruns = _Reruns(sites, origin, steps, records)
-    for base, family in families.items():
-        # Noise drives a state for good, yet later noise corrects it.
-        is_noise = len(family) < len(sites.paths.names(base))
-        suspects = [r for r in records if not (is_noise and _is_renewed(sites, r, family[-1]))]
-        if suspects := [record for record in suspects if record not in found]:
-            changed = reruns.changed_by(
-                family[: len(family) // 2 + 1][:: max(len(family) // 16, 1)]
-            )
-            found |= {record: family[0] for record in suspects if record in changed}
-    return found
+    for base, (changed, variables, _) in effects.items():
+        like = [own for own in noises if own == base or variables <= effects[own].variables]
+        for record in changed:
+            if not any(_is_renewed(sites, record, families[own][-1]) for own in like):
+                found.setdefault(record, families[base][0])
+    constant = reruns.constant(list(found))
+    return {record: draw for record, draw in found.items() if record not in constant}
 
 
 def _is_renewed(sites: SiteView, record: Name, draw: Name) -> bool:
-    """Whether a continuous record varies about as much among the heirs of one `draw` as overall."""
+    """Whether a state, or a test of it, varies as much among the heirs of a `draw` as overall."""
     size, weights = len(sites.weights), sites.weights
     own, other = sites.paths.column(record), sites.paths.column(draw)
     if len(own.slots) < size or len(other.slots) < size or distinct_draws(other, weights) is None:
         return False
-    if own.values.dtype.kind != "f" or distinct_draws(own, weights) is None:
+    if own.values.dtype.kind != "b" and distinct_draws(own, weights) is None:
         return False
     values = np.where(weights[:, None] > 0, own.values.reshape(size, -1), 0.0)
     members = np.unique(other.values.reshape(size, -1)[:, 0], return_inverse=True)[1]
@@ -87,50 +90,79 @@ def _is_renewed(sites: SiteView, record: Name, draw: Name) -> bool:
         centred = values - weights @ values
         sums = np.array([np.bincount(members, weights * column) for column in centred.T])
         between = np.nansum(sums**2 / np.bincount(members, weights), axis=1)
-        return bool(np.all(between <= _MOST_INHERITED * (weights @ centred**2)))
+        return bool(np.all(between < _MOST_INHERITED * (weights @ centred**2)))
+
+
+class _Effect(NamedTuple):
+    records: list[Name]
+    # Those of the model that differ at its last step.
+    variables: set[str]
+    # Whether the last sites notice.
+    is_remembered: bool = False
+
+
+class _Run(NamedTuple):
+    last_laws: Array
+    values: dict[Name, Any]
+    # At the last step.
+    task: ModelTask
 
 
 class _Reruns:
-    def __init__(self, sites: SiteView, origin: Origin, steps: int, records: list[Name]) -> None:
-        self._sites, self._origin, self._records = sites, origin, records
-        self._steps = None if origin.is_whole else steps
-        self._path: dict[Name, Any] = {}
-        self._first: tuple[Array, dict[Name, Any]] | None = None
+    def __init__(self, sites: SiteView, origin: Origin, steps: int) -> None:
+        self._origin, self._steps, slot = origin, steps, int(sites.weights.argmax())
+        self._path = values_by_slot(sites.paths, [slot])[slot]
+        self._first = self._run(self._path, 0)
 
-    def changed_by(self, draws: list[Name]) -> list[Name]:
-        """All of the records, if the model's last sites notice the change, or it cannot tell."""
+    def effect_of(self, draws: list[Name], records: list[Name]) -> _Effect:
+        """On all the records, if the model's last sites notice the change, or it cannot tell."""
+        kept, changed = dict(self._path), set[Name]()
+        if not [kept.pop(name) for name in draws if name in kept]:
+            return _Effect([], set())
+        variables: set[str] = set()
+        for key in range(_TRIES):
+            if (first := self._first) is None or (second := self._run(kept, key)) is None:
+                return _Effect(records, {"all"})
+            variables |= differing_variables(
+                *(run.task._attachment.body for run in (first, second))
+            )
+            if not _is_close(first.last_laws, second.last_laws):
+                return _Effect(records, variables, is_remembered=True)
+            changed.update(
+                r for r in records if not _is_close(first.values.get(r), second.values.get(r))
+            )
+        return _Effect([record for record in records if record in changed], variables)
+
+    def constant(self, records: list[Name]) -> list[Name]:
+        """Those that runs from the prior give the same value, so that they depend on no draw."""
+        for key in range(2 * _TRIES):
+            if not records or self._first is None or (run := self._run({}, key)) is None:
+                return []
+            records = [
+                r for r in records if _is_close(self._first.values.get(r), run.values.get(r))
+            ]
+        return records
+
+    def _run(self, draws: dict[Name, Any], key: int) -> _Run | None:
+        """None if there is no model, or it fails."""
         if self._origin.model is None:
-            return self._records
-        if not self._path:
-            slot = int(self._sites.weights.argmax())
-            self._path = values_by_slot(self._sites.paths, [slot])[slot]
-            self._first = self._run(self._path, 0)
-        kept = {name: value for name, value in self._path.items() if name not in draws}
-        for key in range(_TRIES if len(kept) < len(self._path) else 0):
-            if self._first is None or (second := self._run(kept, key)) is None:
-                return self._records
-            if not _is_close(self._first[0], second[0]):
-                return self._records
-            before, after = self._first[1], second[1]
-            if not all(_is_close(before.get(name), after.get(name)) for name in draws):
-                return [r for r in self._records if not _is_close(before.get(r), after.get(r))]
-        return []
-
-    def _run(self, draws: dict[Name, Any], key: int) -> tuple[Array, dict[Name, Any]] | None:
-        """The figures of the last sites, and all the values; None if the model fails."""
-        assert self._origin.model is not None
+            return None
         task = self._origin.model._start(Purpose.EVALUATE, key, [_LastLaws()])
+        quietly = contextlib.suppress(Exception)
         with (
             task,
             reading(self._origin.fed),
-            contextlib.suppress(Exception),
+            quietly,
             np.errstate(all="ignore"),
+            _holding_warnings(),
         ):
             task._attachment.common.is_quiet = True
             task._give(Retraced(draws))
             collections.deque(itertools.islice(task, self._steps), maxlen=0)
+            twin = task.copy()
+            collections.deque(task if self._origin.is_whole else (), maxlen=0)
             info = task.varinfo
-            return info.accumulated(_LastLaws.name).figures(), dict(info.values)
+            return _Run(info.accumulated(_LastLaws.name).figures(), dict(info.values), twin)
         return None
 
 

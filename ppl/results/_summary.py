@@ -77,18 +77,14 @@ def _row(sites: SiteView, element: Element, diagnostics: Diagnostics) -> list[st
     sample = sites.sample_of(element)
     with np.errstate(invalid="ignore", over="ignore"):
         figures = [sample.mean(), sample.std(), *sample.quantile(_LEVELS)]
-        if len(sample.values) and not np.ptp(sample.values):  # Or rounding shows in the spread.
-            figures[1] = np.zeros(())
+        if len(sample.values) and not np.ptp(sample.values):  # Or rounding shows in both.
+            figures[:2] = sample.values[0], np.zeros(())
     notes = ["!"] * diagnostics.is_doubtful(element)
     notes += [f"(probability {sample.probability:.3g})"] * (sample.probability < 1 - 1e-9)
-    mean, sd, low, middle, high = map(float, figures)
+    mean, sd, *quantiles = map(float, figures)
     # The quantiles show the bulk, where heavy tails inflate the standard deviation.
-    spread = min((own for own in (sd, (high - low) / 3) if 0 < own < math.inf), default=0.0)
-    cells = [
-        _number(mean, spread),
-        _number(sd, sd),
-        *(_number(q, spread) for q in (low, middle, high)),
-    ]
+    bulk = (quantiles[-1] - quantiles[0]) / 3 or sd
+    cells = [_number(mean, sd), _number(sd, sd), *(_number(own, bulk) for own in quantiles)]
     return [element.label, *cells, *diagnostics.cells(element), " ".join(notes)]
 
 
@@ -97,7 +93,7 @@ def _number(figure: float, spread: float) -> str:
     digits = 4
     if not spread and len(f"{figure:.15g}") <= _LONGEST_CONSTANT:
         digits = 15
-    elif spread and 0 < abs(figure) < math.inf:
+    elif 0 < spread < math.inf and 0 < abs(figure) < math.inf:
         needed = 2 + math.floor(math.log10(abs(figure))) - math.floor(math.log10(spread))
         digits = min(max(needed, digits), 17)
     is_whole = 10**digits - 0.5 <= abs(figure) < 1e9

@@ -7,6 +7,7 @@ from ppl.accumulators import resolve_plugins
 from ppl.errors import SaveFileError
 from ppl.modeling import Inventory, Model, require_model
 from ppl.particles import describe_resampler
+from ppl.running._migration import forget_stray_densities
 from ppl.running._sampler import SAMPLERS, FilePath, Loading
 from ppl.storage import Codec, Misfit, Section, archive, identity
 
@@ -52,7 +53,13 @@ def _sampler_from(document: Section, run: str, model: Model[Any], code: dict[str
         raise archive.damaged(f"it declares an absurd option: {error}") from None
     vars(sampler).update(_run_id=run, _identity=digests)
     try:
-        sampler._resume(document, Codec(inventory))
+        try:
+            sampler._resume(document, Codec(inventory))
+        except Misfit:
+            if not forget_stray_densities(document):
+                raise
+            sampler._loading = loading._replace(checks_draws=False)
+            sampler._resume(document, Codec(inventory))
     except (SaveFileError, Warning):
         raise
     except Exception as error:

@@ -36,6 +36,7 @@ class Loading(NamedTuple):
     key: int
     # None if it had yet to start.
     engine: str | None
+    checks_draws: bool = True
 
 
 class Sampler(Stepper[S]):
@@ -294,6 +295,7 @@ class Sampler(Stepper[S]):
         state: S = read_record(self._state_type, section, known, engine=engine, position=position)
         if document.has("trial"):
             self._trial = read_record(Trial, document["trial"], known)
-        check_trial(state, self._trial if document.has("trial") else None)
+        if self._loading is None or self._loading.checks_draws:
+            check_trial(state, self._trial if document.has("trial") else None)
         self._after_load(state)
         return state

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ppl.accumulators import Chain, format_name
+from ppl.distributions import CIRCLE
 from ppl.engines import NUMERICAL_ERRORS, Engine, Order
 from ppl.errors import ModelError
 from ppl.filtering import Sweep, Sweeper
@@ -163,6 +164,7 @@ def _choices_from(model: Model[Any], init: Mapping[Any, Any], key: int) -> Choic
             collections.deque(task, maxlen=0)
         finally:
             draws = [row for row in Chain(run.draws).rows() if given.look_up(row[0])[1] is not None]
+            draws = [_on_its_turn(*row) for row in draws]
             for name, _, value, (log_density, low, high, _) in draws:
                 is_real = np.asarray(value).dtype.kind == "f"
                 is_inside = not is_real or np.all((low < value) & (value < high))
@@ -173,6 +175,16 @@ def _choices_from(model: Model[Any], init: Mapping[Any, Any], key: int) -> Choic
                         "support of its distribution, or on its edge"
                     )
     return choices_of([draws])
+
+
+def _on_its_turn(
+    name: Any, site_type: Any, value: Any, figures: tuple[float, ...]
+) -> tuple[Any, ...]:
+    """A described draw, with an angle brought between its bounds."""
+    _, low, high, sort = figures
+    if sort == CIRCLE:
+        value, figures = low + (value - low) % (high - low), (0.0, low, high, sort)
+    return name, site_type, value, figures
 
 
 def _require_parameters(given: Choices, parameters: ParameterVector) -> None:

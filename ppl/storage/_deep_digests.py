@@ -6,6 +6,7 @@ changes, such as a counter or a cache.
 
 import collections
 import dis
+import functools
 import hashlib
 import operator
 import re
@@ -17,10 +18,20 @@ from typing import Any
 
 import numpy as np
 
-from ppl.modeling import MAPPINGS, PLAIN, SEQUENCES, Frozen, Key, Model, Reachable, Table
+from ppl.modeling import (
+    MAPPINGS,
+    PLAIN,
+    SEQUENCES,
+    Frozen,
+    Key,
+    Model,
+    Reachable,
+    Table,
+    is_plain_table,
+)
 from ppl.storage._digests import blank_of, digest, digest_of_code
 from ppl.syntax import nested_codes
-from ppl.tasks import Scope, is_users
+from ppl.tasks import Scope, is_users, writes_in
 
 # Deeper parts do not count, which also ends every cycle.
 _DEEPEST = 32
@@ -76,7 +87,8 @@ class _Digests:
         return {
             key: part
             for key, part in parts.items()
-            if type(part) is not CodeType and (is_frozen or not place_of_write(key, part))
+            if type(part) is not CodeType
+            if is_frozen or not place_of_write(key, part) or _is_only_set(holder, key, part)
         }
 
     def _of_part(self, holder: Any, key: Key, part: Any, depth: int = _DEEPEST) -> str:
@@ -113,6 +125,8 @@ class _Digests:
         """What its parts do not say."""
         if type(value) is FunctionType and is_users(value):
             return self._label(value, f"{value.__code__.co_name}()")
+        if is_plain_table(value):
+            return _digest_of_words([*map(ascii, value.items())])
         if isinstance(value, (*MAPPINGS, ModuleType)):
             return ""
         if isinstance(value, (*SEQUENCES, set, frozenset, np.ndarray)):
@@ -134,6 +148,28 @@ class _Digests:
             label = self._labels[identity] = name + f" {self._uses[name]}" * (self._uses[name] > 1)
             self._owners.append((label, owner))
         return label
+
+
+def _is_only_set(holder: Any, key: Key, part: Any) -> bool:
+    """Whether an attribute is data, though some code sets one of its name.
+
+    A cache or a counter is a container, or is read by a method of its own class that sets it.
+    """
+    if key[0] is not Scope.INSTANCE or isinstance(part, dict | list | set):
+        return False
+    members = (member for base in type(holder).__mro__ for member in vars(base).values())
+    functions = (getattr(member, "fget", member) for member in members)
+    return not any(
+        _reads(code, key[1]) and any(write[:2] == key for write in writes_in(code))
+        for code in (own.__code__ for own in functions if type(own) is FunctionType)
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _reads(code: CodeType, name: str) -> bool:
+    """As an attribute, or by its name, as `hasattr` does."""
+    steps = dis.get_instructions(code)
+    return any(step.argval == name and step.opname.startswith("LOAD_") for step in steps)
 
 
 def _digest_of_words(words: list[str]) -> str:

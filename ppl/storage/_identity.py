@@ -61,17 +61,22 @@ def require_same(saved: Section, own: dict[str, Any], inventory: Inventory) -> N
         what = f"the argument `{label}`. To add data to a saved run, use a Stream"
     elif saved.get("given", str) != own["given"]:
         what = "the conditioned or fixed values, or the prefix"
-    elif not (what := _changed_since(saved["constants"].entries, inventory) or ""):
+    elif not (what := _changed_since(saved, inventory) or ""):
         return
     if what.startswith("the code"):
         raise SaveFileError(f"the file was saved from another model: {what} has changed")
     raise SaveFileError(f"the file was saved with other data: there is a difference in {what}")
 
 
-def _changed_since(saved: dict[str, Any], inventory: Inventory) -> str | None:
-    if any(label.startswith(_DEEP) for label in saved):
-        return changed_constant(saved, constants_of(inventory))
-    return changed_constant(saved, {k: digest(value) for k, value in inventory.constants.items()})
+def is_of_first_release(saved: Section) -> bool:
+    return not any(label.startswith(_DEEP) for label in saved["constants"].entries)
+
+
+def _changed_since(saved: Section, inventory: Inventory) -> str | None:
+    theirs = saved["constants"].entries
+    if not is_of_first_release(saved):
+        return changed_constant(theirs, constants_of(inventory))
+    return changed_constant(theirs, {k: digest(value) for k, value in inventory.constants.items()})
 
 
 def _first_difference(theirs: dict[str, Any], own: dict[str, Any]) -> str | None:

@@ -86,9 +86,14 @@ def data_globals(code: CodeType, namespace: Namespace) -> tuple[tuple[Namespace,
             if isinstance(value, FunctionType) and value.__closure__ and is_users(value):
                 is_code = False  # Its cells are state.
             is_constant = path[1:] and (value is MISSING or isinstance(value, int | float | str))
-            if not is_code and not is_constant and not inspect.ismethoddescriptor(value):
+            if not is_code and not is_constant and not _is_method(value):
                 found[id(space), path] = (space, path)
     return tuple(found.values())
+
+
+def _is_method(value: object) -> bool:
+    """A `functools.cache` passes for one, but has entries that a copy must not take for its own."""
+    return inspect.ismethoddescriptor(value) and not hasattr(value, "cache_info")
 
 
 def _called_name(call: ast.Call) -> str | None:

@@ -14,6 +14,7 @@ EXPOSURE = pd.Series([0.5, 1.5, 1.0])
 SHUFFLED = pd.Series([0.25, 0.5, 1.0], index=[2, 0, 1])
 GAPPY = pd.Series([1.0, np.nan, 0.5])
 DESIGN = pd.DataFrame({"a": [1.0, 0.5, 0.0], "b": [0.0, 1.0, 0.5], "c": [0.25, 0.0, 1.0]})
+RECORDS = DESIGN.to_records(index=False)
 MASKED = np.ma.array([1.0, 9.0, 0.5], mask=[False, True, False])
 MIXED, HUGE_AND_SMALL = [1, 0.5, 3], [0.5, 2**60 + 1, 3]
 STAMPS = 1_700_000_000_000_000_000 + np.array([1, 101, 251])
@@ -235,6 +236,10 @@ COMPILED = [
     "(SHUFFLED * x).values[i]",
     "np.asarray(SHUFFLED + v)[i]",
     "np.dot(DESIGN, v)[i]",
+    "np.asarray(DESIGN * v + 1)[i, 0]",
+    "RECORDS.b[i]",
+    "((EXPOSURE * v > 0) * x).cumsum().clip(-0.5, 0.5)[i]",
+    "np.linalg.norm(SHUFFLED * v) + np.argmax(SHUFFLED * (v + 0.01))",
     "(SHUFFLED @ v)",
     "sum(item for item in SHUFFLED * x)",
     "Point(x).size",
@@ -259,6 +264,9 @@ TRICKY = [
     "(DESIGN @ v).var()",
     "(DESIGN * v).sum().sum()",
     "np.std(DESIGN * x, axis=0)[0:1].sum()",
+    "(DESIGN * v).mean().mean()",
+    "float(sum(1 for _ in (DESIGN * x)[0:2]))",
+    "np.cumsum(SHUFFLED * v)[i]",
     "(GAPPY * v).sum()",
     "np.mean(GAPPY * x)",
     "np.nan_to_num(np.cumsum(GAPPY * x).values)[2]",

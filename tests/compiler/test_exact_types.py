@@ -9,7 +9,7 @@ import runpy
 import numpy as np
 import pytest
 
-from ppl import SIS, SMC, CompileError, explain, model, observe, record, sample
+from ppl import SIS, SMC, CompileError, ModelError, explain, model, observe, record, sample
 from ppl.distributions import Distribution, Normal
 from tests.compiler import awkward
 from tests.compiler.agreement import assert_agree
@@ -190,3 +190,13 @@ def test_an_edit_to_the_class_of_an_argument_is_noticed(edit, is_listed):
         assert edit in ("special", "setter")
     else:
         assert after == pytest.approx(evidence("tasks")) and after != pytest.approx(before)
+
+
+@slow
+def test_a_masked_parameter_is_refused_on_both_engines():
+    @model
+    def masked():
+        yield observe(Normal((yield sample("x", Normal(0.0, 1.0))), awkward.MASKED), np.zeros(3))
+
+    with pytest.raises(ModelError, match=r"scale > 0, got nan at \[1\]"):
+        SMC(masked(), particles=5, engine="compiled").run()

@@ -8,6 +8,7 @@ from scipy import stats
 
 from ppl import (
     PMMH,
+    SIS,
     SMC,
     DiagnosticWarning,
     ModelError,
@@ -280,3 +281,20 @@ def test_filters_copy_particles_that_hold_these():
 
     result = SMC(held(), particles=50, seed=0, ess_threshold=1).run()
     assert result["x0"].shape == (50, 2, 2) and set(result["x1"]) <= {0, 1, 2}
+
+
+@slow
+def test_a_proposal_or_a_start_may_put_an_angle_on_another_turn():
+    @model
+    def heading(proposal=None):
+        yield sample("a", stats.vonmises(2.0), proposal=proposal)
+        yield factor(0.0)
+
+    m = heading(Uniform(0.0, 2 * np.pi))
+    assert evidence_agrees(replicates(SIS, m, runs=10, particles=500), 0.0)
+    chain = PMMH(heading(), params=["a"], particles=1, init={"a": 4.0}, engine="tasks")
+    assert chain.result()["a"] == pytest.approx([4.0 - 2 * np.pi])
+
+
+def test_shapes_that_set_the_support_may_be_lists():
+    assert as_distribution(stats.binom([3, 4], [0.2, 0.3])).support.high.tolist() == [3, 4]

@@ -168,3 +168,21 @@ def test_a_save_file_knows_a_column_as_it_was_given(column, tmp_path):
     assert load(tmp_path / "run.ppl", each(column(Y))).run().log_evidence == pytest.approx(EXACT)
     with pytest.raises(SaveFileError, match="other data"):
         load(tmp_path / "run.ppl", each(column([*Y[:3], 9.0])))
+
+
+@model
+def asks(column, by_site, grid):
+    x = yield sample("x", Normal(0.0, 1.0))
+    yield observe(Normal(x, 1.0), 0.0)
+    return column.std(), column.mean(), (by_site * grid)[1, 0], by_site.sum()
+
+
+@pytest.mark.parametrize("engine", ["tasks", "compiled"])
+@slow_if(lambda engine: engine == "compiled")
+def test_methods_and_axes_mean_what_the_library_says(engine):
+    by_site = xr.DataArray([np.nan, 2.0], dims="site")
+    grid = xr.DataArray([[1.0, 10.0], [100.0, 1000.0]], dims=("site", "time"))
+    m = asks(pl.Series([1.0, None, 3.0]), by_site, grid)
+    assert SMC(m, particles=2, engine=engine).run().returned[0] == pytest.approx(
+        [2**0.5, 2, 200, 2]
+    )

@@ -119,7 +119,7 @@ SERIES = np.cumsum(np.random.default_rng(0).normal(size=150))
 
 @model
 def walk(y, by_noise=False, has_drift=False):
-    x = total = rises = 0
+    x, total, rises, early = (yield sample("start", Normal(0.0, 1.0))), 0, 0, 0.0
     drift = (yield sample("drift", Normal(0.0, 1.0))) if has_drift else 0.0
     for t in range(len(y)):
         if by_noise:
@@ -127,8 +127,12 @@ def walk(y, by_noise=False, has_drift=False):
         else:
             new = yield sample(("x", t), Normal(x + drift, 1.0))
         x, total, rises = new, total + new, rises + (new > x)
+        early = x if t == 20 and not by_noise else early
         yield observe(Normal(x, 1.0), y[t])
     yield record("last", x)
+    yield record("is_high", x > y[-1])
+    yield record("days", len(y))
+    yield record("change", x - early)
     yield record("total", total)
     yield record("rises", rises)
 
@@ -138,8 +142,9 @@ def walk(y, by_noise=False, has_drift=False):
 @pytest.mark.parametrize("by_noise", [False, True])
 def test_a_late_record_is_as_good_as_the_draws_behind_it(by_noise, engine):
     result = SMC(walk(SERIES, by_noise), particles=1000, seed=0, engine=engine).run()
-    assert "!" not in words(result, "last") and abs(result.mean("last") - SERIES[-1]) < 2
-    for name in "total", "rises":
+    assert "!" not in words(result, ["last", "is_high", "days"])
+    assert abs(result.mean("last") - SERIES[-1]) < 2
+    for name in ["total", "rises"] + ["change"] * (not by_noise):
         with pytest.warns(DiagnosticWarning, match=f'"{name}" depends on draws such as'):
             text = words(result, name)
         assert NO_SIGN not in text and "that resampling has collapsed (!)" in text
@@ -150,6 +155,16 @@ def test_a_collapsed_parameter_is_behind_all_records():
     result = SMC(walk(SERIES, has_drift=True), particles=1000, seed=0, engine="compiled").run()
     with pytest.warns(DiagnosticWarning, match='"last" depends on draws such as "drift"'):
         result.mean("last")
+    assert result.mean("days") == pytest.approx(len(SERIES))
+
+
+def test_values_that_are_no_numbers_are_trouble():
+    @model
+    def ratio():
+        yield record("r", math.inf if (yield sample("z", Bernoulli(0.5))) else 1.0)
+        yield factor(0.0)
+
+    assert "values of r are NaN or infinite" in words(ppl.SIS(ratio(), particles=200, seed=0).run())
 
 
 @model

@@ -235,6 +235,23 @@ def one_by_one_or_at_once(y):
             yield observe(Normal(0.0, 1.0), value)
 
 
+@model
+def nothing_seen(y):
+    for t in range(len(y)):
+        for _ in range((yield sample(("n", t), Poisson(2.0)))):
+            yield observe(Poisson(0.1), 0)
+        yield observe(Poisson(4.0), 0)
+
+
+@model
+def outweighed_at_once(y):
+    if (yield sample("z", Bernoulli(0.5))):
+        yield observe(Normal(0.0, 100.0), y)
+    else:
+        for value in y:
+            yield observe(Normal(0.0, 100.0), value)
+
+
 def branch(depth, label):
     for _ in range((yield sample(("n", label), Poisson(0.5)))):
         yield factor(0.3)
@@ -249,6 +266,7 @@ def tree(y):
 
 
 DRIFTING = [penalised, late_start, counted_by_hand, only_events, one_by_one_or_at_once]
+DRIFTING += [nothing_seen, outweighed_at_once]
 
 
 @pytest.mark.parametrize(
@@ -329,6 +347,15 @@ def change_point(y):
 
 
 @model
+def sliced(y):
+    change = yield sample("change", DiscreteUniform(0, len(y)))
+    for value in y[:change]:
+        yield factor(-(value**2))
+    for value in y[change:]:
+        yield factor(-((value - 1) ** 2))
+
+
+@model
 def until_it_stops(y):
     for t in itertools.count():
         if (yield sample(("stops", t), Bernoulli(0.3))):
@@ -358,7 +385,7 @@ def uncounted(y):
 
 @engines
 @pytest.mark.parametrize(
-    "function", [either_way, segments, change_point, until_it_stops, rules_out, uncounted]
+    "function", [either_way, segments, change_point, sliced, until_it_stops, rules_out, uncounted]
 )
 @slow_if(lambda engine, function: engine == "compiled" and function is not either_way)
 def test_other_routes_are_no_drift(function, engine):
@@ -380,6 +407,27 @@ def watched(first, second, order):
 def test_filtered_warns_of_a_second_observation(order, days):
     with pytest.warns(DiagnosticWarning, match=r'filtered\("x"\) leaves out.*step=False'):
         SMC(watched([0.0] * days, [1.0] * days, order), particles=100, seed=0, watch=["x"]).run()
+
+
+@model
+def mistimed(y, mistake):
+    x = 0.0
+    for t in range(len(y)):
+        x = yield sample(("x", t), Normal(x, 1.0))
+        if mistake != "skips" or t != 1:
+            yield observe(Normal(x, 1.0), y[t])
+        if mistake == "repeats" and t == len(y) - 1:
+            yield observe(Normal(x, 1.0), y[t])
+        yield record(("v", t), x)
+
+
+@pytest.mark.parametrize(
+    ("name", "mistake", "advice"),
+    [("v", "", "before the obs"), ("x", "skips", "place of skipping"), ("x", "repeats", "step=F")],
+)
+def test_filtered_warns_of_the_data_of_another_time(name, mistake, advice):
+    with pytest.warns(DiagnosticWarning, match=advice):
+        SMC(mistimed(Y, mistake), particles=30, seed=0, watch=[name]).run()
 
 
 @model

@@ -33,6 +33,9 @@ H = "def h(*_): return $\n"
 G = "class K:\n def g(self): return $\n"
 # The definitions, the value that is observed, and the argument.
 EDITS = [
+    ("class K:\n def __init__(k): k.read()\n def read(self): self.a = $\nk = K()", "k.a", "0"),
+    ("k = types.SimpleNamespace(a=$)\nclass K:\n def g(self): self.a += 1", "k.a + bool(K)", "0"),
+    ("A = {(0, 1): $}", "A[0, 1]", "0"),
     ("class K:\n lambda_ = $", "D.lambda_", "K()"),
     ("class K:\n _a_ = $", "D._a_", "K()"),
     ("class K:\n __a = [$]\n def g(self): return self.__a[0]", "D.g()", "K()"),

@@ -221,3 +221,16 @@ def test_a_class_with_no_state_needs_no_replay():
     task = TapedTask(with_records)
     assert [consume(task) for _ in range(4)] == [1, 2, 3, 4]
     assert list(task.copy()) == list(task) == [5]
+
+
+ABSOLUTE = functools.cache(abs)
+
+
+def test_a_global_cache_under_another_name_is_shared():
+    def holds():
+        own = ABSOLUTE
+        produce()
+        produce(own is ABSOLUTE)
+
+    (task := TapedTask(holds)).consume()
+    assert task.copy().consume()

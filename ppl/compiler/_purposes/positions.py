@@ -12,8 +12,9 @@ from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.values import Scalar, Value, View
 from ppl.syntax import while_counters
 
-# The low bits of `Tallies.position` number the site. The others hash its turns, or are 0.
-SITE_BITS = 16
+# The low bits of `Tallies.position` number the site, of which the lowest count its loops. The
+# others hash its turns, or are 0.
+SITE_BITS, DEPTH_BITS = 24, 8
 
 
 def note_positions(stage: Stage, tallies: Tallies) -> list[ir.Var]:
@@ -33,11 +34,13 @@ def note_positions(stage: Stage, tallies: Tallies) -> list[ir.Var]:
         calls = [call for call in site.calls if isinstance(call, Yielding)]
         number = numbers.setdefault(tuple(call.node for call in calls), len(numbers) + 1)
         with stage.at(site.surroundings, site.after):
-            position: ir.Expr = number
+            position: ir.Expr = number << DEPTH_BITS
             if (turns := _turns(stage, calls)) is not None:
-                position = ops.OR(ops.AND(_hash(stage, turns), -(2**SITE_BITS)), number)
+                high = ops.AND(_hash(stage, [n for turn in turns for n in turn]), -(2**SITE_BITS))
+                position = ops.OR(high, number << DEPTH_BITS | len(turns))
             if site.ends_step:
-                datum = 0 if values.is_none(site.dist) else _hash(stage, _varying(site.value))
+                is_data = not (values.is_none(site.dist) or values.is_literal(site.value))
+                datum = _hash(stage, _varying(site.value)) if is_data else 0
                 stage.emit(ir.Assign(tallies.position, position), ops.move(tallies.datum, datum))
             else:
                 own = stage.compute(lambda: position).var  # noqa: B023 (called at once)
@@ -46,16 +49,18 @@ def note_positions(stage: Stage, tallies: Tallies) -> list[ir.Var]:
     return [tallies.position, tallies.datum] * ends_apart + [tallies.route] * has_routes
 
 
-def _turns(stage: Stage, calls: list[Yielding]) -> list[Value] | None:
-    turns: list[Value] = []
+def _turns(stage: Stage, calls: list[Yielding]) -> list[list[Value]] | None:
+    """For each loop, as `position_of` has them."""
+    turns: list[list[Value]] = []
     for call in calls:
         if (names := while_counters(call.frame.source.body, call.node.lineno)) is None:
             return None
-        for items, position in call.iterations:  # A range may start anywhere.
-            is_range = values.types_of(items) == {range}
-            turns.append(iteration.items_of(stage, items).at(position) if is_range else position)
-        turns += [stage.env.get((call.frame, name), values.UNBOUND) for name in names]
-    return turns if all(map(values.is_number, turns)) else None
+        for iterable, position in call.iterations:
+            items = iteration.items_of(stage, iterable)
+            is_range = values.types_of(iterable) == {range}
+            turns.append([items.at(position)] if is_range else [position, items.count or position])
+        turns += [[stage.env.get((call.frame, name), values.UNBOUND)] for name in names]
+    return turns if all(values.is_number(n) for turn in turns for n in turn) else None
 
 
 def _varying(value: Value) -> list[Value]:

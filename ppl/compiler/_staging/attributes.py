@@ -21,7 +21,7 @@ from ppl.compiler._staging.values import (
     Value,
     View,
 )
-from ppl.modeling import Column, Model, Row, Table, is_tabular
+from ppl.modeling import OWN_METHODS, Column, Model, Row, Table, is_tabular, source_of
 from ppl.tasks import MISSING, attribute
 
 _LIKE_FUNCTIONS = (
@@ -118,6 +118,7 @@ def _of_known(stage: Stage, owner: Known, name: str) -> Value | None:
         return found
     is_array = type(target) in (np.ndarray, Column)
     is_data = is_array or isinstance(target, ModuleType | type | Table | Row)
+    is_data |= type(target) is np.recarray
     if not is_data and classes.is_written_in_python(type(target), "__getattribute__"):
         stage.refuse(f"it reads `.{name}` through `__getattribute__`; use a plain attribute")
     if not is_data and not stage.decide(_is_own_attribute, owner, Known(name)):
@@ -132,7 +133,8 @@ def _of_known(stage: Stage, owner: Known, name: str) -> Value | None:
         owner = stage.fold(lambda same: same, owner, record=True)  # Its attributes can be set anew.
     if not stage.decide(hasattr, owner, Known(name)):
         return None
-    if is_array and name in _ARRAY_METHODS.keys() - {"to_numpy", "reshape"}:
+    is_method = is_array and name in _ARRAY_METHODS.keys() - {"to_numpy", "reshape"}
+    if is_method and not (name in OWN_METHODS and stage.decide(_has_source, owner)):
         return bound(Known(_ARRAY_METHODS[name]), owner)
     found = stage.fold(getattr, owner, Known(name))
     if name == "ndim" or (stage.is_trusted and type(found.value) is bool):
@@ -144,6 +146,10 @@ def _of_series(stage: Stage, series: Value, name: str) -> Value | None:
     if name == "values":
         return labelled.unlabelled(stage, series)
     return bound(Known(labelled.METHODS[name]), series) if name in labelled.METHODS else None
+
+
+def _has_source(array: Any) -> bool:
+    return source_of(array) is not array
 
 
 def _has_generated_replace(kind: type) -> bool:

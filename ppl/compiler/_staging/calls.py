@@ -127,8 +127,7 @@ class Calls(Statements):
         if not is_workspace and (folded := fold_call(stage, function, args, kwargs, self.origin)):
             return operators.own(stage, folded)
         is_numpys = isinstance(key, np.ufunc) or _is_from(key, "numpy", "scipy")
-        parts = (part for value in (*args, *kwargs.values()) for part in values.parts(value))
-        if is_numpys and not stage.is_trusted and any(map(labelled.is_labelled, parts)):
+        if is_numpys and not stage.is_trusted and labelled.labelled_in(*args, *kwargs.values()):
             return labelled.call(stage, function, args, kwargs)
         if key in FORMS:
             if _is_foreign(target):

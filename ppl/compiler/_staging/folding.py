@@ -114,7 +114,10 @@ def _call(function: Any, keywords: str, *arguments: Any) -> Any:
     if function in (math.factorial, math.comb, math.perm) and min(arguments) > _LARGEST_FACTORIAL:
         raise OverflowError
     # The call may be in a branch that is never taken, so it must not be able to write.
-    arguments = tuple(read_only(a.view()) if isinstance(a, np.ndarray) else a for a in arguments)
+    arguments = tuple(
+        read_only(a.view()) if isinstance(a, np.ndarray) and a.flags.writeable else a
+        for a in arguments
+    )
     names = keywords.split()
     split = len(arguments) - len(names)
     result = function(*arguments[:split], **dict(zip(names, arguments[split:], strict=True)))

@@ -21,7 +21,7 @@ from ppl.compiler._staging.frames import CallFrame
 from ppl.compiler._staging.models import arguments_of, as_model
 from ppl.compiler._staging.sites import OpenCall, Yielding
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Known, Series, Struct, Text, Value, View
+from ppl.compiler._staging.values import Known, Struct, Text, Value, View
 from ppl.distributions import Distribution
 from ppl.modeling import (
     CommonState,
@@ -196,7 +196,8 @@ class Interpreter(Calls):
     def _cleaned(self, value: Value) -> Value:
         def clean(option: Value) -> Value:
             if not isinstance(option, Known):
-                return option["values"] if values.is_a(option, Series) else option
+                is_series = isinstance(option, Struct) and labelled.is_series(option)
+                return labelled.unlabelled(self.stage, option) if is_series else option
             is_unclean = isinstance(option.value, np.ma.MaskedArray | Shared)
             is_unclean |= labelled.is_labelled(option)
             return self.stage.fold(as_submodel_argument, option) if is_unclean else option

@@ -31,7 +31,7 @@ def items_of(stage: Stage, value: Value) -> Items:
         return Items(None, read, end_before=end_before)
     if values.is_number(value) or values.is_none(value):
         stage.fault("a loop over what has no items")
-    if values.is_a(value, Series):
+    if values.is_a(value, Series) and len(values.shape_of(value["values"])) == 1:
         value = value["values"]
     if values.is_array(value) and not values.is_array_of_objects(value):
         view = strided.view_of(stage, value)

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
+from scipy import special
 
 from ppl.compiler._staging import arrays, flow, scalars, values
 from ppl.compiler._staging.stage import Stage
@@ -21,8 +22,12 @@ _ON_ONE = {operator.neg, operator.pos, operator.abs}
 # pandas gives these a meaning of its own, at zero or for whole numbers.
 _OTHER_UFUNCS = {np.matmul, np.floor_divide, np.mod, np.logical_and, np.logical_or, np.logical_xor}
 _CONVERTING = {np.array, np.asarray, np.ndim, np.shape, np.size}
-_CONVERTING_PANDAS = {np.concatenate, np.dot, np.outer, np.stack, np.where}
-_SKIPPING_NAN = {np.max, np.mean, np.min, np.prod, np.std, np.sum, np.var}
+_CONVERTING_PANDAS = {np.concatenate, np.dot, np.outer, np.stack, np.where, np.append, np.sort}
+_CONVERTING_PANDAS |= {np.linalg.norm, np.linalg.solve, special.logsumexp}
+# These go to the method of a Series, which skips NaN. The first few give a Series too.
+_KEEPING_LABELS = {np.clip, np.cumprod, np.cumsum, np.round}
+_SKIPPING_NAN = _KEEPING_LABELS | {np.max, np.mean, np.min, np.prod, np.std, np.sum, np.var}
+_SKIPPING_NAN |= {np.all, np.any, np.argmax, np.argmin}
 # Not `std` and `var`, which divide by n - 1.
 METHODS = {f.__name__: f for f in _SKIPPING_NAN - {np.std, np.var}} | {"to_numpy": np.asarray}
 
@@ -36,8 +41,17 @@ def is_labelled(value: Value) -> bool:
     return not is_plain and hasattr(kind, "__array__")
 
 
+def labelled_in(*given: Value) -> list[Value]:
+    """Those that are labelled, or are parts of these."""
+    parts = [part for value in given for part in values.parts(value) if is_labelled(part)]
+    indexes = [part["index"] for part in parts if isinstance(part, Struct)]
+    return [part for part in parts if part not in indexes or part in given]
+
+
 def is_series(value: Value) -> bool:
-    return values.is_a(value, Series) or _is_known(value, "Series")
+    if values.is_a(value, Series):
+        return len(values.shape_of(value["values"])) == 1
+    return _is_known(value, "Series")
 
 
 def operate(
@@ -56,12 +70,16 @@ def operate(
             return _series(stage, on_arrays(*plain), labelled[0])
     is_ufunc = isinstance(function, np.ufunc) and function not in _OTHER_UFUNCS
     is_elementwise = is_ufunc or function in _ELEMENTWISE or function in _ON_ONE
-    if not is_elementwise or not all(map(is_series, labelled)):
+    # A frame goes with one number, or one for each column.
+    is_frame = len(labelled) == 1 and _is_pandas(labelled[0]) and not is_series(labelled[0])
+    if not is_elementwise or not (is_frame or all(map(is_series, labelled))):
         _refuse(stage, f"`{function.__name__}`", labelled[0])
     first, *others = (_index(stage, operand) for operand in labelled)
     is_aligned = all(stage.decide(lambda a, b: a.equals(b), first, other) for other in others)
-    is_bool = any(values.is_array(p) and values.kind_of(p) is bool for p in plain)
-    if not is_aligned or is_bool or any(len(values.shape_of(p)) > 1 for p in plain):
+    is_bool = all(values.is_number(p) or values.is_array(p) for p in plain) and all(
+        values.kind_of(p) is bool for p in plain
+    )
+    if not is_aligned or is_bool or sum(len(values.shape_of(p)) > 1 for p in plain) > is_frame:
         _refuse(stage, f"`{function.__name__}`", labelled[0])
     result = on_arrays(*plain)
     is_whole = scalars.binary(
@@ -73,19 +91,19 @@ def operate(
 
 def call(stage: Stage, function: Known, args: list[Value], kwargs: dict[str, Value]) -> Value:
     """Of a function of NumPy or SciPy, whose arguments hold something labelled."""
-    target, parts = function.value, [p for v in (*args, *kwargs.values()) for p in values.parts(v)]
-    labelled = list(filter(is_labelled, parts))
+    target, labelled = function.value, labelled_in(*args, *kwargs.values())
     if any(isinstance(value, OneOf) for value in args):
         return flow.split(stage, args, lambda *own: stage.call(function, *own, **kwargs))
 
     def on_arrays(*plain: Value) -> Value:
         return stage.call(function, *plain, **kwargs)
 
-    if any(is_labelled(part) for value in kwargs.values() for part in values.parts(value)):
+    if labelled_in(*kwargs.values()):
         _refuse(stage, f"`{target.__name__}`", labelled[0])
     if isinstance(target, np.ufunc) and any(map(is_labelled, args)):
         return operate(stage, target, args, on_arrays)
-    is_reduced = target in _SKIPPING_NAN and len(args) == 1 and is_series(args[0])
+    is_reduced = target in _SKIPPING_NAN and is_series(args[0]) and labelled == [args[0]]
+    is_reduced &= all(values.is_number(value) or values.is_none(value) for value in args[1:])
     is_converted = target in _CONVERTING_PANDAS and all(map(_is_pandas, labelled))
     if not (is_reduced or is_converted or target in _CONVERTING):
         _refuse(stage, f"`{target.__name__}`", labelled[0])
@@ -93,11 +111,13 @@ def call(stage: Stage, function: Known, args: list[Value], kwargs: dict[str, Val
     if is_reduced:
         has_nan = stage.call(Known(np.any), stage.call(Known(np.isnan), plain[0]))
         stage.check(scalars.unary(stage, operator.invert, has_nan), "a NaN that pandas skips")
-    return on_arrays(*plain)
+    result = on_arrays(*plain)
+    return _series(stage, result, args[0]) if target in _KEEPING_LABELS else result
 
 
 def subscript(stage: Stage, series: Struct, key: Value) -> Value:
-    if values.types_of(key) - {int, np.int64} or not stage.decide(_counts_from_0, series["index"]):
+    is_by_number = is_series(series) and values.types_of(key) <= {int, np.int64}
+    if not is_by_number or not stage.decide(_counts_from_0, series["index"]):
         _refuse(stage, "a subscript", series)
     stage.check(scalars.binary(stage, operator.ge, key, values.ZERO), "a missing label")
     view = series["values"]
@@ -133,7 +153,7 @@ def _is_known(value: Value, name: str) -> bool:
 
 
 def _is_pandas(value: Value) -> bool:
-    return is_series(value) or _is_known(value, "DataFrame")
+    return values.is_a(value, Series) or is_series(value) or _is_known(value, "DataFrame")
 
 
 def _counts_from_0(index: Any) -> bool:

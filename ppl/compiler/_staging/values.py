@@ -101,7 +101,7 @@ class Rows(Marker):
 
 
 class Series(Marker):
-    """Of pandas: its `values`, which are an array, and its known `index`."""
+    """Or a DataFrame, of pandas: its `values`, which are an array, and its known `index`."""
 
 
 class Text(Marker):

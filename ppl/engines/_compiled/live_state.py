@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.compiler import FINISHED, SITE_BITS, CompiledModel, ParticleState, Var
+from ppl.compiler import DEPTH_BITS, FINISHED, SITE_BITS, CompiledModel, ParticleState, Var
 from ppl.modeling import Position
 from ppl.numerics import Flags
 from ppl.particles import LiveState, Slots
@@ -54,7 +54,9 @@ class CompiledLiveState(NamedTuple):
         turns, sites = np.divmod(some.read(tallies.position), 2**SITE_BITS)
         parts = some.is_running(), sites, turns, some.read(tallies.datum)
         return [
-            Position(site, turn or None, datum or None) if is_running else None
+            Position(site, turn or None, site % 2**DEPTH_BITS, datum or None)
+            if is_running
+            else None
             for is_running, site, turn, datum in zip(*(p.tolist() for p in parts), strict=True)
         ]
 
