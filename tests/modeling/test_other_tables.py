@@ -4,6 +4,7 @@ import pickle
 import cloudpickle
 import numpy as np
 import polars as pl
+import pyarrow as pa
 import pytest
 import xarray as xr
 from scipy import stats
@@ -20,24 +21,20 @@ Y, DOSE = [0.5, None, -1.0, 2.0], [1, 2, 3, 4]
 EXACT = stats.norm.logpdf([0.5, -1.0, 2.0]).sum()
 
 
-def arrow():
-    return pytest.importorskip("pyarrow")
-
-
 COLUMNS = {
     "xarray": lambda y: xr.DataArray(np.array(y, float), {"day": np.arange(len(y)) + 7}),
     "xarray objects": lambda y: xr.DataArray(np.array(y, object)),
     "xarray variable": lambda y: xr.Variable("day", np.array(y, np.float32)),
     "polars": pl.Series,
     "polars NaN": lambda y: pl.Series(np.array(y, np.float32)),
-    "pyarrow": lambda y: arrow().array(y),
-    "pyarrow chunks": lambda y: arrow().chunked_array([y[:1], y[1:]]),
+    "pyarrow": lambda y: pa.array(y),
+    "pyarrow chunks": lambda y: pa.chunked_array([y[:1], y[1:]]),
 }
 TABLES = {
     "xarray": lambda t: xr.Dataset({name: ("day", np.array(y, float)) for name, y in t.items()}),
     "polars": pl.DataFrame,
-    "pyarrow": lambda t: arrow().table(t),
-    "pyarrow batch": lambda t: arrow().record_batch(t),
+    "pyarrow": lambda t: pa.table(t),
+    "pyarrow batch": lambda t: pa.record_batch(t),
 }
 columns = pytest.mark.parametrize("column", COLUMNS.values(), ids=COLUMNS)
 tables = pytest.mark.parametrize("table", TABLES.values(), ids=TABLES)

@@ -115,12 +115,12 @@ def call(stage: Stage, function: Known, args: list[Value], kwargs: dict[str, Val
     return _series(stage, result, args[0]) if target in _KEEPING_LABELS else result
 
 
-def subscript(stage: Stage, series: Struct, key: Value) -> Value:
+def subscript(stage: Stage, series: Value, key: Value) -> Value:
     is_by_number = is_series(series) and values.types_of(key) <= {int, np.int64}
-    if not is_by_number or not stage.decide(_counts_from_0, series["index"]):
+    if not is_by_number or not stage.decide(_counts_from_0, _index(stage, series)):
         _refuse(stage, "a subscript", series)
     stage.check(scalars.binary(stage, operator.ge, key, values.ZERO), "a missing label")
-    view = series["values"]
+    view = arrays.as_operand(stage, series)
     assert isinstance(view, values.View)
     return arrays.as_operand(stage, arrays.index(stage, view, key))
 

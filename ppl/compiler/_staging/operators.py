@@ -127,7 +127,7 @@ def subscript(stage: Stage, container: Value, key: Value, origin: object) -> Val
         folded = fold_call(stage, Known(operator.getitem), [container, key], {}, origin)
         if folded is not None:
             return folded
-    if values.is_a(container, Series):
+    if labelled.is_series(container) or values.is_a(container, Series):
         return labelled.subscript(stage, container, key)
     if values.is_array(container) and not values.is_array_of_objects(container):
         return arrays.as_operand(stage, arrays.index(stage, strided.view_of(stage, container), key))
