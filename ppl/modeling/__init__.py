@@ -15,7 +15,15 @@ from ppl.modeling._choices import (
 )
 from ppl.modeling._common import CommonState, Findings, Purpose
 from ppl.modeling._data import Data, as_submodel_argument, is_missing
-from ppl.modeling._foreign import column_values, is_foreign_column, is_foreign_table, table_rows
+from ppl.modeling._foreign import (
+    OWN_METHODS,
+    ForeignColumn,
+    column_values,
+    is_foreign_column,
+    is_foreign_table,
+    methods_unlike_numpys,
+    table_rows,
+)
 from ppl.modeling._frozen import (
     Frozen,
     FrozenDict,
@@ -55,7 +63,6 @@ from ppl.modeling._requests import Factor, Observe, Request, Sample, factor, obs
 from ppl.modeling._run import Run
 from ppl.modeling._stream import Buffer, Cursor, Fed, Stream, Waiting, current, reading
 from ppl.modeling._tables import (
-    OWN_METHODS,
     Column,
     Row,
     Table,

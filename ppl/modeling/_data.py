@@ -15,7 +15,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.errors import ModelError, TaskError
-from ppl.modeling._foreign import column_values, columns_of, is_foreign_column, is_foreign_table
+from ppl.modeling._foreign import (
+    ForeignColumn,
+    column_values,
+    columns_of,
+    is_foreign_column,
+    is_foreign_table,
+)
 from ppl.modeling._frozen import (
     WRITE_TO_DATA,
     Frozen,
@@ -101,8 +107,8 @@ class Data:
             return value.value
         if is_missing(value):
             return np.nan
-        if type(value) is Column:
-            return with_source(self._array(value).view(Column), source_of(value))
+        if type(value) in (Column, ForeignColumn):
+            return with_source(self._array(np.asarray(value)).view(type(value)), source_of(value))
         if isinstance(value, np.ndarray):
             return self._array(value)
         if isinstance(value, Table):
@@ -132,7 +138,7 @@ class Data:
     def _foreign(self, value: Any) -> Any:
         if is_foreign_table(value):
             frozen: Any = Table({name: self.freeze(own) for name, own in columns_of(value).items()})
-        elif not (frozen := self._array(column_values(value)).view(Column)).ndim:
+        elif not (frozen := self._array(column_values(value)).view(ForeignColumn)).ndim:
             return self.freeze(frozen[()])
         return with_source(frozen, copy.deepcopy(value))
 

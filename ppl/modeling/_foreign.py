@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.modeling._tables import row_type
+from ppl.modeling._tables import Column, row_type, source_of, with_source
+from ppl.numerics import as_element
 
 _COLUMNS = {
     "polars": ["Series"],
@@ -15,6 +16,61 @@ _COLUMNS = {
     "xarray": ["DataArray", "Variable"],
 }
 _TABLES = {"polars": ["DataFrame"], "pyarrow": ["RecordBatch", "Table"], "xarray": ["Dataset"]}
+# polars and xarray skip what is missing, divide by n - 1, or take the names of axes.
+OWN_METHODS = "clip", "max", "mean", "min", "prod", "sort", "std", "sum", "var"
+
+
+class ForeignColumn(Column):
+    """It and its slices have their library's methods. Arithmetic gives a plain array."""
+
+    def __getitem__(self, key: Any) -> Any:
+        part = super().__getitem__(key)
+        return with_source(part, self, key) if type(part) is ForeignColumn else as_element(part)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or (source := source_of(self)) is self:
+            return super().__getattr__(name)
+        return getattr(source, name)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if "_source" not in vars(self):
+            return super().__reduce_ex__(protocol)
+        return with_source, (self.view(), *vars(self)["_source"])
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        operands = [source_of(o) if _is_whole(o) else o for o in context[1]] if context else []
+        if sum(hasattr(type(operand), "dims") for operand in operands) > 1:
+            array = context[0](*operands)  # xarray pairs axes by name, and elements by label.
+        return super().__array_wrap__(array, context, return_scalar)
+
+
+def _is_whole(value: object) -> bool:
+    return type(value) is ForeignColumn and vars(value).get("_source", (None, 0))[1] is None
+
+
+def _as_its_library_has_it(name: str) -> Any:
+    def method(column: Column, *args: Any, **options: Any) -> Any:
+        # NumPy's functions call such a method with `out`, and expect an array's.
+        source = column if "out" in options else source_of(column)
+        if source is column or not hasattr(source, name):
+            return getattr(np.ndarray, name)(column, *args, **options)
+        result = getattr(source, name)(*args, **options)
+        return result.item() if getattr(result, "ndim", None) == 0 else result
+
+    method.__name__ = name
+    return method
+
+
+for _name in OWN_METHODS:
+    setattr(ForeignColumn, _name, _as_its_library_has_it(_name))
+
+
+def methods_unlike_numpys(array: NDArray[Any]) -> frozenset[str]:
+    """Those of a slice of it."""
+    if type(array) is not ForeignColumn:
+        return frozenset()
+    has_gaps = array.dtype.kind == "f" and np.isnan(array).any()
+    return frozenset(OWN_METHODS if has_gaps else ("clip", "sort", "std", "var"))
 
 
 def is_foreign_column(value: object) -> bool:

@@ -41,16 +41,19 @@ def vector_values(vector: Any) -> NDArray[Any]:
     return values
 
 
-def with_source(frozen: Any, source: Any) -> Any:
-    """A `Column` or `Table` leaves what it lacks to the object of another library that it was."""
-    if not isinstance(source, Column | Table):
-        vars(frozen)["_source"] = source
+def with_source(frozen: Any, source: Any, key: Any = None) -> Any:
+    """It leaves what it lacks to the object of another library that it was, or to `source[key]`."""
+    if not isinstance(source, Column | Table) or "_source" in vars(source):
+        vars(frozen)["_source"] = source, key
     return frozen
 
 
 def source_of(value: Any) -> Any:
     """The value itself, if it has none."""
-    return vars(value).get("_source", value) if isinstance(value, Column | Table) else value
+    if not isinstance(value, Column | Table) or "_source" not in vars(value):
+        return value
+    source, key = vars(value)["_source"]
+    return source if key is None else source_of(source)[key]
 
 
 class Column(np.ndarray[Any, np.dtype[Any]]):
@@ -65,43 +68,14 @@ class Column(np.ndarray[Any, np.dtype[Any]]):
 
     iloc = iat = property(lambda self: self)
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        if (source := source_of(self)) is self:
-            return super().__reduce_ex__(protocol)
-        return with_source, (self[...], source)
-
     def __getattr__(self, name: str) -> Any:
-        if (source := source_of(self)) is not self and not name.startswith("_"):
-            return getattr(source, name)
         raise AttributeError(
             f"a Series in a model is a NumPy array with iloc, values and to_numpy; it has no "
             f"{name!r}. Use NumPy for that, or do it before calling the model"
         )
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        sources = [source_of(operand) for operand in context[1]] if context else []
-        if sum(hasattr(type(source), "dims") for source in sources) > 1:
-            array = context[0](*sources)  # xarray pairs axes by name, and elements by label.
         return array[()] if return_scalar else np.asarray(array)
-
-
-def _as_its_library_has_it(name: str) -> Any:
-    def method(column: Column, *args: Any, **options: Any) -> Any:
-        source = source_of(column)
-        # NumPy's functions call such a method with `out`, and expect an array's.
-        if source is column or "out" in options or not hasattr(source, name):
-            return getattr(np.ndarray, name)(column, *args, **options)
-        result = getattr(source, name)(*args, **options)
-        return result.item() if getattr(result, "ndim", None) == 0 else result
-
-    method.__name__ = name
-    return method
-
-
-# polars and xarray skip what is missing, divide by n - 1, or take the names of axes.
-OWN_METHODS = "clip", "max", "mean", "min", "prod", "sort", "std", "sum", "var"
-for _name in OWN_METHODS:
-    setattr(Column, _name, _as_its_library_has_it(_name))
 
 
 class Row(Frozen):
@@ -153,15 +127,15 @@ class Table(Frozen):
         if isinstance(key, list) and key and isinstance(key[0], bool | np.bool_):
             key = np.array(key)
         if isinstance(key, list):
-            return Table({name: self._columns[name] for name in key})
+            return with_source(Table({name: self._columns[name] for name in key}), self, key)
         if isinstance(key, slice | np.ndarray):
-            return Table({name: column[key] for name, column in self._columns.items()})
-        is_own = source_of(self) is self or (isinstance(key, str) and key in self._columns)
+            return with_source(Table({n: own[key] for n, own in self._columns.items()}), self, key)
+        is_own = "_source" not in vars(self) or (isinstance(key, str) and key in self._columns)
         return (self._columns if is_own else source_of(self))[key]
 
     def __getattr__(self, name: str) -> Any:
         if name not in vars(self).get("_columns", ()):
-            if (source := source_of(self)) is not self and not name.startswith("_"):
+            if not name.startswith("_") and (source := source_of(self)) is not self:
                 return getattr(source, name)
             raise AttributeError(
                 f"a DataFrame in a model has no {name!r}; it has its columns, len, shape, columns, "
@@ -180,9 +154,9 @@ class Table(Frozen):
         return self.to_numpy(dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if (source := source_of(self)) is self:
+        if "_source" not in vars(self):
             return Table, (self._columns,)
-        return with_source, (Table(self._columns), source)
+        return with_source, (Table(self._columns), *vars(self)["_source"])
 
     def copy(self) -> Any:
         """A real DataFrame, with its rows numbered from 0."""

@@ -47,7 +47,16 @@ from ppl.numerics._random import (
 )
 from ppl.numerics._sources import source_digest
 from ppl.numerics._threads import run_as_team, share, submit, usable_cores
-from ppl.numerics._types import SCALARS, Array, Flags, Ints, aligned_zeros, read_only
+from ppl.numerics._types import (
+    ELEMENTS,
+    SCALARS,
+    Array,
+    Flags,
+    Ints,
+    aligned_zeros,
+    as_element,
+    read_only,
+)
 from ppl.numerics._weights import (
     BLOCK,
     combine_blocks,

@@ -9,8 +9,23 @@ Array = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 
+
+def _element_type(base: type) -> Any:
+    """NumPy crashes if a number has a second base, so these share no class."""
+    values = property(np.array)
+    members = {"values": values, "data": values, "to_numpy": lambda number: np.array(number)}
+    members["__reduce__"] = lambda number: (as_element, (base(number),))
+    return type(base.__name__, (base,), members)
+
+
+def as_element(value: Any) -> Any:
+    """A number that also has `values`, as an element of an xarray does."""
+    return ELEMENTS[type(value)](value) if type(value) in ELEMENTS else value
+
+
+ELEMENTS = {base: _element_type(base) for base in (np.float64, np.int64)}
 # Tested with `type(x) in SCALARS`, which is much quicker than `isinstance`.
-SCALARS = {float, int, bool, np.float64, np.int64, np.bool_}
+SCALARS = {float, int, bool, np.float64, np.int64, np.bool_, *ELEMENTS.values()}
 
 
 def read_only(array: NDArray[Any]) -> NDArray[Any]:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.errors import SaveFileError
-from ppl.modeling import Column, FrozenDict, FrozenList, FrozenSet, Inventory
+from ppl.modeling import Column, ForeignColumn, FrozenDict, FrozenList, FrozenSet, Inventory
 from ppl.numerics import Ints, read_only
 from ppl.storage._archive import PLAIN_KINDS, damaged
 from ppl.storage._iterators import ITERATOR_MAKERS, iterator_parts
@@ -24,7 +24,8 @@ Node = Any
 # The kind, its settings, and the structures of its parts.
 _Structure = tuple[str, Hashable, tuple[Any, ...]]
 
-_THAWED = {FrozenList: list, FrozenDict: dict, FrozenSet: set, Column: np.ndarray}
+_THAWED: dict[type, type] = {FrozenList: list, FrozenDict: dict, FrozenSet: set}
+_THAWED |= dict.fromkeys((Column, ForeignColumn), np.ndarray)
 _PYTHON = {bool, int, float, complex, str}
 _IMMUTABLE = tuple, range, frozenset, slice, datetime.date, datetime.timedelta
 _MAKERS: dict[str, Callable[..., Any]] = {

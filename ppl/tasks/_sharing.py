@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from ppl.numerics import SCALARS
 from ppl.tasks._arrays import memory_owner
 from ppl.tasks._program import Program
 
@@ -26,6 +27,7 @@ ATOMS: set[type] = {
     *(type(None), bool, int, float, complex, str, bytes, range, object, property, Shared),
     *(types.EllipsisType, types.NotImplementedType, types.ModuleType, types.CodeType),
     *(types.TracebackType, types.FrameType, contextvars.ContextVar, Program),
+    *SCALARS,
     *(kind for kind in np.sctypeDict.values() if kind is not np.void),
 }
 

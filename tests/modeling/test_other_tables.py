@@ -9,7 +9,18 @@ import pytest
 import xarray as xr
 from scipy import stats
 
-from ppl import SMC, ModelError, SaveFileError, Stream, load, model, observe, sample
+from ppl import (
+    SMC,
+    ModelError,
+    SaveFileError,
+    Stream,
+    explain,
+    load,
+    model,
+    observe,
+    record,
+    sample,
+)
 from ppl.distributions import Bernoulli, Normal, Poisson
 from ppl.storage._identity import digest
 from tests.compiler.agreement import assert_agree
@@ -183,3 +194,45 @@ def test_methods_and_axes_mean_what_the_library_says(engine):
     assert SMC(m, particles=2, engine=engine).run().returned[0] == pytest.approx(
         [2**0.5, 2, 200, 2]
     )
+
+
+def test_parts_keep_what_their_library_gives_them():
+    @model
+    def reads(column, grid, table):
+        first, rest = grid[1][0], column[1:]
+        yield observe(Normal(0.0, 1.0), first)
+        rows = table[1:]
+        return rest.to_list(), rest[1:].std(), float(first.values), grid[1].dims, rows.height
+
+    grid = xr.DataArray([[1.0, 2.0], [3.0, 4.0]], dims=("site", "time"))
+    task = reads(pl.Series([5.0, None, 1.0, 3.0]), grid, pl.DataFrame({"dose": DOSE})).task()
+    next(task)
+    list(twin := task.copy())
+    assert twin.varinfo.returned == ([None, 1.0, 3.0], pytest.approx(2**0.5), 3.0, ("time",), 3)
+
+
+@model
+def windows(y, counts, summary):
+    x = yield sample("x", Normal(y[0], max(counts)))
+    for t in range(2, len(y) + 1):
+        yield observe(Normal(x + summary(y[t - 2 : t]), counts[t - 1]), y[t - 1])
+        yield observe(Poisson(counts[0]), counts[t - 1])
+        yield record(("y", t), y[t - 1])
+
+
+@slow
+@pytest.mark.filterwarnings("ignore::ppl.DiagnosticWarning")
+@pytest.mark.parametrize("make", [pl.Series, xr.DataArray])
+def test_the_engines_agree_on_parts(make, tmp_path):
+    y, counts = make([0.5, 1.0, -1.0, 2.0]), make(DOSE)
+    _, result = assert_agree(m := windows(y, counts, lambda part: part.mean()))
+    plain = windows(np.array(y), DOSE, np.mean)
+    assert SMC(m, seed=0).run().log_evidence == SMC(plain, seed=0).run().log_evidence
+    assert result.mean("y")[2:] == pytest.approx([1.0, -1.0, 2.0])
+    for history in (True, False):
+        (sampler := SMC(m, particles=5, seed=0, history=history)).step()
+        sampler.save(tmp_path / "run.ppl")
+        assert load(tmp_path / "run.ppl", m).run().log_evidence == sampler.run().log_evidence
+    gaps = np.array([0.5, np.nan, -1.0, 2.0])
+    for own, summary in ((y, lambda part: part.std()), (make(gaps), lambda part: part.mean())):
+        assert "polars or xarray" in explain(windows(own, counts, summary)).reason

@@ -21,7 +21,7 @@ from ppl.compiler._staging.values import (
     Value,
     View,
 )
-from ppl.modeling import OWN_METHODS, Column, Model, Row, Table, is_tabular, source_of
+from ppl.modeling import OWN_METHODS, ForeignColumn, Model, Row, Table, is_tabular
 from ppl.tasks import MISSING, attribute
 
 _LIKE_FUNCTIONS = (
@@ -116,7 +116,7 @@ def _of_known(stage: Stage, owner: Known, name: str) -> Value | None:
         stage.refuse("the likelihood plug-in reads its own total; make `score` stateless")
     if labelled.is_series(owner) and (found := _of_series(stage, owner, name)):
         return found
-    is_array = type(target) in (np.ndarray, Column)
+    is_array = type(target) in values.ARRAYS
     is_data = is_array or isinstance(target, ModuleType | type | Table | Row)
     is_data |= type(target) is np.recarray
     if not is_data and classes.is_written_in_python(type(target), "__getattribute__"):
@@ -134,7 +134,7 @@ def _of_known(stage: Stage, owner: Known, name: str) -> Value | None:
     if not stage.decide(hasattr, owner, Known(name)):
         return None
     is_method = is_array and name in _ARRAY_METHODS.keys() - {"to_numpy", "reshape"}
-    if is_method and not (name in OWN_METHODS and stage.decide(_has_source, owner)):
+    if is_method and not (name in OWN_METHODS and type(target) is ForeignColumn):
         return bound(Known(_ARRAY_METHODS[name]), owner)
     found = stage.fold(getattr, owner, Known(name))
     if name == "ndim" or (stage.is_trusted and type(found.value) is bool):
@@ -146,10 +146,6 @@ def _of_series(stage: Stage, series: Value, name: str) -> Value | None:
     if name == "values":
         return labelled.unlabelled(stage, series)
     return bound(Known(labelled.METHODS[name]), series) if name in labelled.METHODS else None
-
-
-def _has_source(array: Any) -> bool:
-    return source_of(array) is not array
 
 
 def _has_generated_replace(kind: type) -> bool:
@@ -171,8 +167,10 @@ def _is_own_attribute(owner: Any, name: str) -> bool:
 
 def _of_array(stage: Stage, array: View | Scalar, name: str) -> Value | None:
     if isinstance(array, Scalar):
-        is_numpy = array.types <= set(values.NUMPY_TYPES.values())
+        is_numpy = all(issubclass(kind, np.generic) for kind in array.types)
         return bound(Known(array.var.kind), array) if name == "item" and is_numpy else None
+    if array.storage is None and name in stage.foreign_methods:
+        stage.refuse(f"it calls `.{name}` of data from polars or xarray; use `np.asarray` on that")
     match name:
         case "shape":
             return values.sequence(array.shape)

@@ -15,7 +15,7 @@ from ppl.compiler._staging import classes, exactness, flow, strided, values
 from ppl.compiler._staging.precomputation import is_fixed
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.values import Known, Rows, Scalar, Struct, Unusable, Value, View
-from ppl.modeling import Column, Frozen, FrozenDict, FrozenList, attributes_of
+from ppl.modeling import Frozen, FrozenDict, FrozenList, attributes_of
 
 # Each turn of an unrolled loop, and each option of a choice, is code of its own.
 MOST_UNROLLED = 64
@@ -141,7 +141,7 @@ def _structure(items: Sequence[Any]) -> tuple[Any, ...]:
     if type(None) in types and len(types) > 1:
         return ("gaps",)
     first = items[0]
-    if types <= {np.ndarray, Column}:
+    if types <= values.ARRAYS:
         alike = len({(array.dtype, array.shape[1:], array.ndim > 0) for array in items}) == 1
         return (
             ("arrays",) if alike and first.ndim and first.dtype.type in values.KINDS else ("mixed",)

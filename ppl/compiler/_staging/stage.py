@@ -119,6 +119,8 @@ class Stage:
         self.env: dict[Hashable, Value] = {}
         # Names that outlast their calls or loops, and that no later turn of a loop can read.
         self.leftovers: set[Hashable] = set()
+        # The methods that a view of data may have from another library than NumPy.
+        self.foreign_methods: frozenset[str] = frozenset()
         # The innermost line of the user's code, and whether the code that is running is ppl's own.
         self.location: Location | None = None
         self.is_trusted = True

@@ -13,7 +13,7 @@ from ppl.compiler._ir import ops
 from ppl.compiler._staging import values
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.values import Known, Scalar, Value, View
-from ppl.modeling import Column
+from ppl.modeling import ForeignColumn, methods_unlike_numpys
 from ppl.tasks import memory_owner
 
 
@@ -47,11 +47,13 @@ def view_of(stage: Stage, array: Value) -> View:
     if isinstance(array, View):
         return array
     assert isinstance(array, Known)
-    if type(array.value) not in (np.ndarray, Column) or array.value.dtype.type not in values.KINDS:
+    if type(array.value) not in values.ARRAYS or array.value.dtype.type not in values.KINDS:
         stage.refuse(
             f"it uses a {type(array.value).__name__} of {array.value.dtype}; use a plain array of "
             "bool, int64 or float64"
         )
+    if type(array.value) is ForeignColumn:
+        stage.foreign_methods |= stage.decide(methods_unlike_numpys, array)
     held = stage.fold(_settled, array, record=True)
     axes = [Known(axis) for axis in range(array.value.ndim)]
     return View(

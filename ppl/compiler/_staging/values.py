@@ -8,6 +8,8 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from ppl.compiler._ir import nodes as ir
+from ppl.modeling import Column, ForeignColumn
+from ppl.numerics import ELEMENTS
 
 KINDS: dict[type, type] = {
     **{kind: kind for kind in (bool, int, float)},
@@ -15,6 +17,8 @@ KINDS: dict[type, type] = {
     np.int64: int,
     np.float64: float,
 }
+KINDS |= {element: KINDS[kind] for kind, element in ELEMENTS.items()}
+ARRAYS = {np.ndarray, Column, ForeignColumn}
 NUMPY_TYPES: dict[type, type] = {bool: np.bool_, int: np.int64, float: np.float64}
 PLAIN = {bool, int, float, str, type(None)}
 
