@@ -72,6 +72,9 @@ def inherited(
         for record in changed:
             if not any(_is_renewed(sites, record, families[own][-1]) for own in like):
                 found.setdefault(record, families[base][0])
+    for base in noises:
+        for record in reruns.effect_of_order(families[base], records):
+            found.setdefault(record, families[base][0])
     constant = reruns.constant(list(found))
     return {record: draw for record, draw in found.items() if record not in constant}
 
@@ -132,6 +135,15 @@ class _Reruns:
                 r for r in records if not _is_close(first.values.get(r), second.values.get(r))
             )
         return _Effect([record for record in records if record in changed], variables)
+
+    def effect_of_order(self, draws: list[Name], records: list[Name]) -> list[Name]:
+        """The records that tell a walk from another that ends at the same state."""
+        own = [name for name in draws if name in self._path]
+        swapped = dict(zip(own, map(self._path.get, own[::-1]), strict=True))
+        first, second = self._first, self._run(self._path | swapped, 0)
+        if first is None or second is None or not _is_close(first.last_laws, second.last_laws):
+            return []
+        return [r for r in records if not _is_close(first.values.get(r), second.values.get(r))]
 
     def constant(self, records: list[Name]) -> list[Name]:
         """Those that runs from the prior give the same value, so that they depend on no draw."""

@@ -127,7 +127,7 @@ def walk(y, by_noise=False, has_drift=False):
         else:
             new = yield sample(("x", t), Normal(x + drift, 1.0))
         x, total, rises = new, total + new, rises + (new > x)
-        early = x if t == 20 and not by_noise else early
+        early = x if t == 20 else early
         yield observe(Normal(x, 1.0), y[t])
     yield record("last", x)
     yield record("is_high", x > y[-1])
@@ -144,7 +144,7 @@ def test_a_late_record_is_as_good_as_the_draws_behind_it(by_noise, engine):
     result = SMC(walk(SERIES, by_noise), particles=1000, seed=0, engine=engine).run()
     assert "!" not in words(result, ["last", "is_high", "days"])
     assert abs(result.mean("last") - SERIES[-1]) < 2
-    for name in ["total", "rises"] + ["change"] * (not by_noise):
+    for name in ["total", "rises", "change"]:
         with pytest.warns(DiagnosticWarning, match=f'"{name}" depends on draws such as'):
             text = words(result, name)
         assert NO_SIGN not in text and "that resampling has collapsed (!)" in text
