@@ -253,7 +253,10 @@ class ParticleDiagnostics:
 
 
 def _on_values(sites: SiteView, names: Collection[Name]) -> list[str]:
-    spoilt = [name for name in names if not np.isfinite(sites.sample(name).values).all()]
+    def is_spoilt(values: Array) -> bool:
+        return not (np.isfinite(values) | (values == values[:1]).all(axis=0)).all()
+
+    spoilt = [name for name in names if is_spoilt(sites.sample(name).values)]
     return [f"Some values of {_listed(spoilt)} are NaN or infinite."] * bool(spoilt)
 
 

@@ -256,7 +256,11 @@ class Result:
 
     def _troubles(self, particles: int) -> dict[str, str]:
         size = len(self.weights) if self._origin.kind.knows_ancestors else particles
-        return {**self._origin.troubles, **weight_troubles(self._origin.kind, self.ess, size)}
+        ess = self.ess
+        if self._origin.kind is Kind.INDEPENDENT and not self._watched:
+            ess = np.full_like(ess, np.inf)  # No particle was dropped, so a dip leaves no trace.
+            ess[-1:] = self.ess[-1:]
+        return {**self._origin.troubles, **weight_troubles(self._origin.kind, ess, size)}
 
     def _data_tree(self, names: Names, draws: int | None, log_likelihood: bool) -> Any:
         draws = None if draws is None else check_count("draws", draws, MOST_PARTICLES)

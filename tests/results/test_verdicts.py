@@ -20,6 +20,7 @@ from ppl.distributions import (
     Poisson,
     Uniform,
 )
+from tests.models import coin
 from tests.resuming import engines
 from tests.speed import slow, slow_if
 from tests.statistics import evidence_agrees, replicates
@@ -46,6 +47,11 @@ def test_a_handful_of_particles_warns_once_from_the_run(sampler):
         sampler.run()
     assert "size fell to 1." in str(caught[-1].message) and caught[-1].filename == __file__
     sampler.result()
+
+
+def test_weights_that_recover_without_resampling_are_sound():
+    result = ppl.SIS(coin(), seed=0).run()  # Any warning would be an error.
+    assert result.ess.min() < 10 and result.ess[-1] > 100
 
 
 @model
