@@ -25,7 +25,7 @@ from tests import models, resuming  # noqa: E402
 from tests.smc import exact, test_steps  # noqa: E402
 
 SEEDS = range(20)
-# Those that run a sampler, at their own sizes.
+# Those that run a sampler, at their own sizes, but for the detector: its fit takes a minute.
 EXAMPLES = [
     "detector.py maps.png --rows 2",
     "endive.py",

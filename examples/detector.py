@@ -115,8 +115,8 @@ def main() -> None:
             for t in range(LATER)
         ]
     )
-    result = SMC(drifting(field, theta, frames, x), particles=300, seed=1, watch=["offset"]).run()
-    tracked = result.filtered("offset")
+    m = drifting(field, theta, frames, x)
+    tracked = SMC(m, particles=3000, seed=1, watch=["offset"]).run().filtered("offset")
     error, size = (np.sqrt(np.mean(values**2)) for values in (tracked.mean - drift, drift))
     print(f"Offset: RMS error {error:.3f}, RMS drift {size:.3f}")
     draw(options.picture, true_maps, fitted_maps, drift, tracked)

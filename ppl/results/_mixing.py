@@ -36,6 +36,7 @@ def mixing(column: SiteColumn, size: int, chains: int) -> Array:
     for element in np.ndindex(figures.shape[1:]):
         draws = np.moveaxis(column.values, 0, -1)[element].astype(float).reshape(chains, -1)
         halves = np.vstack([draws[:, :half], draws[:, -half:]])
+        halves /= 2  # Sums of the largest floats would overflow, and only ranks matter.
         if np.isfinite(halves).all() and np.ptp(halves) > 0:
             bulk, folded = (
                 _normal_scores(halves),

@@ -254,13 +254,13 @@ class Result:
         figures = self.ess, self.acceptance
         return ParticleDiagnostics(self._sites, sites, self._origin, self._collapse, *figures)
 
-    def _troubles(self, particles: int) -> dict[str, str]:
-        size = len(self.weights) if self._origin.kind.knows_ancestors else particles
-        ess = self.ess
-        if self._origin.kind is Kind.INDEPENDENT and not self._watched:
-            ess = np.full_like(ess, np.inf)  # No particle was dropped, so a dip leaves no trace.
-            ess[-1:] = self.ess[-1:]
-        return {**self._origin.troubles, **weight_troubles(self._origin.kind, ess, size)}
+    def _troubles(self, particles: int, first: int) -> dict[str, str]:
+        """The ESS counts from the step `first` on."""
+        kind = self._origin.kind
+        size = len(self.weights) if kind.knows_ancestors else particles
+        if kind is Kind.INDEPENDENT and not self._watched:
+            first = max(len(self.ess) - 1, 0)  # No particle was dropped, so a dip leaves no trace.
+        return {**self._origin.troubles, **weight_troubles(kind, self.ess, first, size)}
 
     def _data_tree(self, names: Names, draws: int | None, log_likelihood: bool) -> Any:
         draws = None if draws is None else check_count("draws", draws, MOST_PARTICLES)

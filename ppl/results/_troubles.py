@@ -17,14 +17,14 @@ _HANDFUL = 10
 _LEAST_SIZE = 100
 
 
-def weight_troubles(kind: Kind, ess: Array, particles: int) -> dict[str, str]:
-    if not len(ess) or not _is_handful(ess.min(), particles):
+def weight_troubles(kind: Kind, ess: Array, first: int, particles: int) -> dict[str, str]:
+    if not len(ess := ess[first:]) or not _is_handful(ess.min(), particles):
         return {}
     unit = "temperature" if kind is Kind.TEMPERED else "step"
     return {
         "weights": f"the effective sample size fell to {ess.min():.1f} of {particles:,} particles, "
-        f"at {unit} {ess.argmin()}, so the evidence and the posterior may be far off. See "
-        "summary() for what to change"
+        f"at {unit} {first + ess.argmin()}, so the evidence and the posterior may be far off. "
+        "See summary() for what to change"
     }
 
 

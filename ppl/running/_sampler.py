@@ -52,6 +52,8 @@ class Sampler(Stepper[S]):
     # The last one that was saved or loaded.
     _trial: Trial | None = None
     _warned: frozenset[str] = frozenset()
+    # The steps whose ESS needs no second look, so that a feed costs the same at any length.
+    _steps_judged = 0
     _takes_streams: ClassVar[bool] = False
     # Whether it steers particles to values. A program that can take those is a little slower.
     _makes_offers: ClassVar[bool] = True
@@ -131,7 +133,9 @@ class Sampler(Stepper[S]):
     def result(self) -> Result:
         """The result so far. It warns, once, of each kind of trouble that spoils the run."""
         result = self._on_either_engine(self._result)
-        for kind, trouble in result._troubles(self._particles).items():
+        troubles = result._troubles(self._particles, self._steps_judged)
+        self._steps_judged = max(len(result.ess) - 1, 0) if self._has_history else 0
+        for kind, trouble in troubles.items():
             if kind not in self._warned:
                 self._warned |= {kind}
                 _warn(trouble, DiagnosticWarning)

@@ -21,7 +21,7 @@ from ppl.distributions import (
     Uniform,
 )
 from tests.models import coin
-from tests.resuming import engines
+from tests.resuming import engines, forgetting
 from tests.speed import slow, slow_if
 from tests.statistics import evidence_agrees, replicates
 
@@ -47,6 +47,14 @@ def test_a_handful_of_particles_warns_once_from_the_run(sampler):
         sampler.run()
     assert "size fell to 1." in str(caught[-1].message) and caught[-1].filename == __file__
     sampler.result()
+
+
+@pytest.mark.parametrize("history", [True, False])
+def test_a_later_feed_warns_of_its_own_outlier(history):
+    sampler = SMC(forgetting(ppl.Stream()), particles=300, seed=0, history=history)
+    sampler.feed([0.1] * 3)
+    with pytest.warns(DiagnosticWarning, match="size fell to 1"):
+        sampler.feed([40.0, 0.1])
 
 
 def test_weights_that_recover_without_resampling_are_sound():

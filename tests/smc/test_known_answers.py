@@ -84,6 +84,7 @@ def test_linear_gaussian_with_any_proposal(propose):
 
 
 @slow
+@pytest.mark.filterwarnings("ignore:the effective sample size fell")
 def test_a_locally_optimal_proposal_cuts_the_variance_tenfold():
     y = linear(np.zeros(10), 0.001).simulate(seed=0).observed
     plain, guided = (

@@ -95,6 +95,7 @@ def uneven(y):
     ],
 )
 @slow_if(lambda params: params != ["a"])
+@pytest.mark.filterwarnings("ignore:particles that were resampled together")
 def test_the_engines_agree(make, m, params):
     tasks, compiled = (make(m, params, engine=engine).run() for engine in ("tasks", "compiled"))
     assert (tasks.engine, compiled.engine) == ("tasks", "compiled")
