@@ -25,7 +25,7 @@ class Timing(NamedTuple):
 
     def after(self, taken: Step, step: int, indices: set[int]) -> tuple["Timing", str | None]:
         """`taken` has set sites with these `indices`. It also gives what is amiss, if anything."""
-        has_weight = bool(taken.log_likelihood.min() < taken.log_likelihood.max())
+        has_weight = not indices and bool(taken.log_likelihood.min() < taken.log_likelihood.max())
         if not taken.observed:
             return self, self._at_the_end(taken, step, indices, has_weight)
         if not indices:

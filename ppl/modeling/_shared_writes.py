@@ -22,7 +22,7 @@ from ppl.tasks import Scope, only_appends
 _MOST_OBJECTS, _MOST_ITEMS = 2000, 500_000
 # In steps of one particle: what looking may cost at first, and what it costs for each object. It is
 # then held to this share of the work, and done besides in the steps 1, 2, 4, 8 and so on.
-_ALLOWANCE, _COST, _SHARE = 500.0, 4.0, 0.01
+_ALLOWANCE, _COST, _SHARE = 2000.0, 16.0, 0.01
 _NAMED = (Scope.GLOBAL, Scope.CLOSURE, Scope.DEFAULT, Scope.INSTANCE, Scope.CLASS)
 _CONTENT: Key = (Scope.PART, "its content")
 

@@ -269,10 +269,9 @@ class Copier:
         kind = type(value)
         if hasattr(kind, "_copy_with"):
             return value._copy_with(self)
-        if isinstance(value, _WEAK):  # First, since a proxy passes for what it refers to.
-            raise UncopyableError(
-                _described(kind)
-            )  # Its twin would refer to the original's objects.
+        # Its twin would refer to the original's objects. First, as a proxy passes for its target.
+        if isinstance(value, _WEAK):
+            raise UncopyableError(_described(kind))
         if isinstance(value, type):
             return self._class(value)
         if isinstance(value, np.dtype) or value is random._inst:
