@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import functools
+import itertools
 import operator
 from collections.abc import Hashable
 from types import NoneType
@@ -66,14 +67,14 @@ def _turn(iterator: Any) -> Hashable | None:
     """
     if isinstance(iterator, Cursor):
         return iterator.position
+    if type(iterator).__module__ == "itertools":  # Python 3.12 warns if those are pickled.
+        return (repr(iterator),) if type(iterator) is itertools.count else None
     with contextlib.suppress(Exception):  # A generator, say, does not tell.
         match iterator.__reduce__():
             case (_, (range() as items,), position):
                 return int(items.start + (position or 0) * items.step)
             case (kind, (first, *_), *_) if kind in (enumerate, zip):
                 return _turn(first)
-            case (_, (int(position),)):
-                return position
             case (_, (_,), int(position)):
                 return position, operator.length_hint(iterator)
             case (_, (list(rest),)):  # Of a dict or a set.
