@@ -22,8 +22,9 @@ SLOT, LIKELIHOOD, CORRECTION, PRIOR, FIRST_STATE_ROW = range(5)
     # The address of `work`, to store through. Seeing that a store may write what was just loaded,
     # LLVM would mask it, which some processors do very slowly.
     WORK,
-    # The random stream of this key and step.
+    # The random stream of this key and step, and the number of the step.
     STREAM,
+    STEP,
     # The turns that loops may still take, and the address of what to refill that with, or of 0.
     FUEL,
     REFILL,
@@ -46,7 +47,7 @@ SLOT, LIKELIHOOD, CORRECTION, PRIOR, FIRST_STATE_ROW = range(5)
     FAULTY,
     # A question for Python: its hash, its number, and then its arguments.
     QUESTION,
-) = range(18)
+) = range(19)
 
 # The cells of each site: the buffer to trace it into, if any, and its rows in all and in use.
 BUFFER, CAPACITY, USED, SITE_CELLS = range(4)

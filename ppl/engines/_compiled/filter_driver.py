@@ -70,7 +70,7 @@ def run_filter(
         side, later = taken % 2, step + taken + 1
         next_rows = address(new_rows) + 8 * side * len(rows) * size
         next_logs = address(new_logs) + 8 * side * size
-        control[abi.STREAM] = bits.branch(key, step + taken)
+        control[abi.STREAM], control[abi.STEP] = bits.branch(key, step + taken), step + taken
         control[abi.RUNNING] = control[abi.NANS] = 0
         for first in range(start, stop, BLOCK):
             count = min(BLOCK, stop - first)
@@ -157,7 +157,8 @@ def _rescore(areas: Areas, live: Ints, scores: Array, key: int, first_step: int)
     blocks.clear(work_row(areas, abi.SLOT), count)  # The slot to which the reference is offered.
     control[abi.WANTS_PRIOR], step, is_open, place = 1, first_step, True, 0
     while is_open:
-        control[abi.STREAM], step, is_open = bits.branch(key, step), step + 1, False
+        control[abi.STREAM], control[abi.STEP] = bits.branch(key, step), step
+        step, is_open = step + 1, False
         if status := blocks.take_step(areas, 0, count) or blocks.fault(areas, count):
             return status
         if plan[blocks.PLACE_ROW] >= 0:

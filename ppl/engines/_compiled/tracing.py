@@ -151,6 +151,7 @@ def _run_lines(
         next_rows = address(new_rows) + 8 * side * len(rows) * size
         next_totals = address(new_totals) + 8 * side * totals.size
         own_slots = address(slots) + 8 * slot_rows[taken] * slots.shape[1]
+        control[abi.STEP] = step + taken
         for stretch in range(len(stretches)):
             first, stop = stretches[stretch, 0], stretches[stretch, 1]
             control[abi.STREAM] = bits.branch(stretches[stretch, 2], step + taken)

@@ -164,6 +164,7 @@ def _run_apart(
             if step < len(slots_by_step):
                 blocks.set_slots(areas, 0, slots_by_step[step], 1)
             control[abi.STREAM], control[abi.RUNNING] = bits.branch(key, step), 0
+            control[abi.STEP] = step
             status = blocks.take_step(areas, first, count)
             if status:
                 return status, 0
