@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 Name = str | tuple[str, *tuple[int, ...]]
+# A draw with no name goes by (UNNAMED, its step, the number of such draws before it in that step).
+UNNAMED = "<unnamed>"
 _MOST_LISTED = 12
 
 
@@ -26,13 +28,19 @@ def base_of(name: Name) -> str:
     return name if isinstance(name, str) else name[0]
 
 
+def is_unnamed(name: Name) -> bool:
+    return name[:1] == (UNNAMED,)
+
+
 def format_name(name: Any) -> str:
+    if type(name) is tuple and len(name) == 3 and name[0] == UNNAMED:
+        return f"unnamed draw {name[2]} of step {name[1]}"
     return repr(name).replace("'", '"')
 
 
 def near_names(name: Name, known: Iterable[Name]) -> str:
     """The end of an error message about a name that is not among `known`."""
-    bases = list(dict.fromkeys(map(base_of, known)))
+    bases = [base for base in dict.fromkeys(map(base_of, known)) if base != UNNAMED]
     if base_of(name) in bases:
         return f"; {format_name(base_of(name))} exists, but not with these indices"
     if near := difflib.get_close_matches(base_of(name), bases) or _near_unprefixed(name, bases):

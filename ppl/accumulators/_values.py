@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from ppl.accumulators._chain import Chain
 from ppl.accumulators._contract import Accumulator, Site
-from ppl.accumulators._names import Name
+from ppl.accumulators._names import Name, is_unnamed
 
 
 class Withheld:
@@ -20,10 +20,12 @@ class Values(Accumulator):
         self.chain = chain or Chain()
 
     def on_sample(self, site: Site) -> "Values":
-        return type(self)(self.chain.extended([(site.name, site.value)]))
+        rows = [] if site.name is None else [(site.name, site.value)]
+        return type(self)(self.chain.extended(rows))
 
     def combine(self, other: Self) -> "Values":
         return type(self)(self.chain.extended(other.chain.rows()))
 
     def result(self) -> dict[Name, Any]:
-        return {name: value for name, value, *_ in self.chain.rows() if value is not Withheld}
+        rows = (row for row in self.chain.rows() if not is_unnamed(row[0]))
+        return {name: value for name, value, *_ in rows if value is not Withheld}

@@ -6,7 +6,7 @@ import string
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ppl.accumulators import Name
+from ppl.accumulators import UNNAMED, Name
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,10 @@ class Pattern:
 
     def has_base(self, base: str) -> bool:
         return self._expression.fullmatch(base) is not None
+
+    @property
+    def is_named(self) -> bool:
+        return self.template != UNNAMED
 
     @property
     def fields(self) -> int:

@@ -61,8 +61,8 @@ class CompiledProgram:
     @functools.cached_property
     def has_distinct_names(self) -> bool:
         """Whether it is certain that no run uses a name twice."""
-        patterns = [site.pattern for site in self.sites if site.pattern]
-        is_counted = all(site.is_counted for site in self.sites if site.pattern)
+        patterns = [site.pattern for site in self.sites if site.pattern and site.pattern.is_named]
+        is_counted = all(site.is_counted for site in self.sites if site.pattern in patterns)
         has_fields = any(pattern.fields for pattern in patterns)
         return is_counted and not has_fields and len(set(patterns)) == len(patterns)
 

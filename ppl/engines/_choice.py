@@ -3,7 +3,7 @@
 import contextlib
 from typing import Any
 
-from ppl.accumulators import resolve_plugins
+from ppl.accumulators import links, resolve_plugins
 from ppl.compiler import CompiledModel, Refusal, describe
 from ppl.engines._compiled.engine import CompiledEngine
 from ppl.engines._engine import Engine, Setup
@@ -81,4 +81,4 @@ def _is_large(compiled: CompiledModel, runs: int) -> bool:
         for steps, _ in enumerate(task, 1):
             if max(steps, len(task._attachment.common.names)) >= needed:
                 return True
-    return len(task._attachment.common.names) >= needed
+    return sum(1 for _ in links(task._attachment.trace)) >= needed

@@ -22,10 +22,15 @@ class Claim(NamedTuple):
 class Given(Frozen):
     """A missing value supplies nothing. Unless names are `exact`, `"x"` may hold all `("x", t)`."""
 
-    __slots__ = ("_exact", "_method", "_model", "_values")
+    __slots__ = ("_exact", "_method", "_model", "_values", "unnamed")
 
     def __init__(
-        self, values: Mapping[Any, Any], method: str, model: str, exact: bool = False
+        self,
+        values: Mapping[Any, Any],
+        method: str,
+        model: str,
+        exact: bool = False,
+        unnamed: "Retraced | None" = None,
     ) -> None:
         if not isinstance(values, Mapping):
             raise TypeError(
@@ -37,6 +42,8 @@ class Given(Frozen):
             for name, value in values.items()
         }
         self._method, self._model, self._exact = method, model, exact
+        # For the draws with no name. Those that are left over are no error.
+        self.unnamed = unnamed
 
     def claims(self) -> list[Claim]:
         return [self._claim(part) for name in self._values for part in self._parts(name)]

@@ -58,7 +58,7 @@ class Pin(Frozen):
         return [Claims(self.given.claims(), used=False)]
 
     def rewrite(self, request: Any) -> list[Any]:
-        if type(request) is not Sample:
+        if type(request) is not Sample or request.name is None:
             return [request]
         claims, value = self.given.look_up(canonical_name(request.name))
         if not claims:

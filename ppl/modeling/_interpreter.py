@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ppl.accumulators import Accumulator, Site
+from ppl.accumulators import UNNAMED, Accumulator, Site
 from ppl.errors import ModelError
 from ppl.modeling import _sites
 from ppl.modeling._common import Purpose
@@ -78,16 +78,21 @@ def _run_to_event(run: Run) -> tuple[Site, bool, bool] | None:
                     a_low, a_high, b_low, b_high, draw, log_density = FORMULAS[family]
                     if type(a) is not float or type(b) is not float:
                         a, b = _as_float(a), _as_float(b)
-                    known = run.common.names.get(name)
+                    if name is None:
+                        known = run.highest, (UNNAMED, rng.step, run.unnamed)
+                    else:
+                        known = run.common.names.get(name)  # type: ignore[assignment]
                     if (
                         a_low <= a <= a_high
                         and b_low <= b <= b_high
                         and known
-                        and known[0] > run.highest
+                        and (known[0] > run.highest or name is None)
                         and (run.offers is None or run.offers.passes_over(known[1], rng.slot))
                     ):
                         reply = draw(rng, a, b)
                         run.log_prior += log_density(reply, a, b)
+                        if name is None:
+                            run.unnamed += 1
                         run.highest = highest = known[0]
                         run.trace = (run.trace, known[1], reply, highest, rng.step)
                         continue
@@ -104,7 +109,7 @@ def _run_to_event(run: Run) -> tuple[Site, bool, bool] | None:
                             run.log_likelihood += increment
                             run.increment += increment
                             rng.step += 1
-                            rng.count = 0
+                            rng.count = run.unnamed = 0
                             return None
             request = spelled_out(request, body)
         except StopIteration as stop:
@@ -141,10 +146,12 @@ def _answer(run: Run, request: Any) -> tuple[Site | None, bool]:
     kind = type(request)
     if kind is Sample:
         request.pending = False
-        run.reply, log_prob = _sites.choose_value(run, request)
+        name = _sites.new_name(run, request)
+        run.reply, log_prob = _sites.choose_value(run, request, name)
         run.log_prior += log_prob
-        _sites.keep(run, request.name, run.reply, is_drawn=True)
-        return _site(Site, (run.trace[1], request.dist, run.trace[2], log_prob)), False
+        _sites.keep(run, name, run.reply, is_drawn=True)
+        shown = None if request.name is None else name
+        return _site(Site, (shown, request.dist, run.trace[2], log_prob)), False
     if kind is not Observe and kind is not Factor:
         run.reply = _sites.handle_other(run, request)
         if kind is not Pinned or request.dist is None:
@@ -172,7 +179,7 @@ def _end_step(run: Run) -> None:
         raise ModelError(message + describe_location(run.rng.step, None, filename, line))
     rng = run.rng
     rng.step += 1
-    rng.count = 0
+    rng.count = run.unnamed = 0
 
 
 def _finish(run: Run, returned: Any) -> None:

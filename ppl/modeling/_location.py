@@ -13,7 +13,7 @@ from ppl.accumulators import canonical_name, format_name
 from ppl.errors import ModelError
 from ppl.modeling._frozen import WRITE_TO_DATA
 from ppl.modeling._handlers import Prefix, handled
-from ppl.modeling._requests import Request
+from ppl.modeling._requests import Request, Sample
 from ppl.modeling._run import Run
 from ppl.syntax import NoSourceError, dotted_name, read_definition
 from ppl.tasks import PREFIX, delegation_chain, is_ours, is_users, programs_by_code
@@ -46,8 +46,7 @@ def annotate(error: Exception, run: Run, site: Any) -> None:
         )
         place = describe_location(run.rng.step, _site_being_built(error), filename, line)
     else:
-        is_request = isinstance(site, Request)
-        named = label(site.name, type(getattr(site, "dist", None))) if is_request else None
+        named = request_label(site) if isinstance(site, Request) else None
         place = describe_location(run.rng.step, named, *suspended_line(run))
     if run.missing and ("nan" in str(error).lower() or "NoneType" in str(error)):
         error.add_note("an earlier observation was missing; its `yield` gives that NaN or None")
@@ -73,6 +72,13 @@ def label(name: Any, family: type | None) -> str | None:
     if name is not None or family is None:
         return name and format_name(name)
     return "factor(...)" if family is NoneType else f"observe({family.__name__}(...), ...)"
+
+
+def request_label(request: Request[Any]) -> str | None:
+    family = type(getattr(request, "dist", None))
+    if type(request) is Sample and request.name is None:
+        return f"sample(None, {family.__name__}(...))"
+    return label(request.name, family)
 
 
 def loop_positions(run: Run) -> tuple[int, ...]:

@@ -28,7 +28,8 @@ class Request(Generic[T]):
         return (yield self)
 
     def __repr__(self) -> str:
-        name = "" if self.name is None else f"{format_name(self.name)}, "
+        is_left_out = self.name is None and type(self) is not Sample
+        name = "" if is_left_out else f"{format_name(self.name)}, "
         return f"{type(self).__name__.lower()}({name}...)"
 
     def forgotten(self) -> str:
@@ -73,14 +74,15 @@ class Record(Request[T]):
 
 
 @overload
-def sample(name: Name, dist: Distribution[T], *, proposal: Any = None) -> Sample[T]: ...
+def sample(name: Name | None, dist: Distribution[T], *, proposal: Any = None) -> Sample[T]: ...
 @overload
-def sample(name: Name, dist: Any, *, proposal: Any = None) -> Sample[Any]: ...
-def sample(name: Name, dist: Any, *, proposal: Any = None) -> Sample[Any]:
+def sample(name: Name | None, dist: Any, *, proposal: Any = None) -> Sample[Any]: ...
+def sample(name: Name | None, dist: Any, *, proposal: Any = None) -> Sample[Any]:
     """A latent draw from `dist`: `x = yield sample("x", Normal(0, 1))`.
 
-    `name` is a string or `(string, *ints)`, unique in a run. With `proposal`, particles draw from
-    that distribution and are reweighted; it must cover the support of `dist`.
+    `name` is a string or `(string, *indices)`, unique in a run; or None for a draw that is in no
+    result. With `proposal`, particles draw from that distribution and are reweighted; it must
+    cover the support of `dist`.
     """
     if not isinstance(dist, Distribution):
         if isinstance(name, Distribution):

@@ -59,6 +59,7 @@ class Run:
         "scores",
         "surplus",
         "trace",
+        "unnamed",
         "unstarted",
     )
 
@@ -91,6 +92,8 @@ class Run:
         # Links of (earlier, name, value, highest number of a name so far, step if it was drawn).
         self.trace: Link = None
         self.highest = 0
+        # The draws with no name in this step so far.
+        self.unnamed = 0
         self.look_back: LookBack | None = None
         # Links of (earlier, name, value), for the observations that were drawn.
         self.observed: Link = None
@@ -147,7 +150,7 @@ class Run:
         twin.log_prior, twin.log_likelihood = self.log_prior, self.log_likelihood
         twin.log_correction, twin.increment = self.log_correction, self.increment
         twin.route, twin.impossible, twin.scores = self.route, self.impossible, None
-        twin.trace, twin.highest = self.trace, self.highest
+        twin.trace, twin.highest, twin.unnamed = self.trace, self.highest, self.unnamed
         twin.offers, twin.draws = self.offers, self.draws
         twin.observed, twin.is_plain, twin.look_back = self.observed, self.is_plain, None
         twin.last_name, twin.last_family = self.last_name, self.last_family

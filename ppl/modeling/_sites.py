@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.accumulators import Name, Withheld, base_of, format_name
+from ppl.accumulators import UNNAMED, Name, Withheld, base_of, format_name
 from ppl.distributions import OTHER, Distribution, is_in_support, support_figures
 from ppl.errors import ModelError
 from ppl.modeling._choices import site_type_of
@@ -15,7 +15,7 @@ from ppl.modeling._frozen import Frozen
 from ppl.modeling._given import Given, Retraced, as_drawn
 from ppl.modeling._handlers import Claims
 from ppl.modeling._impossible import Impossible
-from ppl.modeling._location import describe_location, label, suspended_line
+from ppl.modeling._location import describe_location, request_label, suspended_line
 from ppl.modeling._missing import find_missing
 from ppl.modeling._mistakes import refuse_unused, wrongly_yielded
 from ppl.modeling._numbering import LookBack
@@ -27,22 +27,44 @@ from ppl.tasks import ATOMS, deep_copy
 _SIMULATING = (Purpose.SIMULATE, Purpose.PREDICT)
 
 
-def choose_value(run: Run, request: Sample[Any]) -> tuple[Any, float]:
+def new_name(run: Run, request: Request[Any]) -> Name:
+    """The name under which a site is about to be kept. A run takes each only once."""
+    if request.name is None and type(request) is Sample:
+        run.unnamed += 1
+        return UNNAMED, run.rng.step, run.unnamed - 1
+    try:
+        number, name = run.common.names[request.name]
+    except TypeError:
+        number, name = run.common.names.__missing__(request.name)  # This says what a name is.
+    if number > run.highest:
+        run.highest = number
+        return name
+    run.look_back = run.look_back or LookBack(run.trace)
+    if run.look_back.has_used(run.trace, number, name):
+        raise ModelError(
+            f"the name {format_name(name)} is used twice in one run. In a loop, add the index, "
+            'as in ("x", t); use a submodel twice as sub(...).prefixed("left")'
+        )
+    return name
+
+
+def choose_value(run: Run, request: Sample[Any], name: Name) -> tuple[Any, float]:
     """The value and log prior of a draw."""
-    dist, value = request.dist, None
-    proposal = request.proposal
+    dist, value, proposal, given = request.dist, None, request.proposal, run.given
+    if type(given) is Given and request.name is None:
+        given = given.unnamed
     if proposal is not None and run.common.purpose is not Purpose.PARTICLE:
         proposal = None
-    if type(run.given) is Retraced:
+    if type(given) is Retraced:
         # It draws all the same, so that later draws keep their numbers.
         value, is_own_draw = (proposal or dist).draw(run.rng), False
-        value = _thawed(run.given.values.get(_numbered(run, request.name)[1], value))
+        value = _retraced(given.values.get(name, value), value, dist)
     else:
-        value = None if run.given is None else _use_given(run, request.name)
+        value = None if given is None else _use_given(run, name)
         is_own_draw = value is None and proposal is None
         value = (proposal or dist).draw(run.rng) if value is None else as_drawn(value, dist)
     if run.offers is not None:
-        drawn, value = value, _consider_offer(run, request.name, proposal or dist, value)
+        drawn, value = value, _consider_offer(run, name, proposal or dist, value)
         is_own_draw &= value is drawn
     if not is_own_draw and _is_built_in(dist):
         shape = dist._shape + getattr(dist, "_event_shape", ())
@@ -68,16 +90,16 @@ def choose_value(run: Run, request: Sample[Any]) -> tuple[Any, float]:
 
 def note_impossible(run: Run, request: Request[Any], value: Any) -> None:
     if run.impossible is None:
-        site = label(request.name, type(request.dist))
+        site = request_label(request)
         place = describe_location(run.rng.step, site, *suspended_line(run))
         is_drawn, progress = type(request) is Sample, (run.rng.step, run.surplus)
         run.impossible = Impossible(request.dist, _kept(value), is_drawn, place, progress)
 
 
-def _consider_offer(run: Run, name: Any, source: Any, value: Any) -> Any:
+def _consider_offer(run: Run, name: Name, source: Any, value: Any) -> Any:
     """The value that a site goes on with, which has drawn `value` from `source`."""
     assert run.offers is not None
-    name, density = _numbered(run, name)[1], None
+    density = None
     kind = (site_type := site_type_of(name, value, source)).kind
     if offer := run.offers.look_up(name, site_type, value, run.rng.slot):
         offered, is_pinned = offer
@@ -96,10 +118,10 @@ def _consider_offer(run: Run, name: Any, source: Any, value: Any) -> Any:
     return value
 
 
-def _use_given(run: Run, name: Any) -> Any:
+def _use_given(run: Run, name: Name) -> Any:
     if not isinstance(run.given, Given):
         return None
-    claims, value = run.given.look_up(run.common.names[name][1])
+    claims, value = run.given.look_up(name)
     run.common.note(claims, used=True)
     return value
 
@@ -123,26 +145,9 @@ def _excess(dist: Any, proposed: Any) -> float:
     return excess if (excess := float(dist._edge_excess(proposed))) > -math.inf else 0.0
 
 
-def keep(run: Run, name: Any, value: Any, is_drawn: bool = False) -> None:
+def keep(run: Run, name: Name, value: Any, is_drawn: bool = False) -> None:
     """Add a site to the trace, with a copy of its value that the model cannot change."""
-    number, name = _numbered(run, name)
-    if number > run.highest:
-        run.highest = number
-    else:
-        run.look_back = run.look_back or LookBack(run.trace)
-        if run.look_back.has_used(run.trace, number, name):
-            raise ModelError(
-                f"the name {format_name(name)} is used twice in one run. In a loop, add the index, "
-                'as in ("x", t); use a submodel twice as sub(...).prefixed("left")'
-            )
     run.trace = (run.trace, name, _kept(value), run.highest, run.rng.step if is_drawn else None)
-
-
-def _numbered(run: Run, name: Any) -> tuple[int, Name]:
-    try:
-        return run.common.names[name]
-    except TypeError:
-        return run.common.names.__missing__(name)  # Unhashable: this says what a name is.
 
 
 def score(run: Run, request: Request[Any]) -> tuple[Any, float | None]:
@@ -185,12 +190,13 @@ def handle_other(run: Run, request: Any) -> Any:
     request.pending = False
     if type(request) is Record:
         refuse_unused(request.value)
+    name = new_name(run, request)
     # So that `evaluate(info.values)` works, and a forecast may fix what the fit has drawn.
     if run.given is not None and (type(request) is Record or run.common.purpose is Purpose.PREDICT):
-        _use_given(run, request.name)
-    keep(run, request.name, request.value if type(request) is Record else Withheld)
+        _use_given(run, name)
+    keep(run, name, request.value if type(request) is Record else Withheld)
     if type(request) is Record and run.common.names:  # With no history there are none.
-        run.common.recorded.add(base_of(run.trace[1]))
+        run.common.recorded.add(base_of(name))
     return request.value
 
 
@@ -215,8 +221,13 @@ def _kept(value: Any) -> Any:
     return deep_copy(value)
 
 
-def _thawed(value: Any) -> Any:
-    """The particle's own copy of a value that was kept."""
+def _retraced(value: Any, drawn: Any, dist: Any) -> Any:
+    """The particle's own copy of a value that was kept, in place of the one that it has `drawn`."""
+    if _is_built_in(dist):  # A column widens its counts if other particles have floats there.
+        if type(drawn) in (bool, int) and type(value) in SCALARS and value % 1 == 0:
+            return type(drawn)(value)
+        if type(drawn) is type(value) is np.ndarray and (value == value.round()).all():
+            return value.astype(drawn.dtype)
     if type(value) in ATOMS:
         return value
     return np.array(value) if type(value) is np.ndarray else deep_copy(value)

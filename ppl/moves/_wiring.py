@@ -82,11 +82,18 @@ def terms_of(model: Model[Any], run: Choices, layout: Layout, most_steps: int) -
         is_wired = any(len(argument.columns) for argument in arguments)
         if is_observed and is_wired:
             terms.append(_likelihood_term(site, arguments))
-        if not is_observed and (
-            own := layout.sites.get((site.name, site_type_of(site.name, site.value, site.dist)))
-        ):
-            terms.append(_prior_term(site, np.array(own), arguments if is_wired else []))
+        if not is_observed and len(own := _columns_of(site, layout, column_of)):
+            terms.append(_prior_term(site, own, arguments if is_wired else []))
     return terms
+
+
+def _columns_of(draw: Site, layout: Layout, column_of: dict[float, int]) -> Ints:
+    """Empty if it is not continuous. One with no name is known by its value."""
+    if draw.name is None:
+        value = _Argument(draw.value, column_of)
+        return value.columns if len(value.columns) == value.elements.size else value.columns[:0]
+    site_type = site_type_of(draw.name, draw.value, draw.dist)
+    return np.array(layout.sites.get((draw.name, site_type), ()), np.int64)
 
 
 def _has_grad_params(dist: Any) -> bool:

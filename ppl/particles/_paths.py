@@ -10,7 +10,16 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.accumulators import Link, Name, Withheld, base_of, links, with_room_for_nan
+from ppl.accumulators import (
+    UNNAMED,
+    Link,
+    Name,
+    Withheld,
+    base_of,
+    is_unnamed,
+    links,
+    with_room_for_nan,
+)
 from ppl.modeling import Run
 from ppl.numerics import Array, Pseudo
 from ppl.tasks import deep_copy
@@ -54,7 +63,10 @@ class Paths(Protocol):
     """The particles of a population at one moment. It does not change as they go on."""
 
     def names(self, base: str | None = None) -> Collection[Name]:
-        """The sampled and recorded sites, roughly in the order of a run: all, or one base's."""
+        """The sampled and recorded sites, roughly in the order of a run: all, or one base's.
+
+        The draws with no name are only under the base `UNNAMED`.
+        """
 
     def column(self, name: Name) -> SiteColumn:
         """Among several, it is quickest to ask for the later ones first."""
@@ -106,14 +118,20 @@ class TracedPaths:
     def columns(self) -> dict[Name, SiteColumn]:
         return trace_columns([run.trace for run in self._runs])
 
+    @functools.cached_property
+    def _unnamed(self) -> dict[Name, SiteColumn]:
+        return trace_columns([run.trace for run in self._runs], of_unnamed=True)
+
     def names(self, base: str | None = None) -> Collection[Name]:
+        if base == UNNAMED:
+            return self._unnamed
         return self.columns if base is None else self._families.get(base, {})
 
     def column(self, name: Name) -> SiteColumn:
-        return self.columns[name]
+        return (self._unnamed if is_unnamed(name) else self.columns)[name]
 
     def weighted(self, name: Name, weights: Array) -> tuple[SiteColumn, Array]:
-        return self.columns[name], weights
+        return self.column(name), weights
 
     def ancestors(self, name: Name, weights: Array) -> float:
         if self._ancestors is None or self._ancestors[0] is not weights:
@@ -138,10 +156,10 @@ class TracedPaths:
 
 
 def values_by_slot(paths: Paths, slots: Collection[int]) -> dict[int, dict[Name, Any]]:
-    """The sites of each of these particles, with Python's own numbers."""
+    """The sites of each of these particles, also those with no name, with Python's own numbers."""
     found: dict[int, dict[Name, Any]] = {slot: {} for slot in slots}
     wanted = np.array(list(found))
-    for name in reversed(list(paths.names())):
+    for name in reversed([*paths.names(), *paths.names(UNNAMED)]):
         column = paths.column(name)
         rows = np.flatnonzero(np.isin(column.slots, wanted))
         values = column.values[rows].tolist() if column.values.ndim == 1 else column.values[rows]
@@ -150,13 +168,14 @@ def values_by_slot(paths: Paths, slots: Collection[int]) -> dict[int, dict[Name,
     return found
 
 
-def trace_columns(traces: list[Link]) -> dict[Name, SiteColumn]:
+def trace_columns(traces: list[Link], of_unnamed: bool = False) -> dict[Name, SiteColumn]:
     """Walks back along all traces at once, and reads a link that they share only once."""
     pieces: defaultdict[Name, list[SiteColumn]] = defaultdict(list)
     slots = np.arange(len(traces))
     # The particle `slots[i]` has reached the link `frontier[at[i]]`.
     frontier, at = traces, slots
     while len(slots):
+        frontier = [_next_wanted(link, of_unnamed) for link in frontier]
         distinct = {id(link): link for link in frontier if link is not None}
         if len(distinct) < len(frontier):
             position = dict(zip(distinct, range(len(distinct)), strict=True))
@@ -168,6 +187,12 @@ def trace_columns(traces: list[Link]) -> dict[Name, SiteColumn]:
             pieces[name].append(column)
         frontier = [link[0] for link in frontier]
     return {name: joined(pieces[name]) for name in reversed(pieces)}
+
+
+def _next_wanted(link: Link, wants_unnamed: bool) -> Link:
+    while link is not None and is_unnamed(link[1]) is not wants_unnamed:
+        link = link[0]
+    return link
 
 
 def effective_number(shares: Array) -> float:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterable
 
-from ppl.accumulators import Name, base_of, format_name
+from ppl.accumulators import UNNAMED, Name, base_of, format_name
 from ppl.errors import DiagnosticWarning, _warn
 from ppl.particles import effective_number
 from ppl.results._inheritance import inherited
@@ -81,7 +81,7 @@ class CollapseCheck:
     def _draws(self) -> list[Name]:
         """Those that have collapsed."""
         is_recorded = functools.cache(self._sites.paths.is_recorded)
-        names = self._sites.paths.names()
+        names = [*self._sites.paths.names(), *self._sites.paths.names(UNNAMED)]
         return list(self.collapsed(name for name in names if not is_recorded(base_of(name))))
 
 

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from ppl._progress import progress_bar
 from ppl.accumulators import (
     MOST_STACKED_ELEMENTS,
+    UNNAMED,
     LogLikelihood,
     Name,
     Site,
@@ -99,7 +100,8 @@ class _Reruns:
         self._start._attachment.common.is_quiet = True
 
     def of(self, slots: Slots) -> Iterator[list[_Observation]]:
-        batch = max(_VALUES_AT_ONCE // max(len(self._paths.names()), 1), 1)
+        sites = len(self._paths.names()) + len(self._paths.names(UNNAMED))
+        batch = max(_VALUES_AT_ONCE // max(sites, 1), 1)
         for start in range(0, len(slots), batch):
             some = slots[start : start + batch].tolist()
             values = values_by_slot(self._paths, some)

@@ -7,9 +7,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from ppl.accumulators import Accumulator, Chain, Name, Site, base_of, canonical_name, format_name
+from ppl.accumulators import (
+    Accumulator,
+    Chain,
+    Name,
+    Site,
+    base_of,
+    canonical_name,
+    format_name,
+    is_unnamed,
+)
 from ppl.errors import DiagnosticWarning, ModelError, _warn
-from ppl.modeling import Given, Model, Purpose, Run
+from ppl.modeling import Given, Model, Purpose, Retraced, Run
 from ppl.numerics import Array, derive_key
 from ppl.particles import Paths, SiteColumn, Slots, TracedPaths, columns_of, values_by_slot
 from ppl.results._pointwise import terms_of
@@ -71,8 +80,7 @@ def predict(
     rows = _parents(weights, chains, draws, key)
     parents, start = rows.ravel().tolist(), model._start(Purpose.PREDICT, key, [_PointShapes()])
     given = {
-        slot: Given(values, "predict", model.__name__, exact=True)
-        for slot, values in values_by_slot(fitted, parents).items()
+        slot: _given(values, model) for slot, values in values_by_slot(fitted, parents).items()
     }
     runs: list[Run] = []
     for slot, parent in enumerate(parents):
@@ -98,6 +106,11 @@ def predict(
             DiagnosticWarning,
         )
     return paths
+
+
+def _given(values: dict[Name, Any], model: Model[Any]) -> Given:
+    named = {name: value for name, value in values.items() if not is_unnamed(name)}
+    return Given(named, "predict", model.__name__, exact=True, unnamed=Retraced(values))
 
 
 def _parents(weights: Array, chains: int | None, draws: int, key: int) -> Slots:

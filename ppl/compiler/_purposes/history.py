@@ -33,6 +33,7 @@ def keep_latest(stage: Stage, tallies: Tallies) -> "NamedState":
     state = layouts.StateLayout()
     waits: dict[ir.Suspend, tuple[ValueLayout, Location | None]] = {}
     for site in ir.find(SiteNode, *stage.body):
+        is_shown = site.name is None or site.name.pattern.is_named
         with stage.at(site.surroundings, site.after):
             if isinstance(site, ObserveSite):
                 site.after.insert(0, tallies.add(state.log_likelihood, site.figures.log_weight))
@@ -40,7 +41,7 @@ def keep_latest(stage: Stage, tallies: Tallies) -> "NamedState":
                 layout = _calls_at(stage, site)
                 site.suspension.keeps = tuple(layouts.variables_of(layout))
                 waits[site.suspension] = layout, stage.location
-            elif isinstance(site, SampleSite | RecordSite) and site.value is not None:
+            elif isinstance(site, SampleSite | RecordSite) and site.value is not None and is_shown:
                 state.latest.append(_note(stage, site.name, site.value, state.visits))
         if isinstance(site, SampleSite):
             site.may_skip_density = False

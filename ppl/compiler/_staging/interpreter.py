@@ -15,7 +15,6 @@ from ppl.compiler._ir.sites import SiteName
 from ppl.compiler._names import Pattern
 from ppl.compiler._staging import arrays, exports, flow, iteration, labelled, scalars, sites, values
 from ppl.compiler._staging.calls import Calls, built_in
-from ppl.compiler._staging.draws import DRAWN
 from ppl.compiler._staging.expressions import escaped
 from ppl.compiler._staging.frames import CallFrame
 from ppl.compiler._staging.models import arguments_of, as_model
@@ -50,7 +49,7 @@ class Interpreter(Calls):
         self._handlers: list[Struct] = []
 
     def run(self) -> None:
-        self.stage.env[DRAWN] = values.ZERO
+        sites.begin_step(self.stage)
         with self.stage.into(self.stage.body):
             sites.record(self.stage, None, self.delegate(self._model))
 
@@ -98,6 +97,8 @@ class Interpreter(Calls):
         value = request.fields.get("value", values.NONE)
 
         def with_name(name: Value) -> Value:
+            if request.kind is Sample and values.is_none(name):
+                return sites.sample(stage, sites.next_unnamed(stage), dist, proposal)
             if request.kind is Sample:
                 return self._sample(self._name(name), dist, proposal, len(self._handlers))
             full = (

@@ -4,18 +4,20 @@ import ast
 import math
 from typing import NamedTuple
 
-from ppl.accumulators import Site
+from ppl.accumulators import UNNAMED, Site
+from ppl.compiler import _abi as abi
 from ppl.compiler._forms import site_forms
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
 from ppl.compiler._ir.sites import ObserveSite, RecordSite, SampleSite, Score, SiteName
-from ppl.compiler._staging import arrays, exports, flow, operators, scalars, values
+from ppl.compiler._names import Pattern
+from ppl.compiler._staging import arrays, exports, flow, operators, scalars, strided, values
 from ppl.compiler._staging.attributes import get_attribute
 from ppl.compiler._staging.draws import DRAWN, RNG
 from ppl.compiler._staging.expressions import text
 from ppl.compiler._staging.frames import CallFrame
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Known, Struct, Value
+from ppl.compiler._staging.values import Known, Scalar, Struct, Value
 from ppl.modeling import is_tabular
 from ppl.numerics import observed
 
@@ -36,6 +38,19 @@ class Yielding(NamedTuple):
 
 # A struct stands for the prefix or the given values of a submodel.
 OpenCall = Yielding | Struct
+# The key under which the number of this step's draws with no name is held, as `DRAWN` is.
+UNNAMED_DRAWS = (RNG, "unnamed")
+_STEP = Scalar(ir.Var(int, "step", control_cell=abi.STEP), frozenset([int]))
+
+
+def begin_step(stage: Stage) -> None:
+    stage.env[DRAWN] = stage.env[UNNAMED_DRAWS] = values.ZERO
+
+
+def next_unnamed(stage: Stage) -> SiteName:
+    earlier = stage.env[UNNAMED_DRAWS]
+    stage.env[UNNAMED_DRAWS] = strided.add(stage, earlier, values.ONE)
+    return SiteName(Pattern(UNNAMED, 2), (_STEP, earlier))
 
 
 def sample(stage: Stage, name: SiteName, dist: Value, proposal: Value) -> Value:
@@ -97,7 +112,7 @@ def observe(
     here, end = stage.surroundings(), ir.Suspend() if ends_step else None
     stage.emit(ObserveSite(name, here, dist, value, figures, score, calls, end, after=after))
     if ends_step:
-        stage.env[DRAWN] = values.ZERO
+        begin_step(stage)
     return value
 
 

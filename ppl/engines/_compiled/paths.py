@@ -11,7 +11,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.accumulators import LogLikelihood, LogPrior, Name, Values, base_of, format_name, near_names
+from ppl.accumulators import (
+    UNNAMED,
+    LogLikelihood,
+    LogPrior,
+    Name,
+    Values,
+    base_of,
+    format_name,
+    is_unnamed,
+    near_names,
+)
 from ppl.compiler import CompiledModel, ParticleState, TracedSite
 from ppl.engines._compiled.tracing import Tracing, tasks_along
 from ppl.engines._tasks.engine import TaskEngine
@@ -86,7 +96,7 @@ class CompiledPaths:
 
     def names(self, base: str | None = None) -> Collection[Name]:
         with self._lock:
-            if base not in self._families and None in self._families:
+            if base not in self._families and None in self._families and base != UNNAMED:
                 every = self._families[None].items()
                 self._families[base] = {name: p for name, p in every if base_of(name) == base}
             elif base not in self._families:
@@ -168,6 +178,7 @@ class CompiledPaths:
     def __getstate__(self) -> dict[str, Any]:
         """With all values worked out, since another process may have other code or constants."""
         self.names()
+        self.names(UNNAMED)
         stored = {
             name: self.accumulated(name) for name in self._accumulators if name != Values.name
         }
@@ -197,10 +208,12 @@ class CompiledPaths:
 
     def _sites_of(self, base: str | None) -> list[TracedSite]:
         sites = self._compiled.program.sites
-        return [s for s in sites if s.pattern and (base is None or s.pattern.has_base(base))]
+        if base is None:
+            return [s for s in sites if s.pattern and s.pattern.is_named]
+        return [s for s in sites if s.pattern and s.pattern.has_base(base)]
 
     def _pieces(self, name: Name) -> list[Piece]:
-        base = None if None in self._families else base_of(name)
+        base = None if None in self._families and not is_unnamed(name) else base_of(name)
         self.names(base)
         return self._families[base][name]
 
@@ -214,7 +227,7 @@ class CompiledPaths:
                 if base in (None, series.base):
                     self._add_pieces(found, number, series)
         for name, pieces in reversed(found.items()):
-            if len(pieces) > 1:
+            if len(pieces) > 1 and base != UNNAMED:
                 slots = np.concatenate([self._spread(piece).slots for piece in reversed(pieces)])
                 self._refuse_repeat(name, np.flatnonzero(np.bincount(slots) > 1))
         drawn = {
@@ -288,13 +301,16 @@ class GivenPaths(CompiledPaths):
         found: dict[Name, list[Piece]] = {}
         for generation in self._ancestry.generations:
             for offer in generation.offers.offers if generation.offers else ():
-                for name, site_type, row in offer.choices.sites():
-                    if base in (None, site_type.base):
-                        family = offer.choices.families[site_type].at(row)
+                for site_type, whole in offer.choices.families.items():
+                    is_wanted = (
+                        site_type.base != UNNAMED if base is None else site_type.base == base
+                    )
+                    for row, index in enumerate(whole.indices.tolist() if is_wanted else ()):
+                        family = whole.at(row)
                         values: Any = family.values.astype(_TYPES[site_type.kind], copy=False)
                         lanes = None if family.is_present.all() else family.is_present.nonzero()[0]
                         piece = Piece(0, lanes, values if lanes is None else values[lanes])
-                        found.setdefault(name, []).append(piece)
+                        found.setdefault(site_type.name(index), []).append(piece)
         return found
 
     def _spread(self, piece: Piece) -> SiteColumn:
