@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
@@ -55,6 +56,8 @@ def _translate(
     roots: Sequence[Any], log: StageLog, plan: CompilePlan
 ) -> tuple[Precomputation, _Outcome]:
     """Start again whenever an attempt shows that the plan must change."""
+    if "scipy.stats" in sys.modules:
+        from ppl.compiler._library import scipy_stats  # noqa: F401 (it registers)
     stage = Stage(Precomputation(roots), plan)
     origins, refusal = stage.sharing.written_origins, None
     try:

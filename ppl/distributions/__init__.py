@@ -1,8 +1,10 @@
 """Probability distributions. Subclass `Distribution` for your own."""
 
+from ppl.distributions import _counterparts as counterparts
 from ppl.distributions import _truncated as truncated
 from ppl.distributions import _variates as variates
 from ppl.distributions._base import Distribution, Rng, Support
+from ppl.distributions._counterparts import as_distribution
 from ppl.distributions._counts import (
     Bernoulli,
     Binomial,
@@ -23,7 +25,7 @@ from ppl.distributions._positive import (
     LogNormal,
 )
 from ppl.distributions._real import Beta, Cauchy, Laplace, Normal, StudentT, Uniform
-from ppl.distributions._scipy import as_distribution
+from ppl.distributions._scipy import SciPyUnivariate
 from ppl.distributions._scipy_vectors import SciPyMultivariate
 from ppl.distributions._special import LOG_SQRT_2PI, TINY, is_count, log, log_poisson, xlogy
 from ppl.distributions._supports import (

@@ -22,7 +22,7 @@ _WIDEST_GAP = 8
 _LOG_LEAST_MASS, _LOG_HEAVY_MASS = math.log(1e-9), math.log(1e-3)
 
 
-def as_distribution(candidate: Any) -> Distribution[Any]:
+def adapted(candidate: Any) -> Distribution[Any]:
     """`candidate` itself, or its adapter. Raises `ModelError` for anything else."""
     if isinstance(candidate, Distribution):
         return candidate

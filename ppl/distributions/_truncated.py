@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from ppl.distributions._base import Rng, Support
 from ppl.distributions._elementwise import Elementwise
 from ppl.distributions._parameters import EXTENDED_REAL
-from ppl.distributions._scipy import as_distribution
+from ppl.distributions._scipy import adapted
 from ppl.distributions._special import HUGE, LOG_2, TINY, log_complement
 from ppl.numerics import Array
 
@@ -30,7 +30,7 @@ class Truncated(Elementwise):
     high = property(lambda self: self._bounds[1], doc="The upper bound.")
 
     def __init__(self, dist: Any, low: ArrayLike = -math.inf, high: ArrayLike = math.inf) -> None:
-        inner = as_distribution(dist)
+        inner = adapted(dist)
         if not isinstance(inner, Elementwise) or not inner._is_built_in:
             raise self._error(
                 f"a built-in or SciPy elementwise distribution, got {type(inner).__name__}"

@@ -74,7 +74,7 @@ def uses_an_iterator_twice(x):
 
 
 def uses_scipy(x):
-    return stats.norm.cdf(x)  # no compiled form
+    return stats.skew([x, 0, 1])  # no compiled form
 
 
 def has_a_random_length(x):
@@ -226,6 +226,6 @@ def test_a_scipy_distribution_and_a_model_with_no_source():
     def frozen(dist):
         yield sample("x", dist)
 
-    assert "ppl.distributions" in explain(frozen(stats.norm())).reason
+    assert "ppl.distributions" in explain(frozen(stats.gumbel_r())).reason
     exec("def hidden():\n    yield sample('x', Normal(0, 1))", globals(), found := {})
     assert "source" in explain(model(found["hidden"])()).reason

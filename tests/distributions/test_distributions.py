@@ -14,7 +14,7 @@ from scipy import stats
 from ppl import ModelError
 from ppl import distributions as d
 from ppl.compiler._backend.support import draw_binomial, draw_poisson
-from ppl.distributions._scipy import as_distribution
+from ppl.distributions._scipy import adapted
 from ppl.numerics import Draws, key_from_seed
 from ppl.numerics._random import SLOT_SPACING
 from tests.statistics import FALSE_ALARM_RATE
@@ -340,7 +340,7 @@ def test_outside_the_support():
         (lambda: d.Truncated(d.Exponential(1), high=-1), "probability"),
         (lambda: d.Truncated(d.Dirichlet([1, 1])), "elementwise"),
         (lambda: draws(d.Poisson(1e30), 1), "beyond"),
-        (lambda: as_distribution(stats.norm), "call it"),
+        (lambda: adapted(stats.norm), "call it"),
     ],
 )
 def test_bad_input(make, message):
@@ -356,16 +356,16 @@ def test_a_distribution_keeps_its_own_parameters():
 
 
 def test_frozen_scipy_distributions():
-    gumbel = as_distribution(stats.gumbel_r(1, scale=2))
+    gumbel = adapted(stats.gumbel_r(1, scale=2))
     assert fits(draws(gumbel, 500), stats.gumbel_r(1, 2))
     assert gumbel.log_prob([0, 1]) == pytest.approx(stats.gumbel_r(1, 2).logpdf([0, 1]).sum())
-    assert draws(as_distribution(stats.poisson([1, 50])), 3).dtype == np.int64
+    assert draws(adapted(stats.poisson([1, 50])), 3).dtype == np.int64
     with pytest.raises(ModelError, match="shape"):
-        as_distribution(stats.norm(np.zeros(3))).log_prob(np.zeros((3, 1)))
+        adapted(stats.norm(np.zeros(3))).log_prob(np.zeros((3, 1)))
     for frozen in (stats.multivariate_normal([0, 1]), stats.dirichlet([1, 2])):
-        first, second = draws(as_distribution(frozen), 2), draws(as_distribution(frozen), 2)
+        first, second = draws(adapted(frozen), 2), draws(adapted(frozen), 2)
         assert first.shape == (2, 2) and (first == second).all()
-        assert as_distribution(frozen).log_prob(first[0]) == frozen.logpdf(first[0])
+        assert adapted(frozen).log_prob(first[0]) == frozen.logpdf(first[0])
 
 
 @pytest.mark.parametrize("size", [10**5 + 7, 10**9, 10**15])
@@ -382,8 +382,8 @@ def test_densities_keep_their_precision_at_huge_sizes(size):
 
 
 def test_odd_scipy_distributions():
-    halves = as_distribution(stats.rv_discrete(values=([0.5, 1.5], [0.5, 0.5]))())
+    halves = adapted(stats.rv_discrete(values=([0.5, 1.5], [0.5, 0.5]))())
     assert set(draws(halves, 30)) == {0.5, 1.5}
-    assert np.isfinite(draws(as_distribution(stats.invgamma(0.001)), 30)).all()
+    assert np.isfinite(draws(adapted(stats.invgamma(0.001)), 30)).all()
     with pytest.raises(ModelError, match="dimension 3"):
-        as_distribution(stats.multivariate_t(np.zeros(3))).log_prob(np.zeros((3, 1)))
+        adapted(stats.multivariate_t(np.zeros(3))).log_prob(np.zeros((3, 1)))

@@ -33,9 +33,9 @@ from ppl.distributions import (
     StudentT,
     Truncated,
     Uniform,
-    as_distribution,
 )
 from ppl.distributions._edges import NEAR, edge_at
+from ppl.distributions._scipy import adapted
 from ppl.numerics import Draws, key_from_seed
 from tests.compiler.agreement import assert_agree
 from tests.speed import slow, slow_if
@@ -125,7 +125,7 @@ FROM_SCIPY = {
     "shifted beta": lambda: coin_case(stats.beta(0.01, 0.01, -1, 3), 10, -1.0, 3.0),
     "beta up to 0": lambda: coin_case(stats.beta(0.01, 0.01, -1), 10, -1.0),
     "shifted gamma": lambda: count_case(stats.gamma(0.001, 5, 1000), 0, low=5.0),
-    "invgamma": lambda: count_case(stats.invgamma(0.001, scale=0.001), 0, -1.0),
+    "invgamma": lambda: count_case(adapted(stats.invgamma(0.001, scale=0.001)), 0, -1.0),
 }
 CASES = BUILT_IN | FROM_SCIPY
 
@@ -310,7 +310,7 @@ def test_a_saved_run_goes_on_as_it_would_have(sampler, tmp_path):
     ],
 )
 def test_the_weight_at_an_edge_is_the_share_of_draws_there(dist, last):
-    dist, rng = as_distribution(dist), Draws(key_from_seed(0))
+    dist, rng = adapted(dist), Draws(key_from_seed(0))
     bound = dist.support.low if last in (TINY, -HUGE) else dist.support.high
     edge = edge_at(float(bound), outward := 1.0 if bound > last else -1.0)
     hits = sum(outward * dist.draw(rng) >= outward * edge.first for _ in range(300))

@@ -7,7 +7,16 @@ import numpy as np
 
 from ppl.compiler._forms.numpy_forms import total
 from ppl.distributions import EXTENDED_REAL, Distribution, Elementwise, Range, Truncated
-from ppl.numerics import broadcast_shape, compiled_form_of, each, numbers, parameter, pure, reduce
+from ppl.numerics import (
+    broadcast_shape,
+    compiled_form_of,
+    each,
+    numbers,
+    parameter,
+    pure,
+    reduce,
+    refuse,
+)
 
 
 def checked(value: Any, allowed: Range) -> Any:
@@ -95,7 +104,7 @@ def _draw(self: Any, rng: Any) -> Any:
 @compiled_form_of(Truncated.__init__)
 def _truncate(self: Any, dist: Any, low: Any = -math.inf, high: Any = math.inf) -> None:
     if not isinstance(dist, Elementwise) or not dist._is_built_in:
-        raise ValueError
+        refuse("`Truncated` compiles for the elementwise ones of `ppl.distributions`")
     inner, a, b = dist, checked(low, EXTENDED_REAL), checked(high, EXTENDED_REAL)
     if isinstance(dist, Truncated):
         inner, a, b = dist.dist, np.maximum(a, dist.low), np.minimum(b, dist.high)

@@ -166,7 +166,7 @@ class Calls(Statements):
         elif (
             (method := class_member(stage, type(target), "__call__"))
             and inspect.isfunction(method.value)
-            and not _is_foreign(method.value)
+            and (method.value in BUILT_IN or not _is_foreign(method.value))
         ):
             return self._apply(method, [function, *args], kwargs)
         stage.refuse(_why_not_compiled(function))

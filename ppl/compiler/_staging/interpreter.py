@@ -21,7 +21,7 @@ from ppl.compiler._staging.models import arguments_of, as_model
 from ppl.compiler._staging.sites import OpenCall, Yielding
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.values import Known, Struct, Text, Value, View
-from ppl.distributions import Distribution
+from ppl.distributions import Distribution, as_distribution
 from ppl.modeling import (
     CommonState,
     Given,
@@ -84,6 +84,12 @@ class Interpreter(Calls):
 
     def _site(self, request: Struct, name: Value, dist: Value, proposal: Value) -> Value:
         stage = self.stage
+        dist, proposal = (
+            stage.call(Known(as_distribution), part)
+            if any(kind.__module__.startswith("scipy.stats") for kind in values.types_of(part))
+            else part
+            for part in (dist, proposal)
+        )
         for part in (dist, proposal):
             if not values.is_none(part) and not all(
                 issubclass(k, Distribution) for k in values.types_of(part)
