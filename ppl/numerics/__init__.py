@@ -22,6 +22,7 @@ from ppl.numerics._forms import (
     broadcast_shape,
     compiled_form_of,
     each,
+    fixed,
     numbers,
     observed,
     parameter,

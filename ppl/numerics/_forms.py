@@ -94,6 +94,11 @@ def broadcast_shape(*arrays: Any) -> tuple[int, ...]:
     return np.broadcast(*arrays).shape
 
 
+def fixed(value: Any) -> Any:
+    """An option, such as an axis, on which the program may depend. Refused if it can change."""
+    return value
+
+
 def refuse(reason: str) -> NoReturn:
     raise CompileError(reason)
 

@@ -10,7 +10,16 @@ from typing import Any
 import numpy as np
 
 from ppl.compiler._library.number_functions import converted
-from ppl.compiler._staging import arrays, flow, iteration, lists, scalars, strided, values
+from ppl.compiler._staging import (
+    arrays,
+    flow,
+    gathering,
+    iteration,
+    lists,
+    scalars,
+    strided,
+    values,
+)
 from ppl.compiler._staging.calls import Calls, built_in
 from ppl.compiler._staging.folding import as_known
 from ppl.compiler._staging.stage import Stage
@@ -216,6 +225,31 @@ def _broadcast_shape(c: Calls, *given: Value) -> Value:
     return flow.split(
         c.stage, operands, lambda *parts: values.sequence(arrays.broadcast(c.stage, parts))
     )
+
+
+@built_in(intrinsics.fixed)
+def _fixed(c: Calls, value: Value) -> Value:
+    known = as_known(c.stage, value)
+    if known is None or values.is_array(known):
+        c.stage.refuse("it gives a function an option that changes during the run; use `if`")
+    return Known(c.stage.rely_on(known))
+
+
+@built_in(np.ufunc.at)
+def _at(c: Calls, ufunc: Value, a: Value, indices: Value, b: Value) -> Value:
+    stage = c.stage
+    if not values.is_array(a):
+        stage.refuse("it calls `at` on what is no array; use `np.array`")
+    view = strided.view_of(stage, a)
+
+    def combine(old: Value, change: Value) -> Value:
+        new = arrays.as_operand(stage, stage.call(ufunc, old, change))
+        if values.kind_of(new) is not view.kind:
+            stage.refuse("the result of `at` does not fit the type of its array; give it a `dtype`")
+        return new
+
+    gathering.write(stage, view, indices, b, combine)
+    return values.NONE
 
 
 @built_in(intrinsics.refuse)

@@ -12,7 +12,7 @@ from ppl.compiler._staging import exactness, flow, lists, scalars, strided, valu
 from ppl.compiler._staging.stage import NOT_ITS_OWN, Stage
 from ppl.compiler._staging.values import Known, Series, Struct, Value, View
 
-_MISMATCH = "arrays whose shapes do not match"
+MISMATCH = "arrays whose shapes do not match"
 
 
 @flow.per_option
@@ -59,7 +59,7 @@ def each(stage: Stage, function: Callable[..., Value], *given: Value) -> Value:
             allocations.body[:] = [ir.Fresh(view.storage) for view in views if view.storage]
             results.append(values.sequence(views) if values.is_sequence(value) else views[0])
 
-        _visit(stage, shape, one)
+        visit(stage, shape, one)
         return results[-1] if results else strided.allocate(stage, float, shape)
 
     return flow.split(stage, [as_operand(stage, value) for value in given], apply)
@@ -73,7 +73,7 @@ def reduce(stage: Stage, step: Callable[..., Value], start: Value, *values: Valu
     """`start = step(start, *elements)` over the broadcast values. It makes no array."""
 
     def apply(*operands: Value) -> Value:
-        return _visit(
+        return visit(
             stage,
             broadcast(stage, operands),
             lambda indices, so_far: step(so_far, *(_element(stage, o, indices) for o in operands)),
@@ -83,17 +83,9 @@ def reduce(stage: Stage, step: Callable[..., Value], start: Value, *values: Valu
     return flow.split(stage, [as_operand(stage, value) for value in values], apply)
 
 
-def index(stage: Stage, view: View, key: Value) -> Value:
-    """`view[key]`."""
-    if isinstance(key, Known) and type(key.value) is tuple:
-        key = values.sequence(stage.known_items(key))
+def index(stage: Stage, view: View, key: Value) -> View:
+    """`view[key]`, for integers, slices and None."""
     keys = key.items if values.is_a(key, tuple) else [key]
-    if len(keys) == 1 and (
-        values.is_array(keys[0]) or values.is_sequence(keys[0]) or lists.is_list(keys[0])
-    ):
-        if len(view.shape) != 1:
-            stage.refuse("it indexes a matrix with an array; index it with integers, in a loop")
-        return each(stage, lambda at: as_operand(stage, index(stage, view, at)), keys[0])
     if sum(not values.is_none(part) for part in keys) > len(view.shape):
         stage.fault("too many indices")
     axes = list(zip(view.shape, view.strides, strict=True))
@@ -166,17 +158,17 @@ def assign(stage: Stage, target: View, value: Value) -> None:
             source = copy(stage, source) if source.storage is target.storage else source
             assert isinstance(source, View)
             if len(source.shape) > len(target.shape):
-                stage.fault(_MISMATCH)
+                stage.fault(MISMATCH)
             for own, other in zip(reversed(target.shape), reversed(source.shape), strict=False):
                 if not _is_one(stage, other):
-                    stage.check(scalars.binary(stage, operator.eq, own, other), _MISMATCH)
+                    stage.check(scalars.binary(stage, operator.eq, own, other), MISMATCH)
 
         def one(indices: Sequence[Value], _: Value) -> None:
             element = _element(stage, source, indices)
             element = scalars.to_int(stage, element) if target.kind is int else element
             strided.store(stage, target, indices, element)
 
-        _visit(stage, target.shape, one)
+        visit(stage, target.shape, one)
 
     flow.split(stage, [as_operand(stage, value)], write)
 
@@ -184,14 +176,14 @@ def assign(stage: Stage, target: View, value: Value) -> None:
 def _stack(stage: Stage, items: Sequence[Value]) -> View:
     kinds, shapes = [*map(values.kind_of, items)], [*map(values.shape_of, items)] or [()]
     if len(set(map(len, shapes))) > 1:
-        stage.fault(_MISMATCH)
+        stage.fault(MISMATCH)
     result = strided.allocate(
         stage, values.widest(kinds or [float]), [Known(len(items)), *shapes[0]]
     )
     _note_if_vague(stage, result, items)
     for position, item in enumerate(items):
         for own, other in zip(shapes[0], shapes[position], strict=True):
-            stage.check(scalars.binary(stage, operator.eq, own, other), _MISMATCH)
+            stage.check(scalars.binary(stage, operator.eq, own, other), MISMATCH)
         start = strided.multiply(stage, Known(position), result.strides[0])
         row = View(result.kind, result.storage, start, result.shape[1:], result.strides[1:])
         if isinstance(item, View):
@@ -227,7 +219,7 @@ def broadcast(stage: Stage, operands: Sequence[Value]) -> list[Value]:
             lengths = [length for length in lengths if not _is_one(stage, length)] or [values.ONE]
         first, *others = sorted(lengths, key=lambda length: not isinstance(length, Known))
         for other in others:
-            stage.check(scalars.binary(stage, operator.eq, first, other), _MISMATCH)
+            stage.check(scalars.binary(stage, operator.eq, first, other), MISMATCH)
         shape.append(first)
     return shape
 
@@ -250,7 +242,7 @@ def _element(stage: Stage, operand: Value, indices: Sequence[Value]) -> Value:
     return strided.load(stage, repeated, indices[len(indices) - len(operand.shape) :])
 
 
-def _visit(
+def visit(
     stage: Stage,
     shape: Sequence[Value],
     step: Callable[[Sequence[Value], Value], Value | None],
@@ -262,7 +254,7 @@ def _visit(
     return flow.count_up(
         stage,
         shape[len(indices)],
-        lambda at, so_far: _visit(stage, shape, step, so_far, [*indices, at]),
+        lambda at, so_far: visit(stage, shape, step, so_far, [*indices, at]),
         carried,
     )
 

@@ -25,11 +25,15 @@ from ppl.modeling import OWN_METHODS, ForeignColumn, Model, Row, Table, is_tabul
 from ppl.tasks import MISSING, attribute
 
 _LIKE_FUNCTIONS = (
-    "all any argmax argmin astype clip copy cumprod cumsum dot max mean min prod ravel reshape "
-    "round std sum var"
+    "all any argmax argmin argsort astype clip copy cumprod cumsum diagonal dot max mean min prod "
+    "ravel repeat reshape round searchsorted squeeze std sum take trace var"
 )
 _ARRAY_METHODS: dict[str, Any] = {name: getattr(np, name) for name in _LIKE_FUNCTIONS.split()}
 _ARRAY_METHODS["to_numpy"] = np.asarray
+_OWN = "fill", "flatten", "item", "sort", "tolist", "transpose"
+_ARRAY_METHODS |= {name: getattr(np.ndarray, name) for name in _OWN}
+# On a known array, Python calls these itself.
+_LEFT_TO_PYTHON = {"to_numpy", "reshape", "transpose", "flatten", "item", "tolist"}
 
 
 def get_attribute(stage: Stage, owner: Value, name: str, default: Value | None = None) -> Value:
@@ -133,7 +137,7 @@ def _of_known(stage: Stage, owner: Known, name: str) -> Value | None:
         owner = stage.fold(lambda same: same, owner, record=True)  # Its attributes can be set anew.
     if not stage.decide(hasattr, owner, Known(name)):
         return None
-    is_method = is_array and name in _ARRAY_METHODS.keys() - {"to_numpy", "reshape"}
+    is_method = is_array and name in _ARRAY_METHODS.keys() - _LEFT_TO_PYTHON
     if is_method and not (name in OWN_METHODS and type(target) is ForeignColumn):
         return bound(Known(_ARRAY_METHODS[name]), owner)
     found = stage.fold(getattr, owner, Known(name))

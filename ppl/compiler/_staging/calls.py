@@ -126,7 +126,8 @@ class Calls(Statements):
         is_workspace = stage.is_trusted and (key is np.empty or key is np.zeros)
         if not is_workspace and (folded := fold_call(stage, function, args, kwargs, self.origin)):
             return operators.own(stage, folded)
-        is_numpys = isinstance(key, np.ufunc) or _is_from(key, "numpy", "scipy")
+        home = getattr(key, "__objclass__", key)
+        is_numpys = isinstance(key, np.ufunc) or _is_from(home, "numpy", "scipy")
         if is_numpys and not stage.is_trusted and labelled.labelled_in(*args, *kwargs.values()):
             return labelled.call(stage, function, args, kwargs)
         if key in FORMS:
@@ -149,6 +150,9 @@ class Calls(Statements):
             return call_jitted(stage, function, args, functools.partial(self.inline, kwargs=kwargs))
         if isinstance(target, MethodType) and not isinstance(target.__self__, Model | type(None)):
             return self._apply(part("__func__"), [part("__self__"), *args], kwargs)
+        if isinstance(getattr(target, "__self__", None), np.ufunc):  # As `np.add.at`.
+            unbound = Known(getattr(np.ufunc, target.__name__))
+            return self._apply(unbound, [part("__self__"), *args], kwargs)
         if type(target) is functools.partial:
             named = stage.known_entries(part("keywords"))
             return self._apply(

@@ -67,9 +67,14 @@ def fold_call(
         for known in inputs
         if isinstance(known.value, np.ndarray) and np.may_share_memory(known.value, result.value)
     ]
-    is_new = not viewed and target is not operator.getitem and not isinstance(owner, dict | Frozen)
+    is_item = target is operator.getitem and not _holds_numbers(arguments[0].value)
+    is_new = not viewed and not is_item and not isinstance(owner, dict | Frozen)
     origins = frozenset([origin] if is_new else (o for known in viewed for o in known.origins))
     return Known(result.value, result.entry, origins)
+
+
+def _holds_numbers(container: Any) -> bool:
+    return isinstance(container, np.ndarray) and not container.dtype.hasobject
 
 
 def _is_pure(function: Any) -> bool:

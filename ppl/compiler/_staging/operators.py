@@ -12,6 +12,7 @@ from ppl.compiler._staging import (
     arrays,
     classes,
     flow,
+    gathering,
     iteration,
     labelled,
     lists,
@@ -126,11 +127,11 @@ def subscript(stage: Stage, container: Value, key: Value, origin: object) -> Val
             _refuse(stage, "an index", container)
         folded = fold_call(stage, Known(operator.getitem), [container, key], {}, origin)
         if folded is not None:
-            return folded
+            return own(stage, folded)
     if labelled.is_series(container) or values.is_a(container, Series):
         return labelled.subscript(stage, container, key)
     if values.is_array(container) and not values.is_array_of_objects(container):
-        return arrays.as_operand(stage, arrays.index(stage, strided.view_of(stage, container), key))
+        return gathering.read(stage, strided.view_of(stage, container), key)
     _require_built_in(stage, "an index", [container], "__getitem__")
     if dict in map(_base, values.types_of(container)):
         return _in_dict(stage, container, key)

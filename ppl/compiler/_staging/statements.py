@@ -11,6 +11,7 @@ from ppl.compiler._staging import (
     containers,
     exports,
     flow,
+    gathering,
     iteration,
     labelled,
     operators,
@@ -19,7 +20,7 @@ from ppl.compiler._staging import (
 )
 from ppl.compiler._staging.expressions import Expressions
 from ppl.compiler._staging.frames import CallFrame
-from ppl.compiler._staging.values import Known, Scalar, Series, Struct, Unfinished, Value, View
+from ppl.compiler._staging.values import Known, Scalar, Series, Struct, Unfinished, Value
 from ppl.modeling import Model, Request
 from ppl.syntax import OPERATORS, bound_names, yields_in
 
@@ -287,11 +288,7 @@ class Statements(Expressions):
 
         def store(whole: Value, key: Value) -> None:
             if values.is_array(whole):
-                view = strided.view_of(stage, whole)
-                part = arrays.index(stage, view, key)
-                if not isinstance(part, View) or part.storage is not view.storage:
-                    stage.refuse("it assigns through an array of indices; use a loop or `np.where`")
-                arrays.assign(stage, part, value)
+                gathering.write(stage, strided.view_of(stage, whole), key, value)
             elif (
                 values.types_of(whole) <= {list, dict}
                 and isinstance(owner, ast.Name)

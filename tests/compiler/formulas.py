@@ -1,0 +1,74 @@
+"""Runs snippets of NumPy in a compiled model, and compares each with what Python gives."""
+
+import runpy
+
+import numpy as np
+import pytest
+
+from ppl import SIS, CompileError, explain
+from tests.compiler.agreement import assert_same
+
+HEAD = """
+import bisect
+import math
+
+import numpy as np
+import scipy.linalg
+from scipy import special, stats
+
+from ppl import model, record, sample
+from ppl.distributions import DiscreteUniform, Normal
+
+nan, inf = math.nan, math.inf
+DATA, GRID = np.arange(12.0).reshape(3, 4) ** 1.5, np.array([-1.0, -0.5, 0.0, 0.0, 1.0, 2.5])
+CODES, FLAGS = np.array([2, 0, 2, 1], np.int8), np.array([True, False, True])
+ODD = np.array([nan, inf, -inf, 0.0, 0.0, 1.0, 1.0, -1.0, 2.5, -0.5])
+
+@model
+def main():
+    x = yield sample("x", Normal(0, 1))
+    i = yield sample("i", DiscreteUniform(0, 2))
+    v = yield sample("v", Normal(np.zeros(4), 1))
+    k = yield sample("k", DiscreteUniform(np.full(4, -3), 2))
+    A = yield sample("A", Normal(np.zeros((3, 4)), 1))
+    T = yield sample("T", Normal(np.zeros((3, 4, 3)), 1))
+    odd = ODD[(yield sample("odd", DiscreteUniform(np.zeros(4, int), 9)))]
+    S = A[:, :3]
+"""
+
+
+def model_of(snippets, folder):
+    """A snippet is an expression, or else statements and then an expression, after a last `; `."""
+    lines = []
+    for number, snippet in enumerate(snippets):
+        *statements, result = snippet.split("; ")
+        lines += [*statements, f"yield record('r{number}', {result})"]
+    (path := folder / "formulas.py").write_text(HEAD + "".join(f"    {line}\n" for line in lines))
+    return runpy.run_path(str(path))["main"]()
+
+
+def run(m, engine, particles=60):
+    with np.errstate(all="ignore"):
+        return SIS(m, particles=particles, seed=0, engine=engine).run()
+
+
+def assert_like_python(snippets, folder):
+    m = model_of(snippets, folder)
+    tasks, compiled = run(m, "tasks"), run(m, "compiled")
+    for number, snippet in enumerate(snippets):
+        wanted, found = tasks[f"r{number}"], compiled[f"r{number}"]
+        try:
+            assert found.dtype == wanted.dtype
+            assert_same(found, wanted)
+        except AssertionError as error:
+            error.add_note(snippet)
+            raise
+
+
+def assert_raises_like_python(snippet, error, folder):
+    m = model_of([snippet], folder)
+    assert explain(m).compiles
+    for engine in "tasks", "compiled":
+        with pytest.raises(error) as caught:
+            run(m, engine)
+        assert not isinstance(caught.value, CompileError)
