@@ -1,21 +1,47 @@
 """Lays the sites `("x", i, j)` out as one array `x[i, j]`."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.accumulators._names import Name, base_of, format_name
+from ppl.accumulators._names import Index, Name, base_of, format_name, indices_of
 
 MOST_STACKED_ELEMENTS = 2_000_000_000
 
 
-def stack_sites(sites: Mapping[Name, NDArray[Any]], leading_axes: int) -> NDArray[Any]:
+class Axes:
+    """Those of the sites of one base. On an axis that has a string, all indices are labels."""
+
+    def __init__(self, names: Collection[Name], order: Iterable[Index] = ()) -> None:
+        """Labels that are not in `order` follow in the order of the `names`."""
+        rows = list(map(indices_of, names))
+        axes = sorted({axis for row in rows for axis, i in enumerate(row) if type(i) is str})
+        pairs = [(axis, row[axis]) for row in rows for axis in axes if axis < len(row)]
+        # One order for all axes, so that the diagonal of a table of pairs is in its place.
+        met = dict.fromkeys([*order, *(label for _, label in pairs)])
+        ranks = {label: rank for rank, label in enumerate(met)}
+        self.labels: dict[int, dict[Index, int]] = {axis: {} for axis in axes}
+        for axis, label in sorted(set(pairs), key=lambda pair: ranks[pair[1]]):
+            self.labels[axis][label] = len(self.labels[axis])
+
+    def position(self, name: Name) -> tuple[int, ...]:
+        indices: Any = indices_of(name)
+        labels = self.labels
+        return tuple(labels[axis][i] if axis in labels else i for axis, i in enumerate(indices))
+
+    def labels_of(self, name: Name) -> list[Index]:
+        return [index for axis, index in enumerate(indices_of(name)) if axis in self.labels]
+
+
+def stack_sites(
+    sites: Mapping[Name, NDArray[Any]], leading_axes: int, axes: Axes | None = None
+) -> NDArray[Any]:
     """The index axes come after the `leading_axes` of each array. Gaps hold NaN."""
     base = format_name(base_of(next(iter(sites))))
-    indices = [name[1:] if isinstance(name, tuple) else () for name in sites]
+    indices = list(map((axes or Axes(sites)).position, sites))
     shapes = {array.shape for array in sites.values()}
     advice = "read them one at a time, by their full names"
     if len(shapes) > 1 or len(set(map(len, indices))) > 1:

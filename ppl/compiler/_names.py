@@ -6,12 +6,15 @@ import string
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ppl.accumulators import UNNAMED, Name
+from ppl.accumulators import UNNAMED, Name, decoded
 
 
 @dataclass(frozen=True)
 class Pattern:
-    """The integers fill the fields of `template` first, and then the `indices`."""
+    """The integers fill the fields of `template` first, and then the `indices`.
+
+    An index that is a string is held as its `code_of`.
+    """
 
     template: str
     indices: int
@@ -19,7 +22,7 @@ class Pattern:
     def name(self, numbers: Sequence[int]) -> Name:
         split = len(numbers) - self.indices
         base = self.template.format(*numbers[:split])
-        return (base, *numbers[split:]) if self.indices else base
+        return decoded(base, numbers[split:])
 
     def fields_of(self, base: str) -> list[int] | None:
         """The integers that give `base`, if any do."""

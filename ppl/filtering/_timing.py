@@ -14,7 +14,7 @@ _AFTER = f"{_LATE}Set the site before the observation of its time"
 
 
 class Timing(NamedTuple):
-    """It takes the first index of a name for the time, which should keep pace with the steps."""
+    """It takes a name's first integer index for the time, which should keep pace with the steps."""
 
     # Of the latest step that set some: the highest index, and how many.
     time: int | None = None

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ppl.accumulators import Name, format_name
+from ppl.accumulators import Name, format_name, indices_of
 from ppl.errors import DiagnosticWarning, _warn
 from ppl.filtering._timing import Timing
 from ppl.numerics import Array
@@ -142,8 +142,8 @@ class Watcher:
 
     def _check_timing(self, taken: Step, step: int) -> None:
         indices: defaultdict[str, set[int]] = defaultdict(set)
-        for base, *own in (name for name in taken.watched if isinstance(name, tuple)):
-            indices[base].update(own[:1])
+        for name in (name for name in taken.watched if isinstance(name, tuple)):
+            indices[name[0]].update(_time_of(name))
         for base in self.names:
             timing = self._timings.get(base, Timing())
             self._timings[base], problem = timing.after(taken, step, indices.get(base, set()))
@@ -168,5 +168,17 @@ def _overlaid(old: SiteColumn, new: SiteColumn) -> SiteColumn:
 
 
 def _from_zero(marginals: Mapping[Any, Marginal]) -> dict[Name, Marginal]:
-    first = min((name[1] for name in marginals), default=0)
-    return {(name[0], name[1] - first, *name[2:]): own for name, own in marginals.items()}
+    first = min((time for name in marginals for time in _time_of(name)), default=0)
+
+    def shifted(name: Any) -> Any:
+        for time in _time_of(name):
+            at = name.index(time)
+            return (*name[:at], time - first, *name[at + 1 :])
+        return name
+
+    return {shifted(name): own for name, own in marginals.items()}
+
+
+def _time_of(name: Name) -> list[int]:
+    """Its first index that is no string, if it has one."""
+    return [index for index in indices_of(name) if isinstance(index, int)][:1]

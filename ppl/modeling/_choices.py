@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.accumulators import Name
+from ppl.accumulators import Name, decoded, encoded, reduced_with_texts
 from ppl.distributions import OTHER, SIMPLEX, safe_range
-from ppl.numerics import Array, Ints, kernel
+from ppl.numerics import Array, Ints, bits, kernel
 
 # Sites times runs times elements. Each takes up to 100 bytes during a move.
 MOST_NUMBERS = 200_000_000
@@ -30,7 +30,7 @@ class SiteType(NamedTuple):
     law: str
 
     def name(self, index: Sequence[int]) -> Name:
-        return (self.base, *map(int, index)) if self.rank else self.base
+        return decoded(self.base, list(map(int, index)))
 
 
 class Family(NamedTuple):
@@ -87,6 +87,10 @@ class Choices:
 
     def __init__(self, size: int, families: dict[SiteType, Family]) -> None:
         self.size, self.families = size, families
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        tables = (family.indices for family in self.families.values())
+        return reduced_with_texts(Choices, (self.size, self.families), *tables)
 
     @property
     def numbers(self) -> int:
@@ -210,9 +214,7 @@ def choices_of(runs: Sequence[Iterable[tuple[Any, ...]]]) -> Choices:
     found: defaultdict[SiteType, list[Any]] = defaultdict(list)
     for run, draws in enumerate(runs):
         for name, site_type, value, figures in draws:
-            found[site_type].append(
-                (run, () if isinstance(name, str) else name[1:], value, figures)
-            )
+            found[site_type].append((run, encoded(name), value, figures))
     families = {}
     for site_type in sorted(found):
         owners, indices, values, figures = zip(*found[site_type], strict=True)
@@ -234,10 +236,37 @@ def _distinct_rows(indices: Ints) -> tuple[Ints, Ints]:
     """`np.unique` with its inverse, which sorts rows a hundred times more slowly."""
     if not indices.shape[1]:
         return indices[:1].copy(), np.zeros(len(indices), np.int64)
-    distinct, inverse = _distinct_in_a_box(np.ascontiguousarray(indices))
-    if not len(distinct):
-        distinct, inverse = np.unique(indices, axis=0, return_inverse=True)
-    return distinct, inverse.ravel()
+    distinct, inverse = _distinct_in_a_box(indices := np.ascontiguousarray(indices))
+    if len(distinct):
+        return distinct, inverse
+    firsts, inverse = _distinct_by_hash(indices)
+    order = np.lexsort(indices[firsts].T[::-1])
+    return indices[firsts[order]], np.argsort(order)[inverse]
+
+
+@kernel()
+def _distinct_by_hash(indices: Ints) -> tuple[Ints, Ints]:
+    """The first row of each kind, and the kind of each row."""
+    size = 2
+    while size < 2 * len(indices):
+        size *= 2
+    table, count = np.zeros(size, np.int64), 0
+    firsts, kinds = np.empty(len(indices), np.int64), np.empty(len(indices), np.int64)
+    for i in range(len(indices)):
+        place = 1
+        for axis in range(indices.shape[1]):
+            place = bits.branch(place, indices[i, axis])
+        while True:
+            place = (place + 1) & (size - 1)
+            if not table[place]:
+                firsts[count], count = i, count + 1
+                table[place] = count
+            kinds[i], is_same = table[place] - 1, True
+            for axis in range(indices.shape[1]):
+                is_same &= indices[firsts[kinds[i]], axis] == indices[i, axis]
+            if is_same:
+                break
+    return firsts[:count], kinds
 
 
 @kernel()

@@ -1,11 +1,12 @@
 """Values that the caller supplies for a model's draws."""
 
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.accumulators import Name, canonical_name, format_name
+from ppl.accumulators import Name, base_of, canonical_name, format_name, indices_of
 from ppl.errors import ModelError
 from ppl.modeling._data import Data, is_missing
 from ppl.modeling._frozen import Frozen
@@ -20,9 +21,12 @@ class Claim(NamedTuple):
 
 
 class Given(Frozen):
-    """A missing value supplies nothing. Unless names are `exact`, `"x"` may hold all `("x", t)`."""
+    """A missing value supplies nothing. Unless names are `exact`, `"x"` may hold all `("x", t)`.
 
-    __slots__ = ("_exact", "_method", "_model", "_values", "unnamed")
+    For string indices it is a dict or a Series, since their order is known only after a run.
+    """
+
+    __slots__ = ("_exact", "_labelled", "_method", "_model", "_values", "unnamed")
 
     def __init__(
         self,
@@ -41,6 +45,12 @@ class Given(Frozen):
             canonical_name(name): data.freeze(_numbers_as_array(value))
             for name, value in values.items()
         }
+        # For each name, its entries under their full names.
+        self._labelled = {
+            name: {full: data.freeze(_numbers_as_array(entry)) for full, entry in entries}
+            for name, value in zip(map(canonical_name, values), values.values(), strict=True)
+            if not exact and (entries := list(_labelled_entries(name, value)))
+        }
         self._method, self._model, self._exact = method, model, exact
         # For the draws with no name. Those that are left over are no error.
         self.unnamed = unnamed
@@ -52,11 +62,14 @@ class Given(Frozen):
         """The claims that `name` uses, and its value or None."""
         if name in self._values:
             used, value = self._parts(name), self._values[name]
-        elif isinstance(name, tuple) and name[0] in self._values and not self._exact:
-            value = self._element(name)
-            used = [
-                part for part in self._parts(name[0]) if part in (name[0], tuple(list(name)[:2]))
-            ]
+        elif isinstance(name, str) or self._exact:
+            return [], None
+        elif str in map(type, name[1:]):
+            used, value = self._by_label(name)
+        elif name[0] in self._values:
+            value = self._element(name, name[0], self._values[name[0]])
+            used = [p for p in self._rows(name[0]) if p in (name[0], tuple(list(name)[:2]))]
+            used += self._labelled.get(name[0], ())
         else:
             return [], None
         return list(map(self._claim, used)), None if _is_absent(value) else value
@@ -64,7 +77,22 @@ class Given(Frozen):
     def _claim(self, name: Name) -> Claim:
         return Claim(self._method, self._model, name)
 
+    def _by_label(self, name: Name) -> tuple[list[Name], Any]:
+        """Under the longest start of `name` that has a value."""
+        starts = [canonical_name(name[:length]) for length in range(len(name), 0, -1)]
+        for start in starts:
+            for key in starts:
+                if start in self._labelled.get(key, ()):
+                    entry = self._labelled[key][start]
+                    return [*self._rows(key), start], self._element(name, start, entry)
+            if start in self._values and start not in self._labelled:
+                return [start], self._element(name, start, self._values[start])
+        return [], None
+
     def _parts(self, name: Name) -> list[Name]:
+        return [*self._rows(name), *self._labelled.get(name, ())]
+
+    def _rows(self, name: Name) -> list[Name]:
         """An array also claims its last row, so that one that is too long is noticed."""
         value = self._values[name]
         has_rows = isinstance(value, np.ndarray) and value.ndim and len(value)
@@ -72,12 +100,21 @@ class Given(Frozen):
             return [name]
         return [name, (name, len(value) - 1)]
 
-    def _element(self, name: Any) -> Any:
-        array, index = np.asarray(self._values[name[0]]), name[1:]
+    def _element(self, name: Name, start: Name, value: Any) -> Any:
+        """The part for `name` of the `value` that was given for a `start` of it."""
+        index: Any = indices_of(name)[len(indices_of(start)) :]
+        if not index:
+            return value
+        if str in map(type, index):
+            raise ModelError(
+                f"{self._method} was given {format_name(start)} with no labels, and the site "
+                f"{format_name(name)} has a string index; give a dict or a Series by label"
+            )
+        array = np.asarray(value)
         inside = all(0 <= i < size for i, size in zip(index, array.shape, strict=False))
         if len(index) > array.ndim or not inside:
             raise ModelError(
-                f"{self._method} was given {format_name(name[0])} with shape {array.shape}, "
+                f"{self._method} was given {format_name(start)} with shape {array.shape}, "
                 f"which has no element for the site {format_name(name)}"
             )
         element = array[index]
@@ -91,6 +128,22 @@ class Retraced(Frozen):
 
     def __init__(self, values: dict[Name, Any]) -> None:
         self.values = values
+
+
+def _labelled_entries(name: Name, value: Any) -> Iterator[tuple[Name, Any]]:
+    """Those of a dict or a Series, and of any inside it, whose full names have a string index."""
+    for key, entry in value.items() if _has_keys(value) else ():
+        indices = key if type(key) is tuple else (key,)
+        if all(isinstance(index, int | np.integer | str) for index in indices):
+            full = canonical_name((base_of(name), *indices_of(name), *indices))
+            inner = list(_labelled_entries(full, entry))
+            yield from inner or [(full, entry)] * (str in map(type, indices_of(full)))
+
+
+def _has_keys(value: Any) -> bool:
+    """A Series with numbers for an index goes by position."""
+    is_series = isinstance(value, getattr(sys.modules.get("pandas"), "Series", ()))
+    return isinstance(value, Mapping) or (is_series and value.index.dtype.kind == "O")
 
 
 def _is_absent(value: Any) -> bool:

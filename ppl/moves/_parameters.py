@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.accumulators import Name, canonical_name, format_name, near_names
+from ppl.accumulators import Name, canonical_name, encoded, format_name, near_names
 from ppl.distributions import OTHER, WHOLE
 from ppl.errors import ModelError
 from ppl.modeling import EVERY_SLOT, Choices, Family, Offer, SiteType, rows_of, side_by_side
@@ -39,7 +39,7 @@ class ParameterNames:
             if name == site_type.base:
                 marks[:] = True
             elif not isinstance(name, str) and (name[0], len(name) - 1) == site_type[:2]:
-                marks |= (family.indices == name[1:]).all(axis=1)
+                marks |= (family.indices == encoded(name)).all(axis=1)
         return marks
 
     def require_drawn(self, choices: Choices, model_name: str) -> None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ppl.accumulators import Link, links
+from ppl.accumulators import Link, decoded, links, reduced_with_texts
 from ppl.modeling import Offers
 from ppl.numerics import Ints
 from ppl.particles._paths import SiteColumn, Slots, as_array
@@ -28,12 +28,16 @@ class SiteSeries(NamedTuple):
     values: Any
 
     def by_name(self) -> Iterator[tuple[Any, SiteColumn]]:
+        base: Any = self.base
         end = 0
         for index, count in zip(self.indices.tolist(), self.counts.tolist(), strict=True):
             own = slice(end, end := end + count)
             values: Any = None if self.values is None else self.values[own]
             values = as_array(values) if isinstance(values, list) else values
-            yield (self.base, *index) if index else self.base, SiteColumn(self.lanes[own], values)
+            yield decoded(base, index), SiteColumn(self.lanes[own], values)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduced_with_texts(SiteSeries, self, self.indices)
 
 
 class Generation(NamedTuple):

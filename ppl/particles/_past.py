@@ -7,11 +7,21 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ppl.accumulators import Link, Name, format_name
+from ppl.accumulators import Link, Name, base_of, encoded, format_name
 from ppl.numerics import Array
 from ppl.particles._ancestry import Ancestry, Generation, SiteSeries
 from ppl.particles._paths import Slots
-from ppl.storage import Codec, Section, group, groups_in, leaf, narrow, values_of
+from ppl.storage import (
+    Codec,
+    Section,
+    group,
+    groups_in,
+    leaf,
+    narrow,
+    read_indices,
+    values_of,
+    write_indices,
+)
 
 
 class Past(NamedTuple):
@@ -82,11 +92,10 @@ class Past(NamedTuple):
 
 
 def _series(name: Name, pairs: list[tuple[int, Any]]) -> SiteSeries:
-    base, *index = (name,) if isinstance(name, str) else name
     lanes, values = zip(*sorted(pairs, key=lambda pair: pair[0]), strict=True)
     array = np.fromiter(values, float if set(map(type, values)) == {float} else object, len(values))
-    names = np.array([index], np.int64), np.array([len(lanes)])
-    return SiteSeries(str(base), *names, np.array(lanes), array)
+    names = np.array([encoded(name)], np.int64), np.array([len(lanes)])
+    return SiteSeries(base_of(name), *names, np.array(lanes), array)
 
 
 def _table(parts: list[tuple[int, SiteSeries]], sizes: Slots, codec: Codec) -> dict[str, Any]:
@@ -96,7 +105,7 @@ def _table(parts: list[tuple[int, SiteSeries]], sizes: Slots, codec: Codec) -> d
     values = np.concatenate(pieces)
     return {
         "name": base,
-        "indices": np.concatenate(indices),
+        **write_indices(np.concatenate(indices)),
         "generations": narrow(numbers),
         "counts": narrow(every_count),
         "lanes": None if (every_count == sizes[numbers]).all() else narrow(np.concatenate(lanes)),
@@ -110,7 +119,7 @@ def _table(parts: list[tuple[int, SiteSeries]], sizes: Slots, codec: Codec) -> d
 
 def _read_table(table: Section, draws: list[list[SiteSeries]], sizes: Slots, codec: Codec) -> None:
     """Adds to the `draws` of each generation."""
-    base, indices = table.get("name", str), table.ints("indices", None, None)
+    base, indices = table.get("name", str), read_indices(table)
     numbers = table.ints("generations", len(indices), below=len(sizes))
     counts = table.ints("counts", len(indices), below=sizes[numbers] + 1)
     total, starts = int(counts.sum()), np.append(0, counts.cumsum())

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from ppl.accumulators import (
     UNNAMED,
+    Index,
     Link,
     Name,
     Withheld,
@@ -22,6 +23,7 @@ from ppl.accumulators import (
 )
 from ppl.modeling import Run
 from ppl.numerics import Array, Pseudo
+from ppl.particles._labels import labels_in_order
 from ppl.tasks import deep_copy
 
 Slots = NDArray[np.intp]
@@ -67,6 +69,9 @@ class Paths(Protocol):
 
         The draws with no name are only under the base `UNNAMED`.
         """
+
+    def labels(self, base: str) -> Sequence[Index]:
+        """The string indices of these sites, and any others on their axes, as first met."""
 
     def column(self, name: Name) -> SiteColumn:
         """Among several, it is quickest to ask for the later ones first."""
@@ -126,6 +131,15 @@ class TracedPaths:
         if base == UNNAMED:
             return self._unnamed
         return self.columns if base is None else self._families.get(base, {})
+
+    def labels(self, base: str) -> Sequence[Index]:
+        return labels_in_order(
+            self.names(base), lambda n: self.column(n).slots, len(self._runs), self.names_along
+        )
+
+    def names_along(self, slots: Slots) -> list[list[Name]]:
+        """Those in the run of each of these particles, in order."""
+        return [[link[1] for link in links(self._runs[slot].trace)][::-1] for slot in slots]
 
     def column(self, name: Name) -> SiteColumn:
         return (self._unnamed if is_unnamed(name) else self.columns)[name]

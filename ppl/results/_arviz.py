@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.accumulators import Name, stack_sites
+from ppl.accumulators import Index, Name, format_index, stack_sites
 from ppl.errors import DiagnosticWarning, _warn
 from ppl.particles import Paths, Slots
 from ppl.results._dataframe import require_room, unused
@@ -62,10 +62,10 @@ def site_groups(sites: SiteView, families: Mapping[str, list[Name]], slots: Slot
         if is_observed and (points := _predicted_points(paths, base, arrays, slots)):
             group[unused(base, group)] = points
             continue
-        for label, array in _stacked(paths, base, arrays):
+        for label, array, labels in _stacked(sites, base, arrays):
             axes = (*_AXES, *(f"dim_{axis}" for axis in range(array.ndim - 1)))
             values = array.reshape(slots.shape + array.shape[1:])
-            group[unused(label, group)] = Variable(axes, values, {})
+            group[unused(label, group)] = Variable(axes, values, labels)
     return groups
 
 
@@ -139,12 +139,16 @@ def write_netcdf(tree: Any, target: Path) -> None:
         partial.unlink(missing_ok=True)
 
 
-def _stacked(paths: Paths, base: str, arrays: _Arrays) -> list[tuple[str, NDArray[Any]]]:
+def _stacked(
+    sites: SiteView, base: str, arrays: _Arrays
+) -> list[tuple[str, NDArray[Any], dict[str, list[Any]]]]:
     """One for the family; or for each site, if they make no array or only some were asked for."""
-    if list(arrays) != [base] and len(arrays) == len(paths.names(base)):
+    if list(arrays) != [base] and len(arrays) == len(sites.paths.names(base)):
+        axes = sites.axes(base)
+        labels = {f"dim_{n}": _labels([(i,) for i in own]) for n, own in axes.labels.items()}
         with contextlib.suppress(ValueError):
-            return [(base, stack_sites(arrays, 1))]
-    return [(Element(site).label, array) for site, array in reversed(arrays.items())]
+            return [(base, stack_sites(arrays, 1, axes), labels)]
+    return [(Element(site).label, array, {}) for site, array in reversed(arrays.items())]
 
 
 def _predicted_points(paths: Any, base: str, arrays: _Arrays, slots: Slots) -> Variable | None:
@@ -162,7 +166,7 @@ def _predicted_points(paths: Any, base: str, arrays: _Arrays, slots: Slots) -> V
 
 
 def _as_points(
-    first: tuple[str, ...], values: NDArray[Any], indices: list[tuple[int, ...]]
+    first: tuple[str, ...], values: NDArray[Any], indices: list[tuple[Index, ...]]
 ) -> Variable:
     parts = (f"part_{number}" for number in range(values.ndim - len(first) - 1))
     return Variable((*first, "point", *parts), values, {"point": _labels(indices)})
@@ -177,7 +181,10 @@ def _variable_names(labels: Collection[str]) -> dict[str, str]:
     return names
 
 
-def _labels(indices: list[tuple[int, ...]]) -> list[Any]:
-    if indices == [()] or all(len(index) == 1 for index in indices):
-        return [index[0] if index else 0 for index in indices]
-    return [",".join(map(str, index)) for index in indices]
+def _labels(indices: list[tuple[Index, ...]]) -> list[Any]:
+    """All of one type, as a coordinate must be."""
+    if indices == [()]:
+        return [0]
+    if {tuple(map(type, index)) for index in indices} in ({(int,)}, {(str,)}):
+        return [index[0] for index in indices]
+    return [",".join(map(format_index, index)) for index in indices]

@@ -123,7 +123,7 @@ class Plotter:
         _panels.draw_profile(axes, base_of(family[0]), profile)
 
     def _filtered(self, axes: Any, base: str) -> None:
-        profile = _panels.Profile.of_marginals(self.watched[base])
+        profile = _panels.Profile.of_marginals(self.sites, self.watched[base])
         _panels.draw_profile(axes, f"{base}, filtered", profile)
 
     def _trace(self, axes: Any, element: Element) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.accumulators import Name, base_of
+from ppl.accumulators import Index, Name, base_of
 from ppl.numerics import Array, Pseudo
 from ppl.particles import (
     Paths,
@@ -20,6 +20,7 @@ from ppl.particles import (
     concatenated,
     distinct_draws,
     joined,
+    merged_order,
 )
 
 
@@ -40,6 +41,10 @@ class JoinedPaths:
         if base not in self._names:
             self._names[base] = {name: None for part in self._parts for name in part.names(base)}
         return self._names[base]
+
+    def labels(self, base: str) -> Sequence[Index]:
+        orders = [part.labels(base) for part in self._parts if part.names(base)]
+        return merged_order(orders, list({label: None for order in orders for label in order}))
 
     def column(self, name: Name) -> SiteColumn:
         columns = [(number, part.column(name)) for number, part in self._having(name)]

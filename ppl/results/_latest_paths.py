@@ -1,13 +1,13 @@
 """The `Paths` of particles with no history: the latest value under each name."""
 
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.accumulators import Name, base_of
+from ppl.accumulators import Index, Name, base_of
 from ppl.numerics import Array, Pseudo
 from ppl.particles import Paths, SiteColumn, distinct_draws, joined
 
@@ -37,6 +37,9 @@ class LatestPaths:
             return dict.fromkeys(map(base_of, self._sites.names()))
         family = self._sites.names(base)
         return dict.fromkeys([base, *family] if family else [])
+
+    def labels(self, base: str) -> Sequence[Index]:
+        return ()  # Its sites are never stacked.
 
     def column(self, name: Name) -> SiteColumn:
         names = self._sites.names(name) if isinstance(name, str) else [name]

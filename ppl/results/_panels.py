@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.accumulators import Name
+from ppl.accumulators import Axes, Name, format_index
 from ppl.numerics import Array, Ints
 from ppl.results._filtered import Marginal
 from ppl.results._sites import Element, SiteView
@@ -19,7 +19,9 @@ _WARNING = "tab:red"
 class Profile(NamedTuple):
     """The summaries of a family's elements, a row for each."""
 
+    # On an axis with labels, these are their positions.
     indices: Ints
+    labels: dict[int, list[str]]
     # The mean, and then the quantiles at `_LEVELS`.
     figures: Array
     is_binary: bool = False
@@ -35,14 +37,16 @@ class Profile(NamedTuple):
                 figures.append(_rows(sample.mean(), sample.quantile(_LEVELS)))
             marks += [site in doubtful] * len(figures[-1])
         elements = [element for site in family for element in sites.elements(site)]
-        return cls(_indices(elements), np.concatenate(figures), is_binary, np.array(marks))
+        layout = _layout(elements, Axes(family, sites.labels_among(family)))
+        return cls(*layout, np.concatenate(figures), is_binary, np.array(marks))
 
     @classmethod
-    def of_marginals(cls, marginals: Mapping[Name, Marginal]) -> "Profile":
-        ordered = sorted(marginals.items(), key=lambda pair: Element(pair[0]).indices)
+    def of_marginals(cls, sites: SiteView, marginals: Mapping[Name, Marginal]) -> "Profile":
+        axes = Axes(marginals, sites.labels_among(marginals))
+        ordered = sorted(marginals.items(), key=lambda pair: axes.position(pair[0]))
         elements = [Element(site, i) for site, m in ordered for i in np.ndindex(m.mean.shape)]
         figures = [_rows(m.mean, m.quantile(_LEVELS)) for _, m in ordered]
-        return cls(_indices(elements), np.concatenate(figures))
+        return cls(*_layout(elements, axes), np.concatenate(figures))
 
 
 def draw_marginal(axes: Any, title: str, sample: Weighted, is_doubtful: bool) -> None:
@@ -120,11 +124,13 @@ def _rows(mean: Array, quantiles: Array) -> Array:
     return np.where(np.isfinite(figures), figures, np.nan)
 
 
-def _indices(elements: list[Element]) -> Ints:
-    """With no columns, unless all have equally many."""
-    indices = [element.indices for element in elements]
-    is_even = len(set(map(len, indices))) == 1
-    return np.array(indices if is_even else [()] * len(indices), np.int64)
+def _layout(elements: list[Element], axes: Axes) -> tuple[Ints, dict[int, list[str]]]:
+    """The indices have no columns, unless all have equally many."""
+    indices = [(*axes.position(element.site), *element.within) for element in elements]
+    if len(set(map(len, indices))) > 1:
+        return np.empty((len(indices), 0), np.int64), {}
+    labels = {axis: list(map(format_index, own)) for axis, own in axes.labels.items()}
+    return np.array(indices, np.int64), labels
 
 
 def _edges(least: float, most: float, is_whole: bool, size: float) -> Array:

@@ -15,6 +15,7 @@ from ppl._progress import progress_bar
 from ppl.accumulators import (
     MOST_STACKED_ELEMENTS,
     UNNAMED,
+    Index,
     LogLikelihood,
     Name,
     Site,
@@ -39,7 +40,7 @@ class NotPointwise(Exception):
 class Points(NamedTuple):
     """The data points of one name, without those that are missing."""
 
-    indices: list[tuple[int, ...]]
+    indices: list[tuple[Index, ...]]
     # A row for each of the result's that was asked for.
     log_likelihood: Array
     # None unless they are numbers of one shape, and the same in each row.

@@ -60,6 +60,11 @@ class PredictedPaths(TracedPaths):
         assert isinstance(points, _PointShapes)
         return points.shapes.get((base_of(name), shape), shape)
 
+    def names_along(self, slots: Slots) -> list[list[Name]]:
+        observed = (_named(Chain(self._runs[slot].observed).rows()) for slot in slots)
+        pairs = zip(super().names_along(slots), observed, strict=True)
+        return [latent + [name for name, _ in own] for latent, own in pairs]
+
     @functools.cached_property
     def observed(self) -> dict[Name, SiteColumn]:
         return columns_of([_named(Chain(run.observed).rows()) for run in self._runs])

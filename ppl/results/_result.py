@@ -143,7 +143,7 @@ class Result:
                 f"no site {format_name(name)} has been "
                 f"reached{near_names(name, self._paths.names())}"
             )
-        return Filtered(self._watched[name])
+        return Filtered(self._watched[name], self._sites.labels_among(self._watched[name]))
 
     def summary(self, names: Names = None) -> Summary:
         """A table of the sites, and how far to trust them. Names that are given get every row."""

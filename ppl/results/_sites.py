@@ -1,13 +1,24 @@
 """The sites of a weighted sample, by the names that users give."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.accumulators import Name, base_of, canonical_name, format_name, near_names, stack_sites
+from ppl.accumulators import (
+    Axes,
+    Index,
+    Name,
+    base_of,
+    canonical_name,
+    format_index,
+    format_name,
+    indices_of,
+    near_names,
+    stack_sites,
+)
 from ppl.numerics import Array
 from ppl.particles import Paths, SiteColumn
 from ppl.results._statistics import Weighted
@@ -23,12 +34,13 @@ class Element(NamedTuple):
     within: tuple[int, ...] = ()
 
     @property
-    def indices(self) -> tuple[int, ...]:
-        return (*(() if isinstance(self.site, str) else self.site[1:]), *self.within)
+    def indices(self) -> tuple[Index, ...]:
+        return (*indices_of(self.site), *self.within)
 
     @property
     def label(self) -> str:
-        return base_of(self.site) + (str(list(self.indices)) if self.indices else "")
+        indices = ", ".join(map(format_index, self.indices))
+        return base_of(self.site) + (f"[{indices}]" if indices else "")
 
     def of(self, column: SiteColumn) -> SiteColumn:
         return SiteColumn(column.slots, np.moveaxis(column.values, 0, -1)[self.within])
@@ -38,6 +50,7 @@ class Element(NamedTuple):
 class SiteView:
     paths: Paths
     weights: Array
+    _axes: dict[str, Axes] = field(default_factory=dict)
 
     def named(self, name: Name) -> list[Name]:
         """The site of this name, or else all the sites `(name, t)`."""
@@ -61,9 +74,17 @@ class SiteView:
         for site in dict.fromkeys(sites):
             families.setdefault(base_of(site), []).append(site)
         return {
-            base: sorted(family, key=lambda site: Element(site).indices)
-            for base, family in families.items()
+            base: sorted(family, key=self.axes(base).position) for base, family in families.items()
         }
+
+    def axes(self, base: str) -> Axes:
+        if base not in self._axes:
+            self._axes[base] = Axes(self.paths.names(base), self.paths.labels(base))
+        return self._axes[base]
+
+    def labels_among(self, names: Collection[Name]) -> Sequence[Index]:
+        """The order for sites of one base. With no string in them, the paths are not traced."""
+        return self.paths.labels(base_of(next(iter(names)))) if Axes(names).labels else ()
 
     def numeric(self, names: Names) -> dict[str, list[Name]]:
         """Like `chosen`, for sites that hold real numbers. To ask for another is an error."""
@@ -100,7 +121,8 @@ class SiteView:
         sites = self.named(name)
         if sites == [canonical_name(name)]:
             return measure(sites[0])
-        return stack_sites({site: measure(site) for site in reversed(sites)}, leading_axes)
+        arrays = {site: measure(site) for site in reversed(sites)}
+        return stack_sites(arrays, leading_axes, self.axes(base_of(name)))
 
     def _values(self, site: Name) -> NDArray[Any]:
         return self.paths.weighted(site, self.weights)[0].values

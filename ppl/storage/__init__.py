@@ -15,5 +15,5 @@ from ppl.storage._identity import (
 from ppl.storage._items import item_type_document, read_item_type
 from ppl.storage._iterators import advanced
 from ppl.storage._present import Last, Misfit, Present, refusal, rows_and_nodes, subject_of
-from ppl.storage._section import Section, narrow
+from ppl.storage._section import Section, narrow, read_indices, write_indices
 from ppl.storage._values import Codec, Node, Unsavable, group, groups_in, leaf, values_of

@@ -8,7 +8,7 @@ import numpy as np
 
 from ppl.accumulators import format_name
 from ppl.modeling import Choices, Family, SiteType
-from ppl.storage._section import Section, narrow
+from ppl.storage._section import Section, narrow, read_indices, write_indices
 from ppl.storage._values import Codec
 
 
@@ -19,7 +19,7 @@ def write_choices(choices: Choices, codec: Codec) -> list[dict[str, object]]:
             "shape": site_type.shape,
             "kind": site_type.kind,
             "distribution": site_type.law,
-            "indices": family.indices,
+            **write_indices(family.indices),
             "values": (
                 codec.pack(
                     family.values.ravel().tolist(), f"the draw {format_name(site_type.base)}"
@@ -37,7 +37,7 @@ def write_choices(choices: Choices, codec: Codec) -> list[dict[str, object]]:
 def read_choices(section: Section, key: str, size: int, codec: Codec) -> Choices:
     families = {}
     for part in section.sections(key):
-        indices, kind = part.ints("indices", None, None), part.get("kind", str)
+        indices, kind = read_indices(part), part.get("kind", str)
         sites, shape = len(indices), tuple(part.get("shape", list))
         part.require("kind", kind in ("f", "i", "b", "O") and sites)
         part.require("shape", all(type(length) is int for length in shape))

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.accumulators import format_name
+from ppl.accumulators import format_name, reduced_with_texts
 from ppl.numerics import Ints
-from ppl.storage._section import Section, narrow
+from ppl.storage._section import Section, narrow, read_indices, write_indices
 from ppl.storage._values import Codec, Node, Unsavable, group, groups_in
 
 # The figures that each particle has, and their kinds.
@@ -35,6 +35,9 @@ class Last(NamedTuple):
     indices: Ints
     value: Node
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduced_with_texts(Last, self, self.indices)
+
 
 class Present(NamedTuple):
     size: int
@@ -51,7 +54,10 @@ class Present(NamedTuple):
         return {
             "step": self.step,
             "places": [group(*pair) for pair in self.places],
-            "latest": [last._replace(rows=narrow(last.rows))._asdict() for last in self.latest],
+            "latest": [
+                last._asdict() | {"rows": narrow(last.rows)} | write_indices(last.indices)
+                for last in self.latest
+            ],
             "accumulators": [group(*pair) for pair in self.accumulators],
             **self.tallies,
         }
@@ -61,7 +67,7 @@ class Present(NamedTuple):
         latest = []
         for part in section.sections("latest"):
             rows, name = part.ints("rows", None, below=size), part.optional("name", part.get, str)
-            indices = part.ints("indices", len(rows), None)
+            indices = read_indices(part, len(rows))
             latest.append(Last(name, rows, indices, part.entries["value"]))
         return cls(
             size,

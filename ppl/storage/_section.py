@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from ppl.accumulators import learn_texts, texts_in
 from ppl.numerics import Array, Ints
 from ppl.storage._archive import damaged
 
@@ -69,6 +70,17 @@ class Section:
     def require(self, key: str, holds: object, problem: str = "is missing or not valid") -> None:
         if not holds:
             raise damaged(f"in {self._place}, `{key}` {problem}")
+
+
+def write_indices(indices: Ints) -> dict[str, Any]:
+    """The entries for the indices of some names, a row for each."""
+    texts = texts_in(indices)
+    return {"indices": indices} | ({"texts": texts} if texts else {})
+
+
+def read_indices(section: Section, rows: int | None = None) -> Ints:
+    learn_texts(section.optional("texts", section.texts) or ())
+    return section.ints("indices", rows, None)
 
 
 def narrow(indices: Any) -> NDArray[Any]:

@@ -236,7 +236,10 @@ def test_a_model_can_catch_a_bad_parameter():
         (lambda: SMC(helper()), "put @model above"),
         (lambda: location(), r"location\(\): missing a required argument: 'y'"),
         (lambda: location([1]).condition([1.0]), "dict from names"),
-        (lambda: location([1]).evaluate({("x", 0.5): 1.0}), r"\(string, \*ints\)"),
+        (
+            lambda: location([1]).evaluate({("x", 0.5): 1.0}),
+            "ints or strings",
+        ),
         (lambda: location(iter([1])), "iterator"),
         (lambda: location([1]).evaluate().accumulated(SiteCounts), "`name` of an accumulator"),
     ],

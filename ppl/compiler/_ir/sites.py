@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 class SiteName(NamedTuple):
     pattern: Pattern
     numbers: tuple[Value, ...]
+    # As the model gave them: `numbers` has only the code of a string.
+    indices: tuple[Value, ...] = ()
 
 
 class Score(NamedTuple):

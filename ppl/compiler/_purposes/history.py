@@ -65,7 +65,7 @@ class NamedState(NamedTuple):
 
 
 def _note(stage: Stage, name: SiteName | None, value: Value, visits: ir.Var) -> layouts.Latest:
-    pattern, indices = name or (None, ())
+    pattern, indices, _ = name or (None, (), ())
     if pattern and pattern.fields:
         _refuse(stage, 'a name that is formatted in the run; name sites as ("x", t)')
     copy = exports.copied(stage, value, lambda part: True)

@@ -47,7 +47,7 @@ def trace_sites(stage: Stage) -> dict[SiteNode, TracedSite]:
     traced: dict[SiteNode, TracedSite] = {}
     sites = [node for node in ir.walk(*stage.body) if isinstance(node, SampleSite | RecordSite)]
     for number, site in enumerate(sites):
-        pattern, numbers = site.name or (None, ())
+        pattern, numbers, _ = site.name or (None, (), ())
         leaves, turns = list(numbers), site.surroundings.turns
         with stage.at(site.surroundings, site.after), new_row(stage, number, leaves):
             layout = exports.row_layout(stage, site.value, leaves) if site.value else None

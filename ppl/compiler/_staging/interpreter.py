@@ -218,8 +218,8 @@ class Interpreter(Calls):
         is_tuple = all(issubclass(kind, tuple) for kind in values.types_of(name))
         head, *indices = (iteration.unpack(stage, name) if is_tuple else [name]) or [values.NONE]
         template, numbers = self._template(head)
-        numbers += [scalars.integer(stage, index) for index in indices]
-        return SiteName(Pattern(template, len(indices)), tuple(numbers))
+        numbers += [sites.index_number(stage, index) for index in indices]
+        return SiteName(Pattern(template, len(indices)), tuple(numbers), tuple(indices))
 
     def _template(self, words: Value) -> tuple[str, list[Value]]:
         if values.is_a(words, Text):
@@ -234,7 +234,7 @@ class Interpreter(Calls):
         if not template:
             self.stage.fault("an empty prefix")
         pattern = Pattern(f"{template}.{name.pattern.template}", name.pattern.indices)
-        return SiteName(pattern, (*numbers, *name.numbers))
+        return SiteName(pattern, (*numbers, *name.numbers), name.indices)
 
     def _prefixed(self, name: SiteName, depth: int) -> SiteName:
         for handler in reversed(self._handlers[:depth]):

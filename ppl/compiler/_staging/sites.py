@@ -4,7 +4,9 @@ import ast
 import math
 from typing import NamedTuple
 
-from ppl.accumulators import UNNAMED, Site
+import numpy as np
+
+from ppl.accumulators import UNNAMED, Site, code_of
 from ppl.compiler import _abi as abi
 from ppl.compiler._forms import site_forms
 from ppl.compiler._ir import nodes as ir
@@ -17,9 +19,9 @@ from ppl.compiler._staging.draws import DRAWN, RNG
 from ppl.compiler._staging.expressions import text
 from ppl.compiler._staging.frames import CallFrame
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Known, Scalar, Struct, Value
+from ppl.compiler._staging.values import Known, Scalar, Struct, Text, Value
 from ppl.modeling import is_tabular
-from ppl.numerics import observed
+from ppl.numerics import Array, observed
 
 
 class Yielding(NamedTuple):
@@ -51,6 +53,21 @@ def next_unnamed(stage: Stage) -> SiteName:
     earlier = stage.env[UNNAMED_DRAWS]
     stage.env[UNNAMED_DRAWS] = strided.add(stage, earlier, values.ONE)
     return SiteName(Pattern(UNNAMED, 2), (_STEP, earlier))
+
+
+def index_number(stage: Stage, index: Value) -> Value:
+    """The integer that stands for an index of a name."""
+    if isinstance(index, Known) and isinstance(index.value, str):
+        return stage.fold(code_of, index)
+    if values.is_a(index, Text):
+        answer = exports.ask(stage, _code_of_formatted, *index.items)
+        return stage.copy(stage.read(float, answer, 1), int)
+    stage.require_usable(index)
+    return scalars.integer(stage, index)
+
+
+def _code_of_formatted(template: str, *numbers: int) -> Array:
+    return np.array(code_of(template.format(*numbers)))
 
 
 def sample(stage: Stage, name: SiteName, dist: Value, proposal: Value) -> Value:
@@ -185,4 +202,4 @@ def _spelled(stage: Stage, name: SiteName | None) -> Value:
         return values.NONE
     split = name.pattern.fields
     base = text(stage, name.pattern.template, list(name.numbers[:split]))
-    return values.sequence([base, *name.numbers[split:]]) if name.pattern.indices else base
+    return values.sequence([base, *name.indices]) if name.indices else base

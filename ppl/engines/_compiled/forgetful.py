@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.accumulators import LogLikelihood, LogPrior, Name, base_of, near_names
+from ppl.accumulators import LogLikelihood, LogPrior, Name, base_of, decoded, near_names
 from ppl.compiler import CompiledModel, ParticleState
 from ppl.engines._compiled.population import CompiledPopulation
 from ppl.engines._compiled.present import Reader, Writer
@@ -116,5 +116,5 @@ class _LatestSites:
         is_alike = (last.indices == last.indices[0]).all()
         for index in last.indices[:1] if is_alike else np.unique(last.indices, axis=0):
             own = (last.indices == index).all(axis=1)
-            name: Any = (base, *index.tolist()) if len(index) else base
+            name = decoded(base, index.tolist())
             self._columns.setdefault(name, []).append(SiteColumn(last.rows[own], values[own]))

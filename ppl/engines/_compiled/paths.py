@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from ppl.accumulators import (
     UNNAMED,
+    Index,
     LogLikelihood,
     LogPrior,
     Name,
@@ -40,6 +41,7 @@ from ppl.particles import (
     as_array,
     effective_number,
     joined,
+    labels_in_order,
 )
 from ppl.tasks import deep_copy
 
@@ -76,6 +78,7 @@ class CompiledPaths:
             s.pattern for s in compiled.program.sites if s.pattern and s.layout and not s.is_draw
         ]
         self._families: dict[str | None, dict[Name, list[Piece]]] = {}
+        self._labels: dict[str, Sequence[Index]] = {}
         self._task_paths: TracedPaths | None = None
         self._accumulators = [LogPrior.name, LogLikelihood.name, Values.name]
         self._accumulators += [plugin.name for plugin in compiled.plugins]
@@ -103,6 +106,14 @@ class CompiledPaths:
                 with reading(self._fed):
                     self._families[base] = self._trace(base)
             return self._families[base]
+
+    def labels(self, base: str) -> Sequence[Index]:
+        with self._lock, reading(self._fed):
+            if base not in self._labels:
+                self._labels[base] = labels_in_order(
+                    self.names(base), lambda n: self.column(n).slots, self._size, self._names_along
+                )
+            return self._labels[base]
 
     def column(self, name: Name) -> SiteColumn:
         return joined([self._spread(piece) for piece in reversed(self._pieces(name))])
@@ -177,7 +188,8 @@ class CompiledPaths:
 
     def __getstate__(self) -> dict[str, Any]:
         """With all values worked out, since another process may have other code or constants."""
-        self.names()
+        for base in dict.fromkeys(base_of(n) for n in self.names() if not isinstance(n, str)):
+            self.labels(base)
         self.names(UNNAMED)
         stored = {
             name: self.accumulated(name) for name in self._accumulators if name != Values.name
@@ -247,11 +259,15 @@ class CompiledPaths:
 
     def _refuse_repeat(self, name: Name, slots: Slots) -> None:
         if len(slots):
-            alone = self._ancestry.copy()
-            alone.branch(slots[:1], 0)
-            # It raises the error, with the user's line.
-            tasks_along(self._compiled, alone, self._tasks, 0, False)
+            self._names_along(slots[:1])  # It raises the error, with the user's line.
             raise ModelError(f"the name {format_name(name)} is used twice in one run")
+
+    def _names_along(self, slots: Slots) -> list[list[Name]]:
+        """From tasks, since each site in a kernel has a buffer of its own."""
+        some = self._ancestry.copy()
+        some.branch(slots, 0)
+        tasks = tasks_along(self._compiled, some, self._tasks, 0, False)
+        return tasks.paths().names_along(np.arange(len(slots)))
 
     def _own(self, piece: Piece) -> SiteColumn:
         size = self._generations[piece.generation].size

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.accumulators import base_of
+from ppl.accumulators import base_of, may_have_codes
 from ppl.compiler import TracedSite, abi, address_of
 from ppl.engines._compiled.runner import Runner, StepOutcome
 from ppl.modeling import Choices, Family, SiteType, require_room
@@ -128,6 +128,14 @@ def _by_name(rows: Ints, end: int) -> list[Ints]:
     return np.split(rows, 1 + np.flatnonzero(np.diff(rows[:, changing], axis=0).any(axis=1)))
 
 
+def _sort_key(indices: Ints) -> Ints:
+    """Strings stay in the order in which they were written."""
+    if not may_have_codes(indices):
+        return indices
+    _, firsts, kinds = np.unique(indices, return_index=True, return_inverse=True)
+    return firsts[kinds]
+
+
 def _sorted_by_index(rows: Ints, start: int, end: int) -> tuple[Ints, Ints, Ints]:
     """And then by particle. It also gives the first row of each name, and how many it has."""
     rises = rows[1:, 0] > rows[:-1, 0]
@@ -137,7 +145,8 @@ def _sorted_by_index(rows: Ints, start: int, end: int) -> tuple[Ints, Ints, Ints
         if np.count_nonzero(differs := later != earlier):  # Quicker than `any`, at each step.
             rises, is_new = np.where(differs, later > earlier, rises), is_new | differs
     if np.count_nonzero(rises) < len(rises):
-        rows = rows[np.lexsort([rows[:, 0], *rows[:, end - 1 : start - 1 : -1].T])]
+        keys = map(_sort_key, rows[:, end - 1 : start - 1 : -1].T)
+        rows = rows[np.lexsort([rows[:, 0], *keys])]
         is_new = (rows[1:, start:end] != rows[:-1, start:end]).any(axis=1)
     bounds = np.array([0, *(1 + is_new.nonzero()[0]).tolist(), len(rows)])
     return rows, bounds[:-1], bounds[1:] - bounds[:-1]

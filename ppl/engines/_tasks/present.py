@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.accumulators import Link, Withheld, base_of, is_unnamed, links
+from ppl.accumulators import Link, Withheld, base_of, decoded, encoded, is_unnamed, links
 from ppl.errors import SaveFileError
 from ppl.modeling import (
     BODY_RUNTIMES,
@@ -93,7 +93,7 @@ def tasks_of(present: Present, first: ModelTask, codec: Codec) -> list[ModelTask
             if name is None:
                 run.returned = value
             else:
-                run.trace = (run.trace, (name, *index) if index else name, value, 0, None)
+                run.trace = (run.trace, decoded(name, index), value, 0, None)
     for rows, node in present.accumulators:
         for run, states in each(rows, node):
             for plugin, attributes in zip(run.plugins, states, strict=False):
@@ -118,7 +118,7 @@ def _latest(runs: Sequence[Run], codec: Codec) -> list[Last]:
     found: defaultdict[tuple[str | None, int], list[Any]] = defaultdict(list)
     for slot, run in enumerate(runs):
         for _, name, value, *_ in latest_links(run.trace):
-            index = () if isinstance(name, str) else name[1:]
+            index = encoded(name)
             found[base_of(name), len(index)].append((slot, index, value))
         if run.returned is not None:
             found[None, 0].append((slot, (), run.returned))
