@@ -187,7 +187,7 @@ class TaskPopulation(Population):
                 if base_of(link[1]) in watch:
                     row.append(link[1:3])
                 link = link[0]
-            rows.append(row)
+            rows.append(row[::-1])
         return columns_of(rows)
 
     def _supply(self, generation: Generation) -> None:
