@@ -22,6 +22,7 @@ from ppl.modeling._foreign import (
     is_foreign_column,
     is_foreign_table,
     methods_unlike_numpys,
+    source_of,
     table_rows,
 )
 from ppl.modeling._frozen import (
@@ -38,6 +39,15 @@ from ppl.modeling._handlers import Pin, Prefix, handled
 from ppl.modeling._interpreter import BODY_RUNTIMES
 from ppl.modeling._inventory import Inventory
 from ppl.modeling._item_types import ItemType, type_of_items, widest
+from ppl.modeling._labels import (
+    CONTAINS,
+    PAIRED,
+    Differences,
+    Labels,
+    by_position,
+    is_exactly_pandas,
+    is_pandas,
+)
 from ppl.modeling._location import (
     describe_location,
     label,
@@ -61,14 +71,17 @@ from ppl.modeling._reachable import (
 )
 from ppl.modeling._requests import Factor, Observe, Request, Sample, factor, observe, record, sample
 from ppl.modeling._run import Run
-from ppl.modeling._stream import Buffer, Cursor, Fed, Stream, Waiting, current, reading
-from ppl.modeling._tables import (
+from ppl.modeling._series import (
+    CALLING_METHODS,
+    KEEPING_ROWS,
+    SKIPPING_NAN,
     Column,
-    Row,
-    Table,
-    is_exactly_pandas,
-    is_pandas,
-    row_type,
-    source_of,
+    Positions,
+    Series,
+    are_paired,
+    series,
 )
+from ppl.modeling._stream import Buffer, Cursor, Fed, Stream, Waiting, current, reading
+from ppl.modeling._tables import ColumnNames, DataFrame, Grid, Row, Table, row_type
 from ppl.modeling._task import ModelTask
+from ppl.modeling._times import as_time, is_table_time

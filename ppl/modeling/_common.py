@@ -33,6 +33,7 @@ class Findings(NamedTuple):
     claims: list[tuple[Any, ...]]
     pseudo: Pseudo
     warned_of_missing: bool
+    warned_of_tables: bool = False
 
 
 class CommonState:
@@ -46,7 +47,7 @@ class CommonState:
         self.shared_writes = SharedWrites()
         # The names, without indices, of the records so far.
         self.recorded: set[str] = set()
-        self.has_corrections = self.warned_of_missing = False
+        self.has_corrections = self.warned_of_missing = self.warned_of_tables = False
         self.pseudo = Pseudo.NONE
         # For a run that only looks on, beside others that make the final checks.
         self.is_quiet = False
@@ -67,13 +68,14 @@ class CommonState:
     def findings(self) -> Findings:
         """What runs that are gone have shown, for the same sampler in another process."""
         claims = [(*claim, used) for claim, used in self.claims_used.copy().items()]
-        return Findings(claims, self.pseudo, self.warned_of_missing)
+        return Findings(claims, self.pseudo, self.warned_of_missing, self.warned_of_tables)
 
     def learn(self, findings: Findings) -> None:
         for method, model, name, used in findings.claims:
             self.note([Claim(method, model, name)], used)
         self.pseudo |= findings.pseudo
         self.warned_of_missing |= findings.warned_of_missing
+        self.warned_of_tables |= findings.warned_of_tables
 
     def close(self, missing: int) -> None:
         """The checks that can be made only at the end."""
@@ -89,6 +91,9 @@ class CommonState:
                     f"{claim.method} was given {format_name(claim.name)}, "
                     f"but {claim.model} made no such draw{hint}"
                 )
+        if self.data.differences.first and not self.warned_of_tables:
+            self.warned_of_tables = True
+            _warn(self.data.differences.first, DiagnosticWarning)
         if missing and not self.warned_of_missing:
             self.warned_of_missing = True
             count = "1 observed value is" if missing == 1 else f"{missing} observed values are"

@@ -17,10 +17,13 @@ from numpy.typing import NDArray
 from ppl.errors import ModelError, TaskError
 from ppl.modeling._foreign import (
     ForeignColumn,
+    ForeignTable,
     column_values,
     columns_of,
     is_foreign_column,
     is_foreign_table,
+    source_of,
+    with_source,
 )
 from ppl.modeling._frozen import (
     WRITE_TO_DATA,
@@ -32,17 +35,11 @@ from ppl.modeling._frozen import (
     blank_record,
     fill,
 )
+from ppl.modeling._labels import Differences, Labels, is_pandas, is_pandas_vector
 from ppl.modeling._requests import Request
+from ppl.modeling._series import Column, Series, series
 from ppl.modeling._stream import Stream
-from ppl.modeling._tables import (
-    Column,
-    Table,
-    is_pandas,
-    is_pandas_vector,
-    source_of,
-    vector_values,
-    with_source,
-)
+from ppl.modeling._tables import DataFrame, Row
 from ppl.numerics import read_only
 from ppl.tasks import ATOMS, Shared, deep_copy, is_users, memory_owner, same_state
 
@@ -61,6 +58,7 @@ class Data:
         self.shared: list[Any] = []
         self.unfrozen: list[Any] = []
         self.streams: set[Stream[Any]] = set()
+        self.differences, self.has_tables = Differences(), False
         self._arrays: list[NDArray[Any]] = []
         # Containers that cannot refuse a write, each with a copy of it as it was.
         self._watched: list[tuple[Any, Any]] = []
@@ -109,24 +107,30 @@ class Data:
             return np.nan
         if type(value) in (Column, ForeignColumn):
             return with_source(self._array(np.asarray(value)).view(type(value)), source_of(value))
+        if type(value) is Series:
+            array = self._array(value.values)
+            return series(array, self.freeze(value._labels), value.name, value._dtype)
         if isinstance(value, np.ndarray):
             return self._array(value)
-        if isinstance(value, Table):
-            return with_source(
-                Table({name: self.freeze(value[name]) for name in value}), source_of(value)
-            )
+        if type(value) is ForeignTable:
+            columns = {name: self.freeze(value[name]) for name in value}
+            return with_source(ForeignTable(columns), source_of(value))
+        if type(value) is Labels:
+            return Labels(value.index, self.differences)
+        self.has_tables |= type(value) is DataFrame or is_pandas(value, "DataFrame")
+        if type(value) is DataFrame:
+            columns = {name: self.freeze(value[name]) for name in value}
+            return DataFrame(columns, self.freeze(value._labels), value._names)
+        if type(value) is Row:
+            return Row(self.freeze(value._table), value._position)
         if isinstance(value, Frozen):
             return self._container(copy.copy(value))
         if isinstance(value, np.number | np.bool_) and not isinstance(value, np.timedelta64):
             return value.item()
+        if is_pandas(value, "Series", "DataFrame"):
+            return self._labelled(value, Labels(value.index.copy(deep=True), self.differences))
         if is_pandas_vector(value):
-            return self._array(vector_values(value)).view(Column)
-        if is_pandas(value, "DataFrame"):
-            if not value.columns.is_unique:
-                raise ValueError(
-                    "a DataFrame that is passed to a model needs distinct column names"
-                )
-            return Table({name: self.freeze(value[name]) for name in value.columns})
+            return self._array(_values_of(value)).view(Column)
         if is_foreign_column(value) or is_foreign_table(value):
             return self._foreign(value)
         if type(value) in ATOMS or isinstance(value, type | FunctionType | np.ufunc):
@@ -135,9 +139,18 @@ class Data:
             return MethodType(value.__func__, self.freeze(value.__self__))
         return self._container(value)
 
+    def _labelled(self, value: Any, labels: Labels) -> Any:
+        if value.ndim == 1:
+            dtype = None if isinstance(value.dtype, np.dtype) else value.dtype
+            return series(self._array(_values_of(value)), labels, value.name, dtype)
+        if not value.columns.is_unique:
+            raise ValueError("a DataFrame that is passed to a model needs distinct column names")
+        columns = {name: self._labelled(column, labels) for name, column in value.items()}
+        return DataFrame(columns, labels, value.columns.copy(deep=True))
+
     def _foreign(self, value: Any) -> Any:
         if is_foreign_table(value):
-            frozen: Any = Table({name: self.freeze(own) for name, own in columns_of(value).items()})
+            frozen: Any = ForeignTable({k: self.freeze(v) for k, v in columns_of(value).items()})
         elif not (frozen := self._array(column_values(value)).view(ForeignColumn)).ndim:
             return self.freeze(frozen[()])
         return with_source(frozen, copy.deepcopy(value))
@@ -209,12 +222,26 @@ class Data:
         return np.fromiter(items, object, len(items)).reshape(array.shape)
 
 
-def as_submodel_argument(value: Any) -> Any:
+def _values_of(vector: Any) -> NDArray[Any]:
+    """Those of a Series. Missing numbers become NaN, and other missing values None."""
+    if isinstance(vector.dtype, np.dtype) and vector.dtype != object:
+        return np.asarray(vector)
+    values = np.array(vector.astype(object), dtype=object)
+    values[np.asarray(vector.isna())] = None
+    return values
+
+
+def as_submodel_argument(value: Any, common: Any = None) -> Any:
     """A particle's own values are passed on as they are. Only data from outside is made clean."""
     if type(value) in _PLAIN:
         return value
     is_unclean = isinstance(value, np.ma.MaskedArray | Shared | Request)
-    return Data().freeze(value) if is_unclean or is_pandas(value, "Series", "DataFrame") else value
+    if not is_unclean and not is_pandas(value, "Series", "DataFrame"):
+        return value
+    data = Data()
+    if common:
+        data.differences = common.data.differences
+    return data.freeze(value)
 
 
 def is_missing(value: object) -> bool:

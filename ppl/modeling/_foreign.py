@@ -1,5 +1,6 @@
 """The columns and tables of polars, pyarrow and xarray, as arrays. None of them is imported."""
 
+import copy
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.modeling._tables import Column, row_type, source_of, with_source
+from ppl.modeling._series import Column
+from ppl.modeling._tables import Table, row_type
 from ppl.numerics import as_element
 
 _COLUMNS = {
@@ -20,6 +22,49 @@ _TABLES = {"polars": ["DataFrame"], "pyarrow": ["RecordBatch", "Table"], "xarray
 OWN_METHODS = "clip", "max", "mean", "min", "prod", "sort", "std", "sum", "var"
 
 
+def with_source(frozen: Any, source: Any, key: Any = None) -> Any:
+    """It leaves what it lacks to the object of another library that it was, or to `source[key]`."""
+    if not isinstance(source, Column | Table) or "_source" in vars(source):
+        vars(frozen)["_source"] = source, key
+    return frozen
+
+
+def source_of(value: Any) -> Any:
+    """The value itself, if it has none."""
+    if type(value) not in (ForeignColumn, ForeignTable) or "_source" not in vars(value):
+        return value
+    source, key = vars(value)["_source"]
+    return source if key is None else source_of(source)[key]
+
+
+class ForeignTable(Table):
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, list) and key and isinstance(key[0], bool | np.bool_):
+            key = np.array(key)
+        if isinstance(key, list):
+            return with_source(ForeignTable({name: self[name] for name in key}), self, key)
+        if isinstance(key, slice | np.ndarray):
+            return with_source(ForeignTable({name: self[name][key] for name in self}), self, key)
+        return (
+            self._columns if isinstance(key, str) and key in self._columns else source_of(self)
+        )[key]
+
+    def __getattr__(self, name: str) -> Any:
+        if name in vars(self).get("_columns", ()):
+            return self._columns[name]
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(source_of(self), name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if "_source" not in vars(self):
+            return ForeignTable, (self._columns,)
+        return with_source, (ForeignTable(self._columns), *vars(self)["_source"])
+
+    def __copy__(self) -> Any:
+        return copy.deepcopy(source_of(self))
+
+
 class ForeignColumn(Column):
     """It and its slices have their library's methods. Arithmetic gives a plain array."""
 
@@ -29,7 +74,7 @@ class ForeignColumn(Column):
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or (source := source_of(self)) is self:
-            return super().__getattr__(name)
+            raise AttributeError(f"this array has no attribute {name!r}")
         return getattr(source, name)
 
     def __reduce_ex__(self, protocol: Any) -> Any:

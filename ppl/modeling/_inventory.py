@@ -13,6 +13,7 @@ import numpy as np
 from ppl.modeling._handlers import Pin
 from ppl.modeling._model import Model
 from ppl.modeling._reachable import fields_of
+from ppl.modeling._series import Series
 from ppl.modeling._tables import Table
 from ppl.syntax import nested_codes
 from ppl.tasks import MISSING, content_of, global_paths, is_users, is_users_module, resolve
@@ -98,6 +99,8 @@ class Inventory:
                 members = sorted(vars(base).items())
                 yield from ((name, m) for name, m in members if _is_method(name, m))
                 self.constants |= {f"{label}:{base.__name__}.{n}": v for n, v in _settings(base)}
+        elif type(value) is Series:
+            yield from ((f"{label}.index", value._labels), (f"{label}.dtype", value._dtype))
         elif isinstance(value, dict | Table) and len(keys := list(value)) <= _MOST_PARTS:
             yield from ((f"{label}[{k!r}]", value[k]) for k in keys if isinstance(k, _SCALARS))
         elif isinstance(value, list | tuple) and len(value) <= _MOST_PARTS:

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ppl.modeling._series import Series
+
 _MOST_PARTS = 64
 _ARRAY_KINDS = {np.dtype(bool): bool, np.dtype(np.int64): int, np.dtype(np.float64): float}
 
@@ -18,6 +20,8 @@ class ItemType(NamedTuple):
     layout: tuple[Any, ...] = ()
     parts: tuple["ItemType", ...] = ()
     may_be_none: bool = False
+    # Whether the arrays are Series. It has both answers if only some are.
+    are_series: frozenset[bool] = frozenset()
 
 
 NO_ITEMS = ItemType("nothing")
@@ -39,7 +43,7 @@ def type_of_items(items: Sequence[Any]) -> ItemType:
             ItemType("array", frozenset([_ARRAY_KINDS.get(item.dtype)]), item.shape)
             for item in items
         }
-        item_type = widest(*item_types)
+        item_type = widest(*item_types)._replace(are_series=frozenset(t is Series for t in types))
         return item_type if None not in item_type.types and item_type.layout else _OTHER
     # By their fields, since pandas makes a new class for the rows of each table.
     kinds = {getattr(kind, "_fields", kind) for kind in types}
@@ -59,6 +63,7 @@ def widest(item_type: ItemType, *others: ItemType) -> ItemType:
             item_type.may_be_none or other.may_be_none,
             item_type.types | other.types,
         )
+        are_series = item_type.are_series | other.are_series
         if "nothing" in (item_type.sort, other.sort):
             item_type = other if item_type.sort == "nothing" else item_type
         elif (item_type.sort, item_type.layout) != (other.sort, other.layout):
@@ -71,7 +76,8 @@ def widest(item_type: ItemType, *others: ItemType) -> ItemType:
             item_type = _OTHER
         else:
             item_type = item_type._replace(parts=tuple(map(widest, item_type.parts, other.parts)))
-        item_type = item_type._replace(may_be_none=may_be_none)
+        are_series = are_series if item_type.sort == "array" else frozenset()
+        item_type = item_type._replace(may_be_none=may_be_none, are_series=are_series)
     return item_type
 
 

@@ -7,7 +7,9 @@ from numpy.typing import NDArray
 
 from ppl.modeling._data import Data, is_missing
 from ppl.modeling._foreign import column_values, is_foreign_column, is_foreign_table
-from ppl.modeling._tables import Row, Table, is_pandas, is_pandas_vector
+from ppl.modeling._labels import is_pandas, is_pandas_vector
+from ppl.modeling._series import Series
+from ppl.modeling._tables import Row, Table
 
 _WHOLLY = np.array(True)
 
@@ -20,6 +22,8 @@ def find_missing(value: Any) -> tuple[Any, NDArray[np.bool_] | None]:
         return float(value), _WHOLLY if value != value else None
     if isinstance(value, list | tuple):
         return _in_sequence(value)
+    if type(value) is Series:
+        value = value.values
     if type(value) is not np.ndarray or value.dtype == object:
         if is_foreign_column(value):
             return find_missing(Data().freeze(column_values(value)[()]))

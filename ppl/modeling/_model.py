@@ -22,6 +22,7 @@ from ppl.modeling._randomness import (
     warn_of_own_draws,
     watching_global_generators,
 )
+from ppl.modeling._row_counts import ignores_row_counts
 from ppl.modeling._run import Run
 from ppl.modeling._task import ModelTask
 from ppl.numerics import key_from_seed
@@ -51,6 +52,8 @@ class Model(Generic[R_co]):
             data.seal()
         self._handlers: tuple[Handler, ...] = ()
         self._warned_of_draws = False
+        if data and data.has_tables:
+            data.differences.ignores_row_counts = ignores_row_counts(self)
 
     def prefixed(self, prefix: str) -> "Model[R_co]":
         """This model with `"x"` named `"prefix.x"`, so that a run can use it more than once."""

@@ -30,7 +30,8 @@ import numpy as np
 
 from ppl.modeling._frozen import Frozen, attributes_of
 from ppl.modeling._given import Given
-from ppl.modeling._tables import Table, is_pandas
+from ppl.modeling._labels import is_pandas
+from ppl.modeling._tables import Table
 from ppl.syntax import nested_codes
 from ppl.tasks import (
     MISSING,

@@ -15,8 +15,8 @@ import numpy as np
 
 from ppl.errors import DiagnosticWarning, _warn
 from ppl.modeling._frozen import Frozen
+from ppl.modeling._labels import is_pandas
 from ppl.modeling._reachable import MAPPINGS, PLAIN, SEQUENCES, Found, Key, Parts, Reachable
-from ppl.modeling._tables import is_pandas
 from ppl.tasks import Scope, only_appends
 
 _MOST_OBJECTS, _MOST_ITEMS = 2000, 500_000

@@ -1,10 +1,9 @@
-"""What a model sees of pandas objects: plain arrays by position, with pandas' spelling of access.
-
-Indexing a real Series costs more than all the rest of a particle's step.
-"""
+"""What a model sees of a table: its columns, which are quick to read, and its rows."""
 
 import collections
+import contextlib
 import functools
+import operator
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -13,110 +12,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.modeling._frozen import Frozen, refuse_write
+from ppl.modeling._labels import ARRAY_LIKE, COUNTED, SHADOWED, Labels
+from ppl.modeling._series import (
+    SKIPPING_NAN,
+    Column,
+    Delegating,
+    Method,
+    Series,
+    are_paired,
+    private_copy,
+    series,
+    set_class,
+)
+from ppl.numerics import read_only
 
-
-def is_pandas(value: object, *class_names: str) -> bool:
-    """Without importing pandas: if it is not loaded, nothing is one of its objects."""
-    pandas = sys.modules.get("pandas")
-    return pandas is not None and isinstance(value, tuple(getattr(pandas, n) for n in class_names))
-
-
-def is_exactly_pandas(value: object, class_name: str) -> bool:
-    return type(value) is getattr(sys.modules.get("pandas"), class_name, None)
-
-
-def is_pandas_vector(value: object) -> bool:
-    pandas = sys.modules.get("pandas")
-    return is_pandas(value, "Series", "Index") or (
-        pandas is not None and isinstance(value, pandas.api.extensions.ExtensionArray)
-    )
-
-
-def vector_values(vector: Any) -> NDArray[Any]:
-    """The values of a Series. Missing numbers become NaN, and other missing values None."""
-    if isinstance(vector.dtype, np.dtype) and vector.dtype != object:
-        return np.asarray(vector)
-    values = np.array(vector.astype(object), dtype=object)
-    values[np.asarray(vector.isna())] = None
-    return values
-
-
-def with_source(frozen: Any, source: Any, key: Any = None) -> Any:
-    """It leaves what it lacks to the object of another library that it was, or to `source[key]`."""
-    if not isinstance(source, Column | Table) or "_source" in vars(source):
-        vars(frozen)["_source"] = source, key
-    return frozen
-
-
-def source_of(value: Any) -> Any:
-    """The value itself, if it has none."""
-    if not isinstance(value, Column | Table) or "_source" not in vars(value):
-        return value
-    source, key = vars(value)["_source"]
-    return source if key is None else source_of(source)[key]
-
-
-class Column(np.ndarray[Any, np.dtype[Any]]):
-    """A Series as a read-only array."""
-
-    def to_numpy(self, dtype: Any = None, copy: bool = False) -> NDArray[Any]:
-        return np.array(self, dtype, copy=copy or None)
-
-    @property
-    def values(self) -> NDArray[Any]:
-        return np.asarray(self)
-
-    iloc = iat = property(lambda self: self)
-
-    def __getattr__(self, name: str) -> Any:
-        raise AttributeError(
-            f"a Series in a model is a NumPy array with iloc, values and to_numpy; it has no "
-            f"{name!r}. Use NumPy for that, or do it before calling the model"
-        )
-
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        return array[()] if return_scalar else np.asarray(array)
-
-
-class Row(Frozen):
-    """One row of a `Table`: `row["y"]` or `row.y`, and its values when it is iterated."""
-
-    _cells: dict[Any, Any]
-
-    def __init__(self, cells: dict[Any, Any]) -> None:
-        vars(self)["_cells"] = cells
-
-    __setitem__ = __setattr__ = refuse_write
-
-    def __getitem__(self, name: Any) -> Any:
-        return self._cells[name]
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in vars(self).get("_cells", ()):
-            raise AttributeError(f"the row has no column {name!r}")
-        return self._cells[name]
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self._cells.values())
-
-    def to_numpy(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.array(list(self), dtype)
-
-    def __len__(self) -> int:
-        return len(self._cells)
-
-    def copy(self) -> Any:
-        import pandas
-
-        return pandas.Series(self._cells)
-
-    __array__, __copy__, values = to_numpy, copy, property(to_numpy)
+# The attributes of pandas, other than methods, that a column may well be named after.
+_SHADOWED = {"T", "axes", "dtype", "empty", "flags", "index", "name", "ndim", "size", "style"}
 
 
 class Table(Frozen):
-    """A DataFrame as read-only columns."""
+    """Read-only columns, by name."""
 
-    _columns: dict[Any, Column]
+    _columns: dict[Any, Any]
 
     def __init__(self, columns: dict[Any, Any]) -> None:
         vars(self)["_columns"] = columns
@@ -124,25 +41,7 @@ class Table(Frozen):
     __setitem__ = __delitem__ = __setattr__ = __delattr__ = refuse_write
 
     def __getitem__(self, key: Any) -> Any:
-        if isinstance(key, list) and key and isinstance(key[0], bool | np.bool_):
-            key = np.array(key)
-        if isinstance(key, list):
-            return with_source(Table({name: self._columns[name] for name in key}), self, key)
-        if isinstance(key, slice | np.ndarray):
-            return with_source(Table({n: own[key] for n, own in self._columns.items()}), self, key)
-        is_own = "_source" not in vars(self) or (isinstance(key, str) and key in self._columns)
-        return (self._columns if is_own else source_of(self))[key]
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in vars(self).get("_columns", ()):
-            if not name.startswith("_") and (source := source_of(self)) is not self:
-                return getattr(source, name)
-            raise AttributeError(
-                f"a DataFrame in a model has no {name!r}; it has its columns, len, shape, columns, "
-                "iloc, iterrows, itertuples, values, to_numpy and copy. Do the rest before calling "
-                "the model"
-            )
-        return self._columns[name]
+        return self._columns[key]
 
     def __len__(self) -> int:
         return len(next(iter(self._columns.values()), ()))
@@ -151,76 +50,331 @@ class Table(Frozen):
         return iter(self._columns)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        return self.to_numpy(dtype)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        if "_source" not in vars(self):
-            return Table, (self._columns,)
-        return with_source, (Table(self._columns), *vars(self)["_source"])
-
-    def copy(self) -> Any:
-        """A real DataFrame, with its rows numbered from 0."""
-        import pandas
-
-        return pandas.DataFrame({name: np.array(column) for name, column in self._columns.items()})
-
-    def __eq__(self, other: object) -> Any:
-        return self.values == other
-
-    def __ne__(self, other: object) -> Any:
-        return self.values != other
-
-    __copy__ = copy
-
-    @property
-    def columns(self) -> list[Any]:
-        return list(self._columns)
+        return np.array(self.values, dtype, copy=copy)
 
     @property
     def shape(self) -> tuple[int, int]:
         return len(self), len(self._columns)
 
+    @functools.cached_property
+    def values(self) -> NDArray[Any]:
+        columns = [column.values for column in self._columns.values()]
+        try:
+            return read_only(np.column_stack(columns).copy())
+        except (TypeError, ValueError):  # Dates beside numbers, or no columns.
+            return read_only(np.array(self._pandas()))
+
+    def to_numpy(self, dtype: Any = None, copy: bool = False, **options: Any) -> NDArray[Any]:
+        if options:
+            return self._pandas().to_numpy(dtype, copy=True, **options)  # type: ignore[no-any-return]
+        return self.__array__(dtype, copy or None)
+
+    _pandas: Any
+
+
+class _Operators(Delegating):
+    """With an array or one of NumPy's numbers it acts as an array, and else as in pandas."""
+
+    values: Any
+
+    def _operate(self, function: Any, is_reflected: bool, *others: Any) -> Any:
+        is_numpys = any(isinstance(other, np.ndarray | np.generic) for other in others)
+        if is_numpys or function in (operator.eq, operator.ne):
+            operands = [self.values, *others]
+            return self._from_array(function(*operands[:: -1 if is_reflected else 1]), function)
+        operands = [*map(private_copy, (self, *others))]
+        return self._answer(function(*operands[:: -1 if is_reflected else 1]))
+
+    def _from_array(self, array: Any, function: Any) -> Any:
+        raise NotImplementedError
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else self._from_array(array, context and context[0])
+
+    def copy(self, deep: bool = True) -> Any:
+        """A real one, which can be changed."""
+        return self._pandas().copy()
+
+    __copy__ = copy
+
+    def __repr__(self) -> str:
+        return repr(self._pandas())
+
+
+def _operator(name: str, is_reflected: bool) -> Any:
+    function = getattr(operator, f"__{name}__")
+    return lambda self, *others: self._operate(function, is_reflected, *others)
+
+
+for _name in "add sub mul truediv floordiv mod pow matmul and or xor".split():  # noqa: SIM905
+    setattr(_Operators, f"__{_name}__", _operator(_name, False))
+    setattr(_Operators, f"__r{_name}__", _operator(_name, True))
+for _name in ("eq", "ne", "lt", "le", "gt", "ge", "neg", "pos", "abs", "invert"):
+    setattr(_Operators, f"__{_name}__", _operator(_name, False))
+
+
+class DataFrame(_Operators, Table):
+    """Its columns are `Series` with its labels."""
+
+    __class__ = property(lambda self: sys.modules["pandas"].DataFrame)
+    __hash__ = None  # type: ignore[assignment]
+    _names: Any
+
+    def __init__(self, columns: dict[Any, Any], labels: Labels, names: Any = None) -> None:
+        """`names` is the Index of its columns, if there is more to that than the names."""
+        vars(self).update(_columns=columns, _labels=labels, _names=names)
+        # Here they are found with no call, and before a method of the same name.
+        vars(self).update({name: columns[name] for name in columns if _is_attribute(name)})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DataFrame, (self._columns, self._labels, self._names)
+
+    def __getitem__(self, key: Any) -> Any:
+        try:
+            return self._columns[key]
+        except (KeyError, TypeError):
+            pass
+        if isinstance(key, list) and key and isinstance(key[0], bool | np.bool_):
+            key = np.array(key)
+        if isinstance(key, list) and len(key) == len(self._columns.keys() & key):
+            return DataFrame({name: self._columns[name] for name in key}, self._labels)
+        is_rows = isinstance(key, np.ndarray) and key.dtype.kind in "biu" and key.ndim == 1
+        if type(key) is slice:
+            is_rows = all(end is None or hasattr(end, "__index__") for end in (key.start, key.stop))
+        is_rows = is_rows and are_paired(self, key)
+        return self._rows(key) if is_rows else Method(self, "__getitem__")(key)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in vars(self).get("_columns", ()):
+            return _cell(self, name, self._columns[name])
+        return self._from_pandas(name)
+
+    def __len__(self) -> int:
+        return super().__len__() if self._columns else len(self._labels.index)
+
+    @property
+    def columns(self) -> "ColumnNames":
+        return ColumnNames(self._columns)
+
     @property
     def iloc(self) -> "_Positions":
         return _Positions(self)
 
-    @property
-    def values(self) -> NDArray[Any]:
-        return self.to_numpy()
+    def items(self) -> Iterator[tuple[Any, Series]]:
+        return iter(self._columns.items())
 
-    def to_numpy(self, dtype: Any = None) -> NDArray[Any]:
-        if "_matrix" not in vars(self):
-            matrix = vars(self)["_matrix"] = np.column_stack(
-                [c.values for c in self._columns.values()]
-            ).copy()
-            matrix.flags.writeable = False
-        return np.asarray(vars(self)["_matrix"], dtype)
-
-    def iterrows(self) -> Iterator[tuple[int, Row]]:
+    def iterrows(self) -> Iterator[tuple[int, "Row"]]:
+        self._count_rows()
         return enumerate(map(self.iloc.__getitem__, range(len(self))))
 
-    def itertuples(self, index: bool = True) -> Iterator[Any]:
-        columns = {"Index": range(len(self)), **self._columns} if index else self._columns
-        return map(row_type(tuple(map(str, columns))), *columns.values())
+    def itertuples(self, index: bool = True, name: str | None = "Pandas") -> Iterator[Any]:
+        columns = self._columns
+        if index:
+            self._count_rows()
+        cells = [range(len(self))] * bool(index) + [*columns.values()]
+        if name is None:
+            return zip(*cells, strict=True)
+        return map(row_type(("Index",) * bool(index) + tuple(map(str, columns))), *cells)
+
+    def _count_rows(self) -> None:
+        if len(self) and not self._labels.counts_from_0:
+            self._labels.note(COUNTED)
+
+    def _columns_at(self, key: Any) -> "DataFrame":
+        every = list(self._columns)
+        return self[[every[at] for at in np.arange(len(every))[key]]]  # type: ignore[no-any-return]
+
+    def _rows(self, key: Any) -> "DataFrame":
+        key = key if type(key) is slice else np.asarray(key)
+        labels = self._labels.part(key)
+        columns = {
+            name: series(read_only(own.values[key]), labels, name, own._dtype)
+            for name, own in self._columns.items()
+        }
+        return DataFrame(columns, labels, self._names)
+
+    def _pandas(self) -> Any:
+        if "_whole" not in vars(self):
+            arrays = {at: own._pandas() for at, own in enumerate(self._columns.values())}
+            whole = self.__class__(arrays, None if arrays else self._labels.index)
+            whole.columns = self._column_labels.index
+            vars(self)["_whole"] = whole
+        return vars(self)["_whole"]
+
+    @functools.cached_property
+    def _column_labels(self) -> Labels:
+        names = self._names if self._names is not None else ColumnNames(self._columns)._pandas()
+        return Labels(names, self._labels.differences)
+
+    def _from_array(self, array: Any, function: Any) -> Any:
+        if function in (operator.matmul, np.matmul):
+            is_by_rows = np.shape(array) == self.shape[:1]
+            return series(np.asarray(array), self._labels) if is_by_rows else array
+        is_like = type(array) is np.ndarray and array.shape == self.shape
+        return grid(array, self._labels, self._column_labels) if is_like else array
 
 
-@functools.cache
-def row_type(names: tuple[str, ...]) -> Any:
-    return collections.namedtuple("Pandas", names, rename=True)
+def _is_attribute(name: Any) -> bool:
+    is_own = name in ("copy", "iterrows", "itertuples", "to_numpy", "values")
+    return type(name) is str and name[:1] != "_" and not is_own and not _is_shadowed(name)
+
+
+def _is_shadowed(name: str) -> bool:
+    return name in _SHADOWED - {"dtype", "name"}
+
+
+def _cell(owner: Any, name: str, value: Any) -> Any:
+    if name in _SHADOWED and hasattr(owner.__class__, name):
+        owner._labels.note(SHADOWED.format(name))
+    return value
+
+
+class Grid(Delegating, Column):
+    """The matrix that NumPy makes of a `DataFrame`. pandas answers only where no array could."""
+
+    _column_labels: Labels
+
+    def __array_finalize__(self, parent: Any) -> None:
+        if type(parent) is Grid:
+            set_class(self, Column)
+
+    def __getattr__(self, name: str) -> Any:
+        return self._from_pandas(name)
+
+    def __getitem__(self, key: Any) -> Any:
+        is_name = type(key) is str or (type(key) is list and str in map(type, key))
+        return Method(self, "__getitem__")(key) if is_name else self.values[key]
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return grid, (self.values, self._labels, self._column_labels)
+
+    def _pandas(self) -> Any:
+        axes = self._labels.index, self._column_labels.index
+        return sys.modules["pandas"].DataFrame(self.values.copy(), *axes)
+
+
+def _reduction(name: str) -> Any:
+    def method(self: Grid, *args: Any, **options: Any) -> Any:
+        result = getattr(self.values, name)(*args, **options)
+        has_gaps = self.dtype.kind == "f" and np.isnan(self.values).any()
+        is_biased = name in ("std", "var") and "ddof" not in options
+        if has_gaps or is_biased or not (args or "axis" in options):
+            self._labels.note(ARRAY_LIKE)
+        return result
+
+    method.__name__ = name
+    return method
+
+
+for _name in SKIPPING_NAN:
+    setattr(Grid, _name, _reduction(_name))
+
+
+def grid(array: NDArray[Any], labels: Labels, column_labels: Labels) -> Grid:
+    made = array.view(Grid)
+    vars(made).update(_labels=labels, _column_labels=column_labels)
+    return made
+
+
+class Row(_Operators, Frozen):
+    """A row of a `DataFrame`: a Series whose cells keep the types of their columns."""
+
+    __class__ = property(lambda self: sys.modules["pandas"].Series)
+    __hash__ = None  # type: ignore[assignment]
+    __setitem__ = __setattr__ = refuse_write
+    _table: DataFrame
+    _position: int
+
+    def __init__(self, table: DataFrame, position: int) -> None:
+        vars(self).update(_table=table, _position=position, _labels=table._column_labels)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Row, (self._table, self._position)
+
+    def __getitem__(self, key: Any) -> Any:
+        with contextlib.suppress(KeyError, TypeError):
+            return self._table._columns[key]._cells[self._position]
+        is_position = isinstance(key, int | np.integer)
+        return list(self)[key] if is_position else Method(self, "__getitem__")(key)
+
+    def __getattr__(self, name: str) -> Any:
+        if "_table" in vars(self) and name in self._table._columns:
+            return _cell(self, name, self._table._columns[name]._cells[self._position])
+        return self._from_pandas(name)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter([own._cells[self._position] for own in self._table._columns.values()])
+
+    def __contains__(self, item: Any) -> bool:
+        return (isinstance(item, str) and item in self._table._columns) or item in list(self)
+
+    def __len__(self) -> int:
+        return len(self._table._columns)
+
+    def to_numpy(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        is_numeric = all(own.dtype.kind in "biuf" for own in self._table._columns.values())
+        return np.array(list(self), dtype or (None if is_numeric else object))
+
+    __array__, values = to_numpy, property(to_numpy)
+
+    def _pandas(self) -> Any:
+        name = self._table._labels.index[self._position]
+        return self.__class__(list(self), self._labels.index, name=name)
+
+    def _from_array(self, array: Any, function: Any) -> Any:
+        is_like = np.shape(array) == (len(self),) and function not in (operator.matmul, np.matmul)
+        return series(np.asarray(array), self._labels) if is_like else array
+
+
+class ColumnNames(list[Any]):
+    """The columns of a `DataFrame`: a list, with the methods of an Index."""
+
+    def _pandas(self) -> Any:
+        return sys.modules["pandas"].Index(list(self))
+
+    def __getattr__(self, name: str) -> Any:
+        if name[0] == "_":
+            raise AttributeError(name)
+        return getattr(self._pandas(), name)
+
+    def __getitem__(self, key: Any) -> Any:
+        if type(key) is slice:
+            return ColumnNames(super().__getitem__(key))
+        return super().__getitem__(key) if np.ndim(key) == 0 else self._pandas()[key]
+
+    def __eq__(self, other: Any) -> Any:
+        return super().__eq__(other) if isinstance(other, list) else self._pandas() == other
+
+    def __ne__(self, other: Any) -> Any:
+        return super().__ne__(other) if isinstance(other, list) else self._pandas() != other
 
 
 class _Positions:
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: DataFrame) -> None:
         self.table = table
 
     __setitem__ = refuse_write
 
     def __getitem__(self, key: Any) -> Any:
-        if isinstance(key, tuple):
-            rows, columns = key
-            if isinstance(columns, int | np.integer):
-                return self.table[self.table.columns[columns]][rows]
-            return self.table.values[key]
-        if isinstance(key, int | np.integer):
-            return Row({name: self.table[name][key] for name in self.table})
-        return self.table[key if isinstance(key, slice) else np.asarray(key)]
+        table = self.table
+        rows, columns = key if type(key) is tuple else (key(table) if callable(key) else key, None)
+        if isinstance(columns, int | np.integer):
+            return list(table._columns.values())[columns].iloc[rows]
+        if columns is None and isinstance(rows, int | np.integer):
+            return Row(table, range(len(table))[rows])
+        if columns is None:
+            return table._rows(rows)
+        part = table._columns_at(columns)
+        if isinstance(rows, int | np.integer):
+            row = Row(part, range(len(table))[rows])
+            return series(read_only(row.values), row._labels, table._labels.index[rows])
+        if np.ndim(rows) and np.ndim(columns) and len(rows) == len(columns):
+            table._labels.note(ARRAY_LIKE)
+            return table.values[key]
+        part = part._rows(rows)
+        return grid(part.values, part._labels, part._column_labels)
+
+
+@functools.cache
+def row_type(names: tuple[str, ...]) -> Any:
+    return collections.namedtuple("Pandas", names, rename=True)

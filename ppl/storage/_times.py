@@ -6,7 +6,7 @@ import zoneinfo
 from collections.abc import Callable
 from typing import Any
 
-from ppl.modeling import is_pandas
+from ppl.modeling import as_time, is_pandas, is_table_time
 
 
 def time_parts(value: Any) -> tuple[str, list[Any]] | None:
@@ -16,6 +16,8 @@ def time_parts(value: Any) -> tuple[str, list[Any]] | None:
         return "date", [value.isoformat()]
     if kind is datetime.timedelta:
         return "timedelta", [value.days, value.seconds, value.microseconds]
+    if is_table_time(value):
+        return "table_time", [value.asm8]
     if is_pandas(value, "Timedelta"):
         return "pandas_timedelta", [value.to_timedelta64()]
     if kind.__name__ == "NaTType":
@@ -51,6 +53,7 @@ TIME_MAKERS: dict[str, Callable[..., Any]] = {
     "date": datetime.date.fromisoformat,
     "datetime": _datetime,
     "timedelta": datetime.timedelta,
+    "table_time": as_time,
     "pandas_timestamp": _timestamp,
     "pandas_timedelta": lambda span: importlib.import_module("pandas").Timedelta(span),
 }

@@ -12,10 +12,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.errors import SaveFileError
-from ppl.modeling import Column, ForeignColumn, FrozenDict, FrozenList, FrozenSet, Inventory
+from ppl.modeling import (
+    Column,
+    ForeignColumn,
+    FrozenDict,
+    FrozenList,
+    FrozenSet,
+    Grid,
+    Inventory,
+    Labels,
+)
 from ppl.numerics import Ints, read_only
 from ppl.storage._archive import PLAIN_KINDS, damaged
 from ppl.storage._iterators import ITERATOR_MAKERS, iterator_parts
+from ppl.storage._labels import LABEL_MAKERS, label_parts
 from ppl.storage._section import Section, narrow
 from ppl.storage._times import TIME_MAKERS, time_parts
 
@@ -25,9 +35,9 @@ Node = Any
 _Structure = tuple[str, Hashable, tuple[Any, ...]]
 
 _THAWED: dict[type, type] = {FrozenList: list, FrozenDict: dict, FrozenSet: set}
-_THAWED |= dict.fromkeys((Column, ForeignColumn), np.ndarray)
+_THAWED |= dict.fromkeys((Column, ForeignColumn, Grid), np.ndarray)
 _PYTHON = {bool, int, float, complex, str}
-_IMMUTABLE = tuple, range, frozenset, slice, datetime.date, datetime.timedelta
+_IMMUTABLE = tuple, range, frozenset, slice, datetime.date, datetime.timedelta, Labels
 _MAKERS: dict[str, Callable[..., Any]] = {
     "tuple": lambda *items: items,
     "list": lambda *items: list(items),
@@ -38,6 +48,7 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "range": lambda start, step, length: range(start, start + step * length, step),
     "slice": slice,
     **TIME_MAKERS,
+    **LABEL_MAKERS,
     **ITERATOR_MAKERS,
 }
 
@@ -217,7 +228,9 @@ class _Flattening:
             parts = value.start, value.step, max(-((value.start - value.stop) // value.step), 0)
         elif kind is slice:
             parts = value.start, value.stop, value.step
-        elif described := time_parts(value) or iterator_parts(value):
+        elif described := (
+            time_parts(value) or iterator_parts(value) or label_parts(value, self._codec.inventory)
+        ):
             name, parts = described
         elif kind not in (tuple, list, set, frozenset):
             raise Unsavable(f"a value of type {name}")

@@ -18,6 +18,7 @@ from tests.models import linear
 
 VALUES = [3, 250, 1]
 LABELS = [2, 0, 1]
+by_position = pytest.mark.filterwarnings("ignore:an integer subscript of")
 
 
 @model
@@ -50,6 +51,7 @@ def evidence(m):
     ],
     ids=lambda y: f"{type(y).__name__}-{getattr(y, 'dtype', '')}",
 )
+@by_position
 def test_every_form_gives_the_same_result(y):
     assert evidence(differences(y)) == evidence(differences(np.array(VALUES, float)))
 
@@ -85,6 +87,7 @@ FRAME = pd.DataFrame({"x": pd.array([1, 2, 3], "Int8"), "y": [0.5, 1.0, 2.0]}, i
         lambda df: zip(df.x, df["y"].to_numpy(), strict=True),
     ],
 )
+@by_position
 def test_the_usual_ways_to_read_a_data_frame(rows):
     @model
     def line(data, rows):

@@ -154,7 +154,8 @@ def _isinstance(c: Calls, value: Value, kinds: Value) -> Value:
     def test(option: Value) -> Value:
         if isinstance(option, Known) and not stage.is_trusted:
             return Known(stage.decide(isinstance, option, known))
-        if not stage.is_trusted and (values.is_a(option, Series) or _tests_instances(known.value)):
+        is_series = values.is_a(option, Series) or (isinstance(option, View) and option.labels)
+        if not stage.is_trusted and (is_series or _tests_instances(known.value)):
             stage.refuse("its `isinstance` may depend on more than the type; test with `if`")
         answers = {issubclass(kind, stage.rely_on(known)) for kind in values.types_of(option)}
         # A number that may be a float is held as one, and for the forms that is all that counts.
@@ -195,9 +196,8 @@ def _hasattr(c: Calls, owner: Value, name: Value) -> Value:
         if isinstance(option, Known):
             return Known(c.stage.decide(hasattr, option, name))
         own = isinstance(option, Struct) and not issubclass(option.kind, Marker | dict)
-        if values.is_a(option, Series) or any(
-            hasattr(k, "__getattr__") for k in values.types_of(option)
-        ):
+        is_series = values.is_a(option, Series) or (isinstance(option, View) and option.labels)
+        if is_series or any(hasattr(k, "__getattr__") for k in values.types_of(option)):
             c.stage.refuse("its `hasattr` may depend on more than the type; test with `if`")
         is_field = own and isinstance(option, Struct) and values.literal(name) in option.fields
         return Known(

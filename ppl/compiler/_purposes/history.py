@@ -135,6 +135,10 @@ class _LayoutBuilder:
             return constant(value)
         if isinstance(value, Scalar):
             return layouts.NumberLayout(value.var, value.types <= {*values.NUMPY_TYPES.values()})
+        if isinstance(value, View) and value.labels not in (None, values.ANY_LABELS):
+            labels = values.NONE if value.labels is values.SOME_LABELS else value.labels
+            rest = map(constant, (labels or values.NONE, values.NONE, values.NONE))
+            return Composite("series", [self._array(value, subject), *rest])
         if isinstance(value, View):
             return self._array(value, subject)
         if isinstance(value, OneOf):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ppl.accumulators import LogLikelihood
-from ppl.compiler._staging import classes, flow, labelled, strided, values
+from ppl.compiler._staging import classes, flow, labelled, series, strided, values
 from ppl.compiler._staging.precomputation import is_fixed
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.values import (
@@ -21,7 +21,7 @@ from ppl.compiler._staging.values import (
     Value,
     View,
 )
-from ppl.modeling import OWN_METHODS, ForeignColumn, Model, Row, Table, is_tabular
+from ppl.modeling import OWN_METHODS, ForeignColumn, Grid, Model, Row, Table, is_tabular
 from ppl.tasks import MISSING, attribute
 
 _LIKE_FUNCTIONS = (
@@ -77,6 +77,8 @@ def class_member(stage: Stage, kind: type, name: str) -> Known | None:
 
 
 def _find(stage: Stage, owner: Value, name: str) -> Value | None:
+    if found := series.attribute(stage, owner, name, _ARRAY_METHODS):
+        return found
     if isinstance(owner, Known):
         return _of_known(stage, owner, name)
     if isinstance(owner, View | Scalar):
@@ -138,6 +140,7 @@ def _of_known(stage: Stage, owner: Known, name: str) -> Value | None:
     if not stage.decide(hasattr, owner, Known(name)):
         return None
     is_method = is_array and name in _ARRAY_METHODS.keys() - _LEFT_TO_PYTHON
+    is_method &= type(target) is not Grid
     if is_method and not (name in OWN_METHODS and type(target) is ForeignColumn):
         return bound(Known(_ARRAY_METHODS[name]), owner)
     found = stage.fold(getattr, owner, Known(name))
@@ -146,10 +149,10 @@ def _of_known(stage: Stage, owner: Known, name: str) -> Value | None:
     return Known(found.value, found.entry, owner.origins)
 
 
-def _of_series(stage: Stage, series: Value, name: str) -> Value | None:
+def _of_series(stage: Stage, own: Value, name: str) -> Value | None:
     if name == "values":
-        return labelled.unlabelled(stage, series)
-    return bound(Known(labelled.METHODS[name]), series) if name in labelled.METHODS else None
+        return labelled.unlabelled(stage, own)
+    return bound(Known(labelled.METHODS[name]), own) if name in labelled.METHODS else None
 
 
 def _has_generated_replace(kind: type) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numba.core.dispatcher import Dispatcher
 
-from ppl.compiler._staging import classes, flow, iteration, labelled, operators, values
+from ppl.compiler._staging import classes, flow, iteration, labelled, operators, series, values
 from ppl.compiler._staging.attributes import class_member, get_attribute
 from ppl.compiler._staging.expressions import Generated
 from ppl.compiler._staging.folding import fold_call
@@ -128,6 +128,8 @@ class Calls(Statements):
             return operators.own(stage, folded)
         home = getattr(key, "__objclass__", key)
         is_numpys = isinstance(key, np.ufunc) or _is_from(home, "numpy", "scipy")
+        if (is_numpys or key in series.METHODS) and series.is_involved(stage, args):
+            return series.call(stage, function, args, kwargs)
         if is_numpys and not stage.is_trusted and labelled.labelled_in(*args, *kwargs.values()):
             return labelled.call(stage, function, args, kwargs)
         if key in FORMS:

@@ -165,7 +165,7 @@ def copied(stage: Stage, value: Value, is_wanted: Callable[[Value], bool]) -> Va
     assert twin.storage is not None
     strided.copy_elements(stage, twin, value)
     stage.sharing.sources[twin.storage].append(value)  # So that a write to it is still refused.
-    return twin
+    return dataclasses.replace(twin, labels=value.labels)
 
 
 def stays_put(view: View) -> bool:

@@ -13,7 +13,7 @@ from ppl.compiler._staging.precomputation import is_fixed
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.values import Known, Struct, Value
 from ppl.distributions import Distribution
-from ppl.modeling import Frozen
+from ppl.modeling import Frozen, Row, Table
 from ppl.numerics import PURE, read_only
 
 _BUILTINS = {abs, all, any, bool, dict, divmod, float, frozenset, int, len, list, max, min, pow}
@@ -90,7 +90,9 @@ def _is_pure(function: Any) -> bool:
         if isinstance(owner, list | tuple | dict) or type(owner).__module__.startswith(
             "ppl.modeling"
         ):
-            return name in _READING_METHODS and is_fixed(owner.__class__)
+            return name in _READING_METHODS and (
+                isinstance(owner, Table | Row) or is_fixed(owner.__class__)
+            )
     if not is_fixed(function):
         return False
     if isinstance(function, type) and issubclass(function, Distribution):

@@ -207,7 +207,8 @@ class Interpreter(Calls):
                 return labelled.unlabelled(self.stage, option) if is_series else option
             is_unclean = isinstance(option.value, np.ma.MaskedArray | Shared)
             is_unclean |= labelled.is_labelled(option)
-            return self.stage.fold(as_submodel_argument, option) if is_unclean else option
+            common = self.stage.precomputation.roots[2]
+            return self.stage.fold(as_submodel_argument, option, common) if is_unclean else option
 
         options = values.options_of(value)
         is_clean = len(options) > 1 and not any(map(labelled.is_labelled, options))

@@ -15,7 +15,7 @@ from ppl.compiler._staging import classes, exactness, flow, strided, values
 from ppl.compiler._staging.precomputation import is_fixed
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.values import Known, Rows, Scalar, Struct, Unusable, Value, View
-from ppl.modeling import Frozen, FrozenDict, FrozenList, attributes_of
+from ppl.modeling import Frozen, FrozenDict, FrozenList, Row, Series, Table, attributes_of
 
 # Each turn of an unrolled loop, and each option of a choice, is code of its own.
 MOST_UNROLLED = 64
@@ -86,13 +86,14 @@ def _pick(stage: Stage, items: Value, index: Value) -> Value:
             start, count = _extent(stage, items, index)
             flat = stage.fold(_flattened, items)
             return values.struct(Rows, items=flat, start=start, count=count, kind=Known(kind))
-        case ("arrays",):
+        case ("arrays", are_series):
             whole = strided.view_of(stage, stage.fold(np.concatenate, items))
             first, count = _extent(stage, items, index)
             start = strided.add(
                 stage, whole.start, strided.multiply(stage, first, whole.strides[0])
             )
-            return View(whole.kind, None, start, (count, *whole.shape[1:]), whole.strides)
+            shape, own = (count, *whole.shape[1:]), values.unknown_labels(are_series)
+            return View(whole.kind, None, start, shape, whole.strides, labels=own)
         case ("empty",):
             stage.fault("an index out of range")
     distinct = stage.fold(_distinct, items)
@@ -143,9 +144,8 @@ def _structure(items: Sequence[Any]) -> tuple[Any, ...]:
     first = items[0]
     if types <= values.ARRAYS:
         alike = len({(array.dtype, array.shape[1:], array.ndim > 0) for array in items}) == 1
-        return (
-            ("arrays",) if alike and first.ndim and first.dtype.type in values.KINDS else ("mixed",)
-        )
+        is_numeric = alike and first.ndim and first.dtype.type in values.KINDS
+        return ("arrays", frozenset(kind is Series for kind in types)) if is_numeric else ("mixed",)
     if len(types) == 1 and (keys := _keys(first)) and all(_keys(other) == keys for other in items):
         kind = dict if isinstance(first, dict) else first.__class__
         return "fields", kind, keys, classes.outline(kind)
@@ -171,7 +171,7 @@ def _keys(item: Any) -> tuple[Any, ...]:
         return tuple(range(len(item))) if len(item) <= MOST_UNROLLED else ()
     if type(item) in (dict, FrozenDict):
         return tuple(item) if len(item) <= MOST_UNROLLED else ()
-    is_record = isinstance(item, Frozen) and not isinstance(item, list | set)
+    is_record = isinstance(item, Frozen) and not isinstance(item, list | set | Table | Row)
     is_users = item.__class__ is SimpleNamespace or not is_fixed(item.__class__)
     is_plain = not classes.is_written_in_python(item.__class__, "__getattribute__")
     return tuple(attributes_of(item)) if is_record and is_users and is_plain else ()

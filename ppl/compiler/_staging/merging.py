@@ -53,7 +53,7 @@ def merge(stage: Stage, given: Sequence[Value], name: str = "", fresh: bool = Fa
     if values.is_number(first):
         return Number(stage, options, name)
     if values.is_array(first):
-        return _merge_arrays(stage, [strided.view_of(stage, v) for v in options], name, fresh)
+        return _merge_arrays(stage, options, name, fresh)
     records: list[Any] = options
     fields = {
         key: merge(stage, [r[key] for r in records], name and f"{name}[{key}]", fresh)
@@ -145,7 +145,7 @@ class _Window(Merge):
 
     value: View
 
-    def __init__(self, stage: Stage, views: list[View], fresh: bool) -> None:
+    def __init__(self, stage: Stage, views: list[View], labels: Known | None, fresh: bool) -> None:
         self.geometry = merge(stage, [_geometry(stage, views[0], v) for v in views], fresh=fresh)
         assert isinstance(self.geometry.value, Struct)
         start, *rest = self.geometry.value.items
@@ -155,10 +155,11 @@ class _Window(Merge):
             shape=tuple(rest[: len(rest) // 2]),
             strides=tuple(rest[len(rest) // 2 :]),
             origins=frozenset().union(*(view.origins for view in views)),
+            labels=labels,
         )
 
     def accept(self, stage: Stage, value: Value, moves: Moves) -> bool:
-        if not _are_alike(stage, self.value, value):
+        if not _fits(stage, self.value, value):
             return False
         view = strided.view_of(stage, value)
         return (
@@ -174,11 +175,12 @@ class _Window(Merge):
 class _Copy(Merge):
     value: View
 
-    def __init__(self, stage: Stage, like: View, name: str) -> None:
-        self.value = strided.reserve(stage, like.kind, like.shape, name)
+    def __init__(self, stage: Stage, like: View, labels: Known | None, name: str) -> None:
+        own = strided.reserve(stage, like.kind, like.shape, name)
+        self.value = dataclasses.replace(own, labels=labels)
 
     def accept(self, stage: Stage, value: Value, moves: Moves) -> bool:
-        if not _are_alike(stage, self.value, value):
+        if not _fits(stage, self.value, value):
             return False
         moves.append((self.variables()[0], (self.value, strided.view_of(stage, value))))
         return True
@@ -188,11 +190,18 @@ class _Copy(Merge):
         return [self.value.storage]
 
 
-def _merge_arrays(stage: Stage, views: list[View], name: str, fresh: bool) -> Merge:
+def _merge_arrays(stage: Stage, arrays: list[Value], name: str, fresh: bool) -> Merge:
+    views = [strided.view_of(stage, array) for array in arrays]
+    labels = strided.common_labels(stage, arrays)
     storages = {view.storage for view in views}
     if storages == {None} or (len(storages) == 1 and not fresh):
-        return _Window(stage, views, fresh)
-    return _Copy(stage, views[0], name)
+        return _Window(stage, views, labels, fresh)
+    return _Copy(stage, views[0], labels, name)
+
+
+def _fits(stage: Stage, view: View, value: Value) -> bool:
+    is_alike = _are_alike(stage, view, value)
+    return is_alike and strided.common_labels(stage, [view, value]) is view.labels
 
 
 def _geometry(stage: Stage, like: View, view: View) -> Struct:

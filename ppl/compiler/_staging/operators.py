@@ -17,6 +17,7 @@ from ppl.compiler._staging import (
     labelled,
     lists,
     scalars,
+    series,
     strided,
     values,
 )
@@ -67,6 +68,9 @@ def operate(stage: Stage, function: Callable[..., Any], *operands: Value, origin
         # A test on strings and the like picks which code to translate.
         is_test = type(folded.value) is bool
         return Known(stage.rely_on(folded)) if is_test else own(stage, folded)
+    if series.is_involved(stage, operands):
+        on_arrays = functools.partial(operate, stage, function, origin=origin)
+        return series.operate(stage, function, operands, on_arrays)
     if any(map(labelled.is_labelled, operands)):
         on_arrays = functools.partial(operate, stage, function, origin=origin)
         return labelled.operate(stage, function, list(operands), on_arrays)
@@ -88,7 +92,7 @@ def own(stage: Stage, known: Known) -> Value:
     """An array that the model writes to is copied for each particle."""
     if known.origins.isdisjoint(stage.plan.written_origins):
         return known
-    return arrays.copy(stage, known)
+    return series.with_labels(arrays.copy(stage, known), strided.labels_of(stage, known))
 
 
 @flow.per_option
@@ -110,6 +114,8 @@ def is_identical(stage: Stage, a: Value, b: Value) -> Value:
 def contains(stage: Stage, container: Value, item: Value, origin: object) -> Value:
     if folded := fold_call(stage, Known(operator.contains), [container, item], {}, origin):
         return folded if values.is_number(item) else Known(stage.rely_on(folded))
+    if labels := strided.labels_of(stage, container):
+        container = series.searched(stage, container, labels)
     _require_built_in(stage, "`in`", [container], "__contains__", "__iter__")
     (kind,) = values.types_of(container) if not values.is_number(container) else (int,)
     if not issubclass(
@@ -128,6 +134,10 @@ def subscript(stage: Stage, container: Value, key: Value, origin: object) -> Val
         folded = fold_call(stage, Known(operator.getitem), [container, key], {}, origin)
         if folded is not None:
             return own(stage, folded)
+    if strided.labels_of(stage, container) or series.is_iloc(container):
+        return series.subscript(stage, container, key, functools.partial(subscript, origin=origin))
+    if series.is_names(container):
+        container = stage.fold(list, container)
     if labelled.is_series(container) or values.is_a(container, Series):
         return labelled.subscript(stage, container, key)
     if values.is_array(container) and not values.is_array_of_objects(container):

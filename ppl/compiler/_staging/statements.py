@@ -15,6 +15,7 @@ from ppl.compiler._staging import (
     iteration,
     labelled,
     operators,
+    series,
     strided,
     values,
 )
@@ -288,6 +289,7 @@ class Statements(Expressions):
 
         def store(whole: Value, key: Value) -> None:
             if values.is_array(whole):
+                key = series.written_at(stage, whole, key)
                 gathering.write(stage, strided.view_of(stage, whole), key, value)
             elif (
                 values.types_of(whole) <= {list, dict}

@@ -61,7 +61,10 @@ def _read(stage: Stage, item_type: ItemType, start: Value) -> Value:
     if item_type.sort == "array":
         size, shape = np.dtype(kind).itemsize, item_type.layout
         strides = [size * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-        return View(kind, None, start, tuple(map(Known, shape)), tuple(map(Known, strides)))
+        geometry = tuple(map(Known, shape)), tuple(map(Known, strides))
+        return View(
+            kind, None, start, *geometry, labels=values.unknown_labels(item_type.are_series)
+        )
     fields, at = {}, 0
     for key, part in zip(item_type.layout, item_type.parts, strict=True):
         fields[key], at = _read(stage, part, cell(at)), at + cells_of(part)

@@ -13,7 +13,7 @@ from ppl.compiler._ir import ops
 from ppl.compiler._staging import values
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.values import Known, Scalar, Value, View
-from ppl.modeling import ForeignColumn, methods_unlike_numpys
+from ppl.modeling import ForeignColumn, Labels, Series, methods_unlike_numpys
 from ppl.tasks import memory_owner
 
 
@@ -64,6 +64,24 @@ def view_of(stage: Stage, array: Value) -> View:
         tuple(stage.fold(_stride, held, axis) for axis in axes),
         array.origins,
     )
+
+
+def labels_of(stage: Stage, value: Value) -> Known | None:
+    """None unless it may be a Series of the data, or one that is worked out from those."""
+    if isinstance(value, Known) and type(value.value) is Series:
+        return stage.fold(getattr, value, Known("_labels"), record=True)
+    return value.labels if isinstance(value, View) else None
+
+
+def common_labels(stage: Stage, arrays: Sequence[Value]) -> Known | None:
+    first, *others = every = [labels_of(stage, array) for array in arrays]
+    if all(own is first for own in others):
+        return first
+    if None in every or values.ANY_LABELS in every:
+        return values.ANY_LABELS
+    is_known = values.SOME_LABELS not in every
+    is_same = is_known and all(stage.decide(Labels.matches, first, own) for own in others)  # type: ignore[arg-type]
+    return first if is_same else values.SOME_LABELS
 
 
 def reserve(stage: Stage, kind: type, shape: Sequence[Value], name: str = "") -> View:

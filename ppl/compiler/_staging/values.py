@@ -8,7 +8,8 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from ppl.compiler._ir import nodes as ir
-from ppl.modeling import Column, ForeignColumn
+from ppl.modeling import Column, DataFrame, ForeignColumn, Grid, Row
+from ppl.modeling import Series as DataSeries
 from ppl.numerics import ELEMENTS
 
 KINDS: dict[type, type] = {
@@ -18,7 +19,7 @@ KINDS: dict[type, type] = {
     np.float64: float,
 }
 KINDS |= {element: KINDS[kind] for kind, element in ELEMENTS.items()}
-ARRAYS = {np.ndarray, Column, ForeignColumn}
+ARRAYS = {np.ndarray, Column, ForeignColumn, DataSeries, Grid}
 NUMPY_TYPES: dict[type, type] = {bool: np.bool_, int: np.int64, float: np.float64}
 PLAIN = {bool, int, float, str, type(None)}
 
@@ -60,6 +61,8 @@ class View:
     shape: tuple["Value", ...]
     strides: tuple["Value", ...]
     origins: frozenset[Hashable] = frozenset()
+    # If it comes from a Series of the data, it is no plain array in Python: see `series.py`.
+    labels: Known | None = None
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -121,6 +124,8 @@ class Unfinished(Marker):
 
 
 NONE, TRUE, FALSE, ZERO, ONE = map(Known, (None, True, False, 0, 1))
+# As the `labels` of a view: ones that depend on the run, and those of what may be a plain array.
+SOME_LABELS, ANY_LABELS = Known("some"), Known("any")
 UNBOUND = Struct(Unbound, {})
 
 
@@ -172,7 +177,10 @@ def types_of(value: Value) -> frozenset[type]:
         case Scalar():
             return value.types
         case Known():
-            return frozenset([value.value.__class__])
+            kind = type(value.value)  # These pass for pandas' classes.
+            return frozenset(
+                [kind if kind in (DataSeries, DataFrame, Row) else value.value.__class__]
+            )
         case View():
             return frozenset([np.ndarray])
         case OneOf():
@@ -180,6 +188,11 @@ def types_of(value: Value) -> frozenset[type]:
     if value.kind in (Rows, Unfinished):
         return frozenset([literal(value["kind"])])
     return frozenset([str if value.kind is Text else value.kind])
+
+
+def unknown_labels(are_series: frozenset[bool]) -> Known | None:
+    """Of one of several arrays, given whether they are Series."""
+    return None if not any(are_series) else SOME_LABELS if all(are_series) else ANY_LABELS
 
 
 def widest(types: Iterable[type]) -> type:

@@ -218,6 +218,11 @@ class Writer:
             node = ids[node["as"]]
         elif isinstance(node, dict) and "id" in node:
             ids[node["id"]] = node
+        # The program knows the labels of a Series, and some files have only its array.
+        if isinstance(layout, Composite) and layout.kind == "series":
+            return self._fits(next(iter(layout.parts)), node, size, writes, ids)  # type: ignore[arg-type]
+        if _kind(node) == "series":
+            return self._fits(layout, node["parts"][0], size, writes, ids)
         if isinstance(layout, NumberLayout | Elements):
             return self._holds(layout, node, size, writes)
         if not isinstance(layout, Composite):
@@ -283,6 +288,9 @@ def _kind(node: Node) -> str | None:
 
 def _are_alike(a: Any, b: Any) -> bool:
     """Of two nodes."""
+    a, b = (
+        n["parts"][0] if isinstance(n, dict) and n.get("kind") == "series" else n for n in (a, b)
+    )
     if isinstance(a, dict) and isinstance(b, dict):
         if a.get("kind") == b.get("kind") == "object":
             return type(a["object"]) is type(b["object"])
