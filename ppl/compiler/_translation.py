@@ -2,13 +2,12 @@
 
 import functools
 import inspect
-import sys
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ppl.compiler import _library  # noqa: F401 (it registers)
+from ppl.compiler import _library
 from ppl.compiler._program import CompiledProgram, finish, lower_sites
 from ppl.compiler._staging.interpreter import Interpreter
 from ppl.compiler._staging.precomputation import Precomputation
@@ -56,8 +55,7 @@ def _translate(
     roots: Sequence[Any], log: StageLog, plan: CompilePlan
 ) -> tuple[Precomputation, _Outcome]:
     """Start again whenever an attempt shows that the plan must change."""
-    if "scipy.stats" in sys.modules:
-        from ppl.compiler._library import scipy_stats  # noqa: F401 (it registers)
+    _library.register_imported()
     stage = Stage(Precomputation(roots), plan)
     origins, refusal = stage.sharing.written_origins, None
     try:

@@ -12,12 +12,12 @@ from ppl.ising._conditional_fit import ConditionalFit
 from ppl.ising._device import Device, device_of
 from ppl.ising._field import Field, as_floats, require_graph
 from ppl.ising._fitting import STEPS, Search
-from ppl.ising._forms import flat_covariates, log1p_exp_of_minus, offset_at
+from ppl.ising._forms import flat_covariates, log1p_exp_of_minus, offset_at, packed, unpacked
 from ppl.ising._frame_kernel import FrameKernel
 from ppl.ising._frames import Frames
 from ppl.ising._gibbs import LogOdds
 from ppl.ising._graph import Graph
-from ppl.numerics import Array, Pseudo, prepared, pseudo_likelihood
+from ppl.numerics import Array, Pseudo, compiled_form_of, prepared, pseudo_likelihood
 
 MOST_PARAMETERS = 2_000_000_000
 # Fewer frames are quicker one by one than as a mostly empty word.
@@ -218,3 +218,15 @@ def _features(xp: Any, x: Any, ones: Any) -> Any:
     frames, count = x.shape
     squares = xp.reshape(0.5 * x[:, :, None] * x[:, None, :], (frames, count**2))
     return xp.concat([ones, x, squares], axis=1)
+
+
+@compiled_form_of(ConditionalIsing.pack)
+def _compiled_pack(field: ConditionalIsing, *args: Any, **kwargs: Any) -> Any:
+    return packed(field._shapes(), *Parameters(*args, **kwargs))
+
+
+@compiled_form_of(ConditionalIsing.unpack)
+def _compiled_unpack(field: ConditionalIsing, theta: Any) -> Parameters:
+    if np.ndim(theta) != 1 or len(theta) != field._size:
+        raise ValueError
+    return Parameters(*unpacked(field._shapes(), theta))

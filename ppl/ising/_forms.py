@@ -7,7 +7,7 @@ import numpy as np
 
 from ppl.ising._distribution import PseudoLikelihood
 from ppl.ising._field import LARGEST, Field
-from ppl.numerics import compiled_form_of, parameter
+from ppl.numerics import compiled_form_of, parameter, pure
 
 
 @compiled_form_of(Field.__call__)
@@ -40,6 +40,25 @@ def _compiled_log_prob(dist: PseudoLikelihood, x: Any) -> float:
     if not (math.isfinite(value) and np.all(np.abs(dist._offset) < LARGEST)):
         raise ValueError
     return value
+
+
+@pure
+def packed(shapes: Any, *given: Any) -> Any:
+    """The axis of nodes or edges runs fastest."""
+    parts = [parameter(part) for part in given]
+    parts = [p if np.ndim(p) else np.full(shape, p) for p, shape in zip(parts, shapes, strict=True)]
+    if any(np.shape(part) != shape for part, shape in zip(parts, shapes, strict=True)):
+        raise ValueError
+    return np.concatenate([np.moveaxis(part, 0, -1) for part in parts], None)
+
+
+def unpacked(shapes: Any, theta: Any) -> list[Any]:
+    sizes = [math.prod(shape) for shape in shapes]
+    pieces = [parameter(theta)[sum(sizes[:k]) : sum(sizes[: k + 1])] for k in range(len(sizes))]
+    return [
+        np.array(np.moveaxis(np.reshape(piece, (*shape[1:], shape[0])), -1, 0))
+        for piece, shape in zip(pieces, shapes, strict=True)
+    ]
 
 
 def flat_covariates(x: Any, count: int, frames: Any) -> tuple[Any, int]:

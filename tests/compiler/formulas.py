@@ -1,6 +1,9 @@
 """Runs snippets of NumPy in a compiled model, and compares each with what Python gives."""
 
+import ast
+import itertools
 import runpy
+import warnings
 
 import numpy as np
 import pytest
@@ -37,31 +40,37 @@ def main():
 """
 
 
+def _lines(snippet):
+    """Statements that each end in `; `, and then expressions with commas between them."""
+    *statements, last = ast.parse(snippet).body
+    results = last.value.elts if isinstance(last.value, ast.Tuple) else [last.value]
+    return [*map(ast.unparse, statements)], [*map(ast.unparse, results)]
+
+
 def model_of(snippets, folder):
-    """A snippet is an expression, or else statements and then an expression, after a last `; `."""
-    lines = []
-    for number, snippet in enumerate(snippets):
-        *statements, result = snippet.split("; ")
-        lines += [*statements, f"yield record('r{number}', {result})"]
+    lines, count = [], itertools.count()
+    for statements, results in map(_lines, snippets):
+        lines += statements + [f"yield record('r{next(count)}', {result})" for result in results]
     (path := folder / "formulas.py").write_text(HEAD + "".join(f"    {line}\n" for line in lines))
     return runpy.run_path(str(path))["main"]()
 
 
 def run(m, engine, particles=60):
-    with np.errstate(all="ignore"):
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         return SIS(m, particles=particles, seed=0, engine=engine).run()
 
 
 def assert_like_python(snippets, folder):
     m = model_of(snippets, folder)
     tasks, compiled = run(m, "tasks"), run(m, "compiled")
-    for number, snippet in enumerate(snippets):
+    results = [(snippet, result) for snippet in snippets for result in _lines(snippet)[1]]
+    for number, (snippet, result) in enumerate(results):
         wanted, found = tasks[f"r{number}"], compiled[f"r{number}"]
         try:
             assert found.dtype == wanted.dtype
             assert_same(found, wanted)
         except AssertionError as error:
-            error.add_note(snippet)
+            error.add_note(f"`{result}` in: {snippet}")
             raise
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from ppl import SMC, factor, load, model, observe, sample
+from ppl import SMC, factor, load, model, observe, record, sample
 from ppl.distributions import Normal
 from ppl.ising import Autologistic, ConditionalIsing, Graph
 from tests.compiler.agreement import assert_agree
@@ -113,3 +113,18 @@ def test_a_summary_points_to_adjusted_only_where_there_is_one(field, engine, tmp
     for summary in (result.summary(), load(tmp_path / "run.ppl", m).result().summary()):
         assert "too narrow" in summary
         assert ("adjusted" in summary) == hasattr(field, "adjusted")
+
+
+@slow
+def test_pack_and_unpack():
+    @model
+    def detector(field, frame, x):
+        level = yield sample("level", Normal(0.0, 1.0))
+        curve = yield sample("curve", Normal(np.zeros((20, 2, 2)), 0.1))
+        theta = field.pack(level, curve[:, 0], curve, coupling_bias=1, coupling_linear=0.1 * level)
+        yield observe(field(theta + field.pack(0, 0.1, 0, 0, 0), x), frame)
+        for k, part in enumerate(field.unpack(theta)):
+            yield record(f"part{k}", part)
+        return theta
+
+    assert_agree(detector(ConditionalIsing(GRAPH, 2), FRAMES[0], np.array([0.3, -1.0])))

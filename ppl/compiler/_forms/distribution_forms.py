@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.compiler._forms.numpy_forms import total
+from ppl.compiler._forms.loops import total
 from ppl.distributions import EXTENDED_REAL, Distribution, Elementwise, Range, Truncated
 from ppl.numerics import (
     broadcast_shape,

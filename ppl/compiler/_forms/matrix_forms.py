@@ -1,28 +1,73 @@
-"""Products of vectors and matrices, and linear algebra."""
+"""Products and parts of vectors and matrices."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from ppl.compiler._forms.numpy_forms import along, total, vector
-from ppl.numerics import compiled_form_of, numbers, refuse
+from ppl.compiler._forms.loops import along, flat, grids, total, vector
+from ppl.numerics import compiled_form_of, each, fixed, numbers, refuse
+
+
+def _matrix(a: Any) -> Any:
+    a = numbers(a)
+    if np.ndim(a) != 2:
+        refuse("this NumPy function compiles for one matrix at a time; use a loop")
+    return a
 
 
 @compiled_form_of(np.outer)
 def _outer(a: Any, b: Any) -> Any:
-    return vector(a)[:, None] * vector(b)
+    return flat(a)[:, None] * flat(b)
+
+
+@compiled_form_of(np.ufunc.outer)
+def _outer_of_ufunc(ufunc: Any, a: Any, b: Any, /) -> Any:
+    return ufunc(numbers(a)[(..., *(None,) * np.ndim(b))] if np.ndim(a) else a, b)
+
+
+@compiled_form_of(np.kron)
+def _kron(a: Any, b: Any) -> Any:
+    a, b = _matrix(a), _matrix(b)
+    m, n = np.shape(b)
+    shape = len(a) * m, np.shape(a)[1] * n
+    return each(lambda i, j: a[i // m, j // n] * b[i % m, j % n], *grids(shape))
+
+
+@compiled_form_of(np.cross)
+def _cross(a: Any, b: Any) -> Any:
+    a, b = vector(a), vector(b)
+    if not fixed(len(a) == 3) or not fixed(len(b) == 3):
+        refuse("`np.cross` compiles for vectors of length 3")
+    return np.array([a[i] * b[j] - a[j] * b[i] for i, j in ((1, 2), (2, 0), (0, 1))])
 
 
 @compiled_form_of(np.diag)
-def _diag(v: Any) -> Any:
-    v = numbers(v)
+def _diag(v: Any, k: Any = 0) -> Any:
+    v, down, right = numbers(v), max(-k, 0), max(k, 0)
     if np.ndim(v) == 2:
-        return np.diagonal(v)
-    matrix = np.zeros((len(vector(v)), len(v)), np.result_type(v))
+        return np.diagonal(v[down:, right:] if fixed(k) else v)
+    size = len(vector(v)) + abs(k)
+    matrix = np.zeros((size, size), np.result_type(v))
     for i in range(len(v)):
-        matrix[i, i] = v[i]
+        matrix[i + down, i + right] = v[i]
     return matrix
+
+
+@compiled_form_of(np.trace)
+def _trace(a: Any) -> Any:
+    return np.sum(np.diagonal(_matrix(a)))
+
+
+@compiled_form_of(np.tril)
+def _tril(m: Any, k: Any = 0) -> Any:
+    zero = np.result_type(m).type(0)
+    return each(lambda x, i, j: x if j - i <= k else zero, m, *grids(np.shape(_matrix(m))))
+
+
+@compiled_form_of(np.triu)
+def _triu(m: Any, k: Any = 0) -> Any:
+    return np.tril(_matrix(m).T, -k).T
 
 
 @compiled_form_of(np.dot)
@@ -58,58 +103,13 @@ def _matmul(a: Any, b: Any) -> Any:
 
 
 @compiled_form_of(np.linalg.norm)
-def _norm(x: Any, *, axis: Any = None) -> Any:
-    return along(lambda v: np.sqrt(total(lambda item: float(item) ** 2, v)), x, axis)
+def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+    def whole(v: Any) -> Any:
+        if ord is None or fixed(ord) == (2 if np.ndim(v) == 1 else "fro"):
+            return np.sqrt(total(lambda item: float(item) ** 2, v))
+        if np.ndim(v) != 1 or fixed(ord) not in (1, math.inf):
+            refuse("this norm has no compiled form")
+        sizes = each(lambda item: np.float64(abs(float(item))), v)
+        return np.sum(sizes) if fixed(ord) == 1 else np.max(sizes)
 
-
-def _square_matrix(a: Any) -> Any:
-    a = numbers(a) * 1.0
-    if np.ndim(a) > 2:
-        refuse("linear algebra compiles for one matrix at a time; use a loop")
-    if np.ndim(a) < 2 or len(a) != np.shape(a)[1]:
-        raise ValueError
-    return a
-
-
-@compiled_form_of(np.linalg.solve)
-def _solve(a: Any, b: Any) -> Any:
-    """By Gauss-Jordan elimination, with partial pivoting."""
-    matrix, solution = _square_matrix(a), numbers(b) * 1.0
-    if np.ndim(solution) not in (1, 2) or len(solution) != len(matrix):
-        raise ValueError
-    sides = solution[:, None] if np.ndim(solution) == 1 else solution
-    for k in range(len(matrix)):
-        for i in range(k + 1, len(matrix)):
-            is_better = abs(matrix[i, k]) > abs(matrix[k, k])
-            for rows in (matrix, sides):
-                for j in range(np.shape(rows)[1]):
-                    upper, lower = rows[k, j], rows[i, j]
-                    rows[k, j], rows[i, j] = (lower, upper) if is_better else (upper, lower)
-        if matrix[k, k] == 0.0:
-            raise ValueError
-        for i in range(len(matrix)):
-            ratio = 0.0 if i == k else matrix[i, k] / matrix[k, k]
-            for rows in (matrix, sides):
-                for j in range(np.shape(rows)[1]):
-                    rows[i, j] -= ratio * rows[k, j]
-    return solution / (np.diag(matrix) if np.ndim(solution) == 1 else np.diag(matrix)[:, None])
-
-
-@compiled_form_of(np.linalg.inv)
-def _inv(a: Any) -> Any:
-    return np.linalg.solve(a, np.eye(len(a)))
-
-
-@compiled_form_of(np.linalg.cholesky)
-def _cholesky(a: Any) -> Any:
-    factor = _square_matrix(a)
-    for i in range(len(factor)):
-        for j in range(i + 1):
-            rest = factor[i, j]
-            for k in range(j):
-                rest -= factor[i, k] * factor[j, k]
-            if i == j and not rest > 0.0:
-                raise ValueError
-            factor[j, i] = 0.0
-            factor[i, j] = math.sqrt(rest) if i == j else rest / factor[j, j]
-    return factor
+    return along(whole, x, axis, keepdims)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from ppl.compiler._forms.distribution_forms import checked
-from ppl.compiler._forms.numpy_forms import total
+from ppl.compiler._forms.linalg_forms import covariance_factor
+from ppl.compiler._forms.loops import total
 from ppl.distributions import (
     FINITE,
     LARGE_TOTAL,
@@ -58,7 +59,7 @@ def _check_probabilities(self: Any, probs: Any) -> Any:
 def _multivariate_normal(self: Any, mean: Any, cov: Any) -> None:
     centre, matrix = self._check("mean", mean, FINITE, 1), self._check("cov", cov, FINITE, 2)
     self._parameters, self._event_shape = (centre, matrix), np.shape(centre)[-1:]
-    self._factor = np.linalg.cholesky(matrix)
+    self._factor = covariance_factor(matrix)
     if np.shape(matrix)[-1] != np.shape(centre)[-1] or not _is_symmetric(matrix):
         raise ValueError
 

@@ -9,17 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from ppl.compiler._forms.linalg_forms import SignAndLog
 from ppl.compiler._library.number_functions import converted
-from ppl.compiler._staging import (
-    arrays,
-    flow,
-    gathering,
-    iteration,
-    lists,
-    scalars,
-    strided,
-    values,
-)
+from ppl.compiler._staging import arrays, flow, iteration, lists, scalars, strided, values
 from ppl.compiler._staging.calls import Calls, built_in
 from ppl.compiler._staging.folding import as_known
 from ppl.compiler._staging.stage import Stage
@@ -90,15 +82,6 @@ def _observed(c: Calls, value: Value) -> Value:
 def _is_tabular(c: Calls, value: Value) -> Value:
     is_known = isinstance(value, Known)
     return Known(c.stage.decide(is_tabular, value) if is_known else values.is_a(value, Series))
-
-
-@built_in(np.diagonal)
-def _diagonal(c: Calls, a: Value) -> Value:
-    stage, view = c.stage, strided.view_of(c.stage, a) if values.is_array(a) else None
-    if view is None or len(view.shape) != 2:
-        stage.refuse("it takes the diagonal of what is no matrix; use `np.array`")
-    length, stride = stage.call(Known(min), *view.shape), strided.add(stage, *view.strides)
-    return dataclasses.replace(view, shape=(length,), strides=(stride,))
 
 
 @_on_operand(np.reshape, np.ravel)
@@ -209,6 +192,11 @@ def _full(c: Calls, shape: Value, fill_value: Value, dtype: Value = values.NONE)
     return _filled(c.stage, shape, value, _kind_for(c.stage, dtype, values.kind_of(value)))
 
 
+@built_in(SignAndLog)
+def _sign_and_log(c: Calls, sign: Value, logabsdet: Value) -> Value:
+    return values.sequence([sign, logabsdet], SignAndLog)
+
+
 @built_in(intrinsics.each)
 def _each(c: Calls, function: Value, *values: Value) -> Value:
     return arrays.each(c.stage, functools.partial(c.stage.call, function), *values)
@@ -233,23 +221,6 @@ def _fixed(c: Calls, value: Value) -> Value:
     if known is None or values.is_array(known):
         c.stage.refuse("it gives a function an option that changes during the run; use `if`")
     return Known(c.stage.rely_on(known))
-
-
-@built_in(np.ufunc.at)
-def _at(c: Calls, ufunc: Value, a: Value, indices: Value, b: Value) -> Value:
-    stage = c.stage
-    if not values.is_array(a):
-        stage.refuse("it calls `at` on what is no array; use `np.array`")
-    view = strided.view_of(stage, a)
-
-    def combine(old: Value, change: Value) -> Value:
-        new = arrays.as_operand(stage, stage.call(ufunc, old, change))
-        if values.kind_of(new) is not view.kind:
-            stage.refuse("the result of `at` does not fit the type of its array; give it a `dtype`")
-        return new
-
-    gathering.write(stage, view, indices, b, combine)
-    return values.NONE
 
 
 @built_in(intrinsics.refuse)

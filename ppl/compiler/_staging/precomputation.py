@@ -19,6 +19,7 @@ from ppl.compiler._staging.values import PLAIN, Known
 from ppl.tasks import is_standard, is_users
 
 _LIBRARIES = {
+    "_bisect",
     "builtins",
     "dataclasses",
     "itertools",

@@ -1,0 +1,238 @@
+"""Totals, extremes and moments of arrays, whole or along an axis."""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from ppl.compiler._forms.loops import along, axis_of, copied, flat, for_each_line, total
+from ppl.numerics import compiled_form_of, each, fixed, numbers, reduce, refuse
+
+
+def _reduction(*originals: Any) -> Any:
+    """For a function of a whole array, which then takes `axis` and `keepdims` too."""
+
+    def register(whole: Any) -> Any:
+        @compiled_form_of(*originals)
+        def form(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+            return along(whole, a, axis, keepdims)
+
+        return whole
+
+    return register
+
+
+def _first(a: Any) -> Any:
+    if np.size(a) == 0:
+        raise ValueError
+    return _first(a[0]) if np.ndim(a) else a
+
+
+def _type_of_total(a: Any) -> Any:
+    return np.float64 if np.result_type(a) == np.float64 else np.int64
+
+
+@_reduction(np.sum)
+def _sum(a: Any) -> Any:
+    return reduce(lambda s, x: s + x, _type_of_total(a)(0), a)
+
+
+@_reduction(np.nansum)
+def _nansum(a: Any) -> Any:
+    return reduce(lambda s, x: s + x if x == x else s, _type_of_total(a)(0), a)
+
+
+@_reduction(np.prod)
+def _prod(a: Any) -> Any:
+    return reduce(lambda s, x: s * x, _type_of_total(a)(1), a)
+
+
+@_reduction(np.count_nonzero)
+def _count_nonzero(a: Any) -> Any:
+    return reduce(lambda count, x: count + int(x != 0), 0, a)
+
+
+@_reduction(np.mean)
+def _mean(a: Any) -> Any:
+    return np.float64(total(float, a)) / np.size(a)
+
+
+@_reduction(np.nanmean)
+def _nanmean(a: Any) -> Any:
+    return np.float64(_nansum(a)) / total(lambda x: float(x == x), a)
+
+
+@compiled_form_of(np.average)
+def _average(a: Any, axis: Any = None, weights: Any = None) -> Any:
+    if weights is None:
+        return np.mean(a, axis)
+    a, weights = numbers(a), copied(weights, np.float64)
+    if np.ndim(weights) == np.ndim(a):
+        fits = np.shape(weights) == np.shape(a)
+    elif np.ndim(weights) == 1 and axis is not None:
+        a, axis = np.moveaxis(a, axis_of(a, axis), -1), -1
+        fits = len(weights) == np.shape(a)[-1]
+    else:
+        fits = False
+    if not fits:
+        raise ValueError
+    whole = np.sum(weights, axis)
+    if np.any(whole == 0):
+        raise ZeroDivisionError
+    return np.sum(a * weights, axis) / whole
+
+
+@compiled_form_of(np.var)
+def _var(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Any:
+    def whole(v: Any) -> Any:
+        centre = _mean(v)
+        return np.float64(total(lambda x: (x - centre) ** 2, v)) / max(np.size(v) - ddof, 0)
+
+    return along(whole, a, axis, keepdims)
+
+
+@compiled_form_of(np.std)
+def _std(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Any:
+    return np.sqrt(np.var(a, axis, ddof=ddof, keepdims=keepdims))
+
+
+@_reduction(np.max, np.amax)
+def _max(a: Any) -> Any:
+    return reduce(np.maximum, _first(a), a)
+
+
+@_reduction(np.min, np.amin)
+def _min(a: Any) -> Any:
+    return reduce(np.minimum, _first(a), a)
+
+
+@_reduction(np.nanmax)
+def _nanmax(a: Any) -> Any:
+    return reduce(np.fmax, _first(a), a)
+
+
+@_reduction(np.nanmin)
+def _nanmin(a: Any) -> Any:
+    return reduce(np.fmin, _first(a), a)
+
+
+@_reduction(np.ptp)
+def _ptp(a: Any) -> Any:
+    return _max(a) - _min(a)
+
+
+@_reduction(np.any)
+def _any(a: Any) -> Any:
+    return reduce(lambda s, x: s | (x != 0), np.False_, a)
+
+
+@_reduction(np.all)
+def _all(a: Any) -> Any:
+    return reduce(lambda s, x: s & (x != 0), np.True_, a)
+
+
+def _position_of(wanted: Any, a: Any) -> Any:
+    """The first match, where a NaN matches too."""
+
+    def step(found: Any, x: Any) -> Any:
+        position, is_found = found
+        is_found = is_found | bool(x == wanted) | bool(x != x)
+        return position + int(not is_found), is_found
+
+    return np.int64(reduce(step, (0, False), a)[0])
+
+
+@compiled_form_of(np.argmax)
+def _argmax(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    one = None if axis is None else axis_of(a, axis)
+    return along(lambda v: _position_of(_max(v), v), a, one, keepdims)
+
+
+@compiled_form_of(np.argmin)
+def _argmin(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    one = None if axis is None else axis_of(a, axis)
+    return along(lambda v: _position_of(_min(v), v), a, one, keepdims)
+
+
+@compiled_form_of(np.allclose)
+def _allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> bool:
+    return bool(np.all(np.isclose(a, b, rtol, atol)))
+
+
+@compiled_form_of(np.array_equal)
+def _array_equal(a1: Any, a2: Any) -> bool:
+    a, b = numbers(a1), numbers(a2)
+    if np.shape(a) != np.shape(b):
+        return False
+    return bool(reduce(lambda s, x, y: s & bool(x == y), True, a, b))
+
+
+def _finite_top(a: Any) -> Any:
+    top = _max(a)
+    return np.float64(top if abs(top) < math.inf else 0.0)
+
+
+@compiled_form_of(special.logsumexp)
+def _logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: Any = False) -> Any:
+    def whole(v: Any) -> Any:
+        shift = _finite_top(v)
+        return shift + np.log(total(lambda x: math.exp(x - shift), v))
+
+    if b is not None:
+        if np.any(np.less(b, 0)):
+            raise ValueError
+        a = each(lambda x, w: x + np.log(float(w)) if w else np.float64(-math.inf), a, b)
+    return along(whole, np.atleast_1d(a) if fixed(keepdims) else a, axis, keepdims)
+
+
+@compiled_form_of(special.softmax)
+def _softmax(x: Any, axis: Any = None) -> Any:
+    keeps = axis is not None
+    shares = each(lambda item, top: math.exp(item - top), x, np.max(x, axis, keepdims=keeps))
+    return shares / np.sum(shares, axis, keepdims=keeps)
+
+
+@compiled_form_of(special.log_softmax)
+def _log_softmax(x: Any, axis: Any = None) -> Any:
+    keeps = axis is not None
+    shifted = np.subtract(x, along(_finite_top, x, axis, keeps))
+    return shifted - along(lambda v: np.log(total(math.exp, v)), shifted, axis, keeps)
+
+
+def _running(combine: Any, a: Any, axis: Any, kind: Any) -> Any:
+    def change(line: Any) -> None:
+        for i in range(1, len(line)):
+            line[i] = combine(line[i - 1], line[i])
+
+    totals = copied(flat(a) if axis is None else a, kind)
+    for_each_line(change, 0 if axis is None else axis_of(totals, axis), totals)
+    return totals
+
+
+@compiled_form_of(np.cumsum)
+def _cumsum(a: Any, axis: Any = None) -> Any:
+    return _running(np.add, a, axis, _type_of_total(a))
+
+
+@compiled_form_of(np.cumprod)
+def _cumprod(a: Any, axis: Any = None) -> Any:
+    return _running(np.multiply, a, axis, _type_of_total(a))
+
+
+def _closed_type(ufunc: Any, a: Any) -> Any:
+    kind = np.result_type(a).type
+    if kind is np.bool_ or np.result_type(ufunc(kind(1), kind(1))) != kind:
+        refuse("this ufunc changes the type of its array; convert that first")
+    return kind
+
+
+@compiled_form_of(np.ufunc.accumulate)
+def _accumulate(ufunc: Any, array: Any, axis: Any = 0) -> Any:
+    return _running(ufunc, array, axis_of(array, axis), _closed_type(ufunc, array))
+
+
+@compiled_form_of(np.ufunc.reduce)
+def _reduce(ufunc: Any, array: Any, axis: Any = 0) -> Any:
+    _closed_type(ufunc, array)
+    return along(lambda v: reduce(ufunc, _first(v), v[1:]), array, axis_of(array, axis))
