@@ -5,7 +5,6 @@ import itertools
 import runpy
 import warnings
 
-import numpy as np
 import pytest
 
 from ppl import SIS, CompileError, explain
@@ -25,6 +24,7 @@ from ppl.distributions import DiscreteUniform, Normal
 nan, inf = math.nan, math.inf
 DATA, GRID = np.arange(12.0).reshape(3, 4) ** 1.5, np.array([-1.0, -0.5, 0.0, 0.0, 1.0, 2.5])
 CODES, FLAGS = np.array([2, 0, 2, 1], np.int8), np.array([True, False, True])
+FROZEN = stats.multivariate_normal([1, 0, 2], np.eye(3) + 0.4)
 ODD = np.array([nan, inf, -inf, 0.0, 0.0, 1.0, 1.0, -1.0, 2.5, -0.5])
 
 @model

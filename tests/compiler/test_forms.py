@@ -140,6 +140,13 @@ SNIPPETS = {
         "np.linalg.det(S), np.linalg.det(k.reshape(2, 2)), np.linalg.slogdet(S).sign",
         "np.linalg.slogdet(S * (k[:3] != 0))",
     ],
+    "scipy.stats": [
+        "normal = stats.multivariate_normal; normal.pdf(A, v, 2.0), normal.logpdf(v, k, 1 + v**2)",
+        "normal.logpdf(v[:3], cov=A @ A.T + np.tril(S) / 1e4)",
+        "FROZEN.logpdf(S), FROZEN.pdf(v[:3])",
+        "p = special.softmax(v); stats.dirichlet.logpdf(p, k + 4), stats.dirichlet.pdf(p, alpha=p)",
+        "stats.multinomial.logpmf([i, 2 - i, 0, 1], 3, p), stats.multinomial.pmf(k, n=i, p=p)",
+    ],
     "scipy.linalg": [
         "P = A @ A.T + np.triu(S, 1) / 99; scipy.linalg.cholesky(P), scipy.linalg.cho_factor(P)[0]",
         "scipy.linalg.cho_solve(scipy.linalg.cho_factor(P), A)",
@@ -164,6 +171,7 @@ def test_a_form_gives_what_its_function_does(group, tmp_path):
         ("np.linalg.cholesky(S)", np.linalg.LinAlgError),
         ("scipy.linalg.solve_triangular(np.diag(k), v)", np.linalg.LinAlgError),
         ("scipy.linalg.solve_triangular(np.eye(4), odd)", ValueError),
+        ("stats.multivariate_normal.pdf(v[:2], k[:2], [1e-11, 1 + i])", np.linalg.LinAlgError),
         ("np.take(v, 2 * k)", IndexError),
         ("np.bincount(k, minlength=3)", ValueError),
         ("np.digitize(x, v)", ValueError),

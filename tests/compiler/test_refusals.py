@@ -105,7 +105,7 @@ def passes_a_generator(x):
 
 
 def gives_an_unknown_option(x):
-    return np.sum(np.ones(2) * x, keepdims=True)  # keepdims
+    return np.sum(np.ones(2) * x, initial=1.0)  # initial
 
 
 class Vector(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ppl.compiler._forms.loops import copied, total
-from ppl.numerics import compiled_form_of, pure, refuse
+from ppl.numerics import compiled_form_of, pure, reduce, refuse
 
 SignAndLog: Any = type(np.linalg.slogdet(np.eye(1)))
 
@@ -88,11 +88,9 @@ def _inv(a: Any) -> Any:
 def _slogdet(a: Any) -> Any:
     matrix = square_matrix(a)
     sign = _eliminate(matrix)
-    if has_zero_pivot(matrix):
-        return SignAndLog(np.float64(0), np.float64(-math.inf))
-    for pivot in np.diagonal(matrix):
-        sign = -sign if pivot < 0 else sign
+    sign = reduce(lambda s, pivot: -s if pivot < 0 else s, sign, np.diagonal(matrix))
     size = total(lambda pivot: np.log(abs(pivot)), np.diagonal(matrix))
+    sign, size = (0.0, -math.inf) if has_zero_pivot(matrix) else (sign, size)
     return SignAndLog(np.float64(sign), np.float64(size))
 
 

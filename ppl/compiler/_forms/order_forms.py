@@ -158,8 +158,8 @@ def _searchsorted(a: Any, v: Any, side: Any = "left") -> Any:
 
 @compiled_form_of(np.digitize)
 def _digitize(x: Any, bins: Any, right: Any = False) -> Any:
-    side, edges = "left" if fixed(right) else "right", vector(bins)
-    rises = _is_sorted(bins)
+    side: Any = "left" if fixed(right) else "right"
+    edges, rises = vector(bins), _is_sorted(bins)
     if not (rises or _is_sorted(bins[::-1])) or np.any(np.isnan(bins)):
         raise ValueError
 

@@ -1,6 +1,7 @@
 """Totals, extremes and moments of arrays, whole or along an axis."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,13 @@ from scipy import special
 from ppl.compiler._forms.loops import along, axis_of, copied, flat, for_each_line, total
 from ppl.numerics import compiled_form_of, each, fixed, numbers, reduce, refuse
 
+_Whole = Callable[[Any], Any]
 
-def _reduction(*originals: Any) -> Any:
+
+def _reduction(*originals: Any) -> Callable[[_Whole], _Whole]:
     """For a function of a whole array, which then takes `axis` and `keepdims` too."""
 
-    def register(whole: Any) -> Any:
+    def register(whole: _Whole) -> _Whole:
         @compiled_form_of(*originals)
         def form(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
             return along(whole, a, axis, keepdims)

@@ -4,7 +4,7 @@ from typing import Any
 
 from scipy import stats
 
-from ppl.compiler._forms import stats_forms
+from ppl.compiler._forms import stats_forms, stats_vector_forms  # noqa: F401 (it registers)
 from ppl.compiler._staging import iteration, values
 from ppl.compiler._staging.calls import Calls, built_in
 from ppl.compiler._staging.stage import Stage

@@ -46,6 +46,10 @@ def write(
             arrays.copy(stage, v) if isinstance(v, View) and v.storage is view.storage else v
             for v in (source, *keys)
         )
+        if not combine and _is_selection(
+            view, own, source
+        ):  # This has no branch, so it vectorises.
+            return put(view, stage.call(Known(np.where), own[0], source, view))
         if any(map(_is_mask, own)):
             return _through_mask(stage, view, own, source, put)
         whole, grids = _grids(stage, view, own)
@@ -132,6 +136,16 @@ def _as_indices(key: Any) -> Any:
 
 def _is_mask(key: Value) -> bool:
     return isinstance(key, View) and key.kind is bool
+
+
+def _is_selection(view: View, keys: Sequence[Value], source: Value) -> bool:
+    """Whether one number, which needs no rounding, goes through a mask of the whole shape."""
+    is_whole = len(keys) == 1 and _is_mask(keys[0])
+    is_whole &= len(values.shape_of(keys[0])) == len(view.shape)
+    fits = (
+        values.is_number(source) and values.widest([values.kind_of(source), view.kind]) is view.kind
+    )
+    return is_whole and fits
 
 
 def _part(stage: Stage, view: View, keys: Sequence[Value]) -> View:
