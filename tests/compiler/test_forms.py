@@ -1,9 +1,10 @@
 """The compiled forms of library functions, against the functions themselves."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
-from ppl import model, sample
+from ppl import model, record, sample
 from ppl.distributions import Normal
 from tests.compiler.agreement import assert_agree
 from tests.compiler.formulas import assert_like_python, assert_raises_like_python
@@ -198,3 +199,31 @@ def ordered(count):
 def test_sorting_takes_any_length():
     for count in *range(1, 20), 31, 32, 33, 100:
         assert_agree(ordered(count), 20)
+
+
+YEARS = pd.DataFrame(
+    {"at": [-1.0, 0.0, 0.5, 2.0], "size": [3.0, 1.0, 4.0, 2.0], "group": [1, 0, 2, 1]},
+    index=[2003, 2001, 2002, 2004],
+)
+
+
+@model
+def from_columns(given):
+    at, size, group = [
+        (YEARS if given is None else given)[name] for name in ("at", "size", "group")
+    ]
+    v = yield sample("v", Normal(np.zeros(4), 1))
+    yield record("found", np.searchsorted(at, v) + np.digitize(v, at) + np.interp(v, at, size))
+    yield record("joined", np.column_stack([np.hstack([v, at]), np.vstack([v, size]).ravel()]))
+    yield record("sums", np.convolve(size, v)[:3] + np.diff(size * v) + np.bincount(group, v, 3))
+    yield record("picked", v[group] + np.polyval(size, v) + np.polyval(v, size))
+    if given is not None:
+        yield record("named", np.interp(v, xp=at, fp=size * v) + np.average(v, weights=size))
+        yield record("counted", np.bincount(group, weights=size * v, minlength=3))
+        yield record("ordered", np.median(size * v) + np.sort(size * v)[0] + np.tile(at * v, 2))
+
+
+@pytest.mark.parametrize("given", [None, YEARS], ids=["global", "argument"])
+@slow
+def test_forms_take_a_series_by_position(given):
+    assert_agree(from_columns(given))

@@ -11,7 +11,7 @@ import numpy as np
 
 from ppl.compiler._forms.linalg_forms import SignAndLog
 from ppl.compiler._library.number_functions import converted
-from ppl.compiler._staging import arrays, flow, iteration, lists, scalars, strided, values
+from ppl.compiler._staging import arrays, flow, iteration, lists, scalars, series, strided, values
 from ppl.compiler._staging.calls import Calls, built_in
 from ppl.compiler._staging.folding import as_known
 from ppl.compiler._staging.stage import Stage
@@ -61,7 +61,7 @@ def _asarray(stage: Stage, a: Value, dtype: Value = values.NONE) -> Value:
     is_right = values.is_none(dtype) or (
         _kind_for(stage, dtype, float) is values.kind_of(a) and not is_vague
     )
-    return a if is_right else stage.call(Known(np.array), a, dtype)
+    return series.with_labels(a, None) if is_right else stage.call(Known(np.array), a, dtype)
 
 
 @built_in(intrinsics.observed)

@@ -24,6 +24,8 @@ _OTHER_UFUNCS = {np.matmul, np.floor_divide, np.mod, np.logical_and, np.logical_
 _CONVERTING = {np.array, np.asarray, np.ndim, np.shape, np.size}
 _CONVERTING_PANDAS = {np.concatenate, np.dot, np.outer, np.stack, np.where, np.append, np.sort}
 _CONVERTING_PANDAS |= {np.linalg.norm, np.linalg.solve, special.logsumexp}
+_CONVERTING_PANDAS |= {np.interp, np.digitize, np.searchsorted, np.diff, np.convolve, np.polyval}
+_CONVERTING_PANDAS |= {np.hstack, np.vstack, np.column_stack, np.bincount}
 # These go to the method of a Series, which skips NaN. The first few give a Series too.
 _KEEPING_LABELS = {np.clip, np.cumprod, np.cumsum, np.round}
 _SKIPPING_NAN = _KEEPING_LABELS | {np.max, np.mean, np.min, np.prod, np.std, np.sum, np.var}
