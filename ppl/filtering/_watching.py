@@ -114,10 +114,7 @@ class Watcher:
     def document(self, codec: Codec) -> dict[str, Any]:
         groups, start = [], 0
         for own in self._marginals.values():  # Apart, so that a base is written only once.
-            rows = [
-                {"name": name, "mean": it.mean, "std": it.std, "quantiles": it.quantiles}
-                for name, it in own.items()
-            ]
+            rows = [{"name": name, **it._asdict()} for name, it in own.items()]
             groups += [
                 group(start + g["rows"].astype(int), g["value"]) for g in codec.pack_list(rows)
             ]
@@ -133,7 +130,8 @@ class Watcher:
         watcher = cls.begin(known.get("watch", ()))
         watcher._seen = tuple(section.texts("seen"))
         for row in known["codec"].unpack_list(section, "marginals"):
-            watcher._add(row["name"], Marginal(row["mean"], row["std"], row["quantiles"]))
+            figures = row["mean"], row["std"], row["quantiles"], row.get("probability", 1.0)
+            watcher._add(row["name"], Marginal(*figures))
         for part in section.sections("static"):
             values = part.entries["values"]
             slots = part.ints("slots", len(values), below=known["particles"])

@@ -26,6 +26,9 @@ class CollapseCheck:
 
     def check(self, names: Iterable[Name]) -> None:
         names = [name for name in names if base_of(name) not in self._warned]
+        if self._origin.kind is Kind.RESAMPLED:
+            rare = self._sites.rare(names)
+            names = [name for name in names if name not in rare]
         few, total = self.collapsed(names), len(self._sites.weights)
         late = self.inherited(names, few)
         self._warned.update(map(base_of, [*few, *late]))

@@ -7,13 +7,14 @@ from typing import Protocol
 
 import numpy as np
 
-from ppl.accumulators import Name, base_of
+from ppl.accumulators import Name, base_of, is_unnamed
 from ppl.numerics import Array, Pseudo
 from ppl.particles import SiteColumn, distinct_draws
 from ppl.results._collapse import LEAST_ANCESTORS, CollapseCheck, are_few
+from ppl.results._latest_paths import LatestPaths
 from ppl.results._mixing import mixing
 from ppl.results._origin import Kind, Origin
-from ppl.results._sites import Element, SiteView
+from ppl.results._sites import Element, SiteView, is_optional
 
 # With fewer effective particles or draws, a mean is off by over a tenth of its standard deviation.
 LEAST_ESS = 100
@@ -32,6 +33,14 @@ def pseudo_caveats(used: Pseudo) -> list[str]:
     return [f"{caveat}: check them on frames from its `simulate`."] * bool(used)
 
 
+def rare_caveats(sites: SiteView, names: Collection[Name]) -> list[str]:
+    rare = sites.rare(names)
+    own = [name for name in names if name in rare and sites.probability(name)]
+    return [f"The rare sites of {_listed(own)} are not judged: their figures may be rough."] * bool(
+        own
+    )
+
+
 class Diagnostics(Protocol):
     @property
     def header(self) -> list[str]:
@@ -42,7 +51,7 @@ class Diagnostics(Protocol):
     def is_doubtful(self, element: Element) -> bool: ...
 
     def verdict(self) -> list[str]:
-        """Paragraphs on all the sites, also those that a table leaves out."""
+        """Paragraphs on all but the rare sites, also those that a table leaves out."""
 
 
 class ChainDiagnostics:
@@ -52,6 +61,7 @@ class ChainDiagnostics:
         self._sites, self._origin, self._chains = sites, origin, chains
         self.header, size = ["R-hat", "ESS"], len(sites.weights)
         self._figures: dict[Element, Array] = {}
+        self._rare = sites.rare(names)
         for name in reversed(list(names)):
             figures = np.moveaxis(mixing(sites.paths.column(name), size, chains), 0, -1)
             self._figures |= {e: figures[e.within] for e in sites.elements(name)}
@@ -62,10 +72,13 @@ class ChainDiagnostics:
 
     def is_doubtful(self, element: Element) -> bool:
         rhat, ess = self._figures[element]
+        if is_optional(share := self._sites.probability(element.site)):
+            ess = np.fmin(ess, share * len(self._sites.weights))
         return bool(rhat > _MOST_RHAT or ess < LEAST_ESS) or element in self._unmoved
 
     def verdict(self) -> list[str]:
         known = {e: pair for e, pair in self._figures.items() if not np.isnan(pair).any()}
+        known = {e: v for e, v in known.items() if not is_optional(self._sites.probability(e.site))}
         advice = [*_as_sentences(self._origin), *self._on_unmoved(), *self._on_optional_sites()]
         advice += _on_values(self._sites, {element.site: None for element in self._figures})
         if not known:
@@ -90,6 +103,7 @@ class ChainDiagnostics:
             element: None
             for element, (_, ess) in self._figures.items()
             if self._chains == 1 and np.isnan(ess) and not is_recorded(base_of(element.site))
+            if element.site not in self._rare
             if len(values := self._sites.sample_of(element).values) > 3 and not np.ptp(values)
         }
 
@@ -106,10 +120,17 @@ class ChainDiagnostics:
                 has_it = np.isin(everyone := np.arange(size), self._sites.paths.column(name).slots)
                 rhat, ess = mixing(SiteColumn(everyone, has_it), size, self._chains)
                 slow += [name] * bool(rhat > _MOST_RHAT or ess < LEAST_ESS)
+        if slow:
+            return [
+                f"Only some draws have {_listed(slow)}, and the chains seldom add or drop those "
+                "sites: use more draws or particles."
+            ]
+        marked = [e.site for e in self._figures if self.is_doubtful(e) and e.site not in self._rare]
+        rough = [name for name in marked if is_optional(self._sites.probability(name))]
         return [
-            f"Only some draws have {_listed(slow)}, and the chains seldom add or drop those sites: "
-            "use more draws or particles."
-        ] * bool(slow)
+            f"Only some draws have {_listed(rough)}, too few for the figures marked !: use more "
+            "draws."
+        ] * bool(rough)
 
 
 class ParticleDiagnostics:
@@ -126,7 +147,9 @@ class ParticleDiagnostics:
         self._sites, self._origin, self._ess, self._acceptance = sites, origin, ess, rates
         self.header = ["ancestors" if origin.kind.knows_ancestors else "distinct"]
         self._counts = {name: self._count(name) for name in names}
-        self._few = collapse.collapsed(names)
+        rare = sites.rare(names)
+        self._judged = [name for name in names if name not in rare]
+        self._few = collapse.collapsed(self._judged)
         self._late = collapse.inherited(names, self._few)
         self._copies = {name for name in names if self._are_copies(name)}
 
@@ -146,10 +169,11 @@ class ParticleDiagnostics:
         facts = " ".join([*self._lowest_ess(), *self._fewest_ancestors()])
         advice = [*_as_sentences(self._origin), *self._on_weights(), *self._on_collapse()]
         advice += [*self._on_paths(), *self._on_moves()]
-        if not advice and any(self.is_doubtful(Element(name)) for name in self._counts):
+        if not advice and any(self.is_doubtful(Element(name)) for name in self._judged):
             advice = ["Few particles stand behind the figures marked !: use more particles."]
         advice += _on_values(self._sites, self._counts)
-        return [facts] * bool(facts) + (advice + self._on_optional_sites() or [_NO_SIGN])
+        advice += self._on_optional_sites()
+        return [facts] * bool(facts) + (advice or self._on_forgotten() or [_NO_SIGN])
 
     def _count(self, name: Name) -> float:
         paths, weights = self._sites.paths, self._sites.weights
@@ -178,11 +202,12 @@ class ParticleDiagnostics:
         count, step = self._origin.narrowest
         if count < math.inf:
             return [f"The paths have the fewest ancestors, {count:,.0f}, at step {step}."]
-        counts = {name: count for name, count in self._counts.items() if count < math.inf}
+        counts = {name: self._counts[name] for name in self._judged}
+        counts = {name: count for name, count in counts.items() if count < math.inf}
         if not (self._origin.kind.knows_ancestors and counts):
             return []
         worst = Element(min(counts, key=counts.__getitem__))
-        few = sum(self.is_doubtful(Element(name)) for name in counts)
+        few = sum(count < LEAST_ANCESTORS for count in counts.values())
         return [
             f"{worst.label} has the fewest ancestors, {counts[worst.site]:,.0f}.",
             *[f"Sites with under {LEAST_ANCESTORS} (!): {few:,} of {len(counts):,}."] * bool(few),
@@ -225,10 +250,11 @@ class ParticleDiagnostics:
                 "TemperedSMC, or with latent states SMC2 or PMMH."
             )
         if self._late:
+            named = [draw for draw in self._late.values() if not is_unnamed(draw)]
+            draws = f"of {_listed(named)}" if named else "with no name"
             advice.append(
-                f"Many particles set {_listed(self._late)}, but from draws of "
-                f"{_listed(self._late.values())} that resampling has collapsed (!). Use "
-                "ParticleGibbs, PMMH or TemperedSMC."
+                f"Many particles set {_listed(self._late)}, but from draws {draws} that resampling "
+                "has collapsed (!). Use ParticleGibbs, PMMH or TemperedSMC."
             )
         return advice
 
@@ -242,10 +268,19 @@ class ParticleDiagnostics:
             f"copies: use more {option}."
         ]
 
+    def _on_forgotten(self) -> list[str]:
+        is_latest = isinstance(self._sites.paths, LatestPaths)
+        if not is_latest or self._origin.kind is not Kind.RESAMPLED:
+            return []
+        return [
+            "No sign of trouble in the weights. But with history=False there is no telling whether "
+            "a total or a count rests on a few early ancestors: compare with another seed."
+        ]
+
     def _on_optional_sites(self) -> list[str]:
         if self._origin.kind is not Kind.TEMPERED:
             return []
-        optional = [name for name in self._counts if self._sites.probability(name) < 1 - 1e-9]
+        optional = [name for name in self._counts if is_optional(self._sites.probability(name))]
         return [
             f"Only some particles have {_listed(optional)}. Moves add and drop sites slowly, which "
             "the ESS does not show: compare with a run of several times as many particles."

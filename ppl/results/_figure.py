@@ -14,6 +14,7 @@ from ppl.results import _panels
 from ppl.results._diagnostics import Diagnostics
 from ppl.results._extras import require
 from ppl.results._filtered import Marginal
+from ppl.results._profiles import Profile, draw_profile
 from ppl.results._sites import Element, Names, SiteView
 
 KINDS = ("marginal", "band", "trace", "ess")
@@ -45,12 +46,14 @@ class Plotter:
         self._check(kind)
         pyplot = require("matplotlib.pyplot", "plot", "plot")
         families = {} if kind == "ess" else self.sites.numeric(names)
+        families = {b: own for b, own in families.items() if any(map(self.sites.probability, own))}
         groups = self._groups(families, kind, names is not None)
         most = _USUAL_PANELS if names is None else _MOST_PANELS
         if not any(group.subjects for group in groups):
             raise ValueError(f"there is nothing to draw{f' as a {kind}' * bool(kind)}")
         if left_out := sum(max(len(group.subjects) - most, 0) for group in groups):
-            heading += f"\n{left_out:,} panels are left out; pass the names to draw"
+            heading += f"\n{left_out:,} {'panels are' if left_out > 1 else 'panel is'} left out"
+            heading += "; pass the names to draw"
         rows = [row for group in groups for row in _rows(group, most)]
         figure = pyplot.figure(
             figsize=(_WIDTH, 0.4 + _ROW_HEIGHT * len(rows)), layout="constrained"
@@ -103,7 +106,8 @@ class Plotter:
         most = _MOST_PANELS if wants_all else _SHORT_VECTOR
         few = _USUAL_PANELS if wants_all else _PANELS_PER_FAMILY
         for family in families.values():
-            own = [element for site in family for element in self.sites.elements(site)]
+            rare = self.sites.rare(family)
+            own = [e for site in family if site not in rare for e in self.sites.elements(site)]
             count = len(own) if len(own) <= most else few
             yield from (own[i] for i in np.linspace(0, len(own) - 1, count).round().astype(int))
 
@@ -119,12 +123,12 @@ class Plotter:
         _panels.draw_marginal(axes, element.label, self.sites.sample_of(element), is_doubtful)
 
     def _band(self, axes: Any, family: list[Name]) -> None:
-        profile = _panels.Profile.of_sites(self.sites, family, self._doubtful(family))
-        _panels.draw_profile(axes, base_of(family[0]), profile)
+        profile = Profile.of_sites(self.sites, family, self._doubtful(family))
+        draw_profile(axes, base_of(family[0]), profile)
 
     def _filtered(self, axes: Any, base: str) -> None:
-        profile = _panels.Profile.of_marginals(self.sites, self.watched[base])
-        _panels.draw_profile(axes, f"{base}, filtered", profile)
+        profile = Profile.of_marginals(self.sites, self.watched[base])
+        draw_profile(axes, f"{base}, filtered", profile)
 
     def _trace(self, axes: Any, element: Element) -> None:
         column = element.of(self.sites.paths.column(element.site))

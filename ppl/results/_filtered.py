@@ -19,10 +19,12 @@ class Marginal(NamedTuple):
     mean: Array
     std: Array
     quantiles: Array
+    # The weight of the particles that have the site.
+    probability: float
 
     @classmethod
     def of(cls, sample: Weighted) -> Self:
-        return cls(sample.mean(), sample.std(), sample.quantile(_GRID))
+        return cls(sample.mean(), sample.std(), sample.quantile(_GRID), sample.probability)
 
     def quantile(self, levels: Array) -> Array:
         return np.asarray(self.quantiles[np.rint(levels * (len(_GRID) - 1)).astype(np.intp)])

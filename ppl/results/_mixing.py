@@ -26,23 +26,27 @@ class Chains(NamedTuple):
 def mixing(column: SiteColumn, size: int, chains: int) -> Array:
     """R-hat and the effective sample size of each element, along a first axis.
 
-    They are NaN for a site that some draws lack, that never changes, or that has too few draws.
+    They are NaN for a site that never changes, or that has too few draws. One that some draws lack
+    has the score 0 in those, which is the mean, and its size counts only the others.
     """
     if column.values.dtype.kind not in "biuf":
         raise TypeError("only real numbers of one shape can be summarised")
     figures, half = np.full((2, *column.values.shape[1:]), np.nan), size // chains // 2
-    if len(column.slots) < size or half < 2:
+    if half < 2:
         return figures
+    rows = np.full((chains, size // chains), -1)
+    rows.flat[column.slots] = np.arange(len(column.slots))
+    rows = np.vstack([rows[:, :half], rows[:, -half:]])
+    has_it = rows >= 0
     for element in np.ndindex(figures.shape[1:]):
-        draws = np.moveaxis(column.values, 0, -1)[element].astype(float).reshape(chains, -1)
-        halves = np.vstack([draws[:, :half], draws[:, -half:]])
-        halves /= 2  # Sums of the largest floats would overflow, and only ranks matter.
-        if np.isfinite(halves).all() and np.ptp(halves) > 0:
-            bulk, folded = (
-                _normal_scores(halves),
-                _normal_scores(np.abs(halves - np.median(halves))),
-            )
-            figures[:, *element] = np.fmax(_rhat(bulk), _rhat(folded)), _effective_size(bulk)
+        # Sums of the largest floats would overflow, and only ranks matter.
+        draws = np.moveaxis(column.values, 0, -1)[element][rows[has_it]].astype(float) / 2
+        if len(draws) and np.isfinite(draws).all() and np.ptp(draws) > 0:
+            bulk, folded = np.zeros((2, *rows.shape))
+            bulk[has_it] = _normal_scores(draws)
+            folded[has_it] = _normal_scores(np.abs(draws - np.median(draws)))
+            rhat = np.fmax(_rhat(bulk), _rhat(folded))
+            figures[:, *element] = rhat, _effective_size(bulk) * has_it.mean()
     return figures
 
 

@@ -20,6 +20,7 @@ from ppl.results._diagnostics import (
     Diagnostics,
     ParticleDiagnostics,
     pseudo_caveats,
+    rare_caveats,
 )
 from ppl.results._figure import Plotter
 from ppl.results._filtered import Filtered, Marginal
@@ -152,7 +153,7 @@ class Result:
         diagnostics = self._diagnose(sites)
         self._collapse.check(sites)
         rows = table(self._sites, families, diagnostics, is_whole=names is not None)
-        caveats = pseudo_caveats(self._paths.pseudo)
+        caveats = rare_caveats(self._sites, sites) + pseudo_caveats(self._paths.pseudo)
         return Summary.of(self._heading(), rows, diagnostics.verdict() + caveats)
 
     def plot(self, names: Names = None, *, kind: str | None = None) -> Any:

@@ -1,6 +1,6 @@
 """The sites of a weighted sample, by the names that users give."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -25,6 +25,9 @@ from ppl.results._statistics import Weighted
 
 # One name, several, or None for all.
 Names = Name | list[Name] | None
+# A site is rare if it is this much less probable than another of its base. Where their number is
+# random, more particles only bring more such sites.
+_RARE = 0.01
 
 
 class Element(NamedTuple):
@@ -51,6 +54,7 @@ class SiteView:
     paths: Paths
     weights: Array
     _axes: dict[str, Axes] = field(default_factory=dict)
+    _probabilities: dict[Name, float] = field(default_factory=dict)
 
     def named(self, name: Name) -> list[Name]:
         """The site of this name, or else all the sites `(name, t)`."""
@@ -111,8 +115,13 @@ class SiteView:
         return Weighted(element.of(column), weights)
 
     def probability(self, site: Name) -> float:
-        column, weights = self.paths.weighted(site, self.weights)
-        return float(weights[column.slots].sum())
+        if site not in self._probabilities:
+            column, weights = self.paths.weighted(site, self.weights)
+            self._probabilities[site] = float(weights[column.slots].sum())
+        return self._probabilities[site]
+
+    def rare(self, names: Collection[Name]) -> set[Name]:
+        return rare_among({name: self.probability(name) for name in names})
 
     def gather(
         self, name: Name, measure: Callable[[Name], NDArray[Any]], leading_axes: int = 0
@@ -126,3 +135,16 @@ class SiteView:
 
     def _values(self, site: Name) -> NDArray[Any]:
         return self.paths.weighted(site, self.weights)[0].values
+
+
+def is_optional(probability: Any) -> Any:
+    """Whether some particles with weight lack a site."""
+    return probability < 1 - 1e-9
+
+
+def rare_among(probabilities: Mapping[Name, float]) -> set[Name]:
+    """They include those that only particles of weight zero have."""
+    highest: dict[str, float] = {}
+    for name, own in probabilities.items():
+        highest[base_of(name)] = max(own, highest.get(base_of(name), 0.0))
+    return {n for n, own in probabilities.items() if not own or own < _RARE * highest[base_of(n)]}

@@ -11,7 +11,7 @@ import numpy as np
 
 from ppl.accumulators import Name
 from ppl.results._diagnostics import Diagnostics
-from ppl.results._sites import Element, SiteView
+from ppl.results._sites import Element, SiteView, is_optional
 
 T = TypeVar("T")
 
@@ -46,22 +46,25 @@ class Summary(str):
 def table(
     sites: SiteView, families: dict[str, list[Name]], diagnostics: Diagnostics, is_whole: bool
 ) -> list[list[str]]:
-    """Unless it `is_whole`, long runs of rows lose their middles."""
-    groups: dict[str, list[Element]] = {}
+    """Unless it `is_whole`, long runs of rows lose their middles, and rare sites share a line."""
+    groups: dict[str, list[Name]] = {}
     for base, family in families.items():
         # Names such as "x1" and "x2" are a family too.
-        group = groups.setdefault(re.sub(r"\d+", "0", base), [])
-        group += (element for site in family for element in sites.elements(site))
+        groups.setdefault(re.sub(r"\d+", "0", base), []).extend(family)
     most = min(max(_MOST_ROWS // max(len(groups), 1), 2), _MOST_ROWS_PER_NAME)
     rows = []
     for members in _ends(list(groups.values()), None if is_whole else _MOST_NAMES):
         if isinstance(members, int):
             rows.append([f"({members:,} more names)"])
             continue
+        hidden = {s for s in sites.rare(members) if not (is_whole and sites.probability(s))}
+        elements = [e for site in members if site not in hidden for e in sites.elements(site)]
         rows += (
             [f"({member:,} more)"] if isinstance(member, int) else _row(sites, member, diagnostics)
-            for member in _ends(members, None if is_whole else most)
+            for member in _ends(elements, None if is_whole else most)
         )
+        if hidden:
+            rows.append([_rare_line(sites, [site for site in members if site in hidden])])
     return [[*_HEADER, *diagnostics.header, ""], *rows] if rows else []
 
 
@@ -73,6 +76,13 @@ def _ends(items: Sequence[T], most: int | None) -> Iterator[T | int]:
     return iter([*items[:half], len(items) - 2 * half, *items[-half:]])
 
 
+def _rare_line(sites: SiteView, rare: list[Name]) -> str:
+    highest, label = max(map(sites.probability, rare)), Element(rare[0]).label
+    others = f" and {len(rare) - 1:,} more" * (len(rare) > 1)
+    bound = "at most " * (len(rare) > 1 and highest > 0)
+    return f"({label}{others}: probability {bound}{highest:.2g})"
+
+
 def _row(sites: SiteView, element: Element, diagnostics: Diagnostics) -> list[str]:
     sample = sites.sample_of(element)
     with np.errstate(invalid="ignore", over="ignore"):
@@ -80,7 +90,7 @@ def _row(sites: SiteView, element: Element, diagnostics: Diagnostics) -> list[st
         if len(sample.values) and not np.ptp(sample.values):  # Or rounding shows in both.
             figures[:2] = sample.values[0], np.zeros(())
     notes = ["!"] * diagnostics.is_doubtful(element)
-    notes += [f"(probability {sample.probability:.3g})"] * (sample.probability < 1 - 1e-9)
+    notes += [f"(probability {sample.probability:.3g})"] * is_optional(sample.probability)
     mean, sd, *quantiles = map(float, figures)
     # The quantiles show the bulk, where heavy tails inflate the standard deviation.
     bulk = (quantiles[-1] - quantiles[0]) / 3 or sd
@@ -112,7 +122,8 @@ def _as_html(rows: list[list[str]]) -> str:
     def line(row: list[str], tag: str) -> str:
         label, *cells = map(html.escape, row)
         rest = "".join(f"<{tag}>{cell}</{tag}>" for cell in cells)
-        return f'<tr><th style="text-align:left">{label}</th>{rest}</tr>'
+        span = f' colspan="{len(rows[0])}"' * (not cells)
+        return f'<tr><th style="text-align:left"{span}>{label}</th>{rest}</tr>'
 
     if not rows:
         return ""
