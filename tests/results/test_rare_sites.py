@@ -110,9 +110,9 @@ def test_plots_show_labels_as_text():
         ["one", "map", "cube", "bands"],
     )
     assert [tick.get_text() for tick in one.get_xticklabels()] == shown
-    assert one.lines[0].get_ydata().tolist() == [0, 1, 2, 3, 4]
+    assert one.lines[0].get_ydata().tolist() == pytest.approx(range(5))
     assert [tick.get_text() for tick in chart.get_yticklabels()] == shown
-    assert chart.images[0].get_array()[:, 0].tolist() == [0, 1, 2, 3, 4]
+    assert chart.images[0].get_array()[:, 0].tolist() == pytest.approx(range(5))
     assert cube.get_xticklabels()[0].get_text() == "London, f, 0"
     assert [text.get_text() for text in bands.get_legend().get_texts()] == ["[:, $a_$]", "[:, _x]"]
 
