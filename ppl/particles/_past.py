@@ -103,6 +103,10 @@ def _table(parts: list[tuple[int, SiteSeries]], sizes: Slots, codec: Codec) -> d
     (base, *_), indices, counts, lanes, pieces = zip(*series, strict=True)
     numbers, every_count = np.repeat(generations, list(map(len, counts))), np.concatenate(counts)
     values = np.concatenate(pieces)
+    if values.dtype.kind == "i" and values.ndim == 1:  # Most counts fit in a byte or two.
+        values = values.astype(
+            np.min_scalar_type(min(int(values.min()), -1 - int(values.max()), -1))
+        )
     return {
         "name": base,
         **write_indices(np.concatenate(indices)),
@@ -129,6 +133,8 @@ def _read_table(table: Section, draws: list[list[SiteSeries]], sizes: Slots, cod
     values = values_of(node, total) if is_plain and not others else np.empty(0, object)
     if values.dtype.kind not in "bif" or (values.ndim == 1 and node["kind"] == "array"):
         values = np.fromiter(codec.unpack(table, "values", total), object, total)
+    elif values.dtype.kind == "i" and values.ndim == 1:
+        values = values.astype(np.int64, copy=False)
     if table.has("lanes"):
         table.array("lanes", "iu", total)
         lanes = table.ints("lanes", total, below=sizes[numbers].repeat(counts))
