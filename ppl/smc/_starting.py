@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ppl.accumulators import Chain, format_name
+from ppl.accumulators import UNNAMED, Chain, format_name
 from ppl.distributions import CIRCLE
-from ppl.engines import NUMERICAL_ERRORS, Engine, Order
+from ppl.engines import NUMERICAL_ERRORS, Engine, Order, Runs
 from ppl.errors import ModelError
 from ppl.filtering import Sweep, Sweeper
 from ppl.modeling import (
@@ -24,13 +24,14 @@ from ppl.modeling import (
     Purpose,
     aligned,
     choices_of,
+    side_by_side,
 )
 from ppl.moves import ParameterVector, RandomWalk, WalkTuning, require_sites
-from ppl.numerics import Array, draw_key
+from ppl.numerics import Array, derive_key, draw_key
 
 Init = Mapping[Any, Any] | Sequence[Mapping[Any, Any]] | None
 
-_PRIOR_RUNS = 128
+_PRIOR_RUNS, _RUNS_AT_ONCE = 128, 4
 # The starting points to compare, and the particles that a first path gets at least.
 _CANDIDATES, _LEAST_PARTICLES = 12, 50
 # For each parameter: the most tries, and the most in a row that gain no more than `_MUCH` in logs.
@@ -50,7 +51,7 @@ def check_init(init: Init, chains: int) -> list[Mapping[Any, Any]]:
 
 def prior_runs(engine: Engine, key: int, has_init: bool) -> Choices:
     """Those that reach their end. A vague prior may overflow in a few, and with `init` in most."""
-    runs = engine.run(Order(_PRIOR_RUNS, key, Offers(describes=True)))
+    runs = _from_prior(engine, key)
     if runs.error and len(runs.errors) > (_PRIOR_RUNS - 2 if has_init else _PRIOR_RUNS // 5):
         runs.error.add_note(f"  in {len(runs.errors)} of {_PRIOR_RUNS} runs from the prior")
         raise runs.error
@@ -58,6 +59,31 @@ def prior_runs(engine: Engine, key: int, has_init: bool) -> Choices:
     # One of weight zero may have stopped early, and then lacks sites that all others have.
     chosen = possible if len(possible) > 8 else np.delete(np.arange(_PRIOR_RUNS), list(runs.errors))
     return runs.choices.select(chosen)
+
+
+def _from_prior(engine: Engine, key: int) -> Runs:
+    """Of the draws with no name it keeps only a few, which show that there are some.
+
+    Under a vague prior one run of a recursion may make a million, and each is a row for all the
+    runs that are made at once. So where their number is random, those are few.
+    """
+
+    def some(size: int, key: int) -> Runs:
+        return engine.run(Order(size, key, Offers(describes=True)))
+
+    def thinned(runs: Runs) -> Runs:
+        kept = runs.choices.only(lambda t, f: (np.arange(len(f.indices)) < 1) | (t.base != UNNAMED))
+        return runs._replace(choices=kept)
+
+    first = some(_RUNS_AT_ONCE, key)
+    if all(f.is_present.all() for t, f in first.choices.families.items() if t.base == UNNAMED):
+        return thinned(some(_PRIOR_RUNS, key))
+    starts = range(0, _PRIOR_RUNS, _RUNS_AT_ONCE)
+    others = (some(_RUNS_AT_ONCE, derive_key(key, "runs", start)) for start in starts[1:])
+    parts = map(thinned, itertools.chain([first], others))
+    bases, weights, choices, errors = zip(*parts, strict=True)
+    numbered = {s + n: e for s, own in zip(starts, errors, strict=True) for n, e in own.items()}
+    return Runs(np.concatenate(bases), np.concatenate(weights), side_by_side(choices), numbered)
 
 
 def starting_point(
@@ -117,7 +143,7 @@ def _survivors(
     for _ in range(_LEAST_PARTICLES):
         if not is_needed():
             return
-        runs = engine.run(Order(_PRIOR_RUNS, draw_key(rng), Offers(describes=True)))
+        runs = _from_prior(engine, draw_key(rng))
         if len(alive := np.flatnonzero(runs.log_weight > -math.inf)):
             with contextlib.suppress(ModelError):
                 yield from parameters.read(
