@@ -69,13 +69,14 @@ def draw_profile(axes: Any, title: str, profile: Profile) -> None:
     axis = 1 - across if is_split else 0 if indices.shape[1] == 1 else None
     along = np.arange(len(indices)) if axis is None else indices[:, axis]
     ticks = labels.get(axis) if axis is not None else labels and _element_labels(profile)
+    has_intervals = bool(ticks) or len(np.unique(along)) <= _MOST_INTERVALS
     for number, part in enumerate(parts if is_split else parts[:1]):
         rows, label = slice(None), None
         if is_split:
             rows, own = indices[:, across] == part, _label(labels, across, part)
             label = f"[:, {own}]" if across else f"[{own}, :]"
+        shift = 0.15 * (number - (len(parts) - 1) / 2) if has_intervals and is_split else 0
         # Between two labels there is nothing for a band to show.
-        shift = 0.15 * (number - (len(parts) - 1) / 2) if ticks and is_split else 0
         style = _Style(f"C{number}", label, profile.is_binary, is_joined=not ticks)
         _draw_series(axes, along[rows] + shift, figures[rows], style)
     if np.any(profile.is_doubtful):

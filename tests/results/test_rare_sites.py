@@ -1,5 +1,6 @@
 """Sites that only some particles have, and labels, in summaries and plots."""
 
+import json
 import math
 import re
 
@@ -117,6 +118,16 @@ def test_plots_show_labels_as_text():
     assert [text.get_text() for text in bands.get_legend().get_texts()] == ["[:, $a_$]", "[:, _x]"]
 
 
+def test_the_intervals_of_several_labels_stand_side_by_side():
+    @model
+    def short():
+        for town in ("York", "Bath"):
+            yield sample(("x", town), Normal(np.zeros(2), 1.0))
+
+    york, bath = SIS(short(), particles=30, seed=0).run().plot("x", kind="band").axes[0].lines
+    assert (york.get_xdata() < [0, 1]).all() and (bath.get_xdata() > [0, 1]).all()
+
+
 @pytest.mark.parametrize("repeats", [1, 10])
 def test_the_size_of_an_optional_site_counts_its_distinct_draws(repeats):
     rng = np.random.default_rng(0)
@@ -169,3 +180,28 @@ def test_a_count_behind_collapsed_draws_is_not_called_sound_though_the_weights_a
     assert "but from draws with no name that resampling has collapsed" in text
     forgetful = SMC(m, particles=10_000, seed=0, engine="compiled", history=False).run()
     assert "no telling whether a total or a count" in " ".join(forgetful.summary().split())
+
+
+@model
+def restaurant(y):
+    sizes, clusters = [], []
+    for i, value in enumerate(y):
+        z = yield sample(("z", i), Categorical(np.array([*sizes, 1.0]) / (i + 1)))
+        if z == len(sizes):
+            sd = math.sqrt((yield sample(("variance", z), InverseGamma(2.0, 1.0))))
+            clusters.append(((yield sample(("mean", z), Normal(20.0, 10 * sd))), sd))
+            sizes.append(0)
+        sizes[z] += 1
+        yield observe(Normal(*clusters[z]), value)
+    yield record("clusters", len(sizes))
+
+
+@slow
+@pytest.mark.filterwarnings("ignore:the effective sample size fell")
+def test_a_filter_on_the_sorted_galaxies_is_not_called_sound(data_file):
+    """A long Gibbs run gives 7.4 clusters, with an sd of 1.5. A filter is often sure of 9 or 10."""
+    velocities = np.array(json.loads(data_file("galaxies.json").read_text())) / 1000
+    result = SMC(restaurant(velocities), particles=1000, seed=0).run()
+    with pytest.warns(DiagnosticWarning, match='"clusters" depends on draws'):
+        text = result.summary("clusters")
+    assert re.search(r"^clusters .* !$", text, re.M) and "No sign" not in text
