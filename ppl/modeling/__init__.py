@@ -58,7 +58,7 @@ from ppl.modeling._location import (
 from ppl.modeling._missing import find_missing, is_tabular
 from ppl.modeling._model import Model, model, require_model
 from ppl.modeling._offers import EVERY_SLOT, Offer, Offers
-from ppl.modeling._position import Position, position_of
+from ppl.modeling._position import Position, position_of, scopes_of
 from ppl.modeling._randomness import watching_global_generators
 from ppl.modeling._reachable import (
     MAPPINGS,

@@ -51,6 +51,17 @@ def position_of(run: Run) -> Position:
     return Position(tuple(site), tuple(turns) if is_counted else None, len(turns), datum)
 
 
+def scopes_of(run: Run) -> tuple[Hashable, list[Any]]:
+    """The `yield` at which a run waits, and the generators and the loops' iterators around it."""
+    generators = suspended_generators(run)
+    scopes = list(generators)
+    for generator in generators:
+        if (program := programs_by_code.get(id(generator.gi_code))) is not None:
+            frame = program.frame_of(generator)
+            scopes += [frame.variables.get(name) for name in program.points[frame.point].loops]
+    return tuple((g.gi_code, g.gi_frame.f_lasti) for g in generators), scopes
+
+
 @functools.lru_cache(maxsize=1024)
 def _from_source(program: Program, line: int, number: int | None) -> tuple[list[str] | None, bool]:
     """The counters of the `while` loops around a `yield`, and whether it observes a constant."""

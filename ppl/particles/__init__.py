@@ -16,7 +16,7 @@ from ppl.particles._paths import (
     distinct_draws,
     effective_number,
     joined,
-    values_by_slot,
+    values_along,
 )
 from ppl.particles._population import Leap, LiveState, Population, Snapshot, Step
 from ppl.particles._resampling import (

@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -27,6 +27,7 @@ from ppl.particles._labels import labels_in_order
 from ppl.tasks import deep_copy
 
 Slots = NDArray[np.intp]
+_VALUES_AT_ONCE = 10_000_000
 
 
 class SiteColumn(NamedTuple):
@@ -169,17 +170,30 @@ class TracedPaths:
         return as_array([run.varinfo().accumulated(name) for run in self._runs])
 
 
-def values_by_slot(paths: Paths, slots: Collection[int]) -> dict[int, dict[Name, Any]]:
-    """The sites of each of these particles, also those with no name, with Python's own numbers."""
-    found: dict[int, dict[Name, Any]] = {slot: {} for slot in slots}
-    wanted = np.array(list(found))
-    for name in reversed([*paths.names(), *paths.names(UNNAMED)]):
-        column = paths.column(name)
-        rows = np.flatnonzero(np.isin(column.slots, wanted))
-        values = column.values[rows].tolist() if column.values.ndim == 1 else column.values[rows]
-        for slot, value in zip(column.slots[rows].tolist(), values, strict=True):
-            found[slot][name] = value
-    return found
+def values_along(paths: Paths, slots: Slots) -> Iterator[dict[Name, Any]]:
+    """The sites of each of these particles, also those with no name, with Python's own numbers.
+
+    A dict takes ten times the memory of arrays, so each is made only when its turn comes.
+    """
+    names = [*paths.names(), *paths.names(UNNAMED)][::-1]
+    batch = max(_VALUES_AT_ONCE // max(len(names), 1), 1)
+    for start in range(0, len(slots), batch):
+        wanted, turns = np.unique(slots[start : start + batch], return_inverse=True)
+        common, optional = [], [list[tuple[Name, Any]]() for _ in wanted]
+        for name in names:
+            if not len((column := paths.column(name)).slots):
+                continue
+            rows = np.minimum(column.slots.searchsorted(wanted), len(column.slots) - 1)
+            has_it = column.slots[rows] == wanted
+            values = column.values[rows[has_it]]
+            read = values.item if values.ndim == 1 else values.__getitem__
+            if len(values) == len(wanted):
+                common.append((name, read))
+                continue
+            for row, turn in enumerate(has_it.nonzero()[0].tolist()):
+                optional[turn].append((name, read(row)))
+        for turn in turns.tolist():
+            yield {name: read(turn) for name, read in common} | dict(optional[turn])
 
 
 def trace_columns(traces: list[Link], of_unnamed: bool = False) -> dict[Name, SiteColumn]:

@@ -16,7 +16,7 @@ from ppl.accumulators import Accumulator, Name, Site, base_of
 from ppl.errors import _holding_warnings
 from ppl.modeling import ModelTask, Purpose, Retraced, attributes_of, reading
 from ppl.numerics import Array
-from ppl.particles import distinct_draws, values_by_slot
+from ppl.particles import distinct_draws, values_along
 from ppl.results._origin import Origin
 from ppl.results._sites import SiteView
 from ppl.tasks import differing_variables
@@ -114,7 +114,7 @@ class _Run(NamedTuple):
 class _Reruns:
     def __init__(self, sites: SiteView, origin: Origin, steps: int) -> None:
         self._origin, self._steps, slot = origin, steps, int(sites.weights.argmax())
-        self._path = values_by_slot(sites.paths, [slot])[slot]
+        (self._path,) = values_along(sites.paths, np.array([slot]))
         self._first = self._run(self._path, 0)
 
     def effect_of(self, draws: list[Name], records: list[Name]) -> _Effect:

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from ppl._progress import progress_bar
 from ppl.accumulators import (
     MOST_STACKED_ELEMENTS,
-    UNNAMED,
     Index,
     LogLikelihood,
     Name,
@@ -24,13 +23,10 @@ from ppl.accumulators import (
 )
 from ppl.modeling import ModelTask, Purpose, Retraced, reading
 from ppl.numerics import Array
-from ppl.particles import Paths, Replayable, Slots, as_array, values_by_slot
+from ppl.particles import Paths, Replayable, Slots, as_array, values_along
 from ppl.results._latest_paths import LatestPaths
 from ppl.results._origin import Origin
 from ppl.results._sites import Element
-
-# Rows are read out this many values at a time, as a dict takes ten times the memory of an array.
-_VALUES_AT_ONCE = 1_000_000
 
 
 class NotPointwise(Exception):
@@ -101,25 +97,20 @@ class _Reruns:
         self._start._attachment.common.is_quiet = True
 
     def of(self, slots: Slots) -> Iterator[list[_Observation]]:
-        sites = len(self._paths.names()) + len(self._paths.names(UNNAMED))
-        batch = max(_VALUES_AT_ONCE // max(sites, 1), 1)
-        for start in range(0, len(slots), batch):
-            some = slots[start : start + batch].tolist()
-            values = values_by_slot(self._paths, some)
-            for slot in some:
-                with self._start.copy() as task:
-                    task._give(Retraced(values[slot]))
-                    steps = [] if self._steps == 0 else list(_observations_of(task, self._steps))
-                    total = task._attachment.log_likelihood
-                if not np.isclose(total, self._totals[slot], rtol=1e-6, atol=1e-6):
-                    raise NotPointwise(
-                        f"the model now gives a draw the log likelihood {total:.6g}, and gave it "
-                        f"{self._totals[slot]:.6g}. Something that it reads has changed"
-                    )
-                self.has_extra_sites |= not all(step.ends_step for step in steps)
-                if not all(step.is_factor for step in steps):  # Then factors are no points.
-                    steps = [step for step in steps if step.ends_step or not step.is_factor]
-                yield steps
+        for slot, values in zip(slots, values_along(self._paths, slots), strict=True):
+            with self._start.copy() as task:
+                task._give(Retraced(values))
+                steps = [] if self._steps == 0 else list(_observations_of(task, self._steps))
+                total = task._attachment.log_likelihood
+            if not np.isclose(total, self._totals[slot], rtol=1e-6, atol=1e-6):
+                raise NotPointwise(
+                    f"the model now gives a draw the log likelihood {total:.6g}, and gave it "
+                    f"{self._totals[slot]:.6g}. Something that it reads has changed"
+                )
+            self.has_extra_sites |= not all(step.ends_step for step in steps)
+            if not all(step.is_factor for step in steps):  # Then factors are no points.
+                steps = [step for step in steps if step.ends_step or not step.is_factor]
+            yield steps
 
 
 def _observations_of(task: ModelTask, steps: int | None) -> Iterator[_Observation]:

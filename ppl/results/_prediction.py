@@ -8,19 +8,24 @@ from typing import Any, Self
 import numpy as np
 
 from ppl.accumulators import (
+    UNNAMED,
     Accumulator,
     Chain,
+    Link,
     Name,
     Site,
     base_of,
     canonical_name,
     format_name,
     is_unnamed,
+    links,
 )
 from ppl.errors import DiagnosticWarning, ModelError, _warn
 from ppl.modeling import Given, Model, Purpose, Retraced, Run
 from ppl.numerics import Array, derive_key
-from ppl.particles import Paths, SiteColumn, Slots, TracedPaths, columns_of, values_by_slot
+from ppl.particles import Paths, SiteColumn, Slots, TracedPaths, columns_of, values_along
+from ppl.results._matching import unnamed_to_redraw
+from ppl.results._origin import Origin
 from ppl.results._pointwise import terms_of
 from ppl.results._thinning import equal_draws
 
@@ -48,10 +53,12 @@ class _PointShapes(Accumulator):
 class PredictedPaths(TracedPaths):
     """The observations are sites too: an unnamed or repeated one gets its number as an index."""
 
-    def __init__(self, runs: Sequence[Run], chains: int | None) -> None:
+    def __init__(self, runs: Sequence[Run], chains: int | None, has_unnamed: bool) -> None:
         """The runs come from the draws of that many `chains`, one chain after the other."""
         super().__init__(runs)
         self.chains = chains
+        # Whether it took draws with no name from the fit. It keeps none.
+        self.has_unnamed = has_unnamed
 
     def point_shape(self, name: Name) -> tuple[int, ...]:
         """The leading axes of an observation's value, along which its data points lie."""
@@ -80,23 +87,38 @@ class PredictedPaths(TracedPaths):
 
 
 def predict(
-    model: Model[Any], fitted: Paths, weights: Array, chains: int | None, draws: int, key: int
+    model: Model[Any],
+    origin: Origin,
+    fitted: Paths,
+    weights: Array,
+    chains: int | None,
+    steps: int,
+    draws: int,
+    key: int,
 ) -> PredictedPaths:
+    if isinstance(fitted, PredictedPaths) and (
+        fitted.has_unnamed or fitted.observed or fitted.names(UNNAMED)
+    ):
+        raise TypeError("this result is a forecast itself; call `predict` on the result of the fit")
     rows = _parents(weights, chains, draws, key)
-    parents, start = rows.ravel().tolist(), model._start(Purpose.PREDICT, key, [_PointShapes()])
-    given = {
-        slot: _given(values, model) for slot, values in values_by_slot(fitted, parents).items()
-    }
+    parents, start = rows.ravel(), model._start(Purpose.PREDICT, key, [_PointShapes()])
+    has_unnamed = bool(fitted.names(UNNAMED))
+    redrawn = unnamed_to_redraw(model, origin, fitted, steps, parents) if has_unnamed else []
     runs: list[Run] = []
-    for slot, parent in enumerate(parents):
+    for slot, values in enumerate(values_along(fitted, parents)):
+        for name in redrawn:
+            values.pop(name, None)
         with start.copy() as task:
             task._move(Purpose.PREDICT.key(key), slot)
-            task._require(given[parent])
+            task._require(_given(values, model))
             collections.deque(task, maxlen=0)
-        runs.append(task._attachment)
+        runs.append(run := task._attachment)
+        run.given = run.look_back = None
+        if has_unnamed:
+            run.trace = _without_unnamed(run.trace)
         start._attachment.plugins = []  # The first run has shown the shapes.
     runs[0].common.close(missing=0)
-    paths = PredictedPaths(runs, chains and len(rows))
+    paths = PredictedPaths(runs, chains and len(rows), has_unnamed)
     if paths.observations > fitted.observations:
         _warn(
             f"the model has {paths.observations - fitted.observations} more observations or "
@@ -116,6 +138,15 @@ def predict(
 def _given(values: dict[Name, Any], model: Model[Any]) -> Given:
     named = {name: value for name, value in values.items() if not is_unnamed(name)}
     return Given(named, "predict", model.__name__, exact=True, unnamed=Retraced(values))
+
+
+def _without_unnamed(trace: Link) -> Link:
+    """The runs share no links, so those draws would fill the memory."""
+    rest = [link for link in links(trace) if not is_unnamed(link[1])]
+    trace = None
+    for link in reversed(rest):
+        trace = trace, *link[1:]
+    return trace
 
 
 def _parents(weights: Array, chains: int | None, draws: int, key: int) -> Slots:

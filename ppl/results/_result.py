@@ -200,9 +200,8 @@ class Result:
                 "with history=False there are no paths to forecast from; feed missing values to a "
                 "copy of the sampler, as in sampler.copy().feed([None] * 14)"
             )
-        paths = predict(
-            require_model(model), self._paths, self.weights, self.chains, draws, key_from_seed(seed)
-        )
+        fit = self._origin, self._paths, self.weights, self.chains, len(self.ess)
+        paths = predict(require_model(model), *fit, draws, key_from_seed(seed))
         return Result(paths, np.full(draws, 1 / draws), "tasks", Origin(Kind.FORECAST))
 
     def __repr__(self) -> str:
