@@ -14,6 +14,7 @@ from ppl.modeling._choices import (
     site_type_of,
 )
 from ppl.modeling._common import CommonState, Findings, Purpose
+from ppl.modeling._copies import positional
 from ppl.modeling._data import Data, as_submodel_argument, is_missing
 from ppl.modeling._foreign import (
     OWN_METHODS,
@@ -35,6 +36,7 @@ from ppl.modeling._frozen import (
     fill,
 )
 from ppl.modeling._given import Given, Retraced
+from ppl.modeling._grid import Grid
 from ppl.modeling._handlers import Pin, Prefix, handled
 from ppl.modeling._interpreter import BODY_RUNTIMES
 from ppl.modeling._inventory import Inventory
@@ -47,6 +49,7 @@ from ppl.modeling._labels import (
     by_position,
     is_exactly_pandas,
     is_pandas,
+    is_pandas_vector,
 )
 from ppl.modeling._location import (
     describe_location,
@@ -82,6 +85,6 @@ from ppl.modeling._series import (
     series,
 )
 from ppl.modeling._stream import Buffer, Cursor, Fed, Stream, Waiting, current, reading
-from ppl.modeling._tables import ColumnNames, DataFrame, Grid, Row, Table, row_type
+from ppl.modeling._tables import ColumnNames, DataFrame, Row, Table, TablePositions, row_type
 from ppl.modeling._task import ModelTask
-from ppl.modeling._times import as_time, is_table_time
+from ppl.modeling._times import Times, as_time, is_table_time

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.errors import ModelError, TaskError
+from ppl.modeling._delegation import WIDEST
 from ppl.modeling._foreign import (
     ForeignColumn,
     ForeignTable,
@@ -45,7 +46,6 @@ from ppl.tasks import ATOMS, Shared, deep_copy, is_users, memory_owner, same_sta
 
 RANDOM_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 _PLAIN = {float, int, bool, str, type(None)}
-_WIDEST = {"f": np.float64, "i": np.int64, "u": np.int64}
 
 
 class Data:
@@ -130,7 +130,7 @@ class Data:
         if is_pandas(value, "Series", "DataFrame"):
             return self._labelled(value, Labels(value.index.copy(deep=True), self.differences))
         if is_pandas_vector(value):
-            return self._array(_values_of(value)).view(Column)
+            return with_source(self._array(_values_of(value)).view(ForeignColumn), value.copy())
         if is_foreign_column(value) or is_foreign_table(value):
             return self._foreign(value)
         if type(value) in ATOMS or isinstance(value, type | FunctionType | np.ufunc):
@@ -203,7 +203,7 @@ class Data:
             array = np.where(masked, filler, array.data) if masked.any() else array.data
         if array.dtype == object:
             array = self._objects(array)
-        dtype = _WIDEST.get(array.dtype.kind, array.dtype)
+        dtype = WIDEST.get(array.dtype.kind, array.dtype)
         if array.dtype == np.uint64 and array.max(initial=0) > np.iinfo(np.int64).max:
             dtype = array.dtype
         if array.dtype != dtype or memory_owner(array).flags.writeable:

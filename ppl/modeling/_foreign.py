@@ -1,4 +1,7 @@
-"""The columns and tables of polars, pyarrow and xarray, as arrays. None of them is imported."""
+"""The columns and tables of polars, pyarrow and xarray, and pandas' Index, as arrays.
+
+None of those libraries is imported.
+"""
 
 import copy
 import sys
@@ -8,8 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ppl.modeling._labels import is_pandas_vector
 from ppl.modeling._series import Column
 from ppl.modeling._tables import Table, row_type
+from ppl.modeling._times import as_in_a_table, as_time
 from ppl.numerics import as_element
 
 _COLUMNS = {
@@ -70,7 +75,10 @@ class ForeignColumn(Column):
 
     def __getitem__(self, key: Any) -> Any:
         part = super().__getitem__(key)
-        return with_source(part, self, key) if type(part) is ForeignColumn else as_element(part)
+        if type(part) is ForeignColumn:
+            return with_source(part, self, key)
+        is_time = self.dtype.kind in "mM" and is_pandas_vector(_first_source(self))
+        return as_time(part) if is_time else as_element(part)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or (source := source_of(self)) is self:
@@ -89,6 +97,12 @@ class ForeignColumn(Column):
         return super().__array_wrap__(array, context, return_scalar)
 
 
+def _first_source(value: Any) -> Any:
+    while type(value) is ForeignColumn and "_source" in vars(value):
+        value = vars(value)["_source"][0]
+    return value
+
+
 def _is_whole(value: object) -> bool:
     return type(value) is ForeignColumn and vars(value).get("_source", (None, 0))[1] is None
 
@@ -100,7 +114,7 @@ def _as_its_library_has_it(name: str) -> Any:
         if source is column or not hasattr(source, name):
             return getattr(np.ndarray, name)(column, *args, **options)
         result = getattr(source, name)(*args, **options)
-        return result.item() if getattr(result, "ndim", None) == 0 else result
+        return result.item() if getattr(result, "ndim", None) == 0 else as_in_a_table(result)
 
     method.__name__ = name
     return method

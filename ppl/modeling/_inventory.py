@@ -100,7 +100,8 @@ class Inventory:
                 yield from ((name, m) for name, m in members if _is_method(name, m))
                 self.constants |= {f"{label}:{base.__name__}.{n}": v for n, v in _settings(base)}
         elif type(value) is Series:
-            yield from ((f"{label}.index", value._labels), (f"{label}.dtype", value._dtype))
+            parts = {"index": value._labels, "dtype": value._dtype, "values": value._cells}
+            yield from ((f"{label}.{name}", part) for name, part in parts.items())
         elif isinstance(value, dict | Table) and len(keys := list(value)) <= _MOST_PARTS:
             yield from ((f"{label}[{k!r}]", value[k]) for k in keys if isinstance(k, _SCALARS))
         elif isinstance(value, list | tuple) and len(value) <= _MOST_PARTS:

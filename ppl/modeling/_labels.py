@@ -81,21 +81,21 @@ class Labels(Frozen):
     @functools.cached_property
     def clashes(self) -> frozenset[int]:
         """The positions that are also the label of another row."""
-        if (numbers := self.numbers) is None or self.counts_from_0:
+        if (numbers := self.numbers) is None:
             return frozenset()
         size = len(numbers)
-        if isinstance(numbers, range) and min(numbers[0], numbers[-1]) >= size:
-            return frozenset()
+        if isinstance(numbers, range) and numbers.step == 1 and numbers.start >= 0:
+            return frozenset(range(numbers.start, size) if numbers.start else ())
         numbers = np.asarray(numbers)
         rows = np.flatnonzero((-size <= numbers) & (numbers < size) & (numbers % 1 == 0))
         keys = numbers[rows].astype(np.int64)
         return frozenset(keys[keys % size != rows].tolist())
 
     @functools.cached_property
-    def positions(self) -> dict[str, int]:
-        """Of the labels, if they are distinct strings. To ask pandas takes ten times as long."""
-        is_text = self.index.inferred_type == "string" and self.index.is_unique
-        return {label: at for at, label in enumerate(self.index)} if is_text else {}
+    def positions(self) -> dict[str | int, int]:
+        """Of distinct strings or integers. To ask pandas takes ten times as long."""
+        is_simple = self.index.inferred_type in ("string", "integer") and self.index.is_unique
+        return {label: at for at, label in enumerate(self.index.tolist())} if is_simple else {}
 
     def matches(self, other: "Labels") -> bool:
         if self is other:

@@ -12,13 +12,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ppl.modeling._delegation import (
+    Delegating,
+    Method,
+    as_arrays,
+    as_pandas,
+    is_pandas_2,
+    private_copy,
+)
 from ppl.modeling._frozen import FrozenList, refuse_write
 from ppl.modeling._labels import CONTAINS, PAIRED, Differences, Labels, by_position, is_pandas
-from ppl.modeling._times import as_time
-from ppl.numerics import pure
+from ppl.modeling._times import Times
+from ppl.numerics import SCALARS, pure
 
 _INTEGERS = {int, np.int64}
-_NUMBERS = {float, int, bool, np.float64, np.int64, np.bool_}
+_LABELS = {str, *_INTEGERS}
+_PLAIN = {*SCALARS, np.ndarray, list, FrozenList, tuple}
 # pandas skips NaN in these, and so does NumPy's function of the name when it is given a Series.
 SKIPPING_NAN = "all any argmax argmin cumprod cumsum max mean min prod std sum var".split()  # noqa: SIM905
 # Those that arrays and Series both have.
@@ -26,8 +35,6 @@ COMMON_METHODS = [*SKIPPING_NAN, "clip", "round"]
 CALLING_METHODS = {getattr(np, name): name for name in COMMON_METHODS}
 CALLING_METHODS |= {np.amax: "max", np.amin: "min", np.around: "round"}
 KEEPING_ROWS = {"clip", "cumprod", "cumsum", "round"}
-_WRITERS = {"insert", "isetitem", "pop", "update"}
-_INDEXERS = {"loc", "iloc", "at", "iat"}
 set_class = vars(object)["__class__"].__set__
 
 
@@ -48,99 +55,35 @@ class Column(np.ndarray[Any, np.dtype[Any]]):
         return array[()] if return_scalar else np.asarray(array)
 
 
-class Delegating:
-    """It leaves the attributes that it lacks to the pandas object that it stands for."""
-
-    _labels: Labels
-    # Between those of a Series and a DataFrame, so that a real Series leaves an operator to it.
-    __pandas_priority__ = 3500
-
-    def _pandas(self) -> Any:
-        """It may be shared, and so is never handed out."""
-        raise NotImplementedError
-
-    def _is_writable(self) -> bool:
-        return False
-
-    def _answer(self, result: Any) -> Any:
-        """A copy, and one that is indexed as this is, if it is a Series of the same rows."""
-        is_plain = is_pandas(result, "Series") and isinstance(result.dtype, np.dtype)
-        if is_plain and result.dtype != object and result.index.equals(self._labels.index):
-            return series(result.to_numpy(copy=True), self._labels, result.name)
-        is_array = isinstance(
-            result, np.ndarray | sys.modules["pandas"].api.extensions.ExtensionArray
-        )
-        if is_array or is_pandas(result, "Series", "DataFrame", "Index"):
-            return result.copy()
-        return result
-
-    def _from_pandas(self, name: str) -> Any:
-        if name[:2] == "__" or "_labels" not in vars(self):
-            raise AttributeError(name)
-        if name in _INDEXERS:
-            return Indexer(self, name)
-        if name[0] == "_":  # pandas takes it for one of its own.
-            return getattr(private_copy(self), name)
-        if type(getattr(type(whole := self._pandas()), name, None)).__name__ == "function":
-            return Method(self, name)
-        is_settled = name in ("index", "dtypes", "empty", "shape", "size")
-        return self._answer(getattr(whole if is_settled else private_copy(self), name))
-
-    def _change(self, change: Callable[[Any], Any]) -> Any:
-        refuse_write()
-
-    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
-        """NumPy's functions get arrays, but for those that call the method of a Series."""
-        if not (function in CALLING_METHODS and type(self) is Series and args and args[0] is self):
-            args, options = _plain(args), {name: _plain(own) for name, own in options.items()}
-        return getattr(function, "_implementation", function)(*args, **options)
+@functools.cache
+def _class_of_both() -> type:
+    """What `isinstance` and `singledispatch` go by. For the latter an array comes first."""
+    real = sys.modules["pandas"].Series
+    if is_pandas_2():  # Whoever takes a Series for pandas' own has come here first.
+        Series.flags = property(_Flags)  # type: ignore[assignment]
+    members = {
+        "__new__": lambda _, *args, **options: real(*args, **options),
+        "__module__": "pandas",
+    }
+    return type("Series", (np.ndarray, real), members)
 
 
-def private_copy(value: Any) -> Any:
-    """The real pandas object for a stand-in, to do with as one likes. Others stay as they are."""
-    if not issubclass(type(value), Delegating):
-        return value
-    # From version 3 on, pandas copies on a write.
-    return value._pandas().copy(deep=sys.modules["pandas"].__version__.startswith("2."))
+class _Flags:
+    """Those of an array, and the one that `concat` reads in pandas 2."""
 
+    allows_duplicate_labels = True
 
-def _real(value: Any) -> Any:
-    if type(value) in (list, tuple, FrozenList):
-        return (tuple if type(value) is tuple else list)(map(_real, value))
-    return private_copy(value)
+    def __init__(self, array: Any) -> None:
+        vars(self)["_own"] = vars(np.ndarray)["flags"].__get__(array)
 
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._own, name)
 
-class Method:
-    def __init__(self, owner: Delegating, name: str) -> None:
-        self.owner, self.__name__ = owner, name
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._own, name, value)
 
-    def __call__(self, *args: Any, **options: Any) -> Any:
-        given = {name: _real(option) for name, option in options.items()}
-
-        def call(whole: Any) -> Any:
-            return getattr(whole, self.__name__)(*map(_real, args), **given)
-
-        if options.get("inplace") or self.__name__ in _WRITERS:
-            return self.owner._change(call)
-        return self.owner._answer(call(private_copy(self.owner)))
-
-
-class Indexer:
-    """`loc`, `iloc`, `at` or `iat`."""
-
-    def __init__(self, owner: Any, name: str) -> None:
-        self.owner, self.name = owner, name
-
-    def __getitem__(self, key: Any) -> Any:
-        owner, key = self.owner, _real(key)
-        is_called = any(map(callable, key if type(key) is tuple else [key]))
-        whole = private_copy(owner) if is_called else owner._pandas()
-        return owner._answer(getattr(whole, self.name)[key])
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        self.owner._change(
-            lambda own: getattr(own, self.name).__setitem__(_real(key), _real(value))
-        )
+    def __getitem__(self, name: str) -> Any:
+        return self._own[name]
 
 
 class Positions:
@@ -166,16 +109,20 @@ class Series(Delegating, Column):
     name: Any
     # Its type in pandas, if NumPy has no such type.
     _dtype: Any
+    # The array that gives its elements.
+    _cells: Any
     __array_priority__ = 1000
-    __class__ = property(lambda self: sys.modules["pandas"].Series)
+    __class__ = property(lambda self: _class_of_both())
     iloc = iat = property(Positions)
 
     def __array_finalize__(self, parent: Any) -> None:
-        if type(parent) is Series:
+        if type(parent) is not np.ndarray:
             set_class(self, Column)
 
     def __getitem__(self, key: Any) -> Any:
-        if type(key) in _INTEGERS and key not in self._labels.clashes:
+        if type(key) in _INTEGERS:
+            if key in self._labels.clashes and not self._labels.differences.first:
+                self._labels.note(by_position(self.name, key))
             try:
                 return self._cells[key]
             except IndexError:
@@ -184,7 +131,7 @@ class Series(Delegating, Column):
             return self._cells[at]
         if self._is_position(key):
             return self._at(key)
-        return self._answer(private_copy(self)[_real(key)])
+        return self._answer(private_copy(self)[as_pandas(key)])
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if not self._is_writable():
@@ -192,15 +139,12 @@ class Series(Delegating, Column):
         if self._is_position(key):
             self.values[key] = value
         else:
-            self._change(lambda own: own.__setitem__(_real(key), _real(value)))
+            self._change(lambda own: own.__setitem__(as_pandas(key), as_pandas(value)))
 
     def __getattr__(self, name: str) -> Any:
         is_label = name[0] != "_" and name in self._labels.positions
-        return (
-            self[name]
-            if is_label and not hasattr(self.__class__, name)
-            else self._from_pandas(name)
-        )
+        is_label = is_label and not hasattr(sys.modules["pandas"].Series, name)
+        return self[name] if is_label else self._from_pandas(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if not self._is_writable():
@@ -214,7 +158,7 @@ class Series(Delegating, Column):
             super().__setattr__(name, value)
 
     def __iter__(self) -> Any:
-        return iter(self._cells if self.dtype.kind not in "mM" else FrozenList(self._cells))
+        return iter(self._cells)
 
     def __contains__(self, item: Any) -> bool:
         is_label = False
@@ -259,7 +203,7 @@ class Series(Delegating, Column):
         if out is None and not isinstance(other, list | np.ndarray):
             return Method(self, "dot")(other)
         are_paired(self, other)
-        return self.values.dot(_plain(other), out)
+        return self.values.dot(as_arrays(other), out)
 
     def tolist(self) -> Any:
         return list(self._cells) if self.dtype.kind in "mM" else self.values.tolist()
@@ -274,9 +218,10 @@ class Series(Delegating, Column):
     def T(self) -> Any:
         return self
 
-    @property
-    def _numba_type_(self) -> Any:
-        return sys.modules["numba"].typeof(self.values)
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        if function in CALLING_METHODS and args and args[0] is self:
+            return function._implementation(*args, **options)
+        return super().__array_function__(function, types, args, options)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
         labels, name, is_plain, arrays = self._labels, self.name, True, []
@@ -287,25 +232,23 @@ class Series(Delegating, Column):
                 if operand._labels is not labels and not are_paired(self, operand, method):
                     return ufunc(*map(private_copy, operands))
                 operand = operand.values
-            elif kind not in _NUMBERS and kind is not np.ndarray:
+            elif kind not in _PLAIN:
                 if is_pandas(operand, "Series") and not are_paired(self, operand, method):
                     return ufunc(*map(private_copy, operands))
                 is_plain = False
             arrays.append(operand)
         if options or method != "__call__" or ufunc.signature:
             outputs = options.get("out", ())
-            result = getattr(ufunc, method)(*arrays, **{k: _plain(v) for k, v in options.items()})
+            result = getattr(ufunc, method)(
+                *arrays, **{k: as_arrays(v) for k, v in options.items()}
+            )
             return outputs[0] if len(outputs) == 1 else result
-        if not is_plain:
+        if not is_plain and not _compares_text(ufunc, operands):
             with contextlib.suppress(Exception):  # NumPy may yet have an answer.
                 return self._answer(ufunc(*map(self._with_own_labels, operands)))
         result = ufunc(*arrays)
         is_like = type(result) is np.ndarray and result.shape == self.shape
         return series(result, labels, name) if is_like else result
-
-    @functools.cached_property
-    def _cells(self) -> Any:
-        return _Times(self.values) if self.dtype.kind in "mM" else self.values
 
     def _pandas(self) -> Any:
         if (whole := vars(self).get("_whole")) is None:
@@ -316,12 +259,20 @@ class Series(Delegating, Column):
                 vars(self)["_whole"] = whole
         return whole.value
 
+    def _series_of(self, array: NDArray[Any], name: Any) -> Any:
+        return series(array, self._labels, name)
+
     def _is_writable(self) -> bool:
         return bool(self.flags.writeable)
 
     def _may_change(self) -> bool:
         base = self.values.base
         return self._is_writable() or (isinstance(base, np.ndarray) and base.flags.writeable)
+
+    def _cell_at(self, key: Any) -> Any:
+        is_quick = type(key) in _LABELS and self._dtype is None and self.dtype.kind in "biuf"
+        at = self._labels.positions.get(key) if is_quick else None
+        return None if at is None else self._cells[at]
 
     def _is_plain(self) -> bool:
         """Whether its array holds all that pandas knows of its values."""
@@ -339,7 +290,7 @@ class Series(Delegating, Column):
         """Whether an array takes the key. If pandas would take it too, that may be a difference."""
         labels = self._labels
         if type(key) is slice:
-            return all(end is None or hasattr(end, "__index__") for end in (key.start, key.stop))
+            return is_by_position(key)
         if type(key) is tuple:
             return all(part is None or part is ... or self._is_position(part) for part in key) and (
                 sum(part is not None and part is not ... for part in key) <= 1
@@ -363,9 +314,10 @@ class Series(Delegating, Column):
         return True
 
     def _at(self, key: Any) -> Any:
-        key = key(self) if callable(key) else _plain(key)
+        if type(key) is not slice:
+            key = key(self) if callable(key) else as_arrays(key)
         part = self._cells[key]
-        if type(part) is not np.ndarray or np.isscalar(key):
+        if type(part) is not np.ndarray or isinstance(key, int | np.integer):
             return part
         if part.ndim != 1 or type(key) is tuple or key is ...:
             return part.view(Column)
@@ -390,19 +342,27 @@ class Series(Delegating, Column):
             return Method(self, name)(*args, **options)
         except (TypeError, ValueError):
             with contextlib.suppress(TypeError, ValueError):
-                return getattr(self.values, name)(*_plain(args), **options)
+                return getattr(self.values, name)(*as_arrays(args), **options)
             raise
 
 
 def _common_method(name: str) -> Any:
     def method(self: Series, *args: Any, **options: Any) -> Any:
-        if name in ("std", "var"):
+        if name in ("std", "var") and len(args) < 4:
             options.setdefault("ddof", 1)
         array = self.values
-        has_gaps = name in SKIPPING_NAN and array.dtype.kind == "f" and np.isnan(array).any()
+        has_gaps = (
+            name in SKIPPING_NAN
+            and array.dtype.kind == "f"
+            and array.size
+            and np.isnan(array.min())
+        )
         if self._is_plain() and array.size > options.get("ddof", 0) and not has_gaps:
-            with contextlib.suppress(TypeError):  # An option that only pandas has.
-                result = getattr(array, name)(*_plain(args), **options)
+            try:
+                result = getattr(array, name)(*map(as_arrays, args), **options)
+            except TypeError:  # An option that only pandas has.
+                pass
+            else:
                 keeps_rows = name in KEEPING_ROWS and result.ndim == 1
                 return self._like(result) if keeps_rows else result
         return self._either(name, args, options)
@@ -417,8 +377,17 @@ for _name in COMMON_METHODS:
 
 def series(array: NDArray[Any], labels: Labels, name: Any = None, dtype: Any = None) -> Series:
     made = array.view(Series)
-    vars(made).update(_labels=labels, name=name, _dtype=dtype)
+    own = made.__dict__
+    own["_labels"], own["name"], own["_dtype"] = labels, name, dtype
+    own["_cells"] = array.view(Times) if array.dtype.kind in "mM" else array
     return made
+
+
+def is_by_position(key: slice) -> bool:
+    start, stop = key.start, key.stop
+    return (start is None or hasattr(start, "__index__")) and (
+        stop is None or hasattr(stop, "__index__")
+    )
 
 
 def labels_of(value: Any) -> Labels:
@@ -439,11 +408,12 @@ def are_paired(own: Any, other: Any, method: str = "__call__") -> bool:
     return True
 
 
-def _plain(value: Any) -> Any:
-    """With an array for each stand-in in it."""
-    if type(value) in (tuple, list, FrozenList):
-        return (tuple if type(value) is tuple else list)(map(_plain, value))
-    return value.values if issubclass(type(value), Delegating) else value
+def _compares_text(ufunc: Any, operands: Any) -> bool:
+    """NumPy then gives what pandas does, and much sooner."""
+    if ufunc not in (np.equal, np.not_equal) or type(operands[0]) is not Series:
+        return False
+    is_text = getattr(operands[0]._dtype, "name", "str") in ("str", "string", "category")
+    return is_text and operands[0].dtype == object and type(operands[1]) is str
 
 
 class _Kept:
@@ -454,14 +424,3 @@ class _Kept:
 
     def _copy_with(self, copier: object) -> "_Kept":
         return self
-
-
-class _Times:
-    """An array of dates or durations, whose elements are pandas'."""
-
-    def __init__(self, array: NDArray[Any]) -> None:
-        self._array = array
-
-    def __getitem__(self, key: Any) -> Any:
-        part = self._array[key]
-        return part if type(part) is np.ndarray else as_time(part)

@@ -11,19 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ppl.modeling._copies import positional
+from ppl.modeling._delegation import Delegating, Method, private_copy
 from ppl.modeling._frozen import Frozen, refuse_write
+from ppl.modeling._grid import grid
 from ppl.modeling._labels import ARRAY_LIKE, COUNTED, SHADOWED, Labels
-from ppl.modeling._series import (
-    SKIPPING_NAN,
-    Column,
-    Delegating,
-    Method,
-    Series,
-    are_paired,
-    private_copy,
-    series,
-    set_class,
-)
+from ppl.modeling._series import Positions, Series, are_paired, is_by_position, series
 from ppl.numerics import read_only
 
 # The attributes of pandas, other than methods, that a column may well be named after.
@@ -85,6 +78,9 @@ class _Operators(Delegating):
         operands = [*map(private_copy, (self, *others))]
         return self._answer(function(*operands[:: -1 if is_reflected else 1]))
 
+    def _series_of(self, array: NDArray[Any], name: Any) -> Any:
+        return series(array, self._labels, name)
+
     def _from_array(self, array: Any, function: Any) -> Any:
         raise NotImplementedError
 
@@ -111,6 +107,11 @@ for _name in "add sub mul truediv floordiv mod pow matmul and or xor".split():  
     setattr(_Operators, f"__r{_name}__", _operator(_name, True))
 for _name in ("eq", "ne", "lt", "le", "gt", "ge", "neg", "pos", "abs", "invert"):
     setattr(_Operators, f"__{_name}__", _operator(_name, False))
+
+
+class TablePositions(Positions):
+    def __getitem__(self, key: Any) -> Any:
+        return self.owner._at(key)
 
 
 class DataFrame(_Operators, Table):
@@ -140,7 +141,7 @@ class DataFrame(_Operators, Table):
             return DataFrame({name: self._columns[name] for name in key}, self._labels)
         is_rows = isinstance(key, np.ndarray) and key.dtype.kind in "biu" and key.ndim == 1
         if type(key) is slice:
-            is_rows = all(end is None or hasattr(end, "__index__") for end in (key.start, key.stop))
+            is_rows = is_by_position(key)
         is_rows = is_rows and are_paired(self, key)
         return self._rows(key) if is_rows else Method(self, "__getitem__")(key)
 
@@ -156,33 +157,51 @@ class DataFrame(_Operators, Table):
     def columns(self) -> "ColumnNames":
         return ColumnNames(self._columns)
 
-    @property
-    def iloc(self) -> "_Positions":
-        return _Positions(self)
+    iloc = property(TablePositions)
+
+    def copy(self, deep: bool = True) -> Any:
+        return positional(super().copy(), self._labels)
+
+    __copy__ = copy
 
     def items(self) -> Iterator[tuple[Any, Series]]:
         return iter(self._columns.items())
 
     def iterrows(self) -> Iterator[tuple[int, "Row"]]:
         self._count_rows()
-        return enumerate(map(self.iloc.__getitem__, range(len(self))))
+        return enumerate(self.iloc)
 
     def itertuples(self, index: bool = True, name: str | None = "Pandas") -> Iterator[Any]:
         columns = self._columns
         if index:
             self._count_rows()
-        cells = [range(len(self))] * bool(index) + [*columns.values()]
-        if name is None:
-            return zip(*cells, strict=True)
-        return map(row_type(("Index",) * bool(index) + tuple(map(str, columns))), *cells)
+        rows = zip(*[range(len(self))] * bool(index), *columns.values(), strict=True)
+        names = ("Index",) * bool(index) + tuple(map(str, columns))
+        return rows if name is None else map(row_type(names, name)._make, rows)
 
     def _count_rows(self) -> None:
         if len(self) and not self._labels.counts_from_0:
             self._labels.note(COUNTED)
 
-    def _columns_at(self, key: Any) -> "DataFrame":
-        every = list(self._columns)
-        return self[[every[at] for at in np.arange(len(every))[key]]]  # type: ignore[no-any-return]
+    def _cell_at(self, key: Any) -> Any:
+        is_cell = type(key) is tuple and len(key) == 2 and type(key[1]) is str
+        return self[key[1]]._cell_at(key[0]) if is_cell and key[1] in self._columns else None
+
+    def _at(self, key: Any) -> Any:
+        rows, columns = key if type(key) is tuple else (key(self) if callable(key) else key, None)
+        if columns is None:
+            is_one = isinstance(rows, int | np.integer)
+            return Row(self, range(len(self))[rows]) if is_one else self._rows(rows)
+        names = list(self._columns)
+        if isinstance(columns, int | np.integer):
+            return self._columns[names[columns]].iloc[rows]
+        if np.ndim(rows) and np.ndim(columns) and len(rows) == len(columns):
+            self._labels.note(ARRAY_LIKE)
+            return self.values[key]
+        part = self[[names[at] for at in np.arange(len(names))[columns]]]._at(rows)
+        if type(part) is Row:
+            return series(read_only(part.values), part._labels, self._labels.index[rows])
+        return grid(part.values, part._labels, part._column_labels)
 
     def _rows(self, key: Any) -> "DataFrame":
         key = key if type(key) is slice else np.asarray(key)
@@ -227,53 +246,6 @@ def _cell(owner: Any, name: str, value: Any) -> Any:
     if name in _SHADOWED and hasattr(owner.__class__, name):
         owner._labels.note(SHADOWED.format(name))
     return value
-
-
-class Grid(Delegating, Column):
-    """The matrix that NumPy makes of a `DataFrame`. pandas answers only where no array could."""
-
-    _column_labels: Labels
-
-    def __array_finalize__(self, parent: Any) -> None:
-        if type(parent) is Grid:
-            set_class(self, Column)
-
-    def __getattr__(self, name: str) -> Any:
-        return self._from_pandas(name)
-
-    def __getitem__(self, key: Any) -> Any:
-        is_name = type(key) is str or (type(key) is list and str in map(type, key))
-        return Method(self, "__getitem__")(key) if is_name else self.values[key]
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return grid, (self.values, self._labels, self._column_labels)
-
-    def _pandas(self) -> Any:
-        axes = self._labels.index, self._column_labels.index
-        return sys.modules["pandas"].DataFrame(self.values.copy(), *axes)
-
-
-def _reduction(name: str) -> Any:
-    def method(self: Grid, *args: Any, **options: Any) -> Any:
-        result = getattr(self.values, name)(*args, **options)
-        has_gaps = self.dtype.kind == "f" and np.isnan(self.values).any()
-        is_biased = name in ("std", "var") and "ddof" not in options
-        if has_gaps or is_biased or not (args or "axis" in options):
-            self._labels.note(ARRAY_LIKE)
-        return result
-
-    method.__name__ = name
-    return method
-
-
-for _name in SKIPPING_NAN:
-    setattr(Grid, _name, _reduction(_name))
-
-
-def grid(array: NDArray[Any], labels: Labels, column_labels: Labels) -> Grid:
-    made = array.view(Grid)
-    vars(made).update(_labels=labels, _column_labels=column_labels)
-    return made
 
 
 class Row(_Operators, Frozen):
@@ -349,32 +321,6 @@ class ColumnNames(list[Any]):
         return super().__ne__(other) if isinstance(other, list) else self._pandas() != other
 
 
-class _Positions:
-    def __init__(self, table: DataFrame) -> None:
-        self.table = table
-
-    __setitem__ = refuse_write
-
-    def __getitem__(self, key: Any) -> Any:
-        table = self.table
-        rows, columns = key if type(key) is tuple else (key(table) if callable(key) else key, None)
-        if isinstance(columns, int | np.integer):
-            return list(table._columns.values())[columns].iloc[rows]
-        if columns is None and isinstance(rows, int | np.integer):
-            return Row(table, range(len(table))[rows])
-        if columns is None:
-            return table._rows(rows)
-        part = table._columns_at(columns)
-        if isinstance(rows, int | np.integer):
-            row = Row(part, range(len(table))[rows])
-            return series(read_only(row.values), row._labels, table._labels.index[rows])
-        if np.ndim(rows) and np.ndim(columns) and len(rows) == len(columns):
-            table._labels.note(ARRAY_LIKE)
-            return table.values[key]
-        part = part._rows(rows)
-        return grid(part.values, part._labels, part._column_labels)
-
-
 @functools.cache
-def row_type(names: tuple[str, ...]) -> Any:
-    return collections.namedtuple("Pandas", names, rename=True)
+def row_type(names: tuple[str, ...], name: str = "Pandas") -> Any:
+    return collections.namedtuple(name, names, rename=True)

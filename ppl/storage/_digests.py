@@ -18,7 +18,18 @@ from typing import Any
 import numpy as np
 
 from ppl.distributions import Distribution
-from ppl.modeling import Model, Table, fields_of, is_pandas, source_of
+from ppl.modeling import (
+    PLAIN,
+    DataFrame,
+    Frozen,
+    Model,
+    Series,
+    Table,
+    fields_of,
+    is_pandas,
+    is_pandas_vector,
+    source_of,
+)
 from ppl.syntax import NoSourceError, read_definition
 from ppl.tasks import is_users
 
@@ -34,6 +45,50 @@ def digest(value: Any) -> str:
     hasher = hashlib.sha256()
     _absorb(hasher, value, ())
     return hasher.hexdigest()[:32]
+
+
+def digest_of_labels(value: Any) -> str | None:
+    """Of what `digest` leaves out of the pandas data in a model's argument. None if it has none."""
+    found: list[Any] = []
+    pending, seen, indexes = [value], dict[int, Any](), dict[int, str]()
+    for part in pending:
+        if type(part) is Series:
+            dtype = part._dtype
+            is_opaque = getattr(dtype, "name", "").startswith(("period", "interval"))
+            cells = getattr(dtype, "categories", part.values if is_opaque else ())
+            found.append((part.name, _words(cells), getattr(dtype, "ordered", None)))
+            if id(part._labels) not in indexes:
+                indexes[id(part._labels)] = _of_index(part._labels.index)
+            found.append(indexes[id(part._labels)])
+        if (index := source_of(part)) is not part and is_pandas_vector(index):
+            found.append((getattr(index, "name", None), _words(getattr(index, "categories", ()))))
+        if type(part) is DataFrame:
+            pending += [part[name] for name in part]
+        elif id(part) not in seen and _may_hold_tables(part):
+            seen[id(part)] = part
+            pending += (own for own in _parts(part) if type(own) not in PLAIN)
+    return digest(found) if found else None
+
+
+def _may_hold_tables(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return bool(value.dtype.hasobject)
+    return isinstance(value, Frozen | tuple | dict | MethodType | Model) and not isinstance(
+        value, Table
+    )
+
+
+def _of_index(index: Any) -> str:
+    """It does not depend on the unit of time or the type of string that pandas picks."""
+    if hasattr(index, "as_unit"):
+        labels: Any = np.asarray(index.as_unit("us").asi8), str(getattr(index, "tz", None))
+    else:
+        labels = np.asarray(index, float) if index.dtype.kind in "iuf" else _words(index), ""
+    return digest((list(index.names), labels))
+
+
+def _words(labels: Any) -> list[Any]:
+    return [str(own) if type(own).__module__.startswith("pandas") else own for own in labels]
 
 
 def digest_of_code(function: FunctionType, with_decorators: bool = False) -> str | None:
@@ -70,7 +125,8 @@ def _digest_of_tree(node: ast.FunctionDef, idle_fields: set[str]) -> str:
 
 
 def _absorb(hasher: Any, value: Any, outer: tuple[int, ...]) -> None:
-    value = source_of(value)
+    if not is_pandas_vector(source := source_of(value)):  # An Index counts as its array.
+        value = source
     if isinstance(value, list | tuple) and value and set(map(type, value)) <= {int, float}:
         value = np.array(value)
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:

@@ -7,11 +7,13 @@ from ppl.accumulators import Accumulator, LogLikelihood
 from ppl.errors import SaveFileError
 from ppl.modeling import Inventory, Key, Model, Prefix, attributes_of
 from ppl.storage._deep_digests import deep_digests
-from ppl.storage._digests import digest, digest_of_code
+from ppl.storage._digests import digest, digest_of_code, digest_of_labels
 from ppl.storage._section import Section
 
 # It starts the labels of `deep_digests`. The first release digested `Inventory.constants` instead.
 _DEEP = "deep "
+# It ends the label for the index of an argument, which older files do not have.
+_LABELS = " labels"
 
 
 def identity_of(model: Model[Any], inventory: Inventory) -> dict[str, Any]:
@@ -19,10 +21,12 @@ def identity_of(model: Model[Any], inventory: Inventory) -> dict[str, Any]:
         h.prefix if isinstance(h, Prefix) else (h.observed, h.given._values)
         for h in model._handlers
     ]
+    labels = {name: digest_of_labels(value) for name, value in inventory.arguments.items()}
     return {
         "name": model.__name__,
         "code": {label: digest_of_code(f) for label, f in inventory.functions.items()},
-        "arguments": {name: digest(value) for name, value in inventory.arguments.items()},
+        "arguments": {name: digest(value) for name, value in inventory.arguments.items()}
+        | {name + _LABELS: own for name, own in labels.items() if own},
         "given": digest(given),
     }
 
@@ -59,6 +63,8 @@ def require_same(saved: Section, own: dict[str, Any], inventory: Inventory) -> N
         )
     if label := _first_difference(saved["arguments"].entries, own["arguments"]):
         what = f"the argument `{label}`. To add data to a saved run, use a Stream"
+        if label.endswith(_LABELS):
+            what = f"the index, names or categories of the argument `{label.removesuffix(_LABELS)}`"
     elif saved.get("given", str) != own["given"]:
         what = "the conditioned or fixed values, or the prefix"
     elif not (what := _changed_since(saved, inventory) or ""):

@@ -6,8 +6,9 @@ from typing import Any, cast
 
 import numpy as np
 
-from ppl.modeling import Cursor
-from ppl.tasks import reduce
+from ppl.modeling import Cursor, row_type
+from ppl.numerics import read_only
+from ppl.tasks import TableIterator, copyable, reduce
 
 _SEQUENCES: list[Any] = [[], (), "", "é", range(0), range(2**70), np.empty(0)]
 _VIEWS: list[Any] = [{}.keys(), {}.values(), {}.items()]
@@ -23,6 +24,10 @@ def iterator_parts(value: Any) -> tuple[str, Sequence[Any]] | None:
     if kind in _OVER_DICTS:
         mapping, view, is_backward, left = cast(Any, reduce(value))[1]
         return "entries", (mapping, view, is_backward, len(mapping) - left)
+    if kind is TableIterator:
+        return "table_loop", value.__reduce__()[1]
+    if kind is map:
+        return _map_parts(*value.__reduce__()[1])
     if kind not in _OVER_SEQUENCES and kind not in (enumerate, zip, itertools.count):
         return None
     recipe: Any = reduce(value)
@@ -36,12 +41,22 @@ def iterator_parts(value: Any) -> tuple[str, Sequence[Any]] | None:
     return kind.__name__, arguments
 
 
+def _map_parts(function: Any, *sources: Any) -> tuple[str, Sequence[Any]] | None:
+    """Those that loop over a Series or make the rows of `itertuples`. A file calls nothing else."""
+    owner, name = getattr(function, "__self__", None), getattr(function, "__name__", None)
+    if type(owner) is np.ndarray and name == "item":
+        return "cells", (read_only(owner.copy()), *sources)
+    if name == "_make" and getattr(owner, "__bases__", None) == (tuple,):
+        return "records", (cast(Any, owner).__name__, cast(Any, owner)._fields, *sources)
+    return None
+
+
 def advanced(iterable: Any, count: int) -> Iterator[Any]:
     """An iterator over it, with that many items taken."""
-    iterator: Iterator[Any] = iter(iterable)
+    iterator: Iterator[Any] = copyable(iter(iterable))
     if not count:
         return iterator
-    if (described := iterator_parts(iterator)) is None:
+    if (described := iterator_parts(iterator)) is None or described[0] in _TABLE_LOOPS:
         next(itertools.islice(iterator, count - 1, None), None)
         return iterator
     name, (first, *others) = described
@@ -81,7 +96,13 @@ def _zip(is_strict: bool, *iterables: Any) -> Iterator[Any]:
     return zip(*iterables, strict=is_strict)
 
 
+_TABLE_LOOPS: dict[str, Callable[..., Iterator[Any]]] = {
+    "table_loop": TableIterator,
+    "cells": lambda array, positions: map(array.item, positions),
+    "records": lambda name, fields, rows: map(row_type(fields, name)._make, rows),
+}
 ITERATOR_MAKERS: dict[str, Callable[..., Iterator[Any]]] = {
+    **_TABLE_LOOPS,
     "iter": _forwards,
     "reversed": _backwards,
     "entries": _entries,

@@ -21,12 +21,14 @@ from ppl.modeling import (
     Grid,
     Inventory,
     Labels,
+    is_pandas_vector,
+    source_of,
 )
 from ppl.numerics import Ints, read_only
 from ppl.storage._archive import PLAIN_KINDS, damaged
 from ppl.storage._iterators import ITERATOR_MAKERS, iterator_parts
-from ppl.storage._labels import LABEL_MAKERS, label_parts
 from ppl.storage._section import Section, narrow
+from ppl.storage._tables import TABLE_MAKERS, table_parts
 from ppl.storage._times import TIME_MAKERS, time_parts
 
 # A JSON constant, or a dict with a "kind".
@@ -48,7 +50,7 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "range": lambda start, step, length: range(start, start + step * length, step),
     "slice": slice,
     **TIME_MAKERS,
-    **LABEL_MAKERS,
+    **TABLE_MAKERS,
     **ITERATOR_MAKERS,
 }
 
@@ -165,7 +167,8 @@ class _Flattening:
         self._leaves: list[Any] = []
         # The number of each mutable object so far, by its id, with the object to keep it alive.
         self._seen: dict[int, tuple[int, Any]] = {}
-        self._arrays: list[NDArray[Any]] = []
+        # The read-only arrays so far, and the writable ones.
+        self._arrays: tuple[list[NDArray[Any]], list[NDArray[Any]]] = [], []
 
     def of(self, value: Any) -> tuple[_Structure, list[Any]]:
         try:
@@ -205,6 +208,8 @@ class _Flattening:
         return kind, setting, ()
 
     def _composite(self, value: Any, kind: type) -> _Structure:
+        if kind is np.ndarray and is_pandas_vector(source_of(value)):
+            return "index", None, (self._structure(source_of(value)),)
         if kind is np.ndarray and value.dtype.kind in PLAIN_KINDS:
             self._require_own_memory(value)
             flags = value.flags.writeable, value.flags.fnc
@@ -228,9 +233,7 @@ class _Flattening:
             parts = value.start, value.step, max(-((value.start - value.stop) // value.step), 0)
         elif kind is slice:
             parts = value.start, value.stop, value.step
-        elif described := (
-            time_parts(value) or iterator_parts(value) or label_parts(value, self._codec.inventory)
-        ):
+        elif described := time_parts(value) or iterator_parts(value) or table_parts(value):
             name, parts = described
         elif kind not in (tuple, list, set, frozenset):
             raise Unsavable(f"a value of type {name}")
@@ -244,10 +247,11 @@ class _Flattening:
             raise
 
     def _require_own_memory(self, array: NDArray[Any]) -> None:
-        for other in self._arrays:
-            if (array.flags.writeable or other.flags.writeable) and np.shares_memory(array, other):
+        fixed, writable = self._arrays
+        for other in fixed + writable if array.flags.writeable else writable:
+            if np.shares_memory(array, other):
                 raise Unsavable("an array that shares its memory with another; give it a `.copy()`")
-        self._arrays.append(array)
+        self._arrays[array.flags.writeable].append(array)
 
 
 def _has_methods(record: type) -> bool:

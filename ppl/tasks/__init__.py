@@ -25,6 +25,7 @@ from ppl.tasks._replay import global_random_state
 from ppl.tasks._running import DONE
 from ppl.tasks._runtime import refusals, runtime_for
 from ppl.tasks._sharing import ATOMS, Shared, SharedObjects
+from ppl.tasks._table_loops import TableIterator, copyable
 from ppl.tasks._task import TapedTask, consume
 from ppl.tasks._worker import current_task
 from ppl.tasks._writes import Scope, Write, only_appends, writes_in

@@ -22,8 +22,10 @@ from ppl.tasks._program import Frame, Program, delegate_of, programs_by_code
 from ppl.tasks._reducers import CACHE, reduce
 from ppl.tasks._runtime import refusals, runtime_for
 from ppl.tasks._sharing import ATOMS, SharedObjects, share, share_attributes
+from ppl.tasks._table_loops import is_of_pandas
 
 RANGE_ITERATOR = type(iter(range(0)))
+_PANDAS_LOOP = "an iterator of pandas cannot be copied here; give the loop `list(...)` of it"
 _WEAK = (
     *weakref.ProxyTypes,
     weakref.ref,
@@ -106,6 +108,8 @@ class Copier:
         runtime = runtime_for(program.options if program else LoweringOptions())
         if (frame := runtime.unstarted_frame(generator)) is None:
             why = refusals.get(id(generator.gi_code), "it was made by code that is not lowered")
+            if is_of_pandas(generator):
+                raise NeedsReplayError(_PANDAS_LOOP)
             raise NeedsReplayError(
                 f"the generator {generator.__qualname__} cannot be copied, as {why}"
             )
@@ -288,7 +292,7 @@ class Copier:
         except (CopyError, TaskError, RecursionError, MemoryError):
             raise
         except Exception as error:
-            if kind.__module__ == "itertools" or kind is np.nditer:
+            if kind.__module__ == "itertools" or kind is np.nditer or kind.__name__ == "generator":
                 raise NeedsReplayError(f"{_described(kind)} cannot be copied") from error
             raise UncopyableError(_described(kind)) from error
 

@@ -1,5 +1,6 @@
 """Finds a task's own state where a plain copy would share it: in classes, tables and callbacks."""
 
+import datetime
 import dis
 import enum
 import functools
@@ -34,13 +35,18 @@ def table_recipe(value: Any) -> Recipe | None:
     if package != "pandas":
         return None
     attributes = getattr(value, "attrs", None)
-    if not attributes and not any(map(_holds_objects, _arrays_of(value))):
+    if not attributes and not holds_objects(value):
         return None
     # From a copy, since pandas alone knows which of its objects share their memory.
     twin = value.__deepcopy__({})
     if attributes:
         twin.attrs = attributes
     return tuple(reduce(twin))
+
+
+def holds_objects(table: Any) -> bool:
+    """Whether something of pandas' has cells or labels that are not plain values."""
+    return any(map(_holds_objects, _arrays_of(table)))
 
 
 def _arrays_of(table: Any) -> list[Any]:
@@ -52,7 +58,13 @@ def _arrays_of(table: Any) -> list[Any]:
 
 def _holds_objects(array: Any) -> bool:
     array = getattr(array, "categories", array)
-    return bool(array.dtype == object) and not ATOMS.issuperset(map(type, np.ravel(array)))
+    if levels := getattr(array, "levels", None):
+        return any(map(_holds_objects, levels))
+    kinds = set(map(type, np.ravel(array))) - ATOMS if array.dtype == object else ()
+    return not all(
+        issubclass(kind, datetime.date | datetime.timedelta) and not is_users(kind)
+        for kind in kinds
+    )
 
 
 def callables_in(value: Any) -> Iterator[Any]:

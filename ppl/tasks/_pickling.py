@@ -169,7 +169,12 @@ def _module_globals(name: str) -> Namespace:
 
 
 def _is_unimportable_class(value: Any) -> bool:
-    return isinstance(value, type) and (value.__module__ == "__main__" or "<" in value.__qualname__)
+    if not isinstance(value, type):
+        return False
+    module, name = sys.modules.get(value.__module__), value.__qualname__
+    # As are the rows of `itertuples`.
+    is_loose = hasattr(value, "_fields") and getattr(module, name, None) is not value
+    return is_loose or value.__module__ == "__main__" or "<" in name
 
 
 def _load_program(
@@ -210,7 +215,9 @@ def _reduce_array(array: Any) -> Any:
         return make_view, (owner, *view_recipe(array, owner))
     if array.flags.writeable or type(array) is np.void:
         return NotImplemented
-    return *array.__reduce__(), None, None, _set_read_only_state
+    recipe = array.__reduce_ex__(4)
+    # A subclass may be made from a plain array instead, which then comes here.
+    return recipe if len(recipe) == 2 else (*recipe, None, None, _set_read_only_state)
 
 
 def _set_read_only_state(array: Any, state: Any) -> None:

@@ -16,10 +16,12 @@ from ppl.tasks._origins import attribute, is_users
 from ppl.tasks._produce import produce, seen_producing
 from ppl.tasks._program import AnyGenerator, Frame, Program, programs_by_code
 from ppl.tasks._reach import Namespace, may_produce
+from ppl.tasks._table_loops import COMBINERS, copyable
 from ppl.tasks._tracking import Bindings
 from ppl.tasks._worker import current_task
 
 _NOT_PLAIN = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_ADOPTED = {GeneratorType, *COMBINERS}
 # Each level of `yield from` takes C stack in Python 3.11, and some 20,000 of them crash it.
 _DEEPEST_DELEGATION = 4000
 
@@ -113,9 +115,12 @@ class Runtime:
 
     def adopt(self, value: Any) -> Any:
         """A copyable twin of an unstarted generator that nothing else refers to; else `value`."""
-        if type(value) is not GeneratorType or sys.getrefcount(value) > _SOLE_REFERENCE:
+        if type(value) not in _ADOPTED or sys.getrefcount(value) > _SOLE_REFERENCE:
             return value
-        return value if id(value.gi_code) in programs_by_code else self.for_values._twin(value)
+        if type(value) is GeneratorType and id(value.gi_code) in programs_by_code:
+            return value
+        value = copyable(value)
+        return self.for_values._twin(value) if type(value) is GeneratorType else value
 
     def delegate(self, source: Any) -> Any:
         """The generator that `yield from source` should run."""
@@ -128,6 +133,8 @@ class Runtime:
         return box[0] if hasattr(box[0], "throw") else self.delegate(_each(box[0]))
 
     def iterate(self, iterable: Any) -> Any:
+        if type(iterable) in COMBINERS and sys.getrefcount(iterable) <= _SOLE_REFERENCE:
+            return copyable(iterable)
         return self.adopt(iter(iterable))
 
     def context_methods(self, manager: Any) -> tuple[Any, Any]:

@@ -1,13 +1,17 @@
 """In a model a pandas argument answers as pandas does, and also works as an array."""
 
+import pickle
 import warnings
 
+import cloudpickle
+import numba
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import special, stats
 
-from ppl import factor, model
+from ppl import DiagnosticWarning, ModelError, factor, model
+from tests.speed import slow
 
 DAYS = pd.to_datetime(["2024-03-01", "2024-03-02", "2024-03-05", "2024-03-12"])
 
@@ -56,7 +60,9 @@ def plain(value):
 
 
 def reader(text):
-    return eval(f"lambda df, p: {text}", {"np": np, "pd": pd, "special": special, "stats": stats})
+    return eval(
+        f"lambda df, p=None: {text}", {"np": np, "pd": pd, "special": special, "stats": stats}
+    )
 
 
 AS_IN_PANDAS = """
@@ -112,3 +118,170 @@ def test_answers_are_those_of_pandas(text):
             "ignore", "`iterrows`"
         )  # With no source, any use may be made of it.
         assert answer(read, frame(), parameters()) == plain(read(frame(), parameters()))
+
+
+@pytest.mark.parametrize(
+    ("vector", "text"),
+    [
+        (DAYS, "df[1].day, df.day_of_week, df[1:].day, df.get_loc('2024-03-05'), df.max().day"),
+        (DAYS.tz_localize("UTC"), "df[1].tzname(), df.hour, [day.day for day in df[1:]]"),
+        (
+            pd.Index(["a", "b"], name="k"),
+            "df.name, df.get_loc('b'), df.str.upper()",
+        ),
+        (pd.Index([2, 5]), "df[1], df * 2, df.get_indexer([5]), df.min(), df.to_numpy().sum()"),
+        (frame().size_class.array, "df.codes, df.categories, df[1], df.max()"),
+    ],
+)
+def test_an_index_has_its_methods(vector, text):
+    assert answer(reader(f"({text})"), vector) == plain(reader(f"({text})")(vector))
+
+
+AS_AN_ARRAY = """
+x[0], x[-1], x[::-1], x[:, None], x[[0, 2]], x[n], x[np.array([[0, 1], [1, 2]])], x[x > 1][0]
+x.reshape(2, 2), x.flatten(), x.argsort(), x.dot(x), x.sum(keepdims=True), x.clip(min=2)[0]
+x * np.ones((2, 4)), x * [1, 2, 3, 4], divmod(x, 3), np.add.outer(x, x), np.maximum.accumulate(x)
+(x * n)[1], x.cumsum()[1], np.exp(x)[0], np.diff(x), np.sort(x).std(), stats.zscore(x)
+np.ma.array(x, mask=[0, 1, 0, 0]).std(), isinstance(x, np.ndarray), np.arange(9)[n], sorted(x)
+date[0].astype("datetime64[D]"), (date[2] - date[0]).astype("timedelta64[D]").astype(int)
+(date - date[0]).astype("timedelta64[D]").astype(float), date.astype("datetime64[M]").astype(int)
+(date[1] - date[0]) / np.timedelta64(1, "h"), np.isnat(date[0]), np.asarray(date) - date[0]
+(date.max() - date.min()).astype("timedelta64[D]").astype(int), date.min().astype("datetime64[M]")
+"""
+
+
+@pytest.mark.parametrize("text", AS_AN_ARRAY.strip().splitlines())
+def test_a_series_works_as_an_array(text):
+    read = eval(f"lambda x, n, date: ({text})", {"np": np, "stats": stats})
+    columns = [frame()[name] for name in ("x", "n", "date")]
+    got = answer(lambda *own: [np.asarray(part).tolist() for part in read(*own)], *columns)
+    assert got == plain([np.asarray(part).tolist() for part in read(*map(np.asarray, columns))])
+
+
+@slow
+def test_numba_takes_a_series():
+    assert answer(numba.njit(lambda x: x.sum() + x[0]), frame().x) == 16.0
+
+
+@pytest.mark.parametrize("index", [list("wxyz"), DAYS, [10, 11, 13, 14]], ids=str)
+def test_whatever_has_the_same_rows_takes_a_position(index):
+    read = reader(
+        "[df.y.fillna(7)[1], df.date.dt.day[2], df.x.rolling(2).sum()[1], df.town.str.upper()[0],"
+        "df.copy().x[3], df.assign(z=df.n * 2).z[0], df[df.n == 1].x[0], df.iloc[1:, :2][0][0]]"
+    )
+    assert answer(read, frame(index)) == [7, 5, 3, "ELY", 8, 6, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected", "message"),
+    [
+        ("df.x[0]", 1.0, "the Series 'x' goes by position"),
+        ("(2 * df.x)[df.n].sum()", 32.0, "goes by position"),
+        ("df.copy().x[0]", 1.0, "goes by position"),
+        ("df.reset_index(drop=True).x.iloc[0] + df.x[1:][1]", 5.0, None),
+        ("df.x[3] + df.x[-1] + df.x.iloc[0] + df.x.loc[0]", 19.0, None),
+        ("(df.x[1:] - df.x[:-1]).sum()", 7.0, "paired by position"),
+        ("(df.x * pd.Series([1, 0, 0, 0])).sum()", 1.0, "paired by position"),
+        ("df.x.mul(pd.Series([1, 0, 0, 0])).sum()", 2.0, None),
+        ("8.0 in df.x", True, "among the values"),
+        ("3 in df.n", True, None),
+        ("next(df.itertuples()).Index", 0, "count rows from 0"),
+        ("np.log2(df[['x']]).sum()", 6.0, "are arrays in a model"),
+        ("np.log2(df[['x']]).sum(axis=0)[0]", 6.0, None),
+    ],
+)
+def test_an_answer_that_differs_from_that_of_pandas_is_warned_of(text, expected, message):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        assert answer(reader(text), frame([2, 0, 1, 3])) == expected
+    assert [message in str(own.message) for own in caught] == [True] * bool(message)
+
+
+def test_a_column_hides_an_attribute_of_its_name():
+    with pytest.warns(DiagnosticWarning, match="by the name 'size'"):
+        assert answer(reader("df.size[0]"), pd.DataFrame({"size": [5]})) == 5
+    assert answer(reader("df.pop[0]"), pd.DataFrame({"pop": [5]})) == 5
+
+
+def test_a_label_beyond_the_positions_is_refused_if_others_are_among_them():
+    with pytest.raises(IndexError, match=r"write `\.loc"):
+        answer(reader("df.x[4]"), frame([1, 2, 3, 4]))
+
+
+def only_cells(df):
+    return [r.x for _, r in df.iterrows()], [t * r.x for t, r in enumerate(df.itertuples())]
+
+
+def counts(df):
+    return [t * r.x for t, r in df.iterrows()]
+
+
+def first_field(df):
+    return [r[0] for r in df.itertuples()]
+
+
+def test_the_count_of_rows_is_warned_of_only_where_it_may_be_read():
+    assert answer(only_cells, frame()) == [[1, 2, 4, 8], [0, 2, 8, 24]]
+    assert answer(counts, frame(None)) == [0, 2, 8, 24]
+    for read, expected in ((counts, [0, 2, 8, 24]), (first_field, [0, 1, 2, 3])):
+        with pytest.warns(DiagnosticWarning, match="count rows from 0"):
+            assert answer(read, frame()) == expected
+
+
+def run(statements):
+    def read(df, p):
+        exec(statements, space := {"df": df, "p": p, "np": np, "pd": pd})
+        return space.get("out")
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        "df.loc['w', 'x'] = 0",
+        "df.at['w', 'x'] = 0",
+        "df.iat[0, 0] = 0",
+        "df.x['w'] = 0",
+        "df.x.loc['w'] = 0",
+        "df.x += 1",
+        "x = df.x; x += 1",
+        "df.x.values[0] = 0",
+        "df.x[1:][0] = 0",
+        "df.iloc[0]['x'] = 0",
+        "df.fillna({'y': 0}, inplace=True)",
+        "df.y.fillna(0, inplace=True)",
+        "df.pop('x')",
+        "del df['x']",
+        "df.index = range(4)",
+        "p.rho = 0",
+        "p['new'] = 0",
+        "p.update({'rho': 0})",
+    ],
+)
+def test_a_write_is_an_error(write):
+    with pytest.raises(ModelError, match="copy it first"):
+        answer(run(write), frame(), parameters())
+
+
+@pytest.mark.filterwarnings("ignore:(?s).*(on a copy|[cC]hained)")
+def test_what_pandas_gives_can_be_changed_and_the_data_stay():
+    changes = """
+own = df.loc["w":"x"]; own.iloc[0, 0] = 9.0
+own = df.head(); own.iloc[0, 0] = 9.0
+own = df.copy(); own["z"] = 1; own.loc["w", "x"] = 9.0
+df.town.array[0] = "Rye"; df.index.name = "other"; df.columns.append("z")
+df.pipe(lambda own: own.insert(0, "z", 1))
+q = p.copy(); q["rho"] = 1.0; q.loc["mu"] += 1; q.S_0 = 0.0; q *= 2
+y = df.y * 2; y.fillna(0, inplace=True); y[y < 0] = 5
+out = df.loc[:], df, p, df.index.name, q.tolist(), y.tolist()
+"""
+    expected = [frame(), frame(), parameters(), None, [2, 6, 0], [1, 0, 5, 4]]
+    assert answer(run(changes), frame(), parameters()) == plain(expected)
+
+
+def test_the_callers_table_is_not_followed_and_survives_a_pickle():
+    df = frame()
+    m = asks(reader("(df.loc['w'], df.size_class.max(), df.local.dt.hour, df.index.name)"), df)
+    before = m.evaluate().returned
+    df.iloc[0, 0], df.index.name = 9.0, "other"
+    assert m.evaluate().returned == before == pickle.loads(cloudpickle.dumps(m)).evaluate().returned
