@@ -22,8 +22,8 @@ from ppl.distributions import Normal
 from ppl.ising import Autologistic, Graph
 from ppl.storage import _archive
 from tests.resuming import SAMPLERS, Y, assert_identical, forgetting, make
-from tests.speed import slow
-from tests.storage import version_1
+from tests.speed import slow, slow_if
+from tests.storage import version_1, version_1_tables
 
 
 @pytest.fixture(scope="module")
@@ -279,6 +279,14 @@ def test_a_file_of_version_1_opens_whole(name):
     sampler = ppl.load(folder / f"{name}.ppl", version_1.RUNS[name][1])
     for stage, figures in zip(version_1.stages(sampler), expected, strict=True):
         np.testing.assert_allclose(stage, figures, rtol=1e-7)
+
+
+@slow_if(lambda name: "compiled" in name)
+@pytest.mark.parametrize("name", version_1_tables.RUNS)
+def test_a_file_of_version_1_with_pandas_data_opens_whole(name):
+    expected = json.loads((version_1.FOLDER / "tables.json").read_text())[name]
+    sampler = ppl.load(version_1.FOLDER / f"{name}.ppl", version_1_tables.RUNS[name][0])
+    np.testing.assert_allclose(version_1_tables.figures_at_the_end(sampler), expected, rtol=1e-7)
 
 
 def keys_in(value):
