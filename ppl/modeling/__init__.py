@@ -69,6 +69,7 @@ from ppl.modeling._reachable import (
     SEQUENCES,
     Key,
     Reachable,
+    attribute_names,
     fields_of,
     is_plain_table,
 )

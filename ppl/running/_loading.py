@@ -56,7 +56,7 @@ def _sampler_from(document: Section, run: str, model: Model[Any], code: dict[str
         try:
             sampler._resume(document, Codec(inventory))
         except Misfit:
-            if not forget_stray_densities(document):
+            if not forget_stray_densities(document, inventory):
                 raise
             sampler._loading = loading._replace(checks_draws=False)
             sampler._resume(document, Codec(inventory))

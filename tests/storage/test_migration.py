@@ -1,5 +1,6 @@
-"""Files in which the first release moved a covariance matrix as four free numbers.
+"""Files whose densities come from a fault of the first release.
 
+It moved a covariance matrix as four free numbers, and gave a Series the `std` of an array.
 They were written by 32c3413, which ran this file as a script.
 """
 
@@ -7,6 +8,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -34,9 +36,27 @@ def test_it_opens_whole_and_says_that_the_run_is_wrong(name):
     assert len(sampler.result().increments) == 2
 
 
+@ppl.model
+def scaled(y):
+    for t in range(len(y)):
+        x = yield ppl.sample(("x", t), Normal(0.0, y.std()))
+        yield ppl.observe(Normal(x, 1.0), y[t])
+
+
+SCALED = scaled(pd.Series([1.0, 2.0, 4.0]))
+
+
+def test_it_opens_and_names_the_summary_that_has_changed():
+    with pytest.warns(ppl.DiagnosticWarning, match="took `std` of a Series as NumPy does"):
+        sampler = ppl.load(FOLDER / "series_std.ppl", SCALED)
+    assert len(sampler.result().increments) == 1
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     for name, (kind, options) in RUNS.items():
         sampler = kind(covariance(), particles=12, seed=1, engine="tasks", **options)
         sampler.step(), sampler.step()
         sampler.save(FOLDER / f"{name}.ppl")
+    (sampler := ppl.SMC(SCALED, particles=12, seed=1, engine="tasks")).step()
+    sampler.save(FOLDER / "series_std.ppl")
