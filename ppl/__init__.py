@@ -13,7 +13,7 @@ from ppl.accumulators import (
     TemperedLikelihood,
     VarInfo,
 )
-from ppl.compiler import explain
+from ppl.engines import explain
 from ppl.errors import (
     CompileError,
     DegeneracyError,

@@ -2,14 +2,18 @@
 
 from ppl.compiler import _abi as abi
 from ppl.compiler._backend.tables import address_of
-from ppl.compiler._compiled import CompiledModel, ParticleState, describe, require_state_room
-from ppl.compiler._explain import Explanation, explain
+from ppl.compiler._compiled import CompiledModel, ParticleState, require_state_room, survey
+from ppl.compiler._heap.arena import LOOKING_AHEAD, begin_step
+from ppl.compiler._heap.host import Call, Unforeseen
+from ppl.compiler._heap.serving import Arena, Chunks
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir.nodes import Var
 from ppl.compiler._ir.steps import FINISHED
+from ppl.compiler._limits import error_for
 from ppl.compiler._purposes.positions import DEPTH_BITS, SITE_BITS
 from ppl.compiler._purposes.tracing import TracedSite
-from ppl.compiler._staging.stage import CompilePlan, Refusal
+from ppl.compiler._refusals import Refusal, describe
+from ppl.compiler._staging.plans import CompilePlan
 from ppl.compiler._staging.streams import WAITING
 from ppl.compiler._value_layouts import (
     Alternatives,

@@ -30,9 +30,9 @@ SLOT, LIKELIHOOD, CORRECTION, PRIOR, FIRST_STATE_ROW = range(5)
     REFILL,
     # Whether to sum the log prior.
     WANTS_PRIOR,
-    # The addresses of the table of sites, and of the hash tables of answers and of offers.
+    # The addresses of the table of sites, of this thread's arena or 0, and of the table of offers.
     SITES,
-    ANSWERS,
+    ARENA,
     OFFERS,
     # Of a `Stream`: the address and the position of the first item that is at hand, the number
     # that were fed, and whether those are all.
@@ -45,8 +45,7 @@ SLOT, LIKELIHOOD, CORRECTION, PRIOR, FIRST_STATE_ROW = range(5)
     RUNNING,
     NANS,
     FAULTY,
-    # A question for Python: its hash, its number, and then its arguments.
-    QUESTION,
+    CONTROL_CELLS,
 ) = range(19)
 
 # The cells of each site: the buffer to trace it into, if any, and its rows in all and in use.
@@ -59,8 +58,8 @@ VALUES, DENSITIES, FIRST_SLOT, SLOT_COUNT, GROUP, FLAGS, NEXT, OFFER_CELLS = ran
 PINNED, DESCRIBED = 1, 2
 
 # A positive status is the number of a fault that all the particles have.
-DONE, ASKING, OUT_OF_FUEL, FAULT = 0, -1, -2, -3
+DONE, OUT_OF_FUEL, FAULT = 0, -2, -3
 
 # An answer is the address of: the number of axes, their lengths, and the elements, all as floats.
-# These stand in for an address.
-UNASKED, NOTHING, FAILED = 0, 1, 2
+# This stands for None.
+NOTHING = 1

@@ -1,8 +1,9 @@
 """A program together with one model's data."""
 
+import copy
 import functools
 import math
-import os
+import threading
 import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -12,21 +13,25 @@ from numpy.typing import NDArray
 
 from ppl.accumulators import Accumulator, LogLikelihood, reads_total
 from ppl.compiler import _abi as abi
-from ppl.compiler._backend.tables import HashTable
+from ppl.compiler._heap.host import Answers, Call, Host
+from ppl.compiler._heap.serving import Arena, Chunks
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir.steps import FINISHED
 from ppl.compiler._item_store import ItemStore
 from ppl.compiler._purposes.tracing import TracedSite
+from ppl.compiler._refusals import Location, Refusal
 from ppl.compiler._row_layouts import Numbers
-from ppl.compiler._staging.stage import CompilePlan, Location, Refusal
-from ppl.compiler._translation import program_for
+from ppl.compiler._staging.plans import CompilePlan
+from ppl.compiler._translation import Translator
 from ppl.modeling import Buffer, CommonState, Model, Offers, Purpose, SiteType, current
-from ppl.numerics import PSEUDO_LIKELIHOODS, Array, Ints, Pseudo, bits
+from ppl.numerics import Array, Ints, bits
 
 # Each takes 2 kB of working memory in each thread.
 MOST_ELEMENTS = 100_000
 # Numbers kept by all particles together. Each takes up to 24 bytes during a step.
 MOST_STATE = 2_000_000_000
+_MOST_RENEWALS = 32
+_renewing = threading.Lock()
 
 
 class ParticleState(NamedTuple):
@@ -37,14 +42,15 @@ class ParticleState(NamedTuple):
     cells: Array
     # If given, the particle in slot `i` is the one in the column `order[i]`.
     order: NDArray[np.int64] | None = None
+    # The memory that their heaps are in.
+    heaps: Chunks = ()
 
     def __len__(self) -> int:
         return self.rows.shape[1] if self.order is None else len(self.order)
 
     def select(self, slots: NDArray[np.int64]) -> "ParticleState":
-        return ParticleState(
-            self.rows, self.cells, slots if self.order is None else self.order[slots]
-        )
+        order = slots if self.order is None else self.order[slots]
+        return ParticleState(self.rows, self.cells, order, self.heaps)
 
     def gathered(self) -> Array:
         return self.rows if self.order is None else self.rows.take(self.order, axis=1)
@@ -63,12 +69,22 @@ class CompiledModel:
         self.model, self.plugins = model._on_its_own(), plugins
         assert self.model._data is not None
         self.common = common or CommonState(self.model._data, Purpose.PARTICLE)
-        self._answers, self._item_type = HashTable(), plan.item_type
+        self._answers: Answers = {}
+        self._item_type, self._renewals = plan.item_type, 0
+        # A trial does not wait for a step that may have no end.
+        self.is_trial = False
         self._stores = weakref.WeakKeyDictionary[Buffer, ItemStore]()
         if plan.forgets and (watchers := plugins[_scorer(plugins) is not None :]):
             name = type(watchers[0]).__name__
             raise Refusal(f"with history=False there are no paths to show to {name}", None)
-        self.program, self.known = program_for(self.model, _scorer(plugins), self.common, plan)
+        self._translator = Translator(self.model, _scorer(plugins), self.common, plan)
+        self._load(is_new=False)
+
+    def _load(self, is_new: bool) -> None:
+        self.program, self.known = self._translator.program(is_new)
+        self.host = self.program.heap and Host(self.program.heap, self.known)
+        self.spare_arenas: list[Arena] = []
+        self._successor: CompiledModel | None = None
         storage = self.program.storage
         # The first row or cell of each variable, and how many it takes.
         self._spans = {var: (at, 1) for var, at in (storage.rows | storage.cells).items()}
@@ -84,8 +100,6 @@ class CompiledModel:
                 f"a particle's arrays have over {MOST_ELEMENTS:,} elements; loop over the data",
                 None,
             )
-        widths = [question.arguments.width(self.known) for question in self.program.questions]
-        self.control_cells = abi.QUESTION + 2 + max(widths, default=0)
         self._rows_of: dict[ir.Var, slice] = {}
         # The rows of the work area that last between steps.
         self.state_rows: list[int] = []
@@ -144,7 +158,7 @@ class CompiledModel:
         """The same particles, marked as of weight zero, so that a fault just ends them."""
         rows = np.array(state.gathered())
         rows.view(np.int64)[self._rows_of[self.program.tallies.health]] |= 1
-        return ParticleState(rows, state.cells)
+        return ParticleState(rows, state.cells, None, state.heaps)
 
     def write(self, state: ParticleState, var: ir.Var, slots: Ints, values: NDArray[Any]) -> None:
         """Into a state that is being built; `values` are as `read` gives them."""
@@ -157,6 +171,8 @@ class CompiledModel:
 
     def may_hold_addresses(self, state: ParticleState) -> bool:
         """Whether the state may point into the data, and so mean nothing in another process."""
+        if self.program.has_references:
+            return True
         arrays = [value for value in self.known if isinstance(value, np.ndarray)]
         bounds = {np.lib.array_utils.byte_bounds(array) for array in arrays}
         for var in frozenset().union(*self.program.live.values()):
@@ -165,34 +181,37 @@ class CompiledModel:
                 return True
         return False
 
-    def surroundings(self) -> tuple[HashTable, tuple[int, int, int, bool]]:
-        """The table of answers, and the control cells from `abi.ITEMS` on."""
+    def surroundings(self) -> tuple[Answers, tuple[int, int, int, bool]]:
+        """The answers so far, and the control cells from `abi.ITEMS` on."""
         if self._item_type is None or (fed := current.fed) is None:
             return self._answers, (0, 0, 0, False)
         if (store := self._stores.get(fed.buffer)) is None:
             store = self._stores.setdefault(fed.buffer, ItemStore(self._item_type))
         return store.answers, store.header(fed)
 
-    def answer(self, control: NDArray[np.int64], answers: HashTable) -> None:
-        """Answer the question that a kernel has left in its control cells."""
-        key, number = control[abi.QUESTION : abi.QUESTION + 2].tolist()
-        question = self.program.questions[number]
-        (arguments,) = question.arguments.read(control[None, abi.QUESTION + 2 :], self.known)
-        self.common.pseudo |= PSEUDO_LIKELIHOODS.get(question.function, Pseudo.NONE)
+    def arena(self) -> Arena | None:
+        """One that is not in use, if the program needs any. It goes back to `spare_arenas`."""
         try:
-            array = question.function(*arguments)
-        except Exception:  # The particle is run as a task, and raises the error again.
-            answers.put(key, abi.FAILED)
-        else:
-            nothing = array is None
-            answers.put(
-                key,
-                abi.NOTHING
-                if nothing
-                else np.concatenate([[array.ndim, *array.shape], array.ravel()], dtype=float),
-            )
+            return self.spare_arenas.pop()
+        except IndexError:
+            return Arena(self.host) if self.host else None
 
-    @functools.cached_property
+    def latest(self) -> "CompiledModel":
+        return self._successor.latest() if self._successor else self
+
+    def renewed(self) -> "CompiledModel":
+        """After `Unforeseen`: the model with code for what has been seen. Raises `Refusal`."""
+        with _renewing:
+            if self._successor is None:
+                if self._renewals == _MOST_RENEWALS:
+                    raise Refusal("its calls into Python keep giving new kinds of results", None)
+                successor = copy.copy(self)
+                successor._load(is_new=True)
+                successor.program.kernel  # noqa: B018 (the back end may refuse too)
+                successor._renewals, self._successor = self._renewals + 1, successor
+        return self.latest()
+
+    @property
     def laws(self) -> list[str]:
         return sorted({site.law for site in self.program.sites if site.is_draw})
 
@@ -210,7 +229,7 @@ class CompiledModel:
 
     def site_type_at(self, site: TracedSite, fields: Sequence[int]) -> SiteType:
         assert site.pattern and isinstance(site.layout, Numbers)
-        base, kind = site.pattern.template.format(*fields), np.dtype(site.layout.kind).kind
+        base, kind = site.pattern.base(fields), np.dtype(site.layout.kind).kind
         return SiteType(base, site.pattern.indices, site.layout.shape(self.known), kind, site.law)
 
     def live_rows(self) -> NDArray[np.bool_]:
@@ -235,8 +254,14 @@ def require_state_room(size: int, numbers: int) -> None:
         )
 
 
-def describe(reason: str, at: Location | None) -> str:
-    return reason + (f"\n  at {os.path.basename(at.filename)} line {at.line}" if at else "")
+def survey(
+    model: Model[Any], plugins: list[Accumulator], common: CommonState, plan: CompilePlan
+) -> tuple[list[Refusal], list[Call]]:
+    """Of a model that does not compile: each refusal, and each call into Python."""
+    try:
+        return Translator(model, _scorer(plugins), common, plan).survey()
+    except Exception:  # The first refusal is known, and this was only to find more.
+        return [], []
 
 
 def _scorer(plugins: list[Accumulator]) -> LogLikelihood | None:

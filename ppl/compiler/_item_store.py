@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.compiler._backend.tables import HashTable, address_of
+from ppl.compiler._backend.tables import address_of
 from ppl.modeling import Fed, ItemType
 
 
@@ -23,7 +23,7 @@ class ItemStore:
     """For one buffer. The answers go with it, since they are found by the items' addresses."""
 
     def __init__(self, item_type: ItemType) -> None:
-        self._item_type, self.answers = item_type, HashTable()
+        self._item_type, self.answers = item_type, dict[int, Any]()
         # The last is in use. Particles and answers may still refer to the others.
         self._rows = [np.zeros((0, cells_of(item_type)), np.int64)]
         self._filled, self._address, self._lock = 0, 0, threading.Lock()

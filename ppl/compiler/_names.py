@@ -6,14 +6,17 @@ import string
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ppl.accumulators import UNNAMED, Name, decoded
+from ppl.accumulators import UNNAMED, Name, code_of, decoded, index_of
+
+# The field for a string that is made in the run. Any other is for an integer.
+TEXT_FIELD = "{!s}"
 
 
 @dataclass(frozen=True)
 class Pattern:
     """The integers fill the fields of `template` first, and then the `indices`.
 
-    An index that is a string is held as its `code_of`.
+    A string is held as its `code_of`.
     """
 
     template: str
@@ -21,13 +24,18 @@ class Pattern:
 
     def name(self, numbers: Sequence[int]) -> Name:
         split = len(numbers) - self.indices
-        base = self.template.format(*numbers[:split])
-        return decoded(base, numbers[split:])
+        return decoded(self.base(numbers[:split]), numbers[split:])
+
+    def base(self, fields: Sequence[int]) -> str:
+        return self.template.format(*map(index_of, fields))
 
     def fields_of(self, base: str) -> list[int] | None:
         """The integers that give `base`, if any do."""
         match = self._expression.fullmatch(base)
-        return None if match is None else list(map(int, match.groups()))
+        if match is None:
+            return None
+        text = self._expression.groupindex.get("text")
+        return [(code_of if at == text else int)(own) for at, own in enumerate(match.groups(), 1)]
 
     def has_base(self, base: str) -> bool:
         return self._expression.fullmatch(base) is not None
@@ -42,10 +50,9 @@ class Pattern:
 
     @functools.cached_property
     def _expression(self) -> re.Pattern[str]:
-        pieces = string.Formatter().parse(self.template)
-        number = r"(0|-?[1-9]\d*)"
-        return re.compile(
-            "".join(
-                re.escape(words) + number * (field is not None) for words, field, _, _ in pieces
-            )
+        fields = {None: r"(0|-?[1-9]\d*)", "s": f"(?!{UNNAMED}$)(?P<text>.*)"}
+        pieces = (
+            re.escape(words) + ("" if field is None else fields[conversion])
+            for words, field, _, conversion in string.Formatter().parse(self.template)
         )
+        return re.compile("".join(pieces), re.DOTALL)

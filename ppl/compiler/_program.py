@@ -8,13 +8,16 @@ from ppl.compiler import _abi as abi
 from ppl.compiler._backend.generate import generate
 from ppl.compiler._backend.machine_code import Kernel, kernel_for
 from ppl.compiler._backend.storage import Storage, assign_storage
+from ppl.compiler._heap.host import HeapPlan
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
+from ppl.compiler._ir.collection import add_collections, lower_collections
 from ppl.compiler._ir.jumps import simplify_jumps
-from ppl.compiler._ir.liveness import remove_dead_code
+from ppl.compiler._ir.liveness import Live, remove_dead_code
 from ppl.compiler._ir.nesting import nest_expressions
 from ppl.compiler._ir.particle_loops import group_into_particle_loops
 from ppl.compiler._ir.printing import Namer, show
+from ppl.compiler._ir.recursions import lower_recursions
 from ppl.compiler._ir.sites import ObserveSite, SampleSite
 from ppl.compiler._ir.steps import FINISHED, split_into_steps
 from ppl.compiler._ir.variation import Variation
@@ -23,9 +26,11 @@ from ppl.compiler._purposes.offers import take_offers
 from ppl.compiler._purposes.positions import note_positions
 from ppl.compiler._purposes.tracing import TracedSite, lengths_around, trace_sites
 from ppl.compiler._purposes.weights import Tallies, weigh_sites
-from ppl.compiler._row_layouts import Constant, Question
+from ppl.compiler._refusals import Location, Refusal
+from ppl.compiler._row_layouts import Constant
 from ppl.compiler._staging.draws import SLOT
-from ppl.compiler._staging.stage import MOST_STATEMENTS, TOO_LARGE, Location, Refusal, Stage
+from ppl.compiler._staging.heap import constant
+from ppl.compiler._staging.stage import HEAPS_ARE_FULL, MOST_STATEMENTS, TOO_LARGE, Stage
 from ppl.compiler._staging.values import Scalar
 from ppl.compiler._value_layouts import StateLayout
 from ppl.syntax import StageLog
@@ -45,7 +50,12 @@ class CompiledProgram:
     live: dict[int, frozenset[ir.Var]]
     counters: set[ir.Var]
     sites: list[TracedSite]
-    questions: list[Question]
+    # None if it uses no arena.
+    heap: HeapPlan | None
+    # The variable for a particle's heap between steps, if it has one.
+    segment: ir.Var | None
+    # Whether its state may refer to a heap, or to what Python keeps, and so suits no other process.
+    has_references: bool
     faults: dict[int, tuple[str, Location | None]]
     # For each observation in the source, the lengths of the loops around it. The second list is
     # for those with `step=False`.
@@ -103,20 +113,54 @@ def lower_sites(stage: Stage, log: StageLog) -> LoweredSites:
     )
 
 
-def finish(stage: Stage, sites: LoweredSites, log: StageLog) -> CompiledProgram:
-    tallies, named, of_one_step = sites.tallies, sites.named, sites.of_one_step
+class Lowered(NamedTuple):
+    """A program of plain statements and suspensions."""
+
+    body: ir.Body
+    across: dict[ir.Statement, Live]
+    fixed_rows: dict[ir.Var, int]
+    # The state that is kept whether or not the model reads it again.
+    own: list[ir.Var]
+    # The variable for a particle's heap between steps.
+    segment: ir.Var | None
+    heap: HeapPlan | None
+
+
+def lower(stage: Stage, sites: LoweredSites, log: StageLog) -> Lowered:
+    """Raises `NeedsHeap`."""
+    tallies, has_heap = sites.tallies, stage.plan.has_heap
     fixed_rows = {SLOT: abi.SLOT, tallies.likelihood: abi.LIKELIHOOD}
     fixed_rows |= {tallies.correction: abi.CORRECTION, tallies.prior: abi.PRIOR}
-    # The state that is kept whether or not the model reads it again.
-    own = [tallies.health, tallies.missing, tallies.scored, *of_one_step]
+    own = [tallies.health, tallies.missing, tallies.scored, *sites.of_one_step]
     own += [stage.items_read] * (stage.plan.item_type is not None)
-    own += named.state.lasting_variables() if named else []
+    own += sites.named.state.lasting_variables() if sites.named else []
     body = simplify_jumps(stage.body)  # Again, for the code that was staged at the sites.
+    if has_heap:
+        add_collections(body)
     across = remove_dead_code(body, [*own, *fixed_rows])
     _dump(log, "lowered.txt", body)
-    if sum(1 for _ in ir.walk(*body)) > MOST_STATEMENTS:
-        raise Refusal(TOO_LARGE, None)
+    if sum(1 for _ in ir.walk(*body)) > MOST_STATEMENTS * (1 + 2 * has_heap):
+        raise Refusal(TOO_LARGE, None, is_final=True)
+    seeds = [ir.LANE, tallies.health, *fixed_rows, *[ir.ARENA] * has_heap]
+    stack_cells, segment = lower_recursions(body, across, seeds, has_heap), None
+    if has_heap:
+        fault = stage.faults.setdefault((HEAPS_ARE_FULL, None), len(stage.faults) + 1)
+        segment = lower_collections(body, across, fault, stage.plan.takes_offers)
+    return Lowered(body, across, fixed_rows, own, segment, _heap_plan(stage, body, stack_cells))
 
+
+def _heap_plan(stage: Stage, body: ir.Body, stack_cells: int) -> HeapPlan | None:
+    if ir.ARENA not in ir.variables(*body):
+        return None
+    calls = [stage.python_calls[node] for node in ir.walk(*body) if node in stage.python_calls]
+    table, objects = stage.tags, constant(stage.learned.objects)
+    by_number = {call.number: call for call in calls}
+    return HeapPlan(table, table.noted(), dict(table.constants), by_number, objects, stack_cells)
+
+
+def finish(stage: Stage, sites: LoweredSites, lowered: Lowered, log: StageLog) -> CompiledProgram:
+    tallies, named, of_one_step = sites.tallies, sites.named, sites.of_one_step
+    body, across, fixed_rows, own, segment, heap = lowered
     place, live = ir.Var(int, "place"), {}
     step, places = split_into_steps(body, place)
     for node, number in places.items():
@@ -124,7 +168,8 @@ def finish(stage: Stage, sites: LoweredSites, log: StageLog) -> CompiledProgram:
         if named:
             named.add_place(number, node, live[number])
     body = [*(ops.move(tally, 0) for tally in of_one_step), step]
-    variation = Variation(body, [ir.LANE, tallies.health, *fixed_rows])
+    # A thread has one arena, so a particle with a heap takes its whole step before the next starts.
+    variation = Variation(body, [ir.LANE, tallies.health, *fixed_rows, *[place] * bool(segment)])
     stage.sharing.check_questions(variation.variables)
     diverges = place in variation.variables
     if diverges:  # A fault then leaves the step from wherever it is met.
@@ -133,6 +178,7 @@ def finish(stage: Stage, sites: LoweredSites, log: StageLog) -> CompiledProgram:
         body += closing
     body = group_into_particle_loops(body, variation, tallies.health)
     state = [place, *own, *(v for v in ir.variables(*body) if any(v in s for s in live.values()))]
+    state += [segment] if segment in ir.variables(*body) and segment else []
     nest_expressions(body, state)
     storage = assign_storage(body, variation.variables, state, fixed_rows, diverges)
     log.done("types.txt", functools.partial(_types, storage, body))
@@ -148,7 +194,9 @@ def finish(stage: Stage, sites: LoweredSites, log: StageLog) -> CompiledProgram:
         live,
         {counter.var for _, counter in turns if isinstance(counter, Scalar)},
         sites.traced,
-        stage.questions,
+        heap,
+        segment,
+        stage.plan.has_heap or stage.learned.has_objects,
         {number: fault for fault, number in stage.faults.items()},
         [lengths_around(site) for site in sites.observations if site.suspension in places],
         [lengths_around(site) for site in sites.observations if not site.ends_step],

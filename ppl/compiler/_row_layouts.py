@@ -1,9 +1,10 @@
 """How a value that compiled code hands to Python is rebuilt from its cells."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -75,35 +76,27 @@ class Parts:
 
 
 @dataclass(frozen=True)
-class AddressedArray:
-    """A view of the data: its address, then its lengths, then its strides."""
+class Kept:
+    """A value that Python holds, by its number in the `Objects`."""
 
-    kind: type
-    axes: int
+    objects: Constant
+    # Whether it was handed over for this row alone.
+    is_exported: bool
 
     def width(self, known: Sequence[Any]) -> int:
-        return 1 + 2 * self.axes
+        return 1
 
     def read(self, cells: Cells, known: Sequence[Any]) -> list[Any]:
-        return [np.asarray(_Memory(self, *row)) for row in cells.tolist()]
+        objects = self.objects.value(known)
+        find = objects.exports.pop if self.is_exported else objects.items.__getitem__
+        return list(map(find, cells[:, 0].tolist()))
 
 
-class _Memory:
-    def __init__(self, layout: AddressedArray, address: int, *geometry: int) -> None:
-        self.__array_interface__ = {
-            "version": 3,
-            "data": (address, True),
-            "typestr": np.dtype(layout.kind).str,
-            "shape": geometry[: layout.axes],
-            "strides": geometry[layout.axes :],
-        }
+RowLayout = Constant | Numbers | Parts | Kept
 
 
-RowLayout = Constant | Numbers | Parts | AddressedArray
-
-
-class Question(NamedTuple):
-    """`function(*arguments)` gives an array of floats, or None."""
-
-    function: Callable[..., Any]
-    arguments: RowLayout
+def data_at(kind: type, address: int, shape: Sequence[int], strides: Sequence[int]) -> Any:
+    """A view of the data."""
+    interface = {"version": 3, "data": (address, True), "typestr": np.dtype(kind).str}
+    interface |= {"shape": tuple(shape), "strides": tuple(strides)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface))

@@ -1,78 +1,185 @@
 """Translates a model, and remembers the outcome for data of the same types."""
 
+import contextlib
 import functools
 import inspect
+import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from ppl.compiler import _library
-from ppl.compiler._program import CompiledProgram, finish, lower_sites
+from ppl.compiler._heap.host import Call, Unforeseen
+from ppl.compiler._ir import nodes as ir
+from ppl.compiler._ir.recursions import NeedsHeap
+from ppl.compiler._program import CompiledProgram, finish, lower, lower_sites
+from ppl.compiler._refusals import Location, Refusal
 from ppl.compiler._staging.interpreter import Interpreter
+from ppl.compiler._staging.plans import CompilePlan, Learned, Replan
 from ppl.compiler._staging.precomputation import Precomputation
-from ppl.compiler._staging.stage import CompilePlan, Location, Refusal, Stage
+from ppl.compiler._staging.sharing import ALIASED
+from ppl.compiler._staging.stage import MOST_STATEMENTS, TOO_LARGE, Stage
+from ppl.compiler._trial import try_out
 from ppl.syntax import StageLog
 
+# Each attempt learns something, and a large model takes a few dozen.
+_MOST_ATTEMPTS = 400
+# Statements, which take a few seconds to compile.
+_LONG = 1500
 _MOST_FUNCTIONS, _MOST_PER_FUNCTION = 256, 8
 
 # A program, or else the reason and the place of a refusal.
 _Outcome = CompiledProgram | tuple[str, Location | None]
 _remembered: dict[Any, list[tuple[Precomputation, _Outcome]]] = {}
+T = TypeVar("T")
 _lock = threading.Lock()
 
 
-def program_for(
-    model: Any, plugin: Any, common: Any, plan: CompilePlan
-) -> tuple[CompiledProgram, list[Any]]:
-    """The program, and the precomputed values that it needs. Raises `Refusal`."""
-    roots, log = (model, plugin, common), StageLog(model.__name__)
-    key = getattr(model._function, "__code__", None), type(plugin), plan
-    for calls, outcome in () if log.is_dumping else _remembered.get(key, ()):  # noqa: B007
-        if (values := calls.replay(roots)) is not None:
-            log.done("reuse.txt", lambda: "an earlier translation fits")
-            break
-    else:
-        log.done("source.py", functools.partial(_source_of, model._function))
+class Translator:
+    """For one model with its data."""
+
+    def __init__(self, model: Any, plugin: Any, common: Any, plan: CompilePlan) -> None:
+        self._roots, self._name, self._plan = (model, plugin, common), model.__name__, plan
+        self._key = getattr(model._function, "__code__", None), type(plugin), plan
+        self._learned: Learned | None = None
+
+    def program(self, is_new: bool = False) -> tuple[CompiledProgram, list[Any]]:
+        """The program, and the precomputed values that it needs. Raises `Refusal`."""
+        key, log = self._key, StageLog(self._name)
+        for calls, outcome in () if log.is_dumping or is_new else _remembered.get(key, ()):  # noqa: B007
+            if (values := calls.replay(self._roots)) is not None:
+                log.done("reuse.txt", lambda: "an earlier translation fits")
+                break
+        else:
+            log.done("source.py", functools.partial(_source_of, self._roots[0]._function))
+            self._learned = self._learned or Learned(self._roots)
+            try:
+                outcome = self._smallest(log)
+            except Refusal as refusal:
+                outcome = refusal.reason, refusal.location
+            except Exception as error:
+                raise Refusal(log.report(error), None) from error
+            calls = self._learned.precomputation.sealed()
+            values = calls.replay(self._roots)
+            if not getattr(outcome, "heap", None):  # Nothing more will be learned.
+                self._learned = None
+            with _lock:
+                _remembered[key] = [(calls, outcome), *_remembered.pop(key, ())][
+                    :_MOST_PER_FUNCTION
+                ]
+                if len(_remembered) > _MOST_FUNCTIONS:
+                    del _remembered[next(iter(_remembered))]
+        if not isinstance(outcome, CompiledProgram):
+            raise Refusal(*outcome)
+        if values is None:
+            raise Refusal(
+                "what it reads from outside keeps changing; pass that as an argument", None
+            )
+        return outcome, values
+
+    def survey(self) -> tuple[list[Refusal], list[Call]]:
+        self._learned = Learned(self._roots)
+
+        def go_on(stage: Stage) -> tuple[list[Refusal], list[Call]]:
+            stage.obstacles = []
+            Interpreter(stage).run()
+            _require_settled(stage)
+            return stage.obstacles, [*dict.fromkeys(stage.python_calls.values())]
+
+        return self._settle(go_on)
+
+    def _smallest(self, log: StageLog) -> CompiledProgram:
+        """A long program is slow to compile, so a compact one is tried in its place.
+
+        That may need a heap, which is too high a price for a sampler that runs it many times.
+        """
+        translate = functools.partial(_translate, log=log)
+        if self._plan.is_compact or self._plan.forgets:
+            return self._settle(translate)
         try:
-            calls, outcome = _translate(roots, log, plan)
-        except Exception as error:
-            raise Refusal(log.report(error), None) from error
-        calls.seal()
-        values = calls.replay(roots)
-        with _lock:
-            _remembered[key] = [(calls, outcome), *_remembered.pop(key, ())][:_MOST_PER_FUNCTION]
-            if len(_remembered) > _MOST_FUNCTIONS:
-                del _remembered[next(iter(_remembered))]
-    if not isinstance(outcome, CompiledProgram):
-        raise Refusal(*outcome)
-    if values is None:
-        raise Refusal("what it reads from outside keeps changing; pass that as an argument", None)
-    return outcome, values
+            return self._settle(functools.partial(translate, longest=_LONG))
+        except _Long as long:
+            size, before = long.size, (self._learned, self._plan)
+        self._learned, self._plan = Learned(self._roots), replace(self._plan, is_compact=True)
+        with contextlib.suppress(Refusal, _Long):
+            program = self._settle(functools.partial(translate, longest=0.8 * size))
+            is_slower = self._plan.takes_offers and self._plan.has_heap != before[1].has_heap
+            if size > MOST_STATEMENTS or not is_slower:
+                return program
+        self._learned, self._plan = before
+        return self._settle(translate)
+
+    def _settle(self, attempt: Callable[[Stage], T]) -> T:
+        """Start again whenever an attempt shows that the plan must change."""
+        assert self._learned is not None
+        _library.register_imported()
+        for _ in range(_MOST_ATTEMPTS):
+            self._learned.tags.begin_translation()
+            stage = Stage(self._learned, plan := self._plan)
+            try:
+                return attempt(stage)
+            except Replan as replan:
+                plan = replan.plan
+            except Unforeseen:
+                pass
+            except RecursionError:
+                raise Refusal(
+                    "it is nested too deeply; split it into simpler loops", None
+                ) from None
+            except (Refusal, NeedsHeap) as refusal:
+                plan = _next_plan(stage, refusal)
+            written = plan.written_origins | stage.sharing.written_origins
+            self._plan = replace(plan, written_origins=written)
+        raise Refusal("the kinds of its values never settle; keep them to a few", None)
 
 
-def _translate(
-    roots: Sequence[Any], log: StageLog, plan: CompilePlan
-) -> tuple[Precomputation, _Outcome]:
-    """Start again whenever an attempt shows that the plan must change."""
-    _library.register_imported()
-    stage = Stage(Precomputation(roots), plan)
-    origins, refusal = stage.sharing.written_origins, None
+class _Long(Exception):
+    def __init__(self, size: float) -> None:
+        self.size = size
+
+
+def _translate(stage: Stage, log: StageLog, longest: float = math.inf) -> CompiledProgram:
     try:
-        Interpreter(stage).run()
-        sites = lower_sites(stage, log)
-        origins = stage.sharing.check_writes()
-        if origins <= plan.written_origins:
-            return stage.precomputation, finish(stage, sites, log)
-    except Refusal as error:
-        refusal = error.reason, error.location
-    except RecursionError:
-        refusal = "it is nested too deeply; split it into simpler loops", None
-    if not origins <= plan.written_origins:
-        return _translate(roots, log, replace(plan, written_origins=plan.written_origins | origins))
-    if refusal and plan.specialises:
-        return stage.precomputation, refusal
-    return _translate(roots, log, replace(plan, specialises=True))
+        return _passes(stage, log, longest)
+    except Refusal as refusal:
+        if refusal.reason == TOO_LARGE and longest < math.inf:
+            raise _Long(math.inf) from None
+        raise
+
+
+def _passes(stage: Stage, log: StageLog, longest: float) -> CompiledProgram:
+    Interpreter(stage).run()
+    _require_settled(stage)
+    sites = lower_sites(stage, log)
+    stage.sharing.check_writes()
+    _require_settled(stage)
+    lowered = lower(stage, sites, log)
+    if (size := sum(1 for _ in ir.walk(*lowered.body))) > longest:
+        raise _Long(size)
+    if lowered.heap:
+        try_out(lowered.body, lowered.heap, stage.precomputation.values, len(sites.traced))
+    return finish(stage, sites, lowered, log)
+
+
+def _require_settled(stage: Stage) -> None:
+    if stage.tags.is_stale or not stage.sharing.written_origins <= stage.plan.written_origins:
+        raise Replan(stage.plan)
+
+
+def _next_plan(stage: Stage, refusal: Refusal | NeedsHeap) -> CompilePlan:
+    """Raises the refusal if there is none left to try."""
+    plan = stage.plan
+    if not stage.sharing.written_origins <= plan.written_origins:
+        return plan
+    if not plan.specialises:
+        return replace(plan, specialises=True)
+    heap_helps = isinstance(refusal, NeedsHeap) or refusal.reason in (ALIASED, TOO_LARGE)
+    if heap_helps and not plan.has_heap and not plan.forgets:
+        return replace(plan, has_heap=True)
+    if isinstance(refusal, NeedsHeap):
+        raise Refusal("with history=False it cannot keep arrays across a recursive call", None)
+    raise refusal
 
 
 def _source_of(function: Any) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ppl.compiler._ir import nodes as ir
-from ppl.compiler._row_layouts import AddressedArray, Constant
+from ppl.compiler._row_layouts import Constant, data_at
 
 
 @dataclass(frozen=True)
@@ -18,8 +18,8 @@ class DataView:
     geometry: tuple[Constant, ...]
 
     def value(self, known: Sequence[Any]) -> Any:
-        cells = np.array([[part.value(known) for part in self.geometry]], np.int64)
-        return AddressedArray(self.kind, len(self.geometry) // 2).read(cells, known)[0]
+        address, *rest = (part.value(known) for part in self.geometry)
+        return data_at(self.kind, address, rest[: len(rest) // 2], rest[len(rest) // 2 :])
 
 
 @dataclass(frozen=True)

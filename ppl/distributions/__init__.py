@@ -25,7 +25,7 @@ from ppl.distributions._positive import (
     LogNormal,
 )
 from ppl.distributions._real import Beta, Cauchy, Laplace, Normal, StudentT, Uniform
-from ppl.distributions._scipy import SciPyUnivariate
+from ppl.distributions._scipy import SciPyUnivariate, is_adapter
 from ppl.distributions._scipy_vectors import SciPyMultivariate
 from ppl.distributions._special import LOG_SQRT_2PI, TINY, is_count, log, log_poisson, xlogy
 from ppl.distributions._supports import (

@@ -231,3 +231,8 @@ class SciPyRandomVariable(SciPyUnivariate):
 
     def _variate(self, rng: Rng, parameters: tuple[float, ...]) -> float:
         return float(self._call("ppf", rng.uniform(), parameters))
+
+
+def is_adapter(dist: Any) -> bool:
+    """Whether it leaves its work to SciPy."""
+    return isinstance(dist, SciPyUnivariate | SciPyRandomVariable | SciPyMultivariate)

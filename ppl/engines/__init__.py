@@ -15,4 +15,5 @@ from ppl.engines._engine import (
     follow,
     require_room_for_runs,
 )
+from ppl.engines._explain import Explanation, explain
 from ppl.engines._replay import require_densities

@@ -60,9 +60,10 @@ def test_auto_tries_out_a_loop_of_unknown_length():
 
 
 def test_auto_warns_once_when_a_large_job_does_not_compile(monkeypatch):
+    xs = []
+
     @model
     def listing(y):
-        xs = []
         for t in range(len(y)):
             xs.append((yield sample(("x", t), Normal(0, 1))))
             yield observe(Normal(xs[-1], 1), y[t])

@@ -9,7 +9,7 @@ import runpy
 import numpy as np
 import pytest
 
-from ppl import SIS, SMC, CompileError, ModelError, explain, model, observe, record, sample
+from ppl import SIS, SMC, CompileError, ModelError, model, observe, record, sample
 from ppl.distributions import Distribution, Normal
 from tests.compiler import awkward
 from tests.compiler.agreement import assert_agree
@@ -82,7 +82,7 @@ def recorded(is_kept):
 
 
 def test_the_reply_of_a_record_is_a_second_name():
-    assert "second name" in explain(recorded(True)).reason
+    assert (assert_agree(recorded(True))[1].returned == 5).all()
     assert_agree(recorded(False))
 
 
@@ -151,6 +151,9 @@ def edits():
     def other(self, x):
         return math.sin(x)
 
+    def two(*_):
+        return 2.0
+
     def reload_defaults():
         Dynamics.Part.__init__.__defaults__ = (3.0,)
 
@@ -162,7 +165,7 @@ def edits():
         "constant": functools.partial(setattr, Dynamics, "gain", 2.0),
         "default": reload_defaults,
         "special": functools.partial(setattr, Dynamics, "__bool__", lambda self: False),
-        "setter": functools.partial(setattr, Dynamics.Part, "weight", property(abs, lambda *_: 0)),
+        "setter": functools.partial(setattr, Dynamics.Part, "weight", property(two, two)),
     }
 
 
@@ -184,12 +187,8 @@ def test_an_edit_to_the_class_of_an_argument_is_noticed(edit, is_listed):
     dynamics, changes = edits()
     before = evidence("compiled")
     changes[edit]()
-    try:
-        after = evidence("compiled")
-    except CompileError:
-        assert edit in ("special", "setter")
-    else:
-        assert after == pytest.approx(evidence("tasks")) and after != pytest.approx(before)
+    after = evidence("compiled")
+    assert after == pytest.approx(evidence("tasks")) and after != pytest.approx(before)
 
 
 @slow

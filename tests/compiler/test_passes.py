@@ -23,8 +23,8 @@ from ppl.compiler._purposes.offers import take_offers
 from ppl.compiler._purposes.tracing import trace_sites
 from ppl.compiler._purposes.weights import Tallies, weigh_sites
 from ppl.compiler._staging.interpreter import Interpreter
-from ppl.compiler._staging.precomputation import Precomputation
-from ppl.compiler._staging.stage import CompilePlan, Stage
+from ppl.compiler._staging.plans import CompilePlan, Learned
+from ppl.compiler._staging.stage import Stage
 from ppl.distributions import Normal
 
 a, b, c, x = (ir.Var(float, name) for name in "abcx")
@@ -45,7 +45,7 @@ def walk(y):
 
 
 def staged(**plan):
-    stage = Stage(Precomputation((walk([0.1, 0.2]), None, None)), CompilePlan(**plan))
+    stage = Stage(Learned((walk([0.1, 0.2]), None, None)), CompilePlan(**plan))
     Interpreter(stage).run()
     return stage
 
@@ -189,9 +189,10 @@ def test_checks():
             return 1
         for particles:
             health = health | select(ok | (health > 1), 0, 4)
-            x = 0.0
             if health < 2:
                 x = floats(t)[0]
+            else:
+                x = 0.0
     """
     assert_shown(body, lines)
 

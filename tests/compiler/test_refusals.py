@@ -1,9 +1,8 @@
 """What the compiler cannot do exactly, it refuses, with the line and what to change."""
 
-import dataclasses
+import bisect
 import inspect
 import random
-from typing import NamedTuple
 
 import numba
 import numpy as np
@@ -13,17 +12,12 @@ from scipy import stats
 from ppl import SMC, CompileError, LogLikelihood, explain, model, observe, produce, sample
 from ppl.distributions import Normal
 
+ENGINES = "tasks", "compiled"
 SEEN, TABLE = [], np.zeros(2)
 
 
 def appends(x):
     SEEN.append(x)  # record
-
-
-def grows(x):
-    items = ()
-    for _ in range(int(x)):  # fixed number
-        items += (x,)
 
 
 def prints(x):
@@ -42,57 +36,12 @@ def produces(x):
     produce(1)  # `produce`
 
 
-def tries(x):
-    try:  # `try`
-        return 1 / x
-    except ZeroDivisionError:
-        return 0
-
-
-def recurses(x):
-    return recurses(x - 1) if x > 0 else 0  # loop
-
-
 def writes_to_a_global(x):
     TABLE[0] = x  # copy
 
 
-def writes_through_an_alias(x):
-    a, b = np.zeros(2), np.ones(2)
-    c = a if x > 0 else b
-    c[0] = x  # second name
-    return a[0]
-
-
 def forgets_a_yield(x):
     observe(Normal(x, 1), 0.0)  # yielded
-
-
-def uses_an_iterator_twice(x):
-    pairs = zip((1, 2), (3, 4), strict=True)  # iterator
-    return [sum(a for a, _ in pairs) for _ in range(2)]
-
-
-def uses_scipy(x):
-    return stats.skew([x, 0, 1])  # no compiled form
-
-
-def has_a_random_length(x):
-    return np.zeros(int(abs(x)))  # fixed length
-
-
-def writes_to_a_list_with_two_names(x):
-    first = [0.0, 0.0]
-    second = first
-    first[0] = x  # second name
-    return second
-
-
-def writes_to_what_it_loops_over(x):
-    a = np.ones(2) * x
-    for value in a:
-        a = a if value > 0 else a + 1
-        a[1] = value  # second name
 
 
 def writes_to_ints_or_floats(x):
@@ -100,38 +49,43 @@ def writes_to_ints_or_floats(x):
     a[0] = 0.5  # dtype
 
 
-def passes_a_generator(x):
-    return has_a_random_length(x * k for k in range(2))  # pass a list
+def keeps_a_changing_closure(x):
+    yield sample("y", Normal(0, 1))
+    steps = []
+    while x < 1:
+        steps.append(lambda: x)  # noqa: B023 # make that a default
+        x += 1
 
 
-def gives_an_unknown_option(x):
-    return np.sum(np.ones(2) * x, initial=1.0)  # initial
+def keeps_a_generator(x):
+    halves = (x / k for k in (1, 2))  # loop over that
+    yield observe(Normal(sum(halves) + sum(halves), 1), 0.0)
 
 
-class Vector(NamedTuple):
-    size: float
+def defines_a_class(x):
+    class Local:  # outside the model
+        pass
 
-    def __add__(self, other):
-        return Vector(self.size + other.size)
-
-
-def adds_its_own_way(x):
-    return Vector(x) + Vector(x)  # operator
+    yield observe(Normal(x, 1), 0.0)
 
 
-@dataclasses.dataclass
-class Basket:
-    items: list = dataclasses.field(default_factory=list)
+def opens_a_file(x):
+    with open(__file__) as file:  # outside the model
+        return len(file.name)
 
 
-def needs_a_factory(x):
-    return x if Basket().items else 0  # plain class
+def draws_with_scipy(x):
+    return stats.norm.rvs(x)  # sample
+
+
+def shuffles_its_argument(x):
+    return bisect.insort_left([x, 0.0], x) or x  # changes its argument
 
 
 @model
-def calling(helper):
+def calling(helper, is_generator=False):
     x = yield sample("x", Normal(0, 1))
-    return helper(x)
+    return (yield from helper(x)) if is_generator else helper(x)
 
 
 @pytest.mark.parametrize(
@@ -145,13 +99,13 @@ def calling(helper):
 def test_the_reason_has_the_line_and_the_advice(helper):
     lines, first = inspect.getsourcelines(helper)
     ((line, advice),) = [
-        (first + i, t.split("# ")[1].strip()) for i, t in enumerate(lines) if "# " in t
+        (first + i, t.split("# ")[-1].strip()) for i, t in enumerate(lines) if "# " in t
     ]
-    report = explain(calling(helper))
+    report = explain(m := calling(helper, inspect.isgeneratorfunction(helper)))
     assert not report.compiles and report.reason in str(report)
     assert advice in report.reason and report.reason.endswith(f"test_refusals.py line {line}")
     with pytest.raises(CompileError, match="calling does not compile") as caught:
-        SMC(calling(helper), engine="compiled")
+        SMC(m, engine="compiled")
     assert report.reason in str(caught.value) and not SEEN and not TABLE.any()
 
 
@@ -189,7 +143,11 @@ def test_a_jitted_helper_that_has_frozen_an_old_constant():
     helper = numba.njit(lambda x: scale * x)
     assert helper(1.0) == 1.0 and explain(calling(helper)).compiles
     scale = 2.0
-    assert "older `scale`" in explain(calling(helper)).reason
+    tasks, compiled = (
+        SMC(calling(helper), particles=3, seed=0, engine=engine).run() for engine in ENGINES
+    )
+    assert compiled.returned == pytest.approx(tasks.returned)
+    assert compiled.returned == pytest.approx(compiled["x"])
 
 
 class Counting(LogLikelihood):
@@ -221,11 +179,6 @@ def test_a_likelihood_with_state_does_not_compile(plugin, why):
     assert why in explain(single(), accumulators=[plugin()]).reason
 
 
-def test_a_scipy_distribution_and_a_model_with_no_source():
-    @model
-    def frozen(dist):
-        yield sample("x", dist)
-
-    assert "ppl.distributions" in explain(frozen(stats.gumbel_r())).reason
+def test_a_model_with_no_source():
     exec("def hidden():\n    yield sample('x', Normal(0, 1))", globals(), found := {})
     assert "source" in explain(model(found["hidden"])()).reason

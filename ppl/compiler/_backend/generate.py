@@ -29,23 +29,34 @@ def lower_checks(body: ir.Body, health: ir.Var) -> None:
     check a                     if not(a): return 1
     for particles:      ->      for particles:
         check b                     health = health | select(b | (health > 1), 0, 4)
-        x = floats(p)[0]            x = 0.0
-                                    if health < 2: x = floats(p)[0]
-    """
-    has_fault = ops.GT(health, 1)
+        x = floats(p)[0]            if health < 2: x = floats(p)[0]
+                                    else: x = 0.0
 
-    def of_one(node: ir.Statement, vectorises: bool) -> ir.Body:
-        if isinstance(node, ir.Check):
-            mark = ops.SELECT(ops.OR(node.holds, has_fault), 0, 2 * node.number)
-            return [ir.Assign(health, ops.OR(health, mark))]
-        if isinstance(node, ir.Loop):
-            node.body.insert(0, ir.If(has_fault, [ir.Jump(block := ir.Block([node]))]))
-            return [block]
-        may_stray = isinstance(node, ir.Load | ir.Store) and not vectorises
-        if not may_stray and ir.cost_of(node) < ir.Cost.UNSAFE:
+    Where it does not vectorise anyway, it leaves the branch or the loop that it is in.
+    """
+    is_sound = ops.LT(health, 2)
+
+    def going_on(node: ir.Statement) -> ir.Body:
+        if not isinstance(node, ir.Check):
             return [node]
-        zeros = [ops.move(var, 0) for var in ir.writes(node) if var.size is None]
-        return [*zeros, ir.If(ops.LT(health, 2), [node])]
+        mark = ops.SELECT(ops.OR(node.holds, ops.GT(health, 1)), 0, 2 * node.number)
+        return [ir.Assign(health, ops.OR(health, mark))]
+
+    def leaving(block: ir.Block, node: ir.Statement) -> ir.Body:
+        if not isinstance(node, ir.Check):
+            return [node]
+        mark = ir.Assign(health, ops.OR(health, 2 * node.number))
+        return [ir.If(ops.NOT(node.holds), [mark, ir.Jump(block)])]
+
+    def guarded(node: ir.Statement) -> ir.Body:
+        if node.BODIES:
+            block = ir.Block([node])
+            ir.rewrite(block.body, functools.partial(leaving, block))
+            return [ir.If(is_sound, [block])]
+        if not isinstance(node, ir.Load | ir.Store) and ir.cost_of(node) < ir.Cost.UNSAFE:
+            return going_on(node)
+        zeros: ir.Body = [ops.move(var, 0) for var in ir.writes(node) if var.size is None]
+        return [ir.If(is_sound, [node], zeros)]
 
     def of_all(node: ir.Statement) -> ir.Body:
         if isinstance(node, ir.Check):
@@ -53,7 +64,10 @@ def lower_checks(body: ir.Body, health: ir.Var) -> None:
         return [node]
 
     for loop in ir.find(ir.ParticleLoop, *body):
-        ir.rewrite(loop.body, functools.partial(of_one, vectorises=loop.vectorises))
+        if loop.vectorises:
+            ir.rewrite(loop.body, going_on)
+        else:
+            loop.body = [new for node in loop.body for new in guarded(node)]
     ir.rewrite(body, of_all)
 
 
@@ -97,6 +111,8 @@ def place_in_memory(body: ir.Body, storage: Storage) -> ir.Body:
             return [ir.Read(node.target, *element(node.array, node.index))]
         if isinstance(node, ir.Store):
             return [ir.Write(*element(node.array, node.index), node.value)]
+        if isinstance(node, ir.Together):
+            return node.body
         is_empty = isinstance(node, ir.ParticleLoop) and not node.body
         return [] if is_empty or isinstance(node, ir.Fresh) else [node]
 

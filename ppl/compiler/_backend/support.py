@@ -1,5 +1,6 @@
 """The lowerings of the operations that no library has a function for."""
 
+import ctypes
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -33,6 +34,11 @@ def call_special(builder: Any, address: Any, *floats: Any) -> Any:
     arguments = [*floats, ir.IntType(32)(0)]  # Cython's functions take a flag last.
     kind = ir.FunctionType(FLOAT, [argument.type for argument in arguments])
     return builder.call(builder.inttoptr(address, kind.as_pointer()), arguments)
+
+
+def call_special_from_python(address: int, *floats: float) -> float:
+    kind = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_double] * len(floats), ctypes.c_int)
+    return float(kind(address)(*floats, 0))
 
 
 @kernel()

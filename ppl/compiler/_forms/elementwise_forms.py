@@ -32,7 +32,9 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
 
 
 @compiled_form_of(np.where)
-def _where(condition: Any, x: Any, y: Any) -> Any:
+def _where(condition: Any, x: Any = None, y: Any = None) -> Any:
+    if x is None and y is None:
+        return np.nonzero(condition)
     kind = np.result_type(x, y).type
     return each(lambda test, a, b: kind(a) if test else kind(b), condition, x, y)
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ppl.compiler._forms.loops import axis_of, copied, flat, vector
-from ppl.numerics import compiled_form_of, each, fixed, numbers, pure, refuse
+from ppl.numerics import compiled_form_of, each, fixed, numbers, pure, reduce, refuse
 
 
 def _integers(given: Any) -> Any:
@@ -177,3 +177,37 @@ def _atleast_2d(a: Any) -> Any:
 @compiled_form_of(np.full_like)
 def _full_like(a: Any, fill_value: Any, dtype: Any = None) -> Any:
     return np.full(np.shape(a), fill_value, np.result_type(a) if dtype is None else dtype)
+
+
+@compiled_form_of(np.arange)
+def _arange(start: Any, stop: Any = None, step: Any = 1) -> Any:
+    first, end = (0, start) if stop is None else (start, stop)
+    if np.result_type(first, end, step) != np.int64:
+        refuse("it makes a range of floats")
+    integers = range(first, end, step)
+    counted = np.empty(len(integers), np.int64)
+    for i, integer in enumerate(integers):
+        counted[i] = integer
+    return counted
+
+
+@compiled_form_of(np.flatnonzero)
+def _flatnonzero(a: Any) -> Any:
+    found = np.empty(np.count_nonzero(a), np.int64)
+
+    def note(counts: Any, x: Any) -> Any:
+        seen, kept = counts
+        if x != 0:
+            found[kept] = seen
+        return seen + 1, kept + int(x != 0)
+
+    reduce(note, (0, 0), a)
+    return found
+
+
+@compiled_form_of(np.nonzero, np.ndarray.nonzero)
+def _nonzero(a: Any) -> Any:
+    if np.ndim(a) not in (1, 2):
+        refuse("it looks for the true elements of what is no vector or matrix")
+    flat = np.flatnonzero(a)
+    return (flat,) if np.ndim(a) == 1 else (flat // np.shape(a)[1], flat % np.shape(a)[1])

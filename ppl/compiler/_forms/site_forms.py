@@ -14,6 +14,10 @@ def is_built_in(dist: Any) -> bool:
     return bool(getattr(dist, "_is_built_in", False))
 
 
+def draw(dist: Any, rng: Any) -> Any:
+    return dist.draw(rng)
+
+
 def log_prob(dist: Any, value: Any) -> float:
     terms = dist.log_prob(value)
     if np.ndim(terms) and np.shape(terms) != np.shape(value):

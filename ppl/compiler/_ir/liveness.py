@@ -7,15 +7,16 @@ from ppl.compiler._ir import nodes as ir
 Live = frozenset[ir.Var]
 
 
-def remove_dead_code(body: ir.Body, outputs: Iterable[ir.Var]) -> dict[ir.Suspend, Live]:
-    """Edit `body`, and give the variables that are live across each suspension.
+def remove_dead_code(body: ir.Body, outputs: Iterable[ir.Var]) -> dict[ir.Statement, Live]:
+    """Edit `body`, and give the variables that are live across each `Suspend` and `Collect`.
 
         a = f()
         b = g()         ->      a = f()
         suspend                 suspend         # {a}
         check a                 check a
 
-    `outputs` are read at the end of each step.
+    For a `Recurse` it gives those that the call would overwrite, which go on its stack. `outputs`
+    are read at the end of each step.
     """
     analysis = _Analysis(frozenset(outputs))
     analysis.block(body, analysis.outputs)
@@ -33,8 +34,11 @@ class _Analysis:
     def __init__(self, outputs: Live) -> None:
         self.outputs = outputs
         self.needed: set[ir.Statement] = set()
-        self.across: dict[ir.Suspend, Live] = {}
-        self._at: dict[ir.Block | ir.Loop, Live] = {}
+        self.across: dict[ir.Statement, Live] = {}
+        self._at: dict[ir.Statement, Live] = {}
+        # For each recursion: what is live at the end of its body, and what a call may overwrite.
+        self._at_end: dict[ir.Recursion, Live] = {}
+        self._overwritten: dict[ir.Recursion, Live] = {}
 
     def block(self, body: ir.Body, live: Live) -> Live:
         for node in reversed(body):
@@ -61,6 +65,19 @@ class _Analysis:
             case ir.Suspend():
                 self.across[node] = live = live.union(node.keeps)
                 live |= self.outputs
+            case ir.Collect():
+                self.across[node] = live
+            case ir.Together():
+                if node.is_pure and live.isdisjoint(_assigned(node)):
+                    return live
+                live = self.block(node.body, live)
+            case ir.Recursion():
+                live = self._recursion(node, live)
+            case ir.Recurse():
+                kept = live & self._overwritten[node.target] - _assigned(*node.leaving)
+                self._at_end[node.target] |= self.block(node.leaving, live - kept)
+                self.across[node] = kept
+                live = kept | self.block(node.entering, self._at[node.target])
             case _ if node.TARGETS:
                 if ir.cost_of(node) is not ir.Cost.EFFECT and live.isdisjoint(ir.writes(node)):
                     return live
@@ -68,3 +85,23 @@ class _Analysis:
                     live = live.difference(ir.writes(node))
         self.needed.add(node)
         return live.union(ir.reads(node))
+
+    def _recursion(self, node: ir.Recursion, after: Live) -> Live:
+        if node not in self._overwritten:
+            whole = ir.whole_recursions(node)
+            for own in ir.find(ir.Recursion, node):
+                around = [other for other in whole if own in ir.walk(other)]
+                self._at[own] = self._at_end[own] = frozenset()
+                self._overwritten[own] = _assigned(*around[-1].body) - self.outputs
+        while True:
+            before = self._at[node], self._at_end[node]
+            self._at[node] |= self.block(node.body, self._at_end[node])
+            live = self.block(node.start, after)
+            if before == (self._at[node], self._at_end[node]):
+                return live
+
+
+def _assigned(*nodes: ir.Statement) -> Live:
+    """Not the arrays of which only elements are."""
+    inside = (inner for inner in ir.walk(*nodes) if not isinstance(inner, ir.Store))
+    return frozenset(var for inner in inside for var in ir.writes(inner))

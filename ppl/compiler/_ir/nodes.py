@@ -21,6 +21,8 @@ class Var:
     source: int | None = None
     control_cell: int | None = None
     size: "Atom | None" = None
+    # Whether it refers to an object in the heap, and so changes when the collector moves that.
+    is_handle: bool = False
 
     @property
     def is_input(self) -> bool:
@@ -160,6 +162,11 @@ class Suspend(Statement):
 
 
 @dataclass(eq=False, slots=True)
+class Collect(Statement):
+    """The heap's garbage may be collected here."""
+
+
+@dataclass(eq=False, slots=True)
 class If(Statement):
     OPERANDS, BODIES = ("test",), ("then", "orelse")
     test: Expr
@@ -191,6 +198,37 @@ class Jump(Statement):
 
 
 @dataclass(eq=False, slots=True)
+class Together(Statement):
+    """Its body uses the thread's arena, so one particle runs all of it before the next starts."""
+
+    BODIES, COST = ("body",), Cost.UNSAFE
+    body: Body = field(default_factory=list)
+    # Whether it can go if nothing reads what it assigns.
+    is_pure: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Recursion(Statement):
+    """Runs `start`, which holds the first `Recurse` to `body`."""
+
+    BODIES = "start", "body"
+    # The number of the fault for calls that are nested too deeply, and of that for a full heap.
+    faults: tuple[int, int]
+    start: Body = field(default_factory=list)
+    body: Body = field(default_factory=list)
+
+
+@dataclass(eq=False, slots=True)
+class Recurse(Statement):
+    """Runs `entering`, which sets the parameters, the target's body, and then `leaving`."""
+
+    BODIES = "entering", "leaving"
+    target: Recursion
+    entering: Body = field(default_factory=list)
+    leaving: Body = field(default_factory=list)
+
+
+@dataclass(eq=False, slots=True)
 class ParticleLoop(Statement):
     """Its body runs for each `COLUMN` of the work area, up to `count`, which is never zero."""
 
@@ -204,6 +242,7 @@ class ParticleLoop(Statement):
 COLUMN = Var(int, "i")
 # A particle's position in its population: the cell has that of the first in the block.
 LANE = Var(int, "lane", control_cell=abi.FIRST)
+ARENA = Var(int, "arena", control_cell=abi.ARENA)
 
 
 def kind_of(value: Expr) -> type:
@@ -263,6 +302,15 @@ def escaping_jumps(*nodes: Statement) -> set[Block]:
     inside = list(walk(*nodes))
     targets = {node.block for node in inside if isinstance(node, Jump)}
     return targets.difference(inside)
+
+
+def whole_recursions(*nodes: Statement) -> list[Recursion]:
+    """Those that call no recursion around them, outermost first. Each has a stack of its own."""
+    return [
+        recursion
+        for recursion in find(Recursion, *nodes)
+        if {call.target for call in find(Recurse, recursion)} <= {*find(Recursion, recursion)}
+    ]
 
 
 def suspends(*nodes: Statement) -> bool:

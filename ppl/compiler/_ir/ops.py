@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ppl.compiler._backend import support
+from ppl.compiler._heap import arena
 from ppl.compiler._ir.nodes import Apply, Assign, Cost, Expr, Var, cost_of, kind_of, variables_in
 from ppl.numerics import bits, elementary, memory
 
@@ -153,6 +154,20 @@ FIND = Op("find", _TWO_INTS, Cost.UNSAFE, support.find)
 OFFERED = Op("offered", {(int, int, int): int}, Cost.UNSAFE, support.offered)
 NEW_ROW = Op("new_row", {(int, int, int): int}, Cost.EFFECT, support.new_row)
 SPEND = Op("spend", {(int, int, int): int}, Cost.UNSAFE, support.spend)
+
+# These begin with the address of the arena.
+_INTS: list[Types] = [{(int,) * count: int} for count in range(5)]
+ALLOCATE = Op("allocate", _INTS[3], Cost.UNSAFE, arena.allocate)
+INSERT_ROW = Op("insert_row", _INTS[4], Cost.EFFECT, arena.insert_row)
+REMOVE_ROW = Op("remove_row", _INTS[4], Cost.EFFECT, arena.remove_row)
+FIND_ROW = Op("find_row", _INTS[4], Cost.UNSAFE, arena.find_row)
+CALL_PYTHON = Op("call_python", _INTS[4], Cost.EFFECT, arena.call_python)
+HAS_GARBAGE = Op("has_much_garbage", {(int,): bool}, Cost.UNSAFE, arena.has_much_garbage)
+BEGIN_SEGMENT = Op("begin_segment", {(int, int, int): bool}, Cost.EFFECT, arena.begin_segment)
+KEEP = Op("keep", _INTS[2], Cost.EFFECT, arena.keep)
+END_SEGMENT = Op("end_segment", _INTS[2], Cost.EFFECT, arena.end_segment)
+UNPACK_SEGMENT = Op("unpack_segment", _INTS[2], Cost.EFFECT, arena.unpack_segment)
+SEGMENT_DIGEST = Op("segment_digest", _INTS[1], Cost.UNSAFE, arena.segment_digest)
 
 TABLE = [op for op in globals().values() if isinstance(op, Op)]
 

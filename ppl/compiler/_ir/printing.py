@@ -22,8 +22,8 @@ class Namer:
         for var in first:
             self(var)
 
-    def __call__(self, value: ir.Expr | ir.Area | ir.Block) -> str:
-        if isinstance(value, ir.Var | ir.Block):
+    def __call__(self, value: ir.Expr | ir.Area | ir.Statement) -> str:
+        if isinstance(value, ir.Var | ir.Statement):
             return self._names.get(value) or self._new_name(value)
         if isinstance(value, ir.Area):
             return value.name
@@ -34,8 +34,8 @@ class Namer:
         parts = [f"({self(part)})" if _has_sign(part) else self(part) for part in value.operands]
         return f" {value.op.name} ".join(parts) if parts[1:] else value.op.name + parts[0]
 
-    def _new_name(self, thing: ir.Var | ir.Block) -> str:
-        own = "block" if isinstance(thing, ir.Block) else re.sub(r"\W+", "_", thing.name)
+    def _new_name(self, thing: ir.Var | ir.Statement) -> str:
+        own = re.sub(r"\W+", "_", thing.name) if isinstance(thing, ir.Var) else "block"
         name = stem = own.strip("_")
         while name in self._taken or not name.isidentifier():
             self._counts[stem] += 1
@@ -58,7 +58,7 @@ def _lines(body: ir.Body, name: Namer, margin: str) -> Iterator[str]:
         yield margin + _heading(node, name)
         for label in node.BODIES:
             inner = getattr(node, label)
-            if inner and isinstance(node, SiteNode):
+            if inner and isinstance(node, SiteNode | ir.Recursion | ir.Recurse):
                 yield f"{margin}  {label}:"
             elif inner and label == "orelse":
                 yield f"{margin}else:"
@@ -95,6 +95,12 @@ def _heading(node: ir.Statement, name: Namer) -> str:
             return f"{name(node)}:"
         case ir.Jump():
             return f"leave {name(node.block)}"
+        case ir.Together() | ir.Collect():
+            return type(node).__name__.lower() + ":" * len(node.BODIES)
+        case ir.Recursion():
+            return f"recursion {name(node)}:"
+        case ir.Recurse():
+            return f"call {name(node.target)}:"
         case ir.ParticleLoop():
             turns = f"{name(ir.COLUMN)} in range({name(node.count)})" if node.count else "particles"
             return f"for {turns}{', vectorised' * node.vectorises}:"

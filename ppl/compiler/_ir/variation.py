@@ -13,7 +13,8 @@ class Variation:
         if x:
             y = t               # varies
 
-    A block varies as a whole if some particles leave it before others.
+    A block varies as a whole if some particles leave it before others, and so does a recursion if
+    only some call it.
     """
 
     def __init__(self, body: ir.Body, seeds: Iterable[ir.Var]) -> None:
@@ -25,14 +26,15 @@ class Variation:
 
     def _visit(self, body: ir.Body) -> None:
         for node in body:
-            if node in self.statements or self.variables.intersection(
-                (*ir.reads(node), *ir.writes(node))
-            ):
+            own = ir.variables(node) if isinstance(node, ir.Together) else ir.reads(node)
+            if node in self.statements or self.variables.intersection((*own, *ir.writes(node))):
                 for inner in ir.walk(node):
                     self.statements.add(inner)
                     self.variables.update(ir.writes(inner))
                     if isinstance(inner, ir.Jump):
                         self.statements.add(inner.block)
+                    elif isinstance(inner, ir.Recurse):
+                        self.statements.add(inner.target)
             else:
                 for inner_body in ir.bodies(node):
                     self._visit(inner_body)

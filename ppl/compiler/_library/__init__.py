@@ -4,10 +4,12 @@ import importlib
 import sys
 
 from ppl.compiler._forms import (
+    container_forms,
     distribution_forms,
     elementwise_forms,
     grid_forms,
     index_forms,
+    iterator_forms,
     linalg_forms,
     math_forms,
     matrix_forms,
@@ -15,14 +17,23 @@ from ppl.compiler._forms import (
     reduction_forms,
     vector_forms,
 )
-from ppl.compiler._library import array_functions, python_functions, reductions, view_functions
+from ppl.compiler._library import (
+    array_functions,
+    distribution_functions,
+    python_functions,
+    reductions,
+    view_functions,
+)
 
 __all__ = [
     "array_functions",
+    "container_forms",
     "distribution_forms",
+    "distribution_functions",
     "elementwise_forms",
     "grid_forms",
     "index_forms",
+    "iterator_forms",
     "linalg_forms",
     "math_forms",
     "matrix_forms",

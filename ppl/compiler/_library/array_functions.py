@@ -11,7 +11,17 @@ import numpy as np
 
 from ppl.compiler._forms.linalg_forms import SignAndLog
 from ppl.compiler._library.number_functions import converted
-from ppl.compiler._staging import arrays, flow, iteration, lists, scalars, series, strided, values
+from ppl.compiler._staging import (
+    arrays,
+    flow,
+    held,
+    iteration,
+    lists,
+    scalars,
+    series,
+    strided,
+    values,
+)
 from ppl.compiler._staging.calls import Calls, built_in
 from ppl.compiler._staging.folding import as_known
 from ppl.compiler._staging.stage import Stage
@@ -67,6 +77,7 @@ def _asarray(stage: Stage, a: Value, dtype: Value = values.NONE) -> Value:
 @built_in(intrinsics.observed)
 def _observed(c: Calls, value: Value) -> Value:
     stage = c.stage
+    value = held.contents(stage, value)
     if lists.is_list(value):
         return lists.as_view(stage, lists.as_rows(stage, value), is_observed=True)
     if values.is_sequence(value):
@@ -86,7 +97,7 @@ def _is_tabular(c: Calls, value: Value) -> Value:
 
 @_on_operand(np.reshape, np.ravel)
 def _reshape(stage: Stage, a: Value, shape: Value | None = None, *others: Value) -> Value:
-    """NumPy gives a view where it can, and this a copy, so neither may be written to."""
+    """Where NumPy may give a view and this gives a copy, neither may be written to."""
     source, size = stage.call(Known(np.atleast_1d), a), strided.size(stage, a)
     assert isinstance(source, View)
     wanted = as_known(
@@ -95,11 +106,24 @@ def _reshape(stage: Stage, a: Value, shape: Value | None = None, *others: Value)
     if wanted is None or not isinstance(size, Known):
         stage.refuse("it reshapes to or from a shape that changes during the run; use a loop")
     lengths = iteration.unpack(stage, stage.fold(_shape_for, size, wanted))
-    result = strided.allocate(stage, source.kind, lengths)
     flat = strided.reserve(stage, source.kind, source.shape)
-    strided.copy_elements(stage, dataclasses.replace(flat, storage=result.storage), source)
-    stage.sharing.aliased.update(filter(None, (result.storage, source.storage)))
-    return result
+
+    def copied() -> Value:
+        result = strided.allocate(stage, source.kind, lengths)
+        strided.copy_elements(stage, dataclasses.replace(flat, storage=result.storage), source)
+        strided.freeze(stage, result)
+        strided.freeze(stage, source)
+        return result
+
+    if not strided.is_in_heap(source):
+        return copied()
+    is_flat: Value = values.TRUE
+    for own, wanted_stride in zip(source.strides, flat.strides, strict=True):
+        is_same = scalars.binary(stage, operator.eq, own, wanted_stride)
+        is_flat = scalars.binary(stage, operator.and_, is_flat, is_same)
+    view = strided.reserve(stage, source.kind, lengths)
+    shared = dataclasses.replace(view, storage=source.storage, start=source.start)
+    return flow.branch(stage, is_flat, lambda: shared, copied)
 
 
 def _shape_for(size: int, shape: Any) -> tuple[int, ...]:
@@ -153,13 +177,12 @@ def _result_type(c: Calls, *given: Value) -> Value:
 def _filled(stage: Stage, shape: Value, value: Value | None, kind: type) -> Value:
     lengths = [shape] if values.is_number(shape) else iteration.unpack(stage, shape)
     lengths = [scalars.integer(stage, length) for length in lengths]
-    array = strided.allocate(stage, kind, lengths)
     for length in lengths:
         stage.check(scalars.binary(stage, operator.ge, length, values.ZERO), "a negative length")
+    array = strided.allocate(stage, kind, lengths)
     if value is not None:
-        was_trusted, stage.is_trusted = stage.is_trusted, True  # This is no write of the user's.
-        arrays.assign(stage, array, value)
-        stage.is_trusted = was_trusted
+        with stage.trusting():  # This is no write of the user's.
+            arrays.assign(stage, array, value)
     return arrays.as_operand(stage, array)
 
 

@@ -71,7 +71,7 @@ def _real(op: ops.Op, stage: Stage, *operands: Value) -> Value:
 
 def _operator(name: str, stage: Stage, *values: Value) -> Value:
     numbers = [scalars.as_numpy(stage, value) for value in values]
-    return operators.operate(stage, getattr(operator, name), *numbers, origin=None)
+    return operators.operate(stage, getattr(operator, name), *numbers)
 
 
 def _test(stage: Stage, x: Value, formula: Formula) -> Value:

@@ -4,18 +4,33 @@ import abc
 import dataclasses
 import itertools
 import operator
-from types import UnionType
+from types import GeneratorType, UnionType
 from typing import Any
 
 import numpy as np
 
+from ppl.compiler._heap.tags import WIDTHS
 from ppl.compiler._ir import ops
-from ppl.compiler._staging import flow, iteration, operators, scalars, values
-from ppl.compiler._staging.attributes import get_attribute
-from ppl.compiler._staging.calls import Calls, built_in
-from ppl.compiler._staging.expressions import text
+from ppl.compiler._staging import flow, iteration, mutation, operators, scalars, values
+from ppl.compiler._staging.attributes import get_attribute, special_method
+from ppl.compiler._staging.calls import LAZY, Calls, built_in
 from ppl.compiler._staging.folding import as_known
-from ppl.compiler._staging.values import Known, Marker, Scalar, Series, Struct, Value, View
+from ppl.compiler._staging.stage import Stage
+from ppl.compiler._staging.texts import text
+from ppl.compiler._staging.values import (
+    Generated,
+    Known,
+    Marker,
+    Scalar,
+    Series,
+    Struct,
+    Value,
+    View,
+)
+from ppl.numerics import FORMS
+
+LAZY |= {enumerate, zip, map, filter, iter, next, itertools.islice, itertools.chain}
+LAZY |= {itertools.takewhile, itertools.accumulate}
 
 
 @built_in(bool)
@@ -23,36 +38,40 @@ def _bool(c: Calls, x: Value) -> Value:
     return operators.truth(c.stage, x)
 
 
-@built_in(abs)
-def _abs(c: Calls, x: Value) -> Value:
-    return operators.operate(c.stage, operator.abs, x, origin=c.origin)
+def _register_operator(function: Any, *others: Any) -> None:
+    built_in(function, *others)(
+        lambda c, *operands: operators.operate(c.stage, function, *operands)
+    )
 
 
-@built_in(pow)
-def _pow(c: Calls, base: Value, exponent: Value) -> Value:
-    return operators.operate(c.stage, operator.pow, base, exponent, origin=c.origin)
+for _function in {*scalars.BINARY, operator.neg, operator.pos, operator.matmul} - {operator.pow}:
+    _register_operator(_function)
+_register_operator(operator.abs, abs)
+built_in(pow, operator.pow)(lambda c, a, b: operators.operate(c.stage, operator.pow, a, b))
 
 
 @built_in(str)
 def _str(c: Calls, x: Value) -> Value:
+    if values.types_of(x) == {str}:
+        return x
     if not values.types_of(x) <= {int, np.int64}:
-        c.stage.refuse('it makes a string of what is no integer; name sites as ("x", t)')
+        c.stage.refuse("it makes a string of what is no integer")
     return text(c.stage, "{}", [x])
 
 
 @built_in(len, raw=True)
 def _len(c: Calls, sized: Value) -> Value:
-    def length_of(option: Value) -> Value:
-        if isinstance(option, Known):
-            length = c.stage.fold(len, option)
-            # The forms take apart tuples of parameters and shapes, which are no data.
-            is_structure = c.stage.is_trusted and type(option.value) is tuple
-            return Known(c.stage.rely_on(length)) if is_structure else length
-        is_iterator = values.is_a(option, *iteration.ITERATORS)
-        count = None if is_iterator else iteration.items_of(c.stage, option).count
-        return count or c.stage.fault("the length of an iterator")
+    return operators.length(c.stage, sized)
 
-    return flow.split(c.stage, [sized], length_of)
+
+@built_in(type)
+def _type(c: Calls, value: Value) -> Value:
+    if isinstance(value, Known):
+        return c.stage.fold(getattr, value, Known("__class__"))
+    kind, *others = values.types_of(value)
+    if others or issubclass(kind, Marker) or getattr(value, "labels", None):
+        c.stage.refuse("it asks for the type of what has several; use `isinstance`", is_final=True)
+    return Known(kind)
 
 
 @built_in(range)
@@ -77,14 +96,31 @@ def _count(c: Calls, start: Value = values.ZERO, step: Value = values.ONE) -> Va
     return values.struct(range, start=start, step=step)
 
 
+def _is_lazy(stage: Stage, iterable: Value) -> bool:
+    """Whether its items can only be taken one after the other."""
+    is_generator = values.is_a(iterable, Generated, GeneratorType)
+    return is_generator or (
+        isinstance(iterable, Struct) and bool(special_method(stage, iterable, "__iter__"))
+    )
+
+
 @built_in(enumerate)
 def _enumerate(c: Calls, iterable: Value, start: Value = values.ZERO) -> Value:
+    if _is_lazy(c.stage, iterable):
+        return c.stage.call(Known(FORMS[enumerate, "lazy"]), iterable, start)
     return values.struct(enumerate, items=iterable, start=scalars.integer(c.stage, start))
 
 
 @built_in(zip)
 def _zip(c: Calls, *iterables: Value, strict: Value = values.FALSE) -> Value:
-    is_strict = c.stage.rely_on(strict) if isinstance(strict, Known) else True
+    stage = c.stage
+    is_strict = stage.rely_on(strict) if isinstance(strict, Known) else True
+    lazy = [at for at, own in enumerate(iterables) if _is_lazy(stage, own)]
+    if len(lazy) == 1 and not is_strict:
+        before, after = map(values.sequence, (iterables[: lazy[0]], iterables[lazy[0] + 1 :]))
+        return stage.call(Known(FORMS[zip, "lazy"]), before, iterables[lazy[0]], after)
+    if any(not values.is_a(iterables[at], Generated) for at in lazy):
+        stage.refuse("it zips generators that may have no end; make lists of them")
     return values.struct(zip, items=values.sequence(iterables), strict=Known(bool(is_strict)))
 
 
@@ -94,55 +130,59 @@ def _reversed(c: Calls, items: Value) -> Value:
 
 
 @built_in(map)
-def _map(c: Calls, function: Value, items: Value) -> Value:
-    if not (
-        c.stage.is_trusted or values.is_literal(function)
-    ):  # This is eager, and Python's is lazy.
-        c.stage.refuse("it maps a helper over items; use a list comprehension")
-    results = [c.stage.call(function, item) for item in iteration.unpack(c.stage, items)]
+def _map(c: Calls, function: Value, *sources: Value) -> Value:
+    if not c.stage.is_trusted:
+        return c.stage.call(Known(FORMS[map, "lazy"]), function, *sources)
+    results = [c.stage.call(function, item) for item in iteration.unpack(c.stage, *sources)]  # type: ignore[arg-type]
+    return values.struct(values.ItemIterator, items=values.sequence(results))
+
+
+@built_in(iter)
+def _iter(c: Calls, items: Value) -> Value:
+    if own := special_method(c.stage, items, "__iter__"):
+        return items if hasattr(values.type_of(items), "is_cursor") else c.stage.call(own, items)
+    if _is_lazy(c.stage, items):
+        return items
     return values.struct(
-        reversed, items=values.sequence(results[::-1])
-    )  # Any iterator over them would do.
+        values.ItemIterator, items=iteration.listed_by_python(c.stage, items) or items
+    )
 
 
-@built_in(tuple)
-def _tuple(c: Calls, items: Value) -> Value:
-    return values.sequence(iteration.unpack(c.stage, items))
+def _has_item(c: Calls, iterable: Value, position: Value) -> Value:
+    stage, items = c.stage, iteration.items_of(c.stage, iterable)
+    if items.end_before:
+        return operators.negate(stage, items.end_before(position))
+    return scalars.binary(stage, operator.lt, position, items.count) if items.count else values.TRUE
 
 
-@built_in(list)
-def _list(c: Calls, items: Value) -> Value:
-    return values.sequence(iteration.unpack(c.stage, items), list)
+def _item_at(c: Calls, iterable: Value, position: Value) -> Value:
+    return iteration.items_of(c.stage, iterable).at(position)
 
 
-@built_in(dict)
-def _dict(c: Calls, /, **entries: Value) -> Value:
-    return Struct(dict, dict(entries))
+has_item, item_at = (built_in(own)(own) for own in (_has_item, _item_at))
+
+
+@built_in(setattr, raw=True)
+def _setattr(c: Calls, owner: Value, name: Value, value: Value, is_plain: bool = False) -> Value:
+    def one(own: Value) -> None:
+        if not isinstance(own, Known):
+            c.stage.refuse("it calls `setattr` with a name that changes; use a dict", is_final=True)
+        mutation.set_attribute(c.stage, owner, c.stage.rely_on(own), value, is_plain)
+
+    return flow.split(c.stage, [name], one)
+
+
+built_in(object.__setattr__, raw=True)(
+    lambda c, owner, name, value: _setattr(c, owner, name, value, True)
+)
 
 
 @built_in(dataclasses.replace)
 def _replace(c: Calls, old: Value, /, **changes: Value) -> Value:
     (kind,) = values.types_of(old)
-    names = getattr(kind, "_fields", None) or getattr(kind, "__dataclass_fields__", ())
+    names = getattr(kind, "_fields", None) or [f.name for f in dataclasses.fields(kind) if f.init]
     fields = {name: get_attribute(c.stage, old, name) for name in names}
-    return c.call_at(None, Known(kind), [], fields | changes)
-
-
-@built_in(dict.keys)
-def _keys(c: Calls, table: Struct) -> Value:
-    return values.sequence(map(Known, table.fields))
-
-
-@built_in(dict.values)
-def _values(c: Calls, table: Struct) -> Value:
-    return values.sequence(table.items)
-
-
-@built_in(dict.items)
-def _items(c: Calls, table: Struct) -> Value:
-    return values.sequence(
-        values.sequence([Known(key), value]) for key, value in table.fields.items()
-    )
+    return c.apply(Known(kind), [], fields | changes)
 
 
 @built_in(isinstance, raw=True)
@@ -183,7 +223,9 @@ def _callable(c: Calls, value: Value) -> Value:
 
 @built_in(getattr, raw=True)
 def _getattr(c: Calls, owner: Value, name: Value, default: Value | None = None) -> Value:
-    if not isinstance(name, Known):
+    if isinstance(name, values.OneOf):
+        return flow.split(c.stage, [name], lambda own: _getattr(c, owner, own, default))
+    if not isinstance(name, Known) or values.is_pythons(owner):
         c.stage.refuse("it calls `getattr` with a name that changes; use `if`")
     if default is not None and isinstance(owner, Scalar | View) and not c.stage.is_trusted:
         default = None  # Python's object has attributes that its stand-in lacks.
@@ -195,6 +237,14 @@ def _hasattr(c: Calls, owner: Value, name: Value) -> Value:
     def test(option: Value) -> Value:
         if isinstance(option, Known):
             return Known(c.stage.decide(hasattr, option, name))
+        kind = values.type_of(option)
+        if values.is_pythons(option):
+            c.stage.refuse("its `hasattr` may depend on more than the type; test with `if`")
+        if values.is_a(option, values.Held, values.Ref) and kind not in WIDTHS:
+            found = get_attribute(c.stage, option, values.literal(name), Known(NotImplemented))
+            return operators.negate(
+                c.stage, operators.is_identical(c.stage, found, Known(NotImplemented))
+            )
         own = isinstance(option, Struct) and not issubclass(option.kind, Marker | dict)
         is_series = values.is_a(option, Series) or (isinstance(option, View) and option.labels)
         if is_series or any(hasattr(k, "__getattr__") for k in values.types_of(option)):

@@ -7,44 +7,28 @@ from collections.abc import Callable
 from typing import Any
 
 from ppl.compiler._staging import flow, iteration, operators, values
-from ppl.compiler._staging.calls import Calls, built_in
-from ppl.compiler._staging.expressions import Generated
+from ppl.compiler._staging.calls import LAZY, Calls, built_in
 from ppl.compiler._staging.folding import as_known
 from ppl.compiler._staging.values import Known, Value
+from ppl.numerics import FORMS
+
+_MISSING = Known(NotImplemented)
+LAZY |= {min, max}
 
 
 def _accumulate(
     c: Calls, items: Value, start: Value, step: Callable[[Value, Value, flow.Label], Value]
 ) -> Value:
-    """A generator expression becomes a loop, so that its length need not be known."""
     stage, key = c.stage, (object(), "")
 
-    def add(item: Value, end: flow.Label) -> None:
+    def add(item: Value, _: flow.Label) -> None:
         stage.env[key] = step(stage.env[key], item, end)
 
-    def generate(frame: Any, node: Any, clauses: list[Any], outer: Any, end: flow.Label) -> None:
-        if not clauses:
-            return add(c.evaluate(frame, node.elt), end)
-
-        def passes(tests: list[Any]) -> None:
-            if not tests:
-                return generate(frame, node, clauses[1:], frame, end)
-            flow.branch(stage, c.test(frame, tests[0]), lambda: passes(tests[1:]))
-
-        def turn(item: Value, _: flow.Label) -> None:
-            c.assign(frame, clauses[0].target, item)
-            passes(clauses[0].ifs)
-
-        c.for_each(c.evaluate(outer, clauses[0].iter), turn, changing=frozenset([key]))
-
-    def run() -> None:
-        if not values.is_a(items, Generated):
-            return c.for_each(items, lambda item, _: add(item, end), changing=frozenset([key]))
-        frame, node = values.literal(items["frame"]), values.literal(items["node"])
-        generate(c.scope_of(frame, node), node, node.generators, frame, end)
-
     stage.env[key] = start
-    flow.block(stage, end := flow.Label(), run)
+    stage.leftovers.add(key)
+    flow.block(
+        stage, end := flow.Label(), lambda: c.for_each(items, add, changing=frozenset([key]))
+    )
     return stage.env.pop(key)
 
 
@@ -54,10 +38,7 @@ def _register_total(function: Any, combine: Any, first: Value) -> None:
         if known[0] and known[1] and hasattr(known[0].value, "__len__"):
             return c.stage.fold(lambda a, b: function(a, start=b), known[0], known[1])
         return _accumulate(
-            c,
-            items,
-            start,
-            lambda a, b, _: operators.operate(c.stage, combine, a, b, origin=c.origin),
+            c, items, start, lambda a, b, _: operators.operate(c.stage, combine, a, b)
         )
 
     built_in(function, raw=True)(translate)
@@ -78,6 +59,7 @@ def _register_search(function: Any, decisive: bool) -> None:
             )
 
         stage.env[found] = Known(not decisive)
+        stage.leftovers.add(found)
         _accumulate(c, items, values.NONE, step)
         return stage.env.pop(found)
 
@@ -91,23 +73,30 @@ _register_search(all, decisive=False)
 
 
 def _register_extreme(function: Any, beats: Any) -> None:
-    def translate(c: Calls, first: Value, *others: Value) -> Value:
-        stage = c.stage
+    def translate(
+        c: Calls, first: Value, *others: Value, key: Value = values.NONE, default: Value = _MISSING
+    ) -> Value:
+        stage, kind = c.stage, values.type_of(first)
+        is_indexed = values.is_array(first) or (
+            issubclass(kind, list | tuple) and not values.is_pythons(first)
+        )
+        if not values.is_none(key) or default is not _MISSING or not (others or is_indexed):
+            items = values.sequence([first, *others]) if others else first
+            return stage.call(Known(FORMS[min, "key"]), items, Known(beats), key, default)
 
         def better(best: Value, item: Value, _: object = None) -> Value:
             if isinstance(best, Known) and isinstance(item, Known):
                 return stage.fold(function, best, item)
-            test = operators.truth(stage, operators.operate(stage, beats, item, best, origin=None))
+            test = operators.truth(stage, operators.operate(stage, beats, item, best))
             return flow.branch(stage, test, lambda: item, lambda: best)
 
         if not others and values.is_sequence(first) and first.fields:
             return functools.reduce(better, first.items)
         if not others:
-            items = iteration.items_of(stage, first)
-            stage.check(
-                operators.truth(stage, items.count or values.ONE), "the extreme of no items"
-            )
-            return _accumulate(c, first, items.at(values.ZERO), better)
+            rows = iteration.items_of(stage, first)
+            has_items = operators.truth(stage, rows.count or values.ONE)
+            stage.check(has_items, "the extreme of no items", ValueError)
+            return _accumulate(c, first, rows.at(values.ZERO), better)
         return functools.reduce(better, others, first)
 
     built_in(function)(translate)

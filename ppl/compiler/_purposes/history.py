@@ -12,11 +12,12 @@ from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
 from ppl.compiler._ir.sites import ObserveSite, RecordSite, SampleSite, SiteName, SiteNode
 from ppl.compiler._purposes.weights import Tallies
+from ppl.compiler._refusals import Location, Refusal
 from ppl.compiler._row_layouts import Constant
-from ppl.compiler._staging import exports, iteration, values
-from ppl.compiler._staging.exports import constant
+from ppl.compiler._staging import exports, held, iteration, values
+from ppl.compiler._staging.heap import constant
 from ppl.compiler._staging.sites import Yielding, uses_reply
-from ppl.compiler._staging.stage import Location, Refusal, Stage
+from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.values import Known, OneOf, Scalar, Struct, Unbound, Value, View
 from ppl.compiler._value_layouts import Composite, ValueLayout
 from ppl.modeling import Prefix
@@ -68,6 +69,11 @@ def _note(stage: Stage, name: SiteName | None, value: Value, visits: ir.Var) -> 
     pattern, indices, _ = name or (None, (), ())
     if pattern and pattern.fields:
         _refuse(stage, 'a name that is formatted in the run; name sites as ("x", t)')
+    if any(
+        isinstance(p, View) and not all(isinstance(n, Known) for n in p.shape)
+        for p in values.parts(value)
+    ):
+        _refuse(stage, "an array whose length changes")
     copy = exports.copied(stage, value, lambda part: True)
     kept = _LayoutBuilder(stage).layout_of(copy, "a site's value")
     assert kept is not None
@@ -102,12 +108,12 @@ def _call(stage: Stage, call: Yielding, builder: "_LayoutBuilder") -> ValueLayou
     }
     loops: list[ValueLayout] = []
     for iterable, position in iterations:
+        over: Any = builder.layout_of(iterable, "the items of a loop")
         taken: ValueLayout = (
             layouts.NumberLayout(position.var, offset=1)
             if isinstance(position, Scalar)
             else Constant(None, values.literal(position) + 1)
         )
-        over: Any = builder.layout_of(iterable, "the items of a loop")
         loops.append(Composite("dict", {"over": over, "taken": taken}))
     fields: dict[str, ValueLayout] = {
         "function": constant(frame.function),
@@ -129,6 +135,7 @@ class _LayoutBuilder:
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
         self._arrays: dict[ir.Var, layouts.Elements] = {}
+        self._held: set[object] = set()
 
     def layout_of(self, value: Value, subject: str) -> ValueLayout | None:
         if isinstance(value, Known):
@@ -144,6 +151,11 @@ class _LayoutBuilder:
         if isinstance(value, OneOf):
             options = tuple(self.layout_of(option, subject) for option in value.options)
             return layouts.Alternatives(value.position.var, options)
+        if value.kind is values.Held:
+            if (key := values.literal(value["key"])) in self._held:
+                _refuse(self._stage, f"a second name for what changes in {subject}; give it a copy")
+            self._held.add(key)
+            return self.layout_of(held.contents(self._stage, value), subject)
         return None if value.kind is Unbound else self._record(value, subject)
 
     def _record(self, value: Struct, subject: str) -> ValueLayout:

@@ -10,6 +10,7 @@ from ppl.compiler._ir import ops
 from ppl.compiler._ir.sites import SampleSite, SiteNode
 from ppl.compiler._purposes.tracing import TracedSite, is_traced, new_row
 from ppl.compiler._purposes.weights import Tallies
+from ppl.compiler._row_layouts import Numbers
 from ppl.compiler._staging import arrays, exports, iteration, scalars, strided, values
 from ppl.compiler._staging.draws import SLOT
 from ppl.compiler._staging.stage import Stage
@@ -31,6 +32,8 @@ def take_offers(stage: Stage, tallies: Tallies, traced: dict[SiteNode, TracedSit
     for description, site in enumerate(draws, len(traced)):
         traced[site].description = description
         with stage.at(site.surroundings, site.draw):
+            if not isinstance(traced[site].layout, Numbers):
+                stage.refuse("it draws an array whose length changes; draw its elements in a loop")
             _sign(stage, tallies.signature, site, traced[site].law)
             key = exports.hash_of(stage, traced[site].number, list(site.name.numbers))
             offers, flags = stage.compute(ops.FIND, _OFFERS, key), stage.copy(values.ZERO)

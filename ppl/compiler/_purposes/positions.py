@@ -7,6 +7,7 @@ from ppl.compiler._ir.variation import Variation
 from ppl.compiler._purposes.weights import Tallies
 from ppl.compiler._staging import exports, iteration, values
 from ppl.compiler._staging.draws import SLOT
+from ppl.compiler._staging.frames import source_of
 from ppl.compiler._staging.sites import Yielding
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.values import Scalar, Value, View
@@ -25,7 +26,8 @@ def note_positions(stage: Stage, tallies: Tallies) -> list[ir.Var]:
     observe y[t], step=False    ->    observe y[t], step=False
                                         after: route = hash(route, hash(t) | 1)
     """
-    sites, varying = ir.find(ObserveSite, *stage.body), Variation(stage.body, [SLOT]).statements
+    seeds = [SLOT, *[ir.ARENA] * stage.plan.has_heap]
+    sites, varying = ir.find(ObserveSite, *stage.body), Variation(stage.body, seeds).statements
     ends_apart = any(site.ends_step and site in varying for site in sites)
     numbers: dict[object, int] = {}
     for site in sites:
@@ -53,9 +55,13 @@ def _turns(stage: Stage, calls: list[Yielding]) -> list[list[Value]] | None:
     """For each loop, as `position_of` has them."""
     turns: list[list[Value]] = []
     for call in calls:
+        if any(source_of(node) is call.frame.source for node in stage.plan.recursive):
+            return None
         if (names := while_counters(call.frame.source.body, call.node.lineno)) is None:
             return None
         for iterable, position in call.iterations:
+            if not values.is_number(position):  # The items come from a generator.
+                return None
             items = iteration.items_of(stage, iterable)
             is_range = values.types_of(iterable) == {range}
             turns.append([items.at(position)] if is_range else [position, items.count or position])
@@ -66,7 +72,7 @@ def _turns(stage: Stage, calls: list[Yielding]) -> list[list[Value]] | None:
 def _varying(value: Value) -> list[Value]:
     """Its numbers, and where in the data its arrays start."""
     parts = [part.start if isinstance(part, View) else part for part in values.parts(value)]
-    return [part for part in parts if isinstance(part, Scalar)]
+    return [part for part in parts if isinstance(part, Scalar) and not part.var.is_handle]
 
 
 def _hash(stage: Stage, numbers: list[Value]) -> ir.Atom:

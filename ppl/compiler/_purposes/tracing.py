@@ -10,7 +10,7 @@ from ppl.compiler._ir import ops
 from ppl.compiler._ir.sites import RecordSite, SampleSite, SiteNode
 from ppl.compiler._names import Pattern
 from ppl.compiler._row_layouts import Constant, RowLayout
-from ppl.compiler._staging import exports, values
+from ppl.compiler._staging import exports, heap, values
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.values import Scalar, Value
 from ppl.modeling import law_of
@@ -61,7 +61,7 @@ def trace_sites(stage: Stage) -> dict[SiteNode, TracedSite]:
 
 def lengths_around(site: SiteNode) -> tuple[Constant, ...]:
     """Of the loops that it is in."""
-    return tuple(exports.constant(length) for length, _ in site.surroundings.turns)
+    return tuple(heap.constant(length) for length, _ in site.surroundings.turns)
 
 
 def is_traced(stage: Stage, number: int) -> Scalar:

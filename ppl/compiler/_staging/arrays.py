@@ -1,18 +1,32 @@
 """NumPy's indexing and broadcasting, as loops over elements."""
 
+import collections
 import dataclasses
 import operator
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from ppl.compiler._heap import arena
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
-from ppl.compiler._staging import exactness, flow, lists, scalars, strided, values
-from ppl.compiler._staging.stage import NOT_ITS_OWN, Stage
-from ppl.compiler._staging.values import Known, Series, Struct, Value, View
+from ppl.compiler._staging import (
+    cells,
+    exactness,
+    flow,
+    heap,
+    held,
+    lists,
+    scalars,
+    strided,
+    values,
+)
+from ppl.compiler._staging.sharing import NOT_ITS_OWN
+from ppl.compiler._staging.stage import Stage
+from ppl.compiler._staging.values import Held, Known, Ref, Series, Struct, Value, View
 
 MISMATCH = "arrays whose shapes do not match"
+_READ_ONLY = "a write to an array that shares its memory with a copy, or has no fixed `dtype`"
 
 
 @flow.per_option
@@ -28,6 +42,20 @@ def as_operand(stage: Stage, value: Value) -> Value:
             stage,
             [as_operand(stage, item) for item in value.items],
             lambda *p: _stack(stage, p),
+        )
+    if values.is_a(value, Held):
+        return as_operand(stage, held.contents(stage, value))
+    if values.is_a(value, Ref) and values.type_of(value) in (list, tuple, collections.deque):
+        return _from_heap(stage, value)
+    if values.is_a(value, range) and "count" in value.fields:
+        stop = strided.add(
+            stage, value["start"], strided.multiply(stage, value["step"], value["count"])
+        )
+        return stage.call(Known(np.arange), value["start"], stop, value["step"])
+    if values.is_pythons(value) and not issubclass(values.type_of(value), str):
+        array = stage.call_python(Known(np.asarray), value)
+        return flow.split(
+            stage, [array], lambda v: v if isinstance(v, View) else scalars.number(stage, v)
         )
     if values.is_a(value, Series):
         return value["values"]
@@ -52,11 +80,15 @@ def each(stage: Stage, function: Callable[..., Value], *given: Value) -> Value:
                 scalars.number(stage, v)
                 for v in (value.items if values.is_sequence(value) else [value])
             ]
-            views = [strided.reserve(stage, values.kind_of(item), shape) for item in items]
+            allocations.body.clear()
+            with stage.into(allocations.body):
+                views = [strided.allocate(stage, values.kind_of(item), shape) for item in items]
+                for view, item in zip(views, items, strict=True):
+                    _note_if_vague(stage, view, [item])
             for view, item in zip(views, items, strict=True):
                 strided.store(stage, view, indices, item)
-                _note_if_vague(stage, view, [item])
-            allocations.body[:] = [ir.Fresh(view.storage) for view in views if view.storage]
+                if views[0].storage in stage.sharing.vague:
+                    exactness.require_exact(stage, item)
             results.append(values.sequence(views) if values.is_sequence(value) else views[0])
 
         visit(stage, shape, one)
@@ -112,14 +144,16 @@ def position_in(stage: Stage, key: Value, length: Value) -> Value:
     """The index from 0, checked."""
     key = scalars.integer(stage, key)
     if isinstance(key, Known) and isinstance(length, Known) and not stage.is_trusted:
-        stage.check(stage.fold(_is_inside, key, length), "an index out of range")
+        stage.check(stage.fold(_is_inside, key, length), "an index out of range", IndexError)
         if values.is_literal(key) and key.value >= 0:
             return key
         return stage.fold(_from_start, key, length)
     if stage.is_trusted:
         return strided.add(stage, key, length) if values.is_literal(key) and key.value < 0 else key
-    problem = "an index out of range"
-    stage.require(problem, lambda k, n: ops.AND(ops.LT(k, n), ops.GE(k, ops.NEG(n))), key, length)
+    is_inside = stage.compute(
+        lambda k, n: ops.AND(ops.LT(k, n), ops.GE(k, ops.NEG(n))), key, length
+    )
+    stage.check(is_inside, "an index out of range", IndexError)
     return stage.compute(lambda k, n: ops.SELECT(ops.LT(k, 0), ops.ADD(k, n), k), key, length)
 
 
@@ -146,22 +180,25 @@ def resolve_slice(stage: Stage, part: Value, length: Value) -> tuple[Value, Valu
 def assign(stage: Stage, target: View, value: Value) -> None:
     """`target[...] = value`."""
     if target.storage is None:
-        if not target.origins:
-            stage.refuse(NOT_ITS_OWN)
+        if target.origins <= stage.plan.written_origins:
+            stage.refuse(NOT_ITS_OWN, is_final=True)
         stage.sharing.written_origins |= target.origins
         return  # This attempt at translation is given up.
-    if not stage.is_trusted:
+    if target.storage.is_handle and not stage.is_trusted:
+        tag = cells.read(stage, int, target.storage)
+        stage.check(stage.compute(ops.EQ, tag, arena.RAW), _READ_ONLY)
+    elif not stage.is_trusted:
         stage.sharing.writes.setdefault(target.storage, stage.location)
 
     def write(source: Value) -> None:
         if isinstance(source, View):
-            source = copy(stage, source) if source.storage is target.storage else source
+            source = copy(stage, source) if strided.may_overlap(stage, source, target) else source
             assert isinstance(source, View)
             if len(source.shape) > len(target.shape):
                 stage.fault(MISMATCH)
             for own, other in zip(reversed(target.shape), reversed(source.shape), strict=False):
                 if not _is_one(stage, other):
-                    stage.check(scalars.binary(stage, operator.eq, own, other), MISMATCH)
+                    stage.check(_stretches(stage, other, own), MISMATCH)
 
         def one(indices: Sequence[Value], _: Value) -> None:
             element = _element(stage, source, indices)
@@ -181,6 +218,8 @@ def _stack(stage: Stage, items: Sequence[Value]) -> View:
         stage, values.widest(kinds or [float]), [Known(len(items)), *shapes[0]]
     )
     _note_if_vague(stage, result, items)
+    for item in filter(values.is_number, items) if result.storage in stage.sharing.vague else ():
+        exactness.require_exact(stage, item)
     for position, item in enumerate(items):
         for own, other in zip(shapes[0], shapes[position], strict=True):
             stage.check(scalars.binary(stage, operator.eq, own, other), MISMATCH)
@@ -206,8 +245,8 @@ def _note_if_vague(stage: Stage, array: View, items: Sequence[Value]) -> None:
     ):
         kinds = {values.NUMPY_TYPES[values.KINDS[kind]] for own in possible for kind in own}
         stage.sharing.vague[array.storage] = frozenset(kinds)
-        for item in filter(values.is_number, items):
-            exactness.require_exact(stage, item)
+        if array.storage.is_handle:
+            strided.freeze(stage, array)
 
 
 def broadcast(stage: Stage, operands: Sequence[Value]) -> list[Value]:
@@ -219,9 +258,63 @@ def broadcast(stage: Stage, operands: Sequence[Value]) -> list[Value]:
             lengths = [length for length in lengths if not _is_one(stage, length)] or [values.ONE]
         first, *others = sorted(lengths, key=lambda length: not isinstance(length, Known))
         for other in others:
-            stage.check(scalars.binary(stage, operator.eq, first, other), MISMATCH)
+            if not isinstance(first, Known):
+                first = stage.compute(lambda m, n: ops.SELECT(ops.EQ(m, 1), n, m), first, other)
+            stage.check(_stretches(stage, other, first), MISMATCH)
         shape.append(first)
     return shape
+
+
+def _stretches(stage: Stage, length: Value, wanted: Value) -> Value:
+    """Whether an axis broadcasts to another length. A known one of 1 has been seen to."""
+    if isinstance(length, Known):
+        return scalars.binary(stage, operator.eq, length, wanted)
+    return stage.compute(lambda n, m: ops.OR(ops.EQ(n, m), ops.EQ(n, 1)), length, wanted)
+
+
+def _from_heap(stage: Stage, items: Struct) -> Value:
+    count, parts = heap.length(stage, items), list[Value]()
+
+    def part_at(row: Value) -> Value:
+        return as_operand(stage, heap.item(stage, items, row))
+
+    env = dict(stage.env)
+    with stage.into([]):
+        parts += values.options_of(part_at(values.ZERO))
+    stage.env = env
+    kind = values.widest(map(values.kind_of, parts)) if parts else float
+    if len(ranks := {len(values.shape_of(part)) for part in parts} or {0}) > 1:
+        stage.refuse("it makes an array of a list that holds both numbers and arrays")
+
+    def put(result: View, row: Value, part: Value) -> None:
+        start = strided.multiply(stage, row, result.strides[0])
+        place = View(kind, result.storage, start, result.shape[1:], result.strides[1:])
+        for own, other in zip(place.shape, values.shape_of(part), strict=True):
+            stage.check(scalars.binary(stage, operator.eq, own, other), MISMATCH)
+        if isinstance(part, View):
+            return strided.copy_elements(stage, place, part)
+        if kind is float:
+            exactness.require_exact(stage, part)
+        strided.store(stage, place, [], part)
+
+    def filled(first: Value = values.ZERO) -> Value:
+        result = strided.allocate(stage, kind, [count, *values.shape_of(first)])
+        flow.count_up(
+            stage,
+            count,
+            lambda row, _: flow.split(stage, [part_at(row)], lambda p: put(result, row, p)),
+        )
+        _note_if_vague(stage, result, parts[:1] if len(parts) == 1 else [])
+        return result
+
+    if ranks == {0}:
+        return filled()
+    return flow.branch(
+        stage,
+        stage.compute(ops.GT, count, 0),
+        lambda: flow.split(stage, [part_at(values.ZERO)], filled),
+        lambda: strided.allocate(stage, float, [values.ZERO]),
+    )
 
 
 def _is_one(stage: Stage, length: Value) -> bool:

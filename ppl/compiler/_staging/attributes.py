@@ -1,28 +1,34 @@
 """Python's rules for attributes, on any stand-in."""
 
 import dataclasses
+import functools
+import inspect
 import operator
-from types import FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from ppl.accumulators import LogLikelihood
-from ppl.compiler._staging import classes, flow, labelled, series, strided, values
+from ppl.compiler._heap.functions import method_named
+from ppl.compiler._heap.tags import WIDTHS
+from ppl.compiler._staging import classes, flow, heap, held, labelled, series, strided, values
+from ppl.compiler._staging.frames import is_checked
 from ppl.compiler._staging.precomputation import is_fixed
-from ppl.compiler._staging.stage import Stage
+from ppl.compiler._staging.stage import Stage, can_change
 from ppl.compiler._staging.values import (
+    Held,
     Known,
     Marker,
+    Ref,
     Scalar,
     Series,
     Struct,
-    Unfinished,
     Value,
     View,
 )
 from ppl.modeling import OWN_METHODS, ForeignColumn, Grid, Model, Row, Table, is_tabular
-from ppl.tasks import MISSING, attribute
+from ppl.tasks import MISSING, attribute, is_users
 
 _LIKE_FUNCTIONS = (
     "all any argmax argmin argsort astype clip copy cumprod cumsum diagonal dot max mean min prod "
@@ -37,17 +43,38 @@ _LEFT_TO_PYTHON = {"to_numpy", "reshape", "transpose", "flatten", "item", "tolis
 
 
 def get_attribute(stage: Stage, owner: Value, name: str, default: Value | None = None) -> Value:
+    def of_class(instance: Struct) -> Value:
+        found = _of_class(stage, instance, name) or default
+        return named(instance, found or stage.fault("a missing attribute", AttributeError))
+
+    def named(option: Value, found: Value) -> Value:
+        """Python would call the real method, and not the function that stands for it."""
+        is_own = values.is_a(found, MethodType) and found["owner"] is option
+        return Struct(MethodType, found.fields | {"name": Known(name)}) if is_own else found  # type: ignore[union-attr]
+
     def look_up(option: Value) -> Value:
+        if values.is_a(option, Ref) and values.type_of(option) not in WIDTHS:
+            return heap.attribute(stage, option, name, lambda: of_class(option))
+        if values.is_a(option, Held) and values.type_of(option) not in WIDTHS:
+            states = held.states(stage, option)
+            return flow.split(stage, [states], lambda own: own.fields.get(name) or of_class(option))
         found = _find(stage, option, name)
         if found is None and default is None:
             if isinstance(option, Known):
-                stage.fault("a missing attribute")
+                stage.fault("a missing attribute", AttributeError)
             stage.refuse(f"it reads `.{name}` of {values.describe(option)}; do without that")
-        return found or default or values.UNBOUND
+        return named(option, found or default or values.UNBOUND)
 
-    if name.startswith("__") and not name.endswith("__"):
-        stage.refuse(f"it reads the private attribute `.{name}`; drop one of its underscores")
     return flow.split(stage, [owner], look_up)
+
+
+def special_method(stage: Stage, value: Value, name: str) -> Known | None:
+    """If the value's class is the user's, and has one that is written in Python."""
+    if values.is_number(value) or values.is_array(value):
+        return None
+    member = attribute(kind := values.type_of(value), name)
+    is_own = isinstance(member, FunctionType) and (is_users(member) or is_checked(member))
+    return class_member(stage, kind, name) if is_own and not classes.is_generated(member) else None
 
 
 def bound(function: Value, owner: Value) -> Struct:
@@ -92,28 +119,46 @@ def _find(stage: Stage, owner: Value, name: str) -> Value | None:
         if member.value is object.__init__:
             return Known(_do_nothing)
         return from_class(stage, member, owner["owner"], Known(kind))
-    if values.is_a(owner, Unfinished):
-        if (owner["scope"], "") not in stage.env:
-            stage.refuse("it keeps `self` from inside `__init__`; do that afterwards")
-        kind, own = values.literal(owner["kind"]), stage.env.get((owner["scope"], name))
-    elif issubclass(owner.kind, tuple) and name in getattr(owner.kind, "_fields", ()):
+    kind = values.type_of(owner)
+    if values.is_pythons(owner) or (kind in WIDTHS or kind is str):
+        return _of_library(stage, owner, name)
+    if issubclass(owner.kind, tuple) and name in getattr(owner.kind, "_fields", ()):
         return owner[owner.kind._fields.index(name)]
-    elif name == "_replace" and _has_generated_replace(owner.kind):
+    if name == "_replace" and _has_generated_replace(owner.kind):
         return bound(Known(dataclasses.replace), owner)
-    elif owner.kind is Model and name in ("prefixed", "condition", "fix"):
+    if owner.kind is Model and name in ("prefixed", "condition", "fix"):
         return bound(Known(getattr(Model, name)), owner)
-    elif owner.kind in (tuple, list, dict) and hasattr(owner.kind, name):
-        return bound(Known(getattr(owner.kind, name)), owner)
-    elif issubclass(owner.kind, Marker) or owner.kind.__module__ == "builtins":
+    if issubclass(owner.kind, Marker) or owner.kind.__module__ == "builtins":
         return None
-    else:
-        kind, own = owner.kind, owner.fields.get(name)
-    if own is not None:
-        return own
+    return owner.fields.get(name) or _of_class(stage, owner, name)
+
+
+def _of_class(stage: Stage, instance: Struct, name: str) -> Value | None:
+    kind = values.type_of(instance)
+    if name == "__class__":
+        return Known(kind)
     found = class_member(stage, kind, name)
-    if found is None and class_member(stage, kind, "__getattr__"):
+    if (found is None and class_member(stage, kind, "__getattr__")) or name == "__dict__":
         stage.refuse(f"it reads `.{name}` through `__getattr__`; use a plain attribute")
-    return found and from_class(stage, found, owner, Known(kind))
+    if found and inspect.ismemberdescriptor(found.value):  # A slot with no value.
+        return None
+    if found and inspect.ismethoddescriptor(found.value) and issubclass(kind, tuple):
+        return bound(found, instance)
+    return found and from_class(stage, found, instance, Known(kind))
+
+
+def _of_library(stage: Stage, owner: Value, name: str) -> Value | None:
+    """A method of a container, of a string, or of an object that Python keeps."""
+    member = attribute(values.type_of(owner), name)
+    if isinstance(member, FunctionType) and is_users(member):
+        return bound(class_member(stage, values.type_of(owner), name) or values.NONE, owner)
+    if not inspect.isroutine(member) or isinstance(
+        member, staticmethod | classmethod | functools.cached_property
+    ):
+        return None
+    is_method = isinstance(member, FunctionType | MethodDescriptorType)
+    is_native = is_method and not values.is_pythons(owner) and values.type_of(owner) in WIDTHS
+    return bound(Known(member if is_native else method_named(name)), owner) if is_method else None
 
 
 def _of_known(stage: Stage, owner: Known, name: str) -> Value | None:
@@ -146,7 +191,8 @@ def _of_known(stage: Stage, owner: Known, name: str) -> Value | None:
     found = stage.fold(getattr, owner, Known(name))
     if name == "ndim" or (stage.is_trusted and type(found.value) is bool):
         return Known(stage.rely_on(found))
-    return Known(found.value, found.entry, owner.origins)
+    is_part = can_change(found.value) or callable(found.value)
+    return Known(found.value, found.entry, owner.origins if is_part else frozenset())
 
 
 def _of_series(stage: Stage, own: Value, name: str) -> Value | None:
@@ -175,7 +221,8 @@ def _is_own_attribute(owner: Any, name: str) -> bool:
 def _of_array(stage: Stage, array: View | Scalar, name: str) -> Value | None:
     if isinstance(array, Scalar):
         is_numpy = all(issubclass(kind, np.generic) for kind in array.types)
-        return bound(Known(array.var.kind), array) if name == "item" and is_numpy else None
+        is_item = name == "item" and is_numpy
+        return bound(Known(array.var.kind), array) if is_item else _of_library(stage, array, name)
     if array.storage is None and name in stage.foreign_methods:
         stage.refuse(f"it calls `.{name}` of data from polars or xarray; use `np.asarray` on that")
     match name:
@@ -189,4 +236,8 @@ def _of_array(stage: Stage, array: View | Scalar, name: str) -> Value | None:
             return Known(values.NUMPY_TYPES[array.kind])
         case "T":
             return dataclasses.replace(array, shape=array.shape[::-1], strides=array.strides[::-1])
-    return bound(Known(_ARRAY_METHODS[name]), array) if name in _ARRAY_METHODS else None
+    return (
+        bound(Known(_ARRAY_METHODS[name]), array)
+        if name in _ARRAY_METHODS
+        else _of_library(stage, array, name)
+    )

@@ -3,44 +3,57 @@
 import ast
 import functools
 import inspect
-from collections.abc import Callable
-from types import FunctionType, GeneratorType, MethodType, SimpleNamespace
+from collections.abc import Callable, Hashable
+from types import BuiltinMethodType, FunctionType, GeneratorType, MethodType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numba.core.dispatcher import Dispatcher
 
-from ppl.compiler._staging import classes, flow, iteration, labelled, operators, series, values
+from ppl.compiler._heap.functions import Method
+from ppl.compiler._heap.tags import WIDTHS
+from ppl.compiler._ir import nodes as ir
+from ppl.compiler._staging import (
+    flow,
+    heap,
+    instances,
+    iteration,
+    labelled,
+    operators,
+    python_calls,
+    series,
+    values,
+)
 from ppl.compiler._staging.attributes import class_member, get_attribute
-from ppl.compiler._staging.expressions import Generated
 from ppl.compiler._staging.folding import fold_call
 from ppl.compiler._staging.frames import (
     CallFrame,
     bind_arguments,
     default_of,
     definition_of,
+    is_checked,
     source_of,
 )
 from ppl.compiler._staging.jitted import call_jitted
 from ppl.compiler._staging.precomputation import is_fixed
+from ppl.compiler._staging.recursion import Recursion
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.statements import Statements
-from ppl.compiler._staging.values import Closure, Known, Struct, Unfinished, Value
+from ppl.compiler._staging.values import Closure, Generated, Known, Struct, Value
 from ppl.modeling import Model
 from ppl.numerics import FORMS
 from ppl.tasks import is_ours, is_standard, is_users
 
-_DEEPEST_CALLS = 40
+_DEEPEST_CALLS = 60
 _UNCOMPILED_PARTS = ("ppl.tasks", "ppl.smc", "ppl.running", "ppl.results", "ppl.modeling")
-_ADVICE = dict.fromkeys(
-    ("append", "extend", "pop"), "keep a fixed number of values, and `record` the rest"
-) | {"iterrows": "use `itertuples`", "isna": "use `math.isnan`", "get": "use `in`, and an index"}
 _BIND = "model.<locals>.bind"
 
 # For a library function: what translates a call of it, given the interpreter and the arguments.
 BUILT_IN: dict[Any, Callable[..., Value]] = {}
-# Those that take a `OneOf` or a generator expression as it is, and are never left to Python.
+# Those that take their arguments as they are, and are never left to Python before the run.
 _RAW: set[Any] = set()
+# Those that take the items of a generator one by one. Any other is given a list of them.
+LAZY: set[Any] = set()
 
 
 def built_in(*functions: Any, raw: bool = False) -> Callable[[Callable[..., Value]], Any]:
@@ -55,65 +68,161 @@ def built_in(*functions: Any, raw: bool = False) -> Callable[[Callable[..., Valu
 class Calls(Statements):
     def __init__(self, stage: Stage) -> None:
         super().__init__(stage)
-        stage.call = lambda function, *args, **kwargs: self.call_at(None, function, [*args], kwargs)
-        self._active: list[ast.AST] = []
-        # The call in the user's code that is being translated.
-        self.origin: object = None
+        stage.call = lambda function, /, *args, **kwargs: self.apply(function, [*args], kwargs)
+        stage.call_python = functools.partial(python_calls.call, stage)
+        stage.boxed = functools.partial(heap.boxed, stage)
+        stage.opened = functools.partial(heap.opened, stage)
+        # The definitions that are being inlined, and the recursions, outermost first.
+        self._active: list[ast.AST | Recursion] = []
 
-    def call_at(
-        self, origin: object, function: Value, args: list[Value], kwargs: dict[str, Value]
-    ) -> Value:
-        if not self.stage.is_trusted and origin is not None:
-            self.origin = origin
+    def context(self) -> Hashable:
+        """What a call means, beside its arguments."""
+        return None
+
+    def apply(self, function: Value, args: list[Value], kwargs: dict[str, Value]) -> Value:
         return flow.split(self.stage, [function], lambda option: self._apply(option, args, kwargs))
 
-    def inline(
-        self, function: Value, args: list[Value], kwargs: dict[str, Value], run: bool = False
+    def inline(self, function: Value, args: list[Value], kwargs: dict[str, Value]) -> Value:
+        """The body of a generator function waits until it is run."""
+        if not source_of(self._definition(function)).is_generator:
+            return self._run(function, args, kwargs, None)
+        arguments = {"args": values.sequence(args), "kwargs": Struct(dict, kwargs)}
+        return values.struct(GeneratorType, function=function, **arguments)
+
+    def run_generator(
+        self, generator: Struct, take: Callable[[Value], object] | None = None
     ) -> Value:
-        """The body of a generator function is translated only if it is to `run`."""
+        return flow.split(
+            self.stage,
+            [generator["function"]],
+            lambda own: self._run(own, *arguments_of(generator), take),
+        )
+
+    def consume(self, generator: Struct, take: Callable[[Value], object]) -> None:
         stage = self.stage
+        outside = self._active, stage.throw, stage.position
+
+        def take_outside(item: Value) -> None:
+            inside = self._active, stage.throw, stage.position
+            self._active, stage.throw, stage.position = outside
+            try:
+                take(item)
+            finally:
+                self._active, stage.throw, stage.position = inside
+
+        self.run_generator(generator, take_outside)
+
+    def _definition(self, function: Value) -> ast.FunctionDef | ast.Lambda:
         if isinstance(function, Struct):
-            node, parent = values.literal(function["node"]), values.literal(function["frame"])
-            real, defaults = parent.function, function["defaults"]
-        else:
-            node, parent, real = definition_of(stage, values.literal(function)), None, function
-        source = source_of(node)
-        if source.is_generator and not run:
-            return values.struct(
-                GeneratorType,
-                function=function,
-                args=values.sequence(args),
-                kwargs=Struct(dict, kwargs),
-            )
-        if self._active.count(node) > 2 + 8 * is_ours(real.value.__code__.co_filename):
-            stage.refuse(f"`{getattr(node, 'name', 'lambda')}` calls itself; write that as a loop")
-        if len(self._active) > _DEEPEST_CALLS:
-            stage.refuse(f"its calls are nested over {_DEEPEST_CALLS} deep")
+            node: ast.FunctionDef | ast.Lambda = values.literal(function["node"])
+            return node
+        return definition_of(self.stage, values.literal(function))
+
+    def _run(
+        self,
+        function: Any,
+        args: list[Value],
+        kwargs: dict[str, Value],
+        take: Callable[[Value], object] | None,
+    ) -> Value:
+        stage, node = self.stage, self._definition(function)
 
         def default(position: int | str) -> Value:
-            if parent is None:
-                return stage.fold(default_of, real, Known(position))
-            return operators.subscript(stage, defaults, Known(position), None)
+            if isinstance(function, Known):
+                return stage.fold(default_of, function, Known(position))
+            return operators.subscript(stage, function["defaults"], Known(position))
 
-        frame = CallFrame(real, source, source.locals, parent)
-        frame.returns.keeps = lambda key: not frame.owns(key) or key[1] in source.captured  # type: ignore[index]
-        for name, value in bind_arguments(stage, source.arguments, args, kwargs, default).items():
-            self.bind((frame, name), name, value, is_naming=False)
-        self._active.append(node)
+        arguments = bind_arguments(stage, node.args, args, kwargs, default)
+        if node in stage.plan.recursive:
+            return self._recurse(function, arguments, take)
+        # A helper may be given a function that calls it again, and some forms go through each axis.
+        real = function.value if isinstance(function, Known) else None
+        is_trusted = (
+            real is not None and is_ours(real.__code__.co_filename) and not is_checked(real)
+        )
+        if self._active.count(node) > (10 if is_trusted else 2):
+            stage.replan(recursive=stage.plan.recursive | {node})
+        return self._body(function, arguments, take)
+
+    def _recurse(
+        self, function: Any, arguments: dict[str, Value], take: Callable[[Value], object] | None
+    ) -> Value:
+        stage, node, outer = self.stage, self._definition(function), self._active
+        name = getattr(node, "name", "lambda")
+        home = function if isinstance(function, Known) else function.fields.get("frame", function)
+        context = node, home.value if isinstance(home, Known) else home, take, self.context()
+        recursions = [own for own in outer if isinstance(own, Recursion)]
+        if same := next((own for own in recursions if own.context == context), None):
+            return same.call(arguments)
+        if outer.count(node) > 1:
+            stage.refuse(
+                f"`{name}` calls itself under a new prefix, or in a loop over its own items"
+            )
+        start, self._active = (
+            len(stage.body),
+            [*outer, recursion := Recursion(stage, name, context)],
+        )
         try:
+            result = recursion.translate(arguments, lambda own: self._body(function, own, take))
+        finally:
+            self._active = outer
+        if stage.plan.forgets and ir.suspends(*stage.body[start:]):
+            stage.refuse(
+                f"with history=False it cannot end a step inside `{name}`, which calls itself"
+            )
+        return result
+
+    def _body(
+        self, function: Any, arguments: dict[str, Value], take: Callable[[Value], object] | None
+    ) -> Value:
+        stage, node, outer = self.stage, self._definition(function), self._active
+        if len(outer) > _DEEPEST_CALLS:
+            stage.refuse(f"its calls are nested over {_DEEPEST_CALLS} deep")
+        source, parent = source_of(node), self._parent(function)
+        frame = CallFrame(
+            parent.function if parent else function, source, source.locals, parent, take=take
+        )
+        frame.returns.keeps = lambda key: not frame.owns(key) or key[1] in source.captured  # type: ignore[index]
+        self._active = [*outer, node]
+        try:
+            for name, value in arguments.items():
+                self.bind(frame, (frame, name), name, value, is_naming=False)
             return flow.block(stage, frame.returns, lambda: self.execute(frame, source.body))
         finally:
-            self._active.pop()
-            stage.leftovers.update((frame, name) for name in source.captured)
+            self._active = outer
+            stage.leftovers.update((frame, name) for name in source.locals)
+
+    def _parent(self, function: Value) -> CallFrame | None:
+        """The frame in which a nested function finds the names that are not its own."""
+        if not isinstance(function, Struct):
+            return None
+        if "frame" in function.fields:
+            own: CallFrame = values.literal(function["frame"])
+            return own
+        node, real, captured = (
+            values.literal(function["node"]),
+            function["function"],
+            function["captured"],
+        )
+        assert isinstance(captured, Struct) and isinstance(real, Known)
+        names = captured.fields | {getattr(node, "name", "lambda"): function}
+        frame = CallFrame(real, source_of(node), set(names))
+        self.stage.env |= {(frame, name): value for name, value in names.items()}
+        self.stage.leftovers.update((frame, name) for name in names)
+        return frame
 
     def _apply(self, function: Value, args: list[Value], kwargs: dict[str, Value]) -> Value:
         stage = self.stage
         if values.is_a(function, MethodType):
-            return self.call_at(None, function["function"], [function["owner"], *args], kwargs)
+            return self.apply(function["function"], [function["owner"], *args], kwargs)
         if values.is_a(function, Closure):
-            return self.inline(function, self._listed(args, is_once=False), kwargs)
+            if getattr(values.literal(function["node"]), "decorator_list", None):
+                stage.refuse("it calls a function that has a cache; define that outside the model")
+            return self.inline(function, args, kwargs)
+        if values.is_pythons(function):
+            stage.refuse(f"it calls {values.describe(function)}, which has no compiled form")
         if not isinstance(function, Known):
-            return self.call_at(None, get_attribute(stage, function, "__call__"), args, kwargs)
+            return self.apply(get_attribute(stage, function, "__call__"), args, kwargs)
         target = function.value
         key = (
             target
@@ -122,12 +231,21 @@ class Calls(Statements):
         )
         if key in _RAW:
             return self._translate(target, args, kwargs)
-        args = self._listed(args, is_once=key is not None)
+        is_form = isinstance(key, FunctionType) and is_checked(key)
+        if key is not None and key not in LAZY and not is_form:
+            is_lazy = [values.is_a(value, Generated, GeneratorType) for value in args]
+            args = [
+                stage.call(Known(list), v) if lazy else v
+                for v, lazy in zip(args, is_lazy, strict=True)
+            ]
         is_workspace = stage.is_trusted and (key is np.empty or key is np.zeros)
-        if not is_workspace and (folded := fold_call(stage, function, args, kwargs, self.origin)):
-            return operators.own(stage, folded)
+        if not is_workspace and (folded := fold_call(stage, function, args, kwargs)):
+            return folded
         home = getattr(key, "__objclass__", key)
         is_numpys = isinstance(key, np.ufunc) or _is_from(home, "numpy", "scipy")
+        parts = (part for value in (*args, *kwargs.values()) for part in values.parts(value))
+        if is_numpys and not stage.is_trusted and any(map(values.is_pythons, parts)):
+            stage.refuse(_why_not_compiled(function))
         if (is_numpys or key in series.METHODS) and series.is_involved(stage, args):
             return series.call(stage, function, args, kwargs)
         if is_numpys and not stage.is_trusted and labelled.labelled_in(*args, *kwargs.values()):
@@ -155,6 +273,12 @@ class Calls(Statements):
         if isinstance(getattr(target, "__self__", None), np.ufunc):  # As `np.add.at`.
             unbound = Known(getattr(np.ufunc, target.__name__))
             return self._apply(unbound, [part("__self__"), *args], kwargs)
+        if isinstance(target, BuiltinMethodType) and (kind := _container_of(target.__self__)):
+            method = getattr(kind, target.__name__, None)
+            if method in FORMS or method in BUILT_IN:
+                return self._apply(Known(method), [part("__self__"), *args], kwargs)
+        if isinstance(target, Method):
+            stage.refuse(_why_not_compiled(function))
         if type(target) is functools.partial:
             named = stage.known_entries(part("keywords"))
             return self._apply(
@@ -166,15 +290,15 @@ class Calls(Statements):
             if not _is_foreign(target):
                 return self.inline(function, args, kwargs)
         elif isinstance(target, type) and (target is SimpleNamespace or not _is_foreign(target)):
-            return self._construct(target, args, kwargs)
+            return instances.construct(stage, target, args, kwargs)
         elif not callable(target):
             stage.fault("a call of what is no function")
         elif (
-            (method := class_member(stage, type(target), "__call__"))
-            and inspect.isfunction(method.value)
-            and (method.value in BUILT_IN or not _is_foreign(method.value))
+            (call := class_member(stage, type(target), "__call__"))
+            and inspect.isfunction(call.value)
+            and (call.value in BUILT_IN or not _is_foreign(call.value))
         ):
-            return self._apply(method, [function, *args], kwargs)
+            return self._apply(call, [function, *args], kwargs)
         stage.refuse(_why_not_compiled(function))
 
     def _translate(self, target: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:
@@ -187,53 +311,7 @@ class Calls(Statements):
         try:
             _signature(form).bind(*args, **kwargs)
         except TypeError as error:
-            self.stage.refuse(
-                f"its call of `{target.__name__}` has no compiled form ({error}); "
-                "do without that argument"
-            )
-
-    def _listed(self, args: list[Value], is_once: bool) -> list[Value]:
-        """A generator is as good as a list for a function that reads it once, and at once."""
-        if args and values.is_a(args[0], Generated):
-            if not is_once:
-                self.stage.refuse("it passes a generator expression to a helper; pass a list")
-            items = self.comprehend(
-                values.literal(args[0]["frame"]), values.literal(args[0]["node"])
-            )
-            return [values.sequence(items, list), *args[1:]]
-        return args
-
-    def _construct(self, kind: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:
-        stage = self.stage
-        if kind is SimpleNamespace and not args:
-            return Struct(kind, kwargs)
-        if classes.only_stores_arguments(kind):
-            signature = inspect.signature(kind)
-            try:
-                given = signature.bind(*args, **kwargs).arguments
-            except TypeError:
-                stage.fault("a call with the wrong arguments")
-            fields = {
-                name: given.get(name)
-                or stage.fold(_default_of, Known(kind), Known(name), record=True)
-                for name in signature.parameters
-            }
-            return (
-                values.sequence(fields.values(), kind)
-                if issubclass(kind, tuple)
-                else Struct(kind, fields)
-            )
-        is_frozen = classes.redefines(kind, object, ["__setattr__"])
-        if not classes.is_plain(kind) or is_frozen or classes.is_generated(kind.__init__):
-            stage.refuse(f"it makes a {kind.__name__}, which is no plain class; use a tuple")
-        scope = Known(object())
-        stage.env[scope, ""] = values.NONE
-        if kind.__init__ is not object.__init__ or args or kwargs:
-            unfinished = values.struct(Unfinished, kind=Known(kind), scope=scope)
-            self.call_at(None, get_attribute(stage, unfinished, "__init__"), args, kwargs)
-        keys: list[Any] = [key for key in stage.env if isinstance(key, tuple) and key[0] is scope]
-        fields = {key[1]: stage.env.pop(key) for key in keys}
-        return Struct(kind, {name: value for name, value in sorted(fields.items()) if name})
+            self.stage.refuse(f"its call of `{target.__name__}` has no compiled form ({error})")
 
 
 def model_record(function: Value, args: list[Value], kwargs: dict[str, Value]) -> Struct:
@@ -246,6 +324,16 @@ def model_record(function: Value, args: list[Value], kwargs: dict[str, Value]) -
     )
 
 
+def arguments_of(call: Struct) -> tuple[list[Value], dict[str, Value]]:
+    args, kwargs = call["args"], call["kwargs"]
+    assert isinstance(args, Struct) and isinstance(kwargs, Struct)
+    return args.items, dict(kwargs.fields)
+
+
+def _container_of(owner: Any) -> type | None:
+    return next((kind for kind in type(owner).__mro__ if kind in WIDTHS), None)
+
+
 _signature = functools.cache(inspect.signature)
 
 
@@ -254,20 +342,7 @@ def _why_not_compiled(function: Known) -> str:
     name = getattr(target, "__qualname__", None) or getattr(
         target, "__name__", values.describe(function)
     )
-    module = str(getattr(target, "__module__", ""))
-    if "random" in f"{module} {type(getattr(target, '__self__', 0))}":
-        advice = "draw with `yield sample(...)`"
-    elif "scipy.stats" in module:
-        advice = "use `ppl.distributions`, or `scipy.special` as in `log_ndtr`"
-    else:
-        advice = _ADVICE.get(
-            name.rpartition(".")[2], "use numbers, arrays, `math` and helpers of your own"
-        )
-    return f"it calls `{name}`, which has no compiled form; {advice}"
-
-
-def _default_of(kind: type, name: str) -> Any:
-    return inspect.signature(kind).parameters[name].default
+    return f"it calls `{name}`, which has no compiled form"
 
 
 def _is_from(target: Any, *libraries: str) -> bool:

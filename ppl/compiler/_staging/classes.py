@@ -1,6 +1,5 @@
 """Tells which classes act as the built-in ones that the compiler models."""
 
-import dataclasses
 import inspect
 from collections.abc import Iterable
 from typing import Any
@@ -48,27 +47,14 @@ def is_plain(kind: type) -> bool:
     )
 
 
-def only_stores_arguments(kind: Any) -> bool:
-    """Whether it is a named tuple or a dataclass whose constructor does no more than that."""
-    if issubclass(kind, tuple):
-        is_named = "_tuple_new" in getattr(kind.__new__, "__globals__", ())
-        is_called_plainly = type(kind).__call__ is type.__call__
-        return (
-            is_named
-            and is_called_plainly
-            and kind.__init__ is object.__init__
-            and acts_as(kind, tuple)
-        )
-    if not dataclasses.is_dataclass(kind) or hasattr(kind, "__post_init__"):
-        return False
-    own: Any = kind
-    fields = dataclasses.fields(own)
+def is_named_tuple(kind: Any) -> bool:
+    """And one whose constructor does no more than store its arguments."""
     return (
-        is_plain(own)
-        and is_generated(own.__init__)
-        and {field.name for field in fields} == inspect.signature(own).parameters.keys()
-        and all(field.default_factory is dataclasses.MISSING for field in fields)
-        and not any(intercepts(own, field.name) for field in fields)
+        issubclass(kind, tuple)
+        and "_tuple_new" in getattr(kind.__new__, "__globals__", ())
+        and type(kind).__call__ is type.__call__
+        and kind.__init__ is object.__init__
+        and acts_as(kind, tuple)
     )
 
 

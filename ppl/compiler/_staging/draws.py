@@ -15,14 +15,14 @@ RNG = Known(Draws(0))
 # The key under which the number of this step's draws is held, like a name.
 DRAWN = (RNG, "draws")
 SLOT = ir.Var(int, "slot")
-_STREAM = ir.Var(int, "stream", control_cell=abi.STREAM)
+STREAM = ir.Var(int, "stream", control_cell=abi.STREAM)
 
 
 def _register_draw(method: Any, transform: ops.Op) -> None:
     def translate(c: Calls, rng: Value) -> Value:
         stage = c.stage
         stage.env[DRAWN] = number = strided.add(stage, stage.env[DRAWN], values.ONE)
-        stream = stage.compute(ops.BRANCH, _STREAM, number)
+        stream = stage.compute(ops.BRANCH, STREAM, number)
         return stage.compute(transform, stage.compute(ops.LEAF, stream, SLOT))
 
     built_in(method)(translate)
@@ -34,7 +34,7 @@ def _register_sampler(function: Any, op: ops.Op, *kinds: type) -> None:
     def translate(c: Calls, rng: Value, *parameters: Value) -> Value:
         stage, drawn = c.stage, ir.Var(int, "draws")
         numbers = [scalars.widened(stage, *pair) for pair in zip(parameters, kinds, strict=True)]
-        call = op(_STREAM, SLOT, *map(stage.atom, (stage.env[DRAWN], *numbers)))
+        call = op(STREAM, SLOT, *map(stage.atom, (stage.env[DRAWN], *numbers)))
         stage.emit(ir.Assign(value := ir.Var(call.kind), call, drawn))
         stage.env[DRAWN] = Scalar(drawn, frozenset([int]))
         return Scalar(value, frozenset([call.kind]))

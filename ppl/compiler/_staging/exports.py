@@ -1,20 +1,21 @@
-"""Hands values from compiled code to Python: the trace of a site, and questions about data."""
+"""Hands values from compiled code to Python: the trace of a site, and the answers to questions."""
 
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
 
-from ppl.compiler import _abi as abi
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
-from ppl.compiler._row_layouts import AddressedArray, Constant, Numbers, Parts, Question, RowLayout
-from ppl.compiler._staging import arrays, flow, strided, values
+from ppl.compiler._row_layouts import Kept, Numbers, Parts, RowLayout
+from ppl.compiler._staging import arrays, flow, held, iteration, strided, values
+from ppl.compiler._staging.heap import constant
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.values import (
+    Closure,
+    Held,
     Known,
-    Marker,
     OneOf,
+    Opaque,
     Rows,
     Scalar,
     Series,
@@ -24,9 +25,15 @@ from ppl.compiler._staging.values import (
 )
 
 
-def constant(known: Value) -> Constant:
-    assert isinstance(known, Known)
-    return Constant(known.entry, known.value if known.entry is None else None)
+def as_it_is(stage: Stage, value: Value) -> Value:
+    """With what each held object in it holds now."""
+    if not any(values.is_a(part, Held) for part in values.parts(value)):
+        return value
+    if isinstance(value, OneOf):
+        return flow.switch(stage, value.position, value.options, functools.partial(as_it_is, stage))
+    record = held.contents(stage, value)
+    assert isinstance(record, Struct)
+    return Struct(record.kind, {key: as_it_is(stage, own) for key, own in record.fields.items()})
 
 
 def each_variant(
@@ -40,43 +47,41 @@ def each_variant(
         stage,
         choice.position,
         choice.options,
-        lambda o: each_variant(stage, _replaced(value, choice, o), use, may_be_unbound),
+        lambda o: each_variant(stage, values.replaced(value, choice, o), use, may_be_unbound),
     )
 
 
-def row_layout(
-    stage: Stage, value: Value, leaves: list[Value], by_address: bool = False
-) -> RowLayout:
+def row_layout(stage: Stage, value: Value, leaves: list[Value]) -> RowLayout:
     """`leaves` gains the numbers and arrays that fill the cells."""
-    if values.is_a(value, Rows, Series):
+    if values.is_a(value, Series):
         value = arrays.as_operand(stage, value)
-    if isinstance(value, Known) and (
-        by_address or not (values.is_number(value) or _is_numeric_array(value))
-    ):
+    if isinstance(value, Known) and not (values.is_number(value) or _is_numeric_array(value)):
         return constant(value)
     if values.is_number(value):
         leaves.append(value)
         return Numbers(values.kind_of(value))
-    if values.is_array(value):
-        view = strided.view_of(stage, value)
-        if by_address and view.storage is None:
-            leaves += [view.start, *view.shape, *view.strides]
-            return AddressedArray(view.kind, len(view.shape))
-        if not all(isinstance(length, Known) for length in view.shape):
-            stage.refuse(
-                "it keeps an array whose length changes during the run; give it a fixed one"
-            )
+    if values.is_a(value, Opaque):
+        leaves.append(value["number"])
+        return Kept(constant(stage.learned.objects), is_exported=False)
+    view = strided.view_of(stage, value) if values.is_array(value) else None
+    if view and all(isinstance(length, Known) for length in view.shape):
         leaves.append(view)
         return Numbers(view.kind, tuple(map(constant, view.shape)))
-    assert isinstance(value, Struct)
     stage.require_usable(value)
-    is_native = value.kind.__module__.partition(".")[0] in ("builtins", "ppl")
-    if issubclass(value.kind, Marker) or (is_native and value.kind not in (tuple, list, dict)):
+    if isinstance(value, Struct) and _is_plain(value.kind):
+        return Parts(
+            value.kind, {k: row_layout(stage, own, leaves) for k, own in value.fields.items()}
+        )
+    if values.is_a(value, *iteration.ITERATORS, Closure) or iteration.is_endless(value):
         stage.refuse(f"it keeps {values.describe(value)}; keep numbers, arrays, tuples and dicts")
-    fields = {
-        key: row_layout(stage, part, leaves, by_address) for key, part in value.fields.items()
-    }
-    return Parts(value.kind, fields)
+    export = stage.fold(getattr, stage.learned.objects, Known("export"))
+    leaves.append(stage.call_python(export, value, gives=int, is_remembered=False))
+    return Kept(constant(stage.learned.objects), is_exported=True)
+
+
+def _is_plain(kind: type) -> bool:
+    is_native = kind.__module__.partition(".")[0] in ("builtins", "ppl")
+    return not is_native or kind in (tuple, list, dict)
 
 
 def width(stage: Stage, leaves: list[Value]) -> Value:
@@ -86,7 +91,7 @@ def width(stage: Stage, leaves: list[Value]) -> Value:
     return total
 
 
-def write_cells(stage: Stage, address: ir.Var | ir.Area, first: int, leaves: list[Value]) -> None:
+def write_cells(stage: Stage, address: ir.Var, first: int, leaves: list[Value]) -> None:
     def write(cell: Value, number: Value) -> Value:
         stage.emit(ir.Write(address, stage.atom(cell), stage.atom(number)))
         return strided.add(stage, cell, values.ONE)
@@ -105,30 +110,6 @@ def hash_of(stage: Stage, number: int, leaves: list[Value]) -> Value:
     for leaf in leaves:
         key = arrays.reduce(stage, functools.partial(stage.compute, mixed), key, leaf)
     return key
-
-
-def ask(stage: Stage, function: Callable[..., Any], *arguments: Value) -> Value:
-    """The address of Python's answer, or `abi.NOTHING`. Python is asked once for each question."""
-
-    def one(given: Value) -> Value:
-        leaves, number = list[Value](), len(stage.questions)
-        stage.questions.append(
-            Question(function, row_layout(stage, given, leaves, by_address=True))
-        )
-        stage.sharing.asked.update(
-            {v.storage: stage.location for v in leaves if isinstance(v, View) and v.storage}
-        )
-        key = hash_of(stage, number, leaves)
-        answer = stage.compute(ops.FIND, stage.read(int, ir.Area.control, abi.ANSWERS), key)
-        unasked = ir.If(stage.compute(ops.EQ, answer, abi.UNASKED).var)
-        with stage.into(unasked.then):
-            write_cells(stage, ir.Area.control, abi.QUESTION, [key, Known(number), *leaves])
-            stage.emit(ir.Return(abi.ASKING))
-        stage.emit(unasked)
-        stage.check(stage.compute(ops.NE, answer, abi.FAILED), "an error in Python")
-        return answer
-
-    return each_variant(stage, values.sequence(arguments), one)
 
 
 def answered_array(stage: Stage, answer: Value, axes: int) -> View:
@@ -174,10 +155,3 @@ def stays_put(view: View) -> bool:
 
 def _is_numeric_array(value: Known) -> bool:
     return values.is_array(value) and value.value.dtype.kind in "bif" and value.value.ndim > 0
-
-
-def _replaced(value: Value, old: Value, new: Value) -> Value:
-    if value is old or not isinstance(value, Struct):
-        return new if value is old else value
-    fields = {key: _replaced(part, old, new) for key, part in value.fields.items()}
-    return dataclasses.replace(value, fields=fields)

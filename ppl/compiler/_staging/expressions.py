@@ -3,46 +3,36 @@
 import abc
 import ast
 import dataclasses
-import functools
-from collections.abc import Sequence
+from collections.abc import Hashable
+from types import GeneratorType
 from typing import Any
 
-import numpy as np
-
-from ppl.compiler._staging import flow, iteration, operators, scalars, values
-from ppl.compiler._staging.attributes import get_attribute
-from ppl.compiler._staging.folding import as_known
-from ppl.compiler._staging.frames import CallFrame
-from ppl.compiler._staging.stage import Location, Stage
-from ppl.compiler._staging.values import (
-    Closure,
-    Known,
-    Marker,
-    Struct,
-    Text,
-    Unbound,
-    Unusable,
-    Value,
+from ppl.compiler._heap.functions import spread_call
+from ppl.compiler._refusals import Location, Refusal
+from ppl.compiler._staging import (
+    closures,
+    fallbacks,
+    flow,
+    heap,
+    iteration,
+    making,
+    operators,
+    python_calls,
+    texts,
+    values,
 )
+from ppl.compiler._staging.frames import CallFrame
+from ppl.compiler._staging.stage import Position, Stage
+from ppl.compiler._staging.values import Generated, Known, Ref, Struct, Unbound, Value
 from ppl.syntax import OPERATORS, bound_names
 
-_NO_NAME = values.struct(
-    Unusable, reason=Known('it formats what is no plain string or integer; name sites as ("x", t)')
-)
-
-
-class Generated(Marker):
-    """A generator expression that is an argument of a call: its `node`, and its `frame`."""
+Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+_MADE_BY = {ast.ListComp: list, ast.SetComp: set, ast.DictComp: dict}
 
 
 class Expressions(abc.ABC):
     def __init__(self, stage: Stage) -> None:
         self.stage = stage
-
-    @abc.abstractmethod
-    def call_at(
-        self, origin: object, function: Value, args: list[Value], kwargs: dict[str, Value]
-    ) -> Value: ...
 
     @abc.abstractmethod
     def assign(self, frame: CallFrame, target: ast.expr, value: Value) -> None: ...
@@ -51,10 +41,15 @@ class Expressions(abc.ABC):
     def suspend(self, frame: CallFrame, node: ast.Yield | ast.YieldFrom, operand: Value) -> Value:
         """The value of `yield operand` or of `yield from operand`."""
 
-    def locate(self, frame: CallFrame, node: ast.expr | ast.stmt) -> None:
-        self.stage.is_trusted = frame.is_trusted
-        if not frame.is_trusted:
-            self.stage.location = Location(frame.filename, node.lineno)
+    def locate(self, frame: CallFrame, node: ast.expr | ast.stmt | ast.pattern) -> None:
+        if frame.is_users:
+            self.stage.position = Position(Location(frame.filename, node.lineno), node, node, False)
+        else:
+            location, users_node, _, _, is_foreign = self.stage.position
+            origin, is_foreign = (node, users_node), is_foreign or frame.is_foreign
+            self.stage.position = Position(
+                location, users_node, origin, frame.is_trusted, is_foreign
+            )
 
     def evaluate(self, frame: CallFrame, node: ast.expr) -> Value:
         self.locate(frame, node)
@@ -71,32 +66,29 @@ class Expressions(abc.ABC):
             case ast.Name():
                 return self._read(frame, node.id)
             case ast.Tuple() | ast.List():
-                return values.sequence(
-                    self._spread(frame, node.elts), tuple if isinstance(node, ast.Tuple) else list
+                return self._display(
+                    frame, node, node.elts, tuple if isinstance(node, ast.Tuple) else list
                 )
             case ast.Set():
-                return stage.call(Known(frozenset), values.sequence(self._spread(frame, node.elts)))
-            case ast.Dict():
-                return Struct(
-                    dict, self._entries(frame, list(zip(node.keys, node.values, strict=True)))
+                return fallbacks.call(
+                    stage, Known(set), self._display(frame, node, node.elts, tuple)
                 )
+            case ast.Dict():
+                return self._dict(frame, node)
             case ast.Slice():
                 return values.sequence(evaluated(node.lower, node.upper, node.step), slice)
             case ast.Attribute():
-                return get_attribute(stage, evaluated(node.value)[0], node.attr)
+                name = frame.attribute_name(node.attr) if node.attr[:2] == "__" else node.attr
+                return fallbacks.attribute(stage, evaluated(node.value)[0], name)
             case ast.Subscript():
-                container, key = evaluated(node.value, node.slice)
-                return operators.subscript(stage, container, key, node)
+                return fallbacks.subscript(stage, *evaluated(node.value, node.slice))
             case ast.BinOp():
-                return operators.operate(
-                    stage, OPERATORS[type(node.op)], *evaluated(node.left, node.right), origin=node
-                )
+                operands = evaluated(node.left, node.right)
+                return fallbacks.operate(stage, OPERATORS[type(node.op)], *operands)
             case ast.UnaryOp(op=ast.Not()):
-                return operators.negate(stage, *evaluated(node.operand))
+                return operators.negate(stage, self.test(frame, node.operand))
             case ast.UnaryOp():
-                return operators.operate(
-                    stage, OPERATORS[type(node.op)], *evaluated(node.operand), origin=node
-                )
+                return fallbacks.operate(stage, OPERATORS[type(node.op)], *evaluated(node.operand))
             case ast.BoolOp():
                 return self._short_circuit(frame, node.values, isinstance(node.op, ast.And))
             case ast.Compare():
@@ -115,10 +107,15 @@ class Expressions(abc.ABC):
                 return self._call(frame, node)
             case ast.Lambda():
                 return self.closure(frame, node)
-            case ast.ListComp():
-                return values.sequence(self.comprehend(frame, node), list)
+            case ast.GeneratorExp():
+                return _generated(frame, node, *evaluated(node.generators[0].iter))
+            case ast.ListComp() | ast.SetComp() | ast.DictComp():
+                generated = _generated(frame, node, *evaluated(node.generators[0].iter))
+                return stage.call(Known(_MADE_BY[type(node)]), generated)
             case ast.JoinedStr():
-                return self._text(frame, node)
+                fields = [part for part in node.values if isinstance(part, ast.FormattedValue)]
+                given = evaluated(*(own for f in fields for own in (f.value, f.format_spec) if own))
+                return texts.formatted(stage, node, given)
             case ast.Yield() | ast.YieldFrom():
                 return self.suspend(frame, node, *evaluated(node.value))
         stage.refuse(f"it has a {type(node).__name__} expression; write that as a plain loop")
@@ -126,7 +123,9 @@ class Expressions(abc.ABC):
     def test(self, frame: CallFrame, node: ast.expr) -> Value:
         """A bool. Unlike `evaluate`, it need not merge the operands of `and` and `or`."""
         if not isinstance(node, ast.BoolOp):
-            return operators.truth(self.stage, self.evaluate(frame, node))
+            value = self.evaluate(frame, node)
+            self.locate(frame, node)
+            return fallbacks.truth(self.stage, value)
         first, *others = node.values
         rest = others[0] if len(others) == 1 else ast.BoolOp(node.op, others)
         is_and = isinstance(node.op, ast.And)
@@ -137,40 +136,21 @@ class Expressions(abc.ABC):
         signature = node.args
         positional = enumerate(signature.defaults, -len(signature.defaults))
         named = zip((a.arg for a in signature.kwonlyargs), signature.kw_defaults, strict=True)
-        defaults = {
+        defaults: dict[Hashable, Value] = {
             key: self.evaluate(frame, value) for key, value in (*positional, *named) if value
         }
-        return values.struct(
-            Closure, node=Known(node), frame=Known(frame), defaults=Struct(dict, defaults)
-        )
+        return closures.closure(node, defaults, frame=Known(frame))
 
-    def comprehend(self, frame: CallFrame, node: ast.ListComp | ast.GeneratorExp) -> list[Value]:
-        """Unrolled, so the number of items must be known."""
-        inner, results = self.scope_of(frame, node), []
+    def element(self, frame: CallFrame, node: Comprehension) -> Value:
+        parts = (node.key, node.value) if isinstance(node, ast.DictComp) else (node.elt,)
+        found = [self.evaluate(frame, part) for part in parts]
+        return values.sequence(found) if found[1:] else found[0]
 
-        def run(clauses: Sequence[ast.comprehension], outer: CallFrame) -> None:
-            if not clauses:
-                results.append(self.evaluate(inner, node.elt))
-                return
-            for item in iteration.unpack(self.stage, self.evaluate(outer, clauses[0].iter)):
-                self.assign(inner, clauses[0].target, item)
-                if all(self._known_test(inner, test) for test in clauses[0].ifs):
-                    run(clauses[1:], inner)
-
-        run(node.generators, frame)
-        return results
-
-    def scope_of(self, frame: CallFrame, node: ast.ListComp | ast.GeneratorExp) -> CallFrame:
+    def scope_of(self, frame: CallFrame, node: Comprehension) -> CallFrame:
         names = set(bound_names(*(clause.target for clause in node.generators)))
         scope = dataclasses.replace(frame, locals=names, parent=frame)
         self.stage.leftovers.update((scope, name) for name in names)
         return scope
-
-    def _known_test(self, frame: CallFrame, node: ast.expr) -> bool:
-        test = self.test(frame, node)
-        if not isinstance(test, Known):
-            self.stage.refuse("it makes a list whose length changes during the run; use a loop")
-        return bool(self.stage.rely_on(test))
 
     def _read(self, frame: CallFrame, name: str) -> Value:
         if (key := frame.key(name)) is None:
@@ -180,64 +160,96 @@ class Expressions(abc.ABC):
             return flow.split(self.stage, [value], lambda option: option)
         return value
 
-    def _spread(self, frame: CallFrame, nodes: list[ast.expr]) -> list[Value]:
-        values: list[Value] = []
-        for node in nodes:
-            if isinstance(node, ast.Starred):
-                values += iteration.unpack(self.stage, self.evaluate(frame, node.value))
-            else:
-                values.append(self.evaluate(frame, node))
-        return values
-
-    def _entries(
-        self, frame: CallFrame, pairs: list[tuple[ast.expr | None, ast.expr]]
-    ) -> dict[Any, Value]:
-        stage, entries = self.stage, dict[Any, Value]()
-
-        def constant(key: Value) -> Any:
-            if (known := as_known(stage, key)) is None:
-                stage.refuse(
-                    "it makes a dict whose keys change during the run; use a tuple or an array"
-                )
-            return stage.rely_on(known)
-
-        def spelled_out(table: Value) -> Struct:
-            keys = iteration.unpack(stage, table)
-            return Struct(
-                dict, {constant(k): operators.subscript(stage, table, k, None) for k in keys}
-            )
-
-        for key, node in pairs:
-            if key is not None:
-                name = constant(self.evaluate(frame, key))
-                entries[name] = self.evaluate(frame, node)
+    def _spread(
+        self, frame: CallFrame, node: ast.expr, parts: list[ast.expr]
+    ) -> list[Value] | Struct:
+        """The items of a display or the arguments of a call; in a list if their number changes."""
+        stage, found = self.stage, list[Value]()
+        growing: Struct | None = None
+        for part in parts:
+            value = self.evaluate(frame, part.value if isinstance(part, ast.Starred) else part)
+            self.locate(frame, node)
+            items = self._fixed_items(value) if isinstance(part, ast.Starred) else [value]
+            if items is None and growing is None:
+                growing = heap.new_container(stage, list, stage.origin)
+            if growing is None:
+                found += items or ()
                 continue
-            table = flow.split(stage, [self.evaluate(frame, node)], spelled_out)
-            if not isinstance(table, Struct):
-                stage.refuse("it unpacks a dict whose keys change during the run; name them")
-            entries |= table.fields
+            for whole in (
+                values.sequence(found),
+                value if items is None else values.sequence(items),
+            ):
+                stage.call(Known(list.extend), growing, whole)
+            found = []
+        self.locate(frame, node)
+        return growing or found
+
+    def _fixed_items(self, value: Value) -> list[Value] | None:
+        stage = self.stage
+        value = (
+            stage.call(Known(list), value)
+            if values.is_a(value, Generated, GeneratorType)
+            else value
+        )
+        go_back = stage.bookmark()
+        try:
+            return None if values.is_a(value, Ref) else iteration.unpack(stage, value)
+        except Refusal as refusal:
+            if refusal.is_final or stage.is_trusted:
+                raise
+        go_back()
+        return None
+
+    def _display(
+        self, frame: CallFrame, node: ast.expr, parts: list[ast.expr], kind: type
+    ) -> Value:
+        if isinstance(items := self._spread(frame, node, parts), list):
+            return making.sequence(self.stage, items, kind)
+        return items if kind is list else self.stage.call(Known(tuple), items)
+
+    def _dict(self, frame: CallFrame, node: ast.Dict) -> Value:
+        stage, pairs = self.stage, list[Value]()
+        tables: list[Value] = []
+        for key, part in zip(node.keys, node.values, strict=True):
+            if key is not None:
+                pairs.append(values.sequence(self.evaluate(frame, own) for own in (key, part)))
+            else:
+                tables += [values.sequence(pairs), self.evaluate(frame, part)]
+                pairs = []
+        self.locate(frame, node)
+        return stage.call(Known(making.merged), *tables, values.sequence(pairs))
+
+    def _keywords(self, frame: CallFrame, keywords: list[ast.keyword]) -> dict[str, Value]:
+        stage, entries = self.stage, dict[Any, Value]()
+        for keyword in keywords:
+            value = self.evaluate(frame, keyword.value)
+            if keyword.arg is None:
+                with stage.trusting():  # No such dict is seen by the model, or changed.
+                    value = stage.call(Known(making.merged), value)
+                if not values.is_a(value, dict):
+                    stage.refuse("it unpacks a dict whose keys change during the run; name them")
+            own = (
+                value.fields
+                if isinstance(value, Struct) and keyword.arg is None
+                else {keyword.arg: value}
+            )
+            if own.keys() & entries.keys():
+                stage.fault("a call with the wrong arguments")
+            entries |= own
         return entries
 
     def _call(self, frame: CallFrame, node: ast.Call) -> Value:
-        function = self.evaluate(frame, node.func)
+        stage, function = self.stage, self.evaluate(frame, node.func)
         if isinstance(function, Known) and function.value is super and not node.args:
             first = (*frame.source.arguments.posonlyargs, *frame.source.arguments.args)[0].arg
             return values.struct(
                 super, kind=self._read(frame, "__class__"), owner=self._read(frame, first)
             )
-        if node.args and isinstance(node.args[0], ast.GeneratorExp):
-            generated = values.struct(Generated, node=Known(node.args[0]), frame=Known(frame))
-            args = [generated, *self._spread(frame, node.args[1:])]
-        else:
-            args = self._spread(frame, node.args)
-        names = [
-            ast.copy_location(ast.Constant(k.arg), k) if k.arg else None for k in node.keywords
-        ]
-        kwargs = self._entries(
-            frame, [(n, k.value) for n, k in zip(names, node.keywords, strict=True)]
-        )
+        args, kwargs = self._spread(frame, node, node.args), self._keywords(frame, node.keywords)
         self.locate(frame, node)
-        return self.call_at(node, function, args, kwargs)
+        if isinstance(args, list):
+            return fallbacks.call(stage, function, *args, **kwargs)
+        return python_calls.fall_back(stage, Known(spread_call), [function, args], kwargs)
 
     def _short_circuit(self, frame: CallFrame, nodes: list[ast.expr], is_and: bool) -> Value:
         first = self.evaluate(frame, nodes[0])
@@ -245,67 +257,32 @@ class Expressions(abc.ABC):
             return first
         arms = [lambda: self._short_circuit(frame, nodes[1:], is_and), lambda: first]
         return flow.branch(
-            self.stage, operators.truth(self.stage, first), *(arms if is_and else arms[::-1])
+            self.stage, fallbacks.truth(self.stage, first), *(arms if is_and else arms[::-1])
         )
 
     def _compare(self, frame: CallFrame, node: ast.Compare, left: Value, position: int) -> Value:
         stage, sign = self.stage, node.ops[position]
         right = self.evaluate(frame, node.comparators[position])
-        if isinstance(sign, ast.Is | ast.IsNot):
+        self.locate(frame, node)
+        if values.is_poisoned(left) or values.is_poisoned(right):
+            result: Value = stage.compute(lambda: False)
+        elif isinstance(sign, ast.Is | ast.IsNot):
             result = operators.is_identical(stage, left, right)
         elif isinstance(sign, ast.In | ast.NotIn):
-            result = operators.contains(stage, right, left, node)
+            result = fallbacks.contains(stage, right, left)
         else:
-            result = operators.operate(stage, OPERATORS[type(sign)], left, right, origin=node)
+            result = fallbacks.operate(stage, OPERATORS[type(sign)], left, right)
         if isinstance(sign, ast.IsNot | ast.NotIn):
             result = operators.negate(stage, result)
         if position + 1 == len(node.ops):
             return result
         return flow.branch(
             stage,
-            operators.truth(stage, result),
+            fallbacks.truth(stage, result),
             lambda: self._compare(frame, node, right, position + 1),
             lambda: result,
         )
 
-    def _text(self, frame: CallFrame, node: ast.JoinedStr) -> Value:
-        """Names may be f-strings, of strings and integers."""
-        fields = [part for part in node.values if isinstance(part, ast.FormattedValue)]
-        is_plain = not any(field.format_spec or field.conversion >= 0 for field in fields)
-        parts = [
-            part.value if isinstance(part, ast.FormattedValue) else part for part in node.values
-        ]
-        values = [self.evaluate(frame, part) for part in parts]
-        return (
-            flow.split(self.stage, values, functools.partial(_joined, self.stage))
-            if is_plain
-            else _NO_NAME
-        )
 
-
-def _joined(stage: Stage, *given: Value) -> Value:
-    template, numbers = "", list[Value]()
-    for value in given:
-        if isinstance(value, Known) and type(value.value) in (str, np.str_):
-            template += escaped(stage.rely_on(value))
-        elif values.is_a(value, Text):
-            template, numbers = (
-                template + values.literal(value["template"]),
-                numbers + value.items[1:],
-            )
-        elif values.types_of(value) <= {int, np.int64}:
-            template += "{}"
-            numbers.append(scalars.integer(stage, value))
-        else:
-            return _NO_NAME
-    return text(stage, template, numbers)
-
-
-def text(stage: Stage, template: str, numbers: list[Value]) -> Value:
-    if all(isinstance(number, Known) for number in numbers):
-        return stage.fold(str.format, Known(template), *numbers)
-    return Struct(Text, {"template": Known(template), **dict(enumerate(numbers))})
-
-
-def escaped(words: str) -> str:
-    return words.replace("{", "{{").replace("}", "}}")
+def _generated(frame: CallFrame, node: Comprehension, items: Value) -> Struct:
+    return values.struct(Generated, node=Known(node), frame=Known(frame), items=items)

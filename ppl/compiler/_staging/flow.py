@@ -1,8 +1,9 @@
 """Branches, loops and jumps in the lowered program, with the names merged where paths meet."""
 
 import functools
+import math
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import Any, NoReturn, TypeVar, cast
 
 from ppl.compiler._ir import nodes as ir
@@ -10,12 +11,12 @@ from ppl.compiler._ir import ops
 from ppl.compiler._staging import exactness, strided, values
 from ppl.compiler._staging.merging import AsFloat, Merge, Moves, Number, merge
 from ppl.compiler._staging.stage import Stage, Unreachable
-from ppl.compiler._staging.values import Known, OneOf, Scalar, Unbound, Value, View
+from ppl.compiler._staging.values import Boxed, Held, Known, OneOf, Scalar, Unbound, Value, View
 
 Env = dict[Hashable, Value]
 _F = TypeVar("_F", bound=Callable[..., Value])
 _RESULT = object()
-_MOST_PASSES = 12
+_MOST_PASSES, _MOST_VARIANTS = 20, 256
 
 
 class Label:
@@ -62,7 +63,7 @@ def branch(
     for failing, other in ((node.then, node.orelse), (node.orelse, node.then)):
         last = failing[-1] if failing else None
         is_fault = isinstance(last, ir.Check) and last.holds is False
-        if is_fault and not ir.suspends(*failing) and not ir.escaping_jumps(*failing):
+        if is_fault and _has_no_effect(failing):
             assert isinstance(last, ir.Check)
             holds = stage.compute(ops.NOT, test) if failing is node.then else stage.copy(test)
             stage.emit(ir.Check(holds.var, last.number), *other)
@@ -71,8 +72,13 @@ def branch(
     return _meet(stage, arrivals)
 
 
+def _has_no_effect(body: ir.Body) -> bool:
+    has_calls = any(isinstance(node, ir.Together | ir.Recurse) for node in ir.walk(*body))
+    return not (has_calls or ir.suspends(*body) or ir.escaping_jumps(*body))
+
+
 def split(stage: Stage, given: Sequence[Value], use: Callable[..., Value | None]) -> Value:
-    """`use(*values)`, once for each option of those that are a `OneOf`."""
+    """`use(*values)`, once for each option of those that are a `OneOf`. None is `Boxed`."""
     for at, choice in enumerate(given):
         if isinstance(choice, OneOf):
             return switch(
@@ -81,6 +87,8 @@ def split(stage: Stage, given: Sequence[Value], use: Callable[..., Value | None]
                 choice.options,
                 lambda option: split(stage, [*given[:at], option, *given[at + 1 :]], use),  # noqa: B023
             )
+        if values.is_a(choice, Boxed):
+            return split(stage, [*given[:at], stage.opened(choice), *given[at + 1 :]], use)
         if values.is_a(choice, Unbound):
             stage.fault("a name with no value")
     return use(*given) or values.NONE
@@ -130,7 +138,7 @@ def loop(
     for _ in range(_MOST_PASSES):
         merges = {key: _head(stage, key, given, changing) for key, given in seen.items()}
         label, node, after = Label(), ir.Loop(), None
-        stage.env = {key: merged.value for key, merged in merges.items()}
+        stage.env = dict(start := {key: merged.value for key, merged in merges.items()})
         with stage.into(node.body):
             turn(label)
             after = {
@@ -138,25 +146,53 @@ def loop(
                 for key, value in stage.env.items()
                 if is_live(key) and (key in before or key not in stage.leftovers)
             }
+        require_held_in(
+            stage, before, (v for k, v in (after or {}).items() if v is not start.get(k))
+        )
         misfits = [
             key
             for key in ([] if after is None else {**merges, **after})
-            if key not in merges
-            or not merges[key].accept(stage, (after or {}).get(key, values.UNBOUND), [])
+            if key not in merges or not fits(stage, merges[key], (after or {}).get(key))
         ]
         if not misfits:
-            _arrive(stage, stage.body, before, merges)
+            arrive(stage, stage.body, before, merges)
             if after is not None:
-                _arrive(stage, node.body, after, merges)
+                arrive(stage, node.body, after, merges)
             label.block.body.append(node)
             stage.emit(label.block)
             return _meet(stage, label.arrivals)
         for key in misfits:
             seen.setdefault(key, [values.UNBOUND]).append((after or {}).get(key, values.UNBOUND))
-    stage.refuse(
-        f"`{_name(misfits[0])}` changes its length or form in each turn of this loop; keep a fixed "
-        "number of values, and `record` the rest"
-    )
+    stage.refuse(f"`{name_of(misfits[0])}` takes a new form in each turn of this loop")
+
+
+def fits(stage: Stage, merged: Merge, value: Value | None) -> bool:
+    value = value or values.UNBOUND
+    if _fits_whole(stage, merged, value):
+        return True
+    choice = _first_choice(value)
+    variants = [values.replaced(value, choice, own) for own in choice.options] if choice else []
+    return bool(variants) and all(fits(stage, merged, own) for own in variants)
+
+
+def _fits_whole(stage: Stage, merged: Merge, value: Value) -> bool:
+    with stage.into([]):
+        return merged.accept(stage, value, [])
+    return True  # No particle has such a value.
+
+
+def _first_choice(value: Value) -> OneOf | None:
+    """Unless it has too many variants to go through."""
+    choices = [part for part in values.parts(value) if isinstance(part, OneOf)]
+    count = math.prod(len(choice.options) for choice in choices)
+    return choices[0] if choices and (count <= _MOST_VARIANTS or not choices[1:]) else None
+
+
+def require_held_in(stage: Stage, env: Env, kept: Iterable[Value]) -> None:
+    """An object that outlasts the turn or the call that made it needs a place of its own."""
+    for part in (part for value in kept for part in values.parts(value)):
+        if values.is_a(part, Held) and values.literal(part["key"]) not in env:
+            stage.promote(part.origins, "an object that outlasts the turn that made it")
 
 
 def count_up(
@@ -176,6 +212,7 @@ def count_up(
         stage.env |= {carried_key: carried, index_key: strided.add(stage, index, values.ONE)}
 
     stage.env |= {index_key: values.ZERO, carried_key: start}
+    stage.leftovers |= {index_key, carried_key}
     loop(stage, one_turn, (index_key, carried_key))
     del stage.env[index_key]
     return stage.env.pop(carried_key)
@@ -183,11 +220,11 @@ def count_up(
 
 def _head(stage: Stage, key: Hashable, given: list[Value], changing: Collection[Hashable]) -> Merge:
     if key in changing and all(map(values.is_number, given)):
-        return Number(stage, given, _name(key))
-    return merge(stage, given, _name(key))
+        return Number(stage, given, name_of(key))
+    return merge(stage, given, name_of(key), turns=len(given))
 
 
-def _name(key: Hashable) -> str:
+def name_of(key: Hashable) -> str:
     return str(key[1]) if isinstance(key, tuple) else ""
 
 
@@ -203,22 +240,22 @@ def _meet(stage: Stage, arrivals: list[tuple[ir.Body, Env]]) -> Value:
         if env.get(key) is not envs[0].get(key)
     }
     merges = {
-        key: merge(stage, [env.get(key, values.UNBOUND) for env in envs], _name(key))
+        key: merge(stage, [env.get(key, values.UNBOUND) for env in envs], name_of(key))
         for key in differing
     }
     for body, env in arrivals if merges else ():
-        _arrive(stage, body, env, merges)
+        arrive(stage, body, env, merges)
     stage.env |= {key: merged.value for key, merged in merges.items()}
     return stage.env.pop(_RESULT)
 
 
-def _arrive(stage: Stage, body: ir.Body, env: Env, merges: dict[Hashable, Merge]) -> None:
+def arrive(stage: Stage, body: ir.Body, env: Env, merges: dict[Hashable, Merge]) -> None:
     """End `body` by giving the merged variables their values on this path, all at once."""
     moves: Moves = []
     with stage.into(body):
         for key, merged in merges.items():
             if not merged.accept(stage, env.get(key, values.UNBOUND), moves):
-                stage.refuse(f"`{_name(key)}` has values of too many forms; keep it to one type")
+                return _arrive_by_option(stage, env, key, merges)
         _move_arrays(stage, env, [(var, pair) for var, pair in moves if var.size is not None])
         scalars = [(var, _atom(stage, value)) for var, value in moves if var.size is None]
         scalars = [(var, atom) for var, atom in scalars if var is not atom]
@@ -227,6 +264,21 @@ def _arrive(stage: Stage, body: ir.Body, env: Env, merges: dict[Hashable, Merge]
             if isinstance(atom, ir.Var) and atom in targets[:position]:
                 scalars[position] = var, stage.copy(Scalar(atom, frozenset([atom.kind]))).var
         stage.emit(*(ops.move(var, atom) for var, atom in scalars))
+
+
+def _arrive_by_option(stage: Stage, env: Env, key: Hashable, merges: dict[Hashable, Merge]) -> None:
+    """For options that have come to share a stand-in, as two strings that Python keeps do."""
+    if (choice := _first_choice(env.get(key, values.UNBOUND))) is None:
+        stage.refuse(f"`{name_of(key) or 'a value'}` takes too many forms; keep it to one type")
+    body, position = stage.body, stage.copy(choice.position)
+    for number, option in enumerate(choice.options):
+        if number + 1 < len(choice.options):
+            with stage.into(body):
+                stage.emit(node := ir.If(stage.compute(ops.EQ, position, number).var))
+            own, body = node.then, node.orelse
+        else:
+            own = body
+        arrive(stage, own, env | {key: values.replaced(env[key], choice, option)}, merges)
 
 
 def _atom(stage: Stage, value: Any) -> ir.Atom:

@@ -3,18 +3,22 @@
 import math
 import operator
 import re
-from collections.abc import ItemsView, Iterator, KeysView, ValuesView
-from types import BuiltinFunctionType, MethodType
+from collections.abc import Hashable, ItemsView, Iterator, KeysView, Sequence, ValuesView
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
+from ppl.compiler._heap.purity import Listed, listed
+from ppl.compiler._heap.reading import BUILDERS
+from ppl.compiler._staging import arrays, closures, series, strided, values
 from ppl.compiler._staging.precomputation import is_fixed
-from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Known, Struct, Value
+from ppl.compiler._staging.stage import Stage, can_change
+from ppl.compiler._staging.values import Closure, Known, Struct, Value
 from ppl.distributions import Distribution
 from ppl.modeling import Frozen, Row, Table
 from ppl.numerics import PURE, read_only
+from ppl.tasks import is_users
 
 _BUILTINS = {abs, all, any, bool, dict, divmod, float, frozenset, int, len, list, max, min, pow}
 _BUILTINS |= {range, round, set, slice, sorted, str, sum, tuple}
@@ -43,34 +47,104 @@ def as_known(stage: Stage, value: Value) -> Known | None:
     return stage.fold(_build, Known(value.kind), *keys, *filter(None, items))
 
 
+def known_arguments(stage: Stage, given: Sequence[Value]) -> list[Known] | None:
+    """Also for nested functions, and for iterators, which become lists."""
+    known = []
+    for value in given:
+        if values.is_a(value, Closure):
+            value = closures.flattened(stage, value, is_lasting=False)
+            if is_fixed(values.literal(value["function"])):  # It is a part of a form.
+                return None
+        if values.is_a(value, Closure, enumerate, zip, reversed, values.ItemIterator):
+            names = [key for key in value.fields if type(key) is str]
+            if (parts := _known_parts(stage, [value[name] for name in names])) is None:
+                return None
+            value = stage.fold(_built, Known(value.kind), Known(" ".join(names)), *parts)
+        if (own := as_known(stage, value)) is None:
+            return None
+        known.append(own)
+    return known
+
+
+def _known_parts(stage: Stage, parts: list[Value]) -> list[Known] | None:
+    found = []
+    for part in parts:
+        if values.is_a(part, tuple, dict) and (inner := known_arguments(stage, part.items)):
+            part = Struct(part.kind, dict(zip(part.fields, inner, strict=True)))
+        if (own := known_arguments(stage, [part])) is None:
+            return None
+        found += own
+    return found
+
+
 def fold_call(
-    stage: Stage, function: Known, args: list[Value], kwargs: dict[str, Value], origin: object
-) -> Known | None:
-    """The result, if the function is pure and its arguments are known. `origin` is the call."""
+    stage: Stage, function: Known, args: list[Value], kwargs: dict[str, Value]
+) -> Value | None:
+    """The result, if the arguments are known, and the function is a library's pure one."""
     target = function.value
     if not _is_pure(target) or {"out", "overwrite_input", "overwrite_a"} & kwargs.keys():
         return None
     if isinstance(target, np.ufunc) and len(args) > target.nin:
         return None
-    arguments = []
-    for value in (*args, *kwargs.values()):
-        if (known := as_known(stage, value)) is None or _has_effects(known.value):
-            return None
-        arguments.append(known)
-    result = stage.fold(_call, function, Known(" ".join(kwargs)), *arguments)
-    if not isinstance(result.value, np.ndarray):
+    given = [*args, *kwargs.values()]
+    if any(values.is_a(part, Closure) for value in given for part in values.parts(value)):
+        return None
+    arguments = known_arguments(stage, given)
+    if arguments is None or any(_has_effects(known.value) for known in arguments):
+        return None
+    return fold_known(stage, function, arguments, list(kwargs))
+
+
+def fold_known(
+    stage: Stage, function: Known, arguments: list[Known], names: list[str]
+) -> Value | None:
+    """The last arguments have these `names`. None for a container that the model changes."""
+    result = stage.fold(call_by_names, function, Known(" ".join(names)), *arguments)
+    if isinstance(result.value, Listed):
+        return values.struct(
+            values.ItemIterator, items=stage.fold(operator.getitem, result, values.ZERO)
+        )
+    if isinstance(result.value, np.ndarray):
+        return own(
+            stage, Known(result.value, result.entry, _origins(stage, function, arguments, result))
+        )
+    if stage.is_trusted or not can_change(result.value):
         return result
+    if stage.origin in stage.plan.written_origins:
+        return None
+    return Known(result.value, result.entry, result.origins | {stage.origin})
+
+
+def own(stage: Stage, array: Known) -> Value:
+    """One that the model writes to is copied for each particle."""
+    is_written = not array.origins.isdisjoint(stage.plan.written_origins)
+    return (
+        series.with_labels(arrays.copy(stage, array), strided.labels_of(stage, array))
+        if is_written
+        else array
+    )
+
+
+def _origins(
+    stage: Stage, function: Known, arguments: list[Known], array: Known
+) -> frozenset[Hashable]:
+    target = function.value
     owner = getattr(target, "__self__", None)
-    inputs = [Known(owner, None, function.origins), *arguments]
     viewed = [
         known
-        for known in inputs
-        if isinstance(known.value, np.ndarray) and np.may_share_memory(known.value, result.value)
+        for known in (Known(owner, None, function.origins), *arguments)
+        if isinstance(known.value, np.ndarray) and np.may_share_memory(known.value, array.value)
     ]
-    is_item = target is operator.getitem and not _holds_numbers(arguments[0].value)
-    is_new = not viewed and not is_item and not isinstance(owner, dict | Frozen)
-    origins = frozenset([origin] if is_new else (o for known in viewed for o in known.origins))
-    return Known(result.value, result.entry, origins)
+    is_part = target in (operator.getitem, getattr) and not _holds_numbers(arguments[0].value)
+    if is_part or isinstance(owner, dict | Frozen):
+        return array.origins
+    if viewed or (not array.value.flags.writeable and not _is_pure(target)):
+        return frozenset(origin for known in viewed for origin in known.origins)
+    return frozenset([stage.origin])
+
+
+def is_librarys(function: Any) -> bool:
+    return not (isinstance(function, FunctionType) and is_users(function))
 
 
 def _holds_numbers(container: Any) -> bool:
@@ -117,20 +191,28 @@ def _has_effects(argument: Any) -> bool:
     return is_users or isinstance(argument, Iterator)
 
 
-def _call(function: Any, keywords: str, *arguments: Any) -> Any:
+def call_by_names(function: Any, keywords: str, *arguments: Any) -> Any:
     if function in (math.factorial, math.comb, math.perm) and min(arguments) > _LARGEST_FACTORIAL:
         raise OverflowError
-    # The call may be in a branch that is never taken, so it must not be able to write.
-    arguments = tuple(
-        read_only(a.view()) if isinstance(a, np.ndarray) and a.flags.writeable else a
-        for a in arguments
-    )
+    if _is_pure(function):  # Taken on trust, and perhaps in a branch that is never taken.
+        arguments = tuple(
+            read_only(a.view()) if isinstance(a, np.ndarray) and a.flags.writeable else a
+            for a in arguments
+        )
     names = keywords.split()
     split = len(arguments) - len(names)
     result = function(*arguments[:split], **dict(zip(names, arguments[split:], strict=True)))
+    is_view = isinstance(result, KeysView | ValuesView | ItemsView)
     return (
-        list(result) if isinstance(result, KeysView | ValuesView | ItemsView | Iterator) else result
+        list(result)
+        if is_view or (isinstance(result, Iterator) and _is_pure(function))
+        else listed(result)
     )
+
+
+def _built(kind: type, names: str, *parts: Any) -> Any:
+    made = BUILDERS[kind](dict(zip(names.split(), parts, strict=True)))
+    return made if kind is Closure else list(made)
 
 
 def _build(kind: type, *parts: Any) -> Any:

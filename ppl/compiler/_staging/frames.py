@@ -4,16 +4,18 @@ import ast
 import builtins
 import functools
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from types import CodeType, FunctionType
 from typing import Any
 
-from ppl.compiler._staging import values
+from ppl.compiler._staging import making, values
 from ppl.compiler._staging.flow import Label
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.values import Known, Struct, Value
 from ppl.syntax import (
+    SCOPES,
     NoSourceError,
     bound_names,
     live_across,
@@ -21,7 +23,7 @@ from ppl.syntax import (
     own_nodes,
     read_definition,
 )
-from ppl.tasks import is_ours
+from ppl.tasks import is_ours, is_users
 
 _definitions: "weakref.WeakKeyDictionary[CodeType, ast.FunctionDef]" = weakref.WeakKeyDictionary()
 _sources: "weakref.WeakKeyDictionary[ast.AST, Source]" = weakref.WeakKeyDictionary()
@@ -41,14 +43,43 @@ class Source:
         outer = {
             name for n in inside if isinstance(n, ast.Nonlocal | ast.Global) for name in n.names
         }
-        parameters = [n.arg for n in ast.iter_child_nodes(node.args) if isinstance(n, ast.arg)]
-        self.locals = {*parameters, *bound_names(*self.body)} - outer
+        self.parameters = [n.arg for n in ast.iter_child_nodes(node.args) if isinstance(n, ast.arg)]
+        self.locals = {*self.parameters, *bound_names(*self.body)} - outer
         self.is_generator = any(isinstance(n, ast.Yield | ast.YieldFrom) for n in inside)
         functions = [
             n for s in self.body for n in ast.walk(s) if isinstance(n, ast.FunctionDef | ast.Lambda)
         ]
-        # A nested function may read these at any time.
-        self.captured = frozenset(mentioned_names(*functions) & self.locals)
+        kept = [n.value for n in inside if isinstance(n, ast.Return | ast.Assign) and n.value]
+        lazy = [n for n in kept if isinstance(n, ast.GeneratorExp)]
+        # A nested function, or a generator that is kept, may read these at any time.
+        self.captured = frozenset(mentioned_names(*functions, *lazy) & self.locals)
+
+    @functools.cached_property
+    def read_once(self) -> frozenset[str]:
+        """The names whose each value is read at most once, and so may be an iterator."""
+        uses = defaultdict[str, list[tuple[bool, tuple[ast.AST, ...]]]](list)
+
+        def visit(node: ast.AST, around: tuple[ast.AST, ...]) -> None:
+            if isinstance(node, ast.Name):
+                uses[node.id].append((isinstance(node.ctx, ast.Load), around))
+            once = getattr(getattr(node, "generators", [node])[0], "iter", None)
+            repeats = isinstance(node, (ast.For, ast.While, *SCOPES))
+            for child in ast.iter_child_nodes(node):
+                for part in (
+                    ast.iter_child_nodes(child) if isinstance(child, ast.comprehension) else [child]
+                ):
+                    visit(part, (*around, node) if repeats and part is not once else around)
+
+        for statement in self.body:
+            visit(statement, ())
+        found = set()
+        for name in self.locals:
+            reads = [around for is_read, around in uses[name] if is_read]
+            writes = [around for is_read, around in uses[name] if not is_read]
+            writes += [()] * (name in self.parameters)
+            if len(reads) < 2 and all(own[: len(read)] == read for read in reads for own in writes):
+                found.add(name)
+        return frozenset(found)
 
     @functools.cached_property
     def live(self) -> dict[ast.stmt, frozenset[str]]:
@@ -70,6 +101,8 @@ class CallFrame:
     # What is being translated: the statement, and the items and the position of each `for`.
     statement: ast.stmt | None = None
     iterations: list[tuple[Value, Value]] = field(default_factory=list)
+    # For a generator that a loop takes its items from: what runs in the place of each `yield`.
+    take: Callable[[Value], object] | None = None
 
     @property
     def filename(self) -> str:
@@ -77,7 +110,25 @@ class CallFrame:
 
     @functools.cached_property
     def is_trusted(self) -> bool:
-        return is_ours(self.filename)
+        return is_ours(self.filename) and not is_checked(self.function.value)
+
+    @functools.cached_property
+    def is_users(self) -> bool:
+        is_model = self.source.is_generator and not is_ours(self.filename)
+        return is_model or is_users(self.function.value)
+
+    @functools.cached_property
+    def is_foreign(self) -> bool:
+        return not (self.is_users or is_ours(self.filename))
+
+    def attribute_name(self, name: str) -> str:
+        """Inside a class, Python adds its name to that of a private attribute."""
+        *around, _ = self.function.value.__code__.co_qualname.split(".")
+        classes = [
+            a for a, b in zip(around, [*around[1:], ""], strict=False) if "<locals>" not in (a, b)
+        ]
+        is_private = name.startswith("__") and not name.endswith("__")
+        return f"_{classes[-1].lstrip('_')}{name}" if is_private and classes else name
 
     def key(self, name: str) -> Hashable | None:
         """None for a name that is global, or in the real function's closure."""
@@ -90,6 +141,11 @@ class CallFrame:
 
     def owns(self, key: Hashable) -> bool:
         return isinstance(key, tuple) and key[0] is self
+
+
+def is_checked(function: Any) -> bool:
+    """Whether it is one of ppl's forms that means what the user's code would, checks and all."""
+    return is_ours(function.__code__.co_filename) and "CHECKED" in function.__globals__
 
 
 def definition_of(stage: Stage, function: FunctionType) -> ast.FunctionDef:
@@ -139,7 +195,7 @@ def bind_arguments(
     if signature.vararg:
         bound[signature.vararg.arg] = values.sequence(args[len(positional) :])
     if signature.kwarg:
-        bound[signature.kwarg.arg] = Struct(dict, extra)
+        bound[signature.kwarg.arg] = making.made(stage, Struct(dict, extra), signature.kwarg)
     return bound
 
 

@@ -19,7 +19,7 @@ def read(stage: Stage, view: View, key: Value) -> Value:
 
     def gather(*keys: Value) -> Value:
         if any(map(_is_mask, keys)):
-            stage.refuse("it indexes with a mask that changes; use `np.where`, or a loop")
+            return gather(*(part for key in keys for part in _positions(stage, key)))
         if not any(map(values.is_array, keys)):
             return arrays.as_operand(stage, _part(stage, view, keys))
         whole, grids = _grids(stage, view, keys)
@@ -43,7 +43,9 @@ def write(
             return put(_part(stage, view, keys), source)
         # NumPy reads these as they were before the first write.
         source, *own = (
-            arrays.copy(stage, v) if isinstance(v, View) and v.storage is view.storage else v
+            arrays.copy(stage, v)
+            if isinstance(v, View) and strided.may_overlap(stage, v, view)
+            else v
             for v in (source, *keys)
         )
         if not combine and _is_selection(
@@ -119,6 +121,7 @@ def _is_many(key: Value) -> bool:
         or values.is_sequence(key)
         or lists.is_list(key)
         or values.is_a(key, Series)
+        or values.types_of(key) == {list}
     )
 
 
@@ -132,6 +135,15 @@ def _as_indices(key: Any) -> Any:
     return (
         array.astype(np.int64, copy=False) if array.dtype.kind in "iu" or is_empty_list else array
     )
+
+
+def _positions(stage: Stage, key: Value) -> list[Value]:
+    """For a mask, the indices of its true elements along each axis."""
+    if not _is_mask(key):
+        return [key]
+    found = stage.call(Known(np.nonzero), key)
+    assert values.is_sequence(found)
+    return found.items
 
 
 def _is_mask(key: Value) -> bool:

@@ -3,6 +3,7 @@
 import ast
 import functools
 import operator
+from collections.abc import Callable, Hashable
 from types import GeneratorType
 from typing import Any
 
@@ -12,14 +13,26 @@ from ppl.accumulators import base_of
 from ppl.compiler import _abi as abi
 from ppl.compiler._ir import ops
 from ppl.compiler._ir.sites import SiteName
-from ppl.compiler._names import Pattern
-from ppl.compiler._staging import arrays, exports, flow, iteration, labelled, scalars, sites, values
-from ppl.compiler._staging.calls import Calls, built_in
-from ppl.compiler._staging.expressions import escaped
+from ppl.compiler._names import TEXT_FIELD, Pattern
+from ppl.compiler._staging import (
+    arrays,
+    exports,
+    fallbacks,
+    flow,
+    iteration,
+    keys,
+    labelled,
+    python_calls,
+    scalars,
+    sites,
+    values,
+)
+from ppl.compiler._staging.calls import Calls, arguments_of, built_in
 from ppl.compiler._staging.frames import CallFrame
-from ppl.compiler._staging.models import arguments_of, as_model
+from ppl.compiler._staging.models import as_model
 from ppl.compiler._staging.sites import OpenCall, Yielding
 from ppl.compiler._staging.stage import Stage
+from ppl.compiler._staging.texts import escaped
 from ppl.compiler._staging.values import Known, Struct, Text, Value, View
 from ppl.distributions import Distribution, as_distribution
 from ppl.modeling import (
@@ -34,7 +47,7 @@ from ppl.modeling import (
     as_submodel_argument,
     requests,
 )
-from ppl.numerics import Array, prepared
+from ppl.numerics import PSEUDO_LIKELIHOODS, Array, Pseudo, prepared
 from ppl.tasks import Shared
 
 
@@ -50,23 +63,35 @@ class Interpreter(Calls):
 
     def run(self) -> None:
         sites.begin_step(self.stage)
+        self.stage.env[keys.IDENTITIES] = values.ZERO
         with self.stage.into(self.stage.body):
             sites.record(self.stage, None, self.delegate(self._model))
 
     def suspend(self, frame: CallFrame, node: ast.Yield | ast.YieldFrom, operand: Value) -> Value:
+        if frame.take is not None:
+            return self._hand_on(frame.take, operand, isinstance(node, ast.Yield))
         self._calls.append(Yielding(frame, node, frame.statement, tuple(frame.iterations)))
         try:
             return self.answer(operand) if isinstance(node, ast.Yield) else self.delegate(operand)
         finally:
             self._calls.pop()
 
+    def context(self) -> Hashable:
+        return tuple(self._handlers)
+
+    def _hand_on(self, take: Callable[[Value], object], operand: Value, is_one: bool) -> Value:
+        """To the loop that takes the items of this generator."""
+        if values.is_a(operand, GeneratorType) and not is_one:
+            return self.run_generator(operand, take)
+        take(operand) if is_one else self.for_each(operand, lambda item, _: take(item))
+        return values.NONE
+
     def delegate(self, inner: Value) -> Value:
         def run(option: Value) -> Value:
             if values.types_of(option) == {Model}:
                 return self._run_model(as_model(self.stage, option))
             if values.is_a(option, GeneratorType):
-                args, kwargs = arguments_of(option)
-                return self.inline(option["function"], args, kwargs, run=True)
+                return self.run_generator(option)
             return self.answer(option)
 
         return flow.split(self.stage, [inner], run)
@@ -76,21 +101,35 @@ class Interpreter(Calls):
             if not isinstance(option, Struct) or not issubclass(option.kind, Request):
                 if isinstance(option, Known) and isinstance(option.value, Request):
                     self.stage.refuse("it yields a request that was made outside it")
+                self.stage.require_usable(option)
                 self.stage.fault("a yield of what is no request")
             fields = [option.fields.get(key, values.NONE) for key in ("name", "dist", "proposal")]
             return flow.split(self.stage, fields, lambda *parts: self._site(option, *parts))
 
-        return flow.split(self.stage, [request], one)
+        throw, self.stage.throw = self.stage.throw, None  # A site's error is not the model's.
+        try:
+            return flow.split(self.stage, [request], one)
+        finally:
+            self.stage.throw = throw
+
+    def _as_distribution(self, part: Value) -> Value:
+        if not values.type_of(part).__module__.startswith("scipy.stats"):
+            return part
+        if values.is_pythons(part):
+            return python_calls.fall_back(self.stage, Known(as_distribution), [part])
+        return fallbacks.call(self.stage, Known(as_distribution), part)
 
     def _site(self, request: Struct, name: Value, dist: Value, proposal: Value) -> Value:
         stage = self.stage
-        dist, proposal = (
-            stage.call(Known(as_distribution), part)
-            if any(kind.__module__.startswith("scipy.stats") for kind in values.types_of(part))
-            else part
+        if any(
+            kind.__module__.startswith("scipy.stats")
             for part in (dist, proposal)
-        )
+            for kind in values.types_of(part)
+        ):
+            parts = [self._as_distribution(part) for part in (dist, proposal)]
+            return flow.split(stage, parts, functools.partial(self._site, request, name))
         for part in (dist, proposal):
+            stage.require_usable(part)
             if not values.is_none(part) and not all(
                 issubclass(k, Distribution) for k in values.types_of(part)
             ):
@@ -132,7 +171,7 @@ class Interpreter(Calls):
         if not stage.decide(_may_pin, handler["given"], pattern):
             return self._sample(name, dist, proposal, depth - 1)
         arguments = self._common, handler["given"], pattern, *name.numbers
-        answer = exports.ask(stage, _pinned_value, *arguments)
+        answer = python_calls.ask(stage, _pinned_value, *arguments)
 
         live = None
         if isinstance(table := handler.fields.get("live"), Struct):
@@ -182,7 +221,7 @@ class Interpreter(Calls):
         handlers: list[Any] = iteration.unpack(stage, model["handlers"])
         for handler in reversed(handlers):
             if handler.kind is Pin:
-                exports.ask(stage, _announce, self._common, handler["given"])
+                python_calls.ask(stage, _announce, self._common, handler["given"])
         args, kwargs = arguments_of(model)
         args = [self._cleaned(value) for value in args]
         kwargs = {name: self._cleaned(value) for name, value in kwargs.items()}
@@ -191,7 +230,7 @@ class Interpreter(Calls):
         try:
             return flow.split(
                 stage,
-                [self.call_at(None, model["function"], args, kwargs)],
+                [self.apply(model["function"], args, kwargs)],
                 lambda body: (
                     self.delegate(body) if values.types_of(body) <= {GeneratorType, Model} else body
                 ),
@@ -226,6 +265,8 @@ class Interpreter(Calls):
         if values.is_a(words, Text):
             return values.literal(words["template"]), words.items[1:]
         self.stage.require_usable(words)
+        if values.is_a(words, values.Opaque) and values.type_of(words) in (str, np.str_):
+            return TEXT_FIELD, [sites.index_number(self.stage, words)]
         if not isinstance(words, Known) or not isinstance(words.value, str):
             self.stage.fault("a name that is no string")
         return escaped(str(self.stage.rely_on(words))), []
@@ -234,6 +275,9 @@ class Interpreter(Calls):
         template, numbers = self._template(handler["prefix"])
         if not template:
             self.stage.fault("an empty prefix")
+        if TEXT_FIELD in template + name.pattern.template and numbers and name.pattern.fields:
+            reason = 'it makes both a name and its prefix in the run; name it as ("x", label)'
+            self.stage.refuse(reason)
         pattern = Pattern(f"{template}.{name.pattern.template}", name.pattern.indices)
         return SiteName(pattern, (*numbers, *name.numbers), name.indices)
 
@@ -245,8 +289,13 @@ class Interpreter(Calls):
 
 @built_in(prepared)
 def _prepared(c: Interpreter, function: Value, *data: Value) -> Value:
-    answer = exports.ask(c.stage, values.literal(function), *data)
+    answer = python_calls.ask(c.stage, _prepare, c.stage.precomputation.roots[2], function, *data)
     return exports.answered_array(c.stage, answer, axes=2)
+
+
+def _prepare(common: CommonState, function: Callable[..., Array], *data: Any) -> Array:
+    common.pseudo |= PSEUDO_LIKELIHOODS.get(function, Pseudo.NONE)
+    return function(*data)
 
 
 def _may_pin(given: Given, pattern: Pattern) -> bool:

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ppl.compiler._heap.objects import Objects, is_value
 from ppl.compiler._ir import ops
 from ppl.compiler._staging import classes, exactness, flow, strided, values
 from ppl.compiler._staging.precomputation import is_fixed
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Known, Rows, Scalar, Struct, Unusable, Value, View
+from ppl.compiler._staging.values import Known, Opaque, Rows, Scalar, Struct, Unusable, Value, View
 from ppl.modeling import Frozen, FrozenDict, FrozenList, Row, Series, Table, attributes_of
 
 # Each turn of an unrolled loop, and each option of a choice, is code of its own.
@@ -32,9 +33,10 @@ def as_rows(stage: Stage, value: Value) -> Struct:
         return value
     assert isinstance(value, Known)
     kind = Known(list if isinstance(value.value, list) else tuple)
-    return values.struct(
+    rows = values.struct(
         Rows, items=value, start=values.ZERO, count=stage.fold(len, value), kind=kind
     )
+    return Struct(Rows, rows.fields, value.origins)
 
 
 def item(stage: Stage, rows: Struct, index: Value) -> Value:
@@ -61,7 +63,8 @@ def as_view(stage: Stage, rows: Struct, is_observed: bool = False) -> Value:
 
 def is_mixed(stage: Stage, value: Value) -> bool:
     """Whether a loop over this list is better unrolled, as over names or over distributions."""
-    return isinstance(value, Known) and is_list(value) and stage.decide(_is_mixed, value)
+    is_known = isinstance(value, Known) and is_list(value)
+    return is_known and stage.decide(_is_mixed, value, Known(stage.plan.is_compact))
 
 
 def _pick(stage: Stage, items: Value, index: Value) -> Value:
@@ -81,11 +84,13 @@ def _pick(stage: Stage, items: Value, index: Value) -> Value:
             )
         case ("fields", kind, keys, _):
             columns = {key: stage.fold(_column, items, Known(key)) for key in keys}
-            return Struct(kind, {key: _pick(stage, c, index) for key, c in columns.items()})
+            fields = {key: _pick(stage, column, index) for key, column in columns.items()}
+            return Struct(kind, fields, values.origins_of(items))
         case ("lists", kind):
             start, count = _extent(stage, items, index)
             flat = stage.fold(_flattened, items)
-            return values.struct(Rows, items=flat, start=start, count=count, kind=Known(kind))
+            fields = {"items": flat, "start": start, "count": count, "kind": Known(kind)}
+            return Struct(Rows, fields, values.origins_of(items))
         case ("arrays", are_series):
             whole = strided.view_of(stage, stage.fold(np.concatenate, items))
             first, count = _extent(stage, items, index)
@@ -93,21 +98,65 @@ def _pick(stage: Stage, items: Value, index: Value) -> Value:
                 stage, whole.start, strided.multiply(stage, first, whole.strides[0])
             )
             shape, own = (count, *whole.shape[1:]), values.unknown_labels(are_series)
-            return View(whole.kind, None, start, shape, whole.strides, labels=own)
+            return View(
+                whole.kind, None, start, shape, whole.strides, values.origins_of(items), own
+            )
         case ("empty",):
             stage.fault("an index out of range")
     distinct = stage.fold(_distinct, items)
-    if (
-        count := stage.decide(lambda options: min(len(options), MOST_UNROLLED + 1), distinct)
-    ) > MOST_UNROLLED:
-        reason = f"it picks from over {MOST_UNROLLED} objects that are not numbers; number them"
-        return values.struct(Unusable, reason=Known(reason))
+    if stage.plan.is_compact and stage.decide(_are_values, distinct):
+        return _pick_from_many(stage, items, index)
+    if (count := stage.decide(_count_if_few, distinct)) is None:
+        return _pick_from_many(stage, items, index)
     return flow.switch(
         stage,
         _look_up(stage, stage.fold(_codes, items), index),
         range(count),
         lambda code: stage.fold(operator.getitem, distinct, Known(code)),
     )
+
+
+def _pick_from_many(stage: Stage, items: Value, index: Value) -> Value:
+    """Python keeps them, and there is code for each class."""
+    if len(kinds := stage.decide(_classes, items)) == 1:
+        numbers = stage.fold(Objects.numbers_of_constants, stage.learned.objects, items)
+        return values.typed(
+            Opaque, kinds[0], number=stage.copy(_look_up(stage, numbers, index), int)
+        )
+    if len(kinds) > MOST_UNROLLED:
+        reason = f"it picks from objects of over {MOST_UNROLLED} classes; number them"
+        return values.struct(Unusable, reason=Known(reason))
+    codes, positions = stage.known_items(stage.fold(_by_class, items))
+    position = _look_up(stage, positions, index)
+    return flow.switch(
+        stage,
+        _look_up(stage, codes, index),
+        kinds,
+        lambda kind: _pick(stage, stage.fold(_of_class, items, Known(kind)), position),
+    )
+
+
+def _are_values(items: Sequence[Any]) -> bool:
+    return all(map(is_value, items))
+
+
+def _count_if_few(items: Sequence[Any]) -> int | None:
+    return len(items) if len(items) <= MOST_UNROLLED else None
+
+
+def _classes(items: Sequence[Any]) -> tuple[type, ...]:
+    return tuple(dict.fromkeys(item.__class__ for item in items))
+
+
+def _of_class(items: Sequence[Any], kind: type) -> list[Any]:
+    return [item for item in items if item.__class__ is kind]
+
+
+def _by_class(items: Sequence[Any]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """For each item, the number of its class, and its position among those of that class."""
+    counters = {kind: (code, itertools.count()) for code, kind in enumerate(_classes(items))}
+    pairs = [(own[0], next(own[1])) for own in (counters[item.__class__] for item in items)]
+    return np.array(pairs)[:, 0], np.array(pairs)[:, 1]
 
 
 def _look_up(stage: Stage, table: Value, index: Value) -> Scalar:
@@ -159,10 +208,11 @@ def _structure(items: Sequence[Any]) -> tuple[Any, ...]:
     return ("mixed",)
 
 
-def _is_mixed(items: Sequence[Any]) -> bool:
-    structure = _structure(items)
+def _is_mixed(items: Sequence[Any], is_compact: bool) -> bool:
+    if (structure := _structure(items)) == ("mixed",):
+        return not (is_compact and _are_values(items))
     keys = structure[2] if structure[0] == "fields" else ()
-    return structure == ("mixed",) or any(_is_mixed(_column(items, key)) for key in keys)
+    return any(_is_mixed(_column(items, key), is_compact) for key in keys)
 
 
 def _keys(item: Any) -> tuple[Any, ...]:

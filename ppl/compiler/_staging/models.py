@@ -32,12 +32,6 @@ def as_model(stage: Stage, model: Value) -> Struct:
     return Struct(Model, made.fields | {"handlers": values.sequence(handlers)})
 
 
-def arguments_of(call: Struct) -> tuple[list[Value], dict[str, Value]]:
-    args, kwargs = call["args"], call["kwargs"]
-    assert isinstance(args, Struct) and isinstance(kwargs, Struct)
-    return args.items, dict(kwargs.fields)
-
-
 def _with_handler(stage: Stage, model: Value, handler: Struct) -> Value:
     inner = as_model(stage, model)
     handlers = values.sequence([*iteration.unpack(stage, inner["handlers"]), handler])

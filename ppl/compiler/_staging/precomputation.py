@@ -21,6 +21,7 @@ from ppl.tasks import is_standard, is_users
 _LIBRARIES = {
     "_bisect",
     "builtins",
+    *("collections", "_collections", "copy", "functools", "_functools", "heapq", "_heapq"),
     "dataclasses",
     "itertools",
     "math",
@@ -51,6 +52,8 @@ class Precomputation:
     def __init__(self, roots: Sequence[Any]) -> None:
         self.roots = [Known(root, entry) for entry, root in enumerate(roots)]
         self._calls = [_Call(None, (), _signature(root)) for root in roots]
+        # The value at each entry.
+        self.values = list(roots)
         self._results: dict[Hashable, tuple[Known, object]] = {}
 
     def call(self, function: Callable[..., Any], *arguments: Known, record: bool = False) -> Known:
@@ -62,6 +65,7 @@ class Precomputation:
             if record or any(argument.entry is not None for argument in arguments):
                 held = tuple((a.entry, a.value if a.entry is None else None) for a in arguments)
                 self._calls.append(_Call(function, held, _signature(value)))
+                self.values.append(value)
                 result = result if is_fixed(value) else Known(value, len(self._calls) - 1)
             # The arguments are kept alive, since the key may hold their addresses.
             self._results[key] = result, arguments
@@ -73,9 +77,11 @@ class Precomputation:
             self._calls[known.entry].relied_on = known.value
         return known.value
 
-    def seal(self) -> None:
-        """Let go of the data."""
-        self.roots, self._results = [], {}
+    def sealed(self) -> "Precomputation":
+        """A copy that holds none of the data, and can only be replayed."""
+        twin = Precomputation(())
+        twin._calls = [dataclasses.replace(call) for call in self._calls]
+        return twin
 
     def replay(self, roots: Sequence[Any]) -> list[Any] | None:
         """The value at each entry; None if these roots need another program."""
@@ -132,6 +138,14 @@ def _attempt(function: Callable[..., Any], arguments: list[Any]) -> Any:
         return function(*arguments)
     except Exception:  # If a particle gets here, it is run as a task and raises the error again.
         return Failure
+
+
+def error_of(function: Callable[..., Any], *arguments: Any) -> type | None:
+    try:
+        function(*arguments)
+    except Exception as error:
+        return type(error)
+    return None
 
 
 def _signature(value: Any) -> object:

@@ -30,6 +30,9 @@ _UNARY: dict[Any, ops.Op] = {
     operator.abs: ops.ABS,
 }
 _NEVER_RAISE = ops.FABS, ops.COPYSIGN, ops.ATAN, ops.ATAN2, ops.TANH, ops.ERF, ops.ERFC
+_ERRORS = dict.fromkeys([ops.LOG, ops.LOG2, ops.LOG10, ops.LOG1P, ops.SQRT], ValueError) | {
+    ops.EXP: OverflowError
+}
 OVERFLOW = "an integer beyond 64 bits"
 
 
@@ -45,11 +48,14 @@ def number(stage: Stage, value: Value) -> Value:
 
 def integer(stage: Stage, value: Value) -> Value:
     """For an index or a count."""
+    if values.is_pythons(value) and issubclass(values.type_of(value), np.integer):
+        value = stage.call_python(Known(operator.index), value)
     value = number(stage, value)
     if values.kind_of(value) is float:
         if all(values.KINDS[kind] is float for kind in values.types_of(value)):
             stage.fault("a float in place of an integer")
-        stage.refuse("it needs an integer, but has a float on some paths; convert it with `int`")
+        is_whole = stage.compute(lambda x: ops.AND(ops.EQ(ops.FLOOR(x), x), _fits(x)), value)
+        stage.check(is_whole, "a float in place of an integer")
     return widened(stage, value, int)
 
 
@@ -107,7 +113,8 @@ def binary(stage: Stage, function: Callable[..., Any], a: Value, b: Value) -> Va
         return exactness.checked(stage, op, operands, _power(stage, a, b, operands[1], types))
     divides = op in (ops.DIV, ops.FLOOR_DIV, ops.MOD)
     if divides and in_python and (not values.is_literal(b) or values.is_literal(b, 0)):
-        stage.require("a division by zero", ops.NE, b, 0)
+        error = ZeroDivisionError if types <= {int, float} else None
+        stage.require("a division by zero", ops.NE, b, 0, error=error)
     if kind is int and op in (ops.ADD, ops.SUB, ops.MUL):
         stage.require(OVERFLOW, lambda x, y: _fits(op(ops.convert(x, float), y)), a, b)
     if kind is int and op is ops.FLOOR_DIV:
@@ -155,7 +162,8 @@ def real_function(stage: Stage, op: ops.Op, *arguments: Value, raises: bool) -> 
         stage.logarithms[result.var] = arguments[0]
     if raises and not stage.is_jitted and op not in _NEVER_RAISE:
         test = _is_usual_exp if op is ops.EXP else _is_usual
-        stage.require(f"an argument outside the domain of {op.name}", test, result, *arguments)
+        problem = f"an argument outside the domain of {op.name}"
+        stage.require(problem, test, result, *arguments, error=_ERRORS.get(op))
     return result
 
 

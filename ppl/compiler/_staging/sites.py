@@ -2,9 +2,7 @@
 
 import ast
 import math
-from typing import NamedTuple
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from ppl.accumulators import UNNAMED, Site, code_of
 from ppl.compiler import _abi as abi
@@ -12,16 +10,16 @@ from ppl.compiler._forms import site_forms
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
 from ppl.compiler._ir.sites import ObserveSite, RecordSite, SampleSite, Score, SiteName
-from ppl.compiler._names import Pattern
+from ppl.compiler._names import TEXT_FIELD, Pattern
 from ppl.compiler._staging import arrays, exports, flow, operators, scalars, strided, values
 from ppl.compiler._staging.attributes import get_attribute
 from ppl.compiler._staging.draws import DRAWN, RNG
-from ppl.compiler._staging.expressions import text
 from ppl.compiler._staging.frames import CallFrame
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Known, Scalar, Struct, Text, Value
-from ppl.modeling import is_tabular
-from ppl.numerics import Array, observed
+from ppl.compiler._staging.texts import text
+from ppl.compiler._staging.values import Known, Scalar, Struct, Value
+from ppl.modeling import find_missing, is_missing, is_tabular
+from ppl.numerics import observed
 
 
 class Yielding(NamedTuple):
@@ -59,15 +57,10 @@ def index_number(stage: Stage, index: Value) -> Value:
     """The integer that stands for an index of a name."""
     if isinstance(index, Known) and isinstance(index.value, str):
         return stage.fold(code_of, index)
-    if values.is_a(index, Text):
-        answer = exports.ask(stage, _code_of_formatted, *index.items)
-        return stage.copy(stage.read(float, answer, 1), int)
+    if all(issubclass(kind, str) for kind in values.types_of(index)):
+        return stage.call_python(Known(code_of), index, gives=int)
     stage.require_usable(index)
     return scalars.integer(stage, index)
-
-
-def _code_of_formatted(template: str, *numbers: int) -> Array:
-    return np.array(code_of(template.format(*numbers)))
 
 
 def sample(stage: Stage, name: SiteName, dist: Value, proposal: Value) -> Value:
@@ -98,7 +91,7 @@ def sample(stage: Stage, name: SiteName, dist: Value, proposal: Value) -> Value:
 
 
 def draw(stage: Stage, dist: Value) -> Value:
-    value = stage.call(get_attribute(stage, dist, "draw"), RNG)
+    value = stage.call(Known(site_forms.draw), dist, RNG)
     if values.is_number(value):
         return stage.copy(value)
     if not values.is_array(value):
@@ -137,7 +130,7 @@ def record(stage: Stage, name: SiteName | None, value: Value | None) -> None:
     def one(variant: Value) -> None:
         stage.emit(RecordSite(name, stage.surroundings(), value and variant))
 
-    exports.each_variant(stage, value or values.NONE, one)
+    exports.each_variant(stage, exports.as_it_is(stage, value or values.NONE), one)
 
 
 def uses_reply(calls: tuple[OpenCall, ...]) -> bool:
@@ -157,8 +150,13 @@ def _detach(stage: Stage, calls: tuple[OpenCall, ...], reply: Value) -> Value:
     stage.logarithms = {}  # Or the argument of an `exp` would be kept in its place.
     for call in (call for call in calls if isinstance(call, Yielding)):
         for key in ((call.frame, name) for name in call.live_names()):
-            if key in stage.env:
-                stage.env[key] = exports.without_addresses(stage, stage.env[key])
+            parts = values.parts(stage.env.get(key, values.NONE))
+            for own in (
+                key,
+                *(values.literal(p["key"]) for p in parts if values.is_a(p, values.Held)),
+            ):
+                if own in stage.env:
+                    stage.env[own] = exports.without_addresses(stage, stage.env[own])
     return exports.without_addresses(stage, reply) if uses_reply(calls) else reply
 
 
@@ -170,7 +168,8 @@ def _score(stage: Stage, name: SiteName | None, dist: Value, value: Value) -> li
             [stage.call(Known(site_forms.factor_weight), value), values.ZERO, values.ONE]
         )
     else:
-        scores = flow.split(stage, [value], lambda v: stage.call(Known(site_forms.score), dist, v))
+        seen = flow.split(stage, [value], lambda own: _observable(stage, own))
+        scores = flow.split(stage, [seen], lambda v: stage.call(Known(site_forms.score), dist, v))
     assert isinstance(scores, Struct)
     weight, missing, size = scores.items
     _check_weight(stage, weight)
@@ -184,6 +183,17 @@ def _score(stage: Stage, name: SiteName | None, dist: Value, value: Value) -> li
 
     is_seen = stage.compute(lambda m, n: ops.OR(ops.EQ(m, 0), ops.LT(m, n)), missing, size)
     return [flow.branch(stage, is_seen, rescored, lambda: Known(0.0)), missing, size]
+
+
+def _observable(stage: Stage, value: Value) -> Value:
+    stage.require_usable(value)
+    if not values.is_pythons(value):
+        return value
+    return stage.call_python(Known(_as_observed), value, description="an observed value")
+
+
+def _as_observed(value: Any) -> Any:
+    return None if is_missing(value) else find_missing(value)[0]
 
 
 def _check_weight(stage: Stage, weight: Value) -> Value:
@@ -200,6 +210,9 @@ def _is_built_in(stage: Stage, dist: Value) -> bool:
 def _spelled(stage: Stage, name: SiteName | None) -> Value:
     if name is None:
         return values.NONE
+    if TEXT_FIELD in name.pattern.template:
+        reason = 'a plug-in reads a name that is made in the run; name the site as ("x", label)'
+        return values.struct(values.Unusable, reason=Known(reason))
     split = name.pattern.fields
     base = text(stage, name.pattern.template, list(name.numbers[:split]))
     return values.sequence([base, *name.indices]) if name.indices else base

@@ -1,36 +1,39 @@
 """The state of one translation: the program so far, and what each name stands for."""
 
+import collections
 import contextlib
+import enum
 import operator
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any, NamedTuple, NoReturn
 
+import numpy as np
+
+from ppl.compiler._heap.host import Call
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
-from ppl.compiler._row_layouts import Question
+from ppl.compiler._refusals import Location, Refusal
 from ppl.compiler._staging import values
-from ppl.compiler._staging.precomputation import Failure, Precomputation
-from ppl.compiler._staging.values import Known, Scalar, Unusable, Value
-from ppl.modeling import ItemType
+from ppl.compiler._staging.plans import CompilePlan, Learned, Replan
+from ppl.compiler._staging.precomputation import Failure, error_of
+from ppl.compiler._staging.sharing import Sharing
+from ppl.compiler._staging.values import Known, Scalar, Struct, Unusable, Value
+from ppl.modeling import Frozen
+from ppl.tasks import is_users
 
 # Numba takes about a minute over this many.
 MOST_STATEMENTS = 6000
 TOO_LARGE = "it is too large once its helpers are inlined; use loops over arrays"
-NOT_ITS_OWN = "it writes to an array that is not its own; copy the array first"
-_ALIASED = "it writes to an array that may have a second name; give each a `.copy()`"
-_VAGUE = "it writes to an array that may hold ints or floats; give it a `dtype`"
+IN_PYTHON = "an error in Python"
+HEAP_IS_FULL, TOO_DEEP = "a heap that is full", "a recursion that is too deep"
+HEAPS_ARE_FULL = "heaps that are full together"
 
 Operand = Value | ir.Atom
 Types = type | frozenset[type]
 # An operation, or any function that builds an expression from atoms.
 Formula = Callable[..., ir.Expr]
-
-
-class Location(NamedTuple):
-    filename: str
-    line: int
 
 
 class Surroundings(NamedTuple):
@@ -42,88 +45,48 @@ class Surroundings(NamedTuple):
     turns: tuple[tuple[Known, Value | None], ...]
 
 
-class Refusal(Exception):
-    """The model is outside what the compiler takes."""
-
-    def __init__(self, reason: str, location: Location | None) -> None:
-        super().__init__(reason)
-        self.reason, self.location = reason, location
-
-
 class Unreachable(Exception):
     """Control does not get past this point: it has jumped, or met a fault."""
 
 
-@dataclass(frozen=True)
-class CompilePlan:
-    """What the program is for, and what earlier attempts at this translation have shown."""
+class Position(NamedTuple):
+    """Where the translation is in the source."""
 
-    # A filter needs no offers, and is quicker to compile and to run without them.
-    takes_offers: bool = False
-    # Of the items of the model's `Stream`, if it has one.
-    item_type: ItemType | None = None
-    # Whether particles keep the latest value of each name, as they will have no paths.
-    forgets: bool = False
-    # The expressions whose arrays are written to, and so cannot be worked out before the run.
-    written_origins: frozenset[Hashable] = frozenset()
-    # Whether to translate only the branches that the present data take.
-    specialises: bool = False
-
-
-@dataclass
-class Sharing:
-    """An array is copied where paths join, which is right only if no write could tell."""
-
-    writes: dict[ir.Var, Location | None] = field(default_factory=dict)
-    # For each such copy, the arrays that it was copied from: data have no storage.
-    sources: defaultdict[ir.Var, list[Any]] = field(default_factory=lambda: defaultdict(list))
-    aliased: set[ir.Var] = field(default_factory=set)
-    written_origins: set[Hashable] = field(default_factory=set)
-    # The arrays that are passed to Python, which must be the same for all particles.
-    asked: dict[ir.Var, Location | None] = field(default_factory=dict)
-    # The arrays whose type in NumPy depends on the path, and the types that it may be.
-    vague: dict[ir.Var, frozenset[type]] = field(default_factory=dict)
-
-    def check_writes(self) -> set[Hashable]:
-        """Follow each write back through the copies. Gives the origins of known arrays there."""
-        origins = set(self.written_origins)
-        for written, location in self.writes.items():
-            reached = [written]
-            for storage in reached:
-                sources = self.sources[storage]
-                if storage in self.aliased:
-                    raise Refusal(_ALIASED, location)
-                if storage in self.vague:
-                    raise Refusal(_VAGUE, location)
-                if any(source.storage is None and not source.origins for source in sources):
-                    raise Refusal(NOT_ITS_OWN, location)
-                origins.update(*(source.origins for source in sources))
-                reached += {source.storage for source in sources if source.storage} - set(reached)
-        return origins
-
-    def check_questions(self, varying: set[ir.Var]) -> None:
-        for array, location in self.asked.items():
-            if array in varying:
-                raise Refusal(
-                    "its frame or mask may differ between particles; pass those as data", location
-                )
+    # The innermost line of the user's code, and its expression or statement.
+    location: Location | None = None
+    users_node: Hashable = None
+    # What an object that is made here comes from.
+    origin: Hashable = None
+    # Whether the code is ppl's own and needs no checks; whether it is another library's.
+    is_trusted: bool = True
+    is_foreign: bool = False
 
 
 class Stage:
-    # Calls a function on stand-ins. The interpreter supplies it.
+    # The interpreter supplies these. They call a function on stand-ins, compiled or in Python, and
+    # put a record in the heap or take it out.
     call: Callable[..., Value]
+    call_python: Callable[..., Value]
+    boxed: Callable[[Struct], Struct]
+    opened: Callable[[Struct], Value]
 
-    def __init__(self, precomputation: Precomputation, plan: CompilePlan) -> None:
-        self.precomputation, self.plan, self.sharing = precomputation, plan, Sharing()
+    def __init__(self, learned: Learned, plan: CompilePlan) -> None:
+        self.learned, self.precomputation, self.tags = learned, learned.precomputation, learned.tags
+        self.plan, self.sharing = plan, Sharing(plan.written_origins)
         self.body: ir.Body = []
         self.env: dict[Hashable, Value] = {}
         # Names that outlast their calls or loops, and that no later turn of a loop can read.
         self.leftovers: set[Hashable] = set()
         # The methods that a view of data may have from another library than NumPy.
         self.foreign_methods: frozenset[str] = frozenset()
-        # The innermost line of the user's code, and whether the code that is running is ppl's own.
-        self.location: Location | None = None
-        self.is_trusted = True
+        self.position = Position()
+        # Inside a `try`: given a test and an error, it jumps to any handler of that if the test
+        # fails, and tells whether there was one.
+        self.throw: Callable[[ir.Atom, type], bool] | None = None
+        # The calls whose results are not used.
+        self.discarded: set[Hashable] = set()
+        # If the translation goes on after a refusal, those that it has met.
+        self.obstacles: list[Refusal] | None = None
         # Whether it is inside an `njit` helper.
         self.is_jitted = False
         self.faults: dict[tuple[str, Location | None], int] = {}
@@ -135,29 +98,67 @@ class Stage:
         self.counters: dict[ir.Atom, Value] = {}
         # The lengths of the loops around this point where they are known, and their counters.
         self.turns: list[tuple[Known, Value | None]] = []
-        self.questions: list[Question] = []
+        self.python_calls: dict[ir.Statement, Call] = {}
         self.items_read = ir.Var(int, "items_read")
         self._inputs: dict[int, ir.Var] = {}
         self._named: set[ir.Var] = set()
         self._emitted = 0
+
+    @property
+    def location(self) -> Location | None:
+        return self.position.location
+
+    @property
+    def is_trusted(self) -> bool:
+        return self.position.is_trusted
+
+    @property
+    def origin(self) -> Hashable:
+        return self.position.origin
+
+    @contextlib.contextmanager
+    def trusting(self) -> Iterator[None]:
+        outer, self.position = self.position, self.position._replace(is_trusted=True)
+        try:
+            yield
+        finally:
+            self.position = outer
+
+    @contextlib.contextmanager
+    def turning(self, length: Known, counter: Value | None) -> Iterator[None]:
+        self.turns.append((length, counter))
+        try:
+            yield
+        finally:
+            self.turns.pop()
 
     def emit(self, *statements: ir.Statement) -> None:
         self.body += statements
         self._emitted += len(statements)
         # Loops are translated several times, so this counts far more than the program holds.
         if self._emitted > 30 * MOST_STATEMENTS:
-            self.refuse(TOO_LARGE)
+            self.refuse(TOO_LARGE, is_final=True)
 
     @contextlib.contextmanager
     def into(self, body: ir.Body) -> Iterator[None]:
         """Emit to `body`, up to the point where control cannot go on."""
-        outer = self.body, self.location, self.is_trusted
+        outer = self.body, self.position
         self.body = body
         try:
             with contextlib.suppress(Unreachable):
                 yield
         finally:
-            self.body, self.location, self.is_trusted = outer
+            self.body, self.position = outer
+
+    def bookmark(self) -> Callable[[], None]:
+        """Gives a function that undoes what has been translated since."""
+        start, env, position = len(self.body), dict(self.env), self.position
+
+        def go_back() -> None:
+            del self.body[start:]
+            self.env, self.position = env, position
+
+        return go_back
 
     def take_back(self, start: int) -> ir.Body:
         """Remove the statements from the position `start` of the present body on, and give them."""
@@ -178,7 +179,8 @@ class Stage:
 
     def at(self, point: Surroundings, body: ir.Body) -> contextlib.AbstractContextManager[None]:
         """Once the model is staged: go back to a point in it, and emit to `body`."""
-        self.env, self.location, self.logarithms = dict(point.env), point.location, point.logarithms
+        self.env, self.logarithms = dict(point.env), point.logarithms
+        self.position = Position(point.location, point.location, point.location)
         return self.into(body)
 
     def compute(self, formula: Formula, *operands: Operand, types: Types | None = None) -> Scalar:
@@ -193,13 +195,10 @@ class Stage:
         return self.compute(lambda same: same, value, types=types or values.types_of(value))
 
     def read(
-        self, types: Types, address: Value | ir.Area, cell: int = 0, is_byte: bool = False
+        self, types: Types, address: Operand, cell: ir.Expr = 0, is_byte: bool = False
     ) -> Scalar:
-        result, start = (
-            _new_scalar(types),
-            address if isinstance(address, ir.Area) else self.atom(address),
-        )
-        self.emit(ir.Read(result.var, start, cell, is_byte))
+        result = _new_scalar(types)
+        self.emit(ir.Read(result.var, self.atom(address), cell, is_byte))
         return result
 
     def atom(self, value: Operand) -> ir.Atom:
@@ -225,25 +224,58 @@ class Stage:
             var.name = name
             self._named.add(var)
 
-    def check(self, holds: Operand, problem: str) -> None:
-        number = self.faults.setdefault((problem, self.location), len(self.faults) + 1)
-        if (atom := self.atom(holds)) is not True:
-            self.emit(ir.Check(atom, number))
+    def fault_number(self, problem: str) -> int:
+        return self.faults.setdefault((problem, self.location), len(self.faults) + 1)
+
+    def check(self, holds: Operand, problem: str, error: type | None = None) -> None:
+        """`error` is what Python raises otherwise, if that is certain."""
+        atom = self.atom(holds)
+        if atom is not True and not (error and self.throw and self.throw(atom, error)):
+            self.emit(ir.Check(atom, self.fault_number(problem)))
         if atom is False:
             raise Unreachable
 
-    def require(self, problem: str, formula: Formula, *operands: Operand) -> None:
+    def require(
+        self, problem: str, formula: Formula, *operands: Operand, error: type | None = None
+    ) -> None:
         """A check that Python makes, and that ppl's own formulas do not need."""
         if not self.is_trusted:
-            self.check(self.compute(formula, *operands), problem)
+            self.check(self.compute(formula, *operands), problem, error)
 
-    def fault(self, problem: str) -> NoReturn:
+    def fault(self, problem: str, error: type | None = None) -> NoReturn:
         """Python raises an error here."""
-        self.check(False, problem)
+        self.check(False, problem, error)
         raise Unreachable
 
-    def refuse(self, reason: str) -> NoReturn:
-        raise Refusal(reason, self.location)
+    def refuse(self, reason: str, is_final: bool = False) -> NoReturn:
+        raise Refusal(reason, self.location, is_final)
+
+    def replan(self, **changes: Any) -> NoReturn:
+        """Start again. The branches that the data rule out go first, as they may be the cause."""
+        if self.position.is_foreign:
+            self.refuse("it calls a library's function that has no compiled form")
+        raise Replan(
+            replace(self.plan, **(changes if self.plan.specialises else {"specialises": True}))
+        )
+
+    def require_heap(self, why: str) -> None:
+        """`why` is what the model keeps."""
+        if self.plan.forgets:
+            self.refuse(f"with history=False it cannot keep {why}")
+        if not self.plan.has_heap:
+            self.replan(has_heap=True)
+
+    def promote(self, origins: frozenset[Hashable], why: str, to_heap: bool = True) -> NoReturn:
+        """Start again, with the objects from `origins` held in variables, or else in the heap."""
+        plan = self.plan
+        if not to_heap and not origins <= plan.written_origins:
+            self.replan(written_origins=plan.written_origins | origins)
+        if origins <= plan.heap_origins:
+            self.refuse(f"it cannot keep {why}, as it did not make that; copy it first", True)
+        if plan.forgets:
+            self.refuse(f"with history=False it cannot keep {why}", is_final=True)
+        written, in_heap = plan.written_origins | origins, plan.heap_origins | origins
+        self.replan(written_origins=written, heap_origins=in_heap, has_heap=True)
 
     def require_usable(self, value: Value) -> None:
         if values.is_a(value, Unusable):
@@ -254,7 +286,11 @@ class Stage:
         known: Sequence[Any] = arguments
         result = self.precomputation.call(function, *known, record=record)
         if result.value is Failure:
-            self.fault("an error in Python")
+            error = self.throw and self.decide(error_of, Known(function), *arguments)
+            self.fault(IN_PYTHON, error)
+        wholes = [own.origins for own in known if own.origins and not values.is_array(own)]
+        if wholes and can_change(result.value):  # It may be a part of one.
+            return Known(result.value, result.entry, frozenset[Hashable]().union(*wholes))
         return result
 
     def decide(self, function: Callable[..., Any], *arguments: Value) -> Any:
@@ -275,6 +311,14 @@ class Stage:
         return {k: self.fold(operator.getitem, table, Known(k)) for k in self.decide(tuple, table)}
 
 
+def can_change(value: Any) -> bool:
+    """Whether a model may change it, or something in it, with no call into a library."""
+    if isinstance(value, Frozen | type | enum.Enum):
+        return False
+    is_container = isinstance(value, list | tuple | dict | set | collections.deque | np.ndarray)
+    return is_container or type(value) is SimpleNamespace or is_users(type(value))
+
+
 def _new_scalar(types: Types) -> Scalar:
     types = types if isinstance(types, frozenset) else frozenset([types])
-    return Scalar(ir.Var(values.widest(types)), types)
+    return Scalar(ir.Var(values.widest(types), is_handle=values.Handle in types), types)

@@ -1,46 +1,44 @@
 """Runs Python's statements on stand-ins."""
 
 import ast
-from collections.abc import Callable, Hashable
+import functools
+import importlib
+import operator
+from collections.abc import Hashable
 from types import GeneratorType
+from typing import Any
 
-from ppl.compiler._ir import ops
+from ppl.compiler._refusals import Refusal
 from ppl.compiler._staging import (
-    arrays,
-    classes,
-    containers,
-    exports,
+    closures,
+    fallbacks,
     flow,
-    gathering,
+    handlers,
     iteration,
-    labelled,
+    mutation,
     operators,
-    series,
-    strided,
+    patterns,
     values,
 )
-from ppl.compiler._staging.expressions import Expressions
 from ppl.compiler._staging.frames import CallFrame
-from ppl.compiler._staging.values import Known, Scalar, Series, Struct, Unfinished, Value
+from ppl.compiler._staging.loops import Loops
+from ppl.compiler._staging.values import Generated, Known, Scalar, Struct, Value
 from ppl.modeling import Model, Request
-from ppl.syntax import OPERATORS, bound_names, yields_in
+from ppl.numerics import FORMS
+from ppl.syntax import OPERATORS, bound_names, mentioned_names, own_nodes
 
-_ADVICE = {
-    ast.Try: "it has a `try`; test with `if` beforehand",
-    ast.With: "it has a `with`; move that outside the model",
-    ast.Match: "it has a `match`; use `if` and `elif`",
-    ast.Global: "it assigns to a global; return or `record` the value",
-    ast.Import: "it has an `import`; move that to the top of the file",
-    ast.ImportFrom: "it has an `import`; move that to the top of the file",
-}
+_CACHES = functools.cache, functools.lru_cache
 
 
-class Statements(Expressions):
+class Statements(Loops):
     def execute(self, frame: CallFrame, body: list[ast.stmt]) -> None:
         for node in body:
             self.locate(frame, node)
             frame.statement = node
-            self._statement(frame, node)
+            if self.stage.obstacles is None or not frame.is_users:
+                self._statement(frame, node)
+            else:
+                self._go_past_refusal(frame, node, self.stage.obstacles)
 
     def assign(self, frame: CallFrame, target: ast.expr, value: Value) -> None:
         stage = self.stage
@@ -48,101 +46,77 @@ class Statements(Expressions):
             case ast.Name():
                 if (key := frame.key(target.id)) is None:
                     stage.refuse(
-                        f"it assigns to `{target.id}`, outside the model; return the value"
+                        f"it assigns to `{target.id}`, outside the model; return the value", True
                     )
-                self.bind(key, target.id, value)
+                self.bind(frame, key, target.id, value)
             case ast.Tuple() | ast.List():
                 flow.split(stage, [value], lambda option: self._unpack(frame, target.elts, option))
             case ast.Subscript():
                 container, index = (self.evaluate(frame, n) for n in (target.value, target.slice))
-                self._set_item(frame, target, container, index, value)
+                self.locate(frame, target)
+                mutation.set_item(stage, container, index, value)
             case ast.Attribute():
-                owner = self.evaluate(frame, target.value)
-                if not values.is_a(owner, Unfinished) or (owner["scope"], "") not in stage.env:
-                    stage.refuse(f"it sets the attribute `.{target.attr}`; keep state in variables")
-                if classes.intercepts(values.literal(owner["kind"]), target.attr):
-                    stage.refuse(f"it sets the property `.{target.attr}`; use a plain attribute")
-                self.bind((owner["scope"], target.attr), target.attr, value)
+                owner, name = self.evaluate(frame, target.value), frame.attribute_name(target.attr)
+                self.locate(frame, target)
+                mutation.set_attribute(stage, owner, name, self._keepable(frame, name, value))
 
-    def bind(self, key: Hashable, name: str, value: Value, is_naming: bool = True) -> None:
-        for part in values.parts(value):
-            if values.is_a(part, GeneratorType, *iteration.ITERATORS) or _is_endless(part):
-                self.stage.refuse(
-                    f"it keeps an iterator in `{name}`; loop over that where it is made"
-                )
-            if isinstance(part, Struct) and issubclass(part.kind, Request):
-                self.stage.refuse(operators.FORGOTTEN_YIELD)
+    def bind(
+        self, frame: CallFrame, key: Hashable, name: str, value: Value, is_naming: bool = True
+    ) -> None:
+        value = self._keepable(frame, name, value, is_variable=True)
         var = value.var if isinstance(value, Scalar) else getattr(value, "storage", None)
-        if var is not None and is_naming:
+        if var is not None and is_naming and frame.is_users:
             self.stage.name(var, name)
         self.stage.env[key] = value
 
-    def for_each(
-        self,
-        iterable: Value,
-        turn: Callable[[Value, flow.Label], object],
-        orelse: Callable[[], None] = lambda: None,
-        changing: frozenset[Hashable] = frozenset(),
-        is_live: Callable[[Hashable], bool] = lambda key: True,
-        iterations: list[tuple[Value, Value]] | None = None,
-    ) -> None:
-        """`turn` gets each item, and the label to break by. See `CallFrame` for `iterations`."""
-        stage, counter = self.stage, (object(), "j")
-        under_way = [] if iterations is None else iterations
+    def _keepable(
+        self, frame: CallFrame, name: str, value: Value, is_variable: bool = False
+    ) -> Value:
+        """The stand-in for an iterator starts anew each time, so it may be read only once."""
+        if not isinstance(value, Struct | values.OneOf):
+            return value
+        stage, parts = self.stage, list(values.parts(value))
+        if any(isinstance(part, Struct) and issubclass(part.kind, Request) for part in parts):
+            stage.refuse(operators.FORGOTTEN_YIELD, is_final=True)
+        is_ours = not (frame.is_users or frame.is_foreign)
+        if is_ours or not any(map(_is_iterator, parts)):
+            return value
+        if _is_iterator(value) and is_variable and name in frame.source.read_once & frame.locals:
+            return value
+        if not _is_iterator(value) or any(values.is_a(p, Generated, GeneratorType) for p in parts):
+            stage.refuse(f"it keeps a generator in `{name}`; loop over that where it is made")
+        return stage.call(Known(FORMS[iter, "kept"]), value)
 
-        def take(option: Value, items: iteration.Items, position: Value, end: flow.Label) -> None:
-            under_way.append((option, position))
-            try:
-                turn(items.at(position), end)
-            finally:
-                under_way.pop()
-
-        def unrolled(option: Value, items: iteration.Items, count: int, end: flow.Label) -> None:
-            for position in range(count):
-                take(option, items, Known(position), end)
-            orelse()
-
-        def one_turn(option: Value, items: iteration.Items, end: flow.Label) -> None:
-            def finish() -> None:
-                orelse()
-                flow.leave(stage, end)
-
-            position = stage.env[counter]
-            if items.count is not None:
-                flow.branch(stage, stage.compute(ops.GE, position, items.count), finish)
-            if items.end_before:
-                flow.branch(stage, items.end_before(position), finish)
-            length = items.count if isinstance(items.count, Known) else values.NONE
-            self._within(length, position, lambda: take(option, items, position, end))
-            stage.env[counter] = strided.add(stage, position, values.ONE)
-
-        def run(option: Value) -> None:
-            items = iteration.items_of(stage, option)
-            if items.unrolls and (count := iteration.known_count(stage, items)) is not None:
-                end = flow.Label()
-                flow.block(stage, end, lambda: unrolled(option, items, count, end))
-                return
-            stage.env[counter] = values.ZERO
-            stage.leftovers.add(counter)  # A `return` leaves it behind.
-            flow.loop(
-                stage, lambda end: one_turn(option, items, end), changing | {counter}, is_live
-            )
-            del stage.env[counter]
-
-        # As a name of its own, so that an array that is being looped over counts as having two.
-        stage.env[held := (object(), "")] = iterable
-        stage.leftovers.add(held)
-        flow.split(stage, [iterable], run)
-        del stage.env[held]
+    def _go_past_refusal(self, frame: CallFrame, node: ast.stmt, obstacles: list[Refusal]) -> None:
+        """Unless it may yet be left to Python, as a part of a helper."""
+        stage, go_back = self.stage, self.stage.bookmark()
+        used = (stage.env.get(frame.key(name), values.NONE) for name in mentioned_names(node))
+        is_consequence = not hasattr(node, "body") and any(map(values.is_poisoned, used))
+        try:
+            return self._statement(frame, node)
+        except Refusal as refusal:
+            if not (refusal.is_final or frame.source.is_generator):
+                raise
+            if refusal.reason and (refusal.is_final or not is_consequence):
+                obstacles.append(refusal)
+        go_back()
+        stage.env |= {key: values.POISON for name in bound_names(node) if (key := frame.key(name))}
+        if isinstance(node, ast.With | ast.Try):
+            self.execute(frame, node.body)
 
     def _statement(self, frame: CallFrame, node: ast.stmt) -> None:
         stage = self.stage
         match node:
             case ast.Expr():
+                if isinstance(node.value, ast.Call):
+                    self.locate(frame, node.value)
+                    stage.discarded.add(stage.origin)
                 self._discard(self.evaluate(frame, node.value))
             case ast.Assign() | ast.AnnAssign() if node.value is not None:
                 value = self.evaluate(frame, node.value)
-                for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+                targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+                value = self._keepable(frame, "two names", value) if targets[1:] else value
+                for target in targets:
                     self.locate(frame, node)
                     self.assign(frame, target, value)
                     if isinstance(target, ast.Name) and target.id not in frame.source.live[node]:
@@ -162,149 +136,122 @@ class Statements(Expressions):
                 flow.leave(stage, frame.loops[-1][isinstance(node, ast.Continue)])
             case ast.Return():
                 value = self.evaluate(frame, node.value) if node.value else values.NONE
-                flow.leave(stage, frame.returns, value)
+                flow.leave(stage, frame.returns, closures.returned(stage, frame, value))
+            case ast.Match():
+                patterns.match_statement(self, frame, node)
             case ast.Raise():
-                stage.fault("an error that the model raises")
+                handlers.raise_statement(self, frame, node)
+            case ast.Try():
+                handlers.try_statement(self, frame, node)
+            case ast.With():
+                handlers.with_statement(self, frame, node)
             case ast.Assert() if __debug__:
-                stage.check(self.test(frame, node.test), "a failed assertion")
-            case ast.FunctionDef() if not node.decorator_list:
+                stage.check(self.test(frame, node.test), "a failed assertion", AssertionError)
+            case ast.FunctionDef() if self._is_plain(frame, node):
                 self.assign(frame, ast.Name(node.name), self.closure(frame, node))
-            case ast.Delete() if all(isinstance(target, ast.Name) for target in node.targets):
-                for name in bound_names(node):
-                    self.evaluate(frame, ast.copy_location(ast.Name(name), node))
-                    del stage.env[frame.key(name)]
-            case ast.Pass() | ast.AnnAssign() | ast.Nonlocal() | ast.Assert():
+            case ast.Delete():
+                for target in node.targets:
+                    self._delete(frame, target)
+            case ast.Import() | ast.ImportFrom(level=0):
+                for alias, name in zip(node.names, bound_names(node), strict=True):
+                    path = (
+                        Known(getattr(node, "module", None)),
+                        Known(alias.name),
+                        Known(bool(alias.asname)),
+                    )
+                    self.assign(frame, ast.Name(name), stage.fold(_imported, *path, record=True))
+            case ast.Pass() | ast.AnnAssign() | ast.Nonlocal() | ast.Global() | ast.Assert():
                 pass
+            case ast.ClassDef() | ast.FunctionDef():
+                stage.refuse(f"it defines `{node.name}`; move that outside the model")
             case _:
-                stage.refuse(_ADVICE.get(type(node), "it has a statement that only tasks can run"))
+                stage.refuse("it has a statement that only tasks can run")
+
+    def _is_plain(self, frame: CallFrame, node: ast.FunctionDef) -> bool:
+        """Or has a cache, which cannot go stale. Python then makes its calls."""
+        if not node.decorator_list:
+            return True
+        first, *others = node.decorator_list
+        decorator = self.evaluate(frame, first.func if isinstance(first, ast.Call) else first)
+        later = [own for own in own_nodes(*frame.source.body) if _is_stored_after(own, node)]
+        is_cache = isinstance(decorator, Known) and id(decorator.value) in map(id, _CACHES)
+        return (
+            is_cache
+            and not others
+            and mentioned_names(*later).isdisjoint(closures.free_names(node))
+        )
 
     def _discard(self, value: Value) -> None:
         for kind in (kind for part in values.parts(value) for kind in values.types_of(part)):
             if issubclass(kind, Request):
-                self.stage.refuse(operators.FORGOTTEN_YIELD)
+                self.stage.refuse(operators.FORGOTTEN_YIELD, is_final=True)
             if kind is GeneratorType or (kind is Model and not isinstance(value, Known)):
-                self.stage.refuse("a submodel or helper does nothing unless run by `yield from`")
+                self.stage.refuse(
+                    "a submodel or helper does nothing unless run by `yield from`", True
+                )
 
-    def _loop(self, frame: CallFrame, node: ast.For | ast.While) -> None:
-        stage, live = self.stage, frame.source.live[node] | frame.source.captured
-        changing = frozenset(filter(None, map(frame.key, bound_names(node))))
-
-        def is_live(key: Hashable) -> bool:
-            return not (isinstance(key, tuple) and frame.owns(key)) or key[1] in live
-
-        def run_body(end: flow.Label) -> None:
-            frame.loops.append((end, following := flow.Label()))
-            try:
-                flow.block(stage, following, lambda: self.execute(frame, node.body))
-            finally:
-                frame.loops.pop()
-
-        def orelse() -> None:
-            self.execute(frame, node.orelse)
-
-        forgets = stage.plan.forgets and yields_in([node])
-        if forgets:
-            stage.logarithms = {}  # See `sites._detach`.
-        if isinstance(node, ast.For):
-
-            def turn(item: Value, end: flow.Label) -> None:
-                self.locate(frame, node)
-                self.assign(frame, node.target, item)
-                run_body(end)
-
-            iterable = self.evaluate(frame, node.iter)
-            iterable = exports.without_addresses(stage, iterable) if forgets else iterable
-            self.for_each(iterable, turn, orelse, changing, is_live, frame.iterations)
-            return
-
-        def while_turn(end: flow.Label) -> None:
-            def finish() -> None:
-                orelse()
-                flow.leave(stage, end)
-
-            frame.statement = node
-            flow.branch(stage, self.test(frame, node.test), lambda: None, finish)
-            self._within(values.NONE, None, lambda: run_body(end))
-
-        flow.loop(stage, while_turn, changing, is_live)
-
-    def _within(self, length: Known, counter: Value | None, body: Callable[[], object]) -> None:
-        self.stage.turns.append((length, counter))
-        try:
-            body()
-        finally:
-            self.stage.turns.pop()
+    def _delete(self, frame: CallFrame, target: ast.expr) -> None:
+        if isinstance(target, ast.Subscript):
+            container, key = self.evaluate(frame, target.value), self.evaluate(frame, target.slice)
+            mutation.delete_item(self.stage, container, key)
+        elif isinstance(target, ast.Name) and frame.key(target.id):
+            self.evaluate(frame, target)
+            del self.stage.env[frame.key(target.id)]
+        else:
+            self.stage.refuse("it deletes an attribute or a global; set it to None", is_final=True)
 
     def _unpack(self, frame: CallFrame, targets: list[ast.expr], value: Value) -> None:
-        stars = [at for at, target in enumerate(targets) if isinstance(target, ast.Starred)]
-        items = iteration.unpack(self.stage, value, None if stars else len(targets))
-        for at in stars:
-            if (end := len(items) - len(targets) + at + 1) < at:
-                self.stage.fault("the wrong number of values to unpack")
-            items = [*items[:at], values.sequence(items[at:end], list), *items[end:]]
+        stage = self.stage
+        if values.is_a(value, Generated, GeneratorType):
+            value = stage.call(Known(list), value)
+        star = next((at for at, t in enumerate(targets) if isinstance(t, ast.Starred)), None)
+        if star is None:
+            items = iteration.unpack(stage, value, len(targets))
+        else:
+            whole, after = stage.call(Known(list), value), star + 1 - len(targets)
+            has_enough = operators.operate(
+                stage, operator.ge, operators.length(stage, whole), Known(len(targets) - 1)
+            )
+            stage.check(has_enough, "the wrong number of values to unpack", ValueError)
+            keys = [*range(star), slice(star, after or None), *range(after, 0)]
+            items = [operators.subscript(stage, whole, Known(key)) for key in keys]
         for target, item in zip(targets, items, strict=True):
             self.assign(frame, target.value if isinstance(target, ast.Starred) else target, item)
 
     def _update(self, frame: CallFrame, node: ast.AugAssign) -> None:
-        """As in NumPy, an array is changed in place."""
         stage, target = self.stage, node.target
+
+        def updated(old: Value) -> Value:
+            change = self.evaluate(frame, node.value)
+            self.locate(frame, node)
+            return mutation.update(stage, OPERATORS[type(node.op)], old, change)
+
         if isinstance(target, ast.Subscript):
             container, key = self.evaluate(frame, target.value), self.evaluate(frame, target.slice)
-            old = operators.subscript(stage, container, key, target)
+            self.locate(frame, target)
+            mutation.set_item(
+                stage, container, key, updated(fallbacks.subscript(stage, container, key))
+            )
+        elif isinstance(target, ast.Attribute):
+            owner, name = self.evaluate(frame, target.value), frame.attribute_name(target.attr)
+            self.locate(frame, target)
+            mutation.set_attribute(
+                stage, owner, name, updated(fallbacks.attribute(stage, owner, name))
+            )
         else:
-            old = self.evaluate(frame, target)
-        change = self.evaluate(frame, node.value)
-        self.locate(frame, node)
-
-        def update(old: Value) -> Value:
-            if any(issubclass(kind, list | set | dict) for kind in values.types_of(old)):
-                stage.refuse(
-                    "it changes a list; keep a fixed number of values, and `record` the rest"
-                )
-            in_place = f"__i{OPERATORS[type(node.op)].__name__.rstrip('_')}__"
-            changes = any(hasattr(kind, in_place) for kind in values.types_of(old))
-            if (changes and not values.is_array(old)) or values.is_a(old, Series):
-                stage.refuse(f"it changes {values.describe(old)} in place; write `a = a + b`")
-            new = operators.operate(stage, OPERATORS[type(node.op)], old, change, origin=node)
-            if not values.is_array(old):
-                return new
-            view, new = strided.view_of(stage, old), labelled.unlabelled(stage, new)
-            if (
-                values.is_array(new)
-                and values.widest([strided.view_of(stage, new).kind, view.kind]) is not view.kind
-            ):
-                stage.fault("a result that does not fit the type of its array")
-            arrays.assign(stage, view, new)
-            return old
-
-        if isinstance(target, ast.Subscript):
-            self._set_item(frame, target, container, key, flow.split(stage, [old], update))
-        else:
-            self.assign(frame, target, flow.split(stage, [old], update))
-
-    def _set_item(
-        self, frame: CallFrame, target: ast.Subscript, container: Value, key: Value, value: Value
-    ) -> None:
-        stage, owner = self.stage, target.value
-
-        def store(whole: Value, key: Value) -> None:
-            if values.is_array(whole):
-                key = series.written_at(stage, whole, key)
-                gathering.write(stage, strided.view_of(stage, whole), key, value)
-            elif (
-                values.types_of(whole) <= {list, dict}
-                and isinstance(owner, ast.Name)
-                and containers.has_one_name(stage, frame, owner.id)
-            ):
-                self.assign(frame, owner, containers.with_item(stage, whole, key, value))
-            else:
-                stage.refuse(
-                    f"it changes {values.describe(whole)} that may have a second name; "
-                    "use a NumPy array, or separate variables"
-                )
-
-        flow.split(stage, [container, key], store)
+            self.assign(frame, target, updated(self.evaluate(frame, target)))
 
 
-def _is_endless(value: Value) -> bool:
-    return values.is_a(value, range) and "count" not in value.fields
+def _is_stored_after(node: ast.AST, start: ast.stmt) -> bool:
+    return isinstance(node, ast.Name) and type(node.ctx) is ast.Store and node.lineno > start.lineno
+
+
+def _is_iterator(value: Value) -> bool:
+    is_generator = values.is_a(value, GeneratorType, Generated)
+    return is_generator or values.is_a(value, *iteration.ITERATORS) or iteration.is_endless(value)
+
+
+def _imported(module: str | None, name: str, is_renamed: bool) -> Any:
+    if module is not None:
+        return getattr(__import__(module, fromlist=[name]), name)
+    return importlib.import_module(name) if is_renamed else __import__(name)

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.compiler._backend.tables import address_of
+from ppl.compiler._heap import arena
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
-from ppl.compiler._staging import values
+from ppl.compiler._staging import cells, values
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.values import Known, Scalar, Value, View
 from ppl.modeling import ForeignColumn, Labels, Series, methods_unlike_numpys
@@ -84,15 +85,23 @@ def common_labels(stage: Stage, arrays: Sequence[Value]) -> Known | None:
     return first if is_same else values.SOME_LABELS
 
 
+def holds_numbers(array: Value) -> bool:
+    if not isinstance(array, Known):
+        return True
+    return type(array.value) in values.ARRAYS and array.value.dtype in (
+        np.bool_,
+        np.int64,
+        np.float64,
+    )
+
+
 def reserve(stage: Stage, kind: type, shape: Sequence[Value], name: str = "") -> View:
     """An array of the particle's own, in row-major order."""
     if not all(isinstance(length, Known) for length in shape):
-        stage.refuse(
-            "it makes an array whose length changes during the run; give it a fixed length, or "
-            "loop over its elements"
-        )
+        stage.require_heap("an array whose length changes; give it a fixed one")
     total, *strides = _row_major(stage, shape, values.ONE)
-    storage = ir.Var(kind, name, size=stage.atom(total))
+    size = None if stage.plan.has_heap else stage.atom(total)
+    storage = ir.Var(kind if size is not None else int, name, size=size, is_handle=size is None)
     return View(kind, storage, values.ZERO, tuple(shape), tuple(strides))
 
 
@@ -105,8 +114,28 @@ def floats_from(stage: Stage, address: Value, shape: Sequence[Value]) -> View:
 def allocate(stage: Stage, kind: type, shape: Sequence[Value]) -> View:
     view = reserve(stage, kind, shape)
     assert view.storage is not None
-    stage.emit(ir.Fresh(view.storage))
+    if view.storage.is_handle:
+        cells.allocate_numbers(stage, view.shape, view.storage)
+    else:
+        stage.emit(ir.Fresh(view.storage))
     return view
+
+
+def is_in_heap(view: View) -> bool:
+    return view.storage is not None and view.storage.is_handle
+
+
+def may_overlap(stage: Stage, a: View, b: View) -> bool:
+    """ppl's own formulas write only to arrays that they have just made."""
+    return a.storage is b.storage or (is_in_heap(a) and is_in_heap(b) and not stage.is_trusted)
+
+
+def freeze(stage: Stage, view: View) -> None:
+    """It has been copied where NumPy would share its memory, so a write cannot be followed."""
+    if view.storage is not None and view.storage.is_handle:
+        cells.write(stage, view.storage, 0, arena.READ_ONLY)
+    elif view.storage is not None:
+        stage.sharing.aliased.add(view.storage)
 
 
 def size(stage: Stage, operand: Value) -> Value:
@@ -129,7 +158,12 @@ def load(stage: Stage, view: View, indices: Sequence[Value]) -> Scalar:
     at, kind = _position(stage, view, indices), values.NUMPY_TYPES[view.kind]
     if view.storage is None:
         return stage.read(kind, at, is_byte=view.kind is bool)
-    stage.emit(ir.Load(target := ir.Var(view.kind), view.storage, stage.atom(at)))
+    if view.storage.is_handle:
+        target = cells.read(
+            stage, view.kind, view.storage, ops.ADD(stage.atom(at), arena.HEADER)
+        ).var
+    else:
+        stage.emit(ir.Load(target := ir.Var(view.kind), view.storage, stage.atom(at)))
     return Scalar(target, element_types(stage, view))
 
 
@@ -144,7 +178,10 @@ def store(stage: Stage, view: View, indices: Sequence[Value], value: Value) -> N
     if values.kind_of(value) is not view.kind:
         value = stage.copy(value, view.kind)
     at = _position(stage, view, indices)
-    stage.emit(ir.Store(view.storage, stage.atom(at), stage.atom(value)))
+    if view.storage.is_handle:
+        cells.write(stage, view.storage, ops.ADD(stage.atom(at), arena.HEADER), value)
+    else:
+        stage.emit(ir.Store(view.storage, stage.atom(at), stage.atom(value)))
 
 
 def copy_elements(stage: Stage, target: View, source: View, indices: Sequence[Value] = ()) -> None:

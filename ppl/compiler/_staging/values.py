@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
+from types import MethodType
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -12,11 +13,17 @@ from ppl.modeling import Column, DataFrame, ForeignColumn, Grid, Row
 from ppl.modeling import Series as DataSeries
 from ppl.numerics import ELEMENTS
 
+
+class Handle:
+    """The type of a `Scalar` that refers to an object in the heap."""
+
+
 KINDS: dict[type, type] = {
     **{kind: kind for kind in (bool, int, float)},
     np.bool_: bool,
     np.int64: int,
     np.float64: float,
+    Handle: int,
 }
 KINDS |= {element: KINDS[kind] for kind, element in ELEMENTS.items()}
 ARRAYS = {np.ndarray, Column, ForeignColumn, DataSeries, Grid}
@@ -30,7 +37,7 @@ class Known:
 
     value: Any
     entry: int | None = None
-    # The expressions in the source that made this array, if it is the model's own to write to.
+    # The expressions in the source that made it, if it is the model's own to change.
     origins: frozenset[Hashable] = frozenset()
 
     @property
@@ -53,7 +60,10 @@ class Scalar:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class View:
-    """An array. With no `storage` it is data, and `start` and `strides` are in bytes."""
+    """An array. With no `storage` it is data, and `start` and `strides` are in bytes.
+
+    In a program with a heap, `storage` is a handle.
+    """
 
     kind: type
     storage: ir.Var | None
@@ -71,6 +81,8 @@ class Struct:
 
     kind: Any
     fields: dict[Any, "Value"]
+    # As for `Known`. For a `Ref` or a `Boxed`, the tags that its object may have.
+    origins: frozenset[Any] = frozenset()
 
     def __getitem__(self, key: Any) -> "Value":
         return self.fields[key]
@@ -115,26 +127,95 @@ class Text(Marker):
     """An f-string: a `template`, and then an integer for each of its fields."""
 
 
+class ItemIterator(Marker):
+    """Over its `items`, none of which has been taken."""
+
+
+class Generated(Marker):
+    """A generator expression: its `node`, its `frame`, and the `items` of its first loop."""
+
+
+class DictView(Marker):
+    """What the `method` keys, values or items of a `table` gives."""
+
+
 class Closure(Marker):
-    """A function defined in a `frame` by a `node`, with its `defaults`."""
+    """A function defined by a `node`, with its `defaults`.
+
+    It has its `frame`, or else the real `function` around it and the values that it has `captured`.
+    """
 
 
-class Unfinished(Marker):
-    """An instance of `kind` inside its `__init__`. Its attributes are variables of its `scope`."""
+class Held(Marker):
+    """An object that changes. What it holds now is a `Struct`, in `stage.env` under its `key`."""
+
+
+class Ref(Marker):
+    """A container or an instance in the heap, by its `handle`."""
+
+
+class Boxed(Marker):
+    """A `Struct` that may hold its like, as a tree does. It lies in the heap until it is opened."""
+
+
+class Opaque(Marker):
+    """An object that Python keeps, by its `number`."""
+
+
+class Deferred(Marker):
+    """A result that has no compiled form: a `serial` number, and the `call` and its arguments."""
 
 
 NONE, TRUE, FALSE, ZERO, ONE = map(Known, (None, True, False, 0, 1))
 # As the `labels` of a view: ones that depend on the run, and those of what may be a plain array.
 SOME_LABELS, ANY_LABELS = Known("some"), Known("any")
 UNBOUND = Struct(Unbound, {})
+# What a refused statement would have given, where the translation goes on to list all refusals.
+POISON = Struct(Unusable, {"reason": Known("")})
 
 
 def struct(kind: Any, /, **fields: Value) -> Struct:
     return Struct(kind, fields)
 
 
+def typed(marker: type, kind: type, apart: Hashable = None, /, **fields: Value) -> Struct:
+    """For an object of the class `kind`. By its last key, only like ones are ever merged."""
+    return Struct(marker, {**fields, "kind": Known(kind), (kind, apart): NONE})
+
+
+def handle(var: ir.Var) -> Scalar:
+    return Scalar(var, frozenset([Handle]))
+
+
 def sequence(items: Iterable[Value], kind: type = tuple) -> Struct:
     return Struct(kind, dict(enumerate(items)))
+
+
+def outline(record: Struct) -> tuple[Hashable, ...]:
+    """What two must have in common to be stored alike."""
+    if record.kind is Boxed:
+        found: tuple[Hashable, ...] = list(record.fields)[-1][1]
+        return found
+    is_marker = issubclass(record.kind, Marker | MethodType)
+    known = (v for v in record.items if is_marker and isinstance(v, Known) and not is_number(v))
+    return record.kind, tuple(record.fields), *(part.identity for part in known)
+
+
+def origins_of(value: Value) -> frozenset[Hashable]:
+    return (
+        frozenset()
+        if isinstance(value, Scalar | OneOf) or is_a(value, Ref, Boxed)
+        else value.origins
+    )
+
+
+def is_poisoned(value: Value) -> bool:
+    return any(is_a(part, Unusable) and part["reason"] is POISON["reason"] for part in parts(value))
+
+
+def is_pythons(value: Value) -> bool:
+    """Whether it is known to Python alone."""
+    return is_a(value, Opaque, Deferred)
 
 
 def is_a(value: Value, *kinds: Any) -> TypeGuard[Struct]:
@@ -156,8 +237,8 @@ def is_array(value: Value) -> bool:
 
 
 def is_array_of_objects(value: Value) -> bool:
-    """Or of strings. It is treated as a list."""
-    return isinstance(value, Known) and is_array(value) and value.value.dtype.kind in "OUS"
+    """Or of strings, dates or records. It is treated as a list."""
+    return isinstance(value, Known) and is_array(value) and value.value.dtype.kind in "OUSMmV"
 
 
 def is_literal(value: Value, *options: Any) -> TypeGuard[Known]:
@@ -185,7 +266,7 @@ def types_of(value: Value) -> frozenset[type]:
             return frozenset([np.ndarray])
         case OneOf():
             return frozenset().union(*map(types_of, value.options))
-    if value.kind in (Rows, Unfinished):
+    if value.kind in (Rows, Held, Ref, Boxed, Opaque, Deferred):
         return frozenset([literal(value["kind"])])
     return frozenset([str if value.kind is Text else value.kind])
 
@@ -195,6 +276,11 @@ def unknown_labels(are_series: frozenset[bool]) -> Known | None:
     return None if not any(are_series) else SOME_LABELS if all(are_series) else ANY_LABELS
 
 
+def type_of(value: Value) -> Any:
+    """Of what is no `OneOf`. For a number it is one of those that it may have."""
+    return next(iter(types_of(value)))
+
+
 def widest(types: Iterable[type]) -> type:
     return max((KINDS[kind] for kind in types), key=(bool, int, float).index)
 
@@ -202,6 +288,11 @@ def widest(types: Iterable[type]) -> type:
 def is_mixed(types: Iterable[type]) -> bool:
     """Whether a number of these types may be an integer, though it is held as a float."""
     return {int, float} <= {KINDS[kind] for kind in types}
+
+
+def has_several_kinds(value: Value) -> bool:
+    """Whether it is a number that Python would be handed as a wider one on some paths."""
+    return isinstance(value, Scalar) and len({KINDS[kind] for kind in value.types}) > 1
 
 
 def kind_of(operand: Value) -> type:
@@ -229,6 +320,13 @@ def parts(value: Value) -> Iterator[Value]:
     if isinstance(value, Struct | OneOf):
         for part in value.items if isinstance(value, Struct) else value.options:
             yield from parts(part)
+
+
+def replaced(value: Value, old: Value, new: Value) -> Value:
+    if value is old or not isinstance(value, Struct):
+        return new if value is old else value
+    fields = {key: replaced(part, old, new) for key, part in value.fields.items()}
+    return Struct(value.kind, fields, value.origins)
 
 
 def describe(value: Value) -> str:

@@ -8,10 +8,11 @@ import sys
 
 import numpy as np
 
-from ppl.compiler import CompiledModel, require_state_room
+from ppl.compiler import CompiledModel, error_for, require_state_room
 from ppl.engines._compiled.forgetful import ForgetfulCompiled
 from ppl.engines._compiled.paths import GivenPaths
 from ppl.engines._compiled.population import CompiledPopulation, Shipped, beyond_compiled_code
+from ppl.engines._compiled.renewal import renewing
 from ppl.engines._compiled.workspace import Workspace
 from ppl.engines._engine import Engine, Kept, Order, Runs, Setup, SweepRule
 from ppl.engines._tasks.engine import TaskEngine
@@ -33,7 +34,7 @@ class CompiledEngine(Engine):
 
     def start(self, size: int, key: int, is_watched: bool = True) -> CompiledPopulation:
         kind = ForgetfulCompiled if self.setup.plan.forgets else CompiledPopulation
-        return kind(self._workspace, self.fallback, size, key, is_watched)
+        return kind(self._workspace.latest(), self.fallback, size, key, is_watched)
 
     def require_room(self, size: int, kept: Kept) -> None:
         require_state_room(size, numbers := len(self._compiled.state_rows))
@@ -50,10 +51,17 @@ class CompiledEngine(Engine):
         (population := self.start(1, shipped.key)).receive(shipped)
         return population
 
+    @renewing
     def run(self, order: Order) -> Runs:
-        compiled, known = self._compiled, self._workspace.errors
-        ends = self._workspace.whole_runs.apart(*order)
+        workspace = self._workspace
+        compiled, known, ends = (
+            workspace.compiled,
+            workspace.errors,
+            workspace.whole_runs.apart(*order),
+        )
         if isinstance(ends, int):
+            if error := error_for(*compiled.program.faults[ends]):
+                raise error
             runs = self.fallback.run(order)
             if not runs.errors and runs.log_weight.max() > -math.inf:
                 raise beyond_compiled_code(compiled, ends)
@@ -61,6 +69,8 @@ class CompiledEngine(Engine):
         errors = {}
         for lane in np.isnan(ends.totals[0]).nonzero()[0].tolist():
             fault = int(compiled.read(ends.state, compiled.program.tallies.health)[0, lane]) >> 1
+            if error := error_for(*compiled.program.faults[fault]):
+                raise error
             if fault not in known:
                 if (error := self.fallback.run(order, np.array([lane])).error) is None:
                     raise beyond_compiled_code(compiled, fault)
@@ -73,12 +83,17 @@ class CompiledEngine(Engine):
         return runs
 
     def paths(self, ancestry: Ancestry) -> Paths:
-        return GivenPaths(self._compiled, self.fallback, ancestry)
+        return GivenPaths(self._compiled.latest(), self.fallback, ancestry)
 
+    @renewing
     def sweep(
         self, rule: SweepRule, keys: tuple[int, int], offers: Offers
     ) -> tuple[float, Ints] | None:
         return self._workspace.whole_runs.sweep(rule, keys, offers)
+
+    def _catch_up(self) -> None:
+        self._workspace = workspace = self._workspace.latest()
+        self._compiled = workspace.compiled
 
     def _check(self, order: Order, alive: Ints, missing: Ints) -> None:
         """Of values that are missing for only some runs, and of names that no site has used."""

@@ -2,7 +2,7 @@
 
 import math
 
-from ppl.compiler import abi
+from ppl.compiler import LOOKING_AHEAD, abi, begin_step
 from ppl.engines._compiled import blocks
 from ppl.engines._compiled.blocks import Areas, address, work_row
 from ppl.numerics import (
@@ -72,6 +72,7 @@ def run_filter(
         next_logs = address(new_logs) + 8 * side * size
         control[abi.STREAM], control[abi.STEP] = bits.branch(key, step + taken), step + taken
         control[abi.RUNNING] = control[abi.NANS] = 0
+        begin_step(control[abi.ARENA], side)
         for first in range(start, stop, BLOCK):
             count = min(BLOCK, stop - first)
             blocks.load(areas, old, first, count)
@@ -159,6 +160,7 @@ def _rescore(areas: Areas, live: Ints, scores: Array, key: int, first_step: int)
     while is_open:
         control[abi.STREAM], control[abi.STEP] = bits.branch(key, step), step
         step, is_open = step + 1, False
+        begin_step(control[abi.ARENA], LOOKING_AHEAD + step % 2)
         if status := blocks.take_step(areas, 0, count) or blocks.fault(areas, count):
             return status
         if plan[blocks.PLACE_ROW] >= 0:

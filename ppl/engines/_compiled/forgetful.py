@@ -11,11 +11,12 @@ from ppl.accumulators import LogLikelihood, LogPrior, Name, base_of, decoded, ne
 from ppl.compiler import CompiledModel, ParticleState
 from ppl.engines._compiled.population import CompiledPopulation
 from ppl.engines._compiled.present import Reader, Writer
+from ppl.engines._engine import BeyondCompiledCode
 from ppl.engines._tasks.population import NAN_FOR_SOME, TaskPopulation
 from ppl.errors import ModelError
 from ppl.particles import Ancestry, LiveState, Paths, SiteColumn, Slots, Step, as_array, joined
 from ppl.results import LatestPaths
-from ppl.storage import Codec, Last, Present, values_of
+from ppl.storage import Codec, Last, Misfit, Present, values_of
 
 
 class ForgetfulCompiled(CompiledPopulation):
@@ -53,6 +54,17 @@ class ForgetfulCompiled(CompiledPopulation):
     def _portable(self, codec: Codec) -> Present:
         step = self._ancestry.end - self._is_over
         return Reader(self._compiled, self._state, codec).present(step)
+
+    def _state_under(self, compiled: CompiledModel) -> ParticleState:
+        if not self._ancestry.end:
+            return compiled.start(len(self))
+        codec = self._tasks.setup.codec()
+        try:
+            return Writer(compiled, len(self), codec).state_of(self._portable(codec))
+        except Misfit as misfit:
+            raise BeyondCompiledCode(
+                f"a call into Python gives a new kind of result: {misfit}"
+            ) from None
 
     def _branch(self, parents: Slots | None) -> None:
         self._ancestry, self._before = (

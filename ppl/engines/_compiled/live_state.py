@@ -21,6 +21,8 @@ class CompiledLiveState(NamedTuple):
     on_tasks: Callable[[Slots | None], LiveState]
 
     def same_as(self, other: Self, peers: Slots | None = None) -> Flags:
+        if other.compiled is not self.compiled:  # The program has been renewed in between.
+            return np.zeros(len(self.state), np.bool_)
         program, read = self.compiled.program, self.compiled.read
         own, others = self.state, other.state if peers is None else other.state.select(peers)
         places, same = read(own, program.place)[0], np.empty(len(own), np.bool_)

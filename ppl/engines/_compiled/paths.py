@@ -24,6 +24,7 @@ from ppl.accumulators import (
     near_names,
 )
 from ppl.compiler import CompiledModel, ParticleState, TracedSite
+from ppl.engines._compiled.renewal import renewing
 from ppl.engines._compiled.tracing import Tracing, tasks_along
 from ppl.engines._tasks.engine import TaskEngine
 from ppl.errors import ModelError
@@ -91,12 +92,14 @@ class CompiledPaths:
         self._weights: tuple[Array, list[Array]] | None = None
 
     @property
+    @renewing
     def observations(self) -> int:
         if self._observations is None:
             with reading(self._fed):
                 self._observations = self._count_observations(self._tracing().finished().state)
         return self._observations
 
+    @renewing
     def names(self, base: str | None = None) -> Collection[Name]:
         with self._lock:
             if base not in self._families and None in self._families and base != UNNAMED:
@@ -132,6 +135,7 @@ class CompiledPaths:
     def is_recorded(self, base: str) -> bool:
         return any(pattern.has_base(base) for pattern in self._records)
 
+    @renewing
     def returned(self) -> NDArray[Any]:
         if self._stored:
             return copy.deepcopy(self._stored[None])
@@ -151,6 +155,7 @@ class CompiledPaths:
                 objects[slot] = deep_copy(value)
         return as_array(objects)
 
+    @renewing
     def accumulated(self, name: str) -> NDArray[Any]:
         if name not in self._accumulators:
             raise KeyError(
@@ -169,6 +174,7 @@ class CompiledPaths:
                 self._task_paths = tasks.paths()
             return self._task_paths.accumulated(name)
 
+    @renewing
     def log_likelihood_by_step(self, slots: Slots) -> StepTable | None:
         compiled, lanes = self._compiled, [slots]
         for parents in (generation.parents for generation in self._generations[:0:-1]):
@@ -201,6 +207,9 @@ class CompiledPaths:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.RLock())
+
+    def _catch_up(self) -> None:
+        self._compiled = self._compiled.latest()
 
     def _groups(self) -> list[list[Span]]:
         with self._lock:

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ppl.accumulators import Name
-from ppl.compiler import WAITING, CompiledModel, ParticleState, describe
+from ppl.compiler import WAITING, CompiledModel, ParticleState, describe, error_for
 from ppl.engines._compiled.live_state import CompiledLiveState
 from ppl.engines._compiled.offer_table import offers_of, table_of
 from ppl.engines._compiled.paths import CompiledPaths
+from ppl.engines._compiled.renewal import renewing
 from ppl.engines._compiled.runner import Fault
 from ppl.engines._compiled.site_buffers import SiteBuffers, described_choices
 from ppl.engines._compiled.tracing import Tracing, past_of, tasks_along
@@ -64,18 +65,20 @@ class CompiledPopulation(Population):
         self._workspace, self._compiled, self._key = workspace, workspace.compiled, key
         self._tasks, self._is_watched = tasks, is_watched
         self._is_part = self._was_forgiven = False
-        self.may_diverge = (
-            program := self._compiled.program
-        ).tallies.position in program.storage.state
         self._state, self._ancestry = self._compiled.start(size), Ancestry.begin(size, key)
         # Whether all have finished, and whether they had before the last step too.
         self._is_over = self._is_idle = False
         self._offers: Offers | None = None
         self._slots: Slots | None = None
 
+    @property
+    def may_diverge(self) -> bool:  # type: ignore[override]
+        return self._compiled.program.tallies.position in self._compiled.program.storage.state
+
     def __len__(self) -> int:
         return len(self._state)
 
+    @renewing
     def advance(
         self, watch: Collection[str] = (), describes: bool = False, forgives: bool = False
     ) -> Step:
@@ -96,6 +99,7 @@ class CompiledPopulation(Population):
                 pieces[name].append(column)
         return step._replace(watched={name: joined(own) for name, own in pieces.items()})
 
+    @renewing
     def leap(
         self, weights: Weights, least_ess: float, most_steps: int, key: int | None
     ) -> Leap | None:
@@ -134,6 +138,9 @@ class CompiledPopulation(Population):
         return twin
 
     def put(self, slots: Slots, source: Self) -> None:
+        if source._compiled is not self._compiled:
+            self._follow()
+            (source := source.take())._follow()
         arrivals, end = source._ancestry.copy(), self._ancestry.end
         if source._is_over:  # Its particles would have waited.
             arrivals.end = max(arrivals.end, end)
@@ -144,7 +151,8 @@ class CompiledPopulation(Population):
         chosen = np.arange(len(self))
         chosen[slots] = len(self) + np.arange(len(source))
         rows = np.hstack([self._state.gathered(), source._state.gathered()])
-        self._state = ParticleState(rows, self._state.cells).select(chosen)
+        heaps = {id(own): own for own in (*self._state.heaps, *source._state.heaps)}
+        self._state = ParticleState(rows, self._state.cells, chosen, tuple(heaps.values()))
         self._ancestry = self._ancestry.beside(arrivals)
         self._branch(chosen)
         self._ancestry.prune()
@@ -186,8 +194,29 @@ class CompiledPopulation(Population):
         """In place of these particles."""
         self._ancestry, _, (self._offers, self._slots), self._is_over, state, checksum = shipped
         if state is None or checksum != self._checksum():
-            state = Tracing(self._compiled, self._ancestry.merged()).finished().state
-        self._state = state
+            self._retrace()
+        else:
+            self._state = state
+
+    @renewing
+    def _retrace(self) -> None:
+        self._state = Tracing(self._compiled, self._ancestry.merged()).finished().state
+
+    @renewing
+    def _follow(self) -> None:
+        self._catch_up()
+
+    def _catch_up(self) -> None:
+        """Go over to the newest program. If that is `Unforeseen` too, nothing has changed."""
+        if (workspace := self._workspace.latest()).compiled is not self._compiled:
+            self._state = self._state_under(workspace.compiled)
+            self._workspace, self._compiled = workspace, workspace.compiled
+
+    def _state_under(self, compiled: CompiledModel) -> ParticleState:
+        try:
+            return Tracing(compiled, self._ancestry.whole().merged()).finished().state
+        except Fault as fault:  # One that was forgiven.
+            raise beyond_compiled_code(compiled, fault.number) from None
 
     def _checksum(self) -> int:
         return zlib.crc32(self._compiled.program.source.encode())
@@ -250,6 +279,8 @@ class CompiledPopulation(Population):
 
     def _rerun(self, number: int, slot: int | None) -> Exception:
         """Take the step as a task, so that Python raises its own error on the user's line."""
+        if error := error_for(*self._compiled.program.faults[number]):
+            raise error
         if slot is None:
             slot = int(self.live.read(self._compiled.program.tallies.health).argmin())
         task = self.take(alone := np.array([slot])).as_tasks()

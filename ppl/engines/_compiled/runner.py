@@ -8,10 +8,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.compiler import CompiledModel, ParticleState, abi, address_of
+from ppl.compiler import (
+    Arena,
+    Chunks,
+    CompiledModel,
+    ParticleState,
+    Refusal,
+    abi,
+    address_of,
+    describe,
+)
 from ppl.engines._compiled.blocks import Areas, plan_of
 from ppl.engines._compiled.filter_driver import RESAMPLED, run_filter
 from ppl.engines._compiled.offer_table import OfferTable
+from ppl.engines._engine import BeyondCompiledCode
 from ppl.numerics import (
     BLOCK,
     Array,
@@ -41,6 +51,10 @@ class Fault(Exception):
 
     def __init__(self, number: int, slot: int | None) -> None:
         self.number, self.slot = number, slot
+
+
+class LongStep(Exception):
+    """A step of a trial has outlasted its fuel."""
 
 
 class StepOutcome(NamedTuple):
@@ -91,6 +105,7 @@ class Runner:
         self.compiled, self._plan = compiled, plan_of(compiled)
         self.threads = threads or usable_cores()
         self._areas: list[_WorkArea] = []
+        self._heaps: Chunks = ()
         self._no_offers = OfferTable(compiled, None)
         self._no_sites = self.new_site_table()
         self._no_sites_address = address_of(self._no_sites)
@@ -120,7 +135,7 @@ class Runner:
         status, _, controls = self._run(arrays, key, step, (0.0, 0.0, 0), (True, sites, offers))
         if status:
             raise self.fault(status, controls[0])
-        new = ParticleState(arrays.new_rows[0], arrays.new_cells[0])
+        new = self.state_of(arrays.new_rows[0], arrays.new_cells[0])
         return StepOutcome(new, gains, *_any_running_and_nans(controls))
 
     def leap(
@@ -160,7 +175,7 @@ class Runner:
         if 2 * len(after) < resamplings:
             ancestors = ancestors.copy()  # So that the rows that were not used are freed.
         last = Weights(arrays.new_logs[side], (log_totals[-1], sizes[-1]))
-        state = ParticleState(arrays.new_rows[side], arrays.new_cells[side])
+        state = self.state_of(arrays.new_rows[side], arrays.new_cells[side])
         return Leap(last, log_totals, sizes), state, [*zip(after.tolist(), ancestors, strict=True)]
 
     def _team_size(self, size: int) -> int:
@@ -207,13 +222,14 @@ class Runner:
     ) -> tuple[int, int, list[Ints]]:
         """The status, the steps taken, and the control cells of all threads, or of one that failed.
 
-        A driver writes only to new arrays, so one that is cut short is just called again.
+        A driver writes only to new arrays, so one that is cut short is just called again. It
+        raises `Unforeseen` if the program must be renewed first.
         """
-        compiled = self.compiled
-        answers, items = compiled.surroundings()
+        answers, items = self.compiled.surroundings()
         while True:
             planned, calls = plan_calls(), []
             traces = [(own, own[:, abi.USED].copy()) for _, own in planned if own is not None]
+            arenas = [own for _ in planned if (own := self.compiled.arena())]
             for member, (arguments, sites) in enumerate(planned):
                 area = self._area(member)
                 area.control[abi.FUEL : abi.IS_FINISHED + 1] = (
@@ -221,7 +237,7 @@ class Runner:
                     self._refills[self._is_slow or member > 0],
                     wants_prior,
                     self._no_sites_address if sites is None else address_of(sites),
-                    answers.address,
+                    arenas[member].begin(answers) if arenas else 0,
                     (offers or self._no_offers).address,
                     *items,
                 )
@@ -230,17 +246,31 @@ class Runner:
                 results = [function(*calls[0][1:])]
             else:
                 results = self._run_together(calls)
+            if arenas:
+                self._end(arenas, side=(results[0][1] - 1) % 2)
             failed = next((member for member, result in enumerate(results) if result[0]), None)
             if failed is None:
                 return abi.DONE, results[0][1], [f.control for f in self._areas[: len(calls)]]
             (status, taken), control = results[failed], self._areas[failed].control
-            if status == abi.ASKING:
-                compiled.answer(control, answers)
-            if taken or status not in (abi.ASKING, abi.OUT_OF_FUEL):
+            if taken or status != abi.OUT_OF_FUEL:
                 return status, taken, [control]
-            self._is_slow |= status == abi.OUT_OF_FUEL
+            if self.compiled.is_trial:
+                raise LongStep
+            self._is_slow = True
             for table, used in traces:
                 table[:, abi.USED] = used
+
+    def state_of(self, rows: Array, cells: Array) -> ParticleState:
+        """After `drive`, from what its last whole step wrote."""
+        heaps, self._heaps = self._heaps, ()
+        return ParticleState(rows, cells, None, heaps)
+
+    def _end(self, arenas: list[Arena], side: int) -> None:
+        try:
+            self._heaps = tuple(chunk for arena in arenas for chunk in arena.end(side))
+        except Refusal as refusal:
+            raise BeyondCompiledCode(describe(refusal.reason, refusal.location)) from None
+        self.compiled.spare_arenas += arenas
 
     def _run_together(self, calls: list[tuple[Any, ...]]) -> list[tuple[int, int]]:
         own = 0 if self._is_slow else 1
@@ -258,7 +288,7 @@ class Runner:
     def _area(self, member: int) -> _WorkArea:
         if member == len(self._areas):
             work = aligned_zeros(self.compiled.work_rows * abi.STRIDE)
-            control = np.zeros(self.compiled.control_cells, np.int64)
+            control = np.zeros(abi.CONTROL_CELLS, np.int64)
             shared, control[abi.WORK] = np.zeros(self.compiled.shared_cells), address_of(work)
             addresses: Any = map(
                 address_of, (work, shared, self.compiled.inputs, control, self._plan)
@@ -288,7 +318,7 @@ def _any_running_and_nans(controls: list[Ints]) -> tuple[bool, bool]:
 def first_arrays(
     state: ParticleState, slots: Ints | None, logs: Array, sides: int
 ) -> tuple[Array, Array, Ints, Ints, Array, Array, Array]:
-    rows, cells, order = state
+    rows, cells, order, _ = state
     new = np.empty((sides, len(rows), len(state))), np.empty((sides, len(cells)))
     order, slots = NO_INTS if order is None else order, NO_INTS if slots is None else slots
     return rows, cells, order, slots, logs, *new

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ppl.compiler import CompiledModel, ParticleState, TracedSite, abi
+from ppl.compiler import CompiledModel, TracedSite, abi, begin_step
 from ppl.engines._compiled import blocks
 from ppl.engines._compiled.blocks import Areas, address, work_row
 from ppl.engines._compiled.offer_table import table_of
@@ -35,6 +35,8 @@ class Tracing:
     ) -> None:
         self._compiled, self._groups, self._most_steps = compiled, groups, most_steps
         self._runner, size = Runner(compiled, threads=1), groups[0][0][0].size
+        if compiled.host:
+            compiled.host.require_unchanged()
         self._buffers, self.state = ValueBuffers(self._runner, sites), compiled.start(size)
         # The log likelihood and the log prior of each lane so far, if it `has_totals`.
         self.totals = np.zeros((2 * has_totals, size))
@@ -64,7 +66,7 @@ class Tracing:
         slot_rows = np.arange(len(steps)).repeat(list(map(len, steps)))
         most_steps = min(max(_CELLS // (size * buffers.width), 1), self._most_steps)
         while count := min(len(slot_rows), most_steps):
-            (rows, cells, order), sides = self.state, min(count, 2)
+            (rows, cells, order, _), sides = self.state, min(count, 2)
             old = rows, cells, NO_INTS if order is None else order, self.totals
             shapes = (len(rows), size), cells.shape, self.totals.shape
             new = [np.empty((sides, *shape)) for shape in shapes]
@@ -78,7 +80,7 @@ class Tracing:
             if buffers.has_had_room():
                 rows, cells, self.totals = (array[(taken - 1) % 2] for array in new)
                 self.state, step, slot_rows = (
-                    ParticleState(rows, cells),
+                    runner.state_of(rows, cells),
                     step + taken,
                     slot_rows[taken:],
                 )
@@ -152,6 +154,7 @@ def _run_lines(
         next_totals = address(new_totals) + 8 * side * totals.size
         own_slots = address(slots) + 8 * slot_rows[taken] * slots.shape[1]
         control[abi.STEP] = step + taken
+        begin_step(control[abi.ARENA], side)
         for stretch in range(len(stretches)):
             first, stop = stretches[stretch, 0], stretches[stretch, 1]
             control[abi.STREAM] = bits.branch(stretches[stretch, 2], step + taken)

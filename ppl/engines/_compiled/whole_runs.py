@@ -1,25 +1,17 @@
 """Runs the particles of a compiled model from their start to their end, in native code."""
 
-import contextlib
 import math
 import time
 from typing import NamedTuple
 
 import numpy as np
 
-from ppl.compiler import CompiledModel, ParticleState, abi
+from ppl.compiler import CompiledModel, ParticleState, abi, begin_step
 from ppl.engines._compiled import blocks
 from ppl.engines._compiled.blocks import Areas, address, work_row
 from ppl.engines._compiled.filter_driver import NO_ROOM, choose_path, run_filter
 from ppl.engines._compiled.offer_table import OfferTable
-from ppl.engines._compiled.runner import (
-    NO_INTS,
-    DriverCall,
-    Fault,
-    FilterArrays,
-    Runner,
-    first_arrays,
-)
+from ppl.engines._compiled.runner import NO_INTS, DriverCall, FilterArrays, Runner, first_arrays
 from ppl.engines._compiled.site_buffers import DescriptionBuffers, described_choices
 from ppl.engines._engine import SweepRule
 from ppl.modeling import Choices, Offers
@@ -48,7 +40,6 @@ class WholeRuns:
         self._seconds_per_particle = 0.0
         self._room = 16
         self._arrays: FilterArrays | None = None
-        self._has_asked = False
 
     def apart(
         self, size: int, key: int, offers: Offers, most_steps: int, slots_by_step: Ints | None
@@ -74,7 +65,6 @@ class WholeRuns:
             )
             for member in range(team)
         ]
-        self._ask_step_by_step(key, table, most_steps)
         while True:
             for describer in describers:
                 describer.clear(size)
@@ -119,18 +109,6 @@ class WholeRuns:
             )
         return self._arrays
 
-    def _ask_step_by_step(self, key: int, table: OfferTable, most_steps: int) -> None:
-        """A whole run starts again after each question to Python, so most are asked beforehand."""
-        if self._has_asked or not self._compiled.program.questions:
-            return
-        self._has_asked, state = True, self._compiled.start(16)
-        with contextlib.suppress(Fault):
-            for step in range(most_steps):
-                outcome = self._runner.step(state, key, step, None, table)
-                if not outcome.is_running:
-                    return
-                state = outcome.state
-
 
 @kernel()
 def _run_apart(
@@ -165,6 +143,7 @@ def _run_apart(
                 blocks.set_slots(areas, 0, slots_by_step[step], 1)
             control[abi.STREAM], control[abi.RUNNING] = bits.branch(key, step), 0
             control[abi.STEP] = step
+            begin_step(control[abi.ARENA], step % 2)
             status = blocks.take_step(areas, first, count)
             if status:
                 return status, 0

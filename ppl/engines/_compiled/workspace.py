@@ -19,7 +19,16 @@ class Workspace(threading.local):
         self.errors: dict[int, Exception] = {}
         # Whether a whole run has had the checks at its end.
         self.has_closed = False
+        self._latest: Workspace | None = None
         self._values: dict[frozenset[str], ValueBuffers] = {}
+
+    def latest(self) -> "Workspace":
+        """That of the newest program for the model."""
+        if (compiled := self.compiled.latest()) is self.compiled:
+            return self
+        if self._latest is None or self._latest.compiled is not compiled:
+            self._latest = Workspace(compiled, self.runner.threads)
+        return self._latest
 
     @functools.cached_property
     def whole_runs(self) -> WholeRuns:

@@ -1,0 +1,1 @@
+"""What a kernel uses as it runs: the heap of a particle, and calls into Python."""

@@ -1,0 +1,91 @@
+"""The objects that compiled code knows only by a number, and the codes of the keys of dicts."""
+
+import datetime
+import decimal
+import enum
+import fractions
+import itertools
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.compiler._heap.snapshots import Snapshots
+from ppl.numerics import bits
+
+MOST_OBJECTS = 1_000_000
+# The first term in the code of each sort of key.
+NUMBER_KEY, TUPLE_KEY, OBJECT_KEY, IDENTITY_KEY = range(1, 5)
+# The attribute that stands for the address of an instance in the heap, where that is a key.
+IDENTITY = ""
+_BY_VALUE = (bytes, complex, range, datetime.date, datetime.time, datetime.timedelta)
+_BY_VALUE += (decimal.Decimal, fractions.Fraction, np.datetime64, np.timedelta64)  # type: ignore[assignment]
+
+
+class Beyond(Exception):
+    """Compiled code cannot follow a call into Python. The message says what the call does."""
+
+
+class Objects:
+    """Equal strings have one number, so compiled code can compare them."""
+
+    def __init__(self) -> None:
+        self.items: list[Any] = []
+        self._numbers: dict[Any, int] = {}
+        self._keys: dict[Any, Any] = {}
+        self._lock = threading.Lock()
+        self.snapshots = Snapshots()
+        # The values of sites that Python has been handed, until their trace is read.
+        self.exports: dict[int, Any] = {}
+        self._serials = itertools.count()
+
+    def export(self, value: Any) -> int:
+        self.exports[serial := next(self._serials)] = value
+        return serial
+
+    def number_of_constant(self, value: Any) -> int:
+        return self.number_of(value if is_value(value) else self.snapshots.of_data(value), False)
+
+    def numbers_of_constants(self, items: Sequence[Any]) -> NDArray[np.int64]:
+        return np.array([*map(self.number_of_constant, items)], np.int64)
+
+    def code_of_constant(self, key: Any) -> int:
+        return self.code_of(self.snapshots.of_data(key))
+
+    def number_of(self, value: Any, is_new: bool = True) -> int:
+        """Of the values that calls keep making anew, equal ones share a number too."""
+        kind = type(value)
+        key = (
+            value
+            if kind is str
+            else (kind, repr(value) if is_new and is_value(value) else id(value))
+        )
+        with self._lock:
+            if key not in self._numbers:
+                if is_new and len(self.items) >= MOST_OBJECTS:
+                    raise Beyond(f"makes over {MOST_OBJECTS:,} objects that have no compiled form")
+                self._numbers[key] = len(self.items)
+                self.items.append(value)
+            return self._numbers[key]
+
+    def code_of(self, key: Any) -> int:
+        """The same for keys that are equal. `keys.code_of` works it out in compiled code."""
+        if isinstance(key, tuple):
+            code = TUPLE_KEY
+            for part in key:
+                code = bits.branch(code, self.code_of(part))
+            return code
+        if isinstance(key, int | float | np.integer | np.floating | np.bool_):
+            is_large = isinstance(key, int | np.integer) and abs(int(key)) > 2**53
+            return bits.branch(
+                NUMBER_KEY, int(key if is_large else np.float64(key + 0.0).view(int))
+            )
+        first = str.__str__(key) if isinstance(key, str) else self._keys.setdefault(key, key)
+        return bits.branch(OBJECT_KEY, self.number_of(first))
+
+
+def is_value(value: Any) -> bool:
+    """Whether it never changes, and its `repr` tells all of it."""
+    return isinstance(value, (str, *_BY_VALUE)) and not isinstance(value, enum.Enum)

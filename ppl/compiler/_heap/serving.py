@@ -1,0 +1,87 @@
+"""An arena as Python holds it: the memory, the pools of segments, and the kernel's callback."""
+
+import ctypes
+import weakref
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.compiler._backend.tables import address_of
+from ppl.compiler._heap import arena
+from ppl.compiler._heap.host import Answers, Host
+from ppl.compiler._heap.objects import Beyond
+from ppl.compiler._heap.reading import Memory
+from ppl.compiler._refusals import Refusal
+
+# The cells of all particles' heaps together, for each thread.
+MOST_CELLS = 2**29
+_CALLBACK = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)
+Chunks = tuple[NDArray[np.int64], ...]
+
+
+class Arena:
+    """It serves one thread at a time."""
+
+    def __init__(self, host: Host) -> None:
+        self._host, self._memory = host, Memory(arena.LIMIT + host.plan.stack_cells)
+        self._memo = np.zeros(2 * arena.MEMO_SLOTS + arena.MEMO_ROOM if host.plan.calls else 1, int)
+        self._answers: Answers | None = None
+        self._chunks: list[list[NDArray[np.int64]]] = [[] for _ in range(arena.SIDES)]
+        self._error: BaseException | None = None
+        # About how many cells the segments of a step take.
+        self._expected = 0
+        own = weakref.proxy(self)  # A cycle would keep its memory until the next collection.
+        self._callback = _CALLBACK(lambda *arguments: own._serve(*arguments))
+        self._cells = cells = self._memory.ints
+        cells[arena.CALLBACK] = ctypes.cast(self._callback, ctypes.c_void_p).value
+        cells[arena.MEMO], self.address = address_of(self._memo), address_of(self._memory.array)
+
+    def begin(self, answers: Answers) -> int:
+        """Gives its address. The memo goes with the `answers`, whose addresses it has."""
+        if answers is not self._answers and self._cells[arena.MEMO_ENTRIES]:
+            arena.forget_calls(self.address)
+        self._answers, self._error = answers, None
+        return self.address
+
+    def end(self, side: int) -> Chunks:
+        """The memory of the segments that were written to this side. It gives up all its pools.
+
+        It raises what could not pass through the kernel: `Unforeseen`, a `Refusal`, or a Ctrl-C.
+        """
+        chunks, pool = tuple(self._chunks[side]), arena.POOLS + arena.POOL_CELLS * side
+        if len(chunks) == 1:
+            self._expected = (self._cells[pool + arena.CURSOR] - self._cells[pool]) // 8
+        if any(self._chunks):
+            self._chunks = [[] for _ in self._chunks]
+            self._memory.array[arena.POOLS : arena.FIRST] = 0
+        error, self._error = self._error, None
+        if error is not None:
+            raise error
+        return chunks
+
+    def _serve(self, number: int, first: int, second: int) -> int:
+        try:
+            if self._error is not None or self._answers is None:
+                return 0
+            if number == arena.MORE_ROOM:
+                return self._add_chunk(first, second)
+            call = self._host.plan.calls[number]
+            return self._host.answer(self._memory, call, first, self._answers)
+        except (Beyond, RecursionError) as beyond:
+            problem = beyond if isinstance(beyond, Beyond) else "gives what is nested too deeply"
+            self._error = Refusal(f"{call.description or 'a call'} {problem}", call.location)
+        except BaseException as error:
+            self._error = error
+        return 0
+
+    def _add_chunk(self, side: int, least: int) -> bool:
+        """The earlier ones are kept, since particles may be in them."""
+        held, is_lasting = sum(map(len, self._chunks[side])), side != arena.WITHIN_STEP
+        wanted = max(held, is_lasting * self._expected * 3 // 2, 2 * least, 2**12)
+        if (size := min(wanted, MOST_CELLS - held)) < least:
+            return False
+        self._chunks[side].append(chunk := np.empty(size, np.int64))
+        pool, start = arena.POOLS + arena.POOL_CELLS * side, address_of(chunk)
+        self._memory.array[pool : pool + arena.POOL_CELLS] = start, start, start + 8 * size
+        self._expected = max(self._expected, is_lasting * held)
+        return True

@@ -1,0 +1,100 @@
+"""What a site asks of its distribution. Python answers for one that has no compiled form."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ppl.compiler._forms import site_forms
+from ppl.compiler._refusals import Refusal
+from ppl.compiler._staging import flow, iteration, python_calls, values
+from ppl.compiler._staging.calls import Calls, built_in
+from ppl.compiler._staging.draws import DRAWN, SLOT, STREAM
+from ppl.compiler._staging.stage import Stage
+from ppl.compiler._staging.values import Known, Scalar, Value
+from ppl.distributions import is_adapter, support_figures
+from ppl.modeling import find_missing
+from ppl.numerics import bits
+
+
+def _is_pythons(dist: Value) -> bool:
+    return values.is_pythons(dist) or (isinstance(dist, Known) and is_adapter(dist.value))
+
+
+def _register(form: Callable[..., Any], in_python: Callable[..., Value]) -> None:
+    def translate(c: Calls, dist: Value, *rest: Value) -> Value:
+        stage, go_back = c.stage, c.stage.bookmark()
+        if _is_pythons(dist):
+            return in_python(stage, dist, *rest)
+        try:
+            return c.inline(Known(form), [dist, *rest], {})
+        except Refusal as refusal:
+            go_back()
+            if refusal.is_final or not isinstance(dist, Known | values.Struct):
+                raise
+            try:
+                return in_python(stage, dist, *rest)
+            except Refusal:
+                raise refusal from None
+
+    built_in(form, raw=True)(
+        lambda c, dist, *rest: flow.split(c.stage, [dist], lambda d: translate(c, d, *rest))
+    )
+
+
+def _by(function: Callable[..., Any], gives: Any) -> Callable[..., Value]:
+    def in_python(stage: Stage, dist: Value, *rest: Value) -> Value:
+        if not stage.plan.specialises:
+            stage.replan()
+        name = values.type_of(dist).__name__
+        words = f"a {'SciPy distribution' if name.startswith('SciPy') else f'`{name}`'} at a site"
+        return python_calls.call(
+            stage, Known(function), dist, *rest, description=words, gives=gives
+        )
+
+    return in_python
+
+
+def _draw_in_python(stage: Stage, dist: Value, rng: Value) -> Value:
+    counters = (Scalar(var, frozenset([int])) for var in (STREAM, SLOT))
+    drawn = _by(_draw, None)(stage, dist, *counters, stage.env[DRAWN])
+    value, stage.env[DRAWN] = iteration.unpack(stage, drawn, 2)
+    return value
+
+
+class _Draws:
+    """The numbers that compiled code would draw."""
+
+    def __init__(self, stream: int, spaced_slot: int, count: int) -> None:
+        self._stream, self._slot, self.count = stream, spaced_slot, count
+
+    def uniform(self) -> float:
+        return bits.uniform_from(self._next())
+
+    def normal(self) -> float:
+        return bits.normal_from(self._next())
+
+    def _next(self) -> int:
+        self.count += 1
+        return bits.leaf(bits.branch(self._stream, self.count), self._slot)
+
+
+def _draw(dist: Any, *counters: int) -> tuple[Any, int]:
+    return dist.draw(rng := _Draws(*counters)), rng.count
+
+
+def _score(dist: Any, given: Any) -> tuple[float, int, int]:
+    value, missing = find_missing(given)
+    size = value.size if isinstance(value, np.ndarray) else 1
+    if missing is None:
+        return site_forms.log_prob(dist, value), 0, size
+    absent = int(missing.sum())
+    return 0.0 if absent == size else float(dist._log_prob_of_present(value, missing)), absent, size
+
+
+_register(site_forms.draw, _draw_in_python)
+_register(site_forms.is_built_in, lambda stage, dist: values.FALSE)
+_register(site_forms.score, _by(_score, (float, int, int)))
+_register(support_figures, _by(support_figures, (float, float, float)))
+for _form in (site_forms.log_prob, site_forms.edge_excess, site_forms.density_of_offer):
+    _register(_form, _by(_form, float))

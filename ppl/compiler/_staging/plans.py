@@ -1,0 +1,64 @@
+"""What one attempt at translating a model hands on to the next."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ppl.compiler._heap.host import Call
+from ppl.compiler._heap.objects import Objects
+from ppl.compiler._heap.tags import Tags
+from ppl.compiler._staging import values
+from ppl.compiler._staging.precomputation import Precomputation
+from ppl.compiler._staging.values import Known
+from ppl.modeling import ItemType
+
+
+@dataclass(frozen=True)
+class CompilePlan:
+    """What the program is for, and what earlier attempts at this translation have shown."""
+
+    # A filter needs no offers, and is quicker to compile and to run without them.
+    takes_offers: bool = False
+    # Of the items of the model's `Stream`, if it has one.
+    item_type: ItemType | None = None
+    # Whether particles keep the latest value of each name, as they will have no paths.
+    forgets: bool = False
+    # Whether to translate only the branches that the present data take.
+    specialises: bool = False
+    # Whether strings and dates are numbers in the run, where there would be code for each.
+    is_compact: bool = False
+    # Whether each particle has a heap. All its arrays are then in that.
+    has_heap: bool = False
+    # The expressions whose objects are changed, and so cannot be worked out before the run; and
+    # those of them whose objects are in the heap.
+    written_origins: frozenset[Hashable] = frozenset()
+    heap_origins: frozenset[Hashable] = frozenset()
+    # The definitions of the functions that call themselves.
+    recursive: frozenset[Any] = frozenset()
+
+
+class Replan(Exception):
+    def __init__(self, plan: CompilePlan) -> None:
+        self.plan = plan
+
+
+class Learned:
+    """It only grows. It holds the data, so no program refers to it."""
+
+    def __init__(self, roots: Sequence[Any]) -> None:
+        self.precomputation, self.tags = Precomputation(roots), Tags()
+        self.calls: dict[Hashable, Call] = {}
+        # What each `KnownTag` stands for.
+        self.knowns = {self.tags.none: values.NONE}
+        # For each call on known values that has been tried, what makes it impure, if anything.
+        self.checked: dict[Hashable, str | None] = {}
+        self._objects: Known | None = None
+
+    @property
+    def objects(self) -> Known:
+        self._objects = self._objects or self.precomputation.call(Objects, record=True)
+        return self._objects
+
+    @property
+    def has_objects(self) -> bool:
+        return self._objects is not None
