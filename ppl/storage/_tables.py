@@ -28,6 +28,7 @@ from ppl.numerics import read_only
 from ppl.storage._archive import damaged
 
 _Parts = tuple[str, list[Any]] | None
+_GROUPING_OPTIONS = "level", "sort", "observed", "dropna", "as_index", "group_keys"
 
 
 def table_parts(value: Any) -> _Parts:
@@ -74,6 +75,8 @@ def _pandas_parts(value: Any) -> _Parts:
     if isinstance(value, pandas.Index):
         frequency = value.freqstr if value.dtype.kind in "mM" else None
         return "pandas_index", [_cells(value), value.name, frequency]
+    if isinstance(value, pandas.core.groupby.GroupBy):
+        return _grouping_parts(value)
     if isinstance(value, dict):  # The `groups` of a `groupby`.
         return "pairs", [part for pair in value.items() for part in pair]
     if isinstance(value, pandas.Period):
@@ -93,6 +96,29 @@ def _pandas_parts(value: Any) -> _Parts:
         cells[np.asarray(value.isna())] = None
         return "pandas_array", [cells, value.dtype]
     return ("pandas_missing", []) if value is pandas.NA else None
+
+
+def _grouping_parts(value: Any) -> _Parts:
+    """None if pandas would make other groups from them."""
+    table, keys = value.obj, value.keys
+    options = {name: getattr(value, name) for name in _GROUPING_OPTIONS}
+    with contextlib.suppress(Exception):
+        if table.ndim == 1 and value.level is None:  # Its keys may be columns that it has lost.
+            own = [
+                _pandas().Series(key.grouping_vector, table.index, name=key.name)
+                for key in value._grouper.groupings
+            ]
+            keys = own if isinstance(keys, list) else own[0]
+        parts: list[Any] = [table, keys, options, value._selection if table.ndim == 2 else None]
+        twin = _grouping(*parts)
+        if twin.ngroup().equals(value.ngroup()) and twin.size().equals(value.size()):
+            return "pandas_groupby", parts
+    return None
+
+
+def _grouping(table: Any, keys: Any, options: dict[str, Any], columns: Any) -> Any:
+    groups = table.groupby(keys, **options)
+    return groups if columns is None else groups[columns]
 
 
 def _cells(vector: Any) -> Any:
@@ -149,6 +175,7 @@ TABLE_MAKERS: dict[str, Callable[..., Any]] = {
     "pandas_series": lambda cells, index, name: _pandas().Series(cells, index, cells.dtype, name),
     "pandas_levels": lambda *levels: _pandas().MultiIndex.from_arrays(levels),
     "pandas_index": _index,
+    "pandas_groupby": _grouping,
     "pandas_period": lambda ordinal, frequency: _pandas().Period(ordinal=ordinal, freq=frequency),
     "pandas_interval": lambda *parts: _pandas().Interval(*parts),
     "pandas_categories": lambda *parts: _pandas().CategoricalDtype(*parts),

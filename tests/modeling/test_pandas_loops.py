@@ -96,6 +96,11 @@ def test_a_run_is_saved_in_the_middle_of_a_loop(loop, tmp_path):
     assert sampler.run().returned.tolist() == [m.evaluate().returned] * 2
 
 
+def saved_and_read(value):
+    codec = Codec(Inventory(asks(None)))
+    return codec.unpack(Section({"values": codec.pack([value])}, "a test"), "values", 1)[0]
+
+
 def test_an_index_keeps_its_dates_in_a_save_file(tmp_path):
     @model
     def gaps(days):
@@ -136,10 +141,23 @@ def test_a_loop_that_needs_a_replay_says_how_to_avoid_it():
     ],
 )
 def test_a_pandas_object_comes_back_from_a_file_as_it_was(value):
-    codec = Codec(Inventory(asks(None)))
-    (back,) = codec.unpack(Section({"values": codec.pack([value])}, "a test"), "values", 1)
     same = pd.testing.assert_frame_equal if value.ndim == 2 else pd.testing.assert_series_equal
-    same(back, value, check_index_type=True, check_exact=True)
+    same(saved_and_read(value), value, check_index_type=True, check_exact=True)
+
+
+@pytest.mark.parametrize(
+    "groups",
+    [
+        frame()[["town", "x"]].groupby("town", as_index=False),
+        frame().groupby("town", sort=False)[["x", "n"]],
+        frame().groupby(["size_class", "n"], observed=False).x,
+        frame().x.groupby(frame().town),
+        frame().set_index("n").x.groupby(level=0),
+    ],
+)
+def test_a_groupby_comes_back_from_a_file_as_it_was(groups):
+    back = saved_and_read(groups)
+    assert plain([back, back.sum()]) == plain([groups, groups.sum()])
 
 
 def test_the_copies_of_a_task_have_rows_of_their_own():
