@@ -96,16 +96,18 @@ def as_pandas(value: Any) -> Any:
 
 
 class Method:
+    """It has no `__name__`, or the compiler would take it for a function that holds no data."""
+
     def __init__(self, owner: Delegating, name: str) -> None:
-        self.owner, self.__name__ = owner, name
+        self.owner, self.name = owner, name
 
     def __call__(self, *args: Any, **options: Any) -> Any:
         given = {name: as_pandas(option) for name, option in options.items()}
 
         def call(whole: Any) -> Any:
-            return getattr(whole, self.__name__)(*map(as_pandas, args), **given)
+            return getattr(whole, self.name)(*map(as_pandas, args), **given)
 
-        if options.get("inplace") or self.__name__ in _WRITERS:
+        if options.get("inplace") or self.name in _WRITERS:
             return self.owner._change(call)
         return self.owner._answer(call(private_copy(self.owner)))
 

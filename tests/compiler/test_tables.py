@@ -163,3 +163,25 @@ def test_a_save_file_keeps_a_series_a_series(engine, history, tmp_path):
     resumed = load(tmp_path / "run.ppl", m).feed(rows[2:])
     whole = SMC(carries(df, rows), particles=20, seed=0, engine="tasks").run()
     assert resumed.engine == engine and resumed.log_evidence == pytest.approx(whole.log_evidence)
+
+
+@model
+def by_group(df):
+    x = df.y.diff().dropna().mean()
+    for key, rows in df.groupby("g"):
+        x = yield sample(("x", key), Normal(x, 1.0))
+        yield observe(Normal(x, 1.0), rows.y.mean())
+
+
+def test_the_methods_of_pandas_compile_and_follow_the_data():
+    df = pd.DataFrame(COLUMNS, index=DAYS)
+    assert_agree(by_group(df))
+    assert_agree(by_group(df.assign(y=df.x, g=[0, 1, 2, 2])))
+
+
+@slow
+def test_compiled_code_is_saved_in_a_loop_over_groups(tmp_path):
+    m = by_group(pd.DataFrame(COLUMNS, index=DAYS))
+    (sampler := SMC(m, particles=20, seed=0, engine="compiled", history=False)).step()
+    sampler.save(tmp_path / "run.ppl")
+    assert load(tmp_path / "run.ppl", m).run().log_evidence == sampler.run().log_evidence
