@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ppl.accumulators import Name, base_of, is_unnamed
+from ppl.accumulators import UNNAMED, Name, base_of, is_unnamed
 from ppl.numerics import Array, Pseudo
 from ppl.particles import SiteColumn, distinct_draws
 from ppl.results._collapse import LEAST_ANCESTORS, CollapseCheck, are_few
@@ -280,9 +280,13 @@ class ParticleDiagnostics:
     def _on_optional_sites(self) -> list[str]:
         if self._origin.kind is not Kind.TEMPERED:
             return []
-        optional = [name for name in self._counts if is_optional(self._sites.probability(name))]
+        # Also those that were not asked for, since the others depend on them.
+        names = [*self._sites.paths.names(), *self._sites.paths.names(UNNAMED)]
+        optional = [name for name in names if is_optional(self._sites.probability(name))]
+        named = _listed([name for name in optional if not is_unnamed(name)])
+        which = named or "certain draws with no name"
         return [
-            f"Only some particles have {_listed(optional)}. Moves add and drop sites slowly, which "
+            f"Only some particles have {which}. Moves add and drop sites slowly, which "
             "the ESS does not show: compare with a run of several times as many particles."
         ] * bool(optional)
 

@@ -154,6 +154,11 @@ class Result:
         self._collapse.check(sites)
         rows = table(self._sites, families, diagnostics, is_whole=names is not None)
         caveats = rare_caveats(self._sites, sites) + pseudo_caveats(self._paths.pseudo)
+        if self.chains and names is not None and len(sites) < len(self._paths.names()):
+            caveats.append(
+                "Only these sites were judged. One can seem to mix while others are stuck, so see "
+                "summary() too."
+            )
         return Summary.of(self._heading(), rows, diagnostics.verdict() + caveats)
 
     def plot(self, names: Names = None, *, kind: str | None = None) -> Any:

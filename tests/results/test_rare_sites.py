@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from ppl import SIS, SMC, ParticleGibbs, factor, load, model, observe, record, sample
+from ppl import SIS, SMC, ParticleGibbs, TemperedSMC, factor, load, model, observe, record, sample
 from ppl.distributions import Bernoulli, Categorical, Geometric, InverseGamma, Normal, Poisson
 from ppl.errors import DiagnosticWarning
 from ppl.particles import SiteColumn
@@ -148,9 +148,22 @@ def test_chains_mark_a_site_that_few_draws_have():
 
     result = ParticleGibbs(seldom(), particles=4, draws=400, warmup=0, seed=0, engine="tasks").run()
     assert re.search(r"^extra .* \d+  ! \(probability", text := result.summary(), re.M)
-    assert "Only some draws have extra, too few" in text
+    assert "Only some draws have extra, too few" in text and "Only these sites" not in text
+    assert "Only these sites were judged" in result.summary("on")
     (axes,) = result.plot("extra", kind="trace").axes
     assert "probability" in axes.get_title() and axes.lines[0].get_marker() == "."
+
+
+@pytest.mark.parametrize(("name", "shown"), [("extra", "extra"), (None, "draws with no name")])
+def test_tempering_doubts_what_rests_on_sites_that_come_and_go(name, shown):
+    @model
+    def sometimes():
+        on = yield sample("on", Bernoulli(0.5))
+        yield observe(Normal((yield sample(name, Normal(0.0, 1.0))) if on else 0.0, 1.0), 0.5)
+
+    result = TemperedSMC(sometimes(), particles=200, seed=0, engine="tasks").run()
+    text = " ".join(result.summary("on").split())
+    assert f"{shown}. Moves add and drop sites slowly" in text and "No sign" not in text
 
 
 @model
