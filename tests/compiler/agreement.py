@@ -4,6 +4,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 from ppl import SMC
+from ppl.compiler import CompiledModel, CompilePlan
 
 TOLERANCE = {"rtol": 1e-8, "atol": 1e-9}
 
@@ -42,3 +43,19 @@ def assert_agree(m, particles=40, sampler=SMC, seed=0, **options):
         assert_same(tasks.accumulated(name)[alive], compiled.accumulated(name)[alive])
     assert tasks._paths.observations == compiled._paths.observations
     return tasks, compiled
+
+
+def calls_into_python(m):
+    heap = CompiledModel(m, [], CompilePlan()).program.heap
+    return [call.description for call in heap.calls.values() if call.description] if heap else []
+
+
+def assert_native(m):
+    """Agreement alone says nothing of a form, since Python makes any call that has none."""
+    assert calls_into_python(m) == []
+
+
+def assert_agree_natively(m, *args, **options):
+    results = assert_agree(m, *args, **options)
+    assert_native(m)  # After the run, which may have had the model translated again.
+    return results

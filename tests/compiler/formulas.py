@@ -7,11 +7,12 @@ import warnings
 
 import pytest
 
-from ppl import SIS, CompileError, explain
-from tests.compiler.agreement import assert_same
+from ppl import SIS, CompileError
+from tests.compiler.agreement import assert_native, assert_same
 
 HEAD = """
 import bisect
+import copy
 import math
 
 import numpy as np
@@ -63,6 +64,7 @@ def run(m, engine, particles=60):
 def assert_like_python(snippets, folder):
     m = model_of(snippets, folder)
     tasks, compiled = run(m, "tasks"), run(m, "compiled")
+    assert_native(m)
     results = [(snippet, result) for snippet in snippets for result in _lines(snippet)[1]]
     for number, (snippet, result) in enumerate(results):
         wanted, found = tasks[f"r{number}"], compiled[f"r{number}"]
@@ -76,7 +78,7 @@ def assert_like_python(snippets, folder):
 
 def assert_raises_like_python(snippet, error, folder):
     m = model_of([snippet], folder)
-    assert explain(m).compiles
+    assert_native(m)
     for engine in "tasks", "compiled":
         with pytest.raises(error) as caught:
             run(m, engine)

@@ -6,7 +6,7 @@ import pytest
 
 from ppl import model, record, sample
 from ppl.distributions import Normal
-from tests.compiler.agreement import assert_agree
+from tests.compiler.agreement import assert_agree_natively
 from tests.compiler.formulas import assert_like_python, assert_raises_like_python
 from tests.speed import slow, slow_if
 
@@ -156,6 +156,51 @@ SNIPPETS = {
         "scipy.linalg.solve_triangular(S, v[:3], 'T', unit_diagonal=True)",
         "scipy.linalg.solve(S, S.T), scipy.linalg.inv(S) * scipy.linalg.det(S)",
     ],
+    "expm": [
+        "expm = scipy.linalg.expm; expm(S * 10.0 ** (k[0] - 1)), expm(k.reshape(2, 2))",
+        "Q = np.exp(3 * S); expm(Q - np.diag(Q.sum(1))), expm([[x, 1e9], [0, -1]]), expm([[x]])",
+    ],
+    "inserting": [
+        "np.insert(v, k[0], x), np.insert(k, i, [3 * x, 7]), np.insert(A, i, v, 0)",
+        "np.insert(A, -1, x, axis=1), np.insert(A, i, S[:2], 1), np.insert(A, 12, x)",
+        "np.pad(A, ((1, 0), (0, 2))), np.pad(A, (1, 2), constant_values=x)",
+        "w = v.tolist(); w.append(x); w",
+    ],
+    # From here on, lengths differ between particles, and some are 0.
+    "changing joins": [
+        "w = v[v > 0]; np.concatenate([w, k]), np.append(w, 0), np.insert(w, len(w) // 2, x)",
+        "M = A[:i]; np.vstack([M, v]), np.append(M, [k], axis=0), np.stack([w, w], 1)",
+        "np.diff(w, prepend=0), np.array(w.tolist()), len(M.tolist())",
+    ],
+    "changing picks": [
+        "w = v[v > 0]; np.delete(w, w > 1), np.delete(v, k[:i]), np.delete(v, slice(i))",
+        "np.repeat(w, 2), np.repeat(v, abs(k)), A.repeat(i, axis=1), np.tile(w, i)",
+        "np.tile(v, (i, 2)), np.pad(w, (0, 4 - len(w))), np.argwhere(A > 1)",
+    ],
+    "changing shapes": [
+        "w = v[v > 0]; w.reshape(-1, 1), A[:i].ravel(), A.reshape(i + 1, -1), A[:i].T.reshape(-1)",
+        "np.eye(i), np.eye(2, i + 1, k[0], int), np.identity(i), np.linalg.inv(np.diag(w))",
+        "np.arange(x, 1, 0.3), np.arange(2, x, -0.5), np.arange(3 * x)",
+    ],
+    "changing counts": [
+        "n = k[k > -2] + 1; np.unique(n), np.unique(odd), np.unique(A > 1), np.argsort(v[:i])",
+        "u, first, back, count = np.unique(odd, True, True, True); u, first, back, count",
+        "np.unique(n, return_counts=True)[1], np.bincount(n), np.bincount(n, minlength=2)",
+        "np.bincount(k + 3, v, minlength=i), np.bincount(CODES.astype(int), v, 2)",
+    ],
+    "lists of arrays": [
+        "L = [A[j] for j in range(i)]; np.array(L).sum(axis=0), np.cumsum(L, 0), np.shape(L)[0]",
+        "L.append(v); np.array(L).mean(axis=0), np.std(L, 0), np.max(L, axis=1), np.array(L) @ v",
+        "np.vstack(L), np.stack(L, axis=1), np.column_stack(L), np.hstack(L), np.diff(L, axis=0)",
+    ],
+    "ragged lists": [
+        "R = [k[:j] for j in range(i + 1)]; np.concatenate(R), np.vstack(A[: i + 1])",
+        "R.append(GRID if x > 0 else k); np.concatenate(R) / 2, np.hstack([*R, i]) / 2",
+    ],
+    "lists of numbers": [
+        "Z = [t for t in v if t > 0]; np.cumsum(Z), np.argsort(Z), np.append(Z, x), np.unique(Z)",
+        "special.logsumexp(Z), special.softmax([*Z, x]), np.dot(Z, Z), np.diff(Z), np.median(Z)",
+    ],
 }
 
 
@@ -175,6 +220,16 @@ def test_a_form_gives_what_its_function_does(group, tmp_path):
         ("stats.multivariate_normal.pdf(v[:2], k[:2], [1e-11, 1 + i])", np.linalg.LinAlgError),
         ("np.take(v, 2 * k)", IndexError),
         ("np.bincount(k, minlength=3)", ValueError),
+        ("np.bincount(abs(k), minlength=i - 1)", ValueError),
+        ("np.insert(v, 2 * k[0], x)", IndexError),
+        ("np.delete(v, 2 * k)", IndexError),
+        ("np.delete(v, v[:3] > 0)", ValueError),
+        ("np.repeat(v, k)", ValueError),
+        ("np.tile(v, k[0])", ValueError),
+        ("np.pad(v, k[0])", ValueError),
+        ("v.reshape(i + 1, -1)", ValueError),
+        ("np.concatenate([v for _ in range(i)])", ValueError),
+        ("np.stack([v[: j + 1] for j in range(i + 1)])", ValueError),
         ("np.digitize(x, v)", ValueError),
         ("np.interp(x, GRID, v)", ValueError),
         ("np.vstack([A, S[:, :1]])", ValueError),
@@ -198,7 +253,7 @@ def ordered(count):
 @slow
 def test_sorting_takes_any_length():
     for count in *range(1, 20), 31, 32, 33, 100:
-        assert_agree(ordered(count), 20)
+        assert_agree_natively(ordered(count), 20)
 
 
 YEARS = pd.DataFrame(
@@ -226,4 +281,4 @@ def from_columns(given):
 @pytest.mark.parametrize("given", [None, YEARS], ids=["global", "argument"])
 @slow
 def test_forms_take_a_series_by_position(given):
-    assert_agree(from_columns(given))
+    assert_agree_natively(from_columns(given))

@@ -7,7 +7,7 @@ from scipy import sparse
 from ppl import SMC, factor, load, model, observe, record, sample
 from ppl.distributions import Normal
 from ppl.ising import Autologistic, ConditionalIsing, Graph
-from tests.compiler.agreement import assert_agree
+from tests.compiler.agreement import assert_agree_natively
 from tests.ising.plain import KINDS, Case
 from tests.speed import slow, slow_if
 
@@ -27,7 +27,7 @@ def test_autologistic(dtype):
             yield observe(field((coupling, bias), where=~frames[t - 1].astype(bool)), frames[t])
         yield factor(0.1 * field.log_pl([bias, 30 * coupling], frames))
 
-    assert_agree(outbreak(Autologistic(GRAPH), FRAMES.astype(dtype), ~FRAMES[::-1]))
+    assert_agree_natively(outbreak(Autologistic(GRAPH), FRAMES.astype(dtype), ~FRAMES[::-1]))
 
 
 @slow
@@ -39,7 +39,9 @@ def test_conditional_ising():
             yield observe(field(theta, x[t], where=frames[0]), frame)
         yield observe(field(theta, x), frames)
 
-    assert_agree(detector(ConditionalIsing(GRAPH, 2), FRAMES, np.arange(8.0).reshape(4, 2) / 8))
+    assert_agree_natively(
+        detector(ConditionalIsing(GRAPH, 2), FRAMES, np.arange(8.0).reshape(4, 2) / 8)
+    )
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -55,7 +57,7 @@ def test_features_covariates_and_offsets(kind):
         yield factor(field.log_pl(theta, batch, x[0], offset=offsets.reshape(4, 5)))
 
     case = Case(kind, GRAPH, 3)
-    assert_agree(
+    assert_agree_natively(
         survey(case.field, case.y, case.x, case.where, case.offset, sparse.csr_array(case.y))
     )
 
@@ -71,7 +73,7 @@ def test_one_covariate_as_a_number_or_a_vector(kind):
 
     case = Case(kind, GRAPH, 9, covariates=1)
     field = case.field.adjusted(case.y, case.x) if kind == "tied" else case.field
-    assert_agree(survey(field, case.theta, case.y, case.x[:, 0]))
+    assert_agree_natively(survey(field, case.theta, case.y, case.x[:, 0]))
 
 
 def test_a_particle_scores_only_distinct_rows():
@@ -127,4 +129,4 @@ def test_pack_and_unpack():
             yield record(f"part{k}", part)
         return theta
 
-    assert_agree(detector(ConditionalIsing(GRAPH, 2), FRAMES[0], np.array([0.3, -1.0])))
+    assert_agree_natively(detector(ConditionalIsing(GRAPH, 2), FRAMES[0], np.array([0.3, -1.0])))

@@ -9,7 +9,7 @@ from scipy import stats
 
 from ppl import SIS, ModelError, factor, model, observe, record, sample
 from ppl.distributions import Bernoulli, SciPyUnivariate, Uniform, as_distribution
-from tests.compiler.agreement import assert_agree
+from tests.compiler.agreement import assert_agree_natively, assert_native
 from tests.speed import slow
 
 nan, inf = math.nan, math.inf
@@ -65,6 +65,7 @@ def test_methods_give_what_scipy_gives(name):
 
     m = tabulated(functions, np.array(POINTS), rows)
     found = SIS(m, particles=2, seed=0, engine="compiled").run()["values"][0]
+    assert_native(m)
     for values, row in zip(found, rows, strict=True):
         with np.errstate(all="ignore"):
             wanted = functions(np.array(POINTS), row)
@@ -94,7 +95,7 @@ def rounded(y, noise):
 
 
 def test_direct_calls_and_frozen_forms_agree():
-    assert_agree(rounded([1, 0, 2], stats.t(4, scale=3)))
+    assert_agree_natively(rounded([1, 0, 2], stats.t(4, scale=3)))
 
 
 FROZEN = {
@@ -138,7 +139,7 @@ def each_of(make):
 @pytest.mark.parametrize("group", FROZEN)
 @slow
 def test_frozen_forms_at_sites_agree(group):
-    assert_agree(each_of(FROZEN[group]), particles=10)
+    assert_agree_natively(each_of(FROZEN[group]), particles=10)
 
 
 @pytest.mark.parametrize("group", FROZEN)

@@ -7,31 +7,32 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from ppl.numerics import compiled_form_of, each, refuse
+from ppl.compiler._library.array_calls import array_form
+from ppl.numerics import each, refuse
 
 _LARGEST = sys.float_info.max
 
 
-@compiled_form_of(np.maximum)
+@array_form(np.maximum)
 def _maximum(a: Any, b: Any) -> Any:
     kind = np.result_type(a, b).type
     return each(lambda x, y: kind(y) if (y > x) | (y != y) else kind(x), a, b)
 
 
-@compiled_form_of(np.minimum)
+@array_form(np.minimum)
 def _minimum(a: Any, b: Any) -> Any:
     kind = np.result_type(a, b).type
     return each(lambda x, y: kind(y) if (y < x) | (y != y) else kind(x), a, b)
 
 
-@compiled_form_of(np.clip)
+@array_form(np.clip)
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
     raised = np.positive(a) if low is None else np.maximum(a, low)
     return raised if high is None else np.minimum(raised, high)
 
 
-@compiled_form_of(np.where)
+@array_form(np.where)
 def _where(condition: Any, x: Any = None, y: Any = None) -> Any:
     if x is None and y is None:
         return np.nonzero(condition)
@@ -39,13 +40,13 @@ def _where(condition: Any, x: Any = None, y: Any = None) -> Any:
     return each(lambda test, a, b: kind(a) if test else kind(b), condition, x, y)
 
 
-@compiled_form_of(np.sign)
+@array_form(np.sign)
 def _sign(a: Any) -> Any:
     kind = np.result_type(a).type
     return each(lambda x: kind(1) if x > 0 else kind(-1) if x < 0 else kind(x), a)
 
 
-@compiled_form_of(np.round, np.around)
+@array_form(np.round, np.around)
 def _round(a: Any, decimals: int = 0) -> Any:
     if np.result_type(a) != np.float64:
         refuse("it rounds integers; convert them with `float`")
@@ -55,12 +56,12 @@ def _round(a: Any, decimals: int = 0) -> Any:
     )
 
 
-@compiled_form_of(np.square)
+@array_form(np.square)
 def _square(a: Any) -> Any:
     return np.power(a, 2)
 
 
-@compiled_form_of(np.logaddexp)
+@array_form(np.logaddexp)
 def _logaddexp(a: Any, b: Any) -> Any:
     def one(x: float, y: float) -> float:
         gap = 0.0 if x == y else abs(x - y)
@@ -69,18 +70,18 @@ def _logaddexp(a: Any, b: Any) -> Any:
     return each(lambda x, y: np.float64(one(float(x), float(y))), a, b)
 
 
-@compiled_form_of(special.expit)
+@array_form(special.expit)
 def _expit(a: Any) -> Any:
     return each(lambda x: 1.0 / (1.0 + np.exp(-float(x))), a)
 
 
-@compiled_form_of(np.fmax)
+@array_form(np.fmax)
 def _fmax(a: Any, b: Any) -> Any:
     kind = np.result_type(a, b).type
     return each(lambda x, y: kind(y) if (y > x) | (x != x) else kind(x), a, b)
 
 
-@compiled_form_of(np.fmin)
+@array_form(np.fmin)
 def _fmin(a: Any, b: Any) -> Any:
     kind = np.result_type(a, b).type
     return each(lambda x, y: kind(y) if (y < x) | (x != x) else kind(x), a, b)
@@ -92,32 +93,32 @@ def _real(a: Any) -> Any:
     return a
 
 
-@compiled_form_of(np.radians, np.deg2rad)
+@array_form(np.radians, np.deg2rad)
 def _radians(a: Any) -> Any:
     return np.multiply(_real(a), math.pi / 180)
 
 
-@compiled_form_of(np.degrees, np.rad2deg)
+@array_form(np.degrees, np.rad2deg)
 def _degrees(a: Any) -> Any:
     return np.multiply(_real(a), 180 / math.pi)
 
 
-@compiled_form_of(np.exp2)
+@array_form(np.exp2)
 def _exp2(a: Any) -> Any:
     return np.power(2.0, _real(a))
 
 
-@compiled_form_of(np.cbrt)
+@array_form(np.cbrt)
 def _cbrt(a: Any) -> Any:
     return special.cbrt(_real(a))
 
 
-@compiled_form_of(np.heaviside)
+@array_form(np.heaviside)
 def _heaviside(a: Any, at_0: Any) -> Any:
     return each(lambda x, y: np.float64(y if x == 0 else x > 0 if x == x else x), _real(a), at_0)
 
 
-@compiled_form_of(np.nan_to_num)
+@array_form(np.nan_to_num)
 def _nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     if np.result_type(x) != np.float64:
         return each(np.result_type(x).type, x)
@@ -129,7 +130,7 @@ def _nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = Non
     return each(lambda v: np.float64(one(v)), x)
 
 
-@compiled_form_of(np.isclose)
+@array_form(np.isclose)
 def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
     def one(x: float, y: float, relative: Any, absolute: Any) -> Any:
         return np.bool_((abs(x - y) <= absolute + relative * abs(y)) & math.isfinite(y) | (x == y))
@@ -137,11 +138,11 @@ def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
     return each(lambda x, y, *others: one(float(x), float(y), *others), a, b, rtol, atol)
 
 
-@compiled_form_of(special.comb)
+@array_form(special.comb)
 def _comb(N: Any, k: Any) -> Any:
     return each(lambda n, j: special.binom(n, j) if 0 <= j <= n else np.float64(0), N, k)
 
 
-@compiled_form_of(special.factorial)
+@array_form(special.factorial)
 def _factorial(n: Any) -> Any:
     return each(lambda k: np.float64(0) if k < 0 else special.gamma(k + 1), _real(n))

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from ppl.compiler._forms.loops import axis_of, copied, total, vector
-from ppl.numerics import compiled_form_of, each, fixed, numbers, reduce, refuse
+from ppl.compiler._library.array_calls import array_form
+from ppl.numerics import each, fixed, numbers, reduce, refuse
 
 
-@compiled_form_of(np.linspace)
+@array_form(np.linspace)
 def _linspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True) -> Any:
     if np.ndim(start) or np.ndim(stop):
         refuse("`np.linspace` compiles between two numbers")
@@ -19,7 +20,7 @@ def _linspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True) -> Any
     return each(lambda i: np.float64(stop) if 0 < i == steps else i * step + start, np.arange(num))
 
 
-@compiled_form_of(np.diff)
+@array_form(np.diff)
 def _diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = None) -> Any:
     if not 0 < fixed(n) < 8:
         refuse("`np.diff` compiles for low orders")
@@ -34,7 +35,7 @@ def _diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any =
     return change if fixed(n) == 1 else np.diff(change, n - 1, axis)
 
 
-@compiled_form_of(np.gradient)
+@array_form(np.gradient)
 def _gradient(f: Any, spacing: Any = 1.0) -> Any:
     if np.ndim(spacing) or np.result_type(f) == np.bool_:
         refuse("`np.gradient` compiles for numbers on an even grid")
@@ -49,7 +50,7 @@ def _gradient(f: Any, spacing: Any = 1.0) -> Any:
     return each(slope, np.arange(len(f)))
 
 
-@compiled_form_of(np.trapezoid)
+@array_form(np.trapezoid)
 def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0) -> Any:
     y, widths = vector(y), dx if x is None else np.diff(vector(x))
     if np.ndim(dx):
@@ -57,7 +58,7 @@ def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0) -> Any:
     return np.float64(total(lambda d, a, b: d * (a + b) / 2.0, widths, y[1:], y[:-1]))
 
 
-@compiled_form_of(np.convolve)
+@array_form(np.convolve)
 def _convolve(a: Any, v: Any, mode: Any = "full") -> Any:
     a, v, kind = vector(a), vector(v), np.result_type(a, v).type
     short, long = min(len(a), len(v)), max(len(a), len(v))
@@ -75,7 +76,7 @@ def _convolve(a: Any, v: Any, mode: Any = "full") -> Any:
     return each(lambda i: one(i + skipped), np.arange(count))
 
 
-@compiled_form_of(np.polyval)
+@array_form(np.polyval)
 def _polyval(p: Any, x: Any) -> Any:
     p, kind = vector(p), np.result_type(p, x).type
     if not len(p):

@@ -1,11 +1,12 @@
-"""The functions that pick, count, repeat and join elements."""
+"""The functions that pick, count and repeat elements."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from ppl.compiler._forms.loops import axis_of, copied, flat, vector
+from ppl.compiler._forms.loops import copied, flat, grids, vector, with_axis
+from ppl.compiler._library.array_calls import array_form, seldom
 from ppl.numerics import compiled_form_of, each, fixed, numbers, pure, reduce, refuse
 
 
@@ -21,38 +22,52 @@ def _position(index: Any, length: int) -> Any:
     return index + length if index < 0 else index
 
 
-def _with_axis(a: Any, axis: Any) -> tuple[Any, int]:
-    """For None, NumPy takes the elements as a vector."""
-    return (flat(a), 0) if axis is None else (numbers(a), axis_of(a, axis))
-
-
 def _picked(a: Any, axis: int, positions: Any) -> Any:
     part = a[(slice(None),) * axis + (positions,)]
     return part if np.ndim(positions) else copied(part)
 
 
-@compiled_form_of(np.take)
+@array_form(np.take)
 def _take(a: Any, indices: Any, axis: Any = None) -> Any:
-    a, axis = _with_axis(a, axis)
+    a, axis = with_axis(a, axis)
     return _picked(a, axis, each(lambda i: _position(i, np.shape(a)[axis]), _integers(indices)))
 
 
-@compiled_form_of(np.roll)
+@array_form(np.roll)
 def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
     if np.ndim(shift) or np.ndim(axis) or (axis is None and np.ndim(a) != 1):
         return _rearranged(np.roll, a, shift, axis)
-    a, axis = _with_axis(a, axis)
+    a, axis = with_axis(a, axis)
     length = np.shape(a)[axis]
     return _picked(a, axis, each(lambda i: (i - shift) % length, np.arange(length)))
 
 
-@compiled_form_of(np.delete)
+@pure
+def _kept(length: int, gone: Any) -> Any:
+    return np.delete(np.arange(length), gone)
+
+
+@compiled_form_of(_kept)
+def _changing_kept(length: int, gone: Any) -> Any:
+    if not isinstance(gone, slice) and not np.ndim(gone):
+        position = _position(_integers(gone), length)
+        return each(lambda i: i + int(i >= position), np.arange(length - 1))
+    stays = copied(np.ones(length, bool))
+    if isinstance(gone, slice):
+        stays[gone] = False
+    elif np.result_type(gone) == np.bool_:
+        if len(vector(gone)) != length:
+            raise ValueError
+        stays[:] = np.logical_not(gone)
+    elif np.size(gone):
+        stays[each(lambda i: _position(i, length), _integers(gone))] = False
+    return np.flatnonzero(stays)
+
+
+@array_form(np.delete)
 def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
-    if isinstance(obj, slice) or np.ndim(obj):
-        return _rearranged(np.delete, arr, obj, axis)
-    a, axis = _with_axis(arr, axis)
-    gone = _position(_integers(obj), np.shape(a)[axis])
-    return _picked(a, axis, each(lambda i: i + int(i >= gone), np.arange(np.shape(a)[axis] - 1)))
+    a, axis = with_axis(arr, axis)
+    return _picked(a, axis, _kept(np.shape(a)[axis], obj))
 
 
 @pure
@@ -70,120 +85,124 @@ def _rearranged(function: Any, a: Any, *args: Any) -> Any:
     return flat(a)[_sources(function, np.shape(a), *args)]
 
 
-@compiled_form_of(np.tile)
+@array_form(np.tile)
 def _tile(A: Any, reps: Any) -> Any:
-    return _rearranged(np.tile, A, reps)
+    a, counts = np.atleast_1d(A), tuple(_integers(reps)) if np.ndim(reps) else (_integers(reps),)
+    a = a[(None,) * (len(counts) - np.ndim(a))]
+    counts = (1,) * (np.ndim(a) - len(counts)) + counts
+    if min(counts) < 0:
+        raise ValueError
+    positions = grids([n * count for n, count in zip(np.shape(a), counts, strict=True)])
+    return a[tuple([at % max(n, 1) for at, n in zip(positions, np.shape(a), strict=True)])]
 
 
-@compiled_form_of(np.repeat)
+@pure
+def _repeated(length: int, repeats: Any) -> Any:
+    return np.repeat(np.arange(length), repeats)
+
+
+@compiled_form_of(_repeated)
+def _changing_repeated(length: int, repeats: Any) -> Any:
+    counts = vector(np.atleast_1d(_integers(repeats)))
+    if np.any(counts < 0) or len(counts) not in (1, length):
+        raise ValueError
+    is_one = len(counts) == 1
+    positions, done = np.empty(counts[0] * length if is_one else np.sum(counts), np.int64), 0
+    for i in range(length):
+        for _ in range(counts[0 if is_one else i]):
+            positions[done] = i
+            done += 1
+    return positions
+
+
+@array_form(np.repeat)
 def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
-    return _rearranged(np.repeat, a, repeats, axis)
+    a, axis = with_axis(a, axis)
+    return _picked(a, axis, _repeated(np.shape(a)[axis], repeats))
 
 
-@compiled_form_of(np.pad)
+@array_form(np.pad)
 def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = None) -> Any:
     if fixed(mode) in ("edge", "reflect", "symmetric", "wrap") and constant_values is None:
         return _rearranged(np.pad, array, pad_width, mode)
-    value, items = 0 if constant_values is None else constant_values, flat(array)
-    if mode != "constant" or np.ndim(value) or np.result_type(items, value) != items.dtype:
+    a, value = numbers(array), 0 if constant_values is None else constant_values
+    if mode != "constant" or np.ndim(value) or np.result_type(a, value) != np.result_type(a):
         refuse("this way of padding has no compiled form")
-    sources = _sources(np.pad, np.shape(array), pad_width, constant_values=-1)
-    return each(lambda j: items.dtype(value) if j < 0 else items[j], sources)
+    widths = _widths(_integers(pad_width), np.ndim(a))
+    if min([min(pair) for pair in widths]) < 0:
+        raise ValueError
+    ends = [(before, before + n, after) for (before, after), n in zip(widths, a.shape, strict=True)]
+    padded = np.empty([stop + after for _, stop, after in ends], np.result_type(a))
+    padded[...] = value
+    padded[tuple([slice(start, stop) for start, stop, _ in ends])] = a
+    return padded
 
 
-@compiled_form_of(np.ndarray.flatten)
+def _widths(given: Any, axes: int) -> Any:
+    """Before and after each axis."""
+    if np.ndim(given) not in (0, 1, 2) or not axes:
+        refuse("this way of padding has no compiled form")
+    rows = given if np.ndim(given) == 2 else [given if np.ndim(given) else [given]]
+    if len(rows) not in (1, axes) or len(rows[0]) not in (1, 2):
+        raise ValueError
+    return [(rows[k % len(rows)][0], rows[k % len(rows)][-1]) for k in range(axes)]
+
+
+@array_form(np.ndarray.flatten)
 def _flatten(a: Any) -> Any:
     return flat(a) if np.ndim(a) > 1 else copied(a)
 
 
-@compiled_form_of(np.ndarray.item)
+@array_form(np.ndarray.item)
 def _item(a: Any) -> Any:
     if np.size(a) != 1:
         raise ValueError
     return a[(0,) * np.ndim(a)].item()
 
 
-@compiled_form_of(np.ndarray.tolist)
-def _tolist(a: Any) -> Any:
-    return [part.tolist() if np.ndim(a) > 1 else part.item() for part in a]
+@pure
+def _number_of_bins(codes: Any, minlength: Any) -> int:
+    return len(np.bincount(codes, minlength=minlength or 0))
 
 
-@compiled_form_of(np.bincount)
-def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
-    """Whoever gives a `minlength` means it to be the length. If it is not, a task takes over."""
+@compiled_form_of(_number_of_bins)
+def _changing_number_of_bins(codes: Any, minlength: Any) -> int:
+    needed = reduce(lambda most, code: max(most, int(code) + 1), 0, codes)
+    if minlength is None:
+        return int(needed)
+    if needed > minlength:
+        seldom()  # Whoever gives a `minlength` mostly means it to be the length.
+        return int(needed)
+    return int(minlength)
+
+
+@array_form(np.bincount)
+def _bincount(x: Any, /, weights: Any = None, minlength: Any = None) -> Any:
     codes = vector(_integers(x))
-    length = minlength if fixed(minlength != 0) else int(np.max(codes)) + 1
-    counts = np.zeros(length, int if weights is None else float)
+    if minlength is not None and _integers(minlength) < 0:
+        raise ValueError
+    counts = np.zeros(_number_of_bins(x, minlength), int if weights is None else float)
     amounts = None if weights is None else vector(weights)
     if amounts is not None and len(amounts) != len(codes):
         raise ValueError
     for i, code in enumerate(codes):
-        if not 0 <= code < length:
+        if code < 0:
             raise ValueError
         counts[code] += 1 if amounts is None else amounts[i]
     return counts
 
 
-@compiled_form_of(np.concatenate)
-def _concatenate(arrays: Any, axis: Any = 0) -> Any:
-    parts = [flat(part) if axis is None else numbers(part) for part in arrays]
-    axis = 0 if axis is None else axis_of(parts[0], axis)
-    before, after = np.shape(parts[0])[:axis], np.shape(parts[0])[axis + 1 :]
-    for part in parts:
-        if np.ndim(part) != np.ndim(parts[0]):
-            raise ValueError
-    length = sum([np.shape(part)[axis] for part in parts])
-    joined, start = np.empty((*before, length, *after), np.result_type(*parts)), 0
-    for part in parts:
-        shape = np.shape(part)
-        if shape[:axis] != before or shape[axis + 1 :] != after:
-            raise ValueError
-        joined[(slice(None),) * axis + (slice(start, start + shape[axis]),)] = part
-        start += shape[axis]
-    return joined
-
-
-@compiled_form_of(np.append)
-def _append(arr: Any, values: Any, axis: Any = None) -> Any:
-    return np.concatenate((arr, values), axis)
-
-
-@compiled_form_of(np.stack)
-def _stack(arrays: Any, axis: Any = 0) -> Any:
-    return np.moveaxis(np.array([numbers(array) for array in arrays]), 0, axis)
-
-
-@compiled_form_of(np.hstack)
-def _hstack(tup: Any) -> Any:
-    parts = [np.atleast_1d(part) for part in tup]
-    return np.concatenate(parts, int(np.ndim(parts[0]) > 1))
-
-
-@compiled_form_of(np.vstack)
-def _vstack(tup: Any) -> Any:
-    return np.concatenate([np.atleast_2d(part) for part in tup])
-
-
-@compiled_form_of(np.column_stack)
-def _column_stack(tup: Any) -> Any:
-    return np.concatenate([p if np.ndim(p) > 1 else np.atleast_2d(p).T for p in tup], 1)
-
-
-@compiled_form_of(np.atleast_2d)
-def _atleast_2d(a: Any) -> Any:
-    return numbers(a) if np.ndim(a) > 1 else np.atleast_1d(a)[None]
-
-
-@compiled_form_of(np.full_like)
+@array_form(np.full_like)
 def _full_like(a: Any, fill_value: Any, dtype: Any = None) -> Any:
     return np.full(np.shape(a), fill_value, np.result_type(a) if dtype is None else dtype)
 
 
-@compiled_form_of(np.arange)
+@array_form(np.arange)
 def _arange(start: Any, stop: Any = None, step: Any = 1) -> Any:
     first, end = (0, start) if stop is None else (start, stop)
-    if np.result_type(first, end, step) != np.int64:
-        refuse("it makes a range of floats")
+    if np.result_type(first, end, step) == np.float64:
+        count, spacing = math.ceil((end - first) / step), (first + step) - first
+        return each(lambda i: np.float64(first + i * spacing), np.arange(count))
     integers = range(first, end, step)
     counted = np.empty(len(integers), np.int64)
     for i, integer in enumerate(integers):
@@ -191,7 +210,19 @@ def _arange(start: Any, stop: Any = None, step: Any = 1) -> Any:
     return counted
 
 
-@compiled_form_of(np.flatnonzero)
+@array_form(np.eye)
+def _eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
+    matrix = np.zeros((N, N if M is None else M), dtype)
+    np.fill_diagonal(matrix[max(-k, 0) :, max(k, 0) :], 1)
+    return matrix
+
+
+@array_form(np.identity)
+def _identity(n: Any, dtype: Any = float) -> Any:
+    return _eye(n, dtype=dtype)
+
+
+@array_form(np.flatnonzero)
 def _flatnonzero(a: Any) -> Any:
     found = np.empty(np.count_nonzero(a), np.int64)
 
@@ -205,9 +236,14 @@ def _flatnonzero(a: Any) -> Any:
     return found
 
 
-@compiled_form_of(np.nonzero, np.ndarray.nonzero)
+@array_form(np.nonzero, np.ndarray.nonzero)
 def _nonzero(a: Any) -> Any:
     if np.ndim(a) not in (1, 2):
         refuse("it looks for the true elements of what is no vector or matrix")
     flat = np.flatnonzero(a)
     return (flat,) if np.ndim(a) == 1 else (flat // np.shape(a)[1], flat % np.shape(a)[1])
+
+
+@array_form(np.argwhere)
+def _argwhere(a: Any) -> Any:
+    return np.column_stack(np.nonzero(a))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ppl.compiler._forms.loops import copied, total
+from ppl.compiler._library.array_calls import array_form
 from ppl.numerics import compiled_form_of, pure, reduce, refuse
 
 SignAndLog: Any = type(np.linalg.slogdet(np.eye(1)))
@@ -68,7 +69,7 @@ def has_zero_pivot(triangle: Any) -> bool:
     return not np.all(np.diagonal(triangle))
 
 
-@compiled_form_of(np.linalg.solve)
+@array_form(np.linalg.solve)
 def _solve(a: Any, b: Any) -> Any:
     matrix = square_matrix(a)
     solution, sides = right_sides(b, matrix)
@@ -79,12 +80,12 @@ def _solve(a: Any, b: Any) -> Any:
     return solution
 
 
-@compiled_form_of(np.linalg.inv)
+@array_form(np.linalg.inv)
 def _inv(a: Any) -> Any:
     return np.linalg.solve(a, np.eye(len(a)))
 
 
-@compiled_form_of(np.linalg.slogdet)
+@array_form(np.linalg.slogdet)
 def _slogdet(a: Any) -> Any:
     matrix = square_matrix(a)
     sign = _eliminate(matrix)
@@ -94,13 +95,13 @@ def _slogdet(a: Any) -> Any:
     return SignAndLog(np.float64(sign), np.float64(size))
 
 
-@compiled_form_of(np.linalg.det)
+@array_form(np.linalg.det)
 def _det(a: Any) -> Any:
     sign, size = np.linalg.slogdet(a)
     return sign * np.exp(size)
 
 
-@compiled_form_of(np.linalg.matrix_power)
+@array_form(np.linalg.matrix_power)
 def _matrix_power(a: Any, n: Any) -> Any:
     kind = np.result_type(a).type
     power, count = copied(square_matrix(a) if kind is np.float64 else a), abs(n)
@@ -134,7 +135,7 @@ def _lower_factor(a: Any) -> tuple[Any, bool]:
     return factor, is_definite
 
 
-@compiled_form_of(np.linalg.cholesky)
+@array_form(np.linalg.cholesky)
 def _cholesky(a: Any) -> Any:
     factor, is_definite = _lower_factor(a)
     if not is_definite:

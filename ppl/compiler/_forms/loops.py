@@ -54,6 +54,16 @@ def axis_of(a: Any, axis: Any) -> int:
     return normalize_axis_index(fixed(axis), np.ndim(a))
 
 
+def with_axis(a: Any, axis: Any) -> tuple[Any, int]:
+    """For None, NumPy takes the elements as a vector."""
+    return (flat(a), 0) if axis is None else (numbers(a), axis_of(a, axis))
+
+
+def window(axis: int, start: int, count: int) -> Any:
+    """The index of so many positions along the axis."""
+    return (slice(None),) * axis + (slice(start, start + count),)
+
+
 def along(whole: Any, a: Any, axis: Any, keepdims: Any = False) -> Any:
     """`whole` of each part of `a` that lies along the axis, or the axes."""
     a = numbers(a)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from ppl.compiler._forms.loops import along, flat, grids, total, vector
-from ppl.numerics import compiled_form_of, each, fixed, numbers, refuse
+from ppl.compiler._library.array_calls import array_form
+from ppl.numerics import each, fixed, numbers, refuse
 
 
 def _matrix(a: Any) -> Any:
@@ -16,17 +17,17 @@ def _matrix(a: Any) -> Any:
     return a
 
 
-@compiled_form_of(np.outer)
+@array_form(np.outer)
 def _outer(a: Any, b: Any) -> Any:
     return flat(a)[:, None] * flat(b)
 
 
-@compiled_form_of(np.ufunc.outer)
+@array_form(np.ufunc.outer)
 def _outer_of_ufunc(ufunc: Any, a: Any, b: Any, /) -> Any:
     return ufunc(numbers(a)[(..., *(None,) * np.ndim(b))] if np.ndim(a) else a, b)
 
 
-@compiled_form_of(np.kron)
+@array_form(np.kron)
 def _kron(a: Any, b: Any) -> Any:
     a, b = _matrix(a), _matrix(b)
     m, n = np.shape(b)
@@ -34,7 +35,7 @@ def _kron(a: Any, b: Any) -> Any:
     return each(lambda i, j: a[i // m, j // n] * b[i % m, j % n], *grids(shape))
 
 
-@compiled_form_of(np.cross)
+@array_form(np.cross)
 def _cross(a: Any, b: Any) -> Any:
     a, b = vector(a), vector(b)
     if not fixed(len(a) == 3) or not fixed(len(b) == 3):
@@ -42,7 +43,7 @@ def _cross(a: Any, b: Any) -> Any:
     return np.array([a[i] * b[j] - a[j] * b[i] for i, j in ((1, 2), (2, 0), (0, 1))])
 
 
-@compiled_form_of(np.diag)
+@array_form(np.diag)
 def _diag(v: Any, k: Any = 0) -> Any:
     v, down, right = numbers(v), max(-k, 0), max(k, 0)
     if np.ndim(v) == 2:
@@ -54,28 +55,28 @@ def _diag(v: Any, k: Any = 0) -> Any:
     return matrix
 
 
-@compiled_form_of(np.trace)
+@array_form(np.trace)
 def _trace(a: Any) -> Any:
     return np.sum(np.diagonal(_matrix(a)))
 
 
-@compiled_form_of(np.tril)
+@array_form(np.tril)
 def _tril(m: Any, k: Any = 0) -> Any:
     zero = np.result_type(m).type(0)
     return each(lambda x, i, j: x if j - i <= k else zero, m, *grids(np.shape(_matrix(m))))
 
 
-@compiled_form_of(np.triu)
+@array_form(np.triu)
 def _triu(m: Any, k: Any = 0) -> Any:
     return np.tril(_matrix(m).T, -k).T
 
 
-@compiled_form_of(np.dot)
+@array_form(np.dot)
 def _dot(a: Any, b: Any) -> Any:
     return np.matmul(a, b) if np.ndim(a) and np.ndim(b) else np.multiply(a, b)
 
 
-@compiled_form_of(np.matmul)
+@array_form(np.matmul)
 def _matmul(a: Any, b: Any) -> Any:
     a, b = numbers(a), numbers(b)
     if not np.ndim(a) or not np.ndim(b) or np.shape(a)[-1] != len(b):
@@ -102,7 +103,7 @@ def _matmul(a: Any, b: Any) -> Any:
     return product
 
 
-@compiled_form_of(np.linalg.norm)
+@array_form(np.linalg.norm)
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
     def whole(v: Any) -> Any:
         if ord is None or fixed(ord) == (2 if np.ndim(v) == 1 else "fro"):

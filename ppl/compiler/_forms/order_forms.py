@@ -7,12 +7,20 @@ from typing import Any
 import numpy as np
 
 from ppl.compiler._forms.loops import along, axis_of, copied, flat, for_each_line, vector
+from ppl.compiler._library.array_calls import array_form, seldom
 from ppl.numerics import compiled_form_of, each, fixed, numbers, pure, reduce, refuse
+
+_TIES = 'the order that NumPy gives equal items depends on the processor; use `kind="stable"`'
 
 
 def _precedes(x: Any, y: Any) -> Any:
     """NaN comes last."""
     return (x < y) | ((x == x) & (y != y))
+
+
+def _each_pair(holds: Any, items: Any) -> bool:
+    """Of neighbours."""
+    return bool(reduce(lambda s, x, y: s & holds(x, y), np.True_, items[:-1], items[1:]))
 
 
 def _merge_exchange(count: int, put_in_order: Any) -> None:
@@ -29,7 +37,7 @@ def _merge_exchange(count: int, put_in_order: Any) -> None:
         run *= 2
 
 
-@compiled_form_of(np.sort)
+@array_form(np.sort)
 def _sort(a: Any, axis: Any = -1) -> Any:
     def change(line: Any) -> None:
         def put_in_order(i: int, j: int) -> None:
@@ -43,15 +51,15 @@ def _sort(a: Any, axis: Any = -1) -> Any:
     return items
 
 
-@compiled_form_of(np.argsort)
+@array_form(np.argsort)
 def _argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
     is_stable = (fixed(kind), fixed(stable)) in (
         ("stable", None),
         ("mergesort", None),
         (None, True),
     )
-    if not is_stable and (kind is not None or np.result_type(a) != np.float64):
-        refuse('NumPy leaves the order of equal items open; sort with `kind="stable"`')
+    if not is_stable and kind is not None:
+        refuse(_TIES)
 
     def change(line: Any, order: Any) -> None:
         def put_in_order(i: int, j: int) -> None:
@@ -62,14 +70,38 @@ def _argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) ->
         for i in range(len(order)):
             order[i] = i
         _merge_exchange(len(line), put_in_order)
-        # The order of a tie depends on the processor, so it is left to a task.
-        if not is_stable and not np.all(each(_precedes, line[:-1], line[1:])):
-            raise ValueError
+        if not is_stable and not _each_pair(_precedes, line):
+            seldom()
+            refuse(_TIES)
 
     items = copied(a)
     positions = np.empty(np.shape(items), int)
     for_each_line(change, axis_of(items, axis), items, positions)
     return positions
+
+
+@array_form(np.unique)
+def _unique(
+    ar: Any, return_index: Any = False, return_inverse: Any = False, return_counts: Any = False
+) -> Any:
+    items, has_order = flat(ar), fixed(return_index) or fixed(return_inverse)
+    order: Any = np.argsort(items, stable=True) if has_order else None
+    ranked = items[order] if has_order else np.sort(items)
+    is_new = np.empty(len(items), bool)
+    is_new[:1], is_new[1:] = True, each(_precedes, ranked[:-1], ranked[1:])
+    starts = np.flatnonzero(is_new)
+    found: Any = (ranked[starts],)
+    if fixed(return_index):
+        found += (order[starts],)
+    if fixed(return_inverse):
+        if np.ndim(ar) != 1:
+            refuse("the inverse of `np.unique` compiles for vectors")
+        inverse = np.empty(len(items), np.int64)
+        inverse[order] = np.cumsum(is_new) - 1
+        found += (inverse,)
+    if fixed(return_counts):
+        found += (np.diff(starts, append=len(items)),)
+    return found if len(found) > 1 else found[0]
 
 
 def _sorted_floats(a: Any) -> Any:
@@ -78,9 +110,11 @@ def _sorted_floats(a: Any) -> Any:
     return np.sort(copied(a, np.float64), None)
 
 
-@compiled_form_of(np.median)
+@array_form(np.median)
 def _median(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     def whole(v: Any) -> Any:
+        if np.size(v) == 0:
+            return np.float64(math.nan)
         items, half = _sorted_floats(v), np.size(v) // 2
         middle = items[half] if np.size(v) % 2 else (items[half - 1] + items[half]) / 2
         return middle if items[-1] == items[-1] else items[-1]
@@ -88,7 +122,7 @@ def _median(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     return along(whole, a, axis, keepdims)
 
 
-@compiled_form_of(np.quantile)
+@array_form(np.quantile)
 def _quantile(a: Any, q: Any) -> Any:
     if np.result_type(q) != np.float64 or np.result_type(a) == np.bool_:
         refuse("`np.quantile` compiles for floats; convert them with `float`")
@@ -105,7 +139,7 @@ def _quantile(a: Any, q: Any) -> Any:
     return each(one, q)
 
 
-@compiled_form_of(np.percentile)
+@array_form(np.percentile)
 def _percentile(a: Any, q: Any) -> Any:
     return np.quantile(a, np.divide(q, 100))
 
@@ -137,11 +171,10 @@ def _is_sorted(a: Any) -> bool:
 
 @compiled_form_of(_is_sorted)
 def _is_sorted_by_pairs(a: Any) -> bool:
-    items = vector(a)
-    return bool(reduce(lambda s, x, y: s & ~_precedes(y, x), np.True_, items[:-1], items[1:]))
+    return _each_pair(lambda x, y: ~_precedes(y, x), vector(a))
 
 
-@compiled_form_of(np.searchsorted)
+@array_form(np.searchsorted)
 def _searchsorted(a: Any, v: Any, side: Any = "left") -> Any:
     # Among items that are out of order, what NumPy finds depends on the previous search.
     if fixed(side) not in ("left", "right") or (np.ndim(v) and not _is_sorted(a)):
@@ -156,7 +189,7 @@ def _searchsorted(a: Any, v: Any, side: Any = "left") -> Any:
     return each(lambda x: np.int64(one(x)), v)
 
 
-@compiled_form_of(np.digitize)
+@array_form(np.digitize)
 def _digitize(x: Any, bins: Any, right: Any = False) -> Any:
     side: Any = "left" if fixed(right) else "right"
     edges, rises = vector(bins), _is_sorted(bins)
@@ -171,7 +204,7 @@ def _digitize(x: Any, bins: Any, right: Any = False) -> Any:
     return each(one, x)
 
 
-@compiled_form_of(np.interp)
+@array_form(np.interp)
 def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
     knots, heights = vector(xp), vector(fp)
     last = len(knots) - 1
@@ -194,7 +227,7 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> An
     return each(lambda at: np.float64(one(float(at))), x)
 
 
-@compiled_form_of(np.isin)
+@array_form(np.isin)
 def _isin(element: Any, test_elements: Any) -> Any:
     options = numbers(test_elements)
     if not np.ndim(element):

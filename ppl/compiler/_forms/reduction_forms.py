@@ -8,7 +8,8 @@ import numpy as np
 from scipy import special
 
 from ppl.compiler._forms.loops import along, axis_of, copied, flat, for_each_line, total
-from ppl.numerics import compiled_form_of, each, fixed, numbers, reduce, refuse
+from ppl.compiler._library.array_calls import array_form
+from ppl.numerics import each, fixed, numbers, reduce, refuse
 
 _Whole = Callable[[Any], Any]
 
@@ -17,7 +18,7 @@ def _reduction(*originals: Any) -> Callable[[_Whole], _Whole]:
     """For a function of a whole array, which then takes `axis` and `keepdims` too."""
 
     def register(whole: _Whole) -> _Whole:
-        @compiled_form_of(*originals)
+        @array_form(*originals)
         def form(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
             return along(whole, a, axis, keepdims)
 
@@ -66,7 +67,7 @@ def _nanmean(a: Any) -> Any:
     return np.float64(_nansum(a)) / total(lambda x: float(x == x), a)
 
 
-@compiled_form_of(np.average)
+@array_form(np.average)
 def _average(a: Any, axis: Any = None, weights: Any = None) -> Any:
     if weights is None:
         return np.mean(a, axis)
@@ -86,7 +87,7 @@ def _average(a: Any, axis: Any = None, weights: Any = None) -> Any:
     return np.sum(a * weights, axis) / whole
 
 
-@compiled_form_of(np.var)
+@array_form(np.var)
 def _var(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Any:
     def whole(v: Any) -> Any:
         centre = _mean(v)
@@ -95,7 +96,7 @@ def _var(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> A
     return along(whole, a, axis, keepdims)
 
 
-@compiled_form_of(np.std)
+@array_form(np.std)
 def _std(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Any:
     return np.sqrt(np.var(a, axis, ddof=ddof, keepdims=keepdims))
 
@@ -146,24 +147,24 @@ def _position_of(wanted: Any, a: Any) -> Any:
     return np.int64(reduce(step, (0, False), a)[0])
 
 
-@compiled_form_of(np.argmax)
+@array_form(np.argmax)
 def _argmax(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     one = None if axis is None else axis_of(a, axis)
     return along(lambda v: _position_of(_max(v), v), a, one, keepdims)
 
 
-@compiled_form_of(np.argmin)
+@array_form(np.argmin)
 def _argmin(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     one = None if axis is None else axis_of(a, axis)
     return along(lambda v: _position_of(_min(v), v), a, one, keepdims)
 
 
-@compiled_form_of(np.allclose)
+@array_form(np.allclose)
 def _allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> bool:
     return bool(np.all(np.isclose(a, b, rtol, atol)))
 
 
-@compiled_form_of(np.array_equal)
+@array_form(np.array_equal)
 def _array_equal(a1: Any, a2: Any) -> bool:
     a, b = numbers(a1), numbers(a2)
     if np.shape(a) != np.shape(b):
@@ -172,11 +173,11 @@ def _array_equal(a1: Any, a2: Any) -> bool:
 
 
 def _finite_top(a: Any) -> Any:
-    top = _max(a)
+    top = reduce(np.maximum, np.float64(-math.inf), a)
     return np.float64(top if abs(top) < math.inf else 0.0)
 
 
-@compiled_form_of(special.logsumexp)
+@array_form(special.logsumexp)
 def _logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: Any = False) -> Any:
     def whole(v: Any) -> Any:
         shift = _finite_top(v)
@@ -189,16 +190,18 @@ def _logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: Any = False) -
     return along(whole, np.atleast_1d(a) if fixed(keepdims) else a, axis, keepdims)
 
 
-@compiled_form_of(special.softmax)
+@array_form(special.softmax)
 def _softmax(x: Any, axis: Any = None) -> Any:
     keeps = axis is not None
     shares = each(lambda item, top: math.exp(item - top), x, np.max(x, axis, keepdims=keeps))
     return shares / np.sum(shares, axis, keepdims=keeps)
 
 
-@compiled_form_of(special.log_softmax)
+@array_form(special.log_softmax)
 def _log_softmax(x: Any, axis: Any = None) -> Any:
     keeps = axis is not None
+    if np.size(x) == 0:
+        raise ValueError
     shifted = np.subtract(x, along(_finite_top, x, axis, keeps))
     return shifted - along(lambda v: np.log(total(math.exp, v)), shifted, axis, keeps)
 
@@ -213,12 +216,12 @@ def _running(combine: Any, a: Any, axis: Any, kind: Any) -> Any:
     return totals
 
 
-@compiled_form_of(np.cumsum)
+@array_form(np.cumsum)
 def _cumsum(a: Any, axis: Any = None) -> Any:
     return _running(np.add, a, axis, _type_of_total(a))
 
 
-@compiled_form_of(np.cumprod)
+@array_form(np.cumprod)
 def _cumprod(a: Any, axis: Any = None) -> Any:
     return _running(np.multiply, a, axis, _type_of_total(a))
 
@@ -230,12 +233,12 @@ def _closed_type(ufunc: Any, a: Any) -> Any:
     return kind
 
 
-@compiled_form_of(np.ufunc.accumulate)
+@array_form(np.ufunc.accumulate)
 def _accumulate(ufunc: Any, array: Any, axis: Any = 0) -> Any:
     return _running(ufunc, array, axis_of(array, axis), _closed_type(ufunc, array))
 
 
-@compiled_form_of(np.ufunc.reduce)
+@array_form(np.ufunc.reduce)
 def _reduce(ufunc: Any, array: Any, axis: Any = 0) -> Any:
     _closed_type(ufunc, array)
     return along(lambda v: reduce(ufunc, _first(v), v[1:]), array, axis_of(array, axis))

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -100,12 +101,12 @@ def _reshape(stage: Stage, a: Value, shape: Value | None = None, *others: Value)
     """Where NumPy may give a view and this gives a copy, neither may be written to."""
     source, size = stage.call(Known(np.atleast_1d), a), strided.size(stage, a)
     assert isinstance(source, View)
-    wanted = as_known(
-        stage, values.sequence([shape, *others]) if others and shape else shape or Known(-1)
-    )
-    if wanted is None or not isinstance(size, Known):
-        stage.refuse("it reshapes to or from a shape that changes during the run; use a loop")
-    lengths = iteration.unpack(stage, stage.fold(_shape_for, size, wanted))
+    wanted = values.sequence([shape, *others]) if others and shape else shape or Known(-1)
+    if isinstance(size, Known) and (known := as_known(stage, wanted)):
+        lengths = iteration.unpack(stage, stage.fold(_shape_for, size, known))
+    else:
+        given = values.sequence(_lengths(stage, wanted))
+        lengths = iteration.unpack(stage, stage.call(Known(_changing_shape_for), size, given))
     flat = strided.reserve(stage, source.kind, source.shape)
 
     def copied() -> Value:
@@ -128,6 +129,14 @@ def _reshape(stage: Stage, a: Value, shape: Value | None = None, *others: Value)
 
 def _shape_for(size: int, shape: Any) -> tuple[int, ...]:
     return tuple(np.broadcast_to(0, size).reshape(shape).shape)
+
+
+def _changing_shape_for(size: int, shape: tuple[int, ...]) -> list[int]:
+    """Translated into the model, not called."""
+    rest, free = math.prod([1 if n < 0 else n for n in shape]), sum([n < 0 for n in shape])
+    if (free > 1 or rest == 0 or size % rest) if free else size != rest:
+        raise ValueError
+    return [size // rest if n < 0 else n for n in shape]
 
 
 @_on_operand(np.atleast_1d)
@@ -167,16 +176,27 @@ def _ndim(c: Calls, a: Value) -> Value:
 
 @built_in(np.result_type, raw=True)
 def _result_type(c: Calls, *given: Value) -> Value:
-    return flow.split(
-        c.stage,
-        [arrays.as_operand(c.stage, value) for value in given],
-        lambda *operands: Known(np.dtype(values.widest(map(values.kind_of, operands)))),
-    )
+    def operand(value: Value) -> Value:
+        return value if _is_dtype(value) else arrays.as_operand(c.stage, value)
+
+    def widest(*own: Value) -> Value:
+        kinds = [_kind_for(c.stage, v, float) if _is_dtype(v) else values.kind_of(v) for v in own]
+        return Known(np.dtype(values.widest(kinds)))
+
+    return flow.split(c.stage, [operand(value) for value in given], widest)
+
+
+def _is_dtype(value: Value) -> bool:
+    return all(issubclass(kind, np.dtype) for kind in values.types_of(value))
+
+
+def _lengths(stage: Stage, shape: Value) -> list[Value]:
+    lengths = [shape] if values.is_number(shape) else iteration.unpack(stage, shape)
+    return [scalars.integer(stage, length) for length in lengths]
 
 
 def _filled(stage: Stage, shape: Value, value: Value | None, kind: type) -> Value:
-    lengths = [shape] if values.is_number(shape) else iteration.unpack(stage, shape)
-    lengths = [scalars.integer(stage, length) for length in lengths]
+    lengths = _lengths(stage, shape)
     for length in lengths:
         stage.check(scalars.binary(stage, operator.ge, length, values.ZERO), "a negative length")
     array = strided.allocate(stage, kind, lengths)

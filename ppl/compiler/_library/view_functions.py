@@ -58,6 +58,12 @@ for _function in (*_REORDERING, *_FLIPPING):
     built_in(_function)(functools.partial(_reordered, _function))
 
 
+@built_in(slice)
+def _slice(c: Calls, first: Value, stop: Value | None = None, step: Value = values.NONE) -> Value:
+    ends = (values.NONE, first) if stop is None else (first, stop)
+    return values.sequence([*ends, step], slice)
+
+
 @built_in(np.squeeze)
 def _squeeze(c: Calls, a: Value) -> Value:
     stage, view = c.stage, _view(c.stage, a)
