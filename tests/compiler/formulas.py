@@ -12,7 +12,6 @@ from tests.compiler.agreement import assert_native, assert_same
 
 HEAD = """
 import bisect
-import copy
 import math
 
 import numpy as np

@@ -3,10 +3,16 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import linalg, stats
 
-from ppl import model, record, sample
+from ppl import SMC, model, observe, record, sample
 from ppl.distributions import Normal
-from tests.compiler.agreement import assert_agree_natively
+from tests.compiler.agreement import (
+    assert_agree,
+    assert_agree_natively,
+    assert_same,
+    calls_into_python,
+)
 from tests.compiler.formulas import assert_like_python, assert_raises_like_python
 from tests.speed import slow, slow_if
 
@@ -18,6 +24,9 @@ SNIPPETS = {
         "np.linalg.slogdet(S)[1]",
         "A.sum(axis=1, keepdims=True)",
         "np.tile(v, 2)",
+    ],
+    "common, of changing length": [
+        "np.append(v[v > 0], x), np.array([A[j] for j in range(i + 1)]).mean(axis=0)",
     ],
     "elementwise": [
         "np.fmax(odd, odd[::-1]), np.fmin(odd, odd[::-1])",
@@ -50,6 +59,7 @@ SNIPPETS = {
         "np.nansum(odd), np.nanmean(odd[:2]), np.nanmax(odd[:2]), np.nanmin(odd)",
         "np.average(k), np.average(k, weights=v)",
         "np.average(A, 1, v)",
+        "v[:i].max(initial=0), np.min(k[:i], initial=1.5), np.max(A[:i], 0, initial=x)",
         "np.average(A, axis=0, weights=DATA)",
     ],
     "running": [
@@ -109,6 +119,7 @@ SNIPPETS = {
         "np.swapaxes(T, 0, 2)",
         "np.expand_dims(v, 1)",
         "w = A.copy(); np.flip(w, 0)[0] = x; w.transpose()[1] = 0; w",
+        "w = np.array(A, copy=True); w[0] = 1; w, A",
         "w = A.flatten(); w[0] = 1; w, A.T.flatten()",
         "w = np.zeros((3, 4)); w.fill(x); np.fill_diagonal(w, v[:3]); w",
     ],
@@ -147,6 +158,12 @@ SNIPPETS = {
         "FROZEN.logpdf(S), FROZEN.pdf(v[:3])",
         "p = special.softmax(v); stats.dirichlet.logpdf(p, k + 4), stats.dirichlet.pdf(p, alpha=p)",
         "stats.multinomial.logpmf([i, 2 - i, 0, 1], 3, p), stats.multinomial.pmf(k, n=i, p=p)",
+    ],
+    "frozen vectors": [
+        "P = A @ A.T; frozen = stats.multivariate_normal(k[:3], P); P[:] = 0; frozen.logpdf(S)",
+        "stats.multivariate_normal(mean=v, cov=2).pdf(k), stats.multinomial(i, [1, 0]).pmf([1, 0])",
+        "p = special.softmax(v); stats.dirichlet(k + 4).logpdf(p), stats.dirichlet([1] * 4).pdf(p)",
+        "stats.multinomial(3, p).logpmf([i, 2 - i, 0, 1])",
     ],
     "scipy.linalg": [
         "P = A @ A.T + np.triu(S, 1) / 99; scipy.linalg.cholesky(P), scipy.linalg.cho_factor(P)[0]",
@@ -205,7 +222,7 @@ SNIPPETS = {
 
 
 @pytest.mark.parametrize("group", SNIPPETS)
-@slow_if(lambda group: group != "common")
+@slow_if(lambda group: not group.startswith("common"))
 def test_a_form_gives_what_its_function_does(group, tmp_path):
     assert_like_python(SNIPPETS[group], tmp_path)
 
@@ -222,6 +239,8 @@ def test_a_form_gives_what_its_function_does(group, tmp_path):
         ("np.bincount(k, minlength=3)", ValueError),
         ("np.bincount(abs(k), minlength=i - 1)", ValueError),
         ("np.insert(v, 2 * k[0], x)", IndexError),
+        ("np.insert(k, i, [nan if x > 0 else x])", ValueError),
+        ("np.arange(0.5, 3, i)", ZeroDivisionError),
         ("np.delete(v, 2 * k)", IndexError),
         ("np.delete(v, v[:3] > 0)", ValueError),
         ("np.repeat(v, k)", ValueError),
@@ -254,6 +273,68 @@ def ordered(count):
 def test_sorting_takes_any_length():
     for count in *range(1, 20), 31, 32, 33, 100:
         assert_agree_natively(ordered(count), 20)
+
+
+@model
+def rarely(function, is_late):
+    """Late enough, a case is first met in the run, and not in the compiler's trial."""
+    total = 0.0
+    for t in range(6):
+        u = yield sample(("u", t), Normal(np.zeros(3), 1))
+        total += function(u, t == 4 and u[0] > (2.2 if is_late else 0))
+        yield observe(Normal(total, 5), 1.0)
+    return total
+
+
+def beyond_minlength(u, is_met):
+    return len(np.bincount((u > 0) + 3 * is_met, minlength=2))
+
+
+def ties(u, is_met):
+    return np.argsort(u * (not is_met))[0]
+
+
+def infinite_rates(u, is_met):
+    return linalg.expm(np.diag([-np.inf if is_met else u[0], u[1]]))[0, 0]
+
+
+def improper(u, is_met):
+    return stats.multinomial.pmf([1, 1], 2, [0.5, 0.25 if is_met else 0.5])
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+@pytest.mark.parametrize(
+    ("function", "calls"), [(beyond_minlength, 0), (ties, 1), (infinite_rates, 1), (improper, 1)]
+)
+@pytest.mark.filterwarnings("ignore:Some rows of `p`")
+@slow
+def test_a_rare_case_stays_compiled(function, calls, is_late):
+    assert_agree(m := rarely(function, is_late), 300)
+    assert len(calls_into_python(m)) == calls
+
+
+@slow
+def test_a_count_beyond_minlength_needs_no_history():
+    m = rarely(beyond_minlength, True)
+    tasks, compiled = (
+        SMC(m, particles=300, seed=0, engine=engine, history=False).run()
+        for engine in ("tasks", "compiled")
+    )
+    assert_same(tasks.increments, compiled.increments)
+
+
+@model
+def frozen_vectors():
+    u = yield sample("u", Normal(np.zeros(2), 1))
+    normal, shares = stats.multivariate_normal(u, 1 + u**2), stats.dirichlet(1 + u**2)
+    z, p = (yield sample("z", normal)), (yield sample("p", shares))
+    yield observe(stats.multinomial(3, p), [1, 2])
+    return normal.entropy() + normal.cov[0, 0] + normal.logpdf(z) + shares.mean()[0]
+
+
+@slow
+def test_python_can_use_what_compiled_code_froze():
+    assert_agree(frozen_vectors(), 10)
 
 
 YEARS = pd.DataFrame(

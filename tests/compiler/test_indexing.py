@@ -23,6 +23,7 @@ SNIPPETS = {
         "A[range(3), k[1:]]",
         "A[k[:, None], k[:2]]",
         "A[np.ix_([0, 2], [1, 3])]",
+        "A[np.ix_(k, [i, 0])], A[np.ix_(FLAGS, k)], np.take_along_axis(A, A.argsort(), 1)",
         "A[1:, [i, -1]]",
         "v[k, None]",
         "v[None, k]",

@@ -130,3 +130,18 @@ def test_pack_and_unpack():
         return theta
 
     assert_agree_natively(detector(ConditionalIsing(GRAPH, 2), FRAMES[0], np.array([0.3, -1.0])))
+
+
+@pytest.mark.parametrize("covariates", [0, 1])
+@slow_if(lambda covariates: covariates == 0)
+def test_pack_in_a_loop_with_a_heap(covariates):
+    @model
+    def drifting(field, frames, x):
+        levels = []
+        for t, frame in enumerate(frames):
+            levels.append((yield sample(("level", t), Normal(np.zeros(20), 0.3))))
+            theta = field.pack(np.mean(levels, axis=0), levels[0][0], 0, 0.1 * t, 0)
+            yield observe(field(theta, x[t]), frame)
+
+    x = np.linspace(-1, 1, 4)[:, None][:, :covariates]
+    assert_agree_natively(drifting(ConditionalIsing(GRAPH, covariates), FRAMES, x))

@@ -42,7 +42,7 @@ POINTS = [-inf, -800, -9, -1, 0, 1e-9, 0.25, 0.5, 0.999, 1, 2, 3, 3.5, 7, 40, 80
 def methods_of(name):
     is_discrete = hasattr(getattr(stats, name), "pmf")
     methods = ["logpmf", "pmf"] if is_discrete else ["logpdf", "pdf"]
-    methods += ["cdf", "sf", "logcdf", "logsf"] * (name != "truncnorm")
+    methods += ["cdf", "sf", "logcdf", "logsf"]
     return tuple(methods + ["ppf"] * (not is_discrete and name not in ("cauchy", "truncnorm")))
 
 

@@ -33,6 +33,27 @@ def _take(a: Any, indices: Any, axis: Any = None) -> Any:
     return _picked(a, axis, each(lambda i: _position(i, np.shape(a)[axis]), _integers(indices)))
 
 
+@array_form(np.take_along_axis)
+def _take_along_axis(arr: Any, indices: Any, axis: Any) -> Any:
+    if not isinstance(arr, np.ndarray) or not isinstance(indices, np.ndarray):
+        refuse("`np.take_along_axis` needs arrays")
+    a, axis = with_axis(arr, axis)
+    if np.ndim(indices) != np.ndim(a):
+        raise ValueError
+    at, others = each(lambda i: _position(i, a.shape[axis]), _integers(indices)), grids(a.shape)
+    return a[(*others[:axis], at, *others[axis + 1 :])]
+
+
+@array_form(np.ix_)
+def _ix(*args: Any) -> Any:
+    def grid(k: int) -> Any:
+        given = vector(args[k])
+        positions = np.flatnonzero(given) if given.dtype == np.bool_ else _integers(given)
+        return positions[(None,) * k + (slice(None),) + (None,) * (len(args) - 1 - k)]
+
+    return tuple([grid(k) for k in range(len(args))])
+
+
 @array_form(np.roll)
 def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
     if np.ndim(shift) or np.ndim(axis) or (axis is None and np.ndim(a) != 1):
@@ -201,8 +222,10 @@ def _full_like(a: Any, fill_value: Any, dtype: Any = None) -> Any:
 def _arange(start: Any, stop: Any = None, step: Any = 1) -> Any:
     first, end = (0, start) if stop is None else (start, stop)
     if np.result_type(first, end, step) == np.float64:
-        count, spacing = math.ceil((end - first) / step), (first + step) - first
-        return each(lambda i: np.float64(first + i * spacing), np.arange(count))
+        steps, spacing = (end - first) / step, (first + step) - first
+        if not (abs(steps) < 2.0**62 and math.isfinite(step)):
+            raise ValueError
+        return each(lambda i: np.float64(first + i * spacing), np.arange(math.ceil(steps)))
     integers = range(first, end, step)
     counted = np.empty(len(integers), np.int64)
     for i, integer in enumerate(integers):

@@ -58,6 +58,8 @@ def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
         refuse("it inserts an array with more axes than its place has; drop those")
     if not -shape[axis] <= obj <= shape[axis]:
         raise IndexError
+    if np.result_type(a) == np.int64 and not np.all(np.abs(new) < 2.0**63):
+        raise ValueError
     new = np.moveaxis(new[(None,) * (len(shape) - np.ndim(new))], 0, axis)
     at, count = obj + shape[axis] if obj < 0 else obj, np.shape(new)[axis]
     longer = np.empty((*shape[:axis], shape[axis] + count, *shape[axis + 1 :]), np.result_type(a))

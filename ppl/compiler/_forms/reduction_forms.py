@@ -101,14 +101,24 @@ def _std(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> A
     return np.sqrt(np.var(a, axis, ddof=ddof, keepdims=keepdims))
 
 
-@_reduction(np.max, np.amax)
 def _max(a: Any) -> Any:
     return reduce(np.maximum, _first(a), a)
 
 
-@_reduction(np.min, np.amin)
 def _min(a: Any) -> Any:
     return reduce(np.minimum, _first(a), a)
+
+
+def _register_extreme(whole: _Whole, step: Any, *originals: Any) -> None:
+    @array_form(*originals)
+    def form(a: Any, axis: Any = None, *, keepdims: Any = False, initial: Any = None) -> Any:
+        if initial is None:
+            return along(whole, a, axis, keepdims)
+        return along(lambda v: reduce(step, np.result_type(a).type(initial), v), a, axis, keepdims)
+
+
+_register_extreme(_max, np.maximum, np.max, np.amax)
+_register_extreme(_min, np.minimum, np.min, np.amin)
 
 
 @_reduction(np.nanmax)

@@ -30,6 +30,23 @@ def _is_probability(p: float) -> bool:
     return 0 <= p <= 1
 
 
+def _log_normal_mass(low: Any, high: Any) -> Any:
+    """From the left tail, where floats are finest."""
+    low, high = (-high, -low) if low > 0 else (low, high)
+    if high > 0:
+        return np.log1p(-sp.ndtr(low) - sp.ndtr(-high))
+    return sp.log_ndtr(high) + np.log1p(-np.exp(sp.log_ndtr(low) - sp.log_ndtr(high)))
+
+
+def _log_share(z: Any, end: Any, other: Any) -> Any:
+    """Of a truncated normal's mass, that between `z` and one end."""
+    whole = _log_normal_mass(min(end, other), max(end, other))
+    own = _log_normal_mass(min(z, end), max(z, end)) - whole
+    if own < -0.1:
+        return own
+    return np.log1p(-np.exp(_log_normal_mass(min(z, other), max(z, other)) - whole))
+
+
 class Family(NamedTuple):
     """Functions of the shapes, most after a value within the support at `loc=0` and `scale=1`."""
 
@@ -87,6 +104,10 @@ FAMILIES = {
     ),
     "truncnorm": Family(
         lambda z, a, b: Truncated(Normal(0.0, 1.0), a, b).log_prob(z),
+        lambda z, a, b: np.exp(_log_share(z, a, b)),
+        lambda z, a, b: np.exp(_log_share(z, b, a)),
+        logcdf=_log_share,
+        logsf=lambda z, a, b: _log_share(z, b, a),
         support=lambda a, b: (a, b),
         is_valid=lambda a, b: a < b,
     ),

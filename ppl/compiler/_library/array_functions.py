@@ -57,7 +57,11 @@ def _kind_for(stage: Stage, dtype: Value, default: type) -> type:
 
 
 @_on_operand(np.array, np.copy, np.astype)
-def _array(stage: Stage, a: Value, dtype: Value = values.NONE) -> Value:
+def _array(
+    stage: Stage, a: Value, dtype: Value = values.NONE, *, copy: Value = values.TRUE
+) -> Value:
+    if not values.is_literal(copy, True):
+        stage.refuse("it asks for what may or may not be a copy; use `np.asarray`")
     if not isinstance(a, View) and not stage.is_trusted:
         stage.refuse("it makes an array with no axes; use the number itself")
     if values.is_none(dtype):

@@ -4,9 +4,11 @@ from typing import Any
 
 from scipy import stats
 
-from ppl.compiler._forms import stats_forms, stats_vector_forms  # noqa: F401 (it registers)
-from ppl.compiler._staging import iteration, values
+from ppl.compiler._forms import stats_forms, stats_vector_forms
+from ppl.compiler._heap.reading import BUILDERS
+from ppl.compiler._staging import arrays, iteration, values
 from ppl.compiler._staging.calls import Calls, built_in
+from ppl.compiler._staging.folding import as_known
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.values import Known, Struct, Value
 from ppl.distributions import SciPyUnivariate, as_distribution, counterparts
@@ -58,6 +60,40 @@ def _freeze(c: Calls, family: Value, /, *args: Value, **kwargs: Value) -> Value:
     return values.struct(
         kind, args=values.sequence(args), kwds=Struct(dict, kwargs), dist=family, a=a, b=b
     )
+
+
+def _frozen_vector(family: Any, *example: Any, names: tuple[str, ...]) -> Any:
+    """The class of the family's frozen form. Python freezes it again from the fields so named."""
+    kind = type(family(*example))
+    BUILDERS[kind] = lambda fields: family(*(fields[name] for name in names))
+    return kind
+
+
+_NORMAL = _frozen_vector(stats.multivariate_normal, names=("mean", "_cov"))
+_DIRICHLET = _frozen_vector(stats.dirichlet, [1], names=("alpha",))
+_MULTINOMIAL = _frozen_vector(stats.multinomial, 1, [1], names=("n", "p"))
+
+
+def _snapshot(stage: Stage, value: Value) -> Value:
+    return as_known(stage, value) or arrays.copy(stage, value)
+
+
+@built_in(type(stats.multivariate_normal).__call__)
+def _freeze_normal(c: Calls, _: Value, mean: Value = values.NONE, cov: Value = values.ONE) -> Value:
+    parts = c.stage.call(Known(stats_vector_forms.normal_parts), mean, cov)
+    centre, whitener = iteration.unpack(c.stage, parts)
+    return values.struct(_NORMAL, mean=centre, _cov=_snapshot(c.stage, cov), _whitener=whitener)
+
+
+@built_in(type(stats.dirichlet).__call__)
+def _freeze_dirichlet(c: Calls, _: Value, alpha: Value) -> Value:
+    checked = c.stage.call(Known(stats_vector_forms.dirichlet_alpha), alpha)
+    return values.struct(_DIRICHLET, alpha=checked)
+
+
+@built_in(type(stats.multinomial).__call__)
+def _freeze_multinomial(c: Calls, _: Value, n: Value, p: Value) -> Value:
+    return values.struct(_MULTINOMIAL, n=_snapshot(c.stage, n), p=_snapshot(c.stage, p))
 
 
 @built_in(as_distribution)
