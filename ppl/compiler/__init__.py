@@ -1,9 +1,9 @@
 """Turns an unchanged `@model` into Numba code over all particles."""
 
 from ppl.compiler import _abi as abi
+from ppl.compiler._arena import LOOKING_AHEAD, begin_step
 from ppl.compiler._backend.tables import address_of
 from ppl.compiler._compiled import CompiledModel, ParticleState, require_state_room, survey
-from ppl.compiler._heap.arena import LOOKING_AHEAD, begin_step
 from ppl.compiler._heap.host import Call, Unforeseen
 from ppl.compiler._heap.serving import Arena, Chunks
 from ppl.compiler._ir import nodes as ir

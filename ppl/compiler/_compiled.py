@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ppl.accumulators import Accumulator, LogLikelihood, reads_total
 from ppl.compiler import _abi as abi
 from ppl.compiler._heap.host import Answers, Call, Host
-from ppl.compiler._heap.serving import Arena, Chunks
+from ppl.compiler._heap.serving import Chunks
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir.steps import FINISHED
 from ppl.compiler._item_store import ItemStore
@@ -83,7 +83,6 @@ class CompiledModel:
     def _load(self, is_new: bool) -> None:
         self.program, self.known = self._translator.program(is_new)
         self.host = self.program.heap and Host(self.program.heap, self.known)
-        self.spare_arenas: list[Arena] = []
         self._successor: CompiledModel | None = None
         storage = self.program.storage
         # The first row or cell of each variable, and how many it takes.
@@ -188,13 +187,6 @@ class CompiledModel:
         if (store := self._stores.get(fed.buffer)) is None:
             store = self._stores.setdefault(fed.buffer, ItemStore(self._item_type))
         return store.answers, store.header(fed)
-
-    def arena(self) -> Arena | None:
-        """One that is not in use, if the program needs any. It goes back to `spare_arenas`."""
-        try:
-            return self.spare_arenas.pop()
-        except IndexError:
-            return Arena(self.host) if self.host else None
 
     def latest(self) -> "CompiledModel":
         return self._successor.latest() if self._successor else self

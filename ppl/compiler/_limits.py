@@ -1,6 +1,6 @@
 """The errors for the faults that no task should be asked to repeat."""
 
-from ppl.compiler._heap import arena
+from ppl.compiler import _arena as arena
 from ppl.compiler._heap.serving import MOST_CELLS
 from ppl.compiler._ir.recursions import deepest_recursion
 from ppl.compiler._refusals import Location, describe

@@ -29,9 +29,9 @@ from ppl.compiler._purposes.weights import Tallies, weigh_sites
 from ppl.compiler._refusals import Location, Refusal
 from ppl.compiler._row_layouts import Constant
 from ppl.compiler._staging.draws import SLOT
-from ppl.compiler._staging.heap import constant
-from ppl.compiler._staging.stage import HEAPS_ARE_FULL, MOST_STATEMENTS, TOO_LARGE, Stage
-from ppl.compiler._staging.values import Scalar
+from ppl.compiler._staging.slots import constant
+from ppl.compiler._staging.stage import HEAPS_ARE_FULL, MOST_STATEMENTS, TOO_LARGE, Long, Stage
+from ppl.compiler._standins.values import Scalar
 from ppl.compiler._value_layouts import StateLayout
 from ppl.syntax import StageLog
 
@@ -56,6 +56,8 @@ class CompiledProgram:
     segment: ir.Var | None
     # Whether its state may refer to a heap, or to what Python keeps, and so suits no other process.
     has_references: bool
+    # Whether it goes through a set of strings, whose order depends on the process.
+    follows_hashes: bool
     faults: dict[int, tuple[str, Location | None]]
     # For each observation in the source, the lengths of the loops around it. The second list is
     # for those with `step=False`.
@@ -127,7 +129,7 @@ class Lowered(NamedTuple):
 
 
 def lower(stage: Stage, sites: LoweredSites, log: StageLog) -> Lowered:
-    """Raises `NeedsHeap`."""
+    """Raises `NeedsHeap` and `Long`."""
     tallies, has_heap = sites.tallies, stage.plan.has_heap
     fixed_rows = {SLOT: abi.SLOT, tallies.likelihood: abi.LIKELIHOOD}
     fixed_rows |= {tallies.correction: abi.CORRECTION, tallies.prior: abi.PRIOR}
@@ -139,7 +141,9 @@ def lower(stage: Stage, sites: LoweredSites, log: StageLog) -> Lowered:
         add_collections(body)
     across = remove_dead_code(body, [*own, *fixed_rows])
     _dump(log, "lowered.txt", body)
-    if sum(1 for _ in ir.walk(*body)) > MOST_STATEMENTS * (1 + 2 * has_heap):
+    if (size := sum(1 for _ in ir.walk(*body))) > stage.longest and stage.may_shrink:
+        raise Long(size)
+    if size > MOST_STATEMENTS * (1 + 2 * has_heap):
         raise Refusal(TOO_LARGE, None, is_final=True)
     seeds = [ir.LANE, tallies.health, *fixed_rows, *[ir.ARENA] * has_heap]
     stack_cells, segment = lower_recursions(body, across, seeds, has_heap), None
@@ -197,6 +201,7 @@ def finish(stage: Stage, sites: LoweredSites, lowered: Lowered, log: StageLog) -
         heap,
         segment,
         stage.plan.has_heap or stage.learned.has_objects,
+        stage.precomputation.follows_hashes,
         {number: fault for fault, number in stage.faults.items()},
         [lengths_around(site) for site in sites.observations if site.suspension in places],
         [lengths_around(site) for site in sites.observations if not site.ends_step],

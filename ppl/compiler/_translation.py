@@ -11,15 +11,14 @@ from typing import Any, TypeVar
 
 from ppl.compiler import _library
 from ppl.compiler._heap.host import Call, Unforeseen
-from ppl.compiler._ir import nodes as ir
-from ppl.compiler._ir.recursions import NeedsHeap
+from ppl.compiler._ir.recursions import NeedsHeap, deepest_recursion
 from ppl.compiler._program import CompiledProgram, finish, lower, lower_sites
 from ppl.compiler._refusals import Location, Refusal
 from ppl.compiler._staging.interpreter import Interpreter
 from ppl.compiler._staging.plans import CompilePlan, Learned, Replan
 from ppl.compiler._staging.precomputation import Precomputation
 from ppl.compiler._staging.sharing import ALIASED
-from ppl.compiler._staging.stage import MOST_STATEMENTS, TOO_LARGE, Stage
+from ppl.compiler._staging.stage import MOST_STATEMENTS, TOO_LARGE, Long, Stage
 from ppl.compiler._trial import try_out
 from ppl.syntax import StageLog
 
@@ -41,7 +40,8 @@ class Translator:
 
     def __init__(self, model: Any, plugin: Any, common: Any, plan: CompilePlan) -> None:
         self._roots, self._name, self._plan = (model, plugin, common), model.__name__, plan
-        self._key = getattr(model._function, "__code__", None), type(plugin), plan
+        code = getattr(model._function, "__code__", None)
+        self._key = code, type(plugin), plan, deepest_recursion()
         self._learned: Learned | None = None
 
     def program(self, is_new: bool = False) -> tuple[CompiledProgram, list[Any]]:
@@ -94,29 +94,33 @@ class Translator:
 
         That may need a heap, which is too high a price for a sampler that runs it many times.
         """
-        translate = functools.partial(_translate, log=log)
+
+        def translate(stage: Stage) -> CompiledProgram:
+            return _translate(stage, log)
+
         if self._plan.is_compact or self._plan.forgets:
             return self._settle(translate)
         try:
-            return self._settle(functools.partial(translate, longest=_LONG))
-        except _Long as long:
+            return self._settle(translate, _LONG)
+        except Long as long:
             size, before = long.size, (self._learned, self._plan)
         self._learned, self._plan = Learned(self._roots), replace(self._plan, is_compact=True)
-        with contextlib.suppress(Refusal, _Long):
-            program = self._settle(functools.partial(translate, longest=0.8 * size))
+        with contextlib.suppress(Refusal, Long):
+            program = self._settle(translate, 0.8 * size)
             is_slower = self._plan.takes_offers and self._plan.has_heap != before[1].has_heap
-            if size > MOST_STATEMENTS or not is_slower:
+            if size >= MOST_STATEMENTS or not is_slower:
                 return program
         self._learned, self._plan = before
         return self._settle(translate)
 
-    def _settle(self, attempt: Callable[[Stage], T]) -> T:
+    def _settle(self, attempt: Callable[[Stage], T], longest: float = math.inf) -> T:
         """Start again whenever an attempt shows that the plan must change."""
         assert self._learned is not None
         _library.register_imported()
         for _ in range(_MOST_ATTEMPTS):
             self._learned.tags.begin_translation()
             stage = Stage(self._learned, plan := self._plan)
+            stage.longest = longest
             try:
                 return attempt(stage)
             except Replan as replan:
@@ -134,29 +138,13 @@ class Translator:
         raise Refusal("the kinds of its values never settle; keep them to a few", None)
 
 
-class _Long(Exception):
-    def __init__(self, size: float) -> None:
-        self.size = size
-
-
-def _translate(stage: Stage, log: StageLog, longest: float = math.inf) -> CompiledProgram:
-    try:
-        return _passes(stage, log, longest)
-    except Refusal as refusal:
-        if refusal.reason == TOO_LARGE and longest < math.inf:
-            raise _Long(math.inf) from None
-        raise
-
-
-def _passes(stage: Stage, log: StageLog, longest: float) -> CompiledProgram:
+def _translate(stage: Stage, log: StageLog) -> CompiledProgram:
     Interpreter(stage).run()
     _require_settled(stage)
     sites = lower_sites(stage, log)
     stage.sharing.check_writes()
     _require_settled(stage)
     lowered = lower(stage, sites, log)
-    if (size := sum(1 for _ in ir.walk(*lowered.body))) > longest:
-        raise _Long(size)
     if lowered.heap:
         try_out(lowered.body, lowered.heap, stage.precomputation.values, len(sites.traced))
     return finish(stage, sites, lowered, log)

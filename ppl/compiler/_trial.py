@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ppl.compiler import _abi as abi
+from ppl.compiler import _arena as arena
 from ppl.compiler._backend.tables import address_of
-from ppl.compiler._heap import arena
 from ppl.compiler._heap.host import HeapPlan, Host
 from ppl.compiler._heap.serving import Arena
 from ppl.compiler._ir import nodes as ir
@@ -27,7 +27,7 @@ def try_out(body: ir.Body, plan: HeapPlan, known: Sequence[Any], sites: int) -> 
     if not wanted:
         return
     host, variables = Host(plan, known), ir.variables(*body)
-    memory, zeros = Arena(host), np.zeros(abi.SITE_CELLS * (2 * sites + 1), np.int64)
+    memory, zeros = Arena.borrow(host), np.zeros(abi.SITE_CELLS * (2 * sites + 1), np.int64)
     cells = {abi.ARENA: memory.address, abi.SITES: address_of(zeros), abi.OFFERS: address_of(zeros)}
     inputs = {var: var.kind(known[var.source]) for var in variables if var.source is not None}
     inputs |= {
@@ -47,3 +47,4 @@ def try_out(body: ir.Body, plan: HeapPlan, known: Sequence[Any], sites: int) -> 
                 arena.begin_step(memory.address, step % 2)
         memory.end(0)
         turns -= share - evaluation.turns
+    memory.give_back()

@@ -43,6 +43,8 @@ class EngineRecipe:
         setup, self._is_compiled = engine.setup, isinstance(engine, CompiledEngine)
         self.model, self.plugins, self._plan = setup.model, setup.plugins, setup.plan
         self._threads = setup.threads or 1  # A worker has one core to itself.
+        is_ordered = isinstance(engine, CompiledEngine) and engine.follows_hashes
+        self._hash = hash("ppl") if is_ordered else None
         self._findings = setup.common.findings()
         # Compiled code has read them for good, whereas tasks see them as they change.
         self._constants: dict[str, Any] = (
@@ -55,6 +57,11 @@ class EngineRecipe:
             raise PPLError(
                 f"{changed} has another value on a worker. Either it has changed since the sampler "
                 "was made, or its module could not be pickled. Make it an argument of the model"
+            )
+        if self._hash not in (None, hash("ppl")):
+            raise PPLError(
+                f"{self.model.__name__} goes through a set of strings, which a worker puts in "
+                "another order. Use `sorted` on it"
             )
         try:
             is_compiled = self._is_compiled

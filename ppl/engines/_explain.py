@@ -103,11 +103,12 @@ def _state(compiled: CompiledModel) -> list[str]:
         pace = "particles may end a step at different places, so each runs on its own"
     else:
         pace = "all particles end each step at the same place, so they run together"
+    shared = [var for var in live if var not in storage.varying and not var.is_handle]
     data = inspect.signature(compiled.model._function).parameters
     return [
         f"{compiled.model.__name__} compiles: {pace}",
-        f"  kept per particle: {listed([var for var in live if var in storage.varying])}",
-        f"  shared by all: {listed([var for var in live if var not in storage.varying])}",
+        f"  kept per particle: {listed([var for var in live if var not in shared])}",
+        f"  shared by all: {listed(shared)}",
         f"  data, also shared: {', '.join(data) or 'none'}",
     ]
 

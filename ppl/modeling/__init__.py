@@ -16,6 +16,8 @@ from ppl.modeling._choices import (
 from ppl.modeling._common import CommonState, Findings, Purpose
 from ppl.modeling._copies import positional
 from ppl.modeling._data import Data, as_submodel_argument, is_missing
+from ppl.modeling._delegation import Method as TableMethod
+from ppl.modeling._delegation import is_pandas_2
 from ppl.modeling._foreign import (
     OWN_METHODS,
     ForeignColumn,

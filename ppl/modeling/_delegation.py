@@ -104,6 +104,10 @@ class Method:
     def __call__(self, *args: Any, **options: Any) -> Any:
         given = {name: as_pandas(option) for name, option in options.items()}
 
+        if self.name in ("query", "eval"):  # They look for `@name` in the frame of the caller.
+            caller = sys._getframe(1)
+            given = {"local_dict": caller.f_locals, "global_dict": caller.f_globals} | given
+
         def call(whole: Any) -> Any:
             return getattr(whole, self.name)(*map(as_pandas, args), **given)
 

@@ -111,7 +111,8 @@ class Copier:
             if is_of_pandas(generator):
                 raise NeedsReplayError(_PANDAS_LOOP)
             raise NeedsReplayError(
-                f"the generator {generator.__qualname__} cannot be copied, as {why}"
+                f"the generator {generator.__qualname__} cannot be copied, as {why}; "
+                "loop over a `list` of it"
             )
         return self._call(generator, frame.program, 0, frame.variables, frame.cells)
 
@@ -293,7 +294,10 @@ class Copier:
             raise
         except Exception as error:
             if kind.__module__ == "itertools" or kind is np.nditer or kind.__name__ == "generator":
-                raise NeedsReplayError(f"{_described(kind)} cannot be copied") from error
+                name = f"{kind.__module__}.{kind.__qualname__}"
+                raise NeedsReplayError(
+                    f"`{name}` cannot be copied; loop over a `list` of it"
+                ) from error
             raise UncopyableError(_described(kind)) from error
 
     def _self_copying(self, value: Any) -> Any:

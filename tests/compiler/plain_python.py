@@ -10,6 +10,7 @@ import functools
 import heapq
 import itertools
 import math
+import warnings
 from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
 from dataclasses import dataclass, field
 
@@ -50,6 +51,7 @@ def lists(y):
             del items[1:3]
             items[:1] = [0.5, 0.25]
             items.remove(0.25)
+            items[::2] = items[::-2]
         first, *rest = items
         items.reverse()
         extra = items.count(first) + items.index(first) + (0.5 in items) + len(rest * 2 + items)
@@ -311,10 +313,14 @@ def closures(y):
         nonlocal count
         count += 1
 
+    def depth_of(n):
+        bump()
+        return n and 1 + depth_of(n - 1)
+
     count, steps = 0, []
     for seen in y:
         steps.append(scaled((yield noise())) if (yield below(2)) else math.tanh)
-        bump()
+        depth_of((yield below(3)))
         value = functools.reduce(lambda x, step: step(x), steps, 1.0)
         yield observe(Normal(value + count / 9, 2.0), seen)
 
@@ -379,6 +385,9 @@ def exceptions(y):
             tries += 1
         with contextlib.suppress(KeyError):
             mean += table[k]
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            mean += np.nan_to_num(np.nanmedian([x if k else np.nan]))
         with np.errstate(divide="ignore"):
             mean += np.exp(np.log(k))
         try:
@@ -458,3 +467,50 @@ def sites_in_a_growing_list(y):
     yield observe(Normal(np.array(means), 3.0), np.zeros(len(means)))
     yield observe(Poisson(len(means)), 2)
     yield observe(Bernoulli(0.5), len(means) > 2)
+
+
+@case
+def tables_that_change(y):
+    table = pd.DataFrame(0.0, index=["a", "b"], columns=["level"])
+    same = table
+    for seen in y:
+        table.loc["ab"[(yield below(2))], "level"] += yield noise()
+        table["twice"] = 2 * table["level"]
+        table.update(table * 0.5)
+        seen += len(table.query("level > @seen"))
+        yield observe(Normal(same.at["a", "twice"] + same["level"].sum(), 2.0), seen)
+
+
+@case
+def objects_made_from_the_last(y):
+    phase, day = 1 + 0j, datetime.datetime(2024, 1, 1)
+    for seen in y:
+        phase *= np.exp(1j * (yield noise()))
+        day += datetime.timedelta(hours=9 * abs((yield noise())))
+        yield observe(Normal(phase.real + day.day / 3, 2.0), seen)
+
+
+def inverse_sum(tree):
+    return sum(map(inverse_sum, tree)) if isinstance(tree, tuple) else 1 / tree
+
+
+@case
+def an_error_leaves_a_recursion(y):
+    tree = 1
+    for seen in y:
+        tree = tree, (yield below(9))
+        try:
+            mean = inverse_sum(tree)
+        except ZeroDivisionError:
+            mean, tree = 0.0, 2
+        yield observe(Normal(mean, 2.0), seen)
+
+
+@case
+def names_from_any_string(y):
+    levels = {}
+    for t, seen in enumerate(y):
+        label = f"{(yield below(2)) / 2:.1f}" + "ab"[t % 2]
+        if label not in levels:
+            levels[label] = yield sample("level " + label, Normal(0.0, 1.0))
+        yield observe(Normal(levels[label], 2.0), seen)

@@ -18,6 +18,8 @@ START = ["a, b, n, k = 0.5, 1, 2, 0", "flag, pair, last = False, (0.0, 1), None"
 
 
 class Writer:
+    header = HEADER
+
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.names, self.counters, self.callable = 0, [], []
@@ -250,7 +252,9 @@ class WideWriter(Writer):
 
 def write_model(writer):
     """Its `main` takes a vector of four, a square matrix of three, and a table `d` of three."""
-    source = HEADER + writer.function("def helper(x, *, n, y, m, d):", "a = math.tanh(x)", 1, 1)
+    source = writer.header + writer.function(
+        "def helper(x, *, n, y, m, d):", "a = math.tanh(x)", 1, 1
+    )
     writer.callable, writer.yields, writer.in_submodel = ["helper"], True, True
     source += writer.function(
         "@model\ndef sub(y, m, d, x):", "a = yield sample('x', Normal(x, 1))", 0, 1

@@ -10,6 +10,7 @@ import pytest
 
 from ppl import SMC, CompileError
 from tests.compiler.agreement import assert_agree
+from tests.compiler.random_heaps import HeapWriter
 from tests.compiler.random_models import WideWriter, Writer, write_model
 from tests.speed import slow_if
 
@@ -18,9 +19,9 @@ FIRST = int(os.environ.get("PPL_FIRST_MODEL", "0"))
 
 
 @pytest.mark.parametrize("seed", range(FIRST, FIRST + MODELS))
-@pytest.mark.parametrize("kind", [Writer, WideWriter])
+@pytest.mark.parametrize("kind", [Writer, WideWriter, HeapWriter])
 @pytest.mark.filterwarnings("ignore:particles that were resampled together")
-@slow_if(lambda seed: seed >= 2)
+@slow_if(lambda kind, seed: seed >= 2 - (kind is HeapWriter))
 def test_the_engines_agree(kind, seed, tmp_path):
     path, writer = tmp_path / f"model_{seed}.py", kind(seed)
     path.write_text(write_model(writer))

@@ -60,13 +60,11 @@ def test_auto_tries_out_a_loop_of_unknown_length():
 
 
 def test_auto_warns_once_when_a_large_job_does_not_compile(monkeypatch):
-    xs = []
-
     @model
     def listing(y):
         for t in range(len(y)):
-            xs.append((yield sample(("x", t), Normal(0, 1))))
-            yield observe(Normal(xs[-1], 1), y[t])
+            print(end="")
+            yield observe(Normal((yield sample(("x", t), Normal(0, 1))), 1), y[t])
 
     monkeypatch.setattr(_choice, "LARGE_JOB", 200)
     assert SMC(listing(Y), particles=20).run().engine == "tasks"

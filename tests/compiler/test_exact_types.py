@@ -9,7 +9,17 @@ import runpy
 import numpy as np
 import pytest
 
-from ppl import SIS, SMC, CompileError, ModelError, model, observe, record, sample
+from ppl import (
+    SIS,
+    SMC,
+    CompileError,
+    DiagnosticWarning,
+    ModelError,
+    model,
+    observe,
+    record,
+    sample,
+)
 from ppl.distributions import Distribution, Normal
 from tests.compiler import awkward
 from tests.compiler.agreement import assert_agree
@@ -103,7 +113,8 @@ def with_tables():
 
 @slow
 def test_sites_and_submodels_take_a_series_as_an_array():
-    assert_agree(with_tables())
+    with pytest.warns(DiagnosticWarning, match="goes by position"):
+        assert_agree(with_tables())
 
 
 class Reading:

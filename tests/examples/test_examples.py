@@ -1,3 +1,4 @@
+import json
 import re
 import runpy
 import subprocess
@@ -7,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from examples import endive, outbreak, volatility
+from examples import endive, outbreak, phylogeny, volatility
 from ppl import SIS, SMC, BackwardSmoother
 from tests.models import regression, regression_posterior
 from tests.speed import slow, slow_if
@@ -21,10 +22,12 @@ SMALL = {
     "endive.py": ("", "adjusted: log pseudo-evidence"),
     "online_filter.py": ("", "the same as an unbroken run: True"),
     "outbreak.py": ("--particles 5000", "lowest effective sample size"),
+    "phylogeny.py": ("--draws 20", "50 species"),
     "regression.py": ("--particles 2000", "SMC: 2,000 particles"),
     "reservoir.py": ("", "meets  80% of demand"),
     "robust_filter.py": ("--particles 50", "robust  error"),
     "smoothed_volatility.py": ("--particles 2000", "The peak was within ten days"),
+    "tracker.py": ("--particles 5000", "the heaviest particle's"),
     "volatility.py": ("--particles 1000", "300 returns"),
     "volatility_parameters.py": ("--draws 50 --warmup 50", "A shock to the volatility halves"),
 }
@@ -314,3 +317,34 @@ def test_the_online_filter_stops_and_resumes(run_example, tmp_path):
     assert "starting at day 250" in calls[1] and whole.startswith("".join(calls))
     (tmp_path / "state.ppl").write_text("day,return\n")
     assert "not a save file" in run_example("online_filter.py", tmp_path / "state.ppl", code=1)
+
+
+@slow
+@pytest.mark.filterwarnings("ignore::ppl.DiagnosticWarning")
+def test_the_kingfishers(data_file):
+    m = phylogeny.phylogeny(*phylogeny.read_tree(data_file("alcedinidae.json")))
+    known = m.fix({"birth": 0.2, "turnover": 0.5})
+    assert evidence_agrees(replicates(SMC, known, runs=40, particles=20_000), -304.7453)
+    results = replicates(SMC, m, runs=30, particles=200_000)
+    assert evidence_agrees(results, -305.962, ceiling=0.4)
+    assert mean_agrees(results, "birth", 0.1423, 0.01) and mean_agrees(
+        results, "turnover", 0.1686, 0.05
+    )
+
+
+LEAF = {"age": 0}
+
+
+@pytest.mark.parametrize(
+    ("tree", "rho", "words"),
+    [
+        ({"age": 2, "left": LEAF, "right": LEAF}, 0, "a `rho` above 0"),
+        ({"age": 2, "left": LEAF}, 1, "needs an `age`"),
+        ({"age": 2, "left": LEAF, "right": {"age": 1}}, 1, "a leaf is a living species"),
+        ({"age": 2, "left": LEAF, "right": {"age": 3, "left": LEAF, "right": LEAF}}, 1, "got 3"),
+    ],
+)
+def test_a_bad_tree_is_refused(tree, rho, words, tmp_path):
+    (tmp_path / "tree").write_text(json.dumps({"tree": tree, "rho": rho}), "utf-8-sig")
+    with pytest.raises(ValueError, match=words):
+        phylogeny.read_tree(tmp_path / "tree")

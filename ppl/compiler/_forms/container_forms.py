@@ -30,7 +30,7 @@ def _insert(items: Any, index: Any, item: Any) -> None:
     insert_row(items, max(index + len(items), 0) if index < 0 else min(index, len(items)), item)
 
 
-@compiled_form_of(list.pop, deque.pop)
+@compiled_form_of(list.pop)
 def _pop(items: Any, index: Any = -1) -> Any:
     item = items[index]
     remove_row(items, index + len(items) if index < 0 else index)
@@ -49,9 +49,11 @@ def _delete(items: Any, index: Any) -> None:
 
 @compiled_form_of(list.__setitem__)
 def _assign_slice(items: Any, part: Any, others: Any) -> None:
-    if part.step is not None:
-        refuse("it assigns to a slice of a list that has a step; use a loop")
     copies, start = list(others), len(items[: part.start or 0])
+    if part.step is not None and part.step != 1:
+        for row, item in zip(range(len(items))[part], copies, strict=True):
+            items[row] = item
+        return
     del items[part]
     for offset, item in enumerate(copies):
         insert_row(items, start + offset, item)
@@ -203,6 +205,11 @@ def _extend_left(queue: Any, items: Any) -> None:
         _append_left(queue, item)
 
 
+@compiled_form_of(deque.pop)
+def _pop_right(queue: Any) -> Any:
+    return _pop(queue)
+
+
 @compiled_form_of(deque.popleft)
 def _pop_left(queue: Any) -> Any:
     return _pop(queue, 0)
@@ -330,6 +337,12 @@ def _count_up(counts: Any, source: Any = (), /, **entries: Any) -> None:
         counts[key] += count
 
 
+@compiled_form_of(Counter.subtract)
+def _count_down(counts: Any, source: Any) -> None:
+    for key, count in _counter(source).items():
+        counts[key] -= count
+
+
 @compiled_form_of(Counter.total)
 def _total(counts: Any) -> Any:
     return sum(counts.values())
@@ -353,6 +366,10 @@ def _frozenset_of(items: Any = ()) -> Any:
     found = new(frozenset)
     _add_all(found, items)
     return found
+
+
+def _as_set(items: Any) -> Any:
+    return items if isinstance(items, (set, frozenset)) else _set_of(items)
 
 
 def _like(original: Any) -> Any:
@@ -412,21 +429,22 @@ def _union(left: Any, *others: Any) -> Any:
 
 @compiled_form_of(set.difference, set.__sub__, frozenset.difference, frozenset.__sub__)
 def _difference(left: Any, right: Any) -> Any:
-    found = _like(left)
-    _add_all(found, (item for item in members(left) if item not in right))
+    found, others = _like(left), _as_set(right)
+    _add_all(found, (item for item in members(left) if item not in others))
     return found
 
 
 @compiled_form_of(set.intersection, set.__and__, frozenset.intersection, frozenset.__and__)
 def _intersection(left: Any, right: Any) -> Any:
-    found = _like(left)
-    _add_all(found, (item for item in members(left) if item in right))
+    found, others = _like(left), _as_set(right)
+    _add_all(found, (item for item in members(left) if item in others))
     return found
 
 
 @compiled_form_of(set.issubset, set.__le__, frozenset.issubset, frozenset.__le__)
 def _is_subset(left: Any, right: Any) -> bool:
-    return all(item in right for item in members(left))
+    others = _as_set(right)
+    return all(item in others for item in members(left))
 
 
 @compiled_form_of(set.isdisjoint, frozenset.isdisjoint)

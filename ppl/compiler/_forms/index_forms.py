@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ppl.compiler._forms.loops import copied, flat, grids, vector, with_axis
-from ppl.compiler._library.array_calls import array_form, seldom
+from ppl.compiler._library.array_calls import array_form, own_type, seldom
 from ppl.numerics import compiled_form_of, each, fixed, numbers, pure, reduce, refuse
 
 
@@ -153,7 +153,7 @@ def _pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values:
     if min([min(pair) for pair in widths]) < 0:
         raise ValueError
     ends = [(before, before + n, after) for (before, after), n in zip(widths, a.shape, strict=True)]
-    padded = np.empty([stop + after for _, stop, after in ends], np.result_type(a))
+    padded = np.empty([stop + after for _, stop, after in ends], own_type(a))
     padded[...] = value
     padded[tuple([slice(start, stop) for start, stop, _ in ends])] = a
     return padded
@@ -215,7 +215,7 @@ def _bincount(x: Any, /, weights: Any = None, minlength: Any = None) -> Any:
 
 @array_form(np.full_like)
 def _full_like(a: Any, fill_value: Any, dtype: Any = None) -> Any:
-    return np.full(np.shape(a), fill_value, np.result_type(a) if dtype is None else dtype)
+    return np.full(np.shape(a), fill_value, own_type(a) if dtype is None else dtype)
 
 
 @array_form(np.arange)

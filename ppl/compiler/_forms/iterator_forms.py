@@ -9,7 +9,9 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
-from ppl.compiler._library.container_functions import insert_row, members, new
+import numpy as np
+
+from ppl.compiler._library.container_functions import insert_row, members, new, ordered
 from ppl.compiler._library.python_functions import has_item, item_at
 from ppl.numerics import compiled_form_of, fixed, refuse
 
@@ -20,10 +22,10 @@ _MISSING = NotImplemented
 
 @compiled_form_of(sorted)
 def _sorted(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
-    ordered = new(list)
-    ordered.extend(members(items) if key is None else items)
-    _sort(ordered, key=key, reverse=reverse)
-    return ordered
+    result = new(list)
+    result.extend(members(items) if key is None else items)
+    _sort(result, key=key, reverse=reverse)
+    return result
 
 
 @compiled_form_of(list.sort)
@@ -39,7 +41,7 @@ def _sort(items: Any, *, key: Any = None, reverse: bool = False) -> None:
             for row in range(start, end):
                 takes_right = left == middle
                 if left < middle and right < end:
-                    a, b = keys[order[left]], keys[order[right]]
+                    a, b = ordered(keys[order[left]]), ordered(keys[order[right]])
                     takes_right = bool(a < b if reverse else b < a)
                 spare[row] = order[right if takes_right else left]
                 left, right = left + (not takes_right), right + takes_right
@@ -150,6 +152,8 @@ class _Cursor:
 
 @compiled_form_of(next)
 def _next(iterator: Any, default: Any = _MISSING) -> Any:
+    if isinstance(iterator, (list, tuple)):
+        raise TypeError
     for item in iterator:
         return item
     if default is _MISSING:
@@ -238,6 +242,11 @@ def _pairs(source: Any, r: int) -> Any:
     return ((item, items[j]) for i, item in enumerate(items) for j in range(i + 1, len(items)))
 
 
+@compiled_form_of(itertools.repeat)
+def _repeat(item: Any, times: Any = None) -> Any:
+    return itertools.cycle((item,)) if times is None else iter([item] * times)
+
+
 @compiled_form_of(itertools.chain)
 def _chain(*sources: Any) -> Iterator[Any]:
     for source in sources:
@@ -245,13 +254,16 @@ def _chain(*sources: Any) -> Iterator[Any]:
 
 
 @compiled_form_of(itertools.pairwise)
-def _pairwise(source: Any) -> Any:
-    items = list(source)
-    return zip(items, items[1:], strict=False)  # noqa: RUF007 (this is `pairwise`)
+def _pairwise(items: Any) -> Iterator[Any]:
+    last = _MISSING
+    for item in items:
+        if last is not _MISSING:
+            yield last, item
+        last = item
 
 
 @compiled_form_of(copy.copy)
 def _copy(value: Any) -> Any:
-    if not isinstance(value, (list, dict, set)):
+    if not isinstance(value, (list, dict, set, np.ndarray)):
         refuse("it copies an object")
     return value.copy()

@@ -6,7 +6,7 @@ import numpy as np
 
 from ppl.compiler._forms.list_forms import mapped
 from ppl.compiler._forms.loops import axis_of, flat, window, with_axis
-from ppl.compiler._library.array_calls import array_form
+from ppl.compiler._library.array_calls import array_form, own_type
 from ppl.numerics import compiled_form_of, fixed, numbers, refuse
 
 
@@ -62,7 +62,7 @@ def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
         raise ValueError
     new = np.moveaxis(new[(None,) * (len(shape) - np.ndim(new))], 0, axis)
     at, count = obj + shape[axis] if obj < 0 else obj, np.shape(new)[axis]
-    longer = np.empty((*shape[:axis], shape[axis] + count, *shape[axis + 1 :]), np.result_type(a))
+    longer = np.empty((*shape[:axis], shape[axis] + count, *shape[axis + 1 :]), own_type(a))
     longer[window(axis, 0, at)] = a[window(axis, 0, at)]
     longer[window(axis, at, count)] = new
     longer[window(axis, at + count, shape[axis] - at)] = a[window(axis, at, shape[axis] - at)]

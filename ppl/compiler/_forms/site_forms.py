@@ -57,14 +57,15 @@ def score(dist: Any, value: Any) -> tuple[float, int, int]:
     array = observed(value)
     size = np.size(array)
     complete = value if isinstance(value, tuple) else array
+    count = 1 if isinstance(value, tuple) else size
     if np.result_type(array) != np.float64:
-        return log_prob(dist, complete), 0, size
+        return log_prob(dist, complete), 0, count
     absent = dist._count_missing(array)
     if absent and absent == size:
         return 0.0, absent, size
     if (isinstance(dist, Elementwise) and is_built_in(dist)) or absent:
-        return dist._log_prob_of_present(array, None), absent, size
-    return log_prob(dist, complete), 0, size
+        return dist._log_prob_of_present(array, None), absent, size if absent else count
+    return log_prob(dist, complete), 0, count
 
 
 def factor_weight(value: Any) -> float:

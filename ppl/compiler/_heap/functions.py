@@ -3,9 +3,17 @@
 import ast
 import copy
 import functools
+import operator
+import pickle
 import weakref
+from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.tasks import deep_copy
 
 Definition = ast.FunctionDef | ast.Lambda
 _makers = weakref.WeakKeyDictionary[Definition, CodeType]()
@@ -21,18 +29,37 @@ class Method:
         return getattr(owner, self.__name__)(*args, **kwargs)
 
 
-method_named = functools.cache(Method)
+class Indexing(Method):
+    """Subscripts the attribute of this name, as `table.loc[key]` does."""
+
+    def __call__(self, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return getattr(owner, self.__name__)[args[0]]
+
+
+method_named, indexing_by = functools.cache(Method), functools.cache(Indexing)
 
 
 def make_function(
-    node: Definition, around: FunctionType, captured: dict[str, Any], defaults: dict[Any, Any]
+    node: Definition,
+    around: FunctionType,
+    captured: dict[str, Any],
+    defaults: dict[Any, Any],
+    namespace_for: Callable[[CodeType, Any], Any] = lambda code, namespace: namespace,
 ) -> Any:
-    """It has the globals of the function `around` it, and these values for its other names."""
-    if node not in _makers:
-        _makers[node] = _maker(node, list(captured), around.__code__.co_filename)
-    function = FunctionType(_makers[node], around.__globals__)(**captured)
-    function.__defaults__ = tuple(value for key, value in defaults.items() if type(key) is int)
-    function.__kwdefaults__ = {key: value for key, value in defaults.items() if type(key) is str}
+    """It has the globals of the function `around` it, and these values for its other names.
+
+    Among the `defaults`, a key that is a tuple holds the name of an attribute.
+    """
+    if (maker := _makers.get(node)) is None:
+        maker = _makers[node] = _maker(node, list(captured), around.__code__.co_filename)
+    function = FunctionType(maker, namespace_for(maker, around.__globals__))(**captured)
+    for key, value in defaults.items():
+        if type(key) is int:
+            function.__defaults__ = (*(function.__defaults__ or ()), value)
+        elif type(key) is str:
+            function.__kwdefaults__ = {**(function.__kwdefaults__ or {}), key: value}
+        else:
+            setattr(function, key[0], value)
     return function
 
 
@@ -60,3 +87,23 @@ def spread_call(function: Any, args: list[Any], /, **kwargs: Any) -> Any:
 
 
 spread_call.__qualname__ = "f(*items)"
+
+
+def pickled(value: Any) -> NDArray[np.int64]:
+    data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+    return np.frombuffer(data + bytes(-len(data) % 8), np.int64)
+
+
+def unpickled(kind: type, data: NDArray[np.int64]) -> Any:
+    """Of what `pickled` gave in this process. Each `kind` is a call of its own."""
+    return pickle.loads(data.tobytes())
+
+
+def changed(table: Any, how: Any, /, *operands: Any, **named: Any) -> Any:
+    """A copy, after `how(table, *operands)`, or after a write through the indexer `how`."""
+    twin = deep_copy(table)
+    if type(how) is str:
+        operator.setitem(getattr(twin, how), *operands)
+    else:
+        how(twin, *operands, **named)
+    return twin

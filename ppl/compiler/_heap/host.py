@@ -4,17 +4,22 @@ import collections
 import itertools
 import threading
 import time
+import warnings
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ppl.compiler import _abi as abi
+from ppl.compiler import _arena as arena
 from ppl.compiler._backend.tables import address_of
-from ppl.compiler._heap import arena, tags
+from ppl.compiler._heap import tags
+from ppl.compiler._heap.changes import are_alike, parts_in_both, reachable, refers_to
+from ppl.compiler._heap.iterators import listed
 from ppl.compiler._heap.objects import Beyond, Objects
-from ppl.compiler._heap.purity import are_alike, contents, listed, parts_in_both
+from ppl.compiler._heap.purity import CHANGES, VARIES
 from ppl.compiler._heap.reading import Memory, Reader
 from ppl.compiler._heap.writing import HasNoForm, Writer
 from ppl.compiler._refusals import Location
@@ -52,6 +57,10 @@ class Call:
     is_foreseen: bool = False
     # Whether it has been seen to give something that was there before.
     gives_old: bool = False
+    ignores_warnings: bool = False
+    # The positions of the `parts` that the model has made, and the user's classes in its messages.
+    own_parts: tuple[int, ...] = ()
+    classes: set[type] = field(default_factory=set)
 
 
 class HeapPlan(NamedTuple):
@@ -76,18 +85,29 @@ class Host:
     def __init__(self, plan: HeapPlan, known: Sequence[Any]) -> None:
         self.plan, self.table = plan, plan.table
         self.objects: Objects = plan.objects.value(known)
-        snapshot = self.objects.snapshots.of if plan.calls else lambda value: value
-        self.constants = {n: snapshot(own.value(known)) for n, own in plan.constants.items()}
+        self._known, snapshots = known, self.objects.snapshots
+        self._constants: dict[int, Any] = {}
         self._parts = {
-            call: [snapshot(part.value(known)) if part else call for part in call.parts]
+            call: [snapshots.of(part.value(known)) if part else call for part in call.parts]
             for call in plan.calls.values()
         }
+        for kind in {kind for call in plan.calls.values() for kind in call.classes}:
+            snapshots.watch_class(kind)
         # How often each call has been made, and about how long it takes, all told.
         self.counts, self.seconds = collections.Counter[Call](), dict[Call, float]()
-        self._firsts: dict[Call, tuple[list[Any], Any]] = {}
         self._cache = collections.OrderedDict[int, Any]()
         # A library's function may not be safe in threads, as `odeint` is not.
         self._lock = threading.RLock()
+
+    def original(self, number: int) -> Any:
+        """What a `KnownTag` stands for."""
+        return self.plan.constants[number].value(self._known)
+
+    def constant(self, number: int) -> Any:
+        """The same, as it was when Python was first given it."""
+        if number not in self._constants:
+            self._constants[number] = self.objects.snapshots.of(self.original(number))
+        return self._constants[number]
 
     def make(self, call: Call, given: Sequence[Any]) -> Any:
         rest = iter(given)
@@ -95,9 +115,12 @@ class Host:
             raise Unforeseen
         parts: list[Any] = [next(rest) if p is call else p for p in self._parts[call]]
         function, *arguments = parts
+        if not (call.keywords or call.ignores_warnings):
+            return listed(function(*arguments))
         split = len(arguments) - len(call.keywords)
         named = dict(zip(call.keywords, arguments[split:], strict=True))
-        return listed(function(*arguments[:split], **named))
+        with warnings.catch_warnings(action="ignore") if call.ignores_warnings else nullcontext():
+            return listed(function(*arguments[:split], **named))
 
     def recall(self, serial: int, make: Callable[[], Any]) -> Any:
         """The result of a deferred call."""
@@ -109,15 +132,13 @@ class Host:
         return value
 
     def require_unchanged(self) -> None:
-        """Before particles are run again: a method may read a global that has been changed."""
-        with self._lock, np.errstate(all="ignore"):
-            for call, (arguments, value) in self._firsts.items():
-                if not are_alike(value, self.make(call, arguments)):
-                    raise PPLError(
-                        f"{call.description} no longer gives what it gave when the model ran, so "
-                        "its particles cannot be worked out again. Pass what it reads as an "
-                        "argument, or read the result before you change that"
-                    )
+        """Before particles are run again."""
+        with self._lock:
+            if changed := self.objects.snapshots.changed():
+                raise PPLError(
+                    f"{changed} has changed since the model ran, so its particles cannot be worked "
+                    "out again. Pass it as an argument, or read the result before you change it"
+                )
 
     def answer(self, memory: Memory, call: Call, message: int, answers: Answers) -> int:
         """The tag of the result. Raises `Beyond` and `Unforeseen`."""
@@ -155,6 +176,8 @@ class Host:
             self.recall(serial, lambda: value)
             number = self.table.number(tags.DeferredTag(value.__class__))
             writer.found = {(cell, number)}
+            if self.counts[call] in _CHECKED and refers_to(value, writer.read.changeable):
+                writer.found.add((tags.Cell(call, "keeps"), arena.INTEGER))
         if writer.has_views:
             writer.found.add((tags.Cell(call, "views"), arena.INTEGER))
         if not writer.found <= self.plan.foreseen:
@@ -164,26 +187,47 @@ class Host:
         return number
 
     def _checked(self, call: Call, memory: Memory, message: int, read: Reader, to: Writer) -> Any:
-        arguments = read.slots(message)
+        arguments, parts = read.slots(message), self._parts[call]
         self.counts[call] = count = self.counts[call] + 1
         is_checked = count in _CHECKED and bool(call.description)
-        if is_checked:
-            read.watch(part for part in self._parts[call] if contents(part) is not None)
+        if is_checked or call.own_parts:
+            bound = parts if is_checked else [parts[position] for position in call.own_parts]
+            for part in (*bound, *reachable(*bound)):
+                read.watch.add(part)
         generators = is_checked and global_random_state()
         with np.errstate(all="ignore"):
-            value = self.make(call, arguments)
-            if read.has_changed():
-                raise Beyond("changes its argument")
-            if is_checked or call.gives_old:
+            if read.is_ambiguous and call.description:
+                narrow = Reader(memory, self, is_narrow=True).slots(message)
+                value, to.is_ambiguous = self._either_way(call, arguments, narrow)
+            else:
+                value = self.make(call, arguments)
+            if read.watch.has_changed():
+                raise Beyond(CHANGES)
+            if (is_checked or call.gives_old) and not read.is_ambiguous:
                 again = self.make(call, Reader(memory, self).slots(message))
                 if is_checked and (
                     global_random_state() != generators or not are_alike(value, again)
                 ):
-                    raise Beyond("gives different results for the same arguments")
+                    raise Beyond(VARIES)
                 to.old = parts_in_both(value, again)
                 call.gives_old |= bool(to.old)
-                self._firsts.setdefault(call, (arguments, value))
         return value
+
+    def _either_way(self, call: Call, wide: list[Any], narrow: list[Any]) -> tuple[Any, bool]:
+        """The result, and whether its type depends on which of these Python would have had."""
+        try:
+            other = self.make(call, narrow)
+        except Exception:
+            return self.make(call, wide), False
+        try:
+            value = self.make(call, wide)
+        except Exception:
+            return other, False
+        if not are_alike(value, other):
+            raise Beyond(
+                "depends on the type of a number that has several; convert it with `float`"
+            )
+        return value, type(value) is not type(other)
 
     def _address(self, call: Call, read: Reader, message: int, key: int, answers: Answers) -> int:
         if key not in answers:

@@ -1,10 +1,13 @@
 """The objects that compiled code knows only by a number, and the codes of the keys of dicts."""
 
+import dataclasses
 import datetime
 import decimal
 import enum
 import fractions
+import functools
 import itertools
+import operator
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -13,11 +16,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.compiler._heap.snapshots import Snapshots
+from ppl.compiler._standins.classes import is_generated
 from ppl.numerics import bits
 
 MOST_OBJECTS = 1_000_000
 # The first term in the code of each sort of key.
-NUMBER_KEY, TUPLE_KEY, OBJECT_KEY, IDENTITY_KEY = range(1, 5)
+NUMBER_KEY, TUPLE_KEY, OBJECT_KEY, IDENTITY_KEY, SET_KEY = range(1, 6)
 # The attribute that stands for the address of an instance in the heap, where that is a key.
 IDENTITY = ""
 _BY_VALUE = (bytes, complex, range, datetime.date, datetime.time, datetime.timedelta)
@@ -73,10 +77,11 @@ class Objects:
     def code_of(self, key: Any) -> int:
         """The same for keys that are equal. `keys.code_of` works it out in compiled code."""
         if isinstance(key, tuple):
-            code = TUPLE_KEY
-            for part in key:
-                code = bits.branch(code, self.code_of(part))
-            return code
+            return functools.reduce(bits.branch, map(self.code_of, key), TUPLE_KEY)
+        if isinstance(key, frozenset):
+            return bits.branch(SET_KEY, functools.reduce(operator.xor, map(self.code_of, key), 0))
+        if (names := hashed_fields(key.__class__)) is not None:
+            return self.code_of((key.__class__, *(getattr(key, name) for name in names)))
         if isinstance(key, int | float | np.integer | np.floating | np.bool_):
             is_large = isinstance(key, int | np.integer) and abs(int(key)) > 2**53
             return bits.branch(
@@ -84,6 +89,13 @@ class Objects:
             )
         first = str.__str__(key) if isinstance(key, str) else self._keys.setdefault(key, key)
         return bits.branch(OBJECT_KEY, self.number_of(first))
+
+
+def hashed_fields(kind: Any) -> tuple[str, ...] | None:
+    """For a dataclass that is a key by its fields."""
+    if not (is_generated(kind.__hash__) and is_generated(kind.__eq__)):
+        return None
+    return tuple(field.name for field in dataclasses.fields(kind) if field.compare)
 
 
 def is_value(value: Any) -> bool:

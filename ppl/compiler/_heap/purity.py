@@ -1,19 +1,24 @@
 """Tells whether Python may make a call for compiled code: more or less often than tasks would."""
 
-import collections
 import copy
-import enum
 import functools
 import inspect
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from types import FunctionType, MethodType, ModuleType, SimpleNamespace
-from typing import Any, NamedTuple
+from types import FunctionType, MethodType
+from typing import Any
 
-import numpy as np
-
-from ppl.compiler._heap.objects import Beyond, is_value
-from ppl.modeling import Frozen, attributes_of
+from ppl.compiler._heap.changes import (
+    CONTAINERS,
+    Watch,
+    are_alike,
+    contents,
+    is_writable,
+    reachable,
+    refers_to,
+)
+from ppl.compiler._heap.objects import Beyond
+from ppl.modeling import Frozen
 from ppl.tasks import (
     Scope,
     content_of,
@@ -25,7 +30,8 @@ from ppl.tasks import (
     writes_in,
 )
 
-MOST_ITEMS = 1_000_000
+CHANGES, VARIES = "changes its argument", "gives different results for the same arguments"
+KEEPS = "keeps an argument that is then changed"
 DRAWS = "draws at random; draw with `yield sample(...)`"
 HAS_EFFECT = "has a side effect; return or `record` the value"
 _RANDOM_MODULES = ("random", "_random", "numpy.random", "secrets", "uuid")
@@ -40,21 +46,6 @@ _RANDOM_NAMES = {"rvs", "sample", "shuffle", "random_state"}
 _STATEFUL_NAMES = {"pop", "popleft", "popitem", "setdefault", "send", "read", "readline", "write"}
 _STATEFUL_NAMES |= {"now", "today", "utcnow", "__next__", "out", "inplace"}
 _STATEFUL_NAMES |= {"heappop", "heappushpop", "heapreplace"}
-_CONTAINERS = (list, dict, set, collections.deque)
-
-
-class Listed(NamedTuple):
-    """In place of an iterator, which could be read only once."""
-
-    items: list[Any]
-
-
-def listed(value: Any) -> Any:
-    if not isinstance(value, Iterator):
-        return value
-    if len(items := list(itertools.islice(value, MOST_ITEMS + 1))) > MOST_ITEMS:
-        raise Beyond(f"gives an iterator of over {MOST_ITEMS:,} items")
-    return Listed(items)
 
 
 def effect_of_call(function: Any, keywords: Iterable[str]) -> str | None:
@@ -110,7 +101,7 @@ def _is_within(module: object, packages: tuple[str, ...]) -> bool:
 def _effect_in_code(function: FunctionType) -> str | None:
     for code, space in reached(function.__code__, function.__globals__, with_enclosing=False):
         for scope, name, how in writes_in(code):
-            is_container = isinstance(resolve(space, (name,)), _CONTAINERS)
+            is_container = isinstance(resolve(space, (name,)), CONTAINERS)
             if (
                 (scope is Scope.CLOSURE and how != "method")
                 or (scope is Scope.GLOBAL and (how != "method" or is_container))
@@ -123,61 +114,18 @@ def _effect_in_code(function: FunctionType) -> str | None:
     return None
 
 
-def check_repeatable(make: Callable[..., Any], arguments: list[Any]) -> None:
+def check_repeatable(make: Callable[..., Any], arguments: list[Any], closures: list[Any]) -> None:
     """Make a call on copies of its arguments, and then on those. Raises `Beyond`."""
     generators, copies = global_random_state(), [*map(_copied, arguments)]
+    watch = Watch([*copies, *reachable(*copies)])
     first = make(*copies)
-    if not are_alike(copies, arguments):
-        raise Beyond("changes its argument")
+    if watch.has_changed():
+        raise Beyond(CHANGES)
     if not are_alike(first, make(*arguments)) or global_random_state() != generators:
-        raise Beyond("gives different results for the same arguments")
+        raise Beyond(VARIES)
+    if closures and refers_to(first, closures):
+        raise Beyond(KEEPS)
 
 
 def _copied(value: Any) -> Any:
-    return value if contents(value) is None and not _is_writable(value) else copy.deepcopy(value)
-
-
-def _is_writable(value: Any) -> bool:
-    return type(value) is np.ndarray and bool(value.flags.writeable)
-
-
-def contents(value: Any) -> list[Any] | None:
-    """The parts of a container, or of one of the user's objects, unless it is data."""
-    if isinstance(value, Frozen | type | enum.Enum | ModuleType):
-        return None
-    if isinstance(value, (*_CONTAINERS, tuple)):
-        return [*value, *value.values()] if isinstance(value, dict) else list(value)
-    is_instance = type(value) is SimpleNamespace or _is_users_class(type(value))
-    return list(attributes_of(value).values()) if is_instance else None
-
-
-_is_users_class: Callable[[Any], bool] = functools.lru_cache(maxsize=256)(is_users)
-
-
-def are_alike(a: Any, b: Any) -> bool:
-    """Up to rounding, in which BLAS varies. A library's objects are taken on trust."""
-    if a is b or a.__class__ is not b.__class__:
-        return a is b
-    if isinstance(a, float | complex) or hasattr(type(a), "__array__"):
-        a, b = np.asarray(a), np.asarray(b)
-        if a.shape != b.shape or a.dtype.kind not in "biufc" or a.dtype != b.dtype:
-            return bool(a.shape == b.shape)
-        size = np.abs(a[np.isfinite(a)].astype(complex)).max(initial=0)
-        return bool(np.allclose(a, b, 1e-9, 1e-12 * size, equal_nan=True))
-    if isinstance(a, int | set) or is_value(a):
-        return bool(a == b)
-    own, others = contents(a), contents(b)
-    if own is None or others is None:
-        return True
-    return len(own) == len(others) and all(map(are_alike, own, others))
-
-
-def parts_in_both(a: Any, b: Any) -> set[int]:
-    """The ids of what two calls both gave and could be changed. It is no particle's own."""
-    if isinstance(a, np.ndarray):
-        return {id(a)} if _is_writable(a) and np.may_share_memory(a, b) else set()
-    own = contents(a)
-    if a is b and not isinstance(a, tuple):
-        is_fixed = a is None or isinstance(a, int | float | np.generic | Frozen) or is_value(a)
-        return set() if is_fixed else {id(a)}
-    return set[int]().union(*map(parts_in_both, own or (), contents(b) or ()))
+    return value if contents(value) is None and not is_writable(value) else copy.deepcopy(value)

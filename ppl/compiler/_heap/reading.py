@@ -3,20 +3,21 @@
 import collections
 import functools
 import itertools
-import operator
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ppl.compiler._heap import arena, tags
+from ppl.compiler import _arena as arena
+from ppl.compiler._heap import tags
+from ppl.compiler._heap.changes import Watch, are_alike, is_writable
 from ppl.compiler._heap.functions import make_function
 from ppl.compiler._heap.objects import IDENTITY, Beyond
-from ppl.compiler._heap.purity import contents
+from ppl.compiler._heap.purity import KEEPS
 from ppl.compiler._row_layouts import data_at
-from ppl.compiler._staging import values
+from ppl.compiler._standins import values
 from ppl.modeling import Labels, blank_record, fill, series
 
 if TYPE_CHECKING:
@@ -59,18 +60,19 @@ BUILDERS: dict[Any, Callable[[Fields], Any]] = {
     enumerate: lambda own: enumerate(own["items"], own["start"]),
     zip: lambda own: zip(*own["items"], strict=own["strict"]),
     reversed: lambda own: reversed(own["items"]),
+    itertools.cycle: lambda own: itertools.cycle(own["items"]),
     MethodType: _method,
     values.Series: _real_series,
     values.ItemIterator: lambda own: iter(own["items"]),
+    functools.partial: lambda own: functools.partial(own["func"], *own["args"], **own["keywords"]),
     values.Rows: lambda own: own["kind"](own["items"][own["start"] :][: own["count"]]),
     values.Text: lambda own: own["template"].format(*_numbered(own)),
+    values.Indexer: lambda own: getattr(own["table"], own["name"]),
     values.DictView: lambda own: getattr(own["table"], own["method"])(),
     values.Closure: lambda own: make_function(
         own["node"], own["function"], own["captured"], own["defaults"]
     ),
 }
-
-_UNWATCHED = {values.Deferred, *BUILDERS} - {dict}
 
 
 class Memory:
@@ -85,17 +87,23 @@ class Memory:
 
 
 class Reader:
-    """For one message. Each object is read once, so what is shared stays so."""
+    """For one message. Each object is read once, so what is shared stays so.
 
-    def __init__(self, memory: Memory, host: "Host", copies_data: bool = False) -> None:
-        self._copies_data = copies_data
+    A whole number may be an int on some paths and a float on others. If it `is_narrow`, it reads
+    those as ints.
+    """
+
+    def __init__(
+        self, memory: Memory, host: "Host", copies_data: bool = False, is_narrow: bool = False
+    ) -> None:
+        self._copies_data, self._is_narrow, self.is_ambiguous = copies_data, is_narrow, False
         self._memory, self._cells, self._table, self._host = memory, memory.ints, host.table, host
         self._read: dict[int, Any] = {}
         # The handle of each object that could be changed, by its id.
         self.handles: dict[int, int] = {}
         # Each array of the particle's own, and the handle of its numbers.
         self.arrays: list[tuple[Any, int]] = []
-        self._snapshots: list[tuple[Any, Any]] = []
+        self.watch, self.changeable = Watch(), list[Any]()
 
     def slots(self, handle: int) -> list[Any]:
         first = handle + arena.HEADER
@@ -105,39 +113,33 @@ class Reader:
         number, cell = self._cells[slot], self._cells[slot + 1]
         tag = self._table.meanings.get(number)
         if type(tag) is tags.NumberTag:
-            kind, is_float = _number_type(tag.types)
-            return kind(self._memory.floats[slot + 1] if is_float else cell)
+            wide, narrow = _number_types(tag.types)
+            own = wide(self._memory.floats[slot + 1] if issubclass(wide, float) else cell)
+            if narrow is wide or not abs(own) < 2**53 or narrow(own) != own:
+                return own
+            self.is_ambiguous = True
+            return narrow(own) if self._is_narrow else own
         if type(tag) is tags.KnownTag:
-            return self._host.constants[number]
+            return self._host.constant(number)
         if type(tag) is tags.OpaqueTag:
-            return self._host.objects.items[cell]
+            self.watch.add(own := self._host.objects.items[cell])
+            return own
         if tag is None:
             return cell
         if cell not in self._read:
             own = self._read[cell] = self._object(tag, cell)
-            if isinstance(own, np.ndarray):
-                self.watch([own])
-            elif not isinstance(own, tuple) and getattr(tag, "kind", None) not in _UNWATCHED:
-                self.handles[id(own)] = cell
-                self.watch([own])
+            kind = getattr(tag, "kind", None)
+            if not isinstance(own, tuple) and (kind not in BUILDERS or kind is dict):
+                self.watch.add(own)
+                if not isinstance(own, np.ndarray) and kind is not values.Deferred:
+                    self.handles[id(own)] = cell
+            if kind is values.Closure or id(own) in self.handles or is_writable(own):
+                self.changeable.append(own)
         return self._read[cell]
-
-    def watch(self, objects: Iterable[Any]) -> None:
-        self._snapshots += [(own, _snapshot(own)) for own in objects]
-
-    def has_changed(self) -> bool:
-        """Whether something has been written to what was read or is watched."""
-        for value, before in self._snapshots:
-            after = _snapshot(value)
-            if len(before) != len(after) or not (
-                before == after if type(after) is bytes else all(map(operator.is_, before, after))
-            ):
-                return True
-        return False
 
     def _object(self, tag: tags.Tag, handle: int) -> Any:
         if isinstance(tag, tags.ArrayTag):
-            array, labels = self._array(tag, handle), self._host.constants.get(tag.labels or 0)
+            array, labels = self._array(tag, handle), tag.labels and self._host.constant(tag.labels)
             return series(array, labels, None) if isinstance(labels, Labels) else array
         if isinstance(tag, tags.MutableTag):
             return (
@@ -146,8 +148,10 @@ class Reader:
                 else self._instance(tag, handle)
             )
         assert isinstance(tag, tags.RecordTag)
-        if tag.kind is values.Deferred:  # Its first field is the number.
-            return self._host.recall(self._cells[handle + 3], lambda: self._again(tag, handle))
+        if tag.kind is values.Deferred:
+            return self._deferred(self._slots_of(tag, handle))
+        if tag.kind is values.Closure:
+            return self._function(self._slots_of(tag, handle))
         fields: Fields = dict(zip(tag.keys, self.slots(handle), strict=True))
         if tag.kind in BUILDERS:
             return BUILDERS[tag.kind](fields)
@@ -155,9 +159,31 @@ class Reader:
             return getattr(tag.kind, "_make", tag.kind)(fields.values())
         return fill(blank_record(tag.kind, frozen=False), fields)
 
-    def _again(self, tag: tags.RecordTag, handle: int) -> Any:
-        fields = dict(zip(tag.keys, self.slots(handle), strict=True))
-        return self._host.make(fields["call"], _numbered(fields))
+    def _slots_of(self, tag: Any, handle: int) -> dict[Any, int]:
+        return {key: handle + arena.HEADER + 2 * at for at, key in enumerate(tag.keys)}
+
+    def _function(self, slots: dict[Any, int]) -> Any:
+        cells, host, tables = self._cells, self._host, []
+        for at in (slots["captured"], slots["defaults"]):
+            own = self._slots_of(self._table.meanings[cells[at]], cells[at + 1])
+            tables.append({key: self.value(slot) for key, slot in own.items()})
+        node, around = host.original(cells[slots["node"]]), host.original(cells[slots["function"]])
+        return make_function(
+            node, around, tables[0], tables[1], host.objects.snapshots.namespace_for
+        )
+
+    def _deferred(self, slots: dict[Any, int]) -> Any:
+        if "box" in slots:
+            return self.value(slots["box"]).value
+
+        def arguments() -> list[Any]:
+            return [self.value(slot) for key, slot in slots.items() if type(key) is int]
+
+        call = self.value(slots["call"])
+        if "originals" in slots and not are_alike([*self.value(slots["originals"])], arguments()):
+            raise Beyond(f"is given a result of {call.description}, which {KEEPS}")
+        serial = self._cells[slots["serial"] + 1]
+        return self._host.recall(serial, lambda: self._host.make(call, arguments()))
 
     def _array(self, tag: tags.ArrayTag, handle: int) -> Any:
         axes = len(tag.shape)
@@ -170,6 +196,13 @@ class Reader:
         first, steps = 8 * (raw + arena.HEADER + start), [8 * stride for stride in strides]
         view = np.ndarray(shape, stored, self._memory.array, first, steps)
         array: Any = view.astype(tag.kind, order="C")
+        if (
+            tag.is_vague
+            and tag.kind is float
+            and (abs(array) < 2**53).all()
+            and not (array % 1).any()
+        ):
+            array, self.is_ambiguous = array.astype(int if self._is_narrow else float), True
         self.arrays.append((array, raw))
         return array
 
@@ -201,12 +234,13 @@ class Reader:
 
 
 @functools.cache
-def _number_type(types: frozenset[type]) -> tuple[type, bool]:
-    kind = values.widest(types)
-    return (kind if kind in types else values.NUMPY_TYPES[kind]), kind is float
+def _number_types(types: frozenset[type]) -> tuple[type, type]:
+    """The widest, and the narrowest that behaves differently."""
 
+    def of_kind(kind: type) -> type:
+        return kind if kind in types else values.NUMPY_TYPES[kind]
 
-def _snapshot(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        return value.tobytes() if value.flags.writeable else b""
-    return contents(value) or []
+    kinds = sorted({values.KINDS[own] for own in types}, key=(bool, int, float).index)
+    wide = of_kind(kinds[-1])
+    narrow = of_kind(int if int in kinds[:-1] else kinds[0])
+    return wide, np.bool_ if wide is bool and np.bool_ in types else narrow

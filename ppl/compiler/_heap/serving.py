@@ -1,30 +1,35 @@
 """An arena as Python holds it: the memory, the pools of segments, and the kernel's callback."""
 
+import collections
 import ctypes
+import threading
 import weakref
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ppl.compiler import _arena as arena
 from ppl.compiler._backend.tables import address_of
-from ppl.compiler._heap import arena
 from ppl.compiler._heap.host import Answers, Host
 from ppl.compiler._heap.objects import Beyond
 from ppl.compiler._heap.reading import Memory
 from ppl.compiler._refusals import Refusal
+from ppl.numerics import usable_cores
 
 # The cells of all particles' heaps together, for each thread.
 MOST_CELLS = 2**29
 _CALLBACK = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)
 Chunks = tuple[NDArray[np.int64], ...]
+_spare: "collections.deque[Arena]" = collections.deque(maxlen=usable_cores() + 2)
+_lock = threading.Lock()
 
 
 class Arena:
-    """It serves one thread at a time."""
+    """It serves one thread at a time. Take one with `borrow`."""
 
     def __init__(self, host: Host) -> None:
-        self._host, self._memory = host, Memory(arena.LIMIT + host.plan.stack_cells)
-        self._memo = np.zeros(2 * arena.MEMO_SLOTS + arena.MEMO_ROOM if host.plan.calls else 1, int)
+        self._host, self._memory = weakref.ref(host), Memory(arena.LIMIT + host.plan.stack_cells)
+        self._memo = np.zeros(2 * arena.MEMO_SLOTS + arena.MEMO_ROOM, int)
         self._answers: Answers | None = None
         self._chunks: list[list[NDArray[np.int64]]] = [[] for _ in range(arena.SIDES)]
         self._error: BaseException | None = None
@@ -35,6 +40,27 @@ class Arena:
         self._cells = cells = self._memory.ints
         cells[arena.CALLBACK] = ctypes.cast(self._callback, ctypes.c_void_p).value
         cells[arena.MEMO], self.address = address_of(self._memo), address_of(self._memory.array)
+
+    @classmethod
+    def borrow(cls, host: Host) -> "Arena":
+        """Models share a few, since each reserves over 128 MB. A host's last has its memo."""
+        with _lock:
+            fitting = [
+                a for a in _spare if len(a._memory.array) >= arena.LIMIT + host.plan.stack_cells
+            ]
+            idle = [own for own in fitting if own._host() is None or len(_spare) == _spare.maxlen]
+            if (
+                own := next((a for a in fitting if a._host() is host), idle[0] if idle else None)
+            ) is None:
+                return cls(host)
+            _spare.remove(own)
+        if own._host() is not host:
+            own._host, own._answers, own._expected = weakref.ref(host), None, 0
+        return own
+
+    def give_back(self) -> None:
+        with _lock:
+            _spare.append(self)
 
     def begin(self, answers: Answers) -> int:
         """Gives its address. The memo goes with the `answers`, whose addresses it has."""
@@ -61,12 +87,12 @@ class Arena:
 
     def _serve(self, number: int, first: int, second: int) -> int:
         try:
-            if self._error is not None or self._answers is None:
+            if self._error is not None or self._answers is None or (host := self._host()) is None:
                 return 0
             if number == arena.MORE_ROOM:
                 return self._add_chunk(first, second)
-            call = self._host.plan.calls[number]
-            return self._host.answer(self._memory, call, first, self._answers)
+            call = host.plan.calls[number]
+            return host.answer(self._memory, call, first, self._answers)
         except (Beyond, RecursionError) as beyond:
             problem = beyond if isinstance(beyond, Beyond) else "gives what is nested too deeply"
             self._error = Refusal(f"{call.description or 'a call'} {problem}", call.location)

@@ -1,18 +1,22 @@
-"""Copies of what a call into Python reads from outside a model.
+"""Keeps what a call into Python reads from outside a model as it is.
 
-Calls are made again when a result is read, and by then a global may have another value.
+Calls are made again when a result is read, and by then a global may have another value. So it is
+copied. A class or an instance would lose its identity by that, and is watched instead.
 """
 
 import ast
 import copy
 import functools
-from types import CellType, FunctionType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from ppl.compiler._heap.changes import Watch, is_instance, is_same, reachable
 from ppl.modeling import Frozen
-from ppl.tasks import MISSING, content_of, global_paths, is_users, memory_owner
+from ppl.tasks import MISSING, content_of, global_paths, is_users, memory_owner, reached, resolve
+
+Namespace = dict[str, Any]
 
 
 class Snapshots:
@@ -21,18 +25,40 @@ class Snapshots:
     def __init__(self) -> None:
         self._memo: dict[int, Any] = {}
         self._functions: dict[FunctionType, FunctionType] = {}
+        self._namespaces: dict[int, tuple[Namespace, CodeType]] = {}
+        # The ids of all that was there before any call, and so is no particle's own.
+        self.old: set[int] = set()
+        self._watches: dict[int, tuple[str, Watch]] = {}
+        self._names: dict[tuple[int, tuple[str, ...]], tuple[Any, Any]] = {}
+
+    def changed(self) -> str | None:
+        """What has, of that which is watched."""
+        for (_, path), (namespace, value) in self._names.items():
+            now = resolve(namespace, path)
+            if not is_same(value, now) and getattr(now, "__code__", 0) != getattr(
+                value, "__code__", 1
+            ):
+                return f"`{'.'.join(path)}`"
+        return next((name for name, own in self._watches.values() if own.has_changed()), None)
 
     def of_data(self, value: Any) -> Any:
         is_ours = type(value).__module__.startswith("ppl.")
         is_settled = isinstance(value, np.ndarray) and not memory_owner(value).flags.writeable
+        if is_users(kind := value if isinstance(value, type) else value.__class__):
+            self.watch_class(kind)
         if is_ours or is_settled or isinstance(value, Frozen | ModuleType | ast.AST):
             return value
         if callable(value) and hasattr(value, "__name__") and not hasattr(value, "__self__"):
             return value
+        for instance in filter(is_instance, reachable(value)):
+            self._memo[id(instance)] = instance
+            self._watch(f"a `{type(instance).__name__}`", instance)
         try:
-            return copy.deepcopy(value, self._memo)
-        except Exception:  # A lock or a connection, say. `Host.require_unchanged` still looks.
-            return value
+            value = copy.deepcopy(value, self._memo)
+        except Exception:  # A lock or a connection, say.
+            self._watch(f"a `{type(value).__name__}`", value)
+        self.old.update(map(id, reachable(value)))
+        return value
 
     def of(self, value: Any) -> Any:
         """One of the user's functions gets globals and a closure of its own."""
@@ -45,14 +71,57 @@ class Snapshots:
             return self.of_data(value)
         return self._functions.get(value) or self._function(value)
 
+    def namespace_for(self, code: CodeType, old: Namespace) -> Namespace:
+        if id(code) not in self._namespaces:  # To hash code takes a microsecond.
+            self._namespaces[id(code)] = self._filled(dict(old), code), code
+        return self._namespaces[id(code)][0]
+
+    def watch_class(self, kind: type) -> None:
+        """Its attributes, and the globals of its methods."""
+        if id(kind) in self._watches:
+            return
+        self._watches[id(kind)], namespace = ("", Watch()), {kind.__name__: kind}
+        for name, member in (
+            own for base in kind.__mro__ if is_users(base) for own in vars(base).items()
+        ):
+            function = getattr(member, "fget", getattr(member, "__func__", member))
+            if not isinstance(function, FunctionType):
+                self._watch_name(namespace, (kind.__name__, name)) if name[:1] != "_" else None
+                continue
+            for code, own in reached(function.__code__, function.__globals__, with_enclosing=False):
+                for path in global_paths(code):
+                    self._watch_name(own, path)
+
     def _function(self, old: FunctionType) -> FunctionType:
-        space, cells = dict(old.__globals__), tuple(CellType() for _ in old.__closure__ or ())
-        self._functions[old] = new = FunctionType(old.__code__, space, old.__name__, None, cells)
-        for name in {path[0] for path in global_paths(old.__code__)} & space.keys():
-            space[name] = self.of(space[name])
+        namespace, cells = dict(old.__globals__), tuple(CellType() for _ in old.__closure__ or ())
+        new = self._functions[old] = FunctionType(
+            old.__code__, namespace, old.__name__, None, cells
+        )
+        self._filled(namespace, old.__code__)
         for cell, content in zip(cells, map(content_of, old.__closure__ or ()), strict=True):
             if content is not MISSING:
                 cell.cell_contents = self.of(content)
         new.__defaults__, new.__kwdefaults__ = self.of_data((old.__defaults__, old.__kwdefaults__))
         vars(new).update(vars(old))
         return new
+
+    def _filled(self, namespace: Namespace, code: CodeType) -> Namespace:
+        for path in sorted(global_paths(code)):
+            if len(path) == 1 and path[0] in namespace:
+                namespace[path[0]] = self.of(namespace[path[0]])
+            elif isinstance(namespace.get(path[0]), ModuleType):
+                self._watch_name(namespace, path)
+        return namespace
+
+    def _watch_name(self, namespace: Namespace, path: tuple[str, ...]) -> None:
+        if (value := resolve(namespace, path)) is not MISSING and not isinstance(value, MethodType):
+            self._names.setdefault((id(namespace), path), (namespace, value))
+            self._watch(f"`{'.'.join(path)}`", value)
+
+    def _watch(self, name: str, value: Any) -> None:
+        if id(value) not in self._watches and (parts := list(reachable(value))):
+            self._watches[id(value)] = name, Watch(parts)
+            self.old.update(map(id, parts))
+            for instance in filter(is_instance, parts):
+                self._watches.setdefault(id(instance), (name, Watch()))
+                self.watch_class(type(instance)) if is_users(type(instance)) else None

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ppl.compiler._row_layouts import Constant
-from ppl.compiler._staging import values
+from ppl.compiler._standins import values
 
 # The cells in a row of each container. Those of a set or a dict begin with the code of the key.
 WIDTHS: dict[type, int] = dict.fromkeys([list, tuple, collections.deque], 2)
@@ -91,6 +91,8 @@ class ArrayTag:
     origins: frozenset[Hashable] = frozenset()
     # For a Series, the `KnownTag` of its labels.
     labels: int | None = None
+    # Whether its floats may be ints in Python.
+    is_vague: bool = False
 
 
 Tag = NumberTag | KnownTag | OpaqueTag | DeferredTag | RaisedTag | RecordTag | MutableTag | ArrayTag

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ppl.compiler._heap import arena, tags
+from ppl.compiler import _arena as arena
+from ppl.compiler._heap import tags
 from ppl.compiler._heap.objects import Beyond, is_value
 from ppl.compiler._heap.reading import Memory, Reader
 from ppl.compiler._heap.tags import Cell
-from ppl.compiler._staging import classes, values
+from ppl.compiler._standins import classes, values
 from ppl.modeling import Column, Frozen, attributes_of
 from ppl.tasks import is_users
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 _LONGEST_RECORD = 16
 _NUMBERS = {kind: tags.NumberTag(frozenset([kind])) for kind in values.KINDS}
+_INT_OR_FLOAT = tags.NumberTag(frozenset([int, float]))
 _ELEMENTS: dict[Any, type] = {np.dtype(kind): kind for kind in (bool, int, float)}
 # As the parts of a date are in pandas.
 _NUMBERS[np.int32], _ELEMENTS[np.dtype(np.int32)] = _NUMBERS[np.int64], int
@@ -38,29 +40,32 @@ class Writer:
     ) -> None:
         """Python keeps a value or an object that has no compiled form, or else it is deferred."""
         self._memory, self._cells, self._table = memory, memory.ints, host.table
-        self._objects, self._read = host.objects, read
+        self._objects, self.read = host.objects, read
         self._keeps_values, self._keeps_objects = keeps_values, keeps_objects
         # Each tag that it has written, and where.
         self.found: set[tuple[Cell, int]] = set()
-        self._written: dict[int, int] = dict(read.handles)
+        self._written: dict[int, int] = {}
         # The ids of the parts that were there before the call, and so are not the particle's own.
         self.old: set[int] = set()
-        self.has_views = False
+        # Whether it is not known if the arguments, and so the results, are ints or floats.
+        self.has_views = self.is_ambiguous = False
 
     def put(self, slot: int, cell: Cell, value: Any, path: Path) -> int:
         """Gives the tag. The `slot` is the cell for the value."""
         if type(value) is np.ndarray and not value.ndim and value.dtype in _ELEMENTS:
-            value = value[()]
+            value = values.ZeroAxes(value) if value.dtype == float else value[()]
         kind = type(value)
         if kind in _NUMBERS and (kind is not int or -(2**63) <= value < 2**63):
             is_float = isinstance(value, float)
             (self._memory.floats if is_float else self._cells)[slot] = (
                 value if is_float else int(value)
             )
-            number = self._table.number(_NUMBERS[kind])
+            number = self._table.number(
+                _INT_OR_FLOAT if self.is_ambiguous and is_float else _NUMBERS[kind]
+            )
         elif value is None:
             number, self._cells[slot] = self._table.none, 0
-        elif handle := self._written.get(id(value)) or self._object(cell, value, path):
+        elif handle := self._handle_of(value) or self._object(cell, value, path):
             number, self._cells[slot] = self._cells[handle], handle
         elif self._is_kept(value):
             number = self._table.number(tags.OpaqueTag(value.__class__))
@@ -70,10 +75,16 @@ class Writer:
         self.found.add((cell, number))
         return number
 
+    def _handle_of(self, value: Any) -> int | None:
+        return self.read.handles.get(id(value)) or self._written.get(id(value))
+
+    def _is_old(self, value: Any) -> bool:
+        return id(value) in self.old or id(value) in self._objects.snapshots.old
+
     def _is_kept(self, value: Any) -> bool:
         if isinstance(value, Iterator):
             raise Beyond("gives an iterator within its result")
-        is_old = isinstance(value, str | enum.Enum | Frozen | type) or id(value) in self.old
+        is_old = isinstance(value, str | enum.Enum | Frozen | type) or self._is_old(value)
         return is_old or self._keeps_objects or (self._keeps_values and is_value(value))
 
     def _object(self, cell: Cell, value: Any, path: Path) -> int:
@@ -86,7 +97,7 @@ class Writer:
             tag = tags.tuple_tag(kind, len(value), path)
             if kind is not tuple or not self._table.is_crowded([cell], tag):
                 return self._record(tag, value, path)
-        if id(value) in self.old or is_value(value) or isinstance(value, Frozen | enum.Enum):
+        if self._is_old(value) or is_value(value) or isinstance(value, Frozen | enum.Enum):
             return 0
         if kind in tags.WIDTHS:
             return self._container(value, path)
@@ -136,7 +147,7 @@ class Writer:
         for row, item in zip(range(rows + arena.HEADER, arena.LIMIT, width), value, strict=False):
             if width > 2:
                 is_by_identity = not classes.redefines(type(item), object, ["__hash__"])
-                if is_by_identity and id(item) in self._read.handles:
+                if is_by_identity and id(item) in self.read.handles:
                     raise Beyond("gives a set or a dict whose keys are the model's own objects")
                 cells[row], cells[row + 1] = arena.INTEGER, self._objects.code_of(item)
             self._fill(row + 2 * (width > 2), Cell(owner, int(width > 2)), item, path)
@@ -147,10 +158,10 @@ class Writer:
 
     def _array(self, cell: Cell, array: Any, path: Path) -> int:
         kind = _ELEMENTS[array.dtype]
-        viewed = [raw for given, raw in self._read.arrays if np.may_share_memory(array, given)]
+        viewed = [raw for given, raw in self.read.arrays if np.may_share_memory(array, given)]
         for raw in viewed:  # This is a copy, which a write to either would not reach.
             self._cells[raw], self.has_views = arena.READ_ONLY, True
-        is_own = array.flags.writeable and not viewed and id(array) not in self.old
+        is_own = array.flags.writeable and not viewed and not self._is_old(array)
         origins = frozenset[Hashable]([path] * is_own)
         tag = tags.ArrayTag(kind, array.shape, origins=origins)
         if self._table.is_crowded([cell], tag):

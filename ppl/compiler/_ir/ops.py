@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from ppl.compiler import _arena as arena
 from ppl.compiler._backend import support
-from ppl.compiler._heap import arena
 from ppl.compiler._ir.nodes import Apply, Assign, Cost, Expr, Var, cost_of, kind_of, variables_in
 from ppl.numerics import bits, elementary, memory
 

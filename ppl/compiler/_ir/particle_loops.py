@@ -34,6 +34,8 @@ def group_into_particle_loops(body: ir.Body, variation: Variation, health: ir.Va
             total.add(footprint)
             continue
         is_plain = variation.statements.isdisjoint(ir.walk(node)) and not ir.escaping_jumps(node)
+        # A dead end comes after the calls into Python that may show a way on.
+        is_plain &= not any(check.holds is False for check in ir.find(ir.Check, node))
         if not is_plain or any((footprint.written - {health}) & other.read for _, other in loops):
             grouped += [loop for loop, _ in loops]
             loops = []

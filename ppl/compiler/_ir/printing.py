@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir.sites import ObserveSite, RecordSite, SampleSite, SiteNode
-from ppl.compiler._staging import values
-from ppl.compiler._staging.values import Scalar, Value
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Scalar, Value
 
 
 class Namer:

@@ -4,7 +4,7 @@ import abc
 import sys
 from collections.abc import Iterable
 
-from ppl.compiler._heap import arena
+from ppl.compiler import _arena as arena
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
 from ppl.compiler._ir.liveness import Live
@@ -56,11 +56,20 @@ def lower_recursions(
         for pause in ir.walk(node):
             if isinstance(pause, ir.Suspend | ir.Collect):
                 across[pause] |= stack.variables
+        cleared = [] if is_lasting else [ops.move(var, 0) for var in _own_variables(body, node)]
         splitter = _RecursionSplitter(stack, across, ir.variables(node))
         splitter.add([node])
-        loop = [*stack.begin(), ops.move(splitter.place, 0), splitter.finished()]
+        loop = [*cleared, *stack.begin(), ops.move(splitter.place, 0), splitter.finished()]
         _replace(body, node, loop if is_lasting else [ir.Together(loop)])
     return end - arena.LIMIT
+
+
+def _own_variables(body: ir.Body, node: ir.Recursion) -> list[ir.Var]:
+    """Those that it alone assigns. In a loop over segments they would seem to outlast a call."""
+    inside = dict.fromkeys(ir.walk(node))
+    others = {var for own in ir.walk(*body) if own not in inside for var in ir.writes(own)}
+    written = dict.fromkeys(var for own in inside for var in ir.writes(own))
+    return [var for var in written if var.size is None and var not in others]
 
 
 def _replace(body: ir.Body, old: ir.Statement, new: ir.Body) -> None:

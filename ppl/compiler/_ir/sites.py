@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._names import Pattern
 from ppl.compiler._staging.stage import Surroundings
-from ppl.compiler._staging.values import Value
+from ppl.compiler._standins.values import Value
 
 if TYPE_CHECKING:
     from ppl.compiler._staging.sites import OpenCall

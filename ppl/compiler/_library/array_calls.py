@@ -5,10 +5,13 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from ppl.compiler._staging import arrays, flow, values
+import numpy as np
+
+from ppl.compiler._staging import arrays, flow
 from ppl.compiler._staging.calls import Calls, built_in
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Known, Ref, Value
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Known, Ref, Value
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -57,3 +60,14 @@ def _seldom(c: Calls) -> Value:
     c.stage.call_python(Known(seldom))
     go_back()
     return values.NONE
+
+
+def own_type(a: Any) -> Any:
+    """In a form: the type of the elements, for a function that converts other values to it."""
+
+
+@built_in(own_type)
+def _own_type(c: Calls, a: Value) -> Value:
+    if getattr(a, "storage", None) in c.stage.sharing.vague:
+        c.stage.refuse("it fills an array that may hold ints or floats; give it a `dtype`")
+    return c.stage.call(Known(np.result_type), a)

@@ -12,21 +12,12 @@ import numpy as np
 
 from ppl.compiler._forms.linalg_forms import SignAndLog
 from ppl.compiler._library.number_functions import converted
-from ppl.compiler._staging import (
-    arrays,
-    flow,
-    held,
-    iteration,
-    lists,
-    scalars,
-    series,
-    strided,
-    values,
-)
+from ppl.compiler._staging import arrays, flow, held, iteration, lists, scalars, series, strided
 from ppl.compiler._staging.calls import Calls, built_in
 from ppl.compiler._staging.folding import as_known
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Known, Series, Value, View
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Known, Series, Value, View
 from ppl.modeling import is_tabular
 from ppl.numerics import intrinsics
 

@@ -11,7 +11,7 @@ from ppl.compiler._ir import ops
 from ppl.compiler._refusals import Refusal
 from ppl.compiler._staging import (
     closures,
-    fallbacks,
+    dispatch,
     flow,
     heap,
     held,
@@ -21,12 +21,21 @@ from ppl.compiler._staging import (
     making,
     operators,
     python_calls,
-    values,
 )
 from ppl.compiler._staging.calls import LAZY, Calls, built_in
 from ppl.compiler._staging.folding import as_known
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import DictView, Generated, Held, Known, Ref, Struct, Value
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import (
+    DictView,
+    Generated,
+    Held,
+    Known,
+    Ref,
+    Scalar,
+    Struct,
+    Value,
+)
 
 _NOTHING = values.sequence([])
 LAZY |= {list, tuple, dict, list.extend, making.merged}
@@ -64,6 +73,8 @@ def _fixed_items(c: Calls, iterable: Value) -> list[Value] | None:
 def _before_the_run(c: Calls, kind: type, iterable: Value) -> Value | None:
     """A long comprehension over the data is Python's work."""
     if not values.is_a(iterable, Generated):
+        return None
+    if any(isinstance(own, ast.NamedExpr) for own in ast.walk(values.literal(iterable["node"]))):
         return None
     function = closures.closure(
         _as_function(values.literal(iterable["node"]), kind), {}, frame=iterable["frame"]
@@ -178,13 +189,15 @@ def _extend(c: Calls, items: Value, others: Value) -> Value:
             )
         else:
             c.for_each(others, lambda item, _: heap.append(stage, items, item))
+    elif values.is_a(items, Held) and values.is_a(others, Generated):  # It may read the list.
+        c.for_each(others, lambda item, _: _extend(c, items, values.sequence([item])))
     elif values.is_a(items, Held) and (new := _fixed_items(c, others)) is not None:
         every = [*iteration.unpack(stage, items), *new]
         if len(every) > iteration.most_parts(stage):
             held.to_heap(stage, items)
         held.replace(stage, items, dict(enumerate(every)))
     else:
-        held.to_heap(stage, items, is_wanted=values.is_a(items, Held))
+        (held.to_heap if values.is_a(items, Held) else held.make_changeable)(stage, items)
     return values.NONE
 
 
@@ -274,7 +287,10 @@ def _is_same(c: Calls, a: Value, b: Value) -> Value:
 
     def one(a: Value, b: Value) -> Value:
         def is_equal() -> Value:
-            return fallbacks.truth(stage, fallbacks.operate(stage, operator.eq, a, b))
+            if all(values.is_number(own) and values.kind_of(own) is float for own in (a, b)):
+                is_plain = stage.compute(lambda x, y: ops.OR(ops.EQ(x, x), ops.EQ(y, y)), a, b)
+                stage.check(is_plain, "two NaNs, which may be one object")
+            return dispatch.truth(stage, dispatch.operate(stage, operator.eq, a, b))
 
         if not (values.is_a(a, Ref) and values.is_a(b, Ref)):
             return is_equal()
@@ -286,4 +302,14 @@ def _is_same(c: Calls, a: Value, b: Value) -> Value:
     return flow.split(stage, [a, b], one)
 
 
-new, members, is_same = (built_in(own, raw=True)(own) for own in (_new, _members, _is_same))
+def _require_ordered(c: Calls, key: Value) -> Value:
+    """Where there is a NaN, the order depends on how Python sorts."""
+    for part in values.parts(key):
+        if isinstance(part, Scalar) and values.kind_of(part) is float:
+            c.stage.check(c.stage.compute(ops.EQ, part, part), "a NaN in what is sorted")
+    return key
+
+
+new, members, is_same, ordered = (
+    built_in(own, raw=True)(own) for own in (_new, _members, _is_same, _require_ordered)
+)

@@ -7,11 +7,12 @@ import numpy as np
 
 from ppl.compiler._forms import site_forms
 from ppl.compiler._refusals import Refusal
-from ppl.compiler._staging import flow, iteration, python_calls, values
+from ppl.compiler._staging import flow, iteration, messages
 from ppl.compiler._staging.calls import Calls, built_in
 from ppl.compiler._staging.draws import DRAWN, SLOT, STREAM
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Known, Scalar, Value
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Known, Scalar, Value
 from ppl.distributions import is_adapter, support_figures
 from ppl.modeling import find_missing
 from ppl.numerics import bits
@@ -48,9 +49,7 @@ def _by(function: Callable[..., Any], gives: Any) -> Callable[..., Value]:
             stage.replan()
         name = values.type_of(dist).__name__
         words = f"a {'SciPy distribution' if name.startswith('SciPy') else f'`{name}`'} at a site"
-        return python_calls.call(
-            stage, Known(function), dist, *rest, description=words, gives=gives
-        )
+        return messages.call(stage, Known(function), dist, *rest, description=words, gives=gives)
 
     return in_python
 

@@ -11,10 +11,11 @@ import numpy as np
 from scipy import special
 
 from ppl.compiler._ir import ops
-from ppl.compiler._staging import arrays, operators, scalars, values
+from ppl.compiler._staging import arrays, operators, scalars
 from ppl.compiler._staging.calls import BUILT_IN, Calls, built_in
 from ppl.compiler._staging.stage import Formula, Stage
-from ppl.compiler._staging.values import Known, Value
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Known, Value
 from ppl.distributions import truncated
 from ppl.numerics import FORMS
 

@@ -2,8 +2,10 @@
 
 import abc
 import dataclasses
+import functools
 import itertools
 import operator
+import warnings
 from types import GeneratorType, UnionType
 from typing import Any
 
@@ -11,13 +13,14 @@ import numpy as np
 
 from ppl.compiler._heap.tags import WIDTHS
 from ppl.compiler._ir import ops
-from ppl.compiler._staging import flow, iteration, mutation, operators, scalars, values
+from ppl.compiler._staging import flow, iteration, mutation, operators, read_ahead, scalars
 from ppl.compiler._staging.attributes import get_attribute, special_method
 from ppl.compiler._staging.calls import LAZY, Calls, built_in
 from ppl.compiler._staging.folding import as_known
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.texts import text
-from ppl.compiler._staging.values import (
+from ppl.compiler._standins import classes, values
+from ppl.compiler._standins.values import (
     Generated,
     Known,
     Marker,
@@ -29,8 +32,7 @@ from ppl.compiler._staging.values import (
 )
 from ppl.numerics import FORMS
 
-LAZY |= {enumerate, zip, map, filter, iter, next, itertools.islice, itertools.chain}
-LAZY |= {itertools.takewhile, itertools.accumulate}
+LAZY |= {enumerate, zip, map, iter}
 
 
 @built_in(bool)
@@ -120,12 +122,26 @@ def _zip(c: Calls, *iterables: Value, strict: Value = values.FALSE) -> Value:
         before, after = map(values.sequence, (iterables[: lazy[0]], iterables[lazy[0] + 1 :]))
         return stage.call(Known(FORMS[zip, "lazy"]), before, iterables[lazy[0]], after)
     if any(not values.is_a(iterables[at], Generated) for at in lazy):
-        stage.refuse("it zips generators that may have no end; make lists of them")
-    return values.struct(zip, items=values.sequence(iterables), strict=Known(bool(is_strict)))
+        stage.refuse("it zips generators that may have no end; make lists of them", True)
+
+    def listed(own: Value) -> Value:
+        iterator = values.struct(values.ItemIterator, items=stage.call(Known(list), own))
+        return read_ahead.marked(stage, iterator, [own])
+
+    parts = [listed(own) if at in lazy else own for at, own in enumerate(iterables)]
+    return values.struct(zip, items=values.sequence(parts), strict=Known(bool(is_strict)))
+
+
+@built_in(itertools.cycle)
+def _cycle(c: Calls, items: Value) -> Value:
+    return values.struct(itertools.cycle, items=c.stage.call(Known(tuple), items))
 
 
 @built_in(reversed)
 def _reversed(c: Calls, items: Value) -> Value:
+    kind = values.type_of(items)
+    if classes.is_written_in_python(kind, "__reversed__", "__getitem__", "__iter__"):
+        c.stage.refuse(f"it reverses a {kind.__name__}; make a list of that first")
     return values.struct(reversed, items=items)
 
 
@@ -257,3 +273,18 @@ def _hasattr(c: Calls, owner: Value, name: Value) -> Value:
     if not values.is_literal(name):
         c.stage.refuse("it calls `hasattr` with a name that changes; use `if`")
     return flow.split(c.stage, [owner], test)
+
+
+@built_in(functools.partial, raw=True)
+def _partial(c: Calls, function: Value, /, *args: Value, **kwargs: Value) -> Value:
+    fields = {"func": function, "args": values.sequence(args), "keywords": Struct(dict, kwargs)}
+    return Struct(functools.partial, fields)
+
+
+@built_in(warnings.simplefilter, warnings.filterwarnings, raw=True)
+def _filter_warnings(c: Calls, action: Value, *others: Value, **options: Value) -> Value:
+    is_ignoring = values.is_literal(action) and action.value == "ignore"
+    if c.stage.ignores_warnings is None or not is_ignoring:
+        c.stage.refuse("it changes the filters of warnings; do that outside the model", True)
+    c.stage.ignores_warnings = True
+    return values.NONE

@@ -6,10 +6,11 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from ppl.compiler._staging import flow, iteration, operators, values
+from ppl.compiler._staging import flow, iteration, operators
 from ppl.compiler._staging.calls import LAZY, Calls, built_in
 from ppl.compiler._staging.folding import as_known
-from ppl.compiler._staging.values import Known, Value
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Known, Value
 from ppl.numerics import FORMS
 
 _MISSING = Known(NotImplemented)

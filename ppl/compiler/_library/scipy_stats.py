@@ -6,11 +6,12 @@ from scipy import stats
 
 from ppl.compiler._forms import stats_forms, stats_vector_forms
 from ppl.compiler._heap.reading import BUILDERS
-from ppl.compiler._staging import arrays, iteration, values
+from ppl.compiler._staging import arrays, iteration
 from ppl.compiler._staging.calls import Calls, built_in
 from ppl.compiler._staging.folding import as_known
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Known, Struct, Value
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Known, Struct, Value
 from ppl.distributions import SciPyUnivariate, as_distribution, counterparts
 from ppl.numerics import compiled_form_of
 

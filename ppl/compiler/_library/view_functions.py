@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ppl.compiler._staging import arrays, gathering, strided, values
+from ppl.compiler._staging import arrays, gathering, strided
 from ppl.compiler._staging.calls import Calls, built_in
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Known, Value, View
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Known, Value, View
 from ppl.numerics import fixed
 
 _REORDERING = np.transpose, np.ndarray.transpose, np.swapaxes, np.moveaxis, np.expand_dims

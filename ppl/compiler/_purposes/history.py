@@ -14,11 +14,12 @@ from ppl.compiler._ir.sites import ObserveSite, RecordSite, SampleSite, SiteName
 from ppl.compiler._purposes.weights import Tallies
 from ppl.compiler._refusals import Location, Refusal
 from ppl.compiler._row_layouts import Constant
-from ppl.compiler._staging import exports, held, iteration, values
-from ppl.compiler._staging.heap import constant
+from ppl.compiler._staging import exports, held, iteration
 from ppl.compiler._staging.sites import Yielding, uses_reply
+from ppl.compiler._staging.slots import constant
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Known, OneOf, Scalar, Struct, Unbound, Value, View
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Known, OneOf, Scalar, Struct, Unbound, Value, View
 from ppl.compiler._value_layouts import Composite, ValueLayout
 from ppl.modeling import Prefix
 from ppl.syntax import yields_in

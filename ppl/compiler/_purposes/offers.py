@@ -11,10 +11,11 @@ from ppl.compiler._ir.sites import SampleSite, SiteNode
 from ppl.compiler._purposes.tracing import TracedSite, is_traced, new_row
 from ppl.compiler._purposes.weights import Tallies
 from ppl.compiler._row_layouts import Numbers
-from ppl.compiler._staging import arrays, exports, iteration, scalars, strided, values
+from ppl.compiler._staging import arrays, exports, iteration, scalars, strided
 from ppl.compiler._staging.draws import SLOT
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Known, Scalar, Value, View
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Known, Scalar, Value, View
 from ppl.distributions import support_figures
 
 _OFFERS = ir.Var(int, "offers", control_cell=abi.OFFERS)

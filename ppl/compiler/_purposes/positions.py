@@ -5,12 +5,13 @@ from ppl.compiler._ir import ops
 from ppl.compiler._ir.sites import ObserveSite
 from ppl.compiler._ir.variation import Variation
 from ppl.compiler._purposes.weights import Tallies
-from ppl.compiler._staging import exports, iteration, values
+from ppl.compiler._staging import exports, iteration
 from ppl.compiler._staging.draws import SLOT
 from ppl.compiler._staging.frames import source_of
 from ppl.compiler._staging.sites import Yielding
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Scalar, Value, View
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Scalar, Value, View
 from ppl.syntax import while_counters
 
 # The low bits of `Tallies.position` number the site, of which the lowest count its loops. The

@@ -10,9 +10,10 @@ from ppl.compiler._ir import ops
 from ppl.compiler._ir.sites import RecordSite, SampleSite, SiteNode
 from ppl.compiler._names import Pattern
 from ppl.compiler._row_layouts import Constant, RowLayout
-from ppl.compiler._staging import exports, heap, values
+from ppl.compiler._staging import exports, slots
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Scalar, Value
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Scalar, Value
 from ppl.modeling import law_of
 
 _SITES = ir.Var(int, "sites", control_cell=abi.SITES)
@@ -61,7 +62,7 @@ def trace_sites(stage: Stage) -> dict[SiteNode, TracedSite]:
 
 def lengths_around(site: SiteNode) -> tuple[Constant, ...]:
     """Of the loops that it is in."""
-    return tuple(heap.constant(length) for length, _ in site.surroundings.turns)
+    return tuple(slots.constant(length) for length, _ in site.surroundings.turns)
 
 
 def is_traced(stage: Stage, number: int) -> Scalar:

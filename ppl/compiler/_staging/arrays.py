@@ -7,23 +7,14 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ppl.compiler._heap import arena
+from ppl.compiler import _arena as arena
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
-from ppl.compiler._staging import (
-    cells,
-    exactness,
-    flow,
-    heap,
-    held,
-    lists,
-    scalars,
-    strided,
-    values,
-)
+from ppl.compiler._staging import cells, exactness, flow, heap, held, lists, scalars, strided
 from ppl.compiler._staging.sharing import NOT_ITS_OWN
-from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Held, Known, Ref, Series, Struct, Value, View
+from ppl.compiler._staging.stage import ANY_ARRAY, Stage
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Held, Known, Ref, Series, Struct, Value, View
 
 MISMATCH = "arrays whose shapes do not match"
 _READ_ONLY = "a write to an array that shares its memory with a copy, or has no fixed `dtype`"
@@ -184,6 +175,7 @@ def assign(stage: Stage, target: View, value: Value) -> None:
             stage.refuse(NOT_ITS_OWN, is_final=True)
         stage.sharing.written_origins |= target.origins
         return  # This attempt at translation is given up.
+    stage.writes += [ANY_ARRAY] * (not stage.is_trusted)
     if target.storage.is_handle and not stage.is_trusted:
         tag = cells.read(stage, int, target.storage)
         stage.check(stage.compute(ops.EQ, tag, arena.RAW), _READ_ONLY)

@@ -12,14 +12,16 @@ import numpy as np
 from ppl.accumulators import LogLikelihood
 from ppl.compiler._heap.functions import method_named
 from ppl.compiler._heap.tags import WIDTHS
-from ppl.compiler._staging import classes, flow, heap, held, labelled, series, strided, values
+from ppl.compiler._staging import flow, heap, held, labelled, series, strided
 from ppl.compiler._staging.frames import is_checked
 from ppl.compiler._staging.precomputation import is_fixed
 from ppl.compiler._staging.stage import Stage, can_change
-from ppl.compiler._staging.values import (
+from ppl.compiler._standins import classes, values
+from ppl.compiler._standins.values import (
     Held,
     Known,
     Marker,
+    OneOf,
     Ref,
     Scalar,
     Series,
@@ -87,6 +89,11 @@ def from_class(stage: Stage, member: Known, owner: Value, kind: Value) -> Value:
         return bound(member, owner)
     if isinstance(member.value, property):
         return stage.call(stage.fold(getattr, member, Known("fget")), owner)
+    if type(member.value) is functools.cached_property:
+        value = stage.call(stage.fold(getattr, member, Known("func")), owner)
+        if not isinstance(owner, Known) or owner.origins:
+            stage.call(Known(object.__setattr__), owner, Known(member.value.attrname), value)
+        return value
     if isinstance(member.value, staticmethod | classmethod):
         function = stage.fold(getattr, member, Known("__func__"))
         return function if isinstance(member.value, staticmethod) else bound(function, kind)
@@ -114,7 +121,10 @@ def _find(stage: Stage, owner: Value, name: str) -> Value | None:
     if values.is_a(owner, Series):
         return _of_series(stage, owner, name)
     if values.is_a(owner, super):
-        (kind,) = values.types_of(owner["owner"])
+        if isinstance(own := owner["owner"], OneOf):
+            each = [values.replaced(owner, own, option) for option in own.options]
+            return flow.switch(stage, own.position, each, lambda o: get_attribute(stage, o, name))
+        (kind,) = values.types_of(own)
         member = stage.fold(_inherited, Known(kind), owner["kind"], Known(name), record=True)
         if member.value is object.__init__:
             return Known(_do_nothing)
@@ -156,8 +166,12 @@ def _of_library(stage: Stage, owner: Value, name: str) -> Value | None:
         member, staticmethod | classmethod | functools.cached_property
     ):
         return None
-    is_method = isinstance(member, FunctionType | MethodDescriptorType)
-    is_native = is_method and not values.is_pythons(owner) and values.type_of(owner) in WIDTHS
+    is_method = callable(member) and not inspect.isbuiltin(member)
+    is_native = (
+        isinstance(member, FunctionType | MethodDescriptorType)
+        and not values.is_pythons(owner)
+        and values.type_of(owner) in WIDTHS
+    )
     return bound(Known(member if is_native else method_named(name)), owner) if is_method else None
 
 
@@ -165,8 +179,8 @@ def _of_known(stage: Stage, owner: Known, name: str) -> Value | None:
     target = owner.value
     if isinstance(target, LogLikelihood) and name in ("total", "result"):
         stage.refuse("the likelihood plug-in reads its own total; make `score` stateless")
-    if labelled.is_series(owner) and (found := _of_series(stage, owner, name)):
-        return found
+    if labelled.is_series(owner) and name in ("values", "to_numpy"):
+        return _of_series(stage, owner, name)
     is_array = type(target) in values.ARRAYS
     is_data = is_array or isinstance(target, ModuleType | type | Table | Row)
     is_data |= type(target) is np.recarray

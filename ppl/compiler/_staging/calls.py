@@ -14,15 +14,15 @@ from ppl.compiler._heap.functions import Method
 from ppl.compiler._heap.tags import WIDTHS
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._staging import (
+    dispatch,
     flow,
-    heap,
     instances,
     iteration,
     labelled,
+    messages,
     operators,
-    python_calls,
     series,
-    values,
+    slots,
 )
 from ppl.compiler._staging.attributes import class_member, get_attribute
 from ppl.compiler._staging.folding import fold_call
@@ -39,7 +39,8 @@ from ppl.compiler._staging.precomputation import is_fixed
 from ppl.compiler._staging.recursion import Recursion
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.statements import Statements
-from ppl.compiler._staging.values import Closure, Generated, Known, Struct, Value
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Closure, Generated, Known, Struct, Value
 from ppl.modeling import Model
 from ppl.numerics import FORMS
 from ppl.tasks import is_ours, is_standard, is_users
@@ -52,7 +53,8 @@ _BIND = "model.<locals>.bind"
 BUILT_IN: dict[Any, Callable[..., Value]] = {}
 # Those that take their arguments as they are, and are never left to Python before the run.
 _RAW: set[Any] = set()
-# Those that take the items of a generator one by one. Any other is given a list of them.
+# Those that take the items of a generator one by one. So do the checked forms. Any other is
+# given a list.
 LAZY: set[Any] = set()
 
 
@@ -69,9 +71,9 @@ class Calls(Statements):
     def __init__(self, stage: Stage) -> None:
         super().__init__(stage)
         stage.call = lambda function, /, *args, **kwargs: self.apply(function, [*args], kwargs)
-        stage.call_python = functools.partial(python_calls.call, stage)
-        stage.boxed = functools.partial(heap.boxed, stage)
-        stage.opened = functools.partial(heap.opened, stage)
+        stage.call_python = functools.partial(messages.call, stage)
+        stage.boxed = functools.partial(slots.boxed, stage)
+        stage.opened = functools.partial(slots.opened, stage)
         # The definitions that are being inlined, and the recursions, outermost first.
         self._active: list[ast.AST | Recursion] = []
 
@@ -160,7 +162,7 @@ class Calls(Statements):
             )
         start, self._active = (
             len(stage.body),
-            [*outer, recursion := Recursion(stage, name, context)],
+            [*outer, recursion := Recursion(stage, name, context, not recursions)],
         )
         try:
             result = recursion.translate(arguments, lambda own: self._body(function, own, take))
@@ -202,9 +204,9 @@ class Calls(Statements):
         node, real, captured = (
             values.literal(function["node"]),
             function["function"],
-            function["captured"],
+            slots.unboxed(self.stage, function["captured"]),
         )
-        assert isinstance(captured, Struct) and isinstance(real, Known)
+        assert isinstance(real, Known)
         names = captured.fields | {getattr(node, "name", "lambda"): function}
         frame = CallFrame(real, source_of(node), set(names))
         self.stage.env |= {(frame, name): value for name, value in names.items()}
@@ -215,6 +217,11 @@ class Calls(Statements):
         stage = self.stage
         if values.is_a(function, MethodType):
             return self.apply(function["function"], [function["owner"], *args], kwargs)
+        if values.is_a(function, functools.partial):
+            given, named = (slots.unboxed(stage, function[key]) for key in ("args", "keywords"))
+            return dispatch.call(
+                stage, function["func"], *given.items, *args, **named.fields | kwargs
+            )
         if values.is_a(function, Closure):
             if getattr(values.literal(function["node"]), "decorator_list", None):
                 stage.refuse("it calls a function that has a cache; define that outside the model")
@@ -231,7 +238,7 @@ class Calls(Statements):
         )
         if key in _RAW:
             return self._translate(target, args, kwargs)
-        is_form = isinstance(key, FunctionType) and is_checked(key)
+        is_form = isinstance(form := FORMS.get(key, key), FunctionType) and is_checked(form)
         if key is not None and key not in LAZY and not is_form:
             is_lazy = [values.is_a(value, Generated, GeneratorType) for value in args]
             args = [

@@ -1,12 +1,12 @@
 """Reads, writes and allocates the cells of the arena."""
 
-from ppl.compiler._heap import arena
+from ppl.compiler import _arena as arena
 from ppl.compiler._heap.objects import Objects
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
-from ppl.compiler._staging import values
 from ppl.compiler._staging.stage import HEAP_IS_FULL, Operand, Stage, Types
-from ppl.compiler._staging.values import Known, Scalar, Value
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Known, Scalar, Value
 
 
 def read(stage: Stage, types: Types, start: Operand, offset: ir.Expr = 0) -> Scalar:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from ppl.compiler._heap import purity
 from ppl.compiler._heap.functions import Definition, make_function
 from ppl.compiler._refusals import Refusal
-from ppl.compiler._staging import values
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import NONE, Closure, Known, Struct, Unbound, Value
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import NONE, Closure, Known, Struct, Unbound, Value
 from ppl.syntax import bound_names, mentioned_names, own_nodes
 
 if TYPE_CHECKING:
@@ -20,6 +20,14 @@ if TYPE_CHECKING:
 def closure(node: Definition, defaults: dict[Hashable, Value], **fields: Value) -> Struct:
     own = {"node": Known(node), "defaults": Struct(dict, defaults), **fields}
     return Struct(Closure, {**own, node: values.NONE})  # So that two are never merged into one.
+
+
+def with_attribute(function: Struct, name: str, value: Value) -> Struct:
+    defaults = function["defaults"]
+    assert isinstance(defaults, Struct)
+    return Struct(
+        Closure, function.fields | {"defaults": Struct(dict, defaults.fields | {(name,): value})}
+    )
 
 
 def returned(stage: Stage, frame: "CallFrame", value: Value) -> Value:
@@ -108,6 +116,8 @@ def effect_of(stage: Stage, function: Struct) -> str | None:
     inner = [part for part in values.parts(captured) if values.is_a(part, Closure)]
     known = [part.value for part in values.parts(captured) if isinstance(part, Known)]
     for own in (flat, *inner):
+        if values.is_a(own["captured"], values.Boxed):
+            stage.refuse("it hands Python a function that is nested to any depth")
         node, around, names = (
             values.literal(own["node"]),
             values.literal(own["function"]),

@@ -5,9 +5,10 @@ from typing import Any
 from ppl.compiler import _abi as abi
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
-from ppl.compiler._staging import scalars, strided, values
+from ppl.compiler._staging import scalars, strided
 from ppl.compiler._staging.calls import Calls, built_in
-from ppl.compiler._staging.values import Known, Scalar, Value
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Known, Scalar, Value
 from ppl.distributions import variates
 from ppl.numerics import Draws
 

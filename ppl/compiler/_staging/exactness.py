@@ -11,9 +11,9 @@ from collections.abc import Sequence
 
 from ppl.compiler._ir import ops
 from ppl.compiler._ir.nodes import Atom, Expr
-from ppl.compiler._staging import values
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Known, Scalar, Value
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Known, Scalar, Value
 
 # Each integer up to here is a float, and no larger one rounds to one of those.
 LIMIT = 2**53 - 1

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
 from ppl.compiler._row_layouts import Kept, Numbers, Parts, RowLayout
-from ppl.compiler._staging import arrays, flow, held, iteration, strided, values
-from ppl.compiler._staging.heap import constant
+from ppl.compiler._staging import arrays, flow, held, iteration, strided
+from ppl.compiler._staging.slots import constant
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import (
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import (
     Closure,
     Held,
     Known,
@@ -72,7 +73,7 @@ def row_layout(stage: Stage, value: Value, leaves: list[Value]) -> RowLayout:
         return Parts(
             value.kind, {k: row_layout(stage, own, leaves) for k, own in value.fields.items()}
         )
-    if values.is_a(value, *iteration.ITERATORS, Closure) or iteration.is_endless(value):
+    if values.is_a(value, *values.ITERATORS, Closure) or iteration.is_endless(value):
         stage.refuse(f"it keeps {values.describe(value)}; keep numbers, arrays, tuples and dicts")
     export = stage.fold(getattr, stage.learned.objects, Known("export"))
     leaves.append(stage.call_python(export, value, gives=int, is_remembered=False))

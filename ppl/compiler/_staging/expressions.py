@@ -3,6 +3,7 @@
 import abc
 import ast
 import dataclasses
+import re
 from collections.abc import Hashable
 from types import GeneratorType
 from typing import Any
@@ -11,7 +12,7 @@ from ppl.compiler._heap.functions import spread_call
 from ppl.compiler._refusals import Location, Refusal
 from ppl.compiler._staging import (
     closures,
-    fallbacks,
+    dispatch,
     flow,
     heap,
     iteration,
@@ -19,11 +20,11 @@ from ppl.compiler._staging import (
     operators,
     python_calls,
     texts,
-    values,
 )
 from ppl.compiler._staging.frames import CallFrame
 from ppl.compiler._staging.stage import Position, Stage
-from ppl.compiler._staging.values import Generated, Known, Ref, Struct, Unbound, Value
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Generated, Known, Ref, Struct, Unbound, Value
 from ppl.syntax import OPERATORS, bound_names
 
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
@@ -70,7 +71,7 @@ class Expressions(abc.ABC):
                     frame, node, node.elts, tuple if isinstance(node, ast.Tuple) else list
                 )
             case ast.Set():
-                return fallbacks.call(
+                return dispatch.call(
                     stage, Known(set), self._display(frame, node, node.elts, tuple)
                 )
             case ast.Dict():
@@ -79,16 +80,16 @@ class Expressions(abc.ABC):
                 return values.sequence(evaluated(node.lower, node.upper, node.step), slice)
             case ast.Attribute():
                 name = frame.attribute_name(node.attr) if node.attr[:2] == "__" else node.attr
-                return fallbacks.attribute(stage, evaluated(node.value)[0], name)
+                return dispatch.attribute(stage, evaluated(node.value)[0], name)
             case ast.Subscript():
-                return fallbacks.subscript(stage, *evaluated(node.value, node.slice))
+                return dispatch.subscript(stage, *evaluated(node.value, node.slice))
             case ast.BinOp():
                 operands = evaluated(node.left, node.right)
-                return fallbacks.operate(stage, OPERATORS[type(node.op)], *operands)
+                return dispatch.operate(stage, OPERATORS[type(node.op)], *operands)
             case ast.UnaryOp(op=ast.Not()):
                 return operators.negate(stage, self.test(frame, node.operand))
             case ast.UnaryOp():
-                return fallbacks.operate(stage, OPERATORS[type(node.op)], *evaluated(node.operand))
+                return dispatch.operate(stage, OPERATORS[type(node.op)], *evaluated(node.operand))
             case ast.BoolOp():
                 return self._short_circuit(frame, node.values, isinstance(node.op, ast.And))
             case ast.Compare():
@@ -125,7 +126,7 @@ class Expressions(abc.ABC):
         if not isinstance(node, ast.BoolOp):
             value = self.evaluate(frame, node)
             self.locate(frame, node)
-            return fallbacks.truth(self.stage, value)
+            return dispatch.truth(self.stage, value)
         first, *others = node.values
         rest = others[0] if len(others) == 1 else ast.BoolOp(node.op, others)
         is_and = isinstance(node.op, ast.And)
@@ -246,10 +247,13 @@ class Expressions(abc.ABC):
                 super, kind=self._read(frame, "__class__"), owner=self._read(frame, first)
             )
         args, kwargs = self._spread(frame, node, node.args), self._keywords(frame, node.keywords)
+        if names := _queried_names(node):
+            own: dict[Any, Value] = {name: self._read(frame, name) for name in names}
+            kwargs = {"local_dict": Struct(dict, own)} | kwargs
         self.locate(frame, node)
         if isinstance(args, list):
-            return fallbacks.call(stage, function, *args, **kwargs)
-        return python_calls.fall_back(stage, Known(spread_call), [function, args], kwargs)
+            return dispatch.call(stage, function, *args, **kwargs)
+        return python_calls.leave_to_python(stage, Known(spread_call), [function, args], kwargs)
 
     def _short_circuit(self, frame: CallFrame, nodes: list[ast.expr], is_and: bool) -> Value:
         first = self.evaluate(frame, nodes[0])
@@ -257,7 +261,7 @@ class Expressions(abc.ABC):
             return first
         arms = [lambda: self._short_circuit(frame, nodes[1:], is_and), lambda: first]
         return flow.branch(
-            self.stage, fallbacks.truth(self.stage, first), *(arms if is_and else arms[::-1])
+            self.stage, dispatch.truth(self.stage, first), *(arms if is_and else arms[::-1])
         )
 
     def _compare(self, frame: CallFrame, node: ast.Compare, left: Value, position: int) -> Value:
@@ -269,19 +273,26 @@ class Expressions(abc.ABC):
         elif isinstance(sign, ast.Is | ast.IsNot):
             result = operators.is_identical(stage, left, right)
         elif isinstance(sign, ast.In | ast.NotIn):
-            result = fallbacks.contains(stage, right, left)
+            result = dispatch.contains(stage, right, left)
         else:
-            result = fallbacks.operate(stage, OPERATORS[type(sign)], left, right)
+            result = dispatch.operate(stage, OPERATORS[type(sign)], left, right)
         if isinstance(sign, ast.IsNot | ast.NotIn):
             result = operators.negate(stage, result)
         if position + 1 == len(node.ops):
             return result
         return flow.branch(
             stage,
-            fallbacks.truth(stage, result),
+            dispatch.truth(stage, result),
             lambda: self._compare(frame, node, right, position + 1),
             lambda: result,
         )
+
+
+def _queried_names(node: ast.Call) -> list[str]:
+    """The variables that pandas would look up in the caller's frame, as in `query("x > @cut")`."""
+    is_query = getattr(node.func, "attr", None) in ("query", "eval") and node.args
+    text = getattr(node.args[0], "value", None) if is_query else None
+    return re.findall(r"@(\w+)", text) if isinstance(text, str) else []
 
 
 def _generated(frame: CallFrame, node: Comprehension, items: Value) -> Struct:

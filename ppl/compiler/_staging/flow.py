@@ -8,10 +8,11 @@ from typing import Any, NoReturn, TypeVar, cast
 
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
-from ppl.compiler._staging import exactness, strided, values
+from ppl.compiler._staging import exactness, strided
 from ppl.compiler._staging.merging import AsFloat, Merge, Moves, Number, merge
 from ppl.compiler._staging.stage import Stage, Unreachable
-from ppl.compiler._staging.values import Boxed, Held, Known, OneOf, Scalar, Unbound, Value, View
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Boxed, Held, Known, OneOf, Scalar, Unbound, Value, View
 
 Env = dict[Hashable, Value]
 _F = TypeVar("_F", bound=Callable[..., Value])
@@ -40,7 +41,7 @@ def block(stage: Stage, label: Label, body: Callable[[], Value | None]) -> Value
     with stage.into(label.block.body):
         leave(stage, label, body() or values.NONE)
     stage.emit(label.block)
-    return _meet(stage, label.arrivals)
+    return _meet(stage, label.arrivals) if label.arrivals else dead_end(stage, label.block)
 
 
 def branch(
@@ -69,7 +70,18 @@ def branch(
             stage.emit(ir.Check(holds.var, last.number), *other)
             return _meet(stage, arrivals)
     stage.emit(node)
-    return _meet(stage, arrivals)
+    return _meet(stage, arrivals) if arrivals else dead_end(stage, node)
+
+
+def dead_end(stage: Stage, node: ir.Statement) -> NoReturn:
+    """After a statement from which no path goes on.
+
+    If each ends in a fault, the code that all particles share must stop too.
+    """
+    faults = [check for check in ir.find(ir.Check, node) if check.holds is False]
+    if faults and not ir.escaping_jumps(node):
+        stage.emit(ir.Check(False, faults[-1].number))
+    raise Unreachable
 
 
 def _has_no_effect(body: ir.Body) -> bool:
@@ -135,6 +147,9 @@ def loop(
     """
     before = {key: value for key, value in stage.env.items() if is_live(key)}
     seen = {key: [value] for key, value in before.items()}
+    settled = stage.learned.settled.setdefault((stage.origin, len(stage.turns)), {})
+    for key in settled.keys() & seen.keys():
+        seen[key].append(settled[key])
     for _ in range(_MOST_PASSES):
         merges = {key: _head(stage, key, given, changing) for key, given in seen.items()}
         label, node, after = Label(), ir.Loop(), None
@@ -161,6 +176,7 @@ def loop(
             label.block.body.append(node)
             stage.emit(label.block)
             return _meet(stage, label.arrivals)
+        settled |= {key: after[key] for key in stage.tallies if after and key in misfits}
         for key in misfits:
             seen.setdefault(key, [values.UNBOUND]).append((after or {}).get(key, values.UNBOUND))
     stage.refuse(f"`{name_of(misfits[0])}` takes a new form in each turn of this loop")

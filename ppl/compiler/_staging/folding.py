@@ -1,20 +1,22 @@
 """Decides which calls Python may make once before the run, in place of once for each particle."""
 
+import functools
 import math
 import operator
 import re
-from collections.abc import Hashable, ItemsView, Iterator, KeysView, Sequence, ValuesView
+from collections.abc import Hashable, Iterator, Sequence, ValuesView
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
-from ppl.compiler._heap.purity import Listed, listed
+from ppl.compiler._heap.iterators import Listed, listed
 from ppl.compiler._heap.reading import BUILDERS
-from ppl.compiler._staging import arrays, closures, series, strided, values
+from ppl.compiler._staging import arrays, closures, series, strided
 from ppl.compiler._staging.precomputation import is_fixed
 from ppl.compiler._staging.stage import Stage, can_change
-from ppl.compiler._staging.values import Closure, Known, Struct, Value
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Closure, Known, Struct, Value
 from ppl.distributions import Distribution
 from ppl.modeling import Frozen, Row, Table
 from ppl.numerics import PURE, read_only
@@ -55,7 +57,9 @@ def known_arguments(stage: Stage, given: Sequence[Value]) -> list[Known] | None:
             value = closures.flattened(stage, value, is_lasting=False)
             if is_fixed(values.literal(value["function"])):  # It is a part of a form.
                 return None
-        if values.is_a(value, Closure, enumerate, zip, reversed, values.ItemIterator):
+        if values.is_a(
+            value, Closure, functools.partial, enumerate, zip, reversed, values.ItemIterator
+        ):
             names = [key for key in value.fields if type(key) is str]
             if (parts := _known_parts(stage, [value[name] for name in names])) is None:
                 return None
@@ -202,17 +206,13 @@ def call_by_names(function: Any, keywords: str, *arguments: Any) -> Any:
     names = keywords.split()
     split = len(arguments) - len(names)
     result = function(*arguments[:split], **dict(zip(names, arguments[split:], strict=True)))
-    is_view = isinstance(result, KeysView | ValuesView | ItemsView)
-    return (
-        list(result)
-        if is_view or (isinstance(result, Iterator) and _is_pure(function))
-        else listed(result)
-    )
+    is_listed = isinstance(result, Iterator) and _is_pure(function)
+    return list(result) if is_listed or isinstance(result, ValuesView) else listed(result)
 
 
 def _built(kind: type, names: str, *parts: Any) -> Any:
     made = BUILDERS[kind](dict(zip(names.split(), parts, strict=True)))
-    return made if kind is Closure else list(made)
+    return made if callable(made) else list(made)
 
 
 def _build(kind: type, *parts: Any) -> Any:

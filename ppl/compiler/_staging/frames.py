@@ -10,10 +10,11 @@ from dataclasses import dataclass, field
 from types import CodeType, FunctionType
 from typing import Any
 
-from ppl.compiler._staging import making, values
+from ppl.compiler._staging import making
 from ppl.compiler._staging.flow import Label
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Known, Struct, Value
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Known, Struct, Value
 from ppl.syntax import (
     SCOPES,
     NoSourceError,
@@ -45,6 +46,8 @@ class Source:
         }
         self.parameters = [n.arg for n in ast.iter_child_nodes(node.args) if isinstance(n, ast.arg)]
         self.locals = {*self.parameters, *bound_names(*self.body)} - outer
+        names = [n for s in self.body for n in ast.walk(s) if isinstance(n, ast.Name)]
+        self.read = {n.id for n in names if isinstance(n.ctx, ast.Load)}
         self.is_generator = any(isinstance(n, ast.Yield | ast.YieldFrom) for n in inside)
         functions = [
             n for s in self.body for n in ast.walk(s) if isinstance(n, ast.FunctionDef | ast.Lambda)

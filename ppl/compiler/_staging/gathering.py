@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ppl.compiler._staging import arrays, flow, lists, scalars, strided, values
+from ppl.compiler._staging import arrays, flow, lists, scalars, strided
 from ppl.compiler._staging.folding import as_known
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Known, Series, Value, View
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Known, Series, Value, View
 
 _ALL = Known(slice(None))
 

@@ -8,9 +8,9 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import NoReturn
 
-from ppl.compiler._staging import values
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Held, Known, Struct, Unbound, Value
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Held, Known, Struct, Unbound, Value
 
 # Of one origin. Code that deals with more is better as a loop.
 _MOST = 16
@@ -52,6 +52,7 @@ def contents(stage: Stage, value: Value) -> Value:
 
 def replace(stage: Stage, held: Struct, fields: dict[Hashable, Value]) -> None:
     stage.env[values.literal(held["key"])] = Struct(values.type_of(held), fields, held.origins)
+    stage.writes.append(values.literal(held["key"]))
 
 
 def release(stage: Stage, held: Struct) -> Value:
@@ -59,11 +60,19 @@ def release(stage: Stage, held: Struct) -> Value:
     return stage.env.pop(values.literal(held["key"]))
 
 
-def to_heap(stage: Stage, value: Value, is_wanted: bool = True, part: str = "") -> NoReturn:
-    """For what is changed. Unless the heap `is_wanted`, holding it is tried first."""
+def to_heap(stage: Stage, value: Value) -> NoReturn:
+    _promote(stage, value, "", needs_heap=True)
+
+
+def make_changeable(stage: Stage, value: Value, part: str = "") -> NoReturn:
+    """Holding it is tried first, and then the heap."""
+    _promote(stage, value, part, needs_heap=False)
+
+
+def _promote(stage: Stage, value: Value, part: str, needs_heap: bool) -> NoReturn:
     stage.require_usable(value)
     origins, name = values.origins_of(value), values.type_of(value).__name__
     if origins <= stage.plan.heap_origins:
         advice = "copy that first, or return or `record` the value"
         stage.refuse(f"it changes {part}a {name} that it did not make; {advice}", is_final=True)
-    stage.promote(origins, f"a {name} that changes; keep a fixed number of values", is_wanted)
+    stage.promote(origins, f"a {name} that changes; keep a fixed number of values", needs_heap)

@@ -6,10 +6,11 @@ from collections.abc import Hashable
 from types import SimpleNamespace
 from typing import Any
 
-from ppl.compiler._staging import classes, heap, held, making, mutation, values
+from ppl.compiler._staging import heap, held, making, mutation
 from ppl.compiler._staging.attributes import get_attribute
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Known, Struct, Value
+from ppl.compiler._standins import classes, values
+from ppl.compiler._standins.values import Known, Struct, Value
 
 
 def construct(stage: Stage, kind: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:

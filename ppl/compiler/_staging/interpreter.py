@@ -16,16 +16,16 @@ from ppl.compiler._ir.sites import SiteName
 from ppl.compiler._names import TEXT_FIELD, Pattern
 from ppl.compiler._staging import (
     arrays,
+    dispatch,
     exports,
-    fallbacks,
     flow,
     iteration,
     keys,
     labelled,
+    messages,
     python_calls,
     scalars,
     sites,
-    values,
 )
 from ppl.compiler._staging.calls import Calls, arguments_of, built_in
 from ppl.compiler._staging.frames import CallFrame
@@ -33,7 +33,8 @@ from ppl.compiler._staging.models import as_model
 from ppl.compiler._staging.sites import OpenCall, Yielding
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.texts import escaped
-from ppl.compiler._staging.values import Known, Struct, Text, Value, View
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Known, Struct, Text, Value, View
 from ppl.distributions import Distribution, as_distribution
 from ppl.modeling import (
     CommonState,
@@ -64,6 +65,7 @@ class Interpreter(Calls):
     def run(self) -> None:
         sites.begin_step(self.stage)
         self.stage.env[keys.IDENTITIES] = values.ZERO
+        self.stage.tallies.update(self.stage.env)
         with self.stage.into(self.stage.body):
             sites.record(self.stage, None, self.delegate(self._model))
 
@@ -116,8 +118,8 @@ class Interpreter(Calls):
         if not values.type_of(part).__module__.startswith("scipy.stats"):
             return part
         if values.is_pythons(part):
-            return python_calls.fall_back(self.stage, Known(as_distribution), [part])
-        return fallbacks.call(self.stage, Known(as_distribution), part)
+            return python_calls.leave_to_python(self.stage, Known(as_distribution), [part])
+        return dispatch.call(self.stage, Known(as_distribution), part)
 
     def _site(self, request: Struct, name: Value, dist: Value, proposal: Value) -> Value:
         stage = self.stage
@@ -171,7 +173,7 @@ class Interpreter(Calls):
         if not stage.decide(_may_pin, handler["given"], pattern):
             return self._sample(name, dist, proposal, depth - 1)
         arguments = self._common, handler["given"], pattern, *name.numbers
-        answer = python_calls.ask(stage, _pinned_value, *arguments)
+        answer = messages.ask(stage, _pinned_value, *arguments)
 
         live = None
         if isinstance(table := handler.fields.get("live"), Struct):
@@ -221,7 +223,7 @@ class Interpreter(Calls):
         handlers: list[Any] = iteration.unpack(stage, model["handlers"])
         for handler in reversed(handlers):
             if handler.kind is Pin:
-                python_calls.ask(stage, _announce, self._common, handler["given"])
+                messages.ask(stage, _announce, self._common, handler["given"])
         args, kwargs = arguments_of(model)
         args = [self._cleaned(value) for value in args]
         kwargs = {name: self._cleaned(value) for name, value in kwargs.items()}
@@ -289,7 +291,7 @@ class Interpreter(Calls):
 
 @built_in(prepared)
 def _prepared(c: Interpreter, function: Value, *data: Value) -> Value:
-    answer = python_calls.ask(c.stage, _prepare, c.stage.precomputation.roots[2], function, *data)
+    answer = messages.ask(c.stage, _prepare, c.stage.precomputation.roots[2], function, *data)
     return exports.answered_array(c.stage, answer, axes=2)
 
 

@@ -1,5 +1,6 @@
 """Lengths and items of whatever a model loops over or unpacks."""
 
+import itertools
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -7,30 +8,19 @@ from functools import partial
 from types import GeneratorType
 from typing import Any
 
-from ppl.compiler._heap.purity import listed
-from ppl.compiler._heap.tags import WIDTHS
+from ppl.compiler._heap.iterators import listed
+from ppl.compiler._heap.tags import WIDTHS, KnownTag, OpaqueTag
 from ppl.compiler._ir import ops
-from ppl.compiler._staging import (
-    arrays,
-    classes,
-    flow,
-    heap,
-    held,
-    lists,
-    scalars,
-    streams,
-    strided,
-    values,
-)
+from ppl.compiler._staging import arrays, flow, heap, held, lists, scalars, streams, strided
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import (
+from ppl.compiler._standins import classes, values
+from ppl.compiler._standins.values import (
     Boxed,
     DictView,
     Generated,
     Held,
     Known,
     OneOf,
-    Opaque,
     Ref,
     Scalar,
     Series,
@@ -40,9 +30,9 @@ from ppl.compiler._staging.values import (
     View,
 )
 from ppl.modeling import Stream
+from ppl.tasks import is_users
 
 _FEW_PARTS = 8
-ITERATORS = (enumerate, zip, reversed, values.ItemIterator)
 # For each view of a dict, its columns. The members of a set come in the order of their rows.
 _COLUMNS = {"keys": [1], "values": [2], "items": [1, 2], "members": [1]}
 
@@ -64,12 +54,43 @@ class Items:
 def listed_by_python(stage: Stage, value: Value) -> Value | None:
     """Where only Python knows the items, or their order, as it does for a set."""
     kind = values.type_of(value)
-    is_indexed = values.is_a(value, Opaque) and issubclass(kind, list | tuple | str)
-    if (values.is_pythons(value) and not is_indexed) or (
-        values.is_a(value, Ref) and kind in (set, frozenset)
+    is_indexed = values.is_pythons(value) and classes.acts_as(kind, list, tuple, str)
+    if values.is_a(value, Ref) and kind in (set, frozenset) and _holds_identities(stage, value):
+        return values.struct(DictView, table=value, method=Known("members"))
+    if values.is_a(value, Ref) and kind in (set, frozenset):
+        meanings = (stage.tags.meanings[n] for n in stage.tags.within(value.origins))
+        stage.precomputation.follows_hashes |= any(
+            isinstance(tag, OpaqueTag)
+            or (isinstance(tag, KnownTag) and tag is not stage.tags.meanings[stage.tags.none])
+            for tag in meanings
+        )
+    is_text = values.is_a(value, values.Text)
+    if (
+        is_text
+        or (values.is_pythons(value) and not is_indexed)
+        or (values.is_a(value, Ref) and kind in (set, frozenset))
     ):
         return stage.call_python(Known(list), value, description=f"a loop over a `{kind.__name__}`")
     return None
+
+
+def _is_iterable_of_its_own(value: Value) -> bool:
+    """An instance whose class the user has given an `__iter__`."""
+    if not isinstance(value, Struct) or values.is_pythons(value):
+        return False
+    return is_users(kind := values.type_of(value)) and classes.is_written_in_python(
+        kind, "__iter__"
+    )
+
+
+def _holds_identities(stage: Stage, container: Struct) -> bool:
+    """Python would order those by their addresses, which differ each time that it is asked."""
+    kinds = (
+        getattr(stage.tags.meanings[n], "kind", int) for n in stage.tags.within(container.origins)
+    )
+    return any(
+        kind.__hash__ is object.__hash__ and not issubclass(kind, values.Marker) for kind in kinds
+    )
 
 
 def items_of(stage: Stage, value: Value) -> Items:
@@ -77,10 +98,12 @@ def items_of(stage: Stage, value: Value) -> Items:
         value = stage.opened(value)
     if values.is_poisoned(value) and values.is_a(value, Unusable):
         return Items(stage.compute(lambda: 0), lambda at: value)
-    if values.is_a(value, Generated):
+    if values.is_a(value, Generated) or _is_iterable_of_its_own(value):
         value = stage.call(Known(list), value)
     value = listed_by_python(stage, value) or value
-    if values.is_a(value, Opaque):
+    if isinstance(value, OneOf):
+        return _of_options(stage, value)
+    if values.is_pythons(value):
         count = stage.call_python(Known(len), value, gives=int)
         return Items(count, lambda at: stage.call_python(Known(operator.getitem), value, at))
     if values.is_a(value, DictView):
@@ -94,8 +117,6 @@ def items_of(stage: Stage, value: Value) -> Items:
     if isinstance(value, Known) and isinstance(value.value, Stream):
         read, end_before = (partial(f, stage) for f in (streams.item_at, streams.has_ended))
         return Items(None, read, end_before=end_before)
-    if isinstance(value, OneOf):
-        return _of_options(stage, value)
     if values.is_number(value) or values.is_none(value):
         stage.fault("a loop over what has no items")
     if values.is_a(value, Series) and len(values.shape_of(value["values"])) == 1:
@@ -105,6 +126,11 @@ def items_of(stage: Stage, value: Value) -> Items:
         if not view.shape:
             stage.fault("a loop over what has no items")
         return Items(view.shape[0], lambda at: _row(stage, view, at))
+    if values.is_sequence(value) and len(value.fields) > _FEW_PARTS and not stage.is_trusted:
+        is_data = all(isinstance(item, Known) and values.is_number(item) for item in value.items)
+        stage.may_shrink |= is_data
+        if is_data and stage.plan.is_compact:
+            value = stage.fold(_list_of, *value.items, record=True)
     if values.is_sequence(value) or values.is_a(value, dict):
         parts: list[Value] = (
             [Known(key) for key in value.fields] if value.kind is dict else value.items
@@ -131,7 +157,7 @@ def items_of(stage: Stage, value: Value) -> Items:
         )
     if values.is_a(value, range):
         return _progression(stage, value["start"], value["step"], value.fields.get("count"))
-    if values.is_a(value, *ITERATORS):
+    if values.is_a(value, *values.ITERATORS):
         return _combined(stage, value)
     stage.refuse(
         f"it loops over {values.describe(value)}; loop over a range, an array, a list or a tuple"
@@ -170,7 +196,11 @@ def most_parts(stage: Stage) -> int:
 
 def fixed_items(stage: Stage, value: Value) -> list[Value] | None:
     """All the items, if their number is known and small."""
-    if values.is_a(value, Ref, Generated, GeneratorType) or values.is_pythons(value):
+    if (
+        values.is_a(value, Ref, Generated, GeneratorType)
+        or values.is_pythons(value)
+        or _is_iterable_of_its_own(value)
+    ):
         return None
     go_back = stage.bookmark()
     items = items_of(stage, value)
@@ -263,6 +293,10 @@ def _now(stage: Stage, container: Value, keys: list[Any] | None) -> Struct:
     return state
 
 
+def _list_of(*items: Any) -> list[Any]:
+    return list(items)
+
+
 def _listed_view(table: Any, method: str) -> list[Any]:
     return list(table if method == "members" else getattr(table, method)())
 
@@ -300,6 +334,11 @@ def _progression(stage: Stage, start: Value, step: Value, count: Value | None) -
 def _combined(stage: Stage, iterator: Struct) -> Items:
     if iterator.kind is values.ItemIterator:
         return items_of(stage, iterator["items"])
+    if iterator.kind is itertools.cycle:
+        inner = items_of(stage, iterator["items"])
+        size = inner.count or values.ONE
+        stage.check(scalars.binary(stage, operator.gt, size, values.ZERO), "a cycle of no items")
+        return Items(None, lambda at: inner.at(scalars.binary(stage, operator.mod, at, size)))
     if iterator.kind is enumerate:
         inner = items_of(stage, iterator["items"])
         start = iterator["start"]
@@ -312,10 +351,7 @@ def _combined(stage: Stage, iterator: Struct) -> Items:
         )
     if iterator.kind is reversed:
         inner = items_of(stage, iterator["items"])
-        for kind in values.types_of(iterator["items"]):
-            if classes.is_written_in_python(kind, "__reversed__", "__getitem__", "__iter__"):
-                stage.refuse(f"it reverses a {kind.__name__}; make a list of that first")
-        if inner.count is None or values.is_a(iterator["items"], *ITERATORS):
+        if inner.count is None or values.is_a(iterator["items"], *values.ITERATORS):
             stage.fault("a reversal of what has no end")
         last = strided.add(stage, inner.count, Known(-1))
 

@@ -9,9 +9,10 @@ from typing import Any
 import numba
 import numpy as np
 
-from ppl.compiler._staging import scalars, values
+from ppl.compiler._staging import scalars
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Known, Value
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Known, Value
 
 _NUMBERS = {numba.boolean: bool, numba.int64: int, numba.float64: float}
 

@@ -11,9 +11,10 @@ from typing import Any, NoReturn
 import numpy as np
 from scipy import special
 
-from ppl.compiler._staging import arrays, flow, scalars, values
+from ppl.compiler._staging import arrays, flow, scalars
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Known, OneOf, Series, Struct, Value
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Known, OneOf, Series, Struct, Value
 from ppl.modeling import Row, Table, is_exactly_pandas
 
 _ELEMENTWISE = {operator.add, operator.sub, operator.mul, operator.truediv, operator.pow}

@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 
 from ppl.compiler._heap.objects import Objects, is_value
 from ppl.compiler._ir import ops
-from ppl.compiler._staging import classes, exactness, flow, strided, values
+from ppl.compiler._staging import exactness, flow, strided
 from ppl.compiler._staging.precomputation import is_fixed
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Known, Opaque, Rows, Scalar, Struct, Unusable, Value, View
+from ppl.compiler._standins import classes, values
+from ppl.compiler._standins.values import Known, Opaque, Rows, Scalar, Struct, Unusable, Value, View
 from ppl.modeling import Frozen, FrozenDict, FrozenList, Row, Series, Table, attributes_of
 
 # Each turn of an unrolled loop, and each option of a choice, is code of its own.
@@ -63,8 +64,11 @@ def as_view(stage: Stage, rows: Struct, is_observed: bool = False) -> Value:
 
 def is_mixed(stage: Stage, value: Value) -> bool:
     """Whether a loop over this list is better unrolled, as over names or over distributions."""
-    is_known = isinstance(value, Known) and is_list(value)
-    return is_known and stage.decide(_is_mixed, value, Known(stage.plan.is_compact))
+    if not (isinstance(value, Known) and is_list(value)):
+        return False
+    mixed: bool = stage.decide(_is_mixed, value, Known(stage.plan.is_compact))
+    stage.may_shrink |= mixed and not stage.decide(_is_mixed, value, values.TRUE)
+    return mixed
 
 
 def _pick(stage: Stage, items: Value, index: Value) -> Value:
@@ -104,7 +108,8 @@ def _pick(stage: Stage, items: Value, index: Value) -> Value:
         case ("empty",):
             stage.fault("an index out of range")
     distinct = stage.fold(_distinct, items)
-    if stage.plan.is_compact and stage.decide(_are_values, distinct):
+    stage.may_shrink |= (are_values := stage.decide(_are_values, distinct))
+    if stage.plan.is_compact and are_values:
         return _pick_from_many(stage, items, index)
     if (count := stage.decide(_count_if_few, distinct)) is None:
         return _pick_from_many(stage, items, index)
@@ -137,7 +142,9 @@ def _pick_from_many(stage: Stage, items: Value, index: Value) -> Value:
 
 
 def _are_values(items: Sequence[Any]) -> bool:
-    return all(map(is_value, items))
+    """Strings, dates, the rows of a table and the like, which have no code to inline."""
+    homes = {type(item).__module__.partition(".")[0] for item in items if not is_value(item)}
+    return homes <= {"numpy", "pandas"} or all(isinstance(item, Row | Table) for item in items)
 
 
 def _count_if_few(items: Sequence[Any]) -> int | None:
@@ -195,7 +202,9 @@ def _structure(items: Sequence[Any]) -> tuple[Any, ...]:
         alike = len({(array.dtype, array.shape[1:], array.ndim > 0) for array in items}) == 1
         is_numeric = alike and first.ndim and first.dtype.type in values.KINDS
         return ("arrays", frozenset(kind is Series for kind in types)) if is_numeric else ("mixed",)
-    if len(types) == 1 and (keys := _keys(first)) and all(_keys(other) == keys for other in items):
+    keys = _keys(first) if len(types) == 1 else ()
+    outline: Any = len if isinstance(first, tuple) else _keys
+    if keys and len(set(map(outline, items))) == 1:
         kind = dict if isinstance(first, dict) else first.__class__
         return "fields", kind, keys, classes.outline(kind)
     if types <= {list, FrozenList} and len(first) <= MOST_UNROLLED:

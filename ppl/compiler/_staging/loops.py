@@ -6,11 +6,12 @@ from collections.abc import Callable, Hashable
 from types import GeneratorType
 
 from ppl.compiler._ir import ops
-from ppl.compiler._staging import exports, flow, iteration, strided, values
+from ppl.compiler._staging import exports, flow, iteration, read_ahead, strided
 from ppl.compiler._staging.attributes import special_method
 from ppl.compiler._staging.expressions import Expressions
 from ppl.compiler._staging.frames import CallFrame
-from ppl.compiler._staging.values import Generated, Known, Struct, Value
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Generated, Known, Struct, Value
 from ppl.syntax import bound_names, yields_in
 
 # It gets an item, and the label to break by.
@@ -122,7 +123,8 @@ class Loops(Expressions):
                 self.assign(frame, clauses[0].target, item)
                 passes(clauses[0].ifs)
 
-            self.for_each(iterable, turn, changing=changing)
+            with read_ahead.unchanged(stage, iterable):
+                self.for_each(iterable, turn, changing=changing)
 
         run(node.generators, generator["items"])
 
@@ -156,7 +158,8 @@ class Loops(Expressions):
             iterable = self.evaluate(frame, node.iter)
             iterable = exports.without_addresses(stage, iterable) if forgets else iterable
             self.locate(frame, node)
-            self.for_each(iterable, turn, orelse, changing, is_live, frame.iterations)
+            with read_ahead.unchanged(stage, iterable):
+                self.for_each(iterable, turn, orelse, changing, is_live, frame.iterations)
             return
 
         def while_turn(end: flow.Label) -> None:

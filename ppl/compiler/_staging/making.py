@@ -4,9 +4,10 @@ import dataclasses
 from collections.abc import Hashable, Iterable
 from typing import Any
 
-from ppl.compiler._staging import heap, held, keys, values
+from ppl.compiler._staging import heap, held, keys
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Known, Struct, Value
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Known, Struct, Value
 
 
 def made(stage: Stage, record: Struct, origin: Hashable) -> Struct:

@@ -7,9 +7,10 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from ppl.compiler._ir import nodes as ir
-from ppl.compiler._staging import exactness, strided, values, widening
+from ppl.compiler._staging import exactness, strided, widening
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import (
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import (
     Boxed,
     Known,
     Marker,

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from ppl.compiler._staging import flow, iteration, values
+from ppl.compiler._staging import flow, iteration
 from ppl.compiler._staging.calls import Calls, built_in, model_record
 from ppl.compiler._staging.folding import as_known
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Known, Struct, Value
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Known, Struct, Value
 from ppl.modeling import Factor, Given, Model, Observe, Pin, Prefix, Sample, requests
 
 

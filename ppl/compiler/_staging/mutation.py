@@ -9,22 +9,22 @@ from typing import Any
 from ppl.compiler._heap.tags import WIDTHS
 from ppl.compiler._staging import (
     arrays,
-    classes,
-    fallbacks,
+    dispatch,
     flow,
     gathering,
     heap,
     held,
     labelled,
+    own_tables,
     scalars,
     series,
     strided,
-    values,
 )
 from ppl.compiler._staging.attributes import class_member, special_method
 from ppl.compiler._staging.folding import as_known
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Held, Known, Ref, Series, Struct, Value
+from ppl.compiler._standins import classes, values
+from ppl.compiler._standins.values import Held, Known, Ref, Series, Struct, Value
 from ppl.numerics import FORMS
 
 # In a longer list, a write at an index that changes is quicker in the heap.
@@ -34,7 +34,15 @@ _LONGEST_HELD = 64
 def set_item(stage: Stage, container: Value, key: Value, value: Value) -> None:
     def store(whole: Value, key: Value) -> None:
         kind = values.type_of(whole)
-        if values.is_array(whole):
+        if values.is_a(whole, values.Indexer):
+            flow.split(
+                stage,
+                [whole["table"]],
+                lambda own: own_tables.write(stage, own, whole["name"], key, value),
+            )
+        elif own_tables.is_table(whole):
+            own_tables.write(stage, whole, Known(operator.setitem), key, value)
+        elif values.is_array(whole):
             key = series.written_at(stage, whole, key)
             gathering.write(stage, strided.view_of(stage, whole), key, value)
         elif own := special_method(stage, whole, "__setitem__"):
@@ -53,13 +61,15 @@ def set_item(stage: Stage, container: Value, key: Value, value: Value) -> None:
             _set_held_item(stage, whole, key, value)
         else:
             _require_changeable(stage, whole)
-            held.to_heap(stage, whole, is_wanted=False)
+            held.make_changeable(stage, whole)
 
     flow.split(stage, [container, key], store)
 
 
 def delete_item(stage: Stage, container: Value, key: Value) -> None:
     def delete(whole: Value, key: Value) -> None:
+        if own_tables.is_table(whole):
+            return own_tables.write(stage, whole, Known(operator.delitem), key)
         _require_changeable(stage, whole)
         stage.call(
             Known(
@@ -81,6 +91,8 @@ def set_attribute(
         kind = values.type_of(instance)
         if values.is_none(instance) or values.is_number(instance):
             stage.fault("a missing attribute", AttributeError)
+        if own_tables.is_table(instance):
+            return own_tables.write(stage, instance, Known(setattr), Known(name), value)
         member = class_member(stage, kind, name)
         if member and isinstance(member.value, property) and member.value.fset:
             stage.call(stage.fold(getattr, member, Known("fset")), instance, value)
@@ -98,7 +110,7 @@ def set_attribute(
         elif values.is_array(instance):
             stage.refuse(f"it sets `.{name}` of an array; make a new one", is_final=True)
         else:
-            held.to_heap(stage, instance, is_wanted=False, part=f"`.{name}` of ")
+            held.make_changeable(stage, instance, part=f"`.{name}` of ")
 
     def _with(instance: Struct, state: Struct) -> None:
         held.replace(stage, instance, dict(sorted((state.fields | {name: value}).items())))
@@ -113,6 +125,11 @@ def update(stage: Stage, function: Callable[..., Any], old: Value, change: Value
         kind, in_place = values.type_of(old), f"__i{function.__name__.rstrip('_')}__"
         if own := special_method(stage, old, in_place):
             return stage.call(own, old, change)
+        if own_tables.is_table(old):
+            own_tables.write(stage, old, Known(getattr(operator, in_place)), change)
+            return old
+        if values.ZeroAxes in values.types_of(old) and _has_two_names(stage, old):
+            stage.refuse("it changes an array with no axes that has two names; use `float`", True)
         if (
             kind in WIDTHS
             and kind is not Counter
@@ -124,12 +141,16 @@ def update(stage: Stage, function: Callable[..., Any], old: Value, change: Value
             return old
         if (hasattr(kind, in_place) and not values.is_array(old)) or values.is_a(old, Series):
             stage.refuse(f"it changes {values.describe(old)} in place; write `a = a + b`", True)
-        new = fallbacks.operate(stage, function, old, change)
+        new = dispatch.operate(stage, function, old, change)
         if values.is_array(old):
             flow.split(stage, [new], lambda own: _write_back(stage, old, own))
         return old if values.is_array(old) else new
 
     return flow.split(stage, [old], one)
+
+
+def _has_two_names(stage: Stage, value: Value) -> bool:
+    return sum(part is value for own in stage.env.values() for part in values.parts(own)) > 1
 
 
 def _write_back(stage: Stage, array: Value, new: Value) -> None:

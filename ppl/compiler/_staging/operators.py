@@ -15,7 +15,6 @@ from ppl.compiler._ir import ops
 from ppl.compiler._staging import (
     arrays,
     cells,
-    classes,
     flow,
     gathering,
     heap,
@@ -28,12 +27,12 @@ from ppl.compiler._staging import (
     scalars,
     series,
     strided,
-    values,
 )
 from ppl.compiler._staging.attributes import special_method
 from ppl.compiler._staging.folding import as_known, fold_call
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import (
+from ppl.compiler._standins import classes, values
+from ppl.compiler._standins.values import (
     Deferred,
     DictView,
     Generated,
@@ -96,7 +95,7 @@ def length(stage: Stage, value: Value) -> Value:
         return heap.length(stage, value)
     if values.is_pythons(value):
         _refuse(stage, "`len`", value)
-    is_iterator = values.is_a(value, *iteration.ITERATORS, Generated)
+    is_iterator = values.is_a(value, *values.ITERATORS, Generated)
     counted = None if is_iterator else iteration.items_of(stage, value).count
     return counted or stage.fault("the length of an iterator")
 
@@ -160,7 +159,7 @@ def is_identical(stage: Stage, a: Value, b: Value) -> Value:
         stage.refuse("it compares values with `is`; use `==`", is_final=True)
     for own in (a, b):
         if values.origins_of(own) and not values.is_a(own, Held) and not issubclass(kind, tuple):
-            held.to_heap(stage, own, is_wanted=False)  # A value has no identity.
+            held.make_changeable(stage, own)  # A value has no identity.
     if isinstance(a, Known) and isinstance(b, Known):
         return Known(stage.decide(operator.is_, a, b))
     if values.is_a(a, Ref) and values.is_a(b, Ref):

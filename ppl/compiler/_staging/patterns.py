@@ -6,10 +6,11 @@ import operator
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from ppl.compiler._staging import fallbacks, flow, operators, values
+from ppl.compiler._staging import dispatch, flow, operators
 from ppl.compiler._staging.frames import CallFrame
 from ppl.compiler._staging.loops import Loops
-from ppl.compiler._staging.values import Known, Value
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Known, Value
 from ppl.syntax import bound_names
 
 # One positional pattern matches the whole of these.
@@ -58,7 +59,7 @@ class _Matcher:
                 self._capture(pattern.name, lambda: value)
             case ast.MatchValue():
                 wanted = self._c.evaluate(self._frame, pattern.value)
-                self._require(fallbacks.operate(stage, operator.eq, value, wanted), failed)
+                self._require(dispatch.operate(stage, operator.eq, value, wanted), failed)
             case ast.MatchSingleton():
                 self._require(operators.is_identical(stage, value, Known(pattern.value)), failed)
             case ast.MatchOr():
@@ -80,7 +81,7 @@ class _Matcher:
     def _require(self, test: Value, failed: flow.Label) -> None:
         stage = self._stage
         flow.branch(
-            stage, fallbacks.truth(stage, test), lambda: None, lambda: flow.leave(stage, failed)
+            stage, dispatch.truth(stage, test), lambda: None, lambda: flow.leave(stage, failed)
         )
 
     def _any(self, pattern: ast.MatchOr, value: Value, failed: flow.Label, end: flow.Label) -> None:
@@ -115,7 +116,7 @@ class _Matcher:
         self._require(Known(issubclass(values.type_of(value), collections.abc.Mapping)), failed)
         keys = [self._c.evaluate(self._frame, key) for key in pattern.keys]
         for key, part in zip(keys, pattern.patterns, strict=True):
-            self._require(fallbacks.contains(self._stage, value, key), failed)
+            self._require(dispatch.contains(self._stage, value, key), failed)
             self.match(part, self._item(value, key), failed)
         self._capture(pattern.rest, lambda: self._call(_without, value, values.sequence(keys)))
 
@@ -131,13 +132,13 @@ class _Matcher:
             stage.fault("a pattern with too many parts")
         pairs = [*zip(names, pattern.patterns, strict=False)]
         for name, part in (*pairs, *zip(pattern.kwd_attrs, pattern.kwd_patterns, strict=True)):
-            self.match(part, fallbacks.attribute(stage, value, name), failed)
+            self.match(part, dispatch.attribute(stage, value, name), failed)
 
     def _item(self, container: Value, key: Value) -> Value:
-        return fallbacks.subscript(self._stage, container, key)
+        return dispatch.subscript(self._stage, container, key)
 
     def _call(self, function: Any, *args: Value) -> Value:
-        return fallbacks.call(self._stage, Known(function), *args)
+        return dispatch.call(self._stage, Known(function), *args)
 
 
 def _without(table: Any, keys: tuple[Any, ...]) -> Any:

@@ -7,9 +7,9 @@ from typing import Any
 from ppl.compiler._heap.host import Call
 from ppl.compiler._heap.objects import Objects
 from ppl.compiler._heap.tags import Tags
-from ppl.compiler._staging import values
 from ppl.compiler._staging.precomputation import Precomputation
-from ppl.compiler._staging.values import Known
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Known, Value
 from ppl.modeling import ItemType
 
 
@@ -35,6 +35,8 @@ class CompilePlan:
     heap_origins: frozenset[Hashable] = frozenset()
     # The definitions of the functions that call themselves.
     recursive: frozenset[Any] = frozenset()
+    # The classes of libraries whose objects lie in the heap as pickles.
+    pickled: frozenset[type] = frozenset()
 
 
 class Replan(Exception):
@@ -52,6 +54,8 @@ class Learned:
         self.knowns = {self.tags.none: values.NONE}
         # For each call on known values that has been tried, what makes it impure, if anything.
         self.checked: dict[Hashable, str | None] = {}
+        # For each loop and recursion, the stand-ins that it settled on. They save passes.
+        self.settled: dict[Hashable, dict[Hashable, Value]] = {}
         self._objects: Known | None = None
 
     @property

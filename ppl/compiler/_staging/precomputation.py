@@ -7,6 +7,7 @@ constants and closures are read in this way too, so nothing compiled is ever sta
 
 import dataclasses
 import functools
+import numbers
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
@@ -14,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from ppl.compiler._staging.classes import outline
-from ppl.compiler._staging.values import PLAIN, Known
+from ppl.compiler._standins.classes import outline
+from ppl.compiler._standins.values import PLAIN, Known
 from ppl.tasks import is_standard, is_users
 
 _LIBRARIES = {
@@ -30,6 +31,7 @@ _LIBRARIES = {
     "_operator",
     "ppl",
     "scipy",
+    "warnings",
 }
 _ANY: Any = object()
 
@@ -54,6 +56,8 @@ class Precomputation:
         self._calls = [_Call(None, (), _signature(root)) for root in roots]
         # The value at each entry.
         self.values = list(roots)
+        # Whether it has listed a set of strings, whose order depends on the process.
+        self.follows_hashes = False
         self._results: dict[Hashable, tuple[Known, object]] = {}
 
     def call(self, function: Callable[..., Any], *arguments: Known, record: bool = False) -> Known:
@@ -62,6 +66,13 @@ class Precomputation:
         if key not in self._results:
             with np.errstate(all="ignore"):
                 result = Known(value := _attempt(function, [a.value for a in arguments]))
+            if isinstance(value, list | tuple) and any(
+                isinstance(a.value, set | frozenset) for a in arguments
+            ):
+                is_sorted = any(a.value is sorted for a in arguments)
+                self.follows_hashes |= not is_sorted and not all(
+                    isinstance(v, numbers.Number) for v in value
+                )
             if record or any(argument.entry is not None for argument in arguments):
                 held = tuple((a.entry, a.value if a.entry is None else None) for a in arguments)
                 self._calls.append(_Call(function, held, _signature(value)))

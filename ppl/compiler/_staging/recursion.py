@@ -3,10 +3,11 @@
 from collections.abc import Callable, Container, Hashable
 
 from ppl.compiler._ir import nodes as ir
-from ppl.compiler._staging import flow, values
+from ppl.compiler._staging import flow
 from ppl.compiler._staging.merging import Merge, is_same, merge
-from ppl.compiler._staging.stage import HEAP_IS_FULL, TOO_DEEP, Stage, Unreachable
-from ppl.compiler._staging.values import Value
+from ppl.compiler._staging.stage import HEAP_IS_FULL, TOO_DEEP, Stage
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Value
 
 _MOST_ROUNDS = 16
 _RESULT = object(), "result"
@@ -15,7 +16,7 @@ _RESULT = object(), "result"
 class Recursion:
     """What the function changes outside itself, such as the count of draws, goes in and out too."""
 
-    def __init__(self, stage: Stage, name: str, context: Hashable) -> None:
+    def __init__(self, stage: Stage, name: str, context: Hashable, is_outermost: bool) -> None:
         """Calls with the same `context` can share a body."""
         self._stage, self._name, self.context = stage, name, context
         self._outer, self._round = dict(stage.env), 0
@@ -25,38 +26,47 @@ class Recursion:
         self._given: dict[Hashable, list[Value]] = {}
         self._merges: dict[Hashable, Merge] = {}
         self._node, self._has_settled = ir.Recursion((0, 0)), False
+        # A jump to a handler leaves the stack as it is, so no call may be under way there.
+        self._throw = stage.throw if is_outermost else None
 
     def translate(
         self, arguments: dict[str, Value], body: Callable[[dict[str, Value]], Value]
     ) -> Value:
         stage = self._stage
         self._seen = {(self, name): [value] for name, value in arguments.items()}
+        settled = stage.learned.settled.setdefault((stage.origin, self._name), {})
+        for key, value in settled.items():
+            own = (self, key) if isinstance(key, str) else key
+            self._seen[own] = [*self._seen.get(own, [self._outer.get(key, value)]), value]
         for self._round in range(_MOST_ROUNDS):
             self._given = {key: list(given) for key, given in self._seen.items()}
             self._merges = self._new_merges()
             self._node, self._has_settled = ir.Recursion(self._node.faults), True
             stage.env = self._outer | self._values(self._outer)
-            throw, stage.throw = stage.throw, None  # A jump out would leave the stack as it is.
+            throw, stage.throw = stage.throw, self._throw
             with stage.into(self._node.body), stage.turning(values.NONE, None):
                 try:
                     result = body({name: self._merges[self, name].value for name in arguments})
                 finally:
                     stage.throw = throw
                 self._arrive(stage.body, {_RESULT: result})
-            if ir.escaping_jumps(self._node):
+            if ir.escaping_jumps(self._node) - stage.handlers:
                 stage.refuse(f"it leaves a loop over `{self._name}`, which calls itself; list that")
             if self._has_settled:
+                settled |= self._lessons()
                 stage.env = dict(self._outer)
                 stage.emit(self._node)
                 with stage.into(self._node.start):
                     return self.call(arguments, is_first=True)
-                raise Unreachable
+                flow.dead_end(stage, self._node)
         stage.refuse(f"the arguments or results of `{self._name}` take a new form in each call")
 
     def call(self, arguments: dict[str, Value], is_first: bool = False) -> Value:
         stage, node = self._stage, ir.Recurse(self._node)
         if not is_first or not any(self._node.faults):
             self._node.faults = stage.fault_number(TOO_DEEP), stage.fault_number(HEAP_IS_FULL)
+        if not is_first and self._throw and stage.throw is not self._throw:
+            self._throw, self._has_settled = None, False
         self._arrive(node.entering, {(self, name): value for name, value in arguments.items()})
         stage.emit(node)
         if _RESULT not in self._merges:  # So far it has not been seen to return.
@@ -66,6 +76,18 @@ class Recursion:
         flow.arrive(stage, node.leaving, self._values(copies), copies)
         stage.env |= {key: copy.value for key, copy in copies.items()}
         return stage.env.pop(_RESULT)
+
+    def _lessons(self) -> flow.Env:
+        """The numbers and the objects of Python that change from call to call."""
+        found: flow.Env = {}
+        for key, merged in self._merges.items():
+            is_simple = values.is_number(merged.value) or values.is_a(merged.value, values.Opaque)
+            if is_simple and (len(self._given[key]) > 1 or key is _RESULT):
+                if key is _RESULT or key in self._stage.tallies:
+                    found[key] = merged.value
+                elif isinstance(key, tuple) and key[0] is self:
+                    found[key[1]] = merged.value
+        return found
 
     def _values(self, keys: Container[Hashable]) -> flow.Env:
         return {key: merged.value for key, merged in self._merges.items() if key in keys}

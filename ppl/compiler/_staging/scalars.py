@@ -12,9 +12,10 @@ import numpy as np
 
 from ppl.compiler._ir import ops
 from ppl.compiler._ir.nodes import Atom, Expr
-from ppl.compiler._staging import exactness, flow, values
+from ppl.compiler._staging import exactness, flow
 from ppl.compiler._staging.stage import Formula, Stage
-from ppl.compiler._staging.values import Known, Scalar, Value
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Known, Scalar, Value
 
 BINARY: dict[Callable[..., Any], ops.Op] = {
     operator.add: ops.ADD, operator.sub: ops.SUB, operator.mul: ops.MUL, operator.truediv: ops.DIV,

@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 
 from ppl.compiler._forms import series_forms
-from ppl.compiler._staging import flow, labelled, scalars, strided, values
+from ppl.compiler._staging import flow, labelled, scalars, strided
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import ANY_LABELS, SOME_LABELS, Known, Struct, Value, View
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import ANY_LABELS, SOME_LABELS, Known, Struct, Value, View
 from ppl.modeling import (
     CALLING_METHODS,
     CONTAINS,

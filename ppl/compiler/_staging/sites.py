@@ -11,13 +11,14 @@ from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
 from ppl.compiler._ir.sites import ObserveSite, RecordSite, SampleSite, Score, SiteName
 from ppl.compiler._names import TEXT_FIELD, Pattern
-from ppl.compiler._staging import arrays, exports, flow, operators, scalars, strided, values
+from ppl.compiler._staging import arrays, exports, flow, operators, scalars, strided
 from ppl.compiler._staging.attributes import get_attribute
 from ppl.compiler._staging.draws import DRAWN, RNG
 from ppl.compiler._staging.frames import CallFrame
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.texts import text
-from ppl.compiler._staging.values import Known, Scalar, Struct, Value
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Known, Scalar, Struct, Value
 from ppl.modeling import find_missing, is_missing, is_tabular
 from ppl.numerics import observed
 

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import enum
+import math
 import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
@@ -15,17 +16,18 @@ from ppl.compiler._heap.host import Call
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
 from ppl.compiler._refusals import Location, Refusal
-from ppl.compiler._staging import values
 from ppl.compiler._staging.plans import CompilePlan, Learned, Replan
 from ppl.compiler._staging.precomputation import Failure, error_of
 from ppl.compiler._staging.sharing import Sharing
-from ppl.compiler._staging.values import Known, Scalar, Struct, Unusable, Value
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Known, Scalar, Struct, Unusable, Value
 from ppl.modeling import Frozen
 from ppl.tasks import is_users
 
 # Numba takes about a minute over this many.
 MOST_STATEMENTS = 6000
 TOO_LARGE = "it is too large once its helpers are inlined; use loops over arrays"
+ANY_ARRAY = object()
 IN_PYTHON = "an error in Python"
 HEAP_IS_FULL, TOO_DEEP = "a heap that is full", "a recursion that is too deep"
 HEAPS_ARE_FULL = "heaps that are full together"
@@ -47,6 +49,13 @@ class Surroundings(NamedTuple):
 
 class Unreachable(Exception):
     """Control does not get past this point: it has jumped, or met a fault."""
+
+
+class Long(Exception):
+    """The program has about so many statements, and a compact one may be shorter."""
+
+    def __init__(self, size: float) -> None:
+        self.size = size
 
 
 class Position(NamedTuple):
@@ -77,16 +86,28 @@ class Stage:
         self.env: dict[Hashable, Value] = {}
         # Names that outlast their calls or loops, and that no later turn of a loop can read.
         self.leftovers: set[Hashable] = set()
+        # The keys of the counts that go with a particle through all calls, as that of its draws.
+        self.tallies: set[Hashable] = set()
         # The methods that a view of data may have from another library than NumPy.
         self.foreign_methods: frozenset[str] = frozenset()
         self.position = Position()
         # Inside a `try`: given a test and an error, it jumps to any handler of that if the test
         # fails, and tells whether there was one.
         self.throw: Callable[[ir.Atom, type], bool] | None = None
+        # The blocks at whose ends those start.
+        self.handlers: set[ir.Block] = set()
+        # None outside `catch_warnings`.
+        self.ignores_warnings: bool | None = None
+        # The origin of each new table of pandas; None for an array that may be a part of one.
+        self.tables: dict[Hashable, Hashable] = {}
+        # What has been written to, in order: names, held objects, tags and `ANY_ARRAY`.
+        self.writes: list[Hashable] = []
         # The calls whose results are not used.
         self.discarded: set[Hashable] = set()
         # If the translation goes on after a refusal, those that it has met.
         self.obstacles: list[Refusal] | None = None
+        # Whether a compact program would differ, and the size at which that is then tried.
+        self.may_shrink, self.longest = False, math.inf
         # Whether it is inside an `njit` helper.
         self.is_jitted = False
         self.faults: dict[tuple[str, Location | None], int] = {}
@@ -100,6 +121,9 @@ class Stage:
         self.turns: list[tuple[Known, Value | None]] = []
         self.python_calls: dict[ir.Statement, Call] = {}
         self.items_read = ir.Var(int, "items_read")
+        # The bodies around the present one, and the calls into Python that they have made.
+        self._around: list[ir.Body] = []
+        self._made: dict[Hashable, tuple[ir.Body, ir.Statement, Value]] = {}
         self._inputs: dict[int, ir.Var] = {}
         self._named: set[ir.Var] = set()
         self._emitted = 0
@@ -136,6 +160,8 @@ class Stage:
         self.body += statements
         self._emitted += len(statements)
         # Loops are translated several times, so this counts far more than the program holds.
+        if self.may_shrink and self._emitted > 10 * self.longest and not self.plan.is_compact:
+            raise Long(MOST_STATEMENTS)
         if self._emitted > 30 * MOST_STATEMENTS:
             self.refuse(TOO_LARGE, is_final=True)
 
@@ -143,12 +169,24 @@ class Stage:
     def into(self, body: ir.Body) -> Iterator[None]:
         """Emit to `body`, up to the point where control cannot go on."""
         outer = self.body, self.position
+        self._around.append(self.body)
         self.body = body
         try:
             with contextlib.suppress(Unreachable):
                 yield
         finally:
             self.body, self.position = outer
+            self._around.pop()
+
+    def once(self, key: Hashable, make: Callable[[], Value]) -> Value:
+        """`make()`, unless each path to here has made it under this key, and it cannot change."""
+        if key in self._made:
+            body, node, value = self._made[key]
+            if any(body is own for own in (self.body, *self._around)) and node in body:
+                return value
+        if values.constant_key(value := make()) is not None:
+            self._made[key] = self.body, self.body[-1], value
+        return value
 
     def bookmark(self) -> Callable[[], None]:
         """Gives a function that undoes what has been translated since."""
@@ -179,7 +217,7 @@ class Stage:
 
     def at(self, point: Surroundings, body: ir.Body) -> contextlib.AbstractContextManager[None]:
         """Once the model is staged: go back to a point in it, and emit to `body`."""
-        self.env, self.logarithms = dict(point.env), point.logarithms
+        self.env, self.logarithms, self._made = dict(point.env), point.logarithms, {}
         self.position = Position(point.location, point.location, point.location)
         return self.into(body)
 

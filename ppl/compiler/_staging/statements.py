@@ -11,18 +11,18 @@ from typing import Any
 from ppl.compiler._refusals import Refusal
 from ppl.compiler._staging import (
     closures,
-    fallbacks,
+    dispatch,
+    exceptions,
     flow,
-    handlers,
     iteration,
     mutation,
     operators,
     patterns,
-    values,
 )
 from ppl.compiler._staging.frames import CallFrame
 from ppl.compiler._staging.loops import Loops
-from ppl.compiler._staging.values import Generated, Known, Scalar, Struct, Value
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Generated, Known, Scalar, Struct, Value
 from ppl.modeling import Model, Request
 from ppl.numerics import FORMS
 from ppl.syntax import OPERATORS, bound_names, mentioned_names, own_nodes
@@ -58,16 +58,22 @@ class Statements(Loops):
             case ast.Attribute():
                 owner, name = self.evaluate(frame, target.value), frame.attribute_name(target.attr)
                 self.locate(frame, target)
-                mutation.set_attribute(stage, owner, name, self._keepable(frame, name, value))
+                if values.is_a(owner, values.Closure):  # As `event.terminal = True` for SciPy.
+                    new = closures.with_attribute(owner, name, value)
+                    stage.env |= {key: new for key, own in stage.env.items() if own is owner}
+                else:
+                    mutation.set_attribute(stage, owner, name, self._keepable(frame, name, value))
 
     def bind(
         self, frame: CallFrame, key: Hashable, name: str, value: Value, is_naming: bool = True
     ) -> None:
         value = self._keepable(frame, name, value, is_variable=True)
-        var = value.var if isinstance(value, Scalar) else getattr(value, "storage", None)
+        own = value["handle"] if values.is_a(value, values.Ref, values.Boxed) else value
+        var = own.var if isinstance(own, Scalar) else getattr(own, "storage", None)
         if var is not None and is_naming and frame.is_users:
             self.stage.name(var, name)
         self.stage.env[key] = value
+        self.stage.writes.append(key)
 
     def _keepable(
         self, frame: CallFrame, name: str, value: Value, is_variable: bool = False
@@ -119,7 +125,7 @@ class Statements(Loops):
                 for target in targets:
                     self.locate(frame, node)
                     self.assign(frame, target, value)
-                    if isinstance(target, ast.Name) and target.id not in frame.source.live[node]:
+                    if isinstance(target, ast.Name) and target.id not in frame.source.read:
                         self._discard(value)
             case ast.AugAssign():
                 self._update(frame, node)
@@ -140,11 +146,11 @@ class Statements(Loops):
             case ast.Match():
                 patterns.match_statement(self, frame, node)
             case ast.Raise():
-                handlers.raise_statement(self, frame, node)
+                exceptions.raise_statement(self, frame, node)
             case ast.Try():
-                handlers.try_statement(self, frame, node)
+                exceptions.try_statement(self, frame, node)
             case ast.With():
-                handlers.with_statement(self, frame, node)
+                exceptions.with_statement(self, frame, node)
             case ast.Assert() if __debug__:
                 stage.check(self.test(frame, node.test), "a failed assertion", AssertionError)
             case ast.FunctionDef() if self._is_plain(frame, node):
@@ -173,6 +179,13 @@ class Statements(Loops):
             return True
         first, *others = node.decorator_list
         decorator = self.evaluate(frame, first.func if isinstance(first, ast.Call) else first)
+        used = (
+            self.stage.env.get(frame.key(name), values.NONE) for name in closures.free_names(node)
+        )
+        if any(
+            values.is_a(part, values.Held, values.Ref) for own in used for part in values.parts(own)
+        ):
+            return False
         later = [own for own in own_nodes(*frame.source.body) if _is_stored_after(own, node)]
         is_cache = isinstance(decorator, Known) and id(decorator.value) in map(id, _CACHES)
         return (
@@ -208,13 +221,22 @@ class Statements(Loops):
         if star is None:
             items = iteration.unpack(stage, value, len(targets))
         else:
-            whole, after = stage.call(Known(list), value), star + 1 - len(targets)
+            # Each place of a tuple has types of its own, which a list in the heap would mix.
+            is_tuple = values.type_of(value) is tuple
+            whole, after = (
+                value if is_tuple else stage.call(Known(list), value),
+                star + 1 - len(targets),
+            )
             has_enough = operators.operate(
-                stage, operator.ge, operators.length(stage, whole), Known(len(targets) - 1)
+                stage,
+                operator.ge,
+                dispatch.call(stage, Known(len), whole),
+                Known(len(targets) - 1),
             )
             stage.check(has_enough, "the wrong number of values to unpack", ValueError)
             keys = [*range(star), slice(star, after or None), *range(after, 0)]
-            items = [operators.subscript(stage, whole, Known(key)) for key in keys]
+            items = [dispatch.subscript(stage, whole, Known(key)) for key in keys]
+            items[star] = stage.call(Known(list), items[star]) if is_tuple else items[star]
         for target, item in zip(targets, items, strict=True):
             self.assign(frame, target.value if isinstance(target, ast.Starred) else target, item)
 
@@ -230,13 +252,13 @@ class Statements(Loops):
             container, key = self.evaluate(frame, target.value), self.evaluate(frame, target.slice)
             self.locate(frame, target)
             mutation.set_item(
-                stage, container, key, updated(fallbacks.subscript(stage, container, key))
+                stage, container, key, updated(dispatch.subscript(stage, container, key))
             )
         elif isinstance(target, ast.Attribute):
             owner, name = self.evaluate(frame, target.value), frame.attribute_name(target.attr)
             self.locate(frame, target)
             mutation.set_attribute(
-                stage, owner, name, updated(fallbacks.attribute(stage, owner, name))
+                stage, owner, name, updated(dispatch.attribute(stage, owner, name))
             )
         else:
             self.assign(frame, target, updated(self.evaluate(frame, target)))
@@ -248,7 +270,7 @@ def _is_stored_after(node: ast.AST, start: ast.stmt) -> bool:
 
 def _is_iterator(value: Value) -> bool:
     is_generator = values.is_a(value, GeneratorType, Generated)
-    return is_generator or values.is_a(value, *iteration.ITERATORS) or iteration.is_endless(value)
+    return is_generator or values.is_a(value, *values.ITERATORS) or iteration.is_endless(value)
 
 
 def _imported(module: str | None, name: str, is_renamed: bool) -> Any:

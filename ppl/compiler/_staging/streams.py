@@ -8,9 +8,10 @@ from ppl.compiler import _abi as abi
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
 from ppl.compiler._item_store import cells_of
-from ppl.compiler._staging import flow, strided, values
+from ppl.compiler._staging import flow, strided
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Known, Struct, Unusable, Value, View
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Known, Struct, Unusable, Value, View
 from ppl.modeling import ItemType, row_type
 
 # The fault by which a step is abandoned until there are more items.

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ppl.compiler import _arena as arena
 from ppl.compiler._backend.tables import address_of
-from ppl.compiler._heap import arena
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
-from ppl.compiler._staging import cells, values
+from ppl.compiler._staging import cells
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Known, Scalar, Value, View
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Known, Scalar, Value, View
 from ppl.modeling import ForeignColumn, Labels, Series, methods_unlike_numpys
 from ppl.tasks import memory_owner
 

@@ -6,12 +6,11 @@ import functools
 import numpy as np
 
 from ppl.compiler._refusals import Refusal
-from ppl.compiler._staging import flow, python_calls, scalars, values
+from ppl.compiler._staging import flow, messages, scalars
 from ppl.compiler._staging.folding import as_known
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Known, Struct, Text, Unusable, Value
-
-_OF_MIXED = "it makes a string of what may be an int or a float; convert that with `float`"
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Known, Struct, Text, Unusable, Value
 
 
 def formatted(stage: Stage, node: ast.JoinedStr, given: list[Value]) -> Value:
@@ -34,12 +33,6 @@ def text(stage: Stage, template: str, numbers: list[Value]) -> Value:
 
 def escaped(words: str) -> str:
     return words.replace("{", "{{").replace("}", "}}")
-
-
-def require_one_type(stage: Stage, value: Value) -> None:
-    """Python would be given a float, and write 1 as 1.0."""
-    if any(map(values.has_several_kinds, values.parts(value))):
-        stage.refuse(_OF_MIXED, is_final=True)
 
 
 def _piece(part: ast.expr) -> str:
@@ -74,9 +67,8 @@ def _by_python(stage: Stage, template: str, given: list[Value]) -> Value:
         return stage.fold(str.format, Known(template), *filter(None, known))
     go_back = stage.bookmark()
     try:
-        require_one_type(stage, values.sequence(given))
         function = Known(str.format)
-        return python_calls.call(
+        return messages.call(
             stage, function, Known(template), *given, description="an f-string", gives=str
         )
     except Refusal as refusal:

@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
+from typing import NoReturn
 
-from ppl.compiler._staging import cells, values
+from ppl.compiler._staging import cells
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Boxed, Deferred, Known, Opaque, Struct, Value
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Boxed, Deferred, Known, Opaque, Struct, Value
 
 # So many different values of one class, or lengths of one container, are taken to have no end.
 # Tuples are allowed more, since the nodes of a tree often have several lengths.
@@ -59,13 +61,13 @@ def holds_its_like(record: Value) -> bool:
 
 def as_boxed(stage: Stage, record: Struct) -> Struct:
     if record.kind is Deferred:
-        refuse_chain(stage, values.type_of(record))
+        end_chain(stage, values.type_of(record))
     return record if record.kind is Boxed else stage.boxed(record)
 
 
-def refuse_chain(stage: Stage, kind: type) -> None:
-    stage.refuse(
-        f"it makes each {kind.__name__} from the one before, and that has no compiled form; keep "
-        "numbers or arrays from turn to turn",
-        is_final=True,
-    )
+def end_chain(stage: Stage, kind: type) -> NoReturn:
+    """A deferred object is made from the one before, so the calls that remake it have no end."""
+    if kind not in stage.plan.pickled:
+        stage.require_heap(f"a {kind.__name__} from turn to turn")
+        stage.replan(pickled=stage.plan.pickled | {kind})
+    stage.refuse(f"it makes each {kind.__name__} from the one before; keep arrays instead", True)

@@ -30,6 +30,7 @@ class CompiledEngine(Engine):
         """This makes or loads the machine code. Raises `Refusal`."""
         self.setup, self.fallback, self.item_type = setup, TaskEngine(setup), setup.plan.item_type
         self._compiled, self._workspace = compiled, Workspace(compiled, setup.threads)
+        self.follows_hashes = compiled.program.follows_hashes
         setup.constants  # noqa: B018 (the program has read them for good)
 
     def start(self, size: int, key: int, is_watched: bool = True) -> CompiledPopulation:

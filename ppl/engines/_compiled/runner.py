@@ -229,7 +229,7 @@ class Runner:
         while True:
             planned, calls = plan_calls(), []
             traces = [(own, own[:, abi.USED].copy()) for _, own in planned if own is not None]
-            arenas = [own for _ in planned if (own := self.compiled.arena())]
+            arenas = [Arena.borrow(host) for _ in planned if (host := self.compiled.host)]
             for member, (arguments, sites) in enumerate(planned):
                 area = self._area(member)
                 area.control[abi.FUEL : abi.IS_FINISHED + 1] = (
@@ -270,7 +270,8 @@ class Runner:
             self._heaps = tuple(chunk for arena in arenas for chunk in arena.end(side))
         except Refusal as refusal:
             raise BeyondCompiledCode(describe(refusal.reason, refusal.location)) from None
-        self.compiled.spare_arenas += arenas
+        for arena in arenas:
+            arena.give_back()
 
     def _run_together(self, calls: list[tuple[Any, ...]]) -> list[tuple[int, int]]:
         own = 0 if self._is_slow else 1

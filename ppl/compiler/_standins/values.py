@@ -1,5 +1,6 @@
 """The stand-ins for a model's values. Only a `Scalar` and an array's elements exist at run time."""
 
+import itertools
 import math
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
@@ -18,12 +19,17 @@ class Handle:
     """The type of a `Scalar` that refers to an object in the heap."""
 
 
+class ZeroAxes(np.float64):
+    """The type of a `Scalar` that is an array with no axes in Python."""
+
+
 KINDS: dict[type, type] = {
     **{kind: kind for kind in (bool, int, float)},
     np.bool_: bool,
     np.int64: int,
     np.float64: float,
     Handle: int,
+    ZeroAxes: float,
 }
 KINDS |= {element: KINDS[kind] for kind, element in ELEMENTS.items()}
 ARRAYS = {np.ndarray, Column, ForeignColumn, DataSeries, Grid}
@@ -139,6 +145,10 @@ class DictView(Marker):
     """What the `method` keys, values or items of a `table` gives."""
 
 
+class Indexer(Marker):
+    """The `loc` or the like of a `table` of pandas, by its `name`."""
+
+
 class Closure(Marker):
     """A function defined by a `node`, with its `defaults`.
 
@@ -166,6 +176,7 @@ class Deferred(Marker):
     """A result that has no compiled form: a `serial` number, and the `call` and its arguments."""
 
 
+ITERATORS = (enumerate, zip, reversed, itertools.cycle, ItemIterator)
 NONE, TRUE, FALSE, ZERO, ONE = map(Known, (None, True, False, 0, 1))
 # As the `labels` of a view: ones that depend on the run, and those of what may be a plain array.
 SOME_LABELS, ANY_LABELS = Known("some"), Known("any")
@@ -290,11 +301,6 @@ def is_mixed(types: Iterable[type]) -> bool:
     return {int, float} <= {KINDS[kind] for kind in types}
 
 
-def has_several_kinds(value: Value) -> bool:
-    """Whether it is a number that Python would be handed as a wider one on some paths."""
-    return isinstance(value, Scalar) and len({KINDS[kind] for kind in value.types}) > 1
-
-
 def kind_of(operand: Value) -> type:
     """Bool, int or float: of a number, or of the elements of a view."""
     return operand.kind if isinstance(operand, View) else widest(types_of(operand))
@@ -322,11 +328,24 @@ def parts(value: Value) -> Iterator[Value]:
             yield from parts(part)
 
 
+def constant_key(value: Value) -> Hashable:
+    """Equal for two stand-ins of one value; None if that may change."""
+    if isinstance(value, Known):
+        return None if value.origins else ("known", value.identity)
+    if isinstance(value, Scalar):
+        return value.var, value.types
+    if isinstance(value, OneOf) and None not in map(constant_key, value.options):
+        return value.position.var
+    return (
+        value["number"].var if is_a(value, Opaque) and isinstance(value["number"], Scalar) else None
+    )
+
+
 def replaced(value: Value, old: Value, new: Value) -> Value:
     if value is old or not isinstance(value, Struct):
         return new if value is old else value
     fields = {key: replaced(part, old, new) for key, part in value.fields.items()}
-    return Struct(value.kind, fields, value.origins)
+    return value if fields == value.fields else Struct(value.kind, fields, value.origins)
 
 
 def describe(value: Value) -> str:

@@ -225,14 +225,14 @@ def begin_step(arena: int, side: int) -> None:
 
 
 @kernel()
-def call_python(arena: int, number: int, message: int, is_pure: int) -> int:
+def call_python(arena: int, number: int, message: int, is_remembered: int) -> int:
     """The tag of the result, or `UNSET`. The arguments are the objects from `message` on.
 
-    A pure call is made once for each distinct message, for as long as the memo has room.
+    One that `is_remembered` is made once for each distinct message, while the memo has room.
     """
     cells = memory.ints_at(arena)
     memo, start = memory.ints_at(cells[MEMO]), cells[TOP]
-    cells[KEY] = key = _message_digest(arena, number, message) if is_pure else 0
+    cells[KEY] = key = _message_digest(arena, number, message) if is_remembered else 0
     at = key & (MEMO_SLOTS - 1)
     while key != 0 and memo[2 * at] != 0 and memo[2 * at] != key:
         at = (at + 1) & (MEMO_SLOTS - 1)

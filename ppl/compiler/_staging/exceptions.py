@@ -6,22 +6,25 @@ task then catches the error, the run goes on with tasks.
 
 import ast
 import contextlib
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
 from ppl.compiler._ir import nodes as ir
-from ppl.compiler._staging import flow, values
+from ppl.compiler._staging import flow
 from ppl.compiler._staging.folding import as_known
 from ppl.compiler._staging.frames import CallFrame
 from ppl.compiler._staging.loops import Loops
-from ppl.compiler._staging.values import Known, Scalar, Unusable
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Known, Scalar, Unusable
 from ppl.syntax import own_nodes
 
 _CAUGHT = values.struct(
     Unusable, reason=Known("it uses the exception that it caught; leave it out")
 )
+_HAS_WITH = "it has a `with`; move that outside the model"
 # The classes that it catches, and what it then does.
 _Handler = tuple[Any, Callable[[], None]]
 
@@ -65,25 +68,24 @@ def try_statement(c: Loops, frame: CallFrame, node: ast.Try) -> None:
 
 
 def with_statement(c: Loops, frame: CallFrame, node: ast.With) -> None:
-    """Compiled code gives no warnings, so it needs no help to ignore them."""
-    handlers: list[_Handler] = []
+    """Compiled code gives no warnings, so only calls into Python need help to ignore them."""
+    stage, handlers, outer = c.stage, list[_Handler](), c.stage.ignores_warnings
     for item in node.items:
         call = item.context_expr
-        is_plain = isinstance(call, ast.Call) and item.optional_vars is None
-        manager = c.evaluate(frame, call.func) if is_plain else values.NONE  # type: ignore[attr-defined]
-        target = manager.value if isinstance(manager, Known) else None
-        if target is contextlib.suppress and isinstance(call, ast.Call):
+        if not isinstance(call, ast.Call) or item.optional_vars:
+            stage.refuse(_HAS_WITH)
+        manager = getattr(c.evaluate(frame, call.func), "value", None)
+        options = {getattr(keyword.value, "value", None) for keyword in call.keywords}
+        if manager is contextlib.suppress:
             handlers.append((_classes(c, frame, call.args), lambda: None))
-        elif (
-            target is not np.errstate
-            or not isinstance(call, ast.Call)
-            or not all(
-                getattr(keyword.value, "value", None) in ("ignore", "warn")
-                for keyword in call.keywords
-            )
-        ):
-            c.stage.refuse("it has a `with`; move that outside the model")
-    _guard(c, lambda: c.execute(frame, node.body), handlers, lambda: None)
+        elif manager is warnings.catch_warnings and options <= {"ignore"}:
+            stage.ignores_warnings = bool(options or outer)
+        elif manager is not np.errstate or not options <= {"ignore", "warn"}:
+            stage.refuse(_HAS_WITH)
+    try:
+        _guard(c, lambda: c.execute(frame, node.body), handlers, lambda: None)
+    finally:
+        stage.ignores_warnings = outer
 
 
 def _classes(c: Loops, frame: CallFrame, nodes: Sequence[ast.expr]) -> Any:
@@ -98,6 +100,7 @@ def _guard(
 ) -> None:
     stage, end, labels = c.stage, flow.Label(), [flow.Label() for _ in handlers]
     outer = stage.throw
+    stage.handlers.update(label.block for label in labels)
 
     def throw(holds: ir.Atom, error: type) -> bool:
         for (kinds, _), label in zip(handlers, labels, strict=True):

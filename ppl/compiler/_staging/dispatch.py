@@ -5,11 +5,13 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from ppl.compiler._staging import operators, values
+from ppl.compiler._heap.functions import indexing_by
+from ppl.compiler._staging import operators, own_tables
 from ppl.compiler._staging.attributes import get_attribute
-from ppl.compiler._staging.python_calls import attempt
+from ppl.compiler._staging.python_calls import attempt, leave_to_python
 from ppl.compiler._staging.stage import Stage
-from ppl.compiler._staging.values import Known, Value
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Known, Value
 
 
 def operate(stage: Stage, function: Callable[..., Any], *operands: Value) -> Value:
@@ -28,11 +30,17 @@ def contains(stage: Stage, container: Value, item: Value) -> Value:
 
 
 def subscript(stage: Stage, container: Value, key: Value) -> Value:
+    if values.is_a(container, values.Indexer):
+        function = Known(indexing_by(values.literal(container["name"])))
+        return leave_to_python(stage, function, [container["table"], key])
     native = functools.partial(operators.subscript, stage)
     return attempt(stage, native, Known(operator.getitem), [container, key])
 
 
 def attribute(stage: Stage, owner: Value, name: str) -> Value:
+    if name in own_tables.INDEXERS and all(map(own_tables.is_table, values.options_of(owner))):
+        return values.struct(values.Indexer, table=owner, name=Known(name))
+
     def native(option: Value, _: Value) -> Value:
         return get_attribute(stage, option, name)
 

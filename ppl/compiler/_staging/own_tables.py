@@ -1,0 +1,119 @@
+"""A table of pandas that the model makes and then writes to.
+
+A box stands for it under all its names. Each write puts a changed copy into that.
+"""
+
+import inspect
+import operator
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from ppl.compiler._heap.functions import changed
+from ppl.compiler._staging import flow
+from ppl.compiler._staging.stage import Stage
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Deferred, Known, Value, View
+from ppl.modeling import is_pandas_2
+from ppl.tasks import is_users
+
+INDEXERS = "loc", "iloc", "at", "iat"
+
+
+class Box:
+    value: Any
+
+
+def is_table(value: Value) -> bool:
+    """A real one, or else one that Python keeps."""
+    pandas = sys.modules.get("pandas")
+    is_real = values.is_pythons(value) or (
+        isinstance(value, Known) and type(value.value) is value.value.__class__
+    )
+    return bool(
+        is_real and pandas and issubclass(values.type_of(value), (pandas.Series, pandas.DataFrame))
+    )
+
+
+def is_boxed(value: Value) -> bool:
+    return values.is_a(value, Deferred) and "box" in value.fields
+
+
+def contents(stage: Stage, value: Value) -> Value:
+    """Any other value is given back as it is."""
+    if not (values.is_a(value, Deferred) and is_boxed(value)):
+        return value
+    return stage.call(Known(getattr), value["box"], Known("value"))
+
+
+def result(stage: Stage, value: Value, given: Sequence[Value]) -> Value:
+    """Of a call that was `given` this function and these arguments."""
+    origin = Box, stage.origin
+
+    def one(own: Value) -> Value:
+        if not is_table(own):
+            return own
+        if origin not in stage.plan.written_origins:
+            stage.tables[_identity(own)] = origin
+            return own
+        position, stage.position = stage.position, stage.position._replace(origin=origin)
+        box = stage.call(Known(Box))
+        stage.call(Known(setattr), box, Known("value"), own)
+        stage.position = position
+        return values.typed(Deferred, values.type_of(own), Box, box=box)
+
+    options = values.options_of(value)
+    if any(map(is_boxed, given)):
+        stage.tables |= {
+            own.storage: None for own in options if isinstance(own, View) and not _is_copy(given)
+        }
+    return (
+        flow.split(stage, [value], one) if any(map(is_table, options)) and _is_new(given) else value
+    )
+
+
+def write(stage: Stage, table: Value, how: Value, /, *operands: Value, **named: Value) -> None:
+    """See `changed`."""
+    if not (values.is_a(table, Deferred) and is_boxed(table)):
+        if (origin := stage.tables.get(_identity(table))) is None:
+            stage.refuse("it changes a table that may not be its own; copy that first", True)
+        stage.promote(frozenset([origin]), "a table that changes", to_heap=False)
+    arrays = (own for value in stage.env.values() for own in values.parts(value))
+    if any(isinstance(own, View) and own.storage in stage.tables for own in arrays):
+        stage.refuse("it changes a table whose values it holds as an array; copy those", True)
+    words = f"a write to a `{values.type_of(table).__name__}`"
+    new = stage.call_python(Known(changed), table, how, *operands, kwargs=named, description=words)
+    stage.call(Known(setattr), table["box"], Known("value"), new)
+
+
+def _identity(table: Value) -> Any:
+    return table.origins if values.is_a(table, Deferred) else values.constant_key(table)
+
+
+def _is_copy(given: Sequence[Value]) -> bool:
+    """Whether an array that the call gives cannot be the table's own memory."""
+    names = (getattr(own.value, "__name__", own.value) for own in given if isinstance(own, Known))
+    return not any(
+        isinstance(name, str) and name in ("values", "to_numpy", "asarray") for name in names
+    )
+
+
+def _is_new(given: Sequence[Value]) -> bool:
+    """From version 3 on, a write to a table that pandas has given reaches no other."""
+    function, *operands = given
+    target = function.value if isinstance(function, Known) else None
+    is_operator = (
+        getattr(target, "__module__", None) == "_operator" and target is not operator.getitem
+    )
+    kinds = [values.type_of(own) for own in (function, *operands[: 1 + is_operator])]
+    homes = (getattr(own, "__module__", None) for own in (target, *kinds))
+    is_pandas = any(str(home).startswith(("pandas", "ppl.modeling")) for home in homes)
+    is_copy = (
+        isinstance(target, type)
+        or getattr(target, "name", getattr(target, "__name__", "")) == "copy"
+    )
+    return (
+        is_pandas
+        and not (inspect.isfunction(target) and is_users(target))
+        and (is_copy or not is_pandas_2())
+    )

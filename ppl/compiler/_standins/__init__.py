@@ -1,0 +1,1 @@
+"""What stands for a model's values while it is translated."""
