@@ -5,10 +5,10 @@ The kingfisher tree is taken from PPL_DATA, if it is there.
 
 import math
 import os
+import resource
 import sys
 import tempfile
 import time
-import tracemalloc
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -159,7 +159,6 @@ def branches_of(node):
 def compile_times(models):
     with tempfile.TemporaryDirectory() as folder:
         os.environ["PPL_CACHE_DIR"] = folder
-        run(memory_of(100), 10)()  # The library's own kernels.
         for name, m in models.items():
             start = time.perf_counter()
             run(m, 1000)()
@@ -167,18 +166,20 @@ def compile_times(models):
 
 
 def heap_sizes():
+    """It comes first, since a process knows only its highest use of memory so far."""
+    run(memory_of(100), 10)()
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     for length in (100, 1000, 10_000):
-        seconds = best_times({"": (program := run(memory_of(length), 1000))}, 3)[""]
-        tracemalloc.start()
-        program()
-        size, _ = tracemalloc.get_traced_memory()[1], tracemalloc.stop()
+        seconds = best_times({"": run(memory_of(length), 1000)}, 3)[""]
+        added = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
         report(f"A list of {length:,}: a step of one particle", seconds / 50e3 * 1e6, "µs")
-        report(f"A list of {length:,}: peak memory, with 128 MB reserved", size / 2**20, "MB")
+        report(f"A list of {length:,}: memory for 1,000 particles", added / 1024, "MB")
 
 
 def main():
     warnings.simplefilter("ignore", DiagnosticWarning)
     print_heading("Plain Python, compiled")
+    heap_sizes()
     path, y = data_file("alcedinidae.json"), np.random.default_rng(0).normal(0, 2, 80)
     tree, rho = phylogeny.read_tree(path) if path else (phylogeny.simulate_tree(), 0.6)
     in_pandas, in_arrays = epidemics()
@@ -210,7 +211,6 @@ def main():
             "times",
             2,
         )
-    heap_sizes()
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The pass that turns each recursion into a loop with a stack."""
 
 import abc
+import itertools
 import sys
 from collections.abc import Iterable
 
@@ -8,11 +9,13 @@ from ppl.compiler import _arena as arena
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
 from ppl.compiler._ir.liveness import Live
-from ppl.compiler._ir.steps import Splitter
+from ppl.compiler._ir.steps import FINISHED, Splitter
 from ppl.compiler._ir.variation import Variation
 
 # Python itself runs out of memory at about this depth.
 _DEEPEST = 1_000_000
+# The passes are recursive themselves.
+_MOST_NESTED = 60
 
 
 class NeedsHeap(Exception):
@@ -59,7 +62,8 @@ def lower_recursions(
         cleared = [] if is_lasting else [ops.move(var, 0) for var in _own_variables(body, node)]
         splitter = _RecursionSplitter(stack, across, ir.variables(node))
         splitter.add([node])
-        loop = [*cleared, *stack.begin(), ops.move(splitter.place, 0), splitter.finished()]
+        machine = splitter.finished() if is_lasting else splitter.with_direct_jumps()
+        loop = [*cleared, *stack.begin(), ops.move(splitter.place, 0), machine]
         _replace(body, node, loop if is_lasting else [ir.Together(loop)])
     return end - arena.LIMIT
 
@@ -184,6 +188,57 @@ class _RecursionSplitter(Splitter):
         self.current += self._stack.read(0, back := ir.Var(int))
         self.go(back, self.turn)
         self.current = after
+
+    def with_direct_jumps(self) -> ir.Block:
+        """As `finished`, but a jump to a later segment does not pass through the tests of `place`.
+
+        Those are hard to predict, and LLVM does not see through them at the top of a loop.
+        """
+        if len(self.segments) > _MOST_NESTED:
+            return self.finished()
+        self.go(FINISHED, self.whole)
+        order = self._in_order_of_flow()
+        starts = {number: ir.Block() for number in order}
+        body: ir.Body = []
+        for number in order:
+            here = ir.Var(bool, "here")
+            body += [
+                ir.Assign(here, ops.EQ(self.place, number)),
+                ir.If(here, [ir.Jump(starts[number])]),
+            ]
+        body.append(ir.Jump(self.whole))
+        for position, number in enumerate(order):
+            for own, target in self._jumps_in(number):
+                if target in order[position + 1 :]:
+                    own.block = starts[target]
+            starts[number].body, body = body, [starts[number], *self.segments[number]]
+        self.turn.body, self.whole.body = body, [ir.Loop([self.turn])]
+        return self.whole
+
+    def _jumps_in(self, number: int) -> list[tuple[ir.Jump, int]]:
+        """Those to a known segment, and its number."""
+        segment = self.segments[number]
+        bodies = [segment, *(own for node in ir.walk(*segment) for own in ir.bodies(node))]
+        return [
+            (jump, move.value)
+            for own in bodies
+            for move, jump in itertools.pairwise(own)
+            if isinstance(jump, ir.Jump) and jump.block is self.turn
+            if isinstance(move, ir.Assign) and type(move.value) is int
+        ]
+
+    def _in_order_of_flow(self) -> list[int]:
+        done: list[int] = []
+
+        def visit(number: int, around: tuple[int, ...]) -> None:
+            if number not in done and number not in around:
+                for _, target in self._jumps_in(number):
+                    visit(target, (*around, number))
+                done.append(number)
+
+        for number in range(len(self.segments)):
+            visit(number, ())
+        return done[::-1]
 
     def _call(self, node: ir.Recurse) -> None:
         stack, back = self._stack, self.new_segment()
