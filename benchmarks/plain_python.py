@@ -209,7 +209,6 @@ def main():
             f"Phylogeny, {size:,} particles: time over Numba's",
             times["ppl"] / times["numba"],
             "times",
-            2,
         )
 
 

@@ -26,8 +26,8 @@ class Snapshots:
         self._memo: dict[int, Any] = {}
         self._functions: dict[FunctionType, FunctionType] = {}
         self._namespaces: dict[int, tuple[Namespace, CodeType]] = {}
-        # The ids of all that was there before any call, and so is no particle's own.
-        self.old: set[int] = set()
+        # By its id, all that was there before any call, and so is no particle's own.
+        self.old: dict[int, Any] = {}
         self._watches: dict[int, tuple[str, Watch]] = {}
         self._names: dict[tuple[int, tuple[str, ...]], tuple[Any, Any]] = {}
 
@@ -57,7 +57,7 @@ class Snapshots:
             value = copy.deepcopy(value, self._memo)
         except Exception:  # A lock or a connection, say.
             self._watch(f"a `{type(value).__name__}`", value)
-        self.old.update(map(id, reachable(value)))
+        self.old |= {id(part): part for part in reachable(value)}
         return value
 
     def of(self, value: Any) -> Any:
@@ -121,7 +121,7 @@ class Snapshots:
     def _watch(self, name: str, value: Any) -> None:
         if id(value) not in self._watches and (parts := list(reachable(value))):
             self._watches[id(value)] = name, Watch(parts)
-            self.old.update(map(id, parts))
+            self.old |= {id(part): part for part in parts}
             for instance in filter(is_instance, parts):
                 self._watches.setdefault(id(instance), (name, Watch()))
                 self.watch_class(type(instance)) if is_users(type(instance)) else None
