@@ -1,6 +1,7 @@
 """Models on which a careless compiler would differ from Python. Each says what could go wrong."""
 
 import copy
+import fractions
 import functools
 import heapq
 import itertools
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 from scipy import integrate, interpolate, optimize
 
 from ppl import model, observe, sample
@@ -538,3 +540,153 @@ def nested_cache(y):
     for v in y:
         p[0] = yield noise()
         yield observe(Normal(f(2), 1.0), v)
+
+
+def centre(d):
+    names = []
+    for c in list(d.columns):
+        d[c] = d[c] - d[c].mean()
+        names.append(c)
+    return len(names)
+
+
+@compiled
+def helper_centres_table(y):
+    """A folded helper writes to the model's table; what was read before stays stale."""
+    d = pd.DataFrame({"a": y})
+    before = d["a"].mean()
+    n = centre(d)
+    x = yield noise()
+    return before, d["a"].mean() + x, n
+
+
+def loss(r, df, x):
+    df["fit"] = df["a"] * r
+    return ((df["fit"] - x) ** 2).sum()
+
+
+@refused
+def objective_writes_table(y):
+    """A call into Python writes to a table that it is given, and no guard sees it."""
+    x = yield noise()
+    df = pd.DataFrame({"a": y, "fit": 0.0})
+    optimum = optimize.minimize_scalar(loss, args=(df, x))
+    yield observe(Normal(df["fit"].iloc[0], 1.0), y[0])
+    return optimum.x
+
+
+@refused
+def groupby_then_write(y):
+    """A groupby keeps its table, and does not see a later write."""
+    x = yield noise()
+    df = pd.DataFrame({"g": [0, 0, 1, 1], "v": y})
+    groups = df.groupby("g")
+    df["v"] = df["v"] * x
+    return groups["v"].sum().iloc[0]
+
+
+@refused
+def rolling_then_write(y):
+    """So does a window."""
+    x = yield noise()
+    s = pd.Series(y.copy())
+    window = s.rolling(2)
+    s.iloc[3] = x
+    return window.mean().iloc[3]
+
+
+@refused
+def series_transpose_is_itself(y):
+    """`Series.T` is the Series itself, but is taken for a new one."""
+    x = yield noise()
+    s = pd.Series(y * x)
+    v = s.T
+    v.iloc[0] = 5.0
+    return s.sum()
+
+
+@refused
+def series_without_copy(y):
+    """A write to `Series(a, copy=False)` does not reach `a`."""
+    x = yield noise()
+    a = np.zeros(3)
+    a[1] = x
+    s = pd.Series(a, copy=False)
+    s.iloc[0] = x
+    return a[0]
+
+
+def find(n, x):
+    if n == 0:
+        raise KeyError
+    try:
+        return find(n - 1, x) + 1
+    except KeyError:
+        return x
+
+
+@refused
+def recursion_backtracks(y):
+    """A recursion five deep that catches its own error gives a false RecursionError."""
+    k = 1 + (yield below(5))
+    return find(k, 1.0)
+
+
+@compiled
+def recursion_with_continuation(y):
+    """A lambda that is handed down a recursion trips an assertion in the compiler."""
+    k = yield below(5)
+
+    def f(n, then):
+        if n == 0:
+            return then(1.0)
+        return f(n - 1, lambda v: then(v * n))
+
+    return f(k, lambda v: v)
+
+
+@compiled
+def unused_fstring_raises(y):
+    """An f-string that is not used is dropped, with the error that a `try` would catch."""
+    x = yield noise()
+    v = None if x > 0 else x
+    try:
+        label = f"{v:.2f}"  # noqa: F841
+        return 1
+    except TypeError:
+        return 2
+
+
+@compiled
+def raise_argument_has_effect(y):
+    """The arguments of a caught `raise` are not evaluated, so their effect is lost."""
+    x = yield noise()
+    xs = [1.0, 2.0, x]
+    try:
+        if x < 0:
+            raise ValueError(xs.pop())
+    except ValueError:
+        pass
+    return len(xs)
+
+
+@compiled
+def raise_argument_raises(y):
+    """The same for an error in them."""
+    k = yield below(3)
+    try:
+        raise ValueError(1 / k)
+    except ValueError:
+        return 1
+    except ZeroDivisionError:
+        return 2
+
+
+@compiled
+def fraction_key(y):
+    """A Fraction and the number that it equals are two keys."""
+    k = yield below(3)
+    d = {}
+    d[1] = 1
+    d[fractions.Fraction(k, 2)] = 2
+    return len(d)

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 from scipy import optimize
 
@@ -33,35 +34,57 @@ def test_a_pitfall_is_avoided(name):
 
 
 @pytest.mark.parametrize("name", REFUSED)
-@slow_if(lambda name: name.startswith(("nan_", "sort", "old", "mixed", "helper_rarely")))
+@slow_if(lambda name: not name.startswith(("ode", "zip", "format", "groupby", "vectorize")))
 def test_a_pitfall_is_refused_on_its_line(name):
     with pytest.raises(CompileError, match=r"pitfalls.py line \d+"):
         SMC(REFUSED[name](), particles=40, seed=0, engine="compiled").run()
 
 
 class Settings:
-    cut = 9.0
+    _cut = 9.0
 
 
 SHIFT = 0.0
 
 
-def clipped(x):
-    return optimize.brentq(lambda z: z - min(x, Settings.cut) - SHIFT, -20, 20)
+def gap(z, x):
+    return z - min(x, Settings._cut) - SHIFT
 
 
+GAPS, VECTORISED = {"plain": gap}, np.vectorize(gap)
+
+
+@pytest.mark.parametrize("f", [gap, VECTORISED, lambda z, x: GAPS["plain"](z, x)])
 @slow
-def test_a_global_that_changes_before_a_result_is_read(monkeypatch):
+def test_a_global_that_changes_before_a_result_is_read(f, monkeypatch):
     @model
     def reading():
-        yield record("z", clipped((yield sample("x", Normal(0.0, 1.0)))))
+        x = yield sample("x", Normal(0.0, 1.0))
+        yield record("z", optimize.brentq(f, -20, 20, args=(x,)))
 
     first, second = (SMC(reading(), particles=50, seed=0, engine="compiled").run() for _ in "ab")
     monkeypatch.setitem(globals(), "SHIFT", 1.0)
     assert first["z"] == pytest.approx(first["x"])
-    monkeypatch.setattr(Settings, "cut", 1.5)
-    with pytest.raises(PPLError, match=r"`Settings.cut` has changed"):
+    monkeypatch.setattr(Settings, "_cut", 1.5)
+    with pytest.raises(PPLError, match=r"`Settings._cut` has changed"):
         second["z"]
+
+
+def drop_outliers(items):
+    dropped = [item for item in list(items) if item > 5 and items.remove(item) is None]
+    return len(dropped)
+
+
+@slow
+def test_new_data_are_checked_anew():
+    @model
+    def cleaning(y, start):
+        means, items = np.zeros(3), sorted(y)
+        means[start:][:] = yield sample("x", Normal(0.0, 1.0))
+        return means.sum(), len(items), drop_outliers(items), len(items)
+
+    for arguments in (([1.0, 2.0], 3), ([1.0, 2.0], 1), ([1.0, 9.0], 1)):
+        assert_agree(cleaning(*arguments))
 
 
 def test_a_call_that_always_fails_ends_a_loop_that_all_share():

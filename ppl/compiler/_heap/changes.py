@@ -5,12 +5,12 @@ import enum
 import functools
 import gc
 from collections.abc import Callable, Iterable, Iterator
-from types import FunctionType, ModuleType, SimpleNamespace
+from types import CellType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from ppl.modeling import Frozen, attributes_of
+from ppl.modeling import Frozen, attributes_of, is_pandas
 from ppl.tasks import content_of, is_users
 
 CONTAINERS = (list, dict, set, collections.deque)
@@ -31,21 +31,28 @@ def is_writable(value: Any) -> bool:
     return type(value) is np.ndarray and bool(value.flags.writeable)
 
 
+def is_table(value: Any) -> bool:
+    """A real one of pandas, which can be written to."""
+    return type(value) is value.__class__ and is_pandas(value, "Series", "DataFrame")
+
+
 def contents(value: Any) -> list[Any] | None:
     """The parts of a container or of an instance, unless it is data."""
     if isinstance(value, (*CONTAINERS, tuple)) and not isinstance(value, Frozen):
         return [*value, *value.values()] if isinstance(value, dict) else list(value)
+    if type(value) is CellType:
+        return [content_of(value)]
     return list(attributes_of(value).values()) if is_instance(value) else None
 
 
 def reachable(*roots: Any) -> Iterator[Any]:
-    """The containers, instances and arrays among these and within them."""
+    """The containers, instances, arrays and tables among these and within them."""
     pending, seen = list(roots), set[int]()
     while pending:
         if isinstance(value := pending.pop(), _PLAIN) or id(value) in seen:
             continue
         seen.add(id(value))
-        if (parts := contents(value)) is not None or is_writable(value):
+        if (parts := contents(value)) is not None or is_writable(value) or is_table(value):
             pending += parts or ()
             yield value
 
@@ -55,9 +62,12 @@ class Watch:
 
     def __init__(self, objects: Iterable[Any] = ()) -> None:
         self._states = [(own, _state(own)) for own in objects]
+        # To look at one takes as long as most calls do.
+        self.skips_tables = False
 
     def add(self, value: Any) -> None:
-        self._states.append((value, _state(value)))
+        if not (self.skips_tables and is_table(value)):
+            self._states.append((value, _state(value)))
 
     def has_changed(self) -> bool:
         for value, before in self._states:
@@ -74,6 +84,8 @@ def _state(value: Any) -> Any:
         return [value.tobytes()] if value.flags.writeable else []
     if (parts := contents(value)) is not None:
         return parts
+    if is_table(value):
+        return [value.copy(), value.index.name, getattr(value, "_name", None)]
     own = {} if isinstance(value, type | ModuleType | Frozen) else getattr(value, "__dict__", {})
     return {
         name: part.tobytes() if isinstance(part, np.ndarray) and part.size < 64 else part
@@ -83,7 +95,9 @@ def _state(value: Any) -> Any:
 
 
 def is_same(a: Any, b: Any) -> bool:
-    return a is b or (type(a) is type(b) and isinstance(a, _PLAIN) and bool(a == b))
+    if a is b or type(a) is not type(b):
+        return a is b
+    return bool(a == b if isinstance(a, _PLAIN) else is_table(a) and a.equals(b))
 
 
 def are_alike(a: Any, b: Any, seen: set[int] | None = None) -> bool:

@@ -58,6 +58,7 @@ class Call:
     # Whether it has been seen to give something that was there before.
     gives_old: bool = False
     ignores_warnings: bool = False
+    runs_users_code: bool = False
     # The positions of the `parts` that the model has made, and the user's classes in its messages.
     own_parts: tuple[int, ...] = ()
     classes: set[type] = field(default_factory=set)
@@ -187,9 +188,10 @@ class Host:
         return number
 
     def _checked(self, call: Call, memory: Memory, message: int, read: Reader, to: Writer) -> Any:
-        arguments, parts = read.slots(message), self._parts[call]
         self.counts[call] = count = self.counts[call] + 1
         is_checked = count in _CHECKED and bool(call.description)
+        read.watch.skips_tables = not (is_checked or call.runs_users_code)
+        arguments, parts = read.slots(message), self._parts[call]
         if is_checked or call.own_parts:
             bound = parts if is_checked else [parts[position] for position in call.own_parts]
             for part in (*bound, *reachable(*bound)):

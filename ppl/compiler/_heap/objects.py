@@ -82,6 +82,10 @@ class Objects:
             return bits.branch(SET_KEY, functools.reduce(operator.xor, map(self.code_of, key), 0))
         if (names := hashed_fields(key.__class__)) is not None:
             return self.code_of((key.__class__, *(getattr(key, name) for name in names)))
+        if isinstance(key, complex | decimal.Decimal | fractions.Fraction) and key == (
+            own := float(key.real)
+        ):
+            key = int(own) if own.is_integer() else own
         if isinstance(key, int | float | np.integer | np.floating | np.bool_):
             is_large = isinstance(key, int | np.integer) and abs(int(key)) > 2**53
             return bits.branch(

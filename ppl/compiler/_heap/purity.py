@@ -8,15 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from types import FunctionType, MethodType
 from typing import Any
 
-from ppl.compiler._heap.changes import (
-    CONTAINERS,
-    Watch,
-    are_alike,
-    contents,
-    is_writable,
-    reachable,
-    refers_to,
-)
+from ppl.compiler._heap.changes import CONTAINERS, Watch, are_alike, reachable, refers_to
 from ppl.compiler._heap.objects import Beyond
 from ppl.modeling import Frozen
 from ppl.tasks import (
@@ -114,18 +106,19 @@ def _effect_in_code(function: FunctionType) -> str | None:
     return None
 
 
-def check_repeatable(make: Callable[..., Any], arguments: list[Any], closures: list[Any]) -> None:
-    """Make a call on copies of its arguments, and then on those. Raises `Beyond`."""
+def is_repeatable(make: Callable[..., Any], nested: str, *arguments: Any) -> bool:
+    """Makes the call on copies, and then on the arguments. `nested` has a 1 for each closure."""
     generators, copies = global_random_state(), [*map(_copied, arguments)]
     watch = Watch([*copies, *reachable(*copies)])
-    first = make(*copies)
-    if watch.has_changed():
-        raise Beyond(CHANGES)
-    if not are_alike(first, make(*arguments)) or global_random_state() != generators:
-        raise Beyond(VARIES)
-    if closures and refers_to(first, closures):
-        raise Beyond(KEEPS)
+    try:
+        first = make(*copies)
+        if watch.has_changed() or not are_alike(first, make(*arguments)):
+            return False
+    except Exception as error:  # Any other is met again when the call is folded.
+        return not isinstance(error, Beyond)
+    closures = [own for own, flag in zip(arguments, nested, strict=True) if flag == "1"]
+    return global_random_state() == generators and not (closures and refers_to(first, closures))
 
 
 def _copied(value: Any) -> Any:
-    return value if contents(value) is None and not is_writable(value) else copy.deepcopy(value)
+    return copy.deepcopy(value) if next(reachable(value), None) is not None else value

@@ -12,7 +12,7 @@ import numpy as np
 
 from ppl.compiler import _arena as arena
 from ppl.compiler._heap import tags
-from ppl.compiler._heap.changes import Watch, are_alike, is_writable
+from ppl.compiler._heap.changes import Watch, are_alike, is_table, is_writable, reachable
 from ppl.compiler._heap.functions import make_function
 from ppl.compiler._heap.objects import IDENTITY, Beyond
 from ppl.compiler._heap.purity import KEEPS
@@ -120,7 +120,10 @@ class Reader:
             self.is_ambiguous = True
             return narrow(own) if self._is_narrow else own
         if type(tag) is tags.KnownTag:
-            return self._host.constant(number)
+            own = self._host.constant(number)
+            for part in reachable(own) if tag.origins or is_table(own) else ():
+                self.watch.add(part)
+            return own
         if type(tag) is tags.OpaqueTag:
             self.watch.add(own := self._host.objects.items[cell])
             return own

@@ -7,12 +7,13 @@ copied. A class or an instance would lose its identity by that, and is watched i
 import ast
 import copy
 import functools
+import itertools
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from ppl.compiler._heap.changes import Watch, is_instance, is_same, reachable
+from ppl.compiler._heap.changes import Watch, contents, is_instance, is_same, reachable
 from ppl.modeling import Frozen
 from ppl.tasks import MISSING, content_of, global_paths, is_users, memory_owner, reached, resolve
 
@@ -28,6 +29,8 @@ class Snapshots:
         self._namespaces: dict[int, tuple[Namespace, CodeType]] = {}
         # By its id, all that was there before any call, and so is no particle's own.
         self.old: dict[int, Any] = {}
+        # The functions that need no more watching.
+        self._seen: dict[int, Any] = {}
         self._watches: dict[int, tuple[str, Watch]] = {}
         self._names: dict[tuple[int, tuple[str, ...]], tuple[Any, Any]] = {}
 
@@ -48,11 +51,21 @@ class Snapshots:
             self.watch_class(kind)
         if is_ours or is_settled or isinstance(value, Frozen | ModuleType | ast.AST):
             return value
-        if callable(value) and hasattr(value, "__name__") and not hasattr(value, "__self__"):
-            return value
-        for instance in filter(is_instance, reachable(value)):
-            self._memo[id(instance)] = instance
-            self._watch(f"a `{type(instance).__name__}`", instance)
+        is_named = callable(value) and hasattr(value, "__name__") and not hasattr(value, "__self__")
+        if not is_named or type(value) is np.vectorize:
+            value = self._copied(value)
+        self._watch_functions(value)
+        return value
+
+    def _copied(self, value: Any) -> Any:
+        inner = [getattr(value, "pyfunc", None)] if type(value) is np.vectorize else []
+        for part in reachable(value):
+            if is_instance(part):
+                self._memo[id(part)] = part
+                self._watch(f"a `{type(part).__name__}`", part)
+            else:
+                inner += contents(part) or ()
+        self._memo |= {id(own): self.of(own) for own in inner if type(own) is FunctionType}
         try:
             value = copy.deepcopy(value, self._memo)
         except Exception:  # A lock or a connection, say.
@@ -86,17 +99,33 @@ class Snapshots:
         ):
             function = getattr(member, "fget", getattr(member, "__func__", member))
             if not isinstance(function, FunctionType):
-                self._watch_name(namespace, (kind.__name__, name)) if name[:1] != "_" else None
+                is_machinery = name[0] == name[-1] == "_" or name == "_abc_impl"
+                self._watch_name(namespace, (kind.__name__, name)) if not is_machinery else None
+            self._watch_functions(function)
+
+    def _watch_functions(self, value: Any) -> None:
+        """What the user's functions in it read. Those cannot be given globals of their own."""
+        within = (contents(part) or () for part in reachable(value))
+        for own in filter(callable, itertools.chain([value], *within)):
+            if id(own) in self._seen:
                 continue
-            for code, own in reached(function.__code__, function.__globals__, with_enclosing=False):
-                for path in global_paths(code):
-                    self._watch_name(own, path)
+            self._seen[id(own)] = own
+            for name in ("__wrapped__", "pyfunc", "func", "__func__"):
+                self._watch_functions(
+                    vars(own).get(name) if type(own) is FunctionType else getattr(own, name, None)
+                )
+            if isinstance(own, FunctionType) and is_users(own):
+                self._watch(f"a variable of `{own.__name__}`", own.__closure__)
+                for code, namespace in reached(own.__code__, own.__globals__, with_enclosing=False):
+                    for path in global_paths(code):
+                        self._watch_name(namespace, path)
 
     def _function(self, old: FunctionType) -> FunctionType:
         namespace, cells = dict(old.__globals__), tuple(CellType() for _ in old.__closure__ or ())
         new = self._functions[old] = FunctionType(
             old.__code__, namespace, old.__name__, None, cells
         )
+        self._seen[id(new)] = new
         self._filled(namespace, old.__code__)
         for cell, content in zip(cells, map(content_of, old.__closure__ or ()), strict=True):
             if content is not MISSING:
@@ -117,6 +146,7 @@ class Snapshots:
         if (value := resolve(namespace, path)) is not MISSING and not isinstance(value, MethodType):
             self._names.setdefault((id(namespace), path), (namespace, value))
             self._watch(f"`{'.'.join(path)}`", value)
+            self._watch_functions(value)
 
     def _watch(self, name: str, value: Any) -> None:
         if id(value) not in self._watches and (parts := list(reachable(value))):

@@ -14,6 +14,7 @@ from ppl.compiler._heap.functions import Method
 from ppl.compiler._heap.tags import WIDTHS
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._staging import (
+    closures,
     dispatch,
     flow,
     instances,
@@ -151,6 +152,10 @@ class Calls(Statements):
     ) -> Value:
         stage, node, outer = self.stage, self._definition(function), self._active
         name = getattr(node, "name", "lambda")
+        for key, value in arguments.items():  # The next call would overwrite what it refers to.
+            frame = value.fields.get("frame") if values.is_a(value, Closure) else None
+            if isinstance(frame, Known) and frame.value.source is source_of(node):
+                arguments[key] = closures.flattened(stage, value, is_lasting=True)  # type: ignore[arg-type]
         home = function if isinstance(function, Known) else function.fields.get("frame", function)
         context = node, home.value if isinstance(home, Known) else home, take, self.context()
         recursions = [own for own in outer if isinstance(own, Recursion)]
@@ -199,6 +204,8 @@ class Calls(Statements):
         if not isinstance(function, Struct):
             return None
         if "frame" in function.fields:
+            if not isinstance(function["frame"], Known):
+                self.stage.refuse("it keeps a function that shares its variables; use a class")
             own: CallFrame = values.literal(function["frame"])
             return own
         node, real, captured = (

@@ -116,7 +116,7 @@ def effect_of(stage: Stage, function: Struct) -> str | None:
     inner = [part for part in values.parts(captured) if values.is_a(part, Closure)]
     known = [part.value for part in values.parts(captured) if isinstance(part, Known)]
     for own in (flat, *inner):
-        if values.is_a(own["captured"], values.Boxed):
+        if values.is_a(own.fields.get("captured", own), values.Boxed, Closure):
             stage.refuse("it hands Python a function that is nested to any depth")
         node, around, names = (
             values.literal(own["node"]),

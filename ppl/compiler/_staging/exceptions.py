@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ppl.compiler._ir import nodes as ir
+from ppl.compiler._refusals import Refusal
 from ppl.compiler._staging import flow
 from ppl.compiler._staging.folding import as_known
 from ppl.compiler._staging.frames import CallFrame
@@ -34,6 +35,16 @@ def raise_statement(c: Loops, frame: CallFrame, node: ast.Raise) -> NoReturn:
     if stage.throw and node.exc:
         kind = c.evaluate(frame, node.exc.func if isinstance(node.exc, ast.Call) else node.exc)
         error = kind.value if isinstance(kind, Known) and isinstance(kind.value, type) else None
+        try:
+            for part in node.exc.args if isinstance(node.exc, ast.Call) else ():
+                fields = part.values if isinstance(part, ast.JoinedStr) else [part]
+                for field in fields:  # They may have effects, or errors of their own.
+                    c.evaluate(
+                        frame, field.value if isinstance(field, ast.FormattedValue) else field
+                    )
+        except Refusal:
+            error = None
+        c.locate(frame, node)
     # In ppl's own formulas, a plain ValueError stands for whatever the real function raises.
     stage.fault(
         "an error that the model raises",

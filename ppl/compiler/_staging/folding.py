@@ -20,7 +20,7 @@ from ppl.compiler._standins.values import Closure, Known, Struct, Value
 from ppl.distributions import Distribution
 from ppl.modeling import Frozen, Row, Table
 from ppl.numerics import PURE, read_only
-from ppl.tasks import is_users
+from ppl.tasks import is_users, memory_owner
 
 _BUILTINS = {abs, all, any, bool, dict, divmod, float, frozenset, int, len, list, max, min, pow}
 _BUILTINS |= {range, round, set, slice, sorted, str, sum, tuple}
@@ -134,17 +134,21 @@ def _origins(
 ) -> frozenset[Hashable]:
     target = function.value
     owner = getattr(target, "__self__", None)
-    viewed = [
-        known
-        for known in (Known(owner, None, function.origins), *arguments)
-        if isinstance(known.value, np.ndarray) and np.may_share_memory(known.value, array.value)
-    ]
+    if isinstance(owner, np.ndarray):
+        own = stage.fold(getattr, function, Known("__self__"))
+        arguments = [*arguments, Known(owner, own.entry, function.origins)]
+    given = (known for known in arguments if isinstance(known.value, np.ndarray))
+    viewed = [known for known in given if stage.decide(_is_view_of, array, known)]
     is_part = target in (operator.getitem, getattr) and not _holds_numbers(arguments[0].value)
     if is_part or isinstance(owner, dict | Frozen):
         return array.origins
     if viewed or (not array.value.flags.writeable and not _is_pure(target)):
         return frozenset(origin for known in viewed for origin in known.origins)
     return frozenset([stage.origin])
+
+
+def _is_view_of(array: Any, whole: Any) -> bool:
+    return memory_owner(array) is memory_owner(whole) or np.may_share_memory(array, whole)
 
 
 def is_librarys(function: Any) -> bool:

@@ -3,6 +3,7 @@
 import copy
 import functools
 from collections.abc import Callable, Hashable, Mapping
+from types import FunctionType, MethodType
 from typing import Any
 
 from ppl.compiler import _arena as arena
@@ -80,7 +81,7 @@ def call(
             return values.POISON
         return slots.by_tag(stage, tag, numbers, result)
 
-    answer = _together(stage, own, exchange, is_pure=gives is str)
+    answer = _together(stage, own, exchange, is_pure=gives is str and not stage.throw)
     return answer if own.origin is _UNPACKING else _packed(stage, answer)
 
 
@@ -185,11 +186,22 @@ def _call_for(
         )
         calls[key] = Call(len(calls), parts, keywords, stage.origin, stage.location, description)
         calls[key].ignores_warnings = bool(stage.ignores_warnings)
+        calls[key].runs_users_code = any(map(_is_users_function, given))
         calls[key].keeps_objects = all(map(_is_discrete, given))
         calls[key].own_parts = tuple(
-            i for i, v in enumerate(given) if parts[i] and values.origins_of(v)
+            i
+            for i, v in enumerate(given)
+            if parts[i] and (values.origins_of(v) or own_tables.is_table(v))
         )
     return calls[key]
+
+
+def _is_users_function(value: Value) -> bool:
+    if isinstance(value, Known):
+        return isinstance(
+            own := getattr(value.value, "__func__", value.value), FunctionType
+        ) and is_users(own)
+    return any(values.is_a(part, Closure, MethodType) for part in values.parts(value))
 
 
 def _is_discrete(value: Value) -> bool:

@@ -14,10 +14,17 @@ from ppl.compiler._staging import flow
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._standins import values
 from ppl.compiler._standins.values import Deferred, Known, Value, View
-from ppl.modeling import is_pandas_2
+from ppl.modeling import TableMethod, is_pandas_2
 from ppl.tasks import is_users
 
 INDEXERS = "loc", "iloc", "at", "iat"
+# The objects of these read their table when they are used.
+_READING_LATER = (
+    "pandas.core.groupby",
+    "pandas.core.window",
+    "pandas.core.resample",
+    "pandas.api.typing",
+)
 
 
 class Box:
@@ -65,7 +72,9 @@ def result(stage: Stage, value: Value, given: Sequence[Value]) -> Value:
     options = values.options_of(value)
     if any(map(is_boxed, given)):
         stage.tables |= {
-            own.storage: None for own in options if isinstance(own, View) and not _is_copy(given)
+            own.storage: None
+            for own in options
+            if isinstance(own, View) and _names(given) & {"values", "to_numpy", "asarray"}
         }
     return (
         flow.split(stage, [value], one) if any(map(is_table, options)) and _is_new(given) else value
@@ -81,6 +90,12 @@ def write(stage: Stage, table: Value, how: Value, /, *operands: Value, **named: 
     arrays = (own for value in stage.env.values() for own in values.parts(value))
     if any(isinstance(own, View) and own.storage in stage.tables for own in arrays):
         stage.refuse("it changes a table whose values it holds as an array; copy those", True)
+    names = (value for key, value in stage.env.items() if flow.name_of(key))
+    homes = (kind.__module__ for value in names for kind in values.types_of(value))
+    if any(home.startswith(_READING_LATER) for home in homes):
+        stage.refuse(
+            "it changes a table while it holds a `groupby` or a window; call that again", True
+        )
     words = f"a write to a `{values.type_of(table).__name__}`"
     new = stage.call_python(Known(changed), table, how, *operands, kwargs=named, description=words)
     stage.call(Known(setattr), table["box"], Known("value"), new)
@@ -90,12 +105,14 @@ def _identity(table: Value) -> Any:
     return table.origins if values.is_a(table, Deferred) else values.constant_key(table)
 
 
-def _is_copy(given: Sequence[Value]) -> bool:
-    """Whether an array that the call gives cannot be the table's own memory."""
-    names = (getattr(own.value, "__name__", own.value) for own in given if isinstance(own, Known))
-    return not any(
-        isinstance(name, str) and name in ("values", "to_numpy", "asarray") for name in names
+def _names(given: Sequence[Value]) -> set[str]:
+    """Of the function, and of the attribute that it reads."""
+    known = (own.value for own in given if isinstance(own, Known))
+    names = (
+        vars(own).get("name") if type(own) is TableMethod else getattr(own, "__name__", own)
+        for own in known
     )
+    return {name for name in names if isinstance(name, str)}
 
 
 def _is_new(given: Sequence[Value]) -> bool:
@@ -108,12 +125,13 @@ def _is_new(given: Sequence[Value]) -> bool:
     kinds = [values.type_of(own) for own in (function, *operands[: 1 + is_operator])]
     homes = (getattr(own, "__module__", None) for own in (target, *kinds))
     is_pandas = any(str(home).startswith(("pandas", "ppl.modeling")) for home in homes)
-    is_copy = (
-        isinstance(target, type)
-        or getattr(target, "name", getattr(target, "__name__", "")) == "copy"
-    )
-    return (
-        is_pandas
-        and not (inspect.isfunction(target) and is_users(target))
-        and (is_copy or not is_pandas_2())
+    if not is_pandas or (inspect.isfunction(target) and is_users(target)):
+        return False
+    if isinstance(target, type):  # With `copy=False`, or before version 3, it keeps an array.
+        may_keep = is_pandas_2() or any(values.is_literal(own, False) for own in operands)
+        return not (may_keep and any(values.is_array(own) or is_table(own) for own in operands))
+    if is_pandas_2():
+        return "copy" in _names(given[:1])
+    return _names(given[:1]).isdisjoint(["pipe", "squeeze", "transpose"]) and "T" not in _names(
+        given
     )

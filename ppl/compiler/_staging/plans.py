@@ -52,8 +52,6 @@ class Learned:
         self.calls: dict[Hashable, Call] = {}
         # What each `KnownTag` stands for.
         self.knowns = {self.tags.none: values.NONE}
-        # For each call on known values that has been tried, what makes it impure, if anything.
-        self.checked: dict[Hashable, str | None] = {}
         # For each loop and recursion, the stand-ins that it settled on. They save passes.
         self.settled: dict[Hashable, dict[Hashable, Value]] = {}
         self._objects: Known | None = None

@@ -7,11 +7,8 @@ import operator
 from collections.abc import Callable, Sequence
 from types import GeneratorType, MethodType
 
-import numpy as np
-
 from ppl.compiler._heap import purity
 from ppl.compiler._heap.functions import Method, method_named
-from ppl.compiler._heap.objects import Beyond
 from ppl.compiler._refusals import Refusal
 from ppl.compiler._staging import closures, flow, folding, messages, own_tables, read_ahead
 from ppl.compiler._staging.messages import NO_KEYWORDS, Keywords
@@ -108,20 +105,9 @@ def folded(stage: Stage, function: Value, args: Sequence[Value], kwargs: Keyword
     known = folding.known_arguments(stage, [function, *args, *kwargs.values()])
     if known is None or any(type(own.value) is Draws for own in known):
         return None
-    if (key := (*kwargs, *(own.identity for own in known))) not in stage.learned.checked:
-        pairs = zip(known[1:], (*args, *kwargs.values()), strict=True)
-        nested = [own.value for own, value in pairs if values.is_a(value, Closure)]
-        make = functools.partial(folding.call_by_names, known[0].value, " ".join(kwargs))
-        try:
-            with np.errstate(all="ignore"):
-                purity.check_repeatable(make, [own.value for own in known[1:]], nested)
-        except Beyond as beyond:
-            stage.learned.checked[key] = str(beyond)
-        except Exception:  # The fold meets it again.
-            stage.learned.checked[key] = None
-        else:
-            stage.learned.checked[key] = None
-    if stage.learned.checked[key]:
+    nested = "00" + "".join("01"[values.is_a(v, Closure)] for v in (*args, *kwargs.values()))
+    call = Known(folding.call_by_names), Known(nested), known[0], Known(" ".join(kwargs))
+    if not stage.decide(purity.is_repeatable, *call, *known[1:]):
         return None
     return folding.fold_known(stage, known[0], known[1:], list(kwargs))
 

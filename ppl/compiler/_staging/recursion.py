@@ -70,7 +70,7 @@ class Recursion:
         self._arrive(node.entering, {(self, name): value for name, value in arguments.items()})
         stage.emit(node)
         if _RESULT not in self._merges:  # So far it has not been seen to return.
-            stage.fault(TOO_DEEP)
+            stage.fault("a call that was not seen to return")
         # In variables of their own, since the next call overwrites these.
         copies = {k: m for k, m in self._new_merges().items() if k in self._outer or k is _RESULT}
         flow.arrive(stage, node.leaving, self._values(copies), copies)

@@ -72,5 +72,7 @@ def _by_python(stage: Stage, template: str, given: list[Value]) -> Value:
             stage, function, Known(template), *given, description="an f-string", gives=str
         )
     except Refusal as refusal:
+        if stage.throw:  # Its error may be caught.
+            raise
         go_back()
         return values.struct(Unusable, reason=Known(refusal.reason))
