@@ -579,7 +579,7 @@ def objective_writes_table(y):
 def groupby_then_write(y):
     """A groupby keeps its table, and does not see a later write."""
     x = yield noise()
-    df = pd.DataFrame({"g": [0, 0, 1, 1], "v": y})
+    df = pd.DataFrame({"g": [0, 0, 0, 1, 1, 1], "v": y})
     groups = df.groupby("g")
     df["v"] = df["v"] * x
     return groups["v"].sum().iloc[0]
@@ -690,3 +690,11 @@ def fraction_key(y):
     d[1] = 1
     d[fractions.Fraction(k, 2)] = 2
     return len(d)
+
+
+@compiled
+def comprehension_writes_to_a_set(y):
+    """A long comprehension over the data is left to Python, which writes to a copy."""
+    seen = set()
+    firsts = [k for k in np.arange(200) % 7 if not (k in seen or seen.add(k))]
+    yield observe(Normal((yield noise()) + len(seen) + len(firsts), 9.0), y[0])

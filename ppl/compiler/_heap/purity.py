@@ -5,13 +5,14 @@ import functools
 import inspect
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from types import FunctionType, MethodType
+from types import BuiltinMethodType, CellType, FunctionType, MethodType
 from typing import Any
 
 from ppl.compiler._heap.changes import CONTAINERS, Watch, are_alike, reachable, refers_to
 from ppl.compiler._heap.objects import Beyond
 from ppl.modeling import Frozen
 from ppl.tasks import (
+    MISSING,
     Scope,
     content_of,
     global_paths,
@@ -108,17 +109,33 @@ def _effect_in_code(function: FunctionType) -> str | None:
 
 def is_repeatable(make: Callable[..., Any], nested: str, *arguments: Any) -> bool:
     """Makes the call on copies, and then on the arguments. `nested` has a 1 for each closure."""
-    generators, copies = global_random_state(), [*map(_copied, arguments)]
-    watch = Watch([*copies, *reachable(*copies)])
+    generators, memo = global_random_state(), dict[int, Any]()
+    copies = [_copied(own, memo) for own in arguments]
+    watch = Watch([*copies, *reachable(*memo.values())])
     try:
         first = make(*copies)
         if watch.has_changed() or not are_alike(first, make(*arguments)):
             return False
     except Exception as error:  # Any other is met again when the call is folded.
         return not isinstance(error, Beyond)
-    closures = [own for own, flag in zip(arguments, nested, strict=True) if flag == "1"]
+    closures = [own for own, flag in zip(copies, nested, strict=True) if flag == "1"]
     return global_random_state() == generators and not (closures and refers_to(first, closures))
 
 
-def _copied(value: Any) -> Any:
-    return copy.deepcopy(value) if next(reachable(value), None) is not None else value
+def _copied(value: Any, memo: dict[int, Any]) -> Any:
+    """A method or a nested function gets copies of what it refers to."""
+    if id(value) in memo:
+        return memo[id(value)]
+    if isinstance(value, BuiltinMethodType | MethodType) and contents(value.__self__) is not None:
+        return getattr(_copied(value.__self__, memo), value.__name__)
+    if not (isinstance(value, FunctionType) and value.__closure__ and is_users(value)):
+        return value if next(reachable(value), None) is None else copy.deepcopy(value, memo)
+    cells = tuple(CellType() for _ in value.__closure__)
+    twin = memo[id(value)] = FunctionType(
+        value.__code__, value.__globals__, None, value.__defaults__, cells
+    )
+    twin.__kwdefaults__, twin.__dict__ = value.__kwdefaults__, value.__dict__
+    for cell, content in zip(cells, map(content_of, value.__closure__), strict=True):
+        if content is not MISSING:
+            cell.cell_contents = _copied(content, memo)
+    return twin
