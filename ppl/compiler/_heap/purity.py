@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from types import BuiltinMethodType, CellType, FunctionType, MethodType
 from typing import Any
 
-from ppl.compiler._heap.changes import CONTAINERS, Watch, are_alike, reachable, refers_to
+from ppl.compiler._heap.changes import CONTAINERS, Watch, are_alike, contents, reachable, refers_to
 from ppl.compiler._heap.objects import Beyond
 from ppl.modeling import Frozen
 from ppl.tasks import (
