@@ -236,3 +236,5 @@ def test_the_engines_agree_on_parts(make, tmp_path):
     gaps = np.array([0.5, np.nan, -1.0, 2.0])
     for own, summary in ((y, lambda part: part.std()), (make(gaps), lambda part: part.mean())):
         assert "polars or xarray" in explain(windows(own, counts, summary)).reason
+    # Python would be handed a plain array.
+    assert "polars or xarray" in explain(windows(y, counts, lambda part: part.median())).reason

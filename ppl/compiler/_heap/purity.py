@@ -10,7 +10,7 @@ from typing import Any
 
 from ppl.compiler._heap.changes import CONTAINERS, Watch, are_alike, contents, reachable, refers_to
 from ppl.compiler._heap.objects import Beyond
-from ppl.modeling import Frozen
+from ppl.modeling import Frozen, Stream
 from ppl.tasks import (
     MISSING,
     Scope,
@@ -55,7 +55,7 @@ def effect_of_call(function: Any, keywords: Iterable[str]) -> str | None:
 def effect_of(value: Any, seen: frozenset[int] = frozenset()) -> str | None:
     """The same for a function, or for an argument that one may call or use up."""
     if id(value) in seen or isinstance(value, Frozen):
-        return None
+        return "reads a Stream; loop over that" if isinstance(value, Stream) else None
     inner, seen = list[Any](), seen | {id(value)}
     if isinstance(value, functools.partial):
         inner = [value.func, *value.args, *value.keywords.values()]

@@ -178,7 +178,7 @@ def _of_library(stage: Stage, owner: Value, name: str) -> Value | None:
 def _of_known(stage: Stage, owner: Known, name: str) -> Value | None:
     target = owner.value
     if isinstance(target, LogLikelihood) and name in ("total", "result"):
-        stage.refuse("the likelihood plug-in reads its own total; make `score` stateless")
+        stage.refuse("the likelihood plug-in reads its own total; make `score` stateless", True)
     if labelled.is_series(owner) and name in ("values", "to_numpy"):
         return _of_series(stage, owner, name)
     is_array = type(target) in values.ARRAYS
@@ -238,7 +238,7 @@ def _of_array(stage: Stage, array: View | Scalar, name: str) -> Value | None:
         is_item = name == "item" and is_numpy
         return bound(Known(array.var.kind), array) if is_item else _of_library(stage, array, name)
     if array.storage is None and name in stage.foreign_methods:
-        stage.refuse(f"it calls `.{name}` of data from polars or xarray; use `np.asarray` on that")
+        stage.refuse(f"it calls `.{name}` of data from polars or xarray; use `np.array`", True)
     match name:
         case "shape":
             return values.sequence(array.shape)

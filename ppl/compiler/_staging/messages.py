@@ -153,6 +153,9 @@ def _require_readable(stage: Stage, own: Call, tag: tags.Tag) -> None:
     labels = stage.learned.knowns.get(getattr(tag, "labels", None) or 0)
     if own.description and labels in (values.SOME_LABELS, values.ANY_LABELS):
         stage.refuse("it hands Python a Series whose labels change; use `.to_numpy()`")
+    uses_methods = own.runs_users_code or own.description.startswith("`ndarray.")
+    if uses_methods and stage.foreign_methods and getattr(tag, "is_data", False):
+        stage.refuse("it hands Python a part of data from polars or xarray; use `np.array`", True)
     if isinstance(tag, tags.RecordTag | tags.MutableTag):
         kind = tag.kind
         own.classes.update([kind] if own.description and is_users(kind) else ())
