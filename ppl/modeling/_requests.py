@@ -1,6 +1,8 @@
 """What a model yields. A request only describes a site; the run decides what to do with it."""
 
+import gc
 import sys
+from collections import OrderedDict
 from collections.abc import Generator
 from typing import Any, Generic, NoReturn, TypeVar, overload
 
@@ -11,6 +13,10 @@ from ppl.errors import ModelError
 from ppl.tasks import current_task
 
 T = TypeVar("T")
+
+# The garbage collector's latest phase is the last key. A callback in Python would swallow Ctrl-C.
+_PHASES = OrderedDict.fromkeys(("start", "stop"))
+gc.callbacks.append(_PHASES.move_to_end)  # type: ignore[arg-type]
 
 
 class Request(Generic[T]):
@@ -44,6 +50,8 @@ class Request(Generic[T]):
 
     def __del__(self) -> None:
         if self.pending and (run := getattr(current_task(), "_attachment", None)):
+            if next(reversed(_PHASES)) == "start":  # It may be left from any earlier run.
+                return
             # A finalizer cannot raise, so the run does, at the end of its step.
             dropper = sys._getframe(1)
             run.forgotten = self.forgotten(), dropper.f_code.co_filename, dropper.f_lineno

@@ -1,5 +1,6 @@
 """Each mistake gives an error that says what it is, and where. `# <-` marks the line to blame."""
 
+import gc
 import inspect
 import math
 
@@ -247,3 +248,29 @@ def test_a_model_can_catch_a_bad_parameter():
 def test_wrong_arguments(call, message):
     with pytest.raises(TypeError, match=message):
         call()
+
+
+@pytest.mark.parametrize("in_a_generator", [False, True])
+def test_a_run_is_not_blamed_for_a_request_that_an_earlier_one_left(in_a_generator):
+    def holding():
+        request = sample("stale", Normal(0, 1))
+        yield None
+        yield request
+
+    @model
+    def collecting():
+        gc.collect()
+        yield observe(Normal(0, 1), 0.0)
+
+    gc.collect()
+    gc.disable()
+    try:
+        # A cycle, as the traceback of a failed run is.
+        left = [holding()]
+        next(left[0])
+        left += [left] if in_a_generator else [left, next(left.pop())]
+        del left
+        info = collecting().evaluate({})
+    finally:
+        gc.enable()
+    assert info.log_likelihood == pytest.approx(Normal(0, 1).log_prob(0.0))
