@@ -13,7 +13,7 @@ from tests.compiler.pitfalls import COMPILED, REFUSED
 from tests.compiler.plain_python import MODELS
 from tests.speed import slow, slow_if
 
-QUICK = "objects", "library_calls", "recursion_that_diverges"
+QUICK = "objects", "library_calls"
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -28,7 +28,7 @@ def test_arrays_of_changing_length_need_no_python(name):
 
 
 @pytest.mark.parametrize("name", COMPILED)
-@slow_if(lambda name: name != "nsmallest_writes")
+@slow
 def test_a_pitfall_is_avoided(name):
     assert_agree(COMPILED[name]())
 
