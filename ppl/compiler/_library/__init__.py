@@ -5,6 +5,7 @@ import sys
 
 from ppl.compiler._forms import (
     container_forms,
+    dict_forms,
     distribution_forms,
     elementwise_forms,
     grid_forms,
@@ -16,6 +17,7 @@ from ppl.compiler._forms import (
     matrix_forms,
     order_forms,
     reduction_forms,
+    set_forms,
     vector_forms,
 )
 from ppl.compiler._library import (
@@ -29,6 +31,7 @@ from ppl.compiler._library import (
 __all__ = [
     "array_functions",
     "container_forms",
+    "dict_forms",
     "distribution_forms",
     "distribution_functions",
     "elementwise_forms",
@@ -44,6 +47,7 @@ __all__ = [
     "reduction_forms",
     "reductions",
     "register_imported",
+    "set_forms",
     "vector_forms",
     "view_functions",
 ]
