@@ -54,6 +54,7 @@ from ppl.numerics import FORMS
 from ppl.tasks import attribute
 
 FORGOTTEN_YIELD = "a sample, observe, factor or record does nothing unless it is yielded at once"
+_BY_IDENTITY = "it compares values with `is`; use `==`"
 _MIRRORS = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
@@ -156,7 +157,7 @@ def is_identical(stage: Stage, a: Value, b: Value) -> Value:
         or isinstance(a, Scalar)
         or isinstance(b, Scalar)
     ):
-        stage.refuse("it compares values with `is`; use `==`", is_final=True)
+        stage.refuse(_BY_IDENTITY, is_final=True)
     for own in (a, b):
         if values.origins_of(own) and not values.is_a(own, Held) and not issubclass(kind, tuple):
             held.make_changeable(stage, own)  # A value has no identity.
@@ -168,7 +169,7 @@ def is_identical(stage: Stage, a: Value, b: Value) -> Value:
         return Known(values.literal(a["key"]) is values.literal(b["key"]))
     if values.is_a(a, Held, Ref) or values.is_a(b, Held, Ref):
         return values.FALSE
-    stage.refuse("it compares values with `is`; use `==`", is_final=True)
+    stage.refuse(_BY_IDENTITY, is_final=True)
 
 
 @flow.per_option
@@ -243,7 +244,7 @@ def subscript(stage: Stage, container: Value, key: Value) -> Value:
 
 def _is_same_object(stage: Stage, a: Value, b: Value) -> Value:
     if not all(isinstance(own, Known) or values.is_a(own, Opaque) for own in (a, b)):
-        stage.refuse("it compares values with `is`; use `==`")
+        stage.refuse(_BY_IDENTITY)
     return stage.compute(ops.EQ, cells.number_of(stage, a), cells.number_of(stage, b))
 
 
@@ -259,7 +260,7 @@ def _by_special_methods(
     own = special_method(stage, a, f"__{name}__") or _generated(a, name)
     if len(operands) == 1:
         return own and stage.call(own, a)
-    mirror = _MIRRORS.get(name, f"r{name}")
+    mirror = _mirror_of(name)
     other = special_method(stage, b, f"__{mirror}__") or _generated(b, mirror)
     kinds = values.type_of(a), values.type_of(b)
     is_subclass = kinds[0] is not kinds[1] and issubclass(*kinds[::-1])
@@ -284,6 +285,10 @@ def _by_special_methods(
         return flow.split(stage, [answer], lambda own: onward(own, rest)) if is_open else answer
 
     return onward(Known(NotImplemented), [(own, a, b), (other, b, a)])
+
+
+def _mirror_of(name: str) -> str:
+    return _MIRRORS.get(name, f"r{name}")
 
 
 def _generated(value: Value, name: str) -> Known | None:
@@ -432,7 +437,7 @@ def _special_methods(function: Callable[..., Any]) -> tuple[str, ...]:
     name = function.__name__.rstrip("_")
     if name in ("eq", "ne"):
         return "__eq__", "__ne__"
-    return f"__{name}__", f"__{_MIRRORS.get(name, f'r{name}')}__"
+    return f"__{name}__", f"__{_mirror_of(name)}__"
 
 
 def _refuse(stage: Stage, use: str, value: Value) -> NoReturn:
