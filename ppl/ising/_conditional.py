@@ -1,5 +1,6 @@
 """The model with parameters of its own for every node and edge."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,11 +11,12 @@ from ppl.ising import _conditional_fit
 from ppl.ising._batch_kernel import BatchKernel
 from ppl.ising._conditional_fit import ConditionalFit
 from ppl.ising._device import Device, device_of
+from ppl.ising._distribution import note_pseudo_likelihood
 from ppl.ising._field import Field, as_floats, require_graph
 from ppl.ising._fitting import STEPS, Search
 from ppl.ising._forms import flat_covariates, log1p_exp_of_minus, offset_at, packed, unpacked
 from ppl.ising._frame_kernel import FrameKernel
-from ppl.ising._frames import Frames
+from ppl.ising._frames import Frames, as_input
 from ppl.ising._gibbs import LogOdds
 from ppl.ising._graph import Graph
 from ppl.numerics import Array, Pseudo, compiled_form_of, prepared, pseudo_likelihood
@@ -25,6 +27,7 @@ _LEAST_BATCH = 16
 # With fewer, waking a thread takes longer than its share.
 _PARAMETERS_PER_THREAD, _NODES_PER_THREAD = 500_000, 64
 _IS_ONE, _IS_UNSCORED = -1, -2
+_BOOL, _FLOAT = np.dtype(bool), np.dtype(float)
 
 
 class Parameters(NamedTuple):
@@ -137,6 +140,34 @@ class ConditionalIsing(Field):
         fields += offset
         return LogOdds(fields, couplings, fields)
 
+    def _score(
+        self, theta: Any, y: Any, x: Any, where: Any, offset: Any, out: Any, wants_gradient: bool
+    ) -> tuple[Any, Any]:
+        """A short way for one frame in arrays that need no conversion.
+
+        The parameters push the interpreter out of the cache, so the general way would add a sixth
+        to the time of 10,000 nodes. It still takes all else, and names every fault.
+        """
+        if (
+            where is None
+            and type(offset) is int
+            and not offset
+            and self._size < 2 * _PARAMETERS_PER_THREAD
+            and _is_plain(theta, self._size)
+            and _is_plain(x, self._covariates)
+            and (out is None or (_is_plain(out, self._size) and out.flags.writeable))
+            and type(y) is np.ndarray
+            and y.dtype is _BOOL
+            and y.shape in (self._graph._frame_shape, (self._graph._n_nodes,))
+        ):
+            gradient = np.empty(self._size if wants_gradient else 0) if out is None else out
+            bits = y.ravel().astype(np.uint8)
+            value = self._frame_kernel.unchecked(as_input(theta), as_input(x), bits, gradient)
+            if math.isfinite(value):
+                note_pseudo_likelihood(self._pseudo)
+                return value, gradient
+        return super()._score(theta, y, x, where, offset, out, wants_gradient)
+
     def _evaluate(
         self, theta: Array, frames: Frames, x: Array, offset: Array, gradient: Array
     ) -> float:
@@ -211,6 +242,15 @@ class ConditionalIsing(Field):
             rows = np.column_stack([index * graph.n_nodes + nodes, np.append(edges[links], marks)])
             tables.append(rows[np.argsort(nodes, kind="stable")])
         return np.concatenate([*tables, np.full((1, 2), -1.0)])
+
+
+def _is_plain(array: Any, length: int) -> bool:
+    return (
+        type(array) is np.ndarray
+        and array.dtype is _FLOAT
+        and array.shape == (length,)
+        and array.strides == (8,)
+    )
 
 
 def _features(xp: Any, x: Any, ones: Any) -> Any:

@@ -21,7 +21,7 @@ from ppl.numerics import Array, Pseudo, derive_key, kernel, key_from_seed, usabl
 # For features, covariates and offsets. A fit takes the fourth power of a covariate.
 LARGEST = 1e50
 _MOST_SWEEPS = 1_000_000_000
-_NO_GRADIENT, _NO_OFFSET = np.empty(0), as_input(np.zeros(1))
+_NO_GRADIENT, NO_OFFSET = np.empty(0), as_input(np.zeros(1))
 
 
 class Field(abc.ABC):
@@ -165,7 +165,7 @@ class Field(abc.ABC):
         array = None if x is None else as_floats(x, "x")
         shape = self._covariate_shape(None if array is None else array.shape, frames)
         rows = as_input(np.empty(shape) if array is None else array.reshape(shape))
-        if (bad := _first_unusable(rows)) >= 0:
+        if (bad := first_unusable(rows)) >= 0:
             frame, covariate = divmod(bad, shape[1])
             shown = str(rows[frame, covariate]).replace("nan", "NaN")
             raise ValueError(
@@ -175,11 +175,11 @@ class Field(abc.ABC):
 
     def _as_offset(self, offset: ArrayLike) -> Array:
         if type(offset) is int and not offset:
-            return _NO_OFFSET
+            return NO_OFFSET
         array = as_floats(offset, "offset")
         self._check_offset(array.shape)
         offsets = as_input(array.reshape(1, -1))
-        if _first_unusable(offsets) >= 0:
+        if first_unusable(offsets) >= 0:
             raise ValueError(
                 "offset holds NaN, inf or an enormous value; leave nodes out with `where`"
             )
@@ -233,7 +233,7 @@ def as_floats(values: Any, name: str) -> Array:
 
 
 @kernel()
-def _first_unusable(values: Array) -> int:
+def first_unusable(values: Array) -> int:
     for position, value in enumerate(values.ravel()):
         if not abs(value) < LARGEST:
             return position

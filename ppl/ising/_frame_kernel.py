@@ -2,23 +2,47 @@
 
 They are feature-major, so every inner loop runs along memory. Each thread owns a range of nodes and
 a range of edges, and every sum has a fixed order.
+
+A tile of nodes goes through all its rows at once, with its sums in registers, so that memory stays
+busy during the arithmetic. Tiles are reached by address: Numba counts the references to an array
+with atomic instructions, which wait for all earlier stores.
 """
 
+import math
 import threading
 from typing import Any
 
 import numpy as np
 
+from ppl.ising._field import NO_OFFSET, first_unusable
 from ppl.ising._graph import Graph, Indices
 from ppl.ising._packing import Bits
-from ppl.ising._scoring import BLOCK, add_rows, find_ones, score_block, set_offsets
-from ppl.numerics import Array, aligned_zeros, jitable, kernel, run_as_team, share
+from ppl.ising._scoring import BLOCK, find_ones, score_nodes, set_offsets
+from ppl.ising._vectors import (
+    LINE,
+    TILE,
+    bytes_at,
+    load_bytes,
+    load_line,
+    load_tile,
+    multiply_add,
+    prefetch,
+    room_for_tile,
+    store,
+)
+from ppl.numerics import Array, aligned_zeros, jitable, kernel, memory, run_as_team, share
 
 _SPARSE_BELOW_ONE_IN = 16
 _ONE = np.uint32(1)
 # Each stage reads what other threads wrote in the last.
 _COUPLINGS, _NODES, _EDGES = range(3)
 _DENSE = -1
+# The columns of a graph's runs.
+_EDGE, _FIRST_NODE, _SECOND_NODE = range(3)
+# Adding it changes no bit, so `multiply_add` becomes a product.
+_NOTHING = -0.0
+# Of rows of parameters: their features, their number, and the bytes from one to the next.
+Layout = tuple[Any, int, int]
 
 
 class FrameKernel(threading.local):
@@ -26,9 +50,9 @@ class FrameKernel(threading.local):
 
     def __init__(self, graph: Graph) -> None:
         nodes, self._graph = graph.n_nodes, graph
-        # In one array, as passing each to a kernel takes a microsecond.
-        floats = aligned_zeros(2 * nodes + len(graph.edges) + -(-nodes // BLOCK))
-        self._ones, self._values = np.empty(nodes, np.uint32), _parts(floats, nodes)[3]
+        # In one array, as each that is passed to a kernel takes time.
+        floats = aligned_zeros(nodes + len(graph.edges) + -(-nodes // BLOCK))
+        self._ones, self._values = np.empty(nodes, np.uint32), _parts(floats, nodes)[2]
         self._scratch = floats, self._ones, graph._runs, *graph._adjacency
 
     def __call__(
@@ -42,13 +66,18 @@ class FrameKernel(threading.local):
         team: int,
     ) -> float:
         """The log pseudo-likelihood. Unless `gradient` is empty, it is set or added to."""
-        job = theta, x, offset, *frame, self._scratch, gradient, accumulate
+        job = offset, *frame, self._scratch, gradient, accumulate
         if team == 1:
-            return _run_alone(*job)
-        count = _list_ones(frame[0], self._ones)
+            return _run_alone(theta, x, *job)
+        count, features = _list_ones(frame[0], self._ones), _features(x)
         for stage in range(*_stages(count, gradient)):
-            run_as_team(_run_stages, team, stage, stage + 1, count, *job)
+            run_as_team(_run_stages, team, stage, stage + 1, count, theta, features, *job)
         return _total(self._values)
+
+    def unchecked(self, theta: Array, x: Array, y: Bits, gradient: Array) -> float:
+        """With all nodes scored. NaN if `x` is unusable, or if `gradient` overlaps `theta`."""
+        frame = y, self._graph._all_nodes
+        return _run_alone(theta, x, NO_OFFSET, *frame, self._scratch, gradient, False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FrameKernel, (self._graph,)
@@ -61,10 +90,10 @@ def _list_ones(y: Bits, ones: Indices) -> int:
 
 
 @jitable
-def _parts(work: Array, nodes: int) -> tuple[Array, Array, Array, Array]:
-    """Two numbers for each node, one for each edge, and the value of each block."""
+def _parts(work: Array, nodes: int) -> tuple[Array, Array, Array]:
+    """A number for each node, one for each edge, and the value of each block."""
     last = len(work) + -nodes // BLOCK
-    return work[:nodes], work[nodes : 2 * nodes], work[2 * nodes : last], work[last:]
+    return work[:nodes], work[nodes:last], work[last:]
 
 
 @jitable
@@ -78,28 +107,129 @@ def _total(values: Array) -> float:
 
 
 @kernel()
-def _features(x: Array) -> Array:
-    """1, then x, then x x' / 2 by rows. An edge uses only the first two parts."""
+def _features(x: Array) -> tuple[Array, Array]:
+    """Of a node: 1, then x, then x x' / 2 by rows. Of an edge: the first two parts."""
     count = len(x)
     features = np.ones(1 + count + count * count)
     for j in range(count):
         features[1 + j] = x[j]
         for k in range(count):
             features[1 + count + j * count + k] = 0.5 * x[j] * x[k]
-    return features
+    return features, features[: 1 + count]
+
+
+@kernel(inline=True)
+def _layout(features: Array, length: int) -> Layout:
+    return memory.floats_at(memory.start_of(features)), len(features), 8 * length
+
+
+@kernel(inline=True)
+def _fetch_next(tile: int) -> None:
+    """The processor cannot follow so many rows by itself."""
+    for last in range(TILE + LINE - 1, 2 * TILE, LINE):
+        prefetch(tile + 8 * last)
+
+
+@kernel(inline=True)
+def _weigh_tile(eta: int, rows: int, count: int, layout: Layout) -> None:
+    """eta += features @ rows, on the first `count` numbers. A whole tile needs no masks."""
+    if count >= TILE:
+        _weigh(eta, rows, TILE, layout)
+    elif count > 0:
+        _weigh(eta, rows, count, layout)
+
+
+@kernel(inline=True)
+def _weigh(eta: int, rows: int, count: int, layout: Layout) -> None:
+    (features, height, stride), sums = layout, load_tile(eta, count)
+    for f in range(height):
+        sums = multiply_add(features[f], load_tile(rows + f * stride, count), sums)
+        _fetch_next(rows + f * stride)
+    store(eta, count, sums)
+
+
+@kernel(inline=True)
+def _write_tile(values: int, slopes: int, count: int, layout: Layout, accumulate: bool) -> None:
+    """slopes = outer(features, values), or +=, in the same way."""
+    if count >= TILE:
+        _write(values, slopes, TILE, layout, accumulate)
+    elif count > 0:
+        _write(values, slopes, count, layout, accumulate)
+
+
+@kernel(inline=True)
+def _write(values: int, slopes: int, count: int, layout: Layout, accumulate: bool) -> None:
+    (features, height, stride), residuals = layout, load_tile(values, count)
+    for f in range(height):
+        row = slopes + f * stride
+        if accumulate:
+            store(row, count, multiply_add(features[f], residuals, load_tile(row, count)))
+        else:
+            store(row, count, multiply_add(features[f], residuals, _NOTHING))
+        _fetch_next(row)
+
+
+@kernel(inline=True)
+def _weigh_and_write(eta: int, rows: int, values: int, slopes: int, layout: Layout) -> None:
+    """Two whole tiles in one loop, so that the loads and the stores overlap."""
+    features, height, stride = layout
+    sums, residuals = load_tile(eta, TILE), load_tile(values, TILE)
+    for f in range(height):
+        sums = multiply_add(features[f], load_tile(rows + f * stride, TILE), sums)
+        store(slopes + f * stride, TILE, multiply_add(features[f], residuals, _NOTHING))
+        _fetch_next(rows + f * stride)
+        _fetch_next(slopes + f * stride)
+    store(eta, TILE, sums)
+
+
+@kernel(inline=True)
+def _tile_on_line(row: int, start: int, own: tuple[int, int]) -> tuple[int, int]:
+    """The byte at which a tile begins, moved on to a cache line, and its length in the range."""
+    start += -(row // 8 + start) % LINE
+    first = max(start, own[0])
+    return 8 * first, min(start + TILE, own[1]) - first
 
 
 @kernel(reorder_sums=True)
-def _write_rows(rows: Array, start: int, features: Array, values: Array, accumulate: bool) -> None:
-    """rows[:, start:] = outer(features, values), or +=."""
-    for f in range(len(features)):
-        row, p = rows[f, start : start + len(values)], features[f]
-        if accumulate:
-            for i in range(len(values)):
-                row[i] += p * values[i]
+def _score_range(
+    eta: Array,
+    own: tuple[int, int],
+    features: Array,
+    theta: Array,
+    y: Bits,
+    scored: Bits,
+    gradient: Array,
+    accumulate: bool,
+    values: Array,
+) -> None:
+    """Add the fields to `eta`, which becomes the residual, and write the nodes' gradient.
+
+    Reading runs ahead of scoring, and writing behind. Only scoring sums over nodes, so the others
+    can follow the cache lines and still change no bit.
+    """
+    at, layout = memory.start_of, _layout(features, len(y))
+    total, product, room = 0.0, 1.0, room_for_tile()
+    for start in range(own[0] - 2 * TILE, own[1] + 3 * TILE, TILE):
+        ahead, to_read = _tile_on_line(at(theta), start + TILE, own)
+        behind, to_write = _tile_on_line(at(gradient), start - 3 * TILE, own)
+        sums, rows = at(eta) + ahead, at(theta) + ahead
+        residuals, slopes = at(eta) + behind, at(gradient) + behind
+        if to_read == to_write == TILE and len(gradient) and not accumulate:
+            _weigh_and_write(sums, rows, residuals, slopes, layout)
         else:
-            for i in range(len(values)):
-                row[i] = p * values[i]
+            _weigh_tile(sums, rows, to_read, layout)
+            if len(gradient):
+                _write_tile(residuals, slopes, to_write, layout, accumulate)
+        if own[0] <= start < own[1]:
+            bits = bytes_at(at(y) + start), bytes_at(at(scored) + start)
+            tile, count = memory.floats_at(at(eta) + 8 * start), own[1] - start
+            if count >= TILE:
+                loss, factor = score_nodes(tile, *bits, TILE, room)
+            else:
+                loss, factor = score_nodes(tile, *bits, count, room)
+            total, product = total + loss, product * factor
+            if count <= TILE or (start + TILE) % BLOCK == 0:
+                values[start // BLOCK], total, product = -total - math.log(product), 0.0, 1.0
 
 
 @kernel()
@@ -118,21 +248,34 @@ def _couple_sparse(
 
 
 @kernel(inline=True)
-def _overlap(first: int, length: int, own: tuple[int, int]) -> tuple[Any, Any]:
-    """The steps of a run at which it is in the range. Unsigned, so that loops vectorise."""
-    return np.uint64(max(own[0] - first, 0)), np.uint64(max(min(own[1] - first, length), 0))
+def _step_along(end: int, edge: int, u: int, v: int, count: int, addresses: Any) -> None:
+    """On `count` edges in a row, which join the nodes from `u` on to those from `v` on."""
+    eta, y, per_edge = addresses
+    at_u, at_v, own = eta + 8 * u, eta + 8 * v, per_edge + 8 * edge
+    if end == _EDGE:
+        sums = multiply_add(load_line(at_u, count), load_bytes(y + v, count), _NOTHING)
+        store(own, count, multiply_add(load_line(at_v, count), load_bytes(y + u, count), sums))
+    else:
+        here, there = (at_u, y + v) if end == _FIRST_NODE else (at_v, y + u)
+        factors = load_line(own, count), load_bytes(there, count)
+        store(here, count, multiply_add(*factors, load_line(here, count)))
 
 
-@kernel()
-def _couple_dense(eta: Array, own: tuple[int, int], couplings: Array, y: Array, runs: Any) -> None:
-    """The same by a pass over all edges, which has no branches and vectorises."""
-    for side in (1, 2):
-        for run in range(len(runs)):
-            edge, here = np.uint64(runs[run, 0]), np.uint64(runs[run, side])
-            there = np.uint64(runs[run, 3 - side])
-            low, high = _overlap(runs[run, side], runs[run, 3], own)
-            for j in range(low, high):
-                eta[here + j] += couplings[edge + j] * y[there + j]
+@kernel(inline=True)
+def _pass_along_runs(end: int, runs: Any, own: tuple[int, int], addresses: Any) -> None:
+    """Add each coupling to one of its nodes, or sum the residuals of an edge, if it is `own`."""
+    for run in range(len(runs)):
+        row = memory.ints_at(memory.start_of(runs) + 32 * run)
+        j, stop = max(own[0] - row[end], 0), min(own[1] - row[end], row[3])
+        edge, u, v = row[_EDGE], row[_FIRST_NODE], row[_SECOND_NODE]
+        while j < stop:
+            # The rest goes one by one, as a load would wait for the last run's masked store.
+            if stop - j >= LINE:
+                _step_along(end, edge + j, u + j, v + j, LINE, addresses)
+                j += LINE
+            else:
+                _step_along(end, edge + j, u + j, v + j, 1, addresses)
+                j += 1
 
 
 @kernel()
@@ -160,17 +303,6 @@ def _clear(values: Array) -> None:
 
 
 @kernel()
-def _edge_residuals_dense(
-    out: Array, own: tuple[int, int], residuals: Array, y: Array, runs: Any
-) -> None:
-    for run in range(len(runs)):
-        edge, u, v = np.uint64(runs[run, 0]), np.uint64(runs[run, 1]), np.uint64(runs[run, 2])
-        low, high = _overlap(runs[run, 0], runs[run, 3], own)
-        for j in range(low, high):
-            out[edge + j] = residuals[u + j] * y[v + j] + residuals[v + j] * y[u + j]
-
-
-@kernel()
 def _run_stages(
     member: int,
     team: int,
@@ -178,7 +310,7 @@ def _run_stages(
     stop_stage: int,
     count: int,
     theta: Array,
-    x: Array,
+    all_features: tuple[Array, Array],
     offset: Array,
     y: Bits,
     scored: Bits,
@@ -186,47 +318,43 @@ def _run_stages(
     gradient: Array,
     accumulate: bool,
 ) -> None:
-    work, indices, runs = scratch[:3]
-    residuals, floats, per_edge, values = _parts(work, len(y))
-    features, ones, adjacency = _features(x), indices[: max(count, 0)], scratch[3:]
-    edge_features, split = features[: 1 + len(x)], len(features) * len(y)
-    node_shape, edge_shape = (len(features), len(y)), (len(edge_features), len(per_edge))
-    nodes, links = theta[:split].reshape(node_shape), theta[split:].reshape(edge_shape)
+    (work, indices, runs), (features, edge_features) = scratch[:3], all_features
+    residuals, couplings, values = _parts(work, len(y))
+    ones, adjacency = indices[: max(count, 0)], scratch[3:]
+    split, edge_shape = len(features) * len(y), (len(edge_features), len(couplings))
     own_nodes = share(member, team, len(y), BLOCK)
-    own_edges = share(member, team, len(per_edge), BLOCK)
+    own_edges = share(member, team, len(couplings), BLOCK)
+    at, layout = memory.start_of, _layout(edge_features, len(couplings))
+    links_at, slopes_at = at(theta) + 8 * split, at(gradient) + 8 * split
+    dense = at(residuals), at(y), at(couplings)
 
     if first_stage == _COUPLINGS:
-        for i in range(np.uint64(own_nodes[0]), np.uint64(own_nodes[1])):
-            floats[i] = y[i]
-        for start in range(own_edges[0], own_edges[1], BLOCK):
-            per_edge[start : start + BLOCK] = 0.0
-            add_rows(per_edge[start : start + BLOCK], links, start, edge_features)
+        for start in range(own_edges[0], own_edges[1], TILE):
+            tile, rows, left = at(couplings) + 8 * start, links_at + 8 * start, own_edges[1] - start
+            store(tile, left, load_tile(tile, 0))  # Zeros.
+            _weigh_tile(tile, rows, left, layout)
 
     if first_stage <= _NODES < stop_stage:
         set_offsets(residuals[own_nodes[0] : own_nodes[1]], offset, own_nodes[0])
         if count == _DENSE:
-            _couple_dense(residuals, own_nodes, per_edge, floats, runs)
+            _pass_along_runs(_FIRST_NODE, runs, own_nodes, dense)
+            _pass_along_runs(_SECOND_NODE, runs, own_nodes, dense)
         else:
+            links = theta[split:].reshape(edge_shape)
             _couple_sparse(residuals, own_nodes, links, edge_features, ones, adjacency)
-        lesser_odds = np.empty(BLOCK)
-        for start in range(own_nodes[0], own_nodes[1], BLOCK):
-            block = slice(start, start + BLOCK)
-            eta = residuals[block]
-            add_rows(eta, nodes, start, features)
-            values[start // BLOCK] = score_block(eta, y[block], scored[block], lesser_odds)
-            if len(gradient):
-                _write_rows(gradient[:split].reshape(node_shape), start, features, eta, accumulate)
+        _score_range(residuals, own_nodes, features, theta, y, scored, gradient, accumulate, values)
 
     if stop_stage > _EDGES:
-        rows = gradient[split:].reshape(edge_shape)
         if count == _DENSE:
-            _edge_residuals_dense(per_edge, own_edges, residuals, floats, runs)
-            for start in range(own_edges[0], own_edges[1], BLOCK):
-                _write_rows(rows, start, edge_features, per_edge[start : start + BLOCK], accumulate)
+            _pass_along_runs(_EDGE, runs, own_edges, dense)
+            for start in range(own_edges[0], own_edges[1], TILE):
+                tile, rows = at(couplings) + 8 * start, slopes_at + 8 * start
+                _write_tile(tile, rows, own_edges[1] - start, layout, accumulate)
         else:
-            for f in range(0 if accumulate else len(rows)):
-                _clear(rows[f, own_edges[0] : own_edges[1]])
-            _add_edge_gradient_sparse(rows, own_edges, edge_features, residuals, ones, adjacency)
+            slopes = gradient[split:].reshape(edge_shape)
+            for f in range(0 if accumulate else len(slopes)):
+                _clear(slopes[f, own_edges[0] : own_edges[1]])
+            _add_edge_gradient_sparse(slopes, own_edges, edge_features, residuals, ones, adjacency)
 
 
 @kernel()
@@ -241,11 +369,13 @@ def _run_alone(
     accumulate: bool,
 ) -> float:
     """In one call, as a small frame's time goes mostly into calls."""
+    distance = abs(memory.start_of(theta) - memory.start_of(gradient))
+    if distance < 8 * len(gradient) or first_unusable(x) >= 0:
+        return math.nan
     count = _list_ones(y, scratch[1])
     first, stop = _stages(count, gradient)
     # Not literals, for which Numba would compile the stages a second time.
     member, team = int(0), int(1)  # noqa: RUF046, UP018
-    _run_stages(
-        member, team, first, stop, count, theta, x, offset, y, scored, scratch, gradient, accumulate
-    )
-    return _total(_parts(scratch[0], len(y))[3])
+    job = offset, y, scored, scratch, gradient, accumulate
+    _run_stages(member, team, first, stop, count, theta, _features(x), *job)
+    return _total(_parts(scratch[0], len(y))[2])

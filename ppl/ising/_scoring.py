@@ -1,6 +1,7 @@
 """From log odds to the value and the residuals: the part that all kernels share."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -8,8 +9,9 @@ from ppl.ising._graph import Indices
 from ppl.ising._packing import Bits
 from ppl.numerics import Array, exp_of_minus, kernel, memory
 
-# A block of log odds stays in the first-level cache, and 2 ** BLOCK does not overflow.
-BLOCK = 1000
+# A block of log odds stays in the first-level cache, and 2 ** BLOCK does not overflow. It is a
+# whole number of tiles.
+BLOCK = 960
 # Below this, 1 + e would lose too many digits of e, and four terms of the series are exact.
 _SMALL = 2.0**-13
 # The bytes of four words.
@@ -31,17 +33,24 @@ def node_terms(eta: float, e: float, sign: float, weight: float) -> tuple[float,
     )
 
 
-@kernel(reorder_sums=True)
-def score_block(eta: Array, y: Bits, scored: Bits, lesser_odds: Array) -> float:
-    """The log pseudo-likelihood of a block of nodes; `eta` becomes the residual."""
-    for i in range(len(eta)):  # A loop of its own, or the two would run out of registers.
+@kernel(reorder_sums=True, inline=True)
+def score_nodes(eta: Any, y: Any, scored: Any, count: int, lesser_odds: Any) -> tuple[float, float]:
+    """The sum of `loss` and the product of `factor`; `eta` becomes the residual."""
+    for i in range(count):  # A loop of its own, or the two would run out of registers.
         lesser_odds[i] = exp_of_minus(abs(eta[i]))
     total, product = 0.0, 1.0
-    for i in range(len(eta)):
+    for i in range(count):
         sign, weight = 2.0 * np.float64(y[i]) - 1.0, np.float64(scored[i])
         loss, factor, eta[i] = node_terms(eta[i], lesser_odds[i], sign, weight)
         total += loss
         product *= factor
+    return total, product
+
+
+@kernel(reorder_sums=True)
+def score_block(eta: Array, y: Bits, scored: Bits, lesser_odds: Array) -> float:
+    """The log pseudo-likelihood of a block of nodes; `eta` becomes the residual."""
+    total, product = score_nodes(eta, y, scored, len(eta), lesser_odds)
     return -total - math.log(product)
 
 

@@ -40,6 +40,25 @@ def test_conditional_against_numpy(rows, cols, covariates, rate, scale, seed):
     np.testing.assert_allclose(gradient, expected[0][1] + expected[1][1], atol=1e-9)
 
 
+@pytest.mark.parametrize("rate", [0.01, 0.3])
+@pytest.mark.parametrize("shape", [(1, 1), (5, 13), (97, 21)])
+def test_where_the_arrays_lie_changes_no_bit_and_nothing_beside_them(shape, rate):
+    rng, field = np.random.default_rng(0), ConditionalIsing(Graph.grid(*shape), 2)
+    theta, x, y = rng.normal(size=field.size), rng.normal(size=2), rng.random(shape) < rate
+    value, gradient = field.value_and_grad(theta.tolist(), y.astype(int), x.tolist())
+    expected = plain_conditional(field, theta, y.ravel(), x)
+    assert value == pytest.approx(expected[0], rel=1e-12)
+    np.testing.assert_allclose(gradient, expected[1], atol=1e-12)
+    for shift in range(1, 9):
+        parameters, slopes = np.full((2, field.size + 32), np.nan)
+        moved, out = parameters[shift:][: field.size], slopes[3 * shift :][: field.size]
+        moved[:] = theta
+        assert field.value_and_grad(moved, y, x, out=out)[0] == field.log_pl(moved, y, x) == value
+        assert out.tolist() == gradient.tolist() and np.isnan(slopes).sum() == 32
+    strided = np.repeat(theta, 2)[::2], np.asfortranarray(y), np.repeat(x, 2)[::2]
+    assert field.log_pl(*strided) == field.log_pl(theta, np.asfortranarray(y), x) == value
+
+
 @pytest.mark.parametrize("covariates", [None, 2])
 def test_gradients_against_finite_differences(covariates):
     rng, graph = np.random.default_rng(0), Graph.grid(3, 4)
@@ -105,6 +124,7 @@ TIED, OWN, FRAME = (
     ConditionalIsing(Graph.grid(2, 3), 2),
     np.eye(2, 3),
 )
+THETA, BITS, X = np.zeros(OWN.size + 1)[1:], FRAME == 1, np.ones(2)
 
 
 @pytest.mark.parametrize(
@@ -125,6 +145,12 @@ TIED, OWN, FRAME = (
         (lambda: OWN.log_pl(np.full(OWN.size, np.nan), FRAME, [0, 0]), "NaN"),
         (lambda: OWN.log_pl(np.zeros(OWN.size), FRAME), "needs x"),
         (lambda: OWN.log_pl(np.zeros(OWN.size), FRAME, [1.0]), "x must have shape"),
+        (lambda: OWN.log_pl(THETA + np.nan, BITS, X), "theta holds NaN"),
+        (lambda: OWN.log_pl(THETA, BITS, 1e60 * X), "x is not finite, or enormous"),
+        (lambda: OWN.log_pl(THETA, BITS.T, X), "transposed"),
+        (lambda: OWN.value_and_grad(THETA, BITS, X, out=THETA.base[:-1]), "overlap"),
+        (lambda: OWN.value_and_grad(THETA, BITS, X, out=THETA.astype("f4")), "out must be"),
+        (lambda: OWN.value_and_grad(THETA, BITS, X, out=np.frombuffer(bytes(THETA))), "writable"),
         (lambda: OWN.pack(*[np.zeros(6)] * 5), r"field_linear must have shape \(6, 2\)"),
         (lambda: TIED.value_and_grad((0, 0), FRAME, out=np.zeros(3)), "out must be"),
         (lambda: TIED.log_pl((0, 0), np.zeros((6, 40))), "transposed"),
