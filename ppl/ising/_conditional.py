@@ -10,7 +10,7 @@ from ppl._checks import check_count
 from ppl.ising import _conditional_fit
 from ppl.ising._batch_kernel import BatchKernel
 from ppl.ising._conditional_fit import ConditionalFit
-from ppl.ising._device import Device, device_of
+from ppl.ising._device import Device, device_of, working_on
 from ppl.ising._distribution import note_pseudo_likelihood
 from ppl.ising._field import Field, as_floats, require_graph
 from ppl.ising._fitting import STEPS, Search
@@ -68,25 +68,27 @@ class ConditionalIsing(Field):
         )
         on, pieces = device_of(**given._asdict()), []
         xp = on.xp if on else np
-        for name, values, shape in zip(given._fields, given, self._shapes(), strict=True):
-            part = on.floats(values) if on else as_floats(values, name)
-            if not part.ndim:
-                part = xp.broadcast_to(part, shape)
-            elif tuple(part.shape) != shape:
-                raise ValueError(f"{name} must have shape {shape}, got {tuple(part.shape)}")
-            pieces.append(xp.reshape(xp.permute_dims(part, (*range(1, part.ndim), 0)), (-1,)))
-        return xp.concat(pieces)
+        with working_on(on):
+            for name, values, shape in zip(given._fields, given, self._shapes(), strict=True):
+                part = on.floats(values) if on else as_floats(values, name)
+                if not part.ndim:
+                    part = xp.broadcast_to(part, shape)
+                elif tuple(part.shape) != shape:
+                    raise ValueError(f"{name} must have shape {shape}, got {tuple(part.shape)}")
+                pieces.append(xp.reshape(xp.permute_dims(part, (*range(1, part.ndim), 0)), (-1,)))
+            return xp.concat(pieces)
 
     def unpack(self, theta: Any) -> Parameters:
         """The five arrays, as copies. It lays out a gradient too."""
         on, parts, start = device_of(theta=theta), [], 0
-        xp, vector = (on.xp, on.floats(theta)) if on else (np, as_floats(theta, "theta"))
-        self._check_theta(tuple(vector.shape))
-        for length, *rest in self._shapes():
-            stop = start + length * self._covariates ** len(rest)
-            rows = xp.reshape(xp.asarray(vector[start:stop], copy=True), (*rest, length))
-            parts.append(xp.permute_dims(rows, (len(rest), *range(len(rest)))))
-            start = stop
+        with working_on(on):
+            xp, vector = (on.xp, on.floats(theta)) if on else (np, as_floats(theta, "theta"))
+            self._check_theta(tuple(vector.shape))
+            for length, *rest in self._shapes():
+                stop = start + length * self._covariates ** len(rest)
+                rows = xp.reshape(xp.asarray(vector[start:stop], copy=True), (*rest, length))
+                parts.append(xp.permute_dims(rows, (len(rest), *range(len(rest)))))
+                start = stop
         return Parameters(*parts)
 
     def fit(

@@ -1,5 +1,6 @@
 """Arrays of other libraries, which are scored on their own device by whole-array operations."""
 
+import contextlib
 import functools
 import weakref
 from collections.abc import Callable
@@ -105,6 +106,15 @@ def device_of(**arguments: Any) -> Device | None:
     device = devices[first] if len(placed) == len(foreign) else None
     is_precise = xp.isdtype(array.dtype, "real floating") and xp.finfo(array.dtype).bits >= 32
     return Device(xp, device, array.dtype if is_precise and first != "y" else _widest(xp, device))
+
+
+def working_on(on: Device | None) -> contextlib.AbstractContextManager[Any]:
+    """CuPy computes on its current device, wherever the arrays are. Others follow the arrays."""
+    if on is None:
+        return contextlib.nullcontext()
+    import array_api_compat
+
+    return on.device if array_api_compat.is_cupy_namespace(on.xp) else contextlib.nullcontext()
 
 
 def evaluate_on(

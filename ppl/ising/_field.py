@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ppl._checks import check_count, check_threads
 from ppl.distributions import Distribution
-from ppl.ising._device import Device, device_of, evaluate_on
+from ppl.ising._device import Device, device_of, evaluate_on, working_on
 from ppl.ising._distribution import PseudoLikelihood, note_pseudo_likelihood
 from ppl.ising._frames import Frames, as_input
 from ppl.ising._gibbs import SWEEPS, LogOdds, draw_frame
@@ -139,7 +139,8 @@ class Field(abc.ABC):
     ) -> tuple[Any, Any]:
         note_pseudo_likelihood(self._pseudo)
         if on := device_of(theta=theta, y=y, x=x, where=where, offset=offset, out=out):
-            return evaluate_on(on, self, theta, y, x, where, offset, out, wants_gradient)
+            with working_on(on):
+                return evaluate_on(on, self, theta, y, x, where, offset, out, wants_gradient)
         theta, frames = self._as_theta(theta), Frames(y, where, self._graph)
         x, offset = self._as_covariates(x, frames.count), self._as_offset(offset)
         gradient = _as_output(out, theta) if wants_gradient else _NO_GRADIENT

@@ -1,3 +1,4 @@
+import array_api_compat
 import array_api_strict as strict
 import jax
 import jax.numpy as jnp
@@ -117,6 +118,18 @@ def test_packing_and_out_stay_on_the_device():
     np.testing.assert_array_equal(back(field.pack(*field.unpack(theta))), case.theta)
     assert field.value_and_grad(theta, there(case.y), there(case.x), out=out)[1] is out
     np.testing.assert_allclose(back(out), case.computed(where=None, offset=0)[1], atol=1e-12)
+
+
+def test_a_library_with_a_current_device_works_on_that_of_the_arrays(monkeypatch):
+    """As CuPy, whose devices are context managers."""
+    entered, seen, reshape = [], [], strict.reshape
+    monkeypatch.setattr(array_api_compat, "is_cupy_namespace", lambda xp: True)
+    monkeypatch.setattr(strict.Device, "__enter__", lambda d: entered.append(d), raising=False)
+    monkeypatch.setattr(strict.Device, "__exit__", lambda *_: entered.clear(), raising=False)
+    monkeypatch.setattr(strict, "reshape", lambda *a: seen.append(list(entered)) or reshape(*a))
+    case = Case("conditional", GRAPHS[0], 2)
+    case.field.pack(*case.field.unpack(on(there, case)[1]))
+    assert seen and all(current == [OTHER] for current in seen) and not entered
 
 
 def test_a_model_observes_frames_on_a_device():
