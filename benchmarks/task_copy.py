@@ -45,6 +45,17 @@ class Pausing(Accumulator):
         return self
 
 
+class Worst(Accumulator):
+    name = "worst"
+
+    def __init__(self):
+        self.low = 0.0
+
+    def on_observe(self, site):
+        self.low = min(self.low, site.log_prob)
+        return self
+
+
 @model
 def walk(steps):
     x = 0.0
@@ -78,13 +89,20 @@ def main() -> None:
     print_heading("A copy and its first consume")
     table = np.ones(12_500_000)
     table.flags.writeable = False
+    # With the target of each. The first consume of a model between steps takes a whole step, and
+    # with an accumulator that step is allowed a particle-step's 10 on top of the copy's 40.
     cases = {
-        "scalar state": lambda: TapedTask(direct, 2 * FAR),
-        "through a helper": lambda: TapedTask(through_helper, 2 * FAR),
-        "100 MB read-only argument": lambda: TapedTask(reading, table),
-        "model, paused in a hook": lambda: walk(FAR).task(seed=0, accumulators=[Pausing()]),
+        "scalar state": (12, lambda: TapedTask(direct, 2 * FAR)),
+        "through a helper": (None, lambda: TapedTask(through_helper, 2 * FAR)),
+        "100 MB read-only argument": (None, lambda: TapedTask(reading, table)),
+        "model": (40, lambda: walk(2 * FAR).task(seed=0)),
+        "model with an accumulator": (
+            50,
+            lambda: walk(2 * FAR).task(seed=0, accumulators=[Worst()]),
+        ),
+        "model, paused in a hook": (40, lambda: walk(FAR).task(seed=0, accumulators=[Pausing()])),
     }
-    for name, make in cases.items():
+    for name, (target, make) in cases.items():
         programs = {
             "unit": round_trips(TRIPS),
             "near": forking(make(), 11),
@@ -92,12 +110,7 @@ def main() -> None:
         }
         best = best_times(programs, rounds=200)
         cost = best["near"] / COPIES / (best["unit"] / TRIPS)
-        report(
-            f"{name}, at step 10",
-            cost,
-            "round trips",
-            at_most=12 if name == "scalar state" else None,
-        )
+        report(f"{name}, at step 10", cost, "round trips", at_most=target)
         report(f"{name}, at step {FAR:,}", best["far"] / best["near"], "times", at_most=1.5)
     report("each of 100,000 suspended tasks", bytes_per_task(100_000) / 1000, "kB", at_most=2)
 

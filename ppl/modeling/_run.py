@@ -20,6 +20,7 @@ from ppl.modeling._given import Given, Retraced
 from ppl.modeling._impossible import Impossible
 from ppl.modeling._numbering import LookBack
 from ppl.modeling._offers import Offers
+from ppl.modeling._shortcut import FORMULAS
 from ppl.numerics import Draws
 from ppl.tasks import ATOMS, Copier, deep_copy
 
@@ -34,9 +35,11 @@ class Run:
         "body",
         "common",
         "draws",
+        "event",
         "forgotten",
         "given",
         "highest",
+        "hooked",
         "impossible",
         "increment",
         "is_plain",
@@ -79,6 +82,10 @@ class Run:
         self.last_name: Any = None
         self.last_family: type | None = NoneType
         self.reply: Any = None
+        # While hooks run: (site, whether it is observed, whether it ends the step), and the index
+        # of the plug-in whose turn it is.
+        self.event: Any = None
+        self.hooked = 0
         self.returned: Any = None
         self.log_prior = self.log_likelihood = 0.0
         # What this step has added to the log likelihood, and a hash of its sites with `step=False`.
@@ -109,7 +116,7 @@ class Run:
         """Take the values of draws from `given`, from now on."""
         self.given = given
         scores_data = self.common.purpose in (Purpose.PARTICLE, Purpose.EVALUATE)
-        self.is_plain = given is None and not self.plugins and scores_data
+        self.is_plain = given is None and scores_data
 
     @property
     def likelihood_plugin(self) -> LogLikelihood | None:
@@ -135,7 +142,7 @@ class Run:
         if self.body is None and self.unstarted is None:
             return self
         twin = copy.copy(self)
-        twin.body, twin.plugins = None, deep_copy(self.plugins)
+        twin.body, twin.event, twin.plugins = None, None, deep_copy(self.plugins)
         return twin
 
     def __copy__(self) -> "Run":
@@ -158,6 +165,13 @@ class Run:
         twin.items_read, rng = self.items_read, self.rng
         twin.rng = Draws(rng.key, rng.step, rng.slot, rng.count)
         twin.unstarted, twin.body = self.unstarted, copier.copy(self.body)
+        twin.event, twin.hooked = self.event, self.hooked
+        if self.event is not None:
+            _, dist, value, _ = site = self.event[0]
+            if type(value) in ATOMS and type(dist) in FORMULAS:
+                copier.memo[id(site)] = site  # Nothing in it can change.
+            else:
+                twin.event = copier.copy(self.event)
         twin.plugins = self.plugins and copier.copy(self.plugins)
         twin.reply = self.reply if type(self.reply) in ATOMS else copier.copy(self.reply)
         twin.returned = None if self.returned is None else copier.copy(self.returned)

@@ -10,7 +10,7 @@ from ppl.modeling._interpreter import interpret
 from ppl.modeling._offers import Offers
 from ppl.modeling._run import Run
 from ppl.numerics import key_from_seed
-from ppl.tasks import Shared, SharedObjects, TapedTask, delegation_chain
+from ppl.tasks import NO_STACK, SharedObjects, TapedTask, delegation_chain
 
 
 class ModelTask(TapedTask):
@@ -20,7 +20,8 @@ class ModelTask(TapedTask):
     _attachment: Run
 
     def __init__(self, run: Run, shared: Iterable[Any]) -> None:
-        super().__init__(interpret, Shared(run))
+        super().__init__(interpret)
+        self._stack, self._driver = NO_STACK, interpret
         self._attachment, self._shared = run, SharedObjects(shared)
         # A replay is checked against the run itself, which holds the sum of all that was produced.
         self._digest = None
@@ -46,7 +47,7 @@ class ModelTask(TapedTask):
     def __del__(self) -> None:
         if self._context and self._worker is None and self._own_settings():
             self.close()
-        super().__del__()
+        TapedTask.__del__(self)
 
     def _move(self, key: int, slot: int) -> None:
         """Draw the numbers of this key and slot from here on."""

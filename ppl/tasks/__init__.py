@@ -22,10 +22,11 @@ from ppl.tasks._program import Frame, Program, delegate_of, delegation_chain, pr
 from ppl.tasks._reach import reached
 from ppl.tasks._reducers import reduce
 from ppl.tasks._replay import global_random_state
-from ppl.tasks._running import DONE
+from ppl.tasks._running import DONE, stack_runtime
 from ppl.tasks._runtime import refusals, runtime_for
 from ppl.tasks._sharing import ATOMS, Shared, SharedObjects
+from ppl.tasks._state import NO_STACK
 from ppl.tasks._table_loops import TableIterator, copyable
 from ppl.tasks._task import TapedTask, consume
-from ppl.tasks._worker import current_task
+from ppl.tasks._worker import Returned, current_task
 from ppl.tasks._writes import Scope, Write, only_appends, writes_in

@@ -12,19 +12,30 @@ from ppl.tasks._state import TaskState
 from ppl.tasks._worker import Returned, new_worker
 
 OnError = Callable[[Any, Exception], None]
+Shortcut = Callable[[Any], Any]
 
 
-def consume_each(tasks: Sequence[TaskState], on_error: OnError) -> None:
+def consume_each(
+    tasks: Sequence[TaskState], on_error: OnError, shortcut: Shortcut | None = None
+) -> list[float]:
     """Consume once from each task, and drop the values. The tasks must keep no digest.
 
     If a task raises, the rest go on unless `on_error(task, error)` raises too.
+
+    `shortcut(attachment)` goes before the task's driver. It gives the float that the driver would,
+    or None to leave the rest of the step to the driver. Those floats are returned.
     """
-    _Consumer(tasks, on_error).run()
+    consumer = _Consumer(tasks, on_error, shortcut)
+    consumer.run()
+    return consumer.values
 
 
 class _Consumer:
-    def __init__(self, tasks: Sequence[TaskState], on_error: OnError) -> None:
-        self.pending, self.on_error = iter(tasks), on_error
+    def __init__(
+        self, tasks: Sequence[TaskState], on_error: OnError, shortcut: Shortcut | None
+    ) -> None:
+        self.pending, self.on_error, self.shortcut = iter(tasks), on_error, shortcut
+        self.values: list[float] = []
         self.context = copy_context()
         if tasks and same_context(self.context, tasks[0]._inherited):
             # So that one test of identity settles it for each task.
@@ -46,9 +57,8 @@ class _Consumer:
 
     def step_each(self) -> Any:
         worker: Any = getcurrent()
-        context = self.context
+        context, shortcut, values = self.context, self.shortcut, self.values
         for task in self.pending:
-            stack = task._stack
             try:
                 if task._worker is not None or task._snapshot is None:
                     worker.task, worker.gr_context = None, context
@@ -57,10 +67,16 @@ class _Consumer:
                 if task._inherited is not context:
                     inherit(task, context)
                 worker.task, worker.gr_context = task, task._context
-                try:
-                    outcome = stack.send(None)
-                except StopIteration as stop:
-                    outcome = Returned(stop.value)
+                outcome = None if shortcut is None else shortcut(task._attachment)
+                if outcome is None:
+                    try:
+                        outcome = (task._driver or task._stack.send)(None)
+                    except StopIteration as stop:
+                        outcome = Returned(stop.value)
+                elif self.worker is worker:
+                    task._steps += 1
+                    values.append(outcome)
+                    continue
                 if self.worker is not worker:
                     return outcome  # Taken over: this step was resumed by a later `consume`.
                 if type(outcome) is float:

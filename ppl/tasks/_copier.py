@@ -19,12 +19,14 @@ from ppl.tasks._lowering.pipeline import Point
 from ppl.tasks._lowering.scope import CELLS, POINT, LoweringOptions
 from ppl.tasks._origins import MISSING, content_of, is_named_function, resolve
 from ppl.tasks._program import Frame, Program, delegate_of, programs_by_code
-from ppl.tasks._reducers import CACHE, reduce
+from ppl.tasks._reducers import CACHE, is_only_attributes, reduce
 from ppl.tasks._runtime import refusals, runtime_for
 from ppl.tasks._sharing import ATOMS, SharedObjects, share, share_attributes
 from ppl.tasks._table_loops import is_of_pandas
 
 RANGE_ITERATOR = type(iter(range(0)))
+_FEW = 3
+_new, _set_attribute = object.__new__, object.__setattr__
 _PANDAS_LOOP = "an iterator of pandas cannot be copied here; give the loop `list(...)` of it"
 _WEAK = (
     *weakref.ProxyTypes,
@@ -89,13 +91,16 @@ class Copier:
                 share(self.memo, resolve(namespace, path))
 
     def share_globals_of(self, stack: Any) -> None:
-        # Down a chain of delegation only once, not once for each of its frames.
-        while type(stack) is GeneratorType and id(stack) not in self._scanned:
-            if program := programs_by_code.get(id(stack.gi_code)):
+        while type(stack) is GeneratorType:
+            program = programs_by_code.get(id(stack.gi_code))
+            if program is not None and program.data_globals:
                 self.share_globals(program)
+            # Down a chain of delegation only once, not once for each of its frames.
+            if (inner := delegate_of(stack)) is None or id(stack) in self._scanned:
+                return
             self._scanned = self._scanned or set()
             self._scanned.add(id(stack))
-            stack = delegate_of(stack)
+            stack = inner
 
     def _generator(self, generator: Any) -> Any:
         program = programs_by_code.get(id(generator.gi_code))
@@ -129,8 +134,13 @@ class Copier:
     ) -> Any:
         """The twin of a suspended call, from its live variables alone."""
         point, self._is_in_task = program.points[number], True
-        if program.data_globals or point.delegate or point.parts:
-            self._share_for(program, point, variables)
+        if program.data_globals:
+            self.share_globals(program)
+        if delegate := point.delegate:
+            # First, as a caller may hold a global that only its callee names.
+            self.share_globals_of(variables[delegate])
+        if point.parts:
+            self._share_parts(point, variables)
         unfilled: list[CellType] = []
         twin_cells = cells and self._live_shells(program, point, cells, unfilled)
         copied: dict[str, Any] = {}
@@ -145,7 +155,12 @@ class Copier:
             for name in point.variables:
                 if name in variables:
                     value = variables[name]
-                    copied[name] = value if type(value) in ATOMS else self.copy(value)
+                    if type(value) in ATOMS:
+                        copied[name] = value
+                    elif type(value) is RANGE_ITERATOR and name in program.counters:
+                        copied[name] = copy_range_iterator(value)
+                    else:
+                        copied[name] = self.copy(value)
             for cell in unfilled:
                 name = program.cells[list(map(id, cells)).index(id(cell))]
                 self._fill(cell)
@@ -154,20 +169,17 @@ class Copier:
             where = f"{program.code.co_filename} line {point.line}"
             error.holder = error.holder or f"{what} of {program.code.co_qualname} ({where})"
             raise
-        if point.delegate and not self.inert:
+        if delegate and not self.inert:
             # The delegate is primed by the `yield from` that re-enters it.
-            if copied[point.delegate] not in self._unprimed:
+            try:
+                self._unprimed.remove(copied[delegate])
+            except ValueError:
                 raise NeedsReplayError(
                     f"{program.code.co_qualname} delegates to an iterator that it does not own"
-                )
-            self._unprimed.remove(copied[point.delegate])
+                ) from None
         return twin
 
-    def _share_for(self, program: Program, point: Point, variables: dict[str, Any]) -> None:
-        self.share_globals(program)
-        if point.delegate:
-            # First, as a caller may hold a global that only its callee names.
-            self.share_globals_of(variables[point.delegate])
+    def _share_parts(self, point: Point, variables: dict[str, Any]) -> None:
         for name, root in point.parts:
             whole, part = variables.get(root or ""), variables.get(name)
             if root is None or (whole is not None and self.memo.get(id(whole)) is whole):
@@ -217,11 +229,15 @@ class Copier:
         return twin
 
     def _list(self, items: list[Any]) -> list[Any]:
-        if ATOMS.issuperset(map(type, items)):
+        if len(items) > _FEW and ATOMS.issuperset(map(type, items)):
             return items[:]
         # At full length from the start, as an item may lead to an iterator over this list.
         twin = self.memo[id(items)] = items[:]
-        twin[:] = [self.copy(item) for item in items]
+        index = 0
+        for item in items:
+            if type(item) not in ATOMS:
+                twin[index] = self.copy(item)
+            index += 1  # noqa: SIM113 (most lists are too short to repay an `enumerate`)
         return twin
 
     def _tuple(self, items: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -231,6 +247,15 @@ class Copier:
         return items if all(map(operator.is_, copies, items)) else tuple(copies)
 
     def _dict(self, mapping: dict[Any, Any]) -> dict[Any, Any]:
+        for key in mapping:
+            if type(key) not in ATOMS:
+                break
+        else:
+            twin = self.memo[id(mapping)] = mapping.copy()
+            for key, value in mapping.items():
+                if type(value) not in ATOMS:
+                    twin[key] = self.copy(value)
+            return twin
         twin = self.memo[id(mapping)] = {}
         keys = [key if type(key) is str else self.copy(key) for key in mapping]
         twin.update(dict.fromkeys(keys))
@@ -270,8 +295,21 @@ class Copier:
         run(variable.reset, scaffold)
         return twin
 
+    def _instance(self, value: Any) -> Any:
+        """What `_rebuild` would make of an object that is only its attributes, but quicker."""
+        kind, attributes = type(value), value.__dict__
+        if "<locals>" in kind.__qualname__:
+            self.copy(kind)  # It may have a state.
+        twin = self.memo[id(value)] = _new(kind)
+        # The very same dict, since a variable may hold `vars(value)`.
+        is_new = type(attributes) is dict and id(attributes) not in self.memo
+        _set_attribute(twin, "__dict__", (self._dict if is_new else self.copy)(attributes))
+        return twin
+
     def _object(self, value: Any) -> Any:
         kind = type(value)
+        if is_only_attributes(value):
+            return self._instance(value)
         if hasattr(kind, "_copy_with"):
             return value._copy_with(self)
         # Its twin would refer to the original's objects. First, as a proxy passes for its target.
@@ -329,7 +367,7 @@ class Copier:
             if is_own_dict and not hasattr(type(value), "__setstate__"):
                 # The very same dict, since a variable may hold `vars(value)`.
                 with contextlib.suppress(AttributeError, TypeError):
-                    object.__setattr__(twin, "__dict__", self.copy(state))
+                    _set_attribute(twin, "__dict__", self.copy(state))
         for item in items or ():
             twin.append(self.copy(item))
         for key, item in pairs or ():

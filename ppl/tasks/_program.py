@@ -77,6 +77,8 @@ class Program:
     def first_frame(self, generator: "GeneratorType[Any, Any, Any]") -> "Frame":
         """The state of an unstarted generator of the original function."""
         arguments = dict(generator.gi_frame.f_locals)  # type: ignore[union-attr]
+        if not self.cells:
+            return Frame(self, 0, arguments, ())
         cells = {n: CellType(arguments[n]) if n in arguments else CellType() for n in self.cells}
         if free := self.code.co_freevars:
             cells.update(zip(free, function_of(generator).__closure__ or (), strict=True))

@@ -11,7 +11,7 @@ import operator
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from types import MappingProxyType
+from types import GetSetDescriptorType, MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,8 @@ from ppl.tasks._origins import is_named
 
 Recipe = tuple[Any, ...]
 CACHE = type(functools.cache(id))
+_REDUCE, _REDUCE_EX, _GET_STATE = object.__reduce__, object.__reduce_ex__, object.__getstate__
+_UNUSUAL = {"_copy_with", "__class__", "__getattr__", "__getattribute__", "__new__"}
 
 
 def reduce(value: Any) -> Recipe | str:
@@ -34,6 +36,38 @@ def reduce(value: Any) -> Recipe | str:
             recipe: Recipe = value.__reduce_ex__(4)
         return (*recipe, None, None, _set_state_quietly) if len(recipe) == 3 else recipe
     return value.__reduce_ex__(4)  # type: ignore[no-any-return]
+
+
+def is_only_attributes(value: Any) -> bool:
+    """Whether `value` is a bare `object` with a `__dict__`, and has no say in how it is copied."""
+    kind: Any = type(value)
+    # The methods are looked up each time, since a class can be given them later.
+    return (
+        _is_ordinary_class(kind)
+        and kind.__reduce__ is _REDUCE
+        and kind.__reduce_ex__ is _REDUCE_EX
+        and kind.__getstate__ is _GET_STATE
+        and not hasattr(value, "__deepcopy__")
+        and not hasattr(value, "__setstate__")
+        and kind not in copyreg.dispatch_table
+    )
+
+
+class _Ordinary:
+    pass
+
+
+@functools.lru_cache(maxsize=256)
+def _is_ordinary_class(kind: type) -> bool:
+    members = [vars(base) for base in kind.__mro__[:-1]]
+    return (
+        kind.__basicsize__ == _Ordinary.__basicsize__
+        and kind.__dictoffset__ == _Ordinary.__dictoffset__
+        and all(
+            type(own["__dict__"]) is GetSetDescriptorType for own in members if "__dict__" in own
+        )
+        and all(_UNUSUAL.isdisjoint(own) and not own.get("__slots__") for own in members)
+    )
 
 
 def _set_state_quietly(iterator: Any, state: Any) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 from ppl.errors import PerformanceWarning, TaskError, _warn
 from ppl.tasks._compare import common_variables, same_state
 from ppl.tasks._duplicate import duplicate
+from ppl.tasks._origins import is_ours
 from ppl.tasks._program import delegation_chain, programs_by_code
 from ppl.tasks._running import DONE, UnstartedCall, advance, restore_globals
 from ppl.tasks._runtime import refusals, replays
@@ -108,7 +109,7 @@ def suspended_frames(task: TaskState) -> list[FrameType]:
     frames = []
     frame = task._worker.gr_frame
     while frame is not None:
-        if frame.f_globals.get("__package__") != __package__:
+        if not is_ours(frame.f_code.co_filename):
             frames.append(frame)
         frame = frame.f_back
     return frames

@@ -15,13 +15,18 @@ from ppl.errors import TaskError
 from ppl.tasks._context import NO_CONTEXT, follow, same_context
 from ppl.tasks._lowering.scope import LoweringOptions
 from ppl.tasks._produce import CLOSE
-from ppl.tasks._program import AnyGenerator, codes_without_cleanup, delegation_chain
+from ppl.tasks._program import AnyGenerator, codes_without_cleanup, delegate_of, delegation_chain
 from ppl.tasks._runtime import EscapedStop, Runtime, runtime_for
 from ppl.tasks._sharing import ATOMS
 from ppl.tasks._state import TaskState
 from ppl.tasks._worker import MOST_IDLE_WORKERS, Returned, current_task, idle, new_worker
 
 _MOST_PRODUCES_WHILE_CLOSING = 100
+# By whether the task tracks a type.
+_RUNTIMES = [
+    runtime_for(LoweringOptions(on_task_stack=True, tracks_bindings=tracks))
+    for tracks in (False, True)
+]
 
 
 class _Done(enum.Enum):
@@ -50,7 +55,7 @@ class UnstartedCall:
 
     def send(self, _: object) -> Any:
         task = current_task()
-        if lowered := _runtime(task).callee(self.function, always=True):
+        if lowered := stack_runtime(task).callee(self.function, always=True):
             task._stack = generator = lowered(*self.args, **self.kwargs)
         else:
             task._stack = generator = _call_plainly(self.function, self.args, self.kwargs)
@@ -66,8 +71,8 @@ def _call_plainly(function: Callable[..., Any], args: Any, kwargs: Any) -> AnyGe
     yield
 
 
-def _runtime(task: TaskState) -> Runtime:
-    return runtime_for(LoweringOptions(on_task_stack=True, tracks_bindings=bool(task._tracked)))
+def stack_runtime(task: TaskState) -> Runtime:
+    return _RUNTIMES[bool(task._tracked)]
 
 
 def advance(task: TaskState, send: Any = None) -> Any:
@@ -87,7 +92,7 @@ def advance(task: TaskState, send: Any = None) -> Any:
         consumer = copy_context()
         if consumer or task._inherited is not NO_CONTEXT:
             inherit(task, consumer or NO_CONTEXT)
-        spare, job = idle.workers, stack.send
+        spare, job = idle.workers, task._driver or stack.send
         if worker is None:
             worker = spare.pop() if spare else new_worker()
         # A greenlet's parent is its creator unless it is set, and exceptions go to the parent.
@@ -125,9 +130,9 @@ def settle(task: TaskState, outcome: Any) -> Any:
         if task._digest is not None:
             task._digest += hash(_fingerprint(outcome))
         return outcome
-    if type(outcome.values[0]) is GeneratorType:
+    if type(outcome.values[0]) is GeneratorType and task._driver is None:
         # This is also how a generator function starts, and a decorator's wrapper around one.
-        task._stack = _runtime(task).delegate(outcome.values.pop())
+        task._stack = stack_runtime(task).delegate(outcome.values.pop())
         return advance(task)
     end(task)
     (result,) = outcome.values
@@ -167,7 +172,7 @@ def close(task: TaskState) -> None:
         return
     try:
         if task._worker is None:
-            task._stack = _Unwinding(task._stack)
+            task._stack, task._driver = _Unwinding(task._stack), None
         advance(task, CLOSE)
         for _ in range(_MOST_PRODUCES_WHILE_CLOSING):
             advance(task)
@@ -208,7 +213,11 @@ def _check_resumable(task: TaskState) -> None:
 
 
 def has_cleanup(stack: Any) -> bool:
-    return any(id(g.gi_code) not in codes_without_cleanup for g in delegation_chain(stack))
+    while type(stack) is GeneratorType:
+        if id(stack.gi_code) not in codes_without_cleanup:
+            return True
+        stack = delegate_of(stack)
+    return False
 
 
 class _Unwinding:

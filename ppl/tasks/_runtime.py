@@ -71,7 +71,7 @@ class Runtime:
     def program(self, code: CodeType, namespace: Namespace) -> Program | None:
         """The lowered form of a function, or None with the reason in `refusals`."""
         identity = id(code), id(namespace)
-        if identity not in self._by_identity:
+        if (entry := self._by_identity.get(identity)) is None:
             # Equal code comes from unpickling, and from the functions nested in lowered ones.
             content = code, code.co_filename, code.co_qualname, id(namespace)
             if content not in self._by_content:
@@ -83,8 +83,8 @@ class Runtime:
             if isinstance(found, str):
                 refusals[id(code)] = found
             program = found if isinstance(found, Program) else None
-            self._by_identity[identity] = program, code, namespace
-        return self._by_identity[identity][0]
+            entry = self._by_identity[identity] = program, code, namespace
+        return entry[0]
 
     def callee(self, target: Any, always: bool = False) -> Callable[..., AnyGenerator] | None:
         """A generator function to delegate to in place of `target`; None to call it as it is."""
@@ -169,15 +169,18 @@ class Runtime:
         return bool(task and task._replay and task._replay.checkpoint_due(task._steps))
 
     def _twin(self, generator: Any) -> Any:
+        known = programs_by_code.get(id(generator.gi_code))
+        if known is not None and known.options is self.options:
+            return generator
         frame = self.unstarted_frame(generator)
         return generator if frame is None else frame.program.generator(frame)
 
     def _may_produce(self, function: FunctionType) -> bool:
         code = function.__code__
-        if id(code) not in self._expected:
+        if (expected := self._expected.get(key := id(code))) is None:
             tracked = self.options.tracks_bindings and is_users(function)
-            self._expected[id(code)] = tracked or may_produce(function), code
-        return self._expected[id(code)][0] or id(code) in seen_producing
+            expected = self._expected[key] = tracked or may_produce(function), code
+        return expected[0] or key in seen_producing
 
 
 runtime_for = functools.cache(Runtime)

@@ -16,6 +16,8 @@ from ppl.tasks._worker import Worker
 
 # A tape may hold this many events, plus what a snapshot costs, before a snapshot replaces it.
 EVENTS_PER_SNAPSHOT = 256
+# It is itself in every copy and pickle.
+NO_STACK: Any = ...
 
 
 # One input from outside, on a tape that is a linked list so that copies share it: (previous event,
@@ -39,6 +41,7 @@ class TaskState:
         "_attachment",
         "_context",
         "_digest",
+        "_driver",
         "_events",
         "_globals",
         "_globals_exposed",
@@ -57,13 +60,16 @@ class TaskState:
 
     # The root generator; an `UnstartedCall` before the start; None after the end.
     _stack: Any
+    # If set, a step is `driver(sent)` in place of `stack.send(sent)`. It gives what is produced, or
+    # a `Returned`. It puts each call that may produce in `_stack`, which is otherwise `NO_STACK`.
+    _driver: Callable[[Any], Any] | None
     # Set while the task is suspended by a deep `produce`.
     _worker: Worker | None
     _running: bool
     _result: Any
     _globals: Any
     _globals_exposed: bool
-    # State of a subclass, copied together with the stack.
+    # State of a subclass, copied together with the stack by its own `_copy_with`.
     _attachment: Any
     _shared: SharedObjects
     _tracked: tuple[type, ...]
@@ -87,7 +93,7 @@ class TaskState:
         twin._running, twin._globals_exposed = False, self._globals_exposed
         twin._shared, twin._tracked, twin._warnings = self._shared, self._tracked, self._warnings
         twin._snapshot, twin._events = self._snapshot, self._events
-        twin._steps, twin._digest = self._steps, self._digest
+        twin._steps, twin._digest, twin._driver = self._steps, self._digest, self._driver
         twin._context, twin._inherited = self._context.copy(), self._inherited
         return twin
 
@@ -106,17 +112,19 @@ class TaskState:
                 twin._shared = SharedObjects(parts, map(copier.copy, self._shared.whole))
                 twin._snapshot = twin._events = None
         outer_context, copier.context = copier.context, None
-        stack = copier.copy(self._stack)
-        twin._attachment = copier.copy(self._attachment)
+        stack = self._stack if self._stack is NO_STACK else copier.copy(self._stack)
+        if (attachment := self._attachment) is not None:
+            twin._attachment = copier.memo.get(id(attachment)) or attachment._copy_with(copier)
         if self._globals is not None or self._result is not None:
             twin._globals, twin._result = copier.copy(self._globals), copier.copy(self._result)
         if copier.context is not None:
             twin._context = refill(copier.context, self._context)
         copier.context = outer_context
-        for variable, value in self._own_settings() if self._context else ():
-            # One that cannot be copied is shared, such as NumPy's error state, which is immutable.
-            with contextlib.suppress(UncopyableError):
-                twin._context.run(variable.set, copier.copy(value))
+        if self._context:
+            for variable, value in self._own_settings():
+                # One that cannot be copied is shared, such as NumPy's immutable error state.
+                with contextlib.suppress(UncopyableError):
+                    twin._context.run(variable.set, copier.copy(value))
         twin._stack = stack  # Last, so that a half-made twin has nothing to unwind.
         return twin
 

@@ -50,7 +50,7 @@ class TapedTask(TaskState):
 
     def __init__(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
         self._stack = self._worker = self._snapshot = self._events = self._replay = None
-        self._result = self._globals = self._attachment = None
+        self._result = self._globals = self._attachment = self._driver = None
         self._running = self._globals_exposed = False
         self._steps = self._digest = 0
         self._tracked, self._warnings = (), set()
@@ -130,7 +130,7 @@ class TapedTask(TaskState):
         """Before the start: follow the instances of `kind`, for `latest`."""
         if not isinstance(kind, type):
             raise TypeError(f"track needs a class, got {kind!r}")
-        if not isinstance(self._stack, UnstartedCall):
+        if self._steps or self._running or self._stack is None:
             raise TaskError("track() must be called before the first consume")
         self._tracked, self._snapshot, self._events = (*self._tracked, kind), None, None
 

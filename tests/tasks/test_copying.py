@@ -610,3 +610,20 @@ def test_an_uncopyable_value_stops_only_a_copy(make):
         consume(task, step)
     with pytest.raises(TaskError, match="'held'"):
         task.copy()
+
+
+def test_a_class_is_copied_by_what_it_is_given_after_its_first_copy(monkeypatch):
+    class Box:
+        pass
+
+    def holding(box):
+        attributes = vars(box)
+        produce()
+        produce((box, vars(box) is attributes))
+
+    task = TapedTask(holding, Box())
+    consume(task)
+    (first, is_aliased), (second, _) = consume(task.copy()), consume(task.copy())
+    assert first is not second and is_aliased
+    monkeypatch.setattr(Box, "__deepcopy__", lambda box, memo: box, raising=False)
+    assert consume(task.copy())[0] is consume(task.copy())[0]

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, Self
@@ -27,6 +28,7 @@ from ppl.modeling import (
     label,
     loop_positions,
     suspended_line,
+    take_step,
     watching_global_generators,
 )
 from ppl.numerics import Array
@@ -50,6 +52,7 @@ NAN_FOR_SOME = (
 
 # In a larger population, one particle goes first now and then, to show whether all will fit.
 _MOST_UNCHECKED = 64
+_PLUGINS = operator.attrgetter("plugins")
 
 
 class TaskPopulation(Population):
@@ -217,11 +220,13 @@ class TaskPopulation(Population):
                 task._offer(offers)
         self._running = np.array([task._stack is not None for task in tasks])
         self._totals = self._read_totals()
+        self._shortcut = None if any(map(_PLUGINS, self._runs)) else take_step
 
     def _read_totals(self) -> tuple[Array, Array]:
         guided = bool(self._runs) and self._runs[0].common.has_corrections
         corrections = [run.log_correction for run in self._runs] if guided else np.zeros(len(self))
-        return np.array([run.log_prior for run in self._runs], float), np.asarray(corrections)
+        priors = [run.log_prior for run in self._runs]
+        return np.fromiter(priors, float, len(priors)), np.asarray(corrections)
 
     def _step_all(self, errors: dict[int, Exception] | None) -> Array:
         """The increments of the log likelihood. It also notes which particles are still running."""
@@ -241,7 +246,9 @@ class TaskPopulation(Population):
             require_state_room(len(tasks), sum(size_of_step(self._runs[0], start)))
             tasks = tasks[1:]
         while tasks:
-            consume_each(tasks, forgive)
+            reached = consume_each(tasks, forgive, self._shortcut)
+            if len(reached) == len(self):  # All have taken a plain step.
+                return np.fromiter(reached, float, len(reached))
             reached = [run.increment if run.rng.step > step else under_way for run in self._runs]
             increments = np.array(reached, float)
             behind = np.flatnonzero(self._running & np.isnan(increments)).tolist()
