@@ -1,0 +1,37 @@
+"""Serves `epidemics.py` from an environment that has pypomp, on one core.
+
+Each line has "measles" or "cholera", a number of particles and a seed. It runs a filter on pypomp's
+own model and data, and prints the log likelihood. pypomp keeps its defaults: single precision, its
+own samplers of counts, and resampling at every step.
+"""
+
+import functools
+import os
+import sys
+
+# Before JAX starts its threads.
+if hasattr(os, "sched_setaffinity"):
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+else:
+    os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"
+os.environ["JAX_PLATFORMS"] = "cpu"
+
+import jax
+from pypomp import PompParameters
+from pypomp.models import UKMeasles, dhaka
+
+
+@functools.cache
+def build(name):
+    if name == "cholera":
+        return dhaka()
+    # Variant "001" is the paper's, and its table of estimates leaves these two out. `clean` drops
+    # the report of one week, which is a wrong 0 in its data and 76 in ours.
+    estimates = UKMeasles.AK_mles()["London"].to_dict() | {"mu": 0.02, "alpha": 0.976}
+    return UKMeasles.pomp("London", PompParameters(estimates), model="001", clean=True)
+
+
+for line in sys.stdin:
+    name, size, seed = line.split()
+    build(name).pfilter(J=int(size), key=jax.random.key(int(seed)))
+    print(float(build(name).theta.logLik[0]), flush=True)
