@@ -6,15 +6,15 @@ Set PPL_PARTICLES_PYTHON to a Python that has `particles` to compare with that t
 import functools
 import json
 import math
-import os
-import subprocess
 import sys
 from pathlib import Path
 
 import filters
 import numpy as np
 from filters import MU, NOISE, PUSH, RHO, SIGMA, TRANSITION
+from peers import start_peer
 from timing import best_times, data_file, print_heading, report
+from tuned_filter import tuned_volatility
 
 from ppl import SMC, model, observe, sample
 from ppl.distributions import Bernoulli, Normal, Poisson
@@ -54,23 +54,14 @@ def returns() -> np.ndarray:
 
 def particles_peer(y):
     """A function of a line for `particles_peer.py`; None if there is no environment for it."""
-    if not (python := os.environ.get("PPL_PARTICLES_PYTHON")):
-        return None
-    script = Path(__file__).with_name("particles_peer.py")
-    peer = subprocess.Popen(
-        [python, script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-    )
-    print(json.dumps(y.tolist()), file=peer.stdin, flush=True)
-
-    def run(size, *job):
-        print(size, *job, file=peer.stdin, flush=True)
-        return float(peer.stdout.readline())
-
-    return run
+    return start_peer("particles", json.dumps(y.tolist()))
 
 
-def compare(make, y, size, peers):
-    """The model is bound, and the sampler made, inside the timed call."""
+def compare(make, y, size, peers, limit=None, two_over_one=None):
+    """The model is bound, and the sampler made, inside the timed call.
+
+    `peers` have a program and a target each. `limit` is a program that is tuned for one thread.
+    """
 
     def ours(threads):
         return SMC(make(y), particles=size, seed=0, threads=threads).run().log_evidence
@@ -78,6 +69,8 @@ def compare(make, y, size, peers):
     teams = {"default threads": None, "1 thread": 1, "2 threads": 2}
     programs = {name: functools.partial(ours, threads) for name, threads in teams.items()}
     programs |= {name: program for name, (program, _) in peers.items()}
+    if limit:
+        programs["tuned Numba"] = limit
     times = best_times(programs, rounds=30 if size <= 1000 else 3)
     print(f"{make.__name__}, {size:,} particles")
     for name, seconds in times.items():
@@ -85,6 +78,10 @@ def compare(make, y, size, peers):
         report(label, 1e9 * seconds / size / len(y), "ns/particle-step")
     for name, (_, target) in peers.items():
         report(f"speed over {name}", times[name] / times["default threads"], "x", at_least=target)
+        report(f"speed over {name}, 1 thread", times[name] / times["1 thread"], "x")
+    if limit:
+        report("time over tuned Numba, 1 thread", times["1 thread"] / times["tuned Numba"], "x")
+    report("2 threads over 1", times["1 thread"] / times["2 threads"], "x", at_least=two_over_one)
 
 
 def main() -> None:
@@ -94,14 +91,13 @@ def main() -> None:
     particles = particles_peer(y)
     for size, is_small in ((1000, True), (100_000, False)):
         peers = {
-            "NumPy": (filters.numpy_volatility(y, size), 4 if is_small else 3),
+            "NumPy": (filters.numpy_volatility(y, size), 4.5 if is_small else 5),
             "JAX": (filters.jax_volatility(y, size), 4 if is_small else 3),
-            "Numba loops": (filters.numba_volatility(y, size), None),
         }
         if particles:
             peers["particles"] = functools.partial(particles, size), 12 if is_small else 8
-        compare(volatility, y, size, peers)
-        compare(jumps, y, size, {"NumPy": (filters.numpy_jumps(y, size), 3 if is_small else 2)})
+        compare(volatility, y, size, peers, tuned_volatility(y, size), None if is_small else 1.7)
+        compare(jumps, y, size, {"NumPy": (filters.numpy_jumps(y, size), 4 if is_small else 2)})
         compare(tracking, positions, size, {"NumPy": (filters.numpy_tracking(positions, size), 2)})
 
 

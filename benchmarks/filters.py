@@ -6,7 +6,6 @@ evidence. All resample systematically when the effective sample size falls below
 
 import math
 
-import numba
 import numpy as np
 
 MU, RHO, SIGMA = -1.02, 0.9702, 0.178
@@ -128,34 +127,3 @@ def jax_volatility(y, size):
         return jax.lax.scan(step, start, inputs)[1].sum() - len(y) * HALF_LOG_2PI
 
     return lambda seed=0: float(evidence(jax.random.key(seed), y))
-
-
-@numba.njit(fastmath=True)
-def filter_in_loops(y, size, rng):
-    x, spare = MU + SPREAD * rng.standard_normal(size), np.empty(size)
-    logs, weights, evidence = np.zeros(size), np.empty(size), -len(y) * HALF_LOG_2PI
-    for step in range(len(y)):
-        peak, mass, squares = -1e300, 0.0, 0.0
-        for i in range(size):
-            x[i] = MU + RHO * (x[i] - MU) + SIGMA * rng.standard_normal()
-            logs[i] -= 0.5 * (x[i] + y[step] ** 2 * math.exp(-x[i]))
-            peak = max(peak, logs[i])
-        for i in range(size):
-            weights[i] = math.exp(logs[i] - peak)
-            mass += weights[i]
-            squares += weights[i] ** 2
-        if step + 1 == len(y) or 2 * mass * mass < size * squares:
-            evidence += peak + math.log(mass / size)
-            point, reached, parent = rng.random() * mass / size, weights[0], 0
-            for i in range(size):
-                while reached < point and parent + 1 < size:
-                    parent += 1
-                    reached += weights[parent]
-                spare[i], logs[i] = x[parent], 0.0
-                point += mass / size
-            x, spare = spare, x
-    return evidence
-
-
-def numba_volatility(y, size):
-    return lambda seed=0: filter_in_loops(y, size, np.random.Generator(np.random.SFC64(seed)))
