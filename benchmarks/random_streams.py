@@ -12,9 +12,9 @@ import itertools
 import subprocess
 import sys
 
-import numba
 import numpy as np
 
+from ppl.numerics import Ints, kernel
 from ppl.numerics._random import branch
 
 AXES = ["key", "step", "number", "slot"]
@@ -23,13 +23,16 @@ TESTS = [0, 1, 2, 3, 4, 8, 9, 10, 11, 12, 13, 15, 16, 17, 100, 101, 102]
 CHUNK = 2**16
 
 
-@numba.njit
 def bits_along(axis, first):
-    at, bits = np.array([1, 0, 1, 0]), np.empty(CHUNK, np.int64)
+    fill(np.array([1, 0, 1, 0]), axis, first, bits := np.empty(CHUNK, np.int64))
+    return bits
+
+
+@kernel()
+def fill(at: Ints, axis: int, first: int, bits: Ints) -> None:
     for i in range(CHUNK):
         at[axis] = first + i
         bits[i] = branch(branch(branch(at[0], at[1]), at[2]), at[3])
-    return bits
 
 
 def verdicts(axis: int, test: int) -> list[str]:

@@ -18,7 +18,7 @@ class Budget:
         self.kernel_cache, self.start = kernel_cache, time.monotonic()
 
     def kernels(self):
-        return len(list(self.kernel_cache.iterdir()))
+        return len(list(self.kernel_cache.glob("model-*")))
 
     def pytest_sessionfinish(self, session):
         if self.kernels() > MOST_KERNELS and session.exitstatus == pytest.ExitCode.OK:

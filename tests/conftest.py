@@ -8,6 +8,7 @@ import greenlet
 import pytest
 from hypothesis import settings
 
+from ppl.engines._compiled.pace import Pace
 from ppl.tasks._worker import idle
 from tests.budget import Budget
 from tests.speed import mark_slow_cases
@@ -78,3 +79,13 @@ def suspended_greenlets():
 
     before = alive()
     return lambda: len(alive() - before)
+
+
+@pytest.fixture
+def eager_teams(monkeypatch):
+    """However little work there is, it is shared among as many threads as are allowed."""
+    monkeypatch.setattr(Pace, "team_size", _team_size)
+
+
+def _team_size(pace, size, steps, is_slow=False, team_size=Pace.team_size):
+    return team_size(pace, size, steps, is_slow=True)

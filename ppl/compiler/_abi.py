@@ -25,7 +25,8 @@ SLOT, LIKELIHOOD, CORRECTION, PRIOR, FIRST_STATE_ROW = range(5)
     # The random stream of this key and step, and the number of the step.
     STREAM,
     STEP,
-    # The turns that loops may still take, and the address of what to refill that with, or of 0.
+    # The turns that loops had, those that they may still take, and the address of a refill.
+    FULL_FUEL,
     FUEL,
     REFILL,
     # Whether to sum the log prior.
@@ -46,7 +47,7 @@ SLOT, LIKELIHOOD, CORRECTION, PRIOR, FIRST_STATE_ROW = range(5)
     NANS,
     FAULTY,
     CONTROL_CELLS,
-) = range(19)
+) = range(20)
 
 # The cells of each site: the buffer to trace it into, if any, and its rows in all and in use.
 BUFFER, CAPACITY, USED, SITE_CELLS = range(4)
@@ -59,6 +60,8 @@ PINNED, DESCRIBED = 1, 2
 
 # A positive status is the number of a fault that all the particles have.
 DONE, OUT_OF_FUEL, FAULT = 0, -2, -3
+# Of a sweep: it has more steps than there is room for; it `is_quadratic`.
+NO_ROOM, QUADRATIC = -4, -5
 
 # An answer is the address of: the number of axes, their lengths, and the elements, all as floats.
 # This stands for None.

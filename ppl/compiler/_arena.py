@@ -7,7 +7,7 @@ handle if the tag is odd. So the collector needs to know nothing of a program.
 Between steps a heap lies in a *segment*, which never changes: copies of a particle share it.
 """
 
-from ppl.numerics import bits, kernel, memory
+from ppl.numerics import bits, kernel, memory, vector_range
 
 (
     # The first free cell, and what that was after the last collection.
@@ -61,7 +61,7 @@ def allocate(arena: int, tag: int, size: int) -> int:
     return handle
 
 
-@kernel()
+@kernel(is_linked=True)
 def insert_row(arena: int, container: int, row: int, width: int) -> int:
     """An empty one of `width` cells; 0 if there is no room."""
     cells = memory.ints_at(arena)
@@ -81,7 +81,7 @@ def insert_row(arena: int, container: int, row: int, width: int) -> int:
     return 1
 
 
-@kernel()
+@kernel(is_linked=True)
 def remove_row(arena: int, container: int, row: int, width: int) -> int:
     """The shorter side moves, so both ends are cheap."""
     cells = memory.ints_at(arena)
@@ -102,7 +102,7 @@ def remove_row(arena: int, container: int, row: int, width: int) -> int:
     return 0
 
 
-@kernel()
+@kernel(is_linked=True)
 def find_row(arena: int, container: int, width: int, code: int) -> int:
     """The row whose first slot holds `code`, or -1.
 
@@ -186,7 +186,7 @@ def keep(arena: int, handle: int) -> int:
     return moved
 
 
-@kernel()
+@kernel(is_linked=True)
 def end_segment(arena: int, ends_step: int) -> int:
     """Its address. This is Cheney's collector: what has been copied is the list of work to do."""
     cells = memory.ints_at(arena)
@@ -208,7 +208,7 @@ def end_segment(arena: int, ends_step: int) -> int:
     return segment
 
 
-@kernel()
+@kernel(is_linked=True)
 def segment_digest(segment: int) -> int:
     cells, digest = memory.ints_at(segment), 1
     for cell in range(2, cells[0] - FIRST + 2):
@@ -224,7 +224,7 @@ def begin_step(arena: int, side: int) -> None:
         cells[SIDE], cells[pool + CURSOR] = side, cells[pool + START]
 
 
-@kernel()
+@kernel(is_linked=True)
 def call_python(arena: int, number: int, message: int, is_remembered: int) -> int:
     """The tag of the result, or `UNSET`. The arguments are the objects from `message` on.
 
@@ -304,12 +304,12 @@ def _shift_handles(arena: int, at: int, least: int, shift: int) -> bool:
 @kernel(inline=True)
 def _copy(target: int, source: int, count: int) -> None:
     to, old = memory.ints_at(target), memory.ints_at(source)
-    for i in range(count):
+    for i in vector_range(count):
         to[i] = old[i]
 
 
 @kernel(inline=True)
 def _clear(target: int, count: int) -> None:
     to = memory.ints_at(target)
-    for i in range(count):
+    for i in vector_range(count):
         to[i] = 0

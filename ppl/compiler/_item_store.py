@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.compiler._backend.tables import address_of
 from ppl.modeling import Fed, ItemType
+from ppl.numerics import address_of
 
 
 def cells_of(item_type: ItemType) -> int:

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from ppl.compiler import _abi as abi
 from ppl.compiler._backend.generate import generate
-from ppl.compiler._backend.machine_code import Kernel, kernel_for
+from ppl.compiler._backend.machine_code import kernel_for
 from ppl.compiler._backend.storage import Storage, assign_storage
 from ppl.compiler._heap.host import HeapPlan
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
+from ppl.compiler._ir.block_calls import call_on_blocks
 from ppl.compiler._ir.collection import add_collections, lower_collections
 from ppl.compiler._ir.jumps import simplify_jumps
 from ppl.compiler._ir.liveness import Live, remove_dead_code
@@ -79,7 +80,8 @@ class CompiledProgram:
         return is_counted and not has_fields and len(set(patterns)) == len(patterns)
 
     @functools.cached_property
-    def kernel(self) -> Kernel:
+    def kernel(self) -> int:
+        """The address of its machine code."""
         try:
             return kernel_for(self.body, self.source, self.log)
         except Exception as error:
@@ -173,13 +175,17 @@ def finish(stage: Stage, sites: LoweredSites, lowered: Lowered, log: StageLog) -
             named.add_place(number, node, live[number])
     body = [*(ops.move(tally, 0) for tally in of_one_step), step]
     # A thread has one arena, so a particle with a heap takes its whole step before the next starts.
-    variation = Variation(body, [ir.LANE, tallies.health, *fixed_rows, *[place] * bool(segment)])
+    seeds = [ir.LANE, tallies.health, *fixed_rows, *[place] * bool(segment)]
+    variation = Variation(body, seeds)
     stage.sharing.check_questions(variation.variables)
     diverges = place in variation.variables
     if diverges:  # A fault then leaves the step from wherever it is met.
         ending = ir.Assign(place, ops.SELECT(ops.LT(tallies.health, 2), place, FINISHED))
         variation.statements.update(closing := [*tallies.closing(), ending])
         body += closing
+    else:
+        kept = {place, *own, *fixed_rows, *(var for names in live.values() for var in names)}
+        variation = Variation(body, seeds + call_on_blocks(body, variation, tallies.health, kept))
     body = group_into_particle_loops(body, variation, tallies.health)
     state = [place, *own, *(v for v in ir.variables(*body) if any(v in s for s in live.values()))]
     state += [segment] if segment in ir.variables(*body) and segment else []

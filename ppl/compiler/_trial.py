@@ -9,13 +9,12 @@ import numpy as np
 
 from ppl.compiler import _abi as abi
 from ppl.compiler import _arena as arena
-from ppl.compiler._backend.tables import address_of
 from ppl.compiler._heap.host import HeapPlan, Host
 from ppl.compiler._heap.serving import Arena
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir.evaluation import Evaluation, Stopped
 from ppl.compiler._staging.draws import SLOT
-from ppl.numerics import bits
+from ppl.numerics import address_of, bits
 
 # About a fifth of a second. A call that they do not reach is learned in the run itself.
 _STATEMENTS, _PARTICLES = 100_000, 8

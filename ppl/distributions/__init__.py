@@ -1,5 +1,6 @@
 """Probability distributions. Subclass `Distribution` for your own."""
 
+from ppl.distributions import _count_variates as count_variates
 from ppl.distributions import _counterparts as counterparts
 from ppl.distributions import _truncated as truncated
 from ppl.distributions import _variates as variates
@@ -27,7 +28,16 @@ from ppl.distributions._positive import (
 from ppl.distributions._real import Beta, Cauchy, Laplace, Normal, StudentT, Uniform
 from ppl.distributions._scipy import SciPyUnivariate, is_adapter
 from ppl.distributions._scipy_vectors import SciPyMultivariate
-from ppl.distributions._special import LOG_SQRT_2PI, TINY, is_count, log, log_poisson, xlogy
+from ppl.distributions._special import (
+    LOG_SQRT_2PI,
+    TINY,
+    is_count,
+    log,
+    log_large_binomial,
+    log_large_poisson,
+    log_poisson,
+    xlogy,
+)
 from ppl.distributions._supports import (
     CIRCLE,
     HIGH,

@@ -30,10 +30,8 @@ from ppl.distributions._special import (
     xlogy,
 )
 from ppl.errors import ModelError
-from ppl.numerics import jitable
 
 
-@jitable
 def _drawable(size: float) -> float:
     if size > LARGEST_COUNT:
         raise ModelError("cannot draw a count beyond 2**53")

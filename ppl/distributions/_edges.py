@@ -8,10 +8,7 @@ density says little of that mass. So a sampler weighs a draw there by the mean d
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from ppl.distributions._special import HUGE, TINY
-from ppl.numerics import jitable
 
 # Where the cells at 0 and at infinity begin. They are wide enough for the rounding in a draw.
 NEAR, FAR = 1.5 * TINY, HUGE / 1.5
@@ -27,12 +24,11 @@ class Edge(NamedTuple):
     width: float
 
 
-@jitable
 def edge_at(bound: float, outward: float) -> Edge:
     """`outward` is -1 for a lower bound and 1 for an upper one."""
     if math.isinf(bound):
         return Edge(outward * HUGE, outward * FAR, HUGE - FAR)
-    last = float(np.nextafter(bound, -outward * math.inf))
+    last = math.nextafter(bound, -outward * math.inf)
     if abs(last - bound) < TINY:
         return Edge(bound - outward * TINY, bound - outward * NEAR, NEAR)
     return Edge(last, last, 1.5 * abs(last - bound))

@@ -16,7 +16,7 @@ from ppl.numerics import SCALARS, Array, elementwise
 class Elementwise(Parametric[Any]):
     """A family is a few static functions of one value and scalar parameters.
 
-    `_log_density`, `_sample` and `_gradient` keep to the Python that Numba compiles, so that the
+    `_log_density`, `_sample` and `_gradient` keep to the Python that a kernel may hold, so that the
     same text serves single values, arrays and compiled models. They see finite values only.
     """
 
@@ -118,7 +118,6 @@ class Elementwise(Parametric[Any]):
         return densities if finite.all() else np.where(finite, densities, -np.abs(values))
 
     def _apply(self, formula: Callable[..., float], values: Array) -> Array:
-        # Compiled code may evaluate both sides of a branch, and set a flag on the unused one.
         with np.errstate(all="ignore"):
             return np.asarray(self._over_arrays(formula)(values, *self._parameters))
 

@@ -3,8 +3,6 @@
 import math
 import sys
 
-from ppl.numerics import jitable
-
 LOG_PI = math.log(math.pi)
 LOG_2 = math.log(2.0)
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
@@ -13,18 +11,15 @@ LARGE_COUNT = 1e5
 _LOG_TINY, _LOG_HUGE = math.log(TINY), math.log(HUGE)
 
 
-@jitable
 def log(x: float) -> float:
     return math.log(x) if x > 0.0 else -math.inf
 
 
-@jitable
 def xlogy(x: float, y: float) -> float:
     """x * log(y), which is 0 for x = 0."""
     return 0.0 if x == 0.0 else x * log(y)
 
 
-@jitable
 def xlog1my(x: float, y: float) -> float:
     """x * log(1 - y), which is 0 for x = 0."""
     if x == 0.0:
@@ -32,13 +27,11 @@ def xlog1my(x: float, y: float) -> float:
     return x * (math.log1p(-y) if y < 1.0 else -math.inf)
 
 
-@jitable
 def log1p_square(z: float) -> float:
     """log(1 + z**2), also where the square overflows."""
     return math.log1p(z * z) if abs(z) < 1e150 else 2.0 * math.log(abs(z))
 
 
-@jitable
 def log_gamma_ratio(a: float, b: float) -> float:
     """lgamma(a + b) - lgamma(a). By Stirling's series for large `a`, where the two cancel."""
     if a < LARGE_COUNT:
@@ -46,34 +39,35 @@ def log_gamma_ratio(a: float, b: float) -> float:
     return (a - 0.5) * math.log1p(b / a) + b * (math.log(a + b) - 1.0) - b / (a + b) / (12.0 * a)
 
 
-@jitable
 def log_beta(a: float, b: float) -> float:
     return math.lgamma(min(a, b)) - log_gamma_ratio(max(a, b), min(a, b))
 
 
-@jitable
 def log_poisson(x: float, rate: float) -> float:
     """log(rate**x * exp(-rate) / x!). For large `x` the terms cancel, so they are regrouped."""
-    if x < LARGE_COUNT or not 0.5 * x < rate < 2.0 * x:
+    if x < LARGE_COUNT:
+        return xlogy(x, rate) - rate - math.lgamma(x + 1.0)
+    return log_large_poisson(x, rate)
+
+
+def log_large_poisson(x: float, rate: float) -> float:
+    if not 0.5 * x < rate < 2.0 * x:
         return xlogy(x, rate) - rate - math.lgamma(x + 1.0)
     deviance = x * math.log1p((x - rate) / rate) - (x - rate)
     return -deviance - 0.5 * math.log(x) - LOG_SQRT_2PI - 1.0 / (12.0 * x)
 
 
-@jitable
 def log_large_binomial(hits: float, misses: float, p: float) -> float:
     """The binomial mass, where both counts are so large that the usual terms cancel."""
     n = hits + misses
     return log_poisson(hits, n * p) + log_poisson(misses, n * (1.0 - p)) - log_poisson(n, n)
 
 
-@jitable
 def positive_exp(x: float) -> float:
     """exp(x), kept finite and above 0, so that a draw never leaves an open support."""
     return math.exp(min(max(x, _LOG_TINY), _LOG_HUGE))
 
 
-@jitable
 def is_count(x: float) -> bool:
     return x >= 0.0 and x % 1.0 == 0.0
 

@@ -10,20 +10,7 @@ from ppl.engines import Engine
 from ppl.filtering._figures import Progress
 from ppl.filtering._filter import FilterLoop
 from ppl.modeling import Offer, Offers
-from ppl.numerics import (
-    Array,
-    Flags,
-    Ints,
-    bits,
-    combine_blocks,
-    conditional,
-    derive_key,
-    kernel,
-    normalise,
-    resample_systematically,
-    room_for_sums,
-    sum_blocks,
-)
+from ppl.numerics import Array, Flags, Ints, bits, conditional, derive_key, groups, room_for_sums
 from ppl.particles import Paths, Population, Step
 from ppl.storage import ReadContext, Saved, Unsaved
 
@@ -85,21 +72,35 @@ class FilterBank(FilterLoop):
         return self.population.take(np.arange(len(chosen)) * self._inner + chosen).paths()
 
     def _resample_if_due(self) -> None:
-        if (is_due := (self.ess < self._inner / 2) & (self.ess > 0)).any():
-            ancestors = np.empty(self.log_weights.size + 1, np.intp)
-            _resample_rows(self.log_weights, is_due, self.key, self.steps, ancestors)
-            self.population.resample(ancestors[:-1])
+        if groups.is_due(self.ess, self._inner).any():
+            ancestors = np.empty(self.log_weights.size, np.intp)
+            groups.resample_rows(self.log_weights, self.ess, self.key, self.steps, ancestors)
+            self.population.resample(ancestors)
+
+    def _leap(self, most_steps: int) -> Progress | None:
+        settings = self.log_weights, most_steps, self.key, self.steps
+        if not self.steps or not (leap := self.population.leap_bank(*settings)):
+            return None
+        self.log_weights, self.ess = leap.logs, leap.ess
+        for gains in leap.gains:
+            self._add(gains)
+        return Progress([], [], True)
 
     def _reweigh(self, step: Step) -> Progress:
         """Its figures are those of each filter, in `gains` and `ess`."""
         if not self.steps:  # All parameters have been drawn.
             self.population.steer(None, self._slots())
-        logs, sums, gains = self.log_weights, room_for_sums(self._inner), np.empty(len(self.ess))
-        _reweigh_rows(logs, step.log_likelihood, step.log_correction, sums, gains, self.ess)
+        logs, gains = self.log_weights, np.empty(len(self.ess))
+        with np.errstate(over="ignore"):
+            logs += step.log_weight.reshape(logs.shape)
+        groups.reweigh_rows(logs, room_for_sums(self._inner), gains, self.ess)
+        self._add(gains)
+        return Progress([], [], step.observed)
+
+    def _add(self, gains: Array) -> None:
         with np.errstate(over="ignore", invalid="ignore"):
             self.gains = gains if self.steps else gains - self.log_prior
             self.steps, self.log_evidence = self.steps + 1, self.log_evidence + gains
-        return Progress([], [], step.observed)
 
     @property
     def _inner(self) -> int:
@@ -110,33 +111,3 @@ class FilterBank(FilterLoop):
 
     def _lanes(self, filters: Ints) -> Ints:
         return (filters[:, None] * self._inner + np.arange(self._inner)).ravel()
-
-
-@kernel()
-def _reweigh_rows(
-    logs: Array, likelihood: Array, correction: Array, sums: Array, gains: Array, ess: Array
-) -> None:
-    width = logs.shape[1]
-    for row in range(len(logs)):
-        own, first = logs[row], row * width
-        for i in range(width):
-            own[i] += likelihood[first + i] + correction[first + i]
-        sum_blocks(own, sums)
-        gains[row], ess[row] = combine_blocks(sums)
-        total = gains[row] if ess[row] else 0.0
-        for i in range(width):
-            own[i] -= total
-
-
-@kernel()
-def _resample_rows(logs: Array, is_due: Flags, key: int, step: int, ancestors: Ints) -> None:
-    width = logs.shape[1]
-    weights = np.empty(width)
-    for row in range(len(logs)):
-        own = ancestors[row * width : (row + 1) * width + 1]
-        if is_due[row]:
-            normalise(logs[row], 0.0, weights)
-            resample_systematically(weights, bits.uniform_at(key, step, row, 1), own)
-            logs[row] = -math.log(width)
-        for i in range(width):
-            own[i] = row * width + (own[i] if is_due[row] else i)

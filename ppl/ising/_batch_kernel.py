@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 
 from ppl.ising._frames import Frames, room_for_chunks
 from ppl.ising._graph import Graph
+from ppl.ising._jit import address_of, exp_of_minus, floats_at, kernel, share
 from ppl.ising._packing import WORD, Words, bit_of
 from ppl.ising._scoring import node_terms
-from ppl.numerics import Array, aligned_zeros, exp_of_minus, kernel, memory, run_as_team, share
+from ppl.numerics import Array, aligned_zeros, run_as_team
 
 # Features go through the registers this many at a time, padded with zeros.
 _GROUP = 5
@@ -67,7 +68,7 @@ class BatchKernel(threading.local):
 def _add_terms(eta: Any, features: int, weights: Any, width: int, word: np.uint64) -> None:
     """eta += weights @ features, in the frames that `word` picks."""
     for f in range(0, width, _GROUP):
-        rows = memory.floats_at(features + 8 * WORD * f)
+        rows = floats_at(features + 8 * WORD * f)
         p, q, r, s, t = weights[f], weights[f + 1], weights[f + 2], weights[f + 3], weights[f + 4]
         for b in range(WORD):
             term = p * rows[b] + q * rows[WORD + b] + r * rows[2 * WORD + b]
@@ -79,7 +80,7 @@ def _add_terms(eta: Any, features: int, weights: Any, width: int, word: np.uint6
 def _project(residuals: Any, features: int, sums: Any, width: int, word: np.uint64) -> None:
     """sums = features @ residuals, over the frames that `word` picks."""
     for f in range(0, width, _GROUP):
-        rows = memory.floats_at(features + 8 * WORD * f)
+        rows = floats_at(features + 8 * WORD * f)
         p = q = r = s = t = 0.0
         for b in range(WORD):
             residual = residuals[b]
@@ -126,20 +127,20 @@ def _add_chunk(
     n_nodes, n_edges, width = len(values), len(edges) // 2, features.shape[1]
     split = len(feature_of) * n_nodes
     work = np.zeros(2 * WORD + 2 * width + 8)
-    aligned = (memory.start_of(work) + 63) & -64
-    eta, weights = memory.floats_at(aligned), memory.floats_at(aligned + 16 * WORD)
-    sums = memory.floats_at(aligned + 16 * WORD + 8 * width)
+    aligned = (address_of(work) + 63) & -64
+    eta, weights = floats_at(aligned), floats_at(aligned + 16 * WORD)
+    sums = floats_at(aligned + 16 * WORD + 8 * width)
     parameters, slopes = (
-        memory.floats_at(memory.start_of(theta)),
-        memory.floats_at(memory.start_of(gradient)),
+        floats_at(address_of(theta)),
+        floats_at(address_of(gradient)),
     )
     near, far = (
-        memory.floats_at(memory.start_of(gradient) + 8 * split),
-        memory.floats_at(memory.start_of(far_ends)),
+        floats_at(address_of(gradient) + 8 * split),
+        floats_at(address_of(far_ends)),
     )
     first, last = share(member, team, n_nodes, 8)
     for row in range(len(ones)):
-        rows = memory.start_of(features) + 8 * WORD * width * row
+        rows = address_of(features) + 8 * WORD * width * row
         for node in range(first, last):
             for f in range(width):
                 weights[f] = 0.0

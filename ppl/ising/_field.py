@@ -16,7 +16,8 @@ from ppl.ising._distribution import PseudoLikelihood, note_pseudo_likelihood
 from ppl.ising._frames import Frames, as_input
 from ppl.ising._gibbs import SWEEPS, LogOdds, draw_frame
 from ppl.ising._graph import Graph
-from ppl.numerics import Array, Pseudo, derive_key, kernel, key_from_seed, usable_cores
+from ppl.ising._jit import kernel
+from ppl.numerics import Array, Pseudo, derive_key, key_from_seed, usable_cores
 
 # For features, covariates and offsets. A fit takes the fourth power of a covariate.
 LARGEST = 1e50

@@ -16,6 +16,7 @@ import numpy as np
 
 from ppl.ising._field import NO_OFFSET, first_unusable
 from ppl.ising._graph import Graph, Indices
+from ppl.ising._jit import address_of, floats_at, ints_at, jitable, kernel, share
 from ppl.ising._packing import Bits
 from ppl.ising._scoring import BLOCK, find_ones, score_nodes, set_offsets
 from ppl.ising._vectors import (
@@ -30,7 +31,7 @@ from ppl.ising._vectors import (
     room_for_tile,
     store,
 )
-from ppl.numerics import Array, aligned_zeros, jitable, kernel, memory, run_as_team, share
+from ppl.numerics import Array, aligned_zeros, run_as_team
 
 _SPARSE_BELOW_ONE_IN = 16
 _ONE = np.uint32(1)
@@ -120,7 +121,7 @@ def _features(x: Array) -> tuple[Array, Array]:
 
 @kernel(inline=True)
 def _layout(features: Array, length: int) -> Layout:
-    return memory.floats_at(memory.start_of(features)), len(features), 8 * length
+    return floats_at(address_of(features)), len(features), 8 * length
 
 
 @kernel(inline=True)
@@ -207,7 +208,7 @@ def _score_range(
     Reading runs ahead of scoring, and writing behind. Only scoring sums over nodes, so the others
     can follow the cache lines and still change no bit.
     """
-    at, layout = memory.start_of, _layout(features, len(y))
+    at, layout = address_of, _layout(features, len(y))
     total, product, room = 0.0, 1.0, room_for_tile()
     for start in range(own[0] - 2 * TILE, own[1] + 3 * TILE, TILE):
         ahead, to_read = _tile_on_line(at(theta), start + TILE, own)
@@ -222,7 +223,7 @@ def _score_range(
                 _write_tile(residuals, slopes, to_write, layout, accumulate)
         if own[0] <= start < own[1]:
             bits = bytes_at(at(y) + start), bytes_at(at(scored) + start)
-            tile, count = memory.floats_at(at(eta) + 8 * start), own[1] - start
+            tile, count = floats_at(at(eta) + 8 * start), own[1] - start
             if count >= TILE:
                 loss, factor = score_nodes(tile, *bits, TILE, room)
             else:
@@ -265,7 +266,7 @@ def _step_along(end: int, edge: int, u: int, v: int, count: int, addresses: Any)
 def _pass_along_runs(end: int, runs: Any, own: tuple[int, int], addresses: Any) -> None:
     """Add each coupling to one of its nodes, or sum the residuals of an edge, if it is `own`."""
     for run in range(len(runs)):
-        row = memory.ints_at(memory.start_of(runs) + 32 * run)
+        row = ints_at(address_of(runs) + 32 * run)
         j, stop = max(own[0] - row[end], 0), min(own[1] - row[end], row[3])
         edge, u, v = row[_EDGE], row[_FIRST_NODE], row[_SECOND_NODE]
         while j < stop:
@@ -324,7 +325,7 @@ def _run_stages(
     split, edge_shape = len(features) * len(y), (len(edge_features), len(couplings))
     own_nodes = share(member, team, len(y), BLOCK)
     own_edges = share(member, team, len(couplings), BLOCK)
-    at, layout = memory.start_of, _layout(edge_features, len(couplings))
+    at, layout = address_of, _layout(edge_features, len(couplings))
     links_at, slopes_at = at(theta) + 8 * split, at(gradient) + 8 * split
     dense = at(residuals), at(y), at(couplings)
 
@@ -369,7 +370,7 @@ def _run_alone(
     accumulate: bool,
 ) -> float:
     """In one call, as a small frame's time goes mostly into calls."""
-    distance = abs(memory.start_of(theta) - memory.start_of(gradient))
+    distance = abs(address_of(theta) - address_of(gradient))
     if distance < 8 * len(gradient) or first_unusable(x) >= 0:
         return math.nan
     count = _list_ones(y, scratch[1])

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.ising._graph import Graph
-from ppl.numerics import Array, bits, kernel
+from ppl.ising._jit import branch, kernel, uniform_from
+from ppl.numerics import Array
 
 SWEEPS = 200
 # Python gets to see a Ctrl-C after this many visits to nodes.
@@ -46,14 +47,14 @@ def _sweep(
     starts, neighbours, edges = adjacency
     chances = np.full(len(y), -1.0)
     for sweep in range(first, stop):
-        stream = bits.branch(key, sweep)
+        stream = branch(key, sweep)
         for node in range(np.uint32(len(y))):
             if chances[node] < 0.0:
                 eta = fields[node]
                 for k in range(starts[node], starts[node + _ONE]):
                     eta += couplings[edges[k]] * y[neighbours[k]]
                 chances[node] = 1.0 / (1.0 + math.exp(-eta))
-            if (bits.uniform_from(bits.branch(stream, int(node))) < chances[node]) != y[node]:
+            if (uniform_from(branch(stream, int(node))) < chances[node]) != y[node]:
                 y[node] = not y[node]
                 for k in range(starts[node], starts[node + _ONE]):
                     chances[neighbours[k]] = -1.0

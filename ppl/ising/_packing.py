@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.numerics import kernel, share
+from ppl.ising._jit import kernel, share
 
 Bits = NDArray[np.uint8]
 Words = NDArray[np.uint64]

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from ppl.ising._graph import Indices
+from ppl.ising._jit import address_of, exp_of_minus, ints_at, kernel
 from ppl.ising._packing import Bits
-from ppl.numerics import Array, exp_of_minus, kernel, memory
+from ppl.numerics import Array
 
 # A block of log odds stays in the first-level cache, and 2 ** BLOCK does not overflow. It is a
 # whole number of tiles.
@@ -91,7 +92,7 @@ def set_offsets(out: Array, offset: Array, start: int) -> None:
 def find_ones(y: Bits, ones: Indices) -> Indices:
     """It skips empty stretches, and has no branch within one, which would be mispredicted."""
     count, whole = np.uint64(0), len(y) - len(y) % _STRETCH
-    words = memory.ints_at(memory.start_of(y))
+    words = ints_at(address_of(y))
     for start in range(0, len(y), _STRETCH):
         at = start // 8
         if start == whole or words[at] | words[at + 1] | words[at + 2] | words[at + 3]:

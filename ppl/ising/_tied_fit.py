@@ -8,7 +8,8 @@ from scipy.special import expit, log_expit
 
 from ppl.errors import DiagnosticWarning, _warn
 from ppl.ising._fitting import Search, listed, no_maximum, whitening
-from ppl.numerics import Array, exp_of_minus, kernel
+from ppl.ising._jit import exp_of_minus, kernel
+from ppl.numerics import Array
 
 _MOST_NEWTON_STEPS = 100
 # Few enough to stay in the cache.

@@ -52,7 +52,9 @@ class Family(NamedTuple):
         family = cls.blank(distinct, size, values)
         runs = np.array(runs)
         family.values[sites if len(distinct) > 1 else 0, runs] = values
-        _place_figures(figures, sites, runs, family.log_density, family.support)
+        _place_figures(
+            np.ascontiguousarray(figures), sites, runs, family.log_density, family.support
+        )
         return family
 
     @classmethod
@@ -236,28 +238,26 @@ def _distinct_rows(indices: Ints) -> tuple[Ints, Ints]:
     """`np.unique` with its inverse, which sorts rows a hundred times more slowly."""
     if not indices.shape[1]:
         return indices[:1].copy(), np.zeros(len(indices), np.int64)
-    distinct, inverse = _distinct_in_a_box(indices := np.ascontiguousarray(indices))
-    if len(distinct):
-        return distinct, inverse
-    firsts, inverse = _distinct_by_hash(indices)
+    indices, kinds = np.ascontiguousarray(indices), np.empty(len(indices), np.int64)
+    firsts = np.empty(len(indices), np.int64)
+    if (cells := _code_in_a_box(indices, kinds)) > 0:
+        return indices[firsts[: _rank(kinds, np.zeros(cells, np.int64), firsts)]], kinds
+    table = np.zeros(4 << len(indices).bit_length(), np.int64)
+    firsts = firsts[: _distinct_by_hash(indices, table, firsts, kinds)]
     order = np.lexsort(indices[firsts].T[::-1])
-    return indices[firsts[order]], np.argsort(order)[inverse]
+    return indices[firsts[order]], np.argsort(order)[kinds]
 
 
 @kernel()
-def _distinct_by_hash(indices: Ints) -> tuple[Ints, Ints]:
-    """The first row of each kind, and the kind of each row."""
-    size = 2
-    while size < 2 * len(indices):
-        size *= 2
-    table, count = np.zeros(size, np.int64), 0
-    firsts, kinds = np.empty(len(indices), np.int64), np.empty(len(indices), np.int64)
+def _distinct_by_hash(indices: Ints, table: Ints, firsts: Ints, kinds: Ints) -> int:
+    """Writes the first row of each kind, and the kind of each row. Gives the number of kinds."""
+    count = 0
     for i in range(len(indices)):
         place = 1
         for axis in range(indices.shape[1]):
             place = bits.branch(place, indices[i, axis])
         while True:
-            place = (place + 1) & (size - 1)
+            place = (place + 1) & (len(table) - 1)
             if not table[place]:
                 firsts[count], count = i, count + 1
                 table[place] = count
@@ -266,33 +266,37 @@ def _distinct_by_hash(indices: Ints) -> tuple[Ints, Ints]:
                 is_same &= indices[firsts[kinds[i]], axis] == indices[i, axis]
             if is_same:
                 break
-    return firsts[:count], kinds
+    return count
 
 
 @kernel()
-def _distinct_in_a_box(indices: Ints) -> tuple[Ints, Ints]:
-    """By marking the cells of the box that holds them; no rows if that is mostly empty."""
-    codes, cells = np.zeros(len(indices), np.int64), 1
+def _code_in_a_box(indices: Ints, codes: Ints) -> int:
+    """Each row's cell in the box that holds them. Gives its size; 0 if it is mostly empty."""
+    cells = 1
     for axis in range(indices.shape[1]):
-        low = high = indices[0, axis]
+        low = high = indices[0, axis] if len(indices) else 0
         for i in range(len(indices)):
             low, high = min(low, indices[i, axis]), max(high, indices[i, axis])
         if cells * (float(high) - float(low) + 1) > 16 * len(indices):
-            return indices[:0], codes
+            return 0
         for i in range(len(indices)):
-            codes[i] = codes[i] * (high - low + 1) + (indices[i, axis] - low)
+            codes[i] = (codes[i] if axis else 0) * (high - low + 1) + (indices[i, axis] - low)
         cells *= high - low + 1
-    ranks, count = np.zeros(cells, np.int64), 0
-    for code in codes:
-        ranks[code] = 1
-    for cell in range(cells):
+    return cells
+
+
+@kernel()
+def _rank(codes: Ints, ranks: Ints, rows: Ints) -> int:
+    """Puts each code's rank in its place, and writes a row for each. Gives how many there are."""
+    count = 0
+    for i in range(len(codes)):
+        ranks[codes[i]] = 1
+    for cell in range(len(ranks)):
         ranks[cell], count = count, count + ranks[cell]
-    distinct = np.empty((count, indices.shape[1]), np.int64)
-    for i in range(len(indices)):
+    for i in range(len(codes)):
         codes[i] = ranks[codes[i]]
-        for axis in range(indices.shape[1]):
-            distinct[codes[i], axis] = indices[i, axis]
-    return distinct, codes
+        rows[codes[i]] = i
+    return count
 
 
 @kernel()

@@ -31,13 +31,18 @@ def _tail(low: float, high: float, outward: float) -> tuple[float, float, float]
     return start, length, log_range + math.log(edge.width) - math.log(length)
 
 
-@kernel()
 def unconstrain(x: Array, bounds: Array, depths: Array) -> tuple[Array, Array, bool]:
     """The positions, the log Jacobians, and whether any value is at an edge.
 
     Those go as many mean lengths into their tails as `depths` says, or one if that is empty.
     """
-    z, log_jacobian, has_edges = x.copy(), np.zeros(x.shape), False
+    z, log_jacobian = np.array(x, order="C"), np.zeros(x.shape)
+    return z, log_jacobian, _unconstrain(np.ascontiguousarray(x), bounds, depths, z, log_jacobian)
+
+
+@kernel()
+def _unconstrain(x: Array, bounds: Array, depths: Array, z: Array, log_jacobian: Array) -> bool:
+    has_edges = False
     for j in range(x.shape[1]):
         low, high = bounds[0, j], bounds[1, j]
         if low == -math.inf and high == math.inf:
@@ -52,12 +57,16 @@ def unconstrain(x: Array, bounds: Array, depths: Array) -> tuple[Array, Array, b
                 above = math.log(x[i, j] - low) if low > -math.inf else 0.0
                 below = math.log(high - x[i, j]) if high < math.inf else 0.0
                 z[i, j], log_jacobian[i, j] = above - below, above + below
-    return z, log_jacobian, has_edges
+    return has_edges
+
+
+def constrain(z: Array, bounds: Array) -> Array:
+    _constrain(z, bounds, x := z.copy())
+    return x
 
 
 @kernel()
-def constrain(z: Array, bounds: Array) -> Array:
-    x = z.copy()
+def _constrain(z: Array, bounds: Array, x: Array) -> None:
     for j in range(z.shape[1]):
         low, high = bounds[0, j], bounds[1, j]
         if low == -math.inf and high == math.inf:
@@ -75,35 +84,42 @@ def constrain(z: Array, bounds: Array) -> Array:
                 value = low + gap if z[i, j] < 0.0 else high - gap
             value = bottom.last if value <= bottom.first else value
             x[i, j] = top.last if value >= top.first else value
-    return x
 
 
-@kernel()
 def depths_of(z: Array, bounds: Array) -> Array:
     """How far each position is into a tail, in mean lengths."""
-    depths = np.zeros(z.shape)
-    for j in range(z.shape[1]):
-        low, high = bounds[0, j], bounds[1, j]
-        if low == -math.inf and high == math.inf:
-            continue
-        for outward in (-1.0, 1.0):
-            start, length, _ = _tail(low, high, outward)
-            for i in range(len(z)):
-                if outward * z[i, j] > start:
-                    depths[i, j] = (outward * z[i, j] - start) / length
+    _measure_depths(z, bounds, depths := np.zeros(z.shape))
     return depths
 
 
 @kernel()
+def _measure_depths(z: Array, bounds: Array, depths: Array) -> None:
+    for j in range(z.shape[1]):
+        low, high = bounds[0, j], bounds[1, j]
+        if low == -math.inf and high == math.inf:
+            continue
+        for outward in range(-1, 2, 2):
+            start, length, _ = _tail(low, high, outward)
+            for i in range(len(z)):
+                if outward * z[i, j] > start:
+                    depths[i, j] = (outward * z[i, j] - start) / length
+
+
 def pull_back(x: Array, gradient: Array, bounds: Array) -> Array:
-    result = gradient.copy()
+    _pull_back(np.ascontiguousarray(x), bounds, result := gradient.copy())
+    return result
+
+
+@kernel()
+def _pull_back(x: Array, bounds: Array, result: Array) -> None:
+    """`result` starts as the gradient."""
     for j in range(x.shape[1]):
         low, high = bounds[0, j], bounds[1, j]
         if low == -math.inf and high == math.inf:
             continue
         bottom, top = edge_at(low, -1.0).first, edge_at(high, 1.0).first
         for i in range(len(x)):
-            above, below, slope = x[i, j] - low, high - x[i, j], gradient[i, j]
+            above, below, slope = x[i, j] - low, high - x[i, j], result[i, j]
             if x[i, j] <= bottom or x[i, j] >= top:
                 outward = -1.0 if x[i, j] <= bottom else 1.0
                 result[i, j] = -outward / _tail(low, high, outward)[1]
@@ -113,4 +129,3 @@ def pull_back(x: Array, gradient: Array, bounds: Array) -> Array:
                 result[i, j] = slope * below - 1.0
             else:
                 result[i, j] = (slope * above * below + below - above) / (high - low)
-    return result

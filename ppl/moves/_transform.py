@@ -64,7 +64,6 @@ class Transform:
         A move needs `rng`, to place the values that are at an edge, and their `depths` beside the
         Jacobian. See `_bounds.py`.
         """
-        x = np.ascontiguousarray(x)
         z, log_jacobian, has_edges = _bounds.unconstrain(x, self._bounds, _NO_DEPTHS)
         if has_edges and rng:
             z = _bounds.unconstrain(x, self._bounds, rng.standard_exponential(x.shape))[0]

@@ -1,10 +1,13 @@
 """Private: random numbers and elementary functions, for Python and for compiled code."""
 
+from ppl.native import Array, Flags, Ints, address_of, kernel, vector_range
+from ppl.native import intrinsics as memory
 from ppl.numerics import _conditional as conditional
 from ppl.numerics import _elementary as elementary
 from ppl.numerics import _forms as intrinsics
-from ppl.numerics import _memory as memory
+from ppl.numerics import _groups as groups
 from ppl.numerics import _random as bits
+from ppl.numerics._arrays import PADDING, elementwise, over_blocks
 from ppl.numerics._conditional import (
     MOST_CANDIDATES,
     NO_REFERENCE,
@@ -13,6 +16,7 @@ from ppl.numerics._conditional import (
     pick,
     resample_around,
 )
+from ppl.numerics._cores import threads_to_use, usable_cores
 from ppl.numerics._elementary import exp_of_minus
 from ppl.numerics._forms import (
     FORMS,
@@ -32,8 +36,6 @@ from ppl.numerics._forms import (
     reduce,
     refuse,
 )
-from ppl.numerics._jit import elementwise, jitable, kernel
-from ppl.numerics._memory import call_for_int, floats_at, ints_at, read_shared, start_of
 from ppl.numerics._random import (
     SLOT_SPACING,
     Draws,
@@ -46,24 +48,15 @@ from ppl.numerics._random import (
     uniform_at,
     uniform_from,
 )
-from ppl.numerics._sources import source_digest
-from ppl.numerics._threads import run_as_team, share, submit, usable_cores
-from ppl.numerics._types import (
-    ELEMENTS,
-    SCALARS,
-    Array,
-    Flags,
-    Ints,
-    aligned_zeros,
-    as_element,
-    read_only,
-)
+from ppl.numerics._resampling import mass_of, place_children, resample_systematically
+from ppl.numerics._team import share_out, team_of
+from ppl.numerics._threads import run_as_team, share, submit
+from ppl.numerics._types import ELEMENTS, SCALARS, aligned_zeros, as_element, read_only
 from ppl.numerics._weights import (
     BLOCK,
     combine_blocks,
     normalise,
-    resample_systematically,
     room_for_sums,
     sum_block,
-    sum_blocks,
+    sum_weights,
 )

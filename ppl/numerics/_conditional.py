@@ -2,13 +2,9 @@
 
 import math
 
-import numpy as np
-from numpy.typing import NDArray
-
-from ppl.numerics._jit import kernel
+from ppl.native import Array, Ints, kernel
 from ppl.numerics._random import uniform_at
-from ppl.numerics._types import Array
-from ppl.numerics._weights import resample_systematically
+from ppl.numerics._resampling import resample_systematically
 
 # The reference's ancestor is chosen among this many particles: one vector of a compiled step.
 MOST_CANDIDATES = 16
@@ -21,9 +17,11 @@ _OFFSET, _CANDIDATE, _WINNER = 1, 2, 3
 @kernel()
 def pick(log_weights: Array, key: int, step: int) -> int:
     """One index, with a probability in proportion to its weight."""
-    top, total = log_weights.max(), 0.0
-    for log_weight in log_weights:
-        total += math.exp(log_weight - top)
+    top, total = -math.inf, 0.0
+    for i in range(len(log_weights)):
+        top = max(top, log_weights[i])
+    for i in range(len(log_weights)):
+        total += math.exp(log_weights[i] - top)
     left, chosen = total * uniform_at(key, step, 0, _WINNER), 0
     for i in range(len(log_weights)):
         if left > 0.0 and log_weights[i] > -math.inf:
@@ -33,7 +31,7 @@ def pick(log_weights: Array, key: int, step: int) -> int:
 
 @kernel()
 def draw_candidates(
-    weights: Array, key: int, step: int, candidates: NDArray[np.intp], cumulative: Array
+    weights: Array, key: int, step: int, candidates: Ints, cumulative: Array
 ) -> None:
     """The reference, which is particle 0, and then independent draws by weight."""
     total = 0.0
@@ -49,9 +47,7 @@ def draw_candidates(
 
 
 @kernel()
-def resample_around(
-    weights: Array, ancestor: int, key: int, step: int, ancestors: NDArray[np.intp]
-) -> None:
+def resample_around(weights: Array, ancestor: int, key: int, step: int, ancestors: Ints) -> None:
     """Systematic resampling, given that particle 0 descends from `ancestor`, if there is one.
 
     One point of the grid is uniform over the ancestor's share, which fixes the others. They are

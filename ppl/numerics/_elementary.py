@@ -1,15 +1,10 @@
 """Elementary functions with no calls or branches, so that loops over them vectorise."""
 
 import math
-from typing import Any
 
-import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
-
-from ppl.numerics._jit import kernel
-from ppl.numerics._memory import bits_of, float_of
+from ppl.native import intrinsics as memory
+from ppl.native import kernel
+from ppl.numerics._arrays import over_blocks
 
 _LOG2_E = 1 / math.log(2)
 # log(2) in two parts; the first has trailing zeros, so that its multiples are exact.
@@ -32,87 +27,117 @@ _EXP = (
 )
 _ATANH = tuple(2 / (2 * k + 3) for k in range(10))
 _SMALLEST_NORMAL = 2.0**-1022
-_BITS_OF_ROOT_HALF, _BITS_OF_ONE, _BITS_OF_2_TO_THE_52 = np.array(
-    [math.sqrt(0.5), 1.0, 2.0**52]
-).view(np.uint64)
-_TO_ONE, _MANTISSA = _BITS_OF_ONE - _BITS_OF_ROOT_HALF, np.uint64(2**52 - 1)
+_BITS_OF_ROOT_HALF, _BITS_OF_2_TO_THE_52 = memory.bits_of(math.sqrt(0.5)), memory.bits_of(2.0**52)
+_TO_ONE, _MANTISSA = memory.bits_of(1.0) - _BITS_OF_ROOT_HALF, 2**52 - 1
+# Stirling's series, in powers of 1 / x**2. From `_LEAST_FOR_STIRLING` on it is good to 1e-16.
+_STIRLING = (
+    *(1 / 12, -1 / 360, 1 / 1260, -1 / 1680),
+    *(1 / 1188, -691 / 360360, 1 / 156, -3617 / 122400),
+)
+_LEAST_FOR_STIRLING = 8.0
+_LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _multiply_add(typing_context: Any, a: Any, b: Any, c: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        double = ir.DoubleType()
-        kind = ir.FunctionType(double, [double] * 3)
-        return builder.call(
-            builder.module.declare_intrinsic("llvm.fmuladd", [double], kind), arguments
-        )
-
-    return types.float64(types.float64, types.float64, types.float64), generate
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _two_to_the(typing_context: Any, rounded: Any) -> Any:
+def _two_to_the(rounded: float) -> float:
     """2**k, given k + _ROUNDER."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        word = ir.IntType(64)
-        biased = builder.add(builder.bitcast(arguments[0], word), word(1023))
-        return builder.bitcast(builder.shl(biased, word(52)), ir.DoubleType())
-
-    return types.float64(types.float64), generate
+    return memory.float_of((memory.bits_of(rounded) + 1023) << 52)
 
 
-@kernel(inline=True)
-def _exp_near_zero(x: float, k: float) -> float:
-    """exp(x - k * log(2)), for the integer `k` that brings the argument nearest to 0."""
-    r = _multiply_add(k, -_LOG_2_LOW, _multiply_add(k, -_LOG_2_HIGH, x))
-    # Even and odd terms apart: two short chains of dependent steps in place of a long one.
-    square, even, odd = r * r, _EXP[8], _EXP[9]
-    for degree in (6, 4, 2, 0):
-        even = _multiply_add(even, square, _EXP[degree])
-        odd = _multiply_add(odd, square, _EXP[degree + 1])
-    return float(1.0 + _multiply_add(_multiply_add(odd, r, even), square, r))
+def _expm1_near_zero(x: float, k: float) -> float:
+    """exp(x - k * log(2)) - 1, for the integer `k` that brings the argument nearest to 0."""
+    r = memory.multiply_add(k, -_LOG_2_LOW, memory.multiply_add(k, -_LOG_2_HIGH, x))
+    return float(memory.multiply_add(memory.polynomial(r, _EXP), r * r, r))
 
 
 @kernel(inline=True)
 def exp_of_minus(a: float) -> float:
     """exp(-a) for a >= 0, within 1 ulp. It is 0 above 708, where the result would be subnormal."""
     x = -a  # What the series makes of a larger one is thrown away.
-    rounded = _multiply_add(x, _LOG2_E, _ROUNDER)
-    series = _exp_near_zero(x, rounded - _ROUNDER)
-    return 0.0 if a > _LARGEST_ARGUMENT else float(series * _two_to_the(rounded))
+    rounded = memory.multiply_add(x, _LOG2_E, _ROUNDER)
+    series = 1.0 + _expm1_near_zero(x, rounded - _ROUNDER)
+    return 0.0 if a > _LARGEST_ARGUMENT else series * _two_to_the(rounded)
 
 
 @kernel(inline=True)
 def exp(x: float) -> float:
     """Within 1 ulp, for every float."""
-    x = math.copysign(800.0, x) if abs(x) > 800.0 else x
-    rounded = _multiply_add(x, _LOG2_E, _ROUNDER)
+    x = min(max(x, -800.0), 800.0)
+    rounded = memory.multiply_add(x, _LOG2_E, _ROUNDER)
     k = rounded - _ROUNDER
     # 2**k in two factors, so that the product overflows and underflows as it should.
-    half = _multiply_add(k, 0.5, _ROUNDER)
+    half = memory.multiply_add(k, 0.5, _ROUNDER)
     rest = rounded - (half - _ROUNDER)
-    return float(_exp_near_zero(x, k) * _two_to_the(half) * _two_to_the(rest))
+    return (1.0 + _expm1_near_zero(x, k)) * _two_to_the(half) * _two_to_the(rest)
+
+
+@kernel(inline=True)
+def expm1(x: float) -> float:
+    """Within 2 ulp, for every float."""
+    within = min(max(x, -40.0), 710.0)
+    rounded = memory.multiply_add(within, _LOG2_E, _ROUNDER)
+    near, half = _expm1_near_zero(within, rounded - _ROUNDER), _two_to_the(rounded - 1.0)
+    result = 2.0 * memory.multiply_add(half, near, half - 0.5)  # 2**k itself may overflow.
+    return x if abs(x) < 1e-100 else float(result)
+
+
+def _log_of_normal(x: float, shift: float, extra: float) -> float:
+    """log(x) - shift * log(2) + extra, where `x` is positive, finite and not subnormal."""
+    # x = 2**k * (1 + f), with 1 + f between the square roots of 1/2 and 2.
+    bits = memory.bits_of(x) + _TO_ONE
+    k = memory.float_of(memory.shift_down(bits, 52) | _BITS_OF_2_TO_THE_52) - (2.0**52 + 1023.0)
+    k -= shift
+    f = memory.float_of((bits & _MANTISSA) + _BITS_OF_ROOT_HALF) - 1.0
+    # log(1 + f) = 2 atanh(s), arranged so that the exact `f` is added last.
+    s = f / (2.0 + f)
+    series, half_square = s * s * memory.polynomial(s * s, _ATANH), 0.5 * f * f
+    small = memory.multiply_add(s, half_square + series, k * _LOG_2_LOW + extra)
+    return float(memory.multiply_add(k, _LOG_2_HIGH, f - (half_square - small)))
+
+
+def log_of_usual(x: float) -> float:
+    """`log`, for a float that is positive, finite and not subnormal."""
+    return _log_of_normal(x, 0.0, -0.0)
 
 
 @kernel(inline=True)
 def log(x: float) -> float:
     """Within 1 ulp, for every float; -inf at 0, and NaN below."""
     is_subnormal = x < _SMALLEST_NORMAL
-    # x = 2**k * (1 + f), with 1 + f between the square roots of 1/2 and 2.
-    bits = np.uint64(bits_of(x * 2.0**54 if is_subnormal else x)) + _TO_ONE
-    k = float_of((bits >> np.uint64(52)) | _BITS_OF_2_TO_THE_52) - (2.0**52 + 1023.0)
-    k -= 54.0 if is_subnormal else 0.0
-    f = float_of((bits & _MANTISSA) + _BITS_OF_ROOT_HALF) - 1.0
-    # log(1 + f) = 2 atanh(s), arranged so that the exact `f` is added last.
-    s = f / (2.0 + f)
-    square = s * s
-    fourth, even, odd = square * square, _ATANH[8], _ATANH[9]
-    for degree in (6, 4, 2, 0):
-        even = _multiply_add(even, fourth, _ATANH[degree])
-        odd = _multiply_add(odd, fourth, _ATANH[degree + 1])
-    series, half_square = square * _multiply_add(odd, square, even), 0.5 * f * f
-    small = _multiply_add(s, half_square + series, k * _LOG_2_LOW)
-    result = _multiply_add(k, _LOG_2_HIGH, f - (half_square - small))
+    result = _log_of_normal(x * 2.0**54 if is_subnormal else x, 54.0 * is_subnormal, -0.0)
     result = result if x < math.inf else x
-    return float(result if x > 0.0 else -math.inf if x == 0.0 else math.nan)
+    return result if x > 0.0 else -math.inf if x == 0.0 else math.nan
+
+
+@kernel(inline=True)
+def log1p(x: float) -> float:
+    """Within 1 ulp, for every float."""
+    rounded = 1.0 + x
+    result = _log_of_normal(rounded, 0.0, (x - (rounded - 1.0)) / rounded)
+    result = result if 0.0 < abs(x) < math.inf else x
+    return result if x > -1.0 else -math.inf if x == -1.0 else math.nan
+
+
+def stirling_error(x: float) -> float:
+    """lgamma(x) less `(x - 0.5) * log(x) - x + log(2 pi) / 2`, for `x` from 8 on."""
+    inverse = 1.0 / x
+    return inverse * memory.polynomial(inverse * inverse, _STIRLING)
+
+
+def _usual_lgamma(x: float) -> float:
+    is_small = x < _LEAST_FOR_STIRLING
+    pair = x * (x + 7.0)  # The factors from x to x + 7, by pairs.
+    skipped = pair * (pair + 6.0) * (pair + 10.0) * (pair + 12.0) if is_small else 1.0
+    z = x + _LEAST_FOR_STIRLING * is_small
+    result = (z - 0.5) * (log_of_usual(z) - 1.0) - log_of_usual(skipped)
+    result += _LOG_SQRT_2PI - 0.5 + stirling_error(z)
+    return 0.0 if x == 1.0 or x == 2.0 else result if 1e-300 < x < 1e300 else math.nan
+
+
+@kernel(is_linked=True)
+def lgamma(x: float) -> float:
+    """Within 1e-14, or a few ulp if that is more."""
+    result = _usual_lgamma(x)
+    return result if result == result else math.lgamma(x)
+
+
+lgamma_of_block = over_blocks(_usual_lgamma, lgamma)

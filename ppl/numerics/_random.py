@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.numerics._jit import kernel
-from ppl.numerics._memory import float_of, likely
+from ppl.native import intrinsics as memory
+from ppl.native import kernel
+from ppl.numerics._arrays import over_blocks
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-SLOT_SPACING = _GOLDEN.view(np.int64)
-_BITS_OF_ONE = np.float64(1.0).view(np.uint64)
-_LAYERS, _ONE = 1024, np.uint64(1)
+SLOT_SPACING = _GOLDEN = 0x9E3779B97F4A7C15 - 2**64
+_BITS_OF_ONE = memory.bits_of(1.0)
+_LAYERS = 1024
 # Where the tail begins, for that many layers of equal area (Marsaglia and Tsang, 2000).
 _TAIL = 4.038849846109504
 
@@ -45,33 +45,32 @@ def draw_key(rng: np.random.Generator) -> int:
     return int(rng.integers(2**63))
 
 
-@kernel()
-def _mix(z: np.uint64) -> np.uint64:
+def _mix(z: int) -> int:
     """The output function of SplitMix64."""
-    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return z ^ (z >> np.uint64(31))
+    z = (z ^ memory.shift_down(z, 30)) * 0xBF58476D1CE4E5B9
+    z = (z ^ memory.shift_down(z, 27)) * 0x94D049BB133111EB
+    return z ^ memory.shift_down(z, 31)
 
 
-@kernel()
+@kernel(inline=True)
 def branch(stream: int, counter: int) -> int:
     """One level down the tree of key, step, draw number and slot, whose leaves are random bits.
 
     The slot comes last, so that a loop over particles pays for one mix.
     """
-    return np.int64(_mix(np.uint64(stream) + np.uint64(counter) * _GOLDEN))  # type: ignore[return-value]
+    return _mix(stream + counter * _GOLDEN)
 
 
 @kernel(inline=True)
 def leaf(stream: int, spaced_slot: int) -> int:
     """`branch(stream, slot)`, given `slot * SLOT_SPACING`, which saves a third of the products."""
-    return np.int64(_mix(np.uint64(stream) + np.uint64(spaced_slot)))  # type: ignore[return-value]
+    return _mix(stream + spaced_slot)
 
 
-@kernel()
-def _to_unit(bits: np.uint64) -> float:
+@kernel(inline=True)
+def uniform_from(bits: int) -> float:
     """Strictly between 0 and 1."""
-    return float(float_of(bits >> np.uint64(12) | _BITS_OF_ONE) - (1.0 - 2.0**-53))
+    return memory.float_of(memory.shift_down(bits, 12) | _BITS_OF_ONE) - (1.0 - 2.0**-53)
 
 
 def _layer_edges() -> NDArray[np.float64]:
@@ -89,34 +88,34 @@ _SCALED_EDGES = _EDGES * 2.0**-52
 _HEIGHTS = np.exp(-0.5 * _EDGES**2)
 
 
-@kernel(inline=True)
-def uniform_from(bits: int) -> float:
-    return _to_unit(np.uint64(bits))
+def _ziggurat_point(bits: int) -> tuple[int, float]:
+    layer = bits & (_LAYERS - 1)
+    return layer, float(bits >> 11 | 1) * _SCALED_EDGES[layer]
 
 
-@kernel(inline=True)
-def _ziggurat_point(bits: np.uint64) -> tuple[np.uint64, float]:
-    layer = bits & np.uint64(_LAYERS - 1)
-    return layer, float(np.int64(bits) >> 11 | 1) * _SCALED_EDGES[layer]
+def usual_normal_from(bits: int) -> float:
+    """`normal_from`, or NaN for one draw in 230, which takes more work."""
+    layer, x = _ziggurat_point(bits)
+    return x if abs(x) < _EDGES[layer + 1] else math.nan
 
 
-@kernel()
-def _normal_after_rejection(bits: np.uint64) -> float:
+@kernel(is_linked=True)
+def _normal_after_rejection(bits: int) -> float:
     """A rejected point goes on with a stream seeded by its own bits."""
     stream = bits
     while True:
         layer, x = _ziggurat_point(bits)
-        if abs(x) < _EDGES[layer + _ONE]:
+        if abs(x) < _EDGES[layer + 1]:
             return x
         while True:
-            u, v = _to_unit(_mix(stream + _GOLDEN)), _mix(stream + _GOLDEN + _GOLDEN)
-            stream = stream + _GOLDEN + _GOLDEN
+            u, v = uniform_from(branch(stream, 1)), branch(stream, 2)
+            stream += 2 * _GOLDEN
             if layer > 0:
                 break
             excess = -math.log(u) / _TAIL
-            if -2.0 * math.log(_to_unit(v)) > excess * excess:
+            if -2.0 * math.log(uniform_from(v)) > excess * excess:
                 return math.copysign(_TAIL + excess, x)
-        low, high = _HEIGHTS[layer], _HEIGHTS[layer + _ONE]
+        low, high = _HEIGHTS[layer], _HEIGHTS[layer + 1]
         if low + u * (high - low) < math.exp(-0.5 * x * x):
             return x
         bits = v
@@ -125,32 +124,34 @@ def _normal_after_rejection(bits: np.uint64) -> float:
 @kernel(inline=True)
 def normal_from(bits: int) -> float:
     """By ziggurat."""
-    layer, x = _ziggurat_point(np.uint64(bits))
-    return x if likely(abs(x) < _EDGES[layer + _ONE]) else _normal_after_rejection(np.uint64(bits))
+    layer, x = _ziggurat_point(bits)
+    return x if memory.likely(abs(x) < _EDGES[layer + 1]) else _normal_after_rejection(bits)
 
 
-@kernel(nogil=False)
+normals_of_block = over_blocks(usual_normal_from, _normal_after_rejection)
+
+
+@kernel()
 def uniform_at(key: int, step: int, slot: int, number: int) -> float:
     return uniform_from(branch(branch(branch(key, step), number), slot))
 
 
-@kernel(nogil=False)
+@kernel()
 def normal_at(key: int, step: int, slot: int, number: int) -> float:
     return normal_from(branch(branch(branch(key, step), number), slot))
 
 
-def _entry_point(name: str, dispatcher: Any) -> Callable[[int, int, int, int], float]:
-    """Compiles at the first call, and then bypasses Numba's dispatch, which is half the cost."""
+def _builtin(name: str, function: Any) -> Callable[[int, int, int, int], float]:
+    """After the first call, the name is that of the machine code itself, which halves the cost."""
 
     def first_call(*counters: int) -> float:
-        direct = globals()[name] = dispatcher.compile("float64(int64, int64, int64, int64)")
-        return float(direct(*counters))
+        globals()[name] = function.builtin
+        return float(function(*counters))
 
     return first_call
 
 
-_uniform = _entry_point("_uniform", uniform_at)
-_normal = _entry_point("_normal", normal_at)
+_uniform, _normal = _builtin("_uniform", uniform_at), _builtin("_normal", normal_at)
 
 
 class Draws:

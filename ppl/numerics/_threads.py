@@ -8,16 +8,13 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ppl._checks import MOST_THREADS
-from ppl.numerics._jit import jitable
 
 T = TypeVar("T")
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def submit(function: Callable[..., T], *arguments: Any) -> concurrent.futures.Future[T]:
+def submit(
+    function: Callable[..., T], *arguments: Any, or_here: bool = True
+) -> concurrent.futures.Future[T]:
     try:
         return _pool_of(os.getpid()).submit(function, *arguments)
     except RuntimeError:
@@ -25,7 +22,8 @@ def submit(function: Callable[..., T], *arguments: Any) -> concurrent.futures.Fu
             raise
     # Pools take no work once the main thread has ended, though other threads may go on.
     future = concurrent.futures.Future[T]()
-    future.set_result(function(*arguments))
+    if or_here:
+        future.set_result(function(*arguments))
     return future
 
 
@@ -47,7 +45,6 @@ def run_as_team(function: Callable[..., T], team: int, *arguments: Any) -> list[
         raise
 
 
-@jitable
 def share(member: int, team: int, size: int, block: int) -> tuple[int, int]:
     """A member's part of `range(size)`, in whole blocks, so that sums do not depend on the team."""
     blocks = (size + block - 1) // block

@@ -5,9 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[np.float64]
-Ints = NDArray[np.int64]
-Flags = NDArray[np.bool_]
+from ppl.native import Array, address_of
 
 
 def _element_type(base: type) -> Any:
@@ -35,6 +33,6 @@ def read_only(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def aligned_zeros(size: int) -> Array:
-    """Starting on a cache line: vector loads that straddle two take twice as long."""
-    room = np.zeros(size + 8)
-    return room[-room.ctypes.data % 64 // 8 :][:size]
+    """On cache lines of its own. Vector loads that straddle two take twice as long."""
+    room = np.zeros(size + 16)
+    return room[-address_of(room) % 64 // 8 :][:size]

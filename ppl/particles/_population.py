@@ -43,6 +43,13 @@ class Leap(NamedTuple):
     ess: list[float]
 
 
+class BankLeap(NamedTuple):
+    logs: Array
+    # A row for each step, with each filter's part of its log evidence.
+    gains: Array
+    ess: Array
+
+
 @dataclass(frozen=True)
 class Snapshot:
     """Particles at one moment. It is cheap until it is used, by `Engine.restore` or in a file."""
@@ -149,6 +156,10 @@ class Population(Protocol):
         Given the `key` of the systematic resampler, it may resample as that would, and go on.
         It stops before a step that ends the run or goes wrong. None means: call `advance`.
         """
+        return None
+
+    def leap_bank(self, logs: Array, most_steps: int, key: int, step: int) -> BankLeap | None:
+        """The same for a bank of filters, each a row of `logs`. `key` and `step` resample them."""
         return None
 
     def forget(self, recall: Callable[[], Self]) -> None:

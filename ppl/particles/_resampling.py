@@ -29,8 +29,8 @@ class _Uniforms:
 
 
 def systematic(weights: Array, rng: np.random.Generator) -> Slots:
-    resample_systematically(weights, rng.random(), ancestors := np.empty(len(weights) + 1, np.intp))
-    return ancestors[:-1]
+    resample_systematically(weights, rng.random(), ancestors := np.empty(len(weights), np.intp))
+    return ancestors
 
 
 def stratified(weights: Array, rng: np.random.Generator) -> Slots:

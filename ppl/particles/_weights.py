@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ppl.numerics import Array, combine_blocks, normalise, room_for_sums, sum_blocks
+from ppl.numerics import Array, normalise, room_for_sums, sum_weights
 from ppl.storage import Codec, ReadContext, Section
 
 
@@ -17,8 +17,7 @@ class Weights:
     def __init__(self, logs: Array, figures: tuple[float, float] | None = None) -> None:
         """`figures` are the log of the sum and the effective sample size, if they are known."""
         if figures is None:
-            sum_blocks(logs, sums := room_for_sums(len(logs)))
-            figures = combine_blocks(sums)
+            figures = sum_weights(logs := np.ascontiguousarray(logs), room_for_sums(len(logs)))
         self.logs, (self.log_total, self.ess) = logs, figures
 
     @classmethod

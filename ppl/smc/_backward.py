@@ -131,7 +131,7 @@ class BackwardPass:
         if draws.families:
             self._numbers += draws.numbers
             require_room(self._numbers, "paths")
-            distinct = effective_distinct(self.reached, self._particles)
+            distinct = self._size**2 / np.square(np.bincount(self.reached)).sum().item()
             self.narrowest = min(self.narrowest, (distinct, k))
 
     def _offers(self) -> Iterator[Offers]:
@@ -200,17 +200,14 @@ class BackwardPass:
 
 def _draw(size: int, weights: Weights, key: int, number: int) -> Ints:
     chosen = np.empty(size, np.intp)
-    draw_by_weight(weights.logs, weights.log_total, key, number, chosen)
+    _draw_by_weight(np.append(weights.normalised, np.zeros(_RUN)), key, number, chosen)
     return chosen
 
 
 @kernel()
-def draw_by_weight(logs: Array, log_total: float, key: int, step: int, chosen: Ints) -> None:
+def _draw_by_weight(weights: Array, key: int, step: int, chosen: Ints) -> None:
     """Systematic draws in random order. Each follows the weights, and none needs a search."""
-    size, last = len(chosen), len(logs) - 1
-    weights = np.zeros(len(logs) + _RUN)
-    for i in range(len(logs)):
-        weights[i] = exp_of_minus(abs(log_total - logs[i]))
+    size, last = len(chosen), len(weights) - _RUN - 1
     while weights[last] == 0:  # Rounding may put a point past the end, which goes to this one.
         last -= 1
     offset, spacing = bits.uniform_at(key, step, 0, _OFFSET), 1 / size
@@ -238,13 +235,3 @@ def keep_or_swap(own: Ints, rivals: Ints, gains: Array, key: int, step: int, cho
         chosen[i] = own[i] + is_taken * (rivals[i] - own[i])
         swaps += is_taken
     return swaps
-
-
-@kernel()
-def effective_distinct(indices: Ints, size: int) -> float:
-    """The inverse of the chance that two of these indices, all below `size`, are the same."""
-    counts, pairs = np.zeros(size, np.int32), 0
-    for index in indices:
-        pairs += 2 * counts[index] + 1
-        counts[index] += 1
-    return len(indices) ** 2 / pairs

@@ -149,8 +149,8 @@ class _FilterTarget:
         safe, inner = offered.replaced(has_failed, own.choices), own.bank.log_weights.shape[1]
         bank = _new_bank(engine, self._order.key, own.banks, inner, safe, trial.choices)
         self._proposed, own.banks = bank, own.banks + 1
-        for _ in range(steps):
-            bank.advance()
+        while bank.steps < steps:
+            bank.advance(steps - bank.steps)
         return Scored(weightless(offered), np.where(has_failed, -np.inf, self.log_weight(bank)))
 
     def accept(self, is_accepted: Flags) -> None:

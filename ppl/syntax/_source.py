@@ -3,10 +3,10 @@
 import __future__
 
 import ast
-import copy
 import dis
 import functools
 import linecache
+import pickle
 import sys
 import warnings
 from collections import defaultdict
@@ -48,8 +48,8 @@ def read_definition(code: CodeType, namespace: dict[str, Any]) -> Definition:
         if tree is None or not _compiles_to(code, text, tree, "@pytest_ar" in namespace):
             continue
         if found := _locate(code, tree):
-            node, class_name = found
-            return Definition(_as_def(copy.deepcopy(node)), class_name, text, tree)
+            node, class_name = found  # Pickle copies it five times as fast as `deepcopy`.
+            return Definition(_as_def(pickle.loads(pickle.dumps(node))), class_name, text, tree)
         raise NoSourceError("it is not a plain function")
     if _texts[code.co_filename]:
         raise NoSourceError("its source has changed since it was loaded")
@@ -139,9 +139,14 @@ def _functions(node: ast.AST, owner: str | None) -> Iterator[tuple[_Function, st
 
 
 def _locate(code: CodeType, tree: ast.Module) -> tuple[_Function, str | None] | None:
+    around = [
+        node
+        for node in tree.body
+        if _first_line(node) <= code.co_firstlineno <= (node.end_lineno or 0)
+    ]
     matches = [
         (node, owner)
-        for node, owner in _functions(tree, None)
+        for node, owner in _functions(ast.Module(around, []), None)
         if _first_line(node) == code.co_firstlineno
         and getattr(node, "name", "<lambda>") == code.co_name
     ]

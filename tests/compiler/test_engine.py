@@ -29,10 +29,10 @@ from ppl import (
     sample,
 )
 from ppl.compiler import _translation
-from ppl.compiler._backend import machine_code
 from ppl.distributions import Normal
 from ppl.engines import _choice
 from ppl.engines._compiled import runner
+from ppl.native import _machine
 from ppl.particles import _ancestry
 from tests.compiler.agreement import assert_agree, assert_same
 from tests.compiler.test_language import Y, jumps, tracking, wandering
@@ -75,9 +75,7 @@ def test_auto_warns_once_when_a_large_job_does_not_compile(monkeypatch):
 
 @pytest.mark.parametrize("make", [jumps, wandering])
 @pytest.mark.filterwarnings("ignore:particles that were resampled together")
-def test_threads_and_the_way_of_stepping_change_nothing(make, monkeypatch):
-    monkeypatch.setattr(runner, "_LEAST_PER_THREAD", 256)
-    monkeypatch.setattr(runner, "_LEAST_SECONDS_PER_THREAD", 1e-12)
+def test_threads_and_the_way_of_stepping_change_nothing(make, monkeypatch, eager_teams):
     results = [
         SMC(make(Y), particles=3001, seed=1, engine="compiled", threads=n).run() for n in (1, 2, 5)
     ]
@@ -149,7 +147,7 @@ def make_model(gain):
 def test_new_data_and_constants_never_recompile_and_are_never_stale(monkeypatch):
     assert_agree(make_model(1.0)(Y))
     monkeypatch.setattr(_translation, "_translate", lambda *_: pytest.fail("translated again"))
-    monkeypatch.setattr(machine_code, "_compile", lambda *_: pytest.fail("compiled again"))
+    monkeypatch.setattr(_machine, "_compile", lambda *_: pytest.fail("compiled again"))
     assert_agree(make_model(-2.0)(Y[:1], rate=3))
     assert_agree(make_model(1.0)(Y[:0]))
     monkeypatch.setitem(globals(), "SHIFT", 4.0)
@@ -246,9 +244,7 @@ def test_stages_are_logged_and_dumped(monkeypatch, tmp_path, caplog):
     assert all(re.search(rf"inspected: {stage} in [\d.]+ ms", caplog.text) for stage in stages)
 
 
-@pytest.mark.parametrize(
-    "part", ["ppl.compiler._program.generate", "ppl.compiler._backend.machine_code._load"]
-)
+@pytest.mark.parametrize("part", ["ppl.compiler._program.generate", "ppl.native.machine_code"])
 def test_an_internal_failure_leaves_a_report(part, monkeypatch, tmp_path):
     @model
     def unlucky():
@@ -256,7 +252,6 @@ def test_an_internal_failure_leaves_a_report(part, monkeypatch, tmp_path):
 
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     monkeypatch.setattr(_translation, "_remembered", {})
-    monkeypatch.setattr(machine_code, "_loaded", {})
     monkeypatch.setattr(part, lambda *_: 1 / 0)
     with pytest.raises(CompileError, match="bug in ppl") as caught:
         SIS(unlucky(), engine="compiled")

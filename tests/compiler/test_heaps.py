@@ -15,7 +15,6 @@ from ppl import SMC, factor, model, observe, record, sample
 from ppl.compiler import _arena as arena
 from ppl.distributions import Bernoulli, Categorical, DiscreteUniform, Normal
 from ppl.engines import EngineRecipe
-from ppl.engines._compiled import runner
 from tests.compiler.agreement import assert_agree, assert_same
 from tests.compiler.plain_python import MODELS
 from tests.speed import slow, slow_if
@@ -97,9 +96,7 @@ def test_a_call_into_python_and_a_save_file_change_nothing(sampler, tmp_path):
 
 @pytest.mark.parametrize("name", ["objects", "library_calls", "a_rare_kind_of_result"])
 @slow_if(lambda name: name != "objects")
-def test_threads_change_nothing(name, monkeypatch):
-    monkeypatch.setattr(runner, "_LEAST_PER_THREAD", 256)
-    monkeypatch.setattr(runner, "_LEAST_SECONDS_PER_THREAD", 1e-12)
+def test_threads_change_nothing(name, monkeypatch, eager_teams):
     many, one = (
         SMC(MODELS[name](), particles=800, seed=0, engine="compiled", threads=n).run()
         for n in (3, 1)

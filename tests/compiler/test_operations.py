@@ -15,9 +15,6 @@ from ppl.syntax import StageLog
 
 SAMPLES = {bool: (False, True), int: (-7, 3), float: (-0.6, 0.3, 2.5)}
 MEANINGS = {
-    ops.SELECT: [lambda test, a, b: a if test else b],
-    ops.TO_INT: [int],
-    ops.TO_FLOAT: [float],
     ops.BITS_OF: [lambda x: np.float64(x).view(np.int64)],
     ops.FLOAT_OF: [lambda k: np.int64(k).view(np.float64)],
 }
@@ -47,7 +44,7 @@ def test_each_operation_means_what_python_does():
     ]
     kernel = kernel_for(body, show(body), StageLog("operations"))
     cells = np.zeros(len(cases))
-    ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 4)(kernel.address)(
+    ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 4)(kernel)(
         None, cells.ctypes.data, None, None
     )
     for cell, (op, operands) in enumerate(cases):

@@ -4,7 +4,6 @@ import math
 import pickle
 
 import mpmath
-import numba
 import numpy as np
 import pytest
 from hypothesis import given
@@ -13,10 +12,8 @@ from scipy import stats
 
 from ppl import ModelError
 from ppl import distributions as d
-from ppl.compiler._backend.support import draw_binomial, draw_poisson
 from ppl.distributions._scipy import adapted
 from ppl.numerics import Draws, key_from_seed
-from ppl.numerics._random import SLOT_SPACING
 from tests.statistics import FALSE_ALARM_RATE
 
 REAL, POSITIVE = st.floats(-50, 50), st.floats(0.05, 50)
@@ -151,28 +148,6 @@ def test_sampler(family, parameters):
     assert fits(sample, FAMILIES[family][0](*parameters))
     assert sample.dtype == (np.int64 if dist.support.discrete else np.float64)
     assert math.isfinite(dist.log_prob(sample))
-
-
-@numba.njit
-def a_million_counts(n, p):
-    """Binomial, or Poisson for an `n` of 0."""
-    counts = np.empty(1_000_000, np.int64)
-    for slot in range(len(counts)):
-        spaced = slot * SLOT_SPACING
-        count, _ = draw_binomial(0, spaced, 0, n, p) if n else draw_poisson(0, spaced, 0, p)
-        counts[slot] = count
-    return counts
-
-
-@pytest.mark.parametrize(
-    ("n", "p"), [(24, 0.5), (61, 0.2), (400, 0.93), (10**4, 0.3), (0, 12.5), (0, 700.1)]
-)
-def test_every_count_has_its_exact_chance(n, p):
-    sample, oracle = a_million_counts(n, p), stats.binom(n, p) if n else stats.poisson(p)
-    low, high = int(oracle.ppf(2e-5)), int(oracle.isf(2e-5))
-    found = np.bincount(sample.clip(low, high) - low, minlength=high - low + 1)
-    expected = np.diff([0.0, *oracle.cdf(range(low, high)), 1.0]) * len(sample)
-    assert stats.chisquare(found, expected).pvalue > FALSE_ALARM_RATE
 
 
 @pytest.mark.parametrize("dist", [d.Poisson(2.0**52), d.Binomial(2**53, 0.5)])

@@ -7,7 +7,7 @@ from scipy import stats
 
 from ppl.numerics import Draws, derive_key, exp_of_minus, key_from_seed
 from ppl.numerics._elementary import exp, log
-from ppl.numerics._weights import BLOCK, room_for_sums, sum_blocks
+from ppl.numerics._weights import BLOCK, room_for_sums, sum_weights
 from tests.statistics import FALSE_ALARM_RATE
 
 AXES = {
@@ -88,8 +88,9 @@ def test_exp_of_minus_at_the_ends():
 @pytest.mark.parametrize("count", [1, 7, 8, 20, 100, BLOCK - 1, BLOCK])
 def test_weights_are_summed_in_one_fixed_order(count):
     logs = np.random.default_rng(count).normal(size=count)
-    sum_blocks(logs, sums := room_for_sums(count))
+    sum_weights(logs, sums := room_for_sums(count))
     weights = np.array([exp_of_minus(logs.max() - value) for value in logs])
     rows = np.pad(weights, (0, -count % 8)).reshape(-1, 8)
-    in_order = [terms.cumsum(axis=0)[-1].cumsum()[-1] for terms in (rows, rows * rows)]
+    lanes = [terms.cumsum(axis=0)[-1].reshape(2, 2, 2) for terms in (rows, rows * rows)]
+    in_order = [own.sum(axis=0).sum(axis=0).sum() for own in lanes]
     assert sums.tolist() == [[logs.max(), *in_order]]

@@ -116,10 +116,9 @@ def test_steps_copies_and_results_on_the_way_change_nothing(make, engine):
     assert_same_result(whole, pickle.loads(pickle.dumps(whole)))
 
 
-def test_threads_fuel_and_room_change_nothing(make, monkeypatch):
+def test_threads_fuel_and_room_change_nothing(make, monkeypatch, eager_teams):
     m, options = autoregression(SERIES), {"engine": "compiled", "particles": 600}
     plain = make(m, ["a"], threads=1, **options).run()
-    monkeypatch.setattr(whole_runs, "_SECONDS_FOR_THREADS", 0.0)
     monkeypatch.setattr(runner, "_FUEL", 100)
     assert_same_result(plain, make(m, ["a"], threads=3, **options).run())
     monkeypatch.setattr(whole_runs, "_MOST_ANCESTORS", 0)

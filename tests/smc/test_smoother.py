@@ -162,8 +162,7 @@ def test_a_schedule_gives_the_same_paths_bit_for_bit(schedule, engine):
     assert plain.log_evidence == scheduled.log_evidence
 
 
-def test_threads_do_not_change_the_paths(monkeypatch):
-    monkeypatch.setattr("ppl.engines._compiled.runner._LEAST_SECONDS_PER_THREAD", 1e-12)
+def test_threads_do_not_change_the_paths(eager_teams):
     options = {"particles": 20_000, "paths": 17_000, "seed": 0, "engine": "compiled"}
     one, two = (BackwardSmoother(linear(Y[:5], 0.5), threads=n, **options).run() for n in (1, 2))
     assert np.array_equal(one["x"], two["x"])

@@ -1,183 +1,115 @@
-"""Turns a kernel's statements into LLVM's instructions.
-
-Numba lowers the operations, but never sees the whole: its analysis of bytecode takes time that
-grows faster than the code, and most of a minute for some models of twenty lines.
-"""
+"""Turns a kernel's statements into LLVM's instructions."""
 
 from typing import Any
 
-from llvmlite import ir as llvm
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
-
-from ppl.compiler._backend.support import FLOAT, INT, Instructions
+from ppl import native
+from ppl.compiler import _abi as abi
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
 
-_LLVM_TYPES = {bool: llvm.IntType(1), int: INT, float: FLOAT}
-_NUMBA_TYPES = {bool: types.boolean, int: types.int64, float: types.float64}
 
-
-def as_intrinsic(body: ir.Body) -> Any:
-    """The kernel, as something that a Numba function can call."""
-
-    def kernel(typing_context: Any, work: Any, shared: Any, inputs: Any, control: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, pointers: Any) -> Any:
-            return _Emitter(context, builder, pointers).kernel(body)
-
-        return types.int64(work, shared, inputs, control), generate
-
-    return intrinsic(kernel)
-
-
-class _Distinct(llvm.MDValue):  # type: ignore[misc]
-    """Metadata that is told apart by identity. A loop's begins with itself."""
-
-    def __init__(self, module: Any, *items: Any) -> None:
-        super().__init__(module, (), str(len(module.metadata)))
-        self.items = items
-
-    def descr(self, text: list[str]) -> None:
-        items = (self, *self.items) if self.items else ()
-        text += ("distinct !{", ", ".join(item.get_reference() for item in items), "}\n")
-
-    __eq__, __hash__ = object.__eq__, object.__hash__
+def module_of(body: ir.Body, symbol: str) -> Any:
+    return _Emitter(symbol).kernel(body)
 
 
 class _Emitter:
-    def __init__(self, context: Any, builder: Any, pointers: Any) -> None:
-        self.context, self.builder = context, builder
-        self.areas = dict(zip(ir.Area, pointers, strict=True))
+    def __init__(self, symbol: str) -> None:
+        self.llvm = native.front_end()
+        self.builder = builder = self.llvm.new_function(symbol, len(ir.Area))
+        self.areas = dict(zip(ir.Area, builder.function.args, strict=True))
         self.variables: dict[ir.Var, Any] = {}
         self.ends: dict[ir.Block, Any] = {}
-        # Marks the accesses to memory in a loop over particles, whose turns are independent.
-        self.accesses: _Distinct | None = None
-        self.lowerings: dict[Any, Any] = {}
-        self.status, self.end = ir.Var(int), builder.append_basic_block("end")
 
     def kernel(self, body: ir.Body) -> Any:
-        self._body(body, self.end)
-        return self._evaluate(self.status)
+        self._body([*body, ir.Return(abi.DONE)])
+        return self.builder.module
 
-    def _body(self, body: ir.Body, following: Any, start: Any = None) -> None:
-        """Emit from `start` or from here, and go on at `following`."""
-        builder = self.builder
-        builder.position_at_end(start or builder.block)
+    def _body(self, body: ir.Body) -> None:
         for node in body:
-            if not builder.block.is_terminated:
+            if not self.builder.block.is_terminated:
                 self._statement(node)
-        if not builder.block.is_terminated:
-            builder.branch(following)
-        builder.position_at_end(following)
 
     def _statement(self, node: ir.Statement) -> None:
-        builder, new_block = self.builder, self.builder.append_basic_block
+        builder, types = self.builder, self.llvm.NUMBERS
         match node:
             case ir.Assign():
-                value = self._evaluate(node.value)
-                values = cgutils.unpack_tuple(builder, value, 2) if node.second else [value]
-                for var, value in zip(ir.writes(node), values, strict=True):
-                    builder.store(value, self._variable(var))
+                self._assign(node.target, self._evaluate(node.value))
             case ir.Read():
                 kind = node.target.kind
-                cell = llvm.IntType(8) if node.is_byte else FLOAT if kind is float else INT
-                value = self._mark(builder.load(self._pointer(node, cell)))
-                value = builder.icmp_signed("!=", value, cell(0)) if kind is bool else value
-                builder.store(value, self._variable(node.target))
+                cell = self.llvm.BYTE if node.is_byte else types[float if kind is float else int]
+                value = builder.read(self._start(node.address), self._evaluate(node.index), cell)
+                self._assign(node.target, builder.truth(value) if kind is bool else value)
             case ir.Write():
                 is_float = ir.kind_of(node.value) is float
                 value = self._evaluate(node.value if is_float else ops.convert(node.value, int))
-                self._mark(builder.store(value, self._pointer(node, value.type)))
+                builder.write(self._start(node.address), self._evaluate(node.index), value)
             case ir.If():
-                then, orelse, after = new_block(), new_block(), new_block()
-                builder.cbranch(self._evaluate(node.test), then, orelse)
-                self._body(node.then, after, then)
-                self._body(node.orelse, after, orelse)
+                with builder.if_else(self._evaluate(node.test)) as arms:
+                    for arm, body in zip(arms, (node.then, node.orelse), strict=True):
+                        with arm:
+                            self._body(body)
             case ir.Block():
-                self.ends[node] = new_block()
-                self._body(node.body, self.ends[node])
+                self.ends[node] = builder.new_block()
+                self._body(node.body)
+                builder.go_to(self.ends[node])
             case ir.Jump():
                 builder.branch(self.ends[node.block])
             case ir.Loop():
-                builder.branch(head := new_block())
-                self._body(node.body, new_block(), head)
-                self._hint(builder.branch(head), vectors_at_once=0)
+                with builder.loop() as mark:
+                    builder.go_to(head := builder.new_block())
+                    self._body(node.body)
+                    builder.go_to(builder.new_block())
+                    mark(builder.branch(head))
             case ir.ParticleLoop():
                 self._particle_loop(node)
+            case ir.BlockCall():
+                self._block_call(node)
             case _:
                 assert isinstance(node, ir.Return), node
-                builder.store(INT(node.status), self._variable(self.status))
-                builder.branch(self.end)
+                builder.ret(self._evaluate(node.status))
 
     def _particle_loop(self, loop: ir.ParticleLoop) -> None:
         """The count is never zero, so the test comes last."""
         assert loop.count is not None
-        builder, column, count = self.builder, self._variable(ir.COLUMN), self._evaluate(loop.count)
-        head, latch, after = (builder.append_basic_block() for _ in range(3))
-        builder.store(INT(0), column)
-        builder.branch(head)
-        self.accesses = _Distinct(builder.module) if loop.vectorises else None
-        self._body(loop.body, latch, head)
-        following = builder.add(builder.load(column), INT(1), flags=["nsw", "nuw"])
-        builder.store(following, column)
-        back_edge = builder.cbranch(builder.icmp_signed("!=", following, count), head, after)
+        builder, count = self.builder, self._evaluate(loop.count)
         costs = {ir.cost_of(getattr(node, f)) for node in ir.walk(loop) for f in node.OPERANDS}
-        self._hint(back_edge, loop.vectorises * (4 if ir.Cost.POLYNOMIAL in costs else 1))
-        self.accesses = None
+        self._assign(ir.COLUMN, self._evaluate(0))
+        with builder.loop(loop.vectorises, ir.Cost.POLYNOMIAL in costs) as mark:
+            builder.go_to(head := builder.new_block())
+            self._body(loop.body)
+            builder.go_to(builder.new_block())
+            following = builder.add(*map(self._evaluate, (ir.COLUMN, 1)), flags=["nsw", "nuw"])
+            self._assign(ir.COLUMN, following)
+            is_open, after = builder.icmp_signed("!=", following, count), builder.new_block()
+            mark(builder.cbranch(is_open, head, after))
         builder.position_at_end(after)
 
-    def _hint(self, back_edge: Any, vectors_at_once: int) -> None:
-        """Telling LLVM which loops to vectorise halves its time too."""
-        module = self.builder.module
-        hints: list[list[Any]] = [["llvm.loop.unroll.disable"]]
-        if vectors_at_once:
-            hints += [["llvm.loop.parallel_accesses", self.accesses]]
-            hints += [["llvm.loop.interleave.count", llvm.IntType(32)(vectors_at_once)]]
-        else:
-            hints += [["llvm.loop.isvectorized", llvm.IntType(32)(1)]]
-        back_edge.set_metadata("llvm.loop", _Distinct(module, *map(module.add_metadata, hints)))
+    def _block_call(self, node: ir.BlockCall) -> None:
+        builder, arrays = self.builder, []
+        for var, row in zip((node.target, *node.value.operands), node.rows, strict=True):
+            cell, at = self.llvm.NUMBERS[ir.kind_of(var)], self._evaluate(row * abi.STRIDE)
+            start = builder.gep(self.areas[ir.Area.work], [at], source_etype=cell)
+            arrays.append(builder.array(start, cell))
+        count, operands = self._evaluate(ir.PADDED), builder.tuple_of(arrays[1:])
+        self.llvm.call(builder, node.function, [count, arrays[0], operands])
+
+    def _assign(self, var: ir.Var, value: Any) -> None:
+        self.builder.store(value, self._variable(var))
 
     def _variable(self, var: ir.Var) -> Any:
         if var not in self.variables:
-            self.variables[var] = cgutils.alloca_once(self.builder, _LLVM_TYPES[var.kind])
+            self.variables[var] = self.builder.variable(self.llvm.NUMBERS[var.kind], is_zero=True)
         return self.variables[var]
 
     def _evaluate(self, value: ir.Expr) -> Any:
         if isinstance(value, ir.Var):
-            return self.builder.load(self._variable(value))
+            return self.builder.load(self._variable(value), typ=self.llvm.NUMBERS[value.kind])
         if not isinstance(value, ir.Apply):
-            return _LLVM_TYPES[type(value)](value)
-        operands = [self._evaluate(operand) for operand in value.operands]
-        if isinstance(value.op.lowering, Instructions):
-            return value.op.lowering.build(self.builder, *operands)
-        return self._by_numba(value.op, tuple(map(ir.kind_of, value.operands)), operands)
+            return self.builder.constant(value)
+        operands = [*map(self._evaluate, value.operands)]
+        return self.llvm.call(self.builder, value.op.lowering, operands)
 
-    def _by_numba(self, op: ops.Op, kinds: tuple[type, ...], operands: list[Any]) -> Any:
-        context, builder, given = self.context, self.builder, tuple(map(_numba_type, kinds))
-        if (op, kinds) not in self.lowerings:
-            callee = context.typing_context.resolve_value_type(op.lowering)
-            signature = context.typing_context.resolve_function_type(callee, given, {})
-            self.lowerings[op, kinds] = signature, context.get_function(callee, signature)
-        signature, lower = self.lowerings[op, kinds]
-        casts = zip(operands, given, signature.args, strict=True)
-        result = lower(builder, [context.cast(builder, *cast) for cast in casts])
-        return context.cast(builder, result, signature.return_type, _numba_type(op.types[kinds]))
-
-    def _pointer(self, node: ir.Read | ir.Write, cell: Any) -> Any:
-        if isinstance(node.address, ir.Area):
-            start = self.builder.bitcast(self.areas[node.address], cell.as_pointer())
-        else:
-            start = self.builder.inttoptr(self._evaluate(node.address), cell.as_pointer())
-        return self.builder.gep(start, [self._evaluate(node.index)], inbounds=True)
-
-    def _mark(self, access: Any) -> Any:
-        if self.accesses is not None:
-            access.set_metadata("llvm.access.group", self.accesses)
-        return access
-
-
-def _numba_type(kind: Any) -> Any:
-    if isinstance(kind, tuple):
-        return types.BaseTuple.from_types([*map(_numba_type, kind)])
-    return _NUMBA_TYPES[kind]
+    def _start(self, address: ir.Expr | ir.Area) -> Any:
+        if isinstance(address, ir.Area):
+            return self.areas[address]
+        return self.builder.inttoptr(self._evaluate(address), self.llvm.POINTER)

@@ -8,13 +8,11 @@ from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
 from ppl.compiler._ir.liveness import read_before_written
 from ppl.compiler._ir.nodes import LANE, Area
+from ppl.numerics import PADDING
 
-_COUNT = ir.Var(int, "count", control_cell=abi.COUNT)
 _FUEL = ir.Var(int, "fuel", control_cell=abi.FUEL)
 _REFILL = ir.Var(int, "refill", control_cell=abi.REFILL)
 _OUT = ir.Var(int, "out", control_cell=abi.WORK)
-# The count, rounded up to whole vectors. The spare columns hold nothing of use.
-_PADDED = ir.Var(int, "padded")
 
 
 def generate(body: ir.Body, storage: Storage, health: ir.Var) -> ir.Body:
@@ -80,7 +78,7 @@ def spend_fuel(body: ir.Body) -> None:
                             a = f()
     """
     for loop in ir.find(ir.Loop, *body):
-        turns = _COUNT if ir.find(ir.ParticleLoop, loop) else 1
+        turns = ir.COUNT if ir.find(ir.ParticleLoop, loop) else 1
         loop.body[:0] = [
             ir.Assign(_FUEL, ops.SPEND(_FUEL, turns, _REFILL)),
             ir.If(ops.LT(_FUEL, 0), [ir.Return(abi.OUT_OF_FUEL)]),
@@ -111,12 +109,14 @@ def place_in_memory(body: ir.Body, storage: Storage) -> ir.Body:
             return [ir.Read(node.target, *element(node.array, node.index))]
         if isinstance(node, ir.Store):
             return [ir.Write(*element(node.array, node.index), node.value)]
+        if isinstance(node, ir.BlockCall):
+            node.rows = tuple(storage.rows[var] for var in ir.writes(node) + ir.reads(node))
         if isinstance(node, ir.Together):
             return node.body
         is_empty = isinstance(node, ir.ParticleLoop) and not node.body
         return [] if is_empty or isinstance(node, ir.Fresh) else [node]
 
-    controls = dict.fromkeys([_OUT, _COUNT, _FUEL, *ir.variables(*body)])
+    controls = dict.fromkeys([_OUT, ir.COUNT, _FUEL, *ir.variables(*body)])
     for loop in ir.find(ir.ParticleLoop, *body):
         _add_rows(loop, storage)
     ir.rewrite(body, placed)
@@ -127,7 +127,7 @@ def place_in_memory(body: ir.Body, storage: Storage) -> ir.Body:
             for var in controls
             if var.control_cell is not None and var is not LANE
         ),
-        ir.Assign(_PADDED, ops.AND(ops.ADD(_COUNT, 15), -16)),
+        ir.Assign(ir.PADDED, ops.AND(ops.ADD(ir.COUNT, PADDING - 1), -PADDING)),
         *(ir.Read(var, Area.inputs, cell) for cell, var in enumerate(inputs)),
         *(ir.Read(var, Area.shared, cell) for var, cell in storage.cells.items()),
         *body,
@@ -156,4 +156,4 @@ def _add_rows(loop: ir.ParticleLoop, storage: Storage) -> None:
             first.append(ops.move(var, 0))
         if var in written:
             last.append(ir.Write(_OUT, cell(var), var))
-    loop.body, loop.count = first + loop.body + last, _PADDED if loop.vectorises else _COUNT
+    loop.body, loop.count = first + loop.body + last, ir.PADDED if loop.vectorises else ir.COUNT

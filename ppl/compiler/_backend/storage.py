@@ -39,6 +39,7 @@ def assign_storage(
     uses = Counter(var for loop in loops for var in ir.variables(loop))
     if not is_one_loop:  # A shared loop around a loop may carry a value to its next turn.
         uses.update(var for loop in loops for var in read_before_written(loop.body, ()))
+    uses.update(2 * ir.variables(*ir.find(ir.BlockCall, *body)))
     scalars = [
         v for v in dict.fromkeys([*ordered, *mentioned]) if v.size is None and not v.is_input
     ]

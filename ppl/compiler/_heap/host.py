@@ -14,7 +14,6 @@ import numpy as np
 
 from ppl.compiler import _abi as abi
 from ppl.compiler import _arena as arena
-from ppl.compiler._backend.tables import address_of
 from ppl.compiler._heap import tags
 from ppl.compiler._heap.changes import are_alike, parts_in_both, reachable, refers_to
 from ppl.compiler._heap.iterators import listed
@@ -25,6 +24,7 @@ from ppl.compiler._heap.writing import HasNoForm, Writer
 from ppl.compiler._refusals import Location
 from ppl.compiler._row_layouts import Constant
 from ppl.errors import PPLError
+from ppl.numerics import address_of
 from ppl.tasks import global_random_state
 
 # A block of particles may each make a deferred object before the first of them uses its own.
@@ -96,6 +96,7 @@ class Host:
             snapshots.watch_class(kind)
         # How often each call has been made, and about how long it takes, all told.
         self.counts, self.seconds = collections.Counter[Call](), dict[Call, float]()
+        self.total_seconds = 0.0
         self._cache = collections.OrderedDict[int, Any]()
         # A library's function may not be safe in threads, as `odeint` is not.
         self._lock = threading.RLock()
@@ -164,7 +165,7 @@ class Host:
                     raise Unforeseen from None
                 return number if is_caught else arena.UNSET
             number = self._written(memory, call, value, writer)
-            taken = time.perf_counter() - began
+            self.total_seconds += (taken := time.perf_counter() - began)
             self.seconds[call] = min(taken, 0.9 * self.seconds.get(call, taken) + 0.1 * taken)
             return number
 

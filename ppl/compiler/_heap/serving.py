@@ -9,12 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.compiler import _arena as arena
-from ppl.compiler._backend.tables import address_of
 from ppl.compiler._heap.host import Answers, Host
 from ppl.compiler._heap.objects import Beyond
 from ppl.compiler._heap.reading import Memory
 from ppl.compiler._refusals import Refusal
-from ppl.numerics import usable_cores
+from ppl.numerics import address_of, usable_cores
 
 # The cells of all particles' heaps together, for each thread.
 MOST_CELLS = 2**29

@@ -2,7 +2,6 @@
 
 import ctypes
 import math
-import struct
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -36,17 +35,15 @@ def _or_nan(function: Callable[..., float]) -> Callable[..., float]:
 
 
 _MEANINGS: dict[ops.Op, Callable[..., Any]] = {
-    ops.SELECT: lambda test, a, b: a if test else b,
     ops.TO_INT: lambda x: int(x) if math.isfinite(x) else 0,
-    ops.TO_FLOAT: float,
-    ops.BITS_OF: lambda x: struct.unpack("q", struct.pack("d", x))[0],
-    ops.FLOAT_OF: lambda x: struct.unpack("d", struct.pack("q", x))[0],
     ops.SPECIAL: support.call_special_from_python,
     ops.EXP: _in_numpy(np.exp),
     ops.LOG: _in_numpy(np.log),
+    ops.EXPM1: _in_numpy(np.expm1),
+    ops.LOG1P: _in_numpy(np.log1p),
 }
 _MEANINGS |= {
-    op: _in_numpy(op.lowering)  # type: ignore[arg-type]
+    op: _in_numpy(op.lowering)
     for op in (ops.DIV, ops.FLOOR_DIV, ops.MOD, ops.INT_POW, ops.SHIFT_LEFT, ops.SHIFT_RIGHT)
 }
 
@@ -77,10 +74,8 @@ class Evaluation:
         for node in body:
             left = None
             match node:
-                case ir.Assign(second=None):
+                case ir.Assign():
                     values[node.target] = evaluate(node.value)
-                case ir.Assign(second=ir.Var() as second):
-                    values[node.target], values[second] = evaluate(node.value)
                 case ir.If():
                     left = yield from self._body(node.then if evaluate(node.test) else node.orelse)
                 case ir.Block() | ir.Together():
@@ -126,6 +121,4 @@ class Evaluation:
         if not isinstance(value, ir.Apply):
             return value
         result = _meaning(value.op)(*map(self._evaluate, value.operands))
-        if isinstance(result, tuple):
-            return result
         return (int(result) + 2**63) % 2**64 - 2**63 if value.kind is int else value.kind(result)

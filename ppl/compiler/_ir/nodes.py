@@ -3,7 +3,7 @@
 import enum
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from ppl.compiler import _abi as abi
 
@@ -80,11 +80,9 @@ _S = TypeVar("_S", bound=Statement)
 
 @dataclass(eq=False, slots=True)
 class Assign(Statement):
-    OPERANDS, TARGETS = ("value",), ("target", "second")
+    OPERANDS, TARGETS = ("value",), ("target",)
     target: Var
     value: Expr
-    # For an operation with two results.
-    second: Var | None = None
 
     def __post_init__(self) -> None:
         if kind_of(self.value) is not self.target.kind:
@@ -239,7 +237,25 @@ class ParticleLoop(Statement):
     count: Var | None = None
 
 
+@dataclass(eq=False, slots=True)
+class BlockCall(Statement):
+    """An assignment for all particles at once, by a kernel that reads and writes whole rows."""
+
+    OPERANDS, TARGETS = ("value",), ("target",)
+    target: Var
+    value: Apply
+    # Those of the target and of each operand, once the variables have their places in memory.
+    rows: tuple[int, ...] = ()
+
+    @property
+    def function(self) -> Any:
+        return self.value.op.over_block
+
+
 COLUMN = Var(int, "i")
+COUNT = Var(int, "count", control_cell=abi.COUNT)
+# The count, rounded up to whole vectors. The spare columns hold nothing of use.
+PADDED = Var(int, "padded")
 # A particle's position in its population: the cell has that of the first in the block.
 LANE = Var(int, "lane", control_cell=abi.FIRST)
 ARENA = Var(int, "arena", control_cell=abi.ARENA)

@@ -11,10 +11,11 @@ import numpy as np
 from ppl.compiler import _arena as arena
 from ppl.compiler._backend import support
 from ppl.compiler._ir.nodes import Apply, Assign, Cost, Expr, Var, cost_of, kind_of, variables_in
-from ppl.numerics import bits, elementary, memory
+from ppl.distributions import count_variates, log_large_binomial, log_large_poisson, variates
+from ppl.numerics import bits, elementary, kernel, memory
 
-# From the types of the operands to the type of the result, or to those of two results.
-Types = dict[tuple[type, ...], Any]
+# From the types of the operands to the type of the result.
+Types = dict[tuple[type, ...], type]
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,10 +24,12 @@ class Op:
     name: str
     types: Types
     cost: Cost
-    # A function that Numba can compile, or else LLVM's instructions.
-    lowering: Callable[..., Any] | support.Instructions
+    # A kernel, or any other function that one can call.
+    lowering: Callable[..., Any]
     # For a function of floats: those of `math` and NumPy that it stands for in a model.
     stands_for: tuple[Any, ...] = ()
+    # A kernel that gives the same for a block of particles, and is quicker; see `over_blocks`.
+    over_block: Callable[..., None] | None = None
 
     def __call__(self, *operands: Expr) -> Apply:
         """Operands are widened, from bool to int to float, to the first types that they fit."""
@@ -36,9 +39,7 @@ class Op:
             if wider is None:
                 raise TypeError(f"the operation {self.name} does not take {kinds}")
             return self(*map(convert, operands, wider))
-        result = self.types[kinds]
-        kind = result[0] if isinstance(result, tuple) else result
-        cost = max(self.cost, *map(cost_of, operands))
+        kind, cost = self.types[kinds], max(self.cost, *map(cost_of, operands))
         return Apply(self, operands, kind, cost, sum(map(variables_in, operands), ()))
 
 
@@ -70,7 +71,7 @@ _BITWISE: Types = {(bool, bool): bool, (int, int): int}
 _COMPARISON: Types = {(int, int): bool, (float, float): bool}
 _SELECTION: Types = {(bool, kind, kind): kind for kind in (bool, int, float)}
 
-# These mean what they do in Numba: integers wrap, and nothing raises. The stager adds the checks.
+# As in any kernel, integers wrap, and nothing raises. The stager adds the checks.
 ADD = Op("+", _TWO_NUMBERS, Cost.VECTOR, operator.add)
 SUB = Op("-", _TWO_NUMBERS, Cost.VECTOR, operator.sub)
 MUL = Op("*", _TWO_NUMBERS, Cost.VECTOR, operator.mul)
@@ -96,10 +97,10 @@ GE = Op(">=", _COMPARISON, Cost.VECTOR, operator.ge)
 EQ = Op("==", _COMPARISON, Cost.VECTOR, operator.eq)
 NE = Op("!=", _COMPARISON, Cost.VECTOR, operator.ne)
 # `SELECT(test, a, b)` works out both `a` and `b`.
-SELECT = Op("select", _SELECTION, Cost.VECTOR, support.select)
+SELECT = Op("select", _SELECTION, Cost.VECTOR, memory.select)
 
-TO_INT = Op("int", {(bool,): int, (float,): int}, Cost.VECTOR, support.to_int)
-TO_FLOAT = Op("float", {(int,): float}, Cost.VECTOR, support.to_float)
+TO_INT = Op("int", {(bool,): int, (float,): int}, Cost.VECTOR, int)
+TO_FLOAT = Op("float", {(int,): float}, Cost.VECTOR, float)
 BITS_OF = Op("bits_of", {(float,): int}, Cost.VECTOR, memory.bits_of)
 FLOAT_OF = Op("float_of", {(int,): float}, Cost.VECTOR, memory.float_of)
 FLOOR = Op("floor", _REAL, Cost.VECTOR, np.floor)
@@ -109,6 +110,11 @@ RINT = Op("rint", _REAL, Cost.VECTOR, np.rint)
 
 EXP = Op("exp", _REAL, Cost.POLYNOMIAL, elementary.exp, (math.exp, np.exp))
 LOG = Op("log", _REAL, Cost.POLYNOMIAL, elementary.log, (math.log, np.log))
+EXPM1 = Op("expm1", _REAL, Cost.POLYNOMIAL, elementary.expm1, (math.expm1, np.expm1))
+LOG1P = Op("log1p", _REAL, Cost.POLYNOMIAL, elementary.log1p, (math.log1p, np.log1p))
+LGAMMA = Op(
+    "lgamma", _REAL, Cost.SCALAR, elementary.lgamma, (math.lgamma,), elementary.lgamma_of_block
+)
 SQRT = Op("sqrt", _REAL, Cost.VECTOR, math.sqrt, (math.sqrt, np.sqrt))
 FABS = Op("fabs", _REAL, Cost.VECTOR, abs, (math.fabs, np.fabs))
 COPYSIGN = Op("copysign", _TWO_REALS, Cost.VECTOR, math.copysign, (math.copysign, np.copysign))
@@ -116,8 +122,6 @@ COPYSIGN = Op("copysign", _TWO_REALS, Cost.VECTOR, math.copysign, (math.copysign
 POW = Op("pow", _TWO_REALS, Cost.SCALAR, math.pow, (math.pow,))
 HYPOT = Op("hypot", _TWO_REALS, Cost.SCALAR, math.hypot, (math.hypot, np.hypot))
 ATAN2 = Op("atan2", _TWO_REALS, Cost.SCALAR, math.atan2, (math.atan2, np.atan2))
-EXPM1 = Op("expm1", _REAL, Cost.SCALAR, math.expm1, (math.expm1, np.expm1))
-LOG1P = Op("log1p", _REAL, Cost.SCALAR, math.log1p, (math.log1p, np.log1p))
 LOG2 = Op("log2", _REAL, Cost.SCALAR, math.log2, (math.log2, np.log2))
 LOG10 = Op("log10", _REAL, Cost.SCALAR, math.log10, (math.log10, np.log10))
 SIN = Op("sin", _REAL, Cost.SCALAR, math.sin, (math.sin, np.sin))
@@ -135,20 +139,39 @@ ATANH = Op("atanh", _REAL, Cost.SCALAR, math.atanh, (math.atanh, np.atanh))
 ERF = Op("erf", _REAL, Cost.SCALAR, math.erf, (math.erf,))
 ERFC = Op("erfc", _REAL, Cost.SCALAR, math.erfc, (math.erfc,))
 GAMMA = Op("gamma", _REAL, Cost.SCALAR, math.gamma, (math.gamma,))
-LGAMMA = Op("lgamma", _REAL, Cost.SCALAR, math.lgamma, (math.lgamma,))
 # A function of `scipy.special`, by its address.
 _ADDRESS_AND_REALS: Types = {(int, *[float] * count): float for count in range(1, 8)}
-SPECIAL = Op("special", _ADDRESS_AND_REALS, Cost.UNSAFE, support.call_special)
+SPECIAL = Op("special", _ADDRESS_AND_REALS, Cost.UNSAFE, memory.call_special)
 
 BRANCH = Op("branch", _TWO_INTS, Cost.VECTOR, bits.branch)
 LEAF = Op("leaf", _TWO_INTS, Cost.VECTOR, bits.leaf)
 UNIFORM = Op("uniform_from", {(int,): float}, Cost.VECTOR, bits.uniform_from)
-NORMAL = Op("normal_from", {(int,): float}, Cost.SCALAR, bits.normal_from)
-# These begin with a stream, a slot and a count of draws, and give the new count too.
-_RNG = int, int, int
-LOG_GAMMA = Op("log_gamma", {(*_RNG, float): (float, int)}, Cost.UNSAFE, support.draw_log_gamma)
-BINOMIAL = Op("binomial", {(*_RNG, int, float): (int, int)}, Cost.UNSAFE, support.draw_binomial)
-POISSON = Op("poisson", {(*_RNG, float): (int, int)}, Cost.UNSAFE, support.draw_poisson)
+NORMAL = Op(
+    "normal_from", {(int,): float}, Cost.SCALAR, bits.normal_from, (), bits.normals_of_block
+)
+
+# Parts of the distributions that are compiled once for all models. Inlined, they would slow each.
+LOG_GAMMA = Op(
+    "log_gamma_from",
+    _TWO_REALS,
+    Cost.UNSAFE,
+    variates.log_gamma_from,
+    (),
+    variates.log_gammas_of_block,
+)
+COUNT = Op(
+    "count_from",
+    {(float,) * 4: int},
+    Cost.UNSAFE,
+    count_variates.count_from,
+    (),
+    count_variates.counts_of_block,
+)
+_LINKED = kernel(is_linked=True)
+LARGE_POISSON = Op("log_large_poisson", _TWO_REALS, Cost.SCALAR, _LINKED(log_large_poisson))
+LARGE_BINOMIAL = Op(
+    "log_large_binomial", {(float,) * 3: float}, Cost.SCALAR, _LINKED(log_large_binomial)
+)
 
 FIND = Op("find", _TWO_INTS, Cost.UNSAFE, support.find)
 OFFERED = Op("offered", {(int, int, int): int}, Cost.UNSAFE, support.offered)

@@ -1,5 +1,7 @@
 """The pass that gathers the statements that vary into loops over particles."""
 
+from typing import Any
+
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir.variation import Variation
 
@@ -18,15 +20,19 @@ def group_into_particle_loops(body: ir.Body, variation: Variation, health: ir.Va
     A statement joins the first loop of its kind that comes after all that it depends on.
     """
     grouped: ir.Body = []
-    loops: list[tuple[ir.ParticleLoop, _Footprint]] = []
+    loops: list[tuple[Any, _Footprint]] = []
     for node in (part for whole in body for part in _separated(whole, variation)):
         footprint = _Footprint(node, health)
         last = max(
             (at for at, (_, other) in enumerate(loops) if footprint.meets(other)), default=-1
         )
+        if isinstance(node, ir.BlockCall):
+            loops.append((node, footprint))
+            continue
         if node in variation.statements:
             vectorises = _vectorises(node, variation)
-            fitting = [pair for pair in loops[max(last, 0) :] if pair[0].vectorises == vectorises]
+            later = (pair for pair in loops[max(last, 0) :] if isinstance(pair[0], ir.ParticleLoop))
+            fitting = [pair for pair in later if pair[0].vectorises == vectorises]
             if not fitting:
                 loops.append((ir.ParticleLoop(vectorises=vectorises), footprint))
             loop, total = fitting[0] if fitting else loops[-1]
@@ -53,7 +59,7 @@ class _Footprint:
         # Checks keep their order, and so does all that a fault must stop.
         for inner in inside:
             is_pure = isinstance(inner, ir.Assign) and ir.cost_of(inner) <= ir.Cost.SCALAR
-            if not is_pure and not isinstance(inner, ir.If | ir.Fresh):
+            if not is_pure and not isinstance(inner, ir.If | ir.Fresh | ir.BlockCall):
                 self.written.add(health)
 
     def meets(self, other: "_Footprint") -> bool:

@@ -71,6 +71,9 @@ def _heading(node: ir.Statement, name: Namer) -> str:
     match node:
         case ir.Assign():
             return f"{', '.join(map(name, ir.writes(node)))} = {name(node.value)}"
+        case ir.BlockCall():
+            rows = f", in the rows {node.rows}" * bool(node.rows)
+            return f"{name(node.target)} = {name(node.value)} for all particles{rows}"
         case ir.Fresh():
             return f"{name(node.array)} = empty({name(node.array.size or 0)})"
         case ir.Load():

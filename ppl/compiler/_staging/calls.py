@@ -8,7 +8,6 @@ from types import BuiltinMethodType, FunctionType, GeneratorType, MethodType, Si
 from typing import Any
 
 import numpy as np
-from numba.core.dispatcher import Dispatcher
 
 from ppl.compiler._heap.functions import Method
 from ppl.compiler._heap.tags import WIDTHS
@@ -35,7 +34,7 @@ from ppl.compiler._staging.frames import (
     is_checked,
     source_of,
 )
-from ppl.compiler._staging.jitted import call_jitted
+from ppl.compiler._staging.jitted import call_jitted, is_jitted
 from ppl.compiler._staging.precomputation import is_fixed
 from ppl.compiler._staging.recursion import Recursion
 from ppl.compiler._staging.stage import Stage
@@ -280,7 +279,7 @@ class Calls(Statements):
         def part(name: str) -> Known:
             return stage.fold(getattr, function, Known(name))
 
-        if isinstance(target, Dispatcher):
+        if is_jitted(target):
             return call_jitted(stage, function, args, functools.partial(self.inline, kwargs=kwargs))
         if isinstance(target, MethodType) and not isinstance(target.__self__, Model | type(None)):
             return self._apply(part("__func__"), [part("__self__"), *args], kwargs)

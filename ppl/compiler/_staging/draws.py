@@ -8,8 +8,8 @@ from ppl.compiler._ir import ops
 from ppl.compiler._staging import scalars, strided
 from ppl.compiler._staging.calls import Calls, built_in
 from ppl.compiler._standins import values
-from ppl.compiler._standins.values import Known, Scalar, Value
-from ppl.distributions import variates
+from ppl.compiler._standins.values import Known, Value
+from ppl.distributions import count_variates, log_large_binomial, log_large_poisson, variates
 from ppl.numerics import Draws
 
 RNG = Known(Draws(0))
@@ -29,22 +29,16 @@ def _register_draw(method: Any, transform: ops.Op) -> None:
     built_in(method)(translate)
 
 
-def _register_sampler(function: Any, op: ops.Op, *kinds: type) -> None:
-    """It is compiled once for all models: inlined, it would add seconds to each."""
-
-    def translate(c: Calls, rng: Value, *parameters: Value) -> Value:
-        stage, drawn = c.stage, ir.Var(int, "draws")
-        numbers = [scalars.widened(stage, *pair) for pair in zip(parameters, kinds, strict=True)]
-        call = op(STREAM, SLOT, *map(stage.atom, (stage.env[DRAWN], *numbers)))
-        stage.emit(ir.Assign(value := ir.Var(call.kind), call, drawn))
-        stage.env[DRAWN] = Scalar(drawn, frozenset([int]))
-        return Scalar(value, frozenset([call.kind]))
+def _register_part(function: Any, op: ops.Op) -> None:
+    def translate(c: Calls, *numbers: Value) -> Value:
+        return c.stage.compute(op, *[scalars.widened(c.stage, x, float) for x in numbers])
 
     built_in(function)(translate)
 
 
 _register_draw(Draws.uniform, ops.UNIFORM)
 _register_draw(Draws.normal, ops.NORMAL)
-_register_sampler(variates.log_gamma, ops.LOG_GAMMA, float)
-_register_sampler(variates.binomial, ops.BINOMIAL, int, float)
-_register_sampler(variates.poisson, ops.POISSON, float)
+_register_part(variates.log_gamma_from, ops.LOG_GAMMA)
+_register_part(count_variates.count_from, ops.COUNT)
+_register_part(log_large_poisson, ops.LARGE_POISSON)
+_register_part(log_large_binomial, ops.LARGE_BINOMIAL)

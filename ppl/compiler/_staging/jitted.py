@@ -3,10 +3,10 @@
 Calling its machine code would hide an index out of range, a random draw, or an endless loop.
 """
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
 
 from ppl.compiler._staging import scalars
@@ -14,7 +14,12 @@ from ppl.compiler._staging.stage import Stage
 from ppl.compiler._standins import values
 from ppl.compiler._standins.values import Known, Value
 
-_NUMBERS = {numba.boolean: bool, numba.int64: int, numba.float64: float}
+_NUMBERS = {"bool": bool, "int64": int, "float64": float}
+
+
+def is_jitted(function: Any) -> bool:
+    extending = sys.modules.get("numba.extending")
+    return extending is not None and bool(extending.is_jitted(function))
 
 
 def call_jitted(
@@ -51,7 +56,9 @@ def _declared_types(helper: Any) -> tuple[type | None, ...]:
         return ()
     (signature,) = helper.nopython_signatures
     return tuple(
-        np.ndarray if isinstance(kind, numba.types.Array) else _NUMBERS.get(kind)
+        np.ndarray
+        if isinstance(kind, sys.modules["numba"].types.Array)
+        else _NUMBERS.get(str(kind))
         for kind in (signature.return_type, *signature.args)
     )
 

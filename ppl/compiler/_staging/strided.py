@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.compiler import _arena as arena
-from ppl.compiler._backend.tables import address_of
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
 from ppl.compiler._staging import cells
@@ -16,6 +15,7 @@ from ppl.compiler._staging.stage import Stage
 from ppl.compiler._standins import values
 from ppl.compiler._standins.values import Known, Scalar, Value, View
 from ppl.modeling import ForeignColumn, Labels, Series, methods_unlike_numpys
+from ppl.numerics import address_of
 from ppl.tasks import memory_owner
 
 

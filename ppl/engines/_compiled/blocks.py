@@ -1,16 +1,22 @@
-"""Moves one block of particles into a kernel's work area, through a step, and out again.
+"""Moves one block of particles into a kernel's work area, through a step, and out again."""
 
-All of it works on addresses: Numba counts the references to each slice of an array, which for a
-plain model would take half as long as the model itself.
-"""
-
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ppl.compiler import FINISHED, CompiledModel, abi
-from ppl.numerics import BLOCK, Ints, bits, kernel, memory, sum_block
+from ppl.compiler import FINISHED, CompiledModel, abi, begin_step
+from ppl.numerics import (
+    BLOCK,
+    Array,
+    Ints,
+    address_of,
+    bits,
+    kernel,
+    memory,
+    share_out,
+    sum_block,
+    vector_range,
+)
 
 # The cells of a `plan`. The work rows that hold the state follow them.
 (
@@ -25,20 +31,35 @@ from ppl.numerics import BLOCK, Ints, bits, kernel, memory, sum_block
     CELLS,
     STATE_ROWS,
 ) = range(10)
-# The addresses of the kernel's four arguments, and of the plan.
-Areas = tuple[int, int, int, int, int]
-WORK, SHARED, INPUTS, CONTROL, PLAN = range(5)
-# Of a `ParticleState`: the address and the width of its rows, the address of its order or 0, and
-# that of its cells.
-StateAddresses = tuple[int, int, int, int]
-_ROW = 8 * abi.STRIDE
+
+
+class Areas(NamedTuple):
+    """One thread's addresses of the kernel's four arguments, and of the plan."""
+
+    work: int
+    shared: int
+    inputs: int
+    control: int
+    plan: int
+
+
+class Source(NamedTuple):
+    """The addresses in a `ParticleState`; `order` may be 0."""
+
+    rows: int
+    width: int
+    order: int
+    cells: int
+
+
+_ROW, _ZEROS = 8 * abi.STRIDE, np.zeros(BLOCK)
 
 
 def plan_of(compiled: CompiledModel) -> Ints:
     """What the drivers need to know. This compiles the kernel, or loads it."""
     program, storage = compiled.program, compiled.program.storage
     header = {
-        KERNEL: program.kernel.address,
+        KERNEL: program.kernel,
         PLACE_ROW: storage.rows.get(program.place, -1),
         PLACE_CELL: storage.cells.get(program.place, -1),
         NANS_ROW: storage.rows.get(program.tallies.nans, -1),
@@ -51,67 +72,61 @@ def plan_of(compiled: CompiledModel) -> Ints:
     return np.array([*(header[cell] for cell in range(STATE_ROWS)), *compiled.state_rows], np.int64)
 
 
-@kernel(inline=True)
-def address(array: NDArray[Any]) -> int:
-    """0 for an empty array."""
-    return int(memory.start_of(array)) if array.size else 0
+def areas_of(members: Ints, member: int) -> Areas:
+    """`members` has a row for each thread of a team."""
+    return memory.loaded(Areas, address_of(members) + 8 * members.shape[1] * member)
 
 
-@kernel(inline=True)
+def source_of(rows: Array, order: Ints, cells: Array) -> Source:
+    picks = address_of(order) if len(order) else 0
+    return Source(address_of(rows), rows.shape[1], picks, address_of(cells))
+
+
 def work_row(areas: Areas, row: int) -> int:
-    return areas[WORK] + row * _ROW
+    return areas.work + row * _ROW
 
 
 @kernel()
 def copy(target: int, source: int, count: int) -> None:
     to, old = memory.ints_at(target), memory.ints_at(source)
-    for i in range(count):
+    for i in vector_range(count):
         to[i] = old[i]
-
-
-@kernel()
-def _gather(target: int, source: int, order: int, count: int) -> None:
-    to, old, ancestors = memory.ints_at(target), memory.ints_at(source), memory.ints_at(order)
-    for i in range(count):
-        to[i] = old[ancestors[i]]
 
 
 @kernel()
 def clear(target: int, count: int) -> None:
     to = memory.ints_at(target)
-    for i in range(count):
+    for i in vector_range(count):
         to[i] = 0
 
 
-@kernel()
 def set_slots(areas: Areas, slots: int, first: int, count: int) -> None:
-    """From the array at `slots`, or else counting. In unsigned arithmetic, which may overflow."""
-    to, spacing = memory.ints_at(work_row(areas, abi.SLOT)), np.uint64(bits.SLOT_SPACING)
-    for i in range(count if slots else 0):
-        to[i] = np.uint64(memory.ints_at(slots)[first + i]) * spacing
-    spaced = np.uint64(first) * spacing
-    for i in range(0 if slots else count):
+    """From the array at `slots`, or else counting."""
+    to = memory.ints_at(work_row(areas, abi.SLOT))
+    for i in vector_range(count if slots else 0):
+        to[i] = memory.ints_at(slots)[first + i] * bits.SLOT_SPACING
+    spaced = first * bits.SLOT_SPACING
+    for i in vector_range(0 if slots else count):
         to[i] = spaced
-        spaced += spacing
+        spaced += bits.SLOT_SPACING
 
 
 @kernel()
 def _count_other(row: int, value: int, count: int) -> int:
     cells, others = memory.ints_at(row), 0
-    for i in range(count):
+    for i in vector_range(count):
         others += cells[i] != value
     return others
 
 
-@kernel()
 def fault(areas: Areas, count: int) -> int:
     """`FAULT` if a particle of the block has one, and then the first is noted."""
-    cells, nans = memory.floats_at(work_row(areas, abi.LIKELIHOOD)), 0
-    for i in range(count):
-        nans += cells[i] != cells[i]
-    for i in range(count if nans else 0):
+    cells, has_nan = memory.floats_at(work_row(areas, abi.LIKELIHOOD)), False
+    for i in vector_range(count):
+        has_nan |= cells[i] != cells[i]
+    for i in range(count if has_nan else 0):
         if cells[i] != cells[i]:
-            memory.ints_at(areas[CONTROL])[abi.FAULTY] = i
+            memory.ints_at(areas.control)[abi.FAULTY] = i
             return abi.FAULT
     return abi.DONE
 
@@ -119,56 +134,116 @@ def fault(areas: Areas, count: int) -> int:
 @kernel()
 def add(target: int, source: int, shift: float, gain: int, count: int) -> None:
     to, old, gains = memory.floats_at(target), memory.floats_at(source), memory.floats_at(gain)
-    for i in range(count):
+    for i in vector_range(count):
         to[i] = (old[i] - shift) + gains[i]
 
 
-@kernel()
-def load(areas: Areas, source: StateAddresses, first: int, count: int) -> None:
+def load(areas: Areas, source: Source, first: int, count: int) -> None:
     """The particles from `first` on."""
-    rows, width, picks, cells = source
-    plan = memory.ints_at(areas[PLAN])
+    plan, picks = memory.ints_at(areas.plan), memory.ints_at(source.order + 8 * first)
     for r in range(plan[HEIGHT]):
-        row, old = work_row(areas, plan[STATE_ROWS + r]), rows + 8 * r * width
-        if picks:
-            _gather(row, old, picks + 8 * first, count)
+        row, old = work_row(areas, plan[STATE_ROWS + r]), source.rows + 8 * r * source.width
+        if source.order:
+            for i in range(count):
+                memory.ints_at(row)[i] = memory.ints_at(old)[picks[i]]
         else:
             copy(row, old + 8 * first, count)
-    copy(areas[SHARED], cells, plan[CELLS])
+    copy(areas.shared, source.cells, plan[CELLS])
 
 
-@kernel()
-def store(areas: Areas, rows: int, width: int, first: int, count: int) -> None:
-    plan = memory.ints_at(areas[PLAN])
+def store(areas: Areas, target: Source, first: int, count: int) -> None:
+    """The first block writes what all share."""
+    plan = memory.ints_at(areas.plan)
     for r in range(plan[HEIGHT]):
-        copy(rows + 8 * (r * width + first), work_row(areas, plan[STATE_ROWS + r]), count)
+        row = work_row(areas, plan[STATE_ROWS + r])
+        copy(target.rows + 8 * (r * target.width + first), row, count)
+    copy(target.cells, areas.shared, 0 if first else plan[CELLS])
 
 
-@kernel()
+def begin(areas: Areas, key: int, step: int, side: int) -> None:
+    """Before a thread's first block of a step."""
+    control = memory.ints_at(areas.control)
+    control[abi.STREAM], control[abi.STEP] = bits.branch(key, step), step
+    control[abi.RUNNING] = control[abi.NANS] = 0
+    begin_step(control[abi.ARENA], side)
+
+
 def take_step(areas: Areas, first: int, count: int) -> int:
     """The kernel's status. It adds to the counts of running particles and of NaNs."""
-    plan, control = memory.ints_at(areas[PLAN]), memory.ints_at(areas[CONTROL])
+    plan, control = memory.ints_at(areas.plan), memory.ints_at(areas.control)
     for r in range(3 if control[abi.WANTS_PRIOR] or plan[HAS_CORRECTION] else 1):
         clear(work_row(areas, abi.LIKELIHOOD + r), count)
     control[abi.COUNT], control[abi.FIRST] = count, first
-    arguments = areas[WORK], areas[SHARED], areas[INPUTS], areas[CONTROL]
-    status: int = memory.call_for_int(plan[KERNEL], arguments)
+    arguments = areas.work, areas.shared, areas.inputs, areas.control
+    status = memory.call_for_int(plan[KERNEL], arguments)
     if plan[PLACE_ROW] >= 0:
         control[abi.RUNNING] += _count_other(work_row(areas, plan[PLACE_ROW]), FINISHED, count)
     else:
-        control[abi.RUNNING] += memory.ints_at(areas[SHARED])[plan[PLACE_CELL]] != FINISHED
+        control[abi.RUNNING] += memory.ints_at(areas.shared)[plan[PLACE_CELL]] != FINISHED
     if plan[NANS_ROW] >= 0:
         control[abi.NANS] += _count_other(work_row(areas, plan[NANS_ROW]), 0, count)
     return status
 
 
-@kernel()
-def reweigh(
-    areas: Areas, new: int, old: int, log_total: float, sums: int, first: int, count: int
-) -> None:
-    """Add the step's gains to the log weights, and write the block's row of `sums`."""
-    likelihood = work_row(areas, abi.LIKELIHOOD)
-    if memory.ints_at(areas[PLAN])[HAS_CORRECTION]:
-        add(likelihood, likelihood, 0.0, work_row(areas, abi.CORRECTION), count)
-    add(new + 8 * first, old + 8 * first, log_total, likelihood, count)
-    sum_block(new + 8 * first, count, sums + 24 * (first // BLOCK))
+class StepJob(NamedTuple):
+    """One step of a population, for a team. An address of 0 leaves that part out."""
+
+    members: Ints
+    old: Source
+    new: Source
+    # The slots whose numbers are drawn.
+    slots: int
+    # Three rows, for the step's gains in likelihood, correction and prior.
+    gains: int
+    # The log weights before it, which are equal if left out, their log total, and those after it.
+    logs: int
+    log_total: float
+    new_logs: int
+    # A row for each block; see `sum_block`.
+    sums: int
+
+
+@kernel(is_linked=True)
+def step_block(job_address: int, member: int, block: int) -> int:
+    job = memory.loaded(StepJob, job_address)
+    areas, first, size = areas_of(job.members, member), block * BLOCK, job.new.width
+    count, likelihood = min(BLOCK, size - first), work_row(areas, abi.LIKELIHOOD)
+    load(areas, job.old, first, count)
+    set_slots(areas, job.slots, first, count)
+    status = take_step(areas, first, count) or fault(areas, count)
+    if status:
+        return status
+    store(areas, job.new, first, count)
+    for r in range(3 if job.gains else 0):
+        copy(job.gains + 8 * (r * size + first), work_row(areas, abi.LIKELIHOOD + r), count)
+    if job.new_logs:
+        if memory.ints_at(areas.plan)[HAS_CORRECTION]:
+            add(likelihood, likelihood, 0.0, work_row(areas, abi.CORRECTION), count)
+        logs = job.logs + 8 * first if job.logs else address_of(_ZEROS)
+        add(job.new_logs + 8 * first, logs, job.log_total, likelihood, count)
+    if job.sums:
+        sum_block(job.new_logs + 8 * first, count, job.sums + 24 * block)
+    return abi.DONE
+
+
+def step_all(team: Ints, job: StepJob, key: int, step: int, side: int) -> int:
+    """The status. The leader's control cells get the counts of the whole team."""
+    for member in range(len(job.members)):
+        begin(areas_of(job.members, member), key, step, side)
+    blocks = (job.new.width + BLOCK - 1) // BLOCK
+    status = share_out(team, step_block, memory.stored(job), blocks)  # type: ignore[arg-type]
+    total = memory.ints_at(areas_of(job.members, 0).control)
+    for member in range(1, len(job.members)):
+        own = memory.ints_at(areas_of(job.members, member).control)
+        total[abi.RUNNING] += own[abi.RUNNING]
+        total[abi.NANS] += own[abi.NANS]
+    return status
+
+
+def is_low_on_fuel(members: Ints, taken: int) -> bool:
+    """Whether one more step like those that were `taken` might be cut short, and so be wasted."""
+    is_low = False
+    for member in range(len(members)):
+        control = memory.ints_at(areas_of(members, member).control)
+        is_low |= control[abi.FUEL] * taken < 2 * (control[abi.FULL_FUEL] - control[abi.FUEL])
+    return is_low

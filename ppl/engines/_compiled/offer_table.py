@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.compiler import CompiledModel, abi, address_of
-from ppl.engines._compiled.blocks import address
+from ppl.compiler import CompiledModel, abi
 from ppl.modeling import Choices, Family, Offer, Offers, SiteType
-from ppl.numerics import Array, Ints, bits, kernel
+from ppl.numerics import Array, Ints, address_of, bits, kernel
 from ppl.particles import Generation
 from ppl.storage import Misfit
 
@@ -99,12 +98,11 @@ def _add(
         place = key & cells[0]
         while cells[2 * place + 2] != 0 and cells[2 * place + 1] != key:
             place = (place + 1) & cells[0]
-        # An array with no elements needs an address too, though nothing is read from it.
-        cells[at + abi.VALUES] = (address(values) or address(cells)) + 8 * row * values.shape[1]
-        cells[at + abi.DENSITIES] = address(densities) + 8 * row * densities.shape[1]
+        cells[at + abi.VALUES] = address_of(values) + 8 * row * values.shape[1]
+        cells[at + abi.DENSITIES] = address_of(densities) + 8 * row * densities.shape[1]
         cells[at + abi.FIRST_SLOT], cells[at + abi.SLOT_COUNT] = first, count
         cells[at + abi.GROUP], cells[at + abi.FLAGS] = group, flags
         cells[at + abi.NEXT] = cells[2 * place + 2]
-        cells[2 * place + 1], cells[2 * place + 2] = key, address(cells) + 8 * at
+        cells[2 * place + 1], cells[2 * place + 2] = key, address_of(cells) + 8 * at
         at += abi.OFFER_CELLS
     return at

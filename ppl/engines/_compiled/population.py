@@ -5,12 +5,13 @@ import functools
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Collection
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from ppl.accumulators import Name
 from ppl.compiler import WAITING, CompiledModel, ParticleState, describe, error_for
+from ppl.engines._compiled import leaps
 from ppl.engines._compiled.live_state import CompiledLiveState
 from ppl.engines._compiled.offer_table import offers_of, table_of
 from ppl.engines._compiled.paths import CompiledPaths
@@ -24,8 +25,10 @@ from ppl.engines._replay import replay
 from ppl.engines._tasks.engine import TaskEngine
 from ppl.engines._tasks.population import TaskPopulation
 from ppl.modeling import Choices, Offers, Waiting
+from ppl.numerics import Array
 from ppl.particles import (
     Ancestry,
+    BankLeap,
     Leap,
     LiveState,
     Paths,
@@ -38,6 +41,8 @@ from ppl.particles import (
     joined,
 )
 from ppl.storage import Codec
+
+T = TypeVar("T")
 
 
 def beyond_compiled_code(compiled: CompiledModel, fault: int) -> BeyondCompiledCode:
@@ -103,18 +108,24 @@ class CompiledPopulation(Population):
     def leap(
         self, weights: Weights, least_ess: float, most_steps: int, key: int | None
     ) -> Leap | None:
-        if self._is_over or self._offers or self._slots is not None:
+        return self._leap(leaps.leap, weights, least_ess, most_steps, key)
+
+    @renewing
+    def leap_bank(self, logs: Array, most_steps: int, key: int, step: int) -> BankLeap | None:
+        return self._leap(leaps.leap_bank, logs, most_steps, key, step)
+
+    def _leap(self, leap: Callable[..., tuple[T, leaps.End] | None], *settings: Any) -> T | None:
+        if self._is_over or self._offers:
             return None
-        start = self._state, self._key, self._ancestry.end
-        outcome = self._workspace.runner.leap(*start, weights, least_ess, most_steps, key)
-        if outcome is None:
+        start = leaps.Start(self._state, self._slots, self._key, first := self._ancestry.end)
+        if (outcome := leap(self._workspace.runner, start, *settings)) is None:
             return None
-        (leap, self._state, resamplings), first = outcome, self._ancestry.end
+        figures, (self._state, steps, resamplings) = outcome
         for taken, ancestors in resamplings:
             self._ancestry.end = first + taken
             self._branch(ancestors)
-        self._ancestry.end = first + len(leap.ess)
-        return leap
+        self._ancestry.end = first + steps
+        return figures
 
     def steer(
         self, offers: Offers | None, slots: Slots | None = None, key: int | None = None

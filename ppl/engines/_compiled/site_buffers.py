@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from ppl.accumulators import base_of, may_have_codes
-from ppl.compiler import TracedSite, abi, address_of
+from ppl.compiler import TracedSite, abi
 from ppl.engines._compiled.runner import Runner, StepOutcome
 from ppl.modeling import Choices, Family, SiteType, require_room
-from ppl.numerics import Ints
+from ppl.numerics import Ints, address_of
 from ppl.particles import SiteSeries
 
 # The log density, and a row of `Family.support`.

@@ -7,15 +7,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from ppl.compiler import CompiledModel, TracedSite, abi, begin_step
+from ppl.compiler import CompiledModel, TracedSite, abi
 from ppl.engines._compiled import blocks
-from ppl.engines._compiled.blocks import Areas, address, work_row
+from ppl.engines._compiled.blocks import work_row
+from ppl.engines._compiled.filter_driver import Particles, step_job
 from ppl.engines._compiled.offer_table import table_of
-from ppl.engines._compiled.runner import NO_INTS, DriverCall, Runner
+from ppl.engines._compiled.runner import NO_INTS, Runner, Work, particles_of
 from ppl.engines._compiled.site_buffers import ValueBuffers
 from ppl.engines._tasks.engine import TaskEngine
 from ppl.engines._tasks.population import TaskPopulation
-from ppl.numerics import BLOCK, Array, Ints, bits, kernel, memory
+from ppl.numerics import BLOCK, Array, Ints, address_of, bits, kernel, memory
 from ppl.particles import Ancestry, Generation, Past, SiteSeries, Span, as_array
 
 # Cells to trace in one call: enough to make Python's part small, and few enough for the cache.
@@ -66,24 +67,22 @@ class Tracing:
         slot_rows = np.arange(len(steps)).repeat(list(map(len, steps)))
         most_steps = min(max(_CELLS // (size * buffers.width), 1), self._most_steps)
         while count := min(len(slot_rows), most_steps):
-            (rows, cells, order, _), sides = self.state, min(count, 2)
-            old = rows, cells, NO_INTS if order is None else order, self.totals
-            shapes = (len(rows), size), cells.shape, self.totals.shape
-            new = [np.empty((sides, *shape)) for shape in shapes]
+            particles = particles_of(self.state, None, min(count, 2))
+            totals = np.empty((min(count, 2), *self.totals.shape))
+            first_steps, used = np.full((2, len(buffers.table)), count)
             lines = stretches, slots, slot_rows[:count], step
-            first_steps = np.full(len(buffers.table), count)
-            calls = [DriverCall((*old, *new, buffers.table, first_steps, *lines), buffers.table)]
+            arguments = particles, self.totals, totals, buffers.table, first_steps, used, *lines
             buffers.clear(size * count)
-            status, taken, controls = runner.drive(_run_lines, calls.copy, offers, len(old[3]) > 0)
+            work = Work(_run_lines, arguments, 1, 1, offers, len(self.totals) > 0, [buffers.table])
+            status, taken = runner.drive(work)
             if status > 0 or status == abi.FAULT:
-                raise runner.fault(status, controls[0])
+                raise runner.fault(status)
             if buffers.has_had_room():
-                rows, cells, self.totals = (array[(taken - 1) % 2] for array in new)
-                self.state, step, slot_rows = (
-                    runner.state_of(rows, cells),
-                    step + taken,
-                    slot_rows[taken:],
+                self.state, self.totals = (
+                    runner.state_after(particles, taken),
+                    totals[(taken - 1) % 2],
                 )
+                step, slot_rows = step + taken, slot_rows[taken:]
                 yield list(buffers.series(first_steps.tolist()))
 
 
@@ -118,52 +117,47 @@ def _as_arrays(series: SiteSeries) -> SiteSeries:
     return series._replace(values=as_array(series.values)) if is_list else series
 
 
-@kernel()
+@kernel(releases_gil=True)
 def _run_lines(
-    areas: Areas,
-    rows: Array,
-    cells: Array,
-    order: Ints,
+    team: Ints,
+    members: Ints,
+    particles: Particles,
     totals: Array,
-    new_rows: Array,
-    new_cells: Array,
     new_totals: Array,
     sites: Ints,
     first_steps: Ints,
+    used: Ints,
     stretches: Ints,
     slots: Ints,
     slot_rows: Ints,
     step: int,
 ) -> tuple[int, int]:
-    """The status, and the number of whole steps. The `new_` arrays have two copies, used in turn.
+    """A driver for a team of one. `new_totals` has two copies, used in turn.
 
     `totals` has the log likelihood and the log prior, or no rows. Each step draws by the row of
     `slots` that `slot_rows` names, if there are any. `first_steps` gets the steps taken before each
     site is reached. A step after the first that is cut short, or outgrows a buffer of `sites`,
     leaves no trace.
     """
-    control, size = memory.ints_at(areas[blocks.CONTROL]), new_rows.shape[2]
-    old, old_totals = (
-        (address(rows), rows.shape[1], address(order), address(cells)),
-        address(totals),
-    )
-    used = sites[:, abi.USED].copy()
+    areas, old_totals = blocks.areas_of(members, 0), address_of(totals)
+    control, size = memory.ints_at(areas.control), particles.new_rows.shape[2]
+    for site in range(len(sites)):
+        used[site] = sites[site, abi.USED]
     for taken in range(len(slot_rows)):
         side, status = taken % 2, abi.DONE
-        next_rows = address(new_rows) + 8 * side * len(rows) * size
-        next_totals = address(new_totals) + 8 * side * totals.size
-        own_slots = address(slots) + 8 * slot_rows[taken] * slots.shape[1]
-        control[abi.STEP] = step + taken
-        begin_step(control[abi.ARENA], side)
+        job = step_job(members, particles, side, 0, taken)
+        next_totals = address_of(new_totals) + 8 * side * totals.size
+        own_slots = address_of(slots) + 8 * slot_rows[taken] * slots.shape[1] if len(slots) else 0
+        blocks.begin(areas, 0, step + taken, side)
         for stretch in range(len(stretches)):
             first, stop = stretches[stretch, 0], stretches[stretch, 1]
             control[abi.STREAM] = bits.branch(stretches[stretch, 2], step + taken)
             while first < stop and not status:
                 count = min(BLOCK, stop - first)
-                blocks.load(areas, old, first, count)
+                blocks.load(areas, job.old, first, count)
                 blocks.set_slots(areas, own_slots, first, count)
                 status = blocks.take_step(areas, first, count) or blocks.fault(areas, count)
-                blocks.store(areas, next_rows, size, first, count)
+                blocks.store(areas, job.new, first, count)
                 for r in range(len(totals)):
                     at, gain = 8 * (r * size + first), abi.PRIOR if r else abi.LIKELIHOOD
                     blocks.add(next_totals + at, old_totals + at, 0.0, work_row(areas, gain), count)
@@ -175,12 +169,10 @@ def _run_lines(
             for site in range(len(sites)):
                 sites[site, abi.USED] = used[site]
             return status, taken
-        next_cells = address(new_cells) + 8 * side * len(cells)
-        blocks.copy(next_cells, areas[blocks.SHARED], len(cells))
         if is_full:
             return abi.DONE, 1
         for site in range(len(sites)):
             first_steps[site] = first_steps[site] if used[site] else taken
             used[site] = sites[site, abi.USED]
-        old, old_totals = (next_rows, size, 0, next_cells), next_totals
+        old_totals = next_totals
     return abi.DONE, len(slot_rows)

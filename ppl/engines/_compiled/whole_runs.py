@@ -1,24 +1,21 @@
 """Runs the particles of a compiled model from their start to their end, in native code."""
 
-import math
-import time
 from typing import NamedTuple
 
 import numpy as np
 
-from ppl.compiler import CompiledModel, ParticleState, abi, begin_step
+from ppl.compiler import CompiledModel, ParticleState, abi
 from ppl.engines._compiled import blocks
-from ppl.engines._compiled.blocks import Areas, address, work_row
-from ppl.engines._compiled.filter_driver import NO_ROOM, choose_path, run_filter
+from ppl.engines._compiled.blocks import Source, work_row
+from ppl.engines._compiled.filter_driver import Particles, Weighing
 from ppl.engines._compiled.offer_table import OfferTable
-from ppl.engines._compiled.runner import NO_INTS, DriverCall, FilterArrays, Runner, first_arrays
+from ppl.engines._compiled.runner import NO_INTS, Runner, Work, particles_of
 from ppl.engines._compiled.site_buffers import DescriptionBuffers, described_choices
+from ppl.engines._compiled.sweep_driver import SweepMemory, choose_path, run_sweep
 from ppl.engines._engine import SweepRule
 from ppl.modeling import Choices, Offers
-from ppl.numerics import BLOCK, Array, Ints, bits, kernel, memory, room_for_sums, share
+from ppl.numerics import BLOCK, Array, Ints, address_of, kernel, memory, room_for_sums, share_out
 
-# Shorter work is not worth waking a thread for.
-_SECONDS_FOR_THREADS = 0.001
 # Steps times particles. A sweep takes up to 8 bytes for each.
 _MOST_ANCESTORS = 2**26
 
@@ -34,44 +31,35 @@ class WholeRuns:
     """It has working memory, so it serves one caller at a time."""
 
     def __init__(self, compiled: CompiledModel, threads: int | None) -> None:
+        # Each kind of work has its own pace.
         self._compiled, self._runner = compiled, Runner(compiled, threads)
+        self._sweeper = Runner(compiled, threads)
         self._live = compiled.live_rows().astype(np.int64)
         self._describers: list[DescriptionBuffers] = []
-        self._seconds_per_particle = 0.0
         self._room = 16
-        self._arrays: FilterArrays | None = None
+        self._arrays: tuple[Particles, Weighing] | None = None
 
     def apart(
         self, size: int, key: int, offers: Offers, most_steps: int, slots_by_step: Ints | None
     ) -> Ends | int:
         """Independent runs, or else the number of a fault that all of them have."""
         compiled, runner, table = self._compiled, self._runner, OfferTable(self._compiled, offers)
-        blank = compiled.start(size)
-        state, totals = (
-            ParticleState(np.empty((len(blank.rows), size)), blank.cells),
-            np.empty((3, size)),
-        )
-        slots = NO_INTS if slots_by_step is None else slots_by_step
-        is_long = self._seconds_per_particle * size > _SECONDS_FOR_THREADS
-        team = min(runner.threads, -(-size // BLOCK)) if is_long else 1
-        while offers.describes and len(self._describers) < team:
+        blank, totals = compiled.start(size), np.empty((3, size))
+        state = ParticleState(np.empty((len(blank.rows), size)), blank.cells)
+        slots = NO_INTS if slots_by_step is None else np.ascontiguousarray(slots_by_step)
+        team = runner.pace.team_size(size, 1) * offers.describes
+        while len(self._describers) < team:
             self._describers.append(DescriptionBuffers(runner))
-        describers = self._describers[: team * offers.describes]
-        arguments = state.rows, state.cells, totals, slots, key, most_steps
-        calls = [
-            DriverCall(
-                (*arguments, *share(member, team, size, BLOCK)),
-                describers[member].table if describers else None,
-            )
-            for member in range(team)
-        ]
+        describers, order = (
+            self._describers[:team],
+            (state.rows, state.cells, totals, slots, key, most_steps),
+        )
+        work = Work(_run_apart, order, size, 1, table, True, [own.table for own in describers])
         while True:
             for describer in describers:
                 describer.clear(size)
-            began = time.perf_counter()
-            if fault := runner.drive(_run_apart, calls.copy, table, wants_prior=True)[0]:
+            if fault := runner.drive(work)[0]:
                 return fault
-            self._seconds_per_particle = (time.perf_counter() - began) * team / size
             if all([describer.has_had_room() for describer in describers]):  # noqa: C419 (each grows)
                 choices = described_choices(describers, size) if describers else None
                 return Ends(state, totals, choices)
@@ -81,78 +69,88 @@ class WholeRuns:
     ) -> tuple[float, Ints] | None:
         """The log evidence, and the slots of one path; None if Python must take the steps."""
         # They describe for the sake of the rivals' log priors, as in `Sweeper`.
-        table = OfferTable(self._compiled, Offers(*offers.offers, describes=True))
-        (key, choosing_key), size = keys, rule.size
+        table, size = OfferTable(self._compiled, Offers(*offers.offers, describes=True)), rule.size
         room = np.empty(rule.candidates, np.int64), np.empty(2 * size, np.int64), np.empty(size)
-        settings = key, 0, 0, size, math.log(size), rule.least_ess, choosing_key
+        settings = SweepMemory(self._live, *room, rule.is_watchful), rule.least_ess, keys
         while self._room * size <= _MOST_ANCESTORS:
-            arrays = self._sweep_arrays(size)
-            calls = [DriverCall((*arrays, *settings, (self._live, *room, rule.is_watchful)), None)]
-            status, steps, _ = self._runner.drive(run_filter, calls.copy, table, wants_prior=False)
+            particles, weighing = self._sweep_arrays(size)
+            work = Work(run_sweep, (particles, weighing, *settings), size, self._room // 2, table)
+            status, steps = self._sweeper.drive(work)
             if status == abi.DONE:
-                logs, slots = arrays.new_logs[(steps - 1) % 2], np.empty(steps, np.int64)
-                return choose_path(logs, *arrays[-2:], choosing_key, slots), slots
-            if status != NO_ROOM:
+                logs, slots = weighing.new_logs[(steps - 1) % 2], np.empty(steps, np.int64)
+                return choose_path(
+                    logs, weighing.figures, weighing.ancestors, keys[1], slots
+                ), slots
+            if status != abi.NO_ROOM:
                 break
             self._room *= 2
         return None
 
-    def _sweep_arrays(self, size: int) -> FilterArrays:
+    def _sweep_arrays(self, size: int) -> tuple[Particles, Weighing]:
         """They are kept, since fresh pages would cost as much as the sweep."""
-        if self._arrays is None or self._arrays.ancestors.shape != (self._room, size):
-            self._arrays = FilterArrays(
-                *first_arrays(self._compiled.start(size), None, np.zeros(size), 2),
-                new_logs=np.empty((3, size)),
-                sums=room_for_sums(size),
-                figures=np.empty((self._room, 3)),
-                ancestors=np.empty((self._room, size), np.int64),
+        if self._arrays is None or self._arrays[1].ancestors.shape != (self._room, size):
+            logs = np.zeros(size), np.empty((3, size)), room_for_sums(size)
+            history = np.empty((self._room, 3)), np.empty((self._room, size), np.int64)
+            self._arrays = (
+                particles_of(self._compiled.start(size), None, 2),
+                Weighing(*logs, *history),
             )
         return self._arrays
 
 
-@kernel()
+class _Job(NamedTuple):
+    members: Ints
+    ends: Source
+    totals: int
+    slots_by_step: Ints
+    key: int
+    most_steps: int
+
+
+@kernel(releases_gil=True)
 def _run_apart(
-    areas: Areas,
+    team: Ints,
+    members: Ints,
     rows: Array,
     cells: Array,
     totals: Array,
     slots_by_step: Ints,
     key: int,
     most_steps: int,
-    start: int,
-    stop: int,
 ) -> tuple[int, int]:
     """Independent runs. Each block stays in the work area until its end, and then goes to `rows`.
 
     `totals` gets the log likelihood, which is NaN after a fault, the correction and the log prior.
     With `slots_by_step`, a single particle draws as those.
     """
-    control, size = memory.ints_at(areas[blocks.CONTROL]), rows.shape[1]
-    for first in range(start, stop, BLOCK):
-        count = min(BLOCK, stop - first)
-        for r in range(len(rows)):
-            blocks.clear(
-                work_row(areas, memory.ints_at(areas[blocks.PLAN])[blocks.STATE_ROWS + r]), count
-            )
-        blocks.clear(areas[blocks.SHARED], len(cells))
-        blocks.set_slots(areas, 0, first, count)
+    ends = Source(address_of(rows), rows.shape[1], 0, address_of(cells))
+    job = memory.stored(_Job(members, ends, address_of(totals), slots_by_step, key, most_steps))
+    status = share_out(team, _run_block, job, (ends.width + BLOCK - 1) // BLOCK)  # type: ignore[arg-type]
+    return status, not status
+
+
+@kernel()
+def _run_block(job_address: int, member: int, block: int) -> int:
+    members, ends, totals, slots_by_step, key, most_steps = memory.loaded(_Job, job_address)
+    areas, first, size = blocks.areas_of(members, member), block * BLOCK, ends.width
+    plan, count = memory.ints_at(areas.plan), min(BLOCK, size - first)
+    for r in range(plan[blocks.HEIGHT]):
+        blocks.clear(work_row(areas, plan[blocks.STATE_ROWS + r]), count)
+    blocks.clear(areas.shared, plan[blocks.CELLS])
+    blocks.set_slots(areas, 0, first, count)
+    for r in range(3):
+        blocks.clear(totals + 8 * (r * size + first), count)
+    for step in range(most_steps):
+        if step < len(slots_by_step):
+            blocks.set_slots(areas, 0, slots_by_step[step], 1)
+        blocks.begin(areas, key, step, step % 2)
+        status = blocks.take_step(areas, first, count)
+        if status:
+            return status
         for r in range(3):
-            blocks.clear(address(totals) + 8 * (r * size + first), count)
-        for step in range(most_steps):
-            if step < len(slots_by_step):
-                blocks.set_slots(areas, 0, slots_by_step[step], 1)
-            control[abi.STREAM], control[abi.RUNNING] = bits.branch(key, step), 0
-            control[abi.STEP] = step
-            begin_step(control[abi.ARENA], step % 2)
-            status = blocks.take_step(areas, first, count)
-            if status:
-                return status, 0
-            for r in range(3):
-                total = address(totals) + 8 * (r * size + first)
-                blocks.add(total, total, 0.0, work_row(areas, abi.LIKELIHOOD + r), count)
-            if not control[abi.RUNNING]:
-                break
-        blocks.store(areas, address(rows), size, first, count)
-    if start == 0:
-        blocks.copy(address(cells), areas[blocks.SHARED], len(cells))
-    return abi.DONE, 1
+            total = totals + 8 * (r * size + first)
+            blocks.add(total, total, 0.0, work_row(areas, abi.LIKELIHOOD + r), count)
+        if not memory.ints_at(areas.control)[abi.RUNNING]:
+            break
+    blocks.store(areas, ends, first, count)
+    return abi.DONE

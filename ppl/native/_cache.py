@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-# A kernel takes about 20 kB. Beyond this many, those that were used longest ago are removed.
+# A file takes about 20 kB. Beyond this many, those that were used longest ago are removed.
 MOST_FILES = 2000
 _SUFFIX = ".ppl-kernel"
 

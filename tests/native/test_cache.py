@@ -1,13 +1,12 @@
 """The disk cache, as seen by new processes."""
 
 import os
-import runpy
 import subprocess
 import sys
 
 import pytest
 
-from ppl.compiler._backend import cache
+from ppl.native import _cache as cache
 from tests.speed import slow
 
 SCRIPT = """
@@ -37,9 +36,8 @@ def run(script, folder, copies=1):
 def test_processes_share_it_and_survive_damage_and_edits(tmp_path):
     script, folder = tmp_path / "script.py", tmp_path / "cache"
     script.write_text(SCRIPT)
-    runpy.run_path(str(script))  # Or each process would compile the drivers, which Numba caches.
     (value,) = {value for value, _ in run(script, folder, copies=3)}
-    (file,) = folder.iterdir()
+    (file,) = folder.glob("model-*")
     assert run(script, folder) == [(value, False)]
     content = file.read_bytes()
     file.write_bytes(content[:500] + bytes([content[500] ^ 1]) + content[501:])

@@ -1,0 +1,75 @@
+"""Takes many steps of a filter, or of a bank of them, in one native call."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl.compiler import ParticleState
+from ppl.engines._compiled.bank_driver import Bank, run_bank
+from ppl.engines._compiled.filter_driver import RESAMPLED, Rule, Weighing, run_filter
+from ppl.engines._compiled.runner import Runner, Work, particles_of
+from ppl.numerics import Array, Ints, room_for_sums
+from ppl.particles import BankLeap, Leap, Weights
+
+_MOST_STEPS, _MOST_ANCESTORS = 1024, 2**21
+
+
+class Start(NamedTuple):
+    state: ParticleState
+    slots: Ints | None
+    key: int
+    step: int
+
+
+class End(NamedTuple):
+    state: ParticleState
+    steps: int
+    # The step and the ancestors of each resampling.
+    resamplings: list[tuple[int, Ints]]
+
+
+def leap(
+    runner: Runner, start: Start, weights: Weights, least_ess: float, steps: int, key: int | None
+) -> tuple[Leap, End] | None:
+    """See `Population.leap`."""
+    size = len(start.state)
+    room = runner.pace.most_steps(size, min(steps, _MOST_STEPS))
+    most = 0 if key is None else min(room - 1, max(_MOST_ANCESTORS // size, 1))
+    particles, figures = particles_of(start.state, start.slots, min(room, 2)), np.empty((room, 3))
+    logs, ancestors = np.empty((min(room, 2) + (most > 0), size)), np.empty((most, size), np.int64)
+    weighing = Weighing(weights.logs, logs, room_for_sums(size), figures, ancestors)
+    arguments = particles, weighing, Rule(weights.log_total, least_ess, key or 0), *start[2:]
+    if not (taken := runner.drive(Work(run_filter, arguments, size, room))[1]):
+        return None
+    log_totals, sizes, _ = figures[:taken].T.tolist()
+    after = figures[:taken, RESAMPLED].nonzero()[0].tolist()
+    last = Weights(logs[(taken - 1) % 2], (log_totals[-1], sizes[-1]))
+    resamplings = [*zip(after, _used(ancestors, len(after)), strict=True)]
+    return Leap(last, log_totals, sizes), End(
+        runner.state_after(particles, taken), taken, resamplings
+    )
+
+
+def leap_bank(
+    runner: Runner, start: Start, logs: Array, steps: int, key: int, step: int
+) -> tuple[BankLeap, End] | None:
+    """See `Population.leap_bank`."""
+    size, (rows, width) = logs.size, logs.shape
+    room = runner.pace.most_steps(size, min(steps, _MOST_STEPS, 1 + _MOST_ANCESTORS // size))
+    particles, (gains, ess) = (
+        particles_of(start.state, start.slots, min(room, 2)),
+        np.empty((2, room, rows)),
+    )
+    new_logs, ancestors = np.empty((3, rows, width)), np.empty((room - 1, size), np.int64)
+    sums = np.empty((runner.pace.team_size(size, room, True), len(room_for_sums(width)) + 8, 3))
+    bank = Bank(logs, new_logs, sums, gains, ess, ancestors, key, step)
+    if not (taken := runner.drive(Work(run_bank, (particles, bank, *start[2:]), size, room))[1]):
+        return None
+    resamplings = [*enumerate(_used(ancestors, taken - 1), 1)]
+    figures = BankLeap(new_logs[(taken - 1) % 2], gains[:taken], ess[taken - 1])
+    return figures, End(runner.state_after(particles, taken), taken, resamplings)
+
+
+def _used(ancestors: Ints, count: int) -> Ints:
+    """A copy of a few, so that the rows that were not used are freed."""
+    return ancestors[:count].copy() if 2 * count < len(ancestors) else ancestors[:count]

@@ -1,0 +1,60 @@
+"""Makes a function of numbers into one of arrays."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ppl.native import Array, Ints, kernel, vector_range
+from ppl.native import intrinsics as memory
+
+# A block's count is a multiple of this.
+PADDING = 2 * memory.LANES
+
+
+@functools.cache
+def elementwise(function: Callable[..., float]) -> Callable[..., Array]:
+    """For Python to call on floats and arrays of them, which it broadcasts."""
+    operands_type = _operands_of(function)
+
+    @kernel()
+    def loop(results: Array, operands: operands_type) -> None:  # type: ignore[valid-type]
+        for i in range(len(results)):
+            results[i] = function(*memory.items_at(operands, i, True))
+
+    def over_arrays(*operands: Any) -> Array:
+        arrays = [np.asarray(operand, float) for operand in operands]
+        results = np.empty(shape := np.broadcast(*arrays).shape)
+        whole = (a if a.size in (1, results.size) else np.broadcast_to(a, shape) for a in arrays)
+        loop(results.reshape(-1), tuple([np.require(a, requirements="A").ravel() for a in whole]))
+        return results
+
+    return over_arrays
+
+
+def over_blocks(quick: Callable[..., float], whole: Callable[..., float]) -> Callable[..., None]:
+    """A kernel that gives `whole` of each of a block of operands.
+
+    `quick` vectorises, and gives the same, or else NaN.
+    """
+    operands_type = _operands_of(quick)
+
+    @kernel(is_linked=True)
+    def over_block(count: int, results: Array, operands: operands_type) -> None:  # type: ignore[valid-type]
+        for i in vector_range(count & -PADDING, is_long=True):
+            results[i] = quick(*memory.items_at(operands, i, False))
+        for first in range(0, count, PADDING):
+            at = memory.address_of(results) + 8 * first
+            total = memory.sum_lanes(memory.lanes_at(at) + memory.lanes_at(at + 8 * memory.LANES))
+            for i in range(first, first + PADDING * (not abs(total) < math.inf)):
+                if results[i] != results[i]:
+                    results[i] = whole(*memory.items_at(operands, i, False))
+
+    return over_block
+
+
+def _operands_of(function: Any) -> Any:
+    *kinds, _ = getattr(function, "function", function).__annotations__.values()
+    return tuple[*(Ints if kind is int else Array for kind in kinds)]  # type: ignore[misc]
