@@ -1,6 +1,7 @@
 """Turns an unchanged `@model` into machine code over all particles."""
 
 from ppl.compiler import _abi as abi
+from ppl.compiler import _library
 from ppl.compiler._arena import LOOKING_AHEAD, begin_step
 from ppl.compiler._compiled import CompiledModel, ParticleState, require_state_room, survey
 from ppl.compiler._heap.host import Call, Unforeseen

@@ -17,6 +17,7 @@ from ppl.compiler._heap.host import Answers, Call, Host
 from ppl.compiler._heap.serving import Chunks
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir.steps import FINISHED
+from ppl.compiler._ir.work import total_of
 from ppl.compiler._item_store import ItemStore
 from ppl.compiler._purposes.tracing import TracedSite
 from ppl.compiler._refusals import Location, Refusal
@@ -115,20 +116,9 @@ class CompiledModel:
         for position, var in enumerate(storage.inputs):
             (floats if var.kind is float else self.inputs)[position] = self.known[var.source]  # type: ignore[index]
 
-    def length(self) -> tuple[int, bool]:
-        """A run's observations or draws, whichever are more, and whether all loops are counted.
-
-        One whose length is not known before the run counts as a single turn.
-        """
-        draws = [site.turns for site in self.program.sites if site.is_draw]
-        longest, is_whole = 1, True
-        for sites in (self.program.steps, self.program.extra_scores, draws):
-            nests = [[turn.value(self.known) for turn in turns] for turns in sites]
-            longest = max(
-                longest, sum(math.prod(n for n in nest if n is not None) for nest in nests)
-            )
-            is_whole &= not any(None in nest for nest in nests)
-        return longest, is_whole
+    def work(self) -> float:
+        """The statements that a run takes, over all the turns of its loops and all elements."""
+        return total_of(self.program.work, self.known)
 
     def longest_loop(self) -> int:
         """The most steps that any one site is known to end."""

@@ -22,6 +22,7 @@ from ppl.compiler._ir.recursions import lower_recursions
 from ppl.compiler._ir.sites import ObserveSite, SampleSite
 from ppl.compiler._ir.steps import FINISHED, split_into_steps
 from ppl.compiler._ir.variation import Variation
+from ppl.compiler._ir.work import Work, work_in
 from ppl.compiler._purposes.history import NamedState, keep_latest
 from ppl.compiler._purposes.offers import take_offers
 from ppl.compiler._purposes.positions import note_positions
@@ -60,10 +61,9 @@ class CompiledProgram:
     # Whether it goes through a set of strings, whose order depends on the process.
     follows_hashes: bool
     faults: dict[int, tuple[str, Location | None]]
-    # For each observation in the source, the lengths of the loops around it. The second list is
-    # for those with `step=False`.
+    # For each observation in the source that ends a step, the lengths of the loops around it.
     steps: list[tuple[Constant, ...]]
-    extra_scores: list[tuple[Constant, ...]]
+    work: Work
     has_corrections: bool
     # For a model with a stream, the position after the last item that a particle has read.
     items_read: ir.Var | None
@@ -167,7 +167,7 @@ def _heap_plan(stage: Stage, body: ir.Body, stack_cells: int) -> HeapPlan | None
 def finish(stage: Stage, sites: LoweredSites, lowered: Lowered, log: StageLog) -> CompiledProgram:
     tallies, named, of_one_step = sites.tallies, sites.named, sites.of_one_step
     body, across, fixed_rows, own, segment, heap = lowered
-    place, live = ir.Var(int, "place"), {}
+    place, live, work = ir.Var(int, "place"), {}, work_in(body)
     step, places = split_into_steps(body, place)
     for node, number in places.items():
         live[number] = frozenset(v for v in across[node] if not v.is_input) - {*fixed_rows, *own}
@@ -210,7 +210,7 @@ def finish(stage: Stage, sites: LoweredSites, lowered: Lowered, log: StageLog) -
         stage.precomputation.follows_hashes,
         {number: fault for fault, number in stage.faults.items()},
         [lengths_around(site) for site in sites.observations if site.suspension in places],
-        [lengths_around(site) for site in sites.observations if not site.ends_step],
+        work,
         sites.has_corrections,
         None if stage.plan.item_type is None else stage.items_read,
         named.state if named else None,

@@ -9,11 +9,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from ppl.compiler import _library
 from ppl.compiler._heap.host import Call, Unforeseen
 from ppl.compiler._ir.recursions import NeedsHeap, deepest_recursion
 from ppl.compiler._program import CompiledProgram, finish, lower, lower_sites
 from ppl.compiler._refusals import Location, Refusal
+from ppl.compiler._staging.calls import register_imported
 from ppl.compiler._staging.interpreter import Interpreter
 from ppl.compiler._staging.plans import CompilePlan, Learned, Replan
 from ppl.compiler._staging.precomputation import Precomputation
@@ -116,7 +116,7 @@ class Translator:
     def _settle(self, attempt: Callable[[Stage], T], longest: float = math.inf) -> T:
         """Start again whenever an attempt shows that the plan must change."""
         assert self._learned is not None
-        _library.register_imported()
+        register_imported()
         for _ in range(_MOST_ATTEMPTS):
             self._learned.tags.begin_translation()
             stage = Stage(self._learned, plan := self._plan)

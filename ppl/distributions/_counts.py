@@ -3,7 +3,6 @@
 import math
 
 from numpy.typing import ArrayLike
-from scipy import special
 
 from ppl.distributions import _variates
 from ppl.distributions._base import Rng, Support
@@ -30,6 +29,7 @@ from ppl.distributions._special import (
     xlogy,
 )
 from ppl.errors import ModelError
+from ppl.numerics import special
 
 
 def _drawable(size: float) -> float:

@@ -3,7 +3,6 @@
 import math
 
 from numpy.typing import ArrayLike
-from scipy import special
 
 from ppl.distributions import _variates
 from ppl.distributions._base import Rng, Support
@@ -24,6 +23,7 @@ from ppl.distributions._special import (
     positive_exp,
     xlogy,
 )
+from ppl.numerics import special
 
 
 class _Positive(Elementwise):

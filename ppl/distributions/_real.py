@@ -3,7 +3,6 @@
 import math
 
 from numpy.typing import ArrayLike
-from scipy import special
 
 from ppl.distributions import _variates
 from ppl.distributions._base import Rng, Support
@@ -35,6 +34,7 @@ from ppl.distributions._special import (
     xlog1my,
     xlogy,
 )
+from ppl.numerics import special
 
 
 class Normal(Elementwise):

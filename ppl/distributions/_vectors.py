@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import special
 
 from ppl.distributions import _variates
 from ppl.distributions._base import Rng, Support
@@ -22,7 +21,7 @@ from ppl.distributions._parameters import (
 from ppl.distributions._special import LOG_SQRT_2PI, TINY, log, log_poisson
 from ppl.distributions._supports import OTHER
 from ppl.errors import ModelError
-from ppl.numerics import Array, elementwise, read_only, reduce
+from ppl.numerics import Array, elementwise, read_only, reduce, special
 
 # Wide enough for probabilities held as float32, or typed with six decimals.
 SUM_TOLERANCE = 1e-5

@@ -1,19 +1,21 @@
 """Chooses the engine for a model, here and on a worker."""
 
-import contextlib
 from typing import Any
 
-from ppl.accumulators import links, resolve_plugins
+from ppl.accumulators import resolve_plugins
 from ppl.compiler import CompiledModel, Refusal, describe
 from ppl.engines._compiled.engine import CompiledEngine
 from ppl.engines._engine import Engine, Setup
 from ppl.engines._tasks.engine import TaskEngine
 from ppl.errors import CompileError, PPLError
-from ppl.modeling import Inventory, Purpose
+from ppl.modeling import Inventory
 from ppl.storage import identity
 
 ENGINES = ("auto", "tasks", "compiled")
-# Particles times steps. Tasks take about as long over this many as a first compilation does.
+# Statements of the IR, over all runs. Tasks take about 20 ms over so many, and a first compilation
+# ten times that. But it is paid once, whereas a small job may be repeated many times.
+SMALL_JOB = 200_000
+# Particles times steps: about a second on tasks. A model that does not compile then gets a warning.
 LARGE_JOB = 200_000
 
 
@@ -23,7 +25,7 @@ def choose_engine(choice: str, setup: Setup, runs: int | None) -> Engine:
         return TaskEngine(setup)
     try:
         compiled = _translate(setup)
-        is_worth_it = choice == "compiled" or runs is None or _is_large(compiled, runs)
+        is_worth_it = choice == "compiled" or runs is None or runs * compiled.work() > SMALL_JOB
         return CompiledEngine(setup, compiled) if is_worth_it else TaskEngine(setup)
     except Refusal as refusal:
         reason = describe(refusal.reason, refusal.location)
@@ -74,18 +76,3 @@ class EngineRecipe:
 
 def _translate(setup: Setup) -> CompiledModel:
     return CompiledModel(setup.model, setup.plugins, setup.plan, setup.common)
-
-
-def _is_large(compiled: CompiledModel, runs: int) -> bool:
-    if compiled.program.items_read is not None:  # A stream may go on for ever.
-        return True
-    needed = LARGE_JOB / runs
-    length, is_whole = compiled.length()
-    if length >= needed or is_whole:
-        return length >= needed
-    # One task finds out. A model that compiles has no side effects for it to repeat.
-    with compiled.model._start(Purpose.PARTICLE, 0, ()) as task, contextlib.suppress(Exception):
-        for steps, _ in enumerate(task, 1):
-            if max(steps, len(task._attachment.common.names)) >= needed:
-                return True
-    return sum(1 for _ in links(task._attachment.trace)) >= needed

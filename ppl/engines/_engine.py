@@ -152,6 +152,8 @@ class Engine(Protocol):
     fallback: "Engine | None" = None
     # The stream items that it is limited to, if it is.
     item_type: ItemType | None = None
+    # Whether other threads can run while it does.
+    releases_gil: bool = False
 
     def start(self, size: int, key: int, is_watched: bool = True) -> Population:
         """Particles that nobody will look at need no accumulators but that of the likelihood."""

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from ppl.native._intrinsics import Array, Flags, Ints
+from ppl.native._intrinsics import LANES, Array, Flags, Ints, Lanes
 from ppl.native._machine import floats_in_a_vector
 
 BOOL, BYTE, INT32, INT = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 FLOAT, POINTER, VOID = ir.DoubleType(), ir.PointerType(), ir.VoidType()
+VECTOR = ir.VectorType(FLOAT, LANES)
 NUMBERS = {bool: BOOL, int: INT, float: FLOAT}
 MOST_AXES = 3
 Value = Any
@@ -35,6 +36,7 @@ class TupleType(ir.LiteralStructType):  # type: ignore[misc]
 
 _PLAIN = NUMBERS | {
     None: VOID,
+    Lanes: VECTOR,
     Array: ArrayType(FLOAT),
     Ints: ArrayType(INT),
     Flags: ArrayType(BYTE),

@@ -10,11 +10,10 @@ import numpy as np
 from llvmlite import ir
 
 from ppl.native import _arithmetic, _intrinsics
-from ppl.native._builder import BOOL, FLOAT, INT, INT32, POINTER, VOID, Builder, Value
+from ppl.native._builder import BOOL, FLOAT, INT, INT32, POINTER, VECTOR, VOID, Builder, Value
 
 # Each takes a builder and the arguments. It gives the result, or a Python function to call on them.
 INSTRUCTIONS: dict[Any, Callable[..., Any]] = {}
-_LANES = ir.VectorType(FLOAT, _intrinsics.LANES)
 _FROM_C = (
     "acos acosh asin asinh atan atan2 atanh cos cosh erf erfc exp expm1 fmod hypot lgamma log "
     "log10 log1p log2 pow sin sinh tan tanh"
@@ -99,7 +98,7 @@ _of(_intrinsics.floats_at)(lambda b, address: b.array(_pointer(b, address), FLOA
 _of(_intrinsics.ints_at)(lambda b, address: b.array(_pointer(b, address), INT))
 _of(_intrinsics.floats_on_stack)(lambda b, n: b.array(b.variable(FLOAT, n.constant), FLOAT, n))
 _of(_intrinsics.ints_on_stack)(lambda b, n: b.array(b.variable(INT, n.constant), INT, n))
-_of(_intrinsics.lanes_at)(lambda b, address: b.load(_pointer(b, address), align=8, typ=_LANES))
+_of(_intrinsics.lanes_at)(lambda b, address: b.load(_pointer(b, address), align=8, typ=VECTOR))
 _of(_intrinsics.store_lanes)(lambda b, address, x: b.store(x, _pointer(b, address), align=8))
 _of(_intrinsics.read_shared)(lambda b, at: b.load_atomic(_pointer(b, at), "acquire", 8, typ=INT))
 _of(_intrinsics.write_shared)(lambda b, at, x: b.atomic_rmw("xchg", _pointer(b, at), x, "seq_cst"))
@@ -125,7 +124,7 @@ def _abs(b: Builder, x: Value) -> Value:
 
 def _multiply_add(b: Builder, *operands: Value) -> Value:
     x, y, z = b.widened(*operands, least=FLOAT)
-    width = f"v{_intrinsics.LANES}" * (x.type == _LANES)
+    width = f"v{_intrinsics.LANES}" * (x.type == VECTOR)
     return b.call_c(f"llvm.fmuladd.{width}f64", x.type, x, y, z)
 
 
@@ -152,7 +151,7 @@ def _larger(b: Builder, x: Value, y: Value) -> Value:
 
 @_of(_intrinsics.lanes_of)
 def _lanes_of(b: Builder, x: Value) -> Value:
-    first = b.insert_element(_LANES(ir.Undefined), x, INT32(0))
+    first = b.insert_element(VECTOR(ir.Undefined), x, INT32(0))
     return b.shuffle_vector(first, first, ir.VectorType(INT32, _intrinsics.LANES)(None))
 
 

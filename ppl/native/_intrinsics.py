@@ -6,7 +6,7 @@ Nothing here checks an address. `_instructions.py` has the instructions of each.
 # mypy: disable-error-code="empty-body"
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,8 @@ Array = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 # So many floats, on which `+`, `-` and `*` act at once.
-Lanes, LANES = Any, 8
+Lanes: TypeAlias = Annotated[Any, "lanes"]
+LANES = 8
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 

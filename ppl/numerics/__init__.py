@@ -7,6 +7,7 @@ from ppl.numerics import _elementary as elementary
 from ppl.numerics import _forms as intrinsics
 from ppl.numerics import _groups as groups
 from ppl.numerics import _random as bits
+from ppl.numerics import _special as special
 from ppl.numerics._arrays import PADDING, elementwise, over_blocks
 from ppl.numerics._conditional import (
     MOST_CANDIDATES,
@@ -16,7 +17,7 @@ from ppl.numerics._conditional import (
     pick,
     resample_around,
 )
-from ppl.numerics._cores import threads_to_use, usable_cores
+from ppl.numerics._cores import usable_cores
 from ppl.numerics._elementary import exp_of_minus
 from ppl.numerics._forms import (
     FORMS,
@@ -36,6 +37,7 @@ from ppl.numerics._forms import (
     reduce,
     refuse,
 )
+from ppl.numerics._products import multiply_block
 from ppl.numerics._random import (
     SLOT_SPACING,
     Draws,
@@ -50,7 +52,7 @@ from ppl.numerics._random import (
 )
 from ppl.numerics._resampling import mass_of, place_children, resample_systematically
 from ppl.numerics._team import share_out, team_of
-from ppl.numerics._threads import run_as_team, share, submit
+from ppl.numerics._threads import allotment, run_as_team, share, submit
 from ppl.numerics._types import ELEMENTS, SCALARS, aligned_zeros, as_element, read_only
 from ppl.numerics._weights import (
     BLOCK,

@@ -38,8 +38,3 @@ def _quota_in(folder: Path) -> float:
             time, period = map(int, " ".join((folder / name).read_text() for name in names).split())
             return time / period if time > 0 else math.inf
     return math.inf
-
-
-def threads_to_use(threads: int | None) -> int:
-    """For the option `threads`."""
-    return threads or usable_cores()

@@ -12,6 +12,22 @@ from ppl._checks import MOST_THREADS
 T = TypeVar("T")
 
 
+class _Allotment(threading.local):
+    """Of a thread that runs one of several jobs side by side."""
+
+    # Its share of them all.
+    threads: int | None = None
+    # Set when the user has pressed Ctrl-C, which only the main thread sees.
+    stop: threading.Event | None = None
+
+    def check(self) -> None:
+        if self.stop is not None and self.stop.is_set():
+            raise concurrent.futures.CancelledError
+
+
+allotment = _Allotment()
+
+
 def submit(
     function: Callable[..., T], *arguments: Any, or_here: bool = True
 ) -> concurrent.futures.Future[T]:

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtri
 
-from ppl.numerics import Array
+from ppl.numerics import Array, special
 from ppl.particles import SiteColumn
 
 
@@ -53,7 +52,9 @@ def mixing(column: SiteColumn, size: int, chains: int) -> Array:
 def _normal_scores(values: NDArray[Any]) -> Array:
     _, inverse, counts = np.unique(values, return_inverse=True, return_counts=True)
     ranks = np.cumsum(counts) - (counts - 1) / 2
-    return np.asarray(ndtri((ranks - 0.375) / (values.size + 0.25))[inverse].reshape(values.shape))
+    return np.asarray(
+        special.ndtri((ranks - 0.375) / (values.size + 0.25))[inverse].reshape(values.shape)
+    )
 
 
 def _variances(chains: Array) -> tuple[float, float]:

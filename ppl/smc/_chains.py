@@ -1,6 +1,7 @@
 """What PMMH and particle Gibbs share: their chains, where these start, and their draws."""
 
 import abc
+import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -15,7 +16,7 @@ from ppl.modeling import Choices, require_room, side_by_side
 from ppl.moves import ParameterNames, ParameterVector, RandomWalk, Rejections, WalkTuning
 from ppl.numerics import Array, derive_key
 from ppl.results import Chains, Kind, Result, chain_troubles
-from ppl.running import Sampler, SamplerState, Workers, copied
+from ppl.running import Sampler, SamplerState, Spreader, Workers, copied
 from ppl.smc._starting import Init, check_init, prior_runs, starting_point
 from ppl.storage import Codec, ReadContext, Saved, Section, Unsaved, read_choices, write_choices
 
@@ -143,7 +144,7 @@ class ChainSampler(Sampler[ChainsState]):
         self._names, self._inits = names, check_init(init, count)
 
     def _launch_chains(self, transition: Transition, **options: Any) -> None:
-        self._transition, count = transition, len(self._inits)
+        self._transition, self._spreader, count = transition, Spreader(), len(self._inits)
         per_iteration = _RUNS_PER_ITERATION + _RUNS_PER_PARTICLE * self._particles
         runs = per_iteration * count * (self._draws + self._warmup)
         counts = {"draws": self._draws, "warmup": self._warmup, "chains": count}
@@ -169,17 +170,24 @@ class ChainSampler(Sampler[ChainsState]):
             )
             state.alignment = state.transition.sweeper.alignment(state.engine, key, pinned)
             state.transition.finish_warmup(state.engine, chains)
-        for chain in chains:
-            state.transition.move(state.engine, chain, state.iteration)
-        state.iteration += 1
-        return 1
+        iterations = self._iterations(state, self._spreader.steps(most_steps))
+        move = functools.partial(_move, state.engine, state.transition, iterations)
+        self._spreader.run(
+            state.engine, [functools.partial(move, c) for c in chains], len(iterations)
+        )
+        state.iteration = iterations.stop
+        return len(iterations)
+
+    def _iterations(self, state: ChainsState, most: int) -> range:
+        """Up to the end of the warm-up, or of the draws."""
+        end = self._warmup + self._draws * (state.iteration >= self._warmup)
+        return range(state.iteration, min(state.iteration + most, end))
 
     def _step_on(self, state: ChainsState, most_steps: int, workers: Workers) -> int | None:
         """A chain's state is small, so it comes home after each batch, with its new draws."""
-        if (first := state.iteration) in (0, self._warmup):  # That work concerns all the chains.
+        if state.iteration in (0, self._warmup):  # That work concerns all the chains.
             return None
-        end = self._warmup + self._draws * (first > self._warmup)
-        iterations = range(first, min(first + most_steps, end))
+        iterations = self._iterations(state, most_steps)
         orders = [(state.transition, replace(own, draws=[]), iterations) for own in state.chains]
         moved = workers.call(_run_chain, orders, [None] * len(orders))[1]
         pairs = zip(moved, state.chains, strict=True)
@@ -239,11 +247,15 @@ class ChainSampler(Sampler[ChainsState]):
         return MarkovChain(rng, parameters.seen_in(path), tuning, vector, path)
 
 
+def _move(engine: Engine, transition: Transition, iterations: range, chain: MarkovChain) -> None:
+    for iteration in iterations:
+        transition.move(engine, chain, iteration)
+
+
 def _run_chain(
     engine: Engine, _: None, order: tuple[Transition, MarkovChain, range]
 ) -> tuple[None, MarkovChain]:
     transition, chain = copied(order[0]), copied(order[1])
-    for iteration in order[2]:
-        transition.move(engine, chain, iteration)
+    _move(engine, transition, order[2], chain)
     chain.draws = chain.draws and [side_by_side(chain.draws)]
     return None, chain

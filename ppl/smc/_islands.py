@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple, Self
@@ -19,11 +18,10 @@ from ppl.modeling import Model
 from ppl.numerics import Array, derive_key
 from ppl.particles import Weights, choose_ancestors, systematic
 from ppl.results import JoinedPaths, Kind, Result
-from ppl.running import Pace, Sampler, SamplerState, Workers, copied
+from ppl.running import Sampler, SamplerState, Spreader, Workers, copied
 from ppl.storage import ReadContext, Saved
 
 MOST_ISLANDS, MOST_IN_ALL = 10_000, 50_000_000
-_SECONDS_PER_CALL = 0.1
 # The steps between exchanges. They double while the islands' log evidence over them has a variance
 # below the first figure, and halve above the second.
 _SHORTEST, _LONGEST, _CALM, _ROUGH = 4, 4096, 0.25, 1.0
@@ -182,8 +180,7 @@ class IslandSMC(Sampler[IslandState]):
         super().__init__(model, particles, seed, accumulators, engine, threads)
         self._count = check_count("islands", islands, MOST_ISLANDS)
         check_count("islands times particles", self._count * self._particles, MOST_IN_ALL)
-        # It decides only how often Python gets a look in, and so is no part of the state.
-        self._pace = Pace(_SECONDS_PER_CALL)
+        self._spreader = Spreader()
         self._launch(IslandState, self._count * self._particles, islands=self._count)
 
     def _begin(self, engine: Engine) -> IslandState:
@@ -195,10 +192,8 @@ class IslandSMC(Sampler[IslandState]):
             self._place(state, slot, island)
 
     def _step(self, state: IslandState, most_steps: int) -> int:
-        began, call = time.monotonic(), functools.partial(_call_here, state)
-        count = state.advance(min(most_steps, self._pace.steps), self._particles, self._key, call)
-        self._pace.note(count, began)
-        return count
+        steps, call = self._spreader.steps(most_steps), functools.partial(self._call_here, state)
+        return state.advance(steps, self._particles, self._key, call)
 
     def _step_on(self, state: IslandState, most_steps: int, workers: Workers) -> int:
         return state.advance(most_steps, self._particles, self._key, workers.call)
@@ -224,16 +219,21 @@ class IslandSMC(Sampler[IslandState]):
         order = IslandOrder(self._particles, derive_key(self._key, "island", slot))
         return order.place(state.engine, island)
 
-
-def _call_here(
-    state: IslandState, function: Callable[..., Any], orders: list[IslandOrder], islands: list[Any]
-) -> tuple[list[Any], list[IslandReport]]:
-    """`Workers.call` in this process, where an island is copied only for a second slot."""
-    last_use = {id(island): at for at, island in enumerate(islands)}
-    # In the state, so that they are closed if the step is cut short.
-    state.islands = [
-        order.place(state.engine, island if last_use[id(island)] == at else copied(island))
-        for at, (island, order) in enumerate(zip(islands, orders, strict=True))
-    ]
-    outcomes = [function(state.engine, *pair) for pair in zip(state.islands, orders, strict=True)]
-    return [island for island, _ in outcomes], [report for _, report in outcomes]
+    def _call_here(
+        self,
+        state: IslandState,
+        function: Callable[..., Any],
+        orders: list[IslandOrder],
+        islands: list[Any],
+    ) -> tuple[list[Any], list[IslandReport]]:
+        """`Workers.call` in this process, where an island is copied only for a second slot."""
+        last_use = {id(island): at for at, island in enumerate(islands)}
+        # In the state, so that they are closed if the step is cut short.
+        state.islands = [
+            order.place(state.engine, island if last_use[id(island)] == at else copied(island))
+            for at, (island, order) in enumerate(zip(islands, orders, strict=True))
+        ]
+        pairs = zip(state.islands, orders, strict=True)
+        jobs = [functools.partial(function, state.engine, *pair) for pair in pairs]
+        outcomes = self._spreader.run(state.engine, jobs, orders[0].steps)
+        return [island for island, _ in outcomes], [report for _, report in outcomes]

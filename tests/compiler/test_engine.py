@@ -43,20 +43,39 @@ WEIGHTS = np.array([1.0, 2.0])
 
 
 def test_auto_goes_by_the_size_of_the_job():
-    sizes = [(1000, 6), (1000, 300), (50_000, 6)]
+    sizes = [(100, 6), (10, 100), (100, 300), (300, 600), (50_000, 1)]
     engines = [SMC(location(np.zeros(t)), particles=n).result().engine for n, t in sizes]
-    assert engines == ["tasks", "compiled", "compiled"]
+    assert engines == ["tasks", "tasks", "compiled", "compiled", "compiled"]
 
 
-def test_auto_tries_out_a_loop_of_unknown_length():
+def test_auto_counts_the_work_on_arrays_and_in_loops_with_no_site():
+    @model
+    def regression(X, y, turns):
+        beta = yield sample("beta", Normal(np.zeros(X.shape[1]), 1.0))
+        for _ in range(turns):
+            beta = 0.999 * beta
+        yield observe(Normal(X @ beta, 1.0), y)
+
+    def engine(rows, columns, turns):
+        m = regression(np.ones((rows, columns)), np.zeros(rows), turns)
+        return SMC(m, particles=20).result().engine
+
+    assert [engine(20, 20, 1), engine(1000, 50, 1), engine(20, 20, 10**4)] == [
+        "tasks",
+        "compiled",
+        "compiled",
+    ]
+
+
+def test_auto_compiles_a_loop_of_unknown_length():
     @model
     def counting(end):
         t = 0
         while t < end:
             t += 1
-            yield observe(Normal(0, 1), 0.0)
+        yield observe(Normal(t, 1), 0.0)
 
-    assert [SMC(counting(end)).result().engine for end in (10, 10**9)] == ["tasks", "compiled"]
+    assert SMC(counting(10**9), particles=2).result().engine == "compiled"
 
 
 def test_auto_warns_once_when_a_large_job_does_not_compile(monkeypatch):

@@ -329,7 +329,7 @@ def overflows(y):
 @pytest.mark.filterwarnings("ignore:.* runs on tasks")
 @pytest.mark.parametrize("schedule", [None, BinomialSchedule(2)], ids=repr)
 def test_a_run_that_outgrows_compiled_code_goes_on_with_tasks(schedule, monkeypatch):
-    monkeypatch.setattr("ppl.engines._choice.LARGE_JOB", 1)
+    monkeypatch.setattr("ppl.engines._choice.SMALL_JOB", 1)
     monkeypatch.setattr(Spy, "calls", calls := [])
     m = overflows(np.zeros(12))
     expected, sampler = small(m, "tasks").run(), small(m, "auto", schedule=schedule)

@@ -12,6 +12,7 @@ from ppl.numerics import PADDING
 
 _FUEL = ir.Var(int, "fuel", control_cell=abi.FUEL)
 _REFILL = ir.Var(int, "refill", control_cell=abi.REFILL)
+_ROW = 8 * abi.STRIDE
 _OUT = ir.Var(int, "out", control_cell=abi.WORK)
 
 
@@ -104,6 +105,9 @@ def place_in_memory(body: ir.Body, storage: Storage) -> ir.Body:
             return Area.work, ops.ADD(ops.MUL(at, abi.STRIDE), ir.COLUMN)
         return Area.shared, at
 
+    def row_at(row: ir.Expr) -> ir.Expr:
+        return ops.ADD(_OUT, ops.MUL(row, _ROW))
+
     def placed(node: ir.Statement) -> ir.Body:
         if isinstance(node, ir.Load):
             return [ir.Read(node.target, *element(node.array, node.index))]
@@ -111,6 +115,11 @@ def place_in_memory(body: ir.Body, storage: Storage) -> ir.Body:
             return [ir.Write(*element(node.array, node.index), node.value)]
         if isinstance(node, ir.BlockCall):
             node.rows = tuple(storage.rows[var] for var in ir.writes(node) + ir.reads(node))
+        if isinstance(node, ir.Product):
+            target = row_at(starts[node.target]), _ROW
+            source = row_at(ops.ADD(starts[node.source], node.start)), ops.MUL(node.stride, _ROW)
+            matrix = node.matrix, node.rows, node.columns, node.down, node.across
+            return [ir.Assign(ir.Var(int), ops.PRODUCT(ir.PADDED, *target, *source, *matrix))]
         if isinstance(node, ir.Together):
             return node.body
         is_empty = isinstance(node, ir.ParticleLoop) and not node.body

@@ -5,10 +5,9 @@ import sys
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from ppl.compiler._library.array_calls import array_form
-from ppl.numerics import each, refuse
+from ppl.numerics import each, refuse, special
 
 _LARGEST = sys.float_info.max
 
@@ -70,11 +69,6 @@ def _logaddexp(a: Any, b: Any) -> Any:
     return each(lambda x, y: np.float64(one(float(x), float(y))), a, b)
 
 
-@array_form(special.expit)
-def _expit(a: Any) -> Any:
-    return each(lambda x: 1.0 / (1.0 + np.exp(-float(x))), a)
-
-
 @array_form(np.fmax)
 def _fmax(a: Any, b: Any) -> Any:
     kind = np.result_type(a, b).type
@@ -87,7 +81,7 @@ def _fmin(a: Any, b: Any) -> Any:
     return each(lambda x, y: kind(y) if (y < x) | (x != x) else kind(x), a, b)
 
 
-def _real(a: Any) -> Any:
+def real(a: Any) -> Any:
     if np.result_type(a) == np.bool_:
         refuse("NumPy gives this function of a bool in half precision; convert it with `float`")
     return a
@@ -95,27 +89,27 @@ def _real(a: Any) -> Any:
 
 @array_form(np.radians, np.deg2rad)
 def _radians(a: Any) -> Any:
-    return np.multiply(_real(a), math.pi / 180)
+    return np.multiply(real(a), math.pi / 180)
 
 
 @array_form(np.degrees, np.rad2deg)
 def _degrees(a: Any) -> Any:
-    return np.multiply(_real(a), 180 / math.pi)
+    return np.multiply(real(a), 180 / math.pi)
 
 
 @array_form(np.exp2)
 def _exp2(a: Any) -> Any:
-    return np.power(2.0, _real(a))
+    return np.power(2.0, real(a))
 
 
 @array_form(np.cbrt)
 def _cbrt(a: Any) -> Any:
-    return special.cbrt(_real(a))
+    return special.cbrt(real(a))
 
 
 @array_form(np.heaviside)
 def _heaviside(a: Any, at_0: Any) -> Any:
-    return each(lambda x, y: np.float64(y if x == 0 else x > 0 if x == x else x), _real(a), at_0)
+    return each(lambda x, y: np.float64(y if x == 0 else x > 0 if x == x else x), real(a), at_0)
 
 
 @array_form(np.nan_to_num)
@@ -136,13 +130,3 @@ def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
         return np.bool_((abs(x - y) <= absolute + relative * abs(y)) & math.isfinite(y) | (x == y))
 
     return each(lambda x, y, *others: one(float(x), float(y), *others), a, b, rtol, atol)
-
-
-@array_form(special.comb)
-def _comb(N: Any, k: Any) -> Any:
-    return each(lambda n, j: special.binom(n, j) if 0 <= j <= n else np.float64(0), N, k)
-
-
-@array_form(special.factorial)
-def _factorial(n: Any) -> Any:
-    return each(lambda k: np.float64(0) if k < 0 else special.gamma(k + 1), _real(n))

@@ -6,8 +6,13 @@ from typing import Any
 import numpy as np
 
 from ppl.compiler._forms.loops import along, flat, grids, total, vector
+from ppl.compiler._ir import nodes as ir
 from ppl.compiler._library.array_calls import array_form
-from ppl.numerics import each, fixed, numbers, refuse
+from ppl.compiler._staging import strided
+from ppl.compiler._staging.calls import Calls, built_in
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Known, Value
+from ppl.numerics import each, fixed, memory, numbers, refuse
 
 
 def _matrix(a: Any) -> Any:
@@ -83,24 +88,47 @@ def _matmul(a: Any, b: Any) -> Any:
         raise ValueError
     if np.ndim(a) > 2 or np.ndim(b) > 2 or np.result_type(a, b) == np.bool_:
         refuse("`@` compiles for vectors and matrices of numbers; use a loop")
-    kind = np.result_type(a, b)
-
-    def inner(u: Any, v: Any) -> Any:
-        result = kind.type(0)
-        for k in range(len(v)):
-            result += u[k] * v[k]
-        return result
-
     if np.ndim(a) == np.ndim(b) == 1:
-        return inner(a, b)
-    product = np.empty(np.shape(a)[:-1] + np.shape(b)[1:], kind)
+        return _inner(a, b)
+    product = np.empty(np.shape(a)[:-1] + np.shape(b)[1:], np.result_type(a, b))
+    if np.ndim(product) == 1:
+        _times_vector(a, b, product) if np.ndim(a) == 2 else _times_vector(b.T, a, product)
+        return product
     for i in range(len(product)):
-        if np.ndim(product) == 1:
-            product[i] = inner(a[i], b) if np.ndim(a) == 2 else inner(a, b[:, i])
-        else:
-            for j in range(np.shape(b)[1]):
-                product[i, j] = inner(a[i], b[:, j])
+        for j in range(np.shape(b)[1]):
+            product[i, j] = _inner(a[i], b[:, j])
     return product
+
+
+def _inner(u: Any, v: Any) -> Any:
+    kind = np.result_type(u, v)
+    result = kind.type(0)
+    for k in range(len(v)):
+        if kind == np.float64:
+            result = np.float64(memory.multiply_add(u[k], v[k], result))
+        else:
+            result += u[k] * v[k]
+    return result
+
+
+def _times_vector(matrix: Any, vector: Any, product: Any) -> None:
+    for i in range(len(product)):
+        product[i] = _inner(matrix[i], vector)
+
+
+@built_in(_times_vector)
+def _with_shortcut(c: Calls, *arrays: Value) -> Value:
+    """A matrix of the data can be multiplied by all the particles' vectors at once."""
+    stage, start = c.stage, len(c.stage.body)
+    result = c.inline(Known(_times_vector), [*arrays], {})
+    loops = ir.find(ir.Loop, *stage.body[start:])
+    if len(loops) != 2 or stage.plan.has_heap or {*map(values.kind_of, arrays)} != {float}:
+        return result
+    matrix, vector, product = (strided.view_of(stage, array) for array in arrays)
+    if matrix.storage is None and vector.storage and product.storage:
+        numbers = vector.start, *vector.strides, matrix.start, *matrix.shape, *matrix.strides
+        loops[0].shortcut = ir.Product(product.storage, vector.storage, *map(stage.atom, numbers))
+    return result
 
 
 @array_form(np.linalg.norm)

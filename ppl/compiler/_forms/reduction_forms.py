@@ -1,15 +1,13 @@
 """Totals, extremes and moments of arrays, whole or along an axis."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from ppl.compiler._forms.loops import along, axis_of, copied, flat, for_each_line, total
 from ppl.compiler._library.array_calls import array_form
-from ppl.numerics import each, fixed, numbers, reduce, refuse
+from ppl.numerics import numbers, reduce, refuse
 
 _Whole = Callable[[Any], Any]
 
@@ -180,40 +178,6 @@ def _array_equal(a1: Any, a2: Any) -> bool:
     if np.shape(a) != np.shape(b):
         return False
     return bool(reduce(lambda s, x, y: s & bool(x == y), True, a, b))
-
-
-def _finite_top(a: Any) -> Any:
-    top = reduce(np.maximum, np.float64(-math.inf), a)
-    return np.float64(top if abs(top) < math.inf else 0.0)
-
-
-@array_form(special.logsumexp)
-def _logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: Any = False) -> Any:
-    def whole(v: Any) -> Any:
-        shift = _finite_top(v)
-        return shift + np.log(total(lambda x: math.exp(x - shift), v))
-
-    if b is not None:
-        if np.any(np.less(b, 0)):
-            raise ValueError
-        a = each(lambda x, w: x + np.log(float(w)) if w else np.float64(-math.inf), a, b)
-    return along(whole, np.atleast_1d(a) if fixed(keepdims) else a, axis, keepdims)
-
-
-@array_form(special.softmax)
-def _softmax(x: Any, axis: Any = None) -> Any:
-    keeps = axis is not None
-    shares = each(lambda item, top: math.exp(item - top), x, np.max(x, axis, keepdims=keeps))
-    return shares / np.sum(shares, axis, keepdims=keeps)
-
-
-@array_form(special.log_softmax)
-def _log_softmax(x: Any, axis: Any = None) -> Any:
-    keeps = axis is not None
-    if np.size(x) == 0:
-        raise ValueError
-    shifted = np.subtract(x, along(_finite_top, x, axis, keeps))
-    return shifted - along(lambda v: np.log(total(math.exp, v)), shifted, axis, keeps)
 
 
 def _running(combine: Any, a: Any, axis: Any, kind: Any) -> Any:

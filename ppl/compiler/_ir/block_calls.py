@@ -44,6 +44,9 @@ class _Rewriter:
         new: ir.Body = []
         for node in body:
             if node not in self.variation.statements:
+                if isinstance(node, ir.Loop) and node.shortcut and self._suits(node, node.shortcut):
+                    new.append(node.shortcut)
+                    continue
                 for inner in ir.bodies(node):
                     self.shared_body(inner)
                 new.append(node)
@@ -53,6 +56,12 @@ class _Rewriter:
             else:
                 new.append(node)
         body[:] = new
+
+    def _suits(self, loop: ir.Loop, product: ir.Product) -> bool:
+        """Whether the loop is still needed, and only the vector differs between particles."""
+        used, (source, *others) = ir.variables(loop), ir.reads(product)
+        are_shared = all(v.is_input or (v in used and v not in self.varying) for v in others)
+        return product.target in used and source in self.varying and are_shared
 
     def _temporaries(self, branch: ir.Statement) -> set[ir.Var]:
         inside, earlier = _mentions(branch), read_before_written([branch], ())

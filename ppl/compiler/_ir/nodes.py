@@ -180,6 +180,10 @@ class Loop(Statement):
 
     BODIES, COST = ("body",), Cost.SCALAR
     body: Body = field(default_factory=list)
+    # The most turns that it takes, if that is known before the run.
+    length: Atom | None = None
+    # What does the same for a block of particles, if anything does.
+    shortcut: "Product | None" = None
 
 
 @dataclass(eq=False, slots=True)
@@ -250,6 +254,25 @@ class BlockCall(Statement):
     @property
     def function(self) -> Any:
         return self.value.op.over_block
+
+
+@dataclass(eq=False, slots=True)
+class Product(Statement):
+    """For all particles at once: a matrix of the data times a vector in each one's `source`."""
+
+    OPERANDS = ("source", "start", "stride", "matrix", "rows", "columns", "down", "across")
+    TARGETS = ("target",)
+    target: Var
+    source: Var
+    # Where the vector is in its array.
+    start: Atom
+    stride: Atom
+    # The matrix's address, its shape, and its strides in bytes.
+    matrix: Atom
+    rows: Atom
+    columns: Atom
+    down: Atom
+    across: Atom
 
 
 COLUMN = Var(int, "i")

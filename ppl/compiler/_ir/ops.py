@@ -12,7 +12,7 @@ from ppl.compiler import _arena as arena
 from ppl.compiler._backend import support
 from ppl.compiler._ir.nodes import Apply, Assign, Cost, Expr, Var, cost_of, kind_of, variables_in
 from ppl.distributions import count_variates, log_large_binomial, log_large_poisson, variates
-from ppl.numerics import bits, elementary, kernel, memory
+from ppl.numerics import bits, elementary, kernel, memory, multiply_block
 
 # From the types of the operands to the type of the result.
 Types = dict[tuple[type, ...], type]
@@ -76,6 +76,7 @@ ADD = Op("+", _TWO_NUMBERS, Cost.VECTOR, operator.add)
 SUB = Op("-", _TWO_NUMBERS, Cost.VECTOR, operator.sub)
 MUL = Op("*", _TWO_NUMBERS, Cost.VECTOR, operator.mul)
 DIV = Op("/", _TWO_REALS, Cost.VECTOR, operator.truediv)
+MULTIPLY_ADD = Op("multiply_add", {(float,) * 3: float}, Cost.VECTOR, memory.multiply_add)
 FLOOR_DIV = Op("//", _TWO_NUMBERS, Cost.SCALAR, operator.floordiv)
 MOD = Op("%", _TWO_NUMBERS, Cost.SCALAR, operator.mod)
 INT_POW = Op("**", _TWO_INTS, Cost.UNSAFE, operator.pow)
@@ -173,6 +174,7 @@ LARGE_BINOMIAL = Op(
     "log_large_binomial", {(float,) * 3: float}, Cost.SCALAR, _LINKED(log_large_binomial)
 )
 
+PRODUCT = Op("multiply_block", {(int,) * 10: int}, Cost.EFFECT, multiply_block)
 FIND = Op("find", _TWO_INTS, Cost.UNSAFE, support.find)
 OFFERED = Op("offered", {(int, int, int): int}, Cost.UNSAFE, support.offered)
 NEW_ROW = Op("new_row", {(int, int, int): int}, Cost.EFFECT, support.new_row)

@@ -26,7 +26,7 @@ def group_into_particle_loops(body: ir.Body, variation: Variation, health: ir.Va
         last = max(
             (at for at, (_, other) in enumerate(loops) if footprint.meets(other)), default=-1
         )
-        if isinstance(node, ir.BlockCall):
+        if isinstance(node, ir.BlockCall | ir.Product):
             loops.append((node, footprint))
             continue
         if node in variation.statements:

@@ -74,6 +74,9 @@ def _heading(node: ir.Statement, name: Namer) -> str:
         case ir.BlockCall():
             rows = f", in the rows {node.rows}" * bool(node.rows)
             return f"{name(node.target)} = {name(node.value)} for all particles{rows}"
+        case ir.Product():
+            operands = (name(getattr(node, field)) for field in node.OPERANDS)
+            return f"{name(node.target)} = product({', '.join(operands)}) for all particles"
         case ir.Fresh():
             return f"{name(node.array)} = empty({name(node.array.size or 0)})"
         case ir.Load():

@@ -1,8 +1,5 @@
 """What the compiler does for each library function. Importing this registers most of it."""
 
-import importlib
-import sys
-
 from ppl.compiler._forms import (
     container_forms,
     dict_forms,
@@ -27,6 +24,7 @@ from ppl.compiler._library import (
     reductions,
     view_functions,
 )
+from ppl.compiler._staging.calls import SLOW_TO_IMPORT
 
 __all__ = [
     "array_functions",
@@ -46,19 +44,10 @@ __all__ = [
     "python_functions",
     "reduction_forms",
     "reductions",
-    "register_imported",
     "set_forms",
     "vector_forms",
     "view_functions",
 ]
-_SLOW_TO_IMPORT = {
-    "scipy.linalg": "ppl.compiler._forms.scipy_linalg_forms",
-    "scipy.stats": "ppl.compiler._library.scipy_stats",
-}
-
-
-def register_imported() -> None:
-    """Register the rest, for those libraries that the user has imported."""
-    for library, module in _SLOW_TO_IMPORT.items():
-        if library in sys.modules:
-            importlib.import_module(module)
+SLOW_TO_IMPORT["scipy.special"] = "ppl.compiler._library.scipy_special"
+SLOW_TO_IMPORT["scipy.linalg"] = "ppl.compiler._forms.scipy_linalg_forms"
+SLOW_TO_IMPORT["scipy.stats"] = "ppl.compiler._library.scipy_stats"

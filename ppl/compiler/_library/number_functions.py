@@ -1,6 +1,5 @@
-"""The functions of single numbers: those of `math`, and NumPy's and SciPy's on each element."""
+"""The functions of single numbers: those of `math`, and NumPy's on each element."""
 
-import ctypes
 import functools
 import math
 import operator
@@ -8,16 +7,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from ppl.compiler._ir import ops
 from ppl.compiler._staging import arrays, operators, scalars
-from ppl.compiler._staging.calls import BUILT_IN, Calls, built_in
+from ppl.compiler._staging.calls import Calls, built_in
 from ppl.compiler._staging.stage import Formula, Stage
 from ppl.compiler._standins import values
 from ppl.compiler._standins.values import Known, Value
 from ppl.distributions import truncated
-from ppl.numerics import FORMS
 
 _OPERATORS = {
     "add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv", "mod": "mod",
@@ -51,7 +48,7 @@ def _register_on_number(function: Any, translate: Callable[..., Value], *options
     built_in(function)(lambda c, x: translate(c.stage, scalars.number(c.stage, x), *options))
 
 
-def _elementwise(function: Any, one: Callable[..., Value]) -> None:
+def register_elementwise(function: Any, one: Callable[..., Value]) -> None:
     def translate(c: Calls, *values: Value) -> Value:
         if len(values) != getattr(function, "nin", 1):
             c.stage.refuse(
@@ -79,7 +76,7 @@ def _test(stage: Stage, x: Value, formula: Formula) -> Value:
     return stage.compute(formula, scalars.widened(stage, x, float))
 
 
-def _formula(formula: Formula, stage: Stage, *values: Value) -> Value:
+def on_floats(formula: Formula, stage: Stage, *values: Value) -> Value:
     floats = [scalars.widened(stage, value, float) for value in values]
     return scalars.as_numpy(stage, stage.compute(formula, *floats))
 
@@ -87,7 +84,7 @@ def _formula(formula: Formula, stage: Stage, *values: Value) -> Value:
 def _rounded(function: np.ufunc, op: ops.Op, stage: Stage, value: Value) -> Value:
     if values.kind_of(value) is not float:
         return stage.call(Known(type(function(values.kind_of(value)(1)))), value)
-    return _formula(op, stage, value)
+    return on_floats(op, stage, value)
 
 
 def converted(kind: type, stage: Stage, value: Value) -> Value:
@@ -105,7 +102,7 @@ def _as_type(kind: type, c: Calls, value: Value) -> Value:
 for _op in ops.TABLE:
     for _function in _op.stands_for:
         if isinstance(_function, np.ufunc):
-            _elementwise(_function, functools.partial(_real, _op))
+            register_elementwise(_function, functools.partial(_real, _op))
         else:
             _register_real_function(_function, _op)
 _register_on_number(float, scalars.with_type, float)
@@ -118,11 +115,11 @@ _register_on_number(math.isnan, _test, ops.is_nan)
 _register_on_number(math.isinf, _test, ops.is_inf)
 _register_on_number(math.isfinite, _test, ops.is_finite)
 for _name, _other in _OPERATORS.items():
-    _elementwise(getattr(np, _name), functools.partial(_operator, _other))
+    register_elementwise(getattr(np, _name), functools.partial(_operator, _other))
 for _function, _builder in _FORMULAS.items():
-    _elementwise(_function, functools.partial(_formula, _builder))
+    register_elementwise(_function, functools.partial(on_floats, _builder))
 for _function, _op in {np.floor: ops.FLOOR, np.ceil: ops.CEIL, np.trunc: ops.TRUNC}.items():
-    _elementwise(_function, functools.partial(_rounded, _function, _op))
+    register_elementwise(_function, functools.partial(_rounded, _function, _op))
 for _type in values.NUMPY_TYPES.values():
     built_in(_type)(functools.partial(_as_type, _type))
 
@@ -133,38 +130,6 @@ def _log(c: Calls, x: Value, base: Value | None = None) -> Value:
     if base is None:
         return result
     return scalars.binary(c.stage, operator.truediv, result, c.stage.call(Known(math.log), base))
-
-
-def _special(function: np.ufunc, stage: Stage, *values: Value) -> Value:
-    """SciPy's own C function, whose address is an input."""
-    if not _special_address(function.__name__, function.nin):
-        stage.refuse(f"it calls `{function.__name__}`, which SciPy offers to no compiled code")
-    address = stage.fold(
-        _special_address, Known(function.__name__), Known(function.nin), record=True
-    )
-    return _formula(functools.partial(ops.SPECIAL, stage.atom(address)), stage, *values)
-
-
-@functools.cache
-def _special_address(name: str, arity: int) -> int:
-    from scipy.special import cython_special
-
-    wanted = f"double ({'double, ' * arity}int __pyx_skip_dispatch)".encode()
-    read = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    for key, capsule in cython_special.__pyx_capi__.items():
-        is_named = key.removeprefix("__pyx_fuse_").lstrip("0123456789_") == name
-        if is_named and f'"{wanted.decode()}"' in repr(capsule):
-            return int(read(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, wanted))
-    return 0
-
-
-for _function in vars(special).values():
-    if (
-        isinstance(_function, np.ufunc)
-        and _function.nout == 1
-        and _function not in {*FORMS, *BUILT_IN}
-    ):
-        _elementwise(_function, functools.partial(_special, _function))
 
 
 @built_in(truncated.rank_of)

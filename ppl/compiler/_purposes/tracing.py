@@ -31,7 +31,6 @@ class TracedSite:
     is_draw: bool
     # Whether its name holds the counter of each loop around it, and so never repeats.
     is_counted: bool
-    turns: tuple[Constant, ...]
     law: str
     # The number of a second trace, whose rows end in the draw's log density and support.
     description: int | None = None
@@ -55,8 +54,8 @@ def trace_sites(stage: Stage) -> dict[SiteNode, TracedSite]:
         used = [stage.counters.get(stage.atom(n), n) for n in numbers]
         is_counted = all(counter in used for _, counter in turns)
         law = max(map(law_of, values.types_of(site.source))) if isinstance(site, SampleSite) else ""
-        is_draw, lengths = isinstance(site, SampleSite), lengths_around(site)
-        traced[site] = TracedSite(number, pattern, layout, is_draw, is_counted, lengths, law)
+        is_draw = isinstance(site, SampleSite)
+        traced[site] = TracedSite(number, pattern, layout, is_draw, is_counted, law)
     return traced
 
 

@@ -2,7 +2,9 @@
 
 import ast
 import functools
+import importlib
 import inspect
+import sys
 from collections.abc import Callable, Hashable
 from types import BuiltinMethodType, FunctionType, GeneratorType, MethodType, SimpleNamespace
 from typing import Any
@@ -56,6 +58,15 @@ _RAW: set[Any] = set()
 # Those that take the items of a generator one by one. So do the checked forms. Any other is
 # given a list.
 LAZY: set[Any] = set()
+_registered: set[str] = set()
+# For a library, the module that registers its functions. It is imported only after the library.
+SLOW_TO_IMPORT: dict[str, str] = {}
+
+
+def register_imported() -> None:
+    for library, module in SLOW_TO_IMPORT.items():
+        if library in sys.modules and module not in _registered:
+            _registered.add(importlib.import_module(module).__name__)
 
 
 def built_in(*functions: Any, raw: bool = False) -> Callable[[Callable[..., Value]], Any]:
@@ -236,6 +247,7 @@ class Calls(Statements):
             stage.refuse(f"it calls {values.describe(function)}, which has no compiled form")
         if not isinstance(function, Known):
             return self.apply(get_attribute(stage, function, "__call__"), args, kwargs)
+        register_imported()  # To look this function up may have imported its library.
         target = function.value
         key = (
             target

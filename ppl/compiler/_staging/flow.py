@@ -140,10 +140,12 @@ def loop(
     turn: Callable[[Label], object],
     changing: Collection[Hashable] = (),
     is_live: Callable[[Hashable], bool] = lambda key: True,
+    length: Value | None = None,
 ) -> Value:
     """Repeat `turn` until it leaves by the label. It is translated until the stand-ins settle.
 
-    `changing` is a guess at the numbers that it assigns, which saves a pass.
+    `changing` is a guess at the numbers that it assigns, which saves a pass. `length` is the
+    most turns that it takes.
     """
     before = {key: value for key, value in stage.env.items() if is_live(key)}
     seen = {key: [value] for key, value in before.items()}
@@ -152,7 +154,7 @@ def loop(
         seen[key].append(settled[key])
     for _ in range(_MOST_PASSES):
         merges = {key: _head(stage, key, given, changing) for key, given in seen.items()}
-        label, node, after = Label(), ir.Loop(), None
+        label, node, after = Label(), ir.Loop(length=length_of(stage, length)), None
         stage.env = dict(start := {key: merged.value for key, merged in merges.items()})
         with stage.into(node.body):
             turn(label)
@@ -180,6 +182,10 @@ def loop(
         for key in misfits:
             seen.setdefault(key, [values.UNBOUND]).append((after or {}).get(key, values.UNBOUND))
     stage.refuse(f"`{name_of(misfits[0])}` takes a new form in each turn of this loop")
+
+
+def length_of(stage: Stage, count: Value | None) -> ir.Atom | None:
+    return stage.atom(count) if isinstance(count, Known) and values.is_number(count) else None
 
 
 def fits(stage: Stage, merged: Merge, value: Value | None) -> bool:

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
-from scipy import special
 
 from ppl.compiler._staging import arrays, flow, scalars
 from ppl.compiler._staging.stage import Stage
@@ -23,10 +22,10 @@ _ON_ONE = {operator.neg, operator.pos, operator.abs}
 # pandas gives these a meaning of its own, at zero or for whole numbers.
 _OTHER_UFUNCS = {np.matmul, np.floor_divide, np.mod, np.logical_and, np.logical_or, np.logical_xor}
 _CONVERTING = {np.array, np.asarray, np.ndim, np.shape, np.size}
-_CONVERTING_PANDAS = {np.concatenate, np.dot, np.outer, np.stack, np.where, np.append, np.sort}
-_CONVERTING_PANDAS |= {np.linalg.norm, np.linalg.solve, special.logsumexp}
-_CONVERTING_PANDAS |= {np.interp, np.digitize, np.searchsorted, np.diff, np.convolve, np.polyval}
-_CONVERTING_PANDAS |= {np.hstack, np.vstack, np.column_stack, np.bincount}
+CONVERTING_PANDAS = {np.concatenate, np.dot, np.outer, np.stack, np.where, np.append, np.sort}
+CONVERTING_PANDAS |= {np.linalg.norm, np.linalg.solve}
+CONVERTING_PANDAS |= {np.interp, np.digitize, np.searchsorted, np.diff, np.convolve, np.polyval}
+CONVERTING_PANDAS |= {np.hstack, np.vstack, np.column_stack, np.bincount}
 # These go to the method of a Series, which skips NaN. The first few give a Series too.
 _KEEPING_LABELS = {np.clip, np.cumprod, np.cumsum, np.round}
 _SKIPPING_NAN = _KEEPING_LABELS | {np.max, np.mean, np.min, np.prod, np.std, np.sum, np.var}
@@ -107,7 +106,7 @@ def call(stage: Stage, function: Known, args: list[Value], kwargs: dict[str, Val
         return operate(stage, target, args, on_arrays)
     is_reduced = target in _SKIPPING_NAN and is_series(args[0]) and labelled == [args[0]]
     is_reduced &= all(values.is_number(value) or values.is_none(value) for value in args[1:])
-    is_converted = target in _CONVERTING_PANDAS and all(map(_is_pandas, labelled))
+    is_converted = target in CONVERTING_PANDAS and all(map(_is_pandas, labelled))
     if not (is_reduced or is_converted or target in _CONVERTING):
         _refuse(stage, f"`{target.__name__}`", labelled[0])
     plain = [unlabelled(stage, value) for value in args]

@@ -2,6 +2,7 @@
 
 import abc
 import ast
+import functools
 from collections.abc import Callable, Hashable
 from types import GeneratorType
 
@@ -90,9 +91,9 @@ class Loops(Expressions):
             else:
                 stage.env[counter] = values.ZERO
                 stage.leftovers.add(counter)  # A `return` leaves it behind.
-                flow.loop(
-                    stage, lambda end: one_turn(option, items, end), changing | {counter}, is_live
-                )
+                length = None if items.recount else items.count
+                own_turn = functools.partial(one_turn, option, items)
+                flow.loop(stage, own_turn, changing | {counter}, is_live, length)
                 del stage.env[counter]
 
         # As a name of its own, so that an array that is being looped over counts as having two.

@@ -191,10 +191,11 @@ def copy_elements(stage: Stage, target: View, source: View, indices: Sequence[Va
         store(stage, target, indices, load(stage, source, indices))
         return
     index, loop = Scalar(ir.Var(int, "j"), frozenset([int])), ir.Loop()
-    block = ir.Block([loop])
+    block, length = ir.Block([loop]), target.shape[len(indices)]
+    loop.length = stage.atom(length) if isinstance(length, Known) else None
     stage.emit(ops.move(index.var, 0), block)
     with stage.into(loop.body):
-        is_over = stage.compute(ops.GE, index, target.shape[len(indices)])
+        is_over = stage.compute(ops.GE, index, length)
         stage.emit(ir.If(is_over.var, [ir.Jump(block)]))
         copy_elements(stage, target, source, [*indices, index])
         stage.emit(ir.Assign(index.var, ops.ADD(index.var, 1)))

@@ -23,7 +23,7 @@ from ppl.storage import Codec, Present
 
 
 class CompiledEngine(Engine):
-    name = "compiled"
+    name, releases_gil = "compiled", True
     fallback: TaskEngine
 
     def __init__(self, setup: Setup, compiled: CompiledModel) -> None:

@@ -33,7 +33,7 @@ def leap(
 ) -> tuple[Leap, End] | None:
     """See `Population.leap`."""
     size = len(start.state)
-    room = runner.pace.most_steps(size, min(steps, _MOST_STEPS))
+    room = runner.staffing.most_steps(size, min(steps, _MOST_STEPS))
     most = 0 if key is None else min(room - 1, max(_MOST_ANCESTORS // size, 1))
     particles, figures = particles_of(start.state, start.slots, min(room, 2)), np.empty((room, 3))
     logs, ancestors = np.empty((min(room, 2) + (most > 0), size)), np.empty((most, size), np.int64)
@@ -55,13 +55,13 @@ def leap_bank(
 ) -> tuple[BankLeap, End] | None:
     """See `Population.leap_bank`."""
     size, (rows, width) = logs.size, logs.shape
-    room = runner.pace.most_steps(size, min(steps, _MOST_STEPS, 1 + _MOST_ANCESTORS // size))
+    room = runner.staffing.most_steps(size, min(steps, _MOST_STEPS, 1 + _MOST_ANCESTORS // size))
     particles, (gains, ess) = (
         particles_of(start.state, start.slots, min(room, 2)),
         np.empty((2, room, rows)),
     )
     new_logs, ancestors = np.empty((3, rows, width)), np.empty((room - 1, size), np.int64)
-    sums = np.empty((runner.pace.team_size(size, room, True), len(room_for_sums(width)) + 8, 3))
+    sums = np.empty((runner.staffing.team_size(size, room, True), len(room_for_sums(width)) + 8, 3))
     bank = Bank(logs, new_logs, sums, gains, ess, ancestors, key, step)
     if not (taken := runner.drive(Work(run_bank, (particles, bank, *start[2:]), size, room))[1]):
         return None

@@ -12,9 +12,9 @@ from ppl.compiler import Arena, Chunks, CompiledModel, ParticleState, Refusal, a
 from ppl.engines._compiled.blocks import plan_of
 from ppl.engines._compiled.filter_driver import Particles, run_step
 from ppl.engines._compiled.offer_table import OfferTable
-from ppl.engines._compiled.pace import Pace
+from ppl.engines._compiled.staffing import Staffing
 from ppl.engines._engine import BeyondCompiledCode
-from ppl.numerics import Array, Ints, address_of, aligned_zeros, submit, team_of
+from ppl.numerics import Array, Ints, address_of, aligned_zeros, allotment, submit, team_of
 
 # Turns of loops over one particle: a few hundredths of a second, after which Python gets a look in.
 _FUEL = 20_000_000
@@ -67,7 +67,7 @@ class Runner:
 
     def __init__(self, compiled: CompiledModel, threads: int | None) -> None:
         self.compiled, self._plan = compiled, plan_of(compiled)
-        self.pace = Pace(threads, compiled.host)
+        self.staffing = Staffing(threads, compiled.host)
         self._areas: list[_WorkArea] = []
         self._members = np.empty((0, 5), np.int64)
         self._heaps: Chunks = ()
@@ -105,10 +105,11 @@ class Runner:
         A driver writes only to new arrays, so one that is cut short is just called again.
         """
         team = min(
-            self.pace.team_size(work.size, work.steps, self._is_slow), len(work.sites) or 2**62
+            self.staffing.team_size(work.size, work.steps, self._is_slow), len(work.sites) or 2**62
         )
         used = [table[:, abi.USED].copy() for table in work.sites]
         while True:
+            allotment.check()
             status, taken = self._call(work, team)
             if taken or not status or (team == 1 and status != abi.OUT_OF_FUEL):
                 return status, taken
@@ -120,7 +121,7 @@ class Runner:
                 raise LongStep
             else:
                 self._is_slow = True
-                team = min(self.pace.team_size(work.size, 1, True), len(work.sites) or 2**62)
+                team = min(self.staffing.team_size(work.size, 1, True), len(work.sites) or 2**62)
             for table, before in zip(work.sites, used, strict=True):
                 table[:, abi.USED] = before
 
@@ -156,7 +157,7 @@ class Runner:
         with team_of(team) as cells:
             began, arguments = time.perf_counter(), (cells, self._members[:team], *work.arguments)
             status, taken = self._waited(driver, arguments) if self._is_slow else driver(*arguments)
-            self.pace.note(time.perf_counter() - began, team, work.size * taken)
+            self.staffing.note(time.perf_counter() - began, team, work.size * taken)
         if arenas:
             self._end(arenas, side=(taken - 1) % 2)
         return status, taken
@@ -166,6 +167,7 @@ class Runner:
         try:
             while not future.done():  # With a timeout, or on Windows no Ctrl-C would get through.
                 concurrent.futures.wait([future], 0.1)
+                allotment.check()
         except BaseException:
             self._refill[0] = 0  # The team then stops when its fuel runs out.
             concurrent.futures.wait([future])

@@ -31,7 +31,7 @@ class WholeRuns:
     """It has working memory, so it serves one caller at a time."""
 
     def __init__(self, compiled: CompiledModel, threads: int | None) -> None:
-        # Each kind of work has its own pace.
+        # Each kind of work takes its own time, and so has its own runner.
         self._compiled, self._runner = compiled, Runner(compiled, threads)
         self._sweeper = Runner(compiled, threads)
         self._live = compiled.live_rows().astype(np.int64)
@@ -47,7 +47,7 @@ class WholeRuns:
         blank, totals = compiled.start(size), np.empty((3, size))
         state = ParticleState(np.empty((len(blank.rows), size)), blank.cells)
         slots = NO_INTS if slots_by_step is None else np.ascontiguousarray(slots_by_step)
-        team = runner.pace.team_size(size, 1) * offers.describes
+        team = runner.staffing.team_size(size, 1) * offers.describes
         while len(self._describers) < team:
             self._describers.append(DescriptionBuffers(runner))
         describers, order = (
