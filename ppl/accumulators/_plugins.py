@@ -1,7 +1,6 @@
 """Turns an `accumulators=` argument into accumulators."""
 
 from collections.abc import Callable, Iterable
-from importlib.metadata import entry_points
 from typing import Any
 
 from ppl.accumulators._contract import Accumulator
@@ -42,6 +41,8 @@ def resolve_plugins(given: Plugins) -> list[Accumulator]:
 def _load(name: str) -> Any:
     if name in _BUILT_IN:
         return _BUILT_IN[name]()
+    from importlib.metadata import entry_points  # It is slow to import.
+
     offered = entry_points(group=_ENTRY_POINT_GROUP)
     matches = {point.value: point for point in offered.select(name=name)}
     if not matches:

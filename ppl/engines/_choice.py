@@ -8,7 +8,6 @@ from ppl.engines._compiled.engine import CompiledEngine
 from ppl.engines._engine import Engine, Setup
 from ppl.engines._tasks.engine import TaskEngine
 from ppl.errors import CompileError, PPLError
-from ppl.modeling import Inventory
 from ppl.storage import identity
 
 ENGINES = ("auto", "tasks", "compiled")
@@ -50,7 +49,7 @@ class EngineRecipe:
         self._findings = setup.common.findings()
         # Compiled code has read them for good, whereas tasks see them as they change.
         self._constants: dict[str, Any] = (
-            setup.constants if self._is_compiled else identity.constants_of(Inventory(setup.model))
+            setup.constants if self._is_compiled else identity.constants_of(setup.model)
         )
 
     def engine(self) -> Engine:

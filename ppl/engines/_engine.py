@@ -117,7 +117,7 @@ class Setup:
 
     @functools.cached_property
     def constants(self) -> dict[str, str]:
-        return identity.constants_of(self.inventory)
+        return identity.constants_of(self.model)
 
     def codec(self) -> Codec:
         """For particles that stay in this process."""

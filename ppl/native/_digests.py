@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+_INTRINSICS = "ppl.native._intrinsics"
+
 
 class Compiled:
     """A function and its options; see `kernel`."""
@@ -42,7 +44,9 @@ def digest_of(value: Any) -> str:
     if isinstance(value, tuple) or typing.get_origin(value) is tuple:
         parts = value if isinstance(value, tuple) else typing.get_args(value)
         return f"({', '.join(map(digest_of, parts))})"
-    return value.__name__ if isinstance(value, ModuleType) else repr(value)
+    if " at 0x" in (text := repr(value)):  # It would differ in each process.
+        raise TypeError(f"a kernel cannot refer to {text}")
+    return text
 
 
 def linked_by(values: Iterable[Any]) -> list[Compiled]:
@@ -70,15 +74,17 @@ def closure_of(function: FunctionType) -> dict[str, Any]:
 
 @functools.cache
 def _function_digest(function: FunctionType) -> str:
+    if function.__module__ == _INTRINSICS:  # Their files are part of every key.
+        return function.__name__
     code = function.__code__
     own = code.co_code, code.co_consts, code.co_names, function.__name__
     others = *function.__annotations__.values(), *_referred_to(function)
-    return hashlib.sha256(f"{own} {digest_of(others)}".encode()).hexdigest()
+    return hashlib.sha256(f"{digest_of((*own, *others))}".encode()).hexdigest()
 
 
 def _referred_to(function: FunctionType) -> Iterator[Any]:
     """Its globals, and what it may read from those that are modules of this package."""
-    if function.__module__ == "ppl.native._intrinsics":
+    if function.__module__ == _INTRINSICS:
         return
     yield from closure_of(function).values()
     names, namespaces = function.__code__.co_names, [function.__globals__]

@@ -29,6 +29,8 @@ _FORMATS = {FLOAT: "d", INT: "lq", BYTE: "?"}
 def add_entry(callee: Any, name: str, releases_gil: bool) -> None:
     """A `METH_FASTCALL` function, which checks and converts the arguments."""
     entry = ir.Function(callee.module, ir.FunctionType(POINTER, [POINTER, POINTER, INT]), name)
+    if any(isinstance(given.type, ArrayType | TupleType) for given in callee.args):
+        _leave_as_it_is(entry)
     b, (_, given, count) = Builder(entry), entry.args
     _require(b, b.icmp_signed("==", count, INT(len(callee.args))), f"{len(callee.args)} arguments")
     arguments = [
@@ -40,6 +42,12 @@ def add_entry(callee: Any, name: str, releases_gil: bool) -> None:
     if thread is not None:
         b.call_c("PyEval_RestoreThread", VOID, thread)
     b.ret(_to_python(b, result))
+
+
+def _leave_as_it_is(function: Any) -> None:
+    """Its time goes to Python's own functions, so to optimise it would only delay the start."""
+    function.attributes.add("noinline")
+    function.attributes.add("optnone")
 
 
 def _from_python(b: Builder, item: Value, kind: Any) -> Value:
@@ -65,7 +73,7 @@ def _array_reader(module: Any, kind: ArrayType) -> Any:
         return module.globals[name]
     reader = ir.Function(module, ir.FunctionType(kind, [POINTER]), name)
     reader.linkage = "internal"
-    reader.attributes.add("noinline")
+    _leave_as_it_is(reader)
     b = Builder(reader)
     view, flags = b.variable(_BUFFER), INT32(_CONTIGUOUS_WITH_FORMAT)
     _checked(b, b.call_c("PyObject_GetBuffer", INT32, reader.args[0], view, flags))

@@ -93,6 +93,7 @@ _of(_intrinsics.bits_of)(lambda b, x: b.bitcast(b.convert(x, FLOAT), INT))
 _of(_intrinsics.float_of)(lambda b, x: b.bitcast(x, FLOAT))
 _of(_intrinsics.select)(lambda b, test, x, y: b.select(test, *b.widened(x, y)))
 _of(_intrinsics.likely)(lambda b, test: b.call_c("llvm.expect.i1", BOOL, test, BOOL(1)))
+_of(_intrinsics.trailing_zeros)(lambda b, x: b.cttz(x, BOOL(1)))
 _of(_intrinsics.address_of)(lambda b, array: b.ptrtoint(b.extract_value(array, 0), INT))
 _of(_intrinsics.floats_at)(lambda b, address: b.array(_pointer(b, address), FLOAT))
 _of(_intrinsics.ints_at)(lambda b, address: b.array(_pointer(b, address), INT))
@@ -194,3 +195,27 @@ def _loaded(b: Builder, like: Value, address: Value) -> Value:
 def _part_of(b: Builder, array: Value, first: Value, count: Value) -> Value:
     start = b.gep(b.extract_value(array, 0), [first], source_etype=array.type.cell)
     return b.array(start, array.type.cell, count)
+
+
+@_of(_intrinsics.pairs_at)
+def _pairs_at(b: Builder, table: Value, indices: Value, mask: Value) -> Value:
+    def shuffled(x: Value, y: Value, order: range) -> Value:
+        return b.shuffle_vector(x, y, ir.VectorType(INT32, len(order))([*order]))
+
+    parts = []
+    for lane in range(_intrinsics.LANES):
+        index = b.and_(b.read(_pointer(b, indices), INT(lane), INT), mask)
+        at = b.gep(b.extract_value(table, 0), [index], source_etype=FLOAT)
+        parts.append(b.load(at, align=8, typ=ir.VectorType(FLOAT, 2)))
+    while len(parts) > 2:
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        parts = [shuffled(x, y, range(2 * x.type.count)) for x, y in pairs]
+    x, y = parts
+    return b.tuple_of([shuffled(x, y, range(first, 2 * x.type.count, 2)) for first in (0, 1)])
+
+
+@_of(_intrinsics.nans_at)
+def _nans_at(b: Builder, address: Value) -> Value:
+    count = 2 * _intrinsics.LANES
+    values = b.load(_pointer(b, address), align=8, typ=ir.VectorType(FLOAT, count))
+    return b.zext(b.bitcast(b.fcmp_unordered("uno", values, values), ir.IntType(count)), INT)

@@ -168,3 +168,21 @@ def loaded(kind: type[T], address: int) -> T:
 @_native_only
 def part_of(array: T, first: int, count: int) -> T:
     """`array.ravel()[first : first + count]`."""
+
+
+@_native_only
+def pairs_at(table: Array, indices: int, mask: int) -> tuple[Lanes, Lanes]:
+    """`table[k]` and `table[k + 1]`, where `k` is `mask &` each integer from that address on.
+
+    It takes a third as long as two gathers.
+    """
+
+
+@_native_only
+def nans_at(address: int) -> int:
+    """A bit for each of `2 * LANES` floats from there on, which is set if that is NaN."""
+
+
+def trailing_zeros(bits: int) -> int:
+    """`bits` is not 0."""
+    return (bits & -bits).bit_length() - 1

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ppl._collector import collector_paused
 from ppl.native import _cache
 from ppl.native._digests import files_digest
 
@@ -42,7 +43,8 @@ def machine_code(
         if show or key not in _loaded:
             code = None if show else _cache.read(name)
             if not (was_cached := code is not None):
-                _cache.write(name, code := _compile(write(symbol), show))
+                with collector_paused():
+                    _cache.write(name, code := _compile(write(symbol), show))
             if key not in _loaded:
                 _engine().add_object_file(_llvm().ObjectFileRef.from_data(code))
                 _engine().finalize_object()

@@ -8,7 +8,7 @@ from ppl.numerics import _forms as intrinsics
 from ppl.numerics import _groups as groups
 from ppl.numerics import _random as bits
 from ppl.numerics import _special as special
-from ppl.numerics._arrays import PADDING, elementwise, over_blocks
+from ppl.numerics._arrays import BLOCK, PADDING, elementwise, over_blocks
 from ppl.numerics._conditional import (
     MOST_CANDIDATES,
     NO_REFERENCE,
@@ -54,11 +54,4 @@ from ppl.numerics._resampling import mass_of, place_children, resample_systemati
 from ppl.numerics._team import share_out, team_of
 from ppl.numerics._threads import allotment, run_as_team, share, submit
 from ppl.numerics._types import ELEMENTS, SCALARS, aligned_zeros, as_element, read_only
-from ppl.numerics._weights import (
-    BLOCK,
-    combine_blocks,
-    normalise,
-    room_for_sums,
-    sum_block,
-    sum_weights,
-)
+from ppl.numerics._weights import combine_blocks, normalise, room_for_sums, sum_block, sum_weights

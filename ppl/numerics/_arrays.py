@@ -1,7 +1,6 @@
 """Makes a function of numbers into one of arrays."""
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +9,8 @@ import numpy as np
 from ppl.native import Array, Ints, kernel, vector_range
 from ppl.native import intrinsics as memory
 
+# Small enough for a compiled model's variables to stay in the first-level cache.
+BLOCK = 256
 # A block's count is a multiple of this.
 PADDING = 2 * memory.LANES
 
@@ -45,14 +46,21 @@ def over_blocks(quick: Callable[..., float], whole: Callable[..., float]) -> Cal
     def over_block(count: int, results: Array, operands: operands_type) -> None:  # type: ignore[valid-type]
         for i in vector_range(count & -PADDING, is_long=True):
             results[i] = quick(*memory.items_at(operands, i, False))
-        for first in range(0, count, PADDING):
-            at = memory.address_of(results) + 8 * first
-            total = memory.sum_lanes(memory.lanes_at(at) + memory.lanes_at(at + 8 * memory.LANES))
-            for i in range(first, first + PADDING * (not abs(total) < math.inf)):
-                if results[i] != results[i]:
-                    results[i] = whole(*memory.items_at(operands, i, False))
+        at = next_nan(results, 0, count)
+        while at < count:
+            results[at] = whole(*memory.items_at(operands, at, False))
+            at = next_nan(results, at + 1, count)
 
     return over_block
+
+
+def next_nan(values: Array, start: int, count: int) -> int:
+    """Its index, or else `count`, which is padded."""
+    for first in range(start & -PADDING, count, PADDING):
+        nans = memory.nans_at(memory.address_of(values) + 8 * first) >> max(start - first, 0)
+        if nans:
+            return max(start, first) + memory.trailing_zeros(nans)
+    return count
 
 
 def _operands_of(function: Any) -> Any:

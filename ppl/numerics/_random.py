@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ppl.native import Array, Ints, kernel, vector_range
 from ppl.native import intrinsics as memory
-from ppl.native import kernel
-from ppl.numerics._arrays import over_blocks
+from ppl.numerics._arrays import BLOCK, PADDING, next_nan
 
 SLOT_SPACING = _GOLDEN = 0x9E3779B97F4A7C15 - 2**64
 _BITS_OF_ONE = memory.bits_of(1.0)
@@ -84,13 +84,16 @@ def _layer_edges() -> NDArray[np.float64]:
 
 
 _EDGES = _layer_edges()
-_SCALED_EDGES = _EDGES * 2.0**-52
 _HEIGHTS = np.exp(-0.5 * _EDGES**2)
+
+
+def _point(bits: int, edge: float) -> float:
+    return float(bits >> 11 | 1) * (edge * 2.0**-52)
 
 
 def _ziggurat_point(bits: int) -> tuple[int, float]:
     layer = bits & (_LAYERS - 1)
-    return layer, float(bits >> 11 | 1) * _SCALED_EDGES[layer]
+    return layer, _point(bits, _EDGES[layer])
 
 
 def usual_normal_from(bits: int) -> float:
@@ -128,7 +131,20 @@ def normal_from(bits: int) -> float:
     return x if memory.likely(abs(x) < _EDGES[layer + 1]) else _normal_after_rejection(bits)
 
 
-normals_of_block = over_blocks(usual_normal_from, _normal_after_rejection)
+@kernel(is_linked=True)
+def normals_of_block(count: int, results: Array, operands: tuple[Ints]) -> None:
+    (bits,), inner = operands, memory.floats_on_stack(BLOCK)
+    for first in range(0, 8 * count, 8 * memory.LANES):
+        edges = memory.pairs_at(_EDGES, memory.address_of(bits) + first, _LAYERS - 1)
+        memory.store_lanes(memory.address_of(results) + first, edges[0])
+        memory.store_lanes(memory.address_of(inner) + first, edges[1])
+    for i in vector_range(count & -PADDING, is_long=True):
+        x = _point(bits[i], results[i])
+        results[i] = x if abs(x) < inner[i] else math.nan
+    at = next_nan(results, 0, count)
+    while at < count:
+        results[at] = _normal_after_rejection(bits[at])
+        at = next_nan(results, at + 1, count)
 
 
 @kernel()

@@ -7,7 +7,7 @@ import numpy as np
 
 from ppl.native import Array, Ints, kernel, vector_range
 from ppl.native import intrinsics as memory
-from ppl.numerics._weights import BLOCK
+from ppl.numerics._arrays import BLOCK
 
 _UNIT = 2.0**61
 

@@ -6,11 +6,8 @@ import numpy as np
 
 from ppl.native import Array, kernel, vector_range
 from ppl.native import intrinsics as memory
-from ppl.numerics._arrays import PADDING
+from ppl.numerics._arrays import BLOCK, PADDING
 from ppl.numerics._elementary import exp_of_minus
-
-# Small enough for a compiled model's variables to stay in the first-level cache.
-BLOCK = 256
 
 
 @kernel(is_linked=True)

@@ -154,7 +154,7 @@ class Sampler(Stepper[S]):
         """Write a file for `ppl.load` to go on from. One that is there is replaced, as a whole."""
         target, state = archive.as_path(path), self._mended()
         inventory = state.engine.setup.inventory if state else Inventory(self._model)
-        constants = state.engine.setup.constants if state else identity.constants_of(inventory)
+        constants = state.engine.setup.constants if state else identity.constants_of(self._model)
         changed = state.engine.setup.common.shared_writes.seen if state else ()
         constants = identity.without_changed(constants, self._model, changed)
         self._identity = self._identity or identity.identity_of(self._model, inventory)

@@ -10,7 +10,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar
 
-from ppl.engines import BeyondCompiledCode, Engine, collecting_sparingly
+from ppl._collector import collecting_sparingly
+from ppl.engines import BeyondCompiledCode, Engine
 from ppl.errors import PPLError, _holding_warnings
 from ppl.modeling import Fed, Waiting, reading
 from ppl.running._autosave import Autosaver

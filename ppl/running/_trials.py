@@ -12,18 +12,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from ppl.engines import Engine, Order, Runs, require_densities
-from ppl.modeling import (
-    Choices,
-    Data,
-    Fed,
-    Inventory,
-    Offer,
-    Offers,
-    aligned,
-    current,
-    reading,
-    side_by_side,
-)
+from ppl.modeling import Choices, Data, Fed, Offer, Offers, aligned, current, reading, side_by_side
 from ppl.numerics import Array
 from ppl.particles import Population
 from ppl.running._documents import saved_fields
@@ -72,7 +61,7 @@ def trial_of(state: SamplerState, key: int, earlier: Trial | None) -> Trial | No
         if earlier and earlier.prior and earlier.prior.steps == _MOST_STEPS:
             return earlier
         # These runs are tasks, which see a constant as it is now, and not as it was compiled.
-        if engine.fallback and setup.constants != constants_of(Inventory(setup.model)):
+        if engine.fallback and setup.constants != constants_of(setup.model):
             return earlier
         # A stream may have no items left.
         return _from_prior(engine, key, min(state.position, _MOST_STEPS)) or earlier

@@ -1,5 +1,6 @@
 """Smoothing by forward filtering and backward simulation."""
 
+import contextlib
 import dataclasses
 from typing import Annotated, Any
 
@@ -9,7 +10,7 @@ from ppl._checks import MOST_PARTICLES, check_count
 from ppl.accumulators import Plugins
 from ppl.checkpointing import KEEP_ALL, BinomialSchedule, PeriodicSchedule, Schedule, plan_of
 from ppl.engines import Engine, Kept
-from ppl.errors import DiagnosticWarning, _warn
+from ppl.errors import DegeneracyError, DiagnosticWarning, _warn
 from ppl.filtering import Figures, Filter, Resampling
 from ppl.modeling import Model
 from ppl.numerics import derive_key
@@ -123,7 +124,7 @@ class BackwardSmoother(Sampler[SmootherState]):
         self._finish_if_back(state)
 
     def _finish_if_back(self, state: SmootherState) -> None:
-        if (backward := state.backward) is None or self._forward(state).remaining:
+        if (backward := state.backward) is None or not _is_back(state):
             return
         findings = {"narrowest": backward.narrowest, "troubles": state.troubles}
         state.outcome = Result(
@@ -144,10 +145,19 @@ class BackwardSmoother(Sampler[SmootherState]):
         return state.forward
 
     def _filter_again(self, state: SmootherState) -> bool:
-        """Whether it gives the numbers that it gave. If not, the backward pass starts anew."""
+        """Whether it gives the numbers that it gave. If not, the backward pass starts anew.
+
+        Paths that are whole stand as they are, and want the filter only for its diagnostics.
+        """
         fresh, backward = self._begin(state.engine), state.backward
-        while fresh.position < state.figures.steps + bool(backward) and not fresh.backward:
-            self._take_step(fresh, 1)
+        with contextlib.suppress(*[DegeneracyError] * _is_back(state)):
+            while fresh.position < state.figures.steps + bool(backward) and not fresh.backward:
+                self._take_step(fresh, 1)
+        if _is_back(state):
+            state.forward, state.troubles = self._forward(fresh), fresh.troubles
+            state.forward.truncate(0)
+            self._finish_if_back(state)
+            return True
         now, then = fresh.figures.increments.values, state.figures.increments.values
         # Rounding may differ. One other ancestor would move the evidence by far more.
         is_same = len(now) == len(then) and np.allclose(now, then, rtol=1e-12, atol=1e-12)
@@ -155,6 +165,10 @@ class BackwardSmoother(Sampler[SmootherState]):
         if is_same and backward:
             self._forward(fresh).truncate(max(fresh.position - backward.steps, 0))
             fresh.backward, fresh.position = backward, fresh.position + backward.steps
-            self._finish_if_back(fresh)
         vars(state).update(vars(fresh))
         return is_same
+
+
+def _is_back(state: SmootherState) -> bool:
+    """Whether the paths have reached the start."""
+    return state.backward is not None and state.backward.steps > state.figures.steps

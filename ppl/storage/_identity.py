@@ -31,8 +31,8 @@ def identity_of(model: Model[Any], inventory: Inventory) -> dict[str, Any]:
     }
 
 
-def constants_of(inventory: Inventory) -> dict[str, str]:
-    return {_DEEP + label: own for label, own in deep_digests(inventory.model).items()}
+def constants_of(model: Model[Any]) -> dict[str, str]:
+    return {_DEEP + label: own for label, own in deep_digests(model).items()}
 
 
 def without_changed(
@@ -81,7 +81,7 @@ def is_of_first_release(saved: Section) -> bool:
 def _changed_since(saved: Section, inventory: Inventory) -> str | None:
     theirs = saved["constants"].entries
     if not is_of_first_release(saved):
-        return changed_constant(theirs, constants_of(inventory))
+        return changed_constant(theirs, constants_of(inventory.model))
     return changed_constant(theirs, {k: digest(value) for k, value in inventory.constants.items()})
 
 

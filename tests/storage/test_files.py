@@ -23,7 +23,7 @@ from ppl.ising import Autologistic, Graph
 from ppl.storage import _archive
 from tests.resuming import SAMPLERS, Y, assert_identical, forgetting, make
 from tests.speed import slow, slow_if
-from tests.storage import version_1, version_1_tables
+from tests.storage import version_1, version_1_counts, version_1_tables
 
 
 @pytest.fixture(scope="module")
@@ -287,6 +287,15 @@ def test_a_file_of_version_1_with_pandas_data_opens_whole(name):
     expected = json.loads((version_1.FOLDER / "tables.json").read_text())[name]
     sampler = ppl.load(version_1.FOLDER / f"{name}.ppl", version_1_tables.RUNS[name][0])
     np.testing.assert_allclose(version_1_tables.figures_at_the_end(sampler), expected, rtol=1e-7)
+
+
+def test_a_finished_smoother_gives_its_paths_though_its_filter_now_draws_other_numbers():
+    m, folder = version_1_counts.arrivals(version_1_counts.Y), version_1.FOLDER
+    sampler = ppl.load(folder / "smoother_counts.ppl", m)
+    expected = json.loads((folder / "smoother_counts.json").read_text())
+    assert sampler.done
+    for own in (sampler, sampler.copy(), pickle.loads(pickle.dumps(sampler))):
+        assert version_1_counts.figures(own.run()) == expected
 
 
 def keys_in(value):

@@ -8,7 +8,7 @@ from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
 from ppl.compiler._ir.liveness import read_before_written
 from ppl.compiler._ir.nodes import LANE, Area
-from ppl.numerics import PADDING
+from ppl.numerics import BLOCK, PADDING
 
 _FUEL = ir.Var(int, "fuel", control_cell=abi.FUEL)
 _REFILL = ir.Var(int, "refill", control_cell=abi.REFILL)
@@ -27,19 +27,13 @@ def lower_checks(body: ir.Body, health: ir.Var) -> None:
 
     check a                     if not(a): return 1
     for particles:      ->      for particles:
-        check b                     health = health | select(b | (health > 1), 0, 4)
+        check b                     health = select(health < 2, health | select(b, 0, 4), health)
         x = floats(p)[0]            if health < 2: x = floats(p)[0]
                                     else: x = 0.0
 
     Where it does not vectorise anyway, it leaves the branch or the loop that it is in.
     """
     is_sound = ops.LT(health, 2)
-
-    def going_on(node: ir.Statement) -> ir.Body:
-        if not isinstance(node, ir.Check):
-            return [node]
-        mark = ops.SELECT(ops.OR(node.holds, ops.GT(health, 1)), 0, 2 * node.number)
-        return [ir.Assign(health, ops.OR(health, mark))]
 
     def leaving(block: ir.Block, node: ir.Statement) -> ir.Body:
         if not isinstance(node, ir.Check):
@@ -53,7 +47,7 @@ def lower_checks(body: ir.Body, health: ir.Var) -> None:
             ir.rewrite(block.body, functools.partial(leaving, block))
             return [ir.If(is_sound, [block])]
         if not isinstance(node, ir.Load | ir.Store) and ir.cost_of(node) < ir.Cost.UNSAFE:
-            return going_on(node)
+            return _with_checks_merged([node], health)
         zeros: ir.Body = [ops.move(var, 0) for var in ir.writes(node) if var.size is None]
         return [ir.If(is_sound, [node], zeros)]
 
@@ -64,10 +58,39 @@ def lower_checks(body: ir.Body, health: ir.Var) -> None:
 
     for loop in ir.find(ir.ParticleLoop, *body):
         if loop.vectorises:
-            ir.rewrite(loop.body, going_on)
+            loop.body = _with_checks_merged(loop.body, health)
         else:
             loop.body = [new for node in loop.body for new in guarded(node)]
     ir.rewrite(body, of_all)
+
+
+def _with_checks_merged(body: ir.Body, health: ir.Var) -> ir.Body:
+    """Checks in a row mark the health once, since each mark must wait for the last."""
+    merged, waiting = ir.Body(), list[tuple[ir.Var, int]]()
+
+    def mark() -> None:
+        first: ir.Expr = 0
+        while waiting:
+            holds, number = waiting.pop()
+            first = ops.SELECT(holds, first, 2 * number)
+        if isinstance(first, ir.Apply):
+            merged.append(
+                ir.Assign(health, ops.SELECT(ops.LT(health, 2), ops.OR(health, first), health))
+            )
+
+    for node in body:
+        has_checks = node.BODIES and ir.find(ir.Check, node)
+        if has_checks or health in ir.variables(node) or ir.escaping_jumps(node):
+            mark()
+        if isinstance(node, ir.Check):
+            merged.append(ir.Assign(holds := ir.Var(bool), node.holds))
+            waiting.append((holds, node.number))
+        else:
+            for inner in ir.bodies(node):
+                inner[:] = _with_checks_merged(inner, health)
+            merged.append(node)
+    mark()
+    return merged
 
 
 def spend_fuel(body: ir.Body) -> None:
@@ -136,7 +159,8 @@ def place_in_memory(body: ir.Body, storage: Storage) -> ir.Body:
             for var in controls
             if var.control_cell is not None and var is not LANE
         ),
-        ir.Assign(ir.PADDED, ops.AND(ops.ADD(ir.COUNT, PADDING - 1), -PADDING)),
+        # In this form LLVM sees that it is whole vectors and not 0, and writes no loop for a rest.
+        ir.Assign(ir.PADDED, ops.ADD(ops.AND(ops.SUB(ir.COUNT, 1), BLOCK - PADDING), PADDING)),
         *(ir.Read(var, Area.inputs, cell) for cell, var in enumerate(inputs)),
         *(ir.Read(var, Area.shared, cell) for var, cell in storage.cells.items()),
         *body,

@@ -102,8 +102,15 @@ class Precomputation:
                 assert call.function is not None
                 arguments = [own if at is None else values[at] for at, own in call.arguments]
                 values.append(value := _attempt(call.function, arguments))
-                is_same = type(value) is call.signature and call.signature is not int
-                if not is_same and _signature(value) != call.signature:
+                known: Any = call.signature
+                is_same = type(value) is known and known is not int
+                is_same = is_same or (
+                    type(known) is tuple
+                    and len(known) == 2
+                    and known[1] is value
+                    and callable(value)
+                )
+                if not is_same and _signature(value) != known:
                     return None
                 if call.relied_on is not _ANY and call.relied_on != value:
                     return None

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from ppl.compiler import abi
 from ppl.engines._compiled import blocks
-from ppl.engines._compiled.filter_driver import Particles, step_job, weighed
+from ppl.engines._compiled.blocks import StepJob
+from ppl.engines._compiled.filter_driver import Particles, address_or_0, sources
 from ppl.numerics import BLOCK, Array, Ints, address_of, groups, kernel, memory, share_out
 
 
@@ -29,12 +30,12 @@ def run_bank(
 ) -> tuple[int, int]:
     """It stops short of any step that is not a plain one."""
     control, size = memory.ints_at(blocks.areas_of(members, 0).control), bank.logs.size
-    logs, order = address_of(bank.logs), 0
+    logs, slots, order = address_of(bank.logs), address_or_0(particles.slots), 0
     chunks = (len(bank.logs) + _rows_in_a_chunk(bank) - 1) // _rows_in_a_chunk(bank)
     for taken in range(len(bank.gains)):
         side = taken % 2
-        job = step_job(members, particles, side, order, taken)
-        job = weighed(job, logs, 0.0, address_of(bank.new_logs) + 8 * side * size, 0)
+        weighting = logs, 0.0, address_of(bank.new_logs) + 8 * side * size, 0
+        job = StepJob(members, *sources(particles, side, order, taken), slots, 0, *weighting)
         status = blocks.step_all(team, job, key, step + taken, side)
         if status or not control[abi.RUNNING] or control[abi.NANS]:
             return status, taken

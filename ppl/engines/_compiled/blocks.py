@@ -7,7 +7,6 @@ import numpy as np
 from ppl.compiler import FINISHED, CompiledModel, abi, begin_step
 from ppl.numerics import (
     BLOCK,
-    Array,
     Ints,
     address_of,
     bits,
@@ -75,11 +74,6 @@ def plan_of(compiled: CompiledModel) -> Ints:
 def areas_of(members: Ints, member: int) -> Areas:
     """`members` has a row for each thread of a team."""
     return memory.loaded(Areas, address_of(members) + 8 * members.shape[1] * member)
-
-
-def source_of(rows: Array, order: Ints, cells: Array) -> Source:
-    picks = address_of(order) if len(order) else 0
-    return Source(address_of(rows), rows.shape[1], picks, address_of(cells))
 
 
 def work_row(areas: Areas, row: int) -> int:
@@ -204,10 +198,10 @@ class StepJob(NamedTuple):
 
 
 @kernel(is_linked=True)
-def step_block(job_address: int, member: int, block: int) -> int:
+def step_block(job_address: int, member: int, first: int, count: int) -> int:
     job = memory.loaded(StepJob, job_address)
-    areas, first, size = areas_of(job.members, member), block * BLOCK, job.new.width
-    count, likelihood = min(BLOCK, size - first), work_row(areas, abi.LIKELIHOOD)
+    areas, size = areas_of(job.members, member), job.new.width
+    likelihood = work_row(areas, abi.LIKELIHOOD)
     load(areas, job.old, first, count)
     set_slots(areas, job.slots, first, count)
     status = take_step(areas, first, count) or fault(areas, count)
@@ -222,8 +216,14 @@ def step_block(job_address: int, member: int, block: int) -> int:
         logs = job.logs + 8 * first if job.logs else address_of(_ZEROS)
         add(job.new_logs + 8 * first, logs, job.log_total, likelihood, count)
     if job.sums:
-        sum_block(job.new_logs + 8 * first, count, job.sums + 24 * block)
+        sum_block(job.new_logs + 8 * first, count, job.sums + 24 * (first // BLOCK))
     return abi.DONE
+
+
+@kernel()
+def _step_chunk(job_address: int, member: int, block: int) -> int:
+    size = memory.loaded(StepJob, job_address).new.width
+    return step_block(job_address, member, block * BLOCK, min(BLOCK, size - block * BLOCK))
 
 
 def step_all(team: Ints, job: StepJob, key: int, step: int, side: int) -> int:
@@ -231,7 +231,7 @@ def step_all(team: Ints, job: StepJob, key: int, step: int, side: int) -> int:
     for member in range(len(job.members)):
         begin(areas_of(job.members, member), key, step, side)
     blocks = (job.new.width + BLOCK - 1) // BLOCK
-    status = share_out(team, step_block, memory.stored(job), blocks)  # type: ignore[arg-type]
+    status = share_out(team, _step_chunk, memory.stored(job), blocks)  # type: ignore[arg-type]
     total = memory.ints_at(areas_of(job.members, 0).control)
     for member in range(1, len(job.members)):
         own = memory.ints_at(areas_of(job.members, member).control)

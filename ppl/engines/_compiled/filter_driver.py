@@ -72,20 +72,19 @@ class Resampling(NamedTuple):
     step: int
 
 
-def step_job(members: Ints, particles: Particles, side: int, order: int, taken: int) -> StepJob:
-    """With no weights. After the first step, it reads what the last one wrote, in this `order`."""
-    rows, cells, first_order, slots, new_rows, new_cells = particles
-    size, old = new_rows.shape[2], blocks.source_of(rows, first_order, cells)
-    at_rows, at_cells = address_of(new_rows), address_of(new_cells)
+def sources(particles: Particles, side: int, order: int, taken: int) -> tuple[Source, Source]:
+    """To read and to write. After the first step it reads what the last wrote, in this `order`."""
+    rows, cells, first_order, _, new_rows, new_cells = particles
+    size, at_rows, at_cells = new_rows.shape[2], address_of(new_rows), address_of(new_cells)
     spans = 8 * len(rows) * size, 8 * len(cells)
-    if taken:
-        old = Source(at_rows + (1 - side) * spans[0], size, order, at_cells + (1 - side) * spans[1])
-    new = Source(at_rows + side * spans[0], size, 0, at_cells + side * spans[1])
-    return StepJob(members, old, new, address_of(slots) if len(slots) else 0, 0, 0, 0.0, 0, 0)
+    old = Source(at_rows + (1 - side) * spans[0], size, order, at_cells + (1 - side) * spans[1])
+    if not taken:
+        old = Source(address_of(rows), rows.shape[1], address_or_0(first_order), address_of(cells))
+    return old, Source(at_rows + side * spans[0], size, 0, at_cells + side * spans[1])
 
 
-def weighed(job: StepJob, logs: int, log_total: float, new_logs: int, sums: int) -> StepJob:
-    return StepJob(job.members, job.old, job.new, job.slots, 0, logs, log_total, new_logs, sums)
+def address_or_0(array: Ints) -> int:
+    return address_of(array) if len(array) else 0
 
 
 @kernel(releases_gil=True)
@@ -93,8 +92,16 @@ def run_step(
     team: Ints, members: Ints, particles: Particles, gains: Array, key: int, step: int
 ) -> tuple[int, int]:
     """The status, and the number of whole steps, as every driver gives."""
-    _, old, new, slots, _, _, _, _, _ = step_job(members, particles, 0, 0, 0)
-    job = StepJob(members, old, new, slots, address_of(gains), 0, 0.0, 0, 0)
+    job = StepJob(
+        members,
+        *sources(particles, 0, 0, 0),
+        address_or_0(particles.slots),
+        address_of(gains),
+        0,
+        0.0,
+        0,
+        0,
+    )
     status = blocks.step_all(team, job, key, step, 0)
     return status, not status
 
@@ -116,12 +123,12 @@ def run_filter(
     control = memory.ints_at(blocks.areas_of(members, 0).control)
     first_logs, new_logs, sums, figures, ancestors = weighing
     size, logs, log_total = len(first_logs), address_of(first_logs), rule.log_total
-    order = resampled = 0
+    slots, order, resampled = address_or_0(particles.slots), 0, 0
     for taken in range(len(figures)):
         side, later = taken % 2, step + taken + 1
         own_logs = memory.part_of(new_logs, side * size, size)
-        job = step_job(members, particles, side, order, taken)
-        job = weighed(job, logs, log_total, address_of(own_logs), address_of(sums))
+        weighting = logs, log_total, address_of(own_logs), address_of(sums)
+        job = StepJob(members, *sources(particles, side, order, taken), slots, 0, *weighting)
         status = blocks.step_all(team, job, key, step + taken, side)
         if status:
             return status, 0 if rule.resampler else taken

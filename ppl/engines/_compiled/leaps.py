@@ -11,7 +11,12 @@ from ppl.engines._compiled.runner import Runner, Work, particles_of
 from ppl.numerics import Array, Ints, room_for_sums
 from ppl.particles import BankLeap, Leap, Weights
 
-_MOST_STEPS, _MOST_ANCESTORS = 1024, 2**21
+_MOST_STEPS = 1024
+
+
+def _room_for_ancestors(size: int) -> int:
+    """In resamplings. A small filter gets little, since fresh pages would slow it."""
+    return max(2**16 // size, min(2**21 // size, 16), 1)
 
 
 class Start(NamedTuple):
@@ -34,7 +39,7 @@ def leap(
     """See `Population.leap`."""
     size = len(start.state)
     room = runner.staffing.most_steps(size, min(steps, _MOST_STEPS))
-    most = 0 if key is None else min(room - 1, max(_MOST_ANCESTORS // size, 1))
+    most = 0 if key is None else min(room - 1, _room_for_ancestors(size))
     particles, figures = particles_of(start.state, start.slots, min(room, 2)), np.empty((room, 3))
     logs, ancestors = np.empty((min(room, 2) + (most > 0), size)), np.empty((most, size), np.int64)
     weighing = Weighing(weights.logs, logs, room_for_sums(size), figures, ancestors)
@@ -55,7 +60,7 @@ def leap_bank(
 ) -> tuple[BankLeap, End] | None:
     """See `Population.leap_bank`."""
     size, (rows, width) = logs.size, logs.shape
-    room = runner.staffing.most_steps(size, min(steps, _MOST_STEPS, 1 + _MOST_ANCESTORS // size))
+    room = runner.staffing.most_steps(size, min(steps, _MOST_STEPS, 1 + _room_for_ancestors(size)))
     particles, (gains, ess) = (
         particles_of(start.state, start.slots, min(room, 2)),
         np.empty((2, room, rows)),

@@ -9,8 +9,8 @@ import numpy as np
 
 from ppl.compiler import CompiledModel, TracedSite, abi
 from ppl.engines._compiled import blocks
-from ppl.engines._compiled.blocks import work_row
-from ppl.engines._compiled.filter_driver import Particles, step_job
+from ppl.engines._compiled.blocks import StepJob, work_row
+from ppl.engines._compiled.filter_driver import Particles, sources
 from ppl.engines._compiled.offer_table import table_of
 from ppl.engines._compiled.runner import NO_INTS, Runner, Work, particles_of
 from ppl.engines._compiled.site_buffers import ValueBuffers
@@ -145,19 +145,17 @@ def _run_lines(
         used[site] = sites[site, abi.USED]
     for taken in range(len(slot_rows)):
         side, status = taken % 2, abi.DONE
-        job = step_job(members, particles, side, 0, taken)
         next_totals = address_of(new_totals) + 8 * side * totals.size
         own_slots = address_of(slots) + 8 * slot_rows[taken] * slots.shape[1] if len(slots) else 0
+        old, new = sources(particles, side, 0, taken)
+        job = memory.stored(StepJob(members, old, new, own_slots, 0, 0, 0.0, 0, 0))
         blocks.begin(areas, 0, step + taken, side)
         for stretch in range(len(stretches)):
             first, stop = stretches[stretch, 0], stretches[stretch, 1]
             control[abi.STREAM] = bits.branch(stretches[stretch, 2], step + taken)
             while first < stop and not status:
                 count = min(BLOCK, stop - first)
-                blocks.load(areas, job.old, first, count)
-                blocks.set_slots(areas, own_slots, first, count)
-                status = blocks.take_step(areas, first, count) or blocks.fault(areas, count)
-                blocks.store(areas, job.new, first, count)
+                status = blocks.step_block(job, 0, first, count)
                 for r in range(len(totals)):
                     at, gain = 8 * (r * size + first), abi.PRIOR if r else abi.LIKELIHOOD
                     blocks.add(next_totals + at, old_totals + at, 0.0, work_row(areas, gain), count)

@@ -9,9 +9,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from ppl._collector import collector_paused
 from ppl.accumulators import Chain, Link, Name, base_of
 from ppl.compiler import require_state_room
-from ppl.engines._collector import collector_paused
 from ppl.engines._replay import replay
 from ppl.engines._tasks.live_state import TaskLiveState
 from ppl.engines._tasks.sizes import size_of_step

@@ -14,7 +14,7 @@ _SHARE_OF_TIME = 0.03
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """For one step: the collector would scan the whole population many times in it."""
+    """For work that makes many objects and little garbage, such as one step of a population."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -22,6 +22,16 @@ def collector_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+@contextlib.contextmanager
+def making_what_lasts() -> Iterator[None]:
+    """For imports. What they make goes straight to the oldest generation, unscanned."""
+    with collector_paused():
+        yield
+        if gc.get_freeze_count() <= _FROZEN_BY_PYTHON:
+            gc.freeze()
+            gc.unfreeze()
 
 
 def collecting_sparingly(steps: Iterable[object]) -> None:
