@@ -24,6 +24,8 @@ _STIRLING_ERRORS = np.array(
         for x in range(1, 9)
     ]
 )
+# For each particle of a block: its uniform number, its mean, `n` and `p`.
+_Laws = tuple[Array, Array, Array, Array]
 
 
 class _Walk(NamedTuple):
@@ -34,9 +36,13 @@ class _Walk(NamedTuple):
     mass: float
 
 
-def _begin_walk(uniform: float, mean: float, n: float, p: float) -> _Walk:
-    exponent = -n * elementary.log1p(-p) if p > 0.0 else mean
-    return _Walk(0.0, uniform, elementary.exp_of_minus(exponent))
+def _exponent(mean: float, n: float, p: float) -> float:
+    """Minus the log of the mass at 0."""
+    return -n * elementary.log1p(-p) if p > 0.0 else mean
+
+
+def _begin_walk(uniform: float, exponent: float, rate: float, odds: float) -> _Walk:
+    return _four_steps(_Walk(0.0, uniform, elementary.exp_of_minus(exponent)), 0.0, rate, odds)
 
 
 def _goes_on(walk: _Walk) -> bool:
@@ -101,9 +107,10 @@ def _try(uniform: float, attempt: int, mean: float, n: float, p: float, is_whole
 @kernel(is_linked=True)
 def count_from(uniform: float, mean: float, n: float, p: float) -> int:
     if not mean >= _SMALL_MEAN:
-        walk, k = _begin_walk(uniform, mean, n, p), 0.0
+        rate, odds = _over_failure(mean, p)
+        walk, k = _begin_walk(uniform, _exponent(mean, n, p), rate, odds), 4.0
         while _goes_on(walk):
-            walk, k = _four_steps(walk, k, *_over_failure(mean, p)), k + 4.0
+            walk, k = _four_steps(walk, k, rate, odds), k + 4.0
         return int(min(walk.count, n))
     count, attempt = _REJECTED, 0
     while count == _REJECTED:
@@ -114,31 +121,40 @@ def count_from(uniform: float, mean: float, n: float, p: float) -> int:
 
 
 @kernel(is_linked=True)
-def counts_of_block(count: int, results: Ints, laws: tuple[Array, Array, Array, Array]) -> None:
-    count, means, large = count & -PADDING, laws[1], 0
+def counts_of_block(count: int, results: Ints, laws: _Laws) -> None:
+    count, large, binomials = count & -PADDING, 0, 0
     for i in vector_range(count):
-        large += means[i] >= _SMALL_MEAN
+        large += laws[1][i] >= _SMALL_MEAN
+        binomials += laws[3][i] > 0.0
     if large < count:
-        _invert_block(count, results, laws)
+        _invert_block(count, results, laws, binomials > 0)
     if large:
         _reject_in_block(count, results, laws)
 
 
-def _invert_block(count: int, results: Ints, laws: tuple[Array, Array, Array, Array]) -> None:
+def _invert_block(count: int, results: Ints, laws: _Laws, has_binomials: bool) -> None:
     """All walk together, until the last has arrived."""
     uniforms, means, trials, chances = laws
     counts, lefts = memory.floats_on_stack(BLOCK), memory.floats_on_stack(BLOCK)
-    masses, rates = memory.floats_on_stack(BLOCK), memory.floats_on_stack(BLOCK)
-    odds, k, walking = memory.floats_on_stack(BLOCK), 0.0, 0
+    masses, exponents, rates, odds = memory.floats_on_stack(BLOCK), means, means, chances
+    if has_binomials:
+        exponents, rates, odds = (
+            masses,
+            memory.floats_on_stack(BLOCK),
+            memory.floats_on_stack(BLOCK),
+        )
+        for i in vector_range(count, is_long=True):
+            exponents[i] = _exponent(means[i], trials[i], chances[i])
+            rates[i], odds[i] = _over_failure(means[i], chances[i])
+    k, walking = 4.0, 0
     for i in vector_range(count, is_long=True):
         uniform = uniforms[i] if means[i] < _SMALL_MEAN else 0.0
-        walk = _begin_walk(uniform, means[i], trials[i], chances[i])
+        walk = _begin_walk(uniform, exponents[i], rates[i], odds[i])
         counts[i], lefts[i], masses[i] = walk
-        rates[i], odds[i] = _over_failure(means[i], chances[i])
         walking += _goes_on(walk)
     while walking:
         walking = 0
-        for i in vector_range(count):
+        for i in vector_range(count, is_long=True):
             walk = _four_steps(_Walk(counts[i], lefts[i], masses[i]), k, rates[i], odds[i])
             counts[i], lefts[i], masses[i] = walk
             walking += _goes_on(walk)
@@ -147,7 +163,7 @@ def _invert_block(count: int, results: Ints, laws: tuple[Array, Array, Array, Ar
         results[i] = int(min(counts[i], trials[i]))
 
 
-def _reject_in_block(count: int, results: Ints, laws: tuple[Array, Array, Array, Array]) -> None:
+def _reject_in_block(count: int, results: Ints, laws: _Laws) -> None:
     """The squeeze settles most. Those that are left are packed together for each further try."""
     for i in vector_range(count, is_long=True):
         uniform, mean, n, p = memory.items_at(laws, i, False)

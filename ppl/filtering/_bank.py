@@ -6,7 +6,7 @@ from typing import Annotated, Self
 
 import numpy as np
 
-from ppl.engines import Engine
+from ppl.engines import NUMERICAL_ERRORS, Engine
 from ppl.filtering._figures import Progress
 from ppl.filtering._filter import FilterLoop
 from ppl.modeling import Offer, Offers
@@ -70,6 +70,21 @@ class FilterBank(FilterLoop):
             for i, row in enumerate(self.log_weights)
         ]
         return self.population.take(np.arange(len(chosen)) * self._inner + chosen).paths()
+
+    def errors_within(self, steps: int) -> dict[int, Exception]:
+        """The first of each filter that meets one. The bank is of no use afterwards."""
+        errors: dict[int, Exception] = {}
+        while self.steps < steps:
+            self._resample_if_due()
+            step = self.population.advance(forgives=True)
+            for slot, error in step.errors.items():
+                if self.log_weights.flat[slot] > -math.inf:
+                    if not isinstance(error, NUMERICAL_ERRORS):
+                        raise error
+                    errors.setdefault(slot // self._inner, error)
+                step.log_likelihood[slot] = step.log_correction[slot] = -math.inf
+            self._reweigh(step)
+        return errors
 
     def _resample_if_due(self) -> None:
         if groups.is_due(self.ess, self._inner).any():

@@ -9,7 +9,7 @@ import numpy as np
 
 from ppl.accumulators import Link, decoded, links, reduced_with_texts
 from ppl.modeling import Offers
-from ppl.numerics import Ints
+from ppl.numerics import Ints, kernel
 from ppl.particles._paths import SiteColumn, Slots, as_array
 
 # Below this many entries, pruning is not worth its time.
@@ -62,7 +62,7 @@ class Generation(NamedTuple):
         return [(start, end, int(self.keys[start])) for start, end in itertools.pairwise(bounds)]
 
     def only(self, lanes: Slots, parents: Slots | None) -> "Generation":
-        slots = lanes if self.slots is None else self.slots[lanes]
+        slots = lanes if self.slots is None else self.slots.take(lanes)
         keys = self.keys if isinstance(self.keys, int) else self.keys[lanes]
         return Generation(self.start, len(lanes), parents, slots, keys, self.offers)
 
@@ -174,9 +174,11 @@ class Ancestry:
         (earlier, child), later = self._last, []
         while earlier is not None:
             generation = earlier[1]
-            lanes, ranks = (None, None) if child.parents is None else _distinct(child.parents)
+            lanes = ranks = None
+            if child.parents is not None:
+                lanes, ranks = _distinct(child.parents, generation.size)
             if lanes is not None and len(lanes) < generation.size:
-                parents = lanes if generation.parents is None else generation.parents[lanes]
+                parents = lanes if generation.parents is None else generation.parents.take(lanes)
                 self._entries -= generation.size - len(lanes)
                 child = child._replace(parents=ranks)
                 generation = generation.only(lanes, parents if earlier[0] else None)
@@ -218,9 +220,9 @@ class Ancestry:
                 np.concatenate([_or_lanes(own, a.size), shift + _or_lanes(others, b.size)])
                 for own, others, shift in ((a.parents, b.parents, offset), (a.slots, b.slots, 0))
             )
-            keys = np.concatenate(
-                [np.broadcast_to(generation.keys, generation.size) for generation in (a, b)]
-            )
+            keys = a.keys
+            if not (isinstance(keys, int) and isinstance(b.keys, int) and keys == b.keys):
+                keys = np.concatenate([np.broadcast_to(own.keys, own.size) for own in (a, b)])
             offers = a.offers or b.offers
             if a.offers and b.offers and a.offers is not b.offers:
                 offers = Offers(*a.offers.offers, *b.offers.offers)
@@ -270,10 +272,21 @@ def _or_lanes(values: Slots | None, size: int) -> Slots:
     return np.arange(size) if values is None else values
 
 
-def _distinct(parents: Slots) -> tuple[Slots, Slots]:
-    """`np.unique` with its inverse, in linear time for the sorted output of most resamplers."""
-    rises = parents[1:] - parents[:-1]
-    if len(rises) and rises.min() < 0:
-        return np.unique(parents, return_inverse=True)
-    is_new = np.concatenate([[True], rises > 0])
-    return parents[is_new], np.cumsum(is_new) - 1
+def _distinct(parents: Slots, size: int) -> tuple[Slots, Slots]:
+    """`np.unique` with its inverse, in linear time. All are below `size`."""
+    lanes, ranks = np.empty(size, np.int64), np.empty(len(parents), np.int64)
+    count = _rank(np.ascontiguousarray(parents), np.zeros(size, np.int64), lanes, ranks)
+    return lanes[:count].copy(), ranks
+
+
+@kernel(releases_gil=True)
+def _rank(parents: Ints, marks: Ints, lanes: Ints, ranks: Ints) -> int:
+    for i in range(len(parents)):
+        marks[parents[i]] = 1
+    count = 0
+    for lane in range(len(marks)):
+        lanes[count] = lane
+        marks[lane], count = count, count + marks[lane]
+    for i in range(len(parents)):
+        ranks[i] = marks[parents[i]]
+    return count

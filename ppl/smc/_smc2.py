@@ -9,7 +9,7 @@ import numpy as np
 
 from ppl._checks import MOST_PARTICLES, check_count
 from ppl.accumulators import Name, Plugins, format_name
-from ppl.engines import Engine, Kept, Order, Runs, follow
+from ppl.engines import NUMERICAL_ERRORS, Engine, Kept, Order, Runs, follow
 from ppl.errors import ModelError
 from ppl.filtering import SAVED_ALIGNMENT, Alignment, Figures, FilterBank, Progress, degeneracy
 from ppl.modeling import Choices, Model, Offer, Offers, aligned, reading, require_room
@@ -144,14 +144,23 @@ class _FilterTarget:
         own, engine, steps = self._own, self._order.engine, self._own.bank.steps
         # An error would end all the filters, so one run of each proposal looks for it first.
         trial = ModelTarget(engine, self._rejections, steps).run(offered, key, describes=steps == 1)
-        self._rejections.note(trial.errors.values(), engine)
-        has_failed = np.isin(np.arange(offered.size), list(trial.errors))
-        safe, inner = offered.replaced(has_failed, own.choices), own.bank.log_weights.shape[1]
-        bank = _new_bank(engine, self._order.key, own.banks, inner, safe, trial.choices)
-        self._proposed, own.banks = bank, own.banks + 1
-        while bank.steps < steps:
-            bank.advance(steps - bank.steps)
-        return Scored(weightless(offered), np.where(has_failed, -np.inf, self.log_weight(bank)))
+        errors, number, own.banks = dict(trial.errors), own.banks, own.banks + 1
+
+        def begin() -> FilterBank:
+            safe = offered.replaced(np.isin(np.arange(offered.size), list(errors)), own.choices)
+            inner = own.bank.log_weights.shape[1]
+            self.drop_proposals()
+            self._proposed = _new_bank(engine, self._order.key, number, inner, safe, trial.choices)
+            return self._proposed
+
+        try:
+            bank = _advanced(begin(), steps)
+        except NUMERICAL_ERRORS:  # Only some of a filter's particles meet it.
+            errors = begin().errors_within(steps) | errors
+            bank = _advanced(begin(), steps)
+        self._rejections.note(errors.values(), engine)
+        (log_weight := self.log_weight(bank))[list(errors)] = -np.inf
+        return Scored(weightless(offered), log_weight)
 
     def accept(self, is_accepted: Flags) -> None:
         assert self._proposed is not None
@@ -166,6 +175,12 @@ class _FilterTarget:
     def log_weight(self, bank: FilterBank) -> Array:
         with np.errstate(invalid="ignore"):
             return _between(bank.log_evidence - bank.gains, bank.log_evidence, self._order.power)
+
+
+def _advanced(bank: FilterBank, steps: int) -> FilterBank:
+    while bank.steps < steps:
+        bank.advance(steps - bank.steps)
+    return bank
 
 
 def _new_bank(

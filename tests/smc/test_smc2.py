@@ -110,6 +110,23 @@ def test_a_proposal_on_which_the_model_fails_is_rejected():
     assert result.mean("scale") < 0.1
 
 
+@pytest.mark.parametrize("engine", ["tasks", "compiled"])
+@slow_if(lambda engine: engine == "compiled")
+def test_so_is_one_on_which_only_some_particles_of_its_filter_fail(engine):
+    @model
+    def fragile():
+        a = yield sample("a", Normal(0.0, 1.0))
+        is_odd = yield sample("odd", Bernoulli(0.2))
+        yield observe(Normal(a, 0.5 if a < 3.0 or not is_odd else -1.0), 3.0)
+        yield observe(Normal(a, 0.5), 3.0)
+
+    options = {"particles": 60, "inner_particles": 40, "seed": 0, "engine": engine}
+    with pytest.warns(DiagnosticWarning) as caught:
+        result = SMC2(fragile(), params=["a"], **options).run()
+    assert any("rejected" in str(warning.message) for warning in caught)
+    assert result.mean("a") > 2 and result["a"].max() < 3
+
+
 @pytest.mark.filterwarnings("ignore:.*accepted a move")
 @slow
 def test_filters_that_end_early_mix_with_those_that_go_on():

@@ -99,7 +99,8 @@ class _Rewriter:
                 ir.If(node.test, arm(node.then, guard), arm(node.orelse, guard), node.is_option)
             ]
         # Not by `&`: for the other particles the test may be garbage, which LLVM would spread.
-        tests = [ops.SELECT(guard, test, False) for test in (node.test, ops.NOT(node.test))]
+        tests = [node.test, ops.NOT(node.test)]
+        tests = tests if guard is True else [ops.SELECT(guard, test, False) for test in tests]
         guards = [ir.Assign(ir.Var(bool), test) for test in tests[: 1 + bool(node.orelse)]]
         arms = (arm(body, own.target) for body, own in zip(ir.bodies(node), guards, strict=False))
         return [*guards, *(new for body in arms for new in body)]

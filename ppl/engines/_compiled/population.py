@@ -164,6 +164,7 @@ class CompiledPopulation(Population):
         rows = np.hstack([self._state.gathered(), source._state.gathered()])
         heaps = {id(own): own for own in (*self._state.heaps, *source._state.heaps)}
         self._state = ParticleState(rows, self._state.cells, chosen, tuple(heaps.values()))
+        arrivals.prune()
         self._ancestry = self._ancestry.beside(arrivals)
         self._branch(chosen)
         self._ancestry.prune()

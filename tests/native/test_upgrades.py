@@ -29,10 +29,11 @@ for engine in ("tasks", "compiled"):
 print(Poisson(40.0).log_prob(np.array([30, 50])).hex())
 """
 DIGESTS = """
-import ppl
-from ppl.numerics import source_digest
-for name in ("engines._compiled.filter_driver", "moves._transform", "distributions._counts"):
-    print(source_digest("ppl." + name))
+from ppl.distributions import Poisson
+from ppl.engines._compiled.filter_driver import run_filter
+from ppl.modeling._choices import _place_figures
+from ppl.native import digest_of
+print(*map(digest_of, (run_filter.function, _place_figures.function, Poisson._log_density)))
 """
 
 
@@ -65,11 +66,13 @@ def test_a_key_changes_with_what_the_kernel_contains_and_with_nothing_else(insta
     first = run(installed, DIGESTS).split()
     edit(installed / "ppl/results/_summary.py", "def ", "def  ")
     assert changed() == [False, False, False]
-    edit(installed / "ppl/numerics/_weights.py", "def ", "def  ")
+    edit(installed / "ppl/numerics/_weights.py", "total * total / squares", "total / squares")
     assert changed() == [True, False, False]
-    edit(installed / "ppl/distributions/_supports.py", "LOW, HIGH, SORT =", "HIGH, LOW, SORT =")
+    edit(
+        installed / "ppl/modeling/_choices.py", "[-math.inf, math.inf, O", "[math.inf, math.inf, O"
+    )
     assert changed() == [True, True, False]
-    edit(installed / "ppl/distributions/_special.py", "def ", "def  ")
+    edit(installed / "ppl/distributions/_special.py", "LARGE_COUNT = 1e5", "LARGE_COUNT = 1e6")
     assert changed() == [True, True, True]
 
 
@@ -80,5 +83,6 @@ def test_an_upgrade_under_a_running_process_leaves_no_old_code(installed):
     before = run(installed, SCRIPT.format(f"open({str(source)!r}, 'w').write({upgraded!r})"))
     on_tasks, compiled, _ = run(installed, SCRIPT.format("")).split()
     assert on_tasks == compiled != before.split()[1]
-    log = run(installed, SCRIPT.format(""), NUMBA_DEBUG_CACHE="1")
-    assert "data loaded" in log and "data saved" not in log
+    files = sorted((installed / "kernels").iterdir())
+    run(installed, SCRIPT.format(""))
+    assert sorted((installed / "kernels").iterdir()) == files
