@@ -4,9 +4,12 @@ The names listed here are public, with those of `ppl.checkpointing`, `ppl.distri
 `ppl.ising` and `ppl.testing`.
 """
 
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
 from ppl import _collector
 
 with _collector.making_what_lasts():
+    from ppl import smc
     from ppl.accumulators import (
         Accumulator,
         LogLikelihood,
@@ -29,18 +32,11 @@ with _collector.making_what_lasts():
     )
     from ppl.modeling import Model, ModelTask, Stream, factor, model, observe, record, sample
     from ppl.results import Result
-    from ppl.smc import (
-        PMMH,
-        SIS,
-        SMC,
-        SMC2,
-        BackwardSmoother,
-        IslandSMC,
-        ParticleGibbs,
-        TemperedSMC,
-        load,
-    )
+    from ppl.smc import SIS, SMC
     from ppl.tasks import DONE, Shared, TapedTask, consume, produce, taped_globals
+
+if _TYPE_CHECKING:
+    from ppl.smc import PMMH, SMC2, BackwardSmoother, IslandSMC, ParticleGibbs, TemperedSMC, load
 
 __all__ = [
     "DONE",
@@ -84,3 +80,15 @@ __all__ = [
     "sample",
     "taped_globals",
 ]
+
+
+if not _TYPE_CHECKING:  # Or a user's type checker would let any name pass.
+
+    def __getattr__(name: str) -> object:
+        """The other samplers are imported at their first use."""
+        if name not in __all__:
+            raise AttributeError(f"module 'ppl' has no attribute {name!r}")
+        return getattr(smc, name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

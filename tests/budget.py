@@ -1,7 +1,7 @@
 """Keeps `make test` quick. The option `--budget` sets a run beside its two budgets.
 
 Seconds depend on the machine, so they are only printed. The number of compiled models does not, and
-each costs about half a second, so a run that exceeds it fails.
+each costs about a third of a second, so a run that exceeds it fails.
 """
 
 import time
@@ -10,7 +10,7 @@ import pytest
 
 # From cold, on two cores. Aim at half, since some machines are twice as slow as others.
 MOST_SECONDS = 360
-MOST_KERNELS = 250
+MOST_KERNELS = 330
 
 
 class Budget:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from ppl._collector import collector_paused
 from ppl.compiler._heap.host import Call, Unforeseen
 from ppl.compiler._ir.recursions import NeedsHeap, deepest_recursion
 from ppl.compiler._program import CompiledProgram, finish, lower, lower_sites
@@ -55,7 +56,8 @@ class Translator:
             log.done("source.py", functools.partial(_source_of, self._roots[0]._function))
             self._learned = self._learned or Learned(self._roots)
             try:
-                outcome = self._smallest(log)
+                with collector_paused():
+                    outcome = self._smallest(log)
             except Refusal as refusal:
                 outcome = refusal.reason, refusal.location
             except Exception as error:

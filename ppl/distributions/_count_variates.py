@@ -31,7 +31,7 @@ _Laws = tuple[Array, Array, Array, Array]
 class _Walk(NamedTuple):
     """Along the cumulative distribution. Once `left` is used up it stays so."""
 
-    count: float
+    passed: float
     left: float
     mass: float
 
@@ -53,7 +53,7 @@ def _step(walk: _Walk, k: float, rate: float, odds: float) -> _Walk:
     """From the mass of `k` to the next. `rate` and `odds` are the mean and `p`, over `1 - p`."""
     factor = memory.multiply_add(-k, odds, rate) * (1.0 / (k + 1.0))
     return _Walk(
-        walk.count + (1.0 if _goes_on(walk) else 0.0), walk.left - walk.mass, walk.mass * factor
+        walk.passed + (1.0 if _goes_on(walk) else 0.0), walk.left - walk.mass, walk.mass * factor
     )
 
 
@@ -111,7 +111,7 @@ def count_from(uniform: float, mean: float, n: float, p: float) -> int:
         walk, k = _begin_walk(uniform, _exponent(mean, n, p), rate, odds), 4.0
         while _goes_on(walk):
             walk, k = _four_steps(walk, k, rate, odds), k + 4.0
-        return int(min(walk.count, n))
+        return int(min(walk.passed, n))
     count, attempt = _REJECTED, 0
     while count == _REJECTED:
         count = _try(uniform, attempt, mean, n, p, False)

@@ -87,7 +87,7 @@ class FilterBank(FilterLoop):
         return errors
 
     def _resample_if_due(self) -> None:
-        if groups.is_due(self.ess, self._inner).any():
+        if np.any(groups.is_due(self.ess, self._inner)):  # type: ignore[arg-type]
             ancestors = np.empty(self.log_weights.size, np.intp)
             groups.resample_rows(self.log_weights, self.ess, self.key, self.steps, ancestors)
             self.population.resample(ancestors)

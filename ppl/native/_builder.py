@@ -204,7 +204,7 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         if vectorises:
             self._accesses = _Distinct(self.module)
             vectors = min(16 // floats_in_a_vector(), 4) if is_long else 1
-            hints += [["llvm.loop.parallel_accesses", self._accesses]]  # type: ignore[list-item]
+            hints += [["llvm.loop.parallel_accesses", self._accesses]]
             hints += [["llvm.loop.interleave.count", INT32(vectors)]]
         else:
             hints += [["llvm.loop.isvectorized", INT32(1)]]

@@ -32,7 +32,7 @@ def add_entry(callee: Any, name: str, releases_gil: bool) -> None:
     if any(isinstance(given.type, ArrayType | TupleType) for given in callee.args):
         _leave_as_it_is(entry)
     b, (_, given, count) = Builder(entry), entry.args
-    _require(b, b.icmp_signed("==", count, INT(len(callee.args))), f"{len(callee.args)} arguments")
+    _require(b, b.icmp_signed("==", count, INT(len(callee.args))))
     arguments = [
         _from_python(b, b.read(given, INT(at), POINTER), argument.type)
         for at, argument in enumerate(callee.args)
@@ -92,7 +92,7 @@ def _array_reader(module: Any, kind: ArrayType) -> Any:
         for axis in range(MOST_AXES)
     ]
     b.call_c("PyBuffer_Release", VOID, view)  # The caller keeps the array alive.
-    _require(b, fits, f"an array of {kind.cell}")
+    _require(b, fits)
     b.ret(b.array(fields[_START], kind.cell, *lengths))
     return reader
 
@@ -120,11 +120,10 @@ def _checked(b: Builder, value: Value) -> Value:
     return value
 
 
-def _require(b: Builder, holds: Value, what: str) -> None:
+def _require(b: Builder, holds: Value) -> None:
+    """It raises a `TypeError`, but not by that symbol, which Numba gives another meaning."""
     with b.if_then(b.not_(holds), likely=False):
-        message = b.table(f"a kernel takes {what}\0".encode())
-        kind = b.load(_symbol(b, "PyExc_TypeError"), typ=POINTER)
-        b.call_c("PyErr_SetString", VOID, kind, message)
+        b.call_c("PyErr_BadArgument", INT32)
         b.ret(b.function.ftype.return_type(None))
 
 

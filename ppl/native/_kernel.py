@@ -1,13 +1,16 @@
 """The decorator for a function that runs as machine code."""
 
+import contextlib
 import ctypes
 import functools
 import importlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 from ppl.native._digests import Compiled, digest_of, linked_within
 from ppl.native._machine import MachineCode, keep_for_good, machine_code
+from ppl.syntax import remember_source
 
 F = TypeVar("F", bound=Callable[..., Any])
 _METH_FASTCALL = 0x80
@@ -65,7 +68,19 @@ def kernel(
     A kernel that calls it gets a copy, `inline` if it is to vectorise. If it `is_linked`, all call
     one copy, which saves compiling it again. A kernel may also call plain functions, inline.
     """
-    return lambda function: Kernel(function, inline, is_linked, releases_gil)  # type: ignore[return-value]
+
+    def decorate(function: F) -> F:
+        _read_now(function.__code__.co_filename)
+        return Kernel(function, inline, is_linked, releases_gil)  # type: ignore[return-value]
+
+    return decorate
+
+
+@functools.cache
+def _read_now(filename: str) -> None:
+    """An upgrade may replace the file before the kernel is first called."""
+    with contextlib.suppress(OSError):
+        remember_source(filename, Path(filename).read_text("utf-8"))
 
 
 def front_end() -> Any:

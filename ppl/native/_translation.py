@@ -14,11 +14,12 @@ from typing import Any
 
 from llvmlite import ir
 
+from ppl.errors import PPLError
 from ppl.native._builder import BYTE, INT, VOID, ArrayType, Builder, Value, type_of
 from ppl.native._digests import Compiled, closure_of, digest_of
 from ppl.native._instructions import INSTRUCTIONS
 from ppl.native._intrinsics import vector_range
-from ppl.syntax import OPERATORS, read_definition
+from ppl.syntax import OPERATORS, NoSourceError, read_definition
 
 _PARTS_OF_DIVMOD = {operator.floordiv: 0, operator.mod: 1}
 
@@ -79,7 +80,11 @@ def _declare(module: Any, function: FunctionType, name: str) -> Any:
 class _Translator:
     def __init__(self, function: FunctionType, target: Any) -> None:
         self.function, self.b = function, Builder(target)
-        self.definition = read_definition(function.__code__, function.__globals__).node
+        try:
+            self.definition = read_definition(function.__code__, function.__globals__).node
+        except NoSourceError as error:
+            problem = f"cannot compile {function.__module__}, because {error}"
+            raise PPLError(f"{problem}. After an upgrade, restart Python") from None
         self.locals = function.__code__.co_varnames
         # The address and the type of each.
         self.variables: dict[str, tuple[Value, Any]] = {}

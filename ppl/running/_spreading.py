@@ -16,7 +16,7 @@ T = TypeVar("T")
 # Progress, autosave and Ctrl-C see only whole batches.
 _SECONDS_PER_BATCH = 0.1
 # So often, a batch is run in the way that was slower, in case that has changed.
-_BATCHES_PER_TRIAL = 16
+_BATCHES_PER_TRIAL, _FIRST_TRIALS = 16, 4
 
 
 class Spreader:
@@ -35,13 +35,17 @@ class Spreader:
         """Each job takes so many `steps`, and changes nothing that another reads."""
         threads = engine.releases_gil and len(jobs) > 1 and (engine.setup.threads or usable_cores())
         self._batches, began = self._batches + 1, time.monotonic()
-        # The first few are short, and load code.
-        is_trial = self._batches % _BATCHES_PER_TRIAL == 0 or self._batches in (3, 4)
-        spreads = threads > 1 and (self._seconds[1] < self._seconds[0]) != is_trial
+        spreads = threads > 1 and self._spreads()
         results = _side_by_side(jobs, threads) if spreads else [job() for job in jobs]
         self._seconds[spreads] = (time.monotonic() - began) / max(steps, 1)
         self._pace.note(steps, began)
         return results
+
+    def _spreads(self) -> bool:
+        """The first batches take turns, since each way loads code when it is first used."""
+        if self._batches <= _FIRST_TRIALS:
+            return self._batches % 2 == 0
+        return (self._seconds[1] < self._seconds[0]) != (self._batches % _BATCHES_PER_TRIAL == 0)
 
 
 def _side_by_side(jobs: Sequence[Callable[[], T]], threads: int) -> list[T]:

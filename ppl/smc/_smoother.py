@@ -124,7 +124,7 @@ class BackwardSmoother(Sampler[SmootherState]):
         self._finish_if_back(state)
 
     def _finish_if_back(self, state: SmootherState) -> None:
-        if (backward := state.backward) is None or not _is_back(state):
+        if (backward := state.backward) is None or self._forward(state).remaining:
             return
         findings = {"narrowest": backward.narrowest, "troubles": state.troubles}
         state.outcome = Result(
@@ -170,5 +170,5 @@ class BackwardSmoother(Sampler[SmootherState]):
 
 
 def _is_back(state: SmootherState) -> bool:
-    """Whether the paths have reached the start."""
+    """Whether the paths have come all the way from the model's end to its start."""
     return state.backward is not None and state.backward.steps > state.figures.steps

@@ -60,7 +60,7 @@ def test_auto_counts_the_work_on_arrays_and_in_loops_with_no_site():
         m = regression(np.ones((rows, columns)), np.zeros(rows), turns)
         return SMC(m, particles=20).result().engine
 
-    assert [engine(20, 20, 1), engine(1000, 50, 1), engine(20, 20, 10**4)] == [
+    assert [engine(20, 9, 1), engine(1000, 50, 1), engine(20, 9, 10**4)] == [
         "tasks",
         "compiled",
         "compiled",

@@ -10,6 +10,7 @@ from ppl.compiler._backend.generate import lower_checks, place_in_memory, spend_
 from ppl.compiler._backend.storage import assign_storage
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
+from ppl.compiler._ir.block_calls import call_on_blocks
 from ppl.compiler._ir.jumps import simplify_jumps
 from ppl.compiler._ir.liveness import remove_dead_code
 from ppl.compiler._ir.nesting import nest_expressions
@@ -18,6 +19,7 @@ from ppl.compiler._ir.printing import show
 from ppl.compiler._ir.sites import ObserveSite, RecordSite, SampleSite, SiteNode
 from ppl.compiler._ir.steps import split_into_steps
 from ppl.compiler._ir.variation import Variation
+from ppl.compiler._ir.work import total_of, work_in
 from ppl.compiler._purposes.history import keep_latest
 from ppl.compiler._purposes.offers import take_offers
 from ppl.compiler._purposes.tracing import trace_sites
@@ -188,11 +190,26 @@ def test_checks():
         if not(ok):
             return 1
         for particles:
-            health = health | select(ok | (health > 1), 0, 4)
+            v_1 = ok
+            health = select(health < 2, health | select(v_1, 0, 4), health)
             if health < 2:
                 x = floats(t)[0]
             else:
                 x = 0.0
+    """
+    assert_shown(body, lines)
+
+
+def test_checks_in_a_row_mark_the_health_once_and_the_first_that_fails_counts():
+    checks = [ir.Check(ok, 1), ops.move(ok, False), ir.Check(ok, 2), ops.move(t, health)]
+    lower_checks(body := [ir.ParticleLoop(True, checks)], health)
+    lines = """
+        for particles, vectorised:
+            v_1 = ok
+            ok = False
+            v_2 = ok
+            health = select(health < 2, health | select(v_1, select(v_2, 0, 4), 2), health)
+            t = health
     """
     assert_shown(body, lines)
 
@@ -229,3 +246,31 @@ def test_the_types_of_a_statement_must_fit():
         ops.AND(a, t)
     with pytest.raises(TypeError, match="assigned"):
         ir.Assign(t, ops.ADD(t, a))
+
+
+def test_a_branch_around_a_block_call_is_flattened():
+    varying, y = [slot, health, ok, x], ir.Var(float, "y")
+    branch = [ir.Assign(a, ops.LGAMMA(c)), ir.Assign(b, ops.ADD(x, a)), ir.Check(ops.GT(b, 0.0), 1)]
+    body = [ir.If(ok, [*branch, ir.Assign(y, ops.LGAMMA(b))])]
+    rows = call_on_blocks(body, Variation(body, varying), health, [y])
+    assert a not in Variation(body, varying + rows).variables
+    assert_shown(
+        body,
+        """
+        v_1 = ok
+        a = lgamma(c)
+        b = x + a
+        check select(v_1, b > 0.0, True)
+        v_2 = select(v_1, b, 0.5)
+        v_3 = lgamma(v_2) for all particles
+        y = select(v_1, v_3, y)
+        """,
+    )
+
+
+def test_work_is_counted_over_the_turns_of_loops():
+    n, some = ir.Var(int, source=0), [ir.Assign(a, 1.0), ir.Assign(b, 2.0)]
+    body = [ir.If(ok, some * 50, is_option=True), ir.Loop([ir.Loop(some, 3)], n)]
+    assert total_of(work_in(body), [10]) == 2 + 10 * (1 + 3 * 2)
+    assert total_of(work_in([ir.Loop([ir.Loop(some)], n)]), [0]) == 1
+    assert total_of(work_in([ir.Loop([ir.Loop(some)], n)]), [1]) == float("inf")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ppl import SMC2, DegeneracyError, DiagnosticWarning, ModelError, factor, model, observe, sample
-from ppl.distributions import DiscreteUniform, Normal, Uniform
+from ppl.distributions import Bernoulli, DiscreteUniform, Normal, Uniform
 from ppl.smc import _smc2
 from tests.models import coin, regression, regression_posterior
 from tests.smc.exact import CASES, SERIES, Exact, autoregression, exact_autoregression, matches

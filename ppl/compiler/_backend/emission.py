@@ -78,7 +78,9 @@ class _Emitter:
             builder.go_to(head := builder.new_block())
             self._body(loop.body)
             builder.go_to(builder.new_block())
-            following = builder.add(*map(self._evaluate, (ir.COLUMN, 1)), flags=["nsw", "nuw"])
+            following = builder.add(
+                self._evaluate(ir.COLUMN), builder.constant(1), flags=["nsw", "nuw"]
+            )
             self._assign(ir.COLUMN, following)
             is_open, after = builder.icmp_signed("!=", following, count), builder.new_block()
             mark(builder.cbranch(is_open, head, after))

@@ -29,6 +29,8 @@ def kernel_for(body: ir.Body, source: str, log: StageLog) -> int:
     )
     if code.was_cached:
         log.done("cache.txt", lambda: f"loaded {code.symbol}")
+    elif not log.is_dumping:
+        log.done("llvm.ll", lambda: "Set PPL_DUMP_DIR to see it.")
     return code.address()
 
 

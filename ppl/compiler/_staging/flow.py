@@ -235,7 +235,7 @@ def count_up(
 
     stage.env |= {index_key: values.ZERO, carried_key: start}
     stage.leftovers |= {index_key, carried_key}
-    loop(stage, one_turn, (index_key, carried_key))
+    loop(stage, one_turn, (index_key, carried_key), length=count)
     del stage.env[index_key]
     return stage.env.pop(carried_key)
 

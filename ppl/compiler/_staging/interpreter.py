@@ -187,6 +187,9 @@ class Interpreter(Calls):
             sites.record(stage, full, None)
             return sites.observe(stage, full, dist, value, calls) if is_observed else value
 
+        # With no draw beside it, the value is shared, and so is all that follows from it alone.
+        if live is None and not name.numbers and stage.decide(_pins, handler["given"], pattern):
+            return pinned()
         is_pinned = stage.compute(ops.NE, answer, abi.NOTHING)
         if live is not None:
             is_pinned = stage.compute(lambda p, x: ops.AND(p, ops.EQ(x, x)), is_pinned, live)
@@ -302,6 +305,11 @@ def _prepare(common: CommonState, function: Callable[..., Array], *data: Any) ->
 
 def _may_pin(given: Given, pattern: Pattern) -> bool:
     return any(pattern.has_base(base_of(name)) for name in given._values)
+
+
+def _pins(given: Given, pattern: Pattern) -> bool:
+    name = pattern.name([])
+    return name in given._values and given.look_up(name)[1] is not None
 
 
 def _announce(common: CommonState, given: Given) -> None:

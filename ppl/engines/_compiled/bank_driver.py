@@ -35,7 +35,8 @@ def run_bank(
     for taken in range(len(bank.gains)):
         side = taken % 2
         weighting = logs, 0.0, address_of(bank.new_logs) + 8 * side * size, 0
-        job = StepJob(members, *sources(particles, side, order, taken), slots, 0, *weighting)
+        old, new = sources(particles, side, order, taken)
+        job = StepJob(members, old, new, slots, 0, *weighting)
         status = blocks.step_all(team, job, key, step + taken, side)
         if status or not control[abi.RUNNING] or control[abi.NANS]:
             return status, taken

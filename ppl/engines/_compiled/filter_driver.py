@@ -128,7 +128,8 @@ def run_filter(
         side, later = taken % 2, step + taken + 1
         own_logs = memory.part_of(new_logs, side * size, size)
         weighting = logs, log_total, address_of(own_logs), address_of(sums)
-        job = StepJob(members, *sources(particles, side, order, taken), slots, 0, *weighting)
+        old, new = sources(particles, side, order, taken)
+        job = StepJob(members, old, new, slots, 0, *weighting)
         status = blocks.step_all(team, job, key, step + taken, side)
         if status:
             return status, 0 if rule.resampler else taken
