@@ -4,6 +4,7 @@ Set PPL_PARTICLES_PYTHON to a Python that has `particles` to compare with that t
 """
 
 import functools
+import warnings
 
 import filters
 import numpy as np
@@ -12,7 +13,7 @@ from timing import best_times, print_heading, report
 from volatility import volatility as known_volatility
 from volatility_parameters import volatility
 
-from ppl import PMMH, SMC, ParticleGibbs
+from ppl import PMMH, SMC, DiagnosticWarning, ParticleGibbs
 
 PARTICLES, PARAMS, WARMUP = 200, ["mu", "rho", "sigma"], 500
 # Each timing covers this many iterations, so that it has its share of accepted ones.
@@ -32,6 +33,7 @@ def repeated(program):
 
 def main() -> None:
     print_heading("Chains")
+    warnings.simplefilter("ignore", DiagnosticWarning)
     y = returns()
     options = {"particles": PARTICLES, "warmup": WARMUP, "draws": 1000, "seed": 0}
     programs = {

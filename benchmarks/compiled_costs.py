@@ -14,7 +14,23 @@ import threading
 import time
 from pathlib import Path
 
-from timing import print_heading, report
+from timing import best_times, print_heading, report
+
+SCRIPT = """
+import math
+import numpy as np
+from ppl import SMC, model, observe, sample
+from ppl.distributions import Normal
+
+@model
+def volatility(y, mu=-1.02, rho=0.9702, sigma=0.178):
+    x = yield sample("x0", Normal(mu, sigma / math.sqrt(1 - rho**2)))
+    for t in range(len(y)):
+        x = yield sample(("x", t), Normal(mu + rho * (x - mu), sigma))
+        yield observe(Normal(0.0, math.exp(x / 2)), y[t])
+
+assert SMC(volatility(np.sin(np.arange(750))), particles=1000, seed=0).run().engine == "compiled"
+"""
 
 
 def job(particles: int, mode: str) -> None:
@@ -47,20 +63,43 @@ def measure(y: str, particles: int, mode: str, **folders: str) -> dict[str, floa
     return json.loads(output) | {"whole": time.perf_counter() - start}
 
 
+def report_starts(folder: Path) -> None:
+    """Of whole scripts, which take turns."""
+    script, own = folder / "script.py", folder / "own"
+    script.write_text(SCRIPT)
+
+    def start(*arguments: object, cache: object = own) -> None:
+        env = os.environ | {"PPL_CACHE_DIR": str(cache), "PYTHONDONTWRITEBYTECODE": ""}
+        subprocess.check_call([sys.executable, *arguments], env=env)
+
+    def with_a_new_model() -> None:
+        for file in own.glob("model-*"):
+            file.unlink()
+        start(script)
+
+    programs = {
+        "import numpy": lambda: start("-c", "import numpy"),
+        "import ppl": lambda: start("-c", "import ppl"),
+        "the first run after installing": lambda: start(script, cache=tempfile.mkdtemp(dir=folder)),
+        "a new model": with_a_new_model,
+        "a cached model": lambda: start(script),
+    }
+    for name, seconds in (times := best_times(programs, rounds=8)).items():
+        report(name, seconds, "s")
+    cached, first = times["a cached model"], times["the first run after installing"]
+    report("a cached model, over `import numpy`", cached / times["import numpy"], "x", at_most=6)
+    report("the first run, over a cached one", first / cached, "x", at_most=3)
+
+
 def main() -> None:
     print_heading("Costs of the compiled engine, on the volatility model")
     # From a process of its own: a child's peak memory starts from its parent's.
     fetch = [sys.executable, "-c", "import compiled_engine as c; print(c.returns().tolist())"]
     y = subprocess.check_output(fetch, cwd=Path(__file__).parent, text=True).splitlines()[-1]
     with tempfile.TemporaryDirectory() as folder:
-        caches = {"NUMBA_CACHE_DIR": f"{folder}/numba", "PPL_CACHE_DIR": f"{folder}/first"}
-        report(
-            "first run after installing, with imports", measure(y, 1000, "", **caches)["whole"], "s"
-        )
-        caches["PPL_CACHE_DIR"] = f"{folder}/second"
-        report("a new model", measure(y, 1000, "", **caches)["whole"], "s", at_most=6)
-        warm = min(measure(y, 1000, "", **caches)["whole"] for _ in range(3))
-        report("a cached model", warm, "s", at_most=1.5)
+        caches = {"PPL_CACHE_DIR": folder}
+        report_starts(Path(folder))
+        measure(y, 1000, "read", **caches)  # This fills the cache.
         read = measure(y, 100_000, "read", **caches)
         report("100,000 particles: the run", read["run"], "s")
         report('  mean("x"), as a share of that', read["read"] / read["run"], "", at_most=1)

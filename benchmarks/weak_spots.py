@@ -1,8 +1,9 @@
-"""Jobs that suit hand-written NumPy better than they suit `ppl`."""
+"""The jobs that suit hand-written NumPy best, on one thread and at the default engine."""
 
 import math
-import subprocess
-import sys
+import os
+
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import filters
 import numpy as np
@@ -57,16 +58,12 @@ def numpy_regression(X, y, size):
     return filters.in_numpy(begin, advance, 1, size, -len(y) * filters.HALF_LOG_2PI)
 
 
-def compare(title, sampler, peer):
+def compare(title, sampler, peer, target=None):
     programs = {"ppl": lambda: sampler().run().log_evidence, "NumPy": peer}
     times = best_times(programs, rounds=5)
     print(f"{title} (log evidence {programs['ppl']():.1f} and {peer():.1f})")
     report("ppl", 1e3 * times["ppl"], "ms")
-    report("its time over NumPy's", times["ppl"] / times["NumPy"], "x")
-
-
-def importing(name):
-    return lambda: subprocess.check_call([sys.executable, "-c", f"import {name}"])
+    report("speed over NumPy", times["NumPy"] / times["ppl"], "x", at_least=target)
 
 
 def main() -> None:
@@ -74,26 +71,24 @@ def main() -> None:
     cases = np.array(epidemic(np.zeros(100)).simulate(seed=0).observed)
     compare(
         "An epidemic, 100 days, 10,000 particles",
-        lambda: SMC(epidemic(cases), particles=10_000, seed=0, engine="compiled"),
+        lambda: SMC(epidemic(cases), particles=10_000, seed=0, threads=1),
         numpy_epidemic(cases, 10_000),
     )
     rng = np.random.default_rng(0)
     X, y = rng.standard_normal((1000, 50)), rng.standard_normal(1000)
-    compare(
-        "A regression, 1,000 rows by 50 columns, 10,000 particles",
-        lambda: SIS(regression(X, y), particles=10_000, seed=0, engine="compiled"),
-        numpy_regression(X, y, 10_000),
-    )
+    for size in (1000, 10_000):
+        compare(
+            f"A regression, 1,000 rows by 50 columns, {size:,} particles",
+            lambda size=size: SIS(regression(X, y), particles=size, seed=0, threads=1),
+            numpy_regression(X, y, size),
+            target=1,
+        )
     series = returns()
     compare(
         "Volatility on tasks, 1,000 particles",
         lambda: SMC(volatility(series), particles=1000, seed=0, engine="tasks"),
         filters.numpy_volatility(series, 1000),
     )
-    times = best_times({name: importing(name) for name in ("ppl", "numpy")}, rounds=5)
-    print("A process that only imports")
-    report("ppl", 1e3 * times["ppl"], "ms")
-    report("its time over NumPy's", times["ppl"] / times["numpy"], "x")
 
 
 if __name__ == "__main__":

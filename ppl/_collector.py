@@ -48,7 +48,7 @@ def collecting_sparingly(steps: Iterable[object]) -> None:
                     continue
                 gc.collect(2 if is_frozen else 1)
                 if not is_frozen:
-                    # Or each collection would scan all of NumPy, SciPy and Numba. Not in a short
+                    # Or each collection would scan all of the libraries. Not in a short
                     # run: freezing resets the counts that trigger collections after it.
                     gc.freeze()
                     is_frozen = True

@@ -3,6 +3,7 @@
 Calling its machine code would hide an index out of range, a random draw, or an endless loop.
 """
 
+import importlib
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -18,8 +19,9 @@ _NUMBERS = {"bool": bool, "int64": int, "float64": float}
 
 
 def is_jitted(function: Any) -> bool:
-    extending = sys.modules.get("numba.extending")
-    return extending is not None and bool(extending.is_jitted(function))
+    if "numba" not in sys.modules:
+        return False
+    return bool(importlib.import_module("numba.extending").is_jitted(function))
 
 
 def call_jitted(

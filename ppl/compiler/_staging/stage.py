@@ -24,7 +24,7 @@ from ppl.compiler._standins.values import Known, Scalar, Struct, Unusable, Value
 from ppl.modeling import Frozen
 from ppl.tasks import is_users
 
-# Numba takes about a minute over this many.
+# LLVM takes tens of seconds over this many.
 MOST_STATEMENTS = 6000
 TOO_LARGE = "it is too large once its helpers are inlined; use loops over arrays"
 ANY_ARRAY = object()
