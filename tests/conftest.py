@@ -8,7 +8,7 @@ import greenlet
 import pytest
 from hypothesis import settings
 
-from ppl.engines._compiled.staffing import Staffing
+from ppl.engines._compiled.team_size import TeamSize
 from ppl.tasks._worker import idle
 from tests.budget import Budget
 from tests.speed import mark_slow_cases
@@ -84,8 +84,8 @@ def suspended_greenlets():
 @pytest.fixture
 def eager_teams(monkeypatch):
     """However little work there is, it is shared among as many threads as are allowed."""
-    monkeypatch.setattr(Staffing, "team_size", _team_size)
+    monkeypatch.setattr(TeamSize, "for_work", _all_threads)
 
 
-def _team_size(staffing, size, steps, is_slow=False, team_size=Staffing.team_size):
-    return team_size(staffing, size, steps, is_slow=True)
+def _all_threads(own, size, steps, is_slow=False, for_work=TeamSize.for_work):
+    return for_work(own, size, steps, is_slow=True)

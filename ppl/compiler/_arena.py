@@ -7,7 +7,7 @@ handle if the tag is odd. So the collector needs to know nothing of a program.
 Between steps a heap lies in a *segment*, which never changes: copies of a particle share it.
 """
 
-from ppl.numerics import bits, kernel, memory, vector_range
+from ppl.numerics import bits, clear_cells, copy_cells, intrinsics, kernel
 
 (
     # The first free cell, and what that was after the last collection.
@@ -52,25 +52,25 @@ _FEW_ROWS, _FEW_SEARCHES = 16, 8
 @kernel(inline=True)
 def allocate(arena: int, tag: int, size: int) -> int:
     """An object of zeros; 0 if there is no room."""
-    cells = memory.ints_at(arena)
+    cells = intrinsics.ints_at(arena)
     handle: int = cells[TOP]
     if not HEADER <= size <= LIMIT - handle:
         return 0
     cells[TOP], cells[handle], cells[handle + 1] = handle + size, tag, size
-    _clear(arena + 8 * (handle + HEADER), size - HEADER)
+    clear_cells(arena + 8 * (handle + HEADER), size - HEADER)
     return handle
 
 
 @kernel(is_linked=True)
 def insert_row(arena: int, container: int, row: int, width: int) -> int:
     """An empty one of `width` cells; 0 if there is no room."""
-    cells = memory.ints_at(arena)
+    cells = intrinsics.ints_at(arena)
     rows, used = cells[container + ROWS], cells[container + LENGTH] * width
     if rows == 0 or HEADER + used + width > cells[rows + 1]:
         larger = allocate(arena, POINTER, HEADER + used + used // 4 * 2 + 2 * width)
         if larger == 0:
             return 0
-        _copy(arena + 8 * (larger + HEADER), arena + 8 * (rows + HEADER), used)
+        copy_cells(arena + 8 * (larger + HEADER), arena + 8 * (rows + HEADER), used)
         cells[container + ROWS - 1], cells[container + ROWS], rows = POINTER, larger, larger
     at = rows + HEADER + row * width
     for cell in range(rows + HEADER + used - 1, at - 1, -1):
@@ -84,7 +84,7 @@ def insert_row(arena: int, container: int, row: int, width: int) -> int:
 @kernel(is_linked=True)
 def remove_row(arena: int, container: int, row: int, width: int) -> int:
     """The shorter side moves, so both ends are cheap."""
-    cells = memory.ints_at(arena)
+    cells = intrinsics.ints_at(arena)
     rows, length = cells[container + ROWS], cells[container + LENGTH] - 1
     at, end = rows + HEADER + row * width, rows + HEADER + length * width
     if 2 * row < length:
@@ -108,7 +108,7 @@ def find_row(arena: int, container: int, width: int, code: int) -> int:
 
     A hash table is the number of rows that it covers, and then those, each plus 1.
     """
-    cells = memory.ints_at(arena)
+    cells = intrinsics.ints_at(arena)
     first, length = cells[container + ROWS] + HEADER + 1, cells[container + LENGTH]
     has_table, table = cells[container + INDEX - 1] == POINTER, cells[container + INDEX]
     if length > _FEW_ROWS and not has_table and table < _FEW_SEARCHES:
@@ -140,30 +140,30 @@ def find_row(arena: int, container: int, width: int, code: int) -> int:
 
 @kernel()
 def unpack_segment(arena: int, segment: int) -> int:
-    cells, stored = memory.ints_at(arena), memory.ints_at(segment)
+    cells, stored = intrinsics.ints_at(arena), intrinsics.ints_at(segment)
     cells[TOP] = cells[KEPT] = FIRST
     if segment:
         cells[TOP], cells[KEPT] = stored[0], stored[1]
-        _copy(arena + 8 * FIRST, segment + 16, stored[0] - FIRST)
+        copy_cells(arena + 8 * FIRST, segment + 16, stored[0] - FIRST)
     return 0
 
 
 @kernel(inline=True)
 def has_much_garbage(arena: int) -> bool:
-    cells = memory.ints_at(arena)
+    cells = intrinsics.ints_at(arena)
     return bool(cells[TOP] > cells[KEPT] + min(cells[KEPT] + _LEAST_GARBAGE, LIMIT // 4))
 
 
 @kernel()
 def begin_segment(arena: int, ends_step: int, always_collects: int) -> bool:
     """Then each live handle goes through `keep`, and `end_segment` follows. False if no room."""
-    cells = memory.ints_at(arena)
+    cells = intrinsics.ints_at(arena)
     side, size = cells[SIDE] if ends_step else WITHIN_STEP, cells[TOP] - FIRST + 2
     pool = POOLS + POOL_CELLS * side
     if not ends_step:
         cells[pool + CURSOR] = cells[pool + START]
     is_full = cells[pool + CURSOR] + 8 * size > cells[pool + END]
-    if is_full and not memory.call_for_int(cells[CALLBACK], (MORE_ROOM, side, size)):
+    if is_full and not intrinsics.call_for_int(cells[CALLBACK], (MORE_ROOM, side, size)):
         return False
     cells[TARGET] = cells[pool + CURSOR] + 16 - 8 * FIRST
     # A plain copy is several times as quick, so some garbage is let through.
@@ -175,12 +175,12 @@ def begin_segment(arena: int, ends_step: int, always_collects: int) -> bool:
 @kernel()
 def keep(arena: int, handle: int) -> int:
     """The handle that the object has in the segment."""
-    cells = memory.ints_at(arena)
+    cells = intrinsics.ints_at(arena)
     if cells[COPIED] == 0 or handle == 0:
         return handle
     if cells[handle] > 0:
         new, size = cells[COPIED], cells[handle + 1]
-        _copy(cells[TARGET] + 8 * new, arena + 8 * handle, size)
+        copy_cells(cells[TARGET] + 8 * new, arena + 8 * handle, size)
         cells[handle], cells[COPIED] = -new, new + size
     moved: int = -cells[handle]
     return moved
@@ -189,8 +189,8 @@ def keep(arena: int, handle: int) -> int:
 @kernel(is_linked=True)
 def end_segment(arena: int, ends_step: int) -> int:
     """Its address. This is Cheney's collector: what has been copied is the list of work to do."""
-    cells = memory.ints_at(arena)
-    to, at = memory.ints_at(cells[TARGET]), FIRST
+    cells = intrinsics.ints_at(arena)
+    to, at = intrinsics.ints_at(cells[TARGET]), FIRST
     while at < cells[COPIED]:
         end = at + to[at + 1]
         for slot in range(at + HEADER, at if to[at] & RAW else end, 2):
@@ -201,7 +201,7 @@ def end_segment(arena: int, ends_step: int) -> int:
         to[FIRST - 2] = to[FIRST - 1] = at
     else:  # What was kept counts for less with time, so a heap that has shrunk is collected too.
         to[FIRST - 2], to[FIRST - 1] = cells[TOP], cells[KEPT] - (cells[KEPT] - FIRST + 31) // 32
-        _copy(cells[TARGET] + 8 * FIRST, arena + 8 * FIRST, cells[TOP] - FIRST)
+        copy_cells(cells[TARGET] + 8 * FIRST, arena + 8 * FIRST, cells[TOP] - FIRST)
     if ends_step:
         cells[POOLS + POOL_CELLS * cells[SIDE] + CURSOR] = cells[TARGET] + 8 * to[FIRST - 2]
     segment: int = cells[TARGET] + 8 * (FIRST - 2)
@@ -210,7 +210,7 @@ def end_segment(arena: int, ends_step: int) -> int:
 
 @kernel(is_linked=True)
 def segment_digest(segment: int) -> int:
-    cells, digest = memory.ints_at(segment), 1
+    cells, digest = intrinsics.ints_at(segment), 1
     for cell in range(2, cells[0] - FIRST + 2):
         digest += bits.branch(bits.branch(1, cell), cells[cell])
     return digest
@@ -220,7 +220,7 @@ def segment_digest(segment: int) -> int:
 def begin_step(arena: int, side: int) -> None:
     """For all particles. The segments that were last written to this side are given up."""
     if arena:
-        cells, pool = memory.ints_at(arena), POOLS + POOL_CELLS * side
+        cells, pool = intrinsics.ints_at(arena), POOLS + POOL_CELLS * side
         cells[SIDE], cells[pool + CURSOR] = side, cells[pool + START]
 
 
@@ -230,23 +230,23 @@ def call_python(arena: int, number: int, message: int, is_remembered: int) -> in
 
     One that `is_remembered` is made once for each distinct message, while the memo has room.
     """
-    cells = memory.ints_at(arena)
-    memo, start = memory.ints_at(cells[MEMO]), cells[TOP]
+    cells = intrinsics.ints_at(arena)
+    memo, start = intrinsics.ints_at(cells[MEMO]), cells[TOP]
     cells[KEY] = key = _message_digest(arena, number, message) if is_remembered else 0
     at = key & (MEMO_SLOTS - 1)
     while key != 0 and memo[2 * at] != 0 and memo[2 * at] != key:
         at = (at + 1) & (MEMO_SLOTS - 1)
     if key != 0 and memo[2 * at] == key:
         # An entry is the result's tag and value, and the first cell and the size of its objects.
-        entry = memory.ints_at(cells[MEMO] + 8 * memo[2 * at + 1])
+        entry = intrinsics.ints_at(cells[MEMO] + 8 * memo[2 * at + 1])
         tag: int = entry[0]
         if message + entry[3] > LIMIT:
             return UNSET
-        _copy(arena + 8 * message, cells[MEMO] + 8 * (memo[2 * at + 1] + 4), entry[3])
+        copy_cells(arena + 8 * message, cells[MEMO] + 8 * (memo[2 * at + 1] + 4), entry[3])
         cells[TOP], cells[RESULT] = message + entry[3], entry[1] + (tag & 1) * (message - entry[2])
         _shift_handles(arena, message, entry[2], message - entry[2])
         return tag
-    tag = memory.call_for_int(cells[CALLBACK], (number, message, 0))
+    tag = intrinsics.call_for_int(cells[CALLBACK], (number, message, 0))
     size, first = cells[TOP] - start, 2 * MEMO_SLOTS + cells[MEMO_CELLS]
     is_whole = (tag & 1 == 0 or cells[RESULT] >= start) and _shift_handles(arena, start, start, 0)
     if 2 * cells[MEMO_ENTRIES] > MEMO_SLOTS or 2 * cells[MEMO_CELLS] > MEMO_ROOM:
@@ -255,7 +255,7 @@ def call_python(arena: int, number: int, message: int, is_remembered: int) -> in
         memo[2 * at], memo[2 * at + 1] = key, first
         memo[first], memo[first + 1], memo[first + 2] = tag, cells[RESULT], start
         memo[first + 3] = size
-        _copy(cells[MEMO] + 8 * (first + 4), arena + 8 * start, size)
+        copy_cells(cells[MEMO] + 8 * (first + 4), arena + 8 * start, size)
         cells[MEMO_ENTRIES] += 1
         cells[MEMO_CELLS] += 4 + size
     if tag & 1 == 0:
@@ -265,15 +265,15 @@ def call_python(arena: int, number: int, message: int, is_remembered: int) -> in
 
 @kernel()
 def forget_calls(arena: int) -> None:
-    cells = memory.ints_at(arena)
-    _clear(cells[MEMO], 2 * MEMO_SLOTS)
+    cells = intrinsics.ints_at(arena)
+    clear_cells(cells[MEMO], 2 * MEMO_SLOTS)
     cells[MEMO_ENTRIES] = cells[MEMO_CELLS] = 0
 
 
 @kernel()
 def _message_digest(arena: int, number: int, message: int) -> int:
     """0 if it refers to an older object, which may have changed."""
-    cells, digest, at = memory.ints_at(arena), bits.branch(1, number), message
+    cells, digest, at = intrinsics.ints_at(arena), bits.branch(1, number), message
     while at < cells[TOP]:
         has_slots = cells[at] & RAW == 0
         for cell in range(at, at + cells[at + 1]):
@@ -290,7 +290,7 @@ def _message_digest(arena: int, number: int, message: int) -> int:
 @kernel()
 def _shift_handles(arena: int, at: int, least: int, shift: int) -> bool:
     """In the objects from `at` on. Gives whether none was below `least`."""
-    cells, is_whole = memory.ints_at(arena), True
+    cells, is_whole = intrinsics.ints_at(arena), True
     while at < cells[TOP]:
         end = at + cells[at + 1]
         for slot in range(at + HEADER, at if cells[at] & RAW else end, 2):
@@ -299,17 +299,3 @@ def _shift_handles(arena: int, at: int, least: int, shift: int) -> bool:
                 cells[slot + 1] += shift
         at = end
     return is_whole
-
-
-@kernel(inline=True)
-def _copy(target: int, source: int, count: int) -> None:
-    to, old = memory.ints_at(target), memory.ints_at(source)
-    for i in vector_range(count):
-        to[i] = old[i]
-
-
-@kernel(inline=True)
-def _clear(target: int, count: int) -> None:
-    to = memory.ints_at(target)
-    for i in vector_range(count):
-        to[i] = 0

@@ -118,7 +118,9 @@ class CompiledModel:
 
     def work(self) -> float:
         """The statements that a run takes, over all the turns of its loops and all elements."""
-        return total_of(self.program.work, self.known)
+        return total_of(self.program.work, self.known) + self._translator.precomputation.work(
+            self.known
+        )
 
     def longest_loop(self) -> int:
         """The most steps that any one site is known to end."""
@@ -143,10 +145,9 @@ class CompiledModel:
             values = state.cells[first : first + size, None]
         return values if var.kind is float else values.view(np.int64)
 
-    def ruled_out(self, state: ParticleState) -> ParticleState:
-        """The same particles, marked as of weight zero, so that a fault just ends them."""
+    def with_health(self, state: ParticleState, health: Ints) -> ParticleState:
         rows = np.array(state.gathered())
-        rows.view(np.int64)[self._rows_of[self.program.tallies.health]] |= 1
+        rows.view(np.int64)[self._rows_of[self.program.tallies.health]] = health
         return ParticleState(rows, state.cells, None, state.heaps)
 
     def write(self, state: ParticleState, var: ir.Var, slots: Ints, values: NDArray[Any]) -> None:

@@ -78,6 +78,7 @@ class Translator:
             raise Refusal(
                 "what it reads from outside keeps changing; pass that as an argument", None
             )
+        self.precomputation = calls
         return outcome, values
 
     def survey(self) -> tuple[list[Refusal], list[Call]]:

@@ -10,7 +10,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl.numerics import BLOCK, PADDING, Array, Ints, bits, elementary, kernel, memory, vector_range
+from ppl.numerics import (
+    BLOCK,
+    PADDING,
+    Array,
+    Ints,
+    bits,
+    elementary,
+    intrinsics,
+    kernel,
+    vector_range,
+)
 
 # BTRS needs a mean of 10.
 _SMALL_MEAN = 12.0
@@ -51,7 +61,7 @@ def _goes_on(walk: _Walk) -> bool:
 
 def _step(walk: _Walk, k: float, rate: float, odds: float) -> _Walk:
     """From the mass of `k` to the next. `rate` and `odds` are the mean and `p`, over `1 - p`."""
-    factor = memory.multiply_add(-k, odds, rate) * (1.0 / (k + 1.0))
+    factor = intrinsics.multiply_add(-k, odds, rate) * (1.0 / (k + 1.0))
     return _Walk(
         walk.passed + (1.0 if _goes_on(walk) else 0.0), walk.left - walk.mass, walk.mass * factor
     )
@@ -80,7 +90,7 @@ def _log_factorial_ratio(mode: float, gap: float) -> float:
 
 def _try(uniform: float, attempt: int, mean: float, n: float, p: float, is_whole: bool) -> int:
     """A draw, or `_REJECTED`. Unless it `is_whole`, so is any outside the squeeze."""
-    seed = memory.bits_of(uniform)
+    seed = intrinsics.bits_of(uniform)
     u = (bits.uniform_from(bits.branch(seed, 2 * attempt)) if attempt else uniform) - 0.5
     height = bits.uniform_from(bits.branch(seed, 2 * attempt + 1))
     spread, mode = math.sqrt(mean * (1.0 - p)), np.floor(mean + p)
@@ -135,13 +145,13 @@ def counts_of_block(count: int, results: Ints, laws: _Laws) -> None:
 def _invert_block(count: int, results: Ints, laws: _Laws, has_binomials: bool) -> None:
     """All walk together, until the last has arrived."""
     uniforms, means, trials, chances = laws
-    counts, lefts = memory.floats_on_stack(BLOCK), memory.floats_on_stack(BLOCK)
-    masses, exponents, rates, odds = memory.floats_on_stack(BLOCK), means, means, chances
+    counts, lefts = intrinsics.floats_on_stack(BLOCK), intrinsics.floats_on_stack(BLOCK)
+    masses, exponents, rates, odds = intrinsics.floats_on_stack(BLOCK), means, means, chances
     if has_binomials:
         exponents, rates, odds = (
             masses,
-            memory.floats_on_stack(BLOCK),
-            memory.floats_on_stack(BLOCK),
+            intrinsics.floats_on_stack(BLOCK),
+            intrinsics.floats_on_stack(BLOCK),
         )
         for i in vector_range(count, is_long=True):
             exponents[i] = _exponent(means[i], trials[i], chances[i])
@@ -166,20 +176,20 @@ def _invert_block(count: int, results: Ints, laws: _Laws, has_binomials: bool) -
 def _reject_in_block(count: int, results: Ints, laws: _Laws) -> None:
     """The squeeze settles most. Those that are left are packed together for each further try."""
     for i in vector_range(count, is_long=True):
-        uniform, mean, n, p = memory.items_at(laws, i, False)
+        uniform, mean, n, p = intrinsics.items_at(laws, i, False)
         drawn = _try(uniform, 0, max(_SMALL_MEAN, mean), n, p, False)
         results[i] = drawn if mean >= _SMALL_MEAN else results[i]
-    lanes, draws, left = memory.ints_on_stack(_ROOM), memory.ints_on_stack(_ROOM), 0
-    uniforms, means = memory.floats_on_stack(_ROOM), memory.floats_on_stack(_ROOM)
-    trials, chances = memory.floats_on_stack(_ROOM), memory.floats_on_stack(_ROOM)
+    lanes, draws, left = intrinsics.ints_on_stack(_ROOM), intrinsics.ints_on_stack(_ROOM), 0
+    uniforms, means = intrinsics.floats_on_stack(_ROOM), intrinsics.floats_on_stack(_ROOM)
+    trials, chances = intrinsics.floats_on_stack(_ROOM), intrinsics.floats_on_stack(_ROOM)
     for i in range(count):
         lanes[left] = i
         left += results[i] == _REJECTED
     attempt = 0
     while left:
-        padded = (left + memory.LANES - 1) & -memory.LANES
+        padded = (left + intrinsics.LANES - 1) & -intrinsics.LANES
         for j in range(padded):
-            law = memory.items_at(laws, lanes[min(j, left - 1)], False)
+            law = intrinsics.items_at(laws, lanes[min(j, left - 1)], False)
             uniforms[j], means[j], trials[j], chances[j] = law
         for j in vector_range(padded):
             draws[j] = _try(uniforms[j], attempt, means[j], trials[j], chances[j], True)

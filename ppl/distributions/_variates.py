@@ -8,7 +8,7 @@ import math
 
 from ppl.distributions._base import Rng
 from ppl.distributions._count_variates import count_from
-from ppl.numerics import bits, elementary, kernel, memory, over_blocks
+from ppl.numerics import bits, elementary, intrinsics, kernel, over_blocks
 
 # With a smaller one, the log of a gamma draw could overflow.
 _LEAST_SHAPE = 3e-307
@@ -53,13 +53,13 @@ def _try_log_gamma(seed: int, attempt: int, z: float, shape: float) -> float:
 
 
 def _usual_log_gamma(uniform: float, shape: float) -> float:
-    seed = memory.bits_of(uniform)
+    seed = intrinsics.bits_of(uniform)
     return _try_log_gamma(seed, 0, bits.usual_normal_from(bits.branch(seed, 1)), shape)
 
 
 @kernel(is_linked=True)
 def log_gamma_from(uniform: float, shape: float) -> float:
-    seed, attempt, result = memory.bits_of(uniform), 0, math.nan
+    seed, attempt, result = intrinsics.bits_of(uniform), 0, math.nan
     while result != result and 0.0 <= shape < math.inf:
         z = bits.normal_from(bits.branch(seed, 2 * attempt + 1))
         attempt, result = attempt + 1, _try_log_gamma(seed, attempt, z, shape)

@@ -13,9 +13,7 @@ from ppl.storage import identity
 ENGINES = ("auto", "tasks", "compiled")
 # Statements of the IR, over all runs. Tasks take about 20 ms over so many, and a first compilation
 # ten times that. But it is paid once, whereas a small job may be repeated many times.
-SMALL_JOB = 200_000
-# Particles times steps: about a second on tasks. A model that does not compile then gets a warning.
-LARGE_JOB = 200_000
+TINY_JOB_STATEMENTS = 200_000
 
 
 def choose_engine(choice: str, setup: Setup, runs: int | None) -> Engine:
@@ -24,17 +22,19 @@ def choose_engine(choice: str, setup: Setup, runs: int | None) -> Engine:
         return TaskEngine(setup)
     try:
         compiled = _translate(setup)
-        is_worth_it = choice == "compiled" or runs is None or runs * compiled.work() > SMALL_JOB
+        is_worth_it = (
+            choice == "compiled" or runs is None or runs * compiled.work() > TINY_JOB_STATEMENTS
+        )
         return CompiledEngine(setup, compiled) if is_worth_it else TaskEngine(setup)
     except Refusal as refusal:
         reason = describe(refusal.reason, refusal.location)
         if runs is not None and choice == "compiled":
             name = setup.model.__name__
             raise CompileError(f"{name} does not compile: {reason}") from refusal.__cause__
-    if runs is not None:
-        return TaskEngine(setup, reason, LARGE_JOB)
-    setup.warn_of_tasks(reason)
-    return TaskEngine(setup)
+    (engine := TaskEngine(setup)).warn_if_large(reason)
+    if runs is None:
+        setup.warn_of_tasks(reason)
+    return engine
 
 
 class EngineRecipe:

@@ -155,6 +155,10 @@ class Engine(Protocol):
     # Whether other threads can run while it does.
     releases_gil: bool = False
 
+    def warn_if_large(self, reason: str) -> None:
+        """Of why this engine is used, once it has done enough work for its slowness to matter."""
+        return None
+
     def start(self, size: int, key: int, is_watched: bool = True) -> Population:
         """Particles that nobody will look at need no accumulators but that of the likelihood."""
 

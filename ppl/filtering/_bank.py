@@ -71,8 +71,8 @@ class FilterBank(FilterLoop):
         ]
         return self.population.take(np.arange(len(chosen)) * self._inner + chosen).paths()
 
-    def errors_within(self, steps: int) -> dict[int, Exception]:
-        """The first of each filter that meets one. The bank is of no use afterwards."""
+    def advance_forgivingly(self, steps: int) -> dict[int, Exception]:
+        """Up to so many steps. Gives the first error of each filter that meets one."""
         errors: dict[int, Exception] = {}
         while self.steps < steps:
             self._resample_if_due()

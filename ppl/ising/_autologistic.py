@@ -19,8 +19,9 @@ from ppl.ising._frames import Frames, as_input
 from ppl.ising._gibbs import LogOdds
 from ppl.ising._graph import Graph
 from ppl.ising._tally import FRAME, NODE, ONES, SUM, ZEROS, Tally
+from ppl.ising._threads import run_as_team
 from ppl.ising._tied_fit import Fit, Regression
-from ppl.numerics import Array, Pseudo, prepared, pseudo_likelihood, read_only, run_as_team
+from ppl.numerics import Array, Pseudo, prepared, pseudo_likelihood, read_only
 
 MOST_PARAMETERS = 1000
 # Nodes times frames. With fewer, waking a thread takes longer than its share.

@@ -15,10 +15,11 @@ from numpy.typing import NDArray
 
 from ppl.ising._frames import Frames, room_for_chunks
 from ppl.ising._graph import Graph
-from ppl.ising._jit import address_of, exp_of_minus, floats_at, kernel, share
+from ppl.ising._jit import address_of, exp_of_minus, floats_at, kernel
 from ppl.ising._packing import WORD, Words, bit_of
 from ppl.ising._scoring import node_terms
-from ppl.numerics import Array, aligned_zeros, run_as_team
+from ppl.ising._threads import run_as_team, share
+from ppl.numerics import Array, aligned_zeros
 
 # Features go through the registers this many at a time, padded with zeros.
 _GROUP = 5

@@ -16,9 +16,10 @@ import numpy as np
 
 from ppl.ising._field import NO_OFFSET, first_unusable
 from ppl.ising._graph import Graph, Indices
-from ppl.ising._jit import address_of, floats_at, ints_at, jitable, kernel, share
+from ppl.ising._jit import address_of, floats_at, ints_at, jitable, kernel
 from ppl.ising._packing import Bits
 from ppl.ising._scoring import BLOCK, find_ones, score_nodes, set_offsets
+from ppl.ising._threads import run_as_team, share
 from ppl.ising._vectors import (
     LINE,
     TILE,
@@ -31,7 +32,7 @@ from ppl.ising._vectors import (
     room_for_tile,
     store,
 )
-from ppl.numerics import Array, aligned_zeros, run_as_team
+from ppl.numerics import Array, aligned_zeros
 
 _SPARSE_BELOW_ONE_IN = 16
 _ONE = np.uint32(1)

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from ppl.ising import _packing
 from ppl.ising._graph import Graph
 from ppl.ising._packing import WORD, Bits, Words
+from ppl.ising._threads import run_as_team
 from ppl.ising._tied_kernel import neighbour_sums
 from ppl.modeling import find_missing, is_missing
-from ppl.numerics import read_only, run_as_team
+from ppl.numerics import read_only
 
 _COMPILED_TYPES = {np.dtype(kind) for kind in ["?", "i1", "u1", "i2", "i4", "i8", "f4", "f8"]}
 _NUMBERS = {bool, int, float}

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
@@ -14,7 +13,7 @@ from ppl import native, numerics
 F = TypeVar("F", bound=Callable[..., Any])
 _TYPES = {int: types.int64, float: types.float64}
 _BORROWED = numerics.exp_of_minus, numerics.bits.branch, numerics.bits.uniform_from
-_SOURCES = native.files_digest(Path(__file__).parent.glob("*.py")) + native.digest_of(_BORROWED)
+_SOURCES = native.package_digest("ppl.ising") + native.digest_of(_BORROWED)
 
 
 def kernel(
@@ -77,4 +76,3 @@ def address_of(typing_context: Any, array: Any) -> Any:
 
 exp_of_minus, branch, uniform_from = map(_borrowed, _BORROWED)
 floats_at, ints_at = _pointer_to(types.float64), _pointer_to(types.int64)
-share = jitable(numerics.share)

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.ising._jit import kernel, share
+from ppl.ising._jit import kernel
+from ppl.ising._threads import share
 
 Bits = NDArray[np.uint8]
 Words = NDArray[np.uint64]

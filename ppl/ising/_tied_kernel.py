@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.ising._jit import kernel, share
+from ppl.ising._jit import kernel
 from ppl.ising._packing import Bits, Words, unpack
 from ppl.ising._scoring import BLOCK, add_rows, find_ones, score_block, set_offsets
+from ppl.ising._threads import share
 from ppl.numerics import Array
 
 _ONE = np.uint32(1)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ppl import numerics
 from ppl.accumulators import Name, decoded, encoded, reduced_with_texts
 from ppl.distributions import OTHER, SIMPLEX, safe_range
 from ppl.numerics import Array, Ints, bits, kernel
@@ -241,7 +242,9 @@ def _distinct_rows(indices: Ints) -> tuple[Ints, Ints]:
     indices, kinds = np.ascontiguousarray(indices), np.empty(len(indices), np.int64)
     firsts = np.empty(len(indices), np.int64)
     if (cells := _code_in_a_box(indices, kinds)) > 0:
-        return indices[firsts[: _rank(kinds, np.zeros(cells, np.int64), firsts)]], kinds
+        codes, kinds = numerics.distinct(kinds, cells)
+        firsts[kinds] = np.arange(len(kinds))
+        return indices[firsts[: len(codes)]], kinds
     table = np.zeros(4 << len(indices).bit_length(), np.int64)
     firsts = firsts[: _distinct_by_hash(indices, table, firsts, kinds)]
     order = np.lexsort(indices[firsts].T[::-1])
@@ -283,20 +286,6 @@ def _code_in_a_box(indices: Ints, codes: Ints) -> int:
             codes[i] = (codes[i] if axis else 0) * (high - low + 1) + (indices[i, axis] - low)
         cells *= high - low + 1
     return cells
-
-
-@kernel()
-def _rank(codes: Ints, ranks: Ints, rows: Ints) -> int:
-    """Puts each code's rank in its place, and writes a row for each. Gives how many there are."""
-    count = 0
-    for i in range(len(codes)):
-        ranks[codes[i]] = 1
-    for cell in range(len(ranks)):
-        ranks[cell], count = count, count + ranks[cell]
-    for i in range(len(codes)):
-        codes[i] = ranks[codes[i]]
-        rows[codes[i]] = i
-    return count
 
 
 @kernel()

@@ -2,9 +2,11 @@
 
 import functools
 import hashlib
+import importlib.util
+import pkgutil
+import sys
 import typing
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -26,9 +28,15 @@ class Compiled:
         self.__name__, self.__doc__ = function.__name__, function.__doc__
 
 
-def files_digest(paths: Iterable[Path]) -> str:
+def files_digest(*modules: str) -> str:
     """Call it at import: after an upgrade, old code must not be filed under the new sources."""
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).hexdigest()
+    specs: list[Any] = [importlib.util.find_spec(module) for module in sorted(modules)]
+    return hashlib.sha256(b"".join(spec.loader.get_data(spec.origin) for spec in specs)).hexdigest()
+
+
+def package_digest(package: str) -> str:
+    modules = pkgutil.iter_modules(sys.modules[package].__path__, f"{package}.")
+    return files_digest(*(module.name for module in modules))
 
 
 def digest_of(value: Any) -> str:

@@ -6,14 +6,13 @@ import hashlib
 import sys
 import threading
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from ppl._collector import collector_paused
 from ppl.native import _cache
-from ppl.native._digests import files_digest
+from ppl.native._digests import package_digest
 
-_OWN_SOURCES = files_digest(Path(__file__).parent.glob("*.py"))
+_OWN_SOURCES = package_digest("ppl.native")
 _loaded: set[str] = set()
 _lock = threading.RLock()
 

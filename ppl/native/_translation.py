@@ -84,7 +84,9 @@ class _Translator:
             self.definition = read_definition(function.__code__, function.__globals__).node
         except NoSourceError as error:
             problem = f"cannot compile {function.__module__}, because {error}"
-            raise PPLError(f"{problem}. After an upgrade, restart Python") from None
+            raise PPLError(
+                f"{problem}. ppl needs its .py files, and a restart after an upgrade"
+            ) from None
         self.locals = function.__code__.co_varnames
         # The address and the type of each.
         self.variables: dict[str, tuple[Value, Any]] = {}

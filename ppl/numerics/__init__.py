@@ -1,14 +1,14 @@
 """Private: random numbers and elementary functions, for Python and for compiled code."""
 
-from ppl.native import Array, Flags, Ints, address_of, kernel, vector_range
-from ppl.native import intrinsics as memory
+from ppl.native import Array, Flags, Ints, address_of, intrinsics, kernel, vector_range
 from ppl.numerics import _conditional as conditional
 from ppl.numerics import _elementary as elementary
-from ppl.numerics import _forms as intrinsics
+from ppl.numerics import _forms as forms
 from ppl.numerics import _groups as groups
 from ppl.numerics import _random as bits
 from ppl.numerics import _special as special
 from ppl.numerics._arrays import BLOCK, PADDING, elementwise, over_blocks
+from ppl.numerics._cells import clear_cells, copy_cells, distinct
 from ppl.numerics._conditional import (
     MOST_CANDIDATES,
     NO_REFERENCE,
@@ -52,6 +52,6 @@ from ppl.numerics._random import (
 )
 from ppl.numerics._resampling import mass_of, place_children, resample_systematically
 from ppl.numerics._team import share_out, team_of
-from ppl.numerics._threads import allotment, run_as_team, share, submit
+from ppl.numerics._threads import submit, thread_budget
 from ppl.numerics._types import ELEMENTS, SCALARS, aligned_zeros, as_element, read_only
 from ppl.numerics._weights import combine_blocks, normalise, room_for_sums, sum_block, sum_weights

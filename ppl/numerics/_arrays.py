@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ppl.native import Array, Ints, kernel, vector_range
-from ppl.native import intrinsics as memory
+from ppl.native import Array, Ints, intrinsics, kernel, vector_range
 
 # Small enough for a compiled model's variables to stay in the first-level cache.
 BLOCK = 256
 # A block's count is a multiple of this.
-PADDING = 2 * memory.LANES
+PADDING = 2 * intrinsics.LANES
 
 
 @functools.cache
@@ -23,7 +22,7 @@ def elementwise(function: Callable[..., float]) -> Callable[..., Array]:
     @kernel()
     def loop(results: Array, operands: operands_type) -> None:  # type: ignore[valid-type]
         for i in range(len(results)):
-            results[i] = function(*memory.items_at(operands, i, True))
+            results[i] = function(*intrinsics.items_at(operands, i, True))
 
     def over_arrays(*operands: Any) -> Array:
         arrays = [np.asarray(operand, float) for operand in operands]
@@ -45,10 +44,10 @@ def over_blocks(quick: Callable[..., float], whole: Callable[..., float]) -> Cal
     @kernel(is_linked=True)
     def over_block(count: int, results: Array, operands: operands_type) -> None:  # type: ignore[valid-type]
         for i in vector_range(count & -PADDING, is_long=True):
-            results[i] = quick(*memory.items_at(operands, i, False))
+            results[i] = quick(*intrinsics.items_at(operands, i, False))
         at = next_nan(results, 0, count)
         while at < count:
-            results[at] = whole(*memory.items_at(operands, at, False))
+            results[at] = whole(*intrinsics.items_at(operands, at, False))
             at = next_nan(results, at + 1, count)
 
     return over_block
@@ -57,9 +56,11 @@ def over_blocks(quick: Callable[..., float], whole: Callable[..., float]) -> Cal
 def next_nan(values: Array, start: int, count: int) -> int:
     """Its index, or else `count`, which is padded."""
     for first in range(start & -PADDING, count, PADDING):
-        nans = memory.nans_at(memory.address_of(values) + 8 * first) >> max(start - first, 0)
+        nans = intrinsics.nans_at(intrinsics.address_of(values) + 8 * first) >> max(
+            start - first, 0
+        )
         if nans:
-            return max(start, first) + memory.trailing_zeros(nans)
+            return max(start, first) + intrinsics.trailing_zeros(nans)
     return count
 
 

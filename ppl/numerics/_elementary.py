@@ -2,8 +2,7 @@
 
 import math
 
-from ppl.native import intrinsics as memory
-from ppl.native import kernel
+from ppl.native import intrinsics, kernel
 from ppl.numerics._arrays import over_blocks
 
 _LOG2_E = 1 / math.log(2)
@@ -27,8 +26,11 @@ _EXP = (
 )
 _ATANH = tuple(2 / (2 * k + 3) for k in range(10))
 _SMALLEST_NORMAL = 2.0**-1022
-_BITS_OF_ROOT_HALF, _BITS_OF_2_TO_THE_52 = memory.bits_of(math.sqrt(0.5)), memory.bits_of(2.0**52)
-_TO_ONE, _MANTISSA = memory.bits_of(1.0) - _BITS_OF_ROOT_HALF, 2**52 - 1
+_BITS_OF_ROOT_HALF, _BITS_OF_2_TO_THE_52 = (
+    intrinsics.bits_of(math.sqrt(0.5)),
+    intrinsics.bits_of(2.0**52),
+)
+_TO_ONE, _MANTISSA = intrinsics.bits_of(1.0) - _BITS_OF_ROOT_HALF, 2**52 - 1
 # Stirling's series, in powers of 1 / x**2. From `_LEAST_FOR_STIRLING` on it is good to 1e-16.
 _STIRLING = (
     *(1 / 12, -1 / 360, 1 / 1260, -1 / 1680),
@@ -40,20 +42,20 @@ _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
 def _two_to_the(rounded: float) -> float:
     """2**k, given k + _ROUNDER."""
-    return memory.float_of((memory.bits_of(rounded) + 1023) << 52)
+    return intrinsics.float_of((intrinsics.bits_of(rounded) + 1023) << 52)
 
 
 def _expm1_near_zero(x: float, k: float) -> float:
     """exp(x - k * log(2)) - 1, for the integer `k` that brings the argument nearest to 0."""
-    r = memory.multiply_add(k, -_LOG_2_LOW, memory.multiply_add(k, -_LOG_2_HIGH, x))
-    return float(memory.multiply_add(memory.polynomial(r, _EXP), r * r, r))
+    r = intrinsics.multiply_add(k, -_LOG_2_LOW, intrinsics.multiply_add(k, -_LOG_2_HIGH, x))
+    return float(intrinsics.multiply_add(intrinsics.polynomial(r, _EXP), r * r, r))
 
 
 @kernel(inline=True)
 def exp_of_minus(a: float) -> float:
     """exp(-a) for a >= 0, within 1 ulp. It is 0 above 708, where the result would be subnormal."""
     x = -a  # What the series makes of a larger one is thrown away.
-    rounded = memory.multiply_add(x, _LOG2_E, _ROUNDER)
+    rounded = intrinsics.multiply_add(x, _LOG2_E, _ROUNDER)
     series = 1.0 + _expm1_near_zero(x, rounded - _ROUNDER)
     return 0.0 if a > _LARGEST_ARGUMENT else series * _two_to_the(rounded)
 
@@ -62,10 +64,10 @@ def exp_of_minus(a: float) -> float:
 def exp(x: float) -> float:
     """Within 1 ulp, for every float."""
     x = min(max(x, -800.0), 800.0)
-    rounded = memory.multiply_add(x, _LOG2_E, _ROUNDER)
+    rounded = intrinsics.multiply_add(x, _LOG2_E, _ROUNDER)
     k = rounded - _ROUNDER
     # 2**k in two factors, so that the product overflows and underflows as it should.
-    half = memory.multiply_add(k, 0.5, _ROUNDER)
+    half = intrinsics.multiply_add(k, 0.5, _ROUNDER)
     rest = rounded - (half - _ROUNDER)
     return (1.0 + _expm1_near_zero(x, k)) * _two_to_the(half) * _two_to_the(rest)
 
@@ -74,24 +76,26 @@ def exp(x: float) -> float:
 def expm1(x: float) -> float:
     """Within 2 ulp, for every float."""
     within = min(max(x, -40.0), 710.0)
-    rounded = memory.multiply_add(within, _LOG2_E, _ROUNDER)
+    rounded = intrinsics.multiply_add(within, _LOG2_E, _ROUNDER)
     near, half = _expm1_near_zero(within, rounded - _ROUNDER), _two_to_the(rounded - 1.0)
-    result = 2.0 * memory.multiply_add(half, near, half - 0.5)  # 2**k itself may overflow.
+    result = 2.0 * intrinsics.multiply_add(half, near, half - 0.5)  # 2**k itself may overflow.
     return x if abs(x) < 1e-100 else float(result)
 
 
 def _log_of_normal(x: float, shift: float, extra: float) -> float:
     """log(x) - shift * log(2) + extra, where `x` is positive, finite and not subnormal."""
     # x = 2**k * (1 + f), with 1 + f between the square roots of 1/2 and 2.
-    bits = memory.bits_of(x) + _TO_ONE
-    k = memory.float_of(memory.shift_down(bits, 52) | _BITS_OF_2_TO_THE_52) - (2.0**52 + 1023.0)
+    bits = intrinsics.bits_of(x) + _TO_ONE
+    k = intrinsics.float_of(intrinsics.shift_down(bits, 52) | _BITS_OF_2_TO_THE_52) - (
+        2.0**52 + 1023.0
+    )
     k -= shift
-    f = memory.float_of((bits & _MANTISSA) + _BITS_OF_ROOT_HALF) - 1.0
+    f = intrinsics.float_of((bits & _MANTISSA) + _BITS_OF_ROOT_HALF) - 1.0
     # log(1 + f) = 2 atanh(s), arranged so that the exact `f` is added last.
     s = f / (2.0 + f)
-    series, half_square = s * s * memory.polynomial(s * s, _ATANH), 0.5 * f * f
-    small = memory.multiply_add(s, half_square + series, k * _LOG_2_LOW + extra)
-    return float(memory.multiply_add(k, _LOG_2_HIGH, f - (half_square - small)))
+    series, half_square = s * s * intrinsics.polynomial(s * s, _ATANH), 0.5 * f * f
+    small = intrinsics.multiply_add(s, half_square + series, k * _LOG_2_LOW + extra)
+    return float(intrinsics.multiply_add(k, _LOG_2_HIGH, f - (half_square - small)))
 
 
 def log_of_usual(x: float) -> float:
@@ -120,7 +124,7 @@ def log1p(x: float) -> float:
 def stirling_error(x: float) -> float:
     """lgamma(x) less `(x - 0.5) * log(x) - x + log(2 pi) / 2`, for `x` from 8 on."""
     inverse = 1.0 / x
-    return inverse * memory.polynomial(inverse * inverse, _STIRLING)
+    return inverse * intrinsics.polynomial(inverse * inverse, _STIRLING)
 
 
 def _usual_lgamma(x: float) -> float:

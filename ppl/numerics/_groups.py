@@ -2,8 +2,7 @@
 
 import math
 
-from ppl.native import Array, Ints, kernel, vector_range
-from ppl.native import intrinsics as memory
+from ppl.native import Array, Ints, intrinsics, kernel, vector_range
 from ppl.numerics._random import uniform_at
 from ppl.numerics._resampling import resample_systematically
 from ppl.numerics._weights import normalise, sum_weights
@@ -16,7 +15,7 @@ def is_due(ess: float, width: int) -> bool:
 
 def reweigh_row(logs: Array, width: int, row: int, sums: Array) -> tuple[float, float]:
     """Make its weights sum to 1, if it has any. Gives their log total before that, and the ESS."""
-    own = memory.part_of(logs, row * width, width)
+    own = intrinsics.part_of(logs, row * width, width)
     total, ess = sum_weights(own, sums)
     for i in vector_range(len(own) if ess else 0):
         own[i] -= total
@@ -28,8 +27,8 @@ def resample_row(
 ) -> None:
     """If that is due. `new_logs` may be the same memory as `logs`."""
     first, resamples = row * width, is_due(ess, width)
-    old, new = memory.part_of(logs, first, width), memory.part_of(new_logs, first, width)
-    own = memory.part_of(ancestors, first, width)
+    old, new = intrinsics.part_of(logs, first, width), intrinsics.part_of(new_logs, first, width)
+    own = intrinsics.part_of(ancestors, first, width)
     if resamples:
         normalise(old, 0.0, new)
         resample_systematically(new, offset, own)

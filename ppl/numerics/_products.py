@@ -4,12 +4,11 @@ BLAS may round a particle's result differently in another column, block or numbe
 each is summed in one order, so a path that is computed again comes out the same.
 """
 
-from ppl.native import intrinsics as memory
-from ppl.native import kernel
+from ppl.native import intrinsics, kernel
 from ppl.numerics._arrays import PADDING
 
-_Pair = tuple[memory.Lanes, memory.Lanes]
-_SECOND = 8 * memory.LANES
+_Pair = tuple[intrinsics.Lanes, intrinsics.Lanes]
+_SECOND = 8 * intrinsics.LANES
 
 
 @kernel(is_linked=True)
@@ -32,11 +31,11 @@ def multiply_block(
     for first in range(0, 8 * count, 8 * PADDING):
         for i in range(0, rows, 4):
             j, k, m = min(i + 1, rows - 1), min(i + 2, rows - 1), min(i + 3, rows - 1)
-            zeros = memory.lanes_of(0.0), memory.lanes_of(0.0)
+            zeros = intrinsics.lanes_of(0.0), intrinsics.lanes_of(0.0)
             a = b = c = d = zeros
             for column in range(columns):
                 at, top = source + first + column * source_stride, matrix + column * across
-                x = memory.lanes_at(at), memory.lanes_at(at + _SECOND)
+                x = intrinsics.lanes_at(at), intrinsics.lanes_at(at + _SECOND)
                 a, b = _added(a, top + i * down, x), _added(b, top + j * down, x)
                 c, d = _added(c, top + k * down, x), _added(d, top + m * down, x)
             _store(target + first + i * target_stride, a)
@@ -47,10 +46,12 @@ def multiply_block(
 
 
 def _added(sums: _Pair, address: int, x: _Pair) -> _Pair:
-    factor = memory.lanes_of(memory.floats_at(address)[0])
-    return memory.multiply_add(factor, x[0], sums[0]), memory.multiply_add(factor, x[1], sums[1])
+    factor = intrinsics.lanes_of(intrinsics.floats_at(address)[0])
+    return intrinsics.multiply_add(factor, x[0], sums[0]), intrinsics.multiply_add(
+        factor, x[1], sums[1]
+    )
 
 
 def _store(address: int, sums: _Pair) -> None:
-    memory.store_lanes(address, sums[0])
-    memory.store_lanes(address + _SECOND, sums[1])
+    intrinsics.store_lanes(address, sums[0])
+    intrinsics.store_lanes(address + _SECOND, sums[1])

@@ -13,12 +13,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.native import Array, Ints, kernel, vector_range
-from ppl.native import intrinsics as memory
+from ppl.native import Array, Ints, intrinsics, kernel, vector_range
 from ppl.numerics._arrays import BLOCK, PADDING, next_nan
 
 SLOT_SPACING = _GOLDEN = 0x9E3779B97F4A7C15 - 2**64
-_BITS_OF_ONE = memory.bits_of(1.0)
+_BITS_OF_ONE = intrinsics.bits_of(1.0)
 _LAYERS = 1024
 # Where the tail begins, for that many layers of equal area (Marsaglia and Tsang, 2000).
 _TAIL = 4.038849846109504
@@ -47,9 +46,9 @@ def draw_key(rng: np.random.Generator) -> int:
 
 def _mix(z: int) -> int:
     """The output function of SplitMix64."""
-    z = (z ^ memory.shift_down(z, 30)) * 0xBF58476D1CE4E5B9
-    z = (z ^ memory.shift_down(z, 27)) * 0x94D049BB133111EB
-    return z ^ memory.shift_down(z, 31)
+    z = (z ^ intrinsics.shift_down(z, 30)) * 0xBF58476D1CE4E5B9
+    z = (z ^ intrinsics.shift_down(z, 27)) * 0x94D049BB133111EB
+    return z ^ intrinsics.shift_down(z, 31)
 
 
 @kernel(inline=True)
@@ -70,7 +69,7 @@ def leaf(stream: int, spaced_slot: int) -> int:
 @kernel(inline=True)
 def uniform_from(bits: int) -> float:
     """Strictly between 0 and 1."""
-    return memory.float_of(memory.shift_down(bits, 12) | _BITS_OF_ONE) - (1.0 - 2.0**-53)
+    return intrinsics.float_of(intrinsics.shift_down(bits, 12) | _BITS_OF_ONE) - (1.0 - 2.0**-53)
 
 
 def _layer_edges() -> NDArray[np.float64]:
@@ -128,16 +127,16 @@ def _normal_after_rejection(bits: int) -> float:
 def normal_from(bits: int) -> float:
     """By ziggurat."""
     layer, x = _ziggurat_point(bits)
-    return x if memory.likely(abs(x) < _EDGES[layer + 1]) else _normal_after_rejection(bits)
+    return x if intrinsics.likely(abs(x) < _EDGES[layer + 1]) else _normal_after_rejection(bits)
 
 
 @kernel(is_linked=True)
 def normals_of_block(count: int, results: Array, operands: tuple[Ints]) -> None:
-    (bits,), inner = operands, memory.floats_on_stack(BLOCK)
-    for first in range(0, 8 * count, 8 * memory.LANES):
-        edges = memory.pairs_at(_EDGES, memory.address_of(bits) + first, _LAYERS - 1)
-        memory.store_lanes(memory.address_of(results) + first, edges[0])
-        memory.store_lanes(memory.address_of(inner) + first, edges[1])
+    (bits,), inner = operands, intrinsics.floats_on_stack(BLOCK)
+    for first in range(0, 8 * count, 8 * intrinsics.LANES):
+        edges = intrinsics.pairs_at(_EDGES, intrinsics.address_of(bits) + first, _LAYERS - 1)
+        intrinsics.store_lanes(intrinsics.address_of(results) + first, edges[0])
+        intrinsics.store_lanes(intrinsics.address_of(inner) + first, edges[1])
     for i in vector_range(count & -PADDING, is_long=True):
         x = _point(bits[i], results[i])
         results[i] = x if abs(x) < inner[i] else math.nan

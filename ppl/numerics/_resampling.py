@@ -5,8 +5,7 @@ Weights are summed as integers, which gives the same in any order.
 
 import numpy as np
 
-from ppl.native import Array, Ints, kernel, vector_range
-from ppl.native import intrinsics as memory
+from ppl.native import Array, Ints, intrinsics, kernel, vector_range
 from ppl.numerics._arrays import BLOCK
 
 _UNIT = 2.0**61
@@ -33,7 +32,7 @@ def place_children(
     Each particle marks its first child, with no branch to mispredict; the others follow.
     """
     size, count = len(weights), min(BLOCK, len(weights) - first)
-    starts = memory.ints_on_stack(BLOCK)
+    starts = intrinsics.ints_on_stack(BLOCK)
     for i in range(count):
         starts[i] = before
         before += int(weights[first + i] * _UNIT)
@@ -42,7 +41,7 @@ def place_children(
     end, latest = _children_up_to(before, total, size, offset), 0
     while count and starts[count - 1] == end:  # That child is another block's.
         count -= 1
-    own = memory.part_of(ancestors, starts[0], end - starts[0])
+    own = intrinsics.part_of(ancestors, starts[0], end - starts[0])
     for i in vector_range(len(own)):
         own[i] = 0
     for i in range(count):

@@ -13,9 +13,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ppl.native import Ints, kernel
-from ppl.native import intrinsics as memory
-from ppl.numerics._threads import submit
+from ppl.native import Ints, intrinsics, kernel
+from ppl.numerics._threads import pool
 from ppl.numerics._types import aligned_zeros
 
 # The cells of a team. What threads write at once is two cache lines apart.
@@ -38,8 +37,10 @@ def team_of(size: int) -> Iterator[Ints]:
     team = aligned_zeros(_SHARES + _APART * size).view(np.int64)
     team[: _LOCK + 1] = size, *_sleep_of(os.getpid())
     try:
-        for member in range(1, size):
-            submit(_serve.builtin, team, member, or_here=False)  # type: ignore[attr-defined]
+        serve = _serve.builtin  # type: ignore[attr-defined]
+        with contextlib.suppress(RuntimeError):  # With no more threads, it does without.
+            for member in range(1, size):
+                pool().submit(serve, team, member)
         yield team
     finally:
         team[_POSTED] = _DISBANDED
@@ -51,21 +52,21 @@ def share_out(team: Ints, function: int, job: int, chunks: int) -> int:
 
     Gives that status. Of several, a team of one gives the first, and a larger one any.
     """
-    size, at = team[_SIZE], memory.address_of(team)
+    size, at = team[_SIZE], intrinsics.address_of(team)
     if size == 1:
         for chunk in range(chunks):
-            status = memory.call_for_int(function, (job, 0, chunk))
+            status = intrinsics.call_for_int(function, (job, 0, chunk))
             if status:
                 return status
         return 0
     team[_FUNCTION], team[_JOB], team[_STATUS], team[_DONE] = function, job, 0, 0
     for member in range(size):
         first, end = chunks * member // size, chunks * (member + 1) // size
-        memory.write_shared(at + 8 * (_SHARES + _APART * member), end << 32 | first)
-    memory.add_shared(at + 8 * _POSTED, 1)
+        intrinsics.write_shared(at + 8 * (_SHARES + _APART * member), end << 32 | first)
+    intrinsics.add_shared(at + 8 * _POSTED, 1)
     _work(team, 0)
     waited = 0
-    while memory.read_shared(at + 8 * _DONE) < chunks:
+    while intrinsics.read_shared(at + 8 * _DONE) < chunks:
         waited = _wait(team, waited)
     return int(team[_STATUS])
 
@@ -74,7 +75,7 @@ def share_out(team: Ints, function: int, job: int, chunks: int) -> int:
 def _serve(team: Ints, member: int) -> None:
     seen = waited = 0
     while seen != _DISBANDED:
-        posted = memory.read_shared(memory.address_of(team) + 8 * _POSTED)
+        posted = intrinsics.read_shared(intrinsics.address_of(team) + 8 * _POSTED)
         if posted == seen:
             waited = _wait(team, waited)
         else:
@@ -84,27 +85,27 @@ def _serve(team: Ints, member: int) -> None:
 
 def _work(team: Ints, member: int) -> None:
     """The job is read after each claim, since only an unfinished chunk keeps it from changing."""
-    at, done = memory.address_of(team), 0
+    at, done = intrinsics.address_of(team), 0
     for other in range(member, member + team[_SIZE]):
         while True:
-            share = memory.add_shared(at + 8 * (_SHARES + _APART * (other % team[_SIZE])), 1)
+            share = intrinsics.add_shared(at + 8 * (_SHARES + _APART * (other % team[_SIZE])), 1)
             chunk = share & 0xFFFFFFFF
             if chunk >= share >> 32:
                 break
             done += 1
-            if not memory.read_shared(at + 8 * _STATUS):
-                status = memory.call_for_int(team[_FUNCTION], (team[_JOB], member, chunk))
+            if not intrinsics.read_shared(at + 8 * _STATUS):
+                status = intrinsics.call_for_int(team[_FUNCTION], (team[_JOB], member, chunk))
                 if status:
-                    memory.write_shared(at + 8 * _STATUS, status)
+                    intrinsics.write_shared(at + 8 * _STATUS, status)
     if done:
-        memory.add_shared(at + 8 * _DONE, done)
+        intrinsics.add_shared(at + 8 * _DONE, done)
 
 
 def _wait(team: Ints, waited: int) -> int:
     if waited < _SPINS:
-        memory.pause()
+        intrinsics.pause()
     else:
-        memory.call_for_int(team[_SLEEP], (team[_LOCK], _MICROSECONDS, 0))
+        intrinsics.call_for_int(team[_SLEEP], (team[_LOCK], _MICROSECONDS, 0))
     return waited + 1
 
 

@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from ppl.native import Array, kernel, vector_range
-from ppl.native import intrinsics as memory
+from ppl.native import Array, intrinsics, kernel, vector_range
 from ppl.numerics._arrays import BLOCK, PADDING
 from ppl.numerics._elementary import exp_of_minus
 
@@ -13,18 +12,18 @@ from ppl.numerics._elementary import exp_of_minus
 @kernel(is_linked=True)
 def sum_block(address: int, count: int, result: int) -> None:
     """Gives the largest log weight, and the sums of weights and of squares relative to it."""
-    logs, sums, top = memory.floats_at(address), memory.floats_at(result), -math.inf
+    logs, sums, top = intrinsics.floats_at(address), intrinsics.floats_at(result), -math.inf
     for i in vector_range(count, is_long=True):
-        top = memory.larger(top, logs[i])
-    total = squares = memory.lanes_of(0.0)
+        top = intrinsics.larger(top, logs[i])
+    total = squares = intrinsics.lanes_of(0.0)
     if top > -math.inf:
-        weights, padded = memory.floats_on_stack(BLOCK), (count + PADDING - 1) & -PADDING
+        weights, padded = intrinsics.floats_on_stack(BLOCK), (count + PADDING - 1) & -PADDING
         for i in vector_range(padded, is_long=True):
             weights[i] = exp_of_minus(top - logs[i] if i < count else math.inf)
-        for first in range(0, count, memory.LANES):
-            lanes = memory.lanes_at(memory.address_of(weights) + 8 * first)
+        for first in range(0, count, intrinsics.LANES):
+            lanes = intrinsics.lanes_at(intrinsics.address_of(weights) + 8 * first)
             total, squares = total + lanes, squares + lanes * lanes
-    sums[0], sums[1], sums[2] = top, memory.sum_lanes(total), memory.sum_lanes(squares)
+    sums[0], sums[1], sums[2] = top, intrinsics.sum_lanes(total), intrinsics.sum_lanes(squares)
 
 
 @kernel()
@@ -46,8 +45,8 @@ def combine_blocks(sums: Array) -> tuple[float, float]:
 def sum_weights(logs: Array, sums: Array) -> tuple[float, float]:
     """`combine_blocks` of all the blocks of `logs`."""
     for block in range(len(sums)):
-        first, result = block * BLOCK, memory.address_of(sums) + 24 * block
-        sum_block(memory.address_of(logs) + 8 * first, min(BLOCK, len(logs) - first), result)
+        first, result = block * BLOCK, intrinsics.address_of(sums) + 24 * block
+        sum_block(intrinsics.address_of(logs) + 8 * first, min(BLOCK, len(logs) - first), result)
     return combine_blocks(sums)
 
 

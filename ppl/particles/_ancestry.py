@@ -9,7 +9,7 @@ import numpy as np
 
 from ppl.accumulators import Link, decoded, links, reduced_with_texts
 from ppl.modeling import Offers
-from ppl.numerics import Ints, kernel
+from ppl.numerics import Ints, distinct
 from ppl.particles._paths import SiteColumn, Slots, as_array
 
 # Below this many entries, pruning is not worth its time.
@@ -176,7 +176,7 @@ class Ancestry:
             generation = earlier[1]
             lanes = ranks = None
             if child.parents is not None:
-                lanes, ranks = _distinct(child.parents, generation.size)
+                lanes, ranks = distinct(child.parents, generation.size)
             if lanes is not None and len(lanes) < generation.size:
                 parents = lanes if generation.parents is None else generation.parents.take(lanes)
                 self._entries -= generation.size - len(lanes)
@@ -270,23 +270,3 @@ def _keeps_lanes(parents: Slots | None) -> bool:
 
 def _or_lanes(values: Slots | None, size: int) -> Slots:
     return np.arange(size) if values is None else values
-
-
-def _distinct(parents: Slots, size: int) -> tuple[Slots, Slots]:
-    """`np.unique` with its inverse, in linear time. All are below `size`."""
-    lanes, ranks = np.empty(size, np.int64), np.empty(len(parents), np.int64)
-    count = _rank(np.ascontiguousarray(parents), np.zeros(size, np.int64), lanes, ranks)
-    return lanes[:count].copy(), ranks
-
-
-@kernel(releases_gil=True)
-def _rank(parents: Ints, marks: Ints, lanes: Ints, ranks: Ints) -> int:
-    for i in range(len(parents)):
-        marks[parents[i]] = 1
-    count = 0
-    for lane in range(len(marks)):
-        lanes[count] = lane
-        marks[lane], count = count, count + marks[lane]
-    for i in range(len(parents)):
-        ranks[i] = marks[parents[i]]
-    return count

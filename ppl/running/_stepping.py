@@ -132,7 +132,7 @@ class Stepper(abc.ABC, Generic[S]):
     def _fallback(self, engine: Engine, error: BeyondCompiledCode) -> Engine:
         if engine.fallback is None or not self._may_fall_back:
             raise error
-        engine.setup.warn_of_tasks(str(error))
+        engine.fallback.warn_if_large(str(error))
         return engine.fallback
 
     def _intact(self) -> S:

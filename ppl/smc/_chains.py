@@ -16,7 +16,7 @@ from ppl.modeling import Choices, require_room, side_by_side
 from ppl.moves import ParameterNames, ParameterVector, RandomWalk, Rejections, WalkTuning
 from ppl.numerics import Array, derive_key
 from ppl.results import Chains, Kind, Result, chain_troubles
-from ppl.running import Sampler, SamplerState, Spreader, Workers, copied
+from ppl.running import Sampler, SamplerState, ThreadedJobs, Workers, copied
 from ppl.smc._starting import Init, check_init, prior_runs, starting_point
 from ppl.storage import Codec, ReadContext, Saved, Section, Unsaved, read_choices, write_choices
 
@@ -144,7 +144,7 @@ class ChainSampler(Sampler[ChainsState]):
         self._names, self._inits = names, check_init(init, count)
 
     def _launch_chains(self, transition: Transition, **options: Any) -> None:
-        self._transition, self._spreader, count = transition, Spreader(), len(self._inits)
+        self._transition, self._jobs, count = transition, ThreadedJobs(), len(self._inits)
         per_iteration = _RUNS_PER_ITERATION + _RUNS_PER_PARTICLE * self._particles
         runs = per_iteration * count * (self._draws + self._warmup)
         counts = {"draws": self._draws, "warmup": self._warmup, "chains": count}
@@ -170,11 +170,9 @@ class ChainSampler(Sampler[ChainsState]):
             )
             state.alignment = state.transition.sweeper.alignment(state.engine, key, pinned)
             state.transition.finish_warmup(state.engine, chains)
-        iterations = self._iterations(state, self._spreader.steps(most_steps))
+        iterations = self._iterations(state, self._jobs.steps(most_steps))
         move = functools.partial(_move, state.engine, state.transition, iterations)
-        self._spreader.run(
-            state.engine, [functools.partial(move, c) for c in chains], len(iterations)
-        )
+        self._jobs.run(state.engine, [functools.partial(move, c) for c in chains], len(iterations))
         state.iteration = iterations.stop
         return len(iterations)
 

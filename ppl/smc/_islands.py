@@ -18,7 +18,7 @@ from ppl.modeling import Model
 from ppl.numerics import Array, derive_key
 from ppl.particles import Weights, choose_ancestors, systematic
 from ppl.results import JoinedPaths, Kind, Result
-from ppl.running import Sampler, SamplerState, Spreader, Workers, copied
+from ppl.running import Sampler, SamplerState, ThreadedJobs, Workers, copied
 from ppl.storage import ReadContext, Saved
 
 MOST_ISLANDS, MOST_IN_ALL = 10_000, 50_000_000
@@ -180,7 +180,7 @@ class IslandSMC(Sampler[IslandState]):
         super().__init__(model, particles, seed, accumulators, engine, threads)
         self._count = check_count("islands", islands, MOST_ISLANDS)
         check_count("islands times particles", self._count * self._particles, MOST_IN_ALL)
-        self._spreader = Spreader()
+        self._jobs = ThreadedJobs()
         self._launch(IslandState, self._count * self._particles, islands=self._count)
 
     def _begin(self, engine: Engine) -> IslandState:
@@ -192,7 +192,7 @@ class IslandSMC(Sampler[IslandState]):
             self._place(state, slot, island)
 
     def _step(self, state: IslandState, most_steps: int) -> int:
-        steps, call = self._spreader.steps(most_steps), functools.partial(self._call_here, state)
+        steps, call = self._jobs.steps(most_steps), functools.partial(self._call_here, state)
         return state.advance(steps, self._particles, self._key, call)
 
     def _step_on(self, state: IslandState, most_steps: int, workers: Workers) -> int:
@@ -235,5 +235,5 @@ class IslandSMC(Sampler[IslandState]):
         ]
         pairs = zip(state.islands, orders, strict=True)
         jobs = [functools.partial(function, state.engine, *pair) for pair in pairs]
-        outcomes = self._spreader.run(state.engine, jobs, orders[0].steps)
+        outcomes = self._jobs.run(state.engine, jobs, orders[0].steps)
         return [island for island, _ in outcomes], [report for _, report in outcomes]

@@ -154,10 +154,11 @@ class _FilterTarget:
             return self._proposed
 
         try:
-            bank = _advanced(begin(), steps)
+            bank = begin()
+            while bank.steps < steps:
+                bank.advance(steps - bank.steps)
         except NUMERICAL_ERRORS:  # Only some of a filter's particles meet it.
-            errors = begin().errors_within(steps) | errors
-            bank = _advanced(begin(), steps)
+            errors = (bank := begin()).advance_forgivingly(steps) | errors
         self._rejections.note(errors.values(), engine)
         (log_weight := self.log_weight(bank))[list(errors)] = -np.inf
         return Scored(weightless(offered), log_weight)
@@ -175,12 +176,6 @@ class _FilterTarget:
     def log_weight(self, bank: FilterBank) -> Array:
         with np.errstate(invalid="ignore"):
             return _between(bank.log_evidence - bank.gains, bank.log_evidence, self._order.power)
-
-
-def _advanced(bank: FilterBank, steps: int) -> FilterBank:
-    while bank.steps < steps:
-        bank.advance(steps - bank.steps)
-    return bank
 
 
 def _new_bank(

@@ -30,7 +30,6 @@ from ppl import (
 )
 from ppl.compiler import _translation
 from ppl.distributions import Normal
-from ppl.engines import _choice
 from ppl.engines._compiled import runner
 from ppl.native import _machine
 from ppl.particles import _ancestry
@@ -67,6 +66,15 @@ def test_auto_counts_the_work_on_arrays_and_in_loops_with_no_site():
     ]
 
 
+def test_auto_counts_the_work_on_the_data_that_each_task_would_repeat():
+    @model
+    def centred(y):
+        yield observe(Normal((yield sample("mu", Normal(0.0, 1.0))), 1.0), np.median(y))
+
+    engines = [SMC(centred(np.zeros(size)), particles=100).result().engine for size in (10, 10**5)]
+    assert engines == ["tasks", "compiled"]
+
+
 def test_auto_compiles_a_loop_of_unknown_length():
     @model
     def counting(end):
@@ -85,7 +93,7 @@ def test_auto_warns_once_when_a_large_job_does_not_compile(monkeypatch):
             print(end="")
             yield observe(Normal((yield sample(("x", t), Normal(0, 1))), 1), y[t])
 
-    monkeypatch.setattr(_choice, "LARGE_JOB", 200)
+    monkeypatch.setattr("ppl.engines._tasks.engine.LARGE_JOB_STEPS", 200)
     assert SMC(listing(Y), particles=20).run().engine == "tasks"
     with pytest.warns(PerformanceWarning, match=r"`record`(.|\n)*test_engine.py line") as caught:
         assert SMC(listing(Y), particles=100).run().engine == "tasks"
@@ -279,6 +287,7 @@ def test_an_internal_failure_leaves_a_report(part, monkeypatch, tmp_path):
 
 
 ENDLESS = """
+import numpy as np
 import ppl
 from ppl.distributions import Normal
 
@@ -290,10 +299,18 @@ def endless(inside_a_step):
         if not inside_a_step:
             yield ppl.factor(0.0)
 
+@ppl.model
+def multiplying(matrix):
+    x = np.zeros(len(matrix)) + (yield ppl.sample("x", Normal(0, 1)))
+    for _ in range(10**6):
+        x = matrix @ x
+    yield ppl.factor(x[0])
+
 ppl.SMC(endless(False), particles=10, engine="compiled").step()
-for inside_a_step, particles in [(False, 1000), (True, 10), (True, 50_000)]:
+jobs = [(endless(False), 1000), (endless(True), 10), (endless(True), 50_000)]
+for m, particles in [*jobs, (multiplying(np.eye(1000)), 1)]:
     try:
-        sampler = ppl.SMC(endless(inside_a_step), particles=particles, engine="compiled")
+        sampler = ppl.SMC(m, particles=particles, engine="compiled")
         print("running", flush=True)
         sampler.run()
     except KeyboardInterrupt:
@@ -311,7 +328,7 @@ def test_ctrl_c_stops_even_an_endless_step(tmp_path):
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     ) as child:
         try:
-            for _ in range(3):
+            for _ in range(4):
                 assert child.stdout.readline() == "running\n"
                 time.sleep(0.5)
                 os.kill(child.pid, signal.SIGINT)

@@ -155,7 +155,8 @@ def growing(y):
 def test_an_integer_beyond_64_bits_is_never_wrapped(monkeypatch):
     with pytest.raises(CompileError, match=r"beyond 64 bits(.|\n)*test_faults.py line \d+"):
         SMC(growing(Y), particles=30, seed=0, engine="compiled").run()
-    monkeypatch.setattr(_choice, "SMALL_JOB", 100)
+    monkeypatch.setattr(_choice, "TINY_JOB_STATEMENTS", 100)
+    monkeypatch.setattr("ppl.engines._tasks.engine.LARGE_JOB_STEPS", 1)
     options = {"particles": 30, "seed": 0, "ess_threshold": 1}
     with pytest.warns(PerformanceWarning, match="beyond 64 bits") as caught:
         result = SMC(growing(Y), **options).run()

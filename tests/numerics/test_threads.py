@@ -4,12 +4,21 @@ import sys
 import numpy as np
 import pytest
 
-from ppl.numerics import Ints, _cores, address_of, kernel, memory, share_out, team_of, usable_cores
+from ppl.numerics import (
+    Ints,
+    _cores,
+    address_of,
+    intrinsics,
+    kernel,
+    share_out,
+    team_of,
+    usable_cores,
+)
 
 
 @kernel()
 def count_chunk(job: int, member: int, chunk: int) -> int:
-    cells = memory.ints_at(job)
+    cells = intrinsics.ints_at(job)
     cells[1 + chunk] += 1
     return 7 * (chunk == cells[0])
 

@@ -158,7 +158,8 @@ def test_a_model_that_outgrows_compiled_code_goes_on_with_tasks(make, monkeypatc
 
     with pytest.raises(CompileError, match="beyond 64 bits"):
         make(growing(), ["a"], engine="compiled").run()
-    monkeypatch.setattr("ppl.engines._choice.SMALL_JOB", 100)
+    monkeypatch.setattr("ppl.engines._choice.TINY_JOB_STATEMENTS", 100)
+    monkeypatch.setattr("ppl.engines._tasks.engine.LARGE_JOB_STEPS", 1)
     with pytest.warns(PerformanceWarning, match="beyond 64 bits"):
         result = make(growing(), ["a"]).run()
     assert_same_result(result, make(growing(), ["a"], engine="tasks").run())

@@ -294,7 +294,8 @@ def test_compiled_particles_change_to_tasks_from_their_present_state(monkeypatch
             yield observe(Normal(x, 1.0), y[t % 12])
         return n
 
-    monkeypatch.setattr("ppl.engines._choice.SMALL_JOB", 20_000)
+    monkeypatch.setattr("ppl.engines._choice.TINY_JOB_STATEMENTS", 20_000)
+    monkeypatch.setattr("ppl.engines._tasks.engine.LARGE_JOB_STEPS", 1)
     with pytest.warns(ppl.PerformanceWarning, match="(?s)runs on tasks.*beyond 64 bits"):
         result = small(doubling(Y), "auto", particles=300).run()
     tasks = small(doubling(Y), "tasks", particles=300).run()

@@ -242,7 +242,8 @@ def test_options_that_are_code_are_passed_again(engine, path):
 
 def test_the_file_decides_the_engine(path, monkeypatch):
     (sampler := SMC(m := drifting(Y), particles=20, seed=1)).step()
-    monkeypatch.setattr("ppl.engines._choice.SMALL_JOB", 1)
+    monkeypatch.setattr("ppl.engines._choice.TINY_JOB_STATEMENTS", 1)
+    monkeypatch.setattr("ppl.engines._tasks.engine.LARGE_JOB_STEPS", 1)
     assert reloaded(sampler, path, m).run().engine == "tasks"
 
 

@@ -127,6 +127,22 @@ def test_so_is_one_on_which_only_some_particles_of_its_filter_fail(engine):
     assert result.mean("a") > 2 and result["a"].max() < 3
 
 
+@pytest.mark.filterwarnings("ignore::ppl.DiagnosticWarning")
+@slow
+def test_so_is_one_that_fails_where_the_present_values_could_fail_too():
+    @model
+    def risky(y):
+        mu = yield sample("mu", Normal(0.0, 0.3))
+        for t in range(len(y)):
+            x = yield sample(("x", t), Normal(mu, 1.0))
+            yield observe(Normal(x, 6.0 - x if t == 1 else 1.0), y[t])
+
+    result = SMC2(
+        risky(np.full(60, 4.5)), params=["mu"], particles=200, inner_particles=50, seed=0
+    ).run()
+    assert result.mean("mu") > 2 and result["x"][:, 1].max() < 6
+
+
 @pytest.mark.filterwarnings("ignore:.*accepted a move")
 @slow
 def test_filters_that_end_early_mix_with_those_that_go_on():

@@ -329,7 +329,8 @@ def overflows(y):
 @pytest.mark.filterwarnings("ignore:.* runs on tasks")
 @pytest.mark.parametrize("schedule", [None, BinomialSchedule(2)], ids=repr)
 def test_a_run_that_outgrows_compiled_code_goes_on_with_tasks(schedule, monkeypatch):
-    monkeypatch.setattr("ppl.engines._choice.SMALL_JOB", 1)
+    monkeypatch.setattr("ppl.engines._choice.TINY_JOB_STATEMENTS", 1)
+    monkeypatch.setattr("ppl.engines._tasks.engine.LARGE_JOB_STEPS", 1)
     monkeypatch.setattr(Spy, "calls", calls := [])
     m = overflows(np.zeros(12))
     expected, sampler = small(m, "tasks").run(), small(m, "auto", schedule=schedule)

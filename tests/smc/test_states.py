@@ -129,7 +129,8 @@ def outgrowing(y):
 @pytest.mark.parametrize("name", [name for name in SAMPLERS if "static" not in name])
 @slow_if(lambda name: name not in ("SMC", "SMC2", "IslandSMC"))
 def test_the_fallback_gives_what_tasks_give_and_warns_once(name, monkeypatch):
-    monkeypatch.setattr("ppl.engines._choice.SMALL_JOB", 1)
+    monkeypatch.setattr("ppl.engines._choice.TINY_JOB_STATEMENTS", 1)
+    monkeypatch.setattr("ppl.engines._tasks.engine.LARGE_JOB_STEPS", 1)
     kind, _, options = SAMPLERS[name]
     m, options = outgrowing(Y[:9]), options | {"seed": 0}
     with warnings.catch_warnings(record=True) as caught:

@@ -11,8 +11,8 @@ import pytest
 
 from ppl import PMMH, DiagnosticWarning, IslandSMC, ParticleGibbs
 from ppl.errors import _warn
-from ppl.numerics import allotment
-from ppl.running import _spreading
+from ppl.numerics import thread_budget
+from ppl.running import _threaded
 from tests.smc.exact import SERIES, autoregression
 
 CHAINS = {"params": ["a"], "particles": 30, "draws": 20, "warmup": 20, "chains": 3}
@@ -28,7 +28,9 @@ def test_threads_change_no_bit(kind, options, monkeypatch):
         return kind(m, seed=0, engine="compiled", threads=threads, **options).run()
 
     alone, batches = run(1), []
-    monkeypatch.setattr(_spreading.Spreader, "_spreads", lambda _: batches.append(1) or True)
+    monkeypatch.setattr(
+        _threaded.ThreadedJobs, "_uses_threads", lambda _: batches.append(1) or True
+    )
     together = run(4)
     assert batches
     assert alone.log_evidence == together.log_evidence
@@ -41,7 +43,7 @@ def test_jobs_share_the_threads_and_report_in_their_order():
     def first():
         assert second_is_done.wait(30)
         _warn("first", DiagnosticWarning)
-        raise KeyError(allotment.threads)
+        raise KeyError(thread_budget.threads)
 
     def second():
         _warn("second", DiagnosticWarning)
@@ -49,19 +51,19 @@ def test_jobs_share_the_threads_and_report_in_their_order():
         raise IndexError
 
     with pytest.warns(DiagnosticWarning) as caught, pytest.raises(KeyError, match="3"):
-        _spreading._side_by_side([first, second], 6)
+        _threaded._side_by_side([first, second], 6)
     assert [str(warning.message) for warning in caught] == ["first"]
-    assert allotment.threads is None
+    assert thread_budget.threads is None
 
 
 SCRIPT = """
 import os, sys, warnings
 import ppl
 from ppl.distributions import Normal
-from ppl.running import _spreading
+from ppl.running import _threaded
 
 warnings.simplefilter("ignore")
-_spreading.Spreader._spreads = lambda _: True
+_threaded.ThreadedJobs._uses_threads = lambda _: True
 
 @ppl.model
 def walk(steps, limit):

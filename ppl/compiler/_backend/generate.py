@@ -102,11 +102,20 @@ def spend_fuel(body: ir.Body) -> None:
                             a = f()
     """
     for loop in ir.find(ir.Loop, *body):
-        turns = ir.COUNT if ir.find(ir.ParticleLoop, loop) else 1
-        loop.body[:0] = [
-            ir.Assign(_FUEL, ops.SPEND(_FUEL, turns, _REFILL)),
-            ir.If(ops.LT(_FUEL, 0), [ir.Return(abi.OUT_OF_FUEL)]),
-        ]
+        loop.body[:0] = _spending(ir.COUNT if ir.find(ir.ParticleLoop, loop) else 1)
+
+    def paid_for(node: ir.Statement) -> ir.Body:
+        if not isinstance(node, ir.Product):
+            return [node]
+        terms = ops.MUL(ops.MUL(node.rows, node.columns), ir.PADDED)
+        return [*_spending(ops.SHIFT_RIGHT(terms, 5)), node]  # 32 take as long as a turn.
+
+    ir.rewrite(body, paid_for)
+
+
+def _spending(turns: ir.Expr) -> ir.Body:
+    out_of_fuel = ir.If(ops.LT(_FUEL, 0), [ir.Return(abi.OUT_OF_FUEL)])
+    return [ir.Assign(_FUEL, ops.SPEND(_FUEL, turns, _REFILL)), out_of_fuel]
 
 
 def place_in_memory(body: ir.Body, storage: Storage) -> ir.Body:

@@ -1,6 +1,5 @@
 """Compiles a model's kernel, or finds it in the cache."""
 
-from pathlib import Path
 from typing import Any
 
 from ppl import native
@@ -9,7 +8,7 @@ from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import printing
 from ppl.syntax import StageLog
 
-_OWN_SOURCES = native.files_digest(Path(str(own.__file__)) for own in (emission, ir, printing))
+_OWN_SOURCES = native.files_digest(emission.__name__, ir.__name__, printing.__name__)
 
 
 def kernel_for(body: ir.Body, source: str, log: StageLog) -> int:

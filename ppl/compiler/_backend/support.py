@@ -3,7 +3,7 @@
 import ctypes
 
 from ppl.compiler import _abi as abi
-from ppl.numerics import bits, kernel, memory
+from ppl.numerics import bits, intrinsics, kernel
 
 _UNSPACING = pow(bits.SLOT_SPACING, -1, 2**64)
 
@@ -16,7 +16,7 @@ def call_special_from_python(address: int, *floats: float) -> float:
 @kernel()
 def find(table: int, key: int) -> int:
     """In a hash table of a mask, and then pairs of a key and a value; 0 if it is absent."""
-    cells = memory.ints_at(table)
+    cells = intrinsics.ints_at(table)
     at = key & cells[0]
     while cells[2 * at + 2] != 0 and cells[2 * at + 1] != key:
         at = (at + 1) & cells[0]
@@ -29,11 +29,11 @@ def offered(offer: int, spaced_slot: int, width: int) -> int:
     """The address of the value for this slot, plus the offer's flags; 0 if there is none."""
     slot = spaced_slot * _UNSPACING
     while offer != 0:
-        cells = memory.ints_at(offer)
+        cells = intrinsics.ints_at(offer)
         place = slot - cells[abi.FIRST_SLOT]
         if 0 <= place < cells[abi.SLOT_COUNT]:
             run = place // cells[abi.GROUP] if 0 < cells[abi.GROUP] <= place else 0
-            density = memory.floats_at(cells[abi.DENSITIES])[run]
+            density = intrinsics.floats_at(cells[abi.DENSITIES])[run]
             if density == density:
                 address: int = cells[abi.VALUES] + 8 * run * width + cells[abi.FLAGS]
                 return address
@@ -44,14 +44,14 @@ def offered(offer: int, spaced_slot: int, width: int) -> int:
 @kernel(inline=True)
 def new_row(site: int, lane: int, width: int) -> int:
     """The address of the next row of a trace. A full one goes on counting, in a spare last row."""
-    cells = memory.ints_at(site)
+    cells = intrinsics.ints_at(site)
     row: int = cells[abi.BUFFER] + 8 * (width + 1) * min(cells[abi.USED], cells[abi.CAPACITY])
     cells[abi.USED] += 1
-    memory.ints_at(row)[0] = lane
+    intrinsics.ints_at(row)[0] = lane
     return row
 
 
 @kernel(inline=True)
 def spend(fuel: int, turns: int, refill: int) -> int:
     """What is left; negative if the kernel must return, so that Python can see a Ctrl-C."""
-    return fuel - turns if fuel >= turns else memory.read_shared(refill) - 1
+    return fuel - turns if fuel >= turns else intrinsics.read_shared(refill) - 1

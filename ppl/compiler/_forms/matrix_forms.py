@@ -12,7 +12,7 @@ from ppl.compiler._staging import strided
 from ppl.compiler._staging.calls import Calls, built_in
 from ppl.compiler._standins import values
 from ppl.compiler._standins.values import Known, Value
-from ppl.numerics import each, fixed, memory, numbers, refuse
+from ppl.numerics import each, fixed, intrinsics, numbers, refuse
 
 
 def _matrix(a: Any) -> Any:
@@ -105,7 +105,7 @@ def _inner(u: Any, v: Any) -> Any:
     result = kind.type(0)
     for k in range(len(v)):
         if kind == np.float64:
-            result = np.float64(memory.multiply_add(u[k], v[k], result))
+            result = np.float64(intrinsics.multiply_add(u[k], v[k], result))
         else:
             result += u[k] * v[k]
     return result

@@ -12,7 +12,7 @@ from ppl.compiler import _arena as arena
 from ppl.compiler._backend import support
 from ppl.compiler._ir.nodes import Apply, Assign, Cost, Expr, Var, cost_of, kind_of, variables_in
 from ppl.distributions import count_variates, log_large_binomial, log_large_poisson, variates
-from ppl.numerics import bits, elementary, kernel, memory, multiply_block
+from ppl.numerics import bits, elementary, intrinsics, kernel, multiply_block
 
 # From the types of the operands to the type of the result.
 Types = dict[tuple[type, ...], type]
@@ -76,7 +76,7 @@ ADD = Op("+", _TWO_NUMBERS, Cost.VECTOR, operator.add)
 SUB = Op("-", _TWO_NUMBERS, Cost.VECTOR, operator.sub)
 MUL = Op("*", _TWO_NUMBERS, Cost.VECTOR, operator.mul)
 DIV = Op("/", _TWO_REALS, Cost.VECTOR, operator.truediv)
-MULTIPLY_ADD = Op("multiply_add", {(float,) * 3: float}, Cost.VECTOR, memory.multiply_add)
+MULTIPLY_ADD = Op("multiply_add", {(float,) * 3: float}, Cost.VECTOR, intrinsics.multiply_add)
 FLOOR_DIV = Op("//", _TWO_NUMBERS, Cost.SCALAR, operator.floordiv)
 MOD = Op("%", _TWO_NUMBERS, Cost.SCALAR, operator.mod)
 INT_POW = Op("**", _TWO_INTS, Cost.UNSAFE, operator.pow)
@@ -98,12 +98,12 @@ GE = Op(">=", _COMPARISON, Cost.VECTOR, operator.ge)
 EQ = Op("==", _COMPARISON, Cost.VECTOR, operator.eq)
 NE = Op("!=", _COMPARISON, Cost.VECTOR, operator.ne)
 # `SELECT(test, a, b)` works out both `a` and `b`.
-SELECT = Op("select", _SELECTION, Cost.VECTOR, memory.select)
+SELECT = Op("select", _SELECTION, Cost.VECTOR, intrinsics.select)
 
 TO_INT = Op("int", {(bool,): int, (float,): int}, Cost.VECTOR, int)
 TO_FLOAT = Op("float", {(int,): float}, Cost.VECTOR, float)
-BITS_OF = Op("bits_of", {(float,): int}, Cost.VECTOR, memory.bits_of)
-FLOAT_OF = Op("float_of", {(int,): float}, Cost.VECTOR, memory.float_of)
+BITS_OF = Op("bits_of", {(float,): int}, Cost.VECTOR, intrinsics.bits_of)
+FLOAT_OF = Op("float_of", {(int,): float}, Cost.VECTOR, intrinsics.float_of)
 FLOOR = Op("floor", _REAL, Cost.VECTOR, np.floor)
 CEIL = Op("ceil", _REAL, Cost.VECTOR, np.ceil)
 TRUNC = Op("trunc", _REAL, Cost.VECTOR, np.trunc)
@@ -142,7 +142,7 @@ ERFC = Op("erfc", _REAL, Cost.SCALAR, math.erfc, (math.erfc,))
 GAMMA = Op("gamma", _REAL, Cost.SCALAR, math.gamma, (math.gamma,))
 # A function of `scipy.special`, by its address.
 _ADDRESS_AND_REALS: Types = {(int, *[float] * count): float for count in range(1, 8)}
-SPECIAL = Op("special", _ADDRESS_AND_REALS, Cost.UNSAFE, memory.call_special)
+SPECIAL = Op("special", _ADDRESS_AND_REALS, Cost.UNSAFE, intrinsics.call_special)
 
 BRANCH = Op("branch", _TWO_INTS, Cost.VECTOR, bits.branch)
 LEAF = Op("leaf", _TWO_INTS, Cost.VECTOR, bits.leaf)

@@ -24,7 +24,6 @@ from ppl.compiler._library import (
     reductions,
     view_functions,
 )
-from ppl.compiler._staging.calls import SLOW_TO_IMPORT
 
 __all__ = [
     "array_functions",
@@ -48,6 +47,3 @@ __all__ = [
     "vector_forms",
     "view_functions",
 ]
-SLOW_TO_IMPORT["scipy.special"] = "ppl.compiler._library.scipy_special"
-SLOW_TO_IMPORT["scipy.linalg"] = "ppl.compiler._forms.scipy_linalg_forms"
-SLOW_TO_IMPORT["scipy.stats"] = "ppl.compiler._library.scipy_stats"

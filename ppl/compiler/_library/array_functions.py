@@ -19,7 +19,7 @@ from ppl.compiler._staging.stage import Stage
 from ppl.compiler._standins import values
 from ppl.compiler._standins.values import Known, Series, Value, View
 from ppl.modeling import is_tabular
-from ppl.numerics import intrinsics
+from ppl.numerics import forms
 
 
 def _on_operand(*functions: Any) -> Callable[[Callable[..., Value]], None]:
@@ -61,7 +61,7 @@ def _array(
     return arrays.each(stage, functools.partial(converted, kind, stage), a)
 
 
-@_on_operand(np.asarray, intrinsics.numbers)
+@_on_operand(np.asarray, forms.numbers)
 def _asarray(stage: Stage, a: Value, dtype: Value = values.NONE) -> Value:
     is_vague = isinstance(a, View) and a.storage in stage.sharing.vague
     is_right = values.is_none(dtype) or (
@@ -70,7 +70,7 @@ def _asarray(stage: Stage, a: Value, dtype: Value = values.NONE) -> Value:
     return series.with_labels(a, None) if is_right else stage.call(Known(np.array), a, dtype)
 
 
-@built_in(intrinsics.observed)
+@built_in(forms.observed)
 def _observed(c: Calls, value: Value) -> Value:
     stage = c.stage
     value = held.contents(stage, value)
@@ -139,7 +139,7 @@ def _atleast_1d(stage: Stage, a: Value) -> Value:
     return a if isinstance(a, View) else arrays.as_operand(stage, values.sequence([a]))
 
 
-@_on_operand(intrinsics.parameter)
+@_on_operand(forms.parameter)
 def _parameter(stage: Stage, a: Value) -> Value:
     if not isinstance(a, View):
         return scalars.with_type(stage, a, float)
@@ -235,17 +235,17 @@ def _sign_and_log(c: Calls, sign: Value, logabsdet: Value) -> Value:
     return values.sequence([sign, logabsdet], SignAndLog)
 
 
-@built_in(intrinsics.each)
+@built_in(forms.each)
 def _each(c: Calls, function: Value, *values: Value) -> Value:
     return arrays.each(c.stage, functools.partial(c.stage.call, function), *values)
 
 
-@built_in(intrinsics.reduce)
+@built_in(forms.reduce)
 def _reduce(c: Calls, step: Value, start: Value, *values: Value) -> Value:
     return arrays.reduce(c.stage, functools.partial(c.stage.call, step), start, *values)
 
 
-@built_in(intrinsics.broadcast_shape)
+@built_in(forms.broadcast_shape)
 def _broadcast_shape(c: Calls, *given: Value) -> Value:
     operands = [arrays.as_operand(c.stage, value) for value in given]
     return flow.split(
@@ -253,7 +253,7 @@ def _broadcast_shape(c: Calls, *given: Value) -> Value:
     )
 
 
-@built_in(intrinsics.fixed)
+@built_in(forms.fixed)
 def _fixed(c: Calls, value: Value) -> Value:
     known = as_known(c.stage, value)
     if known is None or values.is_array(known):
@@ -261,6 +261,6 @@ def _fixed(c: Calls, value: Value) -> Value:
     return Known(c.stage.rely_on(known))
 
 
-@built_in(intrinsics.refuse)
+@built_in(forms.refuse)
 def _refuse(c: Calls, reason: Value) -> Value:
     c.stage.refuse(values.literal(reason))

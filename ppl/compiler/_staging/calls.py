@@ -60,11 +60,15 @@ _RAW: set[Any] = set()
 LAZY: set[Any] = set()
 _registered: set[str] = set()
 # For a library, the module that registers its functions. It is imported only after the library.
-SLOW_TO_IMPORT: dict[str, str] = {}
+_SLOW_TO_IMPORT = {
+    "scipy.linalg": "ppl.compiler._forms.scipy_linalg_forms",
+    "scipy.special": "ppl.compiler._library.scipy_special",
+    "scipy.stats": "ppl.compiler._library.scipy_stats",
+}
 
 
 def register_imported() -> None:
-    for library, module in SLOW_TO_IMPORT.items():
+    for library, module in _SLOW_TO_IMPORT.items():
         if library in sys.modules and module not in _registered:
             _registered.add(importlib.import_module(module).__name__)
 

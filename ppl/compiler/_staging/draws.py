@@ -10,7 +10,7 @@ from ppl.compiler._staging.calls import Calls, built_in
 from ppl.compiler._standins import values
 from ppl.compiler._standins.values import Known, Value
 from ppl.distributions import count_variates, log_large_binomial, log_large_poisson, variates
-from ppl.numerics import Draws, memory
+from ppl.numerics import Draws, intrinsics
 
 RNG = Known(Draws(0))
 # The key under which the number of this step's draws is held, like a name.
@@ -40,6 +40,6 @@ _register_draw(Draws.uniform, ops.UNIFORM)
 _register_draw(Draws.normal, ops.NORMAL)
 _register_part(variates.log_gamma_from, ops.LOG_GAMMA)
 _register_part(count_variates.count_from, ops.COUNT)
-_register_part(memory.multiply_add, ops.MULTIPLY_ADD)
+_register_part(intrinsics.multiply_add, ops.MULTIPLY_ADD)
 _register_part(log_large_poisson, ops.LARGE_POISSON)
 _register_part(log_large_binomial, ops.LARGE_BINOMIAL)

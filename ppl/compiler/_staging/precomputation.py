@@ -33,6 +33,8 @@ _LIBRARIES = {
     "scipy",
     "warnings",
 }
+# In statements: SciPy and pandas take tens of microseconds over anything.
+_SLOW_CALL = 500
 _ANY: Any = object()
 
 
@@ -58,6 +60,7 @@ class Precomputation:
         self.values = list(roots)
         # Whether it has listed a set of strings, whose order depends on the process.
         self.follows_hashes = False
+        self._work_on_literals = 0
         self._results: dict[Hashable, tuple[Known, object]] = {}
 
     def call(self, function: Callable[..., Any], *arguments: Known, record: bool = False) -> Known:
@@ -78,6 +81,8 @@ class Precomputation:
                 self._calls.append(_Call(function, held, _signature(value)))
                 self.values.append(value)
                 result = result if is_fixed(value) else Known(value, len(self._calls) - 1)
+            else:
+                self._work_on_literals += _work_of(function, [a.value for a in arguments], value)
             # The arguments are kept alive, since the key may hold their addresses.
             self._results[key] = result, arguments
         return self._results[key][0]
@@ -92,7 +97,16 @@ class Precomputation:
         """A copy that holds none of the data, and can only be replayed."""
         twin = Precomputation(())
         twin._calls = [dataclasses.replace(call) for call in self._calls]
+        twin._work_on_literals = self._work_on_literals
         return twin
+
+    def work(self, values: Sequence[Any]) -> int:
+        """About how many statements' time the calls take. Tasks make them again for each run."""
+        total = self._work_on_literals
+        for call, result in zip(self._calls, values, strict=True):
+            given = [own if at is None else values[at] for at, own in call.arguments]
+            total += _work_of(call.function, given, result)
+        return total
 
     def replay(self, roots: Sequence[Any]) -> list[Any] | None:
         """The value at each entry; None if these roots need another program."""
@@ -145,6 +159,20 @@ def is_fixed(value: Any) -> bool:
     is_named = isinstance(getattr(value, "__name__", None), str)
     is_wrapper = not _is_library(type(value).__module__) or isinstance(value, np.vectorize)
     return is_named and _is_library(module) and not is_wrapper
+
+
+def _work_of(function: Any, arguments: list[Any], result: Any) -> int:
+    """A call by names is the model's own. Any other works on elements only to make an array."""
+    if getattr(function, "__name__", "") == "call_by_names":
+        return sum(map(_work_on, arguments))
+    return result.size if isinstance(result, np.ndarray) and result.base is None else 0
+
+
+def _work_on(value: Any) -> int:
+    homes = (str(getattr(own, "__module__", "")) for own in (value, type(value)))
+    is_slow = any(home.startswith(("scipy", "pandas", "ppl.modeling")) for home in homes)
+    size = len(value) if isinstance(value, list | tuple) else 0
+    return _SLOW_CALL * is_slow + (value.size if isinstance(value, np.ndarray) else size)
 
 
 def _is_library(module: object) -> bool:

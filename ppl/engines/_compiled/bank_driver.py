@@ -6,7 +6,7 @@ from ppl.compiler import abi
 from ppl.engines._compiled import blocks
 from ppl.engines._compiled.blocks import StepJob
 from ppl.engines._compiled.filter_driver import Particles, address_or_0, sources
-from ppl.numerics import BLOCK, Array, Ints, address_of, groups, kernel, memory, share_out
+from ppl.numerics import BLOCK, Array, Ints, address_of, groups, intrinsics, kernel, share_out
 
 
 class Bank(NamedTuple):
@@ -29,7 +29,7 @@ def run_bank(
     team: Ints, members: Ints, particles: Particles, bank: Bank, key: int, step: int
 ) -> tuple[int, int]:
     """It stops short of any step that is not a plain one."""
-    control, size = memory.ints_at(blocks.areas_of(members, 0).control), bank.logs.size
+    control, size = intrinsics.ints_at(blocks.areas_of(members, 0).control), bank.logs.size
     logs, slots, order = address_of(bank.logs), address_or_0(particles.slots), 0
     chunks = (len(bank.logs) + _rows_in_a_chunk(bank) - 1) // _rows_in_a_chunk(bank)
     for taken in range(len(bank.gains)):
@@ -40,7 +40,7 @@ def run_bank(
         status = blocks.step_all(team, job, key, step + taken, side)
         if status or not control[abi.RUNNING] or control[abi.NANS]:
             return status, taken
-        share_out(team, _settle_rows, memory.stored(_Job(bank, taken)), chunks)  # type: ignore[arg-type]
+        share_out(team, _settle_rows, intrinsics.stored(_Job(bank, taken)), chunks)  # type: ignore[arg-type]
         if blocks.is_low_on_fuel(members, taken + 1):
             return abi.DONE, taken + 1
         logs = address_of(bank.new_logs) + 16 * size
@@ -60,15 +60,17 @@ def _rows_in_a_chunk(bank: Bank) -> int:
 @kernel()
 def _settle_rows(job_address: int, member: int, chunk: int) -> int:
     """Reweigh them, and resample them for the next step."""
-    bank, taken = memory.loaded(_Job, job_address)
+    bank, taken = intrinsics.loaded(_Job, job_address)
     rows, width, size = len(bank.logs), bank.logs.shape[1], bank.logs.size
     logs, resampled = (
-        memory.part_of(bank.new_logs, taken % 2 * size, size),
-        memory.part_of(bank.new_logs, 2 * size, size),
+        intrinsics.part_of(bank.new_logs, taken % 2 * size, size),
+        intrinsics.part_of(bank.new_logs, 2 * size, size),
     )
-    sums = memory.part_of(bank.sums, member * bank.sums.shape[1] * 3, (width + BLOCK - 1) // BLOCK)
+    sums = intrinsics.part_of(
+        bank.sums, member * bank.sums.shape[1] * 3, (width + BLOCK - 1) // BLOCK
+    )
     ancestors, first = (
-        memory.part_of(bank.ancestors, taken * size, size),
+        intrinsics.part_of(bank.ancestors, taken * size, size),
         chunk * _rows_in_a_chunk(bank),
     )
     for row in range(first, min(first + _rows_in_a_chunk(bank), rows)):

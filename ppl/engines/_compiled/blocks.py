@@ -10,8 +10,10 @@ from ppl.numerics import (
     Ints,
     address_of,
     bits,
+    clear_cells,
+    copy_cells,
+    intrinsics,
     kernel,
-    memory,
     share_out,
     sum_block,
     vector_range,
@@ -73,32 +75,18 @@ def plan_of(compiled: CompiledModel) -> Ints:
 
 def areas_of(members: Ints, member: int) -> Areas:
     """`members` has a row for each thread of a team."""
-    return memory.loaded(Areas, address_of(members) + 8 * members.shape[1] * member)
+    return intrinsics.loaded(Areas, address_of(members) + 8 * members.shape[1] * member)
 
 
 def work_row(areas: Areas, row: int) -> int:
     return areas.work + row * _ROW
 
 
-@kernel()
-def copy(target: int, source: int, count: int) -> None:
-    to, old = memory.ints_at(target), memory.ints_at(source)
-    for i in vector_range(count):
-        to[i] = old[i]
-
-
-@kernel()
-def clear(target: int, count: int) -> None:
-    to = memory.ints_at(target)
-    for i in vector_range(count):
-        to[i] = 0
-
-
 def set_slots(areas: Areas, slots: int, first: int, count: int) -> None:
     """From the array at `slots`, or else counting."""
-    to = memory.ints_at(work_row(areas, abi.SLOT))
+    to = intrinsics.ints_at(work_row(areas, abi.SLOT))
     for i in vector_range(count if slots else 0):
-        to[i] = memory.ints_at(slots)[first + i] * bits.SLOT_SPACING
+        to[i] = intrinsics.ints_at(slots)[first + i] * bits.SLOT_SPACING
     spaced = first * bits.SLOT_SPACING
     for i in vector_range(0 if slots else count):
         to[i] = spaced
@@ -107,7 +95,7 @@ def set_slots(areas: Areas, slots: int, first: int, count: int) -> None:
 
 @kernel()
 def _count_other(row: int, value: int, count: int) -> int:
-    cells, others = memory.ints_at(row), 0
+    cells, others = intrinsics.ints_at(row), 0
     for i in vector_range(count):
         others += cells[i] != value
     return others
@@ -115,48 +103,52 @@ def _count_other(row: int, value: int, count: int) -> int:
 
 def fault(areas: Areas, count: int) -> int:
     """`FAULT` if a particle of the block has one, and then the first is noted."""
-    cells, has_nan = memory.floats_at(work_row(areas, abi.LIKELIHOOD)), False
+    cells, has_nan = intrinsics.floats_at(work_row(areas, abi.LIKELIHOOD)), False
     for i in vector_range(count):
         has_nan |= cells[i] != cells[i]
     for i in range(count if has_nan else 0):
         if cells[i] != cells[i]:
-            memory.ints_at(areas.control)[abi.FAULTY] = i
+            intrinsics.ints_at(areas.control)[abi.FAULTY] = i
             return abi.FAULT
     return abi.DONE
 
 
 @kernel()
 def add(target: int, source: int, shift: float, gain: int, count: int) -> None:
-    to, old, gains = memory.floats_at(target), memory.floats_at(source), memory.floats_at(gain)
+    to, old, gains = (
+        intrinsics.floats_at(target),
+        intrinsics.floats_at(source),
+        intrinsics.floats_at(gain),
+    )
     for i in vector_range(count):
         to[i] = (old[i] - shift) + gains[i]
 
 
 def load(areas: Areas, source: Source, first: int, count: int) -> None:
     """The particles from `first` on."""
-    plan, picks = memory.ints_at(areas.plan), memory.ints_at(source.order + 8 * first)
+    plan, picks = intrinsics.ints_at(areas.plan), intrinsics.ints_at(source.order + 8 * first)
     for r in range(plan[HEIGHT]):
         row, old = work_row(areas, plan[STATE_ROWS + r]), source.rows + 8 * r * source.width
         if source.order:
             for i in range(count):
-                memory.ints_at(row)[i] = memory.ints_at(old)[picks[i]]
+                intrinsics.ints_at(row)[i] = intrinsics.ints_at(old)[picks[i]]
         else:
-            copy(row, old + 8 * first, count)
-    copy(areas.shared, source.cells, plan[CELLS])
+            copy_cells(row, old + 8 * first, count)
+    copy_cells(areas.shared, source.cells, plan[CELLS])
 
 
 def store(areas: Areas, target: Source, first: int, count: int) -> None:
     """The first block writes what all share."""
-    plan = memory.ints_at(areas.plan)
+    plan = intrinsics.ints_at(areas.plan)
     for r in range(plan[HEIGHT]):
         row = work_row(areas, plan[STATE_ROWS + r])
-        copy(target.rows + 8 * (r * target.width + first), row, count)
-    copy(target.cells, areas.shared, 0 if first else plan[CELLS])
+        copy_cells(target.rows + 8 * (r * target.width + first), row, count)
+    copy_cells(target.cells, areas.shared, 0 if first else plan[CELLS])
 
 
 def begin(areas: Areas, key: int, step: int, side: int) -> None:
     """Before a thread's first block of a step."""
-    control = memory.ints_at(areas.control)
+    control = intrinsics.ints_at(areas.control)
     control[abi.STREAM], control[abi.STEP] = bits.branch(key, step), step
     control[abi.RUNNING] = control[abi.NANS] = 0
     begin_step(control[abi.ARENA], side)
@@ -164,16 +156,16 @@ def begin(areas: Areas, key: int, step: int, side: int) -> None:
 
 def take_step(areas: Areas, first: int, count: int) -> int:
     """The kernel's status. It adds to the counts of running particles and of NaNs."""
-    plan, control = memory.ints_at(areas.plan), memory.ints_at(areas.control)
+    plan, control = intrinsics.ints_at(areas.plan), intrinsics.ints_at(areas.control)
     for r in range(3 if control[abi.WANTS_PRIOR] or plan[HAS_CORRECTION] else 1):
-        clear(work_row(areas, abi.LIKELIHOOD + r), count)
+        clear_cells(work_row(areas, abi.LIKELIHOOD + r), count)
     control[abi.COUNT], control[abi.FIRST] = count, first
     arguments = areas.work, areas.shared, areas.inputs, areas.control
-    status = memory.call_for_int(plan[KERNEL], arguments)
+    status = intrinsics.call_for_int(plan[KERNEL], arguments)
     if plan[PLACE_ROW] >= 0:
         control[abi.RUNNING] += _count_other(work_row(areas, plan[PLACE_ROW]), FINISHED, count)
     else:
-        control[abi.RUNNING] += memory.ints_at(areas.shared)[plan[PLACE_CELL]] != FINISHED
+        control[abi.RUNNING] += intrinsics.ints_at(areas.shared)[plan[PLACE_CELL]] != FINISHED
     if plan[NANS_ROW] >= 0:
         control[abi.NANS] += _count_other(work_row(areas, plan[NANS_ROW]), 0, count)
     return status
@@ -199,7 +191,7 @@ class StepJob(NamedTuple):
 
 @kernel(is_linked=True)
 def step_block(job_address: int, member: int, first: int, count: int) -> int:
-    job = memory.loaded(StepJob, job_address)
+    job = intrinsics.loaded(StepJob, job_address)
     areas, size = areas_of(job.members, member), job.new.width
     likelihood = work_row(areas, abi.LIKELIHOOD)
     load(areas, job.old, first, count)
@@ -209,9 +201,9 @@ def step_block(job_address: int, member: int, first: int, count: int) -> int:
         return status
     store(areas, job.new, first, count)
     for r in range(3 if job.gains else 0):
-        copy(job.gains + 8 * (r * size + first), work_row(areas, abi.LIKELIHOOD + r), count)
+        copy_cells(job.gains + 8 * (r * size + first), work_row(areas, abi.LIKELIHOOD + r), count)
     if job.new_logs:
-        if memory.ints_at(areas.plan)[HAS_CORRECTION]:
+        if intrinsics.ints_at(areas.plan)[HAS_CORRECTION]:
             add(likelihood, likelihood, 0.0, work_row(areas, abi.CORRECTION), count)
         logs = job.logs + 8 * first if job.logs else address_of(_ZEROS)
         add(job.new_logs + 8 * first, logs, job.log_total, likelihood, count)
@@ -222,7 +214,7 @@ def step_block(job_address: int, member: int, first: int, count: int) -> int:
 
 @kernel()
 def _step_chunk(job_address: int, member: int, block: int) -> int:
-    size = memory.loaded(StepJob, job_address).new.width
+    size = intrinsics.loaded(StepJob, job_address).new.width
     return step_block(job_address, member, block * BLOCK, min(BLOCK, size - block * BLOCK))
 
 
@@ -231,10 +223,10 @@ def step_all(team: Ints, job: StepJob, key: int, step: int, side: int) -> int:
     for member in range(len(job.members)):
         begin(areas_of(job.members, member), key, step, side)
     blocks = (job.new.width + BLOCK - 1) // BLOCK
-    status = share_out(team, _step_chunk, memory.stored(job), blocks)  # type: ignore[arg-type]
-    total = memory.ints_at(areas_of(job.members, 0).control)
+    status = share_out(team, _step_chunk, intrinsics.stored(job), blocks)  # type: ignore[arg-type]
+    total = intrinsics.ints_at(areas_of(job.members, 0).control)
     for member in range(1, len(job.members)):
-        own = memory.ints_at(areas_of(job.members, member).control)
+        own = intrinsics.ints_at(areas_of(job.members, member).control)
         total[abi.RUNNING] += own[abi.RUNNING]
         total[abi.NANS] += own[abi.NANS]
     return status
@@ -244,6 +236,6 @@ def is_low_on_fuel(members: Ints, taken: int) -> bool:
     """Whether one more step like those that were `taken` might be cut short, and so be wasted."""
     is_low = False
     for member in range(len(members)):
-        control = memory.ints_at(areas_of(members, member).control)
+        control = intrinsics.ints_at(areas_of(members, member).control)
         is_low |= control[abi.FUEL] * taken < 2 * (control[abi.FULL_FUEL] - control[abi.FUEL])
     return is_low

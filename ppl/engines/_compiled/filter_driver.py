@@ -13,9 +13,9 @@ from ppl.numerics import (
     address_of,
     bits,
     combine_blocks,
+    intrinsics,
     kernel,
     mass_of,
-    memory,
     normalise,
     place_children,
     share_out,
@@ -57,7 +57,7 @@ class Rule(NamedTuple):
     memory: int = 0
 
 
-class Resampling(NamedTuple):
+class ResamplingJob(NamedTuple):
     """A job. `masses` gets the mass before each block, and then the total."""
 
     members: Ints
@@ -120,13 +120,13 @@ def run_filter(
 
     A sweep goes on to the end, or until no weight is left.
     """
-    control = memory.ints_at(blocks.areas_of(members, 0).control)
+    control = intrinsics.ints_at(blocks.areas_of(members, 0).control)
     first_logs, new_logs, sums, figures, ancestors = weighing
     size, logs, log_total = len(first_logs), address_of(first_logs), rule.log_total
     slots, order, resampled = address_or_0(particles.slots), 0, 0
     for taken in range(len(figures)):
         side, later = taken % 2, step + taken + 1
-        own_logs = memory.part_of(new_logs, side * size, size)
+        own_logs = intrinsics.part_of(new_logs, side * size, size)
         weighting = logs, log_total, address_of(own_logs), address_of(sums)
         old, new = sources(particles, side, order, taken)
         job = StepJob(members, old, new, slots, 0, *weighting)
@@ -146,14 +146,16 @@ def run_filter(
             return abi.DONE, taken + 1
         if ess >= rule.least_ess:
             continue
-        chosen = memory.part_of(ancestors, resampled * size, size)
-        weights = memory.part_of(new_logs, 2 * size, size)
-        masses = memory.part_of(memory.ints_at(address_of(sums)), 0, len(sums) + 1)
-        resampling = Resampling(
+        chosen = intrinsics.part_of(ancestors, resampled * size, size)
+        weights = intrinsics.part_of(new_logs, 2 * size, size)
+        masses = intrinsics.part_of(intrinsics.ints_at(address_of(sums)), 0, len(sums) + 1)
+        resampling = ResamplingJob(
             members, job.new, own_logs, log_total, weights, masses, chosen, (key, rule.key), later
         )
         if rule.resampler:
-            status = memory.call_for_int(rule.resampler, (memory.stored(resampling), rule.memory))
+            status = intrinsics.call_for_int(
+                rule.resampler, (intrinsics.stored(resampling), rule.memory)
+            )
             if status:
                 return status, 0
         else:
@@ -162,9 +164,9 @@ def run_filter(
     return (abi.NO_ROOM, 0) if rule.resampler else (abi.DONE, len(figures))
 
 
-def _resample(team: Ints, job: Resampling) -> None:
+def _resample(team: Ints, job: ResamplingJob) -> None:
     """As `resample_systematically` does."""
-    count, total, address = len(job.masses) - 1, 0, memory.stored(job)
+    count, total, address = len(job.masses) - 1, 0, intrinsics.stored(job)
     share_out(team, _weigh_block, address, count)  # type: ignore[arg-type]
     for block in range(count + 1):
         job.masses[block], total = total, total + job.masses[block]
@@ -173,17 +175,17 @@ def _resample(team: Ints, job: Resampling) -> None:
 
 @kernel()
 def _weigh_block(job_address: int, member: int, block: int) -> int:
-    job, first = memory.loaded(Resampling, job_address), block * BLOCK
+    job, first = intrinsics.loaded(ResamplingJob, job_address), block * BLOCK
     count = min(BLOCK, len(job.logs) - first)
-    weights = memory.part_of(job.weights, first, count)
-    normalise(memory.part_of(job.logs, first, count), job.log_total, weights)
+    weights = intrinsics.part_of(job.weights, first, count)
+    normalise(intrinsics.part_of(job.logs, first, count), job.log_total, weights)
     job.masses[block] = mass_of(weights)
     return 0
 
 
 @kernel()
 def _resample_block(job_address: int, member: int, block: int) -> int:
-    job = memory.loaded(Resampling, job_address)
+    job = intrinsics.loaded(ResamplingJob, job_address)
     offset, total = bits.uniform_at(job.keys[1], job.step, 0, 1), job.masses[len(job.masses) - 1]
     place_children(job.weights, block * BLOCK, job.masses[block], total, offset, job.ancestors)
     return 0

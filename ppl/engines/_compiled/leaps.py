@@ -7,7 +7,7 @@ import numpy as np
 from ppl.compiler import ParticleState
 from ppl.engines._compiled.bank_driver import Bank, run_bank
 from ppl.engines._compiled.filter_driver import RESAMPLED, Rule, Weighing, run_filter
-from ppl.engines._compiled.runner import Runner, Work, particles_of
+from ppl.engines._compiled.runner import DriverCall, Runner, particles_of
 from ppl.numerics import Array, Ints, room_for_sums
 from ppl.particles import BankLeap, Leap, Weights
 
@@ -38,13 +38,13 @@ def leap(
 ) -> tuple[Leap, End] | None:
     """See `Population.leap`."""
     size = len(start.state)
-    room = runner.staffing.most_steps(size, min(steps, _MOST_STEPS))
+    room = runner.team_size.most_steps(size, min(steps, _MOST_STEPS))
     most = 0 if key is None else min(room - 1, _room_for_ancestors(size))
     particles, figures = particles_of(start.state, start.slots, min(room, 2)), np.empty((room, 3))
     logs, ancestors = np.empty((min(room, 2) + (most > 0), size)), np.empty((most, size), np.int64)
     weighing = Weighing(weights.logs, logs, room_for_sums(size), figures, ancestors)
     arguments = particles, weighing, Rule(weights.log_total, least_ess, key or 0), *start[2:]
-    if not (taken := runner.drive(Work(run_filter, arguments, size, room))[1]):
+    if not (taken := runner.drive(DriverCall(run_filter, arguments, size, room))[1]):
         return None
     log_totals, sizes, _ = figures[:taken].T.tolist()
     after = figures[:taken, RESAMPLED].nonzero()[0].tolist()
@@ -60,15 +60,17 @@ def leap_bank(
 ) -> tuple[BankLeap, End] | None:
     """See `Population.leap_bank`."""
     size, (rows, width) = logs.size, logs.shape
-    room = runner.staffing.most_steps(size, min(steps, _MOST_STEPS, 1 + _room_for_ancestors(size)))
+    room = runner.team_size.most_steps(size, min(steps, _MOST_STEPS, 1 + _room_for_ancestors(size)))
     particles, (gains, ess) = (
         particles_of(start.state, start.slots, min(room, 2)),
         np.empty((2, room, rows)),
     )
     new_logs, ancestors = np.empty((3, rows, width)), np.empty((room - 1, size), np.int64)
-    sums = np.empty((runner.staffing.team_size(size, room, True), len(room_for_sums(width)) + 8, 3))
+    sums = np.empty((runner.team_size.for_work(size, room, True), len(room_for_sums(width)) + 8, 3))
     bank = Bank(logs, new_logs, sums, gains, ess, ancestors, key, step)
-    if not (taken := runner.drive(Work(run_bank, (particles, bank, *start[2:]), size, room))[1]):
+    if not (
+        taken := runner.drive(DriverCall(run_bank, (particles, bank, *start[2:]), size, room))[1]
+    ):
         return None
     resamplings = [*enumerate(_used(ancestors, taken - 1), 1)]
     figures = BankLeap(new_logs[(taken - 1) % 2], gains[:taken], ess[taken - 1])

@@ -69,7 +69,7 @@ class CompiledPopulation(Population):
     ) -> None:
         self._workspace, self._compiled, self._key = workspace, workspace.compiled, key
         self._tasks, self._is_watched = tasks, is_watched
-        self._is_part = self._was_forgiven = False
+        self._is_part = False
         self._state, self._ancestry = self._compiled.start(size), Ancestry.begin(size, key)
         # Whether all have finished, and whether they had before the last step too.
         self._is_over = self._is_idle = False
@@ -252,14 +252,19 @@ class CompiledPopulation(Population):
         raise self._rerun(number, slot)
 
     def _forgiving_step(self, buffers: SiteBuffers) -> Step:
-        if not self._was_forgiven:
-            with contextlib.suppress(Fault):
-                return self._try_step(buffers)
-        before, known = self.take(), self._workspace.errors
-        self._state, self._was_forgiven = self._compiled.ruled_out(self._state), True
+        with contextlib.suppress(Fault):
+            return self._try_step(buffers)
+        before, known, errors = self.take(), self._workspace.errors, {}
+        old = self.live.read(health_of := self._compiled.program.tallies.health)
+        # With all marked as of weight zero, a fault just ends a particle. Then the marks go again.
+        self._state = self._compiled.with_health(self._state, old | 1)
         step = self._take_step(buffers)
-        health, errors = self.live.read(self._compiled.program.tallies.health), {}
-        for slot in np.flatnonzero((health > 1) & (step.log_correction > -np.inf)).tolist():
+        health, is_zero = self.live.read(health_of), step.log_weight == -np.inf
+        self._state = self._compiled.with_health(
+            self._state, np.where(health > 1, health, old | is_zero)
+        )
+        is_new = (health > 1) & (old < 2) & (step.log_correction > -np.inf)
+        for slot in np.flatnonzero(is_new).tolist():
             if (fault := int(health[slot]) >> 1) not in known:
                 try:
                     beyond = before._rerun(fault, slot)

@@ -12,9 +12,9 @@ from ppl.compiler import Arena, Chunks, CompiledModel, ParticleState, Refusal, a
 from ppl.engines._compiled.blocks import plan_of
 from ppl.engines._compiled.filter_driver import Particles, run_step
 from ppl.engines._compiled.offer_table import OfferTable
-from ppl.engines._compiled.staffing import Staffing
+from ppl.engines._compiled.team_size import TeamSize
 from ppl.engines._engine import BeyondCompiledCode
-from ppl.numerics import Array, Ints, address_of, aligned_zeros, allotment, submit, team_of
+from ppl.numerics import Array, Ints, address_of, aligned_zeros, submit, team_of, thread_budget
 
 # Turns of loops over one particle: a few hundredths of a second, after which Python gets a look in.
 _FUEL = 20_000_000
@@ -40,7 +40,7 @@ class StepOutcome(NamedTuple):
     has_nans: bool
 
 
-class Work(NamedTuple):
+class DriverCall(NamedTuple):
     """A call of a driver, which takes a team, its members' areas, and then `arguments`."""
 
     driver: Callable[..., tuple[int, int]]
@@ -67,7 +67,7 @@ class Runner:
 
     def __init__(self, compiled: CompiledModel, threads: int | None) -> None:
         self.compiled, self._plan = compiled, plan_of(compiled)
-        self.staffing = Staffing(threads, compiled.host)
+        self.team_size = TeamSize(threads, compiled.host)
         self._areas: list[_WorkArea] = []
         self._members = np.empty((0, 5), np.int64)
         self._heaps: Chunks = ()
@@ -93,24 +93,24 @@ class Runner:
         """Raises `Fault`."""
         particles, gains = particles_of(state, slots, 1), np.empty((3, len(state)))
         arguments, tables = (particles, gains, key, step), () if sites is None else (sites,)
-        status, _ = self.drive(Work(run_step, arguments, len(state), 1, offers, True, tables))
+        status, _ = self.drive(DriverCall(run_step, arguments, len(state), 1, offers, True, tables))
         if status:
             raise self.fault(status)
         control, new = self._areas[0].control, self.state_after(particles, 1)
         return StepOutcome(new, gains, bool(control[abi.RUNNING]), bool(control[abi.NANS]))
 
-    def drive(self, work: Work) -> tuple[int, int]:
+    def drive(self, call: DriverCall) -> tuple[int, int]:
         """The status, and the steps taken. Raises `Unforeseen` if the program must be renewed.
 
         A driver writes only to new arrays, so one that is cut short is just called again.
         """
         team = min(
-            self.staffing.team_size(work.size, work.steps, self._is_slow), len(work.sites) or 2**62
+            self.team_size.for_work(call.size, call.steps, self._is_slow), len(call.sites) or 2**62
         )
-        used = [table[:, abi.USED].copy() for table in work.sites]
+        used = [table[:, abi.USED].copy() for table in call.sites]
         while True:
-            allotment.check()
-            status, taken = self._call(work, team)
+            thread_budget.check()
+            status, taken = self._call(call, team)
             if taken or not status or (team == 1 and status != abi.OUT_OF_FUEL):
                 return status, taken
             if status in (abi.NO_ROOM, abi.QUADRATIC):
@@ -121,8 +121,8 @@ class Runner:
                 raise LongStep
             else:
                 self._is_slow = True
-                team = min(self.staffing.team_size(work.size, 1, True), len(work.sites) or 2**62)
-            for table, before in zip(work.sites, used, strict=True):
+                team = min(self.team_size.for_work(call.size, 1, True), len(call.sites) or 2**62)
+            for table, before in zip(call.sites, used, strict=True):
                 table[:, abi.USED] = before
 
     def state_after(self, particles: Particles, taken: int) -> ParticleState:
@@ -138,7 +138,7 @@ class Runner:
         health = int(work.view(np.int64)[row * abi.STRIDE + column])
         return Fault(health >> 1, int(control[abi.FIRST]) + column)
 
-    def _call(self, work: Work, team: int) -> tuple[int, int]:
+    def _call(self, call: DriverCall, team: int) -> tuple[int, int]:
         (answers, items), (refill, no_sites) = self.compiled.surroundings(), self._addresses
         arenas = [Arena.borrow(host) for _ in range(team) if (host := self.compiled.host)]
         self._refill[0] = _FUEL * self._is_slow
@@ -147,17 +147,17 @@ class Runner:
                 _FUEL,
                 _FUEL,
                 refill,
-                work.wants_prior,
-                address_of(work.sites[member]) if work.sites else no_sites,
+                call.wants_prior,
+                address_of(call.sites[member]) if call.sites else no_sites,
                 arenas[member].begin(answers) if arenas else 0,
-                (work.offers or self._no_offers).address,
+                (call.offers or self._no_offers).address,
                 *items,
             )
-        driver = work.driver.builtin  # type: ignore[attr-defined] # Loading it is not to be timed.
+        driver = call.driver.builtin  # type: ignore[attr-defined] # Loading it is not to be timed.
         with team_of(team) as cells:
-            began, arguments = time.perf_counter(), (cells, self._members[:team], *work.arguments)
+            began, arguments = time.perf_counter(), (cells, self._members[:team], *call.arguments)
             status, taken = self._waited(driver, arguments) if self._is_slow else driver(*arguments)
-            self.staffing.note(time.perf_counter() - began, team, work.size * taken)
+            self.team_size.note(time.perf_counter() - began, team, call.size * taken)
         if arenas:
             self._end(arenas, side=(taken - 1) % 2)
         return status, taken
@@ -167,7 +167,7 @@ class Runner:
         try:
             while not future.done():  # With a timeout, or on Windows no Ctrl-C would get through.
                 concurrent.futures.wait([future], 0.1)
-                allotment.check()
+                thread_budget.check()
         except BaseException:
             self._refill[0] = 0  # The team then stops when its fuel runs out.
             concurrent.futures.wait([future])

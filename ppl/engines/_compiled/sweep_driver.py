@@ -10,12 +10,22 @@ from ppl.engines._compiled.filter_driver import (
     LOG_TOTAL,
     RESAMPLED,
     Particles,
-    Resampling,
+    ResamplingJob,
     Rule,
     Weighing,
     run_filter,
 )
-from ppl.numerics import Array, Ints, address_of, conditional, kernel, memory, normalise
+from ppl.numerics import (
+    Array,
+    Ints,
+    address_of,
+    clear_cells,
+    conditional,
+    copy_cells,
+    intrinsics,
+    kernel,
+    normalise,
+)
 
 
 class SweepMemory(NamedTuple):
@@ -41,21 +51,21 @@ def run_sweep(
 ) -> tuple[int, int]:
     """It takes all the steps or none."""
     log_total = math.log(len(weighing.logs))
-    rule = Rule(log_total, least_ess, keys[1], _resample, memory.stored(own))  # type: ignore[arg-type]
+    rule = Rule(log_total, least_ess, keys[1], _resample, intrinsics.stored(own))  # type: ignore[arg-type]
     return run_filter(team, members, particles, weighing, rule, keys[0], 0)
 
 
 @kernel()
 def _resample(job_address: int, memory_address: int) -> int:
     """As `Sweeper` does."""
-    job = memory.loaded(Resampling, job_address)
-    live, candidates, spare, scratch, is_watchful = memory.loaded(SweepMemory, memory_address)
+    job = intrinsics.loaded(ResamplingJob, job_address)
+    live, candidates, spare, scratch, is_watchful = intrinsics.loaded(SweepMemory, memory_address)
     (key, choosing_key), count = job.keys, len(candidates)
     ancestor = 0 if count else conditional.NO_REFERENCE
     normalise(job.logs, job.log_total, job.weights)
     if count > 1:
         conditional.draw_candidates(job.weights, choosing_key, job.step, candidates, scratch)
-        areas, scores = blocks.areas_of(job.members, 0), memory.part_of(scratch, 0, count)
+        areas, scores = blocks.areas_of(job.members, 0), intrinsics.part_of(scratch, 0, count)
         rows, width, _, cells = job.particles
         blocks.load(areas, Source(rows, width, address_of(candidates), cells), 0, count)
         status = _rescore(areas, live, scores, key, job.step)
@@ -63,7 +73,7 @@ def _resample(job_address: int, memory_address: int) -> int:
             return status
         ancestor = candidates[conditional.pick(scores, choosing_key, job.step)]
     conditional.resample_around(job.weights, ancestor, choosing_key, job.step, spare)
-    blocks.copy(address_of(job.ancestors), address_of(spare), len(job.ancestors))
+    copy_cells(address_of(job.ancestors), address_of(spare), len(job.ancestors))
     return abi.DONE
 
 
@@ -88,13 +98,17 @@ def choose_path(
 @kernel()
 def _rescore(areas: Areas, live: Ints, scores: Array, key: int, first_step: int) -> int:
     """Score the reference's future from each candidate in the work area, while that matters."""
-    plan, control, count = memory.ints_at(areas.plan), memory.ints_at(areas.control), len(scores)
+    plan, control, count = (
+        intrinsics.ints_at(areas.plan),
+        intrinsics.ints_at(areas.control),
+        len(scores),
+    )
     likelihood, prior = work_row(areas, abi.LIKELIHOOD), work_row(areas, abi.PRIOR)
-    correction = memory.floats_at(work_row(areas, abi.CORRECTION))
-    health = memory.ints_at(work_row(areas, plan[blocks.HEALTH_ROW]))
-    signatures = memory.ints_at(work_row(areas, max(plan[blocks.SIGNATURE_ROW], abi.SLOT)))
-    blocks.clear(address_of(scores), count)
-    blocks.clear(work_row(areas, abi.SLOT), count)  # The slot to which the reference is offered.
+    correction = intrinsics.floats_at(work_row(areas, abi.CORRECTION))
+    health = intrinsics.ints_at(work_row(areas, plan[blocks.HEALTH_ROW]))
+    signatures = intrinsics.ints_at(work_row(areas, max(plan[blocks.SIGNATURE_ROW], abi.SLOT)))
+    clear_cells(address_of(scores), count)
+    clear_cells(work_row(areas, abi.SLOT), count)  # The slot to which the reference is offered.
     control[abi.WANTS_PRIOR], step, is_open, place = 1, first_step, True, 0
     while is_open:
         blocks.begin(areas, key, step, LOOKING_AHEAD + step % 2)
@@ -103,16 +117,16 @@ def _rescore(areas: Areas, live: Ints, scores: Array, key: int, first_step: int)
         if status:
             return status
         if plan[blocks.PLACE_ROW] >= 0:
-            place = memory.ints_at(work_row(areas, plan[blocks.PLACE_ROW]))[0]
+            place = intrinsics.ints_at(work_row(areas, plan[blocks.PLACE_ROW]))[0]
         else:
-            place = memory.ints_at(areas.shared)[plan[blocks.PLACE_CELL]]
+            place = intrinsics.ints_at(areas.shared)[plan[blocks.PLACE_CELL]]
         for i in range(count):
-            scores[i] += memory.floats_at(likelihood)[i] + memory.floats_at(prior)[i]
+            scores[i] += intrinsics.floats_at(likelihood)[i] + intrinsics.floats_at(prior)[i]
             is_possible = scores[i] > -math.inf and correction[i] > -math.inf
             if not is_possible or signatures[i] != signatures[0]:
                 scores[i], health[i] = -math.inf, health[i] | 1
         for r in range(live.shape[1]):
-            row = memory.ints_at(work_row(areas, plan[blocks.STATE_ROWS + r]))
+            row = intrinsics.ints_at(work_row(areas, plan[blocks.STATE_ROWS + r]))
             for i in range(count if live[place + len(live) * (place < 0), r] else 0):
                 is_open |= (row[i] != row[0]) & (scores[i] > -math.inf)
     control[abi.WANTS_PRIOR] = 0

@@ -12,11 +12,11 @@ from ppl.engines._compiled import blocks
 from ppl.engines._compiled.blocks import StepJob, work_row
 from ppl.engines._compiled.filter_driver import Particles, sources
 from ppl.engines._compiled.offer_table import table_of
-from ppl.engines._compiled.runner import NO_INTS, Runner, Work, particles_of
+from ppl.engines._compiled.runner import NO_INTS, DriverCall, Runner, particles_of
 from ppl.engines._compiled.site_buffers import ValueBuffers
 from ppl.engines._tasks.engine import TaskEngine
 from ppl.engines._tasks.population import TaskPopulation
-from ppl.numerics import BLOCK, Array, Ints, address_of, bits, kernel, memory
+from ppl.numerics import BLOCK, Array, Ints, address_of, bits, intrinsics, kernel
 from ppl.particles import Ancestry, Generation, Past, SiteSeries, Span, as_array
 
 # Cells to trace in one call: enough to make Python's part small, and few enough for the cache.
@@ -73,8 +73,10 @@ class Tracing:
             lines = stretches, slots, slot_rows[:count], step
             arguments = particles, self.totals, totals, buffers.table, first_steps, used, *lines
             buffers.clear(size * count)
-            work = Work(_run_lines, arguments, 1, 1, offers, len(self.totals) > 0, [buffers.table])
-            status, taken = runner.drive(work)
+            call = DriverCall(
+                _run_lines, arguments, 1, 1, offers, len(self.totals) > 0, [buffers.table]
+            )
+            status, taken = runner.drive(call)
             if status > 0 or status == abi.FAULT:
                 raise runner.fault(status)
             if buffers.has_had_room():
@@ -140,7 +142,7 @@ def _run_lines(
     leaves no trace.
     """
     areas, old_totals = blocks.areas_of(members, 0), address_of(totals)
-    control, size = memory.ints_at(areas.control), particles.new_rows.shape[2]
+    control, size = intrinsics.ints_at(areas.control), particles.new_rows.shape[2]
     for site in range(len(sites)):
         used[site] = sites[site, abi.USED]
     for taken in range(len(slot_rows)):
@@ -148,7 +150,7 @@ def _run_lines(
         next_totals = address_of(new_totals) + 8 * side * totals.size
         own_slots = address_of(slots) + 8 * slot_rows[taken] * slots.shape[1] if len(slots) else 0
         old, new = sources(particles, side, 0, taken)
-        job = memory.stored(StepJob(members, old, new, own_slots, 0, 0, 0.0, 0, 0))
+        job = intrinsics.stored(StepJob(members, old, new, own_slots, 0, 0, 0.0, 0, 0))
         blocks.begin(areas, 0, step + taken, side)
         for stretch in range(len(stretches)):
             first, stop = stretches[stretch, 0], stretches[stretch, 1]

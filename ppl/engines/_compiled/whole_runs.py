@@ -9,12 +9,22 @@ from ppl.engines._compiled import blocks
 from ppl.engines._compiled.blocks import Source, work_row
 from ppl.engines._compiled.filter_driver import Particles, Weighing
 from ppl.engines._compiled.offer_table import OfferTable
-from ppl.engines._compiled.runner import NO_INTS, Runner, Work, particles_of
+from ppl.engines._compiled.runner import NO_INTS, DriverCall, Runner, particles_of
 from ppl.engines._compiled.site_buffers import DescriptionBuffers, described_choices
 from ppl.engines._compiled.sweep_driver import SweepMemory, choose_path, run_sweep
 from ppl.engines._engine import SweepRule
 from ppl.modeling import Choices, Offers
-from ppl.numerics import BLOCK, Array, Ints, address_of, kernel, memory, room_for_sums, share_out
+from ppl.numerics import (
+    BLOCK,
+    Array,
+    Ints,
+    address_of,
+    clear_cells,
+    intrinsics,
+    kernel,
+    room_for_sums,
+    share_out,
+)
 
 # Steps times particles. A sweep takes up to 8 bytes for each.
 _MOST_ANCESTORS = 2**26
@@ -47,18 +57,20 @@ class WholeRuns:
         blank, totals = compiled.start(size), np.empty((3, size))
         state = ParticleState(np.empty((len(blank.rows), size)), blank.cells)
         slots = NO_INTS if slots_by_step is None else np.ascontiguousarray(slots_by_step)
-        team = runner.staffing.team_size(size, 1) * offers.describes
+        team = runner.team_size.for_work(size, 1) * offers.describes
         while len(self._describers) < team:
             self._describers.append(DescriptionBuffers(runner))
         describers, order = (
             self._describers[:team],
             (state.rows, state.cells, totals, slots, key, most_steps),
         )
-        work = Work(_run_apart, order, size, 1, table, True, [own.table for own in describers])
+        call = DriverCall(
+            _run_apart, order, size, 1, table, True, [own.table for own in describers]
+        )
         while True:
             for describer in describers:
                 describer.clear(size)
-            if fault := runner.drive(work)[0]:
+            if fault := runner.drive(call)[0]:
                 return fault
             if all([describer.has_had_room() for describer in describers]):  # noqa: C419 (each grows)
                 choices = described_choices(describers, size) if describers else None
@@ -74,8 +86,10 @@ class WholeRuns:
         settings = SweepMemory(self._live, *room, rule.is_watchful), rule.least_ess, keys
         while self._room * size <= _MOST_ANCESTORS:
             particles, weighing = self._sweep_arrays(size)
-            work = Work(run_sweep, (particles, weighing, *settings), size, self._room // 2, table)
-            status, steps = self._sweeper.drive(work)
+            call = DriverCall(
+                run_sweep, (particles, weighing, *settings), size, self._room // 2, table
+            )
+            status, steps = self._sweeper.drive(call)
             if status == abi.DONE:
                 logs, slots = weighing.new_logs[(steps - 1) % 2], np.empty(steps, np.int64)
                 return choose_path(
@@ -124,22 +138,22 @@ def _run_apart(
     With `slots_by_step`, a single particle draws as those.
     """
     ends = Source(address_of(rows), rows.shape[1], 0, address_of(cells))
-    job = memory.stored(_Job(members, ends, address_of(totals), slots_by_step, key, most_steps))
+    job = intrinsics.stored(_Job(members, ends, address_of(totals), slots_by_step, key, most_steps))
     status = share_out(team, _run_block, job, (ends.width + BLOCK - 1) // BLOCK)  # type: ignore[arg-type]
     return status, not status
 
 
 @kernel()
 def _run_block(job_address: int, member: int, block: int) -> int:
-    members, ends, totals, slots_by_step, key, most_steps = memory.loaded(_Job, job_address)
+    members, ends, totals, slots_by_step, key, most_steps = intrinsics.loaded(_Job, job_address)
     areas, first, size = blocks.areas_of(members, member), block * BLOCK, ends.width
-    plan, count = memory.ints_at(areas.plan), min(BLOCK, size - first)
+    plan, count = intrinsics.ints_at(areas.plan), min(BLOCK, size - first)
     for r in range(plan[blocks.HEIGHT]):
-        blocks.clear(work_row(areas, plan[blocks.STATE_ROWS + r]), count)
-    blocks.clear(areas.shared, plan[blocks.CELLS])
+        clear_cells(work_row(areas, plan[blocks.STATE_ROWS + r]), count)
+    clear_cells(areas.shared, plan[blocks.CELLS])
     blocks.set_slots(areas, 0, first, count)
     for r in range(3):
-        blocks.clear(totals + 8 * (r * size + first), count)
+        clear_cells(totals + 8 * (r * size + first), count)
     for step in range(most_steps):
         if step < len(slots_by_step):
             blocks.set_slots(areas, 0, slots_by_step[step], 1)
@@ -150,7 +164,7 @@ def _run_block(job_address: int, member: int, block: int) -> int:
         for r in range(3):
             total = totals + 8 * (r * size + first)
             blocks.add(total, total, 0.0, work_row(areas, abi.LIKELIHOOD + r), count)
-        if not memory.ints_at(areas.control)[abi.RUNNING]:
+        if not intrinsics.ints_at(areas.control)[abi.RUNNING]:
             break
     blocks.store(areas, ends, first, count)
     return abi.DONE

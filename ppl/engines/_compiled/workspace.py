@@ -27,12 +27,12 @@ class Workspace(threading.local):
         if (compiled := self.compiled.latest()) is self.compiled:
             return self
         if self._latest is None or self._latest.compiled is not compiled:
-            self._latest = Workspace(compiled, self.runner.staffing.threads)
+            self._latest = Workspace(compiled, self.runner.team_size.threads)
         return self._latest
 
     @functools.cached_property
     def whole_runs(self) -> WholeRuns:
-        return WholeRuns(self.compiled, self.runner.staffing.threads)
+        return WholeRuns(self.compiled, self.runner.team_size.threads)
 
     @functools.cached_property
     def descriptions(self) -> DescriptionBuffers:

@@ -17,16 +17,20 @@ from ppl.numerics import Ints
 from ppl.particles import Ancestry, Past, Paths, Population, Snapshot
 from ppl.storage import Codec, Present
 
+# Particles times steps: about a second.
+LARGE_JOB_STEPS = 200_000
 _MOST_WITHOUT_TRIAL = 20_000
 
 
 class TaskEngine(Engine):
     name = "tasks"
 
-    def __init__(self, setup: Setup, reason: str = "", patience: float = math.inf) -> None:
-        """It warns of the `reason` why it is used, after `patience` steps of a particle."""
-        self.setup, self._reason, self._patience = setup, reason, patience
+    def __init__(self, setup: Setup) -> None:
+        self.setup, self._reason, self._patience = setup, "", math.inf
         self._first_tasks: dict[bool, ModelTask] = {}
+
+    def warn_if_large(self, reason: str) -> None:
+        self._reason, self._patience = reason, min(self._patience, LARGE_JOB_STEPS)
 
     def start(self, size: int, key: int, is_watched: bool = True) -> TaskPopulation:
         return self._population([self._first(is_watched)] * size, key, 0)

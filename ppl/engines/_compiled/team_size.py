@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ppl.numerics import BLOCK, allotment, usable_cores
+from ppl.numerics import BLOCK, thread_budget, usable_cores
 
 # What a member needs to be worth its place: in each step, and in the whole call, which wakes it.
 _LEAST_SECONDS_IN_A_STEP, _LEAST_SECONDS_IN_A_CALL = 8e-6, 150e-6
@@ -10,14 +10,14 @@ _LEAST_SECONDS_IN_A_STEP, _LEAST_SECONDS_IN_A_CALL = 8e-6, 150e-6
 _TRIAL = 20_000
 
 
-class Staffing:
+class TeamSize:
     def __init__(self, threads: int | None, host: Any) -> None:
         self.threads, self._threads, self._host = threads, threads or usable_cores(), host
         # For one particle and step, on one thread; and the time that calls into Python have taken.
         self._seconds: float | None = None
         self._in_python = self._seconds_in_python()
 
-    def team_size(self, size: int, steps: int, is_slow: bool = False) -> int:
+    def for_work(self, size: int, steps: int, is_slow: bool = False) -> int:
         if (most := self._most(size)) == 1 or is_slow:
             return most
         step = size * (self._seconds or 0.0)
@@ -36,7 +36,9 @@ class Staffing:
             self._seconds = is_mostly_native * seconds * team / particle_steps
 
     def _most(self, size: int) -> int:
-        return 1 if size <= BLOCK else min(allotment.threads or self._threads, -(-size // BLOCK))
+        return (
+            1 if size <= BLOCK else min(thread_budget.threads or self._threads, -(-size // BLOCK))
+        )
 
     def _seconds_in_python(self) -> float:
         return float(self._host.total_seconds) if self._host else 0.0

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from ppl.engines import Engine
 from ppl.errors import _holding_warnings, _warn
-from ppl.numerics import allotment, submit, usable_cores
+from ppl.numerics import submit, thread_budget, usable_cores
 from ppl.running._remote import Pace
 
 T = TypeVar("T")
@@ -19,7 +19,7 @@ _SECONDS_PER_BATCH = 0.1
 _BATCHES_PER_TRIAL, _FIRST_TRIALS = 16, 4
 
 
-class Spreader:
+class ThreadedJobs:
     """Threads take turns at Python, so it times both ways. It is no part of a sampler's state."""
 
     def __init__(self) -> None:
@@ -35,13 +35,13 @@ class Spreader:
         """Each job takes so many `steps`, and changes nothing that another reads."""
         threads = engine.releases_gil and len(jobs) > 1 and (engine.setup.threads or usable_cores())
         self._batches, began = self._batches + 1, time.monotonic()
-        spreads = threads > 1 and self._spreads()
-        results = _side_by_side(jobs, threads) if spreads else [job() for job in jobs]
-        self._seconds[spreads] = (time.monotonic() - began) / max(steps, 1)
+        uses_threads = threads > 1 and self._uses_threads()
+        results = _side_by_side(jobs, threads) if uses_threads else [job() for job in jobs]
+        self._seconds[uses_threads] = (time.monotonic() - began) / max(steps, 1)
         self._pace.note(steps, began)
         return results
 
-    def _spreads(self) -> bool:
+    def _uses_threads(self) -> bool:
         """The first batches take turns, since each way loads code when it is first used."""
         if self._batches <= _FIRST_TRIALS:
             return self._batches % 2 == 0
@@ -56,7 +56,7 @@ def _side_by_side(jobs: Sequence[Callable[[], T]], threads: int) -> list[T]:
     errors: dict[int, Exception] = {}
 
     def work() -> None:
-        allotment.threads, allotment.stop = threads // members, stop
+        thread_budget.threads, thread_budget.stop = threads // members, stop
         try:
             while not errors and (number := next(numbers)) < len(jobs):
                 with _holding_warnings() as warnings[number]:
@@ -65,7 +65,7 @@ def _side_by_side(jobs: Sequence[Callable[[], T]], threads: int) -> list[T]:
                     except Exception as error:
                         errors[number] = error
         finally:
-            allotment.threads = allotment.stop = None
+            thread_budget.threads = thread_budget.stop = None
 
     futures: list[concurrent.futures.Future[None]] = []
     try:
