@@ -133,6 +133,8 @@ class Stepper(abc.ABC, Generic[S]):
         if engine.fallback is None or not self._may_fall_back:
             raise error
         engine.fallback.warn_if_large(str(error))
+        if self._fed:  # A stream may go on for ever.
+            engine.setup.warn_of_tasks(str(error))
         return engine.fallback
 
     def _intact(self) -> S:

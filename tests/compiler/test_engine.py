@@ -14,6 +14,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from ppl import (
     SIS,
@@ -73,6 +74,14 @@ def test_auto_counts_the_work_on_the_data_that_each_task_would_repeat():
 
     engines = [SMC(centred(np.zeros(size)), particles=100).result().engine for size in (10, 10**5)]
     assert engines == ["tasks", "compiled"]
+
+
+def test_auto_knows_that_scipys_distributions_are_slow_on_tasks():
+    @model
+    def frozen():
+        yield observe(stats.norm((yield sample("mu", stats.norm(0.0, 1.0))), 1.0), 0.5)
+
+    assert [SMC(frozen(), particles=n).result().engine for n in (5, 100)] == ["tasks", "compiled"]
 
 
 def test_auto_compiles_a_loop_of_unknown_length():

@@ -163,6 +163,8 @@ def is_fixed(value: Any) -> bool:
 
 def _work_of(function: Any, arguments: list[Any], result: Any) -> int:
     """A call by names is the model's own. Any other works on elements only to make an array."""
+    if type(result).__module__.startswith("scipy.stats"):  # It is looked up in order to be frozen.
+        return 10 * _SLOW_CALL
     if getattr(function, "__name__", "") == "call_by_names":
         return sum(map(_work_on, arguments))
     return result.size if isinstance(result, np.ndarray) and result.base is None else 0
