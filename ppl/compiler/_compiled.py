@@ -116,11 +116,10 @@ class CompiledModel:
         for position, var in enumerate(storage.inputs):
             (floats if var.kind is float else self.inputs)[position] = self.known[var.source]  # type: ignore[index]
 
-    def work(self) -> float:
-        """The statements that a run takes, over all the turns of its loops and all elements."""
-        return total_of(self.program.work, self.known) + self._translator.precomputation.work(
-            self.known
-        )
+    def takes_over(self, statements: float) -> bool:
+        """Whether a run does, over all the turns of its loops and all elements."""
+        left = statements - total_of(self.program.work, self.known)
+        return left < 0 or self._translator.precomputation.work(self.known) > left
 
     def longest_loop(self) -> int:
         """The most steps that any one site is known to end."""

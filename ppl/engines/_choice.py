@@ -23,7 +23,7 @@ def choose_engine(choice: str, setup: Setup, runs: int | None) -> Engine:
     try:
         compiled = _translate(setup)
         is_worth_it = (
-            choice == "compiled" or runs is None or runs * compiled.work() > TINY_JOB_STATEMENTS
+            choice == "compiled" or runs is None or compiled.takes_over(TINY_JOB_STATEMENTS / runs)
         )
         return CompiledEngine(setup, compiled) if is_worth_it else TaskEngine(setup)
     except Refusal as refusal:

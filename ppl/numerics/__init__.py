@@ -53,5 +53,12 @@ from ppl.numerics._random import (
 from ppl.numerics._resampling import mass_of, place_children, resample_systematically
 from ppl.numerics._team import share_out, team_of
 from ppl.numerics._threads import submit, thread_budget
-from ppl.numerics._types import ELEMENTS, SCALARS, aligned_zeros, as_element, read_only
+from ppl.numerics._types import (
+    ELEMENTS,
+    SCALARS,
+    aligned_empty,
+    aligned_zeros,
+    as_element,
+    read_only,
+)
 from ppl.numerics._weights import combine_blocks, normalise, room_for_sums, sum_block, sum_weights

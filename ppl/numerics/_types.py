@@ -1,5 +1,6 @@
 """The kinds of number that every layer speaks of."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,12 @@ def read_only(array: NDArray[Any]) -> NDArray[Any]:
     return array
 
 
-def aligned_zeros(size: int) -> Array:
+def aligned_empty(*shape: int) -> Array:
     """On cache lines of its own. Vector loads that straddle two take twice as long."""
-    room = np.zeros(size + 16)
-    return room[-address_of(room) % 64 // 8 :][:size]
+    room = np.empty(math.prod(shape) + 16)
+    return np.ndarray(shape, buffer=room, offset=-address_of(room) % 64)
+
+
+def aligned_zeros(size: int) -> Array:
+    (array := aligned_empty(size)).fill(0)
+    return array

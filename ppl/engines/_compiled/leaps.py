@@ -8,7 +8,7 @@ from ppl.compiler import ParticleState
 from ppl.engines._compiled.bank_driver import Bank, run_bank
 from ppl.engines._compiled.filter_driver import RESAMPLED, Rule, Weighing, run_filter
 from ppl.engines._compiled.runner import DriverCall, Runner, particles_of
-from ppl.numerics import Array, Ints, room_for_sums
+from ppl.numerics import Array, Ints, aligned_empty, room_for_sums
 from ppl.particles import BankLeap, Leap, Weights
 
 _MOST_STEPS = 1024
@@ -41,7 +41,10 @@ def leap(
     room = runner.team_size.most_steps(size, min(steps, _MOST_STEPS))
     most = 0 if key is None else min(room - 1, _room_for_ancestors(size))
     particles, figures = particles_of(start.state, start.slots, min(room, 2)), np.empty((room, 3))
-    logs, ancestors = np.empty((min(room, 2) + (most > 0), size)), np.empty((most, size), np.int64)
+    logs, ancestors = (
+        aligned_empty(min(room, 2) + (most > 0), size),
+        np.empty((most, size), np.int64),
+    )
     weighing = Weighing(weights.logs, logs, room_for_sums(size), figures, ancestors)
     arguments = particles, weighing, Rule(weights.log_total, least_ess, key or 0), *start[2:]
     if not (taken := runner.drive(DriverCall(run_filter, arguments, size, room))[1]):
@@ -65,7 +68,7 @@ def leap_bank(
         particles_of(start.state, start.slots, min(room, 2)),
         np.empty((2, room, rows)),
     )
-    new_logs, ancestors = np.empty((3, rows, width)), np.empty((room - 1, size), np.int64)
+    new_logs, ancestors = aligned_empty(3, rows, width), np.empty((room - 1, size), np.int64)
     sums = np.empty((runner.team_size.for_work(size, room, True), len(room_for_sums(width)) + 8, 3))
     bank = Bank(logs, new_logs, sums, gains, ess, ancestors, key, step)
     if not (

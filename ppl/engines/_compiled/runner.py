@@ -14,7 +14,16 @@ from ppl.engines._compiled.filter_driver import Particles, run_step
 from ppl.engines._compiled.offer_table import OfferTable
 from ppl.engines._compiled.team_size import TeamSize
 from ppl.engines._engine import BeyondCompiledCode
-from ppl.numerics import Array, Ints, address_of, aligned_zeros, submit, team_of, thread_budget
+from ppl.numerics import (
+    Array,
+    Ints,
+    address_of,
+    aligned_empty,
+    aligned_zeros,
+    submit,
+    team_of,
+    thread_budget,
+)
 
 # Turns of loops over one particle: a few hundredths of a second, after which Python gets a look in.
 _FUEL = 20_000_000
@@ -196,6 +205,6 @@ class Runner:
 
 def particles_of(state: ParticleState, slots: Ints | None, sides: int) -> Particles:
     rows, cells, order, _ = state
-    new = np.empty((sides, len(rows), len(state))), np.empty((sides, len(cells)))
+    new = aligned_empty(sides, len(rows), len(state)), np.empty((sides, len(cells)))
     order, slots = (NO_INTS if own is None else np.ascontiguousarray(own) for own in (order, slots))
     return Particles(rows, cells, order, slots, *new)
