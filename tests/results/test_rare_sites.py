@@ -185,7 +185,7 @@ def mixture(y):
 
 @slow
 def test_a_count_behind_collapsed_draws_is_not_called_sound_though_the_weights_are():
-    m = mixture(stats.norm.ppf(np.linspace(0.005, 0.995, 150)) * 3)
+    m = mixture(stats.norm.ppf(np.linspace(0.05, 0.95, 150)) * 3)  # With no outlier at the end.
     result = SMC(m, particles=10_000, seed=0, engine="compiled").run()
     with pytest.warns(DiagnosticWarning, match='"clusters" depends on draws such as unnamed draw'):
         text = " ".join(result.summary().split())

@@ -432,7 +432,7 @@ while sys.stdin.readline():
 LONG = {
     "SMC": {"y": Y * 25},
     "SMC-no-history": {"y": Y * 100},
-    "PMMH": {"draws": 400},
+    "PMMH": {"draws": 4000},
 }
 
 
