@@ -84,7 +84,9 @@ def choose_value(run: Run, request: Sample[Any], name: Name) -> tuple[Any, float
         if log_prob == -math.inf:
             note_impossible(run, request, value)
     if run.offers is not None and run.offers.describes:
-        run.log_prior += dist._edge_excess(value) if proposal is None else _excess(dist, value)
+        run.log_prior += (
+            dist._edge_excess(value) if proposal is None else _excess_of_proposed(dist, value)
+        )
     return value, log_prob
 
 
@@ -134,13 +136,13 @@ def _log_ratio(dist: Any, proposal: Any, value: Any, log_prior: float) -> float:
     if log_prior == -math.inf:
         return log_prior
     ratio = log_prior - as_log_prob(proposal.log_prob(value), value)
-    ratio += _excess(dist, value) - proposal._edge_excess(value)
+    ratio += _excess_of_proposed(dist, value) - proposal._edge_excess(value)
     if not ratio < math.inf:
         raise ModelError(f"the proposal gives the value {value!r} a weight of {ratio}")
     return float(ratio)
 
 
-def _excess(dist: Any, proposed: Any) -> float:
+def _excess_of_proposed(dist: Any, proposed: Any) -> float:
     """An angle counts on one turn alone, and with a proposal that is the proposal's turn."""
     return excess if (excess := float(dist._edge_excess(proposed))) > -math.inf else 0.0
 

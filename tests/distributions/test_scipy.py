@@ -291,7 +291,10 @@ def test_a_proposal_or_a_start_may_put_an_angle_on_another_turn():
         yield factor(0.0)
 
     m = heading(Uniform(0.0, 2 * np.pi))
-    assert evidence_agrees(replicates(SIS, m, runs=10, particles=500), 0.0)
+    for engine in ("tasks", "compiled"):
+        assert evidence_agrees(replicates(SIS, m, runs=10, particles=500, engine=engine), 0.0)
+    tempered = [TemperedSMC(m, particles=50, seed=0, engine=e).run() for e in ("tasks", "compiled")]
+    assert tempered[1]["a"] == pytest.approx(tempered[0]["a"])
     chain = PMMH(heading(), params=["a"], particles=1, init={"a": 4.0}, engine="tasks")
     assert chain.result()["a"] == pytest.approx([4.0 - 2 * np.pi])
 

@@ -29,6 +29,11 @@ def edge_excess(dist: Any, value: Any) -> float:
     return float(dist._edge_excess(value))
 
 
+def excess_of_proposed(dist: Any, value: Any) -> float:
+    excess = edge_excess(dist, value)
+    return excess if excess > -math.inf else 0.0
+
+
 def density_of_offer(dist: Any, value: Any) -> float:
     return log_prob(dist, value) if is_in_support(dist, value) else -math.inf
 
@@ -40,7 +45,7 @@ def log_ratio(dist: Any, proposal: Any, value: Any, log_prior: float) -> float:
         if is_built_in(proposal) and proposal.support.discrete != dist.support.discrete:
             raise ValueError
     ratio = log_prior if log_prior == -math.inf else log_prior - log_prob(proposal, value)
-    ratio += edge_excess(dist, value) - edge_excess(proposal, value)
+    ratio += excess_of_proposed(dist, value) - edge_excess(proposal, value)
     if not ratio < math.inf:
         raise ValueError
     return ratio

@@ -78,7 +78,7 @@ def _weigh_edges(
     """Adds the value's excess to the tallies, as `choose_value` does, and gives the source's."""
     excess = own = stage.call(Known(site_forms.edge_excess), site.source, site.value)
     if site.dist is not site.source:
-        own = stage.call(Known(site_forms.edge_excess), site.dist, site.value)
+        own = stage.call(Known(site_forms.excess_of_proposed), site.dist, site.value)
     is_pinned = ops.NE(ops.AND(flags.var, abi.PINNED), 0)
     describes = ops.OR(
         ops.NE(ops.AND(flags.var, abi.DESCRIBED), 0), is_traced(stage, description).var
