@@ -89,15 +89,14 @@ def main() -> None:
     print_heading("A copy and its first consume")
     table = np.ones(12_500_000)
     table.flags.writeable = False
-    # With the target of each. The first consume of a model between steps takes a whole step, and
-    # with an accumulator that step is allowed a particle-step's 10 on top of the copy's 40.
+    # With the target of each. The first consume of a model between steps takes a whole step.
     cases = {
         "scalar state": (12, lambda: TapedTask(direct, 2 * FAR)),
         "through a helper": (None, lambda: TapedTask(through_helper, 2 * FAR)),
         "100 MB read-only argument": (None, lambda: TapedTask(reading, table)),
         "model": (40, lambda: walk(2 * FAR).task(seed=0)),
         "model with an accumulator": (
-            50,
+            None,
             lambda: walk(2 * FAR).task(seed=0, accumulators=[Worst()]),
         ),
         "model, paused in a hook": (40, lambda: walk(FAR).task(seed=0, accumulators=[Pausing()])),

@@ -53,6 +53,12 @@ class SiteColumn(NamedTuple):
         slots = np.flatnonzero(rows[ancestors] >= 0)
         return SiteColumn(slots, self.values[rows[ancestors[slots]]])
 
+    def pick(self, some: Slots) -> "SiteColumn":
+        """As `select`, in a time that does not grow with the number of the old particles."""
+        rows = self.slots.searchsorted(some)
+        slots = np.flatnonzero(rows < self.slots.searchsorted(some, "right"))
+        return SiteColumn(slots, self.values[rows[slots]])
+
 
 class StepTable(NamedTuple):
     """Of particles that all took one route through the model's code."""
@@ -108,6 +114,9 @@ class Replayable(Protocol):
 
     def log_likelihood_by_step(self, slots: Slots) -> StepTable | None:
         """For these rising slots, if they took one route."""
+
+    def picked(self, names: Sequence[Name], slots: Slots) -> Iterator[SiteColumn]:
+        """`column(name).pick(slots)` for each name, without the whole column."""
 
 
 class TracedPaths:
@@ -180,17 +189,17 @@ def values_along(paths: Paths, slots: Slots) -> Iterator[dict[Name, Any]]:
     for start in range(0, len(slots), batch):
         wanted, turns = np.unique(slots[start : start + batch], return_inverse=True)
         common, optional = [], [list[tuple[Name, Any]]() for _ in wanted]
-        for name in names:
-            if not len((column := paths.column(name)).slots):
-                continue
-            rows = np.minimum(column.slots.searchsorted(wanted), len(column.slots) - 1)
-            has_it = column.slots[rows] == wanted
-            values = column.values[rows[has_it]]
+        columns = (
+            paths.picked(names, wanted)
+            if isinstance(paths, Replayable)
+            else (paths.column(name).pick(wanted) for name in names)
+        )
+        for name, (having, values) in zip(names, columns, strict=True):
             read = values.item if values.ndim == 1 else values.__getitem__
             if len(values) == len(wanted):
                 common.append((name, read))
                 continue
-            for row, turn in enumerate(has_it.nonzero()[0].tolist()):
+            for row, turn in enumerate(having.tolist()):
                 optional[turn].append((name, read(row)))
         for turn in turns.tolist():
             yield {name: read(turn) for name, read in common} | dict(optional[turn])

@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -51,6 +51,9 @@ class JoinedPaths:
         return joined(
             [SiteColumn(c.slots + number * self._size, c.values) for number, c in columns]
         )
+
+    def picked(self, names: Sequence[Name], slots: Slots) -> Iterator[SiteColumn]:
+        return (self.column(name).pick(slots) for name in names)
 
     def weighted(self, name: Name, weights: Array) -> tuple[SiteColumn, Array]:
         columns, totals, start = [], [], 0

@@ -5,7 +5,7 @@ import functools
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,6 +40,7 @@ from ppl.particles import (
     StepTable,
     TracedPaths,
     as_array,
+    concatenated,
     effective_number,
     joined,
     labels_in_order,
@@ -121,16 +122,20 @@ class CompiledPaths:
     def column(self, name: Name) -> SiteColumn:
         return joined([self._spread(piece) for piece in reversed(self._pieces(name))])
 
+    def picked(self, names: Sequence[Name], slots: Slots) -> Iterator[SiteColumn]:
+        lanes = self._lineages(slots)
+        for pieces in map(self._pieces, names):
+            yield joined([self._own(piece).pick(lanes[piece.generation]) for piece in pieces])
+
     def weighted(self, name: Name, weights: Array) -> tuple[SiteColumn, Array]:
-        first, *others = self._pieces(name)
-        if others:
-            return self.column(name), weights
-        return self._own(first), self._lane_weights(weights)[first.generation]
+        pieces = self._pieces(name)
+        if len(pieces) == 1:
+            return self._own(pieces[0]), self._lane_weights(weights)[pieces[0].generation]
+        values = concatenated([self._own(piece).values for piece in pieces])
+        return SiteColumn(np.arange(len(values)), values), self._shares(pieces, weights)
 
     def ancestors(self, name: Name, weights: Array) -> float:
-        pieces, totals = self._pieces(name), self._lane_weights(weights)
-        shares = [totals[piece.generation][self._own(piece).slots] for piece in pieces]
-        return effective_number(np.concatenate(shares))
+        return effective_number(self._shares(self._pieces(name), weights))
 
     def is_recorded(self, base: str) -> bool:
         return any(pattern.has_base(base) for pattern in self._records)
@@ -176,13 +181,11 @@ class CompiledPaths:
 
     @renewing
     def log_likelihood_by_step(self, slots: Slots) -> StepTable | None:
-        compiled, lanes = self._compiled, [slots]
-        for parents in (generation.parents for generation in self._generations[:0:-1]):
-            lanes.append(lanes[-1] if parents is None else parents[lanes[-1]])
+        compiled, lanes = self._compiled, self._lineages(slots)
         gains, route = [], []
         with reading(self._fed):
             for number, _ in (tracing := self._tracing(has_totals=True, most_steps=1)):
-                own = lanes[-1 - number]
+                own = lanes[number]
                 for var in compiled.program.place, compiled.program.tallies.scored:
                     values = compiled.read(tracing.state, var)[0]
                     if np.ptp(values := values[own] if len(values) > 1 else values):
@@ -298,6 +301,18 @@ class CompiledPaths:
             lanes = lanes if later.parents is None else later.parents[lanes]
         self._cursor = generation, lanes
         return lanes
+
+    def _lineages(self, slots: Slots) -> list[Slots]:
+        """For each generation, the ancestors of these survivors."""
+        lanes = [slots]
+        for parents in (generation.parents for generation in self._generations[:0:-1]):
+            lanes.append(lanes[-1] if parents is None else parents[lanes[-1]])
+        return lanes[::-1]
+
+    def _shares(self, pieces: list[Piece], weights: Array) -> Array:
+        """The weight behind each of their values."""
+        totals = self._lane_weights(weights)
+        return np.concatenate([totals[p.generation][self._own(p).slots] for p in pieces])
 
     def _lane_weights(self, weights: Array) -> list[Array]:
         """For each generation, the total weight of each lane's descendants."""
