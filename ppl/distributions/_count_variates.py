@@ -27,12 +27,16 @@ _SMALL_MEAN = 12.0
 # Far out in the tail, a walk that has missed by rounding ends here.
 _LEAST_MASS = 2.0**-64
 _REJECTED, _ROOM = -1, BLOCK + PADDING
-# `stirling_error` of the whole numbers from 1 for which its series is no good.
-_STIRLING_ERRORS = np.array(
-    [
-        math.lgamma(x) - (x - 0.5) * math.log(x) + x - 0.5 * math.log(2 * math.pi)
-        for x in range(1, 9)
-    ]
+# In place of Stirling's series, these are exact at the whole numbers from 1 to 7. With a table, the
+# loop would not vectorise on AVX2.
+_SMALL_STIRLING = (
+    0.08333333329266104,
+    -0.002777771944451276,
+    0.0007933272011213445,
+    -0.0005863174268023653,
+    0.0007093795588132846,
+    -0.0008068220450939844,
+    0.0003963381590792157,
 )
 # For each particle of a block: its uniform number, its mean, `n` and `p`.
 _Laws = tuple[Array, Array, Array, Array]
@@ -78,13 +82,15 @@ def _over_failure(mean: float, p: float) -> tuple[float, float]:
 
 
 def _stirling_error(x: float) -> float:
-    return float(_STIRLING_ERRORS[int(x) - 1] if x < 8.0 else elementary.stirling_error(x))
+    inverse = 1.0 / x
+    small = inverse * intrinsics.polynomial(inverse * inverse, _SMALL_STIRLING)
+    return float(intrinsics.select(x < 8.0, small, elementary.stirling_error(x)))
 
 
 def _log_factorial_ratio(mode: float, gap: float) -> float:
     """log(mode! / (mode + gap)!) + gap * log(mode + 1) - gap, with no huge terms to cancel."""
     after = mode + 1.0
-    errors = _stirling_error(after) - _stirling_error(after + gap)
+    errors = elementary.stirling_error(after) - _stirling_error(after + gap)
     return errors - (mode + gap + 0.5) * elementary.log1p(gap / after)
 
 

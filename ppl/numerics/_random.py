@@ -18,6 +18,8 @@ from ppl.numerics._arrays import BLOCK, PADDING, next_nan
 
 SLOT_SPACING = _GOLDEN = 0x9E3779B97F4A7C15 - 2**64
 _BITS_OF_ONE = intrinsics.bits_of(1.0)
+_OFFSET = 1.5 * 2.0**52
+_BITS_OF_OFFSET = intrinsics.bits_of(_OFFSET)
 _LAYERS = 1024
 # Where the tail begins, for that many layers of equal area (Marsaglia and Tsang, 2000).
 _TAIL = 4.038849846109504
@@ -87,7 +89,9 @@ _HEIGHTS = np.exp(-0.5 * _EDGES**2)
 
 
 def _point(bits: int, edge: float) -> float:
-    return float(bits >> 11 | 1) * (edge * 2.0**-52)
+    """Uniform between `-edge` and `edge`. AVX2 cannot convert a vector of integers to floats."""
+    signed = intrinsics.float_of(intrinsics.shift_down(bits, 12) ^ _BITS_OF_OFFSET) - _OFFSET
+    return (signed + 0.5) * (edge * 2.0**-51)
 
 
 def _ziggurat_point(bits: int) -> tuple[int, float]:
