@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from ppl.distributions._count_variates import count_from, counts_of_block
+from ppl.distributions._count_variates import _stirling_error, count_from, counts_of_block
 from ppl.distributions._variates import log_gamma_from, log_gammas_of_block
 from ppl.numerics import BLOCK, bits
 from tests.statistics import FALSE_ALARM_RATE
@@ -54,6 +54,13 @@ def test_binomial_counts_have_their_exact_chances(n, p):
 @pytest.mark.parametrize("rate", [1e-3, 1.0, 11.99, 12.0, 12.5, 48.0, 700.1, 1e6, 1e10])
 def test_poisson_counts_have_their_exact_chances(rate):
     assert has_the_chances_of(counts(rate, math.inf, 0.0), stats.poisson(rate))
+
+
+@pytest.mark.parametrize("x", range(1, 13))
+def test_the_test_of_a_count_has_exact_factorials(x):
+    leading = (x - 0.5) * math.log(x) - x + 0.5 * math.log(2 * math.pi)
+    exact = math.log(math.factorial(x - 1))
+    assert leading + _stirling_error(float(x)) == pytest.approx(exact, rel=0, abs=1e-14)
 
 
 def test_a_mean_that_is_out_by_a_thousandth_is_rejected():
