@@ -11,6 +11,7 @@ from llvmlite import ir
 
 from ppl.native import _arithmetic, _intrinsics
 from ppl.native._builder import BOOL, FLOAT, INT, INT32, POINTER, VECTOR, VOID, Builder, Value
+from ppl.native._machine import floats_in_a_vector
 
 # Each takes a builder and the arguments. It gives the result, or a Python function to call on them.
 INSTRUCTIONS: dict[Any, Callable[..., Any]] = {}
@@ -95,6 +96,7 @@ _of(_intrinsics.select)(lambda b, test, x, y: b.select(test, *b.widened(x, y)))
 _of(_intrinsics.likely)(lambda b, test: b.call_c("llvm.expect.i1", BOOL, test, BOOL(1)))
 _of(_intrinsics.trailing_zeros)(lambda b, x: b.cttz(x, BOOL(1)))
 _of(_intrinsics.address_of)(lambda b, array: b.ptrtoint(b.extract_value(array, 0), INT))
+_of(_intrinsics.floats_in_a_vector)(lambda b: INT(floats_in_a_vector()))
 _of(_intrinsics.floats_at)(lambda b, address: b.array(_pointer(b, address), FLOAT))
 _of(_intrinsics.ints_at)(lambda b, address: b.array(_pointer(b, address), INT))
 _of(_intrinsics.floats_on_stack)(lambda b, n: b.array(b.variable(FLOAT, n.constant), FLOAT, n))

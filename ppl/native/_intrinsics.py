@@ -81,6 +81,11 @@ def address_of(array: NDArray[Any]) -> int:
 
 
 @_native_only
+def floats_in_a_vector() -> int:
+    """Of this processor: a constant."""
+
+
+@_native_only
 def floats_at(address: int) -> Array:
     """It has no length."""
 
