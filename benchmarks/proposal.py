@@ -1,11 +1,12 @@
 """How much a locally optimal proposal cuts the variance of the log evidence."""
 
 import math
+import warnings
 
 import numpy as np
 from timing import print_heading, report
 
-from ppl import SMC, model, observe, sample
+from ppl import SMC, DiagnosticWarning, model, observe, sample
 from ppl.distributions import Normal
 
 NOISE, RUNS = 0.05, 200
@@ -23,6 +24,8 @@ def precise(y, guided):
 
 def main() -> None:
     print_heading(f"Linear-Gaussian model, 20 steps, 200 particles, {RUNS} runs")
+    # Without a proposal the weights collapse, which is the point.
+    warnings.filterwarnings("ignore", "the effective sample size", DiagnosticWarning)
     y = precise(np.zeros(20), False).simulate(seed=0).observed
     variances = [
         np.var(
