@@ -82,7 +82,7 @@ class CompiledModel:
         self._load(is_new=False)
 
     def _load(self, is_new: bool) -> None:
-        self.program, self.known = self._translator.program(is_new)
+        self.program, self._precomputation, self.known = self._translator.program(is_new)
         self.host = self.program.heap and Host(self.program.heap, self.known)
         self._successor: CompiledModel | None = None
         storage = self.program.storage
@@ -119,7 +119,7 @@ class CompiledModel:
     def takes_over(self, statements: float) -> bool:
         """Whether a run does, over all the turns of its loops and all elements."""
         left = statements - total_of(self.program.work, self.known)
-        return left < 0 or self._translator.precomputation.work(self.known) > left
+        return left < 0 or self._precomputation.work(self.known) > left
 
     def longest_loop(self) -> int:
         """The most steps that any one site is known to end."""

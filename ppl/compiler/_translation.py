@@ -45,8 +45,8 @@ class Translator:
         self._key = code, type(plugin), plan, deepest_recursion()
         self._learned: Learned | None = None
 
-    def program(self, is_new: bool = False) -> tuple[CompiledProgram, list[Any]]:
-        """The program, and the precomputed values that it needs. Raises `Refusal`."""
+    def program(self, is_new: bool = False) -> tuple[CompiledProgram, Precomputation, list[Any]]:
+        """The program, the calls made before it runs, and their values. Raises `Refusal`."""
         key, log = self._key, StageLog(self._name)
         for calls, outcome in () if log.is_dumping or is_new else _remembered.get(key, ()):  # noqa: B007
             if (values := calls.replay(self._roots)) is not None:
@@ -78,8 +78,7 @@ class Translator:
             raise Refusal(
                 "what it reads from outside keeps changing; pass that as an argument", None
             )
-        self.precomputation = calls
-        return outcome, values
+        return outcome, calls, values
 
     def survey(self) -> tuple[list[Refusal], list[Call]]:
         self._learned = Learned(self._roots)

@@ -89,7 +89,7 @@ def _stirling_error(x: float) -> float:
 
 def _log_factorial_ratio(mode: float, gap: float) -> float:
     """log(mode! / (mode + gap)!) + gap * log(mode + 1) - gap, with no huge terms to cancel."""
-    after = mode + 1.0
+    after = mode + 1.0  # Above `_SMALL_MEAN`, so the series holds.
     errors = elementary.stirling_error(after) - _stirling_error(after + gap)
     return errors - (mode + gap + 0.5) * elementary.log1p(gap / after)
 

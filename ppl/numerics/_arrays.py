@@ -56,9 +56,8 @@ def over_blocks(quick: Callable[..., float], whole: Callable[..., float]) -> Cal
 def next_nan(values: Array, start: int, count: int) -> int:
     """Its index, or else `count`, which is padded."""
     for first in range(start & -PADDING, count, PADDING):
-        nans = intrinsics.nans_at(intrinsics.address_of(values) + 8 * first) >> max(
-            start - first, 0
-        )
+        nans = intrinsics.nans_at(intrinsics.address_of(values) + 8 * first)
+        nans >>= max(start - first, 0)
         if nans:
             return max(start, first) + intrinsics.trailing_zeros(nans)
     return count

@@ -49,9 +49,8 @@ def multiply_block(
 
 def _added(sums: _Pair, address: int, x: _Pair) -> _Pair:
     factor = intrinsics.lanes_of(intrinsics.floats_at(address)[0])
-    return intrinsics.multiply_add(factor, x[0], sums[0]), intrinsics.multiply_add(
-        factor, x[1], sums[1]
-    )
+    first = intrinsics.multiply_add(factor, x[0], sums[0])
+    return first, intrinsics.multiply_add(factor, x[1], sums[1])
 
 
 def _store(address: int, sums: _Pair) -> None:

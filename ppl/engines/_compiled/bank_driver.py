@@ -62,17 +62,13 @@ def _settle_rows(job_address: int, member: int, chunk: int) -> int:
     """Reweigh them, and resample them for the next step."""
     bank, taken = intrinsics.loaded(_Job, job_address)
     rows, width, size = len(bank.logs), bank.logs.shape[1], bank.logs.size
-    logs, resampled = (
-        intrinsics.part_of(bank.new_logs, taken % 2 * size, size),
-        intrinsics.part_of(bank.new_logs, 2 * size, size),
-    )
+    logs = intrinsics.part_of(bank.new_logs, taken % 2 * size, size)
+    resampled = intrinsics.part_of(bank.new_logs, 2 * size, size)
     sums = intrinsics.part_of(
         bank.sums, member * bank.sums.shape[1] * 3, (width + BLOCK - 1) // BLOCK
     )
-    ancestors, first = (
-        intrinsics.part_of(bank.ancestors, taken * size, size),
-        chunk * _rows_in_a_chunk(bank),
-    )
+    ancestors = intrinsics.part_of(bank.ancestors, taken * size, size)
+    first = chunk * _rows_in_a_chunk(bank)
     for row in range(first, min(first + _rows_in_a_chunk(bank), rows)):
         bank.gains[taken, row], ess = groups.reweigh_row(logs, width, row, sums)
         bank.ess[taken, row] = ess

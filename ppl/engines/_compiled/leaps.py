@@ -41,10 +41,8 @@ def leap(
     room = runner.team_size.most_steps(size, min(steps, _MOST_STEPS))
     most = 0 if key is None else min(room - 1, _room_for_ancestors(size))
     particles, figures = particles_of(start.state, start.slots, min(room, 2)), np.empty((room, 3))
-    logs, ancestors = (
-        aligned_empty(min(room, 2) + (most > 0), size),
-        np.empty((most, size), np.int64),
-    )
+    logs = aligned_empty(min(room, 2) + (most > 0), size)
+    ancestors = np.empty((most, size), np.int64)
     weighing = Weighing(weights.logs, logs, room_for_sums(size), figures, ancestors)
     arguments = particles, weighing, Rule(weights.log_total, least_ess, key or 0), *start[2:]
     if not (taken := runner.drive(DriverCall(run_filter, arguments, size, room))[1]):
@@ -64,16 +62,13 @@ def leap_bank(
     """See `Population.leap_bank`."""
     size, (rows, width) = logs.size, logs.shape
     room = runner.team_size.most_steps(size, min(steps, _MOST_STEPS, 1 + _room_for_ancestors(size)))
-    particles, (gains, ess) = (
-        particles_of(start.state, start.slots, min(room, 2)),
-        np.empty((2, room, rows)),
-    )
+    particles = particles_of(start.state, start.slots, min(room, 2))
+    gains, ess = np.empty((2, room, rows))
     new_logs, ancestors = aligned_empty(3, rows, width), np.empty((room - 1, size), np.int64)
     sums = np.empty((runner.team_size.for_work(size, room, True), len(room_for_sums(width)) + 8, 3))
     bank = Bank(logs, new_logs, sums, gains, ess, ancestors, key, step)
-    if not (
-        taken := runner.drive(DriverCall(run_bank, (particles, bank, *start[2:]), size, room))[1]
-    ):
+    call = DriverCall(run_bank, (particles, bank, *start[2:]), size, room)
+    if not (taken := runner.drive(call)[1]):
         return None
     resamplings = [*enumerate(_used(ancestors, taken - 1), 1)]
     figures = BankLeap(new_logs[(taken - 1) % 2], gains[:taken], ess[taken - 1])
