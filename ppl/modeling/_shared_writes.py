@@ -51,15 +51,15 @@ class SharedWrites:
     @contextlib.contextmanager
     def watching(self, model: Any) -> Iterator[None]:
         if (reachable := self._reachable) is None:
-            reachable = self._reachable = Reachable(model, _MOST_OBJECTS)
+            reachable = Reachable(model, _MOST_OBJECTS)
             # A write to one of these arguments is an error, at the end of the run.
             exempt = reachable.shared | {id(value) for value, _ in model._data._watched}
             found = (own for key, own in reachable.found.items() if key not in exempt)
             self._watched = [own for own in found if _may_change(own, reachable)]
             self._cost = sum(_COST + _size(own.value) / 50 for own in self._watched)
-        states = [_state(own, reachable) for own in self._watched]
+            self._reachable = reachable  # Last, since another thread may come here meanwhile.
+        pairs = [(own, _state(own, reachable)) for own in self._watched]
         yield
-        pairs = zip(self._watched, states, strict=True)
         reports = dict.fromkeys(
             report for own, before in pairs for report in self._reports(own, before, reachable)
         )

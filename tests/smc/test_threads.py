@@ -1,5 +1,6 @@
 """Chains and islands side by side in one process."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -9,8 +10,9 @@ import time
 
 import pytest
 
-from ppl import PMMH, DiagnosticWarning, IslandSMC, ParticleGibbs
+from ppl import PMMH, SMC, DiagnosticWarning, IslandSMC, ParticleGibbs, PerformanceWarning
 from ppl.errors import _warn
+from ppl.modeling import _shared_writes
 from ppl.numerics import thread_budget
 from ppl.running import _threaded
 from tests.smc.exact import SERIES, autoregression
@@ -108,3 +110,38 @@ def test_a_forked_child_has_its_own_team_and_ctrl_c_stops_every_thread(tmp_path)
             assert child.communicate(timeout=60)[0] == "True\n" and not child.returncode
         finally:
             child.kill()
+
+
+def test_the_warning_of_tasks_is_not_lost_with_a_job_that_is_dropped(monkeypatch):
+    monkeypatch.setattr("ppl.engines._tasks.engine.LARGE_JOB_STEPS", 1)
+    engine = SMC(autoregression(SERIES), particles=2, engine="tasks")._intact().engine
+    engine.warn_if_large("of a reason")
+    has_stepped = threading.Event()
+
+    def failing():
+        assert has_stepped.wait(30)
+        raise KeyError
+
+    def stepping():
+        engine.start(2, 0).advance()
+        has_stepped.set()
+
+    with pytest.raises(KeyError):
+        _threaded._side_by_side([failing, stepping], 2)
+    with pytest.warns(PerformanceWarning, match="because of a reason"):
+        stepping()
+
+
+def test_a_watch_for_shared_writes_may_begin_while_another_is_being_set_up(monkeypatch):
+    writes, m = _shared_writes.SharedWrites(), autoregression(SERIES)
+    with contextlib.ExitStack() as other:
+
+        def cut_in(*_):
+            monkeypatch.setattr(_shared_writes, "_may_change", lambda *_: True)
+            other.enter_context(writes.watching(m))
+            return True
+
+        monkeypatch.setattr(_shared_writes, "_may_change", cut_in)
+        with writes.watching(m):
+            assert writes._watched
+    assert not writes.seen

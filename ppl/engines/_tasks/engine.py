@@ -13,7 +13,7 @@ from ppl.engines._tasks.population import TaskPopulation
 from ppl.engines._tasks.present import tasks_of
 from ppl.engines._tasks.sizes import size_of_step
 from ppl.modeling import CommonState, ModelTask, Purpose, Waiting
-from ppl.numerics import Ints
+from ppl.numerics import Ints, thread_budget
 from ppl.particles import Ancestry, Past, Paths, Population, Snapshot
 from ppl.storage import Codec, Present
 
@@ -106,7 +106,8 @@ class TaskEngine(Engine):
 
     def _count(self, particle_steps: int) -> None:
         self._patience -= particle_steps
-        if self._patience <= 0:
+        # A job that runs beside others may be dropped, and its warnings with it.
+        if self._patience <= 0 and thread_budget.threads is None:
             self.setup.warn_of_tasks(self._reason)
 
     def _first(self, is_watched: bool) -> ModelTask:
