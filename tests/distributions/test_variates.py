@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from ppl import SIS, model, record, sample
+from ppl.distributions import Categorical
 from ppl.distributions._count_variates import _stirling_error, count_from, counts_of_block
 from ppl.distributions._variates import log_gamma_from, log_gammas_of_block
 from ppl.numerics import BLOCK, bits
@@ -73,6 +75,27 @@ def test_gamma_draws_have_their_exact_law(shape):
     # SciPy's is no good for a huge shape, where the log is normal to within 1e-4.
     oracle = stats.loggamma(shape) if shape < 1e8 else stats.norm(math.log(shape), shape**-0.5)
     assert stats.kstest(logs, oracle.cdf).pvalue > FALSE_ALARM_RATE
+
+
+@model
+def choosing(probs):
+    dist = Categorical(probs)
+    yield record("log", dist.log_prob((yield sample("k", dist))))
+
+
+@pytest.mark.parametrize(
+    "probs",
+    [[0.2, 0.3, 0.5], [0.0, 0.5, 1e-300, 0.5, 0.0], [1 - 1e-3, 1e-3], np.full(1000, 1e-3)],
+    ids=["plain", "impossible", "rare", "many"],
+)
+def test_compiled_categories_have_their_exact_chances(probs):
+    probs, size = np.array(probs), 100_000
+    result = SIS(choosing(probs), particles=size, seed=0, engine="compiled").run()
+    seen, is_possible = np.bincount(result["k"], minlength=len(probs)), probs > 1e-100
+    assert not seen[~is_possible].any()
+    assert stats.chisquare(seen[is_possible], size * probs[is_possible]).pvalue > FALSE_ALARM_RATE
+    law = stats.rv_discrete(values=(np.arange(len(probs)), probs))
+    np.testing.assert_allclose(result["log"], law.logpmf(result["k"]), rtol=1e-12)
 
 
 def test_a_block_gets_what_each_particle_would_alone():
