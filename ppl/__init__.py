@@ -31,7 +31,7 @@ with _collector.making_what_lasts():
         TaskError,
     )
     from ppl.modeling import Model, ModelTask, Stream, factor, model, observe, record, sample
-    from ppl.results import Result
+    from ppl.results import Result, simulate
     from ppl.smc import SIS, SMC
     from ppl.tasks import DONE, Shared, TapedTask, consume, produce, taped_globals
 
@@ -78,6 +78,7 @@ __all__ = [
     "produce",
     "record",
     "sample",
+    "simulate",
     "taped_globals",
 ]
 

@@ -14,7 +14,12 @@ from ppl.accumulators._index_codes import (
 )
 from ppl.accumulators._likelihood import LogLikelihood, LogPrior, TemperedLikelihood, reads_total
 from ppl.accumulators._names import (
+    DATA,
+    EVERY_NAME,
+    HIDDEN,
+    TERMS,
     UNNAMED,
+    VALUE,
     Index,
     Name,
     base_of,
@@ -22,7 +27,9 @@ from ppl.accumulators._names import (
     format_index,
     format_name,
     indices_of,
+    is_hidden,
     is_unnamed,
+    is_watched,
     near_names,
 )
 from ppl.accumulators._plugins import Plugins, resolve_plugins

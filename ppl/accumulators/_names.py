@@ -3,7 +3,7 @@
 import difflib
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,13 @@ Index = int | str
 Name = str | tuple[str, *tuple[Index, ...]]
 # A draw with no name goes by (UNNAMED, its step, the number of such draws before it in that step).
 UNNAMED = "<unnamed>"
+# Where a run shows its observations and factors, each has three records: the value that the model
+# went on with, the data that it was given, and its log densities. Their indices are its step, its
+# turn in that step, the template of its name, and the fields and indices of that name.
+VALUE, DATA, TERMS = "<value>", "<data>", "<terms>"
+HIDDEN = frozenset([UNNAMED, VALUE, DATA, TERMS])
+# Among the names to watch: all that are not hidden.
+EVERY_NAME = "<every name>"
 _MOST_LISTED = 12
 _MISLEADING = re.compile(r'^(-?\d+|:)$|[][,"]')
 
@@ -45,6 +52,14 @@ def is_unnamed(name: Name) -> bool:
     return name[:1] == (UNNAMED,)
 
 
+def is_hidden(name: Name) -> bool:
+    return type(name) is tuple and name[0] in HIDDEN
+
+
+def is_watched(base: str | None, watch: Collection[str]) -> bool:
+    return base in watch or (EVERY_NAME in watch and base is not None and base not in HIDDEN)
+
+
 def format_name(name: Any) -> str:
     if type(name) is tuple and len(name) == 3 and name[0] == UNNAMED:
         return f"unnamed draw {name[2]} of step {name[1]}"
@@ -64,7 +79,7 @@ def format_index(index: Index) -> str:
 def near_names(name: Name, known: Iterable[Name]) -> str:
     """The end of an error message about a name that is not among `known`."""
     known = list(known)
-    bases = [base for base in dict.fromkeys(map(base_of, known)) if base != UNNAMED]
+    bases = [base for base in dict.fromkeys(map(base_of, known)) if base not in HIDDEN]
     if base_of(name) in bases:
         problem = f"; {format_name(base_of(name))} exists, but not with these indices"
         return problem + _near_labels(name, known)

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from ppl.accumulators._chain import Chain
 from ppl.accumulators._contract import Accumulator, Site
-from ppl.accumulators._names import Name, is_unnamed
+from ppl.accumulators._names import Name, is_hidden
 
 
 class Withheld:
@@ -27,5 +27,5 @@ class Values(Accumulator):
         return type(self)(self.chain.extended(other.chain.rows()))
 
     def result(self) -> dict[Name, Any]:
-        rows = (row for row in self.chain.rows() if not is_unnamed(row[0]))
+        rows = (row for row in self.chain.rows() if not is_hidden(row[0]))
         return {name: value for name, value, *_ in rows if value is not Withheld}

@@ -10,6 +10,7 @@ from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir.nodes import Var
 from ppl.compiler._ir.steps import FINISHED
 from ppl.compiler._limits import error_for
+from ppl.compiler._names import Pattern
 from ppl.compiler._purposes.positions import DEPTH_BITS, SITE_BITS
 from ppl.compiler._purposes.tracing import TracedSite
 from ppl.compiler._refusals import Refusal, describe

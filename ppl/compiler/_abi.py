@@ -29,8 +29,10 @@ SLOT, LIKELIHOOD, CORRECTION, PRIOR, FIRST_STATE_ROW = range(5)
     FULL_FUEL,
     FUEL,
     REFILL,
-    # Whether to sum the log prior.
+    # Whether to sum the log prior, and other densities that no weight needs.
     WANTS_PRIOR,
+    # The observations to draw, as a `Drawn`.
+    DRAWN,
     # The addresses of the table of sites, of this thread's arena or 0, and of the table of offers.
     SITES,
     ARENA,
@@ -47,14 +49,14 @@ SLOT, LIKELIHOOD, CORRECTION, PRIOR, FIRST_STATE_ROW = range(5)
     NANS,
     FAULTY,
     CONTROL_CELLS,
-) = range(20)
+) = range(21)
 
 # The cells of each site: the buffer to trace it into, if any, and its rows in all and in use.
 BUFFER, CAPACITY, USED, SITE_CELLS = range(4)
 
 # The cells of an offer to one site: the addresses of its runs' values and log densities, the slots
-# that it is for, and the address of the next offer to that site, or 0.
-VALUES, DENSITIES, FIRST_SLOT, SLOT_COUNT, GROUP, FLAGS, NEXT, OFFER_CELLS = range(8)
+# that it is for, the address of the run for each or 0, and that of the next offer to the site or 0.
+VALUES, DENSITIES, FIRST_SLOT, SLOT_COUNT, GROUP, FLAGS, RUNS, NEXT, OFFER_CELLS = range(9)
 # The flags: it is pinned; its `Offers` describe.
 PINNED, DESCRIBED = 1, 2
 

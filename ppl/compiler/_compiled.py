@@ -193,10 +193,6 @@ class CompiledModel:
                 successor._renewals, self._successor = self._renewals + 1, successor
         return self.latest()
 
-    @property
-    def laws(self) -> list[str]:
-        return sorted({site.law for site in self.program.sites if site.is_draw})
-
     def stems_of(self, site_type: SiteType) -> list[int]:
         """For each draw in the source of this type, the hash of its name up to its indices."""
         if site_type not in self._stems:
@@ -205,7 +201,7 @@ class CompiledModel:
                 for site in self.program.sites
                 if site.is_draw and site.pattern
                 if (fields := site.pattern.fields_of(site_type.base)) is not None
-                if self.site_type_at(site, fields) == site_type
+                if site_type.suits(self.site_type_at(site, fields))
             ]
         return self._stems[site_type]
 

@@ -3,10 +3,10 @@
 import functools
 import re
 import string
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from ppl.accumulators import UNNAMED, Name, code_of, decoded, index_of
+from ppl.accumulators import EVERY_NAME, HIDDEN, Name, code_of, decoded, index_of
 
 # The field for a string that is made in the run. Any other is for an integer.
 TEXT_FIELD = "{!s}"
@@ -40,9 +40,12 @@ class Pattern:
     def has_base(self, base: str) -> bool:
         return self._expression.fullmatch(base) is not None
 
+    def may_be_among(self, watch: Collection[str]) -> bool:
+        return (self.is_named and EVERY_NAME in watch) or any(map(self.has_base, watch))
+
     @property
     def is_named(self) -> bool:
-        return self.template != UNNAMED
+        return self.template not in HIDDEN
 
     @property
     def fields(self) -> int:
@@ -50,7 +53,7 @@ class Pattern:
 
     @functools.cached_property
     def _expression(self) -> re.Pattern[str]:
-        fields = {None: r"(0|-?[1-9]\d*)", "s": f"(?!{UNNAMED}$)(?P<text>.*)"}
+        fields = {None: r"(0|-?[1-9]\d*)", "s": f"(?!(?:{'|'.join(HIDDEN)})$)(?P<text>.*)"}
         pieces = (
             re.escape(words) + ("" if field is None else fields[conversion])
             for words, field, _, conversion in string.Formatter().parse(self.template)

@@ -109,7 +109,7 @@ class Setup:
         self.model, self.plugins = model._on_its_own(), list(plugins)
         self.threads, self.plan, self._has_warned = threads, plan, False
         assert self.model._data is not None
-        self.common = CommonState(self.model._data, Purpose.PARTICLE, plan.forgets)
+        self.common = CommonState(self.model._data, Purpose.PARTICLE, plan.forgets, plan.points)
 
     @functools.cached_property
     def inventory(self) -> Inventory:

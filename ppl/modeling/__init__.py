@@ -2,6 +2,8 @@
 
 from ppl.modeling import _requests as requests
 from ppl.modeling._choices import (
+    ANY_LAW,
+    MOST_EXACT,
     Choices,
     Family,
     SiteType,
@@ -13,7 +15,7 @@ from ppl.modeling._choices import (
     side_by_side,
     site_type_of,
 )
-from ppl.modeling._common import CommonState, Findings, Purpose
+from ppl.modeling._common import CommonState, Findings, Points, Purpose
 from ppl.modeling._copies import positional
 from ppl.modeling._data import Data, as_submodel_argument, is_missing
 from ppl.modeling._delegation import Method as TableMethod
@@ -62,7 +64,8 @@ from ppl.modeling._location import (
 )
 from ppl.modeling._missing import find_missing, is_tabular
 from ppl.modeling._model import Model, model, require_model
-from ppl.modeling._offers import EVERY_SLOT, Offer, Offers
+from ppl.modeling._offers import EVERY_SLOT, Drawn, Offer, Offers
+from ppl.modeling._points import filled, terms_of
 from ppl.modeling._position import Position, position_of, scopes_of
 from ppl.modeling._randomness import watching_global_generators
 from ppl.modeling._reachable import (

@@ -16,7 +16,9 @@ from ppl.numerics import Array, Ints, bits, kernel
 # Sites times runs times elements. Each takes up to 100 bytes during a move.
 MOST_NUMBERS = 200_000_000
 # The largest integer up to which floats hold all.
-_MOST_EXACT = 2**53
+MOST_EXACT = 2**53
+# As the law of values that are known only by their names. Those suit a site of any kind of number.
+ANY_LAW = "*"
 
 
 class SiteType(NamedTuple):
@@ -33,6 +35,9 @@ class SiteType(NamedTuple):
     def name(self, index: Sequence[int]) -> Name:
         return decoded(self.base, list(map(int, index)))
 
+    def suits(self, site: "SiteType") -> bool:
+        return self == site or (self.law == ANY_LAW and self.kind != "O" and self[:3] == site[:3])
+
 
 class Family(NamedTuple):
     """The sites of one type along the first axis, in order, and the runs along the second."""
@@ -47,7 +52,7 @@ class Family(NamedTuple):
     @classmethod
     def from_rows(cls, size: int, runs: Ints, indices: Ints, values: Any, figures: Array) -> Self:
         """A row for each draw. Its last four `figures` are its log density and its support."""
-        if values.dtype.kind in "iu" and np.abs(values).max(initial=0) > _MOST_EXACT:
+        if values.dtype.kind in "iu" and np.abs(values).max(initial=0) > MOST_EXACT:
             raise ValueError("this sampler takes no integer draws beyond 2**53; draw two smaller")
         distinct, sites = _distinct_rows(indices)
         family = cls.blank(distinct, size, values)

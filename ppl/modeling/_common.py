@@ -20,12 +20,16 @@ class Purpose(enum.Enum):
     PARTICLE = enum.auto()
     # Every observation is drawn.
     SIMULATE = enum.auto()
-    # The missing observations are drawn.
-    PREDICT = enum.auto()
 
     def key(self, key: int) -> int:
         """Its own, or data simulated with a seed would have their true values in particle 0."""
         return key if self is Purpose.PARTICLE else derive_key(key, self.name)
+
+
+class Points(enum.IntEnum):
+    """What runs can do with their observations, besides scoring them."""
+
+    HIDDEN, SHOWN, DRAWN = range(3)
 
 
 class Findings(NamedTuple):
@@ -39,8 +43,10 @@ class Findings(NamedTuple):
 class CommonState:
     """Shared by a run and its copies, so it holds only what is true of them all together."""
 
-    def __init__(self, data: Data, purpose: Purpose, forgets: bool = False) -> None:
-        self.data, self.purpose = data, purpose
+    def __init__(
+        self, data: Data, purpose: Purpose, forgets: bool = False, points: Points = Points.HIDDEN
+    ) -> None:
+        self.data, self.purpose, self.points = data, purpose, points
         self.names = NoHistoryNumbering() if forgets else Numbering()
         self.claims_used: dict[Claim, bool] = {}
         self.steps_with_nan: set[int] = set()
@@ -82,8 +88,10 @@ class CommonState:
         if self.is_quiet:
             return
         self.data.check_unchanged()
+        # So that `simulate` takes all the values of an earlier run.
+        records = self.recorded - {base_of(c.name) for c, used in self.claims_used.items() if used}
         for claim, used in self.claims_used.items():
-            if not used:
+            if not (used or (claim.method == "simulate" and base_of(claim.name) in records)):
                 hint = near_names(claim.name, self.names.seen())
                 if claim.name in self.names:
                     hint = "; that site is recorded, or already has a value"

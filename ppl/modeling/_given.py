@@ -21,21 +21,14 @@ class Claim(NamedTuple):
 
 
 class Given(Frozen):
-    """A missing value supplies nothing. Unless names are `exact`, `"x"` may hold all `("x", t)`.
+    """A missing value supplies nothing. A bare `"x"` may hold all `("x", t)`.
 
     For string indices it is a dict or a Series, since their order is known only after a run.
     """
 
-    __slots__ = ("_exact", "_labelled", "_method", "_model", "_values", "unnamed")
+    __slots__ = ("_labelled", "_method", "_model", "_values")
 
-    def __init__(
-        self,
-        values: Mapping[Any, Any],
-        method: str,
-        model: str,
-        exact: bool = False,
-        unnamed: "Retraced | None" = None,
-    ) -> None:
+    def __init__(self, values: Mapping[Any, Any], method: str, model: str) -> None:
         if not isinstance(values, Mapping):
             raise TypeError(
                 f'{method} takes a dict from names to values, such as {{"x": 1.0}}; got {values!r}'
@@ -49,11 +42,9 @@ class Given(Frozen):
         self._labelled = {
             name: {full: data.freeze(_numbers_as_array(entry)) for full, entry in entries}
             for name, value in zip(map(canonical_name, values), values.values(), strict=True)
-            if not exact and (entries := list(_labelled_entries(name, value)))
+            if (entries := list(_labelled_entries(name, value)))
         }
-        self._method, self._model, self._exact = method, model, exact
-        # For the draws with no name. Those that are left over are no error.
-        self.unnamed = unnamed
+        self._method, self._model = method, model
 
     def claims(self) -> list[Claim]:
         return [self._claim(part) for name in self._values for part in self._parts(name)]
@@ -62,7 +53,7 @@ class Given(Frozen):
         """The claims that `name` uses, and its value or None."""
         if name in self._values:
             used, value = self._parts(name), self._values[name]
-        elif isinstance(name, str) or self._exact:
+        elif isinstance(name, str):
             return [], None
         elif str in map(type, name[1:]):
             used, value = self._by_label(name)
@@ -96,7 +87,7 @@ class Given(Frozen):
         """An array also claims its last row, so that one that is too long is noticed."""
         value = self._values[name]
         has_rows = isinstance(value, np.ndarray) and value.ndim and len(value)
-        if self._exact or not isinstance(name, str) or not has_rows or _is_absent(value[-1]):
+        if not isinstance(name, str) or not has_rows or _is_absent(value[-1]):
             return [name]
         return [name, (name, len(value) - 1)]
 

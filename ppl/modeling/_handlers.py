@@ -18,6 +18,12 @@ class Pinned(Request[Any]):
     __slots__ = ()
 
 
+class Supplied(Pinned):
+    """A constant that stays among the values of its run."""
+
+    __slots__ = ()
+
+
 @dataclass(frozen=True)
 class Claims:
     """Tells the run of names that have been supplied, or that one of them has been used."""
@@ -54,6 +60,10 @@ class Pin(Frozen):
     given: Given
     observed: bool
 
+    @staticmethod
+    def is_shown_by(given: Given) -> bool:
+        return given._method == "simulate"
+
     def announce(self) -> list[Any]:
         return [Claims(self.given.claims(), used=False)]
 
@@ -64,7 +74,7 @@ class Pin(Frozen):
         if not claims:
             return [request]
         if value is not None:
-            drawn, request = request, Pinned()
+            drawn, request = request, Supplied() if self.is_shown_by(self.given) else Pinned()
             drawn.pending = request.pending = False
             request.name, request.value = drawn.name, as_drawn(value, drawn.dist)
             request.dist, request.step = drawn.dist if self.observed else None, True

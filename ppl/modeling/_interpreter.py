@@ -11,6 +11,7 @@ from ppl.modeling._common import Purpose
 from ppl.modeling._handlers import Pinned
 from ppl.modeling._location import annotate, describe_location, label, suspended_line
 from ppl.modeling._mistakes import refuse_unused
+from ppl.modeling._points import show_point
 from ppl.modeling._requests import Factor, Observe, Sample
 from ppl.modeling._run import Run
 from ppl.modeling._shortcut import (
@@ -228,8 +229,8 @@ def _answer(run: Run, request: Any) -> tuple[Site | None, bool]:
     if not request.step:
         run.surplus += 1
         run.route = hash((run.route, run.rng.count, kind is Factor)) or 1
-    if run.scores is not None:
-        run.scores.append((request.name, site, request.step))
+    if run.common.points:
+        show_point(run, request, value, score)
     return site, True
 
 

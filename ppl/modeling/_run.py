@@ -5,21 +5,12 @@ import math
 from types import NoneType
 from typing import Any
 
-from ppl.accumulators import (
-    Accumulator,
-    Chain,
-    Link,
-    LogLikelihood,
-    LogPrior,
-    Site,
-    Values,
-    VarInfo,
-)
+from ppl.accumulators import Accumulator, Chain, Link, LogLikelihood, LogPrior, Values, VarInfo
 from ppl.modeling._common import CommonState, Purpose
 from ppl.modeling._given import Given, Retraced
 from ppl.modeling._impossible import Impossible
 from ppl.modeling._numbering import LookBack
-from ppl.modeling._offers import Offers
+from ppl.modeling._offers import Drawn, Offers
 from ppl.modeling._shortcut import FORMULAS
 from ppl.numerics import Draws
 from ppl.tasks import ATOMS, Copier, deep_copy
@@ -37,6 +28,7 @@ class Run:
         "draws",
         "event",
         "forgotten",
+        "fresh",
         "given",
         "highest",
         "hooked",
@@ -55,11 +47,11 @@ class Run:
         "observed",
         "offers",
         "plugins",
+        "point",
         "reply",
         "returned",
         "rng",
         "route",
-        "scores",
         "surplus",
         "trace",
         "unnamed",
@@ -91,9 +83,10 @@ class Run:
         # What this step has added to the log likelihood, and a hash of its sites with `step=False`.
         self.increment, self.route = 0.0, 0
         self.impossible: Impossible | None = None
-        # If a caller sets it, it gets each observation's name, its site unless it is missing, and
-        # whether it ends a step.
-        self.scores: list[tuple[Any, Site | None, bool]] | None = None
+        # The step and the turn of the last point that was shown.
+        self.point = -1, 0
+        # While it draws observations: those that were missing, and the draws that took no offer.
+        self.fresh = 0
         # The log of prior over proposal density, summed over the sites that have a proposal.
         self.log_correction = 0.0
         # Links of (earlier, name, value, highest number of a name so far, step if it was drawn).
@@ -115,8 +108,14 @@ class Run:
     def give(self, given: Given | Retraced | None) -> None:
         """Take the values of draws from `given`, from now on."""
         self.given = given
-        scores_data = self.common.purpose in (Purpose.PARTICLE, Purpose.EVALUATE)
+        scores_data = self.common.purpose is not Purpose.SIMULATE and not self.common.points
         self.is_plain = given is None and scores_data
+
+    @property
+    def drawn(self) -> Drawn:
+        if self.common.purpose is Purpose.SIMULATE:
+            return Drawn.ALL
+        return Drawn.NONE if self.offers is None else self.offers.drawn
 
     @property
     def likelihood_plugin(self) -> LogLikelihood | None:
@@ -127,7 +126,7 @@ class Run:
     def is_ruled_out(self) -> bool:
         """Whether this is a particle of weight zero."""
         totals = self.log_likelihood, self.log_correction
-        return -math.inf in totals and self.common.purpose is Purpose.PARTICLE
+        return -math.inf in totals and self.common.purpose is Purpose.PARTICLE and not self.drawn
 
     def varinfo(self) -> VarInfo:
         prior, likelihood = LogPrior(), LogLikelihood()
@@ -156,7 +155,8 @@ class Run:
         twin.common, twin.given, twin.forgotten = self.common, self.given, self.forgotten
         twin.log_prior, twin.log_likelihood = self.log_prior, self.log_likelihood
         twin.log_correction, twin.increment = self.log_correction, self.increment
-        twin.route, twin.impossible, twin.scores = self.route, self.impossible, None
+        twin.route, twin.impossible = self.route, self.impossible
+        twin.point, twin.fresh = self.point, self.fresh
         twin.trace, twin.highest, twin.unnamed = self.trace, self.highest, self.unnamed
         twin.offers, twin.draws = self.offers, self.draws
         twin.observed, twin.is_plain, twin.look_back = self.observed, self.is_plain, None

@@ -6,25 +6,25 @@ from typing import Any
 import numpy as np
 
 from ppl.accumulators import UNNAMED, Name, Withheld, base_of, format_name
-from ppl.distributions import OTHER, Distribution, is_in_support, support_figures
+from ppl.distributions import OTHER, is_in_support, support_figures
 from ppl.errors import ModelError
 from ppl.modeling._choices import site_type_of
 from ppl.modeling._common import Purpose
 from ppl.modeling._data import is_missing
 from ppl.modeling._frozen import Frozen
 from ppl.modeling._given import Given, Retraced, as_drawn
-from ppl.modeling._handlers import Claims
+from ppl.modeling._handlers import Claims, Supplied
 from ppl.modeling._impossible import Impossible
 from ppl.modeling._location import describe_location, request_label, suspended_line
 from ppl.modeling._missing import find_missing
 from ppl.modeling._mistakes import refuse_unused, wrongly_yielded
 from ppl.modeling._numbering import LookBack
+from ppl.modeling._offers import Drawn
+from ppl.modeling._points import filled
 from ppl.modeling._requests import Factor, Record, Request, Sample
 from ppl.modeling._run import Run
 from ppl.numerics import SCALARS, read_only
 from ppl.tasks import ATOMS, deep_copy
-
-_SIMULATING = (Purpose.SIMULATE, Purpose.PREDICT)
 
 
 def new_name(run: Run, request: Request[Any]) -> Name:
@@ -52,8 +52,8 @@ def choose_value(run: Run, request: Sample[Any], name: Name) -> tuple[Any, float
     """The value and log prior of a draw."""
     dist, value, proposal, given = request.dist, None, request.proposal, run.given
     if type(given) is Given and request.name is None:
-        given = given.unnamed
-    if proposal is not None and run.common.purpose is not Purpose.PARTICLE:
+        given = None
+    if proposal is not None and (run.common.purpose is not Purpose.PARTICLE or run.drawn):
         proposal = None
     if type(given) is Retraced:
         # It draws all the same, so that later draws keep their numbers.
@@ -112,6 +112,8 @@ def _consider_offer(run: Run, name: Name, source: Any, value: Any) -> Any:
         else:
             run.log_correction = -math.inf
         run.common.has_corrections = True
+    else:
+        run.fresh += 1
     if run.offers.describes:
         density = as_log_prob(source.log_prob(value), value) if density is None else density
         density += source._edge_excess(value)
@@ -154,23 +156,26 @@ def keep(run: Run, name: Name, value: Any, is_drawn: bool = False) -> None:
 
 def score(run: Run, request: Request[Any]) -> tuple[Any, float | None]:
     """The value and log probability of an observation or factor; None for one that is missing."""
-    dist, value, purpose = request.dist, request.value, run.common.purpose
+    dist, value, drawn = request.dist, request.value, run.drawn
     if type(request) is Factor:
         plain = type(value) in SCALARS
         if not plain and (np.ndim(value) or not isinstance(np.asarray(value).item(), int | float)):
             raise ModelError(f"factor needs one number, got {value!r}; sum an array first")
+        if drawn and value != value:  # It was worked out from data that are missing.
+            run.surplus -= 1
+            return value, None
         return value, float(value)
-    if type(value) in SCALARS and value == value and purpose not in _SIMULATING:
+    if type(value) in SCALARS and value == value and not drawn:
         return value, as_log_prob(dist.log_prob(value), value)
     marked = is_missing(value)
     value, missing = find_missing(value)
     absent = 0 if missing is None else int(missing.sum())
     size = value.size if isinstance(value, np.ndarray) else 1
     run.surplus += size - absent - 1
-    if purpose is Purpose.SIMULATE or (purpose is Purpose.PREDICT and absent):
-        only = None if purpose is Purpose.SIMULATE or absent == size else missing
-        value, missing = _simulated(run, dist, value, only), None
-    if purpose in _SIMULATING:
+    if drawn is Drawn.ALL or (drawn and absent):
+        only = None if drawn is Drawn.ALL else missing
+        value, missing, run.fresh = filled(dist, run.rng, value, only), None, run.fresh + 1
+    if run.common.purpose is Purpose.SIMULATE:
         run.observed = (run.observed, request.name, _kept(value))
     if missing is None:
         return value, as_log_prob(dist.log_prob(value), value)
@@ -193,10 +198,9 @@ def handle_other(run: Run, request: Any) -> Any:
     if type(request) is Record:
         refuse_unused(request.value)
     name = new_name(run, request)
-    # So that `evaluate(info.values)` works, and a forecast may fix what the fit has drawn.
-    if run.given is not None and (type(request) is Record or run.common.purpose is Purpose.PREDICT):
+    if type(request) is Record:  # So that `evaluate(info.values)` works.
         _use_given(run, name)
-    keep(run, name, request.value if type(request) is Record else Withheld)
+    keep(run, name, request.value if type(request) in (Record, Supplied) else Withheld)
     if type(request) is Record and run.common.names:  # With no history there are none.
         run.common.recorded.add(base_of(name))
     return request.value
@@ -233,14 +237,6 @@ def _retraced(value: Any, drawn: Any, dist: Any) -> Any:
     if type(value) in ATOMS:
         return value
     return np.array(value) if type(value) is np.ndarray else deep_copy(value)
-
-
-def _simulated(run: Run, dist: Distribution[Any], value: Any, only: Any) -> Any:
-    """A draw in the shape of `value`; where there is a mask `only`, of those elements alone."""
-    if only is not None:
-        return dist._draw_missing(run.rng, value, only)
-    has_shape = isinstance(value, list | tuple) or hasattr(value, "shape")
-    return dist._draw_like(run.rng, np.shape(value) if has_shape else ())
 
 
 def _is_built_in(*dists: Any) -> bool:

@@ -1,14 +1,15 @@
 """Private: what samplers and engines both speak of: populations, weights, ancestry, paths."""
 
 from ppl.particles._ancestry import Ancestry, Generation, SiteSeries, Span
-from ppl.particles._labels import labels_in_order, merged_order
+from ppl.particles._joined_paths import JoinedPaths
+from ppl.particles._labels import labels_in_order
+from ppl.particles._latest_paths import LatestPaths
 from ppl.particles._past import Past
 from ppl.particles._paths import (
     Paths,
     Replayable,
     SiteColumn,
     Slots,
-    StepTable,
     TracedPaths,
     as_array,
     columns_of,
@@ -26,4 +27,5 @@ from ppl.particles._resampling import (
     resolve_resampler,
     systematic,
 )
+from ppl.particles._taken import Taken, choices_in, taken_from, taken_from_columns
 from ppl.particles._weights import Weights, least_ess, next_power

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ppl.accumulators import Link, decoded, links, reduced_with_texts
+from ppl.accumulators import Link, Name, decoded, links, reduced_with_texts
 from ppl.modeling import Offers
 from ppl.numerics import Ints, distinct
 from ppl.particles._paths import SiteColumn, Slots, as_array
@@ -35,6 +35,11 @@ class SiteSeries(NamedTuple):
             values: Any = None if self.values is None else self.values[own]
             values = as_array(values) if isinstance(values, list) else values
             yield decoded(base, index), SiteColumn(self.lanes[own], values)
+
+    def names(self, indices: Ints) -> list[Name]:
+        """For some rows of its `indices`."""
+        assert self.base is not None
+        return [decoded(self.base, index) for index in indices.tolist()]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return reduced_with_texts(SiteSeries, self, self.indices)
@@ -169,6 +174,16 @@ class Ancestry:
         self._hold(
             None, [generation for generation in self.generations if generation.start <= self.end]
         )
+
+    def cut(self, end: int) -> None:
+        """Forget the steps from `end` on. Each lane is then a copy of its ancestor."""
+        lanes = np.arange(self.size)
+        for generation in reversed(self.generations):
+            if generation.start > end and generation.parents is not None:
+                lanes = generation.parents[lanes]
+        self.truncate(end)
+        self._pruned_until = 0
+        self.branch(lanes, 0)
 
     def prune(self) -> None:
         (earlier, child), later = self._last, []

@@ -11,13 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.accumulators import (
+    HIDDEN,
     UNNAMED,
     Index,
     Link,
     Name,
     Withheld,
     base_of,
-    is_unnamed,
+    is_hidden,
     links,
     with_room_for_nan,
 )
@@ -60,21 +61,13 @@ class SiteColumn(NamedTuple):
         return SiteColumn(slots, self.values[rows[slots]])
 
 
-class StepTable(NamedTuple):
-    """Of particles that all took one route through the model's code."""
-
-    route: tuple[int, ...]
-    # A row for each particle, and a column for each step.
-    log_likelihood: Array
-
-
 class Paths(Protocol):
     """The particles of a population at one moment. It does not change as they go on."""
 
     def names(self, base: str | None = None) -> Collection[Name]:
         """The sampled and recorded sites, roughly in the order of a run: all, or one base's.
 
-        The draws with no name are only under the base `UNNAMED`.
+        Hidden sites, such as the draws with no name, are only under their own base.
         """
 
     def labels(self, base: str) -> Sequence[Index]:
@@ -112,8 +105,8 @@ class Paths(Protocol):
 class Replayable(Protocol):
     """`Paths` that compiled code can run again, far more quickly than tasks."""
 
-    def log_likelihood_by_step(self, slots: Slots) -> StepTable | None:
-        """For these rising slots, if they took one route."""
+    def taken(self, slots: Slots, steps: int | None, bases: Collection[str] | None) -> list[Any]:
+        """See `taken_from`."""
 
     def picked(self, names: Sequence[Name], slots: Slots) -> Iterator[SiteColumn]:
         """`column(name).pick(slots)` for each name, without the whole column."""
@@ -123,47 +116,49 @@ class TracedPaths:
     """The `Paths` of model tasks."""
 
     def __init__(self, runs: Sequence[Run]) -> None:
-        self._runs = [run.frozen() for run in runs]
+        self.runs = [run.frozen() for run in runs]
         self.observations = max(run.rng.step + run.surplus for run in runs)
         self._ancestors: tuple[Array, dict[Name, float]] | None = None
         self.pinned = runs[0].common.pinned()
         self.pseudo = runs[0].common.pseudo
+        self._hidden: dict[str, dict[Name, SiteColumn]] = {}
 
     @functools.cached_property
     def columns(self) -> dict[Name, SiteColumn]:
-        return trace_columns([run.trace for run in self._runs])
+        return trace_columns([run.trace for run in self.runs])
 
-    @functools.cached_property
-    def _unnamed(self) -> dict[Name, SiteColumn]:
-        return trace_columns([run.trace for run in self._runs], of_unnamed=True)
+    def _hidden_columns(self, base: str) -> dict[Name, SiteColumn]:
+        if base not in self._hidden:
+            self._hidden[base] = trace_columns([run.trace for run in self.runs], base)
+        return self._hidden[base]
 
     def names(self, base: str | None = None) -> Collection[Name]:
-        if base == UNNAMED:
-            return self._unnamed
+        if base in HIDDEN:
+            return self._hidden_columns(base)
         return self.columns if base is None else self._families.get(base, {})
 
     def labels(self, base: str) -> Sequence[Index]:
         return labels_in_order(
-            self.names(base), lambda n: self.column(n).slots, len(self._runs), self.names_along
+            self.names(base), lambda n: self.column(n).slots, len(self.runs), self.names_along
         )
 
     def names_along(self, slots: Slots) -> list[list[Name]]:
         """Those in the run of each of these particles, in order."""
-        return [[link[1] for link in links(self._runs[slot].trace)][::-1] for slot in slots]
+        return [[link[1] for link in links(self.runs[slot].trace)][::-1] for slot in slots]
 
     def column(self, name: Name) -> SiteColumn:
-        return (self._unnamed if is_unnamed(name) else self.columns)[name]
+        return (self._hidden_columns(base_of(name)) if is_hidden(name) else self.columns)[name]
 
     def weighted(self, name: Name, weights: Array) -> tuple[SiteColumn, Array]:
         return self.column(name), weights
 
     def ancestors(self, name: Name, weights: Array) -> float:
         if self._ancestors is None or self._ancestors[0] is not weights:
-            self._ancestors = weights, _count_ancestors([run.trace for run in self._runs], weights)
+            self._ancestors = weights, _count_ancestors([run.trace for run in self.runs], weights)
         return self._ancestors[1][name]
 
     def is_recorded(self, base: str) -> bool:
-        return base in self._runs[0].common.recorded
+        return base in self.runs[0].common.recorded
 
     @functools.cached_property
     def _families(self) -> dict[str, dict[Name, None]]:
@@ -173,10 +168,10 @@ class TracedPaths:
         return families
 
     def returned(self) -> NDArray[Any]:
-        return as_array([deep_copy(run.returned) for run in self._runs])
+        return as_array([deep_copy(run.returned) for run in self.runs])
 
     def accumulated(self, name: str) -> NDArray[Any]:
-        return as_array([run.varinfo().accumulated(name) for run in self._runs])
+        return as_array([run.varinfo().accumulated(name) for run in self.runs])
 
 
 def values_along(paths: Paths, slots: Slots) -> Iterator[dict[Name, Any]]:
@@ -205,14 +200,17 @@ def values_along(paths: Paths, slots: Slots) -> Iterator[dict[Name, Any]]:
             yield {name: read(turn) for name, read in common} | dict(optional[turn])
 
 
-def trace_columns(traces: list[Link], of_unnamed: bool = False) -> dict[Name, SiteColumn]:
-    """Walks back along all traces at once, and reads a link that they share only once."""
+def trace_columns(traces: list[Link], hidden: str | None = None) -> dict[Name, SiteColumn]:
+    """Walks back along all traces at once, and reads a link that they share only once.
+
+    It gives the sites under one `hidden` base, or else all that are not hidden.
+    """
     pieces: defaultdict[Name, list[SiteColumn]] = defaultdict(list)
     slots = np.arange(len(traces))
     # The particle `slots[i]` has reached the link `frontier[at[i]]`.
     frontier, at = traces, slots
     while len(slots):
-        frontier = [_next_wanted(link, of_unnamed) for link in frontier]
+        frontier = [_next_wanted(link, hidden) for link in frontier]
         distinct = {id(link): link for link in frontier if link is not None}
         if len(distinct) < len(frontier):
             position = dict(zip(distinct, range(len(distinct)), strict=True))
@@ -226,8 +224,8 @@ def trace_columns(traces: list[Link], of_unnamed: bool = False) -> dict[Name, Si
     return {name: joined(pieces[name]) for name in reversed(pieces)}
 
 
-def _next_wanted(link: Link, wants_unnamed: bool) -> Link:
-    while link is not None and is_unnamed(link[1]) is not wants_unnamed:
+def _next_wanted(link: Link, hidden: str | None) -> Link:
+    while link is not None and (link[1][0] if is_hidden(link[1]) else None) != hidden:
         link = link[0]
     return link
 

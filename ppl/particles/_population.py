@@ -85,6 +85,9 @@ class LiveState(Protocol):
     def items_read(self) -> tuple[int, int] | None:
         """The least and the most items of the stream that running particles have read."""
 
+    def has_drawn_anew(self) -> bool:
+        """Of particles that may draw points: whether any has, or has made a draw with no offer."""
+
     def positions(self, slots: Slots) -> list[Position | None]:
         """None for a particle that has finished. Only if the population `may_diverge`."""
 

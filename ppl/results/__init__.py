@@ -2,10 +2,9 @@
 
 from ppl.results._collapse import are_few
 from ppl.results._filtered import Marginal
-from ppl.results._joined_paths import JoinedPaths
-from ppl.results._latest_paths import LatestPaths
 from ppl.results._mixing import Chains
 from ppl.results._origin import Kind, Origin
 from ppl.results._result import Result
+from ppl.results._simulation import simulate
 from ppl.results._statistics import Weighted
 from ppl.results._troubles import chain_troubles

@@ -12,14 +12,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.accumulators import Index, Name, format_index, stack_sites
+from ppl.accumulators import (
+    Index,
+    Name,
+    base_of,
+    format_index,
+    format_name,
+    indices_of,
+    near_names,
+    stack_sites,
+)
 from ppl.errors import DiagnosticWarning, _warn
-from ppl.particles import Paths, Slots
+from ppl.forecasting import LONE, Datum, Fit, ForecastPaths, NotPointwise, data_of, pointwise
+from ppl.particles import Slots
+from ppl.results._coordinates import Coordinate, Coordinates, first_indices
 from ppl.results._dataframe import require_room, unused
 from ppl.results._extras import require
-from ppl.results._origin import Origin
-from ppl.results._pointwise import NotPointwise, pointwise
-from ppl.results._prediction import PredictedPaths
 from ppl.results._sites import Element, SiteView
 from ppl.results._thinning import equal_draws
 
@@ -41,25 +49,35 @@ Groups = dict[str, dict[str, Variable]]
 
 def rows_to_export(sites: SiteView, chains: int | None, draws: int | None) -> Slots:
     """As `[chain, draw]`. A whole forecast has the chains of its fit."""
-    if isinstance(sites.paths, PredictedPaths) and draws is None:
+    if isinstance(sites.paths, ForecastPaths) and draws is None:
         chains = sites.paths.chains
     return equal_draws(sites.weights, chains, draws)
 
 
-def site_groups(sites: SiteView, families: Mapping[str, list[Name]], slots: Slots) -> Groups:
-    """A forecast's observations are apart from its other sites, and laid out as data points."""
+def site_groups(
+    sites: SiteView, families: Mapping[str, list[Name]], slots: Slots, is_check: bool
+) -> Groups:
+    """A forecast's observations are apart from its other sites, and laid out as data points.
+
+    A check of fit has the data too, and leaves out the points that are missing.
+    """
     everything = [site for family in families.values() for site in family]
     require_room(sites, everything, slots.size, "pass fewer names or draws")
     paths = sites.paths
-    groups: Groups = {"posterior": {}, "posterior_predictive": {}}
+    groups: Groups = {"posterior": {}, "posterior_predictive": {}, "observed_data": {}}
     for base, family in families.items():
-        is_observed = isinstance(paths, PredictedPaths) and family[0] in paths.observed
+        is_observed = isinstance(paths, ForecastPaths) and paths.is_observed(base)
         group = groups["posterior" + "_predictive" * is_observed]
         arrays = {
             site: paths.column(site).select(slots.ravel(), len(sites.weights)).spread(slots.size)
             for site in reversed(family)
         }
-        if is_observed and (points := _predicted_points(paths, base, arrays, slots)):
+        if is_observed and (points := _predicted_points(sites, base, arrays, slots)):
+            if is_check and (given := _given_points(sites, base, arrays)):
+                is_there = ~np.isnan(given.values).reshape(len(given.values), -1).all(axis=1)
+                points, groups["observed_data"][base] = (
+                    _only(v, is_there) for v in (points, given)
+                )
             group[unused(base, group)] = points
             continue
         for label, array, labels in _stacked(sites, base, arrays):
@@ -69,20 +87,40 @@ def site_groups(sites: SiteView, families: Mapping[str, list[Name]], slots: Slot
     return groups
 
 
-def point_groups(origin: Origin, paths: Paths, slots: Slots, steps: int) -> Groups:
+def point_groups(fit: Fit, coordinates: Coordinates, slots: Slots) -> Groups:
     try:
-        points = pointwise(origin, paths, slots.ravel(), steps)
+        points, given = pointwise(fit, slots.ravel())
     except NotPointwise as reason:
         advice = "Pass log_likelihood=False to accept that"
         _warn(f"the pointwise log likelihood is left out: {reason}. {advice}", DiagnosticWarning)
         return {}
-    likelihood, data = {}, {}
+    likelihood, data, coordinates = {}, {}, coordinates.with_data_of(fit.model)
     for base, own in points.items():
         table = own.log_likelihood.reshape(*slots.shape, -1)
-        likelihood[base] = _as_points(_AXES, table, own.indices)
+        coordinate = coordinates.find(base, _first_indices(base, given), given)
+        likelihood[base] = _as_points(_AXES, table, own.indices, coordinate)
         if own.values is not None:
-            data[base] = _as_points((), own.values, own.indices)
+            data[base] = _as_points((), own.values, own.indices, coordinate)
     return {"log_likelihood": likelihood, "observed_data": data}
+
+
+def observed_indices(fit: Fit, sites: SiteView, base: str) -> list[Index]:
+    """Along the first axis of the fit's observations of this name. Raises `KeyError`."""
+    data: Mapping[Name, Datum] = {}
+    with contextlib.suppress(NotPointwise):
+        data = data_of(fit, int(sites.weights.argmax()))
+    if base not in map(base_of, data):
+        hint = near_names(base, [*sites.paths.names(), *data])
+        raise KeyError(f"there is no site {format_name(base)}{hint}")
+    return _first_indices(base, data)
+
+
+def _first_indices(base: str, data: Mapping[Name, Datum]) -> list[Index]:
+    family = {name: own for name, own in data.items() if base_of(name) == base}
+    if list(family) in ([base], [LONE]):
+        (datum,) = family.values()
+        return list(range(len(datum.is_missing))) if datum.is_missing.ndim else []
+    return first_indices(list(map(indices_of, family)))
 
 
 def data_tree(groups: Groups, attributes: dict[str, Any]) -> Any:
@@ -91,7 +129,10 @@ def data_tree(groups: Groups, attributes: dict[str, Any]) -> Any:
     datasets = {"/": xarray.Dataset(attrs=attributes)}
     for group, variables in groups.items():
         # The observations have one set of names in all their groups.
-        peers = groups["log_likelihood"] if group == "observed_data" else variables
+        others = [
+            own for name, own in groups.items() if name.endswith(("likelihood", "predictive"))
+        ]
+        peers = max(others, key=len) if group == "observed_data" else variables
         names, arrays = _variable_names(peers), {}
         taken = set(names.values())
         for label, (axes, values, labels) in variables.items():
@@ -147,29 +188,60 @@ def _stacked(
         axes = sites.axes(base)
         labels = {f"dim_{n}": _labels([(i,) for i in own]) for n, own in axes.labels.items()}
         with contextlib.suppress(ValueError):
-            return [(base, stack_sites(arrays, 1, axes), labels)]
-    return [(Element(site).label, array, {}) for site, array in reversed(arrays.items())]
+            stacked = stack_sites(arrays, 1, axes)
+            if coordinate := sites.coordinate(base):  # Indices that no site has get no label.
+                firsts = sites.first_indices(base)
+                stacked = stacked if 0 in axes.labels else stacked[:, np.array(firsts)]
+                labels["dim_0"] = coordinate.at(firsts)
+            return [(base, stacked, labels)]
+    if list(arrays) == [base] and (coordinate := sites.coordinate(base)):
+        return [(base, arrays[base], {"dim_0": coordinate.at(sites.first_indices(base))})]
+    return [(sites.label(Element(site)), array, {}) for site, array in reversed(arrays.items())]
 
 
-def _predicted_points(paths: Any, base: str, arrays: _Arrays, slots: Slots) -> Variable | None:
+def _predicted_points(sites: SiteView, base: str, arrays: _Arrays, slots: Slots) -> Variable | None:
     """As the fit's `observed_data` has them. None if the points differ in shape."""
+    paths: Any = sites.paths
     family, indices, tables = list(paths.names(base)), [], []
     for site in filter(arrays.__contains__, family):
         shape, array = paths.point_shape(site), arrays[site]
         # Only a forecast numbers a lone observation that has no name.
-        own = () if family == [("observed", 0)] else Element(site).indices
+        own = () if family == [LONE] else Element(site).indices
         indices += [own + point for point in np.ndindex(shape)]
         tables.append(array.reshape(*slots.shape, math.prod(shape), *array.shape[1 + len(shape) :]))
     if len({table.shape[3:] for table in tables}) > 1:
         return None
-    return _as_points(_AXES, np.concatenate(tables, axis=2), indices)
+    return _as_points(_AXES, np.concatenate(tables, axis=2), indices, sites.coordinate(base))
+
+
+def _given_points(sites: SiteView, base: str, arrays: _Arrays) -> Variable | None:
+    """The data beside those predictions, with NaN where they are missing."""
+    data = sites.data(base)
+    given: Any = {site: data[site].values if site in data else None for site in arrays}
+    if any(own is None or own.shape != arrays[site].shape[1:] for site, own in given.items()):
+        return None
+    rows = {site: own[None] for site, own in given.items()}
+    points = _predicted_points(sites, base, rows, np.zeros((1, 1), np.intp))
+    if points is None or np.isnan(points.values).all():
+        return None
+    return points._replace(axes=points.axes[2:], values=points.values[0, 0])
+
+
+def _only(variable: Variable, is_kept: NDArray[np.bool_]) -> Variable:
+    """Some of its points."""
+    axes, values, labels = variable
+    kept: Any = np.asarray(labels["point"])[is_kept]
+    return Variable(axes, values.compress(is_kept, axes.index("point")), {"point": kept})
 
 
 def _as_points(
-    first: tuple[str, ...], values: NDArray[Any], indices: list[tuple[Index, ...]]
+    first: tuple[str, ...],
+    values: NDArray[Any],
+    indices: list[tuple[Index, ...]],
+    coordinate: Coordinate | None,
 ) -> Variable:
     parts = (f"part_{number}" for number in range(values.ndim - len(first) - 1))
-    return Variable((*first, "point", *parts), values, {"point": _labels(indices)})
+    return Variable((*first, "point", *parts), values, {"point": _labels(indices, coordinate)})
 
 
 def _variable_names(labels: Collection[str]) -> dict[str, str]:
@@ -181,10 +253,14 @@ def _variable_names(labels: Collection[str]) -> dict[str, str]:
     return names
 
 
-def _labels(indices: list[tuple[Index, ...]]) -> list[Any]:
+def _labels(indices: list[tuple[Index, ...]], coordinate: Coordinate | None = None) -> Any:
     """All of one type, as a coordinate must be."""
     if indices == [()]:
         return [0]
+    if coordinate and all(len(index) == 1 for index in indices):
+        return coordinate.at([index[0] for index in indices])
+    if coordinate and all(indices):
+        return [",".join([coordinate.text(i[0]), *map(format_index, i[1:])]) for i in indices]
     if {tuple(map(type, index)) for index in indices} in ({(int,)}, {(str,)}):
         return [index[0] for index in indices]
     return [",".join(map(format_index, index)) for index in indices]

@@ -5,9 +5,8 @@ from collections.abc import Iterable
 
 from ppl.accumulators import UNNAMED, Name, base_of, format_name
 from ppl.errors import DiagnosticWarning, _warn
-from ppl.particles import effective_number
+from ppl.particles import LatestPaths, effective_number
 from ppl.results._inheritance import inherited
-from ppl.results._latest_paths import LatestPaths
 from ppl.results._origin import Kind, Origin
 from ppl.results._sites import SiteView
 

@@ -20,7 +20,7 @@ def dataframe(sites: SiteView, names: Names, chains: int | None) -> Any:
     for site in reversed(chosen):
         values = np.moveaxis(sites.paths.column(site).spread(size), 0, -1)
         for element in reversed(list(sites.elements(site))):
-            columns[unused(element.label, columns)] = values[element.within]
+            columns[unused(sites.label(element), columns)] = values[element.within]
     columns[unused("weight", columns)] = sites.weights
     if chains:
         chain, draw = np.divmod(np.arange(size), size // chains)

@@ -9,9 +9,8 @@ import numpy as np
 
 from ppl.accumulators import UNNAMED, Name, base_of, is_unnamed
 from ppl.numerics import Array, Pseudo
-from ppl.particles import SiteColumn, distinct_draws
+from ppl.particles import LatestPaths, SiteColumn, distinct_draws
 from ppl.results._collapse import LEAST_ANCESTORS, CollapseCheck, are_few
-from ppl.results._latest_paths import LatestPaths
 from ppl.results._mixing import mixing
 from ppl.results._origin import Kind, Origin
 from ppl.results._sites import Element, SiteView, is_optional
@@ -85,8 +84,8 @@ class ChainDiagnostics:
             return ["No site has changed often enough to tell how the chains mix.", *advice]
         worst, least = max(known, key=lambda e: known[e][0]), min(known, key=lambda e: known[e][1])
         figures = (
-            f"Highest R-hat {known[worst][0]:.2f} ({worst.label}), "
-            f"lowest ESS {known[least][1]:,.0f} ({least.label})"
+            f"Highest R-hat {known[worst][0]:.2f} ({self._sites.label(worst)}), "
+            f"lowest ESS {known[least][1]:,.0f} ({self._sites.label(least)})"
         )
         if self.is_doubtful(worst) or self.is_doubtful(least):
             return [
@@ -164,8 +163,14 @@ class ParticleDiagnostics:
         return is_few or element.site in self._late or element.site in self._copies
 
     def verdict(self) -> list[str]:
-        if self._origin.kind is Kind.FORECAST:
-            return ["A forecast is as good as its fit: see the summary of that."]
+        if (kind := self._origin.kind).draws_observations:
+            advice = ["These are as good as the fit: see the summary of that."]
+            advice = (
+                ["A forecast is as good as its fit: see the summary of that."]
+                if kind is Kind.FORECAST
+                else advice
+            )
+            return advice * (kind is not Kind.SIMULATED) + _as_sentences(self._origin)
         facts = " ".join([*self._lowest_ess(), *self._fewest_ancestors()])
         advice = [*_as_sentences(self._origin), *self._on_weights(), *self._on_collapse()]
         advice += [*self._on_paths(), *self._on_moves()]
@@ -209,7 +214,7 @@ class ParticleDiagnostics:
         worst = Element(min(counts, key=counts.__getitem__))
         few = sum(count < LEAST_ANCESTORS for count in counts.values())
         return [
-            f"{worst.label} has the fewest ancestors, {counts[worst.site]:,.0f}.",
+            f"{self._sites.label(worst)} has the fewest ancestors, {counts[worst.site]:,.0f}.",
             *[f"Sites with under {LEAST_ANCESTORS} (!): {few:,} of {len(counts):,}."] * bool(few),
         ]
 

@@ -14,10 +14,12 @@ from ppl.results import _panels
 from ppl.results._diagnostics import Diagnostics
 from ppl.results._extras import require
 from ppl.results._filtered import Marginal
+from ppl.results._origin import Kind, Origin
+from ppl.results._pit import pit
 from ppl.results._profiles import Profile, draw_profile
 from ppl.results._sites import Element, Names, SiteView
 
-KINDS = ("marginal", "band", "trace", "ess")
+KINDS = ("marginal", "band", "trace", "ess", "pit")
 _COLUMNS, _WIDTH, _ROW_HEIGHT = 3, 10.0, 2.3
 # The most panels of one kind: unasked, and for names that were asked for.
 _USUAL_PANELS, _MOST_PANELS = 9, 60
@@ -41,6 +43,7 @@ class Plotter:
     ess: Array
     watched: Mapping[str, Mapping[Name, Marginal]]
     diagnose: Callable[[list[Name]], Diagnostics]
+    origin: Origin
 
     def figure(self, names: Names, kind: str | None, heading: str) -> Any:
         self._check(kind)
@@ -71,6 +74,10 @@ class Plotter:
             check_choice("kind", kind, KINDS)
         if kind == "trace" and not self.chains:
             raise TypeError('only PMMH and ParticleGibbs have traces; try kind="ess"')
+        if kind == "pit" and not self.origin.kind.draws_observations:
+            raise TypeError(
+                'a fit has no predictions; use result.one_step_ahead().plot(kind="pit")'
+            )
         if kind == "ess" and not len(self.ess):
             raise TypeError("this result has no steps, and so no ESS for each; see summary()")
 
@@ -100,7 +107,31 @@ class Plotter:
             groups.append(_Group(self._trace, list(elements), is_wide=False))
         if kind == "ess" or (kind is None and len(self.ess) and not is_asked):
             groups.append(_Group(_panels.draw_ess, [self.ess], is_wide=True))
+        if kind == "pit" or (kind is None and self.origin.kind is Kind.AHEAD):
+            ranks = (
+                (base, self._pit(own)) for base, own in families.items() if self.sites.data(base)
+            )
+            groups.append(_Group(_panels.draw_pit, [r for r in ranks if len(r[1])], is_wide=False))
         return groups
+
+    def _pit(self, family: list[Name]) -> Array:
+        ranks = np.concatenate([pit(self.sites, site, self.origin.key).ravel() for site in family])
+        return np.asarray(ranks[ranks == ranks])
+
+    def _data(self, elements: list[Element]) -> Array:
+        """Those of observations, which a simulation ignores; else NaN."""
+        data = (
+            {} if self.origin.kind is Kind.SIMULATED else self.sites.data(base_of(elements[0].site))
+        )
+        given = (data[e.site].values if e.site in data else None for e in elements)
+        pairs = zip(given, elements, strict=True)
+        return np.array(
+            [
+                own[e.within] if own is not None and own.ndim == len(e.within) else np.nan
+                for own, e in pairs
+            ],
+            float,
+        )
 
     def _elements(self, families: dict[str, list[Name]], wants_all: bool) -> Iterator[Element]:
         most = _MOST_PANELS if wants_all else _SHORT_VECTOR
@@ -120,10 +151,13 @@ class Plotter:
 
     def _marginal(self, axes: Any, element: Element) -> None:
         is_doubtful = bool(self._doubtful([element.site]))
-        _panels.draw_marginal(axes, element.label, self.sites.sample_of(element), is_doubtful)
+        _panels.draw_marginal(
+            axes, self.sites.label(element), self.sites.sample_of(element), is_doubtful
+        )
+        _panels.draw_datum(axes, *self._data([element]))
 
     def _band(self, axes: Any, family: list[Name]) -> None:
-        profile = Profile.of_sites(self.sites, family, self._doubtful(family))
+        profile = Profile.of_sites(self.sites, family, self._doubtful(family), self._data)
         draw_profile(axes, base_of(family[0]), profile)
 
     def _filtered(self, axes: Any, base: str) -> None:
@@ -133,7 +167,7 @@ class Plotter:
     def _trace(self, axes: Any, element: Element) -> None:
         column = element.of(self.sites.paths.column(element.site))
         draws = column.spread(len(self.sites.weights)).reshape(self.chains or 1, -1)
-        _panels.draw_trace(axes, element.label, draws.astype(float))
+        _panels.draw_trace(axes, self.sites.label(element), draws.astype(float))
 
 
 def _rows(group: _Group, most: int) -> Iterator[_Group]:

@@ -2,11 +2,12 @@
 
 import enum
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from ppl.accumulators import Accumulator
+from ppl.forecasting import Fit, ForecastPaths, Machinery
 from ppl.modeling import Fed, Model
 
 
@@ -20,6 +21,13 @@ class Kind(enum.Enum):
     SMOOTHED = enum.auto()
     CHAINS = enum.auto()
     FORECAST = enum.auto()
+    SIMULATED = enum.auto()
+    REPLICATED = enum.auto()
+    AHEAD = enum.auto()
+
+    @property
+    def draws_observations(self) -> bool:
+        return self.value >= Kind.FORECAST.value
 
     @property
     def knows_ancestors(self) -> bool:
@@ -41,10 +49,15 @@ class Origin:
     narrowest: tuple[float, int] = (math.inf, 0)
     # What the sampler has seen that spoils the whole run, under a word for each kind.
     troubles: Mapping[str, str] = field(default_factory=dict)
+    machinery: Machinery = field(default_factory=Machinery)
+    # For a filter: gives its one-step-ahead predictions, from a number of draws and a key.
+    look_ahead: Callable[[Fit, int, int], tuple[ForecastPaths, str]] | None = None
+    # For what breaks ties.
+    key: int = 0
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickled result must open where the model's code is absent."""
-        return vars(replace(self, model=None, plugins=(), fed=None))
+        return vars(replace(self, model=None, plugins=(), fed=None, look_ahead=None))

@@ -41,6 +41,26 @@ def draw_marginal(axes: Any, title: str, sample: Weighted, is_doubtful: bool) ->
     axes.set_title(title + f" ({', '.join(notes)})" * bool(notes))
 
 
+def draw_datum(axes: Any, value: float) -> None:
+    if np.isfinite(value):
+        axes.axvline(value, color="black", label="data")
+        axes.legend(loc="upper right", fontsize="small")
+
+
+def draw_pit(axes: Any, subject: tuple[str, Array]) -> None:
+    """A histogram, and the range that holds 95% of the bars of independent uniform values."""
+    from scipy import stats
+
+    base, ranks = subject
+    bins = int(np.clip(len(ranks) // 20, 5, 20))
+    low, high = stats.binom.interval(0.95, len(ranks), 1 / bins)
+    axes.axhspan(low, high, color="0.88", lw=0, label="95% if the model is right")
+    axes.hist(ranks, np.linspace(0, 1, bins + 1), color="C0", alpha=0.7, rwidth=0.95)
+    axes.set(title=f"{base}: share of the draws below the data (PIT)", xlim=(0, 1), ylabel="count")
+    axes.set_ylim(0, 1.3 * axes.get_ylim()[1])
+    axes.legend(loc="upper center", fontsize="small")
+
+
 def draw_trace(axes: Any, title: str, draws: Array) -> None:
     """`draws` has a row for each chain, with NaN where a draw lacks the site."""
     share = 1 - np.isnan(draws).mean()

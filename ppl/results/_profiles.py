@@ -1,12 +1,14 @@
 """The panel for a family of sites: intervals, bands or a map of their summaries."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ppl.accumulators import Axes, Name, format_index
+from ppl.accumulators import Axes, Name, base_of, format_index
 from ppl.numerics import Array, Ints
+from ppl.results._extras import require
 from ppl.results._filtered import Marginal
 from ppl.results._panels import WARNING
 from ppl.results._sites import Element, SiteView, is_optional, rare_among
@@ -31,9 +33,19 @@ class Profile(NamedTuple):
     is_binary: bool
     # The number of rare sites that are left out.
     rare: int
+    # If the first axis has rising dates or numbers: those, for each position on it.
+    places: NDArray[Any] | None = None
+    # For observations; NaN where there are none.
+    data: Array | None = None
 
     @classmethod
-    def of_sites(cls, sites: SiteView, family: list[Name], doubtful: set[Name]) -> Self:
+    def of_sites(
+        cls,
+        sites: SiteView,
+        family: list[Name],
+        doubtful: set[Name],
+        data_of: Callable[[list[Element]], Array],
+    ) -> Self:
         figures, elements, is_binary, rare = [], list[Element](), True, sites.rare(family)
         for site in (site for site in family if site not in rare):
             sample = sites.sample(site)
@@ -42,7 +54,8 @@ class Profile(NamedTuple):
                 figures.append(_rows(sample.mean(), sample.quantile(_LEVELS), sample.probability))
             elements += sites.elements(site)
         marks = np.array([element.site in doubtful for element in elements])
-        return cls(*_layout(sites, elements), np.concatenate(figures), marks, is_binary, len(rare))
+        (indices, labels, places), rows = _layout(sites, elements), np.concatenate(figures)
+        return cls(indices, labels, rows, marks, is_binary, len(rare), places, data_of(elements))
 
     @classmethod
     def of_marginals(cls, sites: SiteView, marginals: Mapping[Name, Marginal]) -> Self:
@@ -52,16 +65,18 @@ class Profile(NamedTuple):
         figures = np.concatenate(
             [_rows(m.mean, m.quantile(_LEVELS), m.probability) for m in kept.values()]
         )
-        indices, labels = _layout(sites, elements)
+        indices, labels, places = _layout(sites, elements)
         order = np.lexsort([np.arange(len(indices)), *indices.T[::-1]])
-        return cls(indices[order], labels, figures[order], False, False, len(marginals) - len(kept))
+        left_out = len(marginals) - len(kept)
+        return cls(indices[order], labels, figures[order], False, False, left_out, places)
 
 
 def draw_profile(axes: Any, title: str, profile: Profile) -> None:
     """Intervals for a few elements, bands along one index, and a map of the means for two."""
     indices, labels, figures = profile[:3]
+    is_placed = profile.places is not None
     # Of two axes, the one whose entries are told apart by colour, or are the rows of a map.
-    across = 0 if list(labels) == [0] else 1
+    across = 0 if list(labels) == [0] and not is_placed else 1
     parts = np.unique(indices[:, across]) if indices.shape[1] == 2 else np.zeros(1)
     if len(parts) > _MOST_BANDS and np.prod(np.ptp(indices, axis=0) + 1.0) <= _MOST_CELLS:
         return _draw_map(axes, title, profile, across)
@@ -69,6 +84,8 @@ def draw_profile(axes: Any, title: str, profile: Profile) -> None:
     axis = 1 - across if is_split else 0 if indices.shape[1] == 1 else None
     along = np.arange(len(indices)) if axis is None else indices[:, axis]
     ticks = labels.get(axis) if axis is not None else labels and _element_labels(profile)
+    place = _placing(profile.places if axis == 0 else None)
+    ticks = None if is_placed and axis == 0 else ticks
     has_intervals = bool(ticks) or len(np.unique(along)) <= _MOST_INTERVALS
     for number, part in enumerate(parts if is_split else parts[:1]):
         rows, label = slice(None), None
@@ -78,11 +95,25 @@ def draw_profile(axes: Any, title: str, profile: Profile) -> None:
         shift = 0.15 * (number - (len(parts) - 1) / 2) if has_intervals and is_split else 0
         # Between two labels there is nothing for a band to show.
         style = _Style(f"C{number}", label, profile.is_binary, is_joined=not ticks)
-        _draw_series(axes, along[rows] + shift, figures[rows], style)
+        _draw_series(axes, place(along[rows] + shift), figures[rows], style)
+        if profile.data is not None and np.isfinite(data := profile.data[rows]).any():
+            dots = {
+                "color": style.colour if is_split else "black",
+                "label": None if number else "data",
+            }
+            size = 5 if has_intervals else 3 if len(data) < 300 else 1.5
+            axes.plot(
+                place(along[rows] + shift),
+                data,
+                "x" if has_intervals else "o",
+                ms=size,
+                zorder=4,
+                **dots,
+            )
     if np.any(profile.is_doubtful):
         mark = {"color": WARNING, "lw": 0, "label": "too few ancestors"}
         for start, end in _stretches(np.unique(along[profile.is_doubtful])):
-            axes.axvspan(start - 0.5, end + 0.5, ymax=0.03, **mark)
+            axes.axvspan(*place(np.array([start - 0.5, end + 0.5])), ymax=0.03, **mark)
             mark["label"] = None
     if axes.get_legend_handles_labels()[0]:
         axes.set_ymargin(0.2)
@@ -90,9 +121,12 @@ def draw_profile(axes: Any, title: str, profile: Profile) -> None:
             text.set_parse_math(False)
     what = "probability of 1" if profile.is_binary else "mean, 50% and 90%"
     axes.set_title(f"{title}: {what}{_notes(profile)}")
-    _name_axis(axes.xaxis, "element" if axis is None else "index", ticks, _MOST_TICKS)
+    if profile.places is not None and axis == 0:
+        _mark_places(axes, profile.places)
+    else:
+        _name_axis(axes.xaxis, "element" if axis is None else "index", ticks, _MOST_TICKS)
     if not is_split and is_optional(figures[:, -1]).any():
-        _draw_probabilities(axes, along, figures[:, -1])
+        _draw_probabilities(axes, place, along, figures[:, -1])
 
 
 class _Style(NamedTuple):
@@ -108,15 +142,51 @@ def _rows(mean: Array, quantiles: Array, probability: float) -> Array:
     return np.where(np.isfinite(figures), figures, np.nan)
 
 
-def _layout(sites: SiteView, elements: list[Element]) -> tuple[Ints, dict[int, list[str]]]:
-    """The indices have no columns, unless all have equally many."""
+def _layout(
+    sites: SiteView, elements: list[Element]
+) -> tuple[Ints, dict[int, list[str]], NDArray[Any] | None]:
+    """The indices, labels and places. Indices have no columns, unless all have equally many."""
     names = dict.fromkeys(element.site for element in elements)
-    axes = Axes(names, sites.labels_among(names))
-    indices = [(*axes.position(element.site), *element.within) for element in elements]
+    axes, rows = Axes(names, sites.labels_among(names)), list(map(sites.indices, elements))
+    indices = [
+        (*axes.position(e.site), *e.within)[-len(row) :] if row else ()
+        for e, row in zip(elements, rows, strict=True)
+    ]
     if len(set(map(len, indices))) > 1:
-        return np.empty((len(indices), 0), np.int64), {}
+        return np.empty((len(indices), 0), np.int64), {}, None
+    table = np.array(indices, np.int64)
     labels = {axis: list(map(format_index, own)) for axis, own in axes.labels.items()}
-    return np.array(indices, np.int64), labels
+    coordinate = sites.coordinate(base_of(elements[0].site))
+    if coordinate is None or not all(row and row[0] in coordinate.positions for row in rows):
+        return table, labels, None
+    table[:, 0], labels[0] = [coordinate.positions[row[0]] for row in rows], coordinate.labels.texts
+    places = coordinate.labels.values
+    is_rising = places is not None and len(places) > 1 and (places[1:] > places[:-1]).all()
+    return table, dict(sorted(labels.items())), places if is_rising else None
+
+
+def _placing(places: NDArray[Any] | None) -> Callable[[Any], Any]:
+    """From positions, which may lie between two or a little outside, to the axis."""
+    if places is None:
+        return lambda positions: positions
+    known = _dates().date2num(places) if places.dtype.kind == "M" else places.astype(float)
+    ends = np.r_[2 * known[0] - known[1], known, 2 * known[-1] - known[-2]]
+    return lambda positions: np.interp(positions, np.arange(-1, len(known) + 1), ends)
+
+
+def _dates() -> Any:
+    return require("matplotlib.dates", "plot", "plot")
+
+
+def _mark_places(axes: Any, places: NDArray[Any]) -> None:
+    if places.dtype.kind == "M":
+        axes.xaxis_date()
+        axes.xaxis.set_major_formatter(
+            _dates().ConciseDateFormatter(axes.xaxis.get_major_locator())
+        )
+    else:
+        axes.xaxis.get_major_locator().set_params(integer=places.dtype.kind != "f")
+        axes.ticklabel_format(axis="x", useOffset=False)
 
 
 def _label(labels: dict[int, list[str]], axis: int, position: int) -> str:
@@ -177,9 +247,11 @@ def _draw_series(axes: Any, along: Any, figures: Array, style: _Style) -> None:
         axes.set_ylim(-0.05, 1.05)
 
 
-def _draw_probabilities(axes: Any, along: Ints, probability: Array) -> None:
+def _draw_probabilities(
+    axes: Any, place: Callable[[Any], Any], along: Ints, probability: Array
+) -> None:
     """As a grey outline behind the figures, with its scale on the right."""
-    edges = np.column_stack([along - 0.5, along + 0.5, along + 0.5]).ravel()
+    edges = place(np.column_stack([along - 0.5, along + 0.5, along + 0.5]).ravel())
     heights = np.column_stack([probability, probability, np.full(len(along), np.nan)]).ravel()
     frame = axes.get_xaxis_transform()
     axes.fill_between(edges, 0, heights, transform=frame, color="0.92", lw=0, zorder=0)

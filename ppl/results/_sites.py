@@ -19,8 +19,10 @@ from ppl.accumulators import (
     near_names,
     stack_sites,
 )
+from ppl.forecasting import LONE, Datum, ForecastPaths
 from ppl.numerics import Array
 from ppl.particles import Paths, SiteColumn
+from ppl.results._coordinates import Coordinate, Coordinates, first_indices
 from ppl.results._statistics import Weighted
 
 # One name, several, or None for all.
@@ -53,6 +55,8 @@ class Element(NamedTuple):
 class SiteView:
     paths: Paths
     weights: Array
+    coordinates: Coordinates = field(default_factory=Coordinates)
+    _found: dict[str, Coordinate | None] = field(default_factory=dict)
     _axes: dict[str, Axes] = field(default_factory=dict)
     _probabilities: dict[Name, float] = field(default_factory=dict)
 
@@ -85,6 +89,38 @@ class SiteView:
         if base not in self._axes:
             self._axes[base] = Axes(self.paths.names(base), self.paths.labels(base))
         return self._axes[base]
+
+    def data(self, base: str) -> Mapping[Name, Datum]:
+        """If these sites are observations, it has what they were given."""
+        is_observed = isinstance(self.paths, ForecastPaths) and self.paths.is_observed(base)
+        return self.paths.data if is_observed else {}  # type: ignore[attr-defined]
+
+    def indices(self, element: Element) -> tuple[Index, ...]:
+        """The number of a lone observation with no name is no axis."""
+        is_lone = element.site == LONE and len(self.paths.names(LONE[0])) == 1
+        return element.within if is_lone and self.data(LONE[0]) else element.indices
+
+    def first_indices(self, base: str) -> list[Index]:
+        family = self.paths.names(base)
+        rows = [self.indices(e) for site in family for e in self._edge(site, len(family))]
+        return first_indices(rows, self.axes(base).labels.get(0, ()))
+
+    def coordinate(self, base: str) -> Coordinate | None:
+        if base not in self._found:
+            may_have = base in self.coordinates.given or (
+                self.coordinates.columns and self.data(base)
+            )
+            indices = self.first_indices(base) if may_have else []
+            self._found[base] = (
+                self.coordinates.find(base, indices, self.data(base)) if indices else None
+            )
+        return self._found[base]
+
+    def label(self, element: Element) -> str:
+        base, own = base_of(element.site), self.indices(element)
+        if not own or (coordinate := self.coordinate(base)) is None:
+            return element.label
+        return f"{base}[{', '.join([coordinate.text(own[0]), *map(format_index, own[1:])])}]"
 
     def labels_among(self, names: Collection[Name]) -> Sequence[Index]:
         """The order for sites of one base. With no string in them, the paths are not traced."""
@@ -132,6 +168,10 @@ class SiteView:
             return measure(sites[0])
         arrays = {site: measure(site) for site in reversed(sites)}
         return stack_sites(arrays, leading_axes, self.axes(base_of(name)))
+
+    def _edge(self, site: Name, sites: int) -> Iterator[Element]:
+        """Enough of its elements to meet all the first indices."""
+        return self.elements(site) if sites == 1 or isinstance(site, str) else iter([Element(site)])
 
     def _values(self, site: Name) -> NDArray[Any]:
         return self.paths.weighted(site, self.weights)[0].values

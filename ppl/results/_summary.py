@@ -77,7 +77,7 @@ def _ends(items: Sequence[T], most: int | None) -> Iterator[T | int]:
 
 
 def _rare_line(sites: SiteView, rare: list[Name]) -> str:
-    highest, label = max(map(sites.probability, rare)), Element(rare[0]).label
+    highest, label = max(map(sites.probability, rare)), sites.label(Element(rare[0]))
     others = f" and {len(rare) - 1:,} more" * (len(rare) > 1)
     bound = "at most " * (len(rare) > 1 and highest > 0)
     return f"({label}{others}: probability {bound}{highest:.2g})"
@@ -95,7 +95,7 @@ def _row(sites: SiteView, element: Element, diagnostics: Diagnostics) -> list[st
     # The quantiles show the bulk, where heavy tails inflate the standard deviation.
     bulk = (quantiles[-1] - quantiles[0]) / 3 or sd
     cells = [_number(mean, sd), _number(sd, sd), *(_number(own, bulk) for own in quantiles)]
-    return [element.label, *cells, *diagnostics.cells(element), " ".join(notes)]
+    return [sites.label(element), *cells, *diagnostics.cells(element), " ".join(notes)]
 
 
 def _number(figure: float, spread: float) -> str:

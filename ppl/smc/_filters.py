@@ -1,5 +1,6 @@
 """`SIS` and `SMC`: the samplers that are one particle filter."""
 
+import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +9,7 @@ from ppl._checks import check_flag
 from ppl.accumulators import Plugins, format_name, near_names
 from ppl.engines import Engine, Kept
 from ppl.errors import DiagnosticWarning, _warn
-from ppl.filtering import NEVER, Figures, Filter, Resampling, check_watch
+from ppl.filtering import NEVER, Figures, Filter, Resampling, check_watch, one_step_ahead
 from ppl.modeling import Model
 from ppl.particles import Population, Resampler, describe_resampler, least_ess, resolve_resampler
 from ppl.results import Kind, Result
@@ -52,11 +53,13 @@ class FilterSampler(OnlineSampler[FilterState]):
 
     def _result(self, state: FilterState) -> Result:
         kind = Kind.INDEPENDENT if self._resampling is NEVER else Kind.RESAMPLED
+        ahead = functools.partial(one_step_ahead, self._particles, self._key, self._resampling)
+        findings = {"troubles": state.filter.alignment.troubles, "look_ahead": ahead}
         return Result(
             state.filter.population.paths(),
             state.filter.weights.normalised,
             state.engine.name,
-            self._origin(kind, state.filter.is_over, troubles=state.filter.alignment.troubles),
+            self._origin(kind, state.filter.is_over, **findings),
             watched=state.filter.watcher.report(counts_from_zero=not self._has_history),
             **state.figures.for_result(),
         )

@@ -16,8 +16,8 @@ from ppl.errors import DegeneracyError
 from ppl.filtering import Figures, Filter, Progress, Resampling
 from ppl.modeling import Model
 from ppl.numerics import Array, derive_key
-from ppl.particles import Weights, choose_ancestors, systematic
-from ppl.results import JoinedPaths, Kind, Result
+from ppl.particles import JoinedPaths, Weights, choose_ancestors, systematic
+from ppl.results import Kind, Result
 from ppl.running import Sampler, SamplerState, ThreadedJobs, Workers, copied
 from ppl.storage import ReadContext, Saved
 

@@ -143,8 +143,8 @@ def test_a_result_has_the_latest_value_under_each_name(engine):
             "twice",
         ]
     assert np.array_equal(pickle.loads(pickle.dumps(result))["x"], result["x"])
-    with pytest.raises(TypeError, match="feed missing values to a copy"):
-        result.predict(drifting(y), draws=5)
+    with pytest.raises(TypeError, match="no paths to replicate"):
+        result.replicate()
 
 
 @engines

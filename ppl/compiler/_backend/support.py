@@ -33,8 +33,10 @@ def offered(offer: int, spaced_slot: int, width: int) -> int:
         place = slot - cells[abi.FIRST_SLOT]
         if 0 <= place < cells[abi.SLOT_COUNT]:
             run = place // cells[abi.GROUP] if 0 < cells[abi.GROUP] <= place else 0
-            density = intrinsics.floats_at(cells[abi.DENSITIES])[run]
-            if density == density:
+            if cells[abi.RUNS] != 0:
+                run = intrinsics.ints_at(cells[abi.RUNS])[place]
+            density = intrinsics.floats_at(cells[abi.DENSITIES])[max(run, 0)]
+            if density == density and run >= 0:
                 address: int = cells[abi.VALUES] + 8 * run * width + cells[abi.FLAGS]
                 return address
         offer = cells[abi.NEXT]

@@ -57,7 +57,7 @@ def score(dist: Any, value: Any) -> tuple[float, int, int]:
         return 0.0, 1, 1
     if isinstance(value, float):
         return (log_prob(dist, value), 0, 1) if value == value else (0.0, 1, 1)
-    if not (isinstance(value, np.ndarray | list | tuple) or is_tabular(value)):
+    if not _is_array_like(value):
         return log_prob(dist, value), 0, 1
     array = observed(value)
     size = np.size(array)
@@ -71,6 +71,38 @@ def score(dist: Any, value: Any) -> tuple[float, int, int]:
     if (isinstance(dist, Elementwise) and is_built_in(dist)) or absent:
         return dist._log_prob_of_present(array, None), absent, size if absent else count
     return log_prob(dist, complete), 0, count
+
+
+def count_missing(dist: Any, value: Any) -> tuple[int, int]:
+    """The last two figures of `score`."""
+    if not _is_array_like(value):
+        return int(value is None or (isinstance(value, float) and value != value)), 1
+    array = observed(value)
+    absent = dist._count_missing(array) if np.result_type(array) == np.float64 else 0
+    return absent, 1 if isinstance(value, tuple) and not absent else np.size(array)
+
+
+def draw_like(dist: Any, rng: Any, value: Any) -> Any:
+    return dist._draw_like(rng, np.shape(observed(value)) if _is_array_like(value) else ())
+
+
+def draw_missing(dist: Any, rng: Any, value: Any) -> Any:
+    if not _is_array_like(value):
+        raise ValueError
+    array = observed(value)
+    return dist._draw_missing(rng, array, np.isnan(array))
+
+
+def terms(dist: Any, value: Any, log_prob: float) -> Any:
+    if not _is_array_like(value):
+        return log_prob
+    is_whole = isinstance(value, tuple) and not count_missing(dist, value)[0]
+    own = dist._log_prob_terms(value if is_whole else observed(value))
+    return own if np.ndim(own) else log_prob
+
+
+def _is_array_like(value: Any) -> bool:
+    return isinstance(value, np.ndarray | list | tuple) or is_tabular(value)
 
 
 def factor_weight(value: Any) -> float:

@@ -28,6 +28,8 @@ class Score(NamedTuple):
     size: ir.Atom
     missing: ir.Atom
     is_none: ir.Atom
+    # Whether the value was drawn, or a part of it.
+    is_drawn: ir.Atom
 
 
 @dataclass(eq=False)

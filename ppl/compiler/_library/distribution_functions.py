@@ -14,7 +14,7 @@ from ppl.compiler._staging.stage import Stage
 from ppl.compiler._standins import values
 from ppl.compiler._standins.values import Known, Scalar, Value
 from ppl.distributions import is_adapter, support_figures
-from ppl.modeling import find_missing
+from ppl.modeling import filled, find_missing, terms_of
 from ppl.numerics import bits
 
 
@@ -54,11 +54,14 @@ def _by(function: Callable[..., Any], gives: Any) -> Callable[..., Value]:
     return in_python
 
 
-def _draw_in_python(stage: Stage, dist: Value, rng: Value) -> Value:
-    counters = (Scalar(var, frozenset([int])) for var in (STREAM, SLOT))
-    drawn = _by(_draw, None)(stage, dist, *counters, stage.env[DRAWN])
-    value, stage.env[DRAWN] = iteration.unpack(stage, drawn, 2)
-    return value
+def _drawing_by(function: Callable[..., Any]) -> Callable[..., Value]:
+    def in_python(stage: Stage, dist: Value, rng: Value, *rest: Value) -> Value:
+        counters = (Scalar(var, frozenset([int])) for var in (STREAM, SLOT))
+        drawn = _by(function, None)(stage, dist, *counters, stage.env[DRAWN], *rest)
+        value, stage.env[DRAWN] = iteration.unpack(stage, drawn, 2)
+        return value
+
+    return in_python
 
 
 class _Draws:
@@ -82,6 +85,24 @@ def _draw(dist: Any, *counters: int) -> tuple[Any, int]:
     return dist.draw(rng := _Draws(*counters)), rng.count
 
 
+def _draw_like(dist: Any, stream: int, slot: int, count: int, given: Any) -> tuple[Any, int]:
+    return filled(dist, rng := _Draws(stream, slot, count), find_missing(given)[0], None), rng.count
+
+
+def _draw_missing(dist: Any, stream: int, slot: int, count: int, given: Any) -> tuple[Any, int]:
+    return filled(dist, rng := _Draws(stream, slot, count), *find_missing(given)), rng.count
+
+
+def _count_missing(dist: Any, given: Any) -> tuple[int, int]:
+    value, missing = find_missing(given)
+    size = value.size if isinstance(value, np.ndarray) else 1
+    return 0 if missing is None else int(missing.sum()), size
+
+
+def _terms(dist: Any, given: Any, log_prob: float) -> Any:
+    return terms_of(dist, find_missing(given)[0], log_prob)
+
+
 def _score(dist: Any, given: Any) -> tuple[float, int, int]:
     value, missing = find_missing(given)
     size = value.size if isinstance(value, np.ndarray) else 1
@@ -91,7 +112,11 @@ def _score(dist: Any, given: Any) -> tuple[float, int, int]:
     return 0.0 if absent == size else float(dist._log_prob_of_present(value, missing)), absent, size
 
 
-_register(site_forms.draw, _draw_in_python)
+_register(site_forms.draw, _drawing_by(_draw))
+_register(site_forms.draw_like, _drawing_by(_draw_like))
+_register(site_forms.draw_missing, _drawing_by(_draw_missing))
+_register(site_forms.count_missing, _by(_count_missing, (int, int)))
+_register(site_forms.terms, _by(_terms, None))
 _register(site_forms.is_built_in, lambda stage, dist: values.FALSE)
 _register(site_forms.score, _by(_score, (float, int, int)))
 _register(support_figures, _by(support_figures, (float, float, float)))

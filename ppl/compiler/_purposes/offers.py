@@ -43,6 +43,8 @@ def take_offers(stage: Stage, tallies: Tallies, traced: dict[SiteNode, TracedSit
                 with stage.option(stage.compute(ops.NE, found, 0)):
                     _take(stage, tallies, site, found)
                     stage.emit(ops.move(flags.var, found.var))
+            if tallies.may_draw_points:
+                stage.emit(ir.Assign(tallies.fresh, ops.ADD(tallies.fresh, ops.EQ(flags.var, 0))))
             excess = _weigh_edges(stage, tallies, site, flags, description)
             _describe(stage, description, site, excess)
 

@@ -2,18 +2,17 @@
 
 import math
 
-from ppl.compiler import _abi as abi
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
 from ppl.compiler._ir.sites import ObserveSite, SampleSite, SiteNode
-
-_WANTS_PRIOR = ir.Var(bool, "wants_prior", control_cell=abi.WANTS_PRIOR)
+from ppl.compiler._staging.draws import POINTS_DRAWN, WANTS_PRIOR
 
 
 class Tallies:
     """The variables that every program has, beside those of the model."""
 
-    def __init__(self) -> None:
+    def __init__(self, may_draw_points: bool = False) -> None:
+        self.may_draw_points = may_draw_points
         self.likelihood = ir.Var(float, "log_likelihood")
         self.correction = ir.Var(float, "log_correction")
         self.prior = ir.Var(float, "log_prior")
@@ -27,12 +26,16 @@ class Tallies:
         self.route = ir.Var(int, "route")
         # With offers: a sum of hashes of the sites that this step has drawn.
         self.signature = ir.Var(int, "signature")
+        # If it may draw points: those that it has drawn, and the draws that took no offer.
+        self.fresh = ir.Var(int, "fresh")
 
     def add(self, total: ir.Var, term: ir.Expr) -> ir.Assign:
         """Unless the particle has had a fault."""
         return ir.Assign(total, ops.SELECT(ops.LT(self.health, 2), ops.ADD(total, term), total))
 
     def rule_out_if(self, test: ir.Expr) -> ir.Assign:
+        if self.may_draw_points:  # A forecast has no weights, so none of its faults is forgiven.
+            test = ops.AND(test, ops.EQ(POINTS_DRAWN, 0))
         return ir.Assign(self.health, ops.OR(self.health, test))
 
     def closing(self) -> ir.Body:
@@ -65,7 +68,7 @@ def weigh_sites(body: ir.Body, tallies: Tallies) -> None:
 def _sample(site: SampleSite, tallies: Tallies) -> ir.Body:
     prior: ir.Body = [*site.density, tallies.add(tallies.prior, site.log_prior)]
     if site.may_skip_density:
-        prior = [ir.If(_WANTS_PRIOR, prior, is_option=True)]
+        prior = [ir.If(WANTS_PRIOR.var, prior, is_option=True)]
     body = site.draw + prior + site.correction
     if site.log_ratio is not None:
         body.append(tallies.add(tallies.correction, site.log_ratio))
@@ -74,9 +77,11 @@ def _sample(site: SampleSite, tallies: Tallies) -> ir.Body:
 
 
 def _observe(site: ObserveSite, tallies: Tallies) -> ir.Body:
-    weight, size, missing, is_none = site.figures
+    weight, size, missing, is_none, is_drawn = site.figures
+    fresh = [ir.Assign(tallies.fresh, ops.ADD(tallies.fresh, is_drawn))]
     return [
         *site.score,
+        *fresh * tallies.may_draw_points,
         tallies.add(tallies.likelihood, weight),
         tallies.rule_out_if(ops.EQ(tallies.likelihood, -math.inf)),
         ir.Assign(tallies.missing, ops.ADD(tallies.missing, missing)),

@@ -8,15 +8,22 @@ from ppl.compiler._ir import ops
 from ppl.compiler._staging import scalars, strided
 from ppl.compiler._staging.calls import Calls, built_in
 from ppl.compiler._standins import values
-from ppl.compiler._standins.values import Known, Value
+from ppl.compiler._standins.values import Known, Scalar, Value
 from ppl.distributions import count_variates, log_large_binomial, log_large_poisson, variates
 from ppl.numerics import Draws, intrinsics
 
 RNG = Known(Draws(0))
 # The key under which the number of this step's draws is held, like a name.
 DRAWN = (RNG, "draws")
+# The same for the observations and factors that it has shown.
+POINTS = (RNG, "points")
 SLOT = ir.Var(int, "slot")
 STREAM = ir.Var(int, "stream", control_cell=abi.STREAM)
+
+STEP = Scalar(ir.Var(int, "step", control_cell=abi.STEP), frozenset([int]))
+WANTS_PRIOR = Scalar(ir.Var(bool, "wants_prior", control_cell=abi.WANTS_PRIOR), frozenset([bool]))
+# The observations to draw, as a `Drawn`.
+POINTS_DRAWN = ir.Var(int, "points_drawn", control_cell=abi.DRAWN)
 
 
 def _register_draw(method: Any, transform: ops.Op) -> None:

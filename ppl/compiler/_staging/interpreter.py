@@ -23,6 +23,7 @@ from ppl.compiler._staging import (
     keys,
     labelled,
     messages,
+    points,
     python_calls,
     scalars,
     sites,
@@ -67,7 +68,7 @@ class Interpreter(Calls):
         self.stage.env[keys.IDENTITIES] = values.ZERO
         self.stage.tallies.update(self.stage.env)
         with self.stage.into(self.stage.body):
-            sites.record(self.stage, None, self.delegate(self._model))
+            points.record(self.stage, None, self.delegate(self._model))
 
     def suspend(self, frame: CallFrame, node: ast.Yield | ast.YieldFrom, operand: Value) -> Value:
         if frame.take is not None:
@@ -154,7 +155,7 @@ class Interpreter(Calls):
                 else self._prefixed(self._name(name), len(self._handlers))
             )
             if request.kind is requests.Record:
-                sites.record(stage, full or stage.fault("a site with no name"), value)
+                points.record(stage, full or stage.fault("a site with no name"), value)
                 return value
             observe = functools.partial(sites.observe, stage, full, dist, value, tuple(self._calls))
             return flow.branch(stage, request["step"], observe, lambda: observe(ends_step=False))
@@ -184,7 +185,8 @@ class Interpreter(Calls):
         def pinned() -> Value:
             is_observed, calls = values.literal(handler["observed"]), tuple(self._calls)
             full, value = self._prefixed(name, depth - 1), self._like_a_draw(dist, answer, live)
-            sites.record(stage, full, None)
+            is_shown = stage.decide(Pin.is_shown_by, handler["given"])
+            points.record(stage, full, value if is_shown else None)
             return sites.observe(stage, full, dist, value, calls) if is_observed else value
 
         # With no draw beside it, the value is shared, and so is all that follows from it alone.

@@ -10,7 +10,7 @@ from ppl.compiler._heap.tags import Tags
 from ppl.compiler._staging.precomputation import Precomputation
 from ppl.compiler._standins import values
 from ppl.compiler._standins.values import Known, Value
-from ppl.modeling import ItemType
+from ppl.modeling import ItemType, Points
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,8 @@ class CompilePlan:
     item_type: ItemType | None = None
     # Whether particles keep the latest value of each name, as they will have no paths.
     forgets: bool = False
+    # Forecasts and checks of fit need the observations shown, or drawn too.
+    points: Points = Points.HIDDEN
     # Whether to translate only the branches that the present data take.
     specialises: bool = False
     # Whether strings and dates are numbers in the run, where there would be code for each.

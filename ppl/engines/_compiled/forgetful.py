@@ -14,25 +14,39 @@ from ppl.engines._compiled.present import Reader, Writer
 from ppl.engines._engine import BeyondCompiledCode
 from ppl.engines._tasks.population import NAN_FOR_SOME, TaskPopulation
 from ppl.errors import ModelError
-from ppl.particles import Ancestry, LiveState, Paths, SiteColumn, Slots, Step, as_array, joined
-from ppl.results import LatestPaths
+from ppl.particles import (
+    Ancestry,
+    LatestPaths,
+    LiveState,
+    Paths,
+    SiteColumn,
+    Slots,
+    Step,
+    as_array,
+    joined,
+)
 from ppl.storage import Codec, Last, Misfit, Present, values_of
 
 
 class ForgetfulCompiled(CompiledPopulation):
     # The particles before the last step, if that took weight from some: only it can tell why.
     _before: "ForgetfulCompiled | None" = None
+    # Those before the step in which they ended, for a forecast to go on from.
+    _before_end: "ForgetfulCompiled | None" = None
 
     def advance(self, *args: Any, **options: Any) -> Step:
         self._before = None
         before, step = self.take(), super().advance(*args, **options)
         self._before = before if step.log_weight.min() == -np.inf else None
+        if self._is_over and not before._is_over:
+            self._before_end = before
         return step
 
     def paths(self) -> Paths:
         compiled, codec = self._compiled, self._tasks.setup.codec()
         read = functools.partial(_LatestSites, compiled, self._state, codec)
-        return LatestPaths(read, compiled.common.pseudo)
+        present = self._before_end if self._is_over else self.take()
+        return LatestPaths(read, compiled.common.pseudo, present)
 
     def load(self, saved: Present, codec: Codec) -> None:
         self._state = Writer(self._compiled, saved.size, codec).state_of(saved)

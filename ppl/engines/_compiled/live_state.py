@@ -51,6 +51,9 @@ class CompiledLiveState(NamedTuple):
         counts = self.read(var)[self.is_running()]
         return (int(counts.min()), int(counts.max())) if len(counts) else None
 
+    def has_drawn_anew(self) -> bool:
+        return bool(self.compiled.read(self.state, self.compiled.program.tallies.fresh).any())
+
     def positions(self, slots: Slots) -> list[Position | None]:
         some, tallies = self._replace(state=self.state.select(slots)), self.compiled.program.tallies
         turns, sites = np.divmod(some.read(tallies.position), 2**SITE_BITS)

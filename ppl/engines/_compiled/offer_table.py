@@ -1,15 +1,13 @@
 """Lays `Offers` out for a kernel."""
 
-from collections import defaultdict
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ppl.compiler import CompiledModel, abi
-from ppl.modeling import Choices, Family, Offer, Offers, SiteType
+from ppl.modeling import Offer, Offers
 from ppl.numerics import Array, Ints, address_of, bits, kernel
-from ppl.particles import Generation
+from ppl.particles import Generation, choices_in
 from ppl.storage import Misfit
 
 
@@ -29,52 +27,31 @@ class OfferTable:
         self._cells = np.zeros(1 + 2 * capacity + count * abi.OFFER_CELLS, np.int64)
         self._cells[0], at = capacity - 1, 1 + 2 * capacity
         for stem, offer, indices, values, densities in self._parts:
-            slots = offer.first, min(offer.group * offer.choices.size, 2**62), offer.group
+            slots = offer.first, min(offer.group * offer.choices.size, 2**62), offer.group, 0
+            if offer.runs is not None:
+                slots = 0, len(offer.runs), 0, address_of(offer.runs)
             flat = values.reshape(len(indices), -1)
             flags = abi.PINNED * offer.is_pinned + abi.DESCRIBED * bool(offers and offers.describes)
             at = _add(self._cells, at, stem, indices, flat, densities, *slots, flags)
-        self.address = address_of(self._cells)
+        self.address, self.drawn = address_of(self._cells), offers.drawn if offers else 0
 
 
 def table_of(compiled: CompiledModel, offers: Offers | None) -> OfferTable | None:
     """It is made once, and lives as long as the offers do."""
-    if offers is None or not offers.offers:
+    if offers is None or not (offers.offers or offers.drawn):
         return None
     if (table := compiled.offer_tables.get(offers)) is None:
         table = compiled.offer_tables[offers] = OfferTable(compiled, offers)
     return table
 
 
-def offers_of(compiled: CompiledModel, generation: Generation) -> Offers | None:
+def offers_of(generation: Generation) -> Offers | None:
     """Its draws, for compiled particles to make again. Raises `Misfit`."""
-    found: defaultdict[tuple[Any, ...], list[Family]] = defaultdict(list)
-    for base, indices, counts, lanes, whole in generation.draws:
-        places = (generation.size * np.arange(len(counts))).repeat(counts) + lanes
-        for own, values in _by_type(whole):
-            if values.dtype.kind == "i" and np.abs(values).max(initial=0) > 2**53:
-                raise Misfit(f"{base} has drawn an integer beyond 2**53")
-            family = Family.blank(indices, generation.size, values)
-            # One index is quicker than a row and a lane.
-            family.values.reshape(family.log_density.size, *values.shape[1:])[places[own]] = values
-            family.log_density.reshape(-1)[places[own]] = 0.0
-            found[base, indices.shape[1], values.shape[1:], values.dtype.kind].append(family)
-    # A site may so have several rows. The table chains them, and a lane finds the one that it has.
-    joined = {
-        key: own[0] if len(own) == 1 else Family(*map(np.concatenate, zip(*own, strict=True)))
-        for key, own in found.items()
-    }
-    families = {SiteType._make((*k, law)): v for k, v in joined.items() for law in compiled.laws}
-    return Offers(Offer(Choices(generation.size, families))) if families else None
-
-
-def _by_type(values: NDArray[Any]) -> list[tuple[Any, NDArray[Any]]]:
-    """The positions of the values of each type and shape, and those as an array."""
-    if values.dtype != object:
-        return [(slice(None), values)]
-    found: defaultdict[Any, list[int]] = defaultdict(list)
-    for position, value in enumerate(values):
-        found[np.asarray(value).dtype, np.shape(value)].append(position)
-    return [(own, np.array(values[own].tolist())) for own in found.values()]
+    choices = choices_in(generation)
+    for site_type in choices.families:
+        if site_type.kind == "O":
+            raise Misfit(f"{site_type.base} has drawn an integer beyond 2**53, or no number")
+    return Offers(Offer(choices)) if choices.families else None
 
 
 @kernel()
@@ -88,6 +65,7 @@ def _add(
     first: int,
     count: int,
     group: int,
+    runs: int,
     flags: int,
 ) -> int:
     """Write an offer for each site from the cell `at` on, and give the next free cell."""
@@ -101,7 +79,7 @@ def _add(
         cells[at + abi.VALUES] = address_of(values) + 8 * row * values.shape[1]
         cells[at + abi.DENSITIES] = address_of(densities) + 8 * row * densities.shape[1]
         cells[at + abi.FIRST_SLOT], cells[at + abi.SLOT_COUNT] = first, count
-        cells[at + abi.GROUP], cells[at + abi.FLAGS] = group, flags
+        cells[at + abi.GROUP], cells[at + abi.FLAGS], cells[at + abi.RUNS] = group, flags, runs
         cells[at + abi.NEXT] = cells[2 * place + 2]
         cells[2 * place + 1], cells[2 * place + 2] = key, address_of(cells) + 8 * at
         at += abi.OFFER_CELLS

@@ -12,6 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.accumulators import (
+    HIDDEN,
+    TERMS,
     UNNAMED,
     Index,
     LogLikelihood,
@@ -20,12 +22,12 @@ from ppl.accumulators import (
     Values,
     base_of,
     format_name,
-    is_unnamed,
+    is_hidden,
     near_names,
 )
 from ppl.compiler import CompiledModel, ParticleState, TracedSite
 from ppl.engines._compiled.renewal import renewing
-from ppl.engines._compiled.tracing import Tracing, tasks_along
+from ppl.engines._compiled.tracing import Tracing, taken_along, tasks_along
 from ppl.engines._tasks.engine import TaskEngine
 from ppl.errors import ModelError
 from ppl.modeling import current, reading
@@ -37,13 +39,14 @@ from ppl.particles import (
     SiteSeries,
     Slots,
     Span,
-    StepTable,
+    Taken,
     TracedPaths,
     as_array,
     concatenated,
     effective_number,
     joined,
     labels_in_order,
+    taken_from_columns,
 )
 from ppl.tasks import deep_copy
 
@@ -72,7 +75,7 @@ class CompiledPaths:
     ) -> None:
         """`end` is the state that the ancestry leads to, if it is at hand."""
         self._compiled, self._tasks, self._ancestry = compiled, tasks, ancestry
-        self._fed, self._size = current.fed, ancestry.size
+        self._fed, self._size, self._end = current.fed, ancestry.size, ancestry.end
         self._observations = None if end is None else self._count_observations(end)
         self.pinned = compiled.common.pinned()
         self.pseudo = compiled.common.pseudo
@@ -103,7 +106,7 @@ class CompiledPaths:
     @renewing
     def names(self, base: str | None = None) -> Collection[Name]:
         with self._lock:
-            if base not in self._families and None in self._families and base != UNNAMED:
+            if base not in self._families and None in self._families and base not in HIDDEN:
                 every = self._families[None].items()
                 self._families[base] = {name: p for name, p in every if base_of(name) == base}
             elif base not in self._families:
@@ -180,20 +183,16 @@ class CompiledPaths:
             return self._task_paths.accumulated(name)
 
     @renewing
-    def log_likelihood_by_step(self, slots: Slots) -> StepTable | None:
-        compiled, lanes = self._compiled, self._lineages(slots)
-        gains, route = [], []
+    def taken(self, slots: Slots, steps: int | None, bases: Collection[str] | None) -> list[Taken]:
+        if self._stored:
+            if steps is not None and steps < self._end:
+                raise TypeError("a result that was pickled does not know the steps of its draws")
+            return [taken_from_columns(self, slots, bases, self._end)]
+        (some := self._ancestry.copy()).branch(slots, 0)
+        if steps is not None:
+            some.cut(steps)
         with reading(self._fed):
-            for number, _ in (tracing := self._tracing(has_totals=True, most_steps=1)):
-                own = lanes[number]
-                for var in compiled.program.place, compiled.program.tallies.scored:
-                    values = compiled.read(tracing.state, var)[0]
-                    if np.ptp(values := values[own] if len(values) > 1 else values):
-                        return None
-                    route.append(int(values[0]))
-                gains.append(tracing.totals[0, own])
-                tracing.totals[:] = 0
-        return StepTable(tuple(route), np.reshape(gains, (len(gains), len(slots))).T)
+            return [taken_along(self._compiled, some, bases)]
 
     def __getstate__(self) -> dict[str, Any]:
         """With all values worked out, since another process may have other code or constants."""
@@ -237,7 +236,7 @@ class CompiledPaths:
         return [s for s in sites if s.pattern and s.pattern.has_base(base)]
 
     def _pieces(self, name: Name) -> list[Piece]:
-        base = None if None in self._families and not is_unnamed(name) else base_of(name)
+        base = None if None in self._families and not is_hidden(name) else base_of(name)
         self.names(base)
         return self._families[base][name]
 
@@ -246,12 +245,13 @@ class CompiledPaths:
         found: defaultdict[Name, list[Piece]] = defaultdict(list)
         # Names such as f"x{t}" come in the order of a run only if that is traced step by step.
         most_steps = 1 if any(s.pattern and s.pattern.fields for s in sites) else sys.maxsize
-        for number, found_series in self._tracing(sites, most_steps=most_steps) if sites else ():
+        options = {"most_steps": most_steps, "has_totals": base == TERMS}
+        for number, found_series in self._tracing(sites, **options) if sites else ():
             for series in found_series:
                 if base in (None, series.base):
                     self._add_pieces(found, number, series)
         for name, pieces in reversed(found.items()):
-            if len(pieces) > 1 and base != UNNAMED:
+            if len(pieces) > 1 and base not in HIDDEN:
                 slots = np.concatenate([self._spread(piece).slots for piece in reversed(pieces)])
                 self._refuse_repeat(name, np.flatnonzero(np.bincount(slots) > 1))
         drawn = {

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from ppl.accumulators import Name
+from ppl.accumulators import Name, base_of, is_watched
 from ppl.compiler import WAITING, CompiledModel, ParticleState, describe, error_for
 from ppl.engines._compiled import leaps
 from ppl.engines._compiled.live_state import CompiledLiveState
@@ -99,7 +99,7 @@ class CompiledPopulation(Population):
             return step
         pieces: defaultdict[Name, list[SiteColumn]] = defaultdict(list)
         for series in values.series():
-            is_wanted = series.base in watch and series.values is not None
+            is_wanted = is_watched(series.base, watch) and series.values is not None
             for name, column in series.by_name() if is_wanted else ():
                 pieces[name].append(column)
         return step._replace(watched={name: joined(own) for name, own in pieces.items()})
@@ -115,9 +115,10 @@ class CompiledPopulation(Population):
         return self._leap(leaps.leap_bank, logs, most_steps, key, step)
 
     def _leap(self, leap: Callable[..., tuple[T, leaps.End] | None], *settings: Any) -> T | None:
-        if self._is_over or self._offers:
+        if self._is_over or (self._offers and not self._offers.drawn):
             return None
-        start = leaps.Start(self._state, self._slots, self._key, first := self._ancestry.end)
+        first, offers = self._ancestry.end, table_of(self._compiled, self._offers)
+        start = leaps.Start(self._state, self._slots, offers, self._key, first)
         if (outcome := leap(self._workspace.runner, start, *settings)) is None:
             return None
         figures, (self._state, steps, resamplings) = outcome
@@ -186,7 +187,7 @@ class CompiledPopulation(Population):
         """In place of these particles, which have not started. Raises `Misfit`."""
         self.resample(np.zeros(saved.ancestry.generations[0].size, np.int64))
         self._is_part = True
-        replay(self, saved, lambda own: self.steer(offers_of(self._compiled, own)))
+        replay(self, saved, lambda own: self.steer(offers_of(own)))
         self._is_part = False
 
     def as_tasks(self) -> TaskPopulation:
@@ -290,6 +291,7 @@ class CompiledPopulation(Population):
             common, missing = self._compiled.common, self._compiled.program.tallies.missing
             for name in self._names_to_check(not all(common.claims_used.values())):
                 common.names[name]  # For the hint in the error about an unused name.
+                common.recorded.update(self._recorded_among(base_of(name)))
             common.close(int(self.live.read(missing).max()))
         likelihood, correction, prior = outcome.gains
         return Step(prior, likelihood, correction, outcome.is_running)
@@ -304,6 +306,10 @@ class CompiledPopulation(Population):
         task.steer(self._offers, alone if self._slots is None else self._slots[alone])
         task.advance()
         return beyond_compiled_code(self._compiled, number)
+
+    def _recorded_among(self, base: str) -> list[str]:
+        sites = (s for s in self._compiled.program.sites if s.layout and not s.is_draw)
+        return [base] * any(site.pattern and site.pattern.has_base(base) for site in sites)
 
     def _refuse_nans(self, pair: Slots) -> None:
         self.take(pair).as_tasks()

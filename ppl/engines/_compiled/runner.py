@@ -157,6 +157,7 @@ class Runner:
                 _FUEL,
                 refill,
                 call.wants_prior,
+                (call.offers or self._no_offers).drawn,
                 address_of(call.sites[member]) if call.sites else no_sites,
                 arenas[member].begin(answers) if arenas else 0,
                 (call.offers or self._no_offers).address,

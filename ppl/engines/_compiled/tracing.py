@@ -2,7 +2,7 @@
 
 import itertools
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -16,8 +16,9 @@ from ppl.engines._compiled.runner import NO_INTS, DriverCall, Runner, particles_
 from ppl.engines._compiled.site_buffers import ValueBuffers
 from ppl.engines._tasks.engine import TaskEngine
 from ppl.engines._tasks.population import TaskPopulation
+from ppl.modeling import Points
 from ppl.numerics import BLOCK, Array, Ints, address_of, bits, intrinsics, kernel
-from ppl.particles import Ancestry, Generation, Past, SiteSeries, Span, as_array
+from ppl.particles import Ancestry, Generation, Past, SiteSeries, Span, Taken, as_array
 
 # Cells to trace in one call: enough to make Python's part small, and few enough for the cache.
 _CELLS = 2**17
@@ -88,26 +89,57 @@ class Tracing:
                 yield list(buffers.series(first_steps.tolist()))
 
 
-def past_of(compiled: CompiledModel, ancestry: Ancestry, most_steps: int = sys.maxsize) -> Past:
+def taken_along(
+    compiled: CompiledModel,
+    ancestry: Ancestry,
+    bases: Collection[str] | None = None,
+    most_steps: int = sys.maxsize,
+) -> Taken:
+    """With its draws worked out: all, or those under these `bases`."""
     groups, sites = ancestry.merged(), [site for site in compiled.program.sites if site.is_draw]
+    if bases is not None:
+        sites = [site for site in sites if site.pattern and site.pattern.may_be_among(bases)]
     draws: list[list[SiteSeries]] = [[] for _ in groups]
     for number, found in (tracing := Tracing(compiled, groups, sites, True, most_steps)):
-        draws[number] += [_as_arrays(series) for series in found if series.values is not None]
+        wanted = (series for series in found if bases is None or series.base in bases)
+        draws[number] += [_as_arrays(series) for series in wanted if series.values is not None]
     firsts = (spans[0][0] for spans in groups)
     generations = [Generation(*g[:3], draws=own) for g, own in zip(firsts, draws, strict=True)]
+    return Taken(Ancestry(generations, ancestry.end), *tracing.totals)
+
+
+def past_of(compiled: CompiledModel, ancestry: Ancestry, most_steps: int = sys.maxsize) -> Past:
+    taken = taken_along(compiled, ancestry, None, most_steps)
     with np.errstate(all="ignore"):
-        return Past(Ancestry(generations, ancestry.end), tracing.totals.sum(axis=0))
+        return Past(taken.ancestry, taken.log_likelihood + taken.log_prior)
 
 
 def tasks_along(
     compiled: CompiledModel, ancestry: Ancestry, tasks: TaskEngine, key: int, is_watched: bool
 ) -> TaskPopulation:
     """Tasks that are given the compiled draws. An ancestor that they share runs once."""
+    if compiled.common.points is Points.DRAWN:
+        return _tasks_that_draw_alike(ancestry, tasks, key)
     # A name that is used twice must get its first value, for the task to reach its error.
     past = past_of(compiled, ancestry, sys.maxsize if compiled.program.has_distinct_names else 1)
     # The engines round differently, which a chaotic model may magnify.
     unchecked = past._replace(log_joint=np.full(ancestry.size, np.nan))
     return tasks.load(unchecked, key, tasks.setup.codec(), is_watched)
+
+
+def _tasks_that_draw_alike(ancestry: Ancestry, tasks: TaskEngine, key: int) -> TaskPopulation:
+    """Observations cannot be given, so these take the same offers and random numbers."""
+    ancestry.prune()
+    size = ancestry.generations[0].size
+    population = tasks.start(1, key, False).take(np.zeros(size, np.intp))
+    for generation, steps in ancestry.spans():
+        if generation.parents is not None:
+            population.resample(generation.parents)
+        population.steer(generation.offers, generation.slots, generation.stretches()[0][2])
+        for _ in steps:
+            population.advance()
+    population.steer(None, None, key)
+    return population
 
 
 def _source_of_draws(span: Span) -> tuple[list[tuple[int, int, int]], int]:

@@ -41,6 +41,6 @@ class Workspace(threading.local):
     def values(self, watch: Collection[str]) -> ValueBuffers:
         if (names := frozenset(watch)) not in self._values:
             sites = self.compiled.program.sites
-            chosen = [s for s in sites if s.pattern and any(map(s.pattern.has_base, names))]
+            chosen = [s for s in sites if s.pattern and s.pattern.may_be_among(names)]
             self._values[names] = ValueBuffers(self.runner, chosen)
         return self._values[names]

@@ -116,4 +116,5 @@ class TaskEngine(Engine):
             plugins = [p for p in self.setup.plugins if is_watched or isinstance(p, LogLikelihood)]
             task = self.setup.model._start(Purpose.PARTICLE, 0, plugins)
             task._attachment.common, self._first_tasks[is_watched] = self.setup.common, task
+            task._attachment.give(None)
         return self._first_tasks[is_watched]

@@ -55,6 +55,9 @@ class TaskLiveState(NamedTuple):
         counts = [run.items_read for run in itertools.compress(self.runs, self.is_running)]
         return (min(counts), max(counts)) if counts else None
 
+    def has_drawn_anew(self) -> bool:
+        return any(run.fresh for run in self.runs)
+
     def positions(self, slots: Slots) -> list[Position | None]:
         runs = [self.runs[slot] for slot in slots.tolist()]
         return [None if run.body is None else position_of(run) for run in runs]

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from ppl._collector import collector_paused
-from ppl.accumulators import Chain, Link, Name, base_of
+from ppl.accumulators import Chain, Link, Name, base_of, is_watched
 from ppl.compiler import require_state_room
 from ppl.engines._replay import replay
 from ppl.engines._tasks.live_state import TaskLiveState
@@ -187,7 +187,7 @@ class TaskPopulation(Population):
         for run, start in zip(self._runs, starts, strict=True):
             row, link = [], run.trace
             while link is not start:
-                if base_of(link[1]) in watch:
+                if is_watched(base_of(link[1]), watch):
                     row.append(link[1:3])
                 link = link[0]
             rows.append(row[::-1])
@@ -240,12 +240,10 @@ class TaskPopulation(Population):
             run.body = None
 
         tasks, step, under_way = self._tasks, self._step, math.nan
-        if not step & (step - 1) and len(tasks) > _MOST_UNCHECKED:
-            start = self._runs[0].trace
-            consume_each(tasks[:1], forgive)
-            require_state_room(len(tasks), sum(size_of_step(self._runs[0], start)))
-            tasks = tasks[1:]
-        while tasks:
+        if (first := self._first_to_go()) is not None:
+            self._go_first(first, lambda: consume_each([self._tasks[first]], forgive))
+            tasks = tasks[:first] + tasks[first + 1 :]
+        while True:
             reached = consume_each(tasks, forgive, self._shortcut)
             if len(reached) == len(self):  # All have taken a plain step.
                 return np.fromiter(reached, float, len(reached))
@@ -254,10 +252,22 @@ class TaskPopulation(Population):
             behind = np.flatnonzero(self._running & np.isnan(increments)).tolist()
             # A value that a hook or the model produced by itself is passed over.
             tasks = [self._tasks[slot] for slot in behind if not self._tasks[slot].done]
+            if not tasks:
+                break
         self._running = ~np.isnan(increments)
         increments[~self._running] = 0.0
         increments[behind] = [self._runs[slot].increment for slot in behind]
         return increments
+
+    def _first_to_go(self) -> int | None:
+        """The slot of a particle that takes this step before the others, to show what it brings."""
+        return None if self._step & (self._step - 1) or len(self) <= _MOST_UNCHECKED else 0
+
+    def _go_first(self, slot: int, take_step: Callable[[], object]) -> None:
+        start = self._runs[slot].trace
+        take_step()
+        if not self._step & (self._step - 1):
+            require_state_room(len(self), sum(size_of_step(self._runs[slot], start)))
 
     def _watching(self) -> contextlib.AbstractContextManager[None]:
         """Reading the global generators costs as much as ten particles, so most steps skip it."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.accumulators import Link, Withheld, base_of, decoded, encoded, is_unnamed, links
+from ppl.accumulators import Link, Withheld, base_of, decoded, encoded, is_hidden, links
 from ppl.errors import SaveFileError
 from ppl.modeling import (
     BODY_RUNTIMES,
@@ -41,7 +41,7 @@ def latest_links(trace: Link) -> list[Any]:
     """The last of each name, oldest first."""
     found: dict[str, Any] = {}
     for link in links(trace):
-        if link[2] is not Withheld and not is_unnamed(link[1]):
+        if link[2] is not Withheld and not is_hidden(link[1]):
             found.setdefault(base_of(link[1]), link)
     return list(found.values())[::-1]
 

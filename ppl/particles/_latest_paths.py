@@ -9,41 +9,45 @@ from numpy.typing import NDArray
 
 from ppl.accumulators import Index, Name, base_of
 from ppl.numerics import Array, Pseudo
-from ppl.particles import Paths, SiteColumn, distinct_draws, joined
+from ppl.particles._paths import Paths, SiteColumn, distinct_draws, joined
+from ppl.particles._population import Population
 
 
 class LatestPaths:
     """`"x"` is the latest of all the sites `("x", t)`. That one also keeps its own name."""
 
-    def __init__(self, read: Callable[[], Any], pseudo: Pseudo) -> None:
-        """What it reads has one site at most under each name, for each particle."""
-        self._read, self.pseudo = read, pseudo
+    def __init__(self, read: Callable[[], Any], pseudo: Pseudo, present: Population | None) -> None:
+        """What it reads has one site at most under each name, for each particle.
+
+        `present` has the same particles at their last observation, if those are at hand.
+        """
+        self._read, self.pseudo, self.present = read, pseudo, present
 
     @functools.cached_property
-    def _sites(self) -> Paths:
+    def sites(self) -> Paths:
         sites: Paths = self._read()
         return sites
 
     @property
     def observations(self) -> int:
-        return self._sites.observations
+        return self.sites.observations
 
     @property
     def pinned(self) -> set[str]:
-        return self._sites.pinned
+        return self.sites.pinned
 
     def names(self, base: str | None = None) -> Collection[Name]:
         if base is None:
-            return dict.fromkeys(map(base_of, self._sites.names()))
-        family = self._sites.names(base)
+            return dict.fromkeys(map(base_of, self.sites.names()))
+        family = self.sites.names(base)
         return dict.fromkeys([base, *family] if family else [])
 
     def labels(self, base: str) -> Sequence[Index]:
         return ()  # Its sites are never stacked.
 
     def column(self, name: Name) -> SiteColumn:
-        names = self._sites.names(name) if isinstance(name, str) else [name]
-        return joined([self._sites.column(own) for own in names])
+        names = self.sites.names(name) if isinstance(name, str) else [name]
+        return joined([self.sites.column(own) for own in names])
 
     def weighted(self, name: Name, weights: Array) -> tuple[SiteColumn, Array]:
         return self.column(name), weights
@@ -55,10 +59,10 @@ class LatestPaths:
         return False
 
     def returned(self) -> NDArray[Any]:
-        return self._sites.returned()
+        return self.sites.returned()
 
     def accumulated(self, name: str) -> NDArray[Any]:
-        return self._sites.accumulated(name)
+        return self.sites.accumulated(name)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"_sites": self._sites, "pseudo": self.pseudo}
+        return {"sites": self.sites, "pseudo": self.pseudo, "present": None}

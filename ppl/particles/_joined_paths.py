@@ -11,17 +11,9 @@ from numpy.typing import NDArray
 
 from ppl.accumulators import Index, Name, base_of
 from ppl.numerics import Array, Pseudo
-from ppl.particles import (
-    Paths,
-    Replayable,
-    SiteColumn,
-    Slots,
-    StepTable,
-    concatenated,
-    distinct_draws,
-    joined,
-    merged_order,
-)
+from ppl.particles._labels import merged_order
+from ppl.particles._paths import Paths, SiteColumn, Slots, concatenated, distinct_draws, joined
+from ppl.particles._taken import Taken, taken_from
 
 
 class JoinedPaths:
@@ -84,17 +76,10 @@ class JoinedPaths:
     def accumulated(self, name: str) -> NDArray[Any]:
         return concatenated([part.accumulated(name) for part in self._parts])
 
-    def log_likelihood_by_step(self, slots: Slots) -> StepTable | None:
+    def taken(self, slots: Slots, steps: int | None, bases: Collection[str] | None) -> list[Taken]:
         numbers, own = np.divmod(slots, self._size)
-        tables = [
-            part.log_likelihood_by_step(own[numbers == n]) if isinstance(part, Replayable) else None
-            for n, part in enumerate(self._parts)
-            if n in numbers
-        ]
-        known = [table for table in tables if table is not None]
-        if len(known) < len(tables) or len({table.route for table in known}) > 1:
-            return None
-        return StepTable(known[0].route, np.concatenate([table.log_likelihood for table in known]))
+        parts = ((self._parts[n], own[numbers == n]) for n in np.unique(numbers))
+        return [taken for part in parts for taken in taken_from(*part, steps, bases)]
 
     def _having(self, name: Name) -> list[tuple[int, Paths]]:
         return [

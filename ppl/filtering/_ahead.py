@@ -1,0 +1,42 @@
+"""What a filter expects of each observation, before it sees that step's data."""
+
+import numpy as np
+
+from ppl.accumulators import DATA, TERMS, VALUE, Name
+from ppl.engines import Engine
+from ppl.filtering._filter import Filter, Resampling
+from ppl.forecasting import CollectedPaths, Fit, ForecastPaths, few_of
+from ppl.modeling import Drawn, Offers, Points, reading
+from ppl.numerics import derive_key
+from ppl.particles import SiteColumn
+
+
+def one_step_ahead(
+    particles: int, filter_key: int, resampling: Resampling, fit: Fit, draws: int, key: int
+) -> tuple[ForecastPaths, str]:
+    """The filter runs again. Before each step, copies of its particles draw that step's data."""
+
+    def job(engine: Engine) -> tuple[ForecastPaths, str]:
+        own = Filter.begin(engine.start(particles, filter_key), resampling)
+        columns: dict[Name, SiteColumn] = {}
+        offers, few = Offers(drawn=Drawn.ALL), few_of(draws)
+        described: dict[Name, SiteColumn] = {}
+        generator = np.random.default_rng(derive_key(key, "ancestors"))
+        while not own.is_over and own.steps != fit.steps:
+            levels = (np.arange(draws) + generator.random()) / draws
+            totals = np.cumsum(own.weights.normalised)
+            copies = own.population.take(totals.searchsorted(levels * totals[-1], "right"))
+            copies.steer(offers, None, key)
+            for name, column in copies.advance([VALUE, DATA, TERMS]).watched.items():
+                described[name] = column.pick(few)
+                columns |= {name: column} if name[0] == VALUE else {}
+            copies.close()
+            if own.advance() is None:
+                raise own.degeneracy()
+        own.population.close()
+        if not columns:
+            raise TypeError("the model has no observations, and a factor cannot be predicted")
+        return ForecastPaths(CollectedPaths(columns), CollectedPaths(described), draws), engine.name
+
+    with reading(fit.fed):
+        return fit.machinery.run(fit.own_engine(particles + draws, points=Points.DRAWN), job)
