@@ -31,6 +31,7 @@ with _collector.making_what_lasts():
         TaskError,
     )
     from ppl.modeling import Model, ModelTask, Stream, factor, model, observe, record, sample
+    from ppl.ode import solve_ode
     from ppl.results import Result, simulate
     from ppl.smc import SIS, SMC
     from ppl.tasks import DONE, Shared, TapedTask, consume, produce, taped_globals
@@ -79,6 +80,7 @@ __all__ = [
     "record",
     "sample",
     "simulate",
+    "solve_ode",
     "taped_globals",
 ]
 

@@ -25,7 +25,7 @@ from ppl.compiler._row_layouts import Numbers
 from ppl.compiler._staging.plans import CompilePlan
 from ppl.compiler._translation import Translator
 from ppl.modeling import Buffer, CommonState, Model, Offers, Purpose, SiteType, current
-from ppl.numerics import Array, Ints, bits
+from ppl.numerics import Array, Flags, Ints, bits
 
 # Each takes 2 kB of working memory in each thread.
 MOST_ELEMENTS = 100_000
@@ -143,6 +143,13 @@ class CompiledModel:
             first, size = self._spans[var]
             values = state.cells[first : first + size, None]
         return values if var.kind is float else values.view(np.int64)
+
+    def failed(self, state: ParticleState) -> Flags:
+        """Whether `solve_ode` has taken each particle's weight."""
+        tallies = self.program.tallies
+        return (
+            self.read(state, tallies.failed)[0] != 0 if tallies.failure else np.zeros(1, np.bool_)
+        )
 
     def with_health(self, state: ParticleState, health: Ints) -> ParticleState:
         rows = np.array(state.gathered())

@@ -32,7 +32,14 @@ from ppl.compiler._refusals import Location, Refusal
 from ppl.compiler._row_layouts import Constant
 from ppl.compiler._staging.draws import SLOT
 from ppl.compiler._staging.slots import constant
-from ppl.compiler._staging.stage import HEAPS_ARE_FULL, MOST_STATEMENTS, TOO_LARGE, Long, Stage
+from ppl.compiler._staging.stage import (
+    HEAPS_ARE_FULL,
+    MOST_STATEMENTS,
+    SOLVER_FAILS,
+    TOO_LARGE,
+    Long,
+    Stage,
+)
 from ppl.compiler._standins.values import Scalar
 from ppl.compiler._value_layouts import StateLayout
 from ppl.modeling import Points
@@ -105,7 +112,7 @@ def lower_sites(stage: Stage, log: StageLog) -> LoweredSites:
     _dump(log, "staged.txt", stage.body)
     observations = ir.find(ObserveSite, *stage.body)
     has_proposals = any(site.log_ratio is not None for site in ir.find(SampleSite, *stage.body))
-    tallies = Tallies(stage.plan.points is Points.DRAWN)
+    tallies = Tallies(stage.plan.points is Points.DRAWN, stage.faults.get(SOLVER_FAILS))
     of_one_step, traced = [tallies.nans, *note_positions(stage, tallies)], trace_sites(stage)
     if stage.plan.takes_offers:
         of_one_step.append(tallies.signature)
@@ -137,7 +144,7 @@ def lower(stage: Stage, sites: LoweredSites, log: StageLog) -> Lowered:
     fixed_rows = {SLOT: abi.SLOT, tallies.likelihood: abi.LIKELIHOOD}
     fixed_rows |= {tallies.correction: abi.CORRECTION, tallies.prior: abi.PRIOR}
     own = [tallies.health, tallies.missing, tallies.scored, *sites.of_one_step]
-    own += [tallies.fresh] * tallies.may_draw_points
+    own += [tallies.fresh] * tallies.may_draw_points + [tallies.failed] * bool(tallies.failure)
     own += [stage.items_read] * (stage.plan.item_type is not None)
     own += sites.named.state.lasting_variables() if sites.named else []
     body = simplify_jumps(stage.body)  # Again, for the code that was staged at the sites.

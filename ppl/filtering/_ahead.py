@@ -36,7 +36,8 @@ def one_step_ahead(
         own.population.close()
         if not columns:
             raise TypeError("the model has no observations, and a factor cannot be predicted")
-        return ForecastPaths(CollectedPaths(columns), CollectedPaths(described), draws), engine.name
+        paths = ForecastPaths(CollectedPaths(columns), CollectedPaths(described), draws, len(few))
+        return paths, engine.name
 
     with reading(fit.fed):
         return fit.machinery.run(fit.own_engine(particles + draws, points=Points.DRAWN), job)

@@ -13,7 +13,7 @@ import numpy as np
 from ppl._progress import progress_bar
 from ppl.engines import Engine
 from ppl.modeling import Drawn, Offer, Offers
-from ppl.numerics import Array
+from ppl.numerics import Array, Flags
 from ppl.particles import Population, Slots, Taken, Weights, choices_in
 
 NEVER = sys.maxsize
@@ -45,6 +45,8 @@ class Followed(NamedTuple):
     whole_log_likelihood: Array
     # Whether it drew nothing anew in the steps that rows may share.
     is_alike: bool
+    # Whether `solve_ode` has ended each run.
+    is_failed: Flags
 
 
 def follow(engine: Engine, course: Course) -> Followed:
@@ -59,15 +61,15 @@ def follow(engine: Engine, course: Course) -> Followed:
         run.spread()
         while not run.is_over and run.step < course.most_steps:
             count_steps(run.go_on())
-    before, taken, whole = run.totals
-    return Followed(run.population, before, taken, whole, course.shared == planned)
+    before, taken, whole, failures = run.totals
+    return Followed(run.population, before, taken, whole, course.shared == planned, failures > 0)
 
 
 class _Run:
     def __init__(self, engine: Engine, course: Course) -> None:
         self._course, self.step, self.is_over = course, 0, False
         size = course.taken[0].ancestry.generations[0].size if course.shared else len(course.rows)
-        self.population, self.totals = engine.start(size, course.key), np.zeros((3, size))
+        self.population, self.totals = engine.start(size, course.key), np.zeros((4, size))
         self._generation, self._offers = 0, list[Offer]()
         self._steering: Offers | None = None
 
@@ -121,9 +123,10 @@ class _Run:
         self._steer()
         step = self.population.advance()
         self.step, self.is_over = self.step + 1, not step.observed
+        self.totals[3, list(step.failed)] = 1
         if (left := self._course.counted - self.step) >= 0:
             with np.errstate(invalid="ignore"):
-                self.totals[1:] += step.log_correction, step.log_likelihood
+                self.totals[1:3] += step.log_correction, step.log_likelihood
                 self.totals[0] += step.log_likelihood if left else 0.0
 
     def _resample(self, parents: Slots) -> None:

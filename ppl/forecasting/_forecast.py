@@ -38,7 +38,7 @@ def simulation(
         model = model._with(Pin(Given(values, "simulate", model.__name__), observed=False))
     engine = machinery.engine_for(model, CompilePlan(points=Points.DRAWN), size)
     followed, name = _follow(machinery, engine, Course((), np.arange(size), key, 0, 0))
-    return ForecastPaths.of(followed.population), name
+    return ForecastPaths.of(followed), name
 
 
 def replicates(fit: Fit, rows: Slots, key: int) -> tuple[ForecastPaths, str]:
@@ -48,7 +48,7 @@ def replicates(fit: Fit, rows: Slots, key: int) -> tuple[ForecastPaths, str]:
     with reading(fit.fed):
         engine = fit.own_engine(len(rows), takes_offers=True, points=Points.DRAWN)
         followed, name = _follow(fit.machinery, engine, course)
-        return ForecastPaths.of(followed.population), name
+        return ForecastPaths.of(followed), name
 
 
 def forecast(
@@ -131,7 +131,7 @@ class _Forecast:
         elif failure is not None:
             raise failure
         assert followed is not None
-        paths = ForecastPaths.of(followed.population)
+        paths = ForecastPaths.of(followed)
         for unused in sorted(found.unused, key=repr):
             if base_of(unused) not in paths.pinned and unused not in paths.runs.names(
                 base_of(unused)

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from ppl.accumulators import HIDDEN, VALUE, Index, Name, base_of, format_name, indices_of
 from ppl.errors import ModelError
+from ppl.forecasting._following import Followed
 from ppl.forecasting._points import Datum, by_name, data_in, places_in
 from ppl.numerics import Array
-from ppl.particles import Paths, Population, SiteColumn, Slots, distinct_draws
+from ppl.particles import Paths, SiteColumn, Slots, distinct_draws
 
 _FEW = 8
 
@@ -24,17 +25,25 @@ def few_of(size: int) -> Slots:
 class ForecastPaths:
     """The observations are sites too. See `Paths` for the meaning of each method."""
 
-    def __init__(self, runs: Paths, few: Paths, size: int, steps_before: int = 0) -> None:
-        """`few` has the rows `few_of(size)`. The runs may begin after some steps."""
+    def __init__(
+        self, runs: Paths, few: Paths, size: int, few_size: int, steps_before: int = 0
+    ) -> None:
+        """`few` has `few_size` of the rows. The runs may begin after some steps."""
         self.runs, self._few, self.size, self._steps_before = runs, few, size, steps_before
+        self._few_size = few_size
         self.pinned, self.pseudo = runs.pinned, runs.pseudo
         # The runs may come from the draws of so many chains, one chain after the other.
         self.chains: int | None = None
+        # Whether `solve_ode` has ended each run.
+        self.is_failed = np.zeros(size, np.bool_)
 
     @classmethod
-    def of(cls, population: Population) -> Self:
-        size = len(population)
-        return cls(population.paths(), population.take(few_of(size)).paths(), size)
+    def of(cls, followed: Followed) -> Self:
+        population, sound = followed.population, np.flatnonzero(~followed.is_failed)
+        few = sound[few_of(len(sound))] if len(sound) else np.zeros(1, np.intp)
+        paths = cls(population.paths(), population.take(few).paths(), len(population), len(few))
+        paths.is_failed = followed.is_failed
+        return paths
 
     @property
     def observations(self) -> int:
@@ -47,7 +56,7 @@ class ForecastPaths:
     @functools.cached_property
     def data(self) -> dict[Name, Datum]:
         """Of the observations that the few rows have."""
-        return data_in(self._few, len(few_of(self.size)), self._steps_before)
+        return data_in(self._few, self._few_size, self._steps_before)
 
     def point_shape(self, name: Name) -> tuple[int, ...]:
         """The leading axes of an observation's value, along which its data points lie."""
@@ -107,7 +116,7 @@ class ForecastPaths:
     @functools.cached_property
     def _observed_bases(self) -> set[str]:
         """As far as the few rows tell, so that reading a draw does not cost all observations."""
-        return set(map(base_of, by_name(places_in(self._few, VALUE), len(few_of(self.size)))))
+        return set(map(base_of, by_name(places_in(self._few, VALUE), self._few_size)))
 
     def _refuse_clash(self, bases: set[str]) -> None:
         if bases:

@@ -71,7 +71,8 @@ def _rerun(fit: Fit, slots: Slots) -> Population:
     end = max(part.ancestry.end for part in taken)
     course = Course(taken, np.arange(len(slots)), 0, NEVER, NEVER, end, end, end)
     engine = fit.own_engine(len(slots), takes_offers=True, points=Points.SHOWN)
-    population, _, _, found, _ = fit.machinery.run(engine, lambda own: follow(own, course))
+    followed = fit.machinery.run(engine, lambda own: follow(own, course))
+    population, found = followed.population, followed.whole_log_likelihood
     totals = np.concatenate([part.log_likelihood for part in taken])
     for row in np.flatnonzero(~np.isclose(found, totals, 1e-6, 1e-6) & ~np.isnan(totals)):
         raise NotPointwise(

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ppl.accumulators import DATA, EVERY_NAME, TERMS, VALUE, Name
+from ppl.accumulators import DATA, EVERY_NAME, TERMS, VALUE
 from ppl.compiler import CompilePlan
 from ppl.engines import Engine
 from ppl.errors import ModelError
@@ -19,7 +19,7 @@ from ppl.forecasting._collected import CollectedPaths
 from ppl.forecasting._fit import Fit
 from ppl.forecasting._paths import ForecastPaths, few_of
 from ppl.modeling import Drawn, Fed, Inventory, Model, Offers, Points, Stream, reading
-from ppl.particles import LatestPaths, Population, SiteColumn, Slots, Weights
+from ppl.particles import LatestPaths, Population, Slots, Step, Weights
 from ppl.storage import Node, Present
 
 _PILOTS = {"compiled": 64, "tasks": 8}
@@ -63,9 +63,14 @@ def forecast_from_present(
         start = ours._replace(places=places, latest=[], accumulators=blank)
         population = engine.load(start, key, engine.setup.codec())
         population.resample(lanes)
-        columns = latest | dict(_future(population, ours.step, redraw_from))
+        columns, is_failed = dict(latest), np.zeros(len(rows), np.bool_)
+        for step in _future(population, ours.step, redraw_from):
+            columns |= step.watched
+            is_failed[list(step.failed)] = True
         runs = CollectedPaths(columns, population.paths())
-        paths = ForecastPaths(runs, runs.only(few_of(len(rows))), len(rows), ours.step)
+        few = few_of(len(rows))
+        paths = ForecastPaths(runs, runs.only(few), len(rows), len(few), ours.step)
+        paths.is_failed = is_failed
         totals = [(base.tallies[name], theirs.tallies[name]) for name in _TOTALS]
         changes = (
             _TOTALS[n] for n, pair in zip(_TOTALS, totals, strict=True) if not _are_close(*pair)
@@ -114,9 +119,7 @@ def _pilots(engine: Engine, size: int, key: int, steps: int) -> Present:
     return _present_of(pilots, engine)
 
 
-def _future(
-    population: Population, step: int, redraw_from: int | None
-) -> Iterator[tuple[Name, SiteColumn]]:
+def _future(population: Population, step: int, redraw_from: int | None) -> Iterator[Step]:
     is_running, drawn = True, Drawn.NONE
     while is_running:
         wanted = Drawn.MISSING if redraw_from is None or step < redraw_from else Drawn.ALL
@@ -124,7 +127,7 @@ def _future(
             population.steer(Offers(drawn=(drawn := wanted)))
         taken = population.advance([EVERY_NAME, VALUE, DATA, TERMS])
         is_running, step = taken.observed, step + 1
-        yield from taken.watched.items()
+        yield taken
 
 
 class _Conflict(Exception):

@@ -42,6 +42,7 @@ from ppl.modeling._frozen import (
 from ppl.modeling._given import Given, Retraced
 from ppl.modeling._grid import Grid
 from ppl.modeling._handlers import Pin, Prefix, handled
+from ppl.modeling._impossible import Impossible
 from ppl.modeling._interpreter import BODY_RUNTIMES, take_step
 from ppl.modeling._inventory import Inventory
 from ppl.modeling._item_types import ItemType, type_of_items, widest

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppl.distributions import Distribution
+from ppl.ode import SolverFailure
 
 
 class Impossible(NamedTuple):
@@ -19,6 +20,8 @@ class Impossible(NamedTuple):
     progress: tuple[int, int]
 
     def describe(self) -> str:
+        if isinstance(self.value, SolverFailure):
+            return f"{self.value}{self.place}"
         if self.dist is None:
             return f"a factor is -inf{self.place}"
         family = type(self.dist).__name__

@@ -128,6 +128,12 @@ class Run:
         totals = self.log_likelihood, self.log_correction
         return -math.inf in totals and self.common.purpose is Purpose.PARTICLE and not self.drawn
 
+    def fail(self, failure: Exception) -> None:
+        """End a particle with weight zero."""
+        place = "".join(f"\n{note}" for note in getattr(failure, "__notes__", ()))
+        self.impossible = Impossible(None, failure, False, place, (self.rng.step, self.surplus))
+        self.log_likelihood = self.increment = -math.inf
+
     def varinfo(self) -> VarInfo:
         prior, likelihood = LogPrior(), LogLikelihood()
         prior.total, likelihood.total = self.log_prior, self.log_likelihood

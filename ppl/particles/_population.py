@@ -1,7 +1,7 @@
 """The seam between samplers and engines. A sampler is written against this alone."""
 
 import functools
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -30,6 +30,8 @@ class Step(NamedTuple):
     watched: Mapping[Name, SiteColumn] = {}
     draws: Choices | None = None
     errors: Mapping[int, Exception] = {}
+    # The slots in which `solve_ode` failed. Those particles have ended, with weight zero.
+    failed: Sequence[int] = ()
 
     @property
     def log_weight(self) -> Array:

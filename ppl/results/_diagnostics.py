@@ -32,6 +32,14 @@ def pseudo_caveats(used: Pseudo) -> list[str]:
     return [f"{caveat}: check them on frames from its `simulate`."] * bool(used)
 
 
+def failure_caveats(count: int) -> list[str]:
+    return [
+        f"solve_ode failed in {count:,} run{'s' * (count > 1)} of the model, which got weight "
+        "zero. That is harmless where the solution blows up. If the system is only stiff there, "
+        "and the data would allow those values, the result leaves them out."
+    ] * bool(count)
+
+
 def rare_caveats(sites: SiteView, names: Collection[Name]) -> list[str]:
     rare = sites.rare(names)
     own = [name for name in names if name in rare and sites.probability(name)]

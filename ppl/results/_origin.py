@@ -49,6 +49,8 @@ class Origin:
     narrowest: tuple[float, int] = (math.inf, 0)
     # What the sampler has seen that spoils the whole run, under a word for each kind.
     troubles: Mapping[str, str] = field(default_factory=dict)
+    # The runs in which `solve_ode` failed.
+    failures: int = 0
     machinery: Machinery = field(default_factory=Machinery)
     # For a filter: gives its one-step-ahead predictions, from a number of draws and a key.
     look_ahead: Callable[[Fit, int, int], tuple[ForecastPaths, str]] | None = None

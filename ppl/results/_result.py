@@ -3,6 +3,7 @@
 import copy
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ppl._checks import MOST_PARTICLES, check_count, check_flag
 from ppl.accumulators import UNNAMED, Name, base_of, canonical_name, format_name, near_names
+from ppl.errors import DegeneracyError, DiagnosticWarning, _warn
 from ppl.forecasting import Fit, ForecastPaths, Scenario, forecast, replicates
 from ppl.modeling import Model, require_model
 from ppl.numerics import Array, derive_key, key_from_seed, read_only
@@ -22,6 +24,7 @@ from ppl.results._diagnostics import (
     ChainDiagnostics,
     Diagnostics,
     ParticleDiagnostics,
+    failure_caveats,
     pseudo_caveats,
     rare_caveats,
 )
@@ -165,6 +168,7 @@ class Result:
         self._collapse.check(sites)
         rows = table(self._sites, families, diagnostics, is_whole=names is not None)
         caveats = rare_caveats(self._sites, sites) + pseudo_caveats(self._paths.pseudo)
+        caveats += failure_caveats(self._origin.failures)
         if self.chains and names is not None and len(sites) < len(self._paths.names()):
             caveats.append(
                 "Only these sites were judged. One can seem to mix while others are stuck, so see "
@@ -434,5 +438,14 @@ class Result:
 def drawn_result(
     paths: ForecastPaths, engine: str, origin: Origin, labels: Mapping[str, Labels] = {}
 ) -> Result:
-    result = Result(paths, np.full(paths.size, 1 / paths.size), engine, origin)
+    if failures := int(paths.is_failed.sum()):
+        if failures == paths.size:
+            raise DegeneracyError("solve_ode failed in every run; `evaluate` shows why for one")
+        _warn(
+            f"solve_ode failed in {failures:,} of the {paths.size:,} runs. They have weight "
+            "zero, so summaries leave them out",
+            DiagnosticWarning,
+        )
+    weights = ~paths.is_failed / (paths.size - failures)
+    result = Result(paths, weights, engine, replace(origin, failures=failures))
     return result._with(Coordinates(labels).with_data_of(origin.model))

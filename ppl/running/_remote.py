@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ppl.engines import BeyondCompiledCode
+from ppl.ode import counting_failures
 from ppl.running._autosave import Autosaver
 from ppl.running._stepping import Stepper
 from ppl.running._workers import Workers
@@ -70,7 +71,9 @@ class RemoteRun:
         if not sampler._is_searching:
             self._workers.brief(state.engine)
             try:
-                count = self._step_on(state, pace.steps, self._workers)
+                with counting_failures() as failures:
+                    count = self._step_on(state, pace.steps, self._workers)
+                state.failures += failures.count
             except BeyondCompiledCode:
                 if not sampler._may_fall_back:
                     raise

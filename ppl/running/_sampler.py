@@ -222,6 +222,7 @@ class Sampler(Stepper[S]):
 
     def _origin(self, kind: Kind, is_whole: bool = True, **findings: Any) -> Origin:
         findings["machinery"] = Machinery(self._choice, self._threads)
+        findings["failures"] = self._state.failures if self._state else 0
         return Origin(kind, self._model, tuple(self._plugins), self._fed, is_whole, **findings)
 
     def _new_engine(self, loads: bool = False) -> Engine:
@@ -261,6 +262,7 @@ class Sampler(Stepper[S]):
             "given_names": codec.pack_list(findings.claims),
             "has_pseudo_likelihood": bool(findings.pseudo),
             **({"is_adjustable": True} if Pseudo.ADJUSTABLE in findings.pseudo else {}),
+            **({"solver_failures": state.failures} if state.failures else {}),
             "warned_of_missing": findings.warned_of_missing,
             "state": document_of(state, codec),
         }
@@ -299,6 +301,7 @@ class Sampler(Stepper[S]):
         position = document.count("position")
         known, section = ReadContext(given, {"steps": position}), document["state"]
         state: S = read_record(self._state_type, section, known, engine=engine, position=position)
+        state.failures = document.count("solver_failures") if document.has("solver_failures") else 0
         if document.has("trial"):
             self._trial = read_record(Trial, document["trial"], known)
         if self._loading is None or self._loading.checks_draws:

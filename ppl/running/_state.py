@@ -31,6 +31,8 @@ class SamplerState:
     engine: Annotated[Engine, Unsaved.KEPT]
     # The steps so far.
     position: Annotated[int, Unsaved.KEPT] = dataclasses.field(default=0, kw_only=True)
+    # The runs in which `solve_ode` has failed.
+    failures: Annotated[int, Unsaved.KEPT] = dataclasses.field(default=0, kw_only=True)
 
 
 def copied(value: T) -> T:

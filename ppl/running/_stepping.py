@@ -14,6 +14,7 @@ from ppl._collector import collecting_sparingly
 from ppl.engines import BeyondCompiledCode, Engine
 from ppl.errors import PPLError, _holding_warnings
 from ppl.modeling import Fed, Waiting, reading
+from ppl.ode import counting_failures
 from ppl.running._autosave import Autosaver
 from ppl.running._interrupts import interrupts_deferred
 from ppl.running._state import SamplerState, bookmarked, close, restored
@@ -110,7 +111,9 @@ class Stepper(abc.ABC, Generic[S]):
         return self._go(most_steps)
 
     def _take_step(self, state: S, most_steps: int) -> int:
-        count = self._step(state, most_steps)
+        with counting_failures() as failures:
+            count = self._step(state, most_steps)
+        state.failures += failures.count
         state.position += max(count, 1)
         return count
 

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from ppl.engines import Engine
 from ppl.errors import _holding_warnings, _warn
 from ppl.numerics import submit, thread_budget, usable_cores
+from ppl.ode import count_failures, counting_failures
 from ppl.running._remote import Pace
 
 T = TypeVar("T")
@@ -54,12 +55,16 @@ def _side_by_side(jobs: Sequence[Callable[[], T]], threads: int) -> list[T]:
     results: dict[int, T] = {}
     warnings: dict[int, list[Any]] = {}
     errors: dict[int, Exception] = {}
+    failures: dict[int, Any] = {}
 
     def work() -> None:
         thread_budget.threads, thread_budget.stop = threads // members, stop
         try:
             while not errors and (number := next(numbers)) < len(jobs):
-                with _holding_warnings() as warnings[number]:
+                with (
+                    _holding_warnings() as warnings[number],
+                    counting_failures() as failures[number],
+                ):
                     try:
                         results[number] = jobs[number]()
                     except Exception as error:
@@ -82,6 +87,7 @@ def _side_by_side(jobs: Sequence[Callable[[], T]], threads: int) -> list[T]:
     for number in range(len(jobs)):
         for warning in warnings[number]:
             _warn(*warning)
+        count_failures(failures[number].count)
         if number in errors:
             raise errors[number]
     return [results[number] for number in range(len(jobs))]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from ppl.engines import Engine, EngineRecipe
 from ppl.errors import PPLError, _holding_warnings, _warn
+from ppl.ode import count_failures, counting_failures
 from ppl.particles import Population
 from ppl.running._shipping import LazyPickle, ShippedEngine, dumps, loads
 from ppl.running._state import bookmarked, copied, leaves, replaced, restored
@@ -38,6 +39,7 @@ class _Report(NamedTuple):
     value: Any
     warnings: list[tuple[str, type[Warning]]]
     failure: _WorkerError | None
+    solver_failures: int
 
 
 class _Part:
@@ -162,6 +164,7 @@ class Workers:
         return report
 
     def _value(self, report: _Report) -> Any:
+        count_failures(report.solver_failures)
         for message, category in report.warnings:
             if (gist := message[:50]) not in self._warned:  # Each worker has its own to give.
                 self._warned.add(gist)
@@ -182,7 +185,7 @@ def _serve(
     shipped: ShippedEngine, function: Callable[..., Any], held: Any, argument: LazyPickle
 ) -> _Outcome:
     kept, value, failure = None, None, None
-    with _holding_warnings() as warnings:
+    with _holding_warnings() as warnings, counting_failures() as failures:
         try:
             held, engine = held.part if isinstance(held, _Outcome) else held, shipped.engine()
             part, engine = (None, engine) if held is None else held.open(engine)
@@ -190,7 +193,7 @@ def _serve(
             kept = None if part is None else _Part(part, engine)
         except Exception as error:
             failure = _WorkerError(error)
-    return _Outcome(kept, LazyPickle(_Report(value, warnings, failure)))
+    return _Outcome(kept, LazyPickle(_Report(value, warnings, failure, failures.count)))
 
 
 def _report_of(outcome: _Outcome) -> LazyPickle:

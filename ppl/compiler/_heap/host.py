@@ -25,6 +25,7 @@ from ppl.compiler._refusals import Location
 from ppl.compiler._row_layouts import Constant
 from ppl.errors import PPLError
 from ppl.numerics import address_of
+from ppl.ode import SolverFailure
 from ppl.tasks import global_random_state
 
 # A block of particles may each make a deferred object before the first of them uses its own.
@@ -161,6 +162,7 @@ class Host:
             except Exception as error:  # Unless the model catches it, a task raises it again.
                 self.table.note(cell, number := self.table.number(tags.RaisedTag(type(error))))
                 is_caught = (tags.Cell(call, "caught"), arena.INTEGER) in self.plan.foreseen
+                is_caught |= isinstance(error, SolverFailure)  # It only ends the particle.
                 if is_caught and (cell, number) not in self.plan.foreseen:
                     raise Unforeseen from None
                 return number if is_caught else arena.UNSET

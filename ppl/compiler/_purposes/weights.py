@@ -11,8 +11,9 @@ from ppl.compiler._staging.draws import POINTS_DRAWN, WANTS_PRIOR
 class Tallies:
     """The variables that every program has, beside those of the model."""
 
-    def __init__(self, may_draw_points: bool = False) -> None:
-        self.may_draw_points = may_draw_points
+    def __init__(self, may_draw_points: bool = False, failure: int | None = None) -> None:
+        """`failure` is the number of the fault for `solve_ode`, if the program has that."""
+        self.may_draw_points, self.failure = may_draw_points, failure
         self.likelihood = ir.Var(float, "log_likelihood")
         self.correction = ir.Var(float, "log_correction")
         self.prior = ir.Var(float, "log_prior")
@@ -28,6 +29,8 @@ class Tallies:
         self.signature = ir.Var(int, "signature")
         # If it may draw points: those that it has drawn, and the draws that took no offer.
         self.fresh = ir.Var(int, "fresh")
+        # With a `failure`: whether that has taken the particle's weight.
+        self.failed = ir.Var(int, "failed")
 
     def add(self, total: ir.Var, term: ir.Expr) -> ir.Assign:
         """Unless the particle has had a fault."""
@@ -41,7 +44,18 @@ class Tallies:
     def closing(self) -> ir.Body:
         """A fault ends a particle that has weight zero. For any other, it shows as NaN."""
         is_sound = ops.OR(ops.LT(self.health, 2), ops.NE(ops.AND(self.health, 1), 0))
-        return [ir.Assign(self.likelihood, ops.SELECT(is_sound, self.likelihood, math.nan))]
+        body: ir.Body = [
+            ir.Assign(self.likelihood, ops.SELECT(is_sound, self.likelihood, math.nan))
+        ]
+        if self.failure is None:
+            return body
+        has_failed = ops.EQ(self.health, 2 * self.failure)
+        return [
+            ir.Assign(self.likelihood, ops.SELECT(has_failed, -math.inf, self.likelihood)),
+            ir.Assign(self.failed, ops.OR(self.failed, has_failed)),
+            ir.Assign(self.health, ops.OR(self.health, has_failed)),
+            *body,
+        ]
 
 
 def weigh_sites(body: ir.Body, tallies: Tallies) -> None:

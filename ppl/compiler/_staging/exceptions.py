@@ -32,11 +32,13 @@ _Handler = tuple[Any, Callable[[], None]]
 
 def raise_statement(c: Loops, frame: CallFrame, node: ast.Raise) -> NoReturn:
     stage, error = c.stage, None
-    if stage.throw and node.exc:
+    if (stage.throw or frame.is_trusted) and node.exc:
         kind = c.evaluate(frame, node.exc.func if isinstance(node.exc, ast.Call) else node.exc)
         error = kind.value if isinstance(kind, Known) and isinstance(kind.value, type) else None
         try:
-            for part in node.exc.args if isinstance(node.exc, ast.Call) else ():
+            for part in (
+                node.exc.args if isinstance(node.exc, ast.Call) and not frame.is_trusted else ()
+            ):
                 fields = part.values if isinstance(part, ast.JoinedStr) else [part]
                 for field in fields:  # They may have effects, or errors of their own.
                     c.evaluate(

@@ -22,6 +22,7 @@ from ppl.compiler._staging.sharing import Sharing
 from ppl.compiler._standins import values
 from ppl.compiler._standins.values import Known, Scalar, Struct, Unusable, Value
 from ppl.modeling import Frozen
+from ppl.ode import SolverFailure
 from ppl.tasks import is_users
 
 # LLVM takes tens of seconds over this many.
@@ -31,6 +32,7 @@ ANY_ARRAY = object()
 IN_PYTHON = "an error in Python"
 HEAP_IS_FULL, TOO_DEEP = "a heap that is full", "a recursion that is too deep"
 HEAPS_ARE_FULL = "heaps that are full together"
+SOLVER_FAILS = "a failure of `solve_ode`", None
 
 Operand = Value | ir.Atom
 Types = type | frozenset[type]
@@ -265,11 +267,16 @@ class Stage:
     def fault_number(self, problem: str) -> int:
         return self.faults.setdefault((problem, self.location), len(self.faults) + 1)
 
+    def failure_number(self) -> int:
+        return self.faults.setdefault(SOLVER_FAILS, len(self.faults) + 1)
+
     def check(self, holds: Operand, problem: str, error: type | None = None) -> None:
         """`error` is what Python raises otherwise, if that is certain."""
         atom = self.atom(holds)
         if atom is not True and not (error and self.throw and self.throw(atom, error)):
-            self.emit(ir.Check(atom, self.fault_number(problem)))
+            is_failure = error is SolverFailure
+            number = self.failure_number() if is_failure else self.fault_number(problem)
+            self.emit(ir.Check(atom, number))
         if atom is False:
             raise Unreachable
 

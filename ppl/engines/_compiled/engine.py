@@ -18,6 +18,7 @@ from ppl.engines._engine import Engine, Kept, Order, Runs, Setup, SweepRule
 from ppl.engines._tasks.engine import TaskEngine
 from ppl.modeling import Offers
 from ppl.numerics import Ints
+from ppl.ode import count_failures
 from ppl.particles import Ancestry, Past, Paths, Population, Snapshot
 from ppl.storage import Codec, Present
 
@@ -68,6 +69,7 @@ class CompiledEngine(Engine):
                 raise beyond_compiled_code(compiled, ends)
             return runs
         errors = {}
+        count_failures(int(compiled.failed(ends.state).sum()))
         for lane in np.isnan(ends.totals[0]).nonzero()[0].tolist():
             fault = int(compiled.read(ends.state, compiled.program.tallies.health)[0, lane]) >> 1
             if error := error_for(*compiled.program.faults[fault]):
@@ -90,6 +92,8 @@ class CompiledEngine(Engine):
     def sweep(
         self, rule: SweepRule, keys: tuple[int, int], offers: Offers
     ) -> tuple[float, Ints] | None:
+        if self._workspace.compiled.program.tallies.failure:  # Those are counted step by step.
+            return None
         return self._workspace.whole_runs.sweep(rule, keys, offers)
 
     def _catch_up(self) -> None:

@@ -26,6 +26,7 @@ from ppl.engines._tasks.engine import TaskEngine
 from ppl.engines._tasks.population import TaskPopulation
 from ppl.modeling import Choices, Offers, Waiting
 from ppl.numerics import Array
+from ppl.ode import count_failures
 from ppl.particles import (
     Ancestry,
     BankLeap,
@@ -115,7 +116,10 @@ class CompiledPopulation(Population):
         return self._leap(leaps.leap_bank, logs, most_steps, key, step)
 
     def _leap(self, leap: Callable[..., tuple[T, leaps.End] | None], *settings: Any) -> T | None:
-        if self._is_over or (self._offers and not self._offers.drawn):
+        # The failures of a solver are counted step by step.
+        if self._is_over or self._compiled.program.tallies.failure:
+            return None
+        if self._offers and not self._offers.drawn:
             return None
         first, offers = self._ancestry.end, table_of(self._compiled, self._offers)
         start = leaps.Start(self._state, self._slots, offers, self._key, first)
@@ -282,6 +286,10 @@ class CompiledPopulation(Population):
         steering = self._slots, table_of(self._compiled, self._offers)
         take_step = functools.partial(self._workspace.runner.step, *start, *steering)
         outcome = buffers.fill(take_step, len(self._state))
+        failed: list[int] = []
+        if self._compiled.program.tallies.failure:
+            now, before = map(self._compiled.failed, (outcome.state, self._state))
+            count_failures(len(failed := np.flatnonzero(now & ~before).tolist()))
         self._state, self._is_over = outcome.state, not outcome.is_running
         self._ancestry.end += 1
         # Data are missing for everyone. A NaN that only some have was computed.
@@ -294,7 +302,7 @@ class CompiledPopulation(Population):
                 common.recorded.update(self._recorded_among(base_of(name)))
             common.close(int(self.live.read(missing).max()))
         likelihood, correction, prior = outcome.gains
-        return Step(prior, likelihood, correction, outcome.is_running)
+        return Step(prior, likelihood, correction, outcome.is_running, failed=failed)
 
     def _rerun(self, number: int, slot: int | None) -> Exception:
         """Take the step as a task, so that Python raises its own error on the user's line."""

@@ -32,6 +32,7 @@ from ppl.modeling import (
     watching_global_generators,
 )
 from ppl.numerics import Array
+from ppl.ode import SolverFailure, count_failures
 from ppl.particles import (
     Generation,
     Past,
@@ -87,11 +88,11 @@ class TaskPopulation(Population):
         self._earlier_draws = [run.draws for run in self._runs] if self._offers else []
         starts = [run.trace for run in self._runs] if watch else []
         were_running, (prior, correction) = self._running, self._totals
-        errors: dict[int, Exception] = {}
+        errors, failed = dict[int, Exception](), list[int]()
         try:
             writes = self._runs[0].common.watching_writes(self._model, len(self))
             with collector_paused(), self._watching(), writes:
-                increments = self._step_all(errors if forgives else None)
+                increments = self._step_all(errors if forgives else None, failed)
             self._check_missing()
             observed = bool(self._running.any())
             if not observed and were_running.any() and not self._is_part:
@@ -103,7 +104,10 @@ class TaskPopulation(Population):
         self._totals = self._read_totals()
         gains = _gain(prior, self._totals[0]), increments, _gain(correction, self._totals[1])
         watched = self._newest(starts, watch) if watch else {}
-        return Step(*gains, observed, watched, self.choices() if describes else None, errors)
+        count_failures(len(failed))
+        return Step(
+            *gains, observed, watched, self.choices() if describes else None, errors, failed
+        )
 
     def steer(
         self, offers: Offers | None, slots: Slots | None = None, key: int | None = None
@@ -228,12 +232,15 @@ class TaskPopulation(Population):
         priors = [run.log_prior for run in self._runs]
         return np.fromiter(priors, float, len(priors)), np.asarray(corrections)
 
-    def _step_all(self, errors: dict[int, Exception] | None) -> Array:
+    def _step_all(self, errors: dict[int, Exception] | None, failed: list[int]) -> Array:
         """The increments of the log likelihood. It also notes which particles are still running."""
 
         def forgive(task: ModelTask, error: Exception) -> None:
             run = task._attachment
-            if not run.is_ruled_out:  # Or else `factor(-inf)` has guarded the code after it.
+            if isinstance(error, SolverFailure) and not run.is_ruled_out:
+                run.fail(error.with_traceback(None))
+                failed.append(self._tasks.index(task))
+            elif not run.is_ruled_out:  # Or else `factor(-inf)` has guarded the code after it.
                 if errors is None:
                     raise error
                 errors[self._tasks.index(task)] = error
