@@ -17,7 +17,7 @@ from ppl.modeling._choices import (
 )
 from ppl.modeling._common import CommonState, Findings, Points, Purpose
 from ppl.modeling._copies import positional
-from ppl.modeling._data import Data, as_submodel_argument, is_missing
+from ppl.modeling._data import Data, as_submodel_argument, is_missing, is_plain_record
 from ppl.modeling._delegation import Method as TableMethod
 from ppl.modeling._delegation import is_pandas_2
 from ppl.modeling._foreign import (

@@ -172,7 +172,7 @@ class Data:
                 f"a model cannot take an iterator ({kind.__name__}), as its first run would use it "
                 "up; pass list(...) of it"
             )
-        if _is_record(kind):
+        if is_plain_record(kind):
             frozen = blank_record(kind, frozen=True)
             self._memo[id(value)] = value, frozen
             return fill(frozen, {name: self.freeze(v) for name, v in attributes_of(value).items()})
@@ -253,7 +253,7 @@ def is_missing(value: object) -> bool:
     )
 
 
-def _is_record(kind: type) -> bool:
+def is_plain_record(kind: type) -> bool:
     """Whether instances are no more than attributes, and of a class that the user wrote."""
     if kind is SimpleNamespace:
         return True

@@ -2,6 +2,7 @@
 
 import collections
 import datetime
+import functools
 import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
@@ -21,7 +22,11 @@ from ppl.modeling import (
     Grid,
     Inventory,
     Labels,
+    attributes_of,
+    blank_record,
+    fill,
     is_pandas_vector,
+    is_plain_record,
     source_of,
 )
 from ppl.numerics import Ints, read_only
@@ -70,10 +75,16 @@ class Unsavable(SaveFileError):
 
 
 class Codec:
-    """What is in the `inventory` goes by its label. With `keeps_objects`, nothing is refused."""
+    """What is in the `inventory` goes by its label. With `keeps_objects`, nothing is refused.
 
-    def __init__(self, inventory: Inventory, keeps_objects: bool = False) -> None:
+    With `opens_records` too, the instances of a user's plain classes are taken apart.
+    """
+
+    def __init__(
+        self, inventory: Inventory, keeps_objects: bool = False, opens_records: bool = False
+    ) -> None:
         self.inventory, self._keeps_objects = inventory, keeps_objects
+        self._opens_records = opens_records
 
     def pack(self, values: Sequence[Any], subject: str | None = None) -> list[dict[str, Any]]:
         """Groups of rows. An error names the `subject`; with none, it is an `Unsavable`."""
@@ -144,7 +155,7 @@ class Codec:
             return [self.inventory.objects[node.get("label", str)]] * size
         if kind == "object" and self._keeps_objects:
             return [node.entries["object"]] * size
-        if kind in ("dict", "record"):
+        if kind in ("dict", "record") or (kind == "instance" and self._opens_records):
             fields = node["parts"].entries
             parts, make = list(fields.values()), self._maker(node, list(fields))
         else:
@@ -155,6 +166,9 @@ class Codec:
     def _maker(self, node: Section, keys: list[str]) -> Callable[..., Any]:
         if node.get("kind", str) == "dict":
             return lambda *items: dict(zip(keys, items, strict=True))
+        if node.get("kind", str) == "instance":
+            blank = functools.partial(blank_record, node.entries["class"], frozen=False)
+            return lambda *items: fill(blank(), dict(zip(keys, items, strict=True)))
         name = node.get("name", str)
         known = [c for c in self.inventory.classes(name) if getattr(c, "_fields", ()) == (*keys,)]
         kind: Any = known[0] if known else collections.namedtuple(name, keys, rename=True)
@@ -224,6 +238,9 @@ class _Flattening:
                     f"a {kind.__name__}, a class with methods that the model never names"
                 )
             return "record", (kind.__name__, *value._fields), tuple(map(self._structure, value))
+        if self._codec._opens_records and is_plain_record(kind):
+            fields = attributes_of(value)
+            return "instance", (kind, *fields), tuple(map(self._structure, fields.values()))
         name, parts = kind.__name__, value
         if kind is dict:
             name, parts = "pairs", itertools.chain.from_iterable(value.items())
@@ -317,10 +334,10 @@ def _node(structure: _Structure, columns: Any) -> Node:
     parts = [_node(part, columns) for part in structures]
     if kind == "id":
         return parts[0] | {"id": setting}
-    if kind == "record":
+    if kind in ("record", "instance"):
         return {
             "kind": kind,
-            "name": settings[0],
+            "name" if kind == "record" else "class": settings[0],
             "parts": dict(zip(settings[1:], parts, strict=True)),
         }
     return {

@@ -31,11 +31,14 @@ def take_offers(stage: Stage, tallies: Tallies, traced: dict[SiteNode, TracedSit
     """
     draws = [site for site in traced if isinstance(site, SampleSite)]
     for description, site in enumerate(draws, len(traced)):
-        traced[site].description = description
+        # A forecast only takes values, and is spared the code that moves need.
+        describes = not stage.plan.points
+        traced[site].description = description if describes else None
         with stage.at(site.surroundings, site.draw):
             if not isinstance(traced[site].layout, Numbers):
                 stage.refuse("it draws an array whose length changes; draw its elements in a loop")
-            _sign(stage, tallies.signature, site, traced[site].law)
+            if describes:
+                _sign(stage, tallies.signature, site, traced[site].law)
             key = exports.hash_of(stage, traced[site].number, list(site.name.numbers))
             offers, flags = stage.compute(ops.FIND, _OFFERS, key), stage.copy(values.ZERO)
             with stage.option(stage.compute(ops.NE, offers, 0)):
@@ -45,8 +48,9 @@ def take_offers(stage: Stage, tallies: Tallies, traced: dict[SiteNode, TracedSit
                     stage.emit(ops.move(flags.var, found.var))
             if tallies.may_draw_points:
                 stage.emit(ir.Assign(tallies.fresh, ops.ADD(tallies.fresh, ops.EQ(flags.var, 0))))
-            excess = _weigh_edges(stage, tallies, site, flags, description)
-            _describe(stage, description, site, excess)
+            if describes:
+                excess = _weigh_edges(stage, tallies, site, flags, description)
+                _describe(stage, description, site, excess)
 
 
 def _sign(stage: Stage, signature: ir.Var, site: SampleSite, law: str) -> None:
