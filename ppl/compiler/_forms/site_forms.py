@@ -73,13 +73,17 @@ def score(dist: Any, value: Any) -> tuple[float, int, int]:
     return log_prob(dist, complete), 0, count
 
 
-def count_missing(dist: Any, value: Any) -> tuple[int, int]:
-    """The last two figures of `score`."""
+def count_missing(dist: Any, value: Any) -> int:
     if not _is_array_like(value):
-        return int(value is None or (isinstance(value, float) and value != value)), 1
+        return int(value is None or (isinstance(value, float) and value != value))
     array = observed(value)
-    absent = dist._count_missing(array) if np.result_type(array) == np.float64 else 0
-    return absent, 1 if isinstance(value, tuple) and not absent else np.size(array)
+    return int(dist._count_missing(array)) if np.result_type(array) == np.float64 else 0
+
+
+def count_all(value: Any, missing: int) -> int:
+    """As `score` counts the elements."""
+    is_one = not _is_array_like(value) or (isinstance(value, tuple) and not missing)
+    return 1 if is_one else np.size(observed(value))
 
 
 def draw_like(dist: Any, rng: Any, value: Any) -> Any:
@@ -96,7 +100,7 @@ def draw_missing(dist: Any, rng: Any, value: Any) -> Any:
 def terms(dist: Any, value: Any, log_prob: float) -> Any:
     if not _is_array_like(value):
         return log_prob
-    is_whole = isinstance(value, tuple) and not count_missing(dist, value)[0]
+    is_whole = isinstance(value, tuple) and not count_missing(dist, value)
     own = dist._log_prob_terms(value if is_whole else observed(value))
     return own if np.ndim(own) else log_prob
 

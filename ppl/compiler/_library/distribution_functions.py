@@ -93,10 +93,9 @@ def _draw_missing(dist: Any, stream: int, slot: int, count: int, given: Any) -> 
     return filled(dist, rng := _Draws(stream, slot, count), *find_missing(given)), rng.count
 
 
-def _count_missing(dist: Any, given: Any) -> tuple[int, int]:
-    value, missing = find_missing(given)
-    size = value.size if isinstance(value, np.ndarray) else 1
-    return 0 if missing is None else int(missing.sum()), size
+def _count_missing(dist: Any, given: Any) -> int:
+    missing = find_missing(given)[1]
+    return 0 if missing is None else int(missing.sum())
 
 
 def _terms(dist: Any, given: Any, log_prob: float) -> Any:
@@ -115,7 +114,7 @@ def _score(dist: Any, given: Any) -> tuple[float, int, int]:
 _register(site_forms.draw, _drawing_by(_draw))
 _register(site_forms.draw_like, _drawing_by(_draw_like))
 _register(site_forms.draw_missing, _drawing_by(_draw_missing))
-_register(site_forms.count_missing, _by(_count_missing, (int, int)))
+_register(site_forms.count_missing, _by(_count_missing, int))
 _register(site_forms.terms, _by(_terms, None))
 _register(site_forms.is_built_in, lambda stage, dist: values.FALSE)
 _register(site_forms.score, _by(_score, (float, int, int)))

@@ -60,7 +60,8 @@ class _Point:
         self._record(DATA, scores.as_scored(stage, data))
         if stage.plan.points is not Points.DRAWN:
             return self._given(data)
-        missing, size = iteration.unpack(stage, self._call(site_forms.count_missing, data))
+        missing = self._call(site_forms.count_missing, data)
+        size = stage.call(Known(site_forms.count_all), data, missing)
 
         def drawn(form: object) -> Value:
             value = self._call(form, RNG, data)
