@@ -14,7 +14,7 @@ from ppl._progress import progress_bar
 from ppl.engines import Engine
 from ppl.modeling import Drawn, Offer, Offers
 from ppl.numerics import Array, Flags
-from ppl.particles import Population, Slots, Taken, Weights, choices_in
+from ppl.particles import Population, Slots, Taken, choices_in
 
 NEVER = sys.maxsize
 
@@ -113,9 +113,9 @@ class _Run:
             self._steer()
             turns = (course.fills_from, course.redraws_from, course.most_steps)
             room = min(turn for turn in turns if turn > self.step) - self.step
-            if leap := self.population.leap(Weights.equal(len(course.rows)), 0.0, room, None):
-                self.step += len(leap.ess)
-                return len(leap.ess)
+            if steps := self.population.coast(room):
+                self.step += steps
+                return steps
         self._advance()
         return 1
 

@@ -13,7 +13,7 @@ from ppl.forecasting._fit import Fit
 from ppl.forecasting._merging import are_close, merged_place
 from ppl.forecasting._paths import ForecastPaths, few_of
 from ppl.modeling import Drawn, Fed, Inventory, Model, Offers, Points, Stream, reading
-from ppl.particles import LatestPaths, Population, SiteColumn, Slots, Snapshot, Weights
+from ppl.particles import LatestPaths, Population, SiteColumn, Slots, Snapshot
 from ppl.storage import Codec, Present
 
 _PILOTS = {"compiled": 64, "tasks": 8}
@@ -89,8 +89,8 @@ def _pilots(engine: Engine, key: int, steps: int) -> Present:
     size = _PILOTS[engine.name]
     pilots, taken = engine.start(1, key, False).take(np.zeros(size, np.intp)), 0
     while taken < steps:
-        if leap := pilots.leap(Weights.equal(size), 0.0, steps - taken, None):
-            taken += len(leap.ess)
+        if count := pilots.coast(steps - taken):
+            taken += count
         elif (step := pilots.advance(forgives=True)).observed:
             taken += 1
         else:

@@ -167,6 +167,10 @@ class Population(Protocol):
         """The same for a bank of filters, each a row of `logs`. `key` and `step` resample them."""
         return None
 
+    def coast(self, most_steps: int) -> int:
+        """The same for particles whose weights nobody wants. It gives the steps that it took."""
+        return 0
+
     def forget(self, recall: Callable[[], Self]) -> None:
         """The particles may drop their past. `recall` makes them again, should an error need it."""
         return None

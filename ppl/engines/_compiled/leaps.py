@@ -6,7 +6,13 @@ import numpy as np
 
 from ppl.compiler import ParticleState
 from ppl.engines._compiled.bank_driver import Bank, run_bank
-from ppl.engines._compiled.filter_driver import RESAMPLED, Rule, Weighing, run_filter
+from ppl.engines._compiled.filter_driver import (
+    RESAMPLED,
+    Rule,
+    Weighing,
+    run_filter,
+    run_unweighted,
+)
 from ppl.engines._compiled.offer_table import OfferTable
 from ppl.engines._compiled.runner import DriverCall, Runner, particles_of
 from ppl.numerics import Array, Ints, aligned_empty, room_for_sums
@@ -23,7 +29,6 @@ def _room_for_ancestors(size: int) -> int:
 class Start(NamedTuple):
     state: ParticleState
     slots: Ints | None
-    offers: OfferTable | None
     key: int
     step: int
 
@@ -46,8 +51,8 @@ def leap(
     logs = aligned_empty(min(room, 2) + (most > 0), size)
     ancestors = np.empty((most, size), np.int64)
     weighing = Weighing(weights.logs, logs, room_for_sums(size), figures, ancestors)
-    arguments = particles, weighing, Rule(weights.log_total, least_ess, key or 0), *start[3:]
-    if not (taken := runner.drive(DriverCall(run_filter, arguments, size, room, start.offers))[1]):
+    arguments = particles, weighing, Rule(weights.log_total, least_ess, key or 0), *start[2:]
+    if not (taken := runner.drive(DriverCall(run_filter, arguments, size, room))[1]):
         return None
     log_totals, sizes, _ = figures[:taken].T.tolist()
     after = figures[:taken, RESAMPLED].nonzero()[0].tolist()
@@ -56,6 +61,18 @@ def leap(
     return Leap(last, log_totals, sizes), End(
         runner.state_after(particles, taken), taken, resamplings
     )
+
+
+def coast(
+    runner: Runner, start: Start, steps: int, offers: OfferTable | None
+) -> tuple[int, End] | None:
+    """See `Population.coast`."""
+    size = len(start.state)
+    room = runner.team_size.most_steps(size, min(steps, _MOST_STEPS))
+    particles = particles_of(start.state, start.slots, min(room, 2))
+    call = DriverCall(run_unweighted, (particles, *start[2:], room), size, room, offers)
+    taken = runner.drive(call)[1]
+    return (taken, End(runner.state_after(particles, taken), taken, [])) if taken else None
 
 
 def leap_bank(
@@ -69,7 +86,7 @@ def leap_bank(
     new_logs, ancestors = aligned_empty(3, rows, width), np.empty((room - 1, size), np.int64)
     sums = np.empty((runner.team_size.for_work(size, room, True), len(room_for_sums(width)) + 8, 3))
     bank = Bank(logs, new_logs, sums, gains, ess, ancestors, key, step)
-    call = DriverCall(run_bank, (particles, bank, *start[3:]), size, room, start.offers)
+    call = DriverCall(run_bank, (particles, bank, *start[2:]), size, room)
     if not (taken := runner.drive(call)[1]):
         return None
     resamplings = [*enumerate(_used(ancestors, taken - 1), 1)]

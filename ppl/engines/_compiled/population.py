@@ -109,20 +109,21 @@ class CompiledPopulation(Population):
     def leap(
         self, weights: Weights, least_ess: float, most_steps: int, key: int | None
     ) -> Leap | None:
-        return self._leap(leaps.leap, weights, least_ess, most_steps, key)
+        return None if self._offers else self._leap(leaps.leap, weights, least_ess, most_steps, key)
 
     @renewing
     def leap_bank(self, logs: Array, most_steps: int, key: int, step: int) -> BankLeap | None:
-        return self._leap(leaps.leap_bank, logs, most_steps, key, step)
+        return None if self._offers else self._leap(leaps.leap_bank, logs, most_steps, key, step)
+
+    @renewing
+    def coast(self, most_steps: int) -> int:
+        return self._leap(leaps.coast, most_steps, table_of(self._compiled, self._offers)) or 0
 
     def _leap(self, leap: Callable[..., tuple[T, leaps.End] | None], *settings: Any) -> T | None:
         # The failures of a solver are counted step by step.
         if self._is_over or self._compiled.program.tallies.failure:
             return None
-        if self._offers and not self._offers.drawn:
-            return None
-        first, offers = self._ancestry.end, table_of(self._compiled, self._offers)
-        start = leaps.Start(self._state, self._slots, offers, self._key, first)
+        start = leaps.Start(self._state, self._slots, self._key, first := self._ancestry.end)
         if (outcome := leap(self._workspace.runner, start, *settings)) is None:
             return None
         figures, (self._state, steps, resamplings) = outcome
