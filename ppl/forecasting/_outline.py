@@ -126,12 +126,9 @@ class Outline(Accumulator):
         own, theirs = self.observations[self._turn], self._other.observations.get(self._turn)
         theirs = theirs if theirs and theirs.name == own.name else None
         fits = theirs and missing.all() and np.shape(value) == _shape_of(theirs.value)
-        if (
-            theirs
-            and type(request) is Observe
-            and np.array_equal(missing, find_missing(theirs.value)[1])
-        ):
-            return [request]  # The other run has had the same gaps.
+        gaps: Any = theirs and type(request) is Observe and find_missing(theirs.value)[1]
+        if np.array_equal(missing, gaps):  # Then the other run has gone on without them too.
+            return [request]
         if type(request) is Factor:
             value = 0.0
         elif theirs and fits:

@@ -20,6 +20,7 @@ SMALL = {
     "afterglow.py": ("--frames 200", "200 frames of 48 x 48"),
     "detector.py": ("maps.png --rows 2", "The maps are in maps.png"),
     "endive.py": ("", "adjusted: log pseudo-evidence"),
+    "epidemic.py": ("--particles 2000", "under a lockdown"),
     "online_filter.py": ("", "the same as an unbroken run: True"),
     "outbreak.py": ("--particles 5000", "lowest effective sample size"),
     "phylogeny.py": ("--draws 20", "50 species"),
