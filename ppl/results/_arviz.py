@@ -12,20 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.accumulators import (
-    Index,
-    Name,
-    base_of,
-    format_index,
-    format_name,
-    indices_of,
-    near_names,
-    stack_sites,
-)
+from ppl.accumulators import Index, Name, format_index, stack_sites
 from ppl.errors import DiagnosticWarning, _warn
-from ppl.forecasting import LONE, Datum, Fit, ForecastPaths, NotPointwise, data_of, pointwise
+from ppl.forecasting import LONE, Fit, ForecastPaths, NotPointwise, pointwise
 from ppl.particles import Slots
-from ppl.results._coordinates import Coordinate, Coordinates, first_indices
+from ppl.results._coordinates import Coordinate, Coordinates, observed_indices
 from ppl.results._dataframe import require_room, unused
 from ppl.results._extras import require
 from ppl.results._sites import Element, SiteView
@@ -97,30 +88,11 @@ def point_groups(fit: Fit, coordinates: Coordinates, slots: Slots) -> Groups:
     likelihood, data, coordinates = {}, {}, coordinates.with_data_of(fit.model)
     for base, own in points.items():
         table = own.log_likelihood.reshape(*slots.shape, -1)
-        coordinate = coordinates.find(base, _first_indices(base, given), given)
+        coordinate = coordinates.find(base, observed_indices(base, given), given)
         likelihood[base] = _as_points(_AXES, table, own.indices, coordinate)
         if own.values is not None:
             data[base] = _as_points((), own.values, own.indices, coordinate)
     return {"log_likelihood": likelihood, "observed_data": data}
-
-
-def observed_indices(fit: Fit, sites: SiteView, base: str) -> list[Index]:
-    """Along the first axis of the fit's observations of this name. Raises `KeyError`."""
-    data: Mapping[Name, Datum] = {}
-    with contextlib.suppress(NotPointwise):
-        data = data_of(fit, int(sites.weights.argmax()))
-    if base not in map(base_of, data):
-        hint = near_names(base, [*sites.paths.names(), *data])
-        raise KeyError(f"there is no site {format_name(base)}{hint}")
-    return _first_indices(base, data)
-
-
-def _first_indices(base: str, data: Mapping[Name, Datum]) -> list[Index]:
-    family = {name: own for name, own in data.items() if base_of(name) == base}
-    if list(family) in ([base], [LONE]):
-        (datum,) = family.values()
-        return list(range(len(datum.is_missing))) if datum.is_missing.ndim else []
-    return first_indices(list(map(indices_of, family)))
 
 
 def data_tree(groups: Groups, attributes: dict[str, Any]) -> Any:

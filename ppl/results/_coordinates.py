@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.accumulators import Index, Name, base_of, format_index, format_name, indices_of
-from ppl.forecasting import Datum
+from ppl.forecasting import LONE, Datum
 from ppl.modeling import Inventory, Model, Series, Table, is_pandas
 from ppl.numerics import Array
 
@@ -122,6 +122,15 @@ def first_indices(
     if str in map(type, firsts):
         return list({index: None for index in (*order, *firsts) if index in firsts})
     return sorted(firsts)
+
+
+def observed_indices(base: str, data: Mapping[Name, Datum]) -> list[Index]:
+    """Along the first axis of the observations of this base."""
+    family = {name: own for name, own in data.items() if base_of(name) == base}
+    if list(family) in ([base], [LONE]):
+        (datum,) = family.values()
+        return list(range(len(datum.is_missing))) if datum.is_missing.ndim else []
+    return first_indices(list(map(indices_of, family)))
 
 
 def _matches(numbers: Array, column: Array, index: Any) -> Iterator[Any]:

@@ -3,22 +3,19 @@
 import copy
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ppl._checks import MOST_PARTICLES, check_count, check_flag
-from ppl.accumulators import UNNAMED, Name, base_of, canonical_name, format_name, near_names
-from ppl.errors import DegeneracyError, DiagnosticWarning, _warn
-from ppl.forecasting import Fit, ForecastPaths, Scenario, forecast, replicates
-from ppl.modeling import Model, require_model
-from ppl.numerics import Array, derive_key, key_from_seed, read_only
-from ppl.particles import LatestPaths, Paths, Slots
+from ppl.accumulators import Name, base_of, canonical_name, format_name, near_names
+from ppl.modeling import Model
+from ppl.numerics import Array, read_only
+from ppl.particles import Paths
 from ppl.results import _arviz
 from ppl.results._collapse import CollapseCheck
-from ppl.results._coordinates import Coordinate, Coordinates, Labels
+from ppl.results._coordinates import Coordinates
 from ppl.results._dataframe import dataframe
 from ppl.results._diagnostics import (
     ChainDiagnostics,
@@ -30,13 +27,14 @@ from ppl.results._diagnostics import (
 )
 from ppl.results._figure import Plotter
 from ppl.results._filtered import Filtered, Marginal
+from ppl.results._labelling import labelled
 from ppl.results._mixing import Chains, mixing
 from ppl.results._origin import Kind, Origin
 from ppl.results._pit import pit
+from ppl.results._predictions import Predictor
 from ppl.results._sites import Names, SiteView
 from ppl.results._statistics import Weighted, plain, quantile_levels
 from ppl.results._summary import Summary, table
-from ppl.results._thinning import rows_to_forecast
 from ppl.results._troubles import weight_troubles
 
 _UNITS = {
@@ -60,6 +58,7 @@ class Result:
         weights: Array,
         engine: str,
         origin: Origin,
+        coordinates: Coordinates | None = None,
         *,
         log_evidence: float | None = None,
         ess: Sequence[float] | Array = (),
@@ -90,7 +89,7 @@ class Result:
         self.weights = read_only(np.array(weights, float))
         #: For each step, the effective sample size after it, and its part of the log evidence.
         self.ess, self.increments = (read_only(np.asarray(x, float)) for x in (ess, increments))
-        self._sites = SiteView(paths, self.weights)
+        self._sites = SiteView(paths, self.weights, coordinates or Coordinates())
         self._collapse = CollapseCheck(self._sites, origin, len(self.ess))
 
     def __getitem__(self, name: Name) -> NDArray[Any]:
@@ -215,16 +214,10 @@ class Result:
 
         Summaries, plots and exports show them, as in `result.with_coords({"level": years})`.
         """
-        if not isinstance(coords, Mapping) or not all(isinstance(name, str) for name in coords):
-            raise TypeError(
-                'with_coords takes a dict from names to labels, as in {"x": dates}; got '
-                f"{coords!r:.60}"
-            )
-        given = {base: Labels.of(labels, base) for base, labels in coords.items()}
-        for base, labels in given.items():
-            self._require_fitting(base, labels)
-        own = self._sites.coordinates
-        return self._with(own._replace(given={**own.given, **given}))
+        coordinates = labelled(self._sites, coords, lambda: self._predictor().fit("with_coords"))
+        twin = copy.copy(self)
+        twin._sites = SiteView(self._paths, self.weights, coordinates)
+        return twin
 
     def predict(
         self,
@@ -243,37 +236,15 @@ class Result:
         For a scenario, `keep` lists the only names to take, or `redraw_from=k` takes only the draws
         made before step `k`. All else is drawn anew, the observations too.
         """
-        model = require_model(model)._on_its_own()
-        if redraw_from is not None:
-            redraw_from = check_count("redraw_from", redraw_from, 2**62, least=0)
-        fit, scenario = self._fit("predict"), Scenario(self._kept(keep), redraw_from)
-        rows, key = self._rows(draws, seed)
-        paths, engine = forecast(fit, model, rows.ravel(), key, scenario)
-        return self._drawn(Kind.FORECAST, paths, engine, model, key, len(rows))
+        return Result(*self._predictor().forecast(model, draws, seed, keep, redraw_from))
 
     def replicate(self, *, draws: int = 1000, seed: int | None = None) -> "Result":
         """Posterior predictive replicates: each has the draws of one row, and new observations."""
-        if isinstance(self._paths, LatestPaths):
-            raise TypeError("with history=False there are no paths to replicate the data from")
-        fit, (rows, key) = self._fit("replicate", True), self._rows(draws, seed)
-        paths, engine = replicates(fit, rows.ravel(), key)
-        return self._drawn(Kind.REPLICATED, paths, engine, fit.model, key, len(rows))
+        return Result(*self._predictor().replicate(draws, seed))
 
     def one_step_ahead(self, *, draws: int = 1000, seed: int | None = None) -> "Result":
         """Draws of each observation, given the data of earlier steps. The filter runs again."""
-        fit, look_ahead = self._fit("one_step_ahead", True), self._origin.look_ahead
-        if look_ahead is None:
-            raise TypeError(
-                "only SMC and SIS predict one step ahead; at estimates of the parameters, run "
-                "SMC(m.fix(estimates))"
-            )
-        if fit.fed is not None and fit.fed.buffer.first:
-            raise TypeError(
-                "with history=False the stream's items are gone, and cannot be predicted"
-            )
-        key = derive_key(key_from_seed(seed), "forecast")
-        paths, engine = look_ahead(fit, check_count("draws", draws, MOST_PARTICLES), key)
-        return self._drawn(Kind.AHEAD, paths, engine, fit.model, key)
+        return Result(*self._predictor().one_step_ahead(draws, seed))
 
     def pit(self, name: Name) -> Any:
         """The share of an observation's draws that lie below its data, with ties broken at random.
@@ -291,78 +262,8 @@ class Result:
         evidence = "" if self.log_evidence is None else f", {self._describe_evidence()}"
         return f"<Result of {self._describe_size()}{evidence}>"
 
-    def _with(self, coordinates: Coordinates) -> "Result":
-        twin = copy.copy(self)
-        twin._sites = SiteView(self._paths, self.weights, coordinates)
-        return twin
-
-    def _require_fitting(self, base: str, labels: Labels) -> None:
-        if repeated := labels.repeated:
-            raise ValueError(f"the labels of {format_name(base)} have {repeated} twice")
-        if base in self or self._origin.kind.draws_observations:
-            self._sites.named(base)
-            indices = self._sites.first_indices(base)
-        else:
-            indices = _arviz.observed_indices(self._fit("with_coords"), self._sites, base)
-        if Coordinate.of(labels, indices) is None:
-            raise ValueError(
-                f"{format_name(base)} has {len(indices):,} entries along its first axis, and was "
-                f"given {len(labels.texts):,} labels"
-            )
-
-    def _fit(self, method: str, needs_model: bool = False) -> Fit:
-        origin, paths = self._origin, self._paths
-        if isinstance(paths, ForecastPaths):
-            if paths.observed or paths.runs.names(UNNAMED):
-                raise TypeError(
-                    f"this result has drawn its data; call `{method}` on the result of the fit"
-                )
-            paths = paths.runs
-        if needs_model and origin.model is None:
-            raise TypeError(
-                f"a result that was pickled has no model to run; call `{method}` before"
-            )
-        steps = None if origin.is_whole else len(self.ess)
-        return Fit(
-            paths, origin.model, origin.plugins, origin.fed, steps, origin.machinery, self.engine
-        )
-
-    def _kept(self, keep: Names) -> set[Name] | None:
-        if keep is None:
-            return None
-        # A tuple is one name if it is one here, and else several.
-        is_one = isinstance(keep, str) or (
-            isinstance(keep, tuple)
-            and len(keep) > 1
-            and (keep in self or not all(isinstance(own, str | tuple) for own in keep))
-        )
-        names = set(map(canonical_name, [keep] if is_one else keep))
-        for name in names:
-            self._sites.named(name)
-            if self._paths.is_recorded(base_of(name)):
-                raise ValueError(f"keep names {format_name(name)}, which is recorded and not drawn")
-            if isinstance(self._paths, LatestPaths) and name not in self._paths.sites.names(
-                base_of(name)
-            ):
-                raise ValueError(
-                    f"with history=False, only the latest of the sites {format_name(name)} is "
-                    "known, so they cannot be kept"
-                )
-        return names
-
-    def _rows(self, draws: int, seed: int | None) -> tuple[Slots, int]:
-        """Those to take, as `[chain, draw]`, and the key for what is drawn anew."""
-        draws, key = check_count("draws", draws, MOST_PARTICLES), key_from_seed(seed)
-        return rows_to_forecast(self.weights, self.chains, draws, key), derive_key(key, "forecast")
-
-    def _drawn(
-        self, kind: Kind, paths: ForecastPaths, engine: str, model: Any, key: int, chains: int = 1
-    ) -> "Result":
-        paths.chains, given = self.chains and chains, self._sites.coordinates.given
-        if kind is Kind.FORECAST:  # Its observations may be other ones.
-            given = {base: labels for base, labels in given.items() if base in self}
-        origin = Origin(kind, model, machinery=self._origin.machinery, key=key)
-        return drawn_result(paths, engine, origin, given)
+    def _predictor(self) -> Predictor:
+        return Predictor(self._sites, self._origin, self.chains, len(self.ess), self.engine)
 
     def _heading(self) -> str:
         heading, kind = self._describe_size(), self._origin.kind
@@ -428,24 +329,10 @@ class Result:
         if self._origin.kind is Kind.SIMULATED:
             groups = {group.replace("posterior", "prior"): own for group, own in groups.items()}
         elif wants_points and not self._origin.kind.draws_observations:
-            groups |= _arviz.point_groups(self._fit("to_arviz"), self._sites.coordinates, slots)
+            groups |= _arviz.point_groups(
+                self._predictor().fit("to_arviz"), self._sites.coordinates, slots
+            )
         attributes: dict[str, Any] = {"inference_library": "ppl", "run": self._heading()}
         if self.log_evidence is not None:
             attributes[f"log_{'pseudo_' * self.is_pseudo_evidence}evidence"] = self.log_evidence
         return _arviz.data_tree(groups, attributes)
-
-
-def drawn_result(
-    paths: ForecastPaths, engine: str, origin: Origin, labels: Mapping[str, Labels] = {}
-) -> Result:
-    if failures := int(paths.is_failed.sum()):
-        if failures == paths.size:
-            raise DegeneracyError("solve_ode failed in every run; `evaluate` shows why for one")
-        _warn(
-            f"solve_ode failed in {failures:,} of the {paths.size:,} runs. They have weight "
-            "zero, so summaries leave them out",
-            DiagnosticWarning,
-        )
-    weights = ~paths.is_failed / (paths.size - failures)
-    result = Result(paths, weights, engine, replace(origin, failures=failures))
-    return result._with(Coordinates(labels).with_data_of(origin.model))

@@ -9,7 +9,8 @@ from ppl.forecasting import Machinery, simulation
 from ppl.modeling import Model, Purpose, require_model
 from ppl.numerics import key_from_seed
 from ppl.results._origin import Kind, Origin
-from ppl.results._result import Result, drawn_result
+from ppl.results._predictions import prediction
+from ppl.results._result import Result
 
 
 def simulate(
@@ -39,4 +40,4 @@ def simulate(
     machinery = Machinery(check_choice("engine", engine, ENGINES), check_threads(threads), True)
     key = Purpose.SIMULATE.key(key_from_seed(seed))
     origin = Origin(Kind.SIMULATED, model, machinery=machinery._replace(is_strict=False), key=key)
-    return drawn_result(*simulation(model, values, draws, key, machinery), origin)
+    return Result(*prediction(*simulation(model, values, draws, key, machinery), origin, {}))

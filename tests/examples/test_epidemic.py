@@ -26,7 +26,8 @@ def read(tmp_path, content, *options):
         CLEAN,
         "\ufeff" + CLEAN.replace("\n", "\r\n").replace(",", ";") + ";\r\n\r\n",
         '"","Date"," Cases "\n"1","2024-01-26",1e+05\n"2","2024-01-25",NA\n"3","2024-01-24",9\n',
-        "cases\tnote\tdate\n9.0\tcaf\xe9\t2024-01-24 00:00\n \t\t2024-01-25 00:00\n100000\t\t2024-01-26 00:00",
+        "cases\tnote\tdate\n9.0\tcaf\xe9\t2024-01-24 00:00\n"
+        " \t\t2024-01-25 00:00\n100000\t\t2024-01-26 00:00",
     ],
 )
 def test_a_file_as_it_is_saved(tmp_path, content):
