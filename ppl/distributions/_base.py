@@ -48,6 +48,10 @@ class Distribution(Generic[T_co]):
     """
 
     support: Support = Support()
+    # For what a `Support` cannot say. See `_supports.py`.
+    _sort_for_moves: int | None = None
+    # Whether it has no spread in some direction. Then `log_prob` raises.
+    _is_singular = False
 
     def log_prob(self, x: Any) -> float:
         """The log density or mass at `x`, summed over an array; -inf outside the support."""
@@ -71,7 +75,8 @@ class Distribution(Generic[T_co]):
 
     def _arguments(self) -> tuple[Any, ...]:
         """The parameters, which are taken to be attributes with the names that `__init__` gives."""
-        return tuple(getattr(self, name) for name in inspect.signature(type(self)).parameters)
+        parameters = inspect.signature(type(self)).parameters.values()
+        return tuple(getattr(self, p.name) for p in parameters if p.kind is not p.KEYWORD_ONLY)
 
     def _grad_params_by_row(self, x: Any) -> Callable[..., tuple[Any, ...]]:
         """`grad_params(x)` as a function of the parameters, each with a row for each particle."""
@@ -98,6 +103,10 @@ class Distribution(Generic[T_co]):
 
     def _log_prob_terms(self, x: Any) -> Any:
         """`log_prob` of each independent part of `x`, or of all of it. Missing ones get any."""
+        return self.log_prob(x)
+
+    def _log_prob_if_singular(self, x: Any) -> float:
+        """The density within the subspace of its draws. It serves a draw, but weighs no data."""
         return self.log_prob(x)
 
     def _edge_excess(self, x: Any) -> float:

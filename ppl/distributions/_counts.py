@@ -1,16 +1,19 @@
 """Distributions on the integers. Their supports are SciPy's, and their draws are ints."""
 
 import math
+from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
-from ppl.distributions import _variates
+from ppl.distributions import _keyword_forms, _variates
 from ppl.distributions._base import Rng, Support
+from ppl.distributions._count_masses import binomial_by_odds, drawable, log_negative_binomial
 from ppl.distributions._elementwise import Elementwise
+from ppl.distributions._keyword_forms import TwoForms
 from ppl.distributions._parameters import (
     COUNT,
     INTEGER,
-    LARGEST_COUNT,
     NON_NEGATIVE,
     POSITIVE,
     POSITIVE_PROBABILITY,
@@ -18,8 +21,10 @@ from ppl.distributions._parameters import (
 )
 from ppl.distributions._special import (
     LARGE_COUNT,
+    LOG_HUGE,
     is_count,
     log,
+    log_add,
     log_beta,
     log_complement,
     log_large_binomial,
@@ -28,24 +33,32 @@ from ppl.distributions._special import (
     xlog1my,
     xlogy,
 )
-from ppl.errors import ModelError
-from ppl.numerics import special
+from ppl.numerics import parameter, special
 
 
-def _drawable(size: float) -> float:
-    if size > LARGEST_COUNT:
-        raise ModelError("cannot draw a count beyond 2**53")
-    return size
+def _expit(logits: Any) -> Any:
+    return parameter(np.exp(-np.logaddexp(0.0, -logits)))
 
 
-class Bernoulli(Elementwise):
-    """1 with probability `p`, else 0."""
+class Bernoulli(TwoForms):
+    """1 with probability `p`, else 0. `logits` gives the log odds in place of `p`."""
 
     support = Support(0, 1, discrete=True)
     _ranges = (PROBABILITY,)
 
-    def __init__(self, p: ArrayLike) -> None:
-        self._bind(p)
+    def __init__(self, p: ArrayLike | None = None, *, logits: ArrayLike | None = None) -> None:
+        if logits is None and p is not None:
+            self._bind(p)
+        else:
+            self._require_one_form(p, logits)
+            self._take_form(_keyword_forms.Bernoulli(logits))
+            self.logits = self._parameters[-1]
+
+    @property
+    def p(self) -> Any:
+        """The parameter `p`, or what `logits` makes it."""
+        given = self._parameters[-1]
+        return _expit(given) if self._has_keyword else given
 
     @staticmethod
     def _log_density(x: float, p: float) -> float:
@@ -62,13 +75,26 @@ class Bernoulli(Elementwise):
         return xlog1my(1.0, p), log(p)
 
 
-class Binomial(Elementwise):
-    """The successes in `n` trials."""
+class Binomial(TwoForms):
+    """The successes in `n` trials. `logits` gives the log odds in place of `p`."""
 
     _ranges = (COUNT, PROBABILITY)
 
-    def __init__(self, n: ArrayLike, p: ArrayLike) -> None:
-        self._bind(n, p)
+    def __init__(
+        self, n: ArrayLike, p: ArrayLike | None = None, *, logits: ArrayLike | None = None
+    ) -> None:
+        if logits is None and p is not None:
+            self._bind(n, p)
+        else:
+            self._require_one_form(p, logits)
+            self._take_form(_keyword_forms.Binomial(n, logits))
+            self.logits = self._parameters[-1]
+
+    @property
+    def p(self) -> Any:
+        """The parameter `p`, or what `logits` makes it."""
+        given = self._parameters[-1]
+        return _expit(given) if self._has_keyword else given
 
     @property
     def support(self) -> Support:  # type: ignore[override]
@@ -92,14 +118,25 @@ class Binomial(Elementwise):
         return log(special.betaincc(x + 1, n - x, p)), log(special.betainc(x + 1, n - x, p))
 
 
-class Poisson(Elementwise):
-    """Mean `rate`."""
+class Poisson(TwoForms):
+    """Mean `rate`, or `exp(log_rate)`."""
 
     support = Support(0, discrete=True)
     _ranges = (NON_NEGATIVE,)
 
-    def __init__(self, rate: ArrayLike) -> None:
-        self._bind(rate)
+    def __init__(self, rate: ArrayLike | None = None, *, log_rate: ArrayLike | None = None) -> None:
+        if log_rate is None and rate is not None:
+            self._bind(rate)
+        else:
+            self._require_one_form(rate, log_rate)
+            self._take_form(_keyword_forms.Poisson(log_rate))
+            self.log_rate = self._parameters[-1]
+
+    @property
+    def rate(self) -> Any:
+        """The parameter `rate`, or what `log_rate` makes it."""
+        given = self._parameters[-1]
+        return parameter(np.exp(np.minimum(given, LOG_HUGE))) if self._has_keyword else given
 
     @staticmethod
     def _log_density(x: float, rate: float) -> float:
@@ -107,21 +144,37 @@ class Poisson(Elementwise):
 
     @staticmethod
     def _sample(rng: Rng, rate: float) -> int:
-        return _variates.poisson(rng, _drawable(rate))
+        return _variates.poisson(rng, drawable(rate))
 
     @staticmethod
     def _log_tails(x: float, rate: float) -> tuple[float, float]:
         return log(special.gammaincc(x + 1, rate)), log(special.gammainc(x + 1, rate))
 
 
-class NegativeBinomial(Elementwise):
-    """The failures before the `n`-th success; mean `n * (1 - p) / p`. `n` need not be whole."""
+class NegativeBinomial(TwoForms):
+    """The failures before the `n`-th success; mean `n * (1 - p) / p`. `n` need not be whole.
+
+    With `mean` in place of `p`, the variance is `mean + mean**2 / n`.
+    """
 
     support = Support(0, discrete=True)
     _ranges = (POSITIVE, POSITIVE_PROBABILITY)
 
-    def __init__(self, n: ArrayLike, p: ArrayLike) -> None:
-        self._bind(n, p)
+    def __init__(
+        self, n: ArrayLike, p: ArrayLike | None = None, *, mean: ArrayLike | None = None
+    ) -> None:
+        if mean is None and p is not None:
+            self._bind(n, p)
+        else:
+            self._require_one_form(p, mean)
+            self._take_form(_keyword_forms.NegativeBinomial(n, mean))
+            self.mean = self._parameters[-1]
+
+    @property
+    def p(self) -> Any:
+        """The parameter `p`, or what `mean` makes it."""
+        n, given = self._parameters
+        return n / (n + given) if self._has_keyword else given
 
     @staticmethod
     def _log_density(x: float, n: float, p: float) -> float:
@@ -135,11 +188,60 @@ class NegativeBinomial(Elementwise):
     @staticmethod
     def _sample(rng: Rng, n: float, p: float) -> int:
         rate = positive_exp(_variates.log_gamma(rng, n)) * (1.0 - p) / p
-        return _variates.poisson(rng, _drawable(rate))
+        return _variates.poisson(rng, drawable(rate))
 
     @staticmethod
     def _log_tails(x: float, n: float, p: float) -> tuple[float, float]:
         return log(special.betainc(n, x + 1, p)), log(special.betaincc(n, x + 1, p))
+
+
+class BetaBinomial(Elementwise):
+    """The successes in `n` trials, whose common chance is drawn from `Beta(a, b)`."""
+
+    _ranges = (COUNT, POSITIVE, POSITIVE)
+
+    def __init__(self, n: ArrayLike, a: ArrayLike, b: ArrayLike) -> None:
+        self._bind(n, a, b)
+
+    @property
+    def support(self) -> Support:  # type: ignore[override]
+        return Support(0, self._parameters[0], discrete=True)
+
+    @staticmethod
+    def _log_density(x: float, n: float, a: float, b: float) -> float:
+        return _log_beta_binomial(x, n, a, b) if is_count(x) and x <= n else -math.inf
+
+    @staticmethod
+    def _sample(rng: Rng, n: float, a: float, b: float) -> int:
+        log_odds = _variates.log_gamma(rng, a) - _variates.log_gamma(rng, b)
+        return binomial_by_odds(rng, int(n), log_odds)
+
+    @staticmethod
+    def _log_tails(x: float, n: float, a: float, b: float) -> tuple[float, float]:
+        """They have no closed form. The longer is summed only if it is too small to subtract."""
+        is_lower = x < 0.5 * n
+        last, own, other = (x, a, b) if is_lower else (n - x - 1.0, b, a)
+        short = _log_beta_binomial_up_to(last, n, own, other)
+        if short < -0.01:
+            long = log_complement(short)
+        else:
+            long = _log_beta_binomial_up_to(n - last - 1.0, n, other, own)
+        return (short, long) if is_lower else (long, short)
+
+
+def _log_beta_binomial(x: float, n: float, a: float, b: float) -> float:
+    """As two negative binomials given their sum, whose terms do not cancel at any size."""
+    hits = log_negative_binomial(x, a, n * (a / (a + b)))
+    misses = log_negative_binomial(n - x, b, n * (b / (a + b)))
+    return hits + misses - log_negative_binomial(n, a + b, n)
+
+
+def _log_beta_binomial_up_to(last: float, n: float, a: float, b: float) -> float:
+    total = term = _log_beta_binomial(0.0, n, a, b)
+    for k in range(int(last)):
+        term += math.log((n - k) / (k + 1.0)) + math.log(a + k) - math.log(b + (n - k - 1.0))
+        total = log_add(total, term)
+    return min(total, 0.0)
 
 
 class Geometric(Elementwise):
@@ -157,7 +259,7 @@ class Geometric(Elementwise):
 
     @staticmethod
     def _sample(rng: Rng, p: float) -> int:
-        return 1 + int(_drawable(math.log(rng.uniform()) / xlog1my(1.0, p)))
+        return 1 + int(drawable(math.log(rng.uniform()) / xlog1my(1.0, p)))
 
     @staticmethod
     def _log_tails(x: float, p: float) -> tuple[float, float]:

@@ -14,6 +14,9 @@ from ppl.distributions._special import HUGE, TINY
 NEAR, FAR = 1.5 * TINY, HUGE / 1.5
 LOG_NEAR, LOG_FAR_WIDTH = math.log(NEAR), math.log(HUGE - FAR)
 BELOW_ONE, LOG_WIDTH_AT_ONE = 1.0 - 2.0**-53, math.log(1.5 * 2.0**-53)
+# The excess of a draw for each direction in which it has no spread. It outweighs any true density,
+# so that no move hands such a value to a distribution that would never have drawn it.
+POINT_EXCESS = 1000.0
 _UNSAFE_FLOATS, _SMALLEST, _LARGEST = 1024, 1e-280, 1e280
 
 

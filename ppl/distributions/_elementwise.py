@@ -9,8 +9,14 @@ from numpy.typing import NDArray
 
 from ppl.distributions._base import Rng
 from ppl.distributions._edges import safe_range
-from ppl.distributions._parameters import Parametric, Range, as_floats
+from ppl.distributions._parameters import Parametric, Range, as_floats, fits
+from ppl.distributions._special import LOG_2, log_complement
 from ppl.numerics import SCALARS, Array, elementwise
+
+# Two tails whose logs are closer than this have lost four digits to their difference.
+LEAST_LOG_GAP = 1e-4
+# SciPy's tails underflow soon after this.
+_LEAST_LOG_TAIL = -650.0
 
 
 class Elementwise(Parametric[Any]):
@@ -28,6 +34,7 @@ class Elementwise(Parametric[Any]):
     _gradient: Callable[..., float] | None = None
     # (log P(X <= x), log P(X > x)), for truncation; `x` is within the support, below its top.
     _log_tails: Callable[..., tuple[float, float]]
+    _has_tails = True
     # For a family that can have mass at its edges: `_edge_excess` of one value.
     _excess: Callable[..., float] | None = None
 
@@ -41,9 +48,13 @@ class Elementwise(Parametric[Any]):
         if x - x != 0.0:
             return -math.inf if x == x else math.nan
         parameters = self._parameters
-        if len(parameters) == 2:
-            return self._log_density(x, parameters[0], parameters[1])
-        return self._log_density(x, *parameters)
+        try:
+            if len(parameters) == 2:
+                return self._log_density(x, parameters[0], parameters[1])
+            return self._log_density(x, *parameters)
+        except ZeroDivisionError:
+            pass
+        return _total(self._log_probs(np.array(x)))  # This says which scale is 0.
 
     def draw(self, rng: Rng) -> Any:
         if self._shape:
@@ -76,6 +87,37 @@ class Elementwise(Parametric[Any]):
             in_order = low <= high if whole else low < high
             if not (in_order.all() if self._shape else in_order):
                 raise self._error(f"low {'<=' if whole else '<'} high, got {low} and {high}")
+
+    def _common_shape(self, *values: Any) -> tuple[int, ...]:
+        for value in values:
+            if type(value) is not float and not fits(np.shape(value), self._shape):
+                self._widen(np.shape(value))
+        return self._shape
+
+    def _log_between(self, low: float, high: float, *parameters: float) -> float:
+        """The log mass of a short interval within the support of a continuous family."""
+        below, from_low = self._log_tails(low, *parameters)
+        to_high, above = self._log_tails(high, *parameters)
+        whole, beyond = (from_low, above) if below > -LOG_2 else (to_high, below)
+        if whole - beyond > LEAST_LOG_GAP and (beyond > -math.inf or whole > _LEAST_LOG_TAIL):
+            return float(whole + log_complement(float(beyond - whole)))
+        return self._log_integral(low, high, *parameters)
+
+    def _log_integral(self, low: float, high: float, *parameters: float) -> float:
+        """Where tails cancel or underflow, the log density is close to a flat parabola."""
+        half = 0.5 * (high - low)
+        first = float(self._log_density(low + 0.5 * half, *parameters))
+        middle = float(self._log_density(low + half, *parameters))
+        last = float(self._log_density(high - 0.5 * half, *parameters))
+        if min(first, middle, last) == -math.inf:
+            return -math.inf
+        # Over t from -1 to 1, it is `middle + slope * t + bend * t**2`.
+        slope, bend = abs(last - first), 2.0 * (first + last - 2.0 * middle)
+        if slope < 1e-3:
+            return middle + math.log(high - low) + slope * slope / 6.0 + bend / 3.0
+        mean_square = 1.0 - 2.0 * (1.0 / math.tanh(slope) - 1.0 / slope) / slope
+        line = slope + log_complement(-2.0 * slope) - math.log(2.0 * slope)
+        return middle + math.log(high - low) + line + bend * mean_square
 
     def _log_prob_of_present(self, x: Array, missing: NDArray[np.bool_]) -> float:
         return _total(self._log_probs(self._as_value(x))[~missing])
@@ -124,6 +166,15 @@ class Elementwise(Parametric[Any]):
     @staticmethod
     def _over_arrays(formula: Any) -> Any:
         return elementwise(formula)
+
+
+class Composite(Elementwise):
+    """One that is made from others. Its formulas are methods, so Python runs them over arrays."""
+
+    def _log_probs(self, values: Array) -> Array:
+        rows = zip(values.ravel().tolist(), *self._columns(values.shape), strict=True)
+        terms = [self._log_density(*row) if math.isfinite(row[0]) else -abs(row[0]) for row in rows]
+        return np.reshape(np.array(terms, float), values.shape)
 
 
 def _total(log_probs: Array) -> float:

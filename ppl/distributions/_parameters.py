@@ -15,6 +15,8 @@ from ppl.numerics import Array, read_only
 
 # Counts are held as floats, which are exact up to here.
 LARGEST_COUNT = 2.0**53
+# Wide enough for probabilities held as float32, or typed with six decimals.
+SUM_TOLERANCE = 1e-5
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,11 +31,13 @@ class Range:
 
 FINITE = Range(-HUGE, HUGE, "a finite {}")
 EXTENDED_REAL = Range(-math.inf, math.inf, "a {} that is not NaN")
+LOGARITHM = Range(-math.inf, HUGE, "a {} that is not NaN")
 POSITIVE = Range(math.ulp(0.0), HUGE, "{} > 0")
 NON_NEGATIVE = Range(0.0, HUGE, "{} >= 0")
 PROBABILITY = Range(0.0, 1.0, "0 <= {} <= 1")
 POSITIVE_PROBABILITY = Range(math.ulp(0.0), 1.0, "0 < {} <= 1")
 COUNT = Range(0.0, LARGEST_COUNT, "a whole number {} from 0 to 2**53", whole=True)
+POSITIVE_COUNT = Range(1.0, LARGEST_COUNT, "a whole number {} of 1 or more", whole=True)
 INTEGER = Range(-LARGEST_COUNT, LARGEST_COUNT, "a whole number {} within 2**53 of 0", whole=True)
 
 
@@ -41,6 +45,8 @@ _DERIVED_METHODS = {
     "_log_prob_of_present": "log_prob",
     "_log_prob_terms": "log_prob",
     "_edge_excess": "log_prob",
+    "_is_singular": "log_prob",
+    "_log_prob_if_singular": "log_prob",
     "_draw_like": "draw",
 }
 
@@ -52,6 +58,8 @@ class Parametric(Distribution[T_co]):
     # The shape of the independent variates that the parameters describe.
     _shape: tuple[int, ...] = ()
     _names: tuple[str, ...] = ()
+    # The keyword that may stand for the last parameter, and whether this instance was given it.
+    _keyword, _has_keyword = "", False
     _is_built_in = True
 
     def __init_subclass__(cls) -> None:
@@ -61,15 +69,18 @@ class Parametric(Distribution[T_co]):
             for derived, own in _DERIVED_METHODS.items():
                 if own in vars(cls):
                     setattr(cls, derived, getattr(Distribution, derived))
-        elif "__init__" in vars(cls):
-            cls._names = tuple(inspect.signature(cls.__init__).parameters)[1:]
+        elif "__init__" in vars(cls) and "_names" not in vars(cls):
+            arguments = inspect.getfullargspec(cls.__init__)
+            cls._names, cls._keyword = tuple(arguments.args[1:]), "".join(arguments.kwonlyargs)
             for index, name in enumerate(cls._names):
                 if name not in vars(cls):
                     setattr(cls, name, _parameter(index, name))
 
     def __repr__(self) -> str:
-        parameters = ", ".join(repr(getattr(self, name)) for name in self._names)
-        return f"{type(self).__name__}({parameters})"
+        shown = [repr(getattr(self, name)) for name in self._names]
+        if self._has_keyword:
+            shown[-1] = f"{self._keyword}={getattr(self, self._keyword)!r}"
+        return f"{type(self).__name__}({', '.join(shown)})"
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         if self._is_built_in:
@@ -102,10 +113,33 @@ class Parametric(Distribution[T_co]):
             return float(array)
         shape = array.shape[: array.ndim - event_axes]
         if not fits(shape, self._shape):
-            if not fits(self._shape, shape):
-                raise self._error(f"parameters of matching shapes, got {self._shape} and {shape}")
-            self._shape = shape
+            self._widen(shape)
         return read_only(array.copy())
+
+    def _check_probabilities(self, probs: Any, name: str = "probs") -> Array:
+        array = self._check(name, probs, NON_NEGATIVE, event_axes=1)
+        totals = array.sum(axis=-1, keepdims=True)
+        errors = np.abs(totals - 1.0)
+        if errors.max(initial=0.0) > SUM_TOLERANCE:
+            worst, axis = totals.flat[errors.argmax()], " along the last axis" * (array.ndim > 1)
+            raise self._error(f"{name} that sum to 1{axis}, got a sum of {worst:g}")
+        return read_only(array / totals)
+
+    def _widen(self, shape: tuple[int, ...]) -> None:
+        if not fits(self._shape, shape):
+            raise self._error(f"parameters of matching shapes, got {self._shape} and {shape}")
+        self._shape = shape
+
+    def _require_one_form(self, usual: Any, by_keyword: Any) -> None:
+        if (usual is None) == (by_keyword is None):
+            raise self._error(
+                f"either {self._names[-1]}, a real number or an array of them, or "
+                f"{self._keyword}=; got {'neither' if usual is None else 'both'}"
+            )
+
+    def _definition(self) -> tuple[Any, ...]:
+        """For a save file to know it by."""
+        return (self._keyword, *self._parameters) if self._has_keyword else self._parameters
 
     def _require_fit(self, shape: tuple[int, ...]) -> None:
         if not fits(self._shape, shape):

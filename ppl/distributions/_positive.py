@@ -15,7 +15,9 @@ from ppl.distributions._special import (
     LOG_2,
     LOG_PI,
     LOG_SQRT_2PI,
+    LOG_TINY,
     TINY,
+    exp,
     log,
     log1p_square,
     log_complement,
@@ -212,3 +214,42 @@ class InverseGamma(_Positive):
     def _log_tails(x: float, shape: float, scale: float) -> tuple[float, float]:
         above, below = _gamma_tails(shape, scale / max(x, TINY), math.log(scale) - log(x))
         return below, above
+
+
+class Weibull(_Positive):
+    """It exceeds `x` with probability `exp(-(x / scale)**shape)`."""
+
+    _ranges = (POSITIVE, POSITIVE)
+
+    def __init__(self, shape: ArrayLike, scale: ArrayLike) -> None:
+        self._bind(shape, scale)
+
+    @staticmethod
+    def _log_density(x: float, shape: float, scale: float) -> float:
+        log_z = _log_ratio(x, scale)
+        power = exp(shape * log_z)
+        if x < 0.0 or power == math.inf:
+            return -math.inf
+        rise = 0.0 if x == 0.0 and shape == 1.0 else (shape - 1.0) * log_z
+        return math.log(shape) - math.log(scale) + rise - power
+
+    @staticmethod
+    def _sample(rng: Rng, shape: float, scale: float) -> float:
+        return positive_exp(math.log(scale) + math.log(-math.log(rng.uniform())) / shape)
+
+    @staticmethod
+    def _gradient(x: float, shape: float, scale: float) -> float:
+        inside = max(x, TINY)
+        return (shape - 1.0 - shape * exp(shape * _log_ratio(inside, scale))) / inside
+
+    @staticmethod
+    def _log_tails(x: float, shape: float, scale: float) -> tuple[float, float]:
+        log_power = shape * _log_ratio(x, scale)
+        above = -exp(log_power)
+        return log_complement(above) if log_power > LOG_TINY else log_power, above
+
+
+def _log_ratio(x: float, scale: float) -> float:
+    """The difference of two logs has fewer digits, which a large power would show."""
+    ratio = x / scale
+    return math.log(ratio) if TINY < ratio < HUGE else log(x) - math.log(scale)

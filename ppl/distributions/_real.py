@@ -1,11 +1,14 @@
 """Continuous distributions on the whole line, or on an interval."""
 
 import math
+from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from ppl.distributions import _variates
 from ppl.distributions._base import Rng, Support
+from ppl.distributions._covariances import MOST_STRAY, ONLY_DRAWS
 from ppl.distributions._edges import (
     BELOW_ONE,
     FAR,
@@ -13,10 +16,11 @@ from ppl.distributions._edges import (
     LOG_NEAR,
     LOG_WIDTH_AT_ONE,
     NEAR,
+    POINT_EXCESS,
     log_excess,
 )
-from ppl.distributions._elementwise import Elementwise
-from ppl.distributions._parameters import FINITE, POSITIVE
+from ppl.distributions._elementwise import LEAST_LOG_GAP, Elementwise
+from ppl.distributions._parameters import FINITE, POSITIVE, Range
 from ppl.distributions._special import (
     HUGE,
     LARGE_COUNT,
@@ -34,13 +38,15 @@ from ppl.distributions._special import (
     xlog1my,
     xlogy,
 )
-from ppl.numerics import special
+from ppl.numerics import Array, reduce, special
+
+_ROOT_HALF = math.sqrt(0.5)
 
 
 class Normal(Elementwise):
-    """Mean `loc` and standard deviation `scale`."""
+    """Mean `loc` and standard deviation `scale`. With a scale of 0 it can only be drawn from."""
 
-    _ranges = (FINITE, POSITIVE)
+    _ranges = (FINITE, Range(0.0, HUGE, POSITIVE.wording))
 
     def __init__(self, loc: ArrayLike, scale: ArrayLike) -> None:
         self._bind(loc, scale)
@@ -60,12 +66,68 @@ class Normal(Elementwise):
 
     @staticmethod
     def _log_tails(x: float, loc: float, scale: float) -> tuple[float, float]:
-        z = (x - loc) / scale
+        z = _standardised(x, loc, scale)
         return special.log_ndtr(z), special.log_ndtr(-z)
 
     @staticmethod
     def _tail_quantile(log_p: float, upper: bool, loc: float, scale: float) -> float:
         return loc + (-scale if upper else scale) * float(special.ndtri_exp(log_p))
+
+    def _log_between(self, low: float, high: float, *parameters: float) -> float:
+        loc, scale = parameters
+        start, end = _standardised(low, loc, scale), _standardised(high, loc, scale)
+        near, far = (start, end) if start > -end else (-end, -start)
+        whole, beyond = _log_normal_above(near), _log_normal_above(far)
+        if whole == -math.inf:
+            return whole
+        if whole - beyond > LEAST_LOG_GAP:
+            return whole + log_complement(beyond - whole)
+        return self._log_integral(low, high, loc, scale)
+
+    @property
+    def _is_singular(self) -> bool:  # type: ignore[override]
+        scale = self._parameters[1]
+        return scale == 0.0 if isinstance(scale, float) else not scale.all()
+
+    def _log_probs(self, values: Array) -> Array:
+        densities = self._apply(self._log_density, values)
+        if np.isfinite(densities).all():
+            return densities
+        if (np.isfinite(values) & (self._parameters[1] == 0.0)).any():
+            raise self._error(f"scale > 0 to have a density, got 0. {ONLY_DRAWS}")
+        return np.where(np.isfinite(values), densities, -np.abs(values))
+
+    def _log_prob_if_singular(self, x: Any) -> float:
+        return float(reduce(_add_term, 0.0, x, *self._parameters))
+
+    def _edge_excess(self, x: Any) -> float:
+        if not self._is_singular:
+            return 0.0
+        return float(reduce(_add_point_excess, 0.0, x, self._parameters[1]))
+
+
+def _standardised(x: float, loc: float, scale: float) -> float:
+    """With a scale of 0, all the mass counts as just above `loc`."""
+    return (x - loc) / scale if scale > 0.0 else math.inf if x > loc else -math.inf
+
+
+def _log_normal_above(z: float) -> float:
+    if z < 30.0:
+        return math.log(0.5 * math.erfc(z * _ROOT_HALF))
+    r = 1.0 / (z * z)  # Laplace's series, since `erfc` soon underflows.
+    series = 1.0 - r * (1.0 - 3.0 * r * (1.0 - 5.0 * r * (1.0 - 7.0 * r * (1.0 - 9.0 * r))))
+    return math.log(series) - 0.5 * z * z - math.log(z) - LOG_SQRT_2PI
+
+
+def _add_term(so_far: float, x: float, loc: float, scale: float) -> float:
+    if scale > 0.0:
+        return so_far + Normal._log_density(float(x), float(loc), float(scale))
+    # The other engine may round `loc` differently.
+    return so_far if abs(x - loc) <= MOST_STRAY * abs(loc) else -math.inf
+
+
+def _add_point_excess(so_far: float, x: float, scale: float) -> float:
+    return so_far if scale > 0.0 else so_far + POINT_EXCESS
 
 
 class Cauchy(Elementwise):

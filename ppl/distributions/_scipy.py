@@ -114,7 +114,7 @@ class SciPyUnivariate(Elementwise):
         return Support(self._parameters[0], self._parameters[1], self._discrete)
 
     @property
-    def _sort_for_moves(self) -> int | None:
+    def _sort_for_moves(self) -> int | None:  # type: ignore[override]
         low, high = self._parameters[:2]
         if self._discrete:
             gaps = np.diff(np.ravel(getattr(self._family, "xk", 0)))

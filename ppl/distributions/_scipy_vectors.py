@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.distributions._base import Rng, Support
-from ppl.distributions._parameters import as_floats
+from ppl.distributions._parameters import SUM_TOLERANCE, as_floats
 from ppl.distributions._supports import OTHER, POSITIVE_DEFINITE, REAL, SIMPLEX
-from ppl.distributions._vectors import SUM_TOLERANCE, Dirichlet, Multinomial, VectorFamily
+from ppl.distributions._vector_family import VectorFamily
+from ppl.distributions._vectors import Dirichlet, Multinomial
 from ppl.errors import ModelError
 from ppl.numerics import Array, Draws
 

@@ -8,11 +8,32 @@ LOG_2 = math.log(2.0)
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 TINY, HUGE = sys.float_info.min, sys.float_info.max
 LARGE_COUNT = 1e5
-_LOG_TINY, _LOG_HUGE = math.log(TINY), math.log(HUGE)
+LOG_TINY, LOG_HUGE = math.log(TINY), math.log(HUGE)
 
 
 def log(x: float) -> float:
     return math.log(x) if x > 0.0 else -math.inf
+
+
+def exp(x: float) -> float:
+    return math.inf if x > LOG_HUGE else math.exp(x)
+
+
+def times_log(x: float, log_y: float) -> float:
+    """x * log_y, which is 0 for x = 0."""
+    return 0.0 if x == 0.0 else x * log_y
+
+
+def log_expit(x: float) -> float:
+    """One test decides both terms, so that the slope at 0 is right, as with `abs` it is not."""
+    return (0.0 if x > 0.0 else x) - math.log1p(math.exp(-x if x > 0.0 else x))
+
+
+def log_share(a: float, b: float) -> float:
+    """log(a / (a + b)), for two numbers that are not negative; -inf if `a` is 0."""
+    if b < 1e300 * a:
+        return -math.log1p(b / a)
+    return math.log(a) - math.log(b) if a > 0.0 else -math.inf
 
 
 def xlogy(x: float, y: float) -> float:
@@ -65,7 +86,7 @@ def log_large_binomial(hits: float, misses: float, p: float) -> float:
 
 def positive_exp(x: float) -> float:
     """exp(x), kept finite and above 0, so that a draw never leaves an open support."""
-    return math.exp(min(max(x, _LOG_TINY), _LOG_HUGE))
+    return math.exp(min(max(x, LOG_TINY), LOG_HUGE))
 
 
 def is_count(x: float) -> bool:
@@ -75,3 +96,8 @@ def is_count(x: float) -> bool:
 def log_complement(log_p: float) -> float:
     """log(1 - p) from log(p)."""
     return log(-math.expm1(log_p)) if log_p > -LOG_2 else math.log1p(-math.exp(log_p))
+
+
+def log_add(a: float, b: float) -> float:
+    """log(exp(a) + exp(b)), for two finite numbers."""
+    return max(a, b) + math.log1p(math.exp(-abs(a - b)))

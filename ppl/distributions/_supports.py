@@ -11,6 +11,8 @@ from ppl.numerics import reduce
 LOW, HIGH, SORT = range(3)
 # Its sorts. With `OTHER`, a value can be drawn again, but not nudged.
 REAL, WHOLE, SIMPLEX, OTHER, CIRCLE, POSITIVE_DEFINITE = range(6)
+# `SINGULAR` is like `OTHER`, for a distribution that has no spread in some direction.
+ORDERED, CORRELATION_FACTOR, SINGULAR = range(6, 9)
 
 
 def is_in_support(dist: Any, value: Any) -> bool:
@@ -25,8 +27,7 @@ def support_figures(dist: Any, is_float: bool) -> tuple[float, float, float]:
     """For a site that draws numbers."""
     support = dist.support
     sort = WHOLE if support.discrete else SIMPLEX if support.simplex else REAL
-    # For what a `Support` cannot say.
-    sort = getattr(dist, "_sort_for_moves", None) or sort
+    sort = SINGULAR if dist._is_singular else dist._sort_for_moves or sort
     if not (is_float or support.discrete):
         sort = OTHER
     low = reduce(_lower, math.inf, support.low) if np.ndim(support.low) else support.low

@@ -37,13 +37,14 @@ class Truncated(Elementwise):
             )
         if getattr(inner, "_has_fractions", False):
             raise self._error("a discrete distribution to have whole values")
+        if not inner._has_tails:
+            raise self._error("a distribution on the line, and not one of angles")
         self._shape = inner._shape
         a, b = self._check("low", low, EXTENDED_REAL), self._check("high", high, EXTENDED_REAL)
         if isinstance(inner, Truncated):
             inner, a, b = inner.dist, np.maximum(a, inner.low), np.minimum(b, inner.high)
         support = inner.support
         self._inner, self._bounds, self._discrete = inner, (a, b), support.discrete
-        self._gradient = None if inner._gradient is None else self._inner_gradient
 
         # Both tails at both ends, worked out once for each element.
         fixed = (a, b, support.low, support.high, *inner._parameters)
@@ -87,6 +88,25 @@ class Truncated(Elementwise):
     ) -> float:
         return self._inner._log_density(x, *rest[2:]) - log_mass if low <= x <= high else -math.inf
 
+    def _log_tails(
+        self,
+        x: float,
+        low: float,
+        high: float,
+        log_mass: float,
+        upper: float,
+        beyond: float,
+        *parameters: float,
+    ) -> tuple[float, float]:
+        below, above = self._inner._log_tails(x, *parameters)
+        own, whole = float(above if upper else below), float(np.logaddexp(beyond, log_mass))
+        outward = _log_difference(own, beyond) - log_mass
+        inward = _log_difference(whole, own) - log_mass
+        return (inward, outward) if upper else (outward, inward)
+
+    def _log_between(self, start: float, end: float, *parameters: float) -> float:
+        return self._inner._log_between(start, end, *parameters[5:]) - parameters[2]
+
     def _excess(self, x: float, *parameters: float) -> float:
         excess = self._inner._excess
         return 0.0 if excess is None else excess(x, *parameters[5:])
@@ -96,12 +116,11 @@ class Truncated(Elementwise):
         outside = (values < low) | (values > high)
         return np.where(outside, -math.inf, self._inner._log_probs(values) - log_mass)
 
-    def _inner_gradient(self, values: Array, *_: object) -> Any:
-        return self._inner.grad_log_prob(values)
-
-    @staticmethod
-    def _over_arrays(formula: Any) -> Any:
-        return formula
+    def grad_log_prob(self, x: Any) -> Any:
+        """The derivative at each element; 0 outside the support."""
+        values = self._as_value(x)
+        slopes = self._inner.grad_log_prob(values)
+        return np.where(self._log_probs(values) == -math.inf, 0.0, slopes)[()]
 
     def _sample(
         self,
@@ -133,6 +152,10 @@ class Truncated(Elementwise):
         # Like the draws of `inner`, it stays off 0 and the top, where the density may be infinite.
         value = TINY if low == 0.0 and value < TINY < high else value
         return float_at_rank(rank_of(high) - 1) if value == high < HUGE else value
+
+
+def _log_difference(larger: float, smaller: float) -> float:
+    return larger + log_complement(smaller - larger) if smaller < larger else -math.inf
 
 
 def _first_float(reached: Callable[[float], bool], low: float, high: float) -> float:

@@ -1,7 +1,6 @@
 """Distributions whose parameters are vectors. Leading axes hold independent variates."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,96 +8,46 @@ from numpy.typing import ArrayLike, NDArray
 
 from ppl.distributions import _variates
 from ppl.distributions._base import Rng, Support
-from ppl.distributions._edges import LOG_NEAR, NEAR
-from ppl.distributions._parameters import (
-    COUNT,
-    FINITE,
-    NON_NEGATIVE,
-    POSITIVE,
-    Parametric,
-    as_floats,
+from ppl.distributions._covariances import (
+    ONLY_DRAWS,
+    log_density_on_subspace,
+    lost_dimensions,
+    root_of,
 )
+from ppl.distributions._edges import LOG_NEAR, NEAR, POINT_EXCESS
+from ppl.distributions._parameters import COUNT, FINITE, LOGARITHM, POSITIVE, SUM_TOLERANCE
 from ppl.distributions._special import LOG_SQRT_2PI, TINY, log, log_poisson
 from ppl.distributions._supports import OTHER
-from ppl.errors import ModelError
-from ppl.numerics import Array, elementwise, read_only, reduce, special
+from ppl.distributions._vector_family import VectorFamily
+from ppl.numerics import Array, elementwise, pure, reduce, special
 
-# Wide enough for probabilities held as float32, or typed with six decimals.
-SUM_TOLERANCE = 1e-5
 # From this sum of counts or alphas on, the terms of a density cancel, so they are regrouped.
 LARGE_TOTAL = 1e7
 
 
-class VectorFamily(Parametric[Any]):
-    """`_sample` draws one variate; `_log_probs` scores an array of finite ones."""
-
-    _sample: Callable[..., Any]
-    _log_probs: Callable[[Array], Array]
-    # The shape of one variate, and the number of axes that belong to one in each parameter.
-    _event_shape: tuple[int, ...]
-    _event_axes: tuple[int, ...] = (1,)
-
-    def log_prob(self, x: Any) -> float:
-        values = self._as_value(x)
-        if not np.isfinite(values).all():
-            return math.nan if np.isnan(values).any() else -math.inf
-        with np.errstate(all="ignore"):
-            return float(self._log_probs(values).sum())
-
-    def draw(self, rng: Rng) -> Any:
-        if not self._shape:
-            return self._sample(rng, *self._for_sampling())
-        spread = [
-            np.broadcast_to(p, self._shape + np.shape(p)[np.ndim(p) - axes :])
-            for p, axes in zip(self._for_sampling(), self._event_axes, strict=True)
-        ]
-        draws = [self._sample(rng, *(p[i] for p in spread)) for i in np.ndindex(self._shape)]
-        return np.reshape(draws, self._shape + self._event_shape)
-
-    def _for_sampling(self) -> tuple[Any, ...]:
-        return self._parameters
-
-    def _log_prob_of_present(self, x: Array, missing: NDArray[np.bool_]) -> float:
-        """Whole variates may be missing, but not parts of one."""
-        values, axes = self._as_value(x), tuple(range(-len(self._event_shape), 0))
-        absent = missing.all(axes)
-        if (absent != missing.any(axes)).any():
-            return super()._log_prob_of_present(x, missing)
-        if np.isinf(values).any():
-            return -math.inf
-        with np.errstate(all="ignore"):
-            return float(self._log_probs(np.where(missing, 0.0, values))[~absent].sum())
-
-    def _log_prob_terms(self, x: Any) -> Array:
-        return self._log_probs(np.nan_to_num(self._as_value(x)))
-
-    def _as_value(self, x: Any) -> Array:
-        values = as_floats(x, f"a value of {type(self).__name__}")
-        split = max(values.ndim - len(self._event_shape), 0)
-        if values.shape[split:] != self._event_shape:
-            raise ModelError(
-                f"{type(self).__name__} has values of shape {self._event_shape} here, "
-                f"got shape {values.shape}"
-            )
-        self._require_fit(values.shape[:split])
-        return values
-
-    def _check_probabilities(self, probs: ArrayLike) -> Array:
-        array = self._check("probs", probs, NON_NEGATIVE, event_axes=1)
-        totals = array.sum(axis=-1, keepdims=True)
-        errors = np.abs(totals - 1.0)
-        if errors.max(initial=0.0) > SUM_TOLERANCE:
-            raise self._error(f"probs that sum to 1, got a sum of {totals.flat[errors.argmax()]:g}")
-        return read_only(array / totals)
-
-
 class Categorical(VectorFamily):
-    """The index `k`, from 0, with probability `probs[k]`."""
+    """The index `k`, from 0, with probability `probs[k]`, or in proportion to `exp(logits[k])`."""
 
     _event_shape = ()
 
-    def __init__(self, probs: ArrayLike) -> None:
-        self._parameters = (self._check_probabilities(probs),)
+    def __init__(self, probs: ArrayLike | None = None, *, logits: ArrayLike | None = None) -> None:
+        if logits is None and probs is not None:
+            self._parameters = (self._check_probabilities(probs),)
+            return
+        self._require_one_form(probs, logits)
+        self.logits = self._check("logits", logits, LOGARITHM, 1)
+        if not np.shape(self.logits)[-1] or not np.all(np.any(self.logits > -math.inf, axis=-1)):
+            raise self._error("at least one of the logits to be finite")
+        # The parameter is then the log of each probability, which may underflow.
+        self._parameters, self._has_keyword = (_log_normalised(self.logits),), True
+
+    @property
+    def probs(self) -> Any:
+        """The parameter `probs`, or what `logits` makes it."""
+        return np.exp(self._parameters[0]) if self._has_keyword else self._parameters[0]
+
+    def _definition(self) -> tuple[Any, ...]:
+        return (self._keyword, self.logits) if self._has_keyword else self._parameters
 
     @property
     def support(self) -> Support:  # type: ignore[override]
@@ -107,7 +56,9 @@ class Categorical(VectorFamily):
     def log_prob(self, x: Any) -> float:
         (probs,) = self._parameters
         if isinstance(x, int | np.integer) and not self._shape:
-            return log(probs[int(x)]) if 0 <= x < len(probs) else -math.inf
+            if not 0 <= x < len(probs):
+                return -math.inf
+            return float(probs[int(x)]) if self._has_keyword else log(probs[int(x)])
         return super().log_prob(x)
 
     def _log_probs(self, x: Array) -> Array:
@@ -115,12 +66,17 @@ class Categorical(VectorFamily):
         valid = (x >= 0) & (x < probs.shape[-1]) & (x == np.floor(x))
         index = np.where(valid, x, 0).astype(np.intp)[..., None]
         chosen = np.take_along_axis(np.broadcast_to(probs, x.shape + probs.shape[-1:]), index, -1)
-        return np.where(valid, np.log(chosen[..., 0]), -math.inf)
+        return np.where(valid, (chosen if self._has_keyword else np.log(chosen))[..., 0], -math.inf)
 
-    @staticmethod
-    def _sample(rng: Rng, probs: Array) -> int:
-        cumulative = probs.cumsum()
+    def _sample(self, rng: Rng, probs: Array) -> int:
+        cumulative = (np.exp(probs) if self._has_keyword else probs).cumsum()
         return int(cumulative.searchsorted(rng.uniform() * cumulative[-1]))
+
+
+@pure
+def _log_normalised(logits: Any) -> Any:
+    shifted = logits - np.max(logits, axis=-1, keepdims=True)
+    return shifted - np.log(np.sum(np.exp(shifted), axis=-1, keepdims=True))
 
 
 class Multinomial(VectorFamily):
@@ -207,9 +163,9 @@ def _add_excess(so_far: float, x: float, alpha: float) -> float:
 
 
 class MultivariateNormal(VectorFamily):
-    """`cov` must be symmetric and positive definite."""
+    """`cov` must be symmetric, and not indefinite. If singular, it can only be drawn from."""
 
-    _event_axes = (1, 2)
+    _event_axes = (1, 2, 2)
 
     def __init__(self, mean: ArrayLike, cov: ArrayLike) -> None:
         centre = self._check("mean", mean, FINITE, event_axes=1)
@@ -218,22 +174,32 @@ class MultivariateNormal(VectorFamily):
         if matrix.shape[-2:] != 2 * self._event_shape:
             raise self._error(f"a cov of shape {2 * self._event_shape}, got {matrix.shape}")
         try:
-            self._factor = np.linalg.cholesky(matrix)
-        except np.linalg.LinAlgError:
-            raise self._error("a positive definite cov") from None
-        spread = np.sqrt(matrix.diagonal(0, -2, -1))
-        asymmetry = np.abs(matrix - matrix.swapaxes(-1, -2))
-        if (asymmetry > 1e-6 * spread[..., None] * spread[..., None, :]).any():
-            raise self._error("a symmetric cov")
+            self._factor, self._is_singular = root_of(matrix)
+        except ValueError as need:
+            raise self._error(str(need)) from None
 
     def grad_log_prob(self, x: Any) -> Array:
+        self._require_density()
         mean, cov = self._parameters
         return np.asarray(np.linalg.solve(cov, (mean - self._as_value(x))[..., None])[..., 0])
 
     def _for_sampling(self) -> tuple[Any, ...]:
-        return self._parameters[0], self._factor
+        return self._parameters[0], self._factor, self._parameters[1]
+
+    def _require_density(self) -> None:
+        if self._is_singular:
+            raise self._error(
+                f"a positive definite cov to have a density, got a singular one. {ONLY_DRAWS}"
+            )
+
+    def _log_prob_if_singular(self, x: Any) -> float:
+        return self._sum_over_variates(_on_subspace, x)
+
+    def _edge_excess(self, x: Any) -> float:
+        return self._sum_over_variates(_point_excess, x) if self._is_singular else 0.0
 
     def _log_probs(self, x: Array) -> Array:
+        self._require_density()
         residual = x - self._parameters[0]
         if self._factor.ndim == 2 and residual.ndim == 2:
             white = np.linalg.solve(self._factor, residual.T).T  # One solve for all the rows.
@@ -243,5 +209,13 @@ class MultivariateNormal(VectorFamily):
         return np.asarray(terms.sum(-1))
 
     @staticmethod
-    def _sample(rng: Rng, mean: Array, factor: Array) -> Array:
+    def _sample(rng: Rng, mean: Array, factor: Array, cov: Array) -> Array:
         return np.asarray(mean + factor @ np.array([rng.normal() for _ in range(len(mean))]))
+
+
+def _on_subspace(x: Array, mean: Array, factor: Array, cov: Array) -> float:
+    return log_density_on_subspace(x, mean, cov)
+
+
+def _point_excess(x: Array, mean: Array, factor: Array, cov: Array) -> float:
+    return POINT_EXCESS * lost_dimensions(cov)

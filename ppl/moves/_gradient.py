@@ -78,7 +78,7 @@ class Gradient:
             runs = self._target.run(offered, key, describes=False)
             with np.errstate(invalid="ignore"):
                 jacobian = np.nansum(space.transform.unconstrain(x)[1], axis=1)
-                jacobian -= space.transform.depths(near).sum(axis=1)
+                jacobian += space.transform.rest_of_density(near)
                 values = np.reshape([runs.log_base + jacobian, runs.log_weight], (2, 2, -1, size))
                 parts.append((values[:, 0] - values[:, 1]).swapaxes(1, 2) / (2 * steps))
         return np.concatenate(parts, axis=2)

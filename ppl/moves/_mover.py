@@ -59,12 +59,14 @@ class Mover:
         self.acceptance.append(float(np.mean(rounds.rates or [1.0])))
         if rounds.space.size and rounds.has_moved.mean() < 0.25 and "stuck" not in self.warned:
             self.warned.add("stuck")
-            advice = (
-                "more inner_particles" if target.is_noisy else "more particles, or another move"
-            )
+            advice = "use more particles, or another move"
+            if target.is_noisy:
+                advice = "use more inner_particles"
+            elif names := _redrawing.singular_sites(rounds.current.choices):
+                advice = _redrawing.why_singular_blocks(names[0])
             _warn(
                 f"only {rounds.has_moved.mean():.0%} of the particles accepted a move after a "
-                f"resampling, so the result may rest on few distinct values; use {advice}",
+                f"resampling, so the result may rest on few distinct values; {advice}",
                 DiagnosticWarning,
             )
         _redrawing.warn_of_few_values(rounds.current.choices, self.warned)
@@ -155,9 +157,11 @@ class _Rounds:
                 momentum = momentum + 0.5 * steps * push
             energy = 0.5 * (first**2 - momentum**2).sum(axis=1)
         is_smooth = np.ones(self._size, np.bool_)
-        before, after = map(self.space.transform.depths, (start, z))
-        if before.any() or after.any():
-            energy += (before - after).sum(axis=1)
+        transform = self.space.transform
+        before, after = map(transform.depths, (start, z))
+        if before.any() or after.any() or self.space.layout.ordered:
+            with np.errstate(invalid="ignore"):
+                energy += transform.rest_of_density(z) - transform.rest_of_density(start)
             is_smooth = ((before > 0) == (after > 0)).all(axis=1)
         offered, is_valid = self.space.moved(choices, z)
         energy = np.where(is_valid & is_near, energy, -math.inf)

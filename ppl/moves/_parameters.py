@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from ppl.accumulators import Name, canonical_name, encoded, format_name, near_names
-from ppl.distributions import OTHER, WHOLE
+from ppl.distributions import WHOLE
 from ppl.errors import ModelError
 from ppl.modeling import EVERY_SLOT, Choices, Family, Offer, SiteType, rows_of, side_by_side
 from ppl.moves import _redrawing
-from ppl.moves._space import CONTINUOUS, Layout, sorts_of
-from ppl.moves._transform import Transform
+from ppl.moves._space import CONTINUOUS, REDRAWN, Layout, sorts_of
 from ppl.numerics import Array
 
 
@@ -58,7 +57,7 @@ class ParameterNames:
                 raise _comes_and_goes(name)
         _redrawing.require_finite_densities(choices)
         for site_type, family in _redrawing.with_constraints(found).families.items():
-            if OTHER in sorts_of(site_type, family):
+            if np.isin(sorts_of(site_type, family), REDRAWN).any():
                 raise ModelError(
                     f"{format_name(site_type.base)} cannot be in params, as it cannot take small "
                     "steps: that needs free elements, from a continuous distribution with no "
@@ -74,9 +73,7 @@ class ParameterVector:
     def __init__(self, sites: Choices, layouts: tuple[Layout, Layout] | None = None) -> None:
         self.real, self.whole = layouts or (Layout(sites, CONTINUOUS), Layout(sites, [WHOLE]))
         self.sites = weightless(sites.select(np.zeros(1, np.int64)))
-        self.transform = Transform(
-            self.real.supports_in(sites), self.real.simplices, self.real.matrices
-        )
+        self.transform = self.real.transform(self.real.supports_in(sites))
         self.whole_support = self.whole.supports_in(sites)
         # Free coordinates: a probability vector has one fewer than it has elements.
         self.size = self.transform.size + self.whole.size

@@ -89,7 +89,7 @@ class RandomWalk:
             moved[own] = nudged(vector[own], np.array([scale]), support, rng)
             return Candidate(moved, 0.0)
         z, before = transform.unconstrain(vector[None, :real], rng)
-        depth = transform.depths(z).sum()
+        rest = float(transform.rest_of_density(z)[0])
         if coordinate == JOINT:
             assert tuning.factor is not None
             z[0] += tuning.joint_step * (tuning.factor @ rng.standard_normal(self._real_size))
@@ -97,7 +97,7 @@ class RandomWalk:
             z[0, coordinate] += tuning.scales[coordinate] * rng.standard_normal()
         moved[:real] = (x := transform.constrain(z))[0]
         change = float(transform.unconstrain(x)[1].sum()) - float(before.sum())
-        change += float(depth - transform.depths(z).sum())
+        change += float(transform.rest_of_density(z)[0]) - rest
         is_valid = math.isfinite(change) and np.isfinite(x).all()
         return Candidate(moved, change if is_valid else -math.inf)
 
@@ -155,7 +155,8 @@ class RandomWalk:
         self._transform = self.parameters.transform.pivoted(self._tuning.pivots)
 
     def _learn_covariance(self, draws: Array) -> None:
-        tuning, z = self._tuning, self._transform.unconstrain(draws, np.random.default_rng(0))[0]
+        tuning, transform = self._tuning, self._transform
+        z = transform.unconstrain(transform.gathered(draws), np.random.default_rng(0))[0]
         moves = np.count_nonzero(np.diff(draws, axis=0).any(axis=1))
         # Until the chain has moved often, the single steps are the better guide.
         guess, weight = np.diag((tuning.scales[: self._real_size] / 4) ** 2), self._real_size

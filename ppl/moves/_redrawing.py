@@ -9,10 +9,21 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from ppl.accumulators import Name, format_name
-from ppl.distributions import HIGH, LOW, OTHER, REAL, SIMPLEX, SORT, WHOLE, SciPyMultivariate
+from ppl.distributions import (
+    HIGH,
+    LOW,
+    OTHER,
+    REAL,
+    SIMPLEX,
+    SINGULAR,
+    SORT,
+    WHOLE,
+    SciPyMultivariate,
+)
 from ppl.errors import DiagnosticWarning, ModelError, _warn
 from ppl.modeling import Choices, Family, SiteType, law_of
-from ppl.numerics import Array
+from ppl.moves._space import REDRAWN
+from ppl.numerics import Array, Flags
 
 # A test of the site in one row of a family.
 _Sign = Callable[[Family, int], bool]
@@ -41,10 +52,30 @@ def with_constraints(choices: Choices) -> Choices:
     return _marked(choices, _is_constrained)
 
 
+def singular_sites(choices: Choices) -> list[Name]:
+    return [
+        site_type.name(family.indices[row])
+        for site_type, family in choices.families.items()
+        for row in np.flatnonzero(family.support[:, SORT] == SINGULAR).tolist()
+    ]
+
+
+def why_singular_blocks(name: Name) -> str:
+    return (
+        f"{format_name(name)} is drawn with a scale of 0 or a singular covariance, so it has no "
+        "density by which to move what it depends on. Draw standard normal noise, and compute the "
+        "value from that; or use PMMH or SMC2"
+    )
+
+
+def _takes_steps(family: Family) -> Flags:
+    return ~np.isin(family.support[:, SORT], REDRAWN)
+
+
 def _showing(choices: Choices, sign: _Sign) -> Iterator[tuple[SiteType, Family, int]]:
     for site_type, family in choices.families.items():
         if is_users(site_type):
-            for row in np.flatnonzero(family.support[:, SORT] != OTHER).tolist():
+            for row in np.flatnonzero(_takes_steps(family)).tolist():
                 if sign(family, row):
                     yield site_type, family, row
 
@@ -128,7 +159,7 @@ def warn_of_few_values(choices: Choices, warned: set[str]) -> None:
     """For continuous sites that have no move but a fresh draw, which data seldom accept."""
     for site_type, family in choices.families.items():
         is_continuous = site_type.kind == "f" and site_type.law != "atoms"
-        for row in np.flatnonzero((family.support[:, SORT] == OTHER) * is_continuous).tolist():
+        for row in np.flatnonzero(~_takes_steps(family) * is_continuous).tolist():
             values = _values_of(family, row)[~family.is_at_edge(row)[family.is_present[row]]]
             values = values[(values % 1 != 0).any(axis=tuple(range(1, values.ndim)))]
             distinct = len({value.tobytes() for value in values})

@@ -8,12 +8,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.accumulators import Name
-from ppl.distributions import CIRCLE, HIGH, LOW, OTHER, POSITIVE_DEFINITE, REAL, SIMPLEX, SORT
+from ppl.distributions import (
+    CIRCLE,
+    CORRELATION_FACTOR,
+    HIGH,
+    LOW,
+    ORDERED,
+    OTHER,
+    POSITIVE_DEFINITE,
+    REAL,
+    SIMPLEX,
+    SINGULAR,
+    SORT,
+)
 from ppl.modeling import Choices, Family, SiteType, rows_of
 from ppl.moves._transform import Transform
 from ppl.numerics import Array, Ints
 
-CONTINUOUS = (REAL, SIMPLEX, CIRCLE, POSITIVE_DEFINITE)
+CONTINUOUS = (REAL, SIMPLEX, CIRCLE, POSITIVE_DEFINITE, ORDERED, CORRELATION_FACTOR)
+# The sorts that can only be drawn again.
+REDRAWN = (OTHER, SINGULAR)
 
 
 class _Columns(NamedTuple):
@@ -40,10 +54,12 @@ class Layout:
             lambda site_type, family: np.isin(sorts_of(site_type, family), list(sorts))
         )
         self._blocks: list[_Columns] = []
-        # The columns of each site, of each probability vector, and of each covariance matrix.
+        # The columns of each site, and of each vector or matrix whose elements are tied together.
         self.sites: dict[tuple[Name, SiteType], range] = {}
         self.simplices: list[range] = []
         self.matrices: list[range] = []
+        self.ordered: list[range] = []
+        self.correlations: list[range] = []
         self.size = 0
         for site_type, family in chosen.families.items():
             start, width = self.size, math.prod(site_type.shape)
@@ -51,16 +67,24 @@ class Layout:
                 self.sites[site_type.name(index), site_type] = own = range(
                     self.size, self.size + width
                 )
-                if support[SORT] == SIMPLEX:
-                    self.simplices += [
-                        own[i : i + site_type.shape[-1]]
-                        for i in range(0, width, site_type.shape[-1])
-                    ]
-                if support[SORT] == POSITIVE_DEFINITE:
-                    self.matrices.append(own)
+                self._note_ties(own, support[SORT], site_type.shape)
                 self.size += width
             self._blocks.append(_Columns(site_type, family.indices, slice(start, self.size)))
         self.support = self.supports_in(chosen)
+
+    def _note_ties(self, site: range, sort: float, shape: tuple[int, ...]) -> None:
+        for own, groups, axes in (
+            (SIMPLEX, self.simplices, 1),
+            (ORDERED, self.ordered, 1),
+            (POSITIVE_DEFINITE, self.matrices, 2),
+            (CORRELATION_FACTOR, self.correlations, 2),
+        ):
+            if sort == own:
+                width = math.prod(shape[-axes:])
+                groups.extend(site[i : i + width] for i in range(0, len(site), width))
+
+    def transform(self, support: Array) -> Transform:
+        return Transform(support, self.simplices, self.matrices, self.ordered, self.correlations)
 
     def supports_in(self, choices: Choices) -> Array:
         """A row for each column."""
@@ -108,13 +132,13 @@ class Space:
 
     def __init__(self, choices: Choices) -> None:
         self.layout = layout = Layout(choices, CONTINUOUS)
-        self.transform = Transform(layout.support, layout.simplices, layout.matrices)
+        self.transform = layout.transform(layout.support)
         if layout.simplices:
             self.transform = self.transform.pivoted(self.transform.largest(layout.read(choices)))
         self.size = self.transform.size
 
     def positions(self, choices: Choices, rng: np.random.Generator | None = None) -> Array:
-        z = self.transform.unconstrain(self.layout.read(choices), rng)[0]
+        z = self.transform.unconstrain(self.transform.gathered(self.layout.read(choices)), rng)[0]
         return np.where(np.isfinite(z), z, np.nan)
 
     def moved(self, choices: Choices, positions: Array) -> tuple[Choices, NDArray[np.bool_]]:

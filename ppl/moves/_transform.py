@@ -2,12 +2,13 @@
 
 import copy
 import math
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
 
 from ppl.distributions import CIRCLE, HIGH, LOW, SORT
-from ppl.moves import _bounds
+from ppl.moves import _bounds, _correlations
 from ppl.numerics import Array, Ints, kernel
 
 _NO_DEPTHS = np.empty((0, 0))
@@ -15,26 +16,40 @@ _NO_DEPTHS = np.empty((0, 0))
 _MOST_TURNS = 1e6
 # A pivot is changed for an element that is typically this much larger, in logs.
 _PIVOT_GAIN = 1.0
+# A chain may be started at equal values, which have no position to step away from.
+_GAP_OF_A_TIE = 1e-6
 
 
 class Transform:
     """Logs for one bound, log odds for two, and log ratios to one element of a simplex, its pivot.
 
     A covariance matrix goes by its Cholesky factor, with logs on the diagonal, and an angle wraps
-    around. A value that is absent, or outside its support, maps to no finite number.
+    around. A sorted vector goes by its first position and the logs of the gaps between the next.
+    A value that is absent, or outside its support, maps to no finite number.
     """
 
-    def __init__(self, support: Array, simplices: list[range], matrices: list[range]) -> None:
+    def __init__(
+        self,
+        support: Array,
+        simplices: list[range],
+        matrices: list[range],
+        ordered: Sequence[range] = (),
+        correlations: Sequence[range] = (),
+    ) -> None:
         self._simplices = [slice(own.start, own.stop) for own in simplices]
-        self._matrices = [np.reshape(own, (math.isqrt(len(own)), -1)) for own in matrices]
+        self._ordered = [slice(own.start, own.stop) for own in ordered]
+        self._matrices, self._correlations = _squares(matrices), _squares(correlations)
         self._bounds = np.array([support[:, LOW], support[:, HIGH]])
         is_circle = (support[:, SORT] == CIRCLE) & np.isfinite(self._bounds).all(axis=0)
         self._angles, self._turns = np.flatnonzero(is_circle), self._bounds[:, is_circle]
         self._bounds[:, is_circle] = [[-math.inf], [math.inf]]
         for own in self._simplices:
             self._bounds[0, own], self._bounds[1, own] = 0.0, math.inf
+        for cells in self._correlations:
+            self._bounds[0, cells], self._bounds[1, cells] = -math.inf, math.inf
         self._pivots = [own[-1] for own in simplices]
         bound = [*self._pivots, *(j for m in self._matrices for j in m[np.triu_indices_from(m, 1)])]
+        bound += [j for m in self._correlations for j in m[np.triu_indices_from(m)]]
         free = np.delete(np.arange(len(support)), bound)
         self._free: Ints | slice = free if bound else slice(None)
         self.size = len(free)
@@ -58,11 +73,21 @@ class Transform:
         twin._free = columns[self._free]
         return twin
 
+    def gathered(self, x: Array) -> Array:
+        """With each column of angles on the turn around their mean, to show their true spread."""
+        if not len(self._angles):
+            return x
+        x, period = x.copy(), self._turns[1] - self._turns[0]
+        turns = x[:, self._angles] / period
+        mean = np.angle(np.nansum(np.exp(2j * math.pi * turns), axis=0)) / (2 * math.pi)
+        x[:, self._angles] -= period * np.round(turns - mean)
+        return x
+
     def unconstrain(self, x: Array, rng: np.random.Generator | None = None) -> tuple[Array, Array]:
         """The positions, and each element's part of the log Jacobian, up to a constant.
 
-        A move needs `rng`, to place the values that are at an edge, and their `depths` beside the
-        Jacobian. See `_bounds.py`.
+        A move needs `rng`, to place the values that are at an edge, and `rest_of_density` beside
+        the Jacobian. See `_bounds.py`.
         """
         z, log_jacobian, has_edges = _bounds.unconstrain(x, self._bounds, _NO_DEPTHS)
         if has_edges and rng:
@@ -72,6 +97,14 @@ class Transform:
                 z[:, own] -= z[:, pivot, None].copy()
         for cells in self._matrices:
             z[:, cells], log_jacobian[:, cells] = _log_cholesky(x[:, cells])
+        for cells in self._correlations:
+            z[:, cells], log_jacobian[:, cells] = _correlations.unconstrain(x[:, cells])
+        for own in self._ordered:
+            # Several values at one edge may have come out in any order.
+            z[:, own] = positions = np.sort(z[:, own])
+            with np.errstate(all="ignore"):
+                gaps = np.diff(positions)
+                z[:, own][:, 1:] = np.log(np.where(gaps == 0.0, _GAP_OF_A_TIE, gaps))
         return z[:, self._free], log_jacobian
 
     def constrain(self, free: Array) -> Array:
@@ -79,6 +112,8 @@ class Transform:
         x = _bounds.constrain(z := self._by_element(free), self._bounds)
         for cells in self._matrices:
             x[:, cells] = _from_log_cholesky(z[:, cells])
+        for cells in self._correlations:
+            x[:, cells] = _correlations.constrain(z[:, cells])
         if len(self._angles):
             (low, high), angles = self._turns, z[:, self._angles]
             is_near = np.abs(angles - low) < _MOST_TURNS * (high - low)
@@ -89,6 +124,14 @@ class Transform:
         """What each element at an edge takes from the log density."""
         return _bounds.depths_of(self._by_element(free), self._bounds)
 
+    def rest_of_density(self, free: Array) -> Array:
+        """The part of each row's log density that needs the positions, as values at an edge do."""
+        rest = -self.depths(free).sum(axis=1)
+        if self._ordered:
+            z = self._spread(free)
+            rest += sum(np.nansum(z[:, own][:, 1:], axis=1) for own in self._ordered)
+        return np.asarray(rest)
+
     def pull_back(self, x: Array, gradient: Array) -> Array:
         """From the gradient of a log density in `x` to that of the same law in the positions.
 
@@ -98,16 +141,36 @@ class Transform:
         for own in self._simplices:
             with np.errstate(all="ignore"):
                 result[:, own] -= x[:, own] * result[:, own].sum(axis=1, keepdims=True)
+        for cells in self._correlations:
+            result[:, cells] = _correlations.pull_back(x[:, cells], result[:, cells])
+        z = _bounds.unconstrain(x, self._bounds, _NO_DEPTHS)[0] if self._ordered else x
+        for own in self._ordered:
+            with np.errstate(all="ignore"):
+                result[:, own] = later = result[:, own][:, ::-1].cumsum(axis=1)[:, ::-1]
+                result[:, own][:, 1:] = later[:, 1:] * np.diff(z[:, own]) + 1.0
         return result[:, self._free]
 
-    def _by_element(self, free: Array) -> Array:
-        if isinstance(self._free, slice):
-            return np.ascontiguousarray(free)
+    def _spread(self, free: Array) -> Array:
+        """With a column for each element."""
         z = np.zeros((len(free), self._bounds.shape[1]))
         z[:, self._free] = free
+        return z
+
+    def _by_element(self, free: Array) -> Array:
+        if isinstance(self._free, slice) and not self._ordered:
+            return np.ascontiguousarray(free)
+        z = self._spread(free)
         for own in self._simplices:
             _log_normalise(z, own.start, own.stop)
+        for own in self._ordered:
+            with np.errstate(all="ignore"):
+                z[:, own][:, 1:] = np.exp(z[:, own][:, 1:])
+                z[:, own] = z[:, own].cumsum(axis=1)
         return z
+
+
+def _squares(sites: Sequence[range]) -> list[Ints]:
+    return [np.reshape(own, (math.isqrt(len(own)), -1)) for own in sites]
 
 
 @kernel()

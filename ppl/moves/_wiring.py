@@ -74,6 +74,8 @@ def terms_of(model: Model[Any], run: Choices, layout: Layout, most_steps: int) -
     ) as watched:
         (sites,) = watched.paths().accumulated(_SiteRecorder.name)
     column_of = {value: column for column, value in enumerate(layout.read(run)[0].tolist())}
+    for constant in (0.0, 1.0):  # As in the factor of a correlation matrix.
+        column_of.pop(constant, None)
     terms = []
     for site, is_observed in sites.rows():
         arguments: list[_Argument] = []

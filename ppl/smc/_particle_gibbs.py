@@ -7,9 +7,10 @@ from typing import Any
 from ppl._checks import check_flag
 from ppl.accumulators import Name, Plugins
 from ppl.engines import Engine, Order, Runs
+from ppl.errors import DiagnosticWarning, _warn
 from ppl.filtering import Sweeper, path_of
-from ppl.modeling import Model, Offer, Offers
-from ppl.moves import JOINT, ParameterNames, Scored, log_gain
+from ppl.modeling import Choices, Model, Offer, Offers
+from ppl.moves import JOINT, ParameterNames, Scored, log_gain, singular_sites, why_singular_blocks
 from ppl.numerics import draw_key
 from ppl.particles import least_ess
 from ppl.smc._chains import ChainSampler, MarkovChain, Transition
@@ -17,6 +18,8 @@ from ppl.smc._starting import Init
 
 # In each iteration: the most steps in single parameters, and the steps in all together.
 _MOST_SINGLE_STEPS, _JOINT_STEPS = 8, 2
+# A proposal whose log ratio is below this was ruled out, and not just unlikely.
+_BLOCKED = -500.0
 
 
 class ParticleGibbs(ChainSampler):
@@ -61,6 +64,7 @@ class _GibbsTransition(Transition):
     starts_from_paths = True
     # Given a path, the parameters may have far less room than in the posterior.
     least_joint_step = 1e-6
+    _has_warned = False
 
     def _iterate(self, engine: Engine, chain: MarkovChain, is_warming_up: bool) -> None:
         walk = self._walk(chain)
@@ -86,6 +90,8 @@ class _GibbsTransition(Transition):
             self.rejections.note(() if is_warming_up else runs.errors.values(), engine)
             new = Scored(runs.choices, runs.log_weight)
             log_ratio = float(log_gain(old, old.choices, new, 1.0)[0]) + proposal.log_jacobian
+            if log_ratio < _BLOCKED and not (is_warming_up or self._has_warned):
+                self._warn_if_singular(old.choices, new.choices)
         if is_warming_up:
             walk.learn(coordinate, log_ratio)
         chain.proposed += 1
@@ -94,6 +100,15 @@ class _GibbsTransition(Transition):
         chain.accepted, chain.vector = chain.accepted + 1, proposal.vector
         chain.take(new.choices)
         return new
+
+    def _warn_if_singular(self, old: Choices, new: Choices) -> None:
+        if names := singular_sites(old) or singular_sites(new):
+            self._has_warned = True
+            _warn(
+                "steps in the params are ruled out by the path, so the chain may miss a part of "
+                f"the posterior; {why_singular_blocks(names[0])}",
+                DiagnosticWarning,
+            )
 
     def _run(
         self, engine: Engine, chain: MarkovChain, *changes: Offer, describes: bool = True

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ppl.accumulators import UNNAMED, Chain, format_name
-from ppl.distributions import CIRCLE
+from ppl.distributions import CIRCLE, CORRELATION_FACTOR
 from ppl.engines import NUMERICAL_ERRORS, Engine, Order, Runs
 from ppl.errors import ModelError
 from ppl.filtering import Sweep, Sweeper
@@ -191,9 +191,11 @@ def _choices_from(model: Model[Any], init: Mapping[Any, Any], key: int) -> Choic
         finally:
             draws = [row for row in Chain(run.draws).rows() if given.look_up(row[0])[1] is not None]
             draws = [_on_its_turn(*row) for row in draws]
-            for name, _, value, (log_density, low, high, _) in draws:
+            for name, _, value, (log_density, low, high, sort) in draws:
                 is_real = np.asarray(value).dtype.kind == "f"
                 is_inside = not is_real or np.all((low < value) & (value < high))
+                if sort in (CIRCLE, CORRELATION_FACTOR):  # Their bounds are no edges.
+                    is_inside = log_density > -math.inf
                 # A value of density zero may be so only for this run's other draws.
                 if not is_inside or (log_density == -math.inf and not is_real):
                     raise ValueError(

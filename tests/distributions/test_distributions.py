@@ -13,7 +13,7 @@ from scipy import stats
 from ppl import ModelError
 from ppl import distributions as d
 from ppl.distributions._scipy import adapted
-from ppl.numerics import Draws, key_from_seed
+from tests.distributions.drawing import draws, fits
 from tests.statistics import FALSE_ALARM_RATE
 
 REAL, POSITIVE = st.floats(-50, 50), st.floats(0.05, 50)
@@ -35,6 +35,8 @@ FAMILIES = {
     d.Exponential: (lambda r: stats.expon(0, 1 / r), POSITIVE),
     d.Gamma: (lambda a, r: stats.gamma(a, 0, 1 / r), st.floats(0.5, 50), POSITIVE),
     d.InverseGamma: (lambda a, s: stats.invgamma(a, 0, s), st.floats(0.5, 50), POSITIVE),
+    d.Weibull: (lambda k, s: stats.weibull_min(k, 0, s), st.floats(0.5, 50), POSITIVE),
+    d.BetaBinomial: (stats.betabinom, COUNT, POSITIVE, POSITIVE),
     d.Beta: (stats.beta, st.floats(0.5, 50), st.floats(0.5, 50)),
     d.Bernoulli: (stats.bernoulli, PROBABILITY),
     d.Binomial: (stats.binom, COUNT, PROBABILITY),
@@ -104,21 +106,6 @@ def check_truncated_density(dist, oracle, gaps):
         assert truncated.grad_log_prob(x) == dist.grad_log_prob(x)
 
 
-def draws(dist, count=5000):
-    rng = Draws(key_from_seed(0))
-    return np.array([dist.draw(rng) for _ in range(count)])
-
-
-def fits(sample, oracle, low=-np.inf, high=np.inf):
-    """Kolmogorov-Smirnov; a count is spread evenly over its own step of the distribution."""
-    discrete = hasattr(oracle.dist, "pmf")
-    above = oracle.sf(sample)
-    if discrete:
-        above = above + np.random.default_rng(0).random(len(sample)) * oracle.pmf(sample)
-    levels = (above - oracle.sf(high)) / (oracle.sf(low - discrete) - oracle.sf(high))
-    return stats.kstest(levels, "uniform").pvalue > FALSE_ALARM_RATE
-
-
 SAMPLED = {
     d.Normal: [(1, 2)],
     d.LogNormal: [(0.5, 1.5)],
@@ -131,6 +118,8 @@ SAMPLED = {
     d.Exponential: [(4,)],
     d.Gamma: [(2.5, 3), (1, 1), (0.01, 1), (1e9, 1)],
     d.InverseGamma: [(2, 3), (0.02, 1)],
+    d.Weibull: [(1.5, 2), (0.05, 1), (1e6, 3)],
+    d.BetaBinomial: [(12, 2, 3), (30, 0.001, 0.002)],
     d.Beta: [(2, 5), (0.02, 0.5), (1e6, 3e6)],
     d.Bernoulli: [(0.3,)],
     d.Binomial: [(10, 0.3), (70, 0.6), (100, 0.99), (10**9, 0.4), (10**12, 1e-11), (10**15, 1e-13)],
@@ -175,6 +164,8 @@ def test_the_goodness_of_fit_test_rejects_wrong_samplers():
         (d.Poisson(2), stats.poisson(2), 16.5, np.inf),
         (d.Binomial(50, 0.5), stats.binom(50, 0.5), 0, 15),
         (d.Poisson(0.01), stats.poisson(0.01), 1, np.inf),
+        (d.Weibull(2, 3), stats.weibull_min(2, 0, 3), 40, np.inf),
+        (d.BetaBinomial(9, 0.5, 30), stats.betabinom(9, 0.5, 30), 2, np.inf),
         (stats.logistic(), stats.logistic(), -1, 1),
     ],
 )
@@ -296,7 +287,7 @@ def test_outside_the_support():
         (lambda: d.Normal(0.0, -0.3), "Normal needs scale > 0, got -0.3"),
         (lambda: d.Normal(math.nan, 1), "finite loc, got nan"),
         (lambda: d.Normal(0, math.inf), "finite scale, got inf"),
-        (lambda: d.Normal(0, [1, 0]), r"scale > 0, got 0 at \[1\]"),
+        (lambda: d.Normal(0, [1, -1]), r"scale > 0, got -1 at \[1\]"),
         (lambda: d.Normal("0", 1), "loc of Normal must be a real number"),
         (lambda: d.Normal(None, 1), "real number"),
         (lambda: d.Normal(np.zeros(3), np.ones((3, 1))), "matching shapes"),

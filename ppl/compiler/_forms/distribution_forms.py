@@ -34,7 +34,8 @@ def _is_inside(value: Any, low: float, high: float, whole: bool) -> bool:
     return bool(reduce(step, True, value))
 
 
-def _common_shape(*values: Any) -> tuple[int, ...]:
+@compiled_form_of(Elementwise._common_shape)
+def _common_shape(self: Any, *values: Any) -> tuple[int, ...]:
     """One of the values must have it, as broadcasting may not enlarge them all."""
     shape = broadcast_shape(*values)
     arrays = [value for value in values if np.ndim(value)]
@@ -46,7 +47,7 @@ def _common_shape(*values: Any) -> tuple[int, ...]:
 @compiled_form_of(Elementwise._bind)
 def _bind(self: Any, *values: Any) -> None:
     self._parameters = tuple([checked(*pair) for pair in zip(values, self._ranges, strict=True)])
-    self._shape = _common_shape(*self._parameters)
+    self._shape = self._common_shape(*self._parameters)
     if self._is_interval:
         low, high = self._parameters
         if not np.all(low <= high if self._ranges[0].whole else low < high):
@@ -105,12 +106,14 @@ def _draw(self: Any, rng: Any) -> Any:
 def _truncate(self: Any, dist: Any, low: Any = -math.inf, high: Any = math.inf) -> None:
     if not isinstance(dist, Elementwise) or not dist._is_built_in:
         refuse("`Truncated` compiles for the elementwise ones of `ppl.distributions`")
+    if not dist._has_tails:
+        raise ValueError
     inner, a, b = dist, checked(low, EXTENDED_REAL), checked(high, EXTENDED_REAL)
     if isinstance(dist, Truncated):
         inner, a, b = dist.dist, np.maximum(a, dist.low), np.minimum(b, dist.high)
     support = inner.support
     self._inner, self._bounds, self._discrete = inner, (a, b), support.discrete
-    self._shape = _common_shape(a, b, *inner._parameters)
+    self._shape = self._common_shape(a, b, *inner._parameters)
     fixed = (a, b, support.low, support.high, *inner._parameters)
     window = each(lambda *values: self._window(*map(float, values)), *fixed)
     self._parameters = (*window, *inner._parameters)

@@ -121,7 +121,7 @@ def _matrix_power(a: Any, n: Any) -> Any:
     return result
 
 
-def _lower_factor(a: Any) -> tuple[Any, bool]:
+def lower_factor(a: Any) -> tuple[Any, bool]:
     """From the lower triangle. And whether no pivot was 0 or less."""
     factor, is_definite = square_matrix(a), True
     for i in range(len(factor)):
@@ -137,7 +137,7 @@ def _lower_factor(a: Any) -> tuple[Any, bool]:
 
 @array_form(np.linalg.cholesky)
 def _cholesky(a: Any) -> Any:
-    factor, is_definite = _lower_factor(a)
+    factor, is_definite = lower_factor(a)
     if not is_definite:
         raise np.linalg.LinAlgError
     if np.any(np.isnan(np.diagonal(factor))):  # Whether that is an error depends on the LAPACK.
@@ -153,7 +153,7 @@ def covariance_factor(cov: Any) -> Any:
 
 @compiled_form_of(covariance_factor)
 def _covariance_factor(cov: Any) -> Any:
-    factor, is_definite = _lower_factor(cov)
+    factor, is_definite = lower_factor(cov)
     if not is_definite:
         raise ValueError
     return factor

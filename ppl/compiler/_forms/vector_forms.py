@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from ppl.compiler._forms.distribution_forms import checked
-from ppl.compiler._forms.linalg_forms import covariance_factor
+from ppl.compiler._forms.linalg_forms import lower_factor
 from ppl.compiler._forms.loops import total
+from ppl.compiler._library.array_calls import seldom
 from ppl.distributions import (
     FINITE,
     LARGE_TOTAL,
@@ -21,13 +22,14 @@ from ppl.distributions import (
     MultivariateNormal,
     Parametric,
     VectorFamily,
+    covariances,
     is_count,
     log,
     log_poisson,
     variates,
     xlogy,
 )
-from ppl.numerics import compiled_form_of, each, numbers, pure, reduce, refuse
+from ppl.numerics import compiled_form_of, each, numbers, reduce, refuse
 
 _ONE_AXIS = "its vectors have several axes of independent variates; loop over all but one"
 
@@ -46,9 +48,9 @@ def _check(self: Any, name: str, value: Any, allowed: Any, event_axes: int = 0) 
     return value
 
 
-@compiled_form_of(VectorFamily._check_probabilities)
-def _check_probabilities(self: Any, probs: Any) -> Any:
-    array = self._check("probs", probs, NON_NEGATIVE, 1)
+@compiled_form_of(Parametric._check_probabilities)
+def _check_probabilities(self: Any, probs: Any, name: str = "probs") -> Any:
+    array = self._check(name, probs, NON_NEGATIVE, 1)
     totals = np.sum(array) if np.ndim(array) == 1 else np.sum(array, 1)[:, None]
     if np.any(abs(totals - 1.0) > SUM_TOLERANCE):
         raise ValueError
@@ -59,21 +61,23 @@ def _check_probabilities(self: Any, probs: Any) -> Any:
 def _multivariate_normal(self: Any, mean: Any, cov: Any) -> None:
     centre, matrix = self._check("mean", mean, FINITE, 1), self._check("cov", cov, FINITE, 2)
     self._parameters, self._event_shape = (centre, matrix), np.shape(centre)[-1:]
-    self._factor = covariance_factor(matrix)
-    if np.shape(matrix)[-1] != np.shape(centre)[-1] or not _is_symmetric(matrix):
+    root = covariances.root_of(matrix)
+    self._factor, self._is_singular = root.factor, root.is_singular
+    if np.shape(matrix)[-1] != np.shape(centre)[-1]:
         raise ValueError
 
 
-@pure
-def _is_symmetric(matrix: Any) -> bool:
-    if np.ndim(matrix) > 2:
-        return all(_is_symmetric(one) for one in matrix)
-    is_so = True
-    for i in range(len(matrix)):
-        for j in range(i):
-            spread = math.sqrt(matrix[i, i]) * math.sqrt(matrix[j, j])
-            is_so &= bool(abs(matrix[i, j] - matrix[j, i]) <= 1e-6 * spread)
-    return is_so
+@compiled_form_of(covariances.root_of)
+def _root_of(cov: Any) -> Any:
+    (factor, is_definite), is_singular = lower_factor(cov), False
+    if not is_definite & covariances.is_clearly_definite(cov, factor):
+        seldom()
+        careful, is_singular = covariances.careful_root(cov)
+        if is_singular or not is_definite:
+            factor[:] = careful
+    if not covariances.is_symmetric(cov):
+        raise ValueError
+    return covariances.Root(factor, is_singular)
 
 
 def _of_variate(dist: Any, index: int) -> list[Any]:
@@ -96,7 +100,7 @@ def _draw(self: Any, rng: Any) -> Any:
 
 
 def _scored(dist: Any, x: Any, skips_missing: bool) -> float:
-    def one(value: Any, index: int) -> float:
+    def one(value: Any, *parameters: Any) -> float:
         absent = np.count_nonzero(value != value)
         if absent and skips_missing and absent != np.size(value):
             raise ValueError
@@ -104,8 +108,15 @@ def _scored(dist: Any, x: Any, skips_missing: bool) -> float:
             return 0.0 if skips_missing else math.nan
         if np.any(abs(value) == math.inf):
             return -math.inf
-        return float(_DENSITIES[dist._sample](value, *_of_variate(dist, index)))
+        return float(_log_density(dist, value, *parameters))
 
+    if dist._is_singular:
+        raise ValueError
+    return _sum_over_variates(dist, one, x)
+
+
+@compiled_form_of(VectorFamily._sum_over_variates)
+def _sum_over_variates(dist: Any, formula: Any, x: Any) -> float:
     x = numbers(x)
     batch_axes = np.ndim(x) - len(dist._event_shape)
     if batch_axes > 1 or len(dist._shape) > 1:
@@ -113,12 +124,12 @@ def _scored(dist: Any, x: Any, skips_missing: bool) -> float:
     if batch_axes < len(dist._shape) or np.shape(x)[batch_axes:] != dist._event_shape:
         raise ValueError
     if not batch_axes:
-        return one(x, 0)
+        return float(formula(x, *_of_variate(dist, 0)))
     if dist._shape and dist._shape[0] != len(x):
         raise ValueError
     result = 0.0
     for index in range(len(x)):
-        result += one(x[index], index)
+        result += formula(x[index], *_of_variate(dist, index))
     return result
 
 
@@ -133,7 +144,8 @@ def _log_prob_of_present(self: Any, x: Any, missing: Any) -> float:
 
 
 @compiled_form_of(Categorical._sample)
-def _draw_categorical(rng: Any, probs: Any) -> int:
+def _draw_categorical(self: Any, rng: Any, given: Any) -> int:
+    probs = np.exp(given) if self._has_keyword else given
     target = rng.uniform() * np.sum(probs)
     cumulative, index = 0.0, 0
     for p in probs:
@@ -142,8 +154,10 @@ def _draw_categorical(rng: Any, probs: Any) -> int:
     return index
 
 
-def _categorical(x: Any, probs: Any) -> float:
-    return log(float(probs[int(x)])) if is_count(float(x)) and x < len(probs) else -math.inf
+def _categorical(x: Any, probs: Any, are_logs: bool) -> float:
+    if not (is_count(float(x)) and x < len(probs)):
+        return -math.inf
+    return float(probs[int(x)]) if are_logs else log(float(probs[int(x)]))
 
 
 def _multinomial(x: Any, n: float, probs: Any) -> float:
@@ -175,7 +189,7 @@ def _dirichlet(x: Any, alpha: Any) -> float:
 
 
 @compiled_form_of(MultivariateNormal._sample)
-def _draw_multivariate_normal(rng: Any, mean: Any, factor: Any) -> Any:
+def _draw_multivariate_normal(rng: Any, mean: Any, factor: Any, cov: Any) -> Any:
     noise = each(lambda _: rng.normal(), mean)
     for i in range(len(noise) - 1, -1, -1):
         spread = 0.0
@@ -185,7 +199,7 @@ def _draw_multivariate_normal(rng: Any, mean: Any, factor: Any) -> Any:
     return noise
 
 
-def _multivariate_normal_density(x: Any, mean: Any, factor: Any) -> float:
+def _multivariate_normal_density(x: Any, mean: Any, factor: Any, cov: Any) -> float:
     white, result = np.empty(len(mean)), 0.0
     for i in range(len(white)):
         rest = x[i] - mean[i]
@@ -196,9 +210,13 @@ def _multivariate_normal_density(x: Any, mean: Any, factor: Any) -> float:
     return result
 
 
-_DENSITIES: dict[Any, Any] = {
-    Categorical._sample: _categorical,
-    Multinomial._sample: _multinomial,
-    Dirichlet._sample: _dirichlet,
-    MultivariateNormal._sample: _multivariate_normal_density,
-}
+def _log_density(dist: Any, x: Any, *parameters: Any) -> Any:
+    if isinstance(dist, Categorical):
+        return _categorical(x, parameters[0], dist._has_keyword)
+    if isinstance(dist, Multinomial):
+        return _multinomial(x, *parameters)
+    if isinstance(dist, Dirichlet):
+        return _dirichlet(x, *parameters)
+    if isinstance(dist, MultivariateNormal):
+        return _multivariate_normal_density(x, *parameters)
+    return dist._log_density(x, *parameters)
