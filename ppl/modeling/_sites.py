@@ -73,7 +73,12 @@ def choose_value(run: Run, request: Sample[Any], name: Name) -> tuple[Any, float
                 f"the value has shape {np.shape(value)}, but {type(dist).__name__} draws shape "
                 f"{shape} here"
             )
-    log_prob = as_log_prob(dist.log_prob(value), value)
+    try:
+        log_prob = as_log_prob(dist.log_prob(value), value)
+    except ModelError:
+        if proposal is not None or not dist._is_singular:
+            raise
+        log_prob = dist._log_prob_if_singular(value)
     if log_prob != log_prob:
         raise ModelError(f"the log prior of the value {value!r} is NaN")
     if is_own_draw and log_prob == -math.inf:
@@ -106,7 +111,7 @@ def _consider_offer(run: Run, name: Name, source: Any, value: Any) -> Any:
     if offer := run.offers.look_up(name, site_type, value, run.rng.slot):
         offered, is_pinned = offer
         is_inside = kind == "O" or is_in_support(source, offered)
-        if is_inside and math.isfinite(found := as_log_prob(source.log_prob(offered), offered)):
+        if is_inside and math.isfinite(found := _density_of_draw(source, offered)):
             value, density = offered, found
             run.log_correction += density + source._edge_excess(value) if is_pinned else 0.0
         else:
@@ -115,11 +120,17 @@ def _consider_offer(run: Run, name: Name, source: Any, value: Any) -> Any:
     else:
         run.fresh += 1
     if run.offers.describes:
-        density = as_log_prob(source.log_prob(value), value) if density is None else density
+        density = _density_of_draw(source, value) if density is None else density
         density += source._edge_excess(value)
         support = (0.0, 0.0, OTHER) if kind == "O" else support_figures(source, kind == "f")
         run.draws = (run.draws, name, site_type, _kept(value), (density, *support))
     return value
+
+
+def _density_of_draw(dist: Any, value: Any) -> float:
+    if dist._is_singular:
+        return float(dist._log_prob_if_singular(value))
+    return as_log_prob(dist.log_prob(value), value)
 
 
 def _use_given(run: Run, name: Name) -> Any:

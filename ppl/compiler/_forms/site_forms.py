@@ -25,6 +25,11 @@ def log_prob(dist: Any, value: Any) -> float:
     return float(np.sum(terms) if np.ndim(terms) else terms)
 
 
+def density_of_draw(dist: Any, value: Any) -> float:
+    """A singular distribution has one, though `log_prob` refuses to weigh anything by it."""
+    return float(dist._log_prob_if_singular(value)) if dist._is_singular else log_prob(dist, value)
+
+
 def edge_excess(dist: Any, value: Any) -> float:
     return float(dist._edge_excess(value))
 
@@ -35,7 +40,7 @@ def excess_of_proposed(dist: Any, value: Any) -> float:
 
 
 def density_of_offer(dist: Any, value: Any) -> float:
-    return log_prob(dist, value) if is_in_support(dist, value) else -math.inf
+    return density_of_draw(dist, value) if is_in_support(dist, value) else -math.inf
 
 
 def log_ratio(dist: Any, proposal: Any, value: Any, log_prior: float) -> float:

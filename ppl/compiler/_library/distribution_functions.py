@@ -121,3 +121,4 @@ _register(site_forms.score, _by(_score, (float, int, int)))
 _register(support_figures, _by(support_figures, (float, float, float)))
 for _form in (site_forms.log_prob, site_forms.edge_excess, site_forms.density_of_offer):
     _register(_form, _by(_form, float))
+_register(site_forms.density_of_draw, _by(site_forms.density_of_draw, float))

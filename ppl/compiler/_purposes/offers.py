@@ -102,6 +102,6 @@ def _describe(stage: Stage, number: int, site: SampleSite, excess: Value) -> Non
     leaves: list[Value] = [*site.name.numbers, site.value]
     is_float = Known(values.kind_of(site.value) is float)
     with new_row(stage, number, leaves):
-        density = stage.call(Known(site_forms.log_prob), site.source, site.value)
+        density = stage.call(Known(site_forms.density_of_draw), site.source, site.value)
         leaves.append(stage.compute(ops.ADD, density, excess))
         leaves += iteration.unpack(stage, stage.call(Known(support_figures), site.source, is_float))

@@ -77,7 +77,8 @@ def _sample(stage: Stage, name: SiteName, dist: Value, proposal: Value) -> Value
     value = draw(stage, source)
     is_plain = _is_built_in(stage, dist) and values.is_none(proposal)
     env, after_draw = dict(stage.env), len(stage.body)
-    log_prior = stage.call(Known(site_forms.log_prob), dist, value)
+    prior_form = site_forms.density_of_draw if values.is_none(proposal) else site_forms.log_prob
+    log_prior = stage.call(Known(prior_form), dist, value)
     stage.check(stage.compute(ops.EQ, log_prior, log_prior), "a log prior of NaN")
     ratio, after_density = None, len(stage.body)
     if is_plain:
