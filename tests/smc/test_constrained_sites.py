@@ -10,7 +10,7 @@ from ppl import PMMH, SMC2, ParticleGibbs, TemperedSMC, factor, load, model, obs
 from ppl import distributions as d
 from ppl.distributions import HIGH, LOW
 from ppl.moves._transform import Transform
-from tests.speed import slow, slow_if
+from tests.speed import slow
 from tests.statistics import agrees, evidence_agrees, replicates, weighted
 
 COUNTS, ANGLES = np.array([1, 6, 0, 3]), np.array([3.0, -2.9, 3.3])
@@ -69,7 +69,7 @@ def test_the_posterior_is_exact(case):
         assert evidence_agrees(results, LOG_EVIDENCE, 0.3)
 
 
-@slow_if(lambda case: case != "random_walk")
+@slow
 @pytest.mark.parametrize("case", ["random_walk", "smc2", "pmmh"])
 @pytest.mark.filterwarnings("ignore::ppl.DiagnosticWarning")
 def test_a_saved_run_goes_on_alike(case, tmp_path):
@@ -83,7 +83,7 @@ def test_a_saved_run_goes_on_alike(case, tmp_path):
 
 @slow
 def test_a_chain_may_start_at_a_tie():
-    init = {"cuts": [0.5, 0.5, 0.9], "root": np.eye(3), "angle": math.pi}
+    init = {"cuts": [0.2, 0.5, 0.5], "root": np.eye(3), "angle": math.pi}
     options = SAMPLERS["pmmh"][1] | {"draws": 3000, "engine": "compiled"}
     result = PMMH(three_kinds(), init=init, seed=0, **options).run()
     assert figures(result)[:3] == pytest.approx(EXACT[:3], abs=0.1)
