@@ -25,7 +25,7 @@ def terms_of(dist: Distribution[Any] | None, value: Any, log_prob: float | None)
     """One number, or one for each of the value's independent parts. A missing part gets any."""
     if log_prob is None:
         return math.nan
-    if dist is None or not isinstance(value, np.ndarray | tuple):
+    if dist is None or dist._is_singular or not isinstance(value, np.ndarray | tuple):
         return log_prob
     with np.errstate(all="ignore"):
         terms = np.asarray(dist._log_prob_terms(value), float)

@@ -183,11 +183,13 @@ def score(run: Run, request: Request[Any]) -> tuple[Any, float | None]:
     absent = 0 if missing is None else int(missing.sum())
     size = value.size if isinstance(value, np.ndarray) else 1
     run.surplus += size - absent - 1
-    if drawn is Drawn.ALL or (drawn and absent):
+    if is_drawn := drawn is Drawn.ALL or (drawn and absent):
         only = None if drawn is Drawn.ALL else missing
         value, missing, run.fresh = filled(dist, run.rng, value, only), None, run.fresh + 1
     if run.common.purpose is Purpose.SIMULATE:
         run.observed = (run.observed, request.name, _kept(value))
+    if is_drawn:
+        return value, _density_of_draw(dist, value)
     if missing is None:
         return value, as_log_prob(dist.log_prob(value), value)
     log_prob = None if absent == size else dist._log_prob_of_present(value, missing)

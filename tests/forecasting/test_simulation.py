@@ -9,13 +9,19 @@ from scipy import stats
 
 from ppl import SIS, CompileError, ModelError, factor, model, observe, record, sample, simulate
 from ppl.distributions import (
+    Bernoulli,
     Categorical,
     Dirichlet,
     Distribution,
+    EulerMultinomial,
+    LKJCholesky,
+    Mixture,
     Multinomial,
     MultivariateNormal,
     Normal,
+    Ordered,
     Poisson,
+    Rounded,
     Truncated,
 )
 from ppl.ising import Autologistic, Graph
@@ -106,6 +112,16 @@ CASES = {
     "labels": (lambda x: Categorical([0.2, 0.3, 0.5]), np.array([0, NAN, 2])),
     "table": (lambda x: Multinomial(3, [0.5, 0.5]), np.array([[1, 2], [3, 0]])),
     "shares": (lambda x: Dirichlet(np.full(2, math.exp(x))), np.array([0.4, 0.6])),
+    "exits": (lambda x: EulerMultinomial(9, [math.exp(x), 1.0], 0.5), np.array([[1, 2], [0, 3]])),
+    "logits": (lambda x: Bernoulli(logits=x * np.arange(3.0)), np.array([1, NAN, 0])),
+    "rounded": (lambda x: Rounded(Normal(x, 2.0)), np.array([1, NAN])),
+    "mixture": (lambda x: Mixture([0.4, 0.6], [Poisson(0), Poisson(math.exp(x))]), [0, None, 2]),
+    "mixed rows": (
+        lambda x: Mixture([0.5, 0.5], [MultivariateNormal([m, x], np.eye(2)) for m in (0, 3)]),
+        ROWS,
+    ),
+    "ordered": (lambda x: Ordered(Normal(np.full(2, x), 1.0)), ROWS[:2]),
+    "correlations": (lambda x: LKJCholesky(2, math.exp(x)), np.eye(2)),
     "own class": (Logistic, np.array([1.0, NAN])),
     "scipy": (lambda x: stats.gumbel_r(x), np.array([1.0, NAN])),
     "frame": (lambda x: FIELD((x, 0.1)), np.array([[1.0, 0.0], [NAN, 1.0]])),
@@ -135,6 +151,15 @@ def test_the_engines_draw_and_score_alike(case):
             found[-1] += [terms.values, terms["y_point"].values.astype(object)]
     for a, b in zip(*found, strict=True):
         assert_same(a, b)
+
+
+@engines
+@slow_if(lambda engine: engine == "compiled")
+def test_an_observation_with_no_noise_can_be_drawn(engine):
+    m = observing(lambda x: Normal(np.array([x, 1.0]), 0.0), np.zeros(2))
+    runs = simulate(m, draws=4, seed=0, engine=engine)
+    assert_same(runs["y"], np.column_stack([runs["x"], np.ones(4)]))
+    assert runs.to_arviz().prior_predictive["y"].shape[:2] == (1, 4)
 
 
 @model

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from ppl.compiler._forms.vector_forms import log_density_of_variate
 from ppl.distributions import Distribution, Elementwise, VectorFamily
-from ppl.numerics import broadcast_shape, compiled_form_of, each, numbers, refuse
+from ppl.numerics import broadcast_shape, compiled_form_of, each, numbers
 
 
 @compiled_form_of(Elementwise._draw_like)
@@ -43,9 +44,11 @@ def _terms_of_elements(self: Any, x: Any) -> Any:
 
 @compiled_form_of(VectorFamily._log_prob_terms)
 def _terms_of_rows(self: Any, x: Any) -> Any:
+    def one(row: Any, index: int) -> float:
+        is_finite = np.all(abs(row) < math.inf)
+        return log_density_of_variate(self, row, index) if is_finite else -math.inf
+
     x = numbers(x)
     if np.ndim(x) == len(self._event_shape):
         return self.log_prob(x)
-    if self._shape:
-        refuse("each row has its own parameters")
-    return each(lambda index: self.log_prob(x[index]), np.arange(len(x)))
+    return each(lambda index: one(x[index], index), np.arange(len(x)))

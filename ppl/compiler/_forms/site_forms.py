@@ -103,7 +103,7 @@ def draw_missing(dist: Any, rng: Any, value: Any) -> Any:
 
 
 def terms(dist: Any, value: Any, log_prob: float) -> Any:
-    if not _is_array_like(value):
+    if not _is_array_like(value) or dist._is_singular:
         return log_prob
     is_whole = isinstance(value, tuple) and not count_missing(dist, value)
     own = dist._log_prob_terms(value if is_whole else observed(value))

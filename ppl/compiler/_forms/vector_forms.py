@@ -99,6 +99,10 @@ def _draw(self: Any, rng: Any) -> Any:
     return draws
 
 
+def log_density_of_variate(dist: Any, value: Any, index: int) -> float:
+    return float(_log_density(dist, value, *_of_variate(dist, index)))
+
+
 def _scored(dist: Any, x: Any, skips_missing: bool) -> float:
     def one(value: Any, *parameters: Any) -> float:
         absent = np.count_nonzero(value != value)

@@ -97,7 +97,7 @@ class _Point:
         return self._outcome(data, scored)
 
     def _weigh(self, value: Value) -> Value:
-        weight = scores.of(self._stage, self._dist, value).log_weight
+        weight = scores.check_weight(self._stage, self._call(site_forms.density_of_draw, value))
         self._record(TERMS, self._call(site_forms.terms, value, weight))
         return weight
 
