@@ -144,7 +144,7 @@ def lower(stage: Stage, sites: LoweredSites, log: StageLog) -> Lowered:
     fixed_rows = {SLOT: abi.SLOT, tallies.likelihood: abi.LIKELIHOOD}
     fixed_rows |= {tallies.correction: abi.CORRECTION, tallies.prior: abi.PRIOR}
     own = [tallies.health, tallies.missing, tallies.scored, *sites.of_one_step]
-    own += [tallies.fresh] * tallies.may_draw_points + [tallies.failed] * bool(tallies.failure)
+    own += tallies.novelty + [tallies.failed] * bool(tallies.failure)
     own += [stage.items_read] * (stage.plan.item_type is not None)
     own += sites.named.state.lasting_variables() if sites.named else []
     body = simplify_jumps(stage.body)  # Again, for the code that was staged at the sites.

@@ -119,6 +119,14 @@ class Setup:
     def constants(self) -> dict[str, str]:
         return identity.constants_of(self.model)
 
+    def changed_constant(self) -> str | None:
+        """One that is no longer as in `constants`, other than by the model's own writes."""
+        before = identity.without_changed(
+            self.constants, self.model, self.common.shared_writes.seen
+        )
+        now = identity.constants_of(self.model)
+        return identity.changed_constant(before, {label: now.get(label, "") for label in before})
+
     def codec(self) -> Codec:
         """For particles that stay in this process."""
         return Codec(self.inventory, keeps_objects=True)

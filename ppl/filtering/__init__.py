@@ -1,6 +1,6 @@
 """Private: particle filters, as parts of samplers."""
 
-from ppl.filtering._ahead import one_step_ahead
+from ppl.filtering._ahead import Recipe, one_step_ahead
 from ppl.filtering._alignment import SAVED_ALIGNMENT, Alignment
 from ppl.filtering._bank import FilterBank
 from ppl.filtering._figures import Figures, Progress

@@ -1,9 +1,13 @@
 """What a filter expects of each observation, before it sees that step's data."""
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 
 from ppl.accumulators import DATA, TERMS, VALUE, Name
 from ppl.engines import Engine
+from ppl.errors import DiagnosticWarning, _warn
 from ppl.filtering._filter import Filter, Resampling
 from ppl.forecasting import CollectedPaths, Fit, ForecastPaths, few_of
 from ppl.modeling import Drawn, Offers, Points, reading
@@ -11,13 +15,20 @@ from ppl.numerics import derive_key
 from ppl.particles import SiteColumn
 
 
-def one_step_ahead(
-    particles: int, filter_key: int, resampling: Resampling, fit: Fit, draws: int, key: int
-) -> tuple[ForecastPaths, str]:
+class Recipe(NamedTuple):
+    """What gives a filter again, and the effective sample size that it must then come to."""
+
+    particles: int
+    key: int
+    resampling: Resampling
+    ess: float
+
+
+def one_step_ahead(recipe: Recipe, fit: Fit, draws: int, key: int) -> tuple[ForecastPaths, str]:
     """The filter runs again. Before each step, copies of its particles draw that step's data."""
 
     def job(engine: Engine) -> tuple[ForecastPaths, str]:
-        own = Filter.begin(engine.start(particles, filter_key), resampling)
+        own = Filter.begin(engine.start(recipe.particles, recipe.key), recipe.resampling)
         columns: dict[Name, SiteColumn] = {}
         offers, few = Offers(drawn=Drawn.ALL), few_of(draws)
         described: dict[Name, SiteColumn] = {}
@@ -34,10 +45,16 @@ def one_step_ahead(
             if own.advance() is None:
                 raise own.degeneracy()
         own.population.close()
+        if not math.isclose(own.weights.ess, recipe.ess, rel_tol=1e-6):
+            _warn(
+                "the filter has not come to the same weights again. Something that the model reads "
+                "may have changed since the fit, such as a global",
+                DiagnosticWarning,
+            )
         if not columns:
             raise TypeError("the model has no observations, and a factor cannot be predicted")
         paths = ForecastPaths(CollectedPaths(columns), CollectedPaths(described), draws, len(few))
         return paths, engine.name
 
     with reading(fit.fed):
-        return fit.machinery.run(fit.own_engine(particles + draws, points=Points.DRAWN), job)
+        return fit.options.run(fit.own_engine(recipe.particles + draws, points=Points.DRAWN), job)

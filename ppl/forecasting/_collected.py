@@ -1,5 +1,6 @@
 """Paths whose values were gathered step by step."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -17,6 +18,9 @@ class CollectedPaths:
     def __init__(self, columns: Mapping[Name, SiteColumn], ends: Paths | None = None) -> None:
         """`ends` are the same particles at their end, if the rows are runs."""
         self._columns, self._ends = columns, ends
+        self._families: defaultdict[str, dict[Name, None]] = defaultdict(dict)
+        for name in columns:
+            self._families[base_of(name)][name] = None
         self.observations = ends.observations if ends else 0
         self.pinned, self.pseudo = (ends.pinned, ends.pseudo) if ends else (set[str](), Pseudo.NONE)
 
@@ -26,7 +30,7 @@ class CollectedPaths:
     def names(self, base: str | None = None) -> Collection[Name]:
         if base is None:
             return {name: None for name in self._columns if not is_hidden(name)}
-        return {name: None for name in self._columns if base_of(name) == base}
+        return self._families.get(base, {})
 
     def labels(self, base: str) -> Sequence[Index]:
         return list({index: None for name in self.names(base) for index in indices_of(name)})

@@ -14,7 +14,7 @@ from ppl.storage import Misfit
 T = TypeVar("T")
 
 
-class Machinery(NamedTuple):
+class EngineOptions(NamedTuple):
     """The options `engine` and `threads`."""
 
     engine: str = "auto"
@@ -53,9 +53,11 @@ class Fit(NamedTuple):
     fed: Fed | None
     # The steps that its rows have taken; None if they have run to the model's end.
     steps: int | None
-    machinery: Machinery
+    options: EngineOptions
     # The name of the one that ran it.
     engine: str
+    # With history=False: names a constant of the model that has changed since, if one has.
+    changed_constant: Callable[[], str | None] | None
 
     @property
     def likelihoods(self) -> list[Accumulator]:
@@ -65,6 +67,6 @@ class Fit(NamedTuple):
         """For its own model. Call it while reading its stream."""
         assert self.model is not None
         plan = CompilePlan(item_type=self.fed.item_type if self.fed else None, **purposes)
-        engine = self.machinery.engine_for(self.model, plan, runs, self.likelihoods)
+        engine = self.options.engine_for(self.model, plan, runs, self.likelihoods)
         engine.setup.common.is_quiet = True
         return engine

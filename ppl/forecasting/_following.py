@@ -14,12 +14,12 @@ from ppl._progress import progress_bar
 from ppl.engines import Engine
 from ppl.modeling import Drawn, Offer, Offers
 from ppl.numerics import Array, Flags
-from ppl.particles import Population, Slots, Taken, choices_in
+from ppl.particles import Novelty, Population, Slots, Taken, choices_in
 
 NEVER = sys.maxsize
 
 
-class Course(NamedTuple):
+class RunPlan(NamedTuple):
     taken: Sequence[Taken]
     # For each particle, its lane in those, counted through all of them.
     rows: Slots
@@ -31,70 +31,72 @@ class Course(NamedTuple):
     shared: int = 0
     counted: int = 0
     most_steps: int = NEVER
+    redrawn: Drawn = Drawn.OBSERVED
 
     def drawn_at(self, step: int) -> Drawn:
-        return Drawn(2 if step >= self.redraws_from else step >= self.fills_from)
+        if step >= self.redraws_from:
+            return self.redrawn
+        return Drawn.MISSING if step >= self.fills_from else Drawn.NONE
 
 
-class Followed(NamedTuple):
+class FinishedRuns(NamedTuple):
     population: Population
-    # For each counted step but the last; and the log density of the draws that were taken in all.
-    log_likelihood: Array
+    # The steps that they took, without the one in which they ended.
+    steps: int
+    # Over the counted steps: the log density of the draws that were taken, and that of the data
+    # that were given, before the last of those steps and after it.
     log_taken: Array
-    # The likelihood of the last one too.
-    whole_log_likelihood: Array
-    # Whether it drew nothing anew in the steps that rows may share.
-    is_alike: bool
+    earlier_log_likelihood: Array
+    log_likelihood: Array
     # Whether `solve_ode` has ended each run.
     is_failed: Flags
 
 
-def follow(engine: Engine, course: Course) -> Followed:
-    planned = course.shared
-    if len(course.taken) != 1:
-        course = course._replace(shared=0)
+def follow(engine: Engine, plan: RunPlan) -> FinishedRuns:
+    if len(plan.taken) != 1:
+        plan = plan._replace(shared=0)
     with progress_bar(None, "running the model") as count_steps:
-        while not (run := _Run(engine, course)).share():
+        while not (run := _Run(engine, plan)).share():
             run.population.close()
-            course = course._replace(shared=run.step - 1)
+            plan = plan._replace(shared=run.step - 1)
         count_steps(run.step)
         run.spread()
-        while not run.is_over and run.step < course.most_steps:
+        while not run.is_over and run.step < plan.most_steps:
             count_steps(run.go_on())
-    before, taken, whole, failures = run.totals
-    return Followed(run.population, before, taken, whole, course.shared == planned, failures > 0)
+    taken, _, earlier, given, failures = run.totals
+    return FinishedRuns(run.population, run.step - run.is_over, taken, earlier, given, failures > 0)
 
 
 class _Run:
-    def __init__(self, engine: Engine, course: Course) -> None:
-        self._course, self.step, self.is_over = course, 0, False
-        size = course.taken[0].ancestry.generations[0].size if course.shared else len(course.rows)
-        self.population, self.totals = engine.start(size, course.key), np.zeros((4, size))
+    def __init__(self, engine: Engine, plan: RunPlan) -> None:
+        self._plan, self.step, self.is_over = plan, 0, False
+        size = plan.taken[0].ancestry.generations[0].size if plan.shared else len(plan.rows)
+        self.population, self.totals = engine.start(size, plan.key), np.zeros((5, size))
         self._generation, self._offers = 0, list[Offer]()
         self._steering: Offers | None = None
 
     def share(self) -> bool:
         """Take the shared steps. False if the last that it took has drawn anything anew."""
-        course = self._course
-        spans = course.taken[0].ancestry.spans() if course.shared else ()
+        plan = self._plan
+        spans = plan.taken[0].ancestry.spans() if plan.shared else ()
         for self._generation, (generation, steps) in enumerate(spans):
             if generation.parents is not None:
                 self._resample(generation.parents)
             self._offer([Offer(choices_in(generation), is_pinned=True)])
             for _ in steps:
-                if self.step == course.shared:
+                if self.step == plan.shared:
                     return True
                 self._advance()
-                if course.fills_from < self.step and self.population.live.has_drawn_anew():
+                if (new := self._novelty()) and (new.fresh.any() or new.refused.any()):
                     return False
         return True
 
     def spread(self) -> None:
         """Give each row a particle of its own, with the draws that it has yet to take."""
-        course, offers, first = self._course, [], 0
-        for taken in course.taken:
-            is_own = (first <= course.rows) & (course.rows < first + taken.ancestry.size)
-            lineages = taken.lineages((course.rows - first) * is_own, self._generation)
+        plan, offers, first = self._plan, [], 0
+        for taken in plan.taken:
+            is_own = (first <= plan.rows) & (plan.rows < first + taken.ancestry.size)
+            lineages = taken.lineages((plan.rows - first) * is_own, self._generation)
             later = taken.ancestry.generations[self._generation :]
             offers += [
                 Offer(choices_in(generation), True, runs=np.where(is_own, lanes, -1))
@@ -102,16 +104,16 @@ class _Run:
                 if generation.draws
             ]
             first += taken.ancestry.size
-            if course.shared:
+            if plan.shared:
                 self._resample(lineages[0])
         self._offer(offers)
 
     def go_on(self) -> int:
         """By one step, or more if that is quicker."""
-        course = self._course
-        if self.step >= course.counted:
+        plan = self._plan
+        if self.step >= plan.counted:
             self._steer()
-            turns = (course.fills_from, course.redraws_from, course.most_steps)
+            turns = (plan.fills_from, plan.redraws_from, plan.most_steps)
             room = min(turn for turn in turns if turn > self.step) - self.step
             if steps := self.population.coast(room):
                 self.step += steps
@@ -123,11 +125,18 @@ class _Run:
         self._steer()
         step = self.population.advance()
         self.step, self.is_over = self.step + 1, not step.observed
-        self.totals[3, list(step.failed)] = 1
-        if (left := self._course.counted - self.step) >= 0:
+        taken, scored, earlier, given, failures = self.totals
+        failures[list(step.failed)] = 1
+        if self.step <= self._plan.counted:
             with np.errstate(invalid="ignore"):
-                self.totals[1:3] += step.log_correction, step.log_likelihood
-                self.totals[0] += step.log_likelihood if left else 0.0
+                taken += step.log_correction
+                scored += step.log_likelihood
+                if self.step >= self._plan.counted - 1 or self.is_over:
+                    new = self._novelty()
+                    earlier[:], given[:] = given, scored - (new.log_drawn if new else 0.0)
+
+    def _novelty(self) -> Novelty | None:
+        return self.population.live.novelty() if self._plan.fills_from < self.step else None
 
     def _resample(self, parents: Slots) -> None:
         self.population.resample(parents)
@@ -138,7 +147,7 @@ class _Run:
         self._steer()
 
     def _steer(self) -> None:
-        drawn = self._course.drawn_at(self.step)
+        drawn = self._plan.drawn_at(self.step)
         if self._steering is None or self._steering.drawn is not drawn:
             self._steering = Offers(*self._offers, drawn=drawn)
             self.population.steer(self._steering)

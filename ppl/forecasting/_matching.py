@@ -10,7 +10,7 @@ import itertools
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,34 @@ from ppl.errors import ModelError
 from ppl.forecasting._fit import Fit
 from ppl.forecasting._outline import Observation, Outline, Turn
 from ppl.modeling import Model, describe_location, reading
+from ppl.tasks import same_state
+
+# A model may have a solver in it, whose answers differ by its tolerance.
+_TOLERANCE = 1e-3
+
+
+class Row(NamedTuple):
+    """The draws of one row of a fit, and the totals that the fit had for them; or NaN."""
+
+    values: dict[Name, Any]
+    log_likelihood: float
+    log_prior: float
+
+
+def outline_of_fit(
+    fit: Fit, values: dict[Name, Any], steps: int | None, until: Collection[Name] = ()
+) -> Outline:
+    assert fit.model is not None
+    with reading(fit.fed):
+        return Outline().trace(fit.model, values, steps, until)
+
+
+def changed_since(fit: Fit, outline: Outline, row: Row) -> str | None:
+    """If the fit's own model no longer gives the row its totals."""
+    pairs = [(outline.log_prior, row.log_prior)]
+    pairs += [(outline.log_likelihood, row.log_likelihood)] * (not fit.likelihoods)
+    is_same = all(b != b or _is_close(a, b) for a, b in pairs)
+    return None if is_same else "something that it reads from outside, such as a global"
 
 
 @dataclass
@@ -36,17 +64,16 @@ class Comparison:
         self,
         fit: Fit,
         model: Model[Any],
-        values: dict[Name, Any],
+        row: Row,
         steps: int | None,
         keep: Collection[Name] | None,
     ) -> None:
-        """One row, which has drawn these values in so many steps. Raises `ModelError`."""
-        assert fit.model is not None
+        """The row has taken so many steps. Raises `ModelError`."""
+        values = row.values
         kept = [n for n in values if keep is None or n in keep or base_of(n) in keep]
         if keep is not None and not kept:
             return
-        with reading(fit.fed):
-            old = Outline().trace(fit.model, values, steps, () if keep is None else kept)
+        old = outline_of_fit(fit, values, steps, () if keep is None else kept)
         for name in (n for n in kept if n in old.names and n not in old.draws):
             raise ValueError(f"keep names {format_name(name)}, which is recorded and not drawn")
         new = Outline(old).trace(model, values, None, () if keep is None else kept)
@@ -66,6 +93,8 @@ class Comparison:
         last = math.inf if steps is None else steps
         others = _changed_observations(old, new, last, has_states) if keep is None else ()
         self.change = self.change or next(itertools.chain(changes, others), None)
+        if keep is None and not self.change:
+            self.change = _feedback(old, new, model, values) or changed_since(fit, old, row)
         unmet = {name for name in kept if name not in new.names and not is_unnamed(name)}
         if unmet and isinstance(new.error, ModelError) and not self.change:
             raise new.error
@@ -133,15 +162,35 @@ def _changed_observations(
         yield f"{_describe(turn := min(extra), own[turn])}, or its distribution"
 
 
+def _feedback(old: Outline, new: Outline, model: Model[Any], values: dict[Name, Any]) -> str | None:
+    """The forecast draws the data that `new` has borrowed. That must not reach anything else."""
+    if not (borrowed := [turn for turn, one in new.observations.items() if one.is_borrowed]):
+        return None
+    drawing = Outline(old, borrows=False).trace(model, values, None, ())
+    densities = ((own[1], drawing.draws.get(name, own)[1]) for name, own in new.draws.items())
+    pairs = (
+        (one, drawing.observations.get(turn, one))
+        for turn, one in new.observations.items()
+        if not one.is_borrowed
+    )
+    if all(itertools.starmap(_is_close, densities)) and all(
+        _is_close(a.log_prob, b.log_prob) and same_state(a.value, b.value, when_unsure=True)
+        for a, b in pairs
+    ):
+        return None
+    last = _describe(borrowed[-1], new.observations[borrowed[-1]])
+    return f"data that later steps depend on into missing values, up to {last}"
+
+
 def _is_same(point: tuple[float, float, Turn], value: float, term: float) -> bool:
     return point[0] == value and _is_close(point[1], term)
 
 
 def _is_close(a: float | None, b: float | None) -> bool:
-    return a is None or b is None or math.isclose(a, b, rel_tol=1e-8, abs_tol=1e-8)
+    return a is None or b is None or math.isclose(a, b, rel_tol=1e-6, abs_tol=_TOLERANCE)
 
 
 def _describe(turn: Turn, observation: Observation) -> str:
-    kind = "factor" if observation.value is None else "observation"
+    kind = "factor" if observation.is_factor else "observation"
     name = "" if observation.name is None else f" {format_name(observation.name)}"
     return f"the {kind}{name} at step {turn[0]}"

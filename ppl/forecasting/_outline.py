@@ -24,6 +24,7 @@ from ppl.modeling import (
     suspended_line,
     terms_of,
 )
+from ppl.numerics import Draws
 from ppl.tasks import current_task
 
 # A step, and a turn in it.
@@ -31,9 +32,10 @@ Turn = tuple[int, int]
 
 
 class Observation(NamedTuple):
-    """Or a factor, which has no value."""
+    """Or a factor."""
 
     name: Name | None
+    is_factor: bool
     value: Any
     # The value and the log density of each of its points that was given.
     points: list[tuple[float, float]]
@@ -47,7 +49,8 @@ class Outline(Accumulator):
 
     name = "ppl.outline"
 
-    def __init__(self, other: "Outline | None" = None) -> None:
+    def __init__(self, other: "Outline | None" = None, borrows: bool = True) -> None:
+        """For missing data it draws values, unless it `borrows` them from the `other` run."""
         # Of each draw: its step and its log density.
         self.draws: dict[Name, tuple[int, float]] = {}
         # For each draw with no name: its `yield`, with the calls and loops around; and its line.
@@ -58,12 +61,12 @@ class Outline(Accumulator):
         self.steps: dict[Name, int] = {}
         self.points: list[int] = []
         self.names: set[Name] = set()
-        self.ends_unscored = False
+        self.ends_unscored, self.log_prior, self.log_likelihood = False, 0.0, 0.0
         self.error: Exception | None = None
         self._other, self._turns = other, collections.Counter[int]()
         # The last observation, and its elements that were not given.
         self._turn, self._missing = (0, 0), np.array(False)
-        self._stand_ins = 0
+        self._stand_ins, self._borrows = 0, borrows
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
@@ -92,6 +95,7 @@ class Outline(Accumulator):
             except Exception as error:
                 self.error = error
             self.names = {link[1] for link in links(run.trace)}
+            self.log_prior, self.log_likelihood = run.log_prior, run.log_likelihood
         return self
 
     def on_sample(self, site: Site) -> Self:
@@ -107,7 +111,7 @@ class Outline(Accumulator):
         if isinstance(site.name, tuple):
             self.steps.setdefault(canonical_name(site.name), len(self.points))
         if (own := self.observations.get(self._turn)) is None or own.log_prob is not None:
-            self._note(site.name, site.value)  # It is a conditioned draw.
+            self._note(site.name, False, site.value, None)  # It is a conditioned draw.
             own = self.observations[self._turn]
         points = list(_points(site, self._missing))
         self.observations[self._turn] = own._replace(points=points, log_prob=site.log_prob)
@@ -120,7 +124,7 @@ class Outline(Accumulator):
         if type(request) not in (Observe, Factor):
             return [request]
         value, missing = find_missing(request.value)
-        self._note(request.name, value if type(request) is Observe else None, missing)
+        self._note(request.name, type(request) is Factor, value, missing)
         if self._other is None or missing is None:
             return [request]
         own, theirs = self.observations[self._turn], self._other.observations.get(self._turn)
@@ -131,11 +135,12 @@ class Outline(Accumulator):
             return [request]
         if type(request) is Factor:
             value = 0.0
-        elif theirs and fits:
+        elif theirs and fits and self._borrows:
             value = theirs.value
             self.observations[self._turn] = own._replace(is_borrowed=True)
         else:
-            value = filled(request.dist, _running().rng, value, missing)
+            value = filled(request.dist, Draws(1, *self._turn), value, missing)
+            self.observations[self._turn] = own._replace(value=value)
         self._stand_ins += int(missing.sum()) - _count_missing(value)
         request.pending, request = False, copy.copy(request)
         request.value = value
@@ -147,14 +152,15 @@ class Outline(Accumulator):
         for place, scopes in map(self.scopes.__getitem__, turns):
             yield [numbers[key] for key in (place, *map(id, scopes))]
 
-    def _note(self, name: Any, value: Any, missing: Any = None) -> None:
+    def _note(self, name: Any, is_factor: bool, value: Any, missing: Any) -> None:
         step = _running().rng.step
         self._turn, self._missing = (
             (step, self._turns[step]),
             np.asarray(False if missing is None else missing),
         )
         self._turns[step] += 1
-        self.observations[self._turn] = Observation(name and canonical_name(name), value, [])
+        name = name and canonical_name(name)
+        self.observations[self._turn] = Observation(name, is_factor, value, [])
 
 
 def _running() -> Run:

@@ -1,7 +1,7 @@
 """The paths of runs that have drawn their observations."""
 
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ppl.accumulators import HIDDEN, VALUE, Index, Name, base_of, format_name, indices_of
 from ppl.errors import ModelError
-from ppl.forecasting._following import Followed
+from ppl.forecasting._following import FinishedRuns
 from ppl.forecasting._points import Datum, by_name, data_in, places_in
 from ppl.numerics import Array
 from ppl.particles import Paths, SiteColumn, Slots, distinct_draws
@@ -26,10 +26,10 @@ class ForecastPaths:
     """The observations are sites too. See `Paths` for the meaning of each method."""
 
     def __init__(
-        self, runs: Paths, few: Paths, size: int, few_size: int, steps_before: int = 0
+        self, runs: Paths, few: Paths, size: int, few_size: int, earlier: Mapping[Name, int] = {}
     ) -> None:
-        """`few` has `few_size` of the rows. The runs may begin after some steps."""
-        self.runs, self._few, self.size, self._steps_before = runs, few, size, steps_before
+        """`few` has `few_size` of the rows. `earlier` counts observations before the runs began."""
+        self.runs, self.few, self.size, self._earlier = runs, few, size, earlier
         self._few_size = few_size
         self.pinned, self.pseudo = runs.pinned, runs.pseudo
         # The runs may come from the draws of so many chains, one chain after the other.
@@ -38,11 +38,11 @@ class ForecastPaths:
         self.is_failed = np.zeros(size, np.bool_)
 
     @classmethod
-    def of(cls, followed: Followed) -> Self:
-        population, sound = followed.population, np.flatnonzero(~followed.is_failed)
+    def of(cls, finished: FinishedRuns) -> Self:
+        population, sound = finished.population, np.flatnonzero(~finished.is_failed)
         few = sound[few_of(len(sound))] if len(sound) else np.zeros(1, np.intp)
         paths = cls(population.paths(), population.take(few).paths(), len(population), len(few))
-        paths.is_failed = followed.is_failed
+        paths.is_failed = finished.is_failed
         return paths
 
     @property
@@ -51,12 +51,12 @@ class ForecastPaths:
 
     @functools.cached_property
     def observed(self) -> dict[Name, SiteColumn]:
-        return by_name(places_in(self.runs, VALUE), self.size, steps_before=self._steps_before)
+        return by_name(places_in(self.runs, VALUE), self.size, earlier=self._earlier)
 
     @functools.cached_property
     def data(self) -> dict[Name, Datum]:
         """Of the observations that the few rows have."""
-        return data_in(self._few, self._few_size, self._steps_before)
+        return data_in(self.few, self._few_size, self._earlier)
 
     def point_shape(self, name: Name) -> tuple[int, ...]:
         """The leading axes of an observation's value, along which its data points lie."""
@@ -104,7 +104,7 @@ class ForecastPaths:
     def __getstate__(self) -> dict[str, Any]:
         """With the observations worked out, since the model does not go along."""
         names = "observed", "data", "_observed_bases"
-        return {name: getattr(self, name) for name in names} | vars(self) | {"_few": None}
+        return {name: getattr(self, name) for name in names} | vars(self) | {"few": None}
 
     @functools.cached_property
     def _families(self) -> dict[str, dict[Name, None]]:
@@ -116,7 +116,7 @@ class ForecastPaths:
     @functools.cached_property
     def _observed_bases(self) -> set[str]:
         """As far as the few rows tell, so that reading a draw does not cost all observations."""
-        return set(map(base_of, by_name(places_in(self._few, VALUE), self._few_size)))
+        return set(map(base_of, by_name(places_in(self.few, VALUE), self._few_size)))
 
     def _refuse_clash(self, bases: set[str]) -> None:
         if bases:

@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,27 +25,31 @@ def places_in(paths: Paths, base: str) -> dict[Place, SiteColumn]:
 
 
 def by_name(
-    records: dict[Place, SiteColumn], size: int, default: str = "observed", steps_before: int = 0
+    records: dict[Place, SiteColumn],
+    size: int,
+    default: str = "observed",
+    earlier: Mapping[Name, int] = {},
 ) -> dict[Name, SiteColumn]:
-    """One with no name, or whose name repeats in its run, gets its number as a last index."""
+    """One with no name, or whose name repeats in its run, gets its number as a last index.
+
+    `earlier` counts those under each name that came before these records.
+    """
     groups: defaultdict[Name, list[tuple[Place, SiteColumn]]] = defaultdict(list)
     for place, column in records.items():
-        groups[_own_name(place) or default].append((place, column))
+        groups[own_name(place) or default].append((place, column))
     pieces: defaultdict[Any, list[SiteColumn]] = defaultdict(list)
     for name, group in groups.items():
-        if len(group) == 1 and group[0][0][2]:
+        if not (first := earlier.get(name, 0)) and len(group) == 1 and group[0][0][2]:
             pieces[name].append(group[0][1])
             continue
         stem = base_of(name), *indices_of(name)
-        # The steps that were forgotten are taken to have been like the first of these.
-        first = steps_before * sum(place[0] == group[0][0][0] for place, _ in group)
         if all(len(column.slots) == size for _, column in group):
             pieces |= {(*stem, n): [column] for n, (_, column) in enumerate(group, first)}
             continue
         totals = np.bincount(np.concatenate([column.slots for _, column in group]))
         seen = np.full(size, first)
         for place, (slots, values) in group:
-            numbers = np.where((totals[slots] > 1) | (not place[2]), seen[slots], -1)
+            numbers = np.where((first + totals[slots] > 1) | (not place[2]), seen[slots], -1)
             for number in np.unique(numbers).tolist():
                 own = SiteColumn(slots[numbers == number], values[numbers == number])
                 pieces[name if number < 0 else (*stem, number)].append(own)
@@ -62,9 +66,9 @@ class Datum(NamedTuple):
     is_missing: Any
 
 
-def data_in(few: Paths, size: int, steps_before: int = 0) -> dict[Name, Datum]:
+def data_in(few: Paths, size: int, earlier: Mapping[Name, int] = {}) -> dict[Name, Datum]:
     """From so many runs."""
-    name_all = functools.partial(by_name, size=size, steps_before=steps_before)
+    name_all = functools.partial(by_name, size=size, earlier=earlier)
     given, terms = places_in(few, DATA), places_in(few, TERMS)
     named = name_all(given), name_all({place: terms[place] for place in given}).values()
     return {
@@ -89,7 +93,7 @@ def _datum(rows: Iterable[Any], shape: tuple[int, ...]) -> Datum:
     return Datum(values if is_fixed else None, is_missing)
 
 
-def _own_name(place: Place) -> Name | None:
+def own_name(place: Place) -> Name | None:
     _, _, template, *numbers = place
     if "{" not in template and "}" not in template:
         return ((template, *numbers) if numbers else template) if template else None

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ppl.accumulators import DATA, MOST_STACKED_ELEMENTS, TERMS, Index, Name, base_of, indices_of
 from ppl.forecasting._fit import Fit
-from ppl.forecasting._following import NEVER, Course, follow
+from ppl.forecasting._following import NEVER, RunPlan, follow
 from ppl.forecasting._paths import few_of
 from ppl.forecasting._points import LONE, Datum, by_name, data_in, places_in
 from ppl.modeling import Points, reading
@@ -69,10 +69,10 @@ def _rerun(fit: Fit, slots: Slots) -> Population:
         raise NotPointwise("a result that was pickled has no model to run")
     taken = taken_from(fit.paths, slots, fit.steps, None)
     end = max(part.ancestry.end for part in taken)
-    course = Course(taken, np.arange(len(slots)), 0, NEVER, NEVER, end, end, end)
+    plan = RunPlan(taken, np.arange(len(slots)), 0, NEVER, NEVER, end, end, end)
     engine = fit.own_engine(len(slots), takes_offers=True, points=Points.SHOWN)
-    followed = fit.machinery.run(engine, lambda own: follow(own, course))
-    population, found = followed.population, followed.whole_log_likelihood
+    finished = fit.options.run(engine, lambda own: follow(own, plan))
+    population, found = finished.population, finished.log_likelihood
     totals = np.concatenate([part.log_likelihood for part in taken])
     for row in np.flatnonzero(~np.isclose(found, totals, 1e-6, 1e-6) & ~np.isnan(totals)):
         raise NotPointwise(

@@ -25,7 +25,9 @@ EVERY_SLOT = 2**62
 class Drawn(enum.IntEnum):
     """The observations that a run draws. If it draws any, it ignores proposals and its weight."""
 
-    NONE, MISSING, ALL = range(3)
+    NONE, MISSING = 0, 1
+    # All that the model observes; and with those, the draws that were conditioned.
+    OBSERVED, ALL = 2, 3
 
 
 class Offer(NamedTuple):

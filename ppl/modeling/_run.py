@@ -39,6 +39,7 @@ class Run:
         "last_family",
         "last_name",
         "log_correction",
+        "log_drawn",
         "log_likelihood",
         "log_prior",
         "look_back",
@@ -48,6 +49,7 @@ class Run:
         "offers",
         "plugins",
         "point",
+        "refused",
         "reply",
         "returned",
         "rng",
@@ -85,8 +87,8 @@ class Run:
         self.impossible: Impossible | None = None
         # The step and the turn of the last point that was shown.
         self.point = -1, 0
-        # While it draws observations: those that were missing, and the draws that took no offer.
-        self.fresh = 0
+        # See `Novelty`.
+        self.fresh, self.refused, self.log_drawn = 0, 0, 0.0
         # The log of prior over proposal density, summed over the sites that have a proposal.
         self.log_correction = 0.0
         # Links of (earlier, name, value, highest number of a name so far, step if it was drawn).
@@ -163,6 +165,7 @@ class Run:
         twin.log_correction, twin.increment = self.log_correction, self.increment
         twin.route, twin.impossible = self.route, self.impossible
         twin.point, twin.fresh = self.point, self.fresh
+        twin.refused, twin.log_drawn = self.refused, self.log_drawn
         twin.trace, twin.highest, twin.unnamed = self.trace, self.highest, self.unnamed
         twin.offers, twin.draws = self.offers, self.draws
         twin.observed, twin.is_plain, twin.look_back = self.observed, self.is_plain, None

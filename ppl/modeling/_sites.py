@@ -13,7 +13,7 @@ from ppl.modeling._common import Purpose
 from ppl.modeling._data import is_missing
 from ppl.modeling._frozen import Frozen
 from ppl.modeling._given import Given, Retraced, as_drawn
-from ppl.modeling._handlers import Claims, Supplied
+from ppl.modeling._handlers import Claims, Pinned, Supplied
 from ppl.modeling._impossible import Impossible
 from ppl.modeling._location import describe_location, request_label, suspended_line
 from ppl.modeling._missing import find_missing
@@ -115,7 +115,7 @@ def _consider_offer(run: Run, name: Name, source: Any, value: Any) -> Any:
             value, density = offered, found
             run.log_correction += density + source._edge_excess(value) if is_pinned else 0.0
         else:
-            run.log_correction = -math.inf
+            run.log_correction, run.refused = -math.inf, run.refused + 1
         run.common.has_corrections = True
     else:
         run.fresh += 1
@@ -183,13 +183,15 @@ def score(run: Run, request: Request[Any]) -> tuple[Any, float | None]:
     absent = 0 if missing is None else int(missing.sum())
     size = value.size if isinstance(value, np.ndarray) else 1
     run.surplus += size - absent - 1
-    if is_drawn := drawn is Drawn.ALL or (drawn and absent):
-        only = None if drawn is Drawn.ALL else missing
+    is_redrawn = drawn >= (Drawn.ALL if isinstance(request, Pinned) else Drawn.OBSERVED)
+    if is_drawn := is_redrawn or (drawn and absent):
+        only = None if is_redrawn else missing
         value, missing, run.fresh = filled(dist, run.rng, value, only), None, run.fresh + 1
     if run.common.purpose is Purpose.SIMULATE:
         run.observed = (run.observed, request.name, _kept(value))
     if is_drawn:
-        return value, _density_of_draw(dist, value)
+        run.log_drawn += (density := _density_of_draw(dist, value))
+        return value, density
     if missing is None:
         return value, as_log_prob(dist.log_prob(value), value)
     log_prob = None if absent == size else dist._log_prob_of_present(value, missing)

@@ -1,13 +1,16 @@
 """`solve_ode`, by the pair of Dormand and Prince. Both engines run this text."""
 
+import datetime
 import math
+import sys
+import threading
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ppl.numerics import Array
+from ppl.numerics import Array, compiled_form_of, pure
 from ppl.ode._failures import SolverFailure
 
 # Beyond one for each of the times. A stiff system meets this limit.
@@ -27,6 +30,8 @@ _WEIGHTS = np.array(
 )
 _ERRORS = np.array([71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40])
 _ROUNDING = 2.0**-50
+_DATES = datetime.date, datetime.timedelta
+_errors = threading.local()
 
 
 def solve_ode(
@@ -45,46 +50,81 @@ def solve_ode(
     >>> solve_ode(lambda t, y: -y, [1.0, 2.0], [0.0, math.log(2)]).round(5).tolist()
     [[1.0, 2.0], [0.5, 1.0]]
     """
-    first, moments = np.asarray(start, float), np.asarray(times, float)
+    first, moments = np.asarray(start, float), _as_times(times)
     direction = _check_arguments(first, moments, rtol, np.asarray(atol, float))
     y, t, size = np.ravel(first).copy(), float(moments[0]), np.size(first)
     solution, slopes = np.empty((len(moments), size)), np.zeros((7, size))
     floor = np.maximum(np.asarray(atol, float), 1e-300)
-    step, steps, is_first = 0.0, 0, True
+    step, steps, was_forced = 0.0, 0, False
     with np.errstate(all="ignore"):
         for row in range(len(moments)):
-            end = float(moments[row])
+            # `f` may jump at any of the times, so it is called only between them.
+            end, has_slope = float(moments[row]), False
+            least = _ROUNDING * max(abs(t), abs(end), 1e-200)
+            earliest, latest = min(t, end) + least / 4, max(t, end) - least / 4
             while t != end:
-                # A step ends at each of the times, so that `f` may jump there.
                 is_last = 1.01 * step >= abs(end - t)
-                h = end - t if is_last else direction * step
-                trial = y.copy()
-                for stage in range(0 if is_first else 1, 1 if is_first else 7):
+                h, trial = end - t if is_last else direction * step, y.copy()
+                for stage in range(1 if has_slope else 0, 7 if has_slope else 1):
                     trial = y + h * (_WEIGHTS[stage] @ slopes)
-                    moment = end if is_last and stage > 4 else t + float(_NODES[stage]) * h
-                    slopes[stage] = _slope(f, moment, trial, first, is_first)
+                    moment = min(max(t + float(_NODES[stage]) * h, earliest), latest)
+                    slopes[stage] = _slope(f, moment, trial, first, steps == 0 and stage == 0)
                 scale = floor + rtol * np.maximum(np.abs(y), np.abs(trial))
-                if is_first:
-                    step, is_first = _first_step(y / scale, slopes[0] / scale, abs(end - t)), False
+                if not has_slope:
+                    step = step or _first_step(y / scale, slopes[0] / scale, abs(end - t))
+                    has_slope = True
                     continue
-                error = (
-                    _norm(h * (_ERRORS @ slopes) / scale) if np.all(scale < math.inf) else math.nan
+                error = _norm(h * (_ERRORS @ slopes) / scale)
+                error = error if np.all(scale < math.inf) else math.nan
+                shortest = _ROUNDING * max(abs(t), 1e-200)
+                # Even the shortest step may not do at a jump. After one, the steps must grow again.
+                is_forced = error > 1.0 and abs(h) < 1.02 * shortest and not was_forced
+                growth = (
+                    min(max(0.9 * max(error, 1e-10) ** -0.2, 0.2), 10.0) if error < 1e4 else 0.2
                 )
-                growth = min(0.9 * max(error, 1e-10) ** -0.2, 10.0) if error < 1e4 else 0.2
-                if error <= 1.0:
+                if error <= 1.0 or is_forced:
                     y, t = trial, end if is_last else t + h
                     slopes[0] = slopes[6]
-                    step = max(abs(h) * growth, step if is_last else 0.0)
+                    was_forced = is_forced or (was_forced and abs(h) < 1e4 * shortest)
+                    step = max(abs(h) * growth, step if is_last else 0.0, shortest)
+                elif abs(h) < 1.02 * shortest:
+                    raise SolverFailure(f"the solution blows up at t = {t:g}{_last_error(error)}")
                 else:
-                    step = abs(h) * max(growth, 0.2)
+                    step = max(abs(h) * growth, shortest)
                     slopes[1:] = 0.0
                 steps += 1
-                if not step > _ROUNDING * max(abs(t), 1e-200):
-                    raise SolverFailure(f"the solution blows up, or `f` fails, at t = {t:g}")
                 if steps > MOST_STEPS + row:
                     raise SolverFailure(f"{steps:,} steps led only to t = {t:g}; it may be stiff")
             solution[row] = y
     return solution if np.ndim(first) else solution[:, 0]
+
+
+@pure
+def _as_times(times: Any) -> Array:
+    _refuse_dates(times)
+    return np.asarray(times, float)
+
+
+def _refuse_dates(times: Any) -> None:
+    """As numbers, they would count in units of which `f` knows nothing."""
+    items = np.ravel(np.asarray(times))
+    if items.dtype.kind in "mM" or (len(items) and isinstance(items[0], _DATES)):
+        raise ValueError("times must be numbers; for dates, pass (dates - dates[0]).days")
+
+
+def _note_error() -> None:
+    _errors.last = repr(sys.exception())
+
+
+def _last_error(error: float) -> str:
+    """What `f` last raised, if that may be why the step had no error estimate."""
+    last, _errors.last = getattr(_errors, "last", None), None
+    return f", or `f` fails there with {last}" if last and error != error else ""
+
+
+@compiled_form_of(_refuse_dates, _note_error)
+def _nothing(*_: Any) -> None:
+    """Compiled code has no dates, and leaves its messages to a task."""
 
 
 def _check_arguments(start: Array, times: Array, rtol: float, atol: Array) -> float:
@@ -111,13 +151,18 @@ def _check_arguments(start: Array, times: Array, rtol: float, atol: Array) -> fl
 def _slope(f: Callable[[float, Any], Any], t: float, y: Array, like: Array, is_first: bool) -> Any:
     """NaN where `f` fails, since a step that is too long may leave its domain."""
     try:
-        slope = np.asarray(f(t, y.copy() if np.ndim(like) else y[0]), float)
+        given = f(t, y.copy() if np.ndim(like) else y[0])
     except ArithmeticError:
+        _note_error()
         return np.full(len(y), math.nan)
     except ValueError:
         if is_first:
             raise
+        _note_error()
         return np.full(len(y), math.nan)
+    if given is None:
+        raise ValueError("f(t, y) must return the slope, and returned None")
+    slope = np.asarray(given, float)
     if np.ndim(slope) > 1 or np.size(slope) != len(y):
         raise ValueError(f"f(t, y) must give {len(y)} numbers, got shape {np.shape(slope)}")
     return np.ravel(slope)

@@ -19,7 +19,7 @@ from ppl.particles._paths import (
     joined,
     values_along,
 )
-from ppl.particles._population import BankLeap, Leap, LiveState, Population, Snapshot, Step
+from ppl.particles._population import BankLeap, Leap, LiveState, Novelty, Population, Snapshot, Step
 from ppl.particles._resampling import (
     Resampler,
     choose_ancestors,

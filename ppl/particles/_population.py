@@ -38,6 +38,17 @@ class Step(NamedTuple):
         return self.log_likelihood + self.log_correction
 
 
+class Novelty(NamedTuple):
+    """What particles have drawn anew so far: a number for each, or one for all."""
+
+    # The observations that they drew, and the draws that had no offer.
+    fresh: NDArray[Any]
+    # The draws whose offer was impossible.
+    refused: NDArray[Any]
+    # The part of their log likelihood that is from the observations that they drew.
+    log_drawn: Array
+
+
 class Leap(NamedTuple):
     weights: Weights
     # For each step, its part of the log evidence, and the effective sample size after it.
@@ -87,8 +98,8 @@ class LiveState(Protocol):
     def items_read(self) -> tuple[int, int] | None:
         """The least and the most items of the stream that running particles have read."""
 
-    def has_drawn_anew(self) -> bool:
-        """Of particles that may draw points: whether any has, or has made a draw with no offer."""
+    def novelty(self) -> Novelty:
+        """Only of particles that may draw their observations."""
 
     def positions(self, slots: Slots) -> list[Position | None]:
         """None for a particle that has finished. Only if the population `may_diverge`."""

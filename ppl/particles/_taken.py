@@ -1,7 +1,7 @@
 """The draws of some rows of a result, for other runs to take."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +29,9 @@ class Taken(NamedTuple):
         for generation in self.ancestry.generations[:first:-1]:
             found.append(found[-1] if generation.parents is None else generation.parents[found[-1]])
         return found[::-1]
+
+    def series(self) -> Iterator[SiteSeries]:
+        return (own for g in self.ancestry.generations for own in g.draws if len(own.lanes))
 
     def values(self, lane: int) -> dict[Name, Any]:
         """Those of one row, with Python's own numbers."""

@@ -13,8 +13,9 @@ from ppl.forecasting import LONE, Datum
 from ppl.modeling import Inventory, Model, Series, Table, is_pandas
 from ppl.numerics import Array
 
-# A part of a column is known by its values only if it has so many different ones.
-_LEAST_TELLING = 3
+# A stretch is known by its values if it has so many different ones, and is half of its column; or
+# else if it has so many.
+_LEAST_TELLING, _SURELY_TELLING = 3, 8
 # A column's numbers, and its index.
 _Column = tuple[Array, Any]
 
@@ -61,7 +62,7 @@ class Coordinate(NamedTuple):
             return cls(labels, {index: n for n, index in enumerate(indices)})
         numbers = [index for index in indices if type(index) is int and index >= 0]
         if len(numbers) == len(indices) and len(labels.texts) == max(numbers, default=-2) + 1:
-            return cls(labels, {index: index for index in numbers})
+            return cls(labels, {index: index for index in range(len(labels.texts))})
         return None
 
     def text(self, index: Index) -> str:
@@ -78,7 +79,7 @@ class Coordinate(NamedTuple):
 class Coordinates(NamedTuple):
     """The labels that were given, and the columns from which observations may have come."""
 
-    given: Mapping[str, Labels] = {}
+    given: Mapping[str, Coordinate] = {}
     columns: Sequence[_Column] = ()
 
     def with_data_of(self, model: Model[Any] | None) -> Self:
@@ -89,7 +90,9 @@ class Coordinates(NamedTuple):
         self, base: str, indices: Sequence[Index], data: Mapping[Name, Datum]
     ) -> Coordinate | None:
         """`indices` are those of the first axis. `data` may have those of this base."""
-        labels = self.given.get(base) or self._index_of(base, indices, data)
+        if (given := self.given.get(base)) and all(i in given.positions for i in indices):
+            return given
+        labels = self._index_of(base, indices, data)
         return Coordinate.of(labels, indices) if labels and indices else None
 
     def _index_of(
@@ -139,7 +142,8 @@ def _matches(numbers: Array, column: Array, index: Any) -> Iterator[Any]:
         if np.array_equal(column[rows], numbers, equal_nan=True):
             yield index[rows]
             return
-    if len(numbers) < len(column) and len(np.unique(numbers)) >= _LEAST_TELLING:
+    least = _LEAST_TELLING if 2 * len(numbers) >= len(column) else _SURELY_TELLING
+    if len(numbers) < len(column) and len(np.unique(numbers)) >= least:
         at = int(np.argmax(numbers == numbers))
         starts = np.flatnonzero(column[at : at + len(column) - len(numbers) + 1] == numbers[at])
         for start in starts.tolist():

@@ -115,7 +115,7 @@ class Plotter:
         return groups
 
     def _pit(self, family: list[Name]) -> Array:
-        ranks = np.concatenate([pit(self.sites, site, self.origin.key).ravel() for site in family])
+        ranks = np.concatenate([pit(self.sites, site, self.origin).ravel() for site in family])
         return np.asarray(ranks[ranks == ranks])
 
     def _data(self, elements: list[Element]) -> Array:

@@ -16,16 +16,18 @@ def labelled(sites: SiteView, coords: Mapping[str, Any], fit: Callable[[], Fit])
             'with_coords takes a dict from names to labels, as in {"x": dates}; got '
             f"{coords!r:.60}"
         )
-    given = {base: Labels.of(labels, base) for base, labels in coords.items()}
-    for base, labels in given.items():
-        if repeated := labels.repeated:
+    given = dict(sites.coordinates.given)
+    for base, own in coords.items():
+        if repeated := (labels := Labels.of(own, base)).repeated:
             raise ValueError(f"the labels of {format_name(base)} have {repeated} twice")
-        if Coordinate.of(labels, indices := _first_indices(sites, base, fit)) is None:
+        indices = _first_indices(sites, base, fit)
+        if (coordinate := Coordinate.of(labels, indices)) is None:
             raise ValueError(
                 f"{format_name(base)} has {len(indices):,} entries along its first axis, and was "
                 f"given {len(labels.texts):,} labels"
             )
-    return sites.coordinates._replace(given={**sites.coordinates.given, **given})
+        given[base] = coordinate
+    return sites.coordinates._replace(given=given)
 
 
 def _first_indices(sites: SiteView, base: str, fit: Callable[[], Fit]) -> list[Index]:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from ppl.accumulators import Accumulator
-from ppl.forecasting import Fit, ForecastPaths, Machinery
+from ppl.accumulators import Accumulator, LogLikelihood
+from ppl.forecasting import EngineOptions, Fit, ForecastPaths
 from ppl.modeling import Fed, Model
 
 
@@ -51,9 +51,11 @@ class Origin:
     troubles: Mapping[str, str] = field(default_factory=dict)
     # The runs in which `solve_ode` failed.
     failures: int = 0
-    machinery: Machinery = field(default_factory=Machinery)
+    options: EngineOptions = field(default_factory=EngineOptions)
     # For a filter: gives its one-step-ahead predictions, from a number of draws and a key.
     look_ahead: Callable[[Fit, int, int], tuple[ForecastPaths, str]] | None = None
+    # With history=False: names a constant of the model that has changed since, if one has.
+    changed_constant: Callable[[], str | None] | None = None
     # For what breaks ties.
     key: int = 0
 
@@ -62,4 +64,7 @@ class Origin:
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickled result must open where the model's code is absent."""
-        return vars(replace(self, model=None, plugins=(), fed=None, look_ahead=None))
+        # That a plug-in set the weights is all that it needs to know of those.
+        plugins = tuple(LogLikelihood() for own in self.plugins if isinstance(own, LogLikelihood))
+        bare = replace(self, model=None, fed=None, look_ahead=None, changed_constant=None)
+        return vars(replace(bare, plugins=plugins))

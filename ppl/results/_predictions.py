@@ -11,7 +11,7 @@ from ppl.forecasting import Fit, ForecastPaths, Scenario, forecast, replicates
 from ppl.modeling import Model, require_model
 from ppl.numerics import Array, derive_key, key_from_seed
 from ppl.particles import LatestPaths, Slots
-from ppl.results._coordinates import Coordinates, Labels
+from ppl.results._coordinates import Coordinate, Coordinates
 from ppl.results._origin import Kind, Origin
 from ppl.results._sites import Names, SiteView
 from ppl.results._thinning import rows_to_forecast
@@ -28,7 +28,7 @@ class Prediction(NamedTuple):
 
 
 def prediction(
-    paths: ForecastPaths, engine: str, origin: Origin, labels: Mapping[str, Labels]
+    paths: ForecastPaths, engine: str, origin: Origin, labels: Mapping[str, Coordinate]
 ) -> Prediction:
     if failures := int(paths.is_failed.sum()):
         if failures == paths.size:
@@ -91,7 +91,16 @@ class Predictor:
                 )
             paths = paths.runs
         steps, plugins = None if origin.is_whole else self.steps, origin.plugins
-        return Fit(paths, origin.model, plugins, origin.fed, steps, origin.machinery, self.engine)
+        return Fit(
+            paths,
+            origin.model,
+            plugins,
+            origin.fed,
+            steps,
+            origin.options,
+            self.engine,
+            origin.changed_constant,
+        )
 
     def _fit_with_model(self, method: str) -> Fit:
         if (fit := self.fit(method)).model is None:
@@ -132,5 +141,5 @@ class Predictor:
         paths.chains, labels = self.chains and chains, self.sites.coordinates.given
         if kind is Kind.FORECAST:  # Its observations may be other ones.
             labels = {base: own for base, own in labels.items() if self.sites.paths.names(base)}
-        origin = Origin(kind, model, machinery=self.origin.machinery, key=key)
+        origin = Origin(kind, model, options=self.origin.options, key=key)
         return prediction(paths, engine, origin, labels)

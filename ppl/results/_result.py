@@ -256,7 +256,7 @@ class Result:
             raise TypeError("a fit has no predictions; use result.one_step_ahead().pit(name)")
         if not self._sites.data(base_of(self._sites.named(name)[0])):
             raise TypeError(f"{format_name(name)} is no observation, and has no data")
-        return plain(self._sites.gather(name, lambda own: pit(self._sites, own, self._origin.key)))
+        return plain(self._sites.gather(name, lambda own: pit(self._sites, own, self._origin)))
 
     def __repr__(self) -> str:
         evidence = "" if self.log_evidence is None else f", {self._describe_evidence()}"

@@ -5,7 +5,7 @@ from typing import Any
 
 from ppl._checks import MOST_PARTICLES, check_choice, check_count, check_threads
 from ppl.engines import ENGINES
-from ppl.forecasting import Machinery, simulation
+from ppl.forecasting import EngineOptions, simulation
 from ppl.modeling import Model, Purpose, require_model
 from ppl.numerics import key_from_seed
 from ppl.results._origin import Kind, Origin
@@ -37,7 +37,7 @@ def simulate(
     (5, 3)
     """
     model, draws = require_model(model)._on_its_own(), check_count("draws", draws, MOST_PARTICLES)
-    machinery = Machinery(check_choice("engine", engine, ENGINES), check_threads(threads), True)
+    options = EngineOptions(check_choice("engine", engine, ENGINES), check_threads(threads), True)
     key = Purpose.SIMULATE.key(key_from_seed(seed))
-    origin = Origin(Kind.SIMULATED, model, machinery=machinery._replace(is_strict=False), key=key)
-    return Result(*prediction(*simulation(model, values, draws, key, machinery), origin, {}))
+    origin = Origin(Kind.SIMULATED, model, options=options._replace(is_strict=False), key=key)
+    return Result(*prediction(*simulation(model, values, draws, key, options), origin, {}))

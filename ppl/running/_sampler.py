@@ -13,7 +13,7 @@ from ppl.accumulators import Plugins, resolve_plugins
 from ppl.compiler import CompilePlan
 from ppl.engines import ENGINES, BeyondCompiledCode, Engine, EngineRecipe, Setup, choose_engine
 from ppl.errors import DiagnosticWarning, PerformanceWarning, PPLError, _warn
-from ppl.forecasting import Machinery
+from ppl.forecasting import EngineOptions
 from ppl.modeling import Fed, Findings, Inventory, Model, reading, require_model
 from ppl.numerics import Pseudo, key_from_seed
 from ppl.results import Kind, Origin, Result
@@ -221,7 +221,7 @@ class Sampler(Stepper[S]):
         return bool(self._options.get("history", True))
 
     def _origin(self, kind: Kind, is_whole: bool = True, **findings: Any) -> Origin:
-        findings["machinery"] = Machinery(self._choice, self._threads)
+        findings["options"] = EngineOptions(self._choice, self._threads)
         findings["failures"] = self._state.failures if self._state else 0
         return Origin(kind, self._model, tuple(self._plugins), self._fed, is_whole, **findings)
 

@@ -9,7 +9,7 @@ from ppl._checks import check_flag
 from ppl.accumulators import Plugins, format_name, near_names
 from ppl.engines import Engine, Kept
 from ppl.errors import DiagnosticWarning, _warn
-from ppl.filtering import NEVER, Figures, Filter, Resampling, check_watch, one_step_ahead
+from ppl.filtering import NEVER, Figures, Filter, Recipe, Resampling, check_watch, one_step_ahead
 from ppl.modeling import Model
 from ppl.particles import Population, Resampler, describe_resampler, least_ess, resolve_resampler
 from ppl.results import Kind, Result
@@ -53,8 +53,12 @@ class FilterSampler(OnlineSampler[FilterState]):
 
     def _result(self, state: FilterState) -> Result:
         kind = Kind.INDEPENDENT if self._resampling is NEVER else Kind.RESAMPLED
-        ahead = functools.partial(one_step_ahead, self._particles, self._key, self._resampling)
-        findings = {"troubles": state.filter.alignment.troubles, "look_ahead": ahead}
+        recipe = Recipe(self._particles, self._key, self._resampling, state.filter.weights.ess)
+        findings: dict[str, Any] = {"look_ahead": functools.partial(one_step_ahead, recipe)}
+        findings["troubles"], setup = state.filter.alignment.troubles, state.engine.setup
+        if not self._has_history:  # No path could then show that a constant has changed.
+            setup.constants  # noqa: B018
+            findings["changed_constant"] = setup.changed_constant
         return Result(
             state.filter.population.paths(),
             state.filter.weights.normalised,

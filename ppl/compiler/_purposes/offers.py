@@ -70,6 +70,8 @@ def _take(stage: Stage, tallies: Tallies, site: SampleSite, found: Scalar) -> No
     weighed = ops.SELECT(ops.NE(ops.AND(found.var, abi.PINNED), 0), ops.ADD(total, density), total)
     stage.emit(ir.Assign(total, ops.SELECT(is_possible, weighed, -math.inf)))
     stage.emit(tallies.rule_out_if(ops.NOT(is_possible)))
+    if tallies.may_draw_points:
+        stage.emit(ir.Assign(tallies.refused, ops.ADD(tallies.refused, ops.NOT(is_possible))))
     with stage.option(is_possible):
         if isinstance(value, Scalar):
             stage.emit(ops.move(value.var, stage.atom(offer)))

@@ -27,8 +27,10 @@ class Tallies:
         self.route = ir.Var(int, "route")
         # With offers: a sum of hashes of the sites that this step has drawn.
         self.signature = ir.Var(int, "signature")
-        # If it may draw points: those that it has drawn, and the draws that took no offer.
-        self.fresh = ir.Var(int, "fresh")
+        # If it may draw points: see `Novelty`.
+        self.fresh, self.refused = ir.Var(int, "fresh"), ir.Var(int, "refused")
+        self.log_drawn = ir.Var(float, "log_drawn")
+        self.novelty = [self.fresh, self.refused, self.log_drawn] * may_draw_points
         # With a `failure`: whether that has taken the particle's weight.
         self.failed = ir.Var(int, "failed")
 
@@ -92,7 +94,11 @@ def _sample(site: SampleSite, tallies: Tallies) -> ir.Body:
 
 def _observe(site: ObserveSite, tallies: Tallies) -> ir.Body:
     weight, size, missing, is_none, is_drawn = site.figures
-    fresh = [ir.Assign(tallies.fresh, ops.ADD(tallies.fresh, is_drawn))]
+    drawn = ops.ADD(tallies.log_drawn, ops.SELECT(is_drawn, weight, 0.0))
+    fresh = [
+        ir.Assign(tallies.fresh, ops.ADD(tallies.fresh, is_drawn)),
+        ir.If(WANTS_PRIOR.var, [ir.Assign(tallies.log_drawn, drawn)], is_option=True),
+    ]
     return [
         *site.score,
         *fresh * tallies.may_draw_points,

@@ -187,7 +187,9 @@ class Interpreter(Calls):
             full, value = self._prefixed(name, depth - 1), self._like_a_draw(dist, answer, live)
             is_shown = stage.decide(Pin.is_shown_by, handler["given"])
             points.record(stage, full, value if is_shown else None)
-            return sites.observe(stage, full, dist, value, calls) if is_observed else value
+            if not is_observed:
+                return value
+            return sites.observe(stage, full, dist, value, calls, is_conditioned=True)
 
         # With no draw beside it, the value is shared, and so is all that follows from it alone.
         if live is None and not name.numbers and stage.decide(_pins, handler["given"], pattern):

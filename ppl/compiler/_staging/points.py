@@ -24,15 +24,22 @@ def record(stage: Stage, name: SiteName | None, value: Value | None) -> None:
 
 
 def shown(
-    stage: Stage, name: SiteName | None, dist: Value, value: Value, uses_reply: bool
+    stage: Stage,
+    name: SiteName | None,
+    dist: Value,
+    value: Value,
+    uses_reply: bool,
+    is_conditioned: bool,
 ) -> tuple[Value, Scored]:
     """The value that the model goes on with, and its score. With None for `dist`, a factor."""
-    point = _Point(
-        stage, name, dist, uses_reply or not values.is_none(stage.precomputation.roots[1])
-    )
+    has_plugin = not values.is_none(stage.precomputation.roots[1])
+    point = _Point(stage, name, dist, uses_reply or has_plugin)
     if values.is_none(dist):
         return value, point.factor(value)
-    found = flow.split(stage, [scores.observable(stage, value)], point.observe)
+    redrawn = int(Drawn.ALL if is_conditioned else Drawn.OBSERVED)
+    found = flow.split(
+        stage, [scores.observable(stage, value)], lambda v: point.observe(v, redrawn)
+    )
     reply, *figures = iteration.unpack(stage, found)
     return reply, Scored(*figures)
 
@@ -54,8 +61,8 @@ class _Point:
         weight = scores.check_weight(stage, stage.compute(ops.SELECT, is_missing, 0.0, weight))
         return Scored(weight, values.ONE, stage.copy(is_missing, int), values.TRUE)
 
-    def observe(self, data: Value) -> Value:
-        """A tuple of the reply and the parts of a `Scored`."""
+    def observe(self, data: Value, redrawn: int) -> Value:
+        """A tuple of the reply and a `Scored`. From that `Drawn` on, all its data are redrawn."""
         stage = self._stage
         self._record(DATA, scores.as_scored(stage, data))
         if stage.plan.points is not Points.DRAWN:
@@ -73,14 +80,16 @@ class _Point:
             if values.is_number(data) or values.is_none(data):
                 return drawn(site_forms.draw_like)
             is_whole = stage.compute(
-                lambda m, n: ops.OR(ops.EQ(POINTS_DRAWN, int(Drawn.ALL)), ops.EQ(m, n)),
+                lambda m, n: ops.OR(ops.GE(POINTS_DRAWN, redrawn), ops.EQ(m, n)),
                 missing,
                 size,
             )
             forms = site_forms.draw_like, site_forms.draw_missing
             return flow.branch(stage, is_whole, lambda: drawn(forms[0]), lambda: drawn(forms[1]))
 
-        least = stage.compute(lambda m: ops.SELECT(ops.GT(m, 0), 1, int(Drawn.ALL)), missing)
+        least = stage.compute(
+            lambda m: ops.SELECT(ops.GT(m, 0), int(Drawn.MISSING), redrawn), missing
+        )
         is_drawn = stage.compute(ops.GE, POINTS_DRAWN, least)
         return flow.branch(stage, is_drawn, any_drawn, lambda: self._given(data))
 

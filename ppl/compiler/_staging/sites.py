@@ -116,11 +116,12 @@ def observe(
     value: Value,
     calls: tuple[OpenCall, ...],
     ends_step: bool = True,
+    is_conditioned: bool = False,
 ) -> Value:
     """With None for `dist`, a factor. Gives the value of its `yield`."""
     start = len(stage.body)
     if stage.plan.points:
-        value, scored = points.shown(stage, name, dist, value, uses_reply(calls))
+        value, scored = points.shown(stage, name, dist, value, uses_reply(calls), is_conditioned)
     else:
         scored = scores.of(stage, dist, value)
     weight = scores.by_plugin(stage, name, dist, value, scored)

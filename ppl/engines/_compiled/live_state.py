@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ppl.compiler import DEPTH_BITS, FINISHED, SITE_BITS, CompiledModel, ParticleState, Var
 from ppl.modeling import Position
 from ppl.numerics import Flags
-from ppl.particles import LiveState, Slots
+from ppl.particles import LiveState, Novelty, Slots
 
 
 class CompiledLiveState(NamedTuple):
@@ -51,8 +51,9 @@ class CompiledLiveState(NamedTuple):
         counts = self.read(var)[self.is_running()]
         return (int(counts.min()), int(counts.max())) if len(counts) else None
 
-    def has_drawn_anew(self) -> bool:
-        return bool(self.compiled.read(self.state, self.compiled.program.tallies.fresh).any())
+    def novelty(self) -> Novelty:
+        tallies = self.compiled.program.tallies.novelty
+        return Novelty(*(self.compiled.read(self.state, var)[0] for var in tallies))
 
     def positions(self, slots: Slots) -> list[Position | None]:
         some, tallies = self._replace(state=self.state.select(slots)), self.compiled.program.tallies

@@ -19,7 +19,7 @@ from ppl.modeling import (
     suspended_line,
 )
 from ppl.numerics import Flags
-from ppl.particles import Slots
+from ppl.particles import Novelty, Slots
 from ppl.tasks import differing_variables, same_state
 
 
@@ -55,8 +55,8 @@ class TaskLiveState(NamedTuple):
         counts = [run.items_read for run in itertools.compress(self.runs, self.is_running)]
         return (min(counts), max(counts)) if counts else None
 
-    def has_drawn_anew(self) -> bool:
-        return any(run.fresh for run in self.runs)
+    def novelty(self) -> Novelty:
+        return Novelty(*np.array([(run.fresh, run.refused, run.log_drawn) for run in self.runs]).T)
 
     def positions(self, slots: Slots) -> list[Position | None]:
         runs = [self.runs[slot] for slot in slots.tolist()]
