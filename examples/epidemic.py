@@ -105,7 +105,8 @@ def analyse(cases: pd.Series, options: argparse.Namespace) -> None:
     m = epidemic(cases, **settings)
     fit = SMC(m, particles=options.particles, seed=options.seed, watch=["R"]).run()
     low, high = fit.filtered("R").quantile([0.05, 0.95])[:, -1]
-    print(f"log evidence {fit.log_evidence:.1f}; R is now between {low:.2f} and {high:.2f}")
+    print(f"log evidence {fit.log_evidence:.1f}")
+    print(f"R is now between {low:.2f} and {high:.2f}, before allowing for those who are immune")
 
     ahead = fit.one_step_ahead(**draws)
     ranks = ahead.pit("cases")[cases.notna()]
@@ -122,13 +123,15 @@ def analyse(cases: pd.Series, options: argparse.Namespace) -> None:
 
     # Both draw the time after that date anew, so that only the lockdown sets them apart.
     step = int(cases.index.searchsorted(options.lockdown))
+    taken = {"redraw_from": step} if step else {"keep": ["first", "log_r0"]}
     without, under = (
-        fit.predict(epidemic(cases, **settings, lockdown=start), redraw_from=step, **draws)
+        fit.predict(epidemic(cases, **settings, lockdown=start), **taken, **draws)
         for start in (len(cases), step)
     )
     print(f"cases from {cases.index[step]:%Y-%m-%d} on: {cases.iloc[step:].sum():,.0f} reported")
+    is_counted = cases.notna().to_numpy() & (np.arange(len(cases)) >= step)
     for label, runs in ("without a lockdown", without), ("under a lockdown", under):
-        print(f"  {label}: {interval(runs['cases'][:, step:].sum(axis=1))}")
+        print(f"  {label}: {interval(runs['cases'][:, is_counted].sum(axis=1))}")
 
     figure, (top, bottom) = plt.subplots(2, sharex=True, figsize=(9, 6), layout="constrained")
     draw_fan(top, dates[-future:], forecast, "forecast", "C0")

@@ -211,3 +211,25 @@ def test_the_posterior_of_lotka_and_volterras_model(data_file):
         base, index = name[:-3], int(name[-2]) - 1
         assert result.mean(base)[index] == pytest.approx(exact["mean"], abs=0.15 * exact["sd"])
         assert result.std(base)[index] == pytest.approx(exact["sd"], rel=0.15)
+
+
+@pytest.mark.parametrize("times", [[0.0, 10.0, 11.0, 24.0], [0.0, 10.5, 24.0]])
+def test_a_large_jump_in_the_slope_is_passed(times):
+    y = solve_ode(lambda t, y: 1e4 * (10 <= t < 11), 0.0, times)
+    assert y[-1] == pytest.approx(1e4, rel=1e-3)
+
+
+def test_with_no_atol_a_decay_stays_above_zero():
+    times = np.linspace(0, 240, 60)
+    y = solve_ode(lambda t, y: [-1.2 * y[0], 1.2 * y[0] - 0.15 * y[1]], [100.0, 0.0], times, atol=0)
+    exact = 120 / 1.05 * (np.exp(-0.15 * times) - np.exp(-1.2 * times))
+    assert np.allclose(y[:, 1], exact, rtol=1e-4, atol=0)
+
+
+def test_dates_a_missing_slope_and_a_failing_slope_are_named():
+    with pytest.raises(ValueError, match="for dates, pass"):
+        solve_ode(lambda t, y: -y, 1.0, np.array(["2024-01-01", "2024-02-01"], "M8[D]"))
+    with pytest.raises(ValueError, match="returned None"):
+        solve_ode(lambda t, y: None, 1.0, [0, 1])
+    with pytest.raises(ModelError, match="fails there with ValueError"):
+        solve_ode(lambda t, y: math.sqrt(0.5 - t), 1.0, [0, 1])

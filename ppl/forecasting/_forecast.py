@@ -81,10 +81,15 @@ def forecast(
         trouble = (
             f"this model could not have given the draws that the forecast takes from the fit: it "
             f"changes {change}. For a scenario, name only the parameters to take in `keep`, or "
-            "pass the step of the change as `redraw_from`. For other data, fit those"
+            "pass the step of the change, if above 0, as `redraw_from`. For other data, fit those"
         )
     elif refusals:
         trouble = f"{refusals}. Name in `keep` what those depend on too, or use `redraw_from`"
+    elif scenario.redraw_from == 0:
+        trouble = (
+            "redraw_from=0 takes nothing from the fit, since even the parameters are drawn in step "
+            "0. Name them in `keep`; or for the prior, pass keep=[]"
+        )
     elif (scenario.redraw_from or 0) > steps:
         trouble = (
             f"redraw_from is {scenario.redraw_from:,}, but the model has only {steps:,} steps, so "

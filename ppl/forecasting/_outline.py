@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ppl.accumulators import UNNAMED, Accumulator, Name, Site, canonical_name, links
+from ppl.accumulators import UNNAMED, Accumulator, Name, Site, base_of, canonical_name, links
+from ppl.distributions import CIRCLE
 from ppl.errors import _holding_warnings
 from ppl.modeling import (
     Factor,
@@ -61,6 +62,8 @@ class Outline(Accumulator):
         self.steps: dict[Name, int] = {}
         self.points: list[int] = []
         self.names: set[Name] = set()
+        # The names of the observations that are angles.
+        self.angles: set[str] = set()
         self.ends_unscored, self.log_prior, self.log_likelihood = False, 0.0, 0.0
         self.error: Exception | None = None
         self._other, self._turns = other, collections.Counter[int]()
@@ -108,6 +111,8 @@ class Outline(Accumulator):
         return self
 
     def on_observe(self, site: Site) -> Self:
+        if getattr(site.dist, "_sort_for_moves", None) == CIRCLE:
+            self.angles.add(base_of(site.name or "observed"))
         if isinstance(site.name, tuple):
             self.steps.setdefault(canonical_name(site.name), len(self.points))
         if (own := self.observations.get(self._turn)) is None or own.log_prob is not None:
@@ -161,6 +166,11 @@ class Outline(Accumulator):
         self._turns[step] += 1
         name = name and canonical_name(name)
         self.observations[self._turn] = Observation(name, is_factor, value, [])
+
+
+def observed_angles(model: Model[Any]) -> set[str]:
+    """As far as one run from the prior tells."""
+    return Outline().trace(model, {}, None, ()).angles
 
 
 def _running() -> Run:

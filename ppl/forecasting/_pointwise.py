@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.accumulators import DATA, MOST_STACKED_ELEMENTS, TERMS, Index, Name, base_of, indices_of
+from ppl.errors import DiagnosticWarning, _warn
 from ppl.forecasting._fit import Fit
 from ppl.forecasting._following import NEVER, RunPlan, follow
 from ppl.forecasting._paths import few_of
@@ -45,6 +46,13 @@ def pointwise(fit: Fit, slots: Slots) -> tuple[dict[str, Pointwise], dict[Name, 
     terms = places_in(paths, TERMS)
     if data:  # Then factors are no points.
         observed = set(map(indices_of, paths.names(DATA)))
+        factors = [own.values for place, own in terms.items() if place not in observed]
+        if count := sum(bool(np.any(own != own[:1])) for own in factors):
+            _warn(
+                f"the pointwise log likelihood leaves out the model's factors ({count:,}), so "
+                "`loo` ignores any data in them. Observe a censored value as a Bernoulli event",
+                DiagnosticWarning,
+            )
         terms = {place: column for place, column in terms.items() if place in observed}
     named = by_name(terms, len(distinct), "observed" if data else "factor")
     if any(len(slots) < len(distinct) or own.dtype == object for slots, own in named.values()):

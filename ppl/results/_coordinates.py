@@ -12,6 +12,7 @@ from ppl.accumulators import Index, Name, base_of, format_index, format_name, in
 from ppl.forecasting import LONE, Datum
 from ppl.modeling import Inventory, Model, Series, Table, is_pandas
 from ppl.numerics import Array
+from ppl.tasks import same_state
 
 # A stretch is known by its values if it has so many different ones, and is half of its column; or
 # else if it has so many.
@@ -115,6 +116,30 @@ class Coordinates(NamedTuple):
             return None
         is_count = found[0].dtype.kind == "i" and list(found[0]) == list(indices)
         return None if is_count or not found[0].is_unique else Labels.of(found[0], base)
+
+
+def carried(
+    given: Mapping[str, Coordinate], old: Model[Any] | None, new: Model[Any]
+) -> dict[str, Coordinate]:
+    """The labels of a fit that hold for a forecast. The index of a column goes with that column."""
+    if old is None or not given:
+        return {}
+    ours, theirs = (Inventory(model).arguments for model in (old, new))
+    sized = [name for name, own in ours.items() if np.iterable(own) and not isinstance(own, str)]
+    is_same = all(same_state(ours[name], theirs.get(name), when_unsure=False) for name in sized)
+    kept = dict(given) if is_same else {}
+    before, after = (Coordinates().with_data_of(model).columns for model in (old, new))
+    for (_, was), (_, now) in zip(before, after, strict=True) if len(before) == len(after) else ():
+        for base, (labels, positions) in given.items():
+            if Labels.of(was, base).texts != labels.texts:
+                continue
+            first: Any = next(iter(positions))
+            if was.equals(now):
+                kept[base] = given[base]
+            elif type(first) is int and all(i == first + n for i, n in positions.items()):
+                places: Any = {first + n: n for n in range(len(now) * now.is_unique)}
+                kept[base] = Coordinate(Labels.of(now, base), places)
+    return kept
 
 
 def first_indices(

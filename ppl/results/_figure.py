@@ -15,7 +15,7 @@ from ppl.results._diagnostics import Diagnostics
 from ppl.results._extras import require
 from ppl.results._filtered import Marginal
 from ppl.results._origin import Kind, Origin
-from ppl.results._pit import pit
+from ppl.results._pit import ranker
 from ppl.results._profiles import Profile, draw_profile
 from ppl.results._sites import Element, Names, SiteView
 
@@ -115,7 +115,8 @@ class Plotter:
         return groups
 
     def _pit(self, family: list[Name]) -> Array:
-        ranks = np.concatenate([pit(self.sites, site, self.origin).ravel() for site in family])
+        pit = ranker(self.sites, base_of(family[0]), self.origin)
+        ranks = np.concatenate([pit(site).ravel() for site in family])
         return np.asarray(ranks[ranks == ranks])
 
     def _data(self, elements: list[Element]) -> Array:

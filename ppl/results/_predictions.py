@@ -11,7 +11,7 @@ from ppl.forecasting import Fit, ForecastPaths, Scenario, forecast, replicates
 from ppl.modeling import Model, require_model
 from ppl.numerics import Array, derive_key, key_from_seed
 from ppl.particles import LatestPaths, Slots
-from ppl.results._coordinates import Coordinate, Coordinates
+from ppl.results._coordinates import Coordinate, Coordinates, carried
 from ppl.results._origin import Kind, Origin
 from ppl.results._sites import Names, SiteView
 from ppl.results._thinning import rows_to_forecast
@@ -57,7 +57,7 @@ class Predictor:
     ) -> Prediction:
         model = require_model(model)._on_its_own()
         if redraw_from is not None:
-            redraw_from = check_count("redraw_from", redraw_from, 2**62, least=0)
+            redraw_from = check_count("redraw_from", redraw_from, 10**12, least=0)
         fit, scenario = self.fit("predict"), Scenario(self._kept(keep), redraw_from)
         rows, key = self._rows(draws, seed)
         paths, engine = forecast(fit, model, rows.ravel(), key, scenario)
@@ -141,5 +141,6 @@ class Predictor:
         paths.chains, labels = self.chains and chains, self.sites.coordinates.given
         if kind is Kind.FORECAST:  # Its observations may be other ones.
             labels = {base: own for base, own in labels.items() if self.sites.paths.names(base)}
+            labels = carried(labels, self.origin.model, model)
         origin = Origin(kind, model, options=self.origin.options, key=key)
         return prediction(paths, engine, origin, labels)

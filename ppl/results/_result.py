@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ppl._checks import MOST_PARTICLES, check_count, check_flag
 from ppl.accumulators import Name, base_of, canonical_name, format_name, near_names
+from ppl.errors import DiagnosticWarning, _warn
 from ppl.modeling import Model
 from ppl.numerics import Array, read_only
 from ppl.particles import Paths
@@ -30,10 +31,10 @@ from ppl.results._filtered import Filtered, Marginal
 from ppl.results._labelling import labelled
 from ppl.results._mixing import Chains, mixing
 from ppl.results._origin import Kind, Origin
-from ppl.results._pit import pit
+from ppl.results._pit import ranker
 from ppl.results._predictions import Predictor
 from ppl.results._sites import Names, SiteView
-from ppl.results._statistics import Weighted, plain, quantile_levels
+from ppl.results._statistics import Weighted, plain, quantile_levels, wrapping_caveat
 from ppl.results._summary import Summary, table
 from ppl.results._troubles import weight_troubles
 
@@ -165,9 +166,9 @@ class Result:
         sites = [site for family in families.values() for site in family]
         diagnostics = self._diagnose(sites)
         self._collapse.check(sites)
-        rows = table(self._sites, families, diagnostics, is_whole=names is not None)
+        rows, wrapped = table(self._sites, families, diagnostics, is_whole=names is not None)
         caveats = rare_caveats(self._sites, sites) + pseudo_caveats(self._paths.pseudo)
-        caveats += failure_caveats(self._origin.failures)
+        caveats += failure_caveats(self._origin.failures) + list(map(wrapping_caveat, wrapped[:1]))
         if self.chains and names is not None and len(sites) < len(self._paths.names()):
             caveats.append(
                 "Only these sites were judged. One can seem to mix while others are stuck, so see "
@@ -254,9 +255,9 @@ class Result:
         """
         if not self._origin.kind.draws_observations:
             raise TypeError("a fit has no predictions; use result.one_step_ahead().pit(name)")
-        if not self._sites.data(base_of(self._sites.named(name)[0])):
+        if not self._sites.data(base := base_of(self._sites.named(name)[0])):
             raise TypeError(f"{format_name(name)} is no observation, and has no data")
-        return plain(self._sites.gather(name, lambda own: pit(self._sites, own, self._origin)))
+        return plain(self._sites.gather(name, ranker(self._sites, base, self._origin)))
 
     def __repr__(self) -> str:
         evidence = "" if self.log_evidence is None else f", {self._describe_evidence()}"
@@ -298,9 +299,15 @@ class Result:
     def _summarise(
         self, name: Name, measure: Callable[[Weighted], NDArray[Any]], leading_axes: int = 0
     ) -> NDArray[Any]:
-        figures = self._sites.gather(
-            name, lambda site: measure(self._sites.sample(site)), leading_axes
-        )
+        wrapped: list[Name] = []
+
+        def figure(site: Name) -> NDArray[Any]:
+            wrapped.extend([site] * (sample := self._sites.sample(site)).wraps())
+            return measure(sample)
+
+        figures = self._sites.gather(name, figure, leading_axes)
+        if wrapped:
+            _warn(wrapping_caveat(format_name(wrapped[-1])), DiagnosticWarning)
         self._collapse.check(self._sites.named(name))
         return figures
 

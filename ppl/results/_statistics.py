@@ -42,9 +42,26 @@ class Weighted:
             np.quantile(self.values, levels, axis=0, weights=self.weights, method="inverted_cdf")
         )
 
+    def wraps(self) -> bool:
+        """Whether these seem to be angles that gather where -pi meets pi."""
+        if not self.values.size or not 3.05 < self.values.max() <= np.pi:
+            return False
+        if not -np.pi <= self.values.min() < -3.05:
+            return False
+        turned = self.values % (2 * np.pi)
+        variance = self._average((turned - self._average(turned)) ** 2)
+        return bool(np.any(variance < 0.6 * self.std() ** 2))
+
     def _average(self, values: Array) -> Array:
         # Not a BLAS product, whose rounding may depend on the number of threads.
         return np.asarray(np.einsum("i,i...->...", self.weights, values))
+
+
+def wrapping_caveat(name: str) -> str:
+    return (
+        f"{name} seems to be an angle with draws on both sides of pi, so its mean, sd and "
+        "quantiles mislead. Record `angle % math.tau` too, or summarise its sine and cosine."
+    )
 
 
 def quantile_levels(q: ArrayLike) -> Array:

@@ -12,6 +12,7 @@ import numpy as np
 from ppl.accumulators import Name
 from ppl.results._diagnostics import Diagnostics
 from ppl.results._sites import Element, SiteView, is_optional
+from ppl.results._statistics import Weighted
 
 T = TypeVar("T")
 
@@ -45,27 +46,32 @@ class Summary(str):
 
 def table(
     sites: SiteView, families: dict[str, list[Name]], diagnostics: Diagnostics, is_whole: bool
-) -> list[list[str]]:
-    """Unless it `is_whole`, long runs of rows lose their middles, and rare sites share a line."""
+) -> tuple[list[list[str]], list[str]]:
+    """Unless it `is_whole`, long runs of rows lose their middles, and rare sites share a line.
+
+    It also gives the labels of the rows that are angles on both sides of pi.
+    """
     groups: dict[str, list[Name]] = {}
     for base, family in families.items():
         # Names such as "x1" and "x2" are a family too.
         groups.setdefault(re.sub(r"\d+", "0", base), []).extend(family)
     most = min(max(_MOST_ROWS // max(len(groups), 1), 2), _MOST_ROWS_PER_NAME)
-    rows = []
+    rows, wrapped = [], []
     for members in _ends(list(groups.values()), None if is_whole else _MOST_NAMES):
         if isinstance(members, int):
             rows.append([f"({members:,} more names)"])
             continue
         hidden = {s for s in sites.rare(members) if not (is_whole and sites.probability(s))}
         elements = [e for site in members if site not in hidden for e in sites.elements(site)]
-        rows += (
-            [f"({member:,} more)"] if isinstance(member, int) else _row(sites, member, diagnostics)
-            for member in _ends(elements, None if is_whole else most)
-        )
+        for member in _ends(elements, None if is_whole else most):
+            if isinstance(member, int):
+                rows.append([f"({member:,} more)"])
+                continue
+            rows.append(_row(sites, member, sample := sites.sample_of(member), diagnostics))
+            wrapped += rows[-1][:1] * sample.wraps()
         if hidden:
             rows.append([_rare_line(sites, [site for site in members if site in hidden])])
-    return [[*_HEADER, *diagnostics.header, ""], *rows] if rows else []
+    return [[*_HEADER, *diagnostics.header, ""], *rows] if rows else [], wrapped
 
 
 def _ends(items: Sequence[T], most: int | None) -> Iterator[T | int]:
@@ -83,12 +89,15 @@ def _rare_line(sites: SiteView, rare: list[Name]) -> str:
     return f"({label}{others}: probability {bound}{highest:.2g})"
 
 
-def _row(sites: SiteView, element: Element, diagnostics: Diagnostics) -> list[str]:
-    sample = sites.sample_of(element)
+def _row(
+    sites: SiteView, element: Element, sample: Weighted, diagnostics: Diagnostics
+) -> list[str]:
     with np.errstate(invalid="ignore", over="ignore"):
         figures = [sample.mean(), sample.std(), *sample.quantile(_LEVELS)]
         if len(sample.values) and not np.ptp(sample.values):  # Or rounding shows in both.
             figures[:2] = sample.values[0], np.zeros(())
+        elif len(sample.values) and np.abs(sample.values - 1).max() < 1e-15:
+            figures = [np.array(own) for own in (1, 0, 1, 1, 1)]  # As in a correlation matrix.
     notes = ["!"] * diagnostics.is_doubtful(element)
     notes += [f"(probability {sample.probability:.3g})"] * is_optional(sample.probability)
     mean, sd, *quantiles = map(float, figures)
