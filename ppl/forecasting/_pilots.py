@@ -9,19 +9,33 @@ from ppl.accumulators import VALUE, Name, indices_of
 from ppl.engines import Engine
 from ppl.errors import ModelError
 from ppl.forecasting._points import own_name
-from ppl.modeling import Drawn, Offers
+from ppl.modeling import Drawn, Offer, Offers
 from ppl.numerics import Array
-from ppl.particles import Population, Snapshot, Weights, choose_ancestors, systematic
+from ppl.particles import (
+    Population,
+    Snapshot,
+    Taken,
+    Weights,
+    choices_in,
+    choose_ancestors,
+    systematic,
+)
 
 _SIZES = {"compiled": 256, "tasks": 16}
 # The steps at each end of the data in which they are a filter. Weighing them costs far more.
 _WEIGHED = 500
 
 
-def fly(old: Engine, new: Engine, key: int, steps: int) -> tuple[Snapshot, Snapshot]:
-    """Both on the same random numbers. The weights of the old lead both to where the fit is."""
-    size = _SIZES[new.name]
-    first, second = (_start(engine, size, key) for engine in (old, new))
+def fly(
+    old: Engine, new: Engine, key: int, steps: int, parameters: Taken
+) -> tuple[Snapshot, Snapshot]:
+    """Both on the same random numbers.
+
+    The fit's `parameters`, and the weights of the old, lead both to where the fit is.
+    """
+    size, (generation,) = _SIZES[new.name], parameters.ancestry.generations
+    offer = Offer(choices_in(generation), runs=np.arange(size) * generation.size // size)
+    first, second = (_start(engine, size, key, offer) for engine in (old, new))
     weights, taken = Weights.equal(size), 0
     while taken < steps:
         count = steps - _WEIGHED - taken if taken >= _WEIGHED else 0
@@ -58,10 +72,9 @@ def count_earlier(
     return counts
 
 
-def _start(engine: Engine, size: int, key: int) -> Population:
-    (pilots := engine.start(1, key, False).take(np.zeros(size, np.intp))).steer(
-        Offers(drawn=Drawn.MISSING)
-    )
+def _start(engine: Engine, size: int, key: int, *offers: Offer) -> Population:
+    pilots = engine.start(1, key, False).take(np.zeros(size, np.intp))
+    pilots.steer(Offers(*offers, drawn=Drawn.MISSING))
     return pilots
 
 

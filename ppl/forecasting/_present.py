@@ -14,10 +14,10 @@ from ppl.forecasting._paths import ForecastPaths, few_of
 from ppl.forecasting._pilots import count_earlier, fly
 from ppl.modeling import Drawn, Fed, Inventory, Model, Offers, Points, Stream, reading
 from ppl.numerics import Flags
-from ppl.particles import LatestPaths, Population, SiteColumn, Slots, Snapshot
+from ppl.particles import LatestPaths, Population, SiteColumn, Slots, Snapshot, taken_from
 from ppl.storage import Codec, Present
 
-_PURPOSES: dict[str, Any] = {"forgets": True, "points": Points.DRAWN}
+_PURPOSES: dict[str, Any] = {"forgets": True, "takes_offers": True, "points": Points.DRAWN}
 _TOTALS = {
     "log_prior": "the distribution of earlier draws",
     "log_likelihood": "earlier observations, or their distribution",
@@ -39,6 +39,8 @@ def from_present(
     with reading(fit.fed):
         snapshot = fit.paths.present.take(slots).snapshot()
     latest = {name: fit.paths.sites.column(name).pick(rows) for name in fit.paths.sites.names()}
+    bases = [name for name in latest if isinstance(name, str)]
+    (parameters,) = taken_from(fit.paths, slots, None, bases)
 
     def job(engine: Engine) -> tuple[ForecastPaths, str, str | None, int]:
         with reading(fed):
@@ -49,7 +51,9 @@ def from_present(
             if {old.name, engine.name} != {fit.engine}:  # Each writes values down in its own way.
                 old, engine = old.fallback or old, engine.fallback or engine
                 ours = _present(old.load(ours, key, _codec(old)).snapshot(), old)
-            base, theirs = map(_present, fly(old, engine, key, ours.step), (old, engine))
+            base, theirs = map(
+                _present, fly(old, engine, key, ours.step, parameters), (old, engine)
+            )
         places = [(own, merged_place(node, base, theirs)) for own, node in ours.places]
         blank = [(np.arange(ours.size), {"kind": "list", "parts": []})]
         start = ours._replace(places=places, latest=[], accumulators=blank)

@@ -20,7 +20,7 @@ from ppl import (
     record,
     sample,
 )
-from ppl.distributions import Normal, Poisson, Uniform, VonMises
+from ppl.distributions import Bernoulli, Normal, Poisson, Uniform, VonMises
 from tests.forecasting.test_forecasts import autoregression
 from tests.resuming import engines
 from tests.speed import slow
@@ -175,3 +175,20 @@ def test_labels_go_into_a_forecast_only_where_they_hold():
     assert "x[1906]" in result.predict(walk(y.reindex(range(1901, 1907))), draws=5).summary()
     later = result.predict(walk(y.set_axis(y.index + 50)), draws=5, keep=[]).summary()
     assert "x[1951]" in later and "1901" not in later
+
+
+@model
+def gated(y, effect):
+    lift = effect * (yield sample("on", Bernoulli(0.001)))
+    for own in y:
+        yield observe(Normal(lift, 0.1), own, name="y")
+
+
+@engines
+@pytest.mark.filterwarnings("ignore:the effective sample size")
+def test_with_no_history_a_change_that_the_prior_seldom_meets_is_noticed(engine):
+    result = SMC(
+        gated([1.0, 1.0], 1.0), particles=10_000, seed=1, engine=engine, history=False
+    ).run()
+    with warns_of(match="changes earlier observations"):
+        result.predict(gated([1.0, 1.0, None], 5.0), draws=20, seed=1)
