@@ -119,15 +119,19 @@ class Coordinates(NamedTuple):
 
 
 def carried(
-    given: Mapping[str, Coordinate], old: Model[Any] | None, new: Model[Any]
+    given: Mapping[str, Coordinate], taken: Collection[str], old: Model[Any] | None, new: Model[Any]
 ) -> dict[str, Coordinate]:
-    """The labels of a fit that hold for a forecast. The index of a column goes with that column."""
+    """The labels of a fit that hold for a forecast, which has `taken` some names from it.
+
+    The index of a column goes with that column.
+    """
+    kept = {base: given[base] for base in taken}
     if old is None or not given:
-        return {}
+        return kept
     ours, theirs = (Inventory(model).arguments for model in (old, new))
     sized = [name for name, own in ours.items() if np.iterable(own) and not isinstance(own, str)]
-    is_same = all(same_state(ours[name], theirs.get(name), when_unsure=False) for name in sized)
-    kept = dict(given) if is_same else {}
+    if all(same_state(ours[name], theirs.get(name), when_unsure=False) for name in sized):
+        kept |= given
     before, after = (Coordinates().with_data_of(model).columns for model in (old, new))
     for (_, was), (_, now) in zip(before, after, strict=True) if len(before) == len(after) else ():
         for base, (labels, positions) in given.items():

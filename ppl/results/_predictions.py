@@ -61,7 +61,15 @@ class Predictor:
         fit, scenario = self.fit("predict"), Scenario(self._kept(keep), redraw_from)
         rows, key = self._rows(draws, seed)
         paths, engine = forecast(fit, model, rows.ravel(), key, scenario)
-        return self._made(Kind.FORECAST, paths, engine, model, key, len(rows))
+        # Its observations may be other ones.
+        ours = self.sites.paths
+        labels = {
+            base: own for base, own in self.sites.coordinates.given.items() if ours.names(base)
+        }
+        bases = labels if scenario.keep is None else set(map(base_of, scenario.keep))
+        taken = [base for base in labels if base in bases and not ours.is_recorded(base)]
+        labels = carried(labels, taken, self.origin.model, model)
+        return self._made(Kind.FORECAST, paths, engine, model, key, len(rows), labels)
 
     def replicate(self, draws: int, seed: int | None) -> Prediction:
         if isinstance(self.sites.paths, LatestPaths):
@@ -136,11 +144,16 @@ class Predictor:
         return rows, derive_key(key, "forecast")
 
     def _made(
-        self, kind: Kind, paths: ForecastPaths, engine: str, model: Any, key: int, chains: int
+        self,
+        kind: Kind,
+        paths: ForecastPaths,
+        engine: str,
+        model: Any,
+        key: int,
+        chains: int,
+        labels: Mapping[str, Coordinate] | None = None,
     ) -> Prediction:
-        paths.chains, labels = self.chains and chains, self.sites.coordinates.given
-        if kind is Kind.FORECAST:  # Its observations may be other ones.
-            labels = {base: own for base, own in labels.items() if self.sites.paths.names(base)}
-            labels = carried(labels, self.origin.model, model)
+        paths.chains = self.chains and chains
+        labels = self.sites.coordinates.given if labels is None else labels
         origin = Origin(kind, model, options=self.origin.options, key=key)
         return prediction(paths, engine, origin, labels)

@@ -23,7 +23,7 @@ from ppl import (
 from ppl.distributions import Bernoulli, Normal, Poisson, Uniform, VonMises
 from tests.forecasting.test_forecasts import autoregression
 from tests.resuming import engines
-from tests.speed import slow
+from tests.speed import slow, slow_if
 from tests.statistics import FALSE_ALARM_RATE
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*missing,")
@@ -82,6 +82,7 @@ def test_observations_with_one_name_are_numbered_alike_without_history():
 
 
 @engines
+@slow_if(lambda engine: engine == "compiled")
 def test_a_conditioned_site_keeps_its_value_in_a_replicate(engine):
     copies = fit(walk(DATA).condition({"scale": 0.7}), engine).replicate(draws=20, seed=1)
     assert (copies["scale"] == 0.7).all() and np.ptp(copies["y"][:, 0]) > 0
@@ -185,6 +186,7 @@ def gated(y, effect):
 
 
 @engines
+@slow_if(lambda engine: engine == "compiled")
 @pytest.mark.filterwarnings("ignore:the effective sample size")
 def test_with_no_history_a_change_that_the_prior_seldom_meets_is_noticed(engine):
     result = SMC(

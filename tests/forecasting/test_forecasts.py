@@ -186,6 +186,7 @@ def test_a_model_that_lacks_the_past_is_refused():
 
 
 @engines
+@slow_if(lambda engine: engine == "compiled")
 def test_a_forecast_can_be_pickled_and_made_from_a_pickle(engine):
     fit = SMC(linear(PAST), particles=30, seed=0, engine=engine).run()
     first = fit.predict(linear(LONGER), draws=100, seed=0)
@@ -261,7 +262,7 @@ def test_with_no_history_another_past_is_noticed():
 @engines
 @pytest.mark.parametrize("history", [True, False])
 @pytest.mark.parametrize("is_finished", [False, True])
-@slow_if(lambda engine, history: engine == "compiled" and history)
+@slow_if(lambda engine: engine == "compiled")
 def test_on_a_stream(engine, history, is_finished):
     online = SMC(forgetting(Stream()), particles=50, seed=0, engine=engine, history=history)
     online.feed(Y[:5])

@@ -177,12 +177,11 @@ def test_a_change_that_few_draws_meet_is_noticed(engine):
 
 def test_nothing_kept_is_the_prior():
     fit = SMC(linear([5.0, 5.0]), particles=20, seed=0).run()
-    a, b = (fit.predict(linear([5.0, 5.0]), draws=400, seed=0, **own) for own in OPTIONS)
+    a = fit.predict(linear([5.0, 5.0]), draws=400, seed=0, keep=[])
+    with warns_of(match="takes nothing from the fit"):
+        b = fit.predict(linear([5.0, 5.0]), draws=400, seed=0, redraw_from=0)
     assert_same(a["y"], b["y"])
     assert agrees(a["y"], [0.0, 0.2], 0.25) and agrees(simulate(linear([0.0]), seed=0)["y"], 0.0)
-
-
-OPTIONS = {"keep": []}, {"redraw_from": 0}
 
 
 def test_bad_options_are_named():

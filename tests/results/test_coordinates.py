@@ -139,7 +139,7 @@ def test_a_forecast_has_the_dates_of_its_longer_data():
     forecast = result.predict(river(longer), draws=5)
     assert labels_in(forecast, "flow") == [f"flow[{text}]" for text in [*TEXTS, "2020-03-10"]]
     assert labels_in(forecast, "effects")[0] == "effects[a]"
-    assert labels_in(forecast, "level")[0] == "level[0]"
+    assert labels_in(forecast, "level")[3] == "level[2020-03-10]"
     assert labels_in(result.one_step_ahead(draws=2), "flow")[0] == "flow[2020-03-01]"
 
 
