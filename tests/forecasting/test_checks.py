@@ -106,6 +106,7 @@ def test_the_data_are_drawn_over_the_fan():
     assert lone.lines[0].get_xdata()[0] == 0.7
 
 
+@slow
 def test_what_cannot_be_checked_says_why():
     fit = SMC(linear(PAST), particles=20, seed=0).run()
     assert np.isnan(fit.predict(linear(PAST), draws=5).pit("y")).all()

@@ -11,7 +11,7 @@ from ppl.distributions import Bernoulli, Binomial, Normal, Poisson, Uniform
 from tests.compiler.agreement import assert_same
 from tests.models import linear, location
 from tests.resuming import engines
-from tests.speed import slow_if
+from tests.speed import slow, slow_if
 from tests.statistics import agrees
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*missing,")
@@ -58,6 +58,7 @@ def test_a_lockdown_with_the_parameters_of_the_fit():
         assert runs[0].mean("y")[10:].sum() < 10 < y[10:].sum()
 
 
+@slow
 def test_a_parameter_that_is_fixed_is_not_taken():
     scenario = epidemic(BLANK).fix({"beta": 0.0})
     assert not outbreak()[1].predict(scenario, draws=100, keep=["beta"])["size"].any()
