@@ -122,6 +122,7 @@ def nothing_yet(y):
         yield observe(Poisson(1e-9), own, name="y")
 
 
+@slow
 def test_data_that_tie_with_every_draw_have_uniform_pit_values():
     ranks = fit(nothing_yet([0] * 60)).replicate(draws=30, seed=1).pit("y")
     assert stats.kstest(ranks, "uniform").pvalue > FALSE_ALARM_RATE

@@ -108,6 +108,7 @@ def test_the_pointwise_log_likelihood_belongs_to_its_draw(name, engine):
 
 
 @engines
+@slow_if(lambda engine: engine == "compiled")
 def test_a_run_in_its_middle_has_the_points_so_far(engine):
     stepped, fed = (SMC(forgetting(y), particles=9, seed=0, engine=engine) for y in (Y, Stream()))
     for _ in range(3):
@@ -190,6 +191,7 @@ def test_factors_are_the_points_of_a_model_with_no_observations():
 
 
 @engines
+@slow_if(lambda engine: engine == "compiled")
 def test_draws_that_observe_different_points_have_no_table(engine):
     @model
     def either():
@@ -204,6 +206,7 @@ def test_draws_that_observe_different_points_have_no_table(engine):
 
 
 @engines
+@slow_if(lambda engine: engine == "compiled")
 def test_a_model_that_has_changed_or_gone_is_not_scored(engine, monkeypatch):
     @model
     def reads_global():
