@@ -1,15 +1,14 @@
 """Paths whose values were gathered step by step."""
 
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.accumulators import Index, Name, base_of, indices_of, is_hidden
+from ppl.accumulators import Index, Name, indices_of, is_hidden
 from ppl.numerics import Array, Pseudo
-from ppl.particles import Paths, SiteColumn, Slots, distinct_draws
+from ppl.particles import Paths, SiteColumn, Slots, distinct_draws, families_of
 
 
 class CollectedPaths:
@@ -18,9 +17,7 @@ class CollectedPaths:
     def __init__(self, columns: Mapping[Name, SiteColumn], ends: Paths | None = None) -> None:
         """`ends` are the same particles at their end, if the rows are runs."""
         self._columns, self._ends = columns, ends
-        self._families: defaultdict[str, dict[Name, None]] = defaultdict(dict)
-        for name in columns:
-            self._families[base_of(name)][name] = None
+        self._families = families_of(columns)
         self.observations = ends.observations if ends else 0
         self.pinned, self.pseudo = (ends.pinned, ends.pseudo) if ends else (set[str](), Pseudo.NONE)
 

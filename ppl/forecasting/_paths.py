@@ -12,7 +12,7 @@ from ppl.errors import ModelError
 from ppl.forecasting._following import FinishedRuns
 from ppl.forecasting._points import Datum, by_name, data_in, places_in
 from ppl.numerics import Array
-from ppl.particles import Paths, SiteColumn, Slots, distinct_draws
+from ppl.particles import Paths, SiteColumn, Slots, distinct_draws, families_of
 
 _FEW = 8
 
@@ -108,10 +108,7 @@ class ForecastPaths:
 
     @functools.cached_property
     def _families(self) -> dict[str, dict[Name, None]]:
-        families: dict[str, dict[Name, None]] = {}
-        for name in self.observed:
-            families.setdefault(base_of(name), {})[name] = None
-        return families
+        return families_of(self.observed)
 
     @functools.cached_property
     def _observed_bases(self) -> set[str]:

@@ -16,6 +16,7 @@ from ppl.particles._paths import (
     concatenated,
     distinct_draws,
     effective_number,
+    families_of,
     joined,
     values_along,
 )

@@ -162,10 +162,7 @@ class TracedPaths:
 
     @functools.cached_property
     def _families(self) -> dict[str, dict[Name, None]]:
-        families: dict[str, dict[Name, None]] = {}
-        for name in self.columns:
-            families.setdefault(base_of(name), {})[name] = None
-        return families
+        return families_of(self.columns)
 
     def returned(self) -> NDArray[Any]:
         return as_array([deep_copy(run.returned) for run in self.runs])
@@ -324,3 +321,11 @@ def concatenated(arrays: list[NDArray[Any]]) -> NDArray[Any]:
     if len({(array.shape[1:], array.dtype == object) for array in arrays}) == 1:
         return np.concatenate(arrays)
     return as_array([value for array in arrays for value in array])
+
+
+def families_of(names: Collection[Name]) -> dict[str, dict[Name, None]]:
+    """The names under each base, in their order."""
+    families: dict[str, dict[Name, None]] = {}
+    for name in names:
+        families.setdefault(base_of(name), {})[name] = None
+    return families
