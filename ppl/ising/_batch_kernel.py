@@ -13,11 +13,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.ising._frames import Frames, room_for_chunks
+from ppl.ising import _slopes
+from ppl.ising._frames import Frames, as_input, room_for_chunks
 from ppl.ising._graph import Graph
 from ppl.ising._jit import address_of, exp_of_minus, floats_at, kernel
 from ppl.ising._packing import WORD, Words, bit_of
 from ppl.ising._scoring import node_terms
+from ppl.ising._slopes import Slopes
 from ppl.ising._threads import run_as_team, share
 from ppl.numerics import Array, aligned_zeros
 
@@ -38,18 +40,33 @@ class BatchKernel(threading.local):
         self._feature_of = np.append(np.arange(1 + covariates), pair_of)
         self._words, self._values = room_for_chunks(graph.n_nodes), np.empty(graph.n_nodes)
         self._far_ends = np.empty((1 + covariates) * len(graph.edges))
+        self._residuals = np.empty((0, graph.n_nodes))
 
     def __call__(
-        self, theta: Array, x: Array, offset: Array, frames: Frames, gradient: Array, team: int
+        self,
+        theta: Array,
+        x: Array,
+        offset: Array,
+        frames: Frames,
+        gradient: Array,
+        team: int,
+        slopes: Slopes | None,
     ) -> float:
         """The log pseudo-likelihood. Unless `gradient` is empty, it is set."""
         values, far_ends = self._values, self._far_ends if len(gradient) else gradient
         values[:] = gradient[:] = far_ends[:] = 0.0
-        layout = self._feature_of, 1 + self._covariates, self._graph._adjacency
+        adjacency = self._graph._adjacency
+        layout = self._feature_of, 1 + self._covariates, adjacency
         with np.errstate(all="ignore"):  # The caller reports a value that is not finite.
             for chunk in frames.chunks(team, self._words):
-                inputs = theta, self._features(x[chunk.frames]), offset, chunk.ones, chunk.scored
-                run_as_team(_add_chunk, team, *layout, *inputs, values, gradient, far_ends)
+                own = as_input(np.ascontiguousarray(x[chunk.frames]))
+                residuals = self._room_for_residuals(len(own) if slopes else 0)
+                inputs = theta, self._features(own), offset[None], chunk.ones, chunk.scored
+                outputs = values, gradient, far_ends, residuals
+                run_as_team(_add_chunk, team, *layout, *inputs, *outputs)
+                if slopes:
+                    wanted = slopes.only(chunk.frames)
+                    _slopes.add_chunk(theta, own, chunk.ones, residuals, adjacency, *wanted)
             gradient[len(gradient) - len(far_ends) :] += far_ends
             return float(values.sum())
 
@@ -58,11 +75,30 @@ class BatchKernel(threading.local):
 
     def _features(self, x: Array) -> Array:
         """Indexed by row of words, feature, and bit."""
-        own = np.c_[np.ones(len(x)), x, 0.5 * x[:, self._pairs[0]] * x[:, self._pairs[1]]]
-        padded = np.pad(own, [(0, -len(x) % WORD), (0, -own.shape[1] % _GROUP)])
-        features = aligned_zeros(padded.size).reshape(-1, padded.shape[1], WORD)
-        features[...] = padded.reshape(len(features), WORD, -1).transpose(0, 2, 1)
+        rows, width = -(-len(x) // WORD), 1 + self._covariates + len(self._pairs[0])
+        width += -width % _GROUP
+        features = aligned_zeros(rows * width * WORD).reshape(rows, width, WORD)
+        _set_features(features, x)
         return features
+
+    def _room_for_residuals(self, frames: int) -> Array:
+        if len(self._residuals) < frames:
+            self._residuals = np.empty((frames, self._graph.n_nodes))
+        return self._residuals[:frames]
+
+
+@kernel()
+def _set_features(features: Array, x: Array) -> None:
+    """1, then x, then the upper triangle of x x' / 2 by rows."""
+    count = x.shape[1]
+    for frame in range(len(x)):
+        row, bit, pair = frame // WORD, frame % WORD, 1 + count
+        features[row, 0, bit] = 1.0
+        for j in range(count):
+            features[row, 1 + j, bit] = x[frame, j]
+            for k in range(j, count):
+                features[row, pair, bit] = 0.5 * x[frame, j] * x[frame, k]
+                pair += 1
 
 
 @kernel(reorder_sums=True, inline=True)
@@ -123,7 +159,9 @@ def _add_chunk(
     values: Array,
     gradient: Array,
     far_ends: Array,
+    residuals: Array,
 ) -> None:
+    """`offset` has one row, or one for each frame. `residuals` has none, or one for each."""
     starts, neighbours, edges = adjacency
     n_nodes, n_edges, width = len(values), len(edges) // 2, features.shape[1]
     split = len(feature_of) * n_nodes
@@ -145,11 +183,15 @@ def _add_chunk(
         for node in range(first, last):
             for f in range(width):
                 weights[f] = 0.0
-            weights[0] = offset[node if len(offset) > 1 else 0]
+            if len(offset) == 1:
+                weights[0] = offset[0, node if offset.shape[1] > 1 else 0]
             for f in range(len(feature_of)):
                 weights[feature_of[f]] += parameters[f * n_nodes + node]
             for b in range(WORD):
                 eta[b] = 0.0
+            if len(offset) > 1:
+                for b in range(min(WORD, len(offset) - WORD * row)):
+                    eta[b] = offset[WORD * row + b, node]
             _add_terms(eta, rows, weights, width, _ALL)
             for f in range(edge_width, width):
                 weights[f] = 0.0
@@ -161,6 +203,8 @@ def _add_chunk(
                     _add_terms(eta, rows, weights, edge_width, hits)
 
             values[node] += _score(eta, ones[row, node], scored[row, node])
+            for b in range(min(WORD, len(residuals) - WORD * row)):
+                residuals[WORD * row + b, node] = eta[b]
             if not len(gradient):
                 continue
 

@@ -12,13 +12,15 @@ from ppl.ising._batch_kernel import BatchKernel
 from ppl.ising._conditional_fit import ConditionalFit
 from ppl.ising._device import Device, device_of, working_on
 from ppl.ising._distribution import note_pseudo_likelihood
-from ppl.ising._field import Field, as_floats, require_graph
+from ppl.ising._field import NO_GRADIENT, NO_OFFSET, Field, as_floats, require_finite, require_graph
 from ppl.ising._fitting import STEPS, Search
 from ppl.ising._forms import flat_covariates, log1p_exp_of_minus, offset_at, packed, unpacked
 from ppl.ising._frame_kernel import FrameKernel
 from ppl.ising._frames import Frames, as_input
 from ppl.ising._gibbs import LogOdds
 from ppl.ising._graph import Graph
+from ppl.ising._packing import Bits
+from ppl.ising._slopes import Slopes, add_frame
 from ppl.numerics import Array, Pseudo, compiled_form_of, prepared, pseudo_likelihood
 
 MOST_PARAMETERS = 2_000_000_000
@@ -28,6 +30,7 @@ _LEAST_BATCH = 16
 _PARAMETERS_PER_THREAD, _NODES_PER_THREAD = 500_000, 64
 _IS_ONE, _IS_UNSCORED = -1, -2
 _BOOL, _FLOAT = np.dtype(bool), np.dtype(float)
+_NO_COVARIATES = as_input(np.empty(0))
 
 
 class Parameters(NamedTuple):
@@ -151,35 +154,89 @@ class ConditionalIsing(Field):
         to the time of 10,000 nodes. It still takes all else, and names every fault.
         """
         if (
-            where is None
-            and type(offset) is int
+            type(offset) is int
             and not offset
-            and self._size < 2 * _PARAMETERS_PER_THREAD
-            and _is_plain(theta, self._size)
-            and _is_plain(x, self._covariates)
             and (out is None or (_is_plain(out, self._size) and out.flags.writeable))
-            and type(y) is np.ndarray
-            and y.dtype is _BOOL
-            and y.shape in (self._graph._frame_shape, (self._graph._n_nodes,))
+            and (plain := self._plain_frame(theta, y, x, where))
         ):
             gradient = np.empty(self._size if wants_gradient else 0) if out is None else out
-            bits = y.ravel().astype(np.uint8)
-            value = self._frame_kernel.unchecked(as_input(theta), as_input(x), bits, gradient)
+            vector, row, bits = plain
+            value = self._frame_kernel.unchecked(vector, row, NO_OFFSET, bits, gradient)
             if math.isfinite(value):
                 note_pseudo_likelihood(self._pseudo)
                 return value, gradient
         return super()._score(theta, y, x, where, offset, out, wants_gradient)
 
+    def _plain_frame(
+        self, theta: Any, y: Any, x: Any, where: Any
+    ) -> tuple[Array, Array, Bits] | None:
+        """`theta`, `x` and `y` for one thread's kernel, if they need no conversion."""
+        is_without_x = x is None and not self._covariates
+        if (
+            where is None
+            and self._size < 2 * _PARAMETERS_PER_THREAD
+            and _is_plain(theta, self._size)
+            and (is_without_x or _is_plain(x, self._covariates))
+            and type(y) is np.ndarray
+            and y.dtype is _BOOL
+            and y.shape in (self._graph._frame_shape, (self._graph._n_nodes,))
+        ):
+            row = _NO_COVARIATES if is_without_x else as_input(x)
+            return as_input(theta), row, y.ravel().astype(np.uint8)
+        return None
+
+    def _score_with_slopes(
+        self,
+        y: Any,
+        where: Any,
+        theta: Any,
+        x: Any,
+        offset: Any,
+        of_theta: Array | None,
+        of_x: Array | None,
+        of_offset: Array | None,
+    ) -> float:
+        """`log_pl` on the host. Each `of_*` that is given is set to the gradient in its argument.
+
+        It must be a writable, contiguous float64 array of that argument's shape, and overlap none.
+        """
+        graph, gradient = self._graph, NO_GRADIENT if of_theta is None else of_theta
+        slopes = None
+        if of_x is not None or of_offset is not None:
+            slopes = Slopes.cleared(of_x, of_offset, self._covariates, graph._n_nodes)
+        if gradient is not NO_GRADIENT and not _is_plain(gradient, self._size):
+            raise ValueError(f"of_theta must be a contiguous float64 array of length {self._size}")
+        note_pseudo_likelihood(self._pseudo)
+        offsets = self._as_offset(offset)
+        if plain := self._plain_frame(theta, y, x, where):
+            (vector, row, bits), kernel = plain, self._frame_kernel
+            if math.isfinite(value := kernel.unchecked(vector, row, offsets, bits, gradient)):
+                if slopes:
+                    add_frame(vector, row, bits, kernel.residuals, graph._adjacency, 0, *slopes)
+                return value
+        vector, frames = self._as_theta(theta), Frames(y, where, graph)
+        rows = self._as_covariates(x, frames.count)
+        return require_finite(self._evaluate(vector, frames, rows, offsets, gradient, slopes))
+
     def _evaluate(
-        self, theta: Array, frames: Frames, x: Array, offset: Array, gradient: Array
+        self,
+        theta: Array,
+        frames: Frames,
+        x: Array,
+        offset: Array,
+        gradient: Array,
+        slopes: Slopes | None = None,
     ) -> float:
         if not 0 < frames.count < _LEAST_BATCH:
             team = self._team(self._graph.n_nodes // _NODES_PER_THREAD)
-            return self._batch_kernel(theta, x, offset, frames, gradient, team)
+            return self._batch_kernel(theta, x, offset, frames, gradient, team, slopes)
         team, value = self._team(self._size // _PARAMETERS_PER_THREAD), 0.0
+        kernel, adjacency = self._frame_kernel, self._graph._adjacency
         for index in range(frames.count):
-            job = theta, x[index], offset, frames[index], gradient
-            value += self._frame_kernel(*job, accumulate=index > 0, team=team)
+            row, frame = x[index], frames[index]
+            value += kernel(theta, row, offset, frame, gradient, accumulate=index > 0, team=team)
+            if slopes:
+                add_frame(theta, row, frame[0], kernel.residuals, adjacency, index, *slopes)
         return value
 
     def _evaluate_on(

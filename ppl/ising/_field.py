@@ -22,7 +22,7 @@ from ppl.numerics import Array, Pseudo, derive_key, key_from_seed, usable_cores
 # For features, covariates and offsets. A fit takes the fourth power of a covariate.
 LARGEST = 1e50
 _MOST_SWEEPS = 1_000_000_000
-_NO_GRADIENT, NO_OFFSET = np.empty(0), as_input(np.zeros(1))
+NO_GRADIENT, NO_OFFSET = np.empty(0), as_input(np.zeros(1))
 
 
 class Field(abc.ABC):
@@ -105,7 +105,7 @@ class Field(abc.ABC):
         for index, row in enumerate(rows):
             with np.errstate(all="ignore"):
                 odds = self._log_odds(vector, row, offsets)
-                _require_finite(odds.fields.sum() + odds.couplings.sum())
+                require_finite(odds.fields.sum() + odds.couplings.sum())
             if given is not None:
                 odds = odds.given(given.reshape(len(rows), -1)[index])
             frames[index].flat = draw_frame(
@@ -144,8 +144,8 @@ class Field(abc.ABC):
                 return evaluate_on(on, self, theta, y, x, where, offset, out, wants_gradient)
         theta, frames = self._as_theta(theta), Frames(y, where, self._graph)
         x, offset = self._as_covariates(x, frames.count), self._as_offset(offset)
-        gradient = _as_output(out, theta) if wants_gradient else _NO_GRADIENT
-        return _require_finite(self._evaluate(theta, frames, x, offset, gradient)), gradient
+        gradient = _as_output(out, theta) if wants_gradient else NO_GRADIENT
+        return require_finite(self._evaluate(theta, frames, x, offset, gradient)), gradient
 
     def _gradients_on(self, y: Any, x: Any, where: Any, offset: Any) -> Callable[[Array], Array]:
         """A function from rows of `theta` to rows of the gradient on these data."""
@@ -218,7 +218,7 @@ def require_graph(graph: object) -> Graph:
     return graph
 
 
-def _require_finite(value: float) -> float:
+def require_finite(value: float) -> float:
     if not math.isfinite(value):
         raise ValueError("the log odds are not finite: theta holds NaN, inf or an enormous value")
     return value

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.ising._field import NO_OFFSET, first_unusable
+from ppl.ising._field import first_unusable
 from ppl.ising._graph import Graph, Indices
 from ppl.ising._jit import address_of, floats_at, ints_at, jitable, kernel
 from ppl.ising._packing import Bits
@@ -55,6 +55,8 @@ class FrameKernel(threading.local):
         # In one array, as each that is passed to a kernel takes time.
         floats = aligned_zeros(nodes + len(graph.edges) + -(-nodes // BLOCK))
         self._ones, self._values = np.empty(nodes, np.uint32), _parts(floats, nodes)[2]
+        # Of the last frame that this thread scored.
+        self.residuals = floats[:nodes]
         self._scratch = floats, self._ones, graph._runs, *graph._adjacency
 
     def __call__(
@@ -76,10 +78,10 @@ class FrameKernel(threading.local):
             run_as_team(_run_stages, team, stage, stage + 1, count, theta, features, *job)
         return _total(self._values)
 
-    def unchecked(self, theta: Array, x: Array, y: Bits, gradient: Array) -> float:
+    def unchecked(self, theta: Array, x: Array, offset: Array, y: Bits, gradient: Array) -> float:
         """With all nodes scored. NaN if `x` is unusable, or if `gradient` overlaps `theta`."""
         frame = y, self._graph._all_nodes
-        return _run_alone(theta, x, NO_OFFSET, *frame, self._scratch, gradient, False)
+        return _run_alone(theta, x, offset, *frame, self._scratch, gradient, False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FrameKernel, (self._graph,)
