@@ -4,6 +4,7 @@ The names listed here are public, with those of `ppl.checkpointing`, `ppl.distri
 `ppl.ising` and `ppl.testing`.
 """
 
+from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from ppl import _collector
@@ -37,10 +38,21 @@ with _collector.making_what_lasts():
     from ppl.tasks import DONE, Shared, TapedTask, consume, produce, taped_globals
 
 if _TYPE_CHECKING:
-    from ppl.smc import PMMH, SMC2, BackwardSmoother, IslandSMC, ParticleGibbs, TemperedSMC, load
+    from ppl.densities import LogDensity
+    from ppl.smc import (
+        NUTS,
+        PMMH,
+        SMC2,
+        BackwardSmoother,
+        IslandSMC,
+        ParticleGibbs,
+        TemperedSMC,
+        load,
+    )
 
 __all__ = [
     "DONE",
+    "NUTS",
     "PMMH",
     "SIS",
     "SMC",
@@ -51,6 +63,7 @@ __all__ = [
     "DegeneracyError",
     "DiagnosticWarning",
     "IslandSMC",
+    "LogDensity",
     "LogLikelihood",
     "Model",
     "ModelError",
@@ -88,10 +101,10 @@ __all__ = [
 if not _TYPE_CHECKING:  # Or a user's type checker would let any name pass.
 
     def __getattr__(name: str) -> object:
-        """The other samplers are imported at their first use."""
+        """`LogDensity` and the other samplers are imported at their first use."""
         if name not in __all__:
             raise AttributeError(f"module 'ppl' has no attribute {name!r}")
-        return getattr(smc, name)
+        return getattr(_import_module("ppl.densities") if name == "LogDensity" else smc, name)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

@@ -229,6 +229,7 @@ def call_python(arena: int, number: int, message: int, is_remembered: int) -> in
     """The tag of the result, or `UNSET`. The arguments are the objects from `message` on.
 
     One that `is_remembered` is made once for each distinct message, while the memo has room.
+    Python may keep a call out of the memo, by clearing its `KEY`.
     """
     cells = intrinsics.ints_at(arena)
     memo, start = intrinsics.ints_at(cells[MEMO]), cells[TOP]
@@ -251,7 +252,7 @@ def call_python(arena: int, number: int, message: int, is_remembered: int) -> in
     is_whole = (tag & 1 == 0 or cells[RESULT] >= start) and _shift_handles(arena, start, start, 0)
     if 2 * cells[MEMO_ENTRIES] > MEMO_SLOTS or 2 * cells[MEMO_CELLS] > MEMO_ROOM:
         forget_calls(arena)
-    elif key != 0 and tag != UNSET and is_whole and 4 * size < MEMO_ROOM:
+    elif cells[KEY] != 0 and tag != UNSET and is_whole and 4 * size < MEMO_ROOM:
         memo[2 * at], memo[2 * at + 1] = key, first
         memo[first], memo[first + 1], memo[first + 2] = tag, cells[RESULT], start
         memo[first + 3] = size

@@ -75,10 +75,10 @@ class CompiledModel:
         # A trial does not wait for a step that may have no end.
         self.is_trial = False
         self._stores = weakref.WeakKeyDictionary[Buffer, ItemStore]()
-        if plan.forgets and (watchers := plugins[_scorer(plugins) is not None :]):
+        if plan.forgets and (watchers := plugins[scorer_of(plugins) is not None :]):
             name = type(watchers[0]).__name__
             raise Refusal(f"with history=False there are no paths to show to {name}", None)
-        self._translator = Translator(self.model, _scorer(plugins), self.common, plan)
+        self._translator = Translator(self.model, scorer_of(plugins), self.common, plan)
         self._load(is_new=False)
 
     def _load(self, is_new: bool) -> None:
@@ -244,12 +244,12 @@ def survey(
 ) -> tuple[list[Refusal], list[Call]]:
     """Of a model that does not compile: each refusal, and each call into Python."""
     try:
-        return Translator(model, _scorer(plugins), common, plan).survey()
+        return Translator(model, scorer_of(plugins), common, plan).survey()
     except Exception:  # The first refusal is known, and this was only to find more.
         return [], []
 
 
-def _scorer(plugins: list[Accumulator]) -> LogLikelihood | None:
+def scorer_of(plugins: list[Accumulator]) -> LogLikelihood | None:
     """The plug-in that sets the weights. All others only watch, and are served afterwards."""
     if not plugins or not isinstance(plugin := plugins[0], LogLikelihood):
         return None

@@ -152,19 +152,24 @@ def lower(stage: Stage, sites: LoweredSites, log: StageLog) -> Lowered:
         add_collections(body)
     across = remove_dead_code(body, [*own, *fixed_rows])
     _dump(log, "lowered.txt", body)
-    if (size := sum(1 for _ in ir.walk(*body))) > stage.longest and stage.may_shrink:
-        raise Long(size)
-    if size > MOST_STATEMENTS * (1 + 2 * has_heap):
-        raise Refusal(TOO_LARGE, None, is_final=True)
+    require_room_for(stage, body)
     seeds = [ir.LANE, tallies.health, *fixed_rows, *[ir.ARENA] * has_heap]
     stack_cells, segment = lower_recursions(body, across, seeds, has_heap), None
     if has_heap:
         fault = stage.faults.setdefault((HEAPS_ARE_FULL, None), len(stage.faults) + 1)
         segment = lower_collections(body, across, fault, stage.plan.takes_offers)
-    return Lowered(body, across, fixed_rows, own, segment, _heap_plan(stage, body, stack_cells))
+    return Lowered(body, across, fixed_rows, own, segment, heap_plan(stage, body, stack_cells))
 
 
-def _heap_plan(stage: Stage, body: ir.Body, stack_cells: int) -> HeapPlan | None:
+def require_room_for(stage: Stage, body: ir.Body) -> None:
+    if (size := sum(1 for _ in ir.walk(*body))) > stage.longest and stage.may_shrink:
+        raise Long(size)
+    # A density holds each draw's map in both directions, of which a kernel keeps one.
+    if size > MOST_STATEMENTS * (1 + 2 * bool(stage.plan.has_heap or stage.plan.density)):
+        raise Refusal(TOO_LARGE, None, is_final=True)
+
+
+def heap_plan(stage: Stage, body: ir.Body, stack_cells: int) -> HeapPlan | None:
     if ir.ARENA not in ir.variables(*body):
         return None
     calls = [stage.python_calls[node] for node in ir.walk(*body) if node in stage.python_calls]

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from ppl._collector import collector_paused
 from ppl.compiler._heap.host import Call, Unforeseen
 from ppl.compiler._ir.recursions import NeedsHeap, deepest_recursion
-from ppl.compiler._program import CompiledProgram, finish, lower, lower_sites
+from ppl.compiler._program import finish, lower, lower_sites
 from ppl.compiler._refusals import Location, Refusal
 from ppl.compiler._staging.calls import register_imported
 from ppl.compiler._staging.interpreter import Interpreter
@@ -29,8 +29,8 @@ _MOST_ATTEMPTS = 400
 _LONG = 1500
 _MOST_FUNCTIONS, _MOST_PER_FUNCTION = 256, 8
 
-# A program, or else the reason and the place of a refusal.
-_Outcome = CompiledProgram | tuple[str, Location | None]
+# A `CompiledProgram` or a `DensityProgram`, or else the reason and the place of a refusal.
+_Outcome = Any | tuple[str, Location | None]
 _remembered: dict[Any, list[tuple[Precomputation, _Outcome]]] = {}
 T = TypeVar("T")
 _lock = threading.Lock()
@@ -45,7 +45,7 @@ class Translator:
         self._key = code, type(plugin), plan, deepest_recursion()
         self._learned: Learned | None = None
 
-    def program(self, is_new: bool = False) -> tuple[CompiledProgram, Precomputation, list[Any]]:
+    def program(self, is_new: bool = False) -> tuple[Any, Precomputation, list[Any]]:
         """The program, the calls made before it runs, and their values. Raises `Refusal`."""
         key, log = self._key, StageLog(self._name)
         for calls, outcome in () if log.is_dumping or is_new else _remembered.get(key, ()):  # noqa: B007
@@ -72,7 +72,7 @@ class Translator:
                 ]
                 if len(_remembered) > _MOST_FUNCTIONS:
                     del _remembered[next(iter(_remembered))]
-        if not isinstance(outcome, CompiledProgram):
+        if isinstance(outcome, tuple):
             raise Refusal(*outcome)
         if values is None:
             raise Refusal(
@@ -91,13 +91,13 @@ class Translator:
 
         return self._settle(go_on)
 
-    def _smallest(self, log: StageLog) -> CompiledProgram:
+    def _smallest(self, log: StageLog) -> Any:
         """A long program is slow to compile, so a compact one is tried in its place.
 
         That may need a heap, which is too high a price for a sampler that runs it many times.
         """
 
-        def translate(stage: Stage) -> CompiledProgram:
+        def translate(stage: Stage) -> Any:
             return _translate(stage, log)
 
         if self._plan.is_compact or self._plan.forgets:
@@ -140,9 +140,13 @@ class Translator:
         raise Refusal("the kinds of its values never settle; keep them to a few", None)
 
 
-def _translate(stage: Stage, log: StageLog) -> CompiledProgram:
+def _translate(stage: Stage, log: StageLog) -> Any:
     Interpreter(stage).run()
     _require_settled(stage)
+    if stage.plan.density:
+        from ppl.compiler._gradients.program import density_program  # Filters need none of it.
+
+        return density_program(stage, log, lambda: _require_settled(stage))
     sites = lower_sites(stage, log)
     stage.sharing.check_writes()
     _require_settled(stage)

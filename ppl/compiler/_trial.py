@@ -9,6 +9,7 @@ import numpy as np
 
 from ppl.compiler import _abi as abi
 from ppl.compiler import _arena as arena
+from ppl.compiler._gradients.controls import SCORES
 from ppl.compiler._heap.host import HeapPlan, Host
 from ppl.compiler._heap.serving import Arena
 from ppl.compiler._ir import nodes as ir
@@ -32,6 +33,7 @@ def try_out(body: ir.Body, plan: HeapPlan, known: Sequence[Any], sites: int) -> 
     inputs |= {
         var: var.kind(cells.get(var.control_cell or 0, 0)) for var in variables if var.control_cell
     }
+    inputs[SCORES] = True
     streams = [var for var in variables if var.control_cell == abi.STREAM]
     turns, answers = _STATEMENTS, dict[int, Any]()
     for slot in range(_PARTICLES):

@@ -8,7 +8,7 @@ from ppl.distributions import _truncated as truncated
 from ppl.distributions import _variates as variates
 from ppl.distributions import _vector_mixture as vector_mixture
 from ppl.distributions._angles import VonMises
-from ppl.distributions._base import Distribution, Rng, Support
+from ppl.distributions._base import Distribution, Rng, Support, has_grad_params
 from ppl.distributions._correlations import LKJCholesky
 from ppl.distributions._counterparts import as_distribution
 from ppl.distributions._counts import (

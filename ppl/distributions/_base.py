@@ -131,3 +131,7 @@ class Distribution(Generic[T_co]):
             return value
         values: list[Any] = [value, *(self.draw(rng) for _ in range(math.prod(rows) - 1))]
         return np.reshape(values[: math.prod(rows)], rows + np.shape(value))
+
+
+def has_grad_params(kind: type) -> bool:
+    return getattr(kind, "grad_params", Distribution.grad_params) is not Distribution.grad_params

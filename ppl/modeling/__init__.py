@@ -4,6 +4,7 @@ from ppl.modeling import _requests as requests
 from ppl.modeling._choices import (
     ANY_LAW,
     MOST_EXACT,
+    MOST_NUMBERS,
     Choices,
     Family,
     SiteType,

@@ -12,7 +12,7 @@ import numpy as np
 
 from ppl.accumulators import Accumulator, Chain, Site
 from ppl.compiler import CompilePlan
-from ppl.distributions import Distribution, Elementwise
+from ppl.distributions import Elementwise, has_grad_params
 from ppl.engines import NUMERICAL_ERRORS, Setup, choose_engine, follow
 from ppl.modeling import Choices, Model, site_type_of
 from ppl.moves._space import Layout
@@ -39,7 +39,7 @@ class _SiteRecorder(Accumulator):
         return self
 
     def on_observe(self, site: Site) -> Self:
-        if _has_grad_params(site.dist):
+        if has_grad_params(type(site.dist)):
             self.chain = self.chain.extended([(site, True)])
         return self
 
@@ -96,10 +96,6 @@ def _columns_of(draw: Site, layout: Layout, column_of: dict[float, int]) -> Ints
         return value.columns if len(value.columns) == value.elements.size else value.columns[:0]
     site_type = site_type_of(draw.name, draw.value, draw.dist)
     return np.array(layout.sites.get((draw.name, site_type), ()), np.int64)
-
-
-def _has_grad_params(dist: Any) -> bool:
-    return dist is not None and type(dist).grad_params is not Distribution.grad_params
 
 
 def _likelihood_term(site: Site, arguments: list[_Argument]) -> Term:

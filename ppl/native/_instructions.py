@@ -92,6 +92,7 @@ _of(operator.pow)(lambda b, *xy: math.pow if FLOAT in _types(xy) else _arithmeti
 
 _of(_intrinsics.bits_of)(lambda b, x: b.bitcast(b.convert(x, FLOAT), INT))
 _of(_intrinsics.float_of)(lambda b, x: b.bitcast(x, FLOAT))
+_of(_intrinsics.add_in_any_order)(lambda b, x, y: b.fadd(x, y, flags=["reassoc", "contract"]))
 _of(_intrinsics.select)(lambda b, test, x, y: b.select(test, *b.widened(x, y)))
 _of(_intrinsics.likely)(lambda b, test: b.call_c("llvm.expect.i1", BOOL, test, BOOL(1)))
 _of(_intrinsics.trailing_zeros)(lambda b, x: b.cttz(x, BOOL(1)))

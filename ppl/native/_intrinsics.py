@@ -65,6 +65,11 @@ def larger(a: float, b: float) -> float:
     return max(a, b)
 
 
+def add_in_any_order(total: float, term: float) -> float:
+    """It lets a sum vectorise. The rounding then depends on the width of a processor's vectors."""
+    return total + term
+
+
 def multiply_add(a: Any, b: Any, c: Any) -> Any:
     """With one rounding, where the processor can."""
     return a * b + c

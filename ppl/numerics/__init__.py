@@ -28,6 +28,7 @@ from ppl.numerics._forms import (
     compiled_form_of,
     each,
     fixed,
+    is_differentiated,
     numbers,
     observed,
     parameter,
@@ -36,7 +37,9 @@ from ppl.numerics._forms import (
     pure,
     reduce,
     refuse,
+    with_slopes,
 )
+from ppl.numerics._matrix_vector import add_product, along_longer_axis
 from ppl.numerics._products import multiply_block
 from ppl.numerics._random import (
     SLOT_SPACING,

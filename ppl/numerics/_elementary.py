@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from ppl.native import intrinsics, kernel
 from ppl.numerics._arrays import over_blocks
 
@@ -37,6 +39,9 @@ _STIRLING = (
     *(1 / 1188, -691 / 360360, 1 / 156, -3617 / 122400),
 )
 _LEAST_FOR_STIRLING = 8.0
+_DIGAMMA = tuple((2 * k + 1) * term for k, term in enumerate(_STIRLING))
+# Taylor's series of sin(pi r) / r, in powers of r**2. It is good to 1e-16 for |r| <= 1 / 2.
+_SINE = tuple((-1) ** k * math.pi ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(11))
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
 
@@ -145,3 +150,33 @@ def lgamma(x: float) -> float:
 
 
 lgamma_of_block = over_blocks(_usual_lgamma, lgamma)
+
+
+def _sine_of_half_turns(r: float) -> float:
+    return r * intrinsics.polynomial(r * r, _SINE)
+
+
+@kernel(inline=True)
+def lgamma_in_vectors(x: float) -> float:
+    """With no branch, and so by reflection where that is needed. NaN beyond 1e300."""
+    is_reflected = x <= 1e-300
+    own = _usual_lgamma(1.0 - x if is_reflected else x)
+    sine = abs(_sine_of_half_turns(x - np.rint(x)))
+    return -log(sine / math.pi) - own if is_reflected else own
+
+
+@kernel(inline=True)
+def digamma(x: float) -> float:
+    """Within 1e-14 for a positive number, or a few ulp if that is more."""
+    y = 1.0 - x if x <= 0.0 else x
+    is_small, pair = y < _LEAST_FOR_STIRLING, y * (y + 7.0)
+    # The terms 1 / y to 1 / (y + 7), by pairs and over one denominator.
+    outer, inner = pair * (pair + 12.0), (pair + 6.0) * (pair + 10.0)
+    above = (2.0 * pair + 12.0) * inner + (2.0 * pair + 16.0) * outer
+    skipped = (2.0 * y + 7.0) * above / (outer * inner) if is_small else 0.0
+    z = y + _LEAST_FOR_STIRLING * is_small
+    inverse = 1.0 / z
+    series = inverse * (0.5 + inverse * intrinsics.polynomial(inverse * inverse, _DIGAMMA))
+    r = x - np.rint(x)
+    cotangent = _sine_of_half_turns(0.5 - abs(r)) / _sine_of_half_turns(r)
+    return log(z) - series - skipped - (math.pi * cotangent if x <= 0.0 else 0.0)

@@ -106,3 +106,16 @@ def refuse(reason: str) -> NoReturn:
 def prepared(function: Callable[..., Array], *data: Any) -> Array:
     """`function(*data)`, a matrix. Compiled code has Python work it out, once for all particles."""
     return function(*data)
+
+
+def is_differentiated() -> bool:
+    """Whether the program that is being compiled will give a gradient."""
+    return False
+
+
+def with_slopes(function: Callable[..., float], data: tuple[Any, ...], *arguments: Any) -> float:
+    """In such a program: a function in Python, with a hand-coded gradient in the `arguments`.
+
+    After those it gets an array for each, to fill with the derivatives; or None if none is needed.
+    """
+    return function(*data, *arguments, *[None] * len(arguments))

@@ -12,6 +12,11 @@ def module_of(body: ir.Body, symbol: str) -> Any:
     return _Emitter(symbol).kernel(body)
 
 
+def _is_long(loop: ir.Statement) -> bool:
+    costs = {ir.cost_of(getattr(node, f)) for node in ir.walk(loop) for f in node.OPERANDS}
+    return ir.Cost.POLYNOMIAL in costs
+
+
 class _Emitter:
     def __init__(self, symbol: str) -> None:
         self.llvm = native.front_end()
@@ -55,7 +60,7 @@ class _Emitter:
             case ir.Jump():
                 builder.branch(self.ends[node.block])
             case ir.Loop():
-                with builder.loop() as mark:
+                with builder.loop(node.vectorises, node.vectorises and _is_long(node)) as mark:
                     builder.go_to(head := builder.new_block())
                     self._body(node.body)
                     builder.go_to(builder.new_block())
@@ -72,9 +77,8 @@ class _Emitter:
         """The count is never zero, so the test comes last."""
         assert loop.count is not None
         builder, count = self.builder, self._evaluate(loop.count)
-        costs = {ir.cost_of(getattr(node, f)) for node in ir.walk(loop) for f in node.OPERANDS}
         self._assign(ir.COLUMN, self._evaluate(0))
-        with builder.loop(loop.vectorises, ir.Cost.POLYNOMIAL in costs) as mark:
+        with builder.loop(loop.vectorises, _is_long(loop)) as mark:
             builder.go_to(head := builder.new_block())
             self._body(loop.body)
             builder.go_to(builder.new_block())

@@ -12,7 +12,7 @@ from ppl.compiler._staging import strided
 from ppl.compiler._staging.calls import Calls, built_in
 from ppl.compiler._standins import values
 from ppl.compiler._standins.values import Known, Value
-from ppl.numerics import each, fixed, intrinsics, numbers, refuse
+from ppl.numerics import along_longer_axis, each, fixed, intrinsics, numbers, refuse
 
 
 def _matrix(a: Any) -> Any:
@@ -125,6 +125,8 @@ def _with_shortcut(c: Calls, *arrays: Value) -> Value:
     if len(loops) != 2 or stage.plan.has_heap or {*map(values.kind_of, arrays)} != {float}:
         return result
     matrix, vector, product = (strided.view_of(stage, array) for array in arrays)
+    if stage.plan.density and isinstance(arrays[0], Known) and not isinstance(arrays[1], Known):
+        matrix = strided.view_of(stage, stage.fold(along_longer_axis, arrays[0], record=True))
     if matrix.storage is None and vector.storage and product.storage:
         numbers = vector.start, *vector.strides, matrix.start, *matrix.shape, *matrix.strides
         loops[0].shortcut = ir.Product(product.storage, vector.storage, *map(stage.atom, numbers))

@@ -118,3 +118,7 @@ def factor_weight(value: Any) -> float:
     if np.ndim(value):
         raise ValueError
     return float(numbers(value))
+
+
+# The functions of a distribution and a value whose first float is the log density.
+DENSITIES: list[Any] = [log_prob, density_of_draw]

@@ -3,7 +3,7 @@
 import ctypes
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -53,6 +53,11 @@ def _meaning(op: ops.Op) -> Callable[..., Any]:
         function: Any = op.lowering
         _MEANINGS[op] = _or_nan(function) if function.__module__ == "math" else function
     return _MEANINGS[op]
+
+
+def value_of(op: ops.Op, operands: Iterable[Any], kind: type) -> ir.Atom:
+    result = _meaning(op)(*operands)
+    return (int(result) + 2**63) % 2**64 - 2**63 if kind is int else kind(result)  # type: ignore[no-any-return]
 
 
 class Evaluation:
@@ -120,5 +125,4 @@ class Evaluation:
             return self.values[value] if value in self.values else value.kind()
         if not isinstance(value, ir.Apply):
             return value
-        result = _meaning(value.op)(*map(self._evaluate, value.operands))
-        return (int(result) + 2**63) % 2**64 - 2**63 if value.kind is int else value.kind(result)
+        return value_of(value.op, map(self._evaluate, value.operands), value.kind)

@@ -116,6 +116,16 @@ class Store(Statement):
 
 
 @dataclass(eq=False, slots=True)
+class Expose(Statement):
+    """The address of an array, for the call that follows. Only a program for one run has these."""
+
+    OPERANDS, TARGETS = ("array",), ("target",)
+    target: Var
+    array: Var
+    is_written: bool
+
+
+@dataclass(eq=False, slots=True)
 class Read(Statement):
     """From the cells at an address, such as the data's. They have eight bytes, unless `is_byte`."""
 
@@ -184,6 +194,8 @@ class Loop(Statement):
     length: Atom | None = None
     # What does the same for a block of particles, if anything does.
     shortcut: "Product | None" = None
+    # Whether its turns are independent, but for sums.
+    vectorises: bool = False
 
 
 @dataclass(eq=False, slots=True)

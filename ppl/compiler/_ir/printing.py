@@ -83,6 +83,8 @@ def _heading(node: ir.Statement, name: Namer) -> str:
             return f"{name(node.target)} = {name(node.array)}[{name(node.index)}]"
         case ir.Store():
             return f"{name(node.array)}[{name(node.index)}] = {name(node.value)}"
+        case ir.Expose():
+            return f"{name(node.target)} = address({name(node.array)})"
         case ir.Read():
             cells = "byte" if node.is_byte else node.target.kind.__name__
             return f"{name(node.target)} = {cells}s({name(node.address)})[{name(node.index)}]"
@@ -96,7 +98,7 @@ def _heading(node: ir.Statement, name: Namer) -> str:
         case ir.If():
             return f"if {name(node.test)}:"
         case ir.Loop():
-            return "loop:"
+            return f"loop{', vectorised' * node.vectorises}:"
         case ir.Block():
             return f"{name(node)}:"
         case ir.Jump():

@@ -24,6 +24,7 @@ from ppl.compiler._library import (
     distribution_functions,
     python_functions,
     reductions,
+    slope_functions,
     view_functions,
 )
 
@@ -48,6 +49,7 @@ __all__ = [
     "reduction_forms",
     "reductions",
     "set_forms",
+    "slope_functions",
     "vector_forms",
     "view_functions",
 ]

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ppl.compiler._forms import site_forms
+from ppl.compiler._forms import position_forms, site_forms
+from ppl.compiler._ir import nodes as ir
 from ppl.compiler._refusals import Refusal
 from ppl.compiler._staging import flow, iteration, messages
 from ppl.compiler._staging.calls import Calls, built_in
@@ -13,7 +14,7 @@ from ppl.compiler._staging.draws import DRAWN, SLOT, STREAM
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._standins import values
 from ppl.compiler._standins.values import Known, Scalar, Value
-from ppl.distributions import is_adapter, support_figures
+from ppl.distributions import has_grad_params, is_adapter, support_figures
 from ppl.modeling import filled, find_missing, terms_of
 from ppl.numerics import bits
 
@@ -22,13 +23,27 @@ def _is_pythons(dist: Value) -> bool:
     return values.is_pythons(dist) or (isinstance(dist, Known) and is_adapter(dist.value))
 
 
+def _prefers_own_gradient(stage: Stage, form: object, dist: Value, staged: ir.Body) -> bool:
+    """A user's `grad_params` is better than finite differences of the calls in `log_prob`."""
+    if not stage.plan.density or form not in site_forms.DENSITIES:
+        return False
+    calls = [stage.python_calls.get(node) for node in ir.walk(*staged)]
+    return has_grad_params(values.type_of(dist)) and any(
+        call and call.description for call in calls
+    )
+
+
 def _register(form: Callable[..., Any], in_python: Callable[..., Value]) -> None:
     def translate(c: Calls, dist: Value, *rest: Value) -> Value:
         stage, go_back = c.stage, c.stage.bookmark()
         if _is_pythons(dist):
             return in_python(stage, dist, *rest)
         try:
-            return c.inline(Known(form), [dist, *rest], {})
+            start, result = len(stage.body), c.inline(Known(form), [dist, *rest], {})
+            if not _prefers_own_gradient(stage, form, dist, stage.body[start:]):
+                return result
+            go_back()
+            return in_python(stage, dist, *rest)
         except Refusal as refusal:
             go_back()
             if refusal.is_final or not isinstance(dist, Known | values.Struct):
@@ -102,6 +117,10 @@ def _terms(dist: Any, given: Any, log_prob: float) -> Any:
     return terms_of(dist, find_missing(given)[0], log_prob)
 
 
+def _figures(dist: Any) -> tuple[float, float, float]:
+    return support_figures(dist, is_float=True)
+
+
 def _score(dist: Any, given: Any) -> tuple[float, int, int]:
     value, missing = find_missing(given)
     size = value.size if isinstance(value, np.ndarray) else 1
@@ -111,6 +130,7 @@ def _score(dist: Any, given: Any) -> tuple[float, int, int]:
     return 0.0 if absent == size else float(dist._log_prob_of_present(value, missing)), absent, size
 
 
+site_forms.DENSITIES.append(_score)
 _register(site_forms.draw, _drawing_by(_draw))
 _register(site_forms.draw_like, _drawing_by(_draw_like))
 _register(site_forms.draw_missing, _drawing_by(_draw_missing))
@@ -119,6 +139,7 @@ _register(site_forms.terms, _by(_terms, None))
 _register(site_forms.is_built_in, lambda stage, dist: values.FALSE)
 _register(site_forms.score, _by(_score, (float, int, int)))
 _register(support_figures, _by(support_figures, (float, float, float)))
+_register(position_forms.figures, _by(_figures, (float, float, float)))
 for _form in (site_forms.log_prob, site_forms.edge_excess, site_forms.density_of_offer):
     _register(_form, _by(_form, float))
 _register(site_forms.density_of_draw, _by(site_forms.density_of_draw, float))

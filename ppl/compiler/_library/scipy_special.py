@@ -25,6 +25,7 @@ def _special(function: np.ufunc, stage: Stage, *values: Value) -> Value:
     address = stage.fold(
         _special_address, Known(function.__name__), Known(function.nin), record=True
     )
+    stage.specials[stage.atom(address)] = function.__name__
     return on_floats(functools.partial(ops.SPECIAL, stage.atom(address)), stage, *values)
 
 

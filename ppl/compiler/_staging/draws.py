@@ -36,9 +36,12 @@ def _register_draw(method: Any, transform: ops.Op) -> None:
     built_in(method)(translate)
 
 
-def _register_part(function: Any, op: ops.Op) -> None:
+def _register_part(function: Any, op: ops.Op, is_inlined_for_gradients: bool = False) -> None:
     def translate(c: Calls, *numbers: Value) -> Value:
-        return c.stage.compute(op, *[scalars.widened(c.stage, x, float) for x in numbers])
+        floats: list[Value] = [scalars.widened(c.stage, x, float) for x in numbers]
+        if is_inlined_for_gradients and c.stage.plan.density:
+            return c.inline(Known(function), floats, {})
+        return c.stage.compute(op, *floats)
 
     built_in(function)(translate)
 
@@ -48,5 +51,5 @@ _register_draw(Draws.normal, ops.NORMAL)
 _register_part(variates.log_gamma_from, ops.LOG_GAMMA)
 _register_part(count_variates.count_from, ops.COUNT)
 _register_part(intrinsics.multiply_add, ops.MULTIPLY_ADD)
-_register_part(log_large_poisson, ops.LARGE_POISSON)
-_register_part(log_large_binomial, ops.LARGE_BINOMIAL)
+_register_part(log_large_poisson, ops.LARGE_POISSON, is_inlined_for_gradients=True)
+_register_part(log_large_binomial, ops.LARGE_BINOMIAL, is_inlined_for_gradients=True)

@@ -1,5 +1,6 @@
 """What one attempt at translating a model hands on to the next."""
 
+import enum
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,15 @@ from ppl.compiler._staging.precomputation import Precomputation
 from ppl.compiler._standins import values
 from ppl.compiler._standins.values import Known, Value
 from ppl.modeling import ItemType, Points
+
+
+class Density(enum.Enum):
+    """What the log density of one run is a function of."""
+
+    # The draws, unconstrained and in their order, as one vector.
+    OF_POSITION = enum.auto()
+    # The draws as they are, which it finds by their names.
+    OF_VALUES = enum.auto()
 
 
 @dataclass(frozen=True)
@@ -25,6 +35,8 @@ class CompilePlan:
     forgets: bool = False
     # Forecasts and checks of fit need the observations shown, or drawn too.
     points: Points = Points.HIDDEN
+    # If set, the program is no filter's, but gives a log density and its gradient.
+    density: Density | None = None
     # Whether to translate only the branches that the present data take.
     specialises: bool = False
     # Whether strings and dates are numbers in the run, where there would be code for each.

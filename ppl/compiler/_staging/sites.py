@@ -106,7 +106,8 @@ def draw(stage: Stage, dist: Value) -> Value:
         return stage.copy(value)
     if not values.is_array(value):
         stage.refuse("it draws what is no number or array; draw its parts one by one")
-    return value if _is_built_in(stage, dist) else arrays.copy(stage, value)
+    is_own = _is_built_in(stage, dist) and not stage.plan.density  # That writes it in row order.
+    return value if is_own else arrays.copy(stage, value)
 
 
 def observe(

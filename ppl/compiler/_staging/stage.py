@@ -122,6 +122,8 @@ class Stage:
         # The lengths of the loops around this point where they are known, and their counters.
         self.turns: list[tuple[Known, Value | None]] = []
         self.python_calls: dict[ir.Statement, Call] = {}
+        # The name of the function of `scipy.special` at each address.
+        self.specials: dict[ir.Atom, str] = {}
         self.items_read = ir.Var(int, "items_read")
         # The bodies around the present one, and the calls into Python that they have made.
         self._around: list[ir.Body] = []

@@ -100,7 +100,7 @@ def reserve(stage: Stage, kind: type, shape: Sequence[Value], name: str = "") ->
     """An array of the particle's own, in row-major order."""
     if not all(isinstance(length, Known) for length in shape):
         stage.require_heap("an array whose length changes; give it a fixed one")
-    total, *strides = _row_major(stage, shape, values.ONE)
+    total, *strides = row_major(stage, shape, values.ONE)
     size = None if stage.plan.has_heap else stage.atom(total)
     storage = ir.Var(kind if size is not None else int, name, size=size, is_handle=size is None)
     return View(kind, storage, values.ZERO, tuple(shape), tuple(strides))
@@ -108,7 +108,7 @@ def reserve(stage: Stage, kind: type, shape: Sequence[Value], name: str = "") ->
 
 def floats_from(stage: Stage, address: Value, shape: Sequence[Value]) -> View:
     """Data in row-major order."""
-    _, *strides = _row_major(stage, shape, Known(8))
+    _, *strides = row_major(stage, shape, Known(8))
     return View(float, None, address, tuple(shape), tuple(strides))
 
 
@@ -201,7 +201,7 @@ def copy_elements(stage: Stage, target: View, source: View, indices: Sequence[Va
         stage.emit(ir.Assign(index.var, ops.ADD(index.var, 1)))
 
 
-def _row_major(stage: Stage, shape: Sequence[Value], item_size: Value) -> list[Value]:
+def row_major(stage: Stage, shape: Sequence[Value], item_size: Value) -> list[Value]:
     """The size of the whole, and then the stride of each axis."""
     sizes = [item_size]
     for length in reversed(shape):

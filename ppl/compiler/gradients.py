@@ -1,0 +1,2 @@
+"""The part of the compiler that only gradients need. It is imported at their first use."""
+

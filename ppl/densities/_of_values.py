@@ -1,0 +1,1 @@
+ValueGradient = None
