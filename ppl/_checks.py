@@ -39,3 +39,11 @@ def guess(value: object, choices: Collection[str]) -> str:
     """The end of an error message: the choice that may have been meant, if there is one."""
     near = difflib.get_close_matches(value.lower(), choices, 1) if isinstance(value, str) else []
     return f'; did you mean "{near[0]}"?' if near else ""
+
+
+def check_share(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, got {value!r}")
+    if not 0 < float(value) < 1:
+        raise ValueError(f"{name} must be above 0 and below 1, got {value}")
+    return float(value)

@@ -7,7 +7,10 @@ from ppl.checkpointing._schedules import (
     BinomialSchedule,
     PeriodicSchedule,
     Schedule,
+    check_schedule,
     plan_of,
+    schedule_from,
+    schedule_options,
 )
 
 __all__ = [

@@ -3,8 +3,8 @@
 import functools
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import asdict, dataclass
+from typing import Any, Protocol
 
 from ppl._checks import check_count
 
@@ -56,6 +56,23 @@ def plan_of(schedule: Schedule, length: int | None) -> SnapshotPlan:
         "schedule must be a BinomialSchedule(snapshots) or a PeriodicSchedule(), from "
         f"ppl.checkpointing; got {schedule!r}"
     )
+
+
+def check_schedule(schedule: Schedule | None) -> Schedule | None:
+    if schedule is not None:
+        plan_of(schedule, None)
+    return schedule
+
+
+def schedule_options(schedule: Schedule | None) -> dict[str, Any] | None:
+    """For a save file."""
+    return schedule and asdict(schedule)
+
+
+def schedule_from(options: dict[str, Any] | None) -> Schedule | None:
+    if not options:
+        return None
+    return (BinomialSchedule if "snapshots" in options else PeriodicSchedule)(**options)
 
 
 class _BinomialPlan:

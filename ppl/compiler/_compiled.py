@@ -13,18 +13,18 @@ from numpy.typing import NDArray
 
 from ppl.accumulators import Accumulator, LogLikelihood, reads_total
 from ppl.compiler import _abi as abi
-from ppl.compiler._heap.host import Answers, Call, Host
+from ppl.compiler._heap.host import Call, Host
 from ppl.compiler._heap.serving import Chunks
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir.steps import FINISHED
 from ppl.compiler._ir.work import total_of
-from ppl.compiler._item_store import ItemStore
+from ppl.compiler._item_store import Supplies
 from ppl.compiler._purposes.tracing import TracedSite
 from ppl.compiler._refusals import Location, Refusal
 from ppl.compiler._row_layouts import Numbers
 from ppl.compiler._staging.plans import CompilePlan
 from ppl.compiler._translation import Translator
-from ppl.modeling import Buffer, CommonState, Model, Offers, Purpose, SiteType, current
+from ppl.modeling import CommonState, Model, Offers, Purpose, SiteType
 from ppl.numerics import Array, Flags, Ints, bits
 
 # Each takes 2 kB of working memory in each thread.
@@ -70,11 +70,9 @@ class CompiledModel:
         self.model, self.plugins = model._on_its_own(), plugins
         assert self.model._data is not None
         self.common = common or CommonState(self.model._data, Purpose.PARTICLE)
-        self._answers: Answers = {}
-        self._item_type, self._renewals = plan.item_type, 0
+        self.supplies, self._renewals = Supplies(plan.item_type), 0
         # A trial does not wait for a step that may have no end.
         self.is_trial = False
-        self._stores = weakref.WeakKeyDictionary[Buffer, ItemStore]()
         if plan.forgets and (watchers := plugins[scorer_of(plugins) is not None :]):
             name = type(watchers[0]).__name__
             raise Refusal(f"with history=False there are no paths to show to {name}", None)
@@ -176,14 +174,6 @@ class CompiledModel:
             if values.size and any(a <= values.max() and values.min() <= b for a, b in bounds):
                 return True
         return False
-
-    def surroundings(self) -> tuple[Answers, tuple[int, int, int, bool]]:
-        """The answers so far, and the control cells from `abi.ITEMS` on."""
-        if self._item_type is None or (fed := current.fed) is None:
-            return self._answers, (0, 0, 0, False)
-        if (store := self._stores.get(fed.buffer)) is None:
-            store = self._stores.setdefault(fed.buffer, ItemStore(self._item_type))
-        return store.answers, store.header(fed)
 
     def latest(self) -> "CompiledModel":
         return self._successor.latest() if self._successor else self

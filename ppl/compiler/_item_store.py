@@ -2,12 +2,13 @@
 
 import math
 import threading
+import weakref
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.modeling import Fed, ItemType
+from ppl.modeling import Buffer, Fed, ItemType, current
 from ppl.numerics import address_of
 
 
@@ -42,6 +43,22 @@ class ItemStore:
                 _fill(self._rows[-1][new], self._item_type, fed.buffer.items[new])
                 self._filled = count
             return self._address, first, fed.count, fed.is_finished
+
+
+class Supplies:
+    """What one program reads beside its inputs: Python's answers, and the items of a stream."""
+
+    def __init__(self, item_type: ItemType | None) -> None:
+        self._item_type, self._answers = item_type, dict[int, Any]()
+        self._stores = weakref.WeakKeyDictionary[Buffer, ItemStore]()
+
+    def __call__(self) -> tuple[dict[int, Any], tuple[int, int, int, bool]]:
+        """The answers so far, and the control cells from `abi.ITEMS` on."""
+        if self._item_type is None or (fed := current.fed) is None:
+            return self._answers, (0, 0, 0, False)
+        if (store := self._stores.get(fed.buffer)) is None:
+            store = self._stores.setdefault(fed.buffer, ItemStore(self._item_type))
+        return store.answers, store.header(fed)
 
 
 def _fill(rows: NDArray[np.int64], item_type: ItemType, items: list[Any]) -> None:

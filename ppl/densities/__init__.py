@@ -1,5 +1,5 @@
 """Private: a model's log density and its gradient, as functions of a vector."""
 
-from ppl.densities._log_density import LogDensity
+from ppl.densities._log_density import LogDensity, starting_values
 from ppl.densities._of_position import Evaluations, PositionDensity
 from ppl.densities._of_values import ValueGradient

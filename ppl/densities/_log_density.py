@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ppl.accumulators import UNNAMED, base_of, format_name, near_names
-from ppl.checkpointing import Schedule, plan_of
+from ppl.checkpointing import Schedule, check_schedule
 from ppl.compiler import CompilePlan
 from ppl.densities._of_position import PositionDensity
 from ppl.engines import Setup
@@ -87,12 +87,6 @@ def _made_again(model: Model[Any], schedule: Schedule | None) -> LogDensity:
     return LogDensity(model, schedule=schedule)
 
 
-def check_schedule(schedule: Schedule | None) -> Schedule | None:
-    if schedule is not None:
-        plan_of(schedule, None)
-    return schedule
-
-
 def row_of(density: PositionDensity, values: Mapping[Any, Any], method: str) -> Array:
     """The values in their places, and NaN for those that are not given."""
     named = (
@@ -141,3 +135,12 @@ def position_of(density: PositionDensity, row: Array, centred: Any, method: str)
             "outside the support of its distribution, or on its edge, or one that the model refuses"
         )
     return np.asarray(position[0])
+
+
+def starting_values(density: PositionDensity, init: Mapping[Any, Any]) -> Array:
+    """As `row_of`. If `init` has all the values, it also checks them."""
+    if not init:
+        return np.full(density.sites.size, np.nan)
+    if not np.isnan(row := row_of(density, init, "init")).any():
+        position_of(density, row, ~density.is_nested, "init")
+    return row

@@ -1,1 +1,132 @@
-ValueGradient = None
+"""The gradient of a run's log density in its draws as they are, whichever sites it has."""
+
+import contextlib
+import functools
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+
+import numpy as np
+
+from ppl.compiler import Refusal
+from ppl.compiler.gradients import (
+    CompiledDensity,
+    Density,
+    Evaluator,
+    KernelPlan,
+    controls,
+    evaluate_rows,
+)
+from ppl.engines import Setup
+from ppl.modeling import Choices, SiteType
+from ppl.numerics import Array, Ints, address_of, bits, kernel
+
+_NOTHING = np.empty((0, 0))
+
+
+class ValueGradient:
+    """Threads share it. Raises `Refusal`."""
+
+    _made = weakref.WeakKeyDictionary[Setup, "ValueGradient | None"]()
+    _lock = threading.Lock()
+
+    def __init__(self, setup: Setup) -> None:
+        given = setup.model, setup.plugins, setup.common, Density.OF_VALUES, setup.plan.item_type
+        self._compiled, self._evaluators = CompiledDensity(*given), threading.local()
+        self._stems: dict[SiteType, list[int]] = {}
+        self._program = self._compiled.program
+
+    @classmethod
+    def of(cls, setup: Setup) -> "ValueGradient | None":
+        """None if the model has none."""
+        with cls._lock:
+            if setup not in cls._made:
+                cls._made[setup] = None
+                with contextlib.suppress(Refusal):
+                    cls._made[setup] = cls(setup)
+            return cls._made[setup]
+
+    @property
+    def takes_differences(self) -> bool:
+        """Of a call into Python, in the runs so far."""
+        host = self._compiled.loaded[2]
+        return bool(host and host.differenced)
+
+    def around(
+        self, choices: Choices, columns_in: Callable[[dict[SiteType, int]], Ints], most_steps: int
+    ) -> Callable[[Array, float, float], Array]:
+        """A function of some columns of these runs, with the others held.
+
+        `columns_in` finds those, from the first column of each family. The function also takes the
+        power of the weight, and a further one for the last step. It is 0 where a run fails.
+        """
+        blocks, starts, width = [], dict[SiteType, int](), 0
+        for site_type, family in choices.families.items():
+            if site_type.kind != "O":
+                present = family.is_present.reshape(*family.log_density.shape, 1)
+                values = np.where(present, family.values.reshape(*present.shape[:2], -1), np.nan)
+                blocks.append(values.swapaxes(0, 1).reshape(choices.size, -1))
+                starts[site_type], width = width, width + blocks[-1].shape[1]
+        matrix, columns = np.ascontiguousarray(np.hstack(blocks)), columns_in(starts)
+        places = functools.cache(lambda _: self._places(choices, starts))
+        gradients, logs = np.empty(matrix.shape), np.empty(choices.size)
+        statuses = np.empty(choices.size, np.int64)
+
+        def gradient(x: Array, power: float, last_power: float) -> Array:
+            matrix[:, columns], statuses[:] = x, 1
+            with contextlib.suppress(Refusal):
+                evaluator = self._evaluator(most_steps < sys.maxsize)
+                cells = address_of(places(self._compiled.program)), width, most_steps
+                evaluator.control[[controls.PLACES, controls.SIZE, controls.STEPS]] = cells
+                evaluator.floats[[controls.POWER, controls.LAST_POWER]] = power, last_power
+                evaluator.drive(evaluate_rows, matrix, _NOTHING, gradients, logs, statuses)
+            return np.where(statuses[:, None] == 0, gradients[:, columns], 0.0)
+
+        return gradient
+
+    def _evaluator(self, stops_early: bool) -> Evaluator:
+        made = vars(self._evaluators)
+        if (name := str(stops_early)) not in made:
+            options = [controls.IS_REAL, controls.SCORES, *[controls.STOPS_EARLY] * stops_early]
+            made[name] = Evaluator(self._compiled, KernelPlan(frozenset(options), True))
+        return made[name]  # type: ignore[no-any-return]
+
+    def _places(self, choices: Choices, starts: dict[SiteType, int]) -> Ints:
+        """A hash table for `support.find`."""
+        pairs = [(own, stem) for own in starts for stem in self._stems_of(own)]
+        count = sum(len(choices.families[own].indices) for own, _ in pairs)
+        table = np.zeros(1 + (4 << count.bit_length()), np.int64)
+        table[0] = len(table) // 2 - 1
+        for site_type, stem in pairs:
+            indices, values = choices.families[site_type][:2]
+            first, width = starts[site_type], values[0, 0].size if len(indices) else 0
+            _add_places(table, stem, np.ascontiguousarray(indices), first, width)
+        return table
+
+    def _stems_of(self, site_type: SiteType) -> list[int]:
+        """For each draw in the source of this type, the hash of its name up to its indices."""
+        program, known, _ = self._compiled.loaded
+        if program is not self._program:
+            self._program, self._stems = program, {}
+        if site_type not in self._stems:
+            self._stems[site_type] = [
+                functools.reduce(bits.branch, (number, *fields), 1)
+                for number, site in enumerate(program.sites.sites)
+                if (fields := site.pattern.fields_of(site_type.base)) is not None
+                if (site.pattern.indices, site.layout.shape(known)) == site_type[1:3]
+                if np.dtype(site.layout.kind).kind == site_type.kind and site.law == site_type.law
+            ]
+        return self._stems[site_type]
+
+
+@kernel()
+def _add_places(table: Ints, stem: int, indices: Ints, first: int, width: int) -> None:
+    for row in range(len(indices)):
+        key = stem
+        for axis in range(indices.shape[1]):
+            key = bits.branch(key, indices[row, axis])
+        at = key & table[0]
+        while table[2 * at + 2] != 0 and table[2 * at + 1] != key:
+            at = (at + 1) & table[0]
+        table[2 * at + 1], table[2 * at + 2] = key, first + row * width + 1

@@ -56,6 +56,9 @@ class FixedSites:
         for start, name, shape in sorted(sites, key=lambda site: site[0]):
             yield name, slice(start, start + math.prod(shape)), shape
 
+    def name_of(self, column: int) -> Name:
+        return next(name for name, columns, _ in self if column < columns.stop)
+
     def choices(self, values: Array) -> Choices:
         """From a row for each run. A site with a NaN is absent. The densities are left at 0."""
         families = {}

@@ -1,15 +1,22 @@
-"""The gradient that MALA and HMC follow: hand-coded where that checks out, and else by differences.
+"""The gradient that MALA and HMC follow. That of a compiled model is automatic. On tasks it is
+hand-coded where that checks out, and else by differences.
 
 It need not be right for the moves to be exact, since it depends on the position alone and the true
 density decides on acceptance.
 """
 
+import functools
+from collections.abc import Callable
+
 import numpy as np
 
+from ppl.densities import ValueGradient
+from ppl.engines import Engine
 from ppl.errors import PerformanceWarning, _warn
 from ppl.modeling import Choices
 from ppl.moves._metropolis import ModelTarget, Scored
-from ppl.moves._space import Space
+from ppl.moves._space import Layout, Space
+from ppl.moves._transform import Transform
 from ppl.moves._wiring import Term, slopes_of, terms_of
 from ppl.numerics import Array, Ints, kernel
 
@@ -21,20 +28,55 @@ _MOST_SHARE_OF_DIFFERENCES = 0.1
 _MOST_DIFFERENCES_UNSAID = 10
 
 
-class Gradient:
+# From positions to the gradients there.
+Force = Callable[[Array], Array]
+# It gives the force for these runs, whose other sites are held; the power of the weight; and a key.
+Gradient = Callable[[Choices, float, int], Force]
+
+
+def compiled_gradient(target: ModelTarget, layout: Layout, transform: Transform) -> Gradient | None:
+    """None if the model has none, or runs on tasks."""
+    if target.engine.name != "compiled" or not (own := ValueGradient.of(target.engine.setup)):
+        return None
+
+    def around(choices: Choices, power: float, key: int) -> Force:
+        of_values = own.around(
+            choices, functools.partial(layout.columns_in, choices), target.most_steps
+        )
+
+        def force(z: Array) -> Array:
+            x = transform.constrain(z)
+            return _finite(transform.pull_back(x, of_values(x, power, target.last_power)))
+
+        return force
+
+    return around
+
+
+def takes_differences(engine: Engine) -> bool:
+    return bool((own := ValueGradient.of(engine.setup)) and own.takes_differences)
+
+
+def _finite(gradient: Array) -> Array:
+    return np.where(np.isfinite(gradient), gradient, 0.0)
+
+
+class _TaskGradient:
     def __init__(self, target: ModelTarget, space: Space, scales: Array, terms: list[Term]) -> None:
         self._target, self._space, self._scales, self._terms = target, space, scales, terms
         # The coordinates in which the terms are not the whole gradient.
         self.differenced: Ints = np.empty(0, np.int64)
 
-    def __call__(self, choices: Choices, z: Array, power: float, key: int) -> Array:
-        """At the positions `z`, with all other sites as in `choices`."""
+    def __call__(self, choices: Choices, power: float, key: int) -> Force:
+        return functools.partial(self._at, choices, power, key)
+
+    def _at(self, choices: Choices, power: float, key: int, z: Array) -> Array:
         gradient = self._by_hand(z, power)
         if len(self.differenced):
             base, weight = self._by_differences(choices, z, self.differenced, key)
             with np.errstate(invalid="ignore"):
                 gradient[:, self.differenced] = base + power * weight
-        return np.where(np.isfinite(gradient), gradient, 0.0)
+        return _finite(gradient)
 
     def check(self, choices: Choices) -> None:
         z, everything = self._space.positions(choices), np.arange(self._space.size)
@@ -100,9 +142,12 @@ def gradient_for(
     is_asked: bool,
     warned: set[str],
 ) -> Gradient | None:
-    """Unless it `is_asked` for, only a gradient that is nearly all hand-coded."""
+    """Unless it `is_asked` for, only a gradient that takes few differences."""
     best = np.unique(-particles.log_weight, return_index=True)[1][:_CHECKED_PARTICLES]
     checked = particles.choices.select(best)
+    if compiled := compiled_gradient(target, space.layout, space.transform):
+        compiled(checked, 1.0, 0)(space.positions(checked))
+        return compiled if is_asked or not takes_differences(target.engine) else None
     terms = terms_of(
         target.engine.setup.model,
         particles.choices.select(best[:1]),
@@ -111,7 +156,7 @@ def gradient_for(
     )
     if not is_asked and not any(term.is_likelihood for term in terms):
         return None
-    gradient = Gradient(target, space, scales, terms)
+    gradient = _TaskGradient(target, space, scales, terms)
     gradient.check(checked)
     count = len(gradient.differenced)
     if not is_asked:

@@ -67,6 +67,8 @@ class ModelTarget:
     """The posterior of all of a model's draws, given its first `most_steps` observations."""
 
     is_noisy = False
+    # The power of the last of those.
+    last_power = 1.0
 
     def __init__(
         self, engine: Engine, rejections: Rejections, most_steps: int = sys.maxsize

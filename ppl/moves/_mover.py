@@ -10,6 +10,7 @@ from ppl.errors import DiagnosticWarning, _warn
 from ppl.modeling import Choices
 from ppl.moves import _redrawing
 from ppl.moves._gradient import Gradient, gradient_for
+from ppl.moves._leapfrog import leapfrog, quarter_turn
 from ppl.moves._metric import Metric
 from ppl.moves._metropolis import ModelTarget, Rejections, Scored, Target, log_gain
 from ppl.moves._site_moves import SitePicker
@@ -28,7 +29,6 @@ _TUNING = {
 }
 # The mean squared jump to add up, in variances. A normal law's correlation then falls to 0.08.
 _DISTANCE = 5.0
-_MOST_LEAPS = 32
 # With discrete sites: the least rounds, in which each site is picked about four times.
 _SITE_ROUNDS, _MOST_SITE_MOVES_PER_ROUND, _SITE_RATE = 12, 50, 0.35
 # A jump of more scales than this is rejected unseen, as it could only overflow in the model.
@@ -135,27 +135,25 @@ class _Rounds:
         rng, metric, choices = self._rng, self._metric, self.current.choices
         (wanted, factor, power), start = _TUNING[move], self.space.positions(choices, rng)
         step = self._mover.steps[move] * factor * self.space.size**power
-        # A quarter turn, which makes a normal law's draw independent of the last.
-        leaps = min(math.ceil(math.pi / 2 / step), _MOST_LEAPS) if move == "hmc" else 1
-        step = min(step, math.pi / 2 / leaps) if move == "hmc" and leaps < _MOST_LEAPS else step
+        step, leaps = quarter_turn(step) if move == "hmc" else (step, 1)
         # Jittered, since one step does not suit the tails and the middle alike.
-        steps = step * np.exp(0.2 * rng.standard_normal((self._size, 1)))
-        first = momentum = rng.standard_normal(start.shape)
-        z, is_near, key = start, np.ones(self._size, np.bool_), draw_key(self._rng)
+        steps = step * np.exp(0.2 * rng.standard_normal(self._size))
+        momentum, is_near = rng.standard_normal(start.shape), np.ones(self._size, np.bool_)
+        key, z = draw_key(self._rng), start
+        force, latest = gradient and gradient(choices, self._power, key), start
 
-        def force(z: Array) -> Array | float:
-            return metric.whiten(gradient(choices, z, self._power, key)) if gradient else 0.0
+        def force_at(offset: Array) -> Array:
+            nonlocal z, latest
+            if offset.any():
+                latest, before = start + metric.colour(offset), latest
+                is_near[:] &= (
+                    np.abs(np.nan_to_num(latest - before)) < _FARTHEST * metric.scales
+                ).all(axis=1)
+                z = np.where(is_near[:, None], latest, start)
+            return metric.whiten(force(z)) if force else np.zeros(offset.shape)
 
         with np.errstate(over="ignore", invalid="ignore"):
-            push = force(z)
-            for _ in range(leaps):
-                momentum = momentum + 0.5 * steps * push
-                jump = steps * metric.colour(momentum)
-                is_near &= (np.abs(jump) < _FARTHEST * metric.scales).all(axis=1)
-                z = np.where(is_near[:, None], z + jump, start)
-                push = force(z)
-                momentum = momentum + 0.5 * steps * push
-            energy = 0.5 * (first**2 - momentum**2).sum(axis=1)
+            energy = leapfrog(momentum, steps, leaps, force_at)[1]
         is_smooth = np.ones(self._size, np.bool_)
         transform = self.space.transform
         before, after = map(transform.depths, (start, z))

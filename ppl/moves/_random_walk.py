@@ -1,6 +1,7 @@
 """The random walk of one chain over its parameters, which learns its steps during warm-up."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, NamedTuple, Self
 
@@ -64,7 +65,7 @@ class RandomWalk:
     ) -> None:
         self.parameters, self._tuning, self._least_joint_step = parameters, tuning, least_joint_step
         self.size, self._real_size = parameters.size, parameters.transform.size
-        self._transform = parameters.transform.pivoted(tuning.pivots)
+        self.transform = parameters.transform.pivoted(tuning.pivots)
 
     @property
     def has_joint_step(self) -> bool:
@@ -79,7 +80,7 @@ class RandomWalk:
 
     def propose(self, vector: Array, coordinate: int, rng: np.random.Generator) -> Candidate:
         parameters, tuning, moved = self.parameters, self._tuning, vector.copy()
-        real, transform = parameters.real.size, self._transform
+        real = parameters.real.size
         if not self.size:
             return Candidate(moved, 0.0)
         if (whole := coordinate - self._real_size) >= 0:
@@ -88,15 +89,26 @@ class RandomWalk:
             scale = max(tuning.scales[coordinate], 3.0 * (rng.random() < 0.1))
             moved[own] = nudged(vector[own], np.array([scale]), support, rng)
             return Candidate(moved, 0.0)
+
+        def step(z: Array) -> float:
+            if coordinate == JOINT:
+                assert tuning.factor is not None
+                z[0] += tuning.joint_step * (tuning.factor @ rng.standard_normal(self._real_size))
+            else:
+                z[0, coordinate] += tuning.scales[coordinate] * rng.standard_normal()
+            return 0.0
+
+        return self.moved_by(step, vector, rng)
+
+    def moved_by(
+        self, step: Callable[[Array], float], vector: Array, rng: np.random.Generator
+    ) -> Candidate:
+        """`step` changes a row of positions, and gives its own part of the log acceptance ratio."""
+        real, transform, moved = self.parameters.real.size, self.transform, vector.copy()
         z, before = transform.unconstrain(vector[None, :real], rng)
-        rest = float(transform.rest_of_density(z)[0])
-        if coordinate == JOINT:
-            assert tuning.factor is not None
-            z[0] += tuning.joint_step * (tuning.factor @ rng.standard_normal(self._real_size))
-        else:
-            z[0, coordinate] += tuning.scales[coordinate] * rng.standard_normal()
+        rest, change = float(transform.rest_of_density(z)[0]), step(z)
         moved[:real] = (x := transform.constrain(z))[0]
-        change = float(transform.unconstrain(x)[1].sum()) - float(before.sum())
+        change += float(transform.unconstrain(x)[1].sum()) - float(before.sum())
         change += float(transform.rest_of_density(z)[0]) - rest
         is_valid = math.isfinite(change) and np.isfinite(x).all()
         return Candidate(moved, change if is_valid else -math.inf)
@@ -143,19 +155,19 @@ class RandomWalk:
 
     def _warn_of_edges(self, draws: Array) -> None:
         """A chain seldom lands on an edge that is not weighed, so going half way is the sign."""
-        z = self._transform.unconstrain(draws)[0]
-        is_far = (self._transform.depths(2 * z) > 0).mean(axis=0) > _MOST_FAR_DRAWS
+        z = self.transform.unconstrain(draws)[0]
+        is_far = (self.transform.depths(2 * z) > 0).mean(axis=0) > _MOST_FAR_DRAWS
         for (name, site_type), columns in self.parameters.real.sites.items():
             if _redrawing.is_users(site_type) and is_far[columns].any():
                 _redrawing.warn_of_edge(name)
                 break
 
     def _learn_pivots(self, draws: Array) -> None:
-        self._tuning.pivots = self._transform.largest(draws)
-        self._transform = self.parameters.transform.pivoted(self._tuning.pivots)
+        self._tuning.pivots = self.transform.largest(draws)
+        self.transform = self.parameters.transform.pivoted(self._tuning.pivots)
 
     def _learn_covariance(self, draws: Array) -> None:
-        tuning, transform = self._tuning, self._transform
+        tuning, transform = self._tuning, self.transform
         z = transform.unconstrain(transform.gathered(draws), np.random.default_rng(0))[0]
         moves = np.count_nonzero(np.diff(draws, axis=0).any(axis=1))
         # Until the chain has moved often, the single steps are the better guide.

@@ -99,6 +99,15 @@ class Layout:
             supports.append(own)
         return np.concatenate(supports)
 
+    def columns_in(self, choices: Choices, starts: dict[SiteType, int]) -> Ints:
+        """Its own, in a matrix that has each family of `choices` from its start on."""
+        columns = [np.empty(0, np.int64)]
+        for site_type, indices, _ in self._blocks:
+            family, width = choices.families[site_type], math.prod(site_type.shape)
+            rows = np.arange(len(family.indices))[rows_of(indices, family)]
+            columns.append((starts[site_type] + width * rows[:, None] + np.arange(width)).ravel())
+        return np.concatenate(columns)
+
     def read(self, choices: Choices) -> Array:
         """NaN where a run has no such site. The choices must have a row for each site."""
         matrix = np.empty((choices.size, self.size))

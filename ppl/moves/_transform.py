@@ -133,14 +133,13 @@ class Transform:
         return np.asarray(rest)
 
     def pull_back(self, x: Array, gradient: Array) -> Array:
-        """From the gradient of a log density in `x` to that of the same law in the positions.
-
-        That of a matrix is left as it is: none has a hand-coded one, so differences replace it.
-        """
+        """From the gradient of a log density in `x` to that of the same law in the positions."""
         result = _bounds.pull_back(x, gradient, self._bounds)
         for own in self._simplices:
             with np.errstate(all="ignore"):
                 result[:, own] -= x[:, own] * result[:, own].sum(axis=1, keepdims=True)
+        for cells in self._matrices:
+            result[:, cells] = _pull_back_to_log_cholesky(x[:, cells], result[:, cells])
         for cells in self._correlations:
             result[:, cells] = _correlations.pull_back(x[:, cells], result[:, cells])
         z = _bounds.unconstrain(x, self._bounds, _NO_DEPTHS)[0] if self._ordered else x
@@ -199,8 +198,23 @@ def _log_cholesky(matrices: Array) -> tuple[Array, Array]:
     return factors + 0.0 * log_jacobian, log_jacobian
 
 
-def _from_log_cholesky(positions: Array) -> Array:
+@np.errstate(all="ignore")
+def _factors_at(positions: Array) -> Array:
     factors, diagonal = positions.copy(), np.arange(positions.shape[-1])
-    with np.errstate(all="ignore"):
-        factors[:, diagonal, diagonal] = np.exp(positions[:, diagonal, diagonal])
-        return np.asarray((factors[:, :, None] * factors[:, None]).sum(axis=3))
+    factors[:, diagonal, diagonal] = np.exp(positions[:, diagonal, diagonal])
+    return factors
+
+
+@np.errstate(all="ignore")
+def _from_log_cholesky(positions: Array) -> Array:
+    factors = _factors_at(positions)
+    return np.asarray((factors[:, :, None] * factors[:, None]).sum(axis=3))
+
+
+@np.errstate(all="ignore")
+def _pull_back_to_log_cholesky(matrices: Array, gradient: Array) -> Array:
+    factors, diagonal = _factors_at(_log_cholesky(matrices)[0]), np.arange(matrices.shape[-1])
+    result = (gradient + gradient.swapaxes(1, 2)) @ factors
+    own = result[:, diagonal, diagonal] * factors[:, diagonal, diagonal]
+    result[:, diagonal, diagonal] = own + (len(diagonal) + 1 - diagonal)
+    return np.asarray(result)

@@ -7,4 +7,5 @@ from ppl.results._origin import Kind, Origin
 from ppl.results._result import Result
 from ppl.results._simulation import simulate
 from ppl.results._statistics import Weighted
+from ppl.results._trajectories import gradient_troubles
 from ppl.results._troubles import chain_troubles

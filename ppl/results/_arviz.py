@@ -95,6 +95,14 @@ def point_groups(fit: Fit, coordinates: Coordinates, slots: Slots) -> Groups:
     return {"log_likelihood": likelihood, "observed_data": data}
 
 
+def iteration_figures(figures: Mapping[str, NDArray[Any]], slots: Slots) -> dict[str, Variable]:
+    kinds = {"diverging": bool, "n_steps": np.int64, "tree_depth": np.int64}
+    return {
+        name: Variable(_AXES, values.ravel()[slots].astype(kinds.get(name, float)), {})
+        for name, values in figures.items()
+    }
+
+
 def data_tree(groups: Groups, attributes: dict[str, Any]) -> Any:
     import xarray
 
@@ -112,8 +120,8 @@ def data_tree(groups: Groups, attributes: dict[str, Any]) -> Any:
             for axis, length in zip(axes, values.shape, strict=True):
                 dimension = axis if axis in _AXES else unused(f"{name}_{axis}", taken)
                 coordinates[dimension] = labels.get(axis, np.arange(length))
-            # netCDF has no bool, and ArviZ cannot summarise one.
-            values = values.astype(np.int64) if values.dtype == bool else values
+            if values.dtype == bool and group != "sample_stats":  # ArviZ cannot summarise a bool.
+                values = values.astype(np.int64)
             arrays[name] = xarray.DataArray(values, coordinates, list(coordinates))
         if arrays:
             datasets[group] = xarray.Dataset(arrays, attrs=attributes)

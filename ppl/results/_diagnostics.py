@@ -11,9 +11,10 @@ from ppl.accumulators import UNNAMED, Name, base_of, is_unnamed
 from ppl.numerics import Array, Pseudo
 from ppl.particles import LatestPaths, SiteColumn, distinct_draws
 from ppl.results._collapse import LEAST_ANCESTORS, CollapseCheck, are_few
-from ppl.results._mixing import mixing
+from ppl.results._mixing import Chains, mixing
 from ppl.results._origin import Kind, Origin
 from ppl.results._sites import Element, SiteView, is_optional
+from ppl.results._trajectories import depth_advice, divergence_advice
 
 # With fewer effective particles or draws, a mean is off by over a tenth of its standard deviation.
 LEAST_ESS = 100
@@ -63,14 +64,19 @@ class Diagnostics(Protocol):
 
 class ChainDiagnostics:
     def __init__(
-        self, sites: SiteView, names: Collection[Name], origin: Origin, chains: int
+        self, sites: SiteView, names: Collection[Name], origin: Origin, chains: Chains
     ) -> None:
-        self._sites, self._origin, self._chains = sites, origin, chains
+        self._sites, self._origin, self._chains = sites, origin, chains.number
+        self._on_trajectories = (
+            [] if "divergences" in origin.troubles else divergence_advice(chains)
+        )
+        self._on_trajectories += depth_advice(chains)
+        self._more = "warmup or draws" if chains.figures else "warmup, draws or particles"
         self.header, size = ["R-hat", "ESS"], len(sites.weights)
         self._figures: dict[Element, Array] = {}
         self._rare = sites.rare(names)
         for name in reversed(list(names)):
-            figures = np.moveaxis(mixing(sites.paths.column(name), size, chains), 0, -1)
+            figures = np.moveaxis(mixing(sites.paths.column(name), size, self._chains), 0, -1)
             self._figures |= {e: figures[e.within] for e in sites.elements(name)}
 
     def cells(self, element: Element) -> list[str]:
@@ -87,6 +93,7 @@ class ChainDiagnostics:
         known = {e: pair for e, pair in self._figures.items() if not np.isnan(pair).any()}
         known = {e: v for e, v in known.items() if not is_optional(self._sites.probability(e.site))}
         advice = [*_as_sentences(self._origin), *self._on_unmoved(), *self._on_optional_sites()]
+        advice += self._on_trajectories
         advice += _on_values(self._sites, {element.site: None for element in self._figures})
         if not known:
             return ["No site has changed often enough to tell how the chains mix.", *advice]
@@ -97,7 +104,7 @@ class ChainDiagnostics:
         )
         if self.is_doubtful(worst) or self.is_doubtful(least):
             return [
-                f"{figures}: not mixed (!). Use more warmup, draws or particles, or init.",
+                f"{figures}: not mixed (!). Use more {self._more}, or init.",
                 *advice,
             ]
         return [f"{figures}.", *(advice or [_NO_SIGN])]

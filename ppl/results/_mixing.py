@@ -20,6 +20,12 @@ class Chains(NamedTuple):
     number: int
     # If so, the result has each chain's present state in place of draws.
     is_warming_up: bool
+    # For NUTS: the figures of each iteration, as `[chain, draw]`, by ArviZ's names.
+    figures: dict[str, Array] | None = None
+
+    @property
+    def divergences(self) -> int | None:
+        return None if self.figures is None else int(self.figures["diverging"].sum())
 
 
 def mixing(column: SiteColumn, size: int, chains: int) -> Array:

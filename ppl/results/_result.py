@@ -82,6 +82,8 @@ class Result:
         self.acceptance = read_only(np.array(acceptance, float))
         #: The number of chains, whose draws follow one another; None for weighted particles.
         self.chains = chains.number if chains else None
+        #: For `NUTS`, the number of draws after warm-up whose trajectory diverged.
+        self.divergences = chains.divergences if chains else None
         #: The log of an unbiased estimate of the evidence; None for chains and forecasts.
         self.log_evidence = log_evidence
         #: Whether the model used a pseudo-likelihood, whose evidence compares with no true one.
@@ -276,6 +278,8 @@ class Result:
             heading += f", only up to the power {self.temperatures[-1]:.3g}"
         if self._chains and not self._chains.is_warming_up:
             heading += f", acceptance {', '.join(f'{rate:.2f}' for rate in self.acceptance)}"
+            if (count := self.divergences) is not None:
+                heading += f", {count:,} divergence{'s' * (count != 1)}"
         elif len(self.acceptance) and not self._chains:
             heading += f", {self.move or 'site'} moves with acceptance {self.acceptance.mean():.2f}"
         return heading
@@ -293,7 +297,7 @@ class Result:
 
     def _mixing(self, site: Name) -> Array:
         if self.chains is None:
-            raise TypeError("only the chains of PMMH and ParticleGibbs have this; see `ess`")
+            raise TypeError("only the chains of NUTS, PMMH and ParticleGibbs have this; see `ess`")
         return mixing(self._paths.column(site), len(self.weights), self.chains)
 
     def _summarise(
@@ -312,8 +316,8 @@ class Result:
         return figures
 
     def _diagnose(self, sites: list[Name]) -> Diagnostics:
-        if self.chains:
-            return ChainDiagnostics(self._sites, sites, self._origin, self.chains)
+        if self._chains:
+            return ChainDiagnostics(self._sites, sites, self._origin, self._chains)
         figures = self.ess, self.acceptance
         return ParticleDiagnostics(self._sites, sites, self._origin, self._collapse, *figures)
 
@@ -339,6 +343,8 @@ class Result:
             groups |= _arviz.point_groups(
                 self._predictor().fit("to_arviz"), self._sites.coordinates, slots
             )
+        if self._chains and self._chains.figures and not self._chains.is_warming_up:
+            groups["sample_stats"] = _arviz.iteration_figures(self._chains.figures, slots)
         attributes: dict[str, Any] = {"inference_library": "ppl", "run": self._heading()}
         if self.log_evidence is not None:
             attributes[f"log_{'pseudo_' * self.is_pseudo_evidence}evidence"] = self.log_evidence

@@ -106,7 +106,7 @@ class Sampler(Stepper[S]):
         if executor and not self._step_on:
             _warn(
                 f"{type(self).__name__} makes no use of an executor, and runs in this process. "
-                "IslandSMC, PMMH and ParticleGibbs do",
+                "IslandSMC, NUTS, PMMH and ParticleGibbs do",
                 PerformanceWarning,
             )
         is_remote = bool(executor and self._step_on)

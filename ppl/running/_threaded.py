@@ -32,9 +32,16 @@ class ThreadedJobs:
         """For the next batch."""
         return min(most, self._pace.steps)
 
-    def run(self, engine: Engine, jobs: Sequence[Callable[[], T]], steps: int) -> list[T]:
+    def run(
+        self,
+        engine: Engine,
+        jobs: Sequence[Callable[[], T]],
+        steps: int,
+        releases_gil: bool = False,
+    ) -> list[T]:
         """Each job takes so many `steps`, and changes nothing that another reads."""
-        threads = engine.releases_gil and len(jobs) > 1 and (engine.setup.threads or usable_cores())
+        can_share = (releases_gil or engine.releases_gil) and len(jobs) > 1
+        threads = can_share and (engine.setup.threads or usable_cores())
         self._batches, began = self._batches + 1, time.monotonic()
         uses_threads = threads > 1 and self._uses_threads()
         results = _side_by_side(jobs, threads) if uses_threads else [job() for job in jobs]

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from ppl.running import load
     from ppl.smc._filters import SIS, SMC
     from ppl.smc._islands import IslandSMC
+    from ppl.smc._nuts import NUTS
     from ppl.smc._particle_gibbs import ParticleGibbs
     from ppl.smc._pmmh import PMMH
     from ppl.smc._smc2 import SMC2
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "BackwardSmoother": "_smoother",
     "IslandSMC": "_islands",
+    "NUTS": "_nuts",
     "ParticleGibbs": "_particle_gibbs",
     "PMMH": "_pmmh",
     "SIS": "_filters",

@@ -13,7 +13,14 @@ from ppl._checks import MOST_PARTICLES, check_count
 from ppl.engines import Engine, Kept, follow
 from ppl.filtering import SAVED_ALIGNMENT, Alignment, Sweeper, path_of
 from ppl.modeling import Choices, require_room, side_by_side
-from ppl.moves import ParameterNames, ParameterVector, RandomWalk, Rejections, WalkTuning
+from ppl.moves import (
+    HamiltonianStep,
+    ParameterNames,
+    ParameterVector,
+    RandomWalk,
+    Rejections,
+    WalkTuning,
+)
 from ppl.numerics import Array, derive_key
 from ppl.results import Chains, Kind, Result, chain_troubles
 from ppl.running import Sampler, SamplerState, ThreadedJobs, Workers, copied
@@ -25,6 +32,19 @@ MOST_CHAINS, MOST_WARMUP = 1000, 100_000_000
 _RUNS_PER_ITERATION, _RUNS_PER_PARTICLE = 200, 4
 # Draws are packed together by this many, which saves two thirds of their memory.
 _PACK = 256
+
+
+def check_lengths(draws: int, warmup: int, chains: int) -> tuple[int, int, int]:
+    draws = check_count("draws", draws, MOST_PARTICLES)
+    warmup = check_count("warmup", warmup, MOST_WARMUP, least=0)
+    chains = check_count("chains", chains, MOST_CHAINS)
+    check_count("draws times chains", draws * chains, MOST_PARTICLES)
+    return draws, warmup, chains
+
+
+def iterations_from(first: int, most: int, warmup: int, draws: int) -> range:
+    """Up to the end of the warm-up, or of the draws."""
+    return range(first, min(first + most, warmup + draws * (first >= warmup)))
 
 
 def _read_parameters(section: Section, key: str, known: ReadContext) -> ParameterVector:
@@ -69,6 +89,8 @@ class MarkovChain:
     draws: Annotated[
         list[Choices], Saved(read=_read_draws, write=_write_draws, log_joint=lambda _: math.nan)
     ] = field(default_factory=list)
+    # For particle Gibbs, if the model has a gradient.
+    hamiltonian: Annotated[HamiltonianStep | None, Saved(is_optional=True)] = None
 
     def take(self, path: Choices) -> None:
         self.path, self.parameters = path, self.parameters.seen_in(path)
@@ -137,10 +159,7 @@ class ChainSampler(Sampler[ChainsState]):
     def _check_chains(
         self, names: ParameterNames, draws: int, warmup: int, chains: int, init: Init
     ) -> None:
-        self._draws = check_count("draws", draws, MOST_PARTICLES)
-        self._warmup = check_count("warmup", warmup, MOST_WARMUP, least=0)
-        count = check_count("chains", chains, MOST_CHAINS)
-        check_count("draws times chains", self._draws * count, MOST_PARTICLES)
+        self._draws, self._warmup, count = check_lengths(draws, warmup, chains)
         self._names, self._inits = names, check_init(init, count)
 
     def _launch_chains(self, transition: Transition, **options: Any) -> None:
@@ -177,9 +196,7 @@ class ChainSampler(Sampler[ChainsState]):
         return len(iterations)
 
     def _iterations(self, state: ChainsState, most: int) -> range:
-        """Up to the end of the warm-up, or of the draws."""
-        end = self._warmup + self._draws * (state.iteration >= self._warmup)
-        return range(state.iteration, min(state.iteration + most, end))
+        return iterations_from(state.iteration, most, self._warmup, self._draws)
 
     def _step_on(self, state: ChainsState, most_steps: int, workers: Workers) -> int | None:
         """A chain's state is small, so it comes home after each batch, with its new draws."""

@@ -10,7 +10,19 @@ from ppl.engines import Engine, Order, Runs
 from ppl.errors import DiagnosticWarning, _warn
 from ppl.filtering import Sweeper, path_of
 from ppl.modeling import Choices, Model, Offer, Offers
-from ppl.moves import JOINT, ParameterNames, Scored, log_gain, singular_sites, why_singular_blocks
+from ppl.moves import (
+    JOINT,
+    Candidate,
+    HamiltonianStep,
+    ModelTarget,
+    ParameterNames,
+    Scored,
+    compiled_gradient,
+    log_gain,
+    singular_sites,
+    takes_differences,
+    why_singular_blocks,
+)
 from ppl.numerics import draw_key
 from ppl.particles import least_ess
 from ppl.smc._chains import ChainSampler, MarkovChain, Transition
@@ -18,6 +30,8 @@ from ppl.smc._starting import Init
 
 # In each iteration: the most steps in single parameters, and the steps in all together.
 _MOST_SINGLE_STEPS, _JOINT_STEPS = 8, 2
+# Beside a Hamiltonian step, single ones cross a jump in the density or a change of sites.
+_STEPS_BESIDE_GRADIENT = 2
 # A proposal whose log ratio is below this was ruled out, and not just unlikely.
 _BLOCKED = -500.0
 
@@ -26,7 +40,7 @@ class ParticleGibbs(ChainSampler):
     """Draws paths by a filter in which one particle keeps to the last path.
 
     It is exact with any number of particles. Between sweeps, Metropolis steps move the `params`
-    given the path. With `ancestor_sampling`, the kept path may change its past at each resampling,
+    given the path, along the gradient if the model compiles. With `ancestor_sampling`, the kept path may change its past at each resampling,
     so that early states mix too. `init` is a dict of starting values for any sites, or a list with
     one for each chain.
     """
@@ -76,15 +90,53 @@ class _GibbsTransition(Transition):
             chain.accepted, chain.proposed = chain.accepted + has_changed, chain.proposed + 1
             return
         current = Scored(chain.path, self._run(engine, chain, describes=False).log_weight)
-        singles = chain.rng.permutation(walk.size)[:_MOST_SINGLE_STEPS].tolist()
-        for coordinate in singles + [JOINT] * _JOINT_STEPS * walk.has_joint_step:
-            current = self._update(engine, chain, current, coordinate, is_warming_up)
+        coordinates = chain.rng.permutation(walk.size).tolist()
+        singles = coordinates[:_MOST_SINGLE_STEPS] + [JOINT] * _JOINT_STEPS * walk.has_joint_step
+        if glided := self._glide(engine, chain, current, is_warming_up):
+            whole = [own for own in coordinates if own >= walk.transform.size]
+            real = [own for own in coordinates if own < walk.transform.size]
+            current, singles = glided, whole[:_MOST_SINGLE_STEPS] + real[:_STEPS_BESIDE_GRADIENT]
+        for coordinate in singles:
+            proposal = (walk := self._walk(chain)).propose(chain.vector, coordinate, chain.rng)
+            current, log_ratio = self._decide(engine, chain, current, proposal, is_warming_up)
+            if is_warming_up:
+                walk.learn(coordinate, log_ratio)
 
-    def _update(
-        self, engine: Engine, chain: MarkovChain, old: Scored, coordinate: int, is_warming_up: bool
-    ) -> Scored:
-        walk, log_ratio = self._walk(chain), -math.inf
-        proposal = walk.propose(chain.vector, coordinate, chain.rng)
+    def _glide(
+        self, engine: Engine, chain: MarkovChain, old: Scored, is_warming_up: bool
+    ) -> Scored | None:
+        """A Hamiltonian step, unless there is no gradient or too little has been seen of it."""
+        walk, target = self._walk(chain), ModelTarget(engine, self.rejections)
+        real, transform = chain.parameters.real, walk.transform
+        if not transform.size or not (is_warming_up or chain.hamiltonian):
+            return None
+        if not (gradient := compiled_gradient(target, real, transform)):
+            return None
+        force = gradient(chain.path, 1.0, 0)
+        if is_warming_up and not takes_differences(engine):
+            chain.hamiltonian = chain.hamiltonian or HamiltonianStep.begin(transform.size)
+            chain.hamiltonian.note(
+                force(transform.unconstrain(chain.vector[None, : real.size])[0])[0]
+            )
+        if not (own := chain.hamiltonian) or not own.is_ready:
+            return None
+        proposal = walk.moved_by(lambda z: own.move(force, z, chain.rng), chain.vector, chain.rng)
+        new, log_ratio = self._decide(engine, chain, old, proposal, is_warming_up, keeps_sites=True)
+        if is_warming_up:
+            own.learn(log_ratio)
+        return new
+
+    def _decide(
+        self,
+        engine: Engine,
+        chain: MarkovChain,
+        old: Scored,
+        proposal: Candidate,
+        is_warming_up: bool,
+        keeps_sites: bool = False,
+    ) -> tuple[Scored, float]:
+        """The run that the chain then has, and the log acceptance ratio."""
+        log_ratio = -math.inf
         if proposal.log_jacobian > -math.inf:
             runs = self._run(engine, chain, Offer(chain.parameters.choices(proposal.vector)))
             self.rejections.note(() if is_warming_up else runs.errors.values(), engine)
@@ -92,14 +144,15 @@ class _GibbsTransition(Transition):
             log_ratio = float(log_gain(old, old.choices, new, 1.0)[0]) + proposal.log_jacobian
             if log_ratio < _BLOCKED and not (is_warming_up or self._has_warned):
                 self._warn_if_singular(old.choices, new.choices)
-        if is_warming_up:
-            walk.learn(coordinate, log_ratio)
+            # With other sites, the way back would follow another gradient.
+            if keeps_sites and not old.choices.has_same_sites(new.choices).all():
+                log_ratio = -math.inf
         chain.proposed += 1
         if log_ratio <= -chain.rng.standard_exponential():
-            return old
+            return old, log_ratio
         chain.accepted, chain.vector = chain.accepted + 1, proposal.vector
         chain.take(new.choices)
-        return new
+        return new, log_ratio
 
     def _warn_if_singular(self, old: Choices, new: Choices) -> None:
         if names := singular_sites(old) or singular_sites(new):

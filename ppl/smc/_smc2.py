@@ -81,14 +81,14 @@ class PlainRuns:
 class _PartlyTempered(ModelTarget):
     def __init__(self, engine: Engine, rejections: Rejections, steps: int, power: float) -> None:
         super().__init__(engine, rejections, steps)
-        self._before, self._last_power = ModelTarget(engine, rejections, steps - 1), power
+        self._before, self.last_power = ModelTarget(engine, rejections, steps - 1), power
 
     def run(self, offered: Choices, key: int, describes: bool) -> Runs:
         runs = super().run(offered, key, describes)
-        if self._last_power == 1:
+        if self.last_power == 1:
             return runs
         before = self._before.run(offered, key, describes=False).log_weight
-        return runs._replace(log_weight=_between(before, runs.log_weight, self._last_power))
+        return runs._replace(log_weight=_between(before, runs.log_weight, self.last_power))
 
 
 @dataclass
@@ -235,7 +235,7 @@ class SMC2(OnlineSampler[SMC2State]):
 
     Each of the `particles` carries a filter of `inner_particles` over the other sites. When the
     effective sample size falls below half, they are resampled and moved by PMMH steps. If the
-    model draws nothing but `params`, there are no filters, and the moves are plain Metropolis.
+    model draws nothing but `params`, there are no filters, and the moves are those of `TemperedSMC`.
     """
 
     def __init__(

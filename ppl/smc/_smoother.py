@@ -8,7 +8,7 @@ import numpy as np
 
 from ppl._checks import MOST_PARTICLES, check_count
 from ppl.accumulators import Plugins
-from ppl.checkpointing import KEEP_ALL, BinomialSchedule, PeriodicSchedule, Schedule, plan_of
+from ppl.checkpointing import KEEP_ALL, Schedule, check_schedule, schedule_from, schedule_options
 from ppl.engines import Engine, Kept
 from ppl.errors import DegeneracyError, DiagnosticWarning, _warn
 from ppl.filtering import Figures, Filter, Resampling
@@ -54,17 +54,14 @@ class BackwardSmoother(Sampler[SmootherState]):
     ) -> None:
         super().__init__(model, particles, seed, accumulators, engine, threads)
         self._paths = check_count("paths", paths, MOST_PARTICLES)
-        self._schedule = KEEP_ALL if schedule is None else schedule
-        plan_of(self._schedule, None)
+        self._schedule = check_schedule(schedule) or KEEP_ALL
         self._backward_key = derive_key(self._key, "smoothing")
-        runs, fields = self._particles + 3 * self._paths, schedule and dataclasses.asdict(schedule)
+        runs, fields = self._particles + 3 * self._paths, schedule_options(schedule)
         self._launch(SmootherState, runs, paths=self._paths, schedule=fields)
 
     @classmethod
     def _arguments_from(cls, options: dict[str, Any]) -> dict[str, Any]:
-        fields = options["schedule"]
-        kind = BinomialSchedule if fields and "snapshots" in fields else PeriodicSchedule
-        return options | {"schedule": fields and kind(**fields)}
+        return options | {"schedule": schedule_from(options["schedule"])}
 
     def _begin(self, engine: Engine) -> SmootherState:
         kept = Kept.EVERY_STEP if self._schedule is KEEP_ALL else Kept.PRESENT

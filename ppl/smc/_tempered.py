@@ -45,7 +45,7 @@ class TemperedSMC(Sampler[TemperedState]):
 
     Each temperature is the highest that leaves an effective sample size of `ess_threshold *
     particles`. The particles are then resampled, and moved by `move`: "random_walk", "mala", "hmc",
-    or "auto", which is HMC if the model has hand-coded gradients and a random walk if not.
+    or "auto", which is HMC if the model has a gradient that takes no finite differences.
     """
 
     def __init__(

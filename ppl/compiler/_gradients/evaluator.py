@@ -17,8 +17,9 @@ from ppl.compiler._gradients import boxes, controls
 from ppl.compiler._gradients.checkpoints import Snapshots
 from ppl.compiler._gradients.differences import DifferencingHost
 from ppl.compiler._gradients.program import DensityProgram, KernelPlan
-from ppl.compiler._heap.host import Answers, Unforeseen
+from ppl.compiler._heap.host import Unforeseen
 from ppl.compiler._heap.serving import Arena
+from ppl.compiler._item_store import Supplies
 from ppl.compiler._refusals import Refusal
 from ppl.compiler._staging.plans import CompilePlan, Density
 from ppl.compiler._translation import Translator
@@ -56,7 +57,7 @@ class CompiledDensity:
     ) -> None:
         plan = CompilePlan(item_type=item_type, density=density, specialises=True)
         self._translator = Translator(model._on_its_own(), scorer_of(plugins), common, plan)
-        self._lock, self._renewals = threading.Lock(), 0
+        self.supplies, self._lock, self._renewals = Supplies(item_type), threading.Lock(), 0
         self._load(is_new=False)
 
     def renew(self, outdated: DensityProgram) -> None:
@@ -91,7 +92,7 @@ class Evaluator:
         self._density, self._plan, self._schedule = density, plan, schedule
         self.control: Ints = np.zeros(controls.CELLS, np.int64)
         self.floats: Array = self.control.view(np.float64)
-        self._areas, self._answers = np.zeros(5, np.int64), Answers()
+        self._areas = np.zeros(5, np.int64)
         self._loops: list[Snapshots] = []
         self._error: BaseException | None = None
         own = weakref.proxy(self)  # A cycle would keep its memory until the next collection.
@@ -120,13 +121,16 @@ class Evaluator:
     def _call(self, driver: Callable[..., int], arguments: tuple[Any, ...]) -> int:
         if self.program is not self._density.program:
             self._load()
+        answers, items = self._density.supplies()
+        if items[0]:
+            self.control[abi.ITEMS : abi.IS_FINISHED + 1] = items
         memory = self.host and Arena.borrow(self.host)
         if self.host and memory:
             self.host.caller.table, self.host.caller.wants_slopes = (
                 self._boxes,
                 self._plan.has_gradient,
             )
-            self.control[abi.ARENA] = memory.begin(self._answers)
+            self.control[abi.ARENA] = memory.begin(answers)
         status = driver(self._areas, *arguments)
         error, self._error, self._loops = self._error, None, []
         if status < 0 and self._plan.is_scheduled:  # It may have stopped on the way back.

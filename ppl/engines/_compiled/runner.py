@@ -148,7 +148,7 @@ class Runner:
         return Fault(health >> 1, int(control[abi.FIRST]) + column)
 
     def _call(self, call: DriverCall, team: int) -> tuple[int, int]:
-        (answers, items), (refill, no_sites) = self.compiled.surroundings(), self._addresses
+        (answers, items), (refill, no_sites) = self.compiled.supplies(), self._addresses
         arenas = [Arena.borrow(host) for _ in range(team) if (host := self.compiled.host)]
         self._refill[0] = _FUEL * self._is_slow
         for member in range(team):
