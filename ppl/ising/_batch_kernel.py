@@ -17,6 +17,7 @@ from ppl.ising import _slopes
 from ppl.ising._frames import Frames, as_input, room_for_chunks
 from ppl.ising._graph import Graph
 from ppl.ising._jit import address_of, exp_of_minus, floats_at, kernel
+from ppl.ising._offsets import Offsets
 from ppl.ising._packing import WORD, Words, bit_of
 from ppl.ising._scoring import node_terms
 from ppl.ising._slopes import Slopes
@@ -46,7 +47,7 @@ class BatchKernel(threading.local):
         self,
         theta: Array,
         x: Array,
-        offset: Array,
+        offsets: Offsets,
         frames: Frames,
         gradient: Array,
         team: int,
@@ -61,7 +62,8 @@ class BatchKernel(threading.local):
             for chunk in frames.chunks(team, self._words):
                 own = as_input(np.ascontiguousarray(x[chunk.frames]))
                 residuals = self._room_for_residuals(len(own) if slopes else 0)
-                inputs = theta, self._features(own), offset[None], chunk.ones, chunk.scored
+                offset = offsets.rows(chunk.frames)
+                inputs = theta, self._features(own), offset, chunk.ones, chunk.scored
                 outputs = values, gradient, far_ends, residuals
                 run_as_team(_add_chunk, team, *layout, *inputs, *outputs)
                 if slopes:

@@ -1,24 +1,35 @@
 """The model with parameters of its own for every node and edge."""
 
+import copy
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ppl._checks import check_count
 from ppl.ising import _conditional_fit
+from ppl.ising._adjustment import Adjustment, Data, adjustment_for, as_base, as_basis
 from ppl.ising._batch_kernel import BatchKernel
 from ppl.ising._conditional_fit import ConditionalFit
-from ppl.ising._device import Device, device_of, working_on
+from ppl.ising._device import Device, Part, device_of, working_on
 from ppl.ising._distribution import note_pseudo_likelihood
-from ppl.ising._field import NO_GRADIENT, NO_OFFSET, Field, as_floats, require_finite, require_graph
+from ppl.ising._field import NO_GRADIENT, Field, require_finite, require_graph
 from ppl.ising._fitting import STEPS, Search
-from ppl.ising._forms import flat_covariates, log1p_exp_of_minus, offset_at, packed, unpacked
+from ppl.ising._forms import (
+    flat_covariates,
+    log_pl_of_counts,
+    offset_at,
+    offset_stride,
+    packed,
+    unpacked,
+)
 from ppl.ising._frame_kernel import FrameKernel
 from ppl.ising._frames import Frames, as_input
 from ppl.ising._gibbs import LogOdds
 from ppl.ising._graph import Graph
+from ppl.ising._numbers import as_floats
+from ppl.ising._offsets import NO_OFFSETS, Offsets
 from ppl.ising._packing import Bits
 from ppl.ising._slopes import Slopes, add_frame
 from ppl.numerics import Array, Pseudo, compiled_form_of, prepared, pseudo_likelihood
@@ -30,7 +41,7 @@ _LEAST_BATCH = 16
 _PARAMETERS_PER_THREAD, _NODES_PER_THREAD = 500_000, 64
 _IS_ONE, _IS_UNSCORED = -1, -2
 _BOOL, _FLOAT = np.dtype(bool), np.dtype(float)
-_NO_COVARIATES = as_input(np.empty(0))
+_NO_COVARIATES, _NO_OFFSET = as_input(np.empty(0)), NO_OFFSETS.row(0)
 
 
 class Parameters(NamedTuple):
@@ -46,7 +57,7 @@ class Parameters(NamedTuple):
 class ConditionalIsing(Field):
     """`h_i = b_i + L_i.x + x'Q_i x / 2` and `w_e = c_e + K_e.x`, for a frame's covariates `x`."""
 
-    _pseudo = Pseudo.FIXED
+    _pseudo = Pseudo.ADJUSTABLE
 
     def __init__(self, graph: Graph, covariates: int, *, threads: int | None = None) -> None:
         graph = require_graph(graph)
@@ -56,6 +67,12 @@ class ConditionalIsing(Field):
         check_count("the number of parameters", size, MOST_PARAMETERS)
         super().__init__(graph, size, count, threads)
         self._frame_kernel, self._batch_kernel = FrameKernel(graph), BatchKernel(graph, count)
+        self._adjustment: Adjustment | None = None
+
+    def _definition(self) -> tuple[Any, ...]:
+        if self._adjustment is None:
+            return super()._definition()
+        return *super()._definition(), self._adjustment.basis, self._adjustment.label
 
     def pack(
         self,
@@ -100,6 +117,7 @@ class ConditionalIsing(Field):
         x: ArrayLike | None = None,
         *,
         where: Any = None,
+        offset: Any = 0,
         prior_scale: ArrayLike | None = None,
         max_steps: int = STEPS,
         progress: bool | None = None,
@@ -109,21 +127,47 @@ class ConditionalIsing(Field):
         `prior_scale` is a number, or is laid out like `theta`.
         """
         search = Search(self._size, prior_scale, max_steps, progress)
-        frames = Frames(y, where, self._graph)
-        rows = self._as_covariates(x, frames.count)
-        offset, gradient = self._as_offset(0), np.empty(self._size)
+        frames, rows, offsets = self._as_data(y, x, where, offset)
+        gradient = np.empty(self._size)
 
         def value_and_grad(theta: Array) -> tuple[float, Array]:
-            return self._evaluate(self._as_theta(theta), frames, rows, offset, gradient), gradient
+            return self._evaluate(self._as_theta(theta), frames, rows, offsets, gradient), gradient
 
         features = _features(np, rows, np.ones((len(rows), 1)))
         theta = _conditional_fit.maximise(
-            value_and_grad, self._graph, frames, features, self._covariates, search
+            value_and_grad, self._graph, frames, offsets, features, self._covariates, search
         )
         return ConditionalFit(theta, value_and_grad(theta)[0])
 
+    def adjusted(
+        self,
+        y: Any,
+        x: ArrayLike | None = None,
+        *,
+        basis: Any,
+        base: ArrayLike = 0,
+        where: Any = None,
+        offset: Any = 0,
+    ) -> Self:
+        """The same model, for an honest posterior of `w` in `theta = base + basis @ w`.
+
+        Its curvature in `w`, at the maximum for these data, is that of the sandwich over their
+        frames. Those must be many, and independent given `x` and `offset`.
+        """
+        twin = copy.copy(self)
+        twin._adjustment = None
+        rows, start = as_basis(basis, self._size), as_base(base, self._size)
+        data = self._as_data(y, x, where, offset)
+
+        def log_pl(theta: Array) -> float:
+            return twin._evaluate(as_input(theta), *data, NO_GRADIENT)
+
+        twin._adjustment = adjustment_for(log_pl, Data(self._graph, *data), rows, start)
+        return twin
+
     def __repr__(self) -> str:
-        return f"ConditionalIsing({self._graph!r}, covariates={self._covariates})"
+        suffix = "" if self._adjustment is None else ".adjusted(...)"
+        return f"ConditionalIsing({self._graph!r}, covariates={self._covariates}){suffix}"
 
     def _shapes(self) -> list[tuple[int, ...]]:
         nodes, edges, count = self._graph.n_nodes, len(self._graph.edges), self._covariates
@@ -140,7 +184,7 @@ class ConditionalIsing(Field):
         links = xp.reshape(theta[split:], (1 + count, len(self._graph.edges)))
         return features, features @ nodes, features[:, : 1 + count] @ links
 
-    def _log_odds(self, theta: Array, x: Array, offset: Array) -> LogOdds:
+    def _log_odds(self, theta: Array, x: Array, offset: Array, frame: int) -> LogOdds:
         _, (fields,), (couplings,) = self._weigh(np, theta, x[None], np.ones((1, 1)))
         fields += offset
         return LogOdds(fields, couplings, fields)
@@ -161,7 +205,7 @@ class ConditionalIsing(Field):
         ):
             gradient = np.empty(self._size if wants_gradient else 0) if out is None else out
             vector, row, bits = plain
-            value = self._frame_kernel.unchecked(vector, row, NO_OFFSET, bits, gradient)
+            value = self._frame_kernel.unchecked(vector, row, _NO_OFFSET, bits, gradient)
             if math.isfinite(value):
                 note_pseudo_likelihood(self._pseudo)
                 return value, gradient
@@ -174,6 +218,7 @@ class ConditionalIsing(Field):
         is_without_x = x is None and not self._covariates
         if (
             where is None
+            and self._adjustment is None
             and self._size < 2 * _PARAMETERS_PER_THREAD
             and _is_plain(theta, self._size)
             and (is_without_x or _is_plain(x, self._covariates))
@@ -207,15 +252,18 @@ class ConditionalIsing(Field):
         if gradient is not NO_GRADIENT and not _is_plain(gradient, self._size):
             raise ValueError(f"of_theta must be a contiguous float64 array of length {self._size}")
         note_pseudo_likelihood(self._pseudo)
-        offsets = self._as_offset(offset)
-        if plain := self._plain_frame(theta, y, x, where):
+        offsets = self._as_offsets(offset)
+        is_simple = offsets.count == 1 and not offsets.has_gaps
+        if is_simple and (plain := self._plain_frame(theta, y, x, where)):
             (vector, row, bits), kernel = plain, self._frame_kernel
-            if math.isfinite(value := kernel.unchecked(vector, row, offsets, bits, gradient)):
+            if math.isfinite(
+                value := kernel.unchecked(vector, row, offsets.row(0), bits, gradient)
+            ):
                 if slopes:
                     add_frame(vector, row, bits, kernel.residuals, graph._adjacency, 0, *slopes)
                 return value
         vector, frames = self._as_theta(theta), Frames(y, where, graph)
-        rows = self._as_covariates(x, frames.count)
+        rows, offsets = self._as_covariates(x, frames.count), offsets.suited_to(frames)
         return require_finite(self._evaluate(vector, frames, rows, offsets, gradient, slopes))
 
     def _evaluate(
@@ -223,26 +271,44 @@ class ConditionalIsing(Field):
         theta: Array,
         frames: Frames,
         x: Array,
-        offset: Array,
+        offsets: Offsets,
         gradient: Array,
         slopes: Slopes | None = None,
     ) -> float:
+        if self._adjustment is not None:
+            theta = self._adjustment.stretched_on_host(theta)
+        value = self._run_kernels(theta, frames, x, offsets, gradient, slopes)
+        if self._adjustment is not None and len(gradient):
+            self._adjustment.pull_back(gradient)
+        return value
+
+    def _run_kernels(
+        self,
+        theta: Array,
+        frames: Frames,
+        x: Array,
+        offsets: Offsets,
+        gradient: Array,
+        slopes: Slopes | None,
+    ) -> float:
         if not 0 < frames.count < _LEAST_BATCH:
             team = self._team(self._graph.n_nodes // _NODES_PER_THREAD)
-            return self._batch_kernel(theta, x, offset, frames, gradient, team, slopes)
+            return self._batch_kernel(theta, x, offsets, frames, gradient, team, slopes)
         team, value = self._team(self._size // _PARAMETERS_PER_THREAD), 0.0
         kernel, adjacency = self._frame_kernel, self._graph._adjacency
         for index in range(frames.count):
-            row, frame = x[index], frames[index]
+            row, offset, frame = x[index], offsets.row(index), frames[index]
             value += kernel(theta, row, offset, frame, gradient, accumulate=index > 0, team=team)
             if slopes:
                 add_frame(theta, row, frame[0], kernel.residuals, adjacency, index, *slopes)
         return value
 
     def _evaluate_on(
-        self, on: Device, theta: Any, y: Any, x: Any, scored: Any, offset: Any, wants_gradient: bool
+        self, on: Device, theta: Any, part: Part, wants_gradient: bool
     ) -> tuple[Any, Any]:
-        xp, graph = on.xp, self._graph
+        xp, graph, (_, y, x, scored, offset) = on.xp, self._graph, part
+        if moved := self._adjustment and self._adjustment.on(on, self):
+            theta = moved.stretched(theta)
         features, fields, couplings = self._weigh(xp, theta, x, xp.ones_like(y[:, :1]))
         first, second = on.at_ends(graph, y, 0), on.at_ends(graph, y, 1)
         eta = fields + offset + on.into_nodes(graph, couplings * second, couplings * first)
@@ -254,17 +320,23 @@ class ConditionalIsing(Field):
         )
         columns = xp.matrix_transpose(features)
         parts = columns @ residuals, columns[: 1 + self._covariates, :] @ of_edges
-        return value, xp.concat([xp.reshape(part, (-1,)) for part in parts])
+        gradient = xp.concat([xp.reshape(own, (-1,)) for own in parts])
+        if moved:
+            gradient = gradient + (moved.basis @ gradient) @ moved.gain @ moved.basis
+        return value, gradient
 
     def _compiled_log_pl(self, theta: Any, y: Any, x: Any, where: Any, offset: Any) -> float:
         count, nodes, edges = self._covariates, self._graph._n_nodes, len(self._graph._edges)
         events = prepared(ConditionalIsing._events, self, y, where)
         covariates, stride = flat_covariates(x, count, events[0, 0])
+        step = offset_stride(offset, nodes, events[0, 0])
+        if self._adjustment is not None:
+            theta = self._adjustment.stretched(theta)
         value, at = 0.0, 1
         for frame in range(int(events[0, 0])):
             own = covariates[frame * stride :]
             for node in range(nodes):
-                eta, sign, weight = theta[node], -1.0, 1.0
+                eta, one, weight = theta[node], 0.0, 1.0
                 for j in range(count):
                     slope = theta[(1 + j) * nodes + node]
                     for k in range(count):
@@ -273,15 +345,16 @@ class ConditionalIsing(Field):
                 while events[at, 0] == frame * nodes + node:
                     event, at = int(events[at, 1]), at + 1
                     if event == _IS_ONE:
-                        sign = 1.0
+                        one = 1.0
                     elif event == _IS_UNSCORED:
                         weight = 0.0
                     else:
                         eta += theta[self._node_size + event]
                         for j in range(count):
                             eta += own[j] * theta[self._node_size + (1 + j) * edges + event]
-                margin = sign * (eta + offset_at(offset, node))
-                value -= weight * (max(-margin, 0.0) + log1p_exp_of_minus(abs(margin)))
+                if weight > 0.0:  # Elsewhere the offset may be a gap.
+                    eta += offset_at(offset, frame * step + node)
+                value += weight * log_pl_of_counts(eta, 1.0 - one, one)
         return value
 
     @pseudo_likelihood(_pseudo)

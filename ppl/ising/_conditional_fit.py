@@ -14,6 +14,7 @@ from ppl.errors import DiagnosticWarning, _warn
 from ppl.ising._fitting import Search, listed, no_maximum, require_data, whitening
 from ppl.ising._frames import Frames
 from ppl.ising._graph import Graph
+from ppl.ising._offsets import Offsets
 from ppl.numerics import Array
 
 # After a push of about 1, a parameter that the data determine comes back closer than this.
@@ -54,6 +55,7 @@ def maximise(
     value_and_grad: Callable[[Array], tuple[float, Array]],
     graph: Graph,
     frames: Frames,
+    offsets: Offsets,
     features: Array,
     count: int,
     search: Search,
@@ -83,7 +85,8 @@ def maximise(
         ),
     )
     start = np.zeros(len(precision))
-    start[:n_nodes] = np.log(rates / (1.0 - rates)) * weights / (weights + precision[:n_nodes])
+    biases = np.log(rates / (1.0 - rates)) - _mean_offsets(frames, offsets, counts.trials)
+    start[:n_nodes] = biases * weights / (weights + precision[:n_nodes])
 
     def theta_at(z: Array) -> Array:
         pieces = zip(bases, np.split(z, [bases[0].scales.size]), strict=True)
@@ -118,6 +121,14 @@ def _count(graph: Graph, frames: Frames) -> _Counts:
             for total, words in zip(counts, found, strict=True):
                 total += np.bitwise_count(words)
     return counts
+
+
+def _mean_offsets(frames: Frames, offsets: Offsets, trials: NDArray[np.int64]) -> Array:
+    """Of each node, over the frames that score it."""
+    if offsets.count == 1:
+        return offsets.row(0)
+    total = sum(offsets.row(index) * scored for index, (_, scored) in enumerate(frames))
+    return np.asarray(total / np.maximum(trials, 1))
 
 
 def _basis(gram: Array, distinct: NDArray[np.bool_], weights: Array, precision: Array) -> _Basis:

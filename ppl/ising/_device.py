@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.ising._frames import as_frames, is_batch, is_sparse, require_masks_for
+from ppl.ising._frames import as_frames, as_numbers, is_batch, is_sparse, require_masks_for
 from ppl.ising._graph import Graph
+from ppl.ising._offsets import is_batch_of_offsets, require_offsets_for
 
 # Nodes and ends of edges, times frames: a temporary array takes at most 128 MB, or one frame.
 _MOST_AT_ONCE = 2**24
@@ -78,6 +79,16 @@ class Device(NamedTuple):
         return -xp.sum(scored * losses), scored * sign * miss
 
 
+class Part(NamedTuple):
+    """Some frames of a batch. The arrays have a row for each, or broadcast to that."""
+
+    frames: slice
+    y: Any
+    x: Any
+    scored: Any
+    offset: Any
+
+
 def device_of(**arguments: Any) -> Device | None:
     """Where the arrays are; None for NumPy's. Numbers, lists and tuples go anywhere."""
     if _ON_HOST.issuperset(map(type, arguments.values())):
@@ -129,17 +140,22 @@ def evaluate_on(
     wants_gradient: bool,
 ) -> tuple[Any, Any]:
     xp, graph = on.xp, field.graph
+    if isinstance(offset, list | tuple):
+        offset = as_numbers(offset, graph, "offset")
     theta, offset, x = on.floats(theta), on.floats(offset), x if x is None else on.floats(x)
     field._check_theta(tuple(theta.shape))
-    field._check_offset(tuple(offset.shape))
+    offsets = offset.shape[0] if is_batch_of_offsets(tuple(offset.shape), graph) else 1
     if out is not None and (out.shape != theta.shape or out.dtype != on.dtype or out is theta):
         raise ValueError("out must be another array of the shape and type of theta")
     frames = _Stack(on, y, graph, "the frame", may_have_gaps=True)
     masks = None if where is None else _Stack(on, where, graph, "`where`")
     require_masks_for(frames.count, masks.count if masks else 1)
+    require_offsets_for(frames.count, offsets)
+    field._require_count(frames.count)
     shape = field._covariate_shape(x if x is None else tuple(x.shape), frames.count)
     rows = xp.reshape(on.floats(()) if x is None else x, shape)
-    rows, offset = xp.broadcast_to(rows, (frames.count, shape[1])), xp.reshape(offset, (-1,))
+    rows, may_have_gaps = xp.broadcast_to(rows, (frames.count, shape[1])), offset.ndim > 0
+    offset = xp.reshape(offset, (offsets, graph.n_nodes if offset.ndim else 1))
 
     value, gradient = on.floats(0.0), xp.zeros_like(theta) if wants_gradient else None
     at_once = max(_MOST_AT_ONCE // (graph.n_nodes + 2 * len(graph.edges)), 1)
@@ -149,8 +165,11 @@ def evaluate_on(
         if gaps is not None:
             near = on.into_nodes(graph, on.at_ends(graph, gaps, 1), on.at_ends(graph, gaps, 0))
             scored = scored * on.floats(gaps + near == 0.0)
+        own = offset if offsets == 1 else offset[part, ...]
+        if may_have_gaps and (masks or gaps is not None):
+            own = xp.where(xp.isnan(own) & (scored == 0.0), xp.zeros_like(own), own)
         own_value, own_gradient = field._evaluate_on(
-            on, theta, ones, rows[part, ...], scored, offset, wants_gradient
+            on, theta, Part(part, ones, rows[part, ...], scored, own), wants_gradient
         )
         value, gradient = value + own_value, gradient + own_gradient if wants_gradient else None
     if out is not None:

@@ -11,18 +11,17 @@ from numpy.typing import ArrayLike, NDArray
 
 from ppl._checks import check_count, check_threads
 from ppl.distributions import Distribution
-from ppl.ising._device import Device, device_of, evaluate_on, working_on
+from ppl.ising._device import Device, Part, device_of, evaluate_on, working_on
 from ppl.ising._distribution import PseudoLikelihood, note_pseudo_likelihood
 from ppl.ising._frames import Frames, as_input
 from ppl.ising._gibbs import SWEEPS, LogOdds, draw_frame
 from ppl.ising._graph import Graph
-from ppl.ising._jit import kernel
+from ppl.ising._numbers import as_floats, first_unusable
+from ppl.ising._offsets import NO_OFFSETS, Offsets, require_offsets_for
 from ppl.numerics import Array, Pseudo, derive_key, key_from_seed, usable_cores
 
-# For features, covariates and offsets. A fit takes the fourth power of a covariate.
-LARGEST = 1e50
 _MOST_SWEEPS = 1_000_000_000
-NO_GRADIENT, NO_OFFSET = np.empty(0), as_input(np.zeros(1))
+NO_GRADIENT = np.empty(0)
 
 
 class Field(abc.ABC):
@@ -53,8 +52,8 @@ class Field(abc.ABC):
 
         `x` holds the frame's covariates. `where` picks the nodes that are scored; the others still
         act as neighbours. A node that is NaN or masked is not scored, and nor are its neighbours.
-        `offset`, a number or one for each node, is added to `h`. The result is a float, or for
-        arrays of another library an array on their device.
+        `offset` is added to `h`: a number, or in any form of `y`, for all frames or for each. The
+        result is a float, or for arrays of another library an array on their device.
         """
         return self._score(theta, y, x, where, offset, None, wants_gradient=False)[0]
 
@@ -88,9 +87,12 @@ class Field(abc.ABC):
         *,
         seed: int | None = None,
         sweeps: int = SWEEPS,
-        offset: ArrayLike = 0,
+        offset: Any = 0,
     ) -> NDArray[np.bool_]:
-        """A frame, after `sweeps` of Gibbs sampling. Rows of covariates give one for each."""
+        """A frame, after `sweeps` of Gibbs sampling.
+
+        It is a batch if `x`, `offset` or the features are given for each frame.
+        """
         return self._draw(theta, x, seed, sweeps, offset, None)
 
     def _draw(
@@ -98,42 +100,73 @@ class Field(abc.ABC):
     ) -> NDArray[np.bool_]:
         """The nodes that are not NaN in the `given` frames keep their values."""
         key, sweeps = key_from_seed(seed), check_count("sweeps", sweeps, _MOST_SWEEPS)
-        is_batch = np.ndim(x) == 2 or (self._covariates == 1 and np.size(x) != 1)
-        rows = self._as_covariates(x, len(x) if is_batch else 1)
-        vector, offsets = self._as_theta(theta), self._as_offset(offset)
+        vector, offsets, count = self._as_theta(theta), self._as_offsets(offset), self._own_frames()
+        if np.ndim(x) == 2 or (self._covariates == 1 and np.size(x) != 1):
+            count = len(x)
+        elif count is None and offsets.is_batch:
+            count = offsets.count
+        rows = self._as_covariates(x, 1 if count is None else count)
+        self._require_count(len(rows))
+        require_offsets_for(len(rows), offsets.count)
         frames = np.empty((len(rows), *self._graph._frame_shape), np.bool_)
         for index, row in enumerate(rows):
+            held = None if given is None else given.reshape(len(rows), -1)[index]
+            for name, gaps in self._gaps(offsets, slice(index, index + 1)):
+                _require_held(name, gaps[0], held, index)
             with np.errstate(all="ignore"):
-                odds = self._log_odds(vector, row, offsets)
+                odds = self._log_odds(vector, row, offsets.row(index), index)
                 require_finite(odds.fields.sum() + odds.couplings.sum())
-            if given is not None:
-                odds = odds.given(given.reshape(len(rows), -1)[index])
+            if held is not None:
+                odds = odds.given(held)
             frames[index].flat = draw_frame(
                 self._graph, odds, derive_key(key, "frame", index), sweeps
             )
-        return frames if is_batch else frames[0]
+        return frames[0] if count is None else frames
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
     @abc.abstractmethod
     def _evaluate(
-        self, theta: Array, frames: Frames, x: Array, offset: Array, gradient: Array
+        self, theta: Array, frames: Frames, x: Array, offsets: Offsets, gradient: Array
     ) -> float:
         """The value. `x` has a row for each frame. Unless `gradient` is empty, it is set."""
 
     @abc.abstractmethod
     def _evaluate_on(
-        self, on: Device, theta: Any, y: Any, x: Any, scored: Any, offset: Any, wants_gradient: bool
+        self, on: Device, theta: Any, part: Part, wants_gradient: bool
     ) -> tuple[Any, Any]:
-        """The value and the gradient, from a device's arrays with a row for each frame."""
+        """The value and the gradient, from a device's arrays."""
 
     @abc.abstractmethod
     def _compiled_log_pl(self, theta: Any, y: Any, x: Any, where: Any, offset: Any) -> float:
         """The value, as compiled models work it out for one particle."""
 
     @abc.abstractmethod
-    def _log_odds(self, theta: Array, x: Array, offset: Array) -> LogOdds: ...
+    def _log_odds(self, theta: Array, x: Array, offset: Array, frame: int) -> LogOdds: ...
+
+    def _own_frames(self) -> int | None:
+        """The number of frames, if the model has features for each."""
+        return None
+
+    def _require_count(self, frames: int) -> None:
+        if (count := self._own_frames()) is not None and count != frames:
+            raise ValueError(
+                f"the features are those of {count} frames, but are used for {frames}; give all "
+                "those frames as one batch, or make an Autologistic for each part"
+            )
+
+    def _gaps(self, offsets: Offsets, frames: slice) -> list[tuple[str, NDArray[np.bool_]]]:
+        """What has gaps, and where they are in those frames."""
+        return [("offset", offsets.gaps(frames))] if offsets.has_gaps else []
+
+    def _as_frames(self, y: Any, where: Any) -> Frames:
+        return Frames(y, where, self._graph)
+
+    def _as_data(self, y: Any, x: Any, where: Any, offset: Any) -> tuple[Frames, Array, Offsets]:
+        frames = self._as_frames(y, where)
+        rows = self._as_covariates(x, frames.count)
+        return frames, rows, self._as_offsets(offset).suited_to(frames)
 
     def _score(
         self, theta: Any, y: Any, x: Any, where: Any, offset: Any, out: Any, wants_gradient: bool
@@ -142,10 +175,9 @@ class Field(abc.ABC):
         if on := device_of(theta=theta, y=y, x=x, where=where, offset=offset, out=out):
             with working_on(on):
                 return evaluate_on(on, self, theta, y, x, where, offset, out, wants_gradient)
-        theta, frames = self._as_theta(theta), Frames(y, where, self._graph)
-        x, offset = self._as_covariates(x, frames.count), self._as_offset(offset)
+        theta, data = self._as_theta(theta), self._as_data(y, x, where, offset)
         gradient = _as_output(out, theta) if wants_gradient else NO_GRADIENT
-        return require_finite(self._evaluate(theta, frames, x, offset, gradient)), gradient
+        return require_finite(self._evaluate(theta, *data, gradient)), gradient
 
     def _gradients_on(self, y: Any, x: Any, where: Any, offset: Any) -> Callable[[Array], Array]:
         """A function from rows of `theta` to rows of the gradient on these data."""
@@ -175,17 +207,9 @@ class Field(abc.ABC):
             )
         return rows if shape[0] == frames else np.broadcast_to(rows, (frames, shape[1]))
 
-    def _as_offset(self, offset: ArrayLike) -> Array:
-        if type(offset) is int and not offset:
-            return NO_OFFSET
-        array = as_floats(offset, "offset")
-        self._check_offset(array.shape)
-        offsets = as_input(array.reshape(1, -1))
-        if first_unusable(offsets) >= 0:
-            raise ValueError(
-                "offset holds NaN, inf or an enormous value; leave nodes out with `where`"
-            )
-        return offsets.ravel()
+    def _as_offsets(self, offset: Any) -> Offsets:
+        is_zero = type(offset) in (int, float) and not offset
+        return NO_OFFSETS if is_zero else Offsets(offset, self._graph)
 
     def _check_theta(self, shape: tuple[int, ...]) -> None:
         if shape != (self._size,):
@@ -204,13 +228,6 @@ class Field(abc.ABC):
             raise ValueError("this model has no covariates, so it takes no x")
         raise ValueError(f"x must have shape ({count},) or ({frames}, {count}), got {shape}")
 
-    def _check_offset(self, shape: tuple[int, ...]) -> None:
-        if shape not in ((), (self._graph._n_nodes,), self._graph._frame_shape):
-            raise ValueError(
-                f"offset must be a number or have the shape of a frame, "
-                f"{self._graph._frame_shape}; got shape {shape}"
-            )
-
 
 def require_graph(graph: object) -> Graph:
     if not isinstance(graph, Graph):
@@ -224,22 +241,12 @@ def require_finite(value: float) -> float:
     return value
 
 
-def as_floats(values: Any, name: str) -> Array:
-    if type(values) is not np.ndarray and np.ma.is_masked(values):
-        raise ValueError(f"{name} has masked values")
-    try:
-        return np.asarray(values, np.float64, order="C")
-    except (TypeError, ValueError) as error:
-        hint = "; use the fit's `.theta`, or `pack`" if hasattr(values, "_fields") else f": {error}"
-        raise type(error)(f"{name} must be an array of numbers{hint}") from None
-
-
-@kernel()
-def first_unusable(values: Array) -> int:
-    for position, value in enumerate(values.ravel()):
-        if not abs(value) < LARGEST:
-            return position
-    return -1
+def _require_held(name: str, gaps: NDArray[np.bool_], held: Array | None, frame: int) -> None:
+    if (is_drawn := gaps if held is None else gaps & np.isnan(held)).any():
+        raise ValueError(
+            f"node {is_drawn.argmax()} of frame {frame} cannot be drawn, as {name} is NaN or "
+            "masked there; fill in a value"
+        )
 
 
 def _as_output(out: Any, theta: Array) -> Array:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from ppl._checks import check_count
 from ppl._progress import progress_bar
 from ppl.errors import DiagnosticWarning, _warn
-from ppl.ising._field import as_floats
+from ppl.ising._numbers import as_floats
 from ppl.numerics import Array
 
 STEPS = 1000
@@ -87,6 +87,15 @@ def whitening(curvature: Array) -> tuple[Array, NDArray[np.bool_]]:
     is_flat = values < 1e-13 * len(values)
     transform = vectors[:, ~is_flat] / np.sqrt(values[~is_flat]) / scale[:, None]
     return transform, np.linalg.norm(vectors[:, is_flat], axis=1) > 1e-4
+
+
+def common_axes(curvature: Array, score_covariance: Array) -> tuple[Array, Array]:
+    """Axes in which the first is the identity and the second is diagonal; and that diagonal."""
+    transform, is_flat = whitening(curvature)
+    if is_flat.any():
+        return np.eye(len(is_flat)), np.zeros(len(is_flat))
+    ratios, rotation = np.linalg.eigh(transform.T @ score_covariance @ transform)
+    return transform @ rotation, ratios
 
 
 def listed(names: list[str], count: int = 0) -> str:

@@ -6,7 +6,10 @@ from typing import Any
 import numpy as np
 
 from ppl.ising._distribution import PseudoLikelihood
-from ppl.ising._field import LARGEST, Field
+from ppl.ising._field import Field
+from ppl.ising._frames import as_numbers
+from ppl.ising._graph import Graph
+from ppl.ising._numbers import LARGEST, with_gaps_as_nan
 from ppl.numerics import compiled_form_of, parameter, pure
 
 
@@ -14,13 +17,16 @@ from ppl.numerics import compiled_form_of, parameter, pure
 def _compiled_call(
     field: Field, theta: Any, x: Any = None, *, where: Any = None, offset: Any = 0
 ) -> Any:
-    vector, offsets = parameter(theta), parameter(offset)
+    vector, offsets = parameter(theta), _as_offset(offset, field._graph)
     if np.ndim(vector) != 1 or len(vector) != field._size:
         raise ValueError
     graph = field._graph
     if np.ndim(offsets) == 1 and len(offsets) != graph._n_nodes:
         raise ValueError
-    if np.ndim(offsets) > 1 and np.shape(offsets) != graph._frame_shape:
+    if np.ndim(offsets) == 2:
+        if np.shape(offsets) != graph._frame_shape and np.shape(offsets)[1] != graph._n_nodes:
+            raise ValueError
+    elif np.ndim(offsets) > 2 and np.shape(offsets)[1:] != graph._frame_shape:
         raise ValueError
     return PseudoLikelihood(field, vector, x if x is None else parameter(x), where, offsets)
 
@@ -37,9 +43,23 @@ def _compiled_log_prob(dist: PseudoLikelihood, x: Any) -> float:
     value: float = dist._field._compiled_log_pl(dist._theta, x, dist._x, dist._where, dist._offset)
     if dist._x is not None and not np.all(np.abs(dist._x) < LARGEST):
         raise ValueError
-    if not (math.isfinite(value) and np.all(np.abs(dist._offset) < LARGEST)):
+    # A gap in an array of offsets is a fault only where it is scored, and then the value is NaN.
+    if not math.isfinite(value) or np.any(np.abs(dist._offset) >= LARGEST):
+        raise ValueError
+    if np.ndim(dist._offset) == 0 and math.isnan(dist._offset):
         raise ValueError
     return value
+
+
+@pure
+def _as_offset(offset: Any, graph: Graph) -> Any:
+    """Python converts one that is known before the run, which may have any form."""
+    return parameter(with_gaps_as_nan(as_numbers(offset, graph, "offset"), "offset"))
+
+
+@compiled_form_of(_as_offset)
+def _compiled_as_offset(offset: Any, graph: Graph) -> Any:
+    return parameter(offset)
 
 
 @pure
@@ -80,8 +100,24 @@ def flat_covariates(x: Any, count: int, frames: Any) -> tuple[Any, int]:
     return np.ravel(x), count
 
 
-def offset_at(offset: Any, node: int) -> float:
-    return float(np.ravel(offset)[node] if np.ndim(offset) else offset)
+def offset_stride(offset: Any, nodes: int, frames: Any) -> int:
+    """How far apart the offsets of two frames are."""
+    if np.ndim(offset) == 0:
+        return 0
+    if np.size(offset) != nodes and np.size(offset) != frames * nodes:
+        raise ValueError
+    return nodes if np.size(offset) > nodes else 0
+
+
+def offset_at(offset: Any, position: int) -> float:
+    return float(np.ravel(offset)[position] if np.ndim(offset) else offset)
+
+
+def log_pl_of_counts(eta: float, zeros: float, ones: float) -> float:
+    """One comparison decides both terms. With `abs` or `max`, the slope at 0 would be wrong."""
+    is_positive = eta > 0.0
+    size = eta if is_positive else -eta
+    return -(zeros if is_positive else ones) * size - (zeros + ones) * log1p_exp_of_minus(size)
 
 
 def log1p_exp_of_minus(a: float) -> float:

@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from ppl.ising._field import first_unusable
 from ppl.ising._graph import Graph, Indices
 from ppl.ising._jit import address_of, floats_at, ints_at, jitable, kernel
+from ppl.ising._numbers import first_unusable
 from ppl.ising._packing import Bits
-from ppl.ising._scoring import BLOCK, find_ones, score_nodes, set_offsets
+from ppl.ising._scoring import BLOCK, add_rows, find_ones, score_nodes, set_offsets
 from ppl.ising._threads import run_as_team, share
 from ppl.ising._vectors import (
     LINE,
@@ -383,3 +383,15 @@ def _run_alone(
     job = offset, y, scored, scratch, gradient, accumulate
     _run_stages(member, team, first, stop, count, theta, _features(x), *job)
     return _total(_parts(scratch[0], len(y))[2])
+
+
+@kernel()
+def set_log_odds(out: Array, thetas: Array, x: Array, y: Bits, adjacency: Any) -> None:
+    """A row of `out` for each row of `thetas`, with no offset."""
+    (features, edge_features), nodes = _features(x), len(y)
+    ones, split = find_ones(y, np.empty(nodes, np.uint32)), len(features) * nodes
+    out[:] = 0.0
+    for k in range(len(thetas)):
+        add_rows(out[k], thetas[k, :split].reshape(len(features), nodes), 0, features)
+        links = thetas[k, split:].reshape(len(edge_features), len(adjacency[2]) // 2)
+        _couple_sparse(out[k], (0, nodes), links, edge_features, ones, adjacency)

@@ -1,7 +1,8 @@
 """Checks frames and masks, and gives them the layouts that the kernels take."""
 
+import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,12 +73,29 @@ class Frames:
                         _packing.add_frame(bits, number, words)
             yield chunk
 
+    def require_unscored(self, gaps: Callable[[slice], NDArray[np.bool_]], name: str) -> None:
+        """`gaps` marks where `name` is missing, in one row for all those frames or one for each."""
+        for frames, _, scored in self.chunks(1):
+            marks = as_input(np.ascontiguousarray(gaps(frames)))
+            frame, node = _packing.first_scored(marks, scored, frames.stop - frames.start)
+            if frame >= 0:
+                raise ValueError(
+                    f"{name} is NaN or masked at node {node} of frame {frames.start + frame}, "
+                    "which is scored; leave such nodes out, as with where=~np.isnan(...)"
+                )
+
     def _pack_at_once(self, chunk: Chunk, team: int) -> bool:
+        gaps = None
         if not self._values.pack(chunk.frames, chunk.ones, team):
+            gaps = np.zeros_like(chunk.ones)
+            if not self._values.pack_gaps(chunk.frames, gaps):
+                return False
+        if not self._masks:
+            _packing.repeat(self._mask, chunk.frames.stop - chunk.frames.start, chunk.scored)
+        elif not self._masks.pack(chunk.frames, chunk.scored, team):
             return False
-        if self._masks:
-            return self._masks.pack(chunk.frames, chunk.scored, team)
-        _packing.repeat(self._mask, chunk.frames.stop - chunk.frames.start, chunk.scored)
+        if gaps is not None:
+            _packing.leave_out_gaps(gaps, self._graph._adjacency, chunk.scored)
         return True
 
 
@@ -143,6 +161,14 @@ class _FrameArray:
         rows = as_input(array.reshape(self.count, self._nodes)[frames])
         return all(run_as_team(_packing.pack_dense, team, rows, words))
 
+    def pack_gaps(self, frames: slice, words: Words) -> bool:
+        """After `pack` gave False. Whether NaN was the only cause, so that its ones are right."""
+        array = self._array
+        is_plain = type(array) is np.ndarray and array.flags.c_contiguous
+        if not (is_plain and array.dtype.kind == "f" and array.dtype in _COMPILED_TYPES):
+            return False
+        return _packing.pack_gaps(as_input(array.reshape(self.count, self._nodes)[frames]), words)
+
     def _flat(self, index: int) -> NDArray[Any]:
         array = self._array
         if not self._is_sparse:
@@ -188,6 +214,18 @@ def as_input(array: NDArray[Any]) -> NDArray[Any]:
 
 def as_frames(values: Any, graph: Graph, name: str) -> Any:
     """An array, a sparse one or a masked one. In the first, what was missing is NaN."""
+    return _as_array(values, graph, name, "0 and 1")
+
+
+def as_numbers(values: Any, graph: Graph, name: str) -> Any:
+    """As `as_frames`, for real numbers."""
+    if not (isinstance(values, list | tuple | np.ndarray) or is_sparse(values)):
+        with contextlib.suppress(TypeError, ValueError):  # As with `pandas.NA`.
+            return np.asarray(values, np.float64)
+    return _as_array(values, graph, name, "numbers")
+
+
+def _as_array(values: Any, graph: Graph, name: str, holds: str) -> Any:
     if is_sparse(values) or (np.ma.is_masked(values) and values.dtype != object):
         return values
     items = values if isinstance(values, list | tuple) else []
@@ -200,7 +238,7 @@ def as_frames(values: Any, graph: Graph, name: str) -> Any:
     try:
         return array.astype(np.float64) if array.dtype == object else array
     except (TypeError, ValueError):
-        raise ValueError(f"{name} must hold only 0 and 1, but has other objects") from None
+        raise ValueError(f"{name} must hold only {holds}, but has other objects") from None
 
 
 def _dense(values: Any) -> NDArray[Any]:

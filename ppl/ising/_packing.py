@@ -58,6 +58,42 @@ def pack_dense(member: int, team: int, rows: NDArray[Any], words: Words) -> bool
 
 
 @kernel()
+def pack_gaps(rows: NDArray[Any], words: Words) -> bool:
+    """Sets the bits of NaN. Whether every other value was 0 or 1."""
+    valid = True
+    for frame in range(len(rows)):
+        values, own, position = rows[frame], words[frame // WORD], np.uint64(frame % WORD)
+        for i in range(len(values)):
+            is_gap = values[i] != values[i]
+            own[i] |= np.uint64(is_gap) << position
+            valid &= is_gap | (values[i] == 0) | (values[i] == 1)
+    return valid
+
+
+@kernel()
+def leave_out_gaps(gaps: Words, adjacency: Any, scored: Words) -> None:
+    """And their neighbours."""
+    starts, neighbours, _ = adjacency
+    for row in range(len(gaps)):
+        for node in range(gaps.shape[1]):
+            near = gaps[row, node]
+            for k in range(starts[node], starts[node + 1]):
+                near |= gaps[row, neighbours[k]]
+            scored[row, node] &= ~near
+
+
+@kernel()
+def first_scored(marks: NDArray[np.bool_], scored: Words, frames: int) -> tuple[int, int]:
+    """A frame and a node that is marked and scored, or -1. `marks` may have one row for all."""
+    for frame in range(frames):
+        own, words = marks[min(frame, len(marks) - 1)], scored[frame // WORD]
+        for node in range(len(own)):
+            if own[node] and bit_of(words[node], frame % WORD):
+                return frame, node
+    return -1, -1
+
+
+@kernel()
 def pack_sparse(
     starts: NDArray[Any], nodes: NDArray[Any], values: NDArray[Any], words: Words
 ) -> bool:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy.special import expit, log_expit
 
 from ppl.errors import DiagnosticWarning, _warn
-from ppl.ising._fitting import Search, listed, no_maximum, whitening
+from ppl.ising._fitting import Search, common_axes, listed, no_maximum, whitening
 from ppl.ising._jit import exp_of_minus, kernel
 from ppl.numerics import Array
 
@@ -141,7 +141,7 @@ def _separation(data: Regression, direction: Array, names: list[str]) -> ValueEr
 
 def sandwich(curvature: Array, score_covariance: Array) -> tuple[Array, Array]:
     """The standard errors and the covariance."""
-    axes, ratios = _common_axes(curvature, score_covariance)
+    axes, ratios = common_axes(curvature, score_covariance)
     if ratios.min() < _LEAST_RATIO:
         _warn(f"the sandwich standard errors may be too small, or NaN: {_DOUBT}", DiagnosticWarning)
     covariance = axes * ratios @ axes.T
@@ -154,18 +154,9 @@ def stretch_for(curvature: Array, score_covariance: Array) -> Array:
 
     It is the square root of `J^-1 H`, the one choice that the units of the features do not change.
     """
-    axes, ratios = _common_axes(curvature, score_covariance)
+    axes, ratios = common_axes(curvature, score_covariance)
     if ratios.min() < 1e-8:
         raise ValueError(f"there is no adjustment for these data: {_DOUBT}")
     if ratios.min() < _LEAST_RATIO:
         _warn(f"the adjusted posterior may be too narrow: {_DOUBT}", DiagnosticWarning)
     return np.asarray(axes / np.sqrt(ratios) @ axes.T @ curvature)
-
-
-def _common_axes(curvature: Array, score_covariance: Array) -> tuple[Array, Array]:
-    """Axes in which the first is the identity and the second is diagonal; and that diagonal."""
-    transform, is_flat = whitening(curvature)
-    if is_flat.any():
-        return np.eye(len(is_flat)), np.zeros(len(is_flat))
-    ratios, rotation = np.linalg.eigh(transform.T @ score_covariance @ transform)
-    return transform @ rotation, ratios

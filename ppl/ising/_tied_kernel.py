@@ -28,10 +28,17 @@ def neighbour_sums(y: Bits, adjacency: Any) -> NDArray[np.int32]:
 # Inline, or `score_chunk` runs whichever copy was loaded first, and their last bits differ.
 @kernel(reorder_sums=True, inline=True)
 def score_frame(
-    theta: Array, x: Array, offset: Array, y: Bits, scored: Bits, field: Any, out: Array
+    theta: Array,
+    features: Array,
+    x: Array,
+    offset: Array,
+    y: Bits,
+    scored: Bits,
+    field: Any,
+    out: Array,
 ) -> None:
     """`out` receives the value, and then the gradient."""
-    features, degrees, spins, adjacency = field
+    degrees, spins, adjacency = field
     n_features, coupling = len(features), theta[-1]
     # A spin is 2y - 1, and its log odds are twice eta.
     scale, shift = (2.0, 1.0) if spins else (1.0, 0.0)
@@ -70,6 +77,7 @@ def score_chunk(
     member: int,
     team: int,
     theta: Array,
+    features: Array,
     x: Array,
     offset: Array,
     ones: Words,
@@ -77,10 +85,11 @@ def score_chunk(
     field: Any,
     out: Array,
 ) -> None:
-    """A row of `out` for each frame."""
+    """A row of `out` for each frame. `features` and `offset` may have one for all."""
     y, mask = np.empty(ones.shape[1], np.uint8), np.empty(ones.shape[1], np.uint8)
     first, last = share(member, team, len(out), 1)
     for frame in range(first, last):
         unpack(ones, frame, y)
         unpack(scored, frame, mask)
-        score_frame(theta, x[frame], offset, y, mask, field, out[frame])
+        own, shift = features[min(frame, len(features) - 1)], offset[min(frame, len(offset) - 1)]
+        score_frame(theta, own, x[frame], shift, y, mask, field, out[frame])

@@ -1,5 +1,7 @@
 """The two models in plain NumPy, and graphs and data to try them on."""
 
+import copy
+
 import numpy as np
 from scipy.special import expit
 
@@ -74,6 +76,27 @@ class Case:
         eta = design @ self.theta + (1 + spins) * self.offset
         value, residual = plain_log_pl(graph, eta, 0, y, where)
         return value, residual @ design
+
+
+class ChangingCase(Case):
+    """Each frame has its own features and offsets. With `gaps`, they are NaN where not scored."""
+
+    def __init__(self, kind, graph, frames, covariates=2, gaps=False):
+        super().__init__(kind, graph, frames, covariates)
+        rng, unknown = np.random.default_rng(1), gaps & ~self.where
+        self.features = rng.integers(-1, 2, (*self.y.shape, 2)).astype(float)
+        # Exact in single precision too.
+        self.offset = np.where(unknown, np.nan, rng.integers(-8, 9, self.y.shape) / 8)
+        if kind != "conditional":
+            given = np.where(unknown[..., None], np.nan, self.features)
+            self.field = Autologistic(graph, given, covariates=covariates, spins=kind == "spins")
+
+    def expected(self):
+        own, total = copy.copy(self), np.zeros(1 + self.field.size)
+        for t, frame in enumerate(zip(self.y, self.x, self.where, strict=True)):
+            own.features, own.offset = self.features[t], np.nan_to_num(self.offset[t])
+            total += np.append(*own._one(*frame))
+        return total[0], total[1:]
 
 
 KINDS = ["conditional", "tied", "spins"]

@@ -54,6 +54,9 @@ OFFSET_FORMS = {
     "0-d": lambda offset, frames: np.array(0.3),
     "flat": lambda offset, frames: offset,
     "grid": lambda offset, frames: offset.reshape(3, 4),
+    "batch of one": lambda offset, frames: offset[None],
+    "batch": lambda offset, frames: np.outer(np.cos(np.arange(frames)), offset),
+    "batch of grids": lambda offset, frames: np.sin(np.arange(12.0 * frames)).reshape(-1, 3, 4),
 }
 
 
