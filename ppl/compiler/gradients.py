@@ -2,6 +2,7 @@
 
 from ppl.compiler._gradients import controls
 from ppl.compiler._gradients.evaluator import (
+    NO_ROWS,
     CompiledDensity,
     Evaluator,
     evaluate,

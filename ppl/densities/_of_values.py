@@ -11,6 +11,7 @@ import numpy as np
 
 from ppl.compiler import Refusal
 from ppl.compiler.gradients import (
+    NO_ROWS,
     CompiledDensity,
     Density,
     Evaluator,
@@ -21,8 +22,6 @@ from ppl.compiler.gradients import (
 from ppl.engines import Setup
 from ppl.modeling import Choices, SiteType
 from ppl.numerics import Array, Ints, address_of, bits, kernel
-
-_NOTHING = np.empty((0, 0))
 
 
 class ValueGradient:
@@ -80,7 +79,7 @@ class ValueGradient:
                 cells = address_of(places(self._compiled.program)), width, most_steps
                 evaluator.control[[controls.PLACES, controls.SIZE, controls.STEPS]] = cells
                 evaluator.floats[[controls.POWER, controls.LAST_POWER]] = power, last_power
-                evaluator.drive(evaluate_rows, matrix, _NOTHING, gradients, logs, statuses)
+                evaluator.drive(evaluate_rows, matrix, NO_ROWS, gradients, logs, statuses)
             return np.where(statuses[:, None] == 0, gradients[:, columns], 0.0)
 
         return gradient

@@ -32,7 +32,15 @@ from ppl.ising._numbers import as_floats
 from ppl.ising._offsets import NO_OFFSETS, Offsets
 from ppl.ising._packing import Bits
 from ppl.ising._slopes import Slopes, add_frame
-from ppl.numerics import Array, Pseudo, compiled_form_of, prepared, pseudo_likelihood
+from ppl.numerics import (
+    Array,
+    Pseudo,
+    compiled_form_of,
+    is_differentiated,
+    prepared,
+    pseudo_likelihood,
+    with_slopes,
+)
 
 MOST_PARAMETERS = 2_000_000_000
 # Fewer frames are quicker one by one than as a mostly empty word.
@@ -326,6 +334,9 @@ class ConditionalIsing(Field):
         return value, gradient
 
     def _compiled_log_pl(self, theta: Any, y: Any, x: Any, where: Any, offset: Any) -> float:
+        if is_differentiated():
+            score = ConditionalIsing._score_with_slopes
+            return with_slopes(score, (self, y, where), theta, x, offset)
         count, nodes, edges = self._covariates, self._graph._n_nodes, len(self._graph._edges)
         events = prepared(ConditionalIsing._events, self, y, where)
         covariates, stride = flat_covariates(x, count, events[0, 0])

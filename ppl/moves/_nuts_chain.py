@@ -129,8 +129,8 @@ class NutsChain:
         )
         room, centred = aligned_empty(ROWS, -(-size // 8) * 8), self.centred.astype(np.bool_)
         given = self.position, self.tuning, Metric(self.scales, self.axes, self.stretches), batch
-        while status := density.drive(centred, run_batch, *given, density.harmless_faults(), room):
-            density.explain(status, room[LEAF, :size], centred)
+        while status := density.drive(centred, run_batch, *given, density.faults.harmless(), room):
+            density.error_at(status, room[LEAF, :size], centred)
         self.position, self.tuning = batch.positions[-1].copy(), batch.tuning
         self.log_density = float(batch.figures[-1, LOG_DENSITY])
         if is_recorded:
@@ -156,7 +156,9 @@ class NutsChain:
             scales = _adaptation.first_scales(window.gradients[-1])
         metric = _adaptation.diagonal(scales := _adaptation.learnt_scales(window, scales))
         if count >= _FIRST_AXES and density.size > 1:
-            metric = _adaptation.with_axes(window, scales, density.work + 3 * density.size + 200)
+            metric = _adaptation.with_axes(
+                window, scales, 3 * density.work + 3 * density.size + 200
+            )
         self.scales, self.axes, self.stretches = metric
         if centred is not old or rank or len(metric.stretches) or count < _EARLY:
             self.tuning = _new_tuning(self.tuning[LOG_AVERAGE])
@@ -219,7 +221,7 @@ def _starting_point(
             if logs.max(initial=-math.inf) > -math.inf:
                 return centred, positions[best := logs.argmax()], float(logs[best]), gradients[best]
             for row in np.flatnonzero(statuses)[:1]:
-                error = density.explain(int(statuses[row]), positions[row], centred)
+                error = density.error_at(int(statuses[row]), positions[row], centred)
     tried = "with the values of init" if is_given.any() else "that was tried; give one with init"
     raise ModelError(
         f"{density.name} has no finite density and gradient at any starting point {tried}"

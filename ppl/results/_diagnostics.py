@@ -27,7 +27,7 @@ _NO_SIGN = "No sign of trouble. To be sure, compare with another seed."
 
 
 def pseudo_caveats(used: Pseudo) -> list[str]:
-    caveat = "The model uses a pseudo-likelihood. Its intervals are too narrow"
+    caveat = "The model uses a pseudo-likelihood. Its intervals may be too narrow"
     if Pseudo.ADJUSTABLE in used:
         return [f"{caveat}, unless it is `adjusted` and that gave no warning."]
     return [f"{caveat}: check them on frames from its `simulate`."] * bool(used)

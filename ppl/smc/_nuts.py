@@ -163,7 +163,7 @@ class NUTS(Sampler[NutsState]):
         own = Chains(
             len(chains), is_warming_up, dict(zip(FIGURES, figures.transpose(2, 0, 1), strict=True))
         )
-        errors = [*map(describe_error, density.errors.values())]
+        errors = [*map(describe_error, density.faults.errors.values())]
         troubles = gradient_troubles(own, values, density.sites.name_of, errors)
         return Result(
             follow(state.engine, choices, 0).paths(),

@@ -17,6 +17,7 @@ from ppl.distributions import (
     MultivariateNormal,
     Normal,
     StudentT,
+    log,
 )
 from ppl.numerics import each
 
@@ -35,7 +36,7 @@ def constrain(dist: Any, z: Any, is_centred: bool) -> tuple[Any, float]:
         x = own if is_centred else loc + scale * own
         family = Normal if isinstance(dist, LogNormal) else dist
         standard = family._log_density(noise, *map(float, parameters[:-2]), 0.0, 1.0)
-        log_density = standard - (math.log(scale) if is_centred else 0.0)
+        log_density = standard - (log(scale) if is_centred else 0.0)
         return math.exp(x) if isinstance(dist, LogNormal) else x, log_density
 
     value, terms = each(one, z, *dist._parameters)
@@ -61,7 +62,7 @@ def _vector(mean: Any, factor: Any, z: Any, is_centred: bool) -> tuple[Any, floa
             loc += factor[i, k] * noise[k]
         noise[i] = own = (z[i] - loc) / scale if is_centred else z[i]
         x[i] = z[i] if is_centred else loc + scale * z[i]
-        log_density -= 0.5 * own * own + LOG_SQRT_2PI + (math.log(scale) if is_centred else 0.0)
+        log_density -= 0.5 * own * own + LOG_SQRT_2PI + (log(scale) if is_centred else 0.0)
     return x, log_density
 
 

@@ -13,9 +13,20 @@ _Graph = defaultdict[ir.Var, list[ir.Var]]
 
 def active_variables(body: ir.Body, target: ir.Expr) -> set[ir.Var]:
     """Those on a smooth way from the position or a box, to the target or a box."""
+    varied, sinks, earlier = _flow(body)
+    return varied & _reached([*sinks, *ir.variables_in(target)], earlier)
+
+
+def varied_variables(body: ir.Body) -> set[ir.Var]:
+    """Those that depend smoothly on the position or a box."""
+    return _flow(body)[0]
+
+
+def _flow(body: ir.Body) -> tuple[set[ir.Var], list[ir.Var], _Graph]:
+    """The varied variables, those that go into boxes, and what each is worked out from."""
     later: _Graph = defaultdict(list)
     earlier: _Graph = defaultdict(list)
-    sources, sinks = [controls.POSITION_ARRAY], [*ir.variables_in(target)]
+    sources, sinks = [controls.POSITION_ARRAY], list[ir.Var]()
     for node in ir.walk(*body):
         op, given = op_of(node), ir.reads(node)
         if op is operations.BOX:
@@ -30,7 +41,7 @@ def active_variables(body: ir.Body, target: ir.Expr) -> set[ir.Var]:
             for operand in (var for var in given if var.kind is float):
                 later[operand].append(result)
                 earlier[result].append(operand)
-    return _reached(sources, later) & _reached(sinks, earlier)
+    return _reached(sources, later), sinks, earlier
 
 
 def _reached(starts: Iterable[ir.Var], steps: _Graph) -> set[ir.Var]:

@@ -33,12 +33,14 @@ from ppl.compiler._ir import nodes as ir
     BOXES,
     CALLBACK,
     WORK,
+    # See `ties.py`.
+    TIES,
     CELLS,
-) = range(abi.CONTROL_CELLS, abi.CONTROL_CELLS + 18)
+) = range(abi.CONTROL_CELLS, abi.CONTROL_CELLS + 19)
 
 # Beside `abi.DONE` and the numbers of faults: the tape or the boxes are full; the callback failed;
-# the run has other sites than the vector is for.
-NO_ROOM, STOPPED, OTHER_SITES = -10, -11, -12
+# the run has other sites than the vector is for; or more, while they are being listed.
+NO_ROOM, STOPPED, OTHER_SITES, SHORT_POSITION = range(-13, -9)
 # What the callback is asked for. See `checkpoints.py` for the last three.
 REFUEL, BEGIN_LOOP, OFFER, NEXT = range(4)
 # Its answers to `NEXT`. Any request that fails is answered with 0.

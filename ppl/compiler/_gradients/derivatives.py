@@ -5,75 +5,20 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ppl.compiler._gradients import operations
-from ppl.compiler._gradients.nodes import is_literal, op_of, operands_of
+from ppl.compiler._gradients.nodes import op_of
 from ppl.compiler._ir import nodes as ir
-from ppl.compiler._ir.ops import (
-    ABS,
-    ACOS,
-    ACOSH,
-    ADD,
-    AND,
-    ASIN,
-    ASINH,
-    ATAN,
-    ATAN2,
-    ATANH,
-    COPYSIGN,
-    COS,
-    COSH,
-    DIV,
-    EQ,
-    ERF,
-    ERFC,
-    EXP,
-    EXPM1,
-    FABS,
-    FLOOR_DIV,
-    GAMMA,
-    GE,
-    GT,
-    HYPOT,
-    LE,
-    LGAMMA,
-    LOG,
-    LOG1P,
-    LOG2,
-    LOG10,
-    LT,
-    MOD,
-    MUL,
-    MULTIPLY_ADD,
-    NE,
-    NEG,
-    POW,
-    SELECT,
-    SIN,
-    SINH,
-    SPECIAL,
-    SQRT,
-    SUB,
-    TAN,
-    TANH,
-    Op,
-)  # fmt: skip
+from ppl.compiler._ir import ops
+from ppl.compiler._ir.ops import ADD, DIV, EQ, EXP, GT, LOG, LT, MUL, NEG, SELECT, SUB, Op
 
 # From the result and the operands, to one partial derivative or a tuple. None has no formula.
 Rule = Callable[..., Any]
 _DIGAMMA = operations.DIGAMMA
 _LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
-# No draw ties with a larger number, which is there to catch an overflow.
-_FAR = 1e100
-# The share of a selection's first arm at a tie: that of the usual case, or else half.
-_SHARES = {EQ: 0.0, NE: 1.0, LT: 0.5, LE: 0.5, GT: 0.5, GE: 0.5}
 
 
 def _over(a: ir.Expr, b: ir.Expr) -> ir.Expr:
     """At the tip of a cone, as of a distance from a point to itself, the slope is 0."""
     return SELECT(EQ(b, 0.0), 0.0, DIV(a, b))
-
-
-def _sign(x: ir.Expr) -> ir.Expr:
-    return SELECT(EQ(x, 0.0), 0.0, COPYSIGN(1.0, x))
 
 
 def _one_less_square(x: ir.Expr) -> ir.Expr:
@@ -95,19 +40,19 @@ def _power(y: ir.Expr, x: ir.Expr, p: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
 
 def _angle(_: ir.Expr, a: ir.Expr, b: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
     """With an infinite side, as at the open end of a truncation, both are 0."""
-    length = HYPOT(a, b)
+    length = ops.HYPOT(a, b)
     a, b = (SELECT(LT(length, math.inf), _over(DIV(x, length), length), 0.0) for x in (a, b))
     return b, NEG(a)
 
 
 def _gamma_density(a: ir.Expr, x: ir.Expr) -> ir.Expr:
-    return SELECT(GT(x, 0.0), EXP(SUB(SUB(MUL(SUB(a, 1.0), LOG(x)), x), LGAMMA(a))), 0.0)
+    return SELECT(GT(x, 0.0), EXP(SUB(SUB(MUL(SUB(a, 1.0), LOG(x)), x), ops.LGAMMA(a))), 0.0)
 
 
 def _beta_density(a: ir.Expr, b: ir.Expr, x: ir.Expr) -> ir.Expr:
-    powers = ADD(MUL(SUB(a, 1.0), LOG(x)), MUL(SUB(b, 1.0), LOG1P(NEG(x))))
-    density = EXP(ADD(powers, SUB(LGAMMA(ADD(a, b)), ADD(LGAMMA(a), LGAMMA(b)))))
-    return SELECT(AND(GT(x, 0.0), LT(x, 1.0)), density, 0.0)
+    powers = ADD(MUL(SUB(a, 1.0), LOG(x)), MUL(SUB(b, 1.0), ops.LOG1P(NEG(x))))
+    density = EXP(ADD(powers, SUB(ops.LGAMMA(ADD(a, b)), ADD(ops.LGAMMA(a), ops.LGAMMA(b)))))
+    return SELECT(ops.AND(GT(x, 0.0), LT(x, 1.0)), density, 0.0)
 
 
 def _log_beta(a: ir.Expr, b: ir.Expr, factor: ir.Expr) -> tuple[ir.Expr, ...]:
@@ -121,49 +66,49 @@ RULES: dict[Op, Rule] = {
     NEG: lambda y, x: -1.0,
     MUL: lambda y, a, b: (b, a),
     DIV: lambda y, a, b: (DIV(1.0, b), NEG(MUL(y, DIV(1.0, b)))),
-    MULTIPLY_ADD: lambda y, a, b, c: (b, a, 1.0),
-    MOD: lambda y, a, b: (1.0, NEG(FLOOR_DIV(a, b))),
-    ABS: lambda y, x: _sign(x),
-    FABS: lambda y, x: _sign(x),
-    COPYSIGN: lambda y, a, b: (MUL(COPYSIGN(1.0, a), COPYSIGN(1.0, b)), 0.0),
+    ops.MULTIPLY_ADD: lambda y, a, b, c: (b, a, 1.0),
+    ops.MOD: lambda y, a, b: (1.0, NEG(ops.FLOOR_DIV(a, b))),
+    ops.ABS: lambda y, x: ops.COPYSIGN(1.0, x),
+    ops.FABS: lambda y, x: ops.COPYSIGN(1.0, x),
+    ops.COPYSIGN: lambda y, a, b: (MUL(ops.COPYSIGN(1.0, a), ops.COPYSIGN(1.0, b)), 0.0),
     operations.WITH_SLOPE: lambda y, a, b: (0.0, 1.0),
     EXP: lambda y, x: y,
-    EXPM1: lambda y, x: EXP(x),
+    ops.EXPM1: lambda y, x: EXP(x),
     LOG: lambda y, x: DIV(1.0, x),
-    LOG1P: lambda y, x: DIV(1.0, ADD(1.0, x)),
-    LOG2: lambda y, x: DIV(1 / math.log(2), x),
-    LOG10: lambda y, x: DIV(1 / math.log(10), x),
-    SQRT: lambda y, x: _over(0.5, y),
-    POW: _power,
-    HYPOT: lambda y, a, b: (_over(a, y), _over(b, y)),
-    ATAN2: _angle,
-    SIN: lambda y, x: COS(x),
-    COS: lambda y, x: NEG(SIN(x)),
-    TAN: lambda y, x: ADD(1.0, MUL(y, y)),
-    ASIN: lambda y, x: DIV(1.0, SQRT(_one_less_square(x))),
-    ACOS: lambda y, x: DIV(-1.0, SQRT(_one_less_square(x))),
-    ATAN: lambda y, x: DIV(1.0, ADD(1.0, MUL(x, x))),
-    SINH: lambda y, x: COSH(x),
-    COSH: lambda y, x: SINH(x),
-    TANH: lambda y, x: _one_less_square(y),
-    ASINH: lambda y, x: DIV(1.0, HYPOT(1.0, x)),
-    ACOSH: lambda y, x: DIV(1.0, SQRT(NEG(_one_less_square(x)))),
-    ATANH: lambda y, x: DIV(1.0, _one_less_square(x)),
-    ERF: lambda y, x: _bell(x, 2.0),
-    ERFC: lambda y, x: _bell(x, -2.0),
-    GAMMA: lambda y, x: MUL(y, _DIGAMMA(x)),
-    LGAMMA: lambda y, x: _DIGAMMA(x),
+    ops.LOG1P: lambda y, x: DIV(1.0, ADD(1.0, x)),
+    ops.LOG2: lambda y, x: DIV(1 / math.log(2), x),
+    ops.LOG10: lambda y, x: DIV(1 / math.log(10), x),
+    ops.SQRT: lambda y, x: _over(0.5, y),
+    ops.POW: _power,
+    ops.HYPOT: lambda y, a, b: (_over(a, y), _over(b, y)),
+    ops.ATAN2: _angle,
+    ops.SIN: lambda y, x: ops.COS(x),
+    ops.COS: lambda y, x: NEG(ops.SIN(x)),
+    ops.TAN: lambda y, x: ADD(1.0, MUL(y, y)),
+    ops.ASIN: lambda y, x: DIV(1.0, ops.SQRT(_one_less_square(x))),
+    ops.ACOS: lambda y, x: DIV(-1.0, ops.SQRT(_one_less_square(x))),
+    ops.ATAN: lambda y, x: DIV(1.0, ADD(1.0, MUL(x, x))),
+    ops.SINH: lambda y, x: ops.COSH(x),
+    ops.COSH: lambda y, x: ops.SINH(x),
+    ops.TANH: lambda y, x: _one_less_square(y),
+    ops.ASINH: lambda y, x: DIV(1.0, ops.HYPOT(1.0, x)),
+    ops.ACOSH: lambda y, x: DIV(1.0, ops.SQRT(NEG(_one_less_square(x)))),
+    ops.ATANH: lambda y, x: DIV(1.0, _one_less_square(x)),
+    ops.ERF: lambda y, x: _bell(x, 2.0),
+    ops.ERFC: lambda y, x: _bell(x, -2.0),
+    ops.GAMMA: lambda y, x: MUL(y, _DIGAMMA(x)),
+    ops.LGAMMA: lambda y, x: _DIGAMMA(x),
     operations.VECTOR_LGAMMA: lambda y, x: operations.VECTOR_DIGAMMA(x),
 }
 # For the functions of `scipy.special`, by name.
 _SPECIAL_RULES: dict[str, Rule] = {
-    "gammaln": RULES[LGAMMA],
-    "loggamma": RULES[LGAMMA],
-    "gamma": RULES[GAMMA],
-    "erf": RULES[ERF],
-    "erfc": RULES[ERFC],
-    "log1p": RULES[LOG1P],
-    "expm1": RULES[EXPM1],
+    "gammaln": RULES[ops.LGAMMA],
+    "loggamma": RULES[ops.LGAMMA],
+    "gamma": RULES[ops.GAMMA],
+    "erf": RULES[ops.ERF],
+    "erfc": RULES[ops.ERFC],
+    "log1p": RULES[ops.LOG1P],
+    "expm1": RULES[ops.EXPM1],
     "ndtr": lambda y, x: EXP(_log_normal_density(x)),
     "log_ndtr": lambda y, x: SELECT(
         LT(x, -1e4), SUB(NEG(x), DIV(1.0, x)), EXP(SUB(_log_normal_density(x), y))
@@ -172,7 +117,7 @@ _SPECIAL_RULES: dict[str, Rule] = {
     "logit": lambda y, p: DIV(1.0, MUL(p, SUB(1.0, p))),
     "log_expit": lambda y, x: DIV(1.0, ADD(1.0, EXP(x))),
     "xlogy": lambda y, a, x: (LOG(x), SELECT(EQ(a, 0.0), 0.0, DIV(a, x))),
-    "xlog1py": lambda y, a, x: (LOG1P(x), SELECT(EQ(a, 0.0), 0.0, DIV(a, ADD(1.0, x)))),
+    "xlog1py": lambda y, a, x: (ops.LOG1P(x), SELECT(EQ(a, 0.0), 0.0, DIV(a, ADD(1.0, x)))),
     "betaln": lambda y, a, b: _log_beta(a, b, 1.0),
     "beta": lambda y, a, b: _log_beta(a, b, y),
     "gammainc": lambda y, a, x: (None, _gamma_density(a, x)),
@@ -185,21 +130,15 @@ MOST_SPECIAL_ARGUMENTS = 4
 
 def has_derivative(value: ir.Expr) -> bool:
     """Any other operation gives a float that is constant in pieces."""
-    return op_of(value) in (SELECT, SPECIAL) or op_of(value) in RULES
+    return op_of(value) in (SELECT, ops.SPECIAL) or op_of(value) in RULES
 
 
 def partials(
-    result: ir.Var,
-    value: ir.Apply,
-    specials: Mapping[ir.Atom, str],
-    comparison: ir.Expr | None = None,
+    result: ir.Var, value: ir.Apply, specials: Mapping[ir.Atom, str]
 ) -> list[tuple[Any, ir.Expr]]:
-    """Each operand, with the derivative in it. `comparison` is a selection's test, if it may tie."""
+    """Each operand of any operation but a selection, with the derivative in it."""
     operands: tuple[Any, ...] = value.operands
-    if value.op is SELECT:
-        share = _share(*operands, comparison)
-        return [(operands[1], share), (operands[2], SUB(1.0, share))]
-    if value.op is not SPECIAL:
+    if value.op is not ops.SPECIAL:
         return list(zip(operands, _as_tuple(RULES[value.op](result, *operands)), strict=True))
     address, *given = operands
     rule = _SPECIAL_RULES.get(specials[address], lambda y, *own: (None,) * len(own))
@@ -208,15 +147,6 @@ def partials(
         (x, operations.SPECIAL_SLOPE(address, len(given), at, *padded) if own is None else own)
         for at, (x, own) in enumerate(zip(given, _as_tuple(rule(result, *given)), strict=True))
     ]
-
-
-def _share(test: ir.Expr, a: ir.Expr, b: ir.Expr, comparison: ir.Expr | None) -> ir.Expr:
-    """Of the first arm. With halves at a tie, `max(x, 0) + log1p(exp(-abs(x)))` is right at 0."""
-    share, op, sides = SELECT(test, 1.0, 0.0), op_of(comparison), operands_of(comparison)
-    is_far = any(is_literal(x) and not abs(x) < _FAR for x in (*sides, a, b))  # type: ignore[arg-type]
-    if op not in _SHARES or op is None or is_far or sides[0] is sides[1]:
-        return share
-    return SELECT(AND(EQ(*sides), EQ(a, b)), _SHARES[op], share)
 
 
 def _as_tuple(found: Any) -> tuple[Any, ...]:

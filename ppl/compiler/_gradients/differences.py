@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,8 @@ from ppl.compiler._standins import values
 from ppl.distributions import has_grad_params
 from ppl.numerics import Array, Ints
 
-# As a share of the argument, or of the second figure if that is larger.
-_STEP, _LEAST_SIZE = 6e-6, 0.1
+# A step is this share of its argument. Below `_SMALL`, it must change a result by the third figure.
+_STEP, _SMALL, _LEAST_CHANGE = 6e-6, 0.1, 1e-7
 MOST_SLOPES = 25_000_000
 
 
@@ -33,12 +33,14 @@ class DifferencingHost(Host):
 
     def __init__(self, plan: HeapPlan, known: Sequence[Any]) -> None:
         super().__init__(plan, known)
-        self.caller, self._is_nudged = _Caller(), False
-        # The calls that have taken differences, and in how many numbers.
-        self.differenced: dict[Call, int] = {}
+        self.caller = _Caller()
+        # The calls that have taken differences, each with what to tell the user.
+        self.differenced: dict[Call, str] = {}
+        # Whether the hand-coded gradient of a call has passed its check.
+        self._is_trusted: dict[Call, bool] = {}
 
     def recall(self, serial: int, make: Callable[[], Any]) -> Any:
-        return make() if self._is_nudged else super().recall(serial, make)
+        return make() if self.is_nudged else super().recall(serial, make)
 
     def answer(self, memory: Memory, call: Call, message: int, answers: Answers) -> int:
         cells, table = memory.array, self.caller.table
@@ -53,9 +55,13 @@ class DifferencingHost(Host):
             cells[inputs], memory.ints[arena.KEY] = table[bits & boxes.PLACE], 0
             tag = super().answer(memory, call, message, answers)
             if self.caller.wants_slopes and len(outputs := self._floats_in(memory, tag, start)):
-                slopes = boxed and _by_hand(boxed, self._scoring(memory, call, message), bits)
-                if slopes is None:
-                    slopes = self._differences(memory, call, message, start, tag, inputs, outputs)
+                real = boxed and self._scoring(memory, call, message)
+                slopes = _by_hand(boxed, real, bits) if boxed and real else None
+                if slopes is None or self._is_trusted.get(call) is not True:
+                    with self._nudging(memory, call, message, start, tag, inputs, outputs) as at:
+                        slopes = self._slopes(
+                            call, at, cells[inputs].view(np.float64), bits, slopes
+                        )
                 tag = tag if _record(table, cells, bits, outputs, slopes) else arena.UNSET
         cells[inputs] = bits
         return tag
@@ -68,55 +74,70 @@ class DifferencingHost(Host):
         function, *bound = self._parts[call]
         if not any(function is own for own in site_forms.DENSITIES):
             return None
-        self._is_nudged = True  # So that nothing that is made from NaN is kept.
+        self.is_nudged = True  # So that nothing that is made from NaN is kept.
         try:
             sent = iter(Reader(memory, self).slots(message))
             dist, value = (next(sent) if part is call else part for part in bound)
         except Exception:  # A library has refused NaN.
             return None
         finally:
-            self._is_nudged = False
+            self.is_nudged = False
         return dist, value
 
-    def _differences(
+    @contextlib.contextmanager
+    def _nudging(
         self, memory: Memory, call: Call, message: int, start: int, tag: int, *cells: Ints
-    ) -> Array:
-        """Central ones, or one-sided at the edge of the function's domain. A row for each output."""
-        (inputs, outputs), floats = cells, memory.array.view(np.float64)
+    ) -> Iterator[Callable[[Array], Array]]:
+        """Gives the call as a function from its inputs' cells to its outputs'; NaN if it fails."""
+        (inputs, outputs), floats, end = (
+            cells,
+            memory.array.view(np.float64),
+            memory.ints[arena.TOP],
+        )
         if len(inputs) * len(outputs) > MOST_SLOPES:
             raise Beyond(
                 f"has {len(outputs):,} results in {len(inputs):,} numbers, whose finite "
                 f"differences are over the limit of {MOST_SLOPES:,}; write it with what compiles"
             )
-        self.differenced[call], end = len(inputs), memory.ints[arena.TOP]
         kept = np.r_[arena.TOP, arena.RESULT, start:end]
-        result, middle = memory.array[kept], floats[outputs]
+        result, self.is_nudged = memory.array[kept], True
 
-        def at(cell: int, x: float) -> Array:
-            floats[cell], memory.ints[arena.TOP] = x, start
+        def at(x: Array) -> Array:
+            floats[inputs], memory.ints[arena.TOP] = x, start
             is_alike = Host.answer(self, memory, call, message, {}) == tag
-            return (
-                floats[outputs] if is_alike and memory.ints[arena.TOP] == end else middle * np.nan
-            )
+            return floats[outputs] * (1.0 if is_alike and memory.ints[arena.TOP] == end else np.nan)
 
-        slopes, self._is_nudged = np.empty((len(outputs), len(inputs))), True
         try:
             with np.errstate(all="ignore"):
-                for column, cell in enumerate(inputs.tolist()):
-                    x = float(floats[cell])
-                    step = _STEP * max(abs(x), _LEAST_SIZE)
-                    step = min(step, 1e-3 * abs(x)) if abs(x) > 1e-9 else step
-                    above, below = (
-                        (at(cell, x + step) - middle) / step,
-                        (middle - at(cell, x - step)) / step,
-                    )
-                    above = np.where(np.isfinite(above), above, below)
-                    slopes[:, column] = (above + np.where(np.isfinite(below), below, above)) / 2
-                    floats[cell] = x
+                yield at
         finally:
-            self._is_nudged = False
-        memory.array[kept] = result
-        return slopes
+            memory.array[kept], self.is_nudged = result, False
+
+    def _slopes(
+        self, call: Call, at: Callable[[Array], Array], x: Array, bits: Ints, given: Array | None
+    ) -> Array:
+        """A row for each output. Those that are `given` by hand serve if they pass a first check."""
+        if given is not None and call not in self._is_trusted:
+            steps_of_boxes = (
+                _STEP * np.abs(x) * np.cos(bits & boxes.PLACE)
+            )  # One box may be in several cells.
+            (change,), terms = _change(at, x, steps_of_boxes), given[0] * steps_of_boxes
+            self._is_trusted[call] = (
+                not abs(change - terms.sum()) > 1e-3 * np.abs(terms).sum() + 1e-9
+            )
+        if given is not None and self._is_trusted[call]:
+            return given
+        cause = (
+            "has a gradient that does not match its log_prob"
+            if given is not None
+            else "runs in Python"
+        )
+        self.differenced[call] = (
+            f"{call.description or 'a call'} {cause}, so the gradient takes finite differences of "
+            f"it: {2 * len(x) + 1:,} more calls each time"
+        )
+        middle = at(x)
+        return np.stack([_slope(at, x, k, middle) for k in range(len(x))], axis=1)
 
     def _floats_in(self, memory: Memory, tag: int, start: int) -> Ints:
         """The cells of the result's new floats."""
@@ -137,6 +158,22 @@ class DifferencingHost(Host):
         return np.array(found, np.int64)
 
 
+def _slope(at: Callable[[Array], Array], x: Array, k: int, middle: Array) -> Array:
+    """A small number may be a rate, which needs a small step, or only happen to lie near 0."""
+    unit, step = np.arange(len(x)) == k, _STEP * abs(x[k])
+    change = _change(at, x, step * unit, middle) if step else 0 * middle
+    if abs(x[k]) < _SMALL and not (np.abs(change) > _LEAST_CHANGE * np.abs(middle)).any():
+        change = _change(at, x, (step := _STEP * _SMALL) * unit, middle)
+    return np.asarray(change / step)
+
+
+def _change(at: Callable[[Array], Array], x: Array, step: Array, middle: Any = np.nan) -> Array:
+    """Over one step: by a central difference, or a one-sided one at the edge of the domain."""
+    above, below = at(x + step), at(x - step)
+    one_sided = np.where(np.isfinite(above), above - middle, middle - below)
+    return np.where(np.isfinite(above - below), (above - below) / 2, one_sided)
+
+
 def _cells_within(memory: Memory, message: int) -> Ints:
     """Those that hold no handle, in all that the message reaches."""
     cells, pending, seen = memory.ints, [message], {0, message}
@@ -155,9 +192,9 @@ def _cells_within(memory: Memory, message: int) -> Ints:
     return np.concatenate([np.array(found, np.int64), *runs])
 
 
-def _by_hand(boxed: tuple[Any, Any], real: tuple[Any, Any] | None, bits: Ints) -> Array | None:
+def _by_hand(boxed: tuple[Any, Any], real: tuple[Any, Any], bits: Ints) -> Array | None:
     """From `grad_params` and `grad_log_prob`, if those account for all the boxes."""
-    if real is None or not has_grad_params(type(real[0])):
+    if not has_grad_params(type(real[0])):
         return None
     (dist, value), pairs = real, []
     with contextlib.suppress(NotImplementedError, AttributeError, TypeError, ValueError):

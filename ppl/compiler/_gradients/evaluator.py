@@ -1,6 +1,7 @@
 """A density's program together with one model's data, and the memory to run its kernels in."""
 
 import ctypes
+import math
 import threading
 import weakref
 from collections.abc import Callable
@@ -20,6 +21,7 @@ from ppl.compiler._gradients.program import DensityProgram, KernelPlan
 from ppl.compiler._heap.host import Unforeseen
 from ppl.compiler._heap.serving import Arena
 from ppl.compiler._item_store import Supplies
+from ppl.compiler._names import Pattern
 from ppl.compiler._refusals import Refusal
 from ppl.compiler._staging.plans import CompilePlan, Density
 from ppl.compiler._translation import Translator
@@ -42,6 +44,7 @@ _FIRST_ROOM, _GROWTH, _MOST_RENEWALS = 2**13, 8, 32
 _CALLBACK = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 3)
 # The cells of an evaluator's `areas`: the kernel's address, and then its arguments.
 KERNEL, WORK, TAPE, INPUTS, CONTROL = range(5)
+NO_ROWS = np.empty((0, 0))
 
 
 class CompiledDensity:
@@ -93,6 +96,8 @@ class Evaluator:
         self.control: Ints = np.zeros(controls.CELLS, np.int64)
         self.floats: Array = self.control.view(np.float64)
         self._areas = np.zeros(5, np.int64)
+        # The families of location-scale draws that are not here are centred.
+        self.centred: dict[Pattern, bool] = {}
         self._loops: list[Snapshots] = []
         self._error: BaseException | None = None
         own = weakref.proxy(self)  # A cycle would keep its memory until the next collection.
@@ -115,12 +120,14 @@ class Evaluator:
                 self._density.renew(self.program)
                 self._load()
                 continue
-            if status != controls.NO_ROOM or not self._grow():
+            if status != controls.NO_ROOM:
                 return status
+            self._grow()
 
     def _call(self, driver: Callable[..., int], arguments: tuple[Any, ...]) -> int:
         if self.program is not self._density.program:
             self._load()
+        self._flags[:] = [self.centred.get(own, True) for own in self.program.sites.families]
         answers, items = self._density.supplies()
         if items[0]:
             self.control[abi.ITEMS : abi.IS_FINISHED + 1] = items
@@ -133,7 +140,9 @@ class Evaluator:
             self.control[abi.ARENA] = memory.begin(answers)
         status = driver(self._areas, *arguments)
         error, self._error, self._loops = self._error, None, []
-        if status < 0 and self._plan.is_scheduled:  # It may have stopped on the way back.
+        if (
+            status in (controls.NO_ROOM, controls.STOPPED) and self._plan.is_scheduled
+        ):  # It may have stopped on the way back.
             self._work.fill(0)
         if memory:
             memory.end(arena.WITHIN_STEP)
@@ -155,10 +164,12 @@ class Evaluator:
             own.address,
             *map(address_of, (self._work, self._inputs)),
         )
-        self.control[controls.WORK] = address_of(self._work)
+        self._flags = np.ones(len(self.program.sites.families), np.int64)
+        self.control[[controls.WORK, controls.CENTRED]] = [
+            *map(address_of, (self._work, self._flags))
+        ]
 
-    def _grow(self) -> bool:
-        """False if it is the position that is too short, for a list of the sites."""
+    def _grow(self) -> None:
         is_of_boxes = self._boxes[boxes.USED] > self._boxes[boxes.ROOM]
         if (size := len(self._boxes if is_of_boxes else self.tape)) >= MOST_CELLS:
             raise MemoryError(
@@ -166,7 +177,6 @@ class Evaluator:
                 "long loop, pass schedule=BinomialSchedule(snapshots) from ppl.checkpointing"
             )
         (self._new_boxes if is_of_boxes else self._new_tape)(min(size * _GROWTH, MOST_CELLS))
-        return controls.LISTS_SITES not in self._plan.options
 
     def _new_tape(self, size: int) -> None:
         self.tape = aligned_empty(size)
@@ -218,13 +228,16 @@ def log_density_in(areas: Ints) -> float:
 def evaluate_rows(
     areas: Ints, positions: Array, values: Array, gradients: Array, logs: Array, statuses: Ints
 ) -> int:
-    """Each matrix has a row for each run, or is empty. A negative status stops it."""
+    """Each matrix has a row for each run, or is `NO_ROWS`. Gives `abi.FAULT` if any run has no density."""
+    result = abi.DONE
     control, width = intrinsics.ints_at(areas[CONTROL]), 8 * positions.shape[1]
     for row in range(len(statuses)):
         control[controls.VALUES] = address_of(values) + 8 * row * values.shape[1]
         gradient = address_of(gradients) + row * width if len(gradients) else 0
         statuses[row] = status = evaluate(areas, address_of(positions) + row * width, gradient)
         logs[row] = log_density_in(areas)
-        if status < 0 and status != controls.OTHER_SITES:
+        if status == controls.NO_ROOM or status == controls.STOPPED:
             return status
-    return abi.DONE
+        if status or not abs(logs[row]) < math.inf:
+            result = abi.FAULT
+    return result

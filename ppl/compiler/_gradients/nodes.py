@@ -73,11 +73,6 @@ def joining_variables(body: ir.Body) -> set[ir.Var]:
     return {var for var, count in counts.items() if count > 1}
 
 
-def definitions(body: ir.Body) -> dict[ir.Var, ir.Statement]:
-    """The statement that assigns each scalar, or the last of them."""
-    return {var: node for node in ir.walk(*body) for var in ir.writes(node) if var.size is None}
-
-
 def rebuilt(body: ir.Body, replacement: Callable[[Any], ir.Body]) -> ir.Body:
     """Like `ir.rewrite`, but `body` stays as it is."""
     result: ir.Body = []

@@ -17,6 +17,7 @@ from ppl.compiler._gradients.pruning import pruned, without_copies
 from ppl.compiler._gradients.reversal import differentiated
 from ppl.compiler._gradients.simplification import simplified
 from ppl.compiler._gradients.structure import without_jumps
+from ppl.compiler._gradients.ties import with_ties_counted
 from ppl.compiler._gradients.vectors import vectorised
 from ppl.compiler._heap.host import HeapPlan
 from ppl.compiler._ir import nodes as ir
@@ -44,6 +45,7 @@ class KernelPlan(NamedTuple):
     options: frozenset[ir.Var]
     has_gradient: bool = False
     is_scheduled: bool = False
+    counts_ties: bool = False
 
 
 class DensityKernel(NamedTuple):
@@ -117,6 +119,8 @@ class DensityProgram:
         is_plain_list = controls.LISTS_SITES in plan.options and self.lists_without_position
         dropped = self.variation.statements if is_plain_list else ()
         body = simplified(without_jumps(self.body, plan.options, dropped), literals)
+        if plan.counts_ties:
+            body = simplified(with_ties_counted(body), literals)
         body = vectorised(
             pruned(without_copies(body)), STRETCH // 8 if plan.is_scheduled else math.inf
         )
@@ -144,7 +148,7 @@ def density_program(stage: Stage, log: StageLog, settle: Any) -> DensityProgram:
     body = simplify_jumps(stage.body)
     for node, call in stage.python_calls.items():  # One for a record alone needs no differences.
         has_answer = not any(check.holds is False for check in ir.find(ir.Check, node))
-        node.is_pure |= bool(call.description) and has_answer and not has_heap  # type: ignore[attr-defined]
+        node.is_pure |= bool(call.description) and has_answer  # type: ignore[attr-defined]
     if has_heap:
         add_collections(body)
     across = remove_dead_code(body, [*sites.tallies, controls.POSITION_ARRAY])

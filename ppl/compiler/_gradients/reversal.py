@@ -49,7 +49,6 @@ class _Reverser:
     ) -> None:
         self._active, self._specials, self._checkpoints = active, specials, checkpoints
         self._joining, self._lasting = nodes.joining_variables(body) | {TOP}, lasting_loads(body)
-        self._sources = nodes.definitions(body)
         self._adjoints = {controls.POSITION_ARRAY: controls.GRADIENT_ARRAY}
         self._in_vectors = False
 
@@ -118,15 +117,14 @@ class _Reverser:
         if not isinstance(value, ir.Apply):
             cleared: ir.Body = [ir.Assign(adjoint, -0.0)] if target in self._joining else []
             return self.added(value, adjoint) + cleared
-        test = self._sources.get(operands[0]) if value.op is ops.SELECT else None
-        may_tie = isinstance(test, ir.Assign) and not self._active.isdisjoint(ir.reads(test))
-        found = partials(target, value, self._specials, test.value if may_tie else None)  # type: ignore[union-attr]
-        return [
-            own
-            for operand, slope in found
-            if not is_literal(slope, 0)
-            for own in self.added(operand, _times(adjoint, slope, value.op is ops.SELECT))
-        ]
+        if value.op is ops.SELECT:
+            test, then, orelse = operands
+            first = self.added(then, ops.SELECT(test, adjoint, -0.0))
+            return first + self.added(orelse, ops.SELECT(test, -0.0, adjoint))
+        found = (
+            pair for pair in partials(target, value, self._specials) if not is_literal(pair[1], 0)
+        )
+        return [own for x, slope in found for own in self.added(x, _times(adjoint, slope))]
 
     def _product(self, node: ir.Product) -> ir.Body:
         target, source = ir.Var(int), ir.Var(int)
@@ -194,10 +192,10 @@ class _Reverser:
         return self._adjoints[var]
 
 
-def _times(adjoint: ir.Var, slope: ir.Expr, is_share: bool) -> ir.Expr:
+def _times(adjoint: ir.Var, slope: ir.Expr) -> ir.Expr:
     """A value that was not used adds nothing, even if it or its slope is infinite or NaN."""
     if is_literal(slope, 1, -1):
         return adjoint if slope == 1 else ops.NEG(adjoint)
     if is_literal(slope) and abs(slope) < float("inf"):  # type: ignore[arg-type]
         return ops.MUL(adjoint, slope)
-    return ops.SELECT(ops.EQ(slope if is_share else adjoint, 0.0), -0.0, ops.MUL(adjoint, slope))
+    return ops.SELECT(ops.EQ(adjoint, 0.0), -0.0, ops.MUL(adjoint, slope))

@@ -13,7 +13,6 @@ from ppl.compiler._gradients.pruning import pruned
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
 
-_COMPARISONS = ops.LT, ops.LE, ops.GT, ops.GE, ops.EQ, ops.NE
 # A loop is written out if it has so few turns, and so few statements in all of them.
 _FEW_TURNS, _FEW_STATEMENTS = 4, 60
 # The most statements in both arms of a branch that becomes selections.
@@ -109,7 +108,7 @@ class _Simplifier:
         op, operands, form = value.op, value.operands, None
         if (simpler := folded(value, self._sources)) is not value:
             return self._atom(simpler, name)
-        if op in _COMPARISONS and ir.kind_of(operands[0]) is int:
+        if op in ops.COMPARISONS and ir.kind_of(operands[0]) is int:
             if (truth := self._integers.compared(op, *operands)) is not None:
                 return truth
         elif value.kind is int and (form := self._integers.applied(op, operands)) is not None:

@@ -84,6 +84,9 @@ class Unforeseen(Exception):
 class Host:
     """For one program and one model's data. Threads share it."""
 
+    # Whether a call is being made with other arguments than the model gave, for a derivative.
+    is_nudged = False
+
     def __init__(self, plan: HeapPlan, known: Sequence[Any]) -> None:
         self.plan, self.table = plan, plan.table
         self.objects: Objects = plan.objects.value(known)

@@ -183,7 +183,8 @@ class Reader:
             return [self.value(slot) for key, slot in slots.items() if type(key) is int]
 
         call = self.value(slots["call"])
-        if "originals" in slots and not are_alike([*self.value(slots["originals"])], arguments()):
+        is_checked = "originals" in slots and not self._host.is_nudged
+        if is_checked and not are_alike([*self.value(slots["originals"])], arguments()):
             raise Beyond(f"is given a result of {call.description}, which {KEEPS}")
         serial = self._cells[slots["serial"] + 1]
         return self._host.recall(serial, lambda: self._host.make(call, arguments()))

@@ -97,6 +97,7 @@ GT = Op(">", _COMPARISON, Cost.VECTOR, operator.gt)
 GE = Op(">=", _COMPARISON, Cost.VECTOR, operator.ge)
 EQ = Op("==", _COMPARISON, Cost.VECTOR, operator.eq)
 NE = Op("!=", _COMPARISON, Cost.VECTOR, operator.ne)
+COMPARISONS = LT, LE, GT, GE, EQ, NE
 # `SELECT(test, a, b)` works out both `a` and `b`.
 SELECT = Op("select", _SELECTION, Cost.VECTOR, intrinsics.select)
 

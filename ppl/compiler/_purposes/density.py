@@ -195,7 +195,8 @@ class _Lowering:
         row = len(self.found.sites) - 1, self._at, self._value_at, *map(stage.atom, name.numbers)
         end = ops.ADD(self._listed, self.found.row_width)
         listing: ir.Body = [
-            ir.Check(ops.AND(fits, ops.LE(end, controls.TAPE_ROOM_CELL)), controls.NO_ROOM),
+            ir.Check(fits, controls.SHORT_POSITION),
+            ir.Check(ops.LE(end, controls.TAPE_ROOM_CELL), controls.NO_ROOM),
             *(ir.Write(controls.TAPE, ops.ADD(self._listed, k), own) for k, own in enumerate(row)),
             ir.Assign(self._listed, end),
         ]

@@ -1,0 +1,85 @@
+"""What a fault in a density's kernel means: a point with no density, or an error to raise."""
+
+import threading
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ppl.accumulators import UNNAMED
+from ppl.compiler import describe, error_for
+from ppl.compiler.gradients import NO_SPREAD, NOT_CONTINUOUS, CompiledDensity, controls
+from ppl.densities._kernels import OTHER_SAMPLERS
+from ppl.engines import Order, Runs, Setup, choose_engine
+from ppl.errors import CompileError, ModelError
+from ppl.modeling import Choices, Offer, Offers
+from ppl.numerics import Flags
+
+
+class Faults:
+    def __init__(self, setup: Setup, compiled: CompiledDensity) -> None:
+        self._setup, self._compiled, self._lock = setup, compiled, threading.RLock()
+        # For each that only rules a point out, its error. Their numbers change with the program.
+        self.errors: dict[tuple[str, Any], Exception] = {}
+
+    def harmless(self) -> Flags:
+        """For each number, whether that fault is known only to rule a point out."""
+        return np.array(
+            [False, *(f in self.errors for f in self._compiled.program.faults.values())]
+        )
+
+    def error(self, status: int, draws: Callable[[], tuple[Choices, bool]]) -> Exception:
+        """The one that rules the point out. Any that is the model's own mistake is raised.
+
+        `draws` gives those of the point, as far as it came, and whether they are all finite.
+        """
+        with self._lock:
+            self.require_suitable(status)
+            if (fault := self._compiled.program.faults[status]) not in self.errors:
+                self.errors[fault] = self._replayed(*fault, draws)
+            return self.errors[fault]
+
+    def has_no_spread(self, status: int) -> bool:
+        return self._compiled.program.faults[status][0].startswith(NO_SPREAD)
+
+    def require_suitable(self, status: int) -> None:
+        if status == controls.OTHER_SITES:
+            self._refuse("which sites it draws depends on the draws")
+        problem, location = self._compiled.program.faults[status]
+        if error := error_for(problem, location):
+            raise error
+        if problem.startswith(NOT_CONTINUOUS):
+            self._refuse(f"{_shown(problem, NOT_CONTINUOUS)} is discrete", location)
+
+    def everywhere(self, status: int) -> Exception:
+        """For a model that has met a fault at each point."""
+        reason = describe(*self._compiled.program.faults[status])
+        return self.on_tasks(Offers()).error or ModelError(
+            f"{self._setup.model.__name__} fails at every point that was tried, with {reason}"
+        )
+
+    def on_tasks(self, offers: Offers) -> Runs:
+        return choose_engine("tasks", self._setup, 1).run(Order(1, 0, offers))
+
+    def _replayed(
+        self, problem: str, at: Any, draws: Callable[[], tuple[Choices, bool]]
+    ) -> Exception:
+        if problem.startswith(NO_SPREAD):
+            reason = f"{_shown(problem, NO_SPREAD)} has no spread, and so no density"
+            return ModelError(describe(reason, at))
+        choices, is_finite = draws()
+        runs = self.on_tasks(Offers(Offer(choices)))
+        if not runs.error and is_finite and abs(runs.log_weight[0] + runs.log_base[0]) < 1e100:
+            reason = describe(f"it meets {problem}, which compiled code cannot follow", at)
+            raise CompileError(f"{self._setup.model.__name__} has no gradient: {reason}")
+        return runs.error or ModelError(describe(problem, at))
+
+    def _refuse(self, reason: str, location: Any = None) -> NoReturn:
+        need = "a gradient needs sites that are fixed and continuous"
+        name = self._setup.model.__name__
+        raise ModelError(describe(f"{need}, but in {name} {reason}. {OTHER_SAMPLERS}", location))
+
+
+def _shown(problem: str, start: str) -> str:
+    template = problem.removeprefix(start)
+    return "a draw with no name" if template == UNNAMED else f'"{template}"'
