@@ -3,3 +3,4 @@
 from ppl.densities._log_density import LogDensity, starting_values
 from ppl.densities._of_position import Evaluations, PositionDensity
 from ppl.densities._of_values import ValueGradient
+from ppl.densities._sites import FixedSites

@@ -11,9 +11,16 @@ from ppl.compiler import describe, error_for
 from ppl.compiler.gradients import NO_SPREAD, NOT_CONTINUOUS, CompiledDensity, controls
 from ppl.densities._kernels import OTHER_SAMPLERS
 from ppl.engines import Order, Runs, Setup, choose_engine
-from ppl.errors import CompileError, ModelError
+from ppl.errors import CompileError, DiagnosticWarning, ModelError, _warn
 from ppl.modeling import Choices, Offer, Offers
 from ppl.numerics import Flags
+
+# The draws of a point that is moved by so much, as far as it came, and whether they are all finite.
+Draws = Callable[[float], tuple[Choices, bool]]
+# The engines round differently, so a task may get past where a matrix is all but singular.
+_NUDGES = (1e-9, -1e-9, 1e-7, -1e-7, 1e-5, -1e-5, 1e-3, -1e-3, 0.01, -0.01, 0.1, -0.1)
+# A log density below this is of no account.
+_FAR = -1e12
 
 
 class Faults:
@@ -28,11 +35,8 @@ class Faults:
             [False, *(f in self.errors for f in self._compiled.program.faults.values())]
         )
 
-    def error(self, status: int, draws: Callable[[], tuple[Choices, bool]]) -> Exception:
-        """The one that rules the point out. Any that is the model's own mistake is raised.
-
-        `draws` gives those of the point, as far as it came, and whether they are all finite.
-        """
+    def error(self, status: int, draws: Draws) -> Exception:
+        """The one that rules the point out. Any that is the model's own mistake is raised."""
         with self._lock:
             self.require_suitable(status)
             if (fault := self._compiled.program.faults[status]) not in self.errors:
@@ -61,18 +65,21 @@ class Faults:
     def on_tasks(self, offers: Offers) -> Runs:
         return choose_engine("tasks", self._setup, 1).run(Order(1, 0, offers))
 
-    def _replayed(
-        self, problem: str, at: Any, draws: Callable[[], tuple[Choices, bool]]
-    ) -> Exception:
+    def _replayed(self, problem: str, at: Any, draws: Draws) -> Exception:
         if problem.startswith(NO_SPREAD):
             reason = f"{_shown(problem, NO_SPREAD)} has no spread, and so no density"
             return ModelError(describe(reason, at))
-        choices, is_finite = draws()
-        runs = self.on_tasks(Offers(Offer(choices)))
-        if not runs.error and is_finite and abs(runs.log_weight[0] + runs.log_base[0]) < 1e100:
-            reason = describe(f"it meets {problem}, which compiled code cannot follow", at)
-            raise CompileError(f"{self._setup.model.__name__} has no gradient: {reason}")
-        return runs.error or ModelError(describe(problem, at))
+        for nudge in (0.0, *_NUDGES):
+            choices, is_finite = draws(nudge)
+            runs = self.on_tasks(Offers(Offer(choices)))
+            if runs.error or not (is_finite and runs.log_weight[0] + runs.log_base[0] > _FAR):
+                return runs.error or ModelError(describe(problem, at))
+        reason = (
+            f"at some points {self._setup.model.__name__} meets {problem}, where compiled code "
+            "cannot follow Python. They count as having no density, which may cut the posterior short"
+        )
+        _warn(describe(reason, at), DiagnosticWarning)
+        return CompileError(describe(problem, at))
 
     def _refuse(self, reason: str, location: Any = None) -> NoReturn:
         need = "a gradient needs sites that are fixed and continuous"

@@ -37,6 +37,7 @@ class PositionDensity:
         self.faults = Faults(setup, self._kernels.compiled)
         self.size, self._signature, self.sites = survey(self._kernels, self.faults)
         program = self._kernels.compiled.program
+        self.has_records = program.sites.has_records
         self.families, varying = list(program.sites.families), program.variation.variables
         # For each, whether its location or its scale depends on other draws.
         self.is_nested: Flags = np.array(
@@ -96,8 +97,8 @@ class PositionDensity:
     def error_at(self, status: int, position: Array, centred: Flags) -> Exception:
         """See `Faults.error`."""
 
-        def draws() -> tuple[Choices, bool]:
-            values = self.values(position[None], centred)
+        def draws(nudge: float) -> tuple[Choices, bool]:
+            values = self.values(position[None] + nudge, centred)
             is_finite = np.isfinite(values[values.view(np.int64) != _UNWRITTEN]).all()
             return self.sites.choices(values), bool(is_finite)
 

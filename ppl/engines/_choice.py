@@ -1,5 +1,7 @@
 """Chooses the engine for a model, here and on a worker."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 from ppl.accumulators import resolve_plugins
@@ -35,6 +37,15 @@ def choose_engine(choice: str, setup: Setup, runs: int | None) -> Engine:
     if runs is None:
         setup.warn_of_tasks(reason)
     return engine
+
+
+def deferred_engine(setup: Setup) -> Callable[[], Engine]:
+    """The model is translated now, and its machine code made at the first call; or else tasks."""
+    try:
+        compiled = _translate(setup)
+    except Refusal:
+        return functools.partial(TaskEngine, setup)
+    return functools.cache(functools.partial(CompiledEngine, setup, compiled))
 
 
 class EngineRecipe:

@@ -1,7 +1,7 @@
 """What NUTS learns from a window of its warm-up: the metric, and the form of each family of draws.
 
-Both bring the posterior as near to a standard normal as they can, in Fisher's divergence, which
-sets the draws against their gradients (Seyboldt, Carlson and Carpenter, 2026).
+Both set the draws against their gradients, as nutpie does (arXiv 2603.18845), to bring the
+posterior near to a standard normal law.
 """
 
 import math
@@ -20,6 +20,9 @@ _FORM_GAIN, _AXES_GAIN = 1.05, 1.15
 # Variances within this factor of 1 are left as they are.
 _NEAR = 1.5
 _RIDGE = 1e-5
+# A variance is a geometric mean of that of the draws and the inverse of that of the gradients. With
+# this weight on the second, and not half, a slow scale of a hierarchy gets longer trajectories.
+_WEIGHT, _LEAST_SETTLED = 0.2, 50
 
 
 class Window(NamedTuple):
@@ -46,7 +49,8 @@ def first_scales(gradient: Array) -> Array:
 @np.errstate(all="ignore")
 def learnt_scales(window: Window, old: Array) -> Array:
     """A coordinate that has not moved, or whose gradient has not, keeps its old one."""
-    found = (_variances(window.positions) / _variances(window.gradients)) ** 0.25
+    weight = _WEIGHT if len(window.positions) > _LEAST_SETTLED else 0.5
+    found = np.exp(_log_variances(*window, weight) / 2)
     return np.where((found > 1e-150) & (found < 1e150), found, old)
 
 
@@ -63,9 +67,7 @@ def with_axes(window: Window, scales: Array, work: float) -> Metric:
             axes = _axes_of(*(rows[split:] - rows[split:].mean(axis=0) for rows in (draws, forces)))
         except np.linalg.LinAlgError:
             return diagonal(scales)
-        logs = 0.5 * np.log(
-            _variances(draws[:split] @ axes.T) / _variances(forces[:split] @ axes.T)
-        )
+        logs = _log_variances(draws[:split] @ axes.T, forces[:split] @ axes.T, _WEIGHT)
     if not np.isfinite(logs).all():
         return diagonal(scales)
     axes, logs = axes[order := np.argsort(-np.abs(logs))], logs[order]
@@ -124,6 +126,12 @@ def _window_at(density: PositionDensity, values: Array, centred: Flags) -> Windo
 def _misfits(window: Window) -> Array:
     """Each coordinate's is at least 1, as it is for independent normal draws."""
     return np.sqrt(_variances(window.positions) * _variances(window.gradients))
+
+
+def _log_variances(draws: Array, forces: Array, weight: float) -> Array:
+    return np.asarray(
+        (1 - weight) * np.log(_variances(draws)) - weight * np.log(_variances(forces))
+    )
 
 
 def _variances(rows: Array) -> Array:

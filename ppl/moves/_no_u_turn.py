@@ -27,14 +27,21 @@ MOST_DEPTH = 10
 FIGURES = "lp", "acceptance_rate", "step_size", "n_steps", "tree_depth", "diverging", "energy"
 LOG_DENSITY, ACCEPTANCE, STEP, LEAPS, DEPTH, DIVERGED, ENERGY = range(len(FIGURES))
 # The state of the dual averaging of the log step: its value, its average, the mean shortfall of the
-# acceptance rate, the number of updates, and the value that it is drawn to.
-LOG_STEP, LOG_AVERAGE, SHORTFALL, UPDATES, LOG_CENTRE, TUNING_CELLS = range(6)
+# acceptance rate, the number of updates, and the value that it is drawn to. Then the *caution*.
+LOG_STEP, LOG_AVERAGE, SHORTFALL, UPDATES, LOG_CENTRE, CAUTION, TUNING_CELLS = range(7)
+# Caution, from 0 to 1, rises at each divergence and each poor acceptance rate, and fades otherwise.
+# It raises the wanted rate towards the safe one. After warm-up, it gives up to a share of the
+# iterations a shorter step, which frees a chain from a narrow place that the warm-up did not see.
+_AT_DIVERGENCE, _AT_POOR_RATE, _POOR_RATE, _FADING, _SAFE_RATE = 0.35, 0.08, 0.3, 0.995, 0.98
+_MOST_SHORT_SHARE, _SHORTER = 0.25, 4.0
 # The rows of the room: the leaf; the chosen point of the tree and of the new subtree, and the start,
 # each with its gradient; the two ends, with offset, momentum and force; and then for each level a
 # subtree's first and last momentum and their sum.
 LEAF, CHOSEN, CANDIDATE, START, CARRY, SPARE, ENDS, LEVELS = 0, 2, 4, 6, 7, 8, 9, 15
 ROWS = LEVELS + 3 * (MOST_DEPTH + 1)
 _MOST_ENERGY_ERROR = 1000.0
+# How a tree ends. No shorter step avoids a wall, beyond which there is no density.
+_WHOLE, _DIVERGED, _AT_A_WALL = range(3)
 
 
 class Metric(NamedTuple):
@@ -53,6 +60,8 @@ class Batch(NamedTuple):
     most_depth: int
     # The acceptance rate to tune the step for; 0 to keep it.
     wanted: float
+    # Whether the chain has had time to find the posterior.
+    is_settled: bool
     # Its results, with a row for each iteration. `gradients` may be empty.
     positions: Array
     gradients: Array
@@ -66,7 +75,7 @@ class _Tree(NamedTuple):
     acceptance: float
     leaps: int
     depth: int
-    has_diverged: bool
+    ending: int
     status: int
 
 
@@ -90,6 +99,8 @@ def run_batch(
     for row in range(0 if status else len(batch.figures)):
         step = math.exp(state[LOG_STEP if batch.wanted else LOG_AVERAGE])
         stream = bits.branch(batch.key, batch.first + row)
+        luck = bits.uniform_from(bits.branch(stream, -2))
+        step /= _SHORTER if not batch.wanted and luck < _MOST_SHORT_SHARE * state[CAUTION] else 1.0
         tree = _grow(areas, metric, room, is_harmless, stream, step, batch.most_depth, log_density)
         if tree.status:
             return tree.status
@@ -99,14 +110,19 @@ def run_batch(
             _copy(size, row_of(batch.gradients, row), row_of(room, CHOSEN + 1))
         figures[LOG_DENSITY], figures[ENERGY], figures[STEP] = log_density, tree.energy, step
         figures[ACCEPTANCE], figures[LEAPS] = tree.acceptance, tree.leaps
-        figures[DEPTH], figures[DIVERGED] = tree.depth, tree.has_diverged
+        figures[DEPTH], figures[DIVERGED] = tree.depth, tree.ending != _WHOLE
         if batch.wanted:
-            _tune(state, batch.wanted - tree.acceptance)
+            _tune(state, batch, tree)
     return status
 
 
-def _tune(state: Array, shortfall: float) -> None:
-    """Hoffman and Gelman's dual averaging."""
+def _tune(state: Array, batch: Batch, tree: _Tree) -> None:
+    """Hoffman and Gelman's dual averaging. It also tries long steps, which give no alarm."""
+    alarm = _AT_DIVERGENCE * (tree.ending == _DIVERGED)
+    alarm += _AT_POOR_RATE * (tree.ending == _WHOLE and tree.acceptance < _POOR_RATE)
+    alarm *= batch.is_settled and state[LOG_STEP] < state[LOG_AVERAGE] + 0.2
+    state[CAUTION] = caution = min(state[CAUTION] * _FADING + alarm, 1.0)
+    shortfall = batch.wanted + caution * max(_SAFE_RATE - batch.wanted, 0.0) - tree.acceptance
     state[UPDATES] = count = state[UPDATES] + 1.0
     state[SHORTFALL] += (shortfall - state[SHORTFALL]) / (count + 10.0)
     state[LOG_STEP] = min(
@@ -129,8 +145,8 @@ def _grow(
     size, choices = len(metric.scales), bits.branch(stream, -1)
     first_energy = _begin_tree(metric, room, stream) - log_density
     energy, weight, accepted, leaps, depth = first_energy, 1.0, 0.0, 0, 0
-    has_diverged, has_turned = False, False
-    while depth < most_depth and not has_turned and not has_diverged:
+    ending, has_turned = _WHOLE, False
+    while depth < most_depth and not has_turned and ending == _WHOLE:
         side = bits.branch(choices, -1 - depth) & 1
         end, level = ENDS + 3 * side, LEVELS + 3 * depth
         _copy(size, row_of(room, level), row_of(room, ENDS + 3 * (1 - side) + 1))
@@ -140,10 +156,10 @@ def _grow(
         for leaf in range(1 << depth):
             status, kinetic = _leap(areas, metric, room, end, step if side else -step)
             if status < 0 or (status > 0 and not is_harmless[status]):
-                return _Tree(0.0, 0.0, 0.0, 0, 0, False, status)
+                return _Tree(0.0, 0.0, 0.0, 0, 0, _WHOLE, status)
             leaps, own = leaps + 1, kinetic - log_density_in(areas)
-            has_diverged = status > 0 or not -math.inf < own < first_energy + _MOST_ENERGY_ERROR
-            if has_diverged:
+            if status or not -math.inf < own < first_energy + _MOST_ENERGY_ERROR:
+                ending = _DIVERGED if not status and abs(own) < math.inf else _AT_A_WALL
                 break
             share = elementary.exp(min(first_energy - own, 600.0))
             accepted, new_weight = accepted + min(share, 1.0), new_weight + share
@@ -159,7 +175,7 @@ def _grow(
                 log_density, energy = new_log_density, new_energy
             weight += new_weight
         depth += 1
-    return _Tree(log_density, energy, accepted / leaps, leaps, depth, has_diverged, 0)
+    return _Tree(log_density, energy, accepted / leaps, leaps, depth, ending, 0)
 
 
 def _begin_tree(metric: Metric, room: Array, stream: int) -> float:
@@ -257,7 +273,7 @@ def _copy_point(size: int, room: Array, target: int, source: int) -> None:
     _copy(size, row_of(room, target + 1), row_of(room, source + 1))
 
 
-@kernel()
+@kernel(is_linked=True)
 def _copy(size: int, target: Array, source: Array) -> None:
     for i in vector_range(size):
         target[i] = source[i]

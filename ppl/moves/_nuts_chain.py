@@ -13,6 +13,7 @@ from ppl.errors import ModelError
 from ppl.moves import _adaptation
 from ppl.moves._adaptation import Window
 from ppl.moves._no_u_turn import (
+    CAUTION,
     FIGURES,
     LEAF,
     LOG_AVERAGE,
@@ -110,6 +111,10 @@ class NutsChain:
             if (at := end) in reviews:
                 self._review(density, at, settings.warmup)
 
+    def present_values(self, density: PositionDensity) -> Array:
+        """As one row."""
+        return density.values(self.position[None], self.centred.astype(np.bool_))
+
     def log_mass(self) -> float:
         """Of the mode that it is in, roughly and up to a constant, as that of a normal law."""
         return self.log_density + float(np.log(self.scales).sum() + np.log1p(self.stretches).sum())
@@ -122,6 +127,7 @@ class NutsChain:
             first,
             _EARLY_DEPTH if is_early and first < _EARLY else MOST_DEPTH,
             settings.target_accept * is_early,
+            first >= gathering(settings.warmup) > 0,
             np.empty((count, size)),
             np.empty((count * is_recorded, size)),
             np.empty((count, len(FIGURES))),
@@ -161,7 +167,7 @@ class NutsChain:
             )
         self.scales, self.axes, self.stretches = metric
         if centred is not old or rank or len(metric.stretches) or count < _EARLY:
-            self.tuning = _new_tuning(self.tuning[LOG_AVERAGE])
+            self.tuning = _new_tuning(*self.tuning[[LOG_AVERAGE, CAUTION]])
         kept = length if count < _reviews(warmup)[-1] else 0
         self.positions, self.gradients = ((rows[len(rows) - kept :],) for rows in window)
 
@@ -195,8 +201,8 @@ def _reviews(warmup: int) -> list[int]:
     return found[::-1]
 
 
-def _new_tuning(log_step: float) -> Array:
-    return np.array([log_step, log_step, 0.0, 0.0, log_step + math.log(2.0)])
+def _new_tuning(log_step: float, caution: float = 0.0) -> Array:
+    return np.array([log_step, log_step, 0.0, 0.0, log_step + math.log(2.0), caution])
 
 
 def _starting_point(

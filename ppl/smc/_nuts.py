@@ -14,22 +14,24 @@ from ppl.accumulators import Plugins, resolve_plugins
 from ppl.checkpointing import Schedule, check_schedule, schedule_from, schedule_options
 from ppl.compiler import CompilePlan
 from ppl.densities import PositionDensity, starting_values
-from ppl.engines import Engine, Setup, choose_engine, describe_error, follow
-from ppl.errors import CompileError, ModelError
+from ppl.engines import Engine, Setup, choose_engine, describe_error
+from ppl.errors import CompileError, ModelError, PPLError
 from ppl.modeling import Model, require_room
 from ppl.moves import ACCEPTANCE, FIGURES, NutsChain, Settings, gathered, gathering
 from ppl.numerics import derive_key
 from ppl.results import Chains, Kind, Result, gradient_troubles
 from ppl.running import Sampler, SamplerState, ThreadedJobs, Workers
 from ppl.smc._chains import check_lengths, iterations_from
+from ppl.smc._draw_paths import PathMaker
 from ppl.smc._starting import Init, check_init
-from ppl.storage import Misfit, Saved
+from ppl.storage import Misfit, Saved, Unsaved
 
 
 @dataclass
 class NutsState(SamplerState):
     iteration: Annotated[int, Saved(most=lambda known: known["warmup"] + known["draws"])] = 0
     chains: Annotated[list[NutsChain], Saved("chains")] = field(default_factory=list)
+    path_maker: Annotated[PathMaker | None, Unsaved.RECOMPUTED] = None
 
 
 class NUTS(Sampler[NutsState]):
@@ -72,14 +74,11 @@ class NUTS(Sampler[NutsState]):
         return kept | {"schedule": schedule_from(options["schedule"])}
 
     def _new_engine(self, loads: bool = False) -> Engine:
-        """It only gives the draws their records. One whose arrays are too large does so as tasks."""
+        """Tasks, since the chains have kernels of their own."""
         plan = CompilePlan(takes_offers=True)
         setup = Setup(self._model, resolve_plugins(self._plugins), self._threads, plan)
-        PositionDensity.for_chains(setup, self._schedule)
-        try:
-            return choose_engine("compiled", setup, 1)
-        except CompileError:
-            return choose_engine("tasks", setup, 1)
+        setup.constants  # noqa: B018 (the density reads them for good)
+        return choose_engine("tasks", setup, 1)
 
     def _begin(self, engine: Engine) -> NutsState:
         density = self._density(engine)
@@ -87,7 +86,15 @@ class NUTS(Sampler[NutsState]):
             raise ModelError(f"{density.name} draws nothing, so NUTS has nothing to sample")
         require_room(density.sites.size * self._draws * len(self._inits), "draws or chains")
         chains = [self._start_chain(density, *own) for own in enumerate(self._inits)]
-        return NutsState(engine, chains=chains)
+        self._path_maker(state := NutsState(engine, chains=chains))
+        return state
+
+    def _path_maker(self, state: NutsState) -> PathMaker:
+        if state.path_maker is None:
+            density = self._density(state.engine)
+            row = state.chains[0].present_values(density)[0]
+            state.path_maker = PathMaker(state.engine, density.sites, density.has_records, row)
+        return state.path_maker
 
     def _start_chain(self, density: PositionDensity, number: int, init: Mapping[Any, Any]) -> Any:
         key = derive_key(self._key, "chain", number)
@@ -111,6 +118,7 @@ class NUTS(Sampler[NutsState]):
             (found,) = density.evaluate(chain.position[None], chain.centred.astype(np.bool_)).logs
             if not math.isclose(found, chain.log_density, rel_tol=1e-8, abs_tol=1e-6):
                 raise Misfit(f"a log density was {chain.log_density:.9g}, and is now {found:.9g}")
+        self._path_maker(state)
 
     def _step(self, state: NutsState, most_steps: int) -> int:
         iterations, density = (
@@ -125,6 +133,11 @@ class NUTS(Sampler[NutsState]):
 
     def _step_on(self, state: NutsState, most_steps: int, workers: Workers) -> int:
         """A chain comes home after each batch, with its new draws."""
+        if changed := state.engine.setup.changed_constant():
+            raise PPLError(
+                f"{changed} has changed since the sampler was made, and workers would use its new "
+                "value. Make it an argument of the model"
+            )
         iterations, chains = self._iterations(state, most_steps), state.chains
         light = [replace(own, values=(), figures=()) for own in chains]
         orders = [(own, self._settings, self._schedule, iterations) for own in light]
@@ -156,18 +169,18 @@ class NUTS(Sampler[NutsState]):
         density, chains = self._density(state.engine), state.chains
         figures = np.array([np.concatenate(chain.figures) for chain in chains])
         if is_warming_up := not figures.size:
-            parts = [density.values(c.position[None], c.centred.astype(np.bool_)) for c in chains]
+            parts = [chain.present_values(density) for chain in chains]
         else:
             parts = [part for chain in chains for part in chain.values]
-        choices = density.sites.choices(values := np.concatenate(parts))
+        values = np.concatenate(parts)
         own = Chains(
             len(chains), is_warming_up, dict(zip(FIGURES, figures.transpose(2, 0, 1), strict=True))
         )
         errors = [*map(describe_error, density.faults.errors.values())]
         troubles = gradient_troubles(own, values, density.sites.name_of, errors)
         return Result(
-            follow(state.engine, choices, 0).paths(),
-            np.full(choices.size, 1 / choices.size),
+            self._path_maker(state).paths(values),
+            np.full(len(values), 1 / len(values)),
             "compiled",
             self._origin(Kind.CHAINS, troubles=troubles),
             chains=own,

@@ -1,5 +1,6 @@
 """Runs the passes over a staged model, down to the kernels of its log density."""
 
+import functools
 import math
 import threading
 from collections.abc import Hashable, Sequence
@@ -75,7 +76,7 @@ class DensityProgram:
     log: StageLog
     _kernels: dict[Hashable, DensityKernel] = field(default_factory=dict)
 
-    @property
+    @functools.cached_property
     def has_fixed_sites(self) -> bool:
         """Whether it is certain that all runs have the same."""
         return self.variation.statements.isdisjoint(self.sites.listing)
@@ -93,24 +94,29 @@ class DensityProgram:
                     raise Refusal(self.log.report(error), None) from error
             return self._kernels[key]
 
+    @functools.cached_property
+    def _inputs(self) -> dict[ir.Var, bool]:
+        """Each with whether it is the size of an array or of a loop."""
+        loops = ir.find(ir.Loop, *self.body)
+        mentioned = ir.variables(*self.body, *(loop.shortcut for loop in loops if loop.shortcut))
+        sizes = [var.size for var in mentioned] + [loop.length for loop in loops]
+        found = dict.fromkeys(mentioned, False) | dict.fromkeys(sizes, True)
+        return {
+            v: own for v, own in found.items() if isinstance(v, ir.Var) and v.source is not None
+        }
+
     def _literals(self, known: Sequence[Any]) -> dict[ir.Var, ir.Atom]:
         """Sizes, strides, flags and the bounds of supports, which decide the shape of the code."""
-        mentioned = ir.variables(*self.body)
-        loops = ir.find(ir.Loop, *self.body)
-        mentioned += ir.variables(*(loop.shortcut for loop in loops if loop.shortcut))
-        sizes = [var.size for var in mentioned] + [loop.length for loop in loops]
-        sizes = [size for size in sizes if isinstance(size, ir.Var)]
-        given = {v: v.kind(known[v.source]) for v in (*mentioned, *sizes) if v.source is not None}  # type: ignore[union-attr]
-        return {
-            var: value  # type: ignore[misc]
-            for var, value in given.items()
-            if var in sizes
-            or (
+        literals = {}
+        for var, is_size in self._inputs.items():
+            value = var.kind(known[var.source or 0])
+            if (
                 abs(value) in (0, math.inf)
-                if type(value) is float
-                else abs(value) < _LARGEST_LITERAL
-            )
-        }
+                if var.kind is float
+                else abs(value) < _LARGEST_LITERAL or is_size
+            ):
+                literals[var] = value
+        return literals
 
     def _compiled(self, plan: KernelPlan, literals: dict[ir.Var, ir.Atom]) -> DensityKernel:
         def size_of(array: ir.Var) -> int:

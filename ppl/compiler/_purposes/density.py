@@ -9,7 +9,7 @@ from ppl.compiler._gradients import controls
 from ppl.compiler._gradients.controls import POSITION_ARRAY, cell
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
-from ppl.compiler._ir.sites import ObserveSite, SampleSite, SiteNode
+from ppl.compiler._ir.sites import ObserveSite, RecordSite, SampleSite, SiteNode
 from ppl.compiler._names import Pattern
 from ppl.compiler._row_layouts import Numbers
 from ppl.compiler._staging import arrays, cells, exports, flow, iteration, scalars, strided
@@ -46,6 +46,7 @@ class DensitySites:
     families: dict[Pattern, list[ir.Var]] = field(default_factory=dict)
     # The variables that go through all calls of a recursion.
     tallies: list[ir.Var] = field(default_factory=list)
+    has_records: bool = False
     # The cells in a row of the list of draws.
     row_width: int = 3
     # The statements that write that list.
@@ -78,6 +79,7 @@ class _Lowering:
     def program(self, body: ir.Body) -> ir.Body:
         found, by_name = self.found, self._stage.plan.density is Density.OF_VALUES
         draws = ir.find(SampleSite, *body)
+        found.has_records = any(site.name and site.value for site in ir.find(RecordSite, *body))
         found.row_width += max((len(site.name.numbers) for site in draws), default=0)
 
         def lowered(node: ir.Statement) -> ir.Body:

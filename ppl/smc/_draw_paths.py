@@ -1,0 +1,105 @@
+"""The paths of NUTS. Its draws are all at hand, so the model runs again only for the rest."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppl.accumulators import Index, Name, base_of
+from ppl.densities import FixedSites
+from ppl.engines import Engine, deferred_engine, follow
+from ppl.numerics import Array
+from ppl.particles import Paths, SiteColumn, Slots, effective_number, taken_from
+
+
+class PathMaker:
+    """It reads the model's constants now, and compiles it only if a result needs that."""
+
+    def __init__(self, tasks: Engine, sites: FixedSites, has_records: bool, row: Array) -> None:
+        """One run on the values in `row` finds the names, and makes the checks at a run's end."""
+        self._engine, self._sites, self._has_records = (
+            deferred_engine(tasks.setup),
+            sites,
+            has_records,
+        )
+        with contextlib.closing(follow(tasks, sites.choices(row[None]), 0)) as run:
+            self._example = run.paths()
+
+    def paths(self, values: Array) -> Paths:
+        """From a row for each draw."""
+
+        @functools.cache
+        def whole() -> Paths:
+            return follow(self._engine(), self._sites.choices(values), 0).paths()
+
+        return DrawPaths(self._sites, values, self._example, whole, self._has_records)
+
+
+class DrawPaths:
+    """See `Paths` for the meaning of each method."""
+
+    def __init__(
+        self,
+        sites: FixedSites,
+        values: Array,
+        example: Paths,
+        whole: Callable[[], Paths],
+        has_records: bool,
+    ) -> None:
+        self._values, self._example, self._whole = values, example, whole
+        self._places = {name: (columns, shape) for name, columns, shape in sites}
+        self._drawn, self._has_records = set(map(base_of, self._places)), has_records
+        self._slots = np.arange(len(values))
+        self.observations, self.pinned = example.observations, example.pinned
+        self.pseudo = example.pseudo
+
+    def names(self, base: str | None = None) -> Collection[Name]:
+        return self._source(base).names(base)
+
+    def labels(self, base: str) -> Sequence[Index]:
+        return self._source(base).labels(base)
+
+    def column(self, name: Name) -> SiteColumn:
+        if name not in self._places:
+            return self._whole().column(name)
+        columns, shape = self._places[name]
+        return SiteColumn(self._slots, self._values[:, columns].reshape(len(self._slots), *shape))
+
+    def weighted(self, name: Name, weights: Array) -> tuple[SiteColumn, Array]:
+        return (column := self.column(name)), weights[column.slots]
+
+    def ancestors(self, name: Name, weights: Array) -> float:
+        return effective_number(weights[self.column(name).slots])
+
+    def is_recorded(self, base: str) -> bool:
+        return self._source(base).is_recorded(base)
+
+    def returned(self) -> NDArray[Any]:
+        return self._whole().returned()
+
+    def accumulated(self, name: str) -> NDArray[Any]:
+        return self._whole().accumulated(name)
+
+    def taken(self, slots: Slots, steps: int | None, bases: Collection[str] | None) -> list[Any]:
+        return taken_from(self._whole(), slots, steps, bases)
+
+    def picked(self, names: Sequence[Name], slots: Slots) -> Iterator[SiteColumn]:
+        return (self.column(name).pick(slots) for name in names)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _same, (self._whole(),)
+
+    def __deepcopy__(self, memo: object) -> "DrawPaths":
+        return self
+
+    def _source(self, base: str | None) -> Paths:
+        """Only some runs may have a record."""
+        is_drawn = base in self._drawn and not self._example.is_recorded(base or "")
+        return self._example if is_drawn or not self._has_records else self._whole()
+
+
+def _same(paths: Paths) -> Paths:
+    return paths
