@@ -1,15 +1,16 @@
 """The gradient of a run's log density in its draws as they are, whichever sites it has."""
 
+import concurrent.futures
 import contextlib
 import functools
 import sys
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from ppl.compiler import Refusal
+from ppl.compiler import Refusal, describe
 from ppl.compiler.gradients import (
     NO_ROWS,
     CompiledDensity,
@@ -20,8 +21,11 @@ from ppl.compiler.gradients import (
     evaluate_rows,
 )
 from ppl.engines import Setup
-from ppl.modeling import Choices, SiteType
-from ppl.numerics import Array, Ints, address_of, bits, kernel
+from ppl.modeling import Choices, Fed, SiteType, current, reading
+from ppl.numerics import Array, Ints, address_of, bits, kernel, submit, thread_budget, usable_cores
+
+# In statements. With less, waking a thread takes as long as its share.
+_WORK_PER_THREAD = 1_000_000
 
 
 class ValueGradient:
@@ -33,8 +37,9 @@ class ValueGradient:
     def __init__(self, setup: Setup) -> None:
         given = setup.model, setup.plugins, setup.common, Density.OF_VALUES, setup.plan.item_type
         self._compiled, self._evaluators = CompiledDensity(*given), threading.local()
+        self._refusals: list[str] = []
         self._stems: dict[SiteType, list[int]] = {}
-        self._program = self._compiled.program
+        self._program, self._threads, self._work = self._compiled.program, setup.threads, 0
 
     @classmethod
     def of(cls, setup: Setup) -> "ValueGradient | None":
@@ -47,10 +52,11 @@ class ValueGradient:
             return cls._made[setup]
 
     @property
-    def takes_differences(self) -> bool:
-        """Of a call into Python, in the runs so far."""
+    def shortcomings(self) -> list[str]:
+        """What the runs so far have shown to make it slow, or to leave it at 0."""
         host = self._compiled.loaded[2]
-        return bool(host and host.differenced)
+        calls = list(host.differenced.items()) if host else []
+        return [describe(cost, call.location) for call, cost in calls] + self._refusals[:1]
 
     def around(
         self, choices: Choices, columns_in: Callable[[dict[SiteType, int]], Ints], most_steps: int
@@ -68,21 +74,50 @@ class ValueGradient:
                 blocks.append(values.swapaxes(0, 1).reshape(choices.size, -1))
                 starts[site_type], width = width, width + blocks[-1].shape[1]
         matrix, columns = np.ascontiguousarray(np.hstack(blocks)), columns_in(starts)
-        places = functools.cache(lambda _: self._places(choices, starts))
+        tables: dict[object, Ints] = {}
         gradients, logs = np.empty(matrix.shape), np.empty(choices.size)
         statuses = np.empty(choices.size, np.int64)
 
-        def gradient(x: Array, power: float, last_power: float) -> Array:
-            matrix[:, columns], statuses[:] = x, 1
-            with contextlib.suppress(Refusal):
+        def evaluate(rows: slice, powers: tuple[float, float], fed: Fed | None) -> None:
+            with self._noting_refusals(), reading(fed):
                 evaluator = self._evaluator(most_steps < sys.maxsize)
-                cells = address_of(places(self._compiled.program)), width, most_steps
+                if (program := self._compiled.program) not in tables:
+                    tables.setdefault(program, self._places(choices, starts))
+                cells = address_of(tables[program]), width, most_steps
                 evaluator.control[[controls.PLACES, controls.SIZE, controls.STEPS]] = cells
-                evaluator.floats[[controls.POWER, controls.LAST_POWER]] = power, last_power
-                evaluator.drive(evaluate_rows, matrix, NO_ROWS, gradients, logs, statuses)
+                evaluator.floats[[controls.POWER, controls.LAST_POWER]] = powers
+                results = gradients[rows], logs[rows], statuses[rows]
+                evaluator.drive(evaluate_rows, matrix[rows], NO_ROWS, *results)
+                self._work = evaluator.kernel.work
+
+        def gradient(x: Array, power: float, last_power: float) -> Array:
+            matrix[:, columns], statuses[:], count = x, 1, self._team(len(x))
+            first, *others = (
+                slice(k * len(x) // count, (k + 1) * len(x) // count) for k in range(count)
+            )
+            futures = [submit(evaluate, rows, (power, last_power), current.fed) for rows in others]
+            try:
+                evaluate(first, (power, last_power), current.fed)
+            finally:
+                concurrent.futures.wait(futures)
+            for future in futures:
+                future.result()
             return np.where(statuses[:, None] == 0, gradients[:, columns], 0.0)
 
         return gradient
+
+    @contextlib.contextmanager
+    def _noting_refusals(self) -> Iterator[None]:
+        try:
+            yield
+        except Refusal as refusal:
+            reason = f"the moves have no gradient to follow, because {refusal.reason}"
+            self._refusals[:] = [describe(reason, refusal.location)]
+
+    def _team(self, runs: int) -> int:
+        """Calls into Python would only take turns."""
+        shares = 1 if self._compiled.program.heap else runs * self._work // _WORK_PER_THREAD
+        return max(min(shares, runs, thread_budget.threads or self._threads or usable_cores()), 1)
 
     def _evaluator(self, stops_early: bool) -> Evaluator:
         made = vars(self._evaluators)

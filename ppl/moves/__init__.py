@@ -1,11 +1,11 @@
 """Private: Metropolis moves of whole runs, and their tuning."""
 
-from ppl.moves._gradient import compiled_gradient, takes_differences
+from ppl.moves._gradient import compiled_gradient, shortcomings
 from ppl.moves._hamiltonian import HamiltonianStep
 from ppl.moves._metropolis import ModelTarget, Rejections, Scored, log_gain
 from ppl.moves._mover import MOVES, RUNS_PER_PARTICLE, Mover
 from ppl.moves._no_u_turn import ACCEPTANCE, FIGURES
-from ppl.moves._nuts_chain import NutsChain, Settings, gathered, gathering
+from ppl.moves._nuts_chain import NutsChain, Settings, after_meeting, meetings
 from ppl.moves._parameters import ParameterNames, ParameterVector, require_sites, weightless
 from ppl.moves._random_walk import JOINT, Candidate, RandomWalk, WalkTuning
 from ppl.moves._redrawing import singular_sites, why_singular_blocks

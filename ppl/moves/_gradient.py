@@ -53,8 +53,9 @@ def compiled_gradient(target: ModelTarget, layout: Layout, transform: Transform)
     return around
 
 
-def takes_differences(engine: Engine) -> bool:
-    return bool((own := ValueGradient.of(engine.setup)) and own.takes_differences)
+def shortcomings(engine: Engine) -> list[str]:
+    """Of the compiled gradient."""
+    return own.shortcomings if (own := ValueGradient.of(engine.setup)) else []
 
 
 def _finite(gradient: Array) -> Array:
@@ -147,7 +148,10 @@ def gradient_for(
     checked = particles.choices.select(best)
     if compiled := compiled_gradient(target, space.layout, space.transform):
         compiled(checked, 1.0, 0)(space.positions(checked))
-        return compiled if is_asked or not takes_differences(target.engine) else None
+        if (found := shortcomings(target.engine)) and is_asked and "differences" not in warned:
+            warned.add("differences")
+            _warn(found[0], PerformanceWarning)
+        return compiled if is_asked or not found else None
     terms = terms_of(
         target.engine.setup.model,
         particles.choices.select(best[:1]),

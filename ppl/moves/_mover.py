@@ -29,6 +29,8 @@ _TUNING = {
 }
 # The mean squared jump to add up, in variances. A normal law's correlation then falls to 0.08.
 _DISTANCE = 5.0
+# Under "auto". By then HMC has gone further than a random walk would in all its rounds.
+_MOST_LEAPS, _LEAPS_PER_COORDINATE = 90, 2
 # With discrete sites: the least rounds, in which each site is picked about four times.
 _SITE_ROUNDS, _MOST_SITE_MOVES_PER_ROUND, _SITE_RATE = 12, 50, 0.35
 # A jump of more scales than this is rejected unseen, as it could only overflow in the model.
@@ -91,6 +93,7 @@ class _Rounds:
         self._is_fixed = all(family.is_present.all() for family in choices.families.values())
         self._sites = SitePicker(described, self._is_fixed, may_redraw=not target.is_noisy)
         self.rates: list[float] = []
+        self._leaps = 0
         self.has_moved = np.zeros(self._size, np.bool_)
 
     def run(self, asked: str) -> None:
@@ -114,7 +117,8 @@ class _Rounds:
                 distance += self._glide(move, gradient)
             if gradient and not self._is_fixed:
                 self._glide("random_walk", None)
-            if distance >= _DISTANCE and number + 1 >= least:
+            is_spent = asked == "auto" and self._leaps > _MOST_LEAPS + _LEAPS_PER_COORDINATE * size
+            if (distance >= _DISTANCE or is_spent) and number + 1 >= least:
                 break
 
     def _change_sites(self, wanted: float) -> None:
@@ -136,6 +140,7 @@ class _Rounds:
         (wanted, factor, power), start = _TUNING[move], self.space.positions(choices, rng)
         step = self._mover.steps[move] * factor * self.space.size**power
         step, leaps = quarter_turn(step) if move == "hmc" else (step, 1)
+        self._leaps += leaps * (gradient is not None)
         # Jittered, since one step does not suit the tails and the middle alike.
         steps = step * np.exp(0.2 * rng.standard_normal(self._size))
         momentum, is_near = rng.standard_normal(start.shape), np.ones(self._size, np.bool_)

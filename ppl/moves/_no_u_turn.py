@@ -30,10 +30,10 @@ LOG_DENSITY, ACCEPTANCE, STEP, LEAPS, DEPTH, DIVERGED, ENERGY = range(len(FIGURE
 # acceptance rate, the number of updates, and the value that it is drawn to. Then the *caution*.
 LOG_STEP, LOG_AVERAGE, SHORTFALL, UPDATES, LOG_CENTRE, CAUTION, TUNING_CELLS = range(7)
 # Caution, from 0 to 1, rises at each divergence and each poor acceptance rate, and fades otherwise.
-# It raises the wanted rate towards the safe one. After warm-up, it gives up to a share of the
-# iterations a shorter step, which frees a chain from a narrow place that the warm-up did not see.
+# It raises the wanted rate towards the safe one. If it ends high, a share of the later iterations
+# takes a shorter step, which frees a chain from a narrow place that the warm-up did not see.
 _AT_DIVERGENCE, _AT_POOR_RATE, _POOR_RATE, _FADING, _SAFE_RATE = 0.35, 0.08, 0.3, 0.995, 0.98
-_MOST_SHORT_SHARE, _SHORTER = 0.25, 4.0
+_HIGH_CAUTION, _SHORT_SHARE, _SHORTER = 0.25, 0.25, 4.0
 # The rows of the room: the leaf; the chosen point of the tree and of the new subtree, and the start,
 # each with its gradient; the two ends, with offset, momentum and force; and then for each level a
 # subtree's first and last momentum and their sum.
@@ -99,8 +99,8 @@ def run_batch(
     for row in range(0 if status else len(batch.figures)):
         step = math.exp(state[LOG_STEP if batch.wanted else LOG_AVERAGE])
         stream = bits.branch(batch.key, batch.first + row)
-        luck = bits.uniform_from(bits.branch(stream, -2))
-        step /= _SHORTER if not batch.wanted and luck < _MOST_SHORT_SHARE * state[CAUTION] else 1.0
+        if not batch.wanted and state[CAUTION] > _HIGH_CAUTION:
+            step /= _SHORTER if bits.uniform_from(bits.branch(stream, -2)) < _SHORT_SHARE else 1.0
         tree = _grow(areas, metric, room, is_harmless, stream, step, batch.most_depth, log_density)
         if tree.status:
             return tree.status

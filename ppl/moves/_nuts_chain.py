@@ -127,7 +127,7 @@ class NutsChain:
             first,
             _EARLY_DEPTH if is_early and first < _EARLY else MOST_DEPTH,
             settings.target_accept * is_early,
-            first >= gathering(settings.warmup) > 0,
+            any(first >= count for count in meetings(settings.warmup)),
             np.empty((count, size)),
             np.empty((count * is_recorded, size)),
             np.empty((count, len(FIGURES))),
@@ -172,13 +172,22 @@ class NutsChain:
         self.positions, self.gradients = ((rows[len(rows) - kept :],) for rows in window)
 
 
-def gathering(warmup: int) -> int:
-    """The iteration after which the chains are `gathered`; 0 if there is none."""
-    reviews = [count for count in _reviews(warmup) if _FIRST_AXES <= count <= 0.4 * warmup]
-    return max(reviews, default=0)
+def meetings(warmup: int) -> list[int]:
+    """The iterations after which the chains learn from each other. The first is once they settle."""
+    reviews = _reviews(warmup)
+    first = max((count for count in reviews if _FIRST_AXES <= count <= 0.4 * warmup), default=0)
+    return [first, reviews[-1], warmup] if first else []
 
 
-def gathered(chains: list[NutsChain]) -> list[NutsChain]:
+def after_meeting(chains: list[NutsChain], is_first: bool) -> list[NutsChain]:
+    """Each becomes as cautious as any, since it has yet to meet what another has met."""
+    if is_first:
+        return _gathered(chains)
+    caution, is_it = max(own.tuning[CAUTION] for own in chains), np.arange(TUNING_CELLS) == CAUTION
+    return [replace(own, tuning=np.where(is_it, caution, own.tuning)) for own in chains]
+
+
+def _gathered(chains: list[NutsChain]) -> list[NutsChain]:
     """A chain in a mode of no mass to speak of goes on from where one of the others is."""
     masses = [chain.log_mass() for chain in chains]
     least = max(masses) - _LOST - len(chains[0].position) / 2

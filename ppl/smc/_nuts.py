@@ -17,7 +17,7 @@ from ppl.densities import PositionDensity, starting_values
 from ppl.engines import Engine, Setup, choose_engine, describe_error
 from ppl.errors import CompileError, ModelError, PPLError
 from ppl.modeling import Model, require_room
-from ppl.moves import ACCEPTANCE, FIGURES, NutsChain, Settings, gathered, gathering
+from ppl.moves import ACCEPTANCE, FIGURES, NutsChain, Settings, after_meeting, meetings
 from ppl.numerics import derive_key
 from ppl.results import Chains, Kind, Result, gradient_troubles
 from ppl.running import Sampler, SamplerState, ThreadedJobs, Workers
@@ -149,14 +149,14 @@ class NUTS(Sampler[NutsState]):
         return self._finish(state, iterations)
 
     def _iterations(self, state: NutsState, most: int) -> range:
-        if (left := gathering(self._settings.warmup) - state.iteration) > 0:
-            most = min(most, left)
+        waits = (count - state.iteration for count in meetings(self._settings.warmup))
+        most = min([most, *(wait for wait in waits if wait > 0)])
         return iterations_from(state.iteration, most, self._settings.warmup, self._draws)
 
     def _finish(self, state: NutsState, iterations: range) -> int:
         state.iteration = iterations.stop
-        if state.iteration == gathering(self._settings.warmup):
-            state.chains = gathered(state.chains)
+        if state.iteration in (counts := meetings(self._settings.warmup)):
+            state.chains = after_meeting(state.chains, is_first=state.iteration == counts[0])
         return len(iterations)
 
     def _steps_left(self, state: NutsState) -> int:

@@ -19,8 +19,8 @@ from ppl.moves import (
     Scored,
     compiled_gradient,
     log_gain,
+    shortcomings,
     singular_sites,
-    takes_differences,
     why_singular_blocks,
 )
 from ppl.numerics import draw_key
@@ -113,7 +113,7 @@ class _GibbsTransition(Transition):
         if not (gradient := compiled_gradient(target, real, transform)):
             return None
         force = gradient(chain.path, 1.0, 0)
-        if is_warming_up and not takes_differences(engine):
+        if is_warming_up and not shortcomings(engine):
             chain.hamiltonian = chain.hamiltonian or HamiltonianStep.begin(transform.size)
             chain.hamiltonian.note(
                 force(transform.unconstrain(chain.vector[None, : real.size])[0])[0]

@@ -155,7 +155,9 @@ class _Lowering:
         stage, value = self._stage, site.value
         key = exports.hash_of(stage, len(self.found.sites) - 1, list(site.name.numbers))
         found = stage.compute(ops.FIND, _PLACES, key)
-        stage.emit(ir.Check(ops.NE(found.var, 0), controls.OTHER_SITES))
+        end = ops.ADD(ops.SUB(found.var, 1), stage.atom(strided.size(stage, value)))
+        is_there = ops.AND(ops.NE(found.var, 0), ops.LE(end, controls.SIZE_CELL))
+        stage.emit(ir.Check(is_there, controls.OTHER_SITES))
         given = _element_or_all(stage, _part(stage, stage.compute(ops.SUB, found, 1), value))
         kind = values.kind_of(value)
         if kind is not float:  # NaN stands for a site that this run does not have.
