@@ -47,6 +47,7 @@ SAMPLERS = {
     "TemperedSMC": (ppl.TemperedSMC, location, {"particles": 30, "ess_threshold": 0.8}),
     "PMMH": (ppl.PMMH, drifting, CHAINS),
     "ParticleGibbs": (ppl.ParticleGibbs, drifting, CHAINS | {"particles": 5}),
+    "NUTS": (ppl.NUTS, drifting, {"draws": 8, "warmup": 24, "chains": 2}),
     "BackwardSmoother": (ppl.BackwardSmoother, forgetting, {"particles": 40, "paths": 10}),
     "BackwardSmoother-scheduled": (
         ppl.BackwardSmoother,
@@ -61,6 +62,8 @@ every_sampler = pytest.mark.parametrize("name", SAMPLERS)
 def make(name, engine, y=Y, **changes):
     """The sampler and its model."""
     kind, function, options = SAMPLERS[name]
+    if kind is ppl.NUTS and engine == "tasks":
+        pytest.skip("NUTS has no task engine")
     m = function(y)
     return kind(m, **({"seed": 3, "engine": engine} | options | changes)), m
 

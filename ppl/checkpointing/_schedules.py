@@ -66,7 +66,7 @@ def check_schedule(schedule: Schedule | None) -> Schedule | None:
 
 def schedule_options(schedule: Schedule | None) -> dict[str, Any] | None:
     """For a save file."""
-    return schedule and asdict(schedule)
+    return asdict(schedule) if schedule else None
 
 
 def schedule_from(options: dict[str, Any] | None) -> Schedule | None:

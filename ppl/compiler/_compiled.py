@@ -112,7 +112,7 @@ class CompiledModel:
         )
         floats = self.inputs.view(np.float64)
         for position, var in enumerate(storage.inputs):
-            (floats if var.kind is float else self.inputs)[position] = self.known[var.source]  # type: ignore[index]
+            (floats if var.kind is float else self.inputs)[position] = self.known[var.source]
 
     def takes_over(self, statements: float) -> bool:
         """Whether a run does, over all the turns of its loops and all elements."""

@@ -72,11 +72,13 @@ class Faults:
         for nudge in (0.0, *_NUDGES):
             choices, is_finite = draws(nudge)
             runs = self.on_tasks(Offers(Offer(choices)))
-            if runs.error or not (is_finite and runs.log_weight[0] + runs.log_base[0] > _FAR):
+            log_joint = float(runs.log_weight[0]) + float(runs.log_base[0])
+            if runs.error or not (is_finite and log_joint > _FAR):
                 return runs.error or ModelError(describe(problem, at))
         reason = (
             f"at some points {self._setup.model.__name__} meets {problem}, where compiled code "
-            "cannot follow Python. They count as having no density, which may cut the posterior short"
+            "cannot follow Python. They count as having no density, which may cut the "
+            "posterior short"
         )
         _warn(describe(reason, at), DiagnosticWarning)
         return CompileError(describe(problem, at))

@@ -13,7 +13,7 @@ from ppl.compiler import CompilePlan
 from ppl.densities._of_position import PositionDensity
 from ppl.engines import Setup
 from ppl.modeling import Given, Model, Offer, Offers, require_model
-from ppl.numerics import Array
+from ppl.numerics import Array, Flags
 
 # How far to either side of a point the gradient is taken, if the model's branches meet there.
 _NUDGE = 1e-8
@@ -24,7 +24,8 @@ _MOST_WORK_ON_TASKS = 5_000_000
 class LogDensity:
     """The log joint of a model whose sites are fixed and continuous, over an unconstrained vector.
 
-    The Jacobian is included. A `schedule`, from `ppl.checkpointing`, bounds the memory of long loops.
+    The Jacobian is included. A `schedule`, from `ppl.checkpointing`, bounds the memory of long
+    loops.
     """
 
     def __init__(self, model: Model[Any], *, schedule: Schedule | None = None) -> None:
@@ -150,25 +151,24 @@ def _elements(value: Any, shape: tuple[int, ...], subject: str) -> Array:
     return array.ravel()
 
 
-def position_of(density: PositionDensity, row: Array, centred: Any, method: str) -> Array:
-    """Raises unless each value is inside its support."""
+def position_of(
+    density: PositionDensity, row: Array, centred: Flags, method: str, is_given: Any = True
+) -> Array:
+    """Raises unless each value that is given is inside its support."""
     position = density.positions(row[None], centred)
-    again = density.values(position, centred)[0]
-    is_off = ~np.isclose(again, row, 1e-6, 1e-9)
+    is_off = ~np.isclose(density.values(position, centred)[0], row, 1e-6, 1e-9)
     if is_off.any() or not np.isfinite(position).all():
         sites = list(density.sites)
         name, columns, shape = next((s for s in sites if is_off[s[1]].any()), sites[-1])
-        raise ValueError(
-            f"{method} gives {format_name(name)} the value {row[columns].reshape(shape)}, which is "
-            "outside the support of its distribution, or on its edge, or one that the model refuses"
-        )
+        if np.broadcast_to(is_given, row.shape)[columns].any():
+            raise ValueError(
+                f"{method} gives {format_name(name)} the value {row[columns].reshape(shape)}, "
+                "which is outside the support of its distribution, or on its edge, or one that the "
+                "model refuses"
+            )
     return np.asarray(position[0])
 
 
 def starting_values(density: PositionDensity, init: Mapping[Any, Any]) -> Array:
-    """As `row_of`. If `init` has all the values, it also checks them."""
-    if not init:
-        return np.full(density.sites.size, np.nan)
-    if not np.isnan(row := row_of(density, init, "init")).any():
-        position_of(density, row, ~density.is_nested, "init")
-    return row
+    """As `row_of`."""
+    return row_of(density, init, "init") if init else np.full(density.sites.size, np.nan)

@@ -17,6 +17,7 @@ from ppl.numerics import Array, Flags, Ints
 
 # The bits of a NaN that stands for a value that a conversion has not come to.
 _UNWRITTEN = 0x7FFC_0000_0000_0001
+_made = weakref.WeakKeyDictionary[Setup, dict[Any, "PositionDensity"]]()
 
 
 class Evaluations(NamedTuple):
@@ -28,8 +29,6 @@ class Evaluations(NamedTuple):
 
 class PositionDensity:
     """Threads share it. `centred` has a flag for each family of location-scale draws."""
-
-    _made = weakref.WeakKeyDictionary[Setup, dict[Any, "PositionDensity"]]()
 
     def __init__(self, setup: Setup, schedule: Schedule | None, is_for_chains: bool) -> None:
         setup = Setup(setup.model, setup.plugins, 1, setup.plan)  # A twin, to let the key go.
@@ -47,7 +46,7 @@ class PositionDensity:
     @classmethod
     def for_chains(cls, setup: Setup, schedule: Schedule | None) -> "PositionDensity":
         """One for each engine, here or on a worker."""
-        made = cls._made.setdefault(setup, {})
+        made = _made.setdefault(setup, {})
         if schedule not in made:
             made[schedule] = cls(setup, schedule, is_for_chains=True)
         return made[schedule]

@@ -26,13 +26,12 @@ from ppl.numerics import Array, Ints, address_of, bits, kernel, submit, thread_b
 
 # In statements. With less, waking a thread takes as long as its share.
 _WORK_PER_THREAD = 1_000_000
+_made = weakref.WeakKeyDictionary[Setup, "ValueGradient | None"]()
+_lock = threading.Lock()
 
 
 class ValueGradient:
     """Threads share it. Raises `Refusal`."""
-
-    _made = weakref.WeakKeyDictionary[Setup, "ValueGradient | None"]()
-    _lock = threading.Lock()
 
     def __init__(self, setup: Setup) -> None:
         given = setup.model, setup.plugins, setup.common, Density.OF_VALUES, setup.plan.item_type
@@ -44,12 +43,12 @@ class ValueGradient:
     @classmethod
     def of(cls, setup: Setup) -> "ValueGradient | None":
         """None if the model has none."""
-        with cls._lock:
-            if setup not in cls._made:
-                cls._made[setup] = None
+        with _lock:
+            if setup not in _made:
+                _made[setup] = None
                 with contextlib.suppress(Refusal):
-                    cls._made[setup] = cls(setup)
-            return cls._made[setup]
+                    _made[setup] = cls(setup)
+            return _made[setup]
 
     @property
     def shortcomings(self) -> list[str]:

@@ -1,6 +1,6 @@
 """Private: Metropolis moves of whole runs, and their tuning."""
 
-from ppl.moves._gradient import compiled_gradient, shortcomings
+from ppl.moves._gradient import automatic_gradient, compiled_gradient, shortcomings
 from ppl.moves._hamiltonian import HamiltonianStep
 from ppl.moves._metropolis import ModelTarget, Rejections, Scored, log_gain
 from ppl.moves._mover import MOVES, RUNS_PER_PARTICLE, Mover

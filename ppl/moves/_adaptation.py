@@ -109,10 +109,10 @@ def best_forms(density: PositionDensity, window: Window, centred: Flags) -> tupl
             is_changed = np.abs(misfits - least) > 1e-6 * least
             if _FORM_GAIN * misfits[is_changed].sum() < least[is_changed].sum():
                 best, least = other, misfits
-    if best is not centred:
-        if whole := _window_at(density, density.values(window.positions, centred), best):
-            return best, whole
-    return centred, window
+    if best is centred:
+        return centred, window
+    whole = _window_at(density, density.values(window.positions, centred), best)
+    return (best, whole) if whole else (centred, window)
 
 
 def _window_at(density: PositionDensity, values: Array, centred: Flags) -> Window | None:

@@ -34,9 +34,14 @@ Force = Callable[[Array], Array]
 Gradient = Callable[[Choices, float, int], Force]
 
 
+def automatic_gradient(engine: Engine) -> ValueGradient | None:
+    """A sampler asks for it at its start, so that it reads the same constants as the engine."""
+    return ValueGradient.of(engine.setup) if engine.name == "compiled" else None
+
+
 def compiled_gradient(target: ModelTarget, layout: Layout, transform: Transform) -> Gradient | None:
     """None if the model has none, or runs on tasks."""
-    if target.engine.name != "compiled" or not (own := ValueGradient.of(target.engine.setup)):
+    if not (own := automatic_gradient(target.engine)):
         return None
 
     def around(choices: Choices, power: float, key: int) -> Force:
@@ -55,7 +60,7 @@ def compiled_gradient(target: ModelTarget, layout: Layout, transform: Transform)
 
 def shortcomings(engine: Engine) -> list[str]:
     """Of the compiled gradient."""
-    return own.shortcomings if (own := ValueGradient.of(engine.setup)) else []
+    return own.shortcomings if (own := automatic_gradient(engine)) else []
 
 
 def _finite(gradient: Array) -> Array:

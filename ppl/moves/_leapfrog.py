@@ -39,7 +39,7 @@ def quarter_turn(step: float) -> tuple[float, int]:
 def leapfrog(
     momentum: Array, steps: Array, leaps: int, force_at: Callable[[Array], Array]
 ) -> tuple[Array, Array]:
-    """For a row of each particle: the offset from its start, and the kinetic energy that it lost."""
+    """For a row of each particle: the offset from its start, and the kinetic energy it lost."""
     offset, energy = np.zeros(momentum.shape), np.empty(len(momentum))
     moving, force = np.array(momentum, order="C"), np.ascontiguousarray(force_at(offset))
     for _ in range(leaps):

@@ -89,7 +89,8 @@ class _Rounds:
         self.current, self._size = particles._replace(choices=choices), choices.size
         self._mover, self._target, self._power, self._rng = mover, target, power, rng
         self.space = Space(described)
-        self._metric = Metric(self.space.positions(choices, rng))
+        self._metric = Metric(positions := self.space.positions(choices, rng))
+        self._is_at_edge = bool(self.space.transform.depths(positions).any())
         self._is_fixed = all(family.is_present.all() for family in choices.families.values())
         self._sites = SitePicker(described, self._is_fixed, may_redraw=not target.is_noisy)
         self.rates: list[float] = []
@@ -98,8 +99,10 @@ class _Rounds:
 
     def run(self, asked: str) -> None:
         mover, size, gradient = self._mover, self.space.size, None
-        if size and asked != "random_walk" and isinstance(self._target, ModelTarget):
-            is_asked = asked != "auto"
+        is_asked = asked in ("mala", "hmc")
+        # Beyond the last float the model sees no change, so it has no gradient to give.
+        is_wanted = is_asked or (asked == "auto" and not self._is_at_edge)
+        if size and is_wanted and isinstance(self._target, ModelTarget):
             setting = self._target, self.current, self.space, self._metric.scales
             gradient = gradient_for(*setting, is_asked, mover.warned)
         move = "random_walk" if gradient is None else "hmc" if asked == "auto" else asked

@@ -34,9 +34,9 @@ LOG_STEP, LOG_AVERAGE, SHORTFALL, UPDATES, LOG_CENTRE, CAUTION, TUNING_CELLS = r
 # takes a shorter step, which frees a chain from a narrow place that the warm-up did not see.
 _AT_DIVERGENCE, _AT_POOR_RATE, _POOR_RATE, _FADING, _SAFE_RATE = 0.35, 0.08, 0.3, 0.995, 0.98
 _HIGH_CAUTION, _SHORT_SHARE, _SHORTER = 0.25, 0.25, 4.0
-# The rows of the room: the leaf; the chosen point of the tree and of the new subtree, and the start,
-# each with its gradient; the two ends, with offset, momentum and force; and then for each level a
-# subtree's first and last momentum and their sum.
+# The rows of the room: the leaf; the chosen point of the tree and of the new subtree, and the
+# start, each with its gradient; the two ends, with offset, momentum and force; and then for each
+# level a subtree's first and last momentum and their sum.
 LEAF, CHOSEN, CANDIDATE, START, CARRY, SPARE, ENDS, LEVELS = 0, 2, 4, 6, 7, 8, 9, 15
 ROWS = LEVELS + 3 * (MOST_DEPTH + 1)
 _MOST_ENERGY_ERROR = 1000.0

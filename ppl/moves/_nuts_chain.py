@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 
-from ppl.densities import PositionDensity
+from ppl.densities import PositionDensity, position_of
 from ppl.errors import ModelError
 from ppl.moves import _adaptation
 from ppl.moves._adaptation import Window
@@ -38,7 +38,7 @@ _FIRST_FORM, _FIRST_AXES, _EARLY, _EARLY_DEPTH = 20, 45, 40, 7
 _LONGEST_WINDOW, _LARGEST_WINDOW = 1000, 20_000_000
 # The starting points that are compared, and the most rounds of so many.
 _CANDIDATES, _MOST_ROUNDS = 6, 40
-# In logs, how far a mode's mass must fall short. Each coordinate adds a half, for the guess's error.
+# In logs, how far a mode's mass must fall short. Each coordinate adds a half, for its error.
 _LOST = 12.0
 
 
@@ -173,7 +173,7 @@ class NutsChain:
 
 
 def meetings(warmup: int) -> list[int]:
-    """The iterations after which the chains learn from each other. The first is once they settle."""
+    """The iterations after which the chains learn from each other. They settle by the first."""
     reviews = _reviews(warmup)
     first = max((count for count in reviews if _FIRST_AXES <= count <= 0.4 * warmup), default=0)
     return [first, reviews[-1], warmup] if first else []
@@ -219,8 +219,8 @@ def _starting_point(
 ) -> tuple[Flags, Array, float, Array]:
     """The best of a few: near 0, as in Stan, or within the bulk of each location-scale prior."""
     everything, is_given = np.ones(len(density.families), np.bool_), ~np.isnan(given)
-    forms = [everything, ~density.is_nested] if density.is_nested.any() else [everything]
-    error = None
+    # A draw with no spread has a density only when it is not centred.
+    forms, error = [everything, ~density.is_nested, ~everything], None
     for turn in range(_MOST_ROUNDS):
         spread = 2.0 * (1.0, 0.25, 3.0, 0.05)[turn % 4]
         near, within = rng.uniform(-spread, spread, (2, _CANDIDATES // 2, density.size))
@@ -237,6 +237,8 @@ def _starting_point(
                 return centred, positions[best := logs.argmax()], float(logs[best]), gradients[best]
             for row in np.flatnonzero(statuses)[:1]:
                 error = density.error_at(int(statuses[row]), positions[row], centred)
+    if is_given.any():
+        position_of(density, values[0], ~everything, "init", is_given)
     tried = "with the values of init" if is_given.any() else "that was tried; give one with init"
     raise ModelError(
         f"{density.name} has no finite density and gradient at any starting point {tried}"

@@ -17,6 +17,7 @@ from ppl.moves import (
     ModelTarget,
     ParameterNames,
     Scored,
+    automatic_gradient,
     compiled_gradient,
     log_gain,
     shortcomings,
@@ -40,9 +41,9 @@ class ParticleGibbs(ChainSampler):
     """Draws paths by a filter in which one particle keeps to the last path.
 
     It is exact with any number of particles. Between sweeps, Metropolis steps move the `params`
-    given the path, along the gradient if the model compiles. With `ancestor_sampling`, the kept path may change its past at each resampling,
-    so that early states mix too. `init` is a dict of starting values for any sites, or a list with
-    one for each chain.
+    given the path, along the gradient if the model compiles. With `ancestor_sampling`, the kept
+    path may change its past at each resampling, so that early states mix too. `init` is a dict of
+    starting values for any sites, or a list with one for each chain.
     """
 
     def __init__(
@@ -72,6 +73,12 @@ class ParticleGibbs(ChainSampler):
             ess_threshold=float(ess_threshold),
             ancestor_sampling=samples_ancestors,
         )
+
+    def _new_engine(self, loads: bool = False) -> Engine:
+        engine = super()._new_engine(loads)
+        if self._options["params"]:
+            automatic_gradient(engine)
+        return engine
 
 
 class _GibbsTransition(Transition):

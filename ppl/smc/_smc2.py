@@ -20,6 +20,7 @@ from ppl.moves import (
     ParameterNames,
     Rejections,
     Scored,
+    automatic_gradient,
     require_sites,
     weightless,
 )
@@ -235,7 +236,7 @@ class SMC2(OnlineSampler[SMC2State]):
 
     Each of the `particles` carries a filter of `inner_particles` over the other sites. When the
     effective sample size falls below half, they are resampled and moved by PMMH steps. If the
-    model draws nothing but `params`, there are no filters, and the moves are those of `TemperedSMC`.
+    model draws nothing but `params`, there are no filters, and the moves are as in `TemperedSMC`.
     """
 
     def __init__(
@@ -271,6 +272,7 @@ class SMC2(OnlineSampler[SMC2State]):
         prior = prior_runs(engine, derive_key(self._key, "prior"), has_init=False)
         names.require_drawn(prior, self._model.__name__)
         if all(names.marks(*pair).all() for pair in prior.families.items()):
+            automatic_gradient(engine)
             require_room(prior.numbers // prior.size * size)
             return PlainRuns(0, Choices(size, {}), engine.start(size, self._key))
         check_count("particles times inner_particles", size * self._inner, MOST_PARTICLES)
@@ -280,6 +282,8 @@ class SMC2(OnlineSampler[SMC2State]):
     def _after_load(self, state: SMC2State) -> None:
         if isinstance(state.particles, ParameterFilters):
             state.particles.bank.steer(self._key)
+        else:
+            automatic_gradient(state.engine)
 
     def _step(self, state: SMC2State, most_steps: int) -> int:
         if state.weights.ess < self._particles / 2:

@@ -11,7 +11,7 @@ from ppl.accumulators import Plugins
 from ppl.engines import Engine, Order, follow, require_room_for_runs
 from ppl.filtering import Filter
 from ppl.modeling import Choices, Model, Offers, side_by_side
-from ppl.moves import MOVES, RUNS_PER_PARTICLE, ModelTarget, Mover, Scored
+from ppl.moves import MOVES, RUNS_PER_PARTICLE, ModelTarget, Mover, Scored, automatic_gradient
 from ppl.numerics import Array, derive_key
 from ppl.particles import Weights, choose_ancestors, least_ess, next_power, systematic
 from ppl.results import Kind, Result
@@ -73,6 +73,12 @@ class TemperedSMC(Sampler[TemperedState]):
 
     def _begin(self, engine: Engine) -> TemperedState:
         return TemperedState(engine, Choices(0, {}), np.empty(0), [], [], [0.0])
+
+    def _new_engine(self, loads: bool = False) -> Engine:
+        engine = super()._new_engine(loads)
+        if self._move != "random_walk":
+            automatic_gradient(engine)
+        return engine
 
     def _step(self, state: TemperedState, most_steps: int) -> int:
         particles, power, number = self._drawn(state), state.temperatures[-1], len(state.ess) + 1

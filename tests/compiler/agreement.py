@@ -1,10 +1,13 @@
 """Runs a model on both engines from one seed, so that each tests the other."""
 
+from unittest import mock
+
 import numpy as np
 from numpy.testing import assert_allclose
 
 from ppl import SMC
 from ppl.compiler import CompiledModel, CompilePlan
+from ppl.densities import ValueGradient
 
 TOLERANCE = {"rtol": 1e-8, "atol": 1e-9}
 
@@ -26,6 +29,11 @@ def rounded(value):
     return round(value, 7) if isinstance(value, float) else value
 
 
+# Tasks have no automatic gradient, so with one the moves would differ.
+without_gradients = mock.patch.object(ValueGradient, "of", lambda setup: None)
+
+
+@without_gradients
 def assert_agree(m, particles=40, sampler=SMC, seed=0, **options):
     tasks, compiled = (
         sampler(m, particles=particles, seed=seed, engine=engine, **options).run()

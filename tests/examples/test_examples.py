@@ -24,6 +24,7 @@ SMALL = {
     "online_filter.py": ("", "the same as an unbroken run: True"),
     "outbreak.py": ("--particles 5000", "lowest effective sample size"),
     "phylogeny.py": ("--draws 20", "50 species"),
+    "pixel_biases.py": ("--rows 2 --draws 100", "of the true biases"),
     "regression.py": ("--particles 2000", "SMC: 2,000 particles"),
     "reservoir.py": ("", "meets  80% of demand"),
     "robust_filter.py": ("--particles 50", "robust  error"),

@@ -31,7 +31,7 @@ from ppl.distributions import (
     Uniform,
 )
 from ppl.engines._compiled import runner, whole_runs
-from tests.compiler.agreement import assert_same
+from tests.compiler.agreement import assert_same, without_gradients
 from tests.smc.exact import SERIES, autoregression, change_times, changes
 from tests.speed import slow, slow_if
 from tests.statistics import mean_agrees, replicates
@@ -96,6 +96,7 @@ def uneven(y):
 )
 @slow_if(lambda params: params != ["a"])
 @pytest.mark.filterwarnings("ignore:particles that were resampled together")
+@without_gradients
 def test_the_engines_agree(make, m, params):
     tasks, compiled = (make(m, params, engine=engine).run() for engine in ("tasks", "compiled"))
     assert (tasks.engine, compiled.engine) == ("tasks", "compiled")

@@ -80,7 +80,9 @@ def measured(y):
         yield observe(Normal(level, NOISE), value)
 
 
-@pytest.mark.parametrize("name", ["SIS", "SMC2", "TemperedSMC", "PMMH", "BackwardSmoother"])
+@pytest.mark.parametrize(
+    "name", ["SIS", "SMC2", "TemperedSMC", "PMMH", "ParticleGibbs", "NUTS", "BackwardSmoother"]
+)
 def test_a_compiled_sampler_and_its_copies_keep_their_constants_and_threads(name, monkeypatch):
     kind, _, options = SAMPLERS[name]
     options = options | {"params": ["level"]} if "params" in options else options

@@ -17,6 +17,7 @@ from ppl.running._documents import document_of, read_record
 from ppl.running._state import bookmarked, copied
 from ppl.storage._fields import ReadContext, Saved, Unsaved
 from ppl.storage._section import Section
+from tests.compiler.agreement import without_gradients
 from tests.resuming import SAMPLERS, Y, assert_identical, engines, every_sampler, make, unbroken
 from tests.speed import slow_if
 
@@ -126,8 +127,9 @@ def outgrowing(y):
         yield observe(Normal(x + big % 2, 2.0), y[t])
 
 
-@pytest.mark.parametrize("name", [name for name in SAMPLERS if "static" not in name])
+@pytest.mark.parametrize("name", [name for name in SAMPLERS if name not in ("SMC2-static", "NUTS")])
 @slow_if(lambda name: name not in ("SMC", "SMC2", "IslandSMC"))
+@without_gradients
 def test_the_fallback_gives_what_tasks_give_and_warns_once(name, monkeypatch):
     monkeypatch.setattr("ppl.engines._choice.TINY_JOB_STATEMENTS", 1)
     monkeypatch.setattr("ppl.engines._tasks.engine.LARGE_JOB_STEPS", 1)

@@ -73,7 +73,7 @@ def test_the_coin(move):
 def test_the_regression(move):
     results = runs(regression(), 20, move=move)
     assert matches(results, Exact(None, [], *regression_posterior()))
-    assert results[0].move == ("random_walk" if move == "auto" else move)
+    assert results[0].move == "hmc"
 
 
 @pytest.mark.parametrize("move", ["auto", "mala", "random_walk"])
@@ -105,7 +105,7 @@ def test_the_check_rejects_moves_that_leave_out_the_prior(monkeypatch):
         _mover, "log_gain", lambda old, _, new, power: power * (new.log_weight - old.log_weight)
     )
     exact = CASES["running_total"]()
-    assert not evidence_agrees(runs(exact.model, 8), exact.log_evidence)
+    assert not evidence_agrees(runs(exact.model, 8, move="random_walk"), exact.log_evidence)
 
 
 @model

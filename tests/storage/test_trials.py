@@ -58,7 +58,7 @@ def test_a_number_from_a_file_counts_under_every_sampler(name, steps, scales, tm
     options |= {"warmup": 2, "draws": 4, "chains": 1} if "chains" in options else {}
     m = from_file(Y[:3], scales, "Smoother" not in name, "static" not in name)
     with warnings.catch_warnings(action="ignore", category=ppl.DiagnosticWarning):
-        sampler = kind(m, seed=1, engine="tasks", **options)
+        sampler = kind(m, seed=1, engine="auto" if name == "NUTS" else "tasks", **options)
         for _ in range(steps):
             sampler.step()
         sampler.save(path := tmp_path / "run.ppl")

@@ -34,7 +34,7 @@ def constrain(dist: Any, z: Any, is_centred: bool) -> tuple[Any, float]:
         own, loc, scale = float(position), float(parameters[-2]), float(parameters[-1])
         noise = (own - loc) / scale if is_centred else own
         x = own if is_centred else loc + scale * own
-        family = Normal if isinstance(dist, LogNormal) else dist
+        family: Any = Normal if isinstance(dist, LogNormal) else dist
         standard = family._log_density(noise, *map(float, parameters[:-2]), 0.0, 1.0)
         log_density = standard - (log(scale) if is_centred else 0.0)
         return math.exp(x) if isinstance(dist, LogNormal) else x, log_density

@@ -52,7 +52,7 @@ def take_jacobian(table: int) -> int:
 
 @kernel(is_linked=True)
 def pull_back(table: int, at: int) -> int:
-    """A Jacobian is the numbers of its inputs and of its outputs, their boxes, and then its rows."""
+    """A Jacobian is the numbers of its inputs and of its outputs, their boxes, and its rows."""
     if at == 0:
         return 0
     cells, floats = intrinsics.ints_at(table), intrinsics.floats_at(table)

@@ -62,7 +62,8 @@ class Checkpoints:
         carried = [n.value for n in copies if isinstance(n.value, ir.Var)]
         carried = [var for var in carried if any(node.target is var for node in copies)]
         done, goes_on = ir.Var(int, "done"), ir.Var(bool, "goes_on")
-        body = (_of_for if isinstance(loop, For) else _of_repeat)(loop, turns, done, goes_on)  # type: ignore[operator]
+        given = turns, done, goes_on
+        body = _of_for(loop, *given) if isinstance(loop, For) else _of_repeat(loop, *given)
         state = [done, *carried]
         return Stretch([ir.Assign(done, 0)], body, goes_on, {done, goes_on}, state, arrays)
 

@@ -2,7 +2,7 @@
 
     status = kernel(work, tape, inputs, control)
 
-`work` holds the arrays of one run and their adjoints. `control` goes on from the cells in `_abi.py`.
+`work` holds the arrays of one run and their adjoints. `control` extends the cells in `_abi.py`.
 """
 
 from ppl.compiler import _abi as abi

@@ -116,11 +116,10 @@ class DifferencingHost(Host):
     def _slopes(
         self, call: Call, at: Callable[[Array], Array], x: Array, bits: Ints, given: Array | None
     ) -> Array:
-        """A row for each output. Those that are `given` by hand serve if they pass a first check."""
+        """A row for each output. Those that are `given` by hand serve if they pass a check."""
         if given is not None and call not in self._is_trusted:
-            steps_of_boxes = (
-                _STEP * np.abs(x) * np.cos(bits & boxes.PLACE)
-            )  # One box may be in several cells.
+            # One box may be in several cells.
+            steps_of_boxes = _STEP * np.abs(x) * np.cos(bits & boxes.PLACE)
             (change,), terms = _change(at, x, steps_of_boxes), given[0] * steps_of_boxes
             self._is_trusted[call] = (
                 not abs(change - terms.sum()) > 1e-3 * np.abs(terms).sum() + 1e-9

@@ -102,7 +102,7 @@ class Evaluator:
         self._error: BaseException | None = None
         own = weakref.proxy(self)  # A cycle would keep its memory until the next collection.
         self._callback = _CALLBACK(lambda *request: own._serve(*request))
-        self.control[controls.CALLBACK] = ctypes.cast(self._callback, ctypes.c_void_p).value
+        self.control[controls.CALLBACK] = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
         self._areas[CONTROL] = address_of(self.control)
         self._new_tape(_FIRST_ROOM)
         self._new_boxes(_FIRST_ROOM)
@@ -228,7 +228,7 @@ def log_density_in(areas: Ints) -> float:
 def evaluate_rows(
     areas: Ints, positions: Array, values: Array, gradients: Array, logs: Array, statuses: Ints
 ) -> int:
-    """Each matrix has a row for each run, or is `NO_ROWS`. Gives `abi.FAULT` if any run has no density."""
+    """Each matrix has a row for each run, or is `NO_ROWS`. Gives `abi.FAULT` if any run fails."""
     result = abi.DONE
     control, width = intrinsics.ints_at(areas[CONTROL]), 8 * positions.shape[1]
     for row in range(len(statuses)):

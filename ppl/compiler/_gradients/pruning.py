@@ -71,7 +71,8 @@ def without_copies(body: ir.Body) -> ir.Body:
     def redirected(node: Any) -> ir.Body:
         name = "source" if isinstance(node, ir.Product) else "array"
         if isinstance(node, ir.Load | ir.Product | ir.Expose) and getattr(node, name) in originals:
-            return [dataclasses.replace(node, **{name: originals[getattr(node, name)]})]
+            changes: dict[str, Any] = {name: originals[getattr(node, name)]}
+            return [dataclasses.replace(node, **changes)]
         return [node]
 
     return nodes.rebuilt(body, redirected) if originals else body

@@ -138,13 +138,16 @@ class _Reverser:
 
     def _loop(self, node: nodes.Loop) -> Sweeps:
         checkpoints = self._checkpoints
-        if checkpoints and not self._active.isdisjoint(ir.variables(node)):
-            if stretch := checkpoints.stretch_of(node, self._lasting):
-                self._checkpoints = None
-                self._joining |= stretch.counters
-                taped = self.body(stretch.body, None)
-                self._checkpoints = checkpoints
-                return checkpoints.sweeps(stretch, *taped)
+        if (
+            checkpoints
+            and not self._active.isdisjoint(ir.variables(node))
+            and (stretch := checkpoints.stretch_of(node, self._lasting))
+        ):
+            self._checkpoints = None
+            self._joining |= stretch.counters
+            taped = self.body(stretch.body, None)
+            self._checkpoints = checkpoints
+            return checkpoints.sweeps(stretch, *taped)
         return self._for(node) if isinstance(node, For) else self._repeat(node)
 
     def _for(self, node: For) -> Sweeps:

@@ -99,7 +99,7 @@ class _Simplifier:
     def _atom(self, value: ir.Expr, name: str = "") -> ir.Atom:
         if isinstance(value, ir.Var):
             is_new = value.is_input or value in self._depths
-            return self._values.get(value, value if is_new else value.kind())  # type: ignore[no-any-return]
+            return self._values.get(value, value if is_new else value.kind())
         if not isinstance(value, ir.Apply):
             return value
         return self._applied(value.op(*map(self._atom, value.operands)), name)
@@ -111,8 +111,9 @@ class _Simplifier:
         if op in ops.COMPARISONS and ir.kind_of(operands[0]) is int:
             if (truth := self._integers.compared(op, *operands)) is not None:
                 return truth
-        elif value.kind is int and (form := self._integers.applied(op, operands)) is not None:
-            if not isinstance(plain := expression_of(form), ir.Apply):
+        elif value.kind is int:
+            form = self._integers.applied(op, operands)
+            if form is not None and not isinstance(plain := expression_of(form), ir.Apply):
                 return plain
         key = frozenset(form.items()) if form else (op, *map(_key, operands))
         is_pure = value.cost <= ir.Cost.SCALAR or op is ops.SPECIAL
@@ -194,7 +195,7 @@ class _Simplifier:
                     )
             selected = [self._atom(ops.SELECT(test, a, b)) for a, b in zip(*ends, strict=True)]
             return self._values.update(zip(changed, selected, strict=True))
-        self.scopes[-1].body.append(ir.If(test, *arms))
+        self.scopes[-1].body.append(ir.If(test, arms[0], arms[1]))
         for var, a, b in zip(changed, *ends, strict=True):
             if _key(a) == _key(b):
                 self._values[var] = a

@@ -1,7 +1,7 @@
 """The pass that counts the comparisons that a point leaves on a knife's edge.
 
-A smooth function may be written in pieces, as `max(x, 0) + log1p(exp(-abs(x)))` is. Where they meet,
-the slopes of the pieces need not add up to its own. A chain never lands there, but people ask for
+A smooth function may be written in pieces, as `max(x, 0) + log1p(exp(-abs(x)))` is. Where they
+meet, their slopes need not add up to its own. A chain never lands there, but people ask for
 the gradient at round numbers. With this count, the caller knows to look to both sides.
 """
 

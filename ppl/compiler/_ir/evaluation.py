@@ -57,7 +57,7 @@ def _meaning(op: ops.Op) -> Callable[..., Any]:
 
 def value_of(op: ops.Op, operands: Iterable[Any], kind: type) -> ir.Atom:
     result = _meaning(op)(*operands)
-    return (int(result) + 2**63) % 2**64 - 2**63 if kind is int else kind(result)  # type: ignore[no-any-return]
+    return (int(result) + 2**63) % 2**64 - 2**63 if kind is int else kind(result)
 
 
 class Evaluation:

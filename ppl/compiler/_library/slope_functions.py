@@ -83,4 +83,4 @@ def _call(function: Callable[..., float], places: str, *given: Any) -> float:
 
 def _array_at(address: int, shape: tuple[int, ...]) -> Array:
     cells = (ctypes.c_double * math.prod(shape)).from_address(address)
-    return np.ndarray(shape, float, cells)  # type: ignore[no-any-return]
+    return np.ndarray(shape, float, memoryview(cells))
