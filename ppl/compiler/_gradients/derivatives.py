@@ -128,9 +128,20 @@ _SPECIAL_RULES: dict[str, Rule] = {
 MOST_SPECIAL_ARGUMENTS = 4
 
 
+# They are constant in pieces.
+STEPWISE = ops.FLOOR_DIV, ops.FLOOR, ops.CEIL, ops.TRUNC, ops.RINT
+
+
 def has_derivative(value: ir.Expr) -> bool:
-    """Any other operation gives a float that is constant in pieces."""
     return op_of(value) in (SELECT, ops.SPECIAL) or op_of(value) in RULES
+
+
+def lacks_derivative(value: ir.Apply) -> bool:
+    """Whether a gradient would wrongly take it for a constant."""
+    if value.op is ops.SPECIAL:
+        return len(value.operands) > 1 + MOST_SPECIAL_ARGUMENTS
+    is_real = value.kind is float and float in map(ir.kind_of, value.operands)
+    return is_real and not has_derivative(value) and value.op not in STEPWISE
 
 
 def partials(

@@ -11,7 +11,7 @@ from ppl.compiler._backend.machine_code import kernel_for
 from ppl.compiler._gradients import controls, nodes, operations
 from ppl.compiler._gradients.boxing import box_floats
 from ppl.compiler._gradients.checkpoints import STRETCH, Checkpoints
-from ppl.compiler._gradients.derivatives import MOST_SPECIAL_ARGUMENTS
+from ppl.compiler._gradients.derivatives import lacks_derivative
 from ppl.compiler._gradients.nodes import op_of, operands_of
 from ppl.compiler._gradients.placement import placed
 from ppl.compiler._gradients.pruning import pruned, without_copies
@@ -90,6 +90,8 @@ class DensityProgram:
                     del self._kernels[next(iter(self._kernels))]
                 try:
                     self._kernels[key] = self._compiled(plan, literals)
+                except Refusal:
+                    raise
                 except Exception as error:
                     raise Refusal(self.log.report(error), None) from error
             return self._kernels[key]
@@ -132,6 +134,7 @@ class DensityProgram:
         )
         checkpoints, work = Checkpoints(size_of, self.has_lasting_heap), nodes.work_in(body)
         if plan.has_gradient:
+            _require_derivatives(body, self.specials)
             body = differentiated(body, self.specials, checkpoints if plan.is_scheduled else None)
         body, inputs, spans, cells = placed(pruned(nodes.rebuilt(body, _without_slope)), size_of)
         source = show(body)
@@ -167,7 +170,9 @@ def density_program(stage: Stage, log: StageLog, settle: Any) -> DensityProgram:
         lower_collections(body, across, fault, is_compared=False)
     if heap := heap_plan(stage, body, stack_cells):
         try_out(body, heap, stage.precomputation.values, 0)
-    _require_derivatives(stage, body)
+    for kind in stage.plan.pickled:
+        reason = f"it makes each {kind.__name__} from the last, which hides it from the gradient"
+        raise Refusal(f"{reason}; carry numbers from one to the next", None, is_final=True)
     variation = Variation(body, seeds)
     stage.sharing.check_questions(variation.variables)
     box_floats(body, has_heap)
@@ -175,14 +180,10 @@ def density_program(stage: Stage, log: StageLog, settle: Any) -> DensityProgram:
     return DensityProgram(body, sites, heap, has_heap, faults, stage.specials, variation, log)
 
 
-def _require_derivatives(stage: Stage, body: ir.Body) -> None:
-    """Refuse what would lose a part of the gradient."""
-    for kind in stage.plan.pickled:
-        reason = f"it makes each {kind.__name__} from the last, which hides it from the gradient"
-        raise Refusal(f"{reason}; carry numbers from one to the next", None, is_final=True)
-    for node in ir.walk(*body):
-        if op_of(node) is ops.SPECIAL and len(operands_of(node)) > 1 + MOST_SPECIAL_ARGUMENTS:
-            name = stage.specials[operands_of(node)[0]]
+def _require_derivatives(body: ir.Body, specials: dict[ir.Atom, str]) -> None:
+    for node in ir.find(ir.Assign, *body):
+        if isinstance(value := node.value, ir.Apply) and lacks_derivative(value):
+            name = specials[operands_of(value)[0]] if value.op is ops.SPECIAL else value.op.name
             raise Refusal(f"it calls `{name}`, which has no derivative here", None, is_final=True)
 
 
