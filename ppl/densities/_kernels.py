@@ -25,11 +25,9 @@ class Kernels:
     """Each method raises `CompileError`."""
 
     def __init__(self, setup: Setup, schedule: Schedule | None, is_for_chains: bool) -> None:
-        self.name, self._schedule, self._is_for_chains = (
-            setup.model.__name__,
-            schedule,
-            is_for_chains,
-        )
+        self.name = setup.model.__name__
+        self._schedule = schedule
+        self._is_for_chains = is_for_chains
         self._made, self._warned = _Made(), set[object]()
         given = setup.model, setup.plugins, setup.common, Density.OF_POSITION
         self.compiled = self._attempt(CompiledDensity, *given)

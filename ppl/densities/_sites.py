@@ -28,11 +28,9 @@ class FixedSites:
         found = defaultdict[SiteType, list[Ints]](list)
         self.size = 0
         for number, site in enumerate(sites):
-            own, shape, split = (
-                rows[rows[:, 0] == number],
-                site.layout.shape(known),
-                site.pattern.fields,
-            )
+            own = rows[rows[:, 0] == number]
+            shape = site.layout.shape(known)
+            split = site.pattern.fields
             self.size += len(own) * math.prod(shape)
             for fields in np.unique(own[:, 3 : 3 + split], axis=0).tolist() if split else [[]]:
                 part = own[(own[:, 3 : 3 + split] == fields).all(axis=1)]

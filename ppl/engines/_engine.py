@@ -201,7 +201,6 @@ def follow(engine: Engine, choices: Choices, key: int, most_steps: int = sys.max
     """Particles that have made these choices, which are still on offer to them."""
     population = engine.start(choices.size, key)
     population.steer(Offers(Offer(choices, is_retraced=True)))
-    for _ in range(most_steps):
-        if not population.advance().observed:
-            break
+    while most_steps and (steps := population.coast(most_steps) or population.advance().observed):
+        most_steps -= steps
     return population

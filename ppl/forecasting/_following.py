@@ -53,7 +53,7 @@ class FinishedRuns(NamedTuple):
 
 
 def follow(engine: Engine, plan: RunPlan) -> FinishedRuns:
-    if len(plan.taken) != 1:
+    if len(plan.taken) != 1 or not _has_kin(plan):
         plan = plan._replace(shared=0)
     with progress_bar(None, "running the model") as count_steps:
         while not (run := _Run(engine, plan)).share():
@@ -63,8 +63,14 @@ def follow(engine: Engine, plan: RunPlan) -> FinishedRuns:
         run.spread()
         while not run.is_over and run.step < plan.most_steps:
             count_steps(run.go_on())
-    taken, _, earlier, given, failures = run.totals
+    _, taken, earlier, given, failures = run.totals
     return FinishedRuns(run.population, run.step - run.is_over, taken, earlier, given, failures > 0)
+
+
+def _has_kin(plan: RunPlan) -> bool:
+    """Whether it may pay for the rows to share their steps."""
+    first, *later = plan.taken[0].ancestry.generations
+    return bool(later) or 2 * first.size <= len(plan.rows)
 
 
 class _Run:
@@ -111,11 +117,13 @@ class _Run:
     def go_on(self) -> int:
         """By one step, or more if that is quicker."""
         plan = self._plan
-        if self.step >= plan.counted:
+        # The totals are wanted after each of the last two steps that are counted.
+        is_counted = self.step < plan.counted
+        if not is_counted or self.step < plan.counted - 2:
             self._steer()
-            turns = (plan.fills_from, plan.redraws_from, plan.most_steps)
+            turns = plan.fills_from, plan.redraws_from, plan.most_steps, plan.counted - 2
             room = min(turn for turn in turns if turn > self.step) - self.step
-            if steps := self.population.coast(room):
+            if steps := self.population.coast(room, self.totals[:2] if is_counted else None):
                 self.step += steps
                 return steps
         self._advance()
@@ -125,7 +133,7 @@ class _Run:
         self._steer()
         step = self.population.advance()
         self.step, self.is_over = self.step + 1, not step.observed
-        taken, scored, earlier, given, failures = self.totals
+        scored, taken, earlier, given, failures = self.totals
         failures[list(step.failed)] = 1
         if self.step <= self._plan.counted:
             with np.errstate(invalid="ignore"):
@@ -140,7 +148,7 @@ class _Run:
 
     def _resample(self, parents: Slots) -> None:
         self.population.resample(parents)
-        self.totals = self.totals[:, parents]
+        self.totals = self.totals.take(parents, axis=1)
 
     def _offer(self, offers: list[Offer]) -> None:
         self._offers, self._steering = offers, None

@@ -85,10 +85,8 @@ class NutsChain:
         """`given` has the values to start from, and NaN for the others."""
         rng = np.random.default_rng(derive_key(key, "start"))
         centred, position, log_density, gradient = _starting_point(density, given, rng)
-        metric, none = (
-            _adaptation.diagonal(_adaptation.first_scales(gradient)),
-            np.empty((0, density.size)),
-        )
+        metric = _adaptation.diagonal(_adaptation.first_scales(gradient))
+        none = np.empty((0, density.size))
         tables = (
             (none,),
             (none,),

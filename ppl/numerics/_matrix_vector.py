@@ -69,12 +69,10 @@ def _add_inner_products(
             q = intrinsics.add_in_any_order(q, b[i] * given[i])
             r = intrinsics.add_in_any_order(r, c[i] * given[i])
             s = intrinsics.add_in_any_order(s, d[i] * given[i])
-        to[k], to[k + 1], to[k + 2], to[k + 3] = (
-            to[k] + p,
-            to[k + 1] + q,
-            to[k + 2] + r,
-            to[k + 3] + s,
-        )
+        to[k] = to[k] + p
+        to[k + 1] = to[k + 1] + q
+        to[k + 2] = to[k + 2] + r
+        to[k + 3] = to[k + 3] + s
     for k in range(whole, lines):
         a, p = intrinsics.floats_at(first + k * apart), 0.0
         for i in vector_range(count):

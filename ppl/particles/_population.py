@@ -178,8 +178,11 @@ class Population(Protocol):
         """The same for a bank of filters, each a row of `logs`. `key` and `step` resample them."""
         return None
 
-    def coast(self, most_steps: int) -> int:
-        """The same for particles whose weights nobody wants. It gives the steps that it took."""
+    def coast(self, most_steps: int, totals: Array | None = None) -> int:
+        """The same with no resampling. It gives the steps that it took.
+
+        It adds their log likelihood and their log correction to the two rows of `totals`.
+        """
         return 0
 
     def forget(self, recall: Callable[[], Self]) -> None:

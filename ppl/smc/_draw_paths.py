@@ -20,11 +20,9 @@ class PathMaker:
 
     def __init__(self, tasks: Engine, sites: FixedSites, has_records: bool, row: Array) -> None:
         """One run on the values in `row` finds the names, and makes the checks at a run's end."""
-        self._engine, self._sites, self._has_records = (
-            deferred_engine(tasks.setup),
-            sites,
-            has_records,
-        )
+        self._engine = deferred_engine(tasks.setup)
+        self._sites = sites
+        self._has_records = has_records
         with contextlib.closing(follow(tasks, sites.choices(row[None]), 0)) as run:
             self._example = run.paths()
 

@@ -121,10 +121,8 @@ class NUTS(Sampler[NutsState]):
         self._path_maker(state)
 
     def _step(self, state: NutsState, most_steps: int) -> int:
-        iterations, density = (
-            self._iterations(state, self._jobs.steps(most_steps)),
-            self._density(state.engine),
-        )
+        iterations = self._iterations(state, self._jobs.steps(most_steps))
+        density = self._density(state.engine)
         jobs = [
             functools.partial(c.advance, density, self._settings, iterations) for c in state.chains
         ]

@@ -89,11 +89,9 @@ class DifferencingHost(Host):
         self, memory: Memory, call: Call, message: int, start: int, tag: int, *cells: Ints
     ) -> Iterator[Callable[[Array], Array]]:
         """Gives the call as a function from its inputs' cells to its outputs'; NaN if it fails."""
-        (inputs, outputs), floats, end = (
-            cells,
-            memory.array.view(np.float64),
-            memory.ints[arena.TOP],
-        )
+        (inputs, outputs) = cells
+        floats = memory.array.view(np.float64)
+        end = memory.ints[arena.TOP]
         if len(inputs) * len(outputs) > MOST_SLOPES:
             raise Beyond(
                 f"has {len(outputs):,} results in {len(inputs):,} numbers, whose finite "

@@ -133,10 +133,8 @@ class Evaluator:
             self.control[abi.ITEMS : abi.IS_FINISHED + 1] = items
         memory = self.host and Arena.borrow(self.host)
         if self.host and memory:
-            self.host.caller.table, self.host.caller.wants_slopes = (
-                self._boxes,
-                self._plan.has_gradient,
-            )
+            self.host.caller.table = self._boxes
+            self.host.caller.wants_slopes = self._plan.has_gradient
             self.control[abi.ARENA] = memory.begin(answers)
         status = driver(self._areas, *arguments)
         error, self._error, self._loops = self._error, None, []

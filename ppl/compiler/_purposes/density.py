@@ -229,10 +229,8 @@ class _Lowering:
 
     def _transformed(self, site: SampleSite, at: Value, width: Value, *support: Value) -> None:
         stage, value = self._stage, site.value
-        z, size = (
-            View(float, POSITION_ARRAY, at, (width,), (values.ONE,)),
-            strided.size(stage, value),
-        )
+        z = View(float, POSITION_ARRAY, at, (width,), (values.ONE,))
+        size = strided.size(stage, value)
         like = value if isinstance(value, View) else View(float, None, at, (size,), (size,))
         with stage.option(controls.CONVERTS), stage.option(_IS_INVERSE):
             given, flat = self._given(like), self._given(View(float, None, at, (size,), (size,)))

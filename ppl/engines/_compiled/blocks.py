@@ -220,16 +220,24 @@ def _step_chunk(job_address: int, member: int, block: int) -> int:
 
 def step_all(team: Ints, job: StepJob, key: int, step: int, side: int) -> int:
     """The status. The leader's control cells get the counts of the whole team."""
-    for member in range(len(job.members)):
-        begin(areas_of(job.members, member), key, step, side)
+    begin_all(job.members, key, step, side)
     blocks = (job.new.width + BLOCK - 1) // BLOCK
     status = share_out(team, _step_chunk, intrinsics.stored(job), blocks)  # type: ignore[arg-type]
-    total = intrinsics.ints_at(areas_of(job.members, 0).control)
-    for member in range(1, len(job.members)):
-        own = intrinsics.ints_at(areas_of(job.members, member).control)
+    gather_counts(job.members)
+    return status
+
+
+def begin_all(members: Ints, key: int, step: int, side: int) -> None:
+    for member in range(len(members)):
+        begin(areas_of(members, member), key, step, side)
+
+
+def gather_counts(members: Ints) -> None:
+    total = intrinsics.ints_at(areas_of(members, 0).control)
+    for member in range(1, len(members)):
+        own = intrinsics.ints_at(areas_of(members, member).control)
         total[abi.RUNNING] += own[abi.RUNNING]
         total[abi.NANS] += own[abi.NANS]
-    return status
 
 
 def is_low_on_fuel(members: Ints, taken: int) -> bool:

@@ -106,23 +106,6 @@ def run_step(
     return status, not status
 
 
-@kernel(releases_gil=True)
-def run_unweighted(
-    team: Ints, members: Ints, particles: Particles, key: int, step: int, most_steps: int
-) -> tuple[int, int]:
-    """It stops short of a step that has a fault, or in which all the particles end."""
-    control = intrinsics.ints_at(blocks.areas_of(members, 0).control)
-    for taken in range(most_steps):
-        old, new = sources(particles, taken % 2, 0, taken)
-        job = StepJob(members, old, new, address_or_0(particles.slots), 0, 0, 0.0, 0, 0)
-        status = blocks.step_all(team, job, key, step + taken, taken % 2)
-        if status or not control[abi.RUNNING]:
-            return status, taken
-        if blocks.is_low_on_fuel(members, taken + 1):
-            return abi.DONE, taken + 1
-    return abi.DONE, most_steps
-
-
 @kernel(is_linked=True, releases_gil=True)
 def run_filter(
     team: Ints,

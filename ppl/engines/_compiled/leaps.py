@@ -6,13 +6,8 @@ import numpy as np
 
 from ppl.compiler import ParticleState
 from ppl.engines._compiled.bank_driver import Bank, run_bank
-from ppl.engines._compiled.filter_driver import (
-    RESAMPLED,
-    Rule,
-    Weighing,
-    run_filter,
-    run_unweighted,
-)
+from ppl.engines._compiled.bursts import longest_burst, run_unweighted
+from ppl.engines._compiled.filter_driver import RESAMPLED, Rule, Weighing, run_filter
 from ppl.engines._compiled.offer_table import OfferTable
 from ppl.engines._compiled.runner import DriverCall, Runner, particles_of
 from ppl.numerics import Array, Ints, aligned_empty, room_for_sums
@@ -64,15 +59,20 @@ def leap(
 
 
 def coast(
-    runner: Runner, start: Start, steps: int, offers: OfferTable | None
+    runner: Runner, start: Start, steps: int, offers: OfferTable | None, totals: Array | None
 ) -> tuple[int, End] | None:
     """See `Population.coast`."""
-    size = len(start.state)
-    room = runner.team_size.most_steps(size, min(steps, _MOST_STEPS))
+    size, burst = len(start.state), longest_burst(runner.compiled)
+    room = min(max(runner.team_size.most_steps(size, min(steps, _MOST_STEPS)), burst), steps)
     particles = particles_of(start.state, start.slots, min(room, 2))
-    call = DriverCall(run_unweighted, (particles, *start[2:], room), size, room, offers)
-    taken = runner.drive(call)[1]
-    return (taken, End(runner.state_after(particles, taken), taken, [])) if taken else None
+    first = np.empty((0, size)) if totals is None else totals
+    later = np.empty((min(room, 2), *first.shape))
+    arguments = particles, first, later, *start[2:], room, burst
+    call = DriverCall(run_unweighted, arguments, size, room, offers, totals is not None)
+    if not (taken := runner.drive(call)[1]):
+        return None
+    first[:] = later[(taken - 1) % 2]
+    return taken, End(runner.state_after(particles, taken), taken, [])
 
 
 def leap_bank(

@@ -116,8 +116,9 @@ class CompiledPopulation(Population):
         return None if self._offers else self._leap(leaps.leap_bank, logs, most_steps, key, step)
 
     @renewing
-    def coast(self, most_steps: int) -> int:
-        return self._leap(leaps.coast, most_steps, table_of(self._compiled, self._offers)) or 0
+    def coast(self, most_steps: int, totals: Array | None = None) -> int:
+        offers = table_of(self._compiled, self._offers)
+        return self._leap(leaps.coast, most_steps, offers, totals) or 0
 
     def _leap(self, leap: Callable[..., tuple[T, leaps.End] | None], *settings: Any) -> T | None:
         # The failures of a solver are counted step by step.

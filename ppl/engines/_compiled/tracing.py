@@ -8,8 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from ppl.compiler import CompiledModel, TracedSite, abi
-from ppl.engines._compiled import blocks
-from ppl.engines._compiled.blocks import StepJob, work_row
+from ppl.engines._compiled import blocks, bursts
 from ppl.engines._compiled.filter_driver import Particles, sources
 from ppl.engines._compiled.offer_table import table_of
 from ppl.engines._compiled.runner import NO_INTS, DriverCall, Runner, particles_of
@@ -17,7 +16,7 @@ from ppl.engines._compiled.site_buffers import ValueBuffers
 from ppl.engines._tasks.engine import TaskEngine
 from ppl.engines._tasks.population import TaskPopulation
 from ppl.modeling import Points
-from ppl.numerics import BLOCK, Array, Ints, address_of, bits, intrinsics, kernel
+from ppl.numerics import BLOCK, Array, Ints, address_of, intrinsics, kernel
 from ppl.particles import Ancestry, Generation, Past, SiteSeries, Span, Taken, as_array
 
 # Cells to trace in one call: enough to make Python's part small, and few enough for the cache.
@@ -45,10 +44,10 @@ class Tracing:
 
     def __iter__(self) -> Iterator[tuple[int, list[SiteSeries]]]:
         """After every few steps: the number of their group, and the sites that they reached."""
-        for number, spans in enumerate(self._groups):
-            if (parents := spans[0][0].parents) is not None:
+        for number, group in enumerate(self._groups):
+            if (parents := group[0][0].parents) is not None:
                 self.state, self.totals = self.state.select(parents), self.totals.take(parents, 1)
-            for (stretches, _), alike in itertools.groupby(spans, _source_of_draws):
+            for (stretches, _), alike in itertools.groupby(group, _source_of_draws):
                 for series in self._advance(np.array(stretches), *zip(*alike, strict=True)):
                     yield number, series
 
@@ -66,14 +65,15 @@ class Tracing:
         if any(own.slots is not None for own in generations):
             slots = np.array([np.arange(size) if g.slots is None else g.slots for g in generations])
         slot_rows = np.arange(len(steps)).repeat(list(map(len, steps)))
-        most_steps = min(max(_CELLS // (size * buffers.width), 1), self._most_steps)
-        while count := min(len(slot_rows), most_steps):
+        usual = max(_CELLS // (size * buffers.width), 1)
+        burst = bursts.longest_burst(self._compiled)
+        while count := min(len(slot_rows), max(usual, burst), self._most_steps):
             particles = particles_of(self.state, None, min(count, 2))
             totals = np.empty((min(count, 2), *self.totals.shape))
             first_steps, used = np.full((2, len(buffers.table)), count)
-            lines = stretches, slots, slot_rows[:count], step
+            lines = stretches, slots, slot_rows[:count], step, burst
             arguments = particles, self.totals, totals, buffers.table, first_steps, used, *lines
-            buffers.clear(size * count)
+            buffers.clear(size * min(count, usual))
             call = DriverCall(
                 _run_lines, arguments, 1, 1, offers, len(self.totals) > 0, [buffers.table]
             )
@@ -103,7 +103,7 @@ def taken_along(
     for number, found in (tracing := Tracing(compiled, groups, sites, True, most_steps)):
         wanted = (series for series in found if bases is None or series.base in bases)
         draws[number] += [_as_arrays(series) for series in wanted if series.values is not None]
-    firsts = (spans[0][0] for spans in groups)
+    firsts = (group[0][0] for group in groups)
     generations = [Generation(*g[:3], draws=own) for g, own in zip(firsts, draws, strict=True)]
     return Taken(Ancestry(generations, ancestry.end), *tracing.totals)
 
@@ -165,34 +165,34 @@ def _run_lines(
     slots: Ints,
     slot_rows: Ints,
     step: int,
+    longest: int,
 ) -> tuple[int, int]:
     """A driver for a team of one. `new_totals` has two copies, used in turn.
 
     `totals` has the log likelihood and the log prior, or no rows. Each step draws by the row of
     `slots` that `slot_rows` names, if there are any. `first_steps` gets the steps taken before each
-    site is reached. A step after the first that is cut short, or outgrows a buffer of `sites`,
+    site is reached. A burst after the first that is cut short, or outgrows a buffer of `sites`,
     leaves no trace.
     """
-    areas, old_totals = blocks.areas_of(members, 0), address_of(totals)
-    control, size = intrinsics.ints_at(areas.control), particles.new_rows.shape[2]
+    areas, taken = blocks.areas_of(members, 0), 0
     for site in range(len(sites)):
         used[site] = sites[site, abi.USED]
-    for taken in range(len(slot_rows)):
-        side, status = taken % 2, abi.DONE
-        next_totals = address_of(new_totals) + 8 * side * totals.size
+    while taken < len(slot_rows):
+        side = taken % 2
+        status = abi.DONE
+        length = bursts.burst_within(longest, len(slot_rows) - taken)
+        while len(slots) and slot_rows[taken + length - 1] != slot_rows[taken]:
+            length -= 2
         own_slots = address_of(slots) + 8 * slot_rows[taken] * slots.shape[1] if len(slots) else 0
         old, new = sources(particles, side, 0, taken)
-        job = intrinsics.stored(StepJob(members, old, new, own_slots, 0, 0, 0.0, 0, 0))
+        sums = bursts.totals_after(totals, new_totals, taken, abi.PRIOR)
         blocks.begin(areas, 0, step + taken, side)
         for stretch in range(len(stretches)):
-            first, stop = stretches[stretch, 0], stretches[stretch, 1]
-            control[abi.STREAM] = bits.branch(stretches[stretch, 2], step + taken)
+            first, stop, key = stretches[stretch, 0], stretches[stretch, 1], stretches[stretch, 2]
+            job = bursts.BurstJob(members, old, new, own_slots, sums, key, step + taken, length)
             while first < stop and not status:
                 count = min(BLOCK, stop - first)
-                status = blocks.step_block(job, 0, first, count)
-                for r in range(len(totals)):
-                    at, gain = 8 * (r * size + first), abi.PRIOR if r else abi.LIKELIHOOD
-                    blocks.add(next_totals + at, old_totals + at, 0.0, work_row(areas, gain), count)
+                status = bursts.burst_block(intrinsics.stored(job), 0, first, count)
                 first += count
         is_full = False
         for site in range(len(sites)):
@@ -206,5 +206,5 @@ def _run_lines(
         for site in range(len(sites)):
             first_steps[site] = first_steps[site] if used[site] else taken
             used[site] = sites[site, abi.USED]
-        old_totals = next_totals
+        taken += length
     return abi.DONE, len(slot_rows)
