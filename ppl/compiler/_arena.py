@@ -7,6 +7,7 @@ handle if the tag is odd. So the collector needs to know nothing of a program.
 Between steps a heap lies in a *segment*, which never changes: copies of a particle share it.
 """
 
+from ppl.compiler._callbacks import REQUESTS
 from ppl.numerics import bits, clear_cells, copy_cells, intrinsics, kernel
 
 (
@@ -42,7 +43,7 @@ UNSET, INTEGER, POINTER, RAW, READ_ONLY = 0, 4, 5, 2, 6
 LENGTH, ROWS, INDEX, SETTING = 3, 5, 7, 9
 CONTAINER = 10
 # In place of the number of a call, it asks Python for a larger pool.
-MORE_ROOM = -1
+MORE_ROOM = REQUESTS - 1
 MEMO_SLOTS, MEMO_ROOM = 2**17, 2**21
 _LEAST_GARBAGE = 2**14
 # A hash table pays for more rows than this, once they have been searched so often.
@@ -163,7 +164,8 @@ def begin_segment(arena: int, ends_step: int, always_collects: int) -> bool:
     if not ends_step:
         cells[pool + CURSOR] = cells[pool + START]
     is_full = cells[pool + CURSOR] + 8 * size > cells[pool + END]
-    if is_full and not intrinsics.call_for_int(cells[CALLBACK], (MORE_ROOM, side, size)):
+    request = MORE_ROOM + REQUESTS * (side + SIDES * size)
+    if is_full and not intrinsics.call_for_int(cells[CALLBACK], (request,)):
         return False
     cells[TARGET] = cells[pool + CURSOR] + 16 - 8 * FIRST
     # A plain copy is several times as quick, so some garbage is let through.
@@ -247,7 +249,7 @@ def call_python(arena: int, number: int, message: int, is_remembered: int) -> in
         cells[TOP], cells[RESULT] = message + entry[3], entry[1] + (tag & 1) * (message - entry[2])
         _shift_handles(arena, message, entry[2], message - entry[2])
         return tag
-    tag = intrinsics.call_for_int(cells[CALLBACK], (number, message, 0))
+    tag = intrinsics.call_for_int(cells[CALLBACK], (number + REQUESTS * message,))
     size, first = cells[TOP] - start, 2 * MEMO_SLOTS + cells[MEMO_CELLS]
     is_whole = (tag & 1 == 0 or cells[RESULT] >= start) and _shift_handles(arena, start, start, 0)
     if 2 * cells[MEMO_ENTRIES] > MEMO_SLOTS or 2 * cells[MEMO_CELLS] > MEMO_ROOM:

@@ -47,7 +47,7 @@ class Kernels:
 
     def drive(self, evaluator: Evaluator, driver: Callable[..., int], *arguments: Any) -> int:
         status = self._attempt(evaluator.drive, driver, *arguments)
-        for call, cost in list(evaluator.host.differenced.items()) if evaluator.host else ():
+        for call, cost in evaluator.differenced.items():
             self._warn_once(call.location, lambda: describe(cost, call.location))  # noqa: B023
         if evaluator.kernel.falls_short:
             self._warn_once("schedule", self._on_schedule)

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ppl.accumulators import UNNAMED, base_of, format_name, near_names
+from ppl.accumulators import UNNAMED, base_of, format_name
 from ppl.checkpointing import Schedule, check_schedule
 from ppl.compiler import CompilePlan
+from ppl.densities._given import given_row, position_of
 from ppl.densities._of_position import PositionDensity
 from ppl.engines import Setup
-from ppl.modeling import Given, Model, Offer, Offers, require_model
-from ppl.numerics import Array, Flags
+from ppl.modeling import Model, Offer, Offers, require_model
+from ppl.numerics import Array
 
 # How far to either side of a point the gradient is taken, if the model's branches meet there.
 _NUDGE = 1e-8
@@ -76,7 +77,7 @@ class LogDensity:
 
     def to_vector(self, values: Mapping[Any, Any]) -> Array:
         """The inverse of `to_values`. A bare `"x"` may hold all the sites `("x", t)`."""
-        row = row_of(self._density, values, "to_vector")
+        row = given_row(self._density, values, "to_vector")
         for name, columns, _ in self._density.sites:
             if np.isnan(row[columns]).any():
                 shown = (
@@ -114,61 +115,3 @@ class LogDensity:
 
 def _made_again(model: Model[Any], schedule: Schedule | None) -> LogDensity:
     return LogDensity(model, schedule=schedule)
-
-
-def row_of(density: PositionDensity, values: Mapping[Any, Any], method: str) -> Array:
-    """The values in their places, and NaN for those that are not given."""
-    named = (
-        {k: v for k, v in values.items() if k is not None}
-        if isinstance(values, Mapping)
-        else values
-    )
-    given, row = Given(named, method, density.name), np.full(density.sites.size, np.nan)
-    unused, unnamed = dict.fromkeys(given.claims()), list[int]()
-    for name, columns, shape in density.sites:
-        if base_of(name) == UNNAMED:
-            unnamed += range(columns.start, columns.stop)
-            continue
-        claims, value = given.look_up(name)
-        for claim in claims:
-            unused.pop(claim, None)
-        if value is not None:
-            row[columns] = _elements(value, shape, f"{method} gives {format_name(name)}")
-    if None in values:
-        row[unnamed] = _elements(values[None], (len(unnamed),), f"{method} gives None")
-    for claim in unused:
-        hint = near_names(claim.name, [name for name, _, _ in density.sites])
-        shown = format_name(claim.name)
-        raise ValueError(f"{method} gives {shown}, but {density.name} makes no such draw{hint}")
-    return row
-
-
-def _elements(value: Any, shape: tuple[int, ...], subject: str) -> Array:
-    if (array := np.asarray(value, float)).shape != shape:
-        raise ValueError(
-            f"{subject} a value of shape {array.shape}, but its draw has shape {shape}"
-        )
-    return array.ravel()
-
-
-def position_of(
-    density: PositionDensity, row: Array, centred: Flags, method: str, is_given: Any = True
-) -> Array:
-    """Raises unless each value that is given is inside its support."""
-    position = density.positions(row[None], centred)
-    is_off = ~np.isclose(density.values(position, centred)[0], row, 1e-6, 1e-9)
-    if is_off.any() or not np.isfinite(position).all():
-        sites = list(density.sites)
-        name, columns, shape = next((s for s in sites if is_off[s[1]].any()), sites[-1])
-        if np.broadcast_to(is_given, row.shape)[columns].any():
-            raise ValueError(
-                f"{method} gives {format_name(name)} the value {row[columns].reshape(shape)}, "
-                "which is outside the support of its distribution, or on its edge, or one that the "
-                "model refuses"
-            )
-    return np.asarray(position[0])
-
-
-def starting_values(density: PositionDensity, init: Mapping[Any, Any]) -> Array:
-    """As `row_of`."""
-    return row_of(density, init, "init") if init else np.full(density.sites.size, np.nan)

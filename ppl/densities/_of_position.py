@@ -78,6 +78,7 @@ class PositionDensity:
         evaluator = self._kernels.evaluator(job)
         evaluator.centred = dict(zip(self.families, centred.tolist(), strict=True))
         evaluator.control[controls.SIZE] = self.size
+        evaluator.control[controls.VALUES_SIZE] = self.sites.size
         evaluator.control[controls.SIGNATURE] = self._signature
         return self._kernels.drive(evaluator, *call)
 

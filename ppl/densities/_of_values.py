@@ -30,13 +30,18 @@ _made = weakref.WeakKeyDictionary[Setup, "ValueGradient | None"]()
 _lock = threading.Lock()
 
 
+class _OfThread(threading.local):
+    def __init__(self) -> None:
+        self.evaluators: dict[bool, Evaluator] = {}
+        self.shortcomings: list[str] = []
+
+
 class ValueGradient:
     """Threads share it. Raises `Refusal`."""
 
     def __init__(self, setup: Setup) -> None:
         given = setup.model, setup.plugins, setup.common, Density.OF_VALUES, setup.plan.item_type
-        self._compiled, self._evaluators = CompiledDensity(*given), threading.local()
-        self._refusals: list[str] = []
+        self._compiled, self._own = CompiledDensity(*given), _OfThread()
         self._stems: dict[SiteType, list[int]] = {}
         self._program, self._threads, self._work = self._compiled.program, setup.threads, 0
 
@@ -52,10 +57,8 @@ class ValueGradient:
 
     @property
     def shortcomings(self) -> list[str]:
-        """What the runs so far have shown to make it slow, or to leave it at 0."""
-        host = self._compiled.loaded[2]
-        calls = list(host.differenced.items()) if host else []
-        return [describe(cost, call.location) for call, cost in calls] + self._refusals[:1]
+        """What made this thread's last gradient slow, or left it at 0."""
+        return self._own.shortcomings
 
     def around(
         self, choices: Choices, columns_in: Callable[[dict[SiteType, int]], Ints], most_steps: int
@@ -87,7 +90,8 @@ class ValueGradient:
                 evaluator.floats[[controls.POWER, controls.LAST_POWER]] = powers
                 results = gradients[rows], logs[rows], statuses[rows]
                 evaluator.drive(evaluate_rows, matrix[rows], NO_ROWS, *results)
-                self._work = evaluator.kernel.work
+                self._work, slow = evaluator.kernel.work, evaluator.differenced.items()
+                self._own.shortcomings = [describe(cost, call.location) for call, cost in slow]
 
         def gradient(x: Array, power: float, last_power: float) -> Array:
             matrix[:, columns], statuses[:], count = x, 1, self._team(len(x))
@@ -111,7 +115,7 @@ class ValueGradient:
             yield
         except Refusal as refusal:
             reason = f"the moves have no gradient to follow, because {refusal.reason}"
-            self._refusals[:] = [describe(reason, refusal.location)]
+            self._own.shortcomings = [describe(reason, refusal.location)]
 
     def _team(self, runs: int) -> int:
         """Calls into Python would only take turns."""
@@ -119,11 +123,10 @@ class ValueGradient:
         return max(min(shares, runs, thread_budget.threads or self._threads or usable_cores()), 1)
 
     def _evaluator(self, stops_early: bool) -> Evaluator:
-        made = vars(self._evaluators)
-        if (name := str(stops_early)) not in made:
+        if stops_early not in (made := self._own.evaluators):
             options = [controls.IS_REAL, controls.SCORES, *[controls.STOPS_EARLY] * stops_early]
-            made[name] = Evaluator(self._compiled, KernelPlan(frozenset(options), True))
-        return made[name]  # type: ignore[no-any-return]
+            made[stops_early] = Evaluator(self._compiled, KernelPlan(frozenset(options), True))
+        return made[stops_early]
 
     def _places(self, choices: Choices, starts: dict[SiteType, int]) -> Ints:
         """A hash table for `support.find`."""

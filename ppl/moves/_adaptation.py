@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl.densities import PositionDensity
-from ppl.moves._no_u_turn import Metric
+from ppl.moves._no_u_turn import LowRankMetric
 from ppl.numerics import Array, Flags
 
 # The most draws by which the forms are compared, and from which axes are found.
@@ -37,8 +37,8 @@ class Window(NamedTuple):
         return Window(*(rows[(len(rows) - 1) % step :: step] for rows in self))
 
 
-def diagonal(scales: Array) -> Metric:
-    return Metric(scales, np.empty((0, len(scales))), np.empty(0))
+def diagonal(scales: Array) -> LowRankMetric:
+    return LowRankMetric(scales, np.empty((0, len(scales))), np.empty(0))
 
 
 def first_scales(gradient: Array) -> Array:
@@ -54,7 +54,7 @@ def learnt_scales(window: Window, old: Array) -> Array:
     return np.where((found > 1e-150) & (found < 1e150), found, old)
 
 
-def with_axes(window: Window, scales: Array, work: float) -> Metric:
+def with_axes(window: Window, scales: Array, work: float) -> LowRankMetric:
     """With as many axes as pay for their time. A leap without any takes so much `work`.
 
     They are found from the later draws, and their variances from the others, which exposes those
@@ -78,7 +78,7 @@ def with_axes(window: Window, scales: Array, work: float) -> Metric:
     )
     costs = np.exp(spans[::-1] / 2) * (work + np.arange(len(spans)) * (len(scales) / 2 + 30))
     rank = int(costs.argmin()) if costs[0] > _AXES_GAIN * costs.min() else 0
-    return Metric(scales, np.array(axes[:rank]), np.exp(logs[:rank] / 2) - 1)
+    return LowRankMetric(scales, np.array(axes[:rank]), np.exp(logs[:rank] / 2) - 1)
 
 
 def _axes_of(draws: Array, forces: Array) -> Array:

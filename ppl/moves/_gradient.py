@@ -59,7 +59,7 @@ def compiled_gradient(target: ModelTarget, layout: Layout, transform: Transform)
 
 
 def shortcomings(engine: Engine) -> list[str]:
-    """Of the compiled gradient."""
+    """Of the last automatic gradient that this thread took."""
     return own.shortcomings if (own := automatic_gradient(engine)) else []
 
 

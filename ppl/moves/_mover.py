@@ -30,7 +30,7 @@ _TUNING = {
 # The mean squared jump to add up, in variances. A normal law's correlation then falls to 0.08.
 _DISTANCE = 5.0
 # Under "auto". By then HMC has gone further than a random walk would in all its rounds.
-_MOST_LEAPS, _LEAPS_PER_COORDINATE = 90, 2
+_LEAP_BUDGET, _LEAPS_PER_COORDINATE = 90, 2
 # With discrete sites: the least rounds, in which each site is picked about four times.
 _SITE_ROUNDS, _MOST_SITE_MOVES_PER_ROUND, _SITE_RATE = 12, 50, 0.35
 # A jump of more scales than this is rejected unseen, as it could only overflow in the model.
@@ -120,7 +120,7 @@ class _Rounds:
                 distance += self._glide(move, gradient)
             if gradient and not self._is_fixed:
                 self._glide("random_walk", None)
-            is_spent = asked == "auto" and self._leaps > _MOST_LEAPS + _LEAPS_PER_COORDINATE * size
+            is_spent = asked == "auto" and self._leaps > _LEAP_BUDGET + _LEAPS_PER_COORDINATE * size
             if (distance >= _DISTANCE or is_spent) and number + 1 >= least:
                 break
 

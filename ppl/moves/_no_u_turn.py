@@ -44,7 +44,7 @@ _MOST_ENERGY_ERROR = 1000.0
 _WHOLE, _DIVERGED, _AT_A_WALL = range(3)
 
 
-class Metric(NamedTuple):
+class LowRankMetric(NamedTuple):
     """Stands for the matrix `diag(scales) @ (I + axes.T @ diag(stretches) @ axes)`."""
 
     scales: Array
@@ -84,7 +84,7 @@ def run_batch(
     areas: Ints,
     start: Array,
     tuning: Array,
-    metric: Metric,
+    metric: LowRankMetric,
     batch: Batch,
     is_harmless: Flags,
     room: Array,
@@ -133,7 +133,7 @@ def _tune(state: Array, batch: Batch, tree: _Tree) -> None:
 
 def _grow(
     areas: Ints,
-    metric: Metric,
+    metric: LowRankMetric,
     room: Array,
     is_harmless: Flags,
     stream: int,
@@ -155,7 +155,7 @@ def _grow(
         new_weight, new_log_density, new_energy, merged = 0.0, 0.0, 0.0, 0
         for leaf in range(1 << depth):
             status, kinetic = _leap(areas, metric, room, end, step if side else -step)
-            if status < 0 or (status > 0 and not is_harmless[status]):
+            if status and not (0 < status < len(is_harmless) and is_harmless[status]):
                 return _Tree(0.0, 0.0, 0.0, 0, 0, _WHOLE, status)
             leaps, own = leaps + 1, kinetic - log_density_in(areas)
             if status or not -math.inf < own < first_energy + _MOST_ENERGY_ERROR:
@@ -178,7 +178,7 @@ def _grow(
     return _Tree(log_density, energy, accepted / leaps, leaps, depth, ending, 0)
 
 
-def _begin_tree(metric: Metric, room: Array, stream: int) -> float:
+def _begin_tree(metric: LowRankMetric, room: Array, stream: int) -> float:
     """Gives the kinetic energy."""
     size, total = len(metric.scales), 0.0
     offset, momentum = row_of(room, ENDS), row_of(room, ENDS + 1)
@@ -192,7 +192,9 @@ def _begin_tree(metric: Metric, room: Array, stream: int) -> float:
     return 0.5 * total
 
 
-def _leap(areas: Ints, metric: Metric, room: Array, end: int, step: float) -> tuple[int, float]:
+def _leap(
+    areas: Ints, metric: LowRankMetric, room: Array, end: int, step: float
+) -> tuple[int, float]:
     """Move an end on to a new `LEAF`. Gives the status there, and the kinetic energy."""
     size, scales, start = len(metric.scales), metric.scales, row_of(room, START)
     offset, momentum, force = row_of(room, end), row_of(room, end + 1), row_of(room, end + 2)
@@ -209,7 +211,7 @@ def _leap(areas: Ints, metric: Metric, room: Array, end: int, step: float) -> tu
     return status, end_leap(size, step, momentum, force)
 
 
-def _set_force(metric: Metric, room: Array, force: Array, gradient: Array) -> None:
+def _set_force(metric: LowRankMetric, room: Array, force: Array, gradient: Array) -> None:
     scales = metric.scales
     for i in vector_range(len(scales)):
         force[i] = scales[i] * gradient[i]
@@ -218,7 +220,7 @@ def _set_force(metric: Metric, room: Array, force: Array, gradient: Array) -> No
 
 
 @kernel()
-def _stretch(metric: Metric, room: Array, vector: Array) -> None:
+def _stretch(metric: LowRankMetric, room: Array, vector: Array) -> None:
     rank, size, parts = len(metric.stretches), len(metric.scales), row_of(room, SPARE)
     axes, apart = address_of(metric.axes), 8 * metric.axes.shape[1]
     for k in range(rank):

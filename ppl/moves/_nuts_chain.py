@@ -22,7 +22,7 @@ from ppl.moves._no_u_turn import (
     ROWS,
     TUNING_CELLS,
     Batch,
-    Metric,
+    LowRankMetric,
     run_batch,
 )
 from ppl.numerics import Array, Flags, Ints, aligned_empty, derive_key
@@ -132,9 +132,22 @@ class NutsChain:
             np.empty(TUNING_CELLS),
         )
         room, centred = aligned_empty(ROWS, -(-size // 8) * 8), self.centred.astype(np.bool_)
-        given = self.position, self.tuning, Metric(self.scales, self.axes, self.stretches), batch
-        while status := density.drive(centred, run_batch, *given, density.faults.harmless(), room):
-            density.error_at(status, room[LEAF, :size], centred)
+        given = (
+            self.position,
+            self.tuning,
+            LowRankMetric(self.scales, self.axes, self.stretches),
+            batch,
+        )
+        errors = list[Exception]()
+
+        def driver(areas: Ints) -> int:
+            return run_batch(areas, *given, density.faults.harmless(), room)
+
+        while status := density.drive(centred, driver):
+            error = density.error_at(status, room[LEAF, :size], centred)
+            if errors.count(error) > 1:  # It is met at the chain's own point.
+                raise error
+            errors.append(error)
         self.position, self.tuning = batch.positions[-1].copy(), batch.tuning
         self.log_density = float(batch.figures[-1, LOG_DENSITY])
         if is_recorded:

@@ -13,7 +13,7 @@ from ppl._checks import check_share
 from ppl.accumulators import Plugins, resolve_plugins
 from ppl.checkpointing import Schedule, check_schedule, schedule_from, schedule_options
 from ppl.compiler import CompilePlan
-from ppl.densities import PositionDensity, starting_values
+from ppl.densities import PositionDensity, given_row
 from ppl.engines import Engine, Setup, choose_engine, describe_error
 from ppl.errors import CompileError, ModelError, PPLError
 from ppl.modeling import Model, require_room
@@ -98,7 +98,7 @@ class NUTS(Sampler[NutsState]):
 
     def _start_chain(self, density: PositionDensity, number: int, init: Mapping[Any, Any]) -> Any:
         key = derive_key(self._key, "chain", number)
-        return NutsChain.begin(density, key, starting_values(density, init))
+        return NutsChain.begin(density, key, given_row(density, init, "init"))
 
     def _prepare_to_save(self, state: NutsState) -> bool:
         """A file does not hold `init`."""
@@ -116,7 +116,7 @@ class NUTS(Sampler[NutsState]):
             ):
                 raise Misfit("its chains have other sites")
             (found,) = density.evaluate(chain.position[None], chain.centred.astype(np.bool_)).logs
-            if not math.isclose(found, chain.log_density, rel_tol=1e-8, abs_tol=1e-6):
+            if not abs(found - chain.log_density) < 1e-6 + 1e-8 * abs(found):
                 raise Misfit(f"a log density was {chain.log_density:.9g}, and is now {found:.9g}")
         self._path_maker(state)
 

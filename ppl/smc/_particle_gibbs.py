@@ -120,11 +120,12 @@ class _GibbsTransition(Transition):
         if not (gradient := compiled_gradient(target, real, transform)):
             return None
         force = gradient(chain.path, 1.0, 0)
-        if is_warming_up and not shortcomings(engine):
+        if is_warming_up:
+            (slopes,) = force(transform.unconstrain(chain.vector[None, : real.size])[0])
+            if shortcomings(engine):
+                return None
             chain.hamiltonian = chain.hamiltonian or HamiltonianStep.begin(transform.size)
-            chain.hamiltonian.note(
-                force(transform.unconstrain(chain.vector[None, : real.size])[0])[0]
-            )
+            chain.hamiltonian.note(slopes)
         if not (own := chain.hamiltonian) or not own.is_ready:
             return None
         proposal = walk.moved_by(lambda z: own.move(force, z, chain.rng), chain.vector, chain.rng)

@@ -110,7 +110,26 @@ def matern(x):
     return np.sum((1 + distances) * np.exp(-distances * (2 + x[1])))
 
 
+def flagged(x):
+    i, total = 0, 0.0
+    while True:
+        is_done = i >= 10
+        if is_done:
+            break
+        total, i = total + x[0] * i, i + 1
+    return math.sin(total) if is_done else 0.0
+
+
+def triangle(x):
+    return sum(math.exp(x[0] * GRID[j] + x[1] * GRID[i]) for i in range(40) for j in range(i))
+
+
 NATIVE = {
+    "a loop's test that is read later": flagged,
+    "a triangle": triangle,
+    "near a pole": lambda x: (
+        1e-5 * special.digamma(1e-5 * math.exp(x[0])) + special.j0(1e-9 * x[1])
+    ),
     "overwritten": overwritten,
     "recurrence": recurrence,
     "early exits": early_exits,
@@ -151,6 +170,9 @@ NATIVE = {
     ),
 }
 IN_PYTHON = {
+    "a tiny result beside others": lambda x: np.polynomial.polynomial.polyfromroots(
+        np.array([x[0] + 1e-12, 1.0])
+    )[1],
     "quad": lambda x: integrate.quad(lambda t: math.exp(x[0] * t), 0, 2 + x[1])[0],
     "brentq": lambda x: optimize.brentq(lambda t: t**3 + t - x[0], -3, 3, xtol=1e-14) * x[1],
     "a spline": lambda x: interpolate.CubicSpline(GRID[::13], np.r_[x, 1.0])(0.4 + x[0] / 9) ** 2,

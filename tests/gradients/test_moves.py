@@ -35,7 +35,7 @@ def weighed(rows):
 def rates(monkeypatch):
     """Of the moves at a small step. All are accepted then, but only if the gradient is right."""
     monkeypatch.setattr(_mover, "quarter_turn", lambda step: (0.05, 16))
-    monkeypatch.setattr(_mover, "_MOST_LEAPS", 0)
+    monkeypatch.setattr(_mover, "_LEAP_BUDGET", 0)
     return lambda result: np.array(result.acceptance)
 
 

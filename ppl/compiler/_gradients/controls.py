@@ -19,6 +19,8 @@ from ppl.compiler._ir import nodes as ir
     # The addresses of a flag for each family of location-scale draws, and of the draws as they are.
     CENTRED,
     VALUES,
+    # The length of those draws.
+    VALUES_SIZE,
     # Whether to work out the position from those, and not the other way round.
     IS_INVERSE,
     # The address of a hash table from the name of each draw to 1 more than its place in the vector.
@@ -36,7 +38,7 @@ from ppl.compiler._ir import nodes as ir
     # See `ties.py`.
     TIES,
     CELLS,
-) = range(abi.CONTROL_CELLS, abi.CONTROL_CELLS + 19)
+) = range(abi.CONTROL_CELLS, abi.CONTROL_CELLS + 20)
 
 # Beside `abi.DONE` and the numbers of faults: the tape or the boxes are full; the callback failed;
 # the run has other sites than the vector is for; or more, while they are being listed.
@@ -55,7 +57,6 @@ def cell(number: int, name: str, kind: type = int) -> ir.Var:
 
 # These two are not in the work area, and their length is that of the vector.
 POSITION_ARRAY, GRADIENT_ARRAY = (ir.Var(float, name, size=0) for name in ("position", "gradient"))
-TARGET = ir.Var(float, "log_density")
 SIZE_CELL, TAPE_ROOM_CELL = cell(SIZE, "size"), cell(TAPE_ROOM, "tape_room")
 BOXES_CELL, CALLBACK_CELL = cell(BOXES, "boxes"), cell(CALLBACK, "callback")
 
@@ -76,3 +77,9 @@ IS_REAL, LISTS_SITES, CONVERTS, SCORES, CHECKS_SITES, HAS_RINGS, STOPS_EARLY = O
         "stops_early",
     )
 )
+
+
+def result_in(body: ir.Body) -> ir.Write:
+    """The statement that writes the log density."""
+    writes = (own for own in ir.find(ir.Write, *body) if own.address is ir.Area.control)
+    return next(own for own in writes if own.index == LOG_DENSITY)

@@ -141,6 +141,7 @@ def lacks_derivative(value: ir.Apply) -> bool:
     if value.op is ops.SPECIAL:
         return len(value.operands) > 1 + MOST_SPECIAL_ARGUMENTS
     is_real = value.kind is float and float in map(ir.kind_of, value.operands)
+    is_real |= value.op is ops.FLOAT_OF
     return is_real and not has_derivative(value) and value.op not in STEPWISE
 
 

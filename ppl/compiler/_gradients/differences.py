@@ -20,12 +20,16 @@ from ppl.numerics import Array, Ints
 
 # A step is this share of its argument. Below `_SMALL`, it must change a result by the third figure.
 _STEP, _SMALL, _LEAST_CHANGE = 6e-6, 0.1, 1e-7
+# The relative error that a result may have.
+_NOISE = 1e-10
 MOST_SLOPES = 25_000_000
 
 
 class _Caller(threading.local):
     table: Ints
     wants_slopes = False
+    # The calls that have taken differences, each with what to tell the user.
+    differenced: dict[Call, str]
 
 
 class DifferencingHost(Host):
@@ -34,8 +38,6 @@ class DifferencingHost(Host):
     def __init__(self, plan: HeapPlan, known: Sequence[Any]) -> None:
         super().__init__(plan, known)
         self.caller = _Caller()
-        # The calls that have taken differences, each with what to tell the user.
-        self.differenced: dict[Call, str] = {}
         # Whether the hand-coded gradient of a call has passed its check.
         self._is_trusted: dict[Call, bool] = {}
 
@@ -115,25 +117,25 @@ class DifferencingHost(Host):
         self, call: Call, at: Callable[[Array], Array], x: Array, bits: Ints, given: Array | None
     ) -> Array:
         """A row for each output. Those that are `given` by hand serve if they pass a check."""
+        middle = at(x)
         if given is not None and call not in self._is_trusted:
             # One box may be in several cells.
-            steps_of_boxes = _STEP * np.abs(x) * np.cos(bits & boxes.PLACE)
-            (change,), terms = _change(at, x, steps_of_boxes), given[0] * steps_of_boxes
-            self._is_trusted[call] = (
-                not abs(change - terms.sum()) > 1e-3 * np.abs(terms).sum() + 1e-9
-            )
-        if given is not None and self._is_trusted[call]:
+            steps = _STEP * np.where(x == 0, _SMALL, np.abs(x)) * np.cos(bits & boxes.PLACE)
+            (change,), terms = _change(at, x, steps), given[0] * steps
+            size = np.abs(terms).sum() + abs(change)
+            if size > _NOISE * abs(middle[0]):  # Or else it is checked again at the next point.
+                self._is_trusted[call] = bool(abs(change - terms.sum()) < 1e-3 * size)
+        if given is not None and self._is_trusted.get(call, True):
             return given
         cause = (
             "has a gradient that does not match its log_prob"
             if given is not None
             else "runs in Python"
         )
-        self.differenced[call] = (
+        self.caller.differenced[call] = (
             f"{call.description or 'a call'} {cause}, so the gradient takes finite differences of "
             f"it: {2 * len(x) + 1:,} more calls each time"
         )
-        middle = at(x)
         return np.stack([_slope(at, x, k, middle) for k in range(len(x))], axis=1)
 
     def _floats_in(self, memory: Memory, tag: int, start: int) -> Ints:
@@ -157,10 +159,16 @@ class DifferencingHost(Host):
 
 def _slope(at: Callable[[Array], Array], x: Array, k: int, middle: Array) -> Array:
     """A small number may be a rate, which needs a small step, or only happen to lie near 0."""
-    unit, step = np.arange(len(x)) == k, _STEP * abs(x[k])
-    change = _change(at, x, step * unit, middle) if step else 0 * middle
-    if abs(x[k]) < _SMALL and not (np.abs(change) > _LEAST_CHANGE * np.abs(middle)).any():
-        change = _change(at, x, (step := _STEP * _SMALL) * unit, middle)
+    unit, step, wide_step = np.arange(len(x)) == k, _STEP * abs(x[k]), _STEP * _SMALL
+    if not step:
+        return _change(at, x, wide_step * unit, middle) / wide_step
+    change = _change(at, x, step * unit, middle)
+    is_clear = np.abs(change) > _LEAST_CHANGE * np.abs(middle)
+    if step < wide_step and not is_clear.all():
+        wide = _change(at, x, wide_step * unit, middle) * (step / wide_step)
+        change = np.where(
+            ~is_clear & (np.abs(wide - change) <= _NOISE * np.abs(middle)), wide, change
+        )
     return np.asarray(change / step)
 
 

@@ -1,9 +1,7 @@
 """A density's program together with one model's data, and the memory to run its kernels in."""
 
-import ctypes
 import math
 import threading
-import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -13,12 +11,13 @@ from ppl.accumulators import Accumulator
 from ppl.checkpointing import Schedule
 from ppl.compiler import _abi as abi
 from ppl.compiler import _arena as arena
+from ppl.compiler._callbacks import Callback
 from ppl.compiler._compiled import scorer_of
 from ppl.compiler._gradients import boxes, controls
-from ppl.compiler._gradients.checkpoints import Snapshots
 from ppl.compiler._gradients.differences import DifferencingHost
 from ppl.compiler._gradients.program import DensityProgram, KernelPlan
-from ppl.compiler._heap.host import Unforeseen
+from ppl.compiler._gradients.snapshots import Snapshots
+from ppl.compiler._heap.host import Call, Unforeseen
 from ppl.compiler._heap.serving import Arena
 from ppl.compiler._item_store import Supplies
 from ppl.compiler._names import Pattern
@@ -41,7 +40,6 @@ from ppl.numerics import (
 # The cells of a tape, of the boxes, and of a run's arrays with their adjoints.
 MOST_CELLS = 2**29
 _FIRST_ROOM, _GROWTH, _MOST_RENEWALS = 2**13, 8, 32
-_CALLBACK = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 3)
 # The cells of an evaluator's `areas`: the kernel's address, and then its arguments.
 KERNEL, WORK, TAPE, INPUTS, CONTROL = range(5)
 NO_ROWS = np.empty((0, 0))
@@ -98,11 +96,11 @@ class Evaluator:
         self._areas = np.zeros(5, np.int64)
         # The families of location-scale draws that are not here are centred.
         self.centred: dict[Pattern, bool] = {}
+        # The calls whose slopes took differences in the last `drive`, with what to tell the user.
+        self.differenced: dict[Call, str] = {}
         self._loops: list[Snapshots] = []
-        self._error: BaseException | None = None
-        own = weakref.proxy(self)  # A cycle would keep its memory until the next collection.
-        self._callback = _CALLBACK(lambda *request: own._serve(*request))
-        self.control[controls.CALLBACK] = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
+        self._callback = Callback(self._serve)
+        self.control[controls.CALLBACK] = self._callback.address
         self._areas[CONTROL] = address_of(self.control)
         self._new_tape(_FIRST_ROOM)
         self._new_boxes(_FIRST_ROOM)
@@ -132,16 +130,20 @@ class Evaluator:
         if items[0]:
             self.control[abi.ITEMS : abi.IS_FINISHED + 1] = items
         memory = self.host and Arena.borrow(self.host)
+        self.differenced = {}
         if self.host and memory:
-            self.host.caller.table = self._boxes
-            self.host.caller.wants_slopes = self._plan.has_gradient
+            caller = self.host.caller
+            caller.table, caller.wants_slopes = self._boxes, self._plan.has_gradient
+            caller.differenced = self.differenced
             self.control[abi.ARENA] = memory.begin(answers)
-        status = driver(self._areas, *arguments)
-        error, self._error, self._loops = self._error, None, []
-        if (
-            status in (controls.NO_ROOM, controls.STOPPED) and self._plan.is_scheduled
-        ):  # It may have stopped on the way back.
-            self._work.fill(0)
+        status = controls.STOPPED
+        try:
+            status = driver(self._areas, *arguments)
+        finally:
+            error, self._loops = self._callback.take_error(), []
+            is_cut = status == controls.NO_ROOM and self._plan.is_scheduled
+            if is_cut or status == controls.STOPPED:
+                self._work.fill(0)  # It may have stopped on the way back, with adjoints left.
         if memory:
             memory.end(arena.WITHIN_STEP)
             memory.give_back()
@@ -186,21 +188,17 @@ class Evaluator:
         self.control[controls.BOXES] = address_of(self._boxes)
 
     def _serve(self, request: int, number: int) -> int:
-        try:
-            thread_budget.check()
-            if request == controls.BEGIN_LOOP:
-                assert self._schedule is not None
-                parts = [self._work[span] for span in self.kernel.states[number]]
-                self._loops.append(Snapshots(self._schedule, parts))
-            elif request == controls.OFFER:
-                self._loops[-1].offer()
-            elif request == controls.NEXT:
-                if (move := self._loops[-1].next_move()) == controls.FINISH:
-                    self._loops.pop()
-                return move
-        except BaseException as error:  # Such as a Ctrl-C, which cannot pass through the kernel.
-            self._error = error
-            return 0
+        thread_budget.check()
+        if request == controls.BEGIN_LOOP:
+            assert self._schedule is not None
+            parts = [self._work[span] for span in self.kernel.states[number]]
+            self._loops.append(Snapshots(self._schedule, parts))
+        elif request == controls.OFFER:
+            self._loops[-1].offer()
+        elif request == controls.NEXT:
+            if (move := self._loops[-1].next_move()) == controls.FINISH:
+                self._loops.pop()
+            return move
         return 1
 
 

@@ -2,6 +2,7 @@
 
 import math
 
+from ppl.compiler._callbacks import REQUESTS
 from ppl.compiler._gradients import boxes
 from ppl.compiler._ir.nodes import Cost
 from ppl.compiler._ir.ops import Op, Types
@@ -9,7 +10,7 @@ from ppl.numerics import add_product, clear_cells, elementary, intrinsics, kerne
 
 _REAL: Types = {(float,): float}
 _TWO_REALS: Types = {(float, float): float}
-_ROUNDS, _SHRINKING = 12, 2.0
+_ROUNDS, _ATTEMPTS = 12, 5
 
 
 @kernel(inline=True)
@@ -25,7 +26,7 @@ def _clear(address: int, count: int) -> int:
 
 @kernel(inline=True)
 def _call_back(address: int, request: int, number: int) -> int:
-    return intrinsics.call_for_int(address, (request, number))
+    return intrinsics.call_for_int(address, (request + REQUESTS * number,))
 
 
 @kernel(is_linked=True)
@@ -48,12 +49,28 @@ def _special_at(address: int, count: int, given: int) -> float:
 def special_slope(
     address: int, count: int, which: int, a: float, b: float, c: float, d: float
 ) -> float:
-    """In one of `count` arguments, by Ridders' extrapolation of central differences."""
-    x, row = intrinsics.floats_on_stack(4), intrinsics.floats_on_stack(_ROUNDS)
+    """In one of `count` arguments. It starts again with less reach if it may have met a pole."""
+    x = intrinsics.floats_on_stack(4)
     x[0], x[1], x[2], x[3] = a, b, c, d
-    middle, given = x[which], intrinsics.address_of(x)
-    step = 0.1 * min(max(abs(middle), 0.1), math.sqrt(max(abs(middle), 0.01)))
-    best, least, level = math.nan, math.inf, 0
+    step = 0.1 * min(max(abs(x[which]), 0.1), math.sqrt(max(abs(x[which]), 0.01)))
+    best, least, given = math.nan, math.inf, intrinsics.address_of(x)
+    for _ in range(_ATTEMPTS):
+        slope, error = _extrapolated(address, count, given, which, step)
+        if error * abs(best) < least * abs(slope) or best != best:
+            best, least = slope, error
+        if least <= 1e-7 * abs(best) or best == 0.0:
+            break
+        step /= 2.0**_ROUNDS
+    return best
+
+
+@kernel()
+def _extrapolated(
+    address: int, count: int, given: int, which: int, step: float
+) -> tuple[float, float]:
+    """The slope and its error, by Ridders' extrapolation of central differences."""
+    x, row = intrinsics.floats_at(given), intrinsics.floats_on_stack(_ROUNDS)
+    middle, best, least, level = x[which], math.nan, math.inf, 0
     while level < _ROUNDS and middle + step != middle:
         x[which] = middle + step
         above = _special_at(address, count, given)
@@ -62,17 +79,18 @@ def special_slope(
         if not abs(slope) < math.inf:  # Beyond the edge of its domain.
             step, level = step / 16.0, 0
             continue
-        factor = 1.0
+        factor, rounding = 1.0, 2e-16 * abs(above) / step
         for k in range(level):
             earlier, row[k] = row[k], slope
-            factor *= _SHRINKING**2
+            factor *= 4.0
             slope += (slope - earlier) / (factor - 1.0)
-            if abs(slope - earlier) <= least:
-                best, least = slope, abs(slope - earlier)
-        if least <= 1e-9 * abs(best):
+            if abs(slope - earlier) + rounding <= least:
+                best, least = slope, abs(slope - earlier) + rounding
+        if least <= 1e-9 * abs(best) or least < 2.0 * rounding:
             break
-        row[level], level, step = slope, level + 1, step / _SHRINKING
-    return best
+        row[level], level, step = slope, level + 1, step / 2.0
+    x[which] = middle
+    return best, least
 
 
 # The value of its first operand, with the derivative of its second.

@@ -9,8 +9,8 @@ from ppl.compiler._gradients.nodes import For, Repeat
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
 
-# The turns of loops with no count after which Python gets a look in.
-_FUEL = 5_000_000
+# The statements of long loops after which Python gets a look in.
+_FUEL = 50_000_000
 _WORK = controls.cell(controls.WORK, "work")
 _OUTSIDE = {
     controls.POSITION_ARRAY: controls.cell(controls.POSITION, "position"),
@@ -67,9 +67,10 @@ def placed(body: ir.Body, size_of: Callable[[ir.Var], int]) -> Placed:
             case ir.Check():
                 return [ir.If(ops.NOT(node.holds), [ir.Return(node.number)])]
             case For():
-                return _counting(node)
+                is_short = isinstance(node.count, int) and nodes.work_in([node]) < _FUEL
+                return _counting(node, [] if is_short or node.vectorises else _spending(fuel, node))
             case Repeat():
-                block = ir.Block([ir.Loop([*_spending(fuel), *node.body])])
+                block = ir.Block([ir.Loop([*_spending(fuel, node), *node.body])])
                 block.body[0].body.append(ir.If(ops.NOT(node.test), [ir.Jump(block)]))  # type: ignore[attr-defined]
                 return [block]
         return [node]
@@ -84,17 +85,17 @@ def placed(body: ir.Body, size_of: Callable[[ir.Var], int]) -> Placed:
     return Placed([*start, ir.Assign(fuel, _FUEL), *body, ir.Return(abi.DONE)], inputs, spans, end)
 
 
-def _counting(node: For) -> ir.Body:
+def _counting(node: For, spending: ir.Body) -> ir.Body:
     block = ir.Block([loop := ir.Loop(vectorises=node.vectorises)])
     end = ir.If(ops.GE(node.index, node.count), [ir.Jump(block)])
-    loop.body = [end, *node.body, ir.Assign(node.index, ops.ADD(node.index, 1))]
+    loop.body = [end, *spending, *node.body, ir.Assign(node.index, ops.ADD(node.index, 1))]
     return [ir.Assign(node.index, 0), block]
 
 
-def _spending(fuel: ir.Var) -> ir.Body:
+def _spending(fuel: ir.Var, loop: nodes.Loop) -> ir.Body:
     answer = operations.CALL_BACK(controls.CALLBACK_CELL, controls.REFUEL, 0)
     stop = ir.If(ops.EQ(answer, 0), [ir.Return(controls.STOPPED)])
     return [
-        ir.Assign(fuel, ops.SUB(fuel, 1)),
+        ir.Assign(fuel, ops.SUB(fuel, 1 + min(nodes.work_in(loop.body), _FUEL))),
         ir.If(ops.LT(fuel, 0), [stop, ir.Assign(fuel, _FUEL)]),
     ]

@@ -21,7 +21,7 @@ Sweeps = tuple[ir.Body, ir.Body]
 def differentiated(
     body: ir.Body, specials: Mapping[ir.Atom, str], checkpoints: Checkpoints | None = None
 ) -> ir.Body:
-    """A new body. It adds the gradient of the last value that it writes to `GRADIENT_ARRAY`.
+    """A new body. It adds the gradient of the log density to `GRADIENT_ARRAY`.
 
                                 for j in range(n):
                                     y = exp(position[j]); s = s + y
@@ -33,7 +33,7 @@ def differentiated(
     The adjoint of an element is cleared as the statement that stored it is undone. So the adjoint
     of an array is all zeros again at the end.
     """
-    target = ir.find(ir.Write, *body)[-1].value
+    target = controls.result_in(body).value
     reverser = _Reverser(body, active_variables(body, target), specials, checkpoints)
     forward, backward = reverser.body(body, None, reverser.added(target, 1.0))
     return [ir.Assign(TOP, 0), *forward, *backward]

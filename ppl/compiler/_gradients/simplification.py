@@ -8,7 +8,7 @@ from typing import Any
 from ppl.compiler._gradients import nodes
 from ppl.compiler._gradients.folding import folded
 from ppl.compiler._gradients.integers import Integers, combined, expression_of
-from ppl.compiler._gradients.nodes import For, Repeat, is_literal, op_of
+from ppl.compiler._gradients.nodes import For, Repeat, is_literal, op_of, operands_of
 from ppl.compiler._gradients.pruning import pruned
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
@@ -47,6 +47,8 @@ class _Scope:
     runs: bool = False
     body: ir.Body = dataclasses.field(default_factory=list)
     results: dict[Hashable, ir.Atom] = dataclasses.field(default_factory=dict)
+    # The integers that its checks so far depend on.
+    guarded: set[ir.Var] = dataclasses.field(default_factory=set)
 
 
 class _Simplifier:
@@ -108,6 +110,8 @@ class _Simplifier:
         op, operands, form = value.op, value.operands, None
         if (simpler := folded(value, self._sources)) is not value:
             return self._atom(simpler, name)
+        if (count := self._clamped(value)) is not None and self._is_count(count):
+            return count
         if op in ops.COMPARISONS and ir.kind_of(operands[0]) is int:
             if (truth := self._integers.compared(op, *operands)) is not None:
                 return truth
@@ -131,7 +135,7 @@ class _Simplifier:
     def _load(self, node: ir.Load, index: ir.Atom) -> ir.Atom:
         known = self._elements.setdefault(node.array, {})
         if index not in known:
-            depth = self._outermost_certain(ir.variables_in(index), node.array)
+            depth = self._outermost_certain(ir.variables_in(index), index, node.array)
             known[index] = result = self._new(node.target.kind, node.target.name, depth)
             self.scopes[depth].body.append(ir.Load(result, node.array, index))
         return known[index]
@@ -158,7 +162,8 @@ class _Simplifier:
             index = self._atom(expression_of(steps))
             if (known := self._known(key := (node.target.kind, size, address, index))) is not None:
                 return known
-            depth = self._outermost_certain(ir.variables_in(address) + ir.variables_in(index))
+            place = ops.ADD(address, index)
+            depth = self._outermost_certain(place.variables, place)
         result = self._new(node.target.kind, node.target.name, depth)
         self.scopes[depth].body.append(ir.Read(result, address, index, node.is_byte))
         self.scopes[depth].results[key] = result
@@ -170,6 +175,7 @@ class _Simplifier:
             scope = self.scopes[self._outermost_certain(ir.variables_in(holds))]
             scope.body.append(ir.Check(holds, number))
             scope.results[key] = True
+            scope.guarded |= self._integers_behind(holds)
 
     def _branch(self, node: ir.If, test: ir.Atom) -> None:
         if is_literal(test):
@@ -209,13 +215,31 @@ class _Simplifier:
     def _for(self, node: For, count: ir.Atom) -> None:
         size = sum(1 for _ in ir.walk(node)) if is_literal(count) and count <= _FEW_TURNS else None  # type: ignore[operator]
         if isinstance(count, int) and size and (count <= 1 or count * size <= _FEW_STATEMENTS):
-            for self._values[node.index] in range(count):
+            for turn in range(count):
+                self._values[node.index] = turn
                 self.add(node.body)
             return
-        count = self._atom(ops.SELECT(ops.LT(count, 0), 0, count))
+        if not self._is_count(count):
+            count = self._atom(ops.SELECT(ops.GT(count, 0), count, 0))
         self._values[node.index] = index = self._new(int, node.index.name, len(self.scopes))
         self._integers.counts[index] = count
         self._loop(node, For(index, count))
+
+    def _is_count(self, value: ir.Atom) -> bool:
+        """Whether it is certain not to be negative."""
+        source = self._sources.get(value) if isinstance(value, ir.Var) else None
+        return bool(self._integers.compared(ops.GE, value, 0)) or self._clamped(source) is not None
+
+    def _clamped(self, value: ir.Expr | None) -> ir.Atom | None:
+        """The `n` of `select(n > 0, n, 0)`."""
+        if op_of(value) is not ops.SELECT:
+            return None
+        test, own, other = operands_of(value)
+        source = self._sources.get(test)
+        is_clamp = (
+            op_of(source) is ops.GT and operands_of(source) == (own, 0) and is_literal(other, 0)
+        )
+        return own if is_clamp and ir.kind_of(own) is int else None  # type: ignore[no-any-return]
 
     def _loop(self, old: nodes.Loop, new: nodes.Loop) -> None:
         changed = [var for var in nodes.assigned(*old.body) if var not in self._temporaries]
@@ -262,13 +286,28 @@ class _Simplifier:
         loops = (at for at in range(least + 1, len(self.scopes)) if self.scopes[at].loop)
         return next(loops, len(self.scopes)) - 1
 
-    def _outermost_certain(self, variables: tuple[ir.Var, ...], array: ir.Var | None = None) -> int:
-        """The same, for what may be done only if the program would come to it."""
+    def _outermost_certain(
+        self, variables: tuple[ir.Var, ...], index: ir.Expr = 0, array: ir.Var | None = None
+    ) -> int:
+        """The same, for what may be done only if the program would come to it.
+
+        A read of an element stays behind the checks of its `index`.
+        """
         least = max((self._depths.get(var, 0) for var in variables), default=0)
         depth = len(self.scopes) - 1
         while depth > least and (own := self.scopes[depth]).runs and array not in own.stored:
+            if own.guarded and not own.guarded.isdisjoint(self._integers_behind(index)):
+                break
             depth -= 1
         return depth
+
+    def _integers_behind(self, value: ir.Expr) -> set[ir.Var]:
+        found, pending = set[ir.Var](), [*ir.variables_in(value)]
+        while pending:
+            if (var := pending.pop()).kind is not float and var not in found:
+                found.add(var)
+                pending += ir.variables_in(self._sources.get(var, 0))
+        return found
 
     def _known(self, key: Hashable) -> ir.Atom | None:
         return next((scope.results[key] for scope in self.scopes if key in scope.results), None)

@@ -95,12 +95,13 @@ class _Structurer:
             return None
         after, left = self.body(end.then)
         count = ir.Assign(ir.Var(int, "count"), ops.SUB(stop, counter))
-        counted = For(ir.Var(int, counter.name), count.target, inner)
+        goes_on, has_ended = (ir.Assign(ir.writes(test)[0], truth) for truth in (False, True))
+        counted = For(ir.Var(int, counter.name), count.target, [goes_on, *inner])
         own: ir.Body = [count, counted]
         if product := loop.shortcut:
             is_large = ops.GE(ops.MUL(product.rows, product.columns), _LEAST_PRODUCT)
             own = [ir.If(ops.AND(is_large, ops.EQ(product.stride, 1)), [product], own)]
-        return own + after, left
+        return [*own, has_ended, *after], left
 
     def _number(self, block: ir.Block) -> int:
         return self._numbers.setdefault(block, len(self._numbers) + 1)

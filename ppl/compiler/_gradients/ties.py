@@ -22,7 +22,7 @@ def with_ties_counted(body: ir.Body) -> ir.Body:
     y = select(a, x, 0.0)   ->      y = select(a, x, 0.0)
     """
     varied, deciding, ties = varied_variables(body), _deciding(body), ir.Var(int, "ties")
-    result = ir.find(ir.Write, *body)[-1]
+    result = controls.result_in(body)
 
     def counted(node: ir.Statement) -> ir.Body:
         if node is result:

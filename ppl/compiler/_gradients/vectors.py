@@ -27,14 +27,16 @@ def vectorised(body: ir.Body, most_to_split: float) -> ir.Body:
             return [node]
         turn = Turn(node)
         if not (serial := turn.serial()):
-            return turn.in_vectors(node.body)
+            return turn.first_checks() + turn.in_vectors(node.body) if turn.is_bounded() else [node]
         rest = [own for own in node.body if own not in serial]
         is_costly = any(op_of(own) in (ops.DIV, *IN_VECTORS) or _is_long(own) for own in rest)
-        if not (is_costly and isinstance(node.count, int)):
-            return [node]
-        return (
-            turn.split(serial, rest) if _LEAST_TO_SPLIT <= node.count <= most_to_split else [node]
-        )
+        if (
+            is_costly
+            and isinstance(node.count, int)
+            and _LEAST_TO_SPLIT <= node.count <= most_to_split
+        ):
+            return turn.first_checks() + turn.split(serial, rest)
+        return [node]
 
     return nodes.rebuilt(body, split)
 
@@ -73,10 +75,25 @@ class Turn:
         indices: set[Any] = {getattr(node, "index", None) for node in users}
         return len(indices) == 1 and None not in indices and bool(self.stride(*indices))
 
+    def first_checks(self) -> ir.Body:
+        """Those that are the same in all turns, for before the loop. They may guard an index."""
+        checks = (node for node in self._loop.body if isinstance(node, ir.Check))
+        is_empty = ops.LE(self._loop.count, 0)
+        steady = (own for own in checks if own.holds not in self._sources)
+        return [ir.Check(ops.OR(is_empty, own.holds), own.number) for own in steady]
+
+    def is_bounded(self) -> bool:
+        """Whether the data or an array limit its turns. A loop in vectors does not see Ctrl-C."""
+        users = ir.find(ir.Load | ir.Store | ir.Read, *self._loop.body)  # type: ignore[arg-type]
+        return isinstance(self._loop.count, int) or any(self.stride(own.index) for own in users)
+
     def serial(self) -> set[ir.Statement]:
         """The statements that cannot be vectorised, and all that they depend on."""
-        changed, found = nodes.stored(self._loop), set[ir.Statement]()
-        pending = [node for node in self._loop.body if not self._is_parallel(node, changed)]
+        body, changed, found = self._loop.body, nodes.stored(self._loop), set[ir.Statement]()
+        pending = [node for node in body if not self._is_parallel(node, changed)]
+        # A check may be all that keeps a later index or loop within its bounds.
+        for last in [*filter(_is_risky, pending)][-1:]:
+            pending += [node for node in body[: body.index(last)] if isinstance(node, ir.Check)]
         # A variable that is carried, or an array that changes, goes with all that touch it.
         touching = defaultdict[ir.Var, list[ir.Statement]](list)
         for node in self._loop.body:
@@ -186,6 +203,11 @@ def _in_any_order(addition: ir.Assign) -> ir.Body:
         own.append(ir.Assign(negated := ir.Var(float), ops.NEG(b)))
         b = negated
     return [*own, ir.Assign(addition.target, operations.SUM(a, b))]
+
+
+def _is_risky(node: ir.Statement) -> bool:
+    is_plain = isinstance(node, ir.Assign) and ir.cost_of(node) < ir.Cost.UNSAFE
+    return not (is_plain or isinstance(node, ir.Check))
 
 
 def _is_long(node: ir.Statement) -> bool:

@@ -1,7 +1,6 @@
 """An arena as Python holds it: the memory, the pools of segments, and the kernel's callback."""
 
 import collections
-import ctypes
 import threading
 import weakref
 
@@ -9,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.compiler import _arena as arena
+from ppl.compiler._callbacks import Callback
 from ppl.compiler._heap.host import Answers, Host
 from ppl.compiler._heap.objects import Beyond
 from ppl.compiler._heap.reading import Memory
@@ -17,7 +17,6 @@ from ppl.numerics import address_of, usable_cores
 
 # The cells of all particles' heaps together, for each thread.
 MOST_CELLS = 2**29
-_CALLBACK = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)
 Chunks = tuple[NDArray[np.int64], ...]
 _spare: "collections.deque[Arena]" = collections.deque(maxlen=usable_cores() + 2)
 _lock = threading.Lock()
@@ -31,13 +30,11 @@ class Arena:
         self._memo = np.zeros(2 * arena.MEMO_SLOTS + arena.MEMO_ROOM, int)
         self._answers: Answers | None = None
         self._chunks: list[list[NDArray[np.int64]]] = [[] for _ in range(arena.SIDES)]
-        self._error: BaseException | None = None
         # About how many cells the segments of a step take.
         self._expected = 0
-        own = weakref.proxy(self)  # A cycle would keep its memory until the next collection.
-        self._callback = _CALLBACK(lambda *arguments: own._serve(*arguments))
+        self._callback = Callback(self._serve)
         self._cells = cells = self._memory.ints
-        cells[arena.CALLBACK] = ctypes.cast(self._callback, ctypes.c_void_p).value
+        cells[arena.CALLBACK] = self._callback.address
         cells[arena.MEMO], self.address = address_of(self._memo), address_of(self._memory.array)
 
     @classmethod
@@ -65,7 +62,8 @@ class Arena:
         """Gives its address. The memo goes with the `answers`, whose addresses it has."""
         if answers is not self._answers and self._cells[arena.MEMO_ENTRIES]:
             arena.forget_calls(self.address)
-        self._answers, self._error = answers, None
+        self._answers = answers
+        self._callback.take_error()
         return self.address
 
     def end(self, side: int) -> Chunks:
@@ -79,25 +77,21 @@ class Arena:
         if any(self._chunks):
             self._chunks = [[] for _ in self._chunks]
             self._memory.array[arena.POOLS : arena.FIRST] = 0
-        error, self._error = self._error, None
-        if error is not None:
+        if (error := self._callback.take_error()) is not None:
             raise error
         return chunks
 
-    def _serve(self, number: int, first: int, second: int) -> int:
+    def _serve(self, request: int, argument: int) -> int:
+        if self._answers is None or (host := self._host()) is None:
+            return 0
+        if request == arena.MORE_ROOM:
+            return self._add_chunk(argument % arena.SIDES, argument // arena.SIDES)
+        call = host.plan.calls[request]
         try:
-            if self._error is not None or self._answers is None or (host := self._host()) is None:
-                return 0
-            if number == arena.MORE_ROOM:
-                return self._add_chunk(first, second)
-            call = host.plan.calls[number]
-            return host.answer(self._memory, call, first, self._answers)
+            return host.answer(self._memory, call, argument, self._answers)
         except (Beyond, RecursionError) as beyond:
             problem = beyond if isinstance(beyond, Beyond) else "gives what is nested too deeply"
-            self._error = Refusal(f"{call.description or 'a call'} {problem}", call.location)
-        except BaseException as error:
-            self._error = error
-        return 0
+            raise Refusal(f"{call.description or 'a call'} {problem}", call.location) from None
 
     def _add_chunk(self, side: int, least: int) -> bool:
         """The earlier ones are kept, since particles may be in them."""

@@ -29,7 +29,7 @@ _CENTRED, _VALUES = cell(controls.CENTRED, "centred"), cell(controls.VALUES, "va
 _IS_INVERSE = cell(controls.IS_INVERSE, "is_inverse", bool)
 _SIGNATURE, _PLACES = cell(controls.SIGNATURE, "signature"), cell(controls.PLACES, "places")
 _POWER, _LAST_POWER = cell(controls.POWER, "power", float), cell(controls.LAST_POWER, "last", float)
-_STEPS = cell(controls.STEPS, "steps")
+_STEPS, _VALUES_SIZE = cell(controls.STEPS, "steps"), cell(controls.VALUES_SIZE, "values_size")
 
 
 @dataclass
@@ -195,7 +195,9 @@ class _Lowering:
         identity = stage.atom(exports.hash_of(stage, code, [*name.numbers, *shape, width]))
         stage.emit(ir.Assign(self._signature, ops.BRANCH(self._signature, identity)))
         fits = ops.LE(ops.ADD(self._at, stage.atom(width)), controls.SIZE_CELL)
-        stage.emit(ir.If(controls.CHECKS_SITES, [ir.Check(fits, controls.OTHER_SITES)]))
+        size = stage.atom(strided.size(stage, site.value))
+        has_room = ops.AND(fits, ops.LE(ops.ADD(self._value_at, size), _VALUES_SIZE))
+        stage.emit(ir.If(controls.CHECKS_SITES, [ir.Check(has_room, controls.OTHER_SITES)]))
         row = len(self.found.sites) - 1, self._at, self._value_at, *map(stage.atom, name.numbers)
         end = ops.ADD(self._listed, self.found.row_width)
         listing: ir.Body = [
