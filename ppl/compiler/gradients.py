@@ -10,5 +10,11 @@ from ppl.compiler._gradients.evaluator import (
     log_density_in,
 )
 from ppl.compiler._gradients.program import KernelPlan
-from ppl.compiler._purposes.density import NO_SPREAD, NOT_CONTINUOUS, DensitySite
+from ppl.compiler._purposes.density import (
+    FEWER_NANS,
+    MORE_NANS,
+    NO_SPREAD,
+    NOT_CONTINUOUS,
+    DensitySite,
+)
 from ppl.compiler._staging.plans import Density

@@ -1,5 +1,6 @@
 """What a fault in a density's kernel means: a point with no density, or an error to raise."""
 
+import contextlib
 import threading
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -8,9 +9,16 @@ import numpy as np
 
 from ppl.accumulators import UNNAMED
 from ppl.compiler import describe, error_for
-from ppl.compiler.gradients import NO_SPREAD, NOT_CONTINUOUS, CompiledDensity, controls
+from ppl.compiler.gradients import (
+    FEWER_NANS,
+    MORE_NANS,
+    NO_SPREAD,
+    NOT_CONTINUOUS,
+    CompiledDensity,
+    controls,
+)
 from ppl.densities._kernels import OTHER_SAMPLERS
-from ppl.engines import Order, Runs, Setup, choose_engine
+from ppl.engines import Order, Runs, Setup, choose_engine, follow
 from ppl.errors import CompileError, DiagnosticWarning, ModelError, _warn
 from ppl.modeling import Choices, Offer, Offers
 from ppl.numerics import Flags
@@ -21,6 +29,10 @@ Draws = Callable[[float], tuple[Choices, bool]]
 _NUDGES = (1e-9, -1e-9, 1e-7, -1e-7, 1e-5, -1e-5, 1e-3, -1e-3, 0.01, -0.01, 0.1, -0.1)
 # A log density below this is of no account.
 _FAR = -1e12
+_COMPUTED_NAN = (
+    "an observed value is NaN for only some draws, so it is not missing data; check how it is "
+    "computed, and give those draws priors that keep it a number"
+)
 
 
 class Faults:
@@ -52,6 +64,8 @@ class Faults:
         problem, location = self._compiled.program.faults[status]
         if error := error_for(problem, location):
             raise error
+        if problem == FEWER_NANS:
+            raise ModelError(_COMPUTED_NAN)
         if problem.startswith(NOT_CONTINUOUS):
             self._refuse(f"{_shown(problem, NOT_CONTINUOUS)} is discrete", location)
 
@@ -62,10 +76,20 @@ class Faults:
             f"{self._setup.model.__name__} fails at every point that was tried, with {reason}"
         )
 
+    def why_zero(self, choices: Choices) -> str | None:
+        """If the data are impossible under these draws."""
+        runs = self.on_tasks(Offers(Offer(choices)))
+        if runs.error or runs.log_weight[0] > -np.inf or not np.isfinite(runs.log_base[0]):
+            return None
+        with contextlib.closing(follow(choose_engine("tasks", self._setup, 1), choices, 0)) as run:
+            return run.live.explain_zero(np.zeros(1, np.int64))
+
     def on_tasks(self, offers: Offers) -> Runs:
         return choose_engine("tasks", self._setup, 1).run(Order(1, 0, offers))
 
     def _replayed(self, problem: str, at: Any, draws: Draws) -> Exception:
+        if problem == MORE_NANS:
+            return ModelError(_COMPUTED_NAN)
         if problem.startswith(NO_SPREAD):
             reason = f"{_shown(problem, NO_SPREAD)} has no spread, and so no density"
             return ModelError(describe(reason, at))
@@ -74,7 +98,8 @@ class Faults:
             runs = self.on_tasks(Offers(Offer(choices)))
             log_joint = float(runs.log_weight[0]) + float(runs.log_base[0])
             if runs.error or not (is_finite and log_joint > _FAR):
-                return runs.error or ModelError(describe(problem, at))
+                reason = describe("a draw or a density is beyond the range of floats", at)
+                return runs.error or ModelError(self.why_zero(choices) or reason)
         reason = (
             f"at some points {self._setup.model.__name__} meets {problem}, where compiled code "
             "cannot follow Python. They count as having no density, which may cut the "

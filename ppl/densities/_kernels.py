@@ -1,14 +1,16 @@
 """The kernels of a density over the position, with memory for each thread that runs them."""
 
 import threading
+import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ppl.checkpointing import Schedule
 from ppl.compiler import Refusal, describe
 from ppl.compiler.gradients import CompiledDensity, Density, Evaluator, KernelPlan, controls
-from ppl.engines import Setup
-from ppl.errors import CompileError, PerformanceWarning, _warn
+from ppl.engines import Order, Setup, choose_engine
+from ppl.errors import CompileError, ModelError, PerformanceWarning, _warn
+from ppl.modeling import Offers
 
 T = TypeVar("T")
 OTHER_SAMPLERS = (
@@ -30,7 +32,14 @@ class Kernels:
         self._is_for_chains = is_for_chains
         self._made, self._warned = _Made(), set[object]()
         given = setup.model, setup.plugins, setup.common, Density.OF_POSITION
-        self.compiled = self._attempt(CompiledDensity, *given)
+        try:
+            self.compiled = self._attempt(CompiledDensity, *given)
+        except CompileError:  # A mistake in the model would stop the other samplers too.
+            with warnings.catch_warnings(action="ignore"):
+                error = choose_engine("tasks", setup, 1).run(Order(1, 0, Offers())).error
+            if isinstance(error, ModelError):
+                raise error from None
+            raise
 
     def evaluator(self, job: Any) -> Evaluator:
         """This thread's, for one of the options `LISTS_SITES`, `CONVERTS` and `SCORES`."""

@@ -17,6 +17,7 @@ from ppl.numerics import Array, Flags, Ints
 
 # The bits of a NaN that stands for a value that a conversion has not come to.
 _UNWRITTEN = 0x7FFC_0000_0000_0001
+_TRIES = 60
 _made = weakref.WeakKeyDictionary[Setup, dict[Any, "PositionDensity"]]()
 
 
@@ -42,6 +43,8 @@ class PositionDensity:
         self.is_nested: Flags = np.array(
             [not varying.isdisjoint(own) for own in program.sites.families.values()], np.bool_
         )
+        self._gaps = -1
+        self._gaps = self._fewest_nans() if program.sites.counting else 0
 
     @classmethod
     def for_chains(cls, setup: Setup, schedule: Schedule | None) -> "PositionDensity":
@@ -79,6 +82,7 @@ class PositionDensity:
         evaluator.centred = dict(zip(self.families, centred.tolist(), strict=True))
         evaluator.control[controls.SIZE] = self.size
         evaluator.control[controls.VALUES_SIZE] = self.sites.size
+        evaluator.control[controls.GAPS] = self._gaps
         evaluator.control[controls.SIGNATURE] = self._signature
         return self._kernels.drive(evaluator, *call)
 
@@ -103,6 +107,18 @@ class PositionDensity:
             return self.sites.choices(values), bool(is_finite)
 
         return self.faults.error(status, draws)
+
+    def _fewest_nans(self) -> int:
+        """Among the observed values that depend on the draws. So many are taken for gaps."""
+        rng, counts = np.random.default_rng(0), list[int]()
+        centred, logs, statuses = ~self.is_nested, np.empty(1), np.empty(1, np.int64)
+        for turn in range(_TRIES):
+            point = rng.uniform(-1, 1, (1, self.size)) * (0.1, 2.0, 6.0)[turn % 3]
+            if not self.drive(centred, evaluate_rows, point, NO_ROWS, 0 * point, logs, statuses):
+                counts.append(int(self._kernels.evaluator(controls.SCORES).control[controls.NANS]))
+                if not counts[-1]:
+                    break
+        return min(counts, default=0)
 
     def _convert(self, positions: Array, values: Array, centred: Flags, is_inverse: bool) -> None:
         self._kernels.evaluator(controls.CONVERTS).control[controls.IS_INVERSE] = is_inverse

@@ -38,6 +38,8 @@ _FIRST_FORM, _FIRST_AXES, _EARLY, _EARLY_DEPTH = 20, 45, 40, 7
 _LONGEST_WINDOW, _LARGEST_WINDOW = 1000, 20_000_000
 # The starting points that are compared, and the most rounds of so many.
 _CANDIDATES, _MOST_ROUNDS = 6, 40
+# How far from 0 they lie, in turn. A covariate on a large scale needs a tiny slope.
+_SPREADS = 2.0, 0.5, 6.0, 0.1, 1e-2, 1e-4, 1e-6, 1e-9
 # In logs, how far a mode's mass must fall short. Each coordinate adds a half, for its error.
 _LOST = 12.0
 
@@ -233,7 +235,7 @@ def _starting_point(
     # A draw with no spread has a density only when it is not centred.
     forms, error = [everything, ~density.is_nested, ~everything], None
     for turn in range(_MOST_ROUNDS):
-        spread = 2.0 * (1.0, 0.25, 3.0, 0.05)[turn % 4]
+        spread = _SPREADS[turn % len(_SPREADS)]
         near, within = rng.uniform(-spread, spread, (2, _CANDIDATES // 2, density.size))
         values = np.vstack(
             [density.values(near, everything), density.values(within / 2, ~everything)]
@@ -250,8 +252,10 @@ def _starting_point(
                 error = density.error_at(int(statuses[row]), positions[row], centred)
     if is_given.any():
         position_of(density, values[0], ~everything, "init", is_given)
-    tried = "with the values of init" if is_given.any() else "that was tried; give one with init"
+    cause = density.faults.why_zero(density.sites.choices(values[:1])) or error
+    tried = "with the values of init" if is_given.any() else "that was tried"
     raise ModelError(
-        f"{density.name} has no finite density and gradient at any starting point {tried}"
-        + (f". At one of them: {error}" if error else "")
+        f"{density.name} has no finite density and gradient at any starting point {tried}. "
+        + (f"At one of them, {cause}\n  " if cause else "")
+        + "Check the data and the distribution; if other draws could explain the data, give init"
     )

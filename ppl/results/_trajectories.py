@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ppl.accumulators import Name, format_name
-from ppl.numerics import Array
+from ppl.numerics import Array, Flags
 from ppl.results._mixing import Chains
 
 # The shares of the draws that may diverge before the sampler warns, and reach the deepest tree.
@@ -35,7 +35,8 @@ def depth_advice(chains: Chains) -> list[str]:
     share = float((depths >= _DEEPEST).mean()) if depths.size else 0.0
     return [
         f"{share:.0%} of the trajectories were as long as they may be. That is slow, but not "
-        "wrong: look for parameters that the data cannot tell apart."
+        "wrong: look for parameters that the data cannot tell apart. If the density jumps, as at "
+        "a change point, use TemperedSMC."
     ] * (share > _MANY_DEEP)
 
 
@@ -47,15 +48,28 @@ def gradient_troubles(
     if (chains.divergences or 0) > len(values) * _MANY_DIVERGENCES and len(values) >= _LEAST_DRAWS:
         cause = "".join(f". Some points were ruled out by {error}" for error in errors[-1:])
         troubles["divergences"] = divergence_advice(chains)[0].removesuffix(".") + cause
+    if chains.divergences and (is_near := _is_near_an_edge(values)).any():
+        troubles["divergences"] = (
+            f"the draws of {format_name(name_of(int(is_near.argmax())))} come as near to 0 or 1 as "
+            "floats can, and NUTS leaves out the mass beyond. Use TemperedSMC, or a prior with "
+            "less mass at its edge"
+        )
     if length >= _LEAST_DRAWS:
         rhats = _plain_rhats(values.reshape(chains.number, length, -1))
         if rhats.max() > _MOST_RHAT:
             troubles["mixing"] = (
-                f"the chains disagree on {format_name(name_of(int(rhats.argmax())))}, with an "
-                f"R-hat of {rhats.max():.2f}, so their draws are no sample of the posterior. It "
-                "may have several modes; use more warmup, or init"
+                f"the chains disagree on {format_name(name_of(int(rhats.argmax())))}, so their "
+                "draws are no sample of the posterior. It may have several modes, or jumps; use "
+                "more warmup, or init, or TemperedSMC"
             )
     return troubles
+
+
+def _is_near_an_edge(values: Array) -> Flags:
+    """For each column."""
+    least, most = values.min(axis=0), values.max(axis=0)
+    is_near = ((least > 0) & (least < 1e-280)) | ((most < 1) & (most > 1 - 1e-14))
+    return np.asarray(is_near & (least < most))
 
 
 @np.errstate(all="ignore")

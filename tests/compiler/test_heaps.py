@@ -15,7 +15,7 @@ from ppl import SMC, factor, model, observe, record, sample
 from ppl.compiler import _arena as arena
 from ppl.distributions import Bernoulli, Categorical, DiscreteUniform, Normal
 from ppl.engines import EngineRecipe
-from tests.compiler.agreement import assert_agree, assert_same
+from tests.compiler.agreement import assert_agree, assert_same, without_gradients
 from tests.compiler.plain_python import MODELS
 from tests.speed import slow, slow_if
 from tests.statistics import agrees, evidence_agrees, mean_agrees, replicates
@@ -82,6 +82,7 @@ def test_each_sampler_gives_the_exact_answer(sampler):
 
 @pytest.mark.parametrize("sampler", OPTIONS)
 @slow_if(lambda sampler: sampler is not ppl.SMC)
+@without_gradients
 def test_a_call_into_python_and_a_save_file_change_nothing(sampler, tmp_path):
     options = OPTIONS[sampler] | {"seed": 0, "engine": "compiled"}
     options |= {key: 12 for key in ("particles", "draws", "paths") if key in options}

@@ -6,9 +6,19 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from scipy import integrate, interpolate, linalg, optimize, special, stats
+from scipy import integrate, interpolate, linalg, ndimage, optimize, special, stats
 
-from ppl import LogDensity, PerformanceWarning, factor, model, observe, record, sample, solve_ode
+from ppl import (
+    CompileError,
+    LogDensity,
+    PerformanceWarning,
+    factor,
+    model,
+    observe,
+    record,
+    sample,
+    solve_ode,
+)
 from ppl.distributions import Distribution, Normal
 from tests.gradients.oracle import assert_density, assert_gradient, differences
 from tests.gradients.random_models import random_model
@@ -169,7 +179,23 @@ NATIVE = {
         stats.t.logcdf(x[0], 3 + x[1]) + stats.gamma.logpdf(2 + x[2], 2 + x[0])
     ),
 }
+GAPPED = np.array([1.0, np.nan, 2.0])
+
+
+def solved(x, **options):
+    return integrate.solve_ivp(lambda t, u: x[0] * u, (0, 1), 1 + x[1:], rtol=1e-10, **options)
+
+
 IN_PYTHON = {
+    "an array of a result": lambda x: solved(x, t_eval=GRID[::9]).y.sum(),
+    "an object of a result": lambda x: solved(x, dense_output=True).sol(GRID[::9]).sum(),
+    "complex numbers": lambda x: np.sum(np.fft.ifft(np.fft.fft(x + 1) ** 2).real),
+    "a gap": lambda x: np.nansum(stats.gumbel_r.logpdf(GAPPED - x[0])),
+    "far from 0": lambda x: stats.gumbel_r.logpdf(1e6 + 1, 1e6 + x[0]),
+    "as many results, all mixed": lambda x: np.sum(np.fft.hfft(np.sin(GRID + x[0]), 40) ** 2) / 99,
+    "as many results, barely mixed": lambda x: np.sum(
+        np.sin(ndimage.convolve1d(np.sin(9 * GRID * x[0] + x[1]), np.array([3e-4, 1, 0])))
+    ),
     "a tiny result beside others": lambda x: np.polynomial.polynomial.polyfromroots(
         np.array([x[0] + 1e-12, 1.0])
     )[1],
@@ -194,6 +220,31 @@ def test_what_compiles(name):
 def test_a_call_into_python_takes_differences_and_says_so(name):
     with pytest.warns(PerformanceWarning, match=r"(?s)finite differences.*test_language.py line"):
         assert_density(through(IN_PYTHON[name]), tolerance=1e-4)
+
+
+@model
+def by_elements(form):
+    x = yield sample("x", Normal(np.zeros(3), 1.0))
+    line = x[0] + x[1] * GRID
+    if form == "elements":
+        yield factor(stats.weibull_min.logsf(GRID + 1, 2 + x[2], scale=np.exp(line)).sum())
+    elif form == "rows":
+        yield factor(np.sin(np.einsum("ij,ij->i", np.outer(line, x), TALL[:40])).sum())
+    else:
+        yield observe(stats.gumbel_r(line), GRID)
+
+
+@pytest.mark.parametrize("form", ["elements", "rows", "terms"])
+@slow
+def test_a_function_of_each_element_takes_few_calls(form):
+    with pytest.warns(PerformanceWarning, match=r"of it: 1?\d more calls"):
+        assert_density(by_elements(form), tolerance=1e-5)
+
+
+@slow
+def test_a_draw_that_becomes_text_is_refused():
+    with pytest.raises(CompileError, match="`str` turns a draw into text"):
+        LogDensity(through(lambda x: float(str(x[0]))))
 
 
 @slow

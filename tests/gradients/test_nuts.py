@@ -23,6 +23,7 @@ from ppl.distributions import (
     MultivariateNormal,
     Normal,
     Ordered,
+    Poisson,
     Truncated,
     Uniform,
     VonMises,
@@ -302,3 +303,57 @@ def test_chains_in_two_modes_warn_unless_one_has_no_mass():
 def test_a_model_with_no_density_anywhere():
     with pytest.raises(ModelError, match="no finite density and gradient at any starting point"):
         NUTS(shaped(1e9, 20.0, 0.1), seed=0)
+
+
+@model
+def with_residuals(y):
+    a = yield sample("a", Normal(1.0, 1.0))
+    yield observe(Normal(0.0, 1.0), y - np.sqrt(a))
+
+
+@pytest.mark.parametrize("gaps", [0, pytest.param(2, marks=slow)])
+@pytest.mark.filterwarnings("ignore:.*(values are missing|diverged|invalid value)")
+def test_a_value_that_is_computed_as_nan_is_no_gap(gaps):
+    grid, y = np.linspace(0, 5, 5001), np.append(np.ones(30), [np.nan] * gaps)
+    weights = stats.norm.pdf(grid, 1) * np.exp(-15 * (1 - np.sqrt(grid)) ** 2)
+    assert mean_agrees(runs(with_residuals(y)), "a", np.average(grid, weights=weights), 0.06)
+
+
+@model
+def with_counts(y):
+    yield observe(Poisson((yield sample("rate", Gamma(0.001, 0.001)))), y)
+
+
+@slow
+def test_impossible_data_are_named():
+    with pytest.raises(ModelError, match=r"value 2.5, at index \[1\], is no whole number"):
+        NUTS(with_counts([1.0, 2.5, 0.0]))
+
+
+@slow
+def test_mass_beyond_the_last_float_is_pointed_out():
+    with pytest.warns(DiagnosticWarning) as caught:
+        NUTS(with_counts([0.0, 0.0, 0.0]), seed=0).run()
+    assert any("leaves out the mass beyond. Use TemperedSMC" in str(w.message) for w in caught)
+
+
+@model
+def with_incomes(x, y):
+    slope = yield sample("slope", Normal(0.0, 1.0))
+    yield observe(Bernoulli(1 / (1 + np.exp(-slope * x))), y)
+
+
+@slow
+def test_it_finds_a_start_on_any_scale():
+    m = with_incomes(np.linspace(-5e6, 5e6, 40), np.arange(40) % 2)
+    assert all(abs(own.mean("slope")) < 1e-6 for own in runs(m, draws=100))
+
+
+def test_a_mistake_in_the_model_is_not_blamed_on_the_compiler():
+    @model
+    def forgetful():
+        x = sample("x", Normal(0.0, 1.0))
+        yield observe(Normal(x, 1.0), 0.5)
+
+    with pytest.raises(ModelError, match="yield"):
+        NUTS(forgetful())

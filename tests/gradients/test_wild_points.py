@@ -63,14 +63,14 @@ def test_a_check_comes_before_the_loop_that_it_guards():
 
 
 def endless(x):
-    y = x[1]
+    y = 1.0
     for _ in range(int(math.exp(x[0]))):
         y = math.cos(y)
-    return y
+    return y * x[1]
 
 
 def endless_sum(x):
-    return sum(math.exp(-k * x[1] ** 2) for k in range(int(math.exp(x[0]))))
+    return x[1] * sum(math.exp(-k / 9) for k in range(int(math.exp(x[0]))))
 
 
 @slow
@@ -84,6 +84,7 @@ def test_ctrl_c_stops_a_long_loop(function):
         with pytest.raises(KeyboardInterrupt):
             density.value_and_grad([30.0, 0.3, 0.1])
     finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
     np.testing.assert_equal(density.value_and_grad(z), before)
 

@@ -52,14 +52,11 @@ def take_jacobian(table: int) -> int:
 
 @kernel(is_linked=True)
 def pull_back(table: int, at: int) -> int:
-    """A Jacobian is the numbers of its inputs and of its outputs, their boxes, and its rows."""
-    if at == 0:
-        return 0
+    """A Jacobian is its length, and for each slope the box of the output, of the input, and it."""
     cells, floats = intrinsics.ints_at(table), intrinsics.floats_at(table)
-    inputs, outputs = cells[at], cells[at + 1]
-    for i in range(outputs):
-        adjoint = floats[cells[at + 2 + inputs + i] + 1]
-        row = at + 2 + inputs + outputs + i * inputs
-        for k in range(inputs if adjoint != 0.0 else 0):
-            floats[cells[at + 2 + k] + 1] += adjoint * floats[row + k]
+    for k in range(cells[at] if at else 0):
+        row = at + 1 + 3 * k
+        adjoint = floats[cells[row] + 1]
+        if adjoint != 0.0:
+            floats[cells[row + 1] + 1] += adjoint * floats[row + 2]
     return 0

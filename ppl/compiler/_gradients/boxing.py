@@ -10,8 +10,10 @@ from ppl.compiler._ir import ops
 _BOXES = controls.BOXES_CELL
 
 
-def box_floats(body: ir.Body, has_heap: bool) -> None:
-    """Edit `body`. With no heap, nothing in the arena outlasts a message or a recursion.
+def box_floats(body: ir.Body, has_heap: bool) -> set[Hashable]:
+    """Edit `body`, and give the floats that may depend on the position.
+
+    With no heap, nothing in the arena outlasts a message or a recursion.
 
                                 bits = box(boxes, x); check bits != 0
     floats(arena)[a] = x        ints(arena)[a] = bits
@@ -42,6 +44,7 @@ def box_floats(body: ir.Body, has_heap: bool) -> None:
         return [node]
 
     ir.rewrite(body, boxed)
+    return varied
 
 
 def _moves_float(node: ir.Statement) -> bool:

@@ -37,8 +37,11 @@ from ppl.compiler._ir import nodes as ir
     WORK,
     # See `ties.py`.
     TIES,
+    # The observed values that depend on the draws and are NaN; and those that should be, or -1.
+    NANS,
+    GAPS,
     CELLS,
-) = range(abi.CONTROL_CELLS, abi.CONTROL_CELLS + 20)
+) = range(abi.CONTROL_CELLS, abi.CONTROL_CELLS + 22)
 
 # Beside `abi.DONE` and the numbers of faults: the tape or the boxes are full; the callback failed;
 # the run has other sites than the vector is for; or more, while they are being listed.

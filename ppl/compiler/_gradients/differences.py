@@ -10,6 +10,7 @@ import numpy as np
 from ppl.compiler import _arena as arena
 from ppl.compiler._forms import site_forms
 from ppl.compiler._gradients import boxes
+from ppl.compiler._gradients.jacobians import Jacobian, agrees, jacobian
 from ppl.compiler._heap import tags
 from ppl.compiler._heap.host import Answers, Call, HeapPlan, Host
 from ppl.compiler._heap.objects import Beyond
@@ -17,12 +18,6 @@ from ppl.compiler._heap.reading import Memory, Reader
 from ppl.compiler._standins import values
 from ppl.distributions import has_grad_params
 from ppl.numerics import Array, Ints
-
-# A step is this share of its argument. Below `_SMALL`, it must change a result by the third figure.
-_STEP, _SMALL, _LEAST_CHANGE = 6e-6, 0.1, 1e-7
-# The relative error that a result may have.
-_NOISE = 1e-10
-MOST_SLOPES = 25_000_000
 
 
 class _Caller(threading.local):
@@ -37,12 +32,13 @@ class DifferencingHost(Host):
 
     def __init__(self, plan: HeapPlan, known: Sequence[Any]) -> None:
         super().__init__(plan, known)
-        self.caller = _Caller()
+        self.caller, self._is_varied = _Caller(), False
         # Whether the hand-coded gradient of a call has passed its check.
         self._is_trusted: dict[Call, bool] = {}
 
     def recall(self, serial: int, make: Callable[[], Any]) -> Any:
-        return make() if self.is_nudged else super().recall(serial, make)
+        """A part of an object that was kept would pass for a constant."""
+        return make() if self._is_varied else super().recall(serial, make)
 
     def answer(self, memory: Memory, call: Call, message: int, answers: Answers) -> int:
         cells, table = memory.array, self.caller.table
@@ -51,102 +47,126 @@ class DifferencingHost(Host):
             return super().answer(memory, call, message, answers)
         if call.is_question:
             raise Beyond("is given a frame or a mask that depends on the draws; pass those as data")
-        bits, start = cells[inputs], memory.ints[arena.TOP]
+        bits, own = cells[inputs], _Request(self, memory, call, message, inputs)
         with self._lock:
-            boxed = self._scoring(memory, call, message)
-            cells[inputs], memory.ints[arena.KEY] = table[bits & boxes.PLACE], 0
-            tag = super().answer(memory, call, message, answers)
-            if self.caller.wants_slopes and len(outputs := self._floats_in(memory, tag, start)):
-                real = boxed and self._scoring(memory, call, message)
-                slopes = _by_hand(boxed, real, bits) if boxed and real else None
-                if slopes is None or self._is_trusted.get(call) is not True:
-                    with self._nudging(memory, call, message, start, tag, inputs, outputs) as at:
-                        slopes = self._slopes(
-                            call, at, cells[inputs].view(np.float64), bits, slopes
-                        )
-                tag = tag if _record(table, cells, bits, outputs, slopes) else arena.UNSET
+            try:
+                self._is_varied, self.is_nudged = True, True
+                boxed, self.is_nudged = own.scoring(), False
+                cells[inputs], memory.ints[arena.KEY] = table[bits & boxes.PLACE], 0
+                tag, self.is_nudged = super().answer(memory, call, message, answers), True
+                if self.caller.wants_slopes and (found := self._jacobian(own, tag, boxed, bits)):
+                    tag = tag if _record(table, cells, bits, own.outputs, found) else arena.UNSET
+            finally:
+                self._is_varied = self.is_nudged = False
         cells[inputs] = bits
         return tag
 
-    def _scoring(self, memory: Memory, call: Call, message: int) -> tuple[Any, Any] | None:
+    @np.errstate(all="ignore")
+    def _jacobian(self, own: "_Request", tag: int, boxed: Any, bits: Ints) -> Jacobian | None:
+        """A hand-coded one serves if it passes a check."""
+        call, x = own.call, own.floats[own.inputs]
+        with own.nudging(tag):
+            own.require_no_hidden_number(x)
+            if not len(own.outputs):
+                return None
+            own.floats[own.inputs] = x
+            middle, real = own.middle, boxed and own.scoring()
+            given = _by_hand(boxed, real, bits) if real else None
+            if given is not None and call not in self._is_trusted:
+                signs = np.cos(bits & boxes.PLACE)  # One box may be in several cells.
+                if (verdict := agrees(own.results, x, middle[0], given, signs)) is not None:
+                    self._is_trusted[call] = verdict
+            if given is not None and self._is_trusted.get(call, True):
+                return Jacobian(np.zeros(len(x), np.int64), np.arange(len(x)), given)
+            arguments = np.split(np.arange(len(x)), 1 + np.flatnonzero(np.diff(own.inputs) != 1))
+            terms = own.terms(x) if real else middle
+            if terms.size > 1 and real and np.isclose(np.nansum(terms), middle[0], 1e-12):
+                found = jacobian(own.terms, x, terms, arguments)
+                found = found._replace(outputs=0 * found.outputs)
+            else:
+                found = jacobian(own.results, x, middle, arguments)
+        cause = "has a gradient that does not match its log_prob"
+        self.caller.differenced[call] = (
+            f"{call.description or 'a call'} {'runs in Python' if given is None else cause}, so "
+            f"the gradient takes finite differences of it: {own.count:,} more calls each time. If "
+            "that is slow, write it with arithmetic and the built-in distributions"
+        )
+        return found
+
+
+class _Request:
+    """One call, as a function of the floats in its `inputs` cells."""
+
+    def __init__(
+        self, host: DifferencingHost, memory: Memory, call: Call, message: int, inputs: Ints
+    ) -> None:
+        self._host, self._memory, self._message = host, memory, message
+        self.call, self.inputs, self.floats = call, inputs, memory.array.view(np.float64)
+        self._start, self.count = memory.ints[arena.TOP], 0
+
+    def scoring(self) -> tuple[Any, Any] | None:
         """The distribution and the value, if the call is for a density.
 
         A box is a NaN that keeps its bits, so those that are read with boxes show where each went.
         """
-        function, *bound = self._parts[call]
+        function, *bound = self._host._parts[self.call]
         if not any(function is own for own in site_forms.DENSITIES):
             return None
-        self.is_nudged = True  # So that nothing that is made from NaN is kept.
-        try:
-            sent = iter(Reader(memory, self).slots(message))
-            dist, value = (next(sent) if part is call else part for part in bound)
-        except Exception:  # A library has refused NaN.
-            return None
-        finally:
-            self.is_nudged = False
-        return dist, value
+        with contextlib.suppress(Exception):  # A library may refuse NaN.
+            sent = iter(Reader(self._memory, self._host).slots(self._message))
+            dist, value = (next(sent) if part is self.call else part for part in bound)
+            return dist, value
+        return None
 
     @contextlib.contextmanager
-    def _nudging(
-        self, memory: Memory, call: Call, message: int, start: int, tag: int, *cells: Ints
-    ) -> Iterator[Callable[[Array], Array]]:
-        """Gives the call as a function from its inputs' cells to its outputs'; NaN if it fails."""
-        (inputs, outputs) = cells
-        floats = memory.array.view(np.float64)
-        end = memory.ints[arena.TOP]
-        if len(inputs) * len(outputs) > MOST_SLOPES:
-            raise Beyond(
-                f"has {len(outputs):,} results in {len(inputs):,} numbers, whose finite "
-                f"differences are over the limit of {MOST_SLOPES:,}; write it with what compiles"
-            )
-        kept = np.r_[arena.TOP, arena.RESULT, start:end]
-        result, self.is_nudged = memory.array[kept], True
-
-        def at(x: Array) -> Array:
-            floats[inputs], memory.ints[arena.TOP] = x, start
-            is_alike = Host.answer(self, memory, call, message, {}) == tag
-            return floats[outputs] * (1.0 if is_alike and memory.ints[arena.TOP] == end else np.nan)
-
+    def nudging(self, tag: int) -> Iterator[None]:
+        """After the call itself, whose result is then put back."""
+        self._tag, self._end = tag, self._memory.ints[arena.TOP]
+        self.outputs, self._opaque = self._cells_of_result()
+        kept = np.r_[arena.TOP, arena.RESULT, self._start : self._end]
+        result, self.middle = self._memory.array[kept], self.floats[self.outputs]
         try:
-            with np.errstate(all="ignore"):
-                yield at
+            yield
         finally:
-            memory.array[kept], self.is_nudged = result, False
+            self._memory.array[kept] = result
 
-    def _slopes(
-        self, call: Call, at: Callable[[Array], Array], x: Array, bits: Ints, given: Array | None
-    ) -> Array:
-        """A row for each output. Those that are `given` by hand serve if they pass a check."""
-        middle = at(x)
-        if given is not None and call not in self._is_trusted:
-            # One box may be in several cells.
-            steps = _STEP * np.where(x == 0, _SMALL, np.abs(x)) * np.cos(bits & boxes.PLACE)
-            (change,), terms = _change(at, x, steps), given[0] * steps
-            size = np.abs(terms).sum() + abs(change)
-            if size > _NOISE * abs(middle[0]):  # Or else it is checked again at the next point.
-                self._is_trusted[call] = bool(abs(change - terms.sum()) < 1e-3 * size)
-        if given is not None and self._is_trusted.get(call, True):
-            return given
-        cause = (
-            "has a gradient that does not match its log_prob"
-            if given is not None
-            else "runs in Python"
-        )
-        self.caller.differenced[call] = (
-            f"{call.description or 'a call'} {cause}, so the gradient takes finite differences of "
-            f"it: {2 * len(x) + 1:,} more calls each time"
-        )
-        return np.stack([_slope(at, x, k, middle) for k in range(len(x))], axis=1)
+    def results(self, x: Array) -> Array:
+        return self.floats[self.outputs] if self._is_alike_at(x) else self.middle * np.nan
 
-    def _floats_in(self, memory: Memory, tag: int, start: int) -> Ints:
-        """The cells of the result's new floats."""
-        cells, found, seen = memory.ints, list[int](), set[int]()
-        pending = [(tag, arena.RESULT)]
+    def terms(self, x: Array) -> Array:
+        """Those that a density is the sum of. Each may depend on few of the inputs."""
+        self.floats[self.inputs], self.count = x, self.count + 1
+        with contextlib.suppress(Exception):
+            dist, value = self.scoring()  # type: ignore[misc]
+            return np.ravel(dist._log_prob_terms(value)).astype(float)
+        return np.array([np.nan])
+
+    def require_no_hidden_number(self, x: Array) -> None:
+        """A label changes on one side at most, whereas a number as text changes on both."""
+        before, step = self._memory.array[self._opaque], 1e-9 * (1e-3 + np.abs(x))
+        if len(before) and all(
+            self._is_alike_at(x + own) and (self._memory.array[self._opaque] != before).any()
+            for own in (step, -step)
+        ):
+            raise Beyond("turns a draw into text or an object, which hides it from the gradient")
+
+    def _is_alike_at(self, x: Array) -> bool:
+        memory, self.count = self._memory, self.count + 1
+        self.floats[self.inputs], memory.ints[arena.TOP] = x, self._start
+        tag = Host.answer(self._host, memory, self.call, self._message, {})
+        return bool(tag == self._tag and memory.ints[arena.TOP] == self._end)
+
+    def _cells_of_result(self) -> tuple[Ints, Ints]:
+        """Those of its new floats, and of what Python keeps for it."""
+        cells, found, opaque, seen = self._memory.ints, list[int](), list[int](), set[int]()
+        pending = [(self._tag, arena.RESULT)]
         for number, cell in pending:
-            meaning, handle = self.table.meanings.get(number), cells[cell]
+            meaning, handle = self._host.table.meanings.get(number), cells[cell]
             if isinstance(meaning, tags.NumberTag):
                 found += [cell] * (values.widest(meaning.types) is float)
-            elif number & 1 and handle >= start and handle not in seen:
+            elif isinstance(meaning, tags.OpaqueTag):
+                opaque.append(cell)
+            elif number & 1 and handle >= self._start and handle not in seen:
                 seen.add(handle)
                 if not isinstance(meaning, tags.ArrayTag):
                     slots = range(handle + arena.HEADER, handle + cells[handle + 1], 2)
@@ -154,29 +174,7 @@ class DifferencingHost(Host):
                 elif meaning.kind is float:
                     raw = cells[handle + arena.HEADER + 1]
                     found += range(raw + arena.HEADER, raw + cells[raw + 1])
-        return np.array(found, np.int64)
-
-
-def _slope(at: Callable[[Array], Array], x: Array, k: int, middle: Array) -> Array:
-    """A small number may be a rate, which needs a small step, or only happen to lie near 0."""
-    unit, step, wide_step = np.arange(len(x)) == k, _STEP * abs(x[k]), _STEP * _SMALL
-    if not step:
-        return _change(at, x, wide_step * unit, middle) / wide_step
-    change = _change(at, x, step * unit, middle)
-    is_clear = np.abs(change) > _LEAST_CHANGE * np.abs(middle)
-    if step < wide_step and not is_clear.all():
-        wide = _change(at, x, wide_step * unit, middle) * (step / wide_step)
-        change = np.where(
-            ~is_clear & (np.abs(wide - change) <= _NOISE * np.abs(middle)), wide, change
-        )
-    return np.asarray(change / step)
-
-
-def _change(at: Callable[[Array], Array], x: Array, step: Array, middle: Any = np.nan) -> Array:
-    """Over one step: by a central difference, or a one-sided one at the edge of the domain."""
-    above, below = at(x + step), at(x - step)
-    one_sided = np.where(np.isfinite(above), above - middle, middle - below)
-    return np.where(np.isfinite(above - below), (above - below) / 2, one_sided)
+        return np.array(found, np.int64), np.array(opaque, np.int64)
 
 
 def _cells_within(memory: Memory, message: int) -> Ints:
@@ -215,7 +213,7 @@ def _by_hand(boxed: tuple[Any, Any], real: tuple[Any, Any], bits: Ints) -> Array
                 terms = np.reshape(np.asarray(slope, float), own.shape)[is_box]
                 np.add.at(totals, firsts[np.searchsorted(distinct, own[is_box])], terms)
                 is_covered |= np.isin(bits, own)
-        return totals[None] if is_covered.all() and np.isfinite(totals).all() else None
+        return totals if is_covered.all() and np.isfinite(totals).all() else None
     return None
 
 
@@ -225,15 +223,15 @@ def _bits_of(value: Any) -> Ints:
     return np.empty(0, np.int64)
 
 
-def _record(table: Ints, cells: Ints, bits: Ints, outputs: Ints, slopes: Array) -> bool:
+def _record(table: Ints, cells: Ints, bits: Ints, outputs: Ints, found: Jacobian) -> bool:
     """Put the outputs in boxes, and the Jacobian after them. False if there is no room."""
     first = int(table[boxes.USED])
     places, at = first + 2 * np.arange(len(outputs)), first + 2 * len(outputs)
-    jacobian = np.r_[len(bits), len(outputs), bits & boxes.PLACE, places]
-    table[boxes.USED] = end = at + len(jacobian) + slopes.size
+    table[boxes.USED] = end = at + 1 + 3 * len(found.slopes)
     if end > table[boxes.ROOM]:
         return False
     table[places], table[places + 1], table[boxes.JACOBIAN] = cells[outputs], 0, at
-    table[at:end] = np.concatenate([jacobian, slopes.ravel().view(np.int64)])
+    columns = places[found.outputs], bits[found.inputs] & boxes.PLACE, found.slopes.view(np.int64)
+    table[at], table[at + 1 : end] = len(found.slopes), np.column_stack(columns).ravel()
     cells[outputs] = boxes.MARK | places
     return True

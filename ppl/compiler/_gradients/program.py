@@ -175,7 +175,7 @@ def density_program(stage: Stage, log: StageLog, settle: Any) -> DensityProgram:
         raise Refusal(f"{reason}; carry numbers from one to the next", None, is_final=True)
     variation = Variation(body, seeds)
     stage.sharing.check_questions(variation.variables)
-    box_floats(body, has_heap)
+    sites.count_only(body, box_floats(body, has_heap))
     faults = {number: fault for fault, number in stage.faults.items()}
     return DensityProgram(body, sites, heap, has_heap, faults, stage.specials, variation, log)
 

@@ -239,7 +239,7 @@ class _Simplifier:
         is_clamp = (
             op_of(source) is ops.GT and operands_of(source) == (own, 0) and is_literal(other, 0)
         )
-        return own if is_clamp and ir.kind_of(own) is int else None  # type: ignore[no-any-return]
+        return own if is_clamp and ir.kind_of(own) is int else None
 
     def _loop(self, old: nodes.Loop, new: nodes.Loop) -> None:
         changed = [var for var in nodes.assigned(*old.body) if var not in self._temporaries]

@@ -2,6 +2,7 @@
 
 import functools
 import zlib
+from collections.abc import Container, Hashable
 from dataclasses import dataclass, field
 
 from ppl.compiler._forms import centring_forms, position_forms
@@ -25,6 +26,9 @@ from ppl.modeling import law_of
 
 # The starts of two faults' problems, which the name of the draw follows.
 NOT_CONTINUOUS, NO_SPREAD = "a draw that is not continuous: ", "a draw with no spread: "
+# The problems of a run with more NaNs among its observed values than the data have gaps, or fewer.
+MORE_NANS, FEWER_NANS = "an observed value that is computed as NaN", "fewer NaNs than elsewhere"
+_GAPS = cell(controls.GAPS, "gaps")
 _CENTRED, _VALUES = cell(controls.CENTRED, "centred"), cell(controls.VALUES, "values")
 _IS_INVERSE = cell(controls.IS_INVERSE, "is_inverse", bool)
 _SIGNATURE, _PLACES = cell(controls.SIGNATURE, "signature"), cell(controls.PLACES, "places")
@@ -51,6 +55,18 @@ class DensitySites:
     row_width: int = 3
     # The statements that write that list.
     listing: ir.Body = field(default_factory=list)
+    # Those that count the NaNs of an observed value, with the variables that it is in.
+    counting: dict[ir.Statement, list[ir.Var]] = field(default_factory=dict)
+
+    def count_only(self, body: ir.Body, varied: Container[Hashable]) -> None:
+        """Edit `body`. Any NaN in a value that depends on no draw is a gap."""
+        steady = {
+            node
+            for node, own in self.counting.items()
+            if not any(var in varied or var.is_handle for var in own)
+        }
+        ir.rewrite(body, lambda node: [node] * (node not in steady))
+        self.counting = {node: own for node, own in self.counting.items() if node not in steady}
 
 
 def lower_to_density(stage: Stage) -> DensitySites:
@@ -68,8 +84,8 @@ def lower_to_density(stage: Stage) -> DensitySites:
 class _Lowering:
     def __init__(self, stage: Stage) -> None:
         self._stage, self.found, self._whole = stage, DensitySites(), ir.Block()
-        names = "at", "value_at", "signature", "listed"
-        self._at, self._value_at, self._signature, self._listed = own = [
+        names = "at", "value_at", "signature", "listed", "nans"
+        self._at, self._value_at, self._signature, self._listed, self._nans = own = [
             ir.Var(int, name) for name in names
         ]
         self.found.tallies += [*own, STEP.var]
@@ -86,7 +102,7 @@ class _Lowering:
             if isinstance(node, SampleSite):
                 return self._sample(node, by_name)
             if isinstance(node, ObserveSite):
-                return self._observe(node)
+                return self._observe(node) + ([] if by_name else self._counting(node))
             return [] if isinstance(node, SiteNode) else [node]
 
         ir.rewrite(body, lowered)
@@ -107,7 +123,7 @@ class _Lowering:
             self._whole,
             ir.If(controls.LISTS_SITES, listing),
             ir.If(controls.CHECKS_SITES, [ir.Check(is_same, controls.OTHER_SITES)]),
-            ir.If(controls.IS_REAL, _if_scored([result])),
+            ir.If(controls.IS_REAL, _if_scored([*self._checks_of_nans(), result])),
         ]
 
     def _observe(self, site: ObserveSite) -> ir.Body:
@@ -118,6 +134,23 @@ class _Lowering:
             is_over = ops.GE(STEP.var, _STEPS)
             body.append(ir.If(controls.STOPS_EARLY, [ir.If(is_over, [ir.Jump(self._whole)])]))
         return body
+
+    def _counting(self, site: ObserveSite) -> ir.Body:
+        nans = ops.SELECT(site.figures.is_none, 0, site.figures.missing)
+        node, parts = ir.Assign(self._nans, ops.ADD(self._nans, nans)), values.parts(site.value)
+        self.found.counting[node] = [own for part in parts for own in _variables_of(part)]
+        return _if_scored([node])
+
+    def _checks_of_nans(self) -> ir.Body:
+        faults, nans = self._stage.faults, self._nans
+        more, fewer = (
+            faults.setdefault((own, None), len(faults) + 1) for own in (MORE_NANS, FEWER_NANS)
+        )
+        return [
+            ir.Write(ir.Area.control, controls.NANS, nans),
+            ir.Check(ops.OR(ops.LE(nans, _GAPS), ops.LT(_GAPS, 0)), more),
+            ir.Check(ops.GE(nans, _GAPS), fewer),
+        ]
 
     def _weighed(self, term: ir.Expr) -> ir.Body:
         is_last = ops.AND(controls.STOPS_EARLY, ops.EQ(ops.ADD(STEP.var, 1), _STEPS))
