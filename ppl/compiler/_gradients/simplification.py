@@ -16,7 +16,7 @@ from ppl.compiler._ir import ops
 # A loop is written out if it has so few turns, and so few statements in all of them.
 _FEW_TURNS, _FEW_STATEMENTS = 4, 60
 # The most statements in both arms of a branch that becomes selections.
-_MOST_SELECTED = 200
+_MOST_SELECTED = 500
 
 
 def simplified(body: ir.Body, literals: Mapping[ir.Var, ir.Atom]) -> ir.Body:
