@@ -16,5 +16,6 @@ from ppl.compiler._purposes.density import (
     NO_SPREAD,
     NOT_CONTINUOUS,
     DensitySite,
+    family_label,
 )
 from ppl.compiler._staging.plans import Density

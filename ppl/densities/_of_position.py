@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppl.checkpointing import Schedule
-from ppl.compiler.gradients import NO_ROWS, controls, evaluate_rows
+from ppl.compiler.gradients import NO_ROWS, controls, evaluate_rows, family_label
 from ppl.densities._faults import Faults
 from ppl.densities._kernels import Kernels
 from ppl.densities._survey import survey
@@ -39,6 +39,7 @@ class PositionDensity:
         program = self._kernels.compiled.program
         self.has_records = program.sites.has_records
         self.families, varying = list(program.sites.families), program.variation.variables
+        self.labels = set(map(family_label, self.families))
         # For each, whether its location or its scale depends on other draws.
         self.is_nested: Flags = np.array(
             [not varying.isdisjoint(own) for own in program.sites.families.values()], np.bool_

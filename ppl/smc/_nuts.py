@@ -31,6 +31,8 @@ from ppl.storage import Misfit, Saved, Unsaved
 class NutsState(SamplerState):
     iteration: Annotated[int, Saved(most=lambda known: known["warmup"] + known["draws"])] = 0
     chains: Annotated[list[NutsChain], Saved("chains")] = field(default_factory=list)
+    # Those that the chains may centre or not.
+    families: set[str] = field(default_factory=set)
     path_maker: Annotated[PathMaker | None, Unsaved.RECOMPUTED] = None
 
 
@@ -86,7 +88,7 @@ class NUTS(Sampler[NutsState]):
             raise ModelError(f"{density.name} draws nothing, so NUTS has nothing to sample")
         require_room(density.sites.size * self._draws * len(self._inits), "draws or chains")
         chains = [self._start_chain(density, *own) for own in enumerate(self._inits)]
-        self._path_maker(state := NutsState(engine, chains=chains))
+        self._path_maker(state := NutsState(engine, chains=chains, families=density.labels))
         return state
 
     def _path_maker(self, state: NutsState) -> PathMaker:
@@ -111,6 +113,7 @@ class NUTS(Sampler[NutsState]):
             wanted = density.size, len(density.families), kept, density.sites.size
             if (
                 shapes != wanted
+                or state.families != density.labels
                 or len(chain.figures[0]) != kept
                 or len(chain.axes) != len(chain.stretches)
             ):

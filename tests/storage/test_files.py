@@ -23,7 +23,7 @@ from ppl.ising import Autologistic, Graph
 from ppl.storage import _archive
 from tests.resuming import SAMPLERS, Y, assert_identical, forgetting, make
 from tests.speed import slow, slow_if
-from tests.storage import version_1, version_1_counts, version_1_tables
+from tests.storage import version_1, version_1_counts, version_1_gradients, version_1_tables
 
 
 @pytest.fixture(scope="module")
@@ -296,6 +296,16 @@ def test_a_finished_smoother_gives_its_paths_though_its_filter_now_draws_other_n
     assert sampler.done
     for own in (sampler, sampler.copy(), pickle.loads(pickle.dumps(sampler))):
         assert version_1_counts.figures(own.run()) == expected
+
+
+@pytest.mark.parametrize("name", version_1_gradients.RUNS)
+@pytest.mark.filterwarnings("ignore::ppl.DiagnosticWarning")
+@slow_if(lambda name: name != "nuts")
+def test_a_chain_with_gradients_goes_on_from_its_file(name):
+    sampler = ppl.load(version_1.FOLDER / f"{name}.ppl", version_1_gradients.MODEL)
+    expected = json.loads((version_1.FOLDER / "gradients.json").read_text())[name]
+    result = sampler.run()
+    assert version_1_gradients.figures(result) == expected and len(result["scale"]) == 6
 
 
 def keys_in(value):

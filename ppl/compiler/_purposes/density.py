@@ -96,6 +96,8 @@ class _Lowering:
         found, by_name = self.found, self._stage.plan.density is Density.OF_VALUES
         draws = ir.find(SampleSite, *body)
         found.has_records = any(site.name and site.value for site in ir.find(RecordSite, *body))
+        patterns = {site.name.pattern for site in draws if _is_location_scale(site) and not by_name}
+        found.families = {own: [] for own in sorted(patterns, key=family_label)}
         found.row_width += max((len(site.name.numbers) for site in draws), default=0)
 
         def lowered(node: ir.Statement) -> ir.Body:
@@ -245,7 +247,7 @@ class _Lowering:
     def _centred(self, site: SampleSite, at: Value) -> None:
         stage, value, families = self._stage, site.value, self.found.families
         parts = (own for part in values.parts(site.dist) for own in _variables_of(part))
-        families.setdefault(site.name.pattern, []).extend(parts)
+        families[site.name.pattern].extend(parts)
         is_centred = stage.read(bool, _CENTRED, list(families).index(site.name.pattern))
         z = _part(stage, at, value)
         with stage.option(controls.CONVERTS), stage.option(_IS_INVERSE):
@@ -285,6 +287,11 @@ class _Lowering:
         """The value that the caller has put in `values`."""
         address = self._stage.compute(lambda: ops.ADD(_VALUES, ops.MUL(8, self._value_at)))
         return strided.floats_from(self._stage, address, values.shape_of(like))
+
+
+def family_label(pattern: Pattern) -> str:
+    """Save files have these, and a flag for each in their order."""
+    return f"{pattern.template}[{pattern.indices}]"
 
 
 def _if_scored(body: ir.Body) -> ir.Body:
