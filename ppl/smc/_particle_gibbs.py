@@ -31,8 +31,8 @@ from ppl.smc._starting import Init
 
 # In each iteration: the most steps in single parameters, and the steps in all together.
 _MOST_SINGLE_STEPS, _JOINT_STEPS = 8, 2
-# Beside a Hamiltonian step, single ones cross a jump in the density or a change of sites.
-_STEPS_BESIDE_GRADIENT = 2
+# Beside a Hamiltonian step, the others cross jumps in the density, long tails and changes of sites.
+_STEPS_BESIDE_GRADIENT = 3
 # A proposal whose log ratio is below this was ruled out, and not just unlikely.
 _BLOCKED = -500.0
 
@@ -98,12 +98,12 @@ class _GibbsTransition(Transition):
             return
         current = Scored(chain.path, self._run(engine, chain, describes=False).log_weight)
         coordinates = chain.rng.permutation(walk.size).tolist()
-        singles = coordinates[:_MOST_SINGLE_STEPS] + [JOINT] * _JOINT_STEPS * walk.has_joint_step
+        singles = coordinates[:_MOST_SINGLE_STEPS]
         if glided := self._glide(engine, chain, current, is_warming_up):
             whole = [own for own in coordinates if own >= walk.transform.size]
             real = [own for own in coordinates if own < walk.transform.size]
             current, singles = glided, whole[:_MOST_SINGLE_STEPS] + real[:_STEPS_BESIDE_GRADIENT]
-        for coordinate in singles:
+        for coordinate in singles + [JOINT] * _JOINT_STEPS * walk.has_joint_step:
             proposal = (walk := self._walk(chain)).propose(chain.vector, coordinate, chain.rng)
             current, log_ratio = self._decide(engine, chain, current, proposal, is_warming_up)
             if is_warming_up:

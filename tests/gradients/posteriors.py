@@ -41,7 +41,6 @@ def _jax():
     import jax
     import jax.scipy.stats
 
-    jax.config.update("jax_enable_x64", True)
     return jax, jax.numpy, jax.scipy.stats
 
 

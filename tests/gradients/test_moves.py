@@ -62,6 +62,28 @@ def test_that_of_smc2_is_of_the_data_so_far(is_fed, rates):
     assert len(rates(result)) > 8 and rates(result).min() > 0.97
 
 
+@model
+def part(y):
+    x = yield sample("x", Normal(0.0, 1.0), proposal=Normal(0.5, 2.0))
+    yield observe(Normal(x, 0.1), y)
+
+
+@model
+def with_any_names(y):
+    for k, town in enumerate(["Ely", "Hull"]):
+        yield from part(y[k]).prefixed(town)
+        a = yield sample(("a", town), Normal(0.0, 1.0))
+        b = yield sample(f"b{k}", Normal(0.0, 1.0))
+        c = yield sample(None, Normal(0.0, 1.0))
+        yield observe(Normal(a + 2 * b - c, 0.1), y[k])
+
+
+@slow
+def test_each_kind_of_name_finds_its_part_of_the_gradient(rates):
+    result = TemperedSMC(with_any_names([0.3, -1.0]), particles=200, seed=0).run()
+    assert result.move == "hmc" and rates(result).min() > 0.98
+
+
 @slow
 def test_smc2_is_exact():
     results = replicates(SMC2, weighed(ROWS), 30, 2000, params=["w"])

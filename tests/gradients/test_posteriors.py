@@ -12,9 +12,6 @@ from tests.speed import slow
 pytestmark = slow
 
 
-jax.config.update("jax_enable_x64", True)
-
-
 def positive(z, _):
     return jnp.exp(z)
 
@@ -67,6 +64,7 @@ def in_jax(name, example):
 
 
 @pytest.mark.parametrize("name", POSTERIORS)
+@jax.enable_x64(True)
 def test_the_value_and_the_gradient_are_those_of_jax(name):
     density, tolerance = LogDensity(POSTERIORS[name].model()), POSTERIORS[name].tolerance
     twin = in_jax(name, density.to_values(np.zeros(density.size)))

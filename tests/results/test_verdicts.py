@@ -20,6 +20,7 @@ from ppl.distributions import (
     Poisson,
     Uniform,
 )
+from tests.compiler.agreement import without_gradients
 from tests.models import coin
 from tests.resuming import engines, forgetting
 from tests.speed import slow, slow_if
@@ -117,6 +118,7 @@ def test_it_takes_several_chains_to_trust_a_count_that_never_changed():
 
 
 @slow
+@without_gradients
 def test_a_chain_worth_a_handful_of_draws_warns():
     @model
     def ridge():

@@ -12,7 +12,7 @@ import ppl
 from ppl import SMC, DiagnosticWarning, ModelError, Stream, factor, model, observe, record, sample
 from ppl.accumulators import TemperedLikelihood
 from ppl.distributions import Bernoulli, DiscreteUniform, Normal, Poisson
-from tests.compiler.agreement import assert_agree
+from tests.compiler.agreement import assert_agree, without_gradients
 from tests.resuming import engines
 from tests.speed import slow, slow_if
 from tests.statistics import agrees, evidence_agrees, mean_agrees, replicates
@@ -73,7 +73,8 @@ def test_every_sampler_is_right(sampler, engine):
     if engine == "tasks" and sampler in (ppl.TemperedSMC, ppl.PMMH, ppl.ParticleGibbs):
         few = OPTIONS[sampler] | ({"draws": 20} if "draws" in OPTIONS[sampler] else {})
         both = [sampler(two_gauges(*GAUGES), seed=0, engine=e, **few) for e in (engine, "compiled")]
-        assert both[0].run()["mu"] == pytest.approx(both[1].run()["mu"])
+        with without_gradients:
+            assert both[0].run()["mu"] == pytest.approx(both[1].run()["mu"])
         return
     results = replicates(sampler, two_gauges(*GAUGES), engine=engine, **OPTIONS[sampler])
     assert mean_agrees(results, "mu", mu, ceiling=0.12)

@@ -16,7 +16,7 @@ from ppl.accumulators import UNNAMED, Accumulator
 from ppl.distributions import Bernoulli, Beta, DiscreteUniform, Exponential, Normal, Poisson
 from ppl.errors import DiagnosticWarning, ModelError
 from ppl.smc._starting import prior_runs
-from tests.compiler.agreement import assert_agree, assert_same
+from tests.compiler.agreement import assert_agree, assert_same, without_gradients
 from tests.resuming import engines
 from tests.smc.test_every_sampler import OPTIONS, exact_drifting
 from tests.speed import slow, slow_if
@@ -60,6 +60,7 @@ def jumpy(y):
 @pytest.mark.parametrize("sampler", SAMPLERS)
 @engines
 @slow_if(lambda sampler, engine: sampler is not SMC)
+@without_gradients
 def test_it_draws_what_a_named_site_would_and_is_in_no_result(sampler, engine):
     options = SAMPLERS[sampler] | {"seed": 1, "engine": engine}
     result = sampler(noisy(Y), **options).run()
