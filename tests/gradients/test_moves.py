@@ -100,6 +100,7 @@ def with_states(rows):
         yield observe(Normal(x @ w + level, 0.08), y)
 
 
+@slow
 def test_particle_gibbs_moves_many_parameters_at_once():
     options = {"params": ["w"], "particles": 10, "draws": 200, "warmup": 300, "seed": 0}
     result = ParticleGibbs(with_states(ROWS), **options).run()

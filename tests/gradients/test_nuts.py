@@ -123,6 +123,7 @@ def collinear(X, y):
     yield observe(Normal(X @ beta, 1.0), y)
 
 
+@slow
 def test_a_narrow_ridge_takes_few_steps():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(200, 1)) + 0.01 * rng.normal(size=(200, 6))
@@ -287,10 +288,20 @@ def test_a_wall_gives_divergences_that_all_can_see():
         result = NUTS(shaped(0.5, 0.01, 0.1), seed=0).run()
     assert abs(result.mean("x") - stats.truncnorm(0.5, np.inf).mean()) < 0.1
     assert f"{result.divergences:,} of the 4,000 draws diverged" in result.summary()
-    figures = result.to_arviz().sample_stats
-    assert figures["diverging"].shape == (4, 1000) and figures["diverging"].dtype == bool
-    assert figures["diverging"].sum() == result.divergences > 80
+
+
+def test_arviz_has_the_figures_of_each_iteration():
+    figures = NUTS(drifting(Y), **SHORT).run().to_arviz().sample_stats
+    assert figures["diverging"].shape == (4, 20) and figures["diverging"].dtype == bool
     assert {"energy", "lp", "acceptance_rate", "step_size", "n_steps", "tree_depth"} < set(figures)
+    assert np.all(figures["n_steps"] < 2 ** figures["tree_depth"])
+
+
+@slow
+def test_arviz_has_the_divergences():
+    with pytest.warns(DiagnosticWarning, match="draws diverged"):
+        result = NUTS(shaped(0.5, 0.01, 0.1), seed=0).run()
+    assert result.to_arviz().sample_stats["diverging"].sum() == result.divergences > 80
 
 
 def test_chains_in_two_modes_warn_unless_one_has_no_mass():

@@ -11,7 +11,7 @@ from ppl.syntax import StageLog
 _OWN_SOURCES = native.files_digest(emission.__name__, ir.__name__, printing.__name__)
 
 
-def kernel_for(body: ir.Body, source: str, log: StageLog) -> int:
+def kernel_for(body: ir.Body, source: str, log: StageLog, kind: str = "model") -> int:
     """Its address. `source` is the text of `body`, which holds all that the model adds."""
     lowerings = tuple(dict.fromkeys(_lowerings_in(body)))
     links = [linked.symbol for linked in native.linked_by(lowerings)]
@@ -23,7 +23,7 @@ def kernel_for(body: ir.Body, source: str, log: StageLog) -> int:
     code = native.machine_code(
         key,
         lambda symbol: emission.module_of(body, symbol),
-        "model",
+        kind,
         show if log.is_dumping else None,
     )
     if code.was_cached:

@@ -140,7 +140,7 @@ class DensityProgram:
         source = show(body)
         self.log.done("generated.txt", lambda: source)
         states = [[spans[own] for own in state if own in spans] for state in checkpoints.states]
-        address = kernel_for(body, source, self.log)
+        address = kernel_for(body, source, self.log, "density")
         return DensityKernel(address, inputs, cells, states, checkpoints.falls_short, work)
 
     @property
