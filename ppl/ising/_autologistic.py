@@ -33,7 +33,7 @@ from ppl.ising._tally import (
 )
 from ppl.ising._threads import run_as_team
 from ppl.ising._tied_fit import Fit, Regression
-from ppl.numerics import Array, Pseudo, prepared, pseudo_likelihood, read_only
+from ppl.numerics import Array, Pseudo, is_differentiated, prepared, pseudo_likelihood, read_only
 
 MOST_PARAMETERS = 1000
 # Nodes times frames. With fewer, waking a thread takes longer than its share.
@@ -187,12 +187,17 @@ class Autologistic(Field):
         covariates, stride = flat_covariates(x, self._covariates, rows[0, FRAME])
         step = offset_stride(offset, nodes, rows[0, FRAME])
         value, split, theta = 0.0, 1 + features.width, self._stretched(theta)
+        # One run has no other particles to fill its vectors with, so it takes all nodes at once.
+        is_product = is_differentiated() and features.are_varied
+        linear = np.asarray(theta)[1:split] @ features.values[0] if is_product else 0.0
         for row in rows[1:]:
             frame, node = int(row[FRAME]), int(row[NODE])
             eta = (
                 theta[0] + theta[self._size - 1] * row[SUM] + offset_at(offset, frame * step + node)
             )
-            for k in range(split - 1):
+            if is_product:
+                eta += offset_at(linear, node)
+            for k in range(0 if is_product else split - 1):
                 eta += theta[1 + k] * features.values[frame if features.by_frame else 0, k, node]
             for k in range(0 if x is None else self._covariates):
                 eta += theta[split + k] * covariates[frame * stride + k]

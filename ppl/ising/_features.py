@@ -31,6 +31,10 @@ class Features:
         self.values: Array = read_only(np.where(is_gap, 0.0, array).transpose(0, 2, 1).copy())
         # `[1 or frames, N]`: where any feature is missing.
         self.missing = read_only(np.any(is_gap, axis=2)) if is_gap.any() else None
+        # Whether all frames share them and few nodes do, as judged from some.
+        some = self.values[:1, :, :: nodes // 256 + 1]
+        is_shared = self.width > 0 and not self.by_frame
+        self.are_varied = is_shared and 4 * np.unique(some, axis=2).shape[2] > some.shape[2]
 
     def definition(self) -> Any:
         values = self.values if self.by_frame else self.values[0]

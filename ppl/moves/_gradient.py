@@ -151,23 +151,24 @@ def gradient_for(
     """Unless it `is_asked` for, only a gradient that takes few differences."""
     best = np.unique(-particles.log_weight, return_index=True)[1][:_CHECKED_PARTICLES]
     checked = particles.choices.select(best)
-    if compiled := compiled_gradient(target, space.layout, space.transform):
+    compiled = compiled_gradient(target, space.layout, space.transform)
+    terms, setup = list[Term](), target.engine.setup
+    # An Ising model's own gradient takes all particles in one product, which is quicker still.
+    if not compiled or setup.common.pseudo:
+        run = particles.choices.select(best[:1])
+        terms = terms_of(setup.model, run, space.layout, target.most_steps)
+    gradient = _TaskGradient(target, space, scales, terms)
+    if is_checked := any(term.is_likelihood for term in terms) or (is_asked and not compiled):
+        gradient.check(checked)
+    count = len(gradient.differenced)
+    if compiled and (count or not is_checked):
         compiled(checked, 1.0, 0)(space.positions(checked))
         if (found := shortcomings(target.engine)) and is_asked and "differences" not in warned:
             warned.add("differences")
             _warn(found[0], PerformanceWarning)
         return compiled if is_asked or not found else None
-    terms = terms_of(
-        target.engine.setup.model,
-        particles.choices.select(best[:1]),
-        space.layout,
-        target.most_steps,
-    )
-    if not is_asked and not any(term.is_likelihood for term in terms):
+    if not is_checked:
         return None
-    gradient = _TaskGradient(target, space, scales, terms)
-    gradient.check(checked)
-    count = len(gradient.differenced)
     if not is_asked:
         return gradient if count <= _MOST_SHARE_OF_DIFFERENCES * space.size else None
     if count > _MOST_DIFFERENCES_UNSAID and "differences" not in warned:

@@ -97,3 +97,18 @@ def test_nuts_and_tempering_agree_on_a_prior_over_sixty_pixels():
     assert "pseudo-likelihood" in str(chains.summary())
     for name in ("mean", "spread", "coupling"):
         assert abs(particles.mean(name) - chains.mean(name)) < 0.35 * chains.std(name)
+
+
+@model
+def with_features(field, y, factor):
+    w = yield sample("w", Normal(np.zeros(field.size), 1.0))
+    yield observe(field(factor * w), y)
+
+
+@slow
+@pytest.mark.parametrize("kinds", [2, 36])
+def test_features_that_many_nodes_share_or_none(kinds):
+    features = np.random.default_rng(0).normal(size=(kinds, 5))[np.arange(36) % kinds]
+    field = Autologistic(Graph.grid(6, 6), features)
+    assert_density(m := with_features(field, field.simulate(np.zeros(7), seed=0), 0.5))
+    assert TemperedSMC(m, particles=200, seed=0).run().move == "hmc"
