@@ -49,7 +49,7 @@ def forms(sampler):
 
 def test_a_normal_posterior():
     means = exact_drifting(y := [0.6, 0.9])[1]
-    results = runs(drifting(y))
+    results = runs(drifting(y), draws=4000)
     assert all(mean_agrees(results, *pair, ceiling=0.03) for pair in means.items())
     assert mean_agrees(results, "twice", 2 * np.array(means["x"]), ceiling=0.06)
     slopes, noise = np.array([1, 1.5]), 0.25 * np.array([[2, 0.5], [0.5, 2.25]])
