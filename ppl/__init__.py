@@ -45,9 +45,12 @@ if _TYPE_CHECKING:
         SMC2,
         BackwardSmoother,
         IslandSMC,
+        MaximumLikelihood,
         ParticleGibbs,
         TemperedSMC,
         load,
+        log_likelihood,
+        profile,
     )
 
 __all__ = [
@@ -65,6 +68,7 @@ __all__ = [
     "IslandSMC",
     "LogDensity",
     "LogLikelihood",
+    "MaximumLikelihood",
     "Model",
     "ModelError",
     "ModelTask",
@@ -87,9 +91,11 @@ __all__ = [
     "explain",
     "factor",
     "load",
+    "log_likelihood",
     "model",
     "observe",
     "produce",
+    "profile",
     "record",
     "sample",
     "simulate",

@@ -11,10 +11,11 @@ from ppl.compiler._ir.nodes import Var
 from ppl.compiler._ir.steps import FINISHED
 from ppl.compiler._limits import error_for
 from ppl.compiler._names import Pattern
+from ppl.compiler._purposes.parameters import ParameterSite
 from ppl.compiler._purposes.positions import DEPTH_BITS, SITE_BITS
 from ppl.compiler._purposes.tracing import TracedSite
 from ppl.compiler._refusals import Refusal, describe
-from ppl.compiler._staging.plans import CompilePlan
+from ppl.compiler._staging.plans import CompilePlan, ParameterPlan
 from ppl.compiler._staging.streams import WAITING
 from ppl.compiler._value_layouts import (
     Alternatives,

@@ -33,7 +33,8 @@ SLOT, LIKELIHOOD, CORRECTION, PRIOR, FIRST_STATE_ROW = range(5)
     WANTS_PRIOR,
     # The observations to draw, as a `Drawn`.
     DRAWN,
-    # The addresses of the table of sites, of this thread's arena or 0, and of the table of offers.
+    # The addresses of the table of sites, of this thread's arena or 0, and of the table of offers
+    # or of parameters.
     SITES,
     ARENA,
     OFFERS,
@@ -48,8 +49,10 @@ SLOT, LIKELIHOOD, CORRECTION, PRIOR, FIRST_STATE_ROW = range(5)
     RUNNING,
     NANS,
     FAULTY,
+    # See `_purposes/parameters.py`.
+    LOOP_LEVEL,
     CONTROL_CELLS,
-) = range(21)
+) = range(22)
 
 # The cells of each site: the buffer to trace it into, if any, and its rows in all and in use.
 BUFFER, CAPACITY, USED, SITE_CELLS = range(4)
@@ -59,6 +62,11 @@ BUFFER, CAPACITY, USED, SITE_CELLS = range(4)
 VALUES, DENSITIES, FIRST_SLOT, SLOT_COUNT, GROUP, FLAGS, RUNS, NEXT, OFFER_CELLS = range(9)
 # The flags: it is pinned; its `Offers` describe.
 PINNED, DESCRIBED = 1, 2
+
+# The cells of a table of parameters: 1 more than the step in which it is new; whether their priors
+# count; the address of a hash table from each name to 1 more than its column; and the address and
+# the width of their values, which have a row for each particle or one for all.
+NEW_AT, HAS_PRIOR, COLUMNS, MATRIX, WIDTH, TABLE_CELLS = range(6)
 
 # A positive status is the number of a fault that all the particles have.
 DONE, OUT_OF_FUEL, FAULT = 0, -2, -3

@@ -31,7 +31,7 @@ from ppl.numerics import Array, Flags, Ints, bits
 MOST_ELEMENTS = 100_000
 # Numbers kept by all particles together. Each takes up to 24 bytes during a step.
 MOST_STATE = 2_000_000_000
-_MOST_RENEWALS = 32
+_MOST_RENEWALS, _USUAL_TURNS = 32, 16
 _renewing = threading.Lock()
 
 
@@ -118,6 +118,15 @@ class CompiledModel:
         """Whether a run does, over all the turns of its loops and all elements."""
         left = statements - total_of(self.program.work, self.known)
         return left < 0 or self._precomputation.work(self.known) > left
+
+    def work_of_a_step(self, steps: int) -> float:
+        """A rough count of statements, for a run of so many steps."""
+        total = total_of(self.program.work, self.known, _USUAL_TURNS)
+        return total / max(min(steps, _USUAL_TURNS * self.longest_loop()), 1)
+
+    def row_of(self, var: ir.Var) -> int:
+        """In a `ParticleState`; -1 if all particles share it."""
+        return self._rows_of[var].start if var in self._rows_of else -1
 
     def longest_loop(self) -> int:
         """The most steps that any one site is known to end."""

@@ -25,6 +25,7 @@ from ppl.compiler._ir.variation import Variation
 from ppl.compiler._ir.work import Work, work_in
 from ppl.compiler._purposes.history import NamedState, keep_latest
 from ppl.compiler._purposes.offers import take_offers
+from ppl.compiler._purposes.parameters import ParameterSites, take_parameters
 from ppl.compiler._purposes.positions import note_positions
 from ppl.compiler._purposes.tracing import TracedSite, lengths_around, trace_sites
 from ppl.compiler._purposes.weights import Tallies, weigh_sites
@@ -77,6 +78,7 @@ class CompiledProgram:
     items_read: ir.Var | None
     # For a program with no history.
     present: StateLayout | None
+    parameters: ParameterSites | None
     log: StageLog
 
     @functools.cached_property
@@ -104,6 +106,7 @@ class LoweredSites(NamedTuple):
     named: NamedState | None
     # The tallies that start anew in each step.
     of_one_step: list[ir.Var]
+    parameters: ParameterSites | None = None
 
 
 def lower_sites(stage: Stage, log: StageLog) -> LoweredSites:
@@ -112,6 +115,10 @@ def lower_sites(stage: Stage, log: StageLog) -> LoweredSites:
     _dump(log, "staged.txt", stage.body)
     observations = ir.find(ObserveSite, *stage.body)
     has_proposals = any(site.log_ratio is not None for site in ir.find(SampleSite, *stage.body))
+    if plan := stage.plan.parameters:
+        parameters = take_parameters(stage, plan, tallies := Tallies(forgives=True))
+        weigh_sites(stage.body, tallies)
+        return LoweredSites(tallies, [], observations, True, None, [tallies.signature], parameters)
     tallies = Tallies(stage.plan.points is Points.DRAWN, stage.faults.get(SOLVER_FAILS))
     of_one_step, traced = [tallies.nans, *note_positions(stage, tallies)], trace_sites(stage)
     if stage.plan.takes_offers:
@@ -147,13 +154,18 @@ def lower(stage: Stage, sites: LoweredSites, log: StageLog) -> Lowered:
     own += tallies.novelty + [tallies.failed] * bool(tallies.failure)
     own += [stage.items_read] * (stage.plan.item_type is not None)
     own += sites.named.state.lasting_variables() if sites.named else []
+    rows = [sites.parameters.row] if sites.parameters and sites.parameters.row else []
     body = simplify_jumps(stage.body)  # Again, for the code that was staged at the sites.
+    if sites.parameters and rows:
+        tallied = {*own, *fixed_rows}
+        sites.parameters.refresh(body, remove_dead_code(body, tallied), tallied)
+    own += rows
     if has_heap:
         add_collections(body)
     across = remove_dead_code(body, [*own, *fixed_rows])
     _dump(log, "lowered.txt", body)
     require_room_for(stage, body)
-    seeds = [ir.LANE, tallies.health, *fixed_rows, *[ir.ARENA] * has_heap]
+    seeds = [ir.LANE, tallies.health, *rows, *fixed_rows, *[ir.ARENA] * has_heap]
     stack_cells, segment = lower_recursions(body, across, seeds, has_heap), None
     if has_heap:
         fault = stage.faults.setdefault((HEAPS_ARE_FULL, None), len(stage.faults) + 1)
@@ -181,13 +193,16 @@ def heap_plan(stage: Stage, body: ir.Body, stack_cells: int) -> HeapPlan | None:
 def finish(stage: Stage, sites: LoweredSites, lowered: Lowered, log: StageLog) -> CompiledProgram:
     tallies, named, of_one_step = sites.tallies, sites.named, sites.of_one_step
     body, across, fixed_rows, own, segment, heap = lowered
+    if parameters := sites.parameters:
+        parameters.drop_trial(body)
     place, live, work = ir.Var(int, "place"), {}, work_in(body)
     step, places = split_into_steps(body, place)
     for node, number in places.items():
         live[number] = frozenset(v for v in across[node] if not v.is_input) - {*fixed_rows, *own}
         if named:
             named.add_place(number, node, live[number])
-    body = [*(ops.move(tally, 0) for tally in of_one_step), step]
+    opening = parameters.opening() if parameters else []
+    body = [*(ops.move(tally, 0) for tally in of_one_step), *opening, step]
     # A thread has one arena, so a particle with a heap takes its whole step before the next starts.
     seeds = [ir.LANE, tallies.health, *fixed_rows, *[place] * bool(segment)]
     variation = Variation(body, seeds)
@@ -228,6 +243,7 @@ def finish(stage: Stage, sites: LoweredSites, lowered: Lowered, log: StageLog) -
         sites.has_corrections,
         None if stage.plan.item_type is None else stage.items_read,
         named.state if named else None,
+        parameters,
         log,
     )
 

@@ -1,28 +1,39 @@
 """From values that a user gives by name to their row, and to their position."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from ppl.accumulators import UNNAMED, base_of, format_name, near_names
+from ppl.accumulators import UNNAMED, Name, base_of, format_name, near_names
 from ppl.densities._of_position import PositionDensity
 from ppl.modeling import Given
 from ppl.numerics import Array, Flags
 
 
-def given_row(density: PositionDensity, values: Mapping[Any, Any], method: str) -> Array:
-    """The values in their places, and NaN for those that are not given."""
+def given_row(
+    sites: Iterable[tuple[Name, slice, tuple[int, ...]]],
+    values: Mapping[Any, Any],
+    method: str,
+    model_name: str,
+    objection: str = "",
+) -> Array:
+    """The values in their columns, and NaN for those that are not given.
+
+    The `objection` is to a name that is not among the sites.
+    """
+    sites = list(sites)
+    row = np.full(max((columns.stop for _, columns, _ in sites), default=0), np.nan)
     if not values and isinstance(values, Mapping):
-        return np.full(density.sites.size, np.nan)
+        return row
     named = (
         {k: v for k, v in values.items() if k is not None}
         if isinstance(values, Mapping)
         else values
     )
-    given, row = Given(named, method, density.name), np.full(density.sites.size, np.nan)
+    given = Given(named, method, model_name)
     unused, unnamed = dict.fromkeys(given.claims()), list[int]()
-    for name, columns, shape in density.sites:
+    for name, columns, shape in sites:
         if base_of(name) == UNNAMED:
             unnamed += range(columns.start, columns.stop)
             continue
@@ -34,9 +45,9 @@ def given_row(density: PositionDensity, values: Mapping[Any, Any], method: str) 
     if None in values:
         row[unnamed] = _elements(values[None], (len(unnamed),), f"{method} gives None")
     for claim in unused:
-        hint = near_names(claim.name, [name for name, _, _ in density.sites])
-        shown = format_name(claim.name)
-        raise ValueError(f"{method} gives {shown}, but {density.name} makes no such draw{hint}")
+        hint = near_names(claim.name, [name for name, _, _ in sites])
+        objection = objection or f"but {model_name} makes no such draw"
+        raise ValueError(f"{method} gives {format_name(claim.name)}, {objection}{hint}")
     return row
 
 

@@ -77,7 +77,7 @@ class LogDensity:
 
     def to_vector(self, values: Mapping[Any, Any]) -> Array:
         """The inverse of `to_values`. A bare `"x"` may hold all the sites `("x", t)`."""
-        row = given_row(self._density, values, "to_vector")
+        row = given_row(self._density.sites, values, "to_vector", self._density.name)
         for name, columns, _ in self._density.sites:
             if np.isnan(row[columns]).any():
                 shown = (

@@ -62,11 +62,12 @@ class ValueGradient:
 
     def around(
         self, choices: Choices, columns_in: Callable[[dict[SiteType, int]], Ints], most_steps: int
-    ) -> Callable[[Array, float, float], Array]:
+    ) -> Callable[..., Array]:
         """A function of some columns of these runs, with the others held.
 
         `columns_in` finds those, from the first column of each family. The function also takes the
-        power of the weight, and a further one for the last step. It is 0 where a run fails.
+        power of the weight, a further one for the last step, and that of the prior. It is 0 where a
+        run fails. The log densities go to `out`, if that is given.
         """
         blocks, starts, width = [], dict[SiteType, int](), 0
         for site_type, family in choices.families.items():
@@ -80,31 +81,37 @@ class ValueGradient:
         gradients, logs = np.empty(matrix.shape), np.empty(choices.size)
         statuses = np.empty(choices.size, np.int64)
 
-        def evaluate(rows: slice, powers: tuple[float, float], fed: Fed | None) -> None:
+        def evaluate(rows: slice, powers: tuple[float, ...], fed: Fed | None) -> None:
             with self._noting_refusals(), reading(fed):
                 evaluator = self._evaluator(most_steps < sys.maxsize)
                 if (program := self._compiled.program) not in tables:
                     tables.setdefault(program, self._places(choices, starts))
                 cells = address_of(tables[program]), width, most_steps
                 evaluator.control[[controls.PLACES, controls.SIZE, controls.STEPS]] = cells
-                evaluator.floats[[controls.POWER, controls.LAST_POWER]] = powers
+                evaluator.floats[[controls.POWER, controls.LAST_POWER, controls.PRIOR_POWER]] = (
+                    powers
+                )
                 results = gradients[rows], logs[rows], statuses[rows]
                 evaluator.drive(evaluate_rows, matrix[rows], NO_ROWS, *results)
                 self._work, slow = evaluator.kernel.work, evaluator.differenced.items()
                 self._own.shortcomings = [describe(cost, call.location) for call, cost in slow]
 
-        def gradient(x: Array, power: float, last_power: float) -> Array:
+        def gradient(
+            x: Array, power: float, last: float, prior: float = 1.0, out: Array | None = None
+        ) -> Array:
             matrix[:, columns], statuses[:], count = x, 1, self._team(len(x))
             first, *others = (
                 slice(k * len(x) // count, (k + 1) * len(x) // count) for k in range(count)
             )
-            futures = [submit(evaluate, rows, (power, last_power), current.fed) for rows in others]
+            futures = [submit(evaluate, rows, (power, last, prior), current.fed) for rows in others]
             try:
-                evaluate(first, (power, last_power), current.fed)
+                evaluate(first, (power, last, prior), current.fed)
             finally:
                 concurrent.futures.wait(futures)
             for future in futures:
                 future.result()
+            if out is not None:
+                out[:] = np.where(statuses == 0, logs, -np.inf)
             return np.where(statuses[:, None] == 0, gradients[:, columns], 0.0)
 
         return gradient

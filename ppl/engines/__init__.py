@@ -1,6 +1,7 @@
 """Private: the two ways to run a model's particles, and the choice between them."""
 
 from ppl.engines._choice import ENGINES, EngineRecipe, choose_engine, deferred_engine
+from ppl.engines._compiled.parameter_filters import ParameterFilter, Scores
 from ppl.engines._engine import (
     NUMERICAL_ERRORS,
     BeyondCompiledCode,

@@ -19,12 +19,16 @@ class FilterLoop(abc.ABC):
     """A subclass has the weights: those of one filter, or of many in one population."""
 
     population: Population
+    # Whether an error only takes the weight of its particle.
+    forgives = False
 
     def advance(self, most_steps: int = 1) -> Progress | None:
         """One step, or more if that is quicker. None if no weight is left."""
         # Resampling opens a step, so that a result between steps has its weights.
         self._resample_if_due()
-        return self._leap(most_steps) or self._reweigh(self.population.advance(self._watched))
+        return self._leap(most_steps) or self._reweigh(
+            self.population.advance(self._watched, forgives=self.forgives)
+        )
 
     @abc.abstractmethod
     def _resample_if_due(self) -> None: ...

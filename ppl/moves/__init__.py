@@ -9,3 +9,5 @@ from ppl.moves._nuts_chain import NutsChain, Settings, after_meeting, meetings
 from ppl.moves._parameters import ParameterNames, ParameterVector, require_sites, weightless
 from ppl.moves._random_walk import JOINT, Candidate, RandomWalk, WalkTuning
 from ppl.moves._redrawing import singular_sites, why_singular_blocks
+from ppl.moves._space import spread_of
+from ppl.moves._transform import Transform

@@ -84,7 +84,12 @@ class Layout:
                 groups.extend(site[i : i + width] for i in range(0, len(site), width))
 
     def transform(self, support: Array) -> Transform:
-        return Transform(support, self.simplices, self.matrices, self.ordered, self.correlations)
+        return Transform(support, *self.ties)
+
+    @property
+    def ties(self) -> list[list[range]]:
+        """In the order that `Transform` takes them."""
+        return [self.simplices, self.matrices, self.ordered, self.correlations]
 
     def supports_in(self, choices: Choices) -> Array:
         """A row for each column."""

@@ -54,6 +54,16 @@ class Transform:
         self._free: Ints | slice = free if bound else slice(None)
         self.size = len(free)
 
+    @property
+    def elements(self) -> Ints:
+        """The column that each coordinate stands for."""
+        return np.arange(self._bounds.shape[1])[self._free]
+
+    @property
+    def bounds(self) -> Array:
+        """Those that each coordinate's element nears as it goes far out."""
+        return self._bounds[:, self._free]
+
     def largest(self, x: Array) -> Ints:
         """For each simplex, a good pivot for these rows. A tiny one would drown the ratios."""
         with np.errstate(all="ignore"):

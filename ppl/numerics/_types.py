@@ -39,6 +39,6 @@ def aligned_empty(*shape: int) -> Array:
     return np.ndarray(shape, buffer=room, offset=-address_of(room) % 64)
 
 
-def aligned_zeros(size: int) -> Array:
-    (array := aligned_empty(size)).fill(0)
+def aligned_zeros(*shape: int) -> Array:
+    (array := aligned_empty(*shape)).fill(0)
     return array

@@ -29,4 +29,4 @@ from ppl.particles._resampling import (
     systematic,
 )
 from ppl.particles._taken import Taken, choices_in, taken_from, taken_from_columns
-from ppl.particles._weights import Weights, least_ess, next_power
+from ppl.particles._weights import Weights, least_ess, mean_of_logs, next_power

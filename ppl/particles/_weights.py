@@ -84,3 +84,15 @@ def next_power(logs: Array, gains: Array, power: float, share: float) -> float:
         is_enough = Weights(logs + math.exp(middle) * gains).ess >= least
         low, high = (middle, high) if is_enough else (low, middle)
     return min(max(power + math.exp(low), math.nextafter(power, 1)), 1.0)
+
+
+def mean_of_logs(logs: Array) -> tuple[float, float]:
+    """The log of the mean of their exponentials, and its standard error by the jackknife."""
+    count, totals = len(logs), np.logaddexp.accumulate(logs)
+    value = float(totals[-1] - math.log(count))
+    if count < 2 or value == -math.inf:
+        return value, math.nan
+    after = np.append(np.logaddexp.accumulate(logs[::-1])[-2::-1], -math.inf)
+    if np.isinf(without := np.logaddexp(np.append(-math.inf, totals[:-1]), after)).any():
+        return value, math.inf
+    return value, math.sqrt((count - 1) * np.var(without))

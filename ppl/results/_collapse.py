@@ -54,7 +54,7 @@ class CollapseCheck:
         """Those of the names that resampling has left with few ancestors, and how many."""
         if self._origin.kind is not Kind.RESAMPLED:
             return {}
-        sites = self._sites
+        sites, names = self._sites, (name for name in names if name not in self._origin.given)
         counts = {name: sites.paths.ancestors(name, sites.weights) for name in names}
         # Not if the weights alone are to blame, or a site is rare, or the population is small.
         least = min(LEAST_ANCESTORS, effective_number(sites.weights) / 2)

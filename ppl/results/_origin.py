@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from ppl.accumulators import Accumulator, LogLikelihood
+from ppl.accumulators import Accumulator, LogLikelihood, Name
 from ppl.forecasting import EngineOptions, Fit, ForecastPaths
 from ppl.modeling import Fed, Model
 
@@ -56,6 +56,8 @@ class Origin:
     look_ahead: Callable[[Fit, int, int], tuple[ForecastPaths, str]] | None = None
     # With history=False: names a constant of the model that has changed since, if one has.
     changed_constant: Callable[[], str | None] | None = None
+    # The sites that all rows were given, and that resampling has therefore not worn down.
+    given: frozenset[Name] = frozenset()
     # For what breaks ties.
     key: int = 0
 

@@ -57,13 +57,13 @@ def table(
         groups.setdefault(re.sub(r"\d+", "0", base), []).extend(family)
     most = min(max(_MOST_ROWS // max(len(groups), 1), 2), _MOST_ROWS_PER_NAME)
     rows, wrapped = [], []
-    for members in _ends(list(groups.values()), None if is_whole else _MOST_NAMES):
+    for members in ends(list(groups.values()), None if is_whole else _MOST_NAMES):
         if isinstance(members, int):
             rows.append([f"({members:,} more names)"])
             continue
         hidden = {s for s in sites.rare(members) if not (is_whole and sites.probability(s))}
         elements = [e for site in members if site not in hidden for e in sites.elements(site)]
-        for member in _ends(elements, None if is_whole else most):
+        for member in ends(elements, None if is_whole else most):
             if isinstance(member, int):
                 rows.append([f"({member:,} more)"])
                 continue
@@ -74,7 +74,7 @@ def table(
     return [[*_HEADER, *diagnostics.header, ""], *rows] if rows else [], wrapped
 
 
-def _ends(items: Sequence[T], most: int | None) -> Iterator[T | int]:
+def ends(items: Sequence[T], most: int | None) -> Iterator[T | int]:
     """The first and last items, with the number of the others between them."""
     if most is None or len(items) <= most + 1:
         return iter(items)
@@ -103,11 +103,11 @@ def _row(
     mean, sd, *quantiles = map(float, figures)
     # The quantiles show the bulk, where heavy tails inflate the standard deviation.
     bulk = (quantiles[-1] - quantiles[0]) / 3 or sd
-    cells = [_number(mean, sd), _number(sd, sd), *(_number(own, bulk) for own in quantiles)]
+    cells = [rounded(mean, sd), rounded(sd, sd), *(rounded(own, bulk) for own in quantiles)]
     return [sites.label(element), *cells, *diagnostics.cells(element), " ".join(notes)]
 
 
-def _number(figure: float, spread: float) -> str:
+def rounded(figure: float, spread: float) -> str:
     """With at least four digits, and down to the second digit of the `spread`."""
     digits = 4
     if not spread and len(f"{figure:.15g}") <= _LONGEST_CONSTANT:

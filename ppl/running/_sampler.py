@@ -97,8 +97,8 @@ class Sampler(Stepper[S]):
 
         With `autosave`, it saves to that path after its first step, then every `autosave_seconds`,
         at Ctrl-C and at the end. An interval of 60 or more is stretched to 50 times the last save.
-        Chains and islands run on the `executor`, which is any `concurrent.futures.Executor` or a
-        Dask `Client`.
+        Chains, islands and starts run on the `executor`, which is any `concurrent.futures.Executor`
+        or a Dask `Client`.
         """
         require_executor(executor)
         autosaver = Autosaver(autosave, autosave_seconds, self._run_id, self.save)
@@ -106,7 +106,7 @@ class Sampler(Stepper[S]):
         if executor and not self._step_on:
             _warn(
                 f"{type(self).__name__} makes no use of an executor, and runs in this process. "
-                "IslandSMC, NUTS, PMMH and ParticleGibbs do",
+                "IslandSMC, NUTS, PMMH, ParticleGibbs and MaximumLikelihood do",
                 PerformanceWarning,
             )
         is_remote = bool(executor and self._step_on)

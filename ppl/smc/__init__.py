@@ -9,9 +9,12 @@ if TYPE_CHECKING:
     from ppl.running import load
     from ppl.smc._filters import SIS, SMC
     from ppl.smc._islands import IslandSMC
+    from ppl.smc._log_likelihood import log_likelihood
+    from ppl.smc._maximum_likelihood import MaximumLikelihood
     from ppl.smc._nuts import NUTS
     from ppl.smc._particle_gibbs import ParticleGibbs
     from ppl.smc._pmmh import PMMH
+    from ppl.smc._profile import profile
     from ppl.smc._smc2 import SMC2
     from ppl.smc._smoother import BackwardSmoother
     from ppl.smc._tempered import TemperedSMC
@@ -19,6 +22,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "BackwardSmoother": "_smoother",
     "IslandSMC": "_islands",
+    "MaximumLikelihood": "_maximum_likelihood",
     "NUTS": "_nuts",
     "ParticleGibbs": "_particle_gibbs",
     "PMMH": "_pmmh",
@@ -26,6 +30,8 @@ _HOMES = {
     "SMC": "_filters",
     "SMC2": "_smc2",
     "TemperedSMC": "_tempered",
+    "log_likelihood": "_log_likelihood",
+    "profile": "_profile",
 }
 __all__ = [*_HOMES, "load"]
 

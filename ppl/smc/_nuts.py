@@ -100,7 +100,7 @@ class NUTS(Sampler[NutsState]):
 
     def _start_chain(self, density: PositionDensity, number: int, init: Mapping[Any, Any]) -> Any:
         key = derive_key(self._key, "chain", number)
-        return NutsChain.begin(density, key, given_row(density, init, "init"))
+        return NutsChain.begin(density, key, given_row(density.sites, init, "init", density.name))
 
     def _prepare_to_save(self, state: NutsState) -> bool:
         """A file does not hold `init`."""

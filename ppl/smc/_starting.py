@@ -39,13 +39,15 @@ _MOST_CLIMBS, _PATIENCE, _MUCH = 150, 20, 2.0
 _MOST_PASSES, _FAR = 5, 20.0
 
 
-def check_init(init: Init, chains: int) -> list[Mapping[Any, Any]]:
+def check_init(init: Init, chains: int, unit: str = "chains") -> list[Mapping[Any, Any]]:
     """One for each chain."""
     inits: Any = init if isinstance(init, list | tuple) else [{} if init is None else init] * chains
     for own in inits:
         Given(own, "init", "")
     if len(inits) != chains:
-        raise ValueError(f"init has {len(inits)} starting points, for {chains} chains")
+        raise ValueError(
+            f"init has {len(inits)} starting points, for {chains} {unit}; pass {unit}={len(inits)}"
+        )
     return [dict(own) for own in inits]
 
 

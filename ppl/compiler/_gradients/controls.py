@@ -29,6 +29,8 @@ from ppl.compiler._ir import nodes as ir
     POWER,
     STEPS,
     LAST_POWER,
+    # That of the prior: 1, or 0 for the likelihood alone.
+    PRIOR_POWER,
     # The cells of the tape, and those in use; the addresses of the boxes and of Python's callback.
     TAPE_ROOM,
     TAPE_USED,
@@ -41,7 +43,7 @@ from ppl.compiler._ir import nodes as ir
     NANS,
     GAPS,
     CELLS,
-) = range(abi.CONTROL_CELLS, abi.CONTROL_CELLS + 22)
+) = range(abi.CONTROL_CELLS, abi.CONTROL_CELLS + 23)
 
 # Beside `abi.DONE` and the numbers of faults: the tape or the boxes are full; the callback failed;
 # the run has other sites than the vector is for; or more, while they are being listed.

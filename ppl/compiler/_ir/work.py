@@ -29,13 +29,13 @@ def work_in(body: ir.Body, lengths: tuple[ir.Atom | None, ...] = ()) -> Work:
     return work
 
 
-def total_of(work: Work, known: Sequence[Any]) -> float:
-    """It is infinite if a loop's length is not known before the run."""
+def total_of(work: Work, known: Sequence[Any], usual: float = math.inf) -> float:
+    """A loop whose length is not known before the run takes the `usual` number of turns."""
 
     def turns(length: ir.Atom | None) -> float:
         if isinstance(length, ir.Var):
             return max(float(known[length.source]), 0.0)  # type: ignore[index]
-        return math.inf if length is None else max(length, 0)
+        return usual if length is None else max(length, 0)
 
     nests = ((count, [*map(turns, lengths)]) for lengths, count in work.items())
     return sum(count * math.prod(nest) for count, nest in nests if all(nest))

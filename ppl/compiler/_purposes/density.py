@@ -12,12 +12,12 @@ from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
 from ppl.compiler._ir.sites import ObserveSite, RecordSite, SampleSite, SiteNode
 from ppl.compiler._names import Pattern
+from ppl.compiler._purposes.site_values import assign, layout_of, make_room, variables_of
 from ppl.compiler._row_layouts import Numbers
-from ppl.compiler._staging import arrays, cells, exports, flow, iteration, scalars, strided
+from ppl.compiler._staging import arrays, exports, iteration, scalars, strided
 from ppl.compiler._staging.draws import STEP
 from ppl.compiler._staging.plans import Density
 from ppl.compiler._staging.sites import uses_reply
-from ppl.compiler._staging.slots import constant
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._standins import values
 from ppl.compiler._standins.values import Known, Scalar, Value, View
@@ -33,6 +33,7 @@ _CENTRED, _VALUES = cell(controls.CENTRED, "centred"), cell(controls.VALUES, "va
 _IS_INVERSE = cell(controls.IS_INVERSE, "is_inverse", bool)
 _SIGNATURE, _PLACES = cell(controls.SIGNATURE, "signature"), cell(controls.PLACES, "places")
 _POWER, _LAST_POWER = cell(controls.POWER, "power", float), cell(controls.LAST_POWER, "last", float)
+_PRIOR_POWER = cell(controls.PRIOR_POWER, "prior_power", float)
 _STEPS, _VALUES_SIZE = cell(controls.STEPS, "steps"), cell(controls.VALUES_SIZE, "values_size")
 
 
@@ -89,8 +90,8 @@ class _Lowering:
             ir.Var(int, name) for name in names
         ]
         self.found.tallies += [*own, STEP.var]
-        # The totals that are raised to the power, and the others.
-        self._weights, self._bases = list[ir.Var](), list[ir.Var]()
+        # The totals that are raised to the power, of the data and of proposals; and the others.
+        self._weights, self._ratios, self._bases = list[ir.Var](), list[ir.Var](), list[ir.Var]()
 
     def program(self, body: ir.Body) -> ir.Body:
         found, by_name = self.found, self._stage.plan.density is Density.OF_VALUES
@@ -109,7 +110,9 @@ class _Lowering:
 
         ir.rewrite(body, lowered)
         self._whole.body = body
-        base, weight = (functools.reduce(ops.ADD, own, 0.0) for own in (self._bases, self._weights))  # type: ignore[arg-type]
+        base, weight = _sum(self._bases), _sum(self._weights)
+        if by_name:
+            base = ops.MUL(_PRIOR_POWER, ops.ADD(base, ops.MUL(_POWER, _sum(self._ratios))))
         total = ops.ADD(base, ops.MUL(_POWER, weight) if by_name else weight)
         is_same = ops.AND(ops.EQ(self._signature, _SIGNATURE), ops.EQ(self._at, controls.SIZE_CELL))
         ends = {
@@ -130,7 +133,7 @@ class _Lowering:
 
     def _observe(self, site: ObserveSite) -> ir.Body:
         score = site.score if uses_reply(site.calls) else _if_scored(site.score)
-        body = score + self._weighed(site.figures.log_weight)
+        body = score + self._weighed(site.figures.log_weight, self._weights)
         if site.ends_step:
             body.append(ir.Assign(STEP.var, ops.ADD(STEP.var, 1)))
             is_over = ops.GE(STEP.var, _STEPS)
@@ -139,8 +142,8 @@ class _Lowering:
 
     def _counting(self, site: ObserveSite) -> ir.Body:
         nans = ops.SELECT(site.figures.is_none, 0, site.figures.missing)
-        node, parts = ir.Assign(self._nans, ops.ADD(self._nans, nans)), values.parts(site.value)
-        self.found.counting[node] = [own for part in parts for own in _variables_of(part)]
+        node = ir.Assign(self._nans, ops.ADD(self._nans, nans))
+        self.found.counting[node] = variables_of(site.value)
         return _if_scored([node])
 
     def _checks_of_nans(self) -> ir.Body:
@@ -154,9 +157,9 @@ class _Lowering:
             ir.Check(ops.GE(nans, _GAPS), fewer),
         ]
 
-    def _weighed(self, term: ir.Expr) -> ir.Body:
+    def _weighed(self, term: ir.Expr, totals: list[ir.Var]) -> ir.Body:
         is_last = ops.AND(controls.STOPS_EARLY, ops.EQ(ops.ADD(STEP.var, 1), _STEPS))
-        return self._added(self._weights, ops.MUL(ops.SELECT(is_last, _LAST_POWER, 1.0), term))
+        return self._added(totals, ops.MUL(ops.SELECT(is_last, _LAST_POWER, 1.0), term))
 
     def _added(self, totals: list[ir.Var], term: ir.Expr) -> ir.Body:
         totals.append(total := ir.Var(float, "total"))
@@ -165,23 +168,16 @@ class _Lowering:
 
     def _sample(self, site: SampleSite, by_name: bool) -> ir.Body:
         stage, value, body = self._stage, site.value, ir.Body()
-        shape = values.shape_of(value)
         with stage.at(site.surroundings, body):
-            if not all(isinstance(length, Known) for length in shape):
-                stage.refuse("it draws an array whose length changes; draw its elements in a loop")
-            layout = Numbers(values.kind_of(value), tuple(map(constant, shape)))
-            law = max(map(law_of, values.types_of(site.source)))
+            layout, law = layout_of(stage, value), max(map(law_of, values.types_of(site.source)))
             self.found.sites.append(DensitySite(site.name.pattern, layout, law))
-            if isinstance(value, View) and value.storage and value.storage.is_handle:
-                cells.allocate_numbers(stage, value.shape, value.storage)
-            elif isinstance(value, View) and value.storage:
-                stage.emit(ir.Fresh(value.storage))
+            make_room(stage, value)
             self._by_name(site) if by_name else self._by_position(site)
         scoring = ir.Body()
         if by_name or not _is_location_scale(site):
             scoring += _if_scored(site.density) + self._added(self._bases, site.log_prior)
         if by_name and site.log_ratio is not None:
-            scoring += site.correction + self._weighed(site.log_ratio)
+            scoring += site.correction + self._weighed(site.log_ratio, self._ratios)
             scoring += self._added(self._bases, ops.NEG(site.log_ratio))
         # Only a trial draws, to learn what Python gives.
         return [ir.If(controls.IS_REAL, body, site.draw), *scoring]
@@ -197,7 +193,7 @@ class _Lowering:
         kind = values.kind_of(value)
         if kind is not float:  # NaN stands for a site that this run does not have.
             given = arrays.each(stage, functools.partial(_whole_number, stage, kind), given)
-        _assign(stage, value, given)
+        assign(stage, value, given)
 
     def _by_position(self, site: SampleSite) -> None:
         stage, value, name = self._stage, site.value, site.name
@@ -246,19 +242,18 @@ class _Lowering:
 
     def _centred(self, site: SampleSite, at: Value) -> None:
         stage, value, families = self._stage, site.value, self.found.families
-        parts = (own for part in values.parts(site.dist) for own in _variables_of(part))
-        families[site.name.pattern].extend(parts)
+        families[site.name.pattern].extend(variables_of(site.dist))
         is_centred = stage.read(bool, _CENTRED, list(families).index(site.name.pattern))
         z = _part(stage, at, value)
         with stage.option(controls.CONVERTS), stage.option(_IS_INVERSE):
             given = _element_or_all(stage, self._given(value))
             found = stage.call(Known(centring_forms.unconstrain), site.dist, given, is_centred)
-            _assign(stage, z, found)
+            assign(stage, z, found)
         found = stage.call(
             Known(centring_forms.constrain), site.dist, _element_or_all(stage, z), is_centred
         )
         own, log_density = iteration.unpack(stage, found)
-        _assign(stage, value, own)
+        assign(stage, value, own)
         with stage.option(controls.SCORES):
             is_number = stage.compute(ops.EQ, log_density, log_density)
             stage.check(is_number, NO_SPREAD + site.name.pattern.template)
@@ -280,7 +275,7 @@ class _Lowering:
         else:
             found = stage.call(Known(position_forms.constrain_number), z, *support)
             number, log_jacobian = iteration.unpack(stage, found)
-            _assign(stage, value, number)
+            assign(stage, value, number)
         stage.emit(*self._added(self._bases, stage.atom(log_jacobian)))
 
     def _given(self, like: Value) -> View:
@@ -294,6 +289,10 @@ def family_label(pattern: Pattern) -> str:
     return f"{pattern.template}[{pattern.indices}]"
 
 
+def _sum(totals: list[ir.Var]) -> ir.Expr:
+    return functools.reduce(ops.ADD, totals, 0.0)  # type: ignore[arg-type]
+
+
 def _if_scored(body: ir.Body) -> ir.Body:
     """Its checks would keep all its work in a kernel that has no use for the result."""
     return [ir.If(controls.SCORES, body)]
@@ -305,11 +304,6 @@ def _is_location_scale(site: SampleSite) -> bool:
     kind = values.type_of(site.dist)
     is_one_vector = kind is MultivariateNormal and len(values.shape_of(site.value)) == 1
     return is_one_vector or kind in centring_forms.FAMILIES
-
-
-def _variables_of(part: Value) -> list[ir.Var]:
-    var = part.var if isinstance(part, Scalar) else getattr(part, "storage", None)
-    return [var] if var else []
 
 
 def _int(var: ir.Var) -> Scalar:
@@ -330,15 +324,3 @@ def _element_or_all(stage: Stage, view: View) -> Value:
 def _whole_number(stage: Stage, kind: type, x: Value) -> Value:
     stage.emit(ir.Check(ops.is_finite(stage.atom(x)), controls.OTHER_SITES))
     return scalars.with_type(stage, x, kind)
-
-
-def _assign(stage: Stage, target: Value, value: Value) -> None:
-    def write(own: Value) -> None:
-        if isinstance(target, Scalar):
-            return stage.emit(ops.move(target.var, stage.atom(own)))
-        assert isinstance(target, View)
-        if not target.shape:
-            return strided.store(stage, target, [], own)
-        return strided.copy_elements(stage, target, strided.view_of(stage, own))
-
-    flow.split(stage, [value], write)

@@ -11,9 +11,15 @@ from ppl.compiler._staging.draws import POINTS_DRAWN, WANTS_PRIOR
 class Tallies:
     """The variables that every program has, beside those of the model."""
 
-    def __init__(self, may_draw_points: bool = False, failure: int | None = None) -> None:
-        """`failure` is the number of the fault for `solve_ode`, if the program has that."""
-        self.may_draw_points, self.failure = may_draw_points, failure
+    def __init__(
+        self, may_draw_points: bool = False, failure: int | None = None, forgives: bool = False
+    ) -> None:
+        """`failure` is the number of the fault for `solve_ode`, if the program has that.
+
+        If it `forgives`, any fault just takes the particle's weight.
+        """
+        self.may_draw_points, self.forgives = may_draw_points, forgives
+        self.failure = None if forgives else failure
         self.likelihood = ir.Var(float, "log_likelihood")
         self.correction = ir.Var(float, "log_correction")
         self.prior = ir.Var(float, "log_prior")
@@ -25,7 +31,7 @@ class Tallies:
         # Where particles may part ways: see `note_positions`.
         self.position, self.datum = ir.Var(int, "position"), ir.Var(int, "datum")
         self.route = ir.Var(int, "route")
-        # With offers: a sum of hashes of the sites that this step has drawn.
+        # A hash of what this step has drawn: with offers its sites, with parameters its counts.
         self.signature = ir.Var(int, "signature")
         # If it may draw points: see `Novelty`.
         self.fresh, self.refused = ir.Var(int, "fresh"), ir.Var(int, "refused")
@@ -45,6 +51,9 @@ class Tallies:
 
     def closing(self) -> ir.Body:
         """A fault ends a particle that has weight zero. For any other, it shows as NaN."""
+        if self.forgives:
+            weight = ops.SELECT(ops.LT(self.health, 2), self.likelihood, -math.inf)
+            return [ir.Assign(self.likelihood, weight)]
         is_sound = ops.OR(ops.LT(self.health, 2), ops.NE(ops.AND(self.health, 1), 0))
         body: ir.Body = [
             ir.Assign(self.likelihood, ops.SELECT(is_sound, self.likelihood, math.nan))

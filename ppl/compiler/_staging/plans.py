@@ -8,6 +8,7 @@ from typing import Any
 from ppl.compiler._heap.host import Call
 from ppl.compiler._heap.objects import Objects
 from ppl.compiler._heap.tags import Tags
+from ppl.compiler._names import Pattern
 from ppl.compiler._staging.precomputation import Precomputation
 from ppl.compiler._standins import values
 from ppl.compiler._standins.values import Known, Value
@@ -24,6 +25,24 @@ class Density(enum.Enum):
 
 
 @dataclass(frozen=True)
+class ParameterPlan:
+    """For a filter that reads its parameters from a table."""
+
+    # The names, without their indices, of the draws that are in the table, and of those that are
+    # not. A name may be in both.
+    given: frozenset[str]
+    drawn: frozenset[str]
+    # Whether all particles have the same values.
+    are_shared: bool
+
+    def may_give(self, pattern: Pattern) -> bool:
+        return any(map(pattern.has_base, self.given))
+
+    def always_gives(self, pattern: Pattern) -> bool:
+        return self.may_give(pattern) and not any(map(pattern.has_base, self.drawn))
+
+
+@dataclass(frozen=True)
 class CompilePlan:
     """What the program is for, and what earlier attempts at this translation have shown."""
 
@@ -37,6 +56,7 @@ class CompilePlan:
     points: Points = Points.HIDDEN
     # If set, the program is no filter's, but gives a log density and its gradient.
     density: Density | None = None
+    parameters: ParameterPlan | None = None
     # Whether to translate only the branches that the present data take.
     specialises: bool = False
     # Whether strings and dates are numbers in the run, where there would be code for each.

@@ -74,7 +74,9 @@ def sample(stage: Stage, name: SiteName, dist: Value, proposal: Value) -> Value:
 
 def _sample(stage: Stage, name: SiteName, dist: Value, proposal: Value) -> Value:
     source, start = dist if values.is_none(proposal) else proposal, len(stage.body)
-    value = draw(stage, source)
+    drawn, value = stage.env[DRAWN], draw(stage, source)
+    if stage.plan.parameters and stage.plan.parameters.always_gives(name.pattern):
+        stage.env[DRAWN] = drawn
     is_plain = _is_built_in(stage, dist) and values.is_none(proposal)
     env, after_draw = dict(stage.env), len(stage.body)
     prior_form = site_forms.density_of_draw if values.is_none(proposal) else site_forms.log_prob

@@ -221,10 +221,14 @@ def _step_chunk(job_address: int, member: int, block: int) -> int:
 def step_all(team: Ints, job: StepJob, key: int, step: int, side: int) -> int:
     """The status. The leader's control cells get the counts of the whole team."""
     begin_all(job.members, key, step, side)
-    blocks = (job.new.width + BLOCK - 1) // BLOCK
-    status = share_out(team, _step_chunk, intrinsics.stored(job), blocks)  # type: ignore[arg-type]
+    status = step_blocks(team, job)
     gather_counts(job.members)
     return status
+
+
+def step_blocks(team: Ints, job: StepJob) -> int:
+    blocks = (job.new.width + BLOCK - 1) // BLOCK
+    return share_out(team, _step_chunk, intrinsics.stored(job), blocks)  # type: ignore[arg-type]
 
 
 def begin_all(members: Ints, key: int, step: int, side: int) -> None:

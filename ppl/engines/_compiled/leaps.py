@@ -9,7 +9,7 @@ from ppl.engines._compiled.bank_driver import Bank, run_bank
 from ppl.engines._compiled.bursts import longest_burst, run_unweighted
 from ppl.engines._compiled.filter_driver import RESAMPLED, Rule, Weighing, run_filter
 from ppl.engines._compiled.offer_table import OfferTable
-from ppl.engines._compiled.runner import DriverCall, Runner, particles_of
+from ppl.engines._compiled.runner import DriverCall, Runner, Table, particles_of
 from ppl.numerics import Array, Ints, aligned_empty, room_for_sums
 from ppl.particles import BankLeap, Leap, Weights
 
@@ -36,7 +36,13 @@ class End(NamedTuple):
 
 
 def leap(
-    runner: Runner, start: Start, weights: Weights, least_ess: float, steps: int, key: int | None
+    runner: Runner,
+    start: Start,
+    weights: Weights,
+    least_ess: float,
+    steps: int,
+    key: int | None,
+    table: Table | None = None,
 ) -> tuple[Leap, End] | None:
     """See `Population.leap`."""
     size = len(start.state)
@@ -47,7 +53,7 @@ def leap(
     ancestors = np.empty((most, size), np.int64)
     weighing = Weighing(weights.logs, logs, room_for_sums(size), figures, ancestors)
     arguments = particles, weighing, Rule(weights.log_total, least_ess, key or 0), *start[2:]
-    if not (taken := runner.drive(DriverCall(run_filter, arguments, size, room))[1]):
+    if not (taken := runner.drive(DriverCall(run_filter, arguments, size, room, table))[1]):
         return None
     log_totals, sizes, _ = figures[:taken].T.tolist()
     after = figures[:taken, RESAMPLED].nonzero()[0].tolist()

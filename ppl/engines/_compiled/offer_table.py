@@ -33,7 +33,7 @@ class OfferTable:
             flat = values.reshape(len(indices), -1)
             flags = abi.PINNED * offer.is_pinned + abi.DESCRIBED * bool(offers and offers.describes)
             at = _add(self._cells, at, stem, indices, flat, densities, *slots, flags)
-        self.address, self.drawn = address_of(self._cells), offers.drawn if offers else 0
+        self.address, self.drawn = address_of(self._cells), int(offers.drawn if offers else 0)
 
 
 def table_of(compiled: CompiledModel, offers: Offers | None) -> OfferTable | None:

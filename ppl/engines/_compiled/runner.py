@@ -3,7 +3,7 @@
 import concurrent.futures
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,6 +49,13 @@ class StepOutcome(NamedTuple):
     has_nans: bool
 
 
+class Table(Protocol):
+    """Of offers, or of parameters."""
+
+    address: int
+    drawn: int
+
+
 class DriverCall(NamedTuple):
     """A call of a driver, which takes a team, its members' areas, and then `arguments`."""
 
@@ -57,7 +64,7 @@ class DriverCall(NamedTuple):
     # The particles that a team can share out, and the most steps that each will take.
     size: int = 1
     steps: int = 1
-    offers: OfferTable | None = None
+    offers: Table | None = None
     wants_prior: bool = False
     # For each member, the table of sites to trace into. There are no more members than tables.
     sites: Sequence[Ints] = ()
@@ -96,7 +103,7 @@ class Runner:
         key: int,
         step: int,
         slots: Ints | None,
-        offers: OfferTable | None,
+        offers: Table | None,
         sites: Ints | None = None,
     ) -> StepOutcome:
         """Raises `Fault`."""
@@ -136,8 +143,13 @@ class Runner:
 
     def state_after(self, particles: Particles, taken: int) -> ParticleState:
         """After `drive`, from what its last whole step wrote."""
-        heaps, self._heaps, side = self._heaps, (), (taken - 1) % 2
+        side, heaps = (taken - 1) % 2, self.heaps_after()
         return ParticleState(particles.new_rows[side], particles.new_cells[side], None, heaps)
+
+    def heaps_after(self) -> Chunks:
+        """The caller keeps them for as long as its particles may refer to them."""
+        heaps, self._heaps = self._heaps, ()
+        return heaps
 
     def fault(self, status: int) -> Fault:
         if status != abi.FAULT:
