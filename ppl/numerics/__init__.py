@@ -64,4 +64,11 @@ from ppl.numerics._types import (
     as_element,
     read_only,
 )
-from ppl.numerics._weights import combine_blocks, normalise, room_for_sums, sum_block, sum_weights
+from ppl.numerics._weights import (
+    combine_blocks,
+    normalise,
+    room_for_sums,
+    shares_of,
+    sum_block,
+    sum_weights,
+)

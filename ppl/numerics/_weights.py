@@ -51,9 +51,20 @@ def sum_weights(logs: Array, sums: Array) -> tuple[float, float]:
 
 
 @kernel(is_linked=True)
-def normalise(logs: Array, log_total: float, weights: Array) -> None:
+def shares_of(logs: Array, log_total: float, weights: Array) -> None:
     for i in vector_range(len(logs), is_long=True):
         weights[i] = exp_of_minus(abs(log_total - logs[i]))
+
+
+@kernel(is_linked=True)
+def normalise(logs: Array, log_total: float, weights: Array) -> None:
+    """They sum to 1, even if the log total is too large to have kept the digits for that."""
+    shares_of(logs, log_total, weights)
+    total = 0.0
+    for i in vector_range(len(weights), is_long=True):
+        total = intrinsics.add_in_any_order(total, weights[i])
+    for i in vector_range(len(weights) if abs(total - 1.0) > 1e-6 else 0):
+        weights[i] /= total
 
 
 def room_for_sums(size: int) -> Array:

@@ -1,10 +1,15 @@
+import warnings
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ppl import PMMH, SMC, SMC2, factor, model, sample
+from ppl.distributions import Bernoulli, Uniform
 from ppl.particles._resampling import multinomial, residual, stratified, systematic
 from ppl.particles._weights import Weights
+from tests.speed import slow
 from tests.statistics import agrees
 
 each_resampler = pytest.mark.parametrize(
@@ -54,3 +59,26 @@ def test_weights_far_below_underflow():
     assert weights.log_total == pytest.approx(-1000 + np.log((1 + np.exp(-1)) / 2))
     assert weights.ess == pytest.approx(1 / (weights.normalised**2).sum())
     assert weights.updated(np.full(2, -np.inf)) is None
+
+
+@model
+def far_off(steps, cost):
+    yield sample("idle", Uniform(0.0, 1.0))
+    for t in range(steps):
+        is_better = yield sample(("is_better", t), Bernoulli(0.2))
+        yield factor(-cost * (2 - is_better))
+
+
+@pytest.mark.parametrize("engine", ["tasks", pytest.param("compiled", marks=slow)])
+def test_weights_too_small_for_their_total_to_count_them(engine):
+    """Log weights of -1e30 all equal their log total, so each seemed to have all the weight."""
+    m, options = far_off(3, 1e30), {"seed": 0, "engine": engine}
+    with warnings.catch_warnings(action="ignore"):
+        results = [
+            SMC(m, particles=1500, **options).run(),
+            SMC2(m, params=["idle"], particles=8, inner_particles=100, **options).run(),
+            PMMH(m, params=["idle"], particles=100, draws=3, warmup=0, **options).run(),
+        ]
+    for result in results:
+        assert result.weights.sum() == pytest.approx(1)
+        np.testing.assert_allclose(result.weights @ result["is_better"], 1)

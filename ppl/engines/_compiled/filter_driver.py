@@ -18,11 +18,15 @@ from ppl.numerics import (
     mass_of,
     normalise,
     place_children,
+    resample_systematically,
     share_out,
+    shares_of,
 )
 
 # The columns of `figures`.
 LOG_TOTAL, ESS, RESAMPLED = range(3)
+# Beyond it, shares of a log total may not sum to 1.
+_LARGEST_EXACT_LOG = 1e8
 
 
 class Particles(NamedTuple):
@@ -166,6 +170,11 @@ def run_filter(
 
 def _resample(team: Ints, job: ResamplingJob) -> None:
     """As `resample_systematically` does."""
+    if abs(job.log_total) > _LARGEST_EXACT_LOG:
+        normalise(job.logs, job.log_total, job.weights)
+        offset = bits.uniform_at(job.keys[1], job.step, 0, 1)
+        resample_systematically(job.weights, offset, job.ancestors)
+        return
     count, total, address = len(job.masses) - 1, 0, intrinsics.stored(job)
     share_out(team, _weigh_block, address, count)  # type: ignore[arg-type]
     for block in range(count + 1):
@@ -178,7 +187,7 @@ def _weigh_block(job_address: int, member: int, block: int) -> int:
     job, first = intrinsics.loaded(ResamplingJob, job_address), block * BLOCK
     count = min(BLOCK, len(job.logs) - first)
     weights = intrinsics.part_of(job.weights, first, count)
-    normalise(intrinsics.part_of(job.logs, first, count), job.log_total, weights)
+    shares_of(intrinsics.part_of(job.logs, first, count), job.log_total, weights)
     job.masses[block] = mass_of(weights)
     return 0
 
