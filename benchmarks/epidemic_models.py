@@ -72,7 +72,8 @@ def advance(city, estimates, date, census):
 
 def first_counts(weeks, census, estimates):
     population = np.interp(weeks.time[0] - 7 * DAY, census.time, census["pop"])
-    return [round(population * estimates[name] / estimates[SHARES].sum()) for name in SHARES[:3]]
+    whole = sum(estimates[name] for name in SHARES)
+    return [round(population * estimates[name] / whole) for name in SHARES[:3]]
 
 
 @model

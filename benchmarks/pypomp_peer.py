@@ -1,8 +1,9 @@
-"""Serves `epidemics.py` from an environment that has pypomp, on one core.
+"""Serves other benchmarks from an environment that has pypomp, on one core.
 
 Each line has "measles" or "cholera", a number of particles and a seed. It runs a filter on pypomp's
-own model and data, and prints the log likelihood. pypomp keeps its defaults: single precision, its
-own samplers of counts, and resampling at every step.
+own model and data, and prints the log likelihood. With a fourth word, "mif" or "train", it takes
+one iteration or one gradient step from the published estimates. pypomp keeps its defaults: single
+precision, its own samplers of counts, and resampling at every step.
 """
 
 import functools
@@ -17,7 +18,7 @@ else:
 os.environ["JAX_PLATFORMS"] = "cpu"
 
 import jax
-from pypomp import PompParameters
+from pypomp import LearningRate, PompParameters, RWSigma
 from pypomp.models import UKMeasles, dhaka
 
 
@@ -31,7 +32,25 @@ def build(name):
     return UKMeasles.pomp("London", PompParameters(estimates), model="001", clean=True)
 
 
+HELD = {"measles": {"mu", "alpha"}, "cholera": {"rho", "c", "alpha", "delta"}}
+
+
+def serve(name, size, seed, job="filter"):
+    pomp, options = build(name), {"J": int(size), "key": jax.random.key(int(seed))}
+    if job == "filter":
+        pomp.pfilter(**options)
+        return float(pomp.theta.logLik[0])
+    start = dict(pomp.theta[0])
+    initial = [own for own in start if own.endswith("_0")]
+    held = HELD[name] | set(initial if name == "cholera" else ())
+    sizes = {own: 0.02 * (own not in held) for own in start}
+    if job == "mif":
+        pomp.mif(M=1, rw_sd=RWSigma(sizes, initial), **options)
+    else:
+        pomp.train(M=1, eta=LearningRate(sizes), **options)
+    moved, pomp.theta = dict(pomp.theta[0]), PompParameters(start)
+    return float(moved["gamma"])
+
+
 for line in sys.stdin:
-    name, size, seed = line.split()
-    build(name).pfilter(J=int(size), key=jax.random.key(int(seed)))
-    print(float(build(name).theta.logLik[0]), flush=True)
+    print(serve(*line.split()), flush=True)

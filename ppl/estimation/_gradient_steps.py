@@ -6,18 +6,19 @@ The curvature is taken from the products of the steps' scores, as Berndt, Hall, 
 
 import math
 from dataclasses import dataclass, replace
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
 from ppl.estimation._problem import Problem
-from ppl.estimation._scores import Survey, step_scores
+from ppl.estimation._scores import step_scores
+from ppl.estimation._survey import Survey
 from ppl.numerics import Array
 from ppl.storage import Saved
 
-_FIRST_GAIN, _MOST_GAIN = 0.5, 4.0
+_FIRST_GAIN, _MOST_GAIN, _LEAST_DAMPING = 0.5, 4.0, 0.1
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,28 @@ class Ascent:
         if self.slope > 0:
             left = float(np.clip(gradient @ self.direction / self.slope, -1.0, 1.0))
             gain = min(gain * 1.5**left, _MOST_GAIN)
-        scaled = found.scores @ sparse.diags_array(scales)
-        curvature = sparse.csc_array(scaled.T @ scaled + sparse.eye_array(len(scales)))
-        steps = spsolve(curvature, gradient * scales)
-        direction = scales * steps / max(gain * np.abs(steps).max(), 1.0)
+        direction = _newton_step(problem, survey, position, found.scores, gain) / gain
         return Ascent(position, float(value), direction, float(gradient @ direction), gain)
+
+
+def _newton_step(
+    problem: Problem, survey: Survey, position: Array, scores: Any, gain: float
+) -> Array:
+    """It is damped, and at most a long step, in each unit and in what they share.
+
+    Near a bound the position's scale flattens the likelihood. So a step away from one is taken on
+    the value's own scale, or it would never get away.
+    """
+    parameters, scales = problem.parameters, survey.scales(problem, position)
+    scaled = scores @ sparse.diags_array(scales)
+    gradient = scaled.sum(axis=0)
+    is_leaving = parameters.is_near_bound(position) & (
+        gradient * (position - parameters.middle) < 0
+    )
+    curvature = scaled.T @ scaled
+    damping = np.where(is_leaving, _LEAST_DAMPING * curvature.diagonal(), 1.0) + 1e-200
+    steps = gain * spsolve(sparse.csc_array(curvature + sparse.diags_array(damping)), gradient)
+    away = np.sign(gradient) * np.minimum(np.log1p(np.maximum(steps * np.sign(gradient), 0)), 3.0)
+    longest, groups = np.ones(len(survey.units.starts) + 1), survey.units.owners
+    np.maximum.at(longest, groups, np.abs(steps) * ~is_leaving)
+    return np.asarray(scales * np.where(is_leaving, away, steps / longest[groups]))

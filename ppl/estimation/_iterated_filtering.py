@@ -11,12 +11,12 @@ import numpy as np
 
 from ppl.estimation._parameters import Part
 from ppl.estimation._problem import Problem
-from ppl.estimation._scores import Survey
+from ppl.estimation._survey import Survey
 from ppl.estimation._units import SHARED
 from ppl.numerics import Array, Ints, bits, derive_key, kernel, vector_range
 
 # For each step, as a share of a long one. A short series needs more, to get anywhere.
-_STEP, _LEAST_WALK = 0.02, 0.2
+_STEP, _LEAST_WALK = 0.02, 0.5
 # An initial value takes one step in a pass, which is as long as this many others.
 _STEPS_AT_ONCE = 50
 # In statements of a model: perturbing a coordinate of a particle, and the return to Python.

@@ -16,6 +16,7 @@ from ppl.results import Element
 
 # A value stays so far from a bound, as a share of that, so that a chain can start at it.
 _MARGIN, _TINY = 1e-12, 1e-100
+_FAR_OUT = 3.0
 
 
 class Part(NamedTuple):
@@ -74,8 +75,16 @@ class Parameters:
 
     def scales(self, position: Array) -> Array:
         """A long step for each coordinate, before the data have said anything."""
-        free = np.maximum(self.spread, np.abs(position - self.middle) / 2)
+        free = np.maximum(np.maximum(self.spread, 1.0), np.abs(position - self.middle) / 2)
         return np.where(self.is_bounded, 1.0, free)
+
+    def nearer_bounds(self, position: Array) -> Array:
+        """For each coordinate, the one on its side of the prior's middle."""
+        return np.asarray(np.where(position > self.middle, *self.bounds[::-1]))
+
+    def is_near_bound(self, position: Array) -> Flags:
+        is_far_out = np.abs(position - self.middle) > _FAR_OUT
+        return np.asarray(is_far_out & np.isfinite(self.nearer_bounds(position)))
 
     def part(self, is_chosen: Flags) -> Part:
         """Coordinates that are tied together must be chosen together."""

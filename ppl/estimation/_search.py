@@ -9,8 +9,8 @@ import numpy as np
 from ppl.estimation._gradient_steps import Ascent
 from ppl.estimation._iterated_filtering import iterate, step_sizes
 from ppl.estimation._problem import Problem
-from ppl.estimation._scores import Survey
 from ppl.estimation._static import ExactLikelihood, climb
+from ppl.estimation._survey import Survey
 from ppl.numerics import Array, derive_key
 from ppl.particles import mean_of_logs
 from ppl.storage import Saved
@@ -80,7 +80,7 @@ class Search:
     def fits(self, problem: Problem) -> bool:
         """Whether its arrays, as read from a file, have the right shapes."""
         size, survey, ascent = problem.parameters.size, self.survey, self.ascent
-        vectors = [self.position, survey.reach, survey.information, survey.units.owners]
+        vectors = [self.position, survey.limits, survey.information, survey.units.owners]
         vectors += [ascent.position, ascent.direction] if ascent else []
         return (
             all(len(own) == size for own in vectors)
@@ -131,7 +131,9 @@ class Search:
             return search
         ascent = search.ascent.stepped(problem, search.survey, self.held, key)
         search = replace(search, ascent=ascent)._noting(ascent.log_likelihood, ascent.position)
-        return replace(search, position=_later_mean(search.trace[search.filtered :]))
+        return replace(
+            search, position=_steady_mean(search.trace[search.filtered :], search.survey.error)
+        )
 
     def _after_iterations(self, problem: Problem, key: int) -> "Search":
         """The swarm's mean over time is steadier, unless it follows some trend in the data."""
@@ -142,6 +144,7 @@ class Search:
         survey = self.survey
         if problem.parameters.size:
             survey = survey.again(problem, position, self.held, derive_key(key, "survey"))
+            survey = survey.with_noise(problem, position, self.held, key)
         ascent = Ascent.begin(position) if survey.noise < _MOST_NOISE else None
         ended = self._noting(value, position)
         ended = replace(ended, position=position, swarm=self.swarm[:0], filtered=len(ended.trace))
@@ -191,8 +194,11 @@ class Search:
         return replace(self, trace=np.vstack([self.trace, np.append(log_likelihood, position)]))
 
 
-def _later_mean(trace: Array) -> Array:
-    return np.asarray(trace[len(trace) * 2 // 3 :, 1:].mean(axis=0))
+def _steady_mean(trace: Array, error: float) -> Array:
+    """From a little after the log likelihood has reached the level that it ends at."""
+    logs = trace[:, 0]
+    arrival = int(np.argmax(logs >= np.median(logs[len(logs) // 2 :]) - error / 2))
+    return np.asarray(trace[min(2 * arrival, len(logs) * 2 // 3) :, 1:].mean(axis=0))
 
 
 def _best(

@@ -59,6 +59,7 @@ def climb(likelihood: ExactLikelihood, position: Array) -> Climb:
     for turn in range(_MOST_ROUNDS if len(position) else 0):
         before = best
         position, best = _round(likelihood, position, best, axes, rows)
+        position, best = _away_from_bounds(likelihood, position, best)
         if turn and best - before < _LEAST_GAIN * (1 + 1e-6 * abs(best)):
             break
         if len(position) <= MOST_FOR_CURVATURE:
@@ -96,6 +97,20 @@ def _round(
     )
     rows.append(np.append(best[1], best[0]))
     return best
+
+
+def _away_from_bounds(
+    likelihood: ExactLikelihood, position: Array, value: float
+) -> tuple[Array, float]:
+    """Near a bound the position's scale is so flat that a search may stop there for nothing."""
+    middle = likelihood.parameters.middle
+    for j in np.flatnonzero(likelihood.parameters.is_near_bound(position))[:MOST_FOR_CURVATURE]:
+        for share in (0.1, 0.25, 0.5, 0.75):
+            (other := position.copy())[j] = middle[j] + share * (position[j] - middle[j])
+            if (found := likelihood(other)[0]) > value:
+                position, value = other, found
+                break
+    return position, value
 
 
 def _axes(likelihood: ExactLikelihood, position: Array) -> Array:

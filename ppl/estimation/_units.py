@@ -2,9 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
+from scipy import sparse
 
 from ppl.estimation._problem import Problem
 from ppl.numerics import Array, Ints
@@ -45,6 +46,26 @@ class Units:
         twins = np.empty(len(order), np.int64)
         twins[order] = ranks + self.shared * (ordered != SHARED)
         return twins
+
+    def spread_out(self, matrix: Array) -> Any:
+        """From a row for each step and a column for each twin, to a column for each coordinate.
+
+        It is sparse: a unit's own coordinates have only its steps.
+        """
+        count, is_shared = len(matrix), self.owners == SHARED
+        edges = np.minimum(np.append(self.starts, count), count)
+        first = np.where(is_shared, 0, edges[self.owners])
+        lengths = np.where(is_shared, count, edges[self.owners + 1]) - first
+        ends, columns = np.cumsum(lengths), np.repeat(np.arange(len(lengths)), lengths)
+        steps = np.arange(ends[-1]) + (first + lengths - ends)[columns]
+        entries = matrix[steps, self.twins()[columns]], steps, np.append(0, ends)
+        return sparse.csc_array(entries, (count, len(lengths)))
+
+    def nudged(self, position: Array, nudges: Array) -> Array:
+        """A row for the position itself, and one for each twin."""
+        positions = np.tile(position, (2 + (twins := self.twins()).max(), 1))
+        positions[1 + twins, np.arange(len(twins))] += nudges
+        return positions
 
     def of_steps(self, count: int) -> Ints:
         return np.searchsorted(self.starts, np.arange(count), "right") - 1

@@ -102,14 +102,12 @@ def _on_parameters(problem: Problem, best: Search) -> Verdict:
     if problem.is_static:
         errors, is_loose = uncertainty(ExactLikelihood(problem, best.held), position, best.held)
     else:
-        spread = _MOST_SPREAD * np.maximum(parameters.scales(position), 1.0)
+        spread = _MOST_SPREAD * parameters.scales(position)
         is_loose = (best.survey.information * spread**2 < 1) & (best.survey.steps > 0)
     is_idle = _have_no_effect(problem, best, is_loose)
     if not problem.is_static:  # The gradient is also 0 for what acts by jumps.
         is_loose &= parameters.is_bounded & (best.survey.information > 0)
-    sides = (position > parameters.middle).astype(np.intp)
-    bounds = parameters.bounds[sides, np.arange(len(sides))]
-    is_at_bound = is_loose & ~is_idle & np.isfinite(bounds)
+    is_at_bound = is_loose & ~is_idle & np.isfinite(parameters.nearer_bounds(position))
     verdict = Verdict(errors, {}, [], {})
     for flags, note, sentence, kind in (
         (is_at_bound, "at a bound", "{} ran to a bound, or cannot be told from one.", ""),
@@ -122,8 +120,8 @@ def _on_parameters(problem: Problem, best: Search) -> Verdict:
         (
             is_idle,
             "no effect",
-            "The likelihood does not depend on {}, so that estimate means nothing. A prior counts "
-            "only with prior=True, or for a draw that is left out of params.",
+            "At this estimate the likelihood does not depend on {}, whose value means nothing. A "
+            "prior counts only with prior=True, or for a draw that is left out of params.",
             "idle",
         ),
     ):

@@ -1,5 +1,6 @@
 """`log_likelihood`."""
 
+import contextlib
 import math
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from ppl._checks import check_count
 from ppl.accumulators import Plugins
-from ppl.errors import DegeneracyError, DiagnosticWarning, _warn
+from ppl.errors import DegeneracyError, DiagnosticWarning, _holding_warnings, _warn
 from ppl.modeling import Model, require_model
 from ppl.numerics import derive_key, key_from_seed
 from ppl.particles import mean_of_logs
@@ -37,17 +38,19 @@ def log_likelihood(
     if data and data.streams:
         raise TypeError("log_likelihood needs all the data at once, in a list or an array")
     logs = np.full(check_count("replicates", replicates, _MOST_REPLICATES), -math.inf)
-    options: dict[str, Any] = {"accumulators": accumulators, "engine": engine, "threads": threads}
+    options: dict[str, Any] = {"particles": particles, "accumulators": accumulators}
+    options |= {"engine": engine, "threads": threads}
     troubles: dict[str, str] = {}
-    for number in range(len(logs)):
-        own = SMC(model, particles=particles, seed=derive_key(key, "replicate", number), **options)
-        try:
-            own._advance()
-        except DegeneracyError:
-            continue
-        result = own._on_either_engine(own._result)
-        logs[number] = result.log_evidence
-        troubles |= result._origin.troubles
+    with _holding_warnings() as said:  # Each filter would give the same.
+        for number in range(len(logs)):
+            own = SMC(model, seed=derive_key(key, "replicate", number), **options)
+            with contextlib.suppress(DegeneracyError):
+                own._advance()
+                result = own._on_either_engine(own._result)
+                logs[number] = result.log_evidence
+                troubles |= result._origin.troubles
+    for warning in dict.fromkeys(said):
+        _warn(*warning)
     if len(alive := logs[logs > -math.inf]) > 2 and (spread := alive.std(ddof=1)) > _MOST_SPREAD:
         troubles["noise"] = (
             f"the filters' log likelihoods have a standard deviation of {spread:.1f}, so the value "

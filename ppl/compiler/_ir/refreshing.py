@@ -153,7 +153,7 @@ class _Refresher:
             return set(ir.variables(node))
         writes = Counter(var for inner in ir.walk(node) for var in ir.writes(inner))
         its_own = {var for var, count in writes.items() if count == self._writers[var]}
-        return {*read_before_written(statement, writes)} - its_own
+        return {*read_before_written(statement, _written(*statement))} - its_own
 
     def _is_pure(self, statement: ir.Body) -> bool:
         used = ir.variables(*statement)

@@ -19,10 +19,10 @@ from ppl.compiler._staging.draws import STEP, WANTS_PRIOR
 from ppl.compiler._staging.plans import ParameterPlan
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._standins import values
-from ppl.compiler._standins.values import Known, Value
+from ppl.compiler._standins.values import Known, Value, View
 
 _TABLE = ir.Var(int, "parameters", control_cell=abi.OFFERS)
-_SIGNATURE_FACTOR = 1_000_003
+_SIGNATURE_FACTOR, _IN_A_TRIAL = 1_000_003, 0.5
 
 
 @dataclass(eq=False)
@@ -57,7 +57,7 @@ class ParameterSites:
         """`own` are the variables that are not the model's."""
         followed = add_refreshes(body, across, self.reads, self.is_real, own, _is_new)
         for site, flag in zip(self.sites, self.reads, strict=True):
-            site.is_refreshed = flag in followed
+            site.is_refreshed |= flag in followed
 
     def drop_trial(self, body: ir.Body) -> None:
         flags = {*self.reads, self.is_real}
@@ -73,6 +73,7 @@ def take_parameters(stage: Stage, plan: ParameterPlan, tallies: Tallies) -> Para
     """
     found = ParameterSites(row=None if plan.are_shared else ir.Var(int, "row"))
     late = {node for loop in _stepping_loops(stage.body) for node in ir.walk(loop)}
+    wholes: dict[ir.If, tuple[View, int]] = {}
 
     def lowered(site: ir.Statement) -> ir.Body:
         if not isinstance(site, SampleSite):
@@ -90,11 +91,16 @@ def take_parameters(stage: Stage, plan: ParameterPlan, tallies: Tallies) -> Para
         found.sites.append(own)
         found.reads.append(flag := ir.Var(bool, "reads"))
         if is_always:
-            return [ir.If(flag, finding + reading, site.draw)]
+            node = ir.If(flag, finding + reading, site.draw)
+            if isinstance(site.value, View) and found.row and not site.name.numbers:
+                wholes[node] = site.value, len(found.sites) - 1
+            return [node]
         either = ir.If(is_there, reading, _drawn(stage, site, tallies))
         return [ir.If(flag, finding), either]
 
     ir.rewrite(stage.body, lowered)
+    for node, (value, number) in () if stage.plan.has_heap else wholes.items():
+        _leave_in_table(stage.body, node, value, number, found)
     if plan.are_shared:
         _note_levels(stage.body, found.is_real, 0)
     return found
@@ -121,6 +127,37 @@ def _read(
             density = stage.call(Known(site_forms.density_of_offer), site.dist, value)
             stage.emit(tallies.add(tallies.correction, stage.atom(density)))
     return body
+
+
+def _leave_in_table(
+    body: ir.Body, site: ir.If, value: View, number: int, found: ParameterSites
+) -> None:
+    """If the model only picks elements from an array, as for its units, no particle carries it."""
+    inside, row = set(ir.walk(site)), found.row or 0
+    loops = (loop for loop in ir.find(ir.Loop, *body) if not ir.suspends(loop))
+    looped = {node for loop in loops for node in ir.walk(loop)}
+    uses = [
+        n for n in ir.walk(*body) if value.storage in ir.reads(n) + ir.writes(n) and n not in inside
+    ]
+    if not uses or not all(isinstance(node, ir.Load) and node not in looped for node in uses):
+        return
+
+    def from_table(node: ir.Statement) -> ir.Body:
+        if not isinstance(node, ir.Load) or node not in uses or node.target.kind is not float:
+            return [node]
+        columns, matrix, width, column = (ir.Var(int) for _ in range(4))
+        cell = ops.ADD(ops.MUL(row, width), ops.ADD(ops.SUB(column, 1), node.index))
+        reading: ir.Body = [
+            ir.Read(columns, _TABLE, abi.COLUMNS),
+            ir.Read(matrix, _TABLE, abi.MATRIX),
+            ir.Read(width, _TABLE, abi.WIDTH),
+            ir.Assign(column, ops.FIND(columns, ops.BRANCH(1, number))),
+            ir.Read(node.target, matrix, cell),
+        ]
+        return [ir.If(site.test, reading, [ir.Assign(node.target, _IN_A_TRIAL)])]
+
+    ir.rewrite(body, from_table)
+    found.sites[number].is_refreshed = True
 
 
 def _drawn(stage: Stage, site: SampleSite, tallies: Tallies) -> ir.Body:

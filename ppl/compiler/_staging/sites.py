@@ -108,7 +108,8 @@ def draw(stage: Stage, dist: Value) -> Value:
         return stage.copy(value)
     if not values.is_array(value):
         stage.refuse("it draws what is no number or array; draw its parts one by one")
-    is_own = _is_built_in(stage, dist) and not stage.plan.density  # That writes it in row order.
+    is_written = stage.plan.density or stage.plan.parameters  # In row order.
+    is_own = _is_built_in(stage, dist) and not is_written
     return value if is_own else arrays.copy(stage, value)
 
 
