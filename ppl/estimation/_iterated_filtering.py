@@ -21,7 +21,7 @@ _STEP, _LEAST_WALK = 0.02, 0.5
 _STEPS_AT_ONCE = 50
 # In statements of a model: perturbing a coordinate of a particle, and the return to Python.
 _WORK_OF_A_COORDINATE, _WORK_OF_A_MOVE = 200, 1_500_000
-_MOST_STEPS_BETWEEN_MOVES = 25
+_SHARE_OF_MOVES, _MOST_STEPS_BETWEEN_MOVES = 0.15, 40
 # Of uniform noise with a standard deviation of 1.
 _RANGE = math.sqrt(12)
 
@@ -117,8 +117,8 @@ class _Swarm:
         self._own = self.positions.take(part.coordinates, axis=1)
         moving = _WORK_OF_A_COORDINATE * len(part.columns) + _WORK_OF_A_MOVE / len(self._own)
         stepping = self._problem.plain.work_of_a_step(self._steps)
-        most = min(_MOST_STEPS_BETWEEN_MOVES, self._steps // len(self._starts[1:]) // 4)
-        self._interval = max(min(math.ceil(moving / stepping), most), 1)
+        most = min(_MOST_STEPS_BETWEEN_MOVES, -(-self._steps // len(self._starts[1:]) // 3))
+        self._interval = max(min(math.ceil(moving / stepping / _SHARE_OF_MOVES), most), 1)
 
     def _perturbed(self, old: Array, rows: Ints, sizes: Array, step: int) -> tuple[Array, Array]:
         """And the sum of those rows before it."""
