@@ -55,4 +55,4 @@ def test_the_reference_has_the_samplers_own_options():
         common = "model", "seed", "accumulators", "engine", "threads"
         own = [str(p.replace(annotation=p.empty)) for p in parameters if p.name not in common]
         assert options == ", ".join(own)
-    assert len(rows) == 9
+    assert len(rows) == 10

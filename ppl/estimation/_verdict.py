@@ -38,6 +38,9 @@ def verdict_on(
         findings.append(("The log likelihood is noisy, and so is too low; use more particles.", ""))
     if not problem.is_static and problem.settings.gradient_steps and best.ascent is None:
         findings.append(("The gradient was mostly noise, so no gradient steps were taken.", ""))
+    if not problem.is_static and not problem.is_refreshed.all() and best.survey.steps > 1:
+        listed = _listed(problem, ~problem.is_refreshed)
+        findings.append((f"Perturbed once in each pass, as initial values: {listed}.", ""))
     sentences = [sentence for sentence, _ in findings if sentence] + verdict.sentences
     troubles = {kind: _as_warning(sentence) for sentence, kind in findings if kind}
     return verdict._replace(sentences=sentences, troubles=troubles | verdict.troubles)
@@ -126,8 +129,7 @@ def _on_parameters(problem: Problem, best: Search) -> Verdict:
         ),
     ):
         if columns := parameters.elements[flags].tolist():
-            more = f" and {len(columns) - _MOST_LISTED:,} more" * (len(columns) > _MOST_LISTED)
-            text = sentence.format(", ".join(map(parameters.label, columns[:_MOST_LISTED])) + more)
+            text = sentence.format(_listed(problem, flags))
             verdict.notes.update(dict.fromkeys(columns, note))
             verdict.sentences.append(text)
             verdict.troubles.update({kind: _as_warning(text)} if kind else {})
@@ -152,6 +154,12 @@ def _have_no_effect(problem: Problem, best: Search, is_suspect: Flags) -> Flags:
         others = parameters.middle[j] + parameters.spread[j] * np.array([-1.0, 0.0, 1.0])
         found[j] = len({objective(j, own) for own in (best.position[j], *others)}) == 1
     return found
+
+
+def _listed(problem: Problem, flags: Flags) -> str:
+    columns = problem.parameters.elements[flags].tolist()
+    more = f" and {len(columns) - _MOST_LISTED:,} more" * (len(columns) > _MOST_LISTED)
+    return ", ".join(map(problem.parameters.label, columns[:_MOST_LISTED])) + more
 
 
 def _as_warning(sentence: str) -> str:
