@@ -48,6 +48,11 @@ SAMPLERS = {
     "PMMH": (ppl.PMMH, drifting, CHAINS),
     "ParticleGibbs": (ppl.ParticleGibbs, drifting, CHAINS | {"particles": 5}),
     "NUTS": (ppl.NUTS, drifting, {"draws": 8, "warmup": 24, "chains": 2}),
+    "MaximumLikelihood": (
+        ppl.MaximumLikelihood,
+        drifting,
+        {"params": ["drift"], "particles": 30, "iterations": 64, "gradient_steps": 7, "starts": 2},
+    ),
     "BackwardSmoother": (ppl.BackwardSmoother, forgetting, {"particles": 40, "paths": 10}),
     "BackwardSmoother-scheduled": (
         ppl.BackwardSmoother,
@@ -56,14 +61,15 @@ SAMPLERS = {
     ),
     "IslandSMC": (ppl.IslandSMC, drifting, {"particles": 3, "islands": 5}),
 }
+COMPILED_ONLY = "NUTS", "MaximumLikelihood"
 every_sampler = pytest.mark.parametrize("name", SAMPLERS)
 
 
 def make(name, engine, y=Y, **changes):
     """The sampler and its model."""
     kind, function, options = SAMPLERS[name]
-    if kind is ppl.NUTS and engine == "tasks":
-        pytest.skip("NUTS has no task engine")
+    if name in COMPILED_ONLY and engine == "tasks":
+        pytest.skip(f"{name} has no task engine")
     m = function(y)
     return kind(m, **({"seed": 3, "engine": engine} | options | changes)), m
 
@@ -78,6 +84,7 @@ def contents(result):
     fields = "engine", "log_evidence", "weights", "ess", "increments", "temperatures", "acceptance"
     found = {field: getattr(result, field) for field in fields}
     found |= {name: result[name] for name in result._paths.names()}
+    found["starts"] = getattr(result, "starts", None)
     found["returned"] = result.returned.tolist()
     for name, marginals in result._watched.items():
         if marginals:

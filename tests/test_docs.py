@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import ppl
+from tests.speed import slow_if
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = {page: page.read_text() for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
@@ -20,6 +21,7 @@ REFERENCE = PAGES[ROOT / "docs" / "reference.md"]
 
 
 @pytest.mark.parametrize("page", SCRIPTS)
+@slow_if(lambda page: page == "likelihood.md")
 def test_the_blocks_of_a_page_run_as_one_script(page, tmp_path):
     (tmp_path / "page.py").write_text(SCRIPTS[page])
     if page == "tutorial.md":

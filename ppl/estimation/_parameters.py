@@ -61,6 +61,9 @@ class Parameters:
         values[:, self.whole.columns] = self.whole.transform.constrain(positions)
         return values
 
+    def row(self, position: Array, held: float) -> Array:
+        return np.asarray(self.values(position[None], held)[0])
+
     def positions(self, values: Array) -> Array:
         return self.inside(self.whole.transform.unconstrain(values[:, self.whole.columns])[0])
 

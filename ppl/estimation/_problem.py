@@ -40,7 +40,7 @@ class Problem:
         self, setup: Setup, settings: Settings, prior: Choices, drawn: Collection[str]
     ) -> None:
         """`drawn` has the names, without their indices, of the draws that are no parameters."""
-        self._setup, self.settings, self._drawn = weakref.ref(setup), settings, drawn
+        self._setup, self.settings, self.drawn = weakref.ref(setup), settings, drawn
         self.parameters, self.is_static = Parameters(prior, settings.held), not drawn
         self._filters: dict[bool, ParameterFilter] = {}
 
@@ -92,7 +92,7 @@ class Problem:
     def _filter(self, are_shared: bool) -> ParameterFilter:
         with _lock:
             if are_shared not in self._filters:
-                given = self.setup, self.parameters.columns, self._drawn, are_shared
+                given = self.setup, self.parameters.columns, self.drawn, are_shared
                 try:
                     self._filters[are_shared] = ParameterFilter(*given)
                 except Refusal as refusal:

@@ -14,7 +14,7 @@ from ppl.numerics import Array, read_only
 from ppl.results import require
 
 # Points so far below the top say little of it, and would bend a curve that is fitted to them.
-_DEPTH = 12.0
+_DEPTH, _DIP = 12.0, 1.5
 _GRID, _LEAST_NEIGHBOURS = 2001, 5
 
 
@@ -44,9 +44,13 @@ class Profile:
         logs: Array,
         errors: Array,
         estimates: Sequence[Mapping[Any, Any]],
-        is_pseudo: bool,
+        is_pseudo: bool = False,
+        log_priors: Array | None = None,
     ) -> None:
         self._axis, self._is_pseudo = axis, is_pseudo
+        # What was maximised.
+        self._logs = logs if log_priors is None else logs + log_priors
+        self._objective = "log likelihood" if log_priors is None else "log posterior"
         #: As they were given; and for each, the log likelihood and its standard error.
         self.values, self.log_likelihood = read_only(values), read_only(logs)
         self.log_likelihood_error = read_only(errors)
@@ -63,13 +67,19 @@ class Profile:
         found = curve.values[inside[[0, -1]]].tolist()
         possible = self.values[self.log_likelihood > -math.inf]
         for side, end in enumerate((possible.min(), possible.max())):
-            if math.isclose(found[side], end) and end != self._axis.support[side]:
-                found[side], way = self._axis.support[side], ("lower", "higher")[side]
-                _warn(
-                    f"the profile has not fallen far enough at {label} = {end:.6g}, so that end of "
-                    f"the interval is open; profile {way} values too",
-                    DiagnosticWarning,
-                )
+            beyond = self.values[self.values > end if side else self.values < end]
+            if not math.isclose(found[side], end) or end == self._axis.support[side]:
+                continue
+            if len(beyond):  # It ends somewhere before the first value that is impossible.
+                nearest = float(beyond[np.abs(beyond - end).argmin()])
+                found[side] = nearest + (1 - 2 * side) * self._axis.is_whole
+                continue
+            found[side], way = self._axis.support[side], ("lower", "higher")[side]
+            _warn(
+                f"the profile has not fallen far enough at {label} = {end:.6g}, so that end of the "
+                f"interval is open; profile {way} values too",
+                DiagnosticWarning,
+            )
         count = ((found[0] <= self.values) & (self.values <= found[1])).sum()
         for is_so, problem in (
             (np.ptp(inside) >= len(inside), "the profile has several peaks, and this spans them"),
@@ -89,7 +99,7 @@ class Profile:
         figure, axes = pyplot.subplots(figsize=(6, 4), layout="constrained")
         is_finite = np.isfinite(self.log_likelihood)
         errors = 2 * np.nan_to_num(self.log_likelihood_error[is_finite], posinf=0.0)
-        axes.errorbar(self.values[is_finite], self.log_likelihood[is_finite], errors, fmt="o", ms=4)
+        axes.errorbar(self.values[is_finite], self._logs[is_finite], errors, fmt="o", ms=4)
         if len(np.unique(self.values[is_finite])) > 2:
             cutoff = (curve := self._curve()).cutoff(check_share("level", level))
             low, high = curve.values[curve.logs >= cutoff][[0, -1]]
@@ -98,16 +108,25 @@ class Profile:
             axes.axvspan(low, high, color="C0", alpha=0.1, lw=0)
             axes.set_title(f"{100 * level:g}% interval", fontsize="medium")
         axes.set_xlabel(self._axis.label, parse_math=False)
-        axes.set_ylabel("profile log likelihood")
+        axes.set_ylabel(f"profile {self._objective}")
         return figure
 
     def __repr__(self) -> str:
         return f"<Profile of {self._axis.label} at {len(self.values):,} values>"
 
+    def _dips(self) -> Array:
+        """The values whose points lie far below others on both sides."""
+        order = np.argsort(self.values, kind="stable")
+        logs, errors = self._logs[order], np.nan_to_num(self.log_likelihood_error[order], posinf=1)
+        walls = np.minimum(np.maximum.accumulate(logs), np.maximum.accumulate(logs[::-1])[::-1])
+        return np.asarray(
+            self.values[order][(logs + _DIP + 4 * errors < walls) & (logs > -math.inf)]
+        )
+
     def _curve(self) -> _Curve:
         order = np.argsort(self.values, kind="stable")
         order = order[self.log_likelihood[order] > -math.inf]
-        values, logs = self.values[order], self.log_likelihood[order]
+        values, logs = self.values[order], self._logs[order]
         if len(distinct := np.unique(values)) < 3:
             raise ValueError(
                 "an interval needs at least three values at which the data are possible"

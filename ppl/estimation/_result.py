@@ -5,8 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ppl.accumulators import Axes, Name, base_of, format_name, near_names, stack_sites
+from ppl.errors import DiagnosticWarning, _warn
 from ppl.estimation._problem import Problem
 from ppl.estimation._search import Evaluation, Search
 from ppl.estimation._traces import Traces
@@ -57,7 +59,8 @@ class MaximumResult(Result):
         self._is_over = all(own.outcome or own.is_dead for own in searches)
         self._verdict = Verdict(None, {}, ["The search is not over yet."], {})
         if self._is_over:
-            self._verdict = verdict_on(problem, searches, best, fresh)
+            lone = {base for base in problem.drawn if base in paths.names(base)}
+            self._verdict = verdict_on(problem, searches, best, fresh, lone)
         sites = [name for family in self._sites.chosen(names).values() for name in family]
         columns = {name: own for (name, _), own in parameters.columns.items()}
         order = [name for name in sites if name in columns]
@@ -66,12 +69,10 @@ class MaximumResult(Result):
             found = parameters.by_name(row)
             return ByName((name, found[name]) for name in order)
 
-        rows = [parameters.values(own.position[None], own.held)[0] for own in searches]
+        rows = [parameters.row(own.position, own.held) for own in searches]
         errors = None if paths.pseudo else self._verdict.standard_errors
         #: The value of each parameter. It can be given to `fix`, or as `init`.
-        self.estimate: dict[Any, Any] = by_name(
-            parameters.values(best.position[None], best.held)[0]
-        )
+        self.estimate: dict[Any, Any] = by_name(parameters.row(best.position, best.held))
         #: At the estimate, from fresh filters; and its standard error, which is 0 if it is exact.
         self.log_likelihood, self.log_likelihood_error = fresh.log_likelihood, fresh.error
         #: Like `estimate`, from the curvature. None for a model with states: use `profile`.
@@ -103,7 +104,7 @@ class MaximumResult(Result):
         ]
         logs = sorted((own.log_likelihood for own in self.starts), reverse=True)
         shown = ("..." if isinstance(x, int) else f"{x:.2f}" for x in ends(logs, _MOST_STARTS))
-        sentences = [f"The starts reached {', '.join(shown)}."] * (len(logs) > 1)
+        sentences = [f"The starts reached {', '.join(shown)}."] * (len(logs) > 1 and self._is_over)
         sentences += [" ".join(self._verdict.sentences)]
         if self._paths.pseudo:
             sentences.append(
@@ -119,6 +120,14 @@ class MaximumResult(Result):
             return super().plot(names, kind=kind)
         labelled = {self._sites.label(own): self._columns[own] for own in elements}
         return self._traces.figure(labelled, self._heading(), is_asked=names is not None)
+
+    def std(self, name: Name) -> Any:
+        self._warn_of_spread(name)
+        return super().std(name)
+
+    def quantile(self, name: Name, q: ArrayLike) -> Any:
+        self._warn_of_spread(name)
+        return super().quantile(name, q)
 
     def __repr__(self) -> str:
         return f"<Result of a {self._heading()[0].lower()}{self._heading()[1:]}>"
@@ -136,6 +145,14 @@ class MaximumResult(Result):
 
     def _troubles(self, particles: int, first: int) -> dict[str, str]:
         return {**self._origin.troubles, **self._verdict.troubles}
+
+    def _warn_of_spread(self, name: Name) -> None:
+        if self._parameters_among([name]):
+            _warn(
+                f"every path has {format_name(name)} at its estimate, so this shows none of its "
+                "uncertainty; see `standard_errors`, or `profile`",
+                DiagnosticWarning,
+            )
 
     def _alive(self) -> list[Start]:
         return [own for own in self.starts if own.log_likelihood > -math.inf]

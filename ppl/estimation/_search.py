@@ -6,10 +6,11 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
+from ppl.estimation._climb import climb
+from ppl.estimation._exact import ExactLikelihood
 from ppl.estimation._gradient_steps import Ascent
 from ppl.estimation._iterated_filtering import iterate, step_sizes
 from ppl.estimation._problem import Problem
-from ppl.estimation._static import ExactLikelihood, climb
 from ppl.estimation._survey import Survey
 from ppl.numerics import Array, derive_key
 from ppl.particles import mean_of_logs
@@ -22,7 +23,7 @@ _MOST_MISSES = 5
 _SURVEYS = 0.05, 0.15, 0.4
 # With more of the gradient being noise, its steps would only wander.
 _MOST_NOISE = 0.8
-_FEW_PARTICLES = 200
+_FEW_PARTICLES, _ABSURD = 200, -1e15
 
 
 class Evaluation(NamedTuple):
@@ -59,11 +60,15 @@ class Search:
     )
 
     @classmethod
-    def begin(cls, problem: Problem, candidates: Array, held: float, key: int) -> "Search":
-        """At the best of these positions."""
+    def begin(
+        cls, problem: Problem, candidates: Array, spares: Array, held: float, key: int
+    ) -> "Search":
+        """At the best of the candidate positions. If that is hopeless, the spares count too."""
         particles = problem.settings.particles
         size = min(particles, _FEW_PARTICLES) if len(candidates) > 1 else particles
         position, value = _best(problem, candidates, held, size, key)
+        if value < _ABSURD and len(spares):
+            position, value = _best(problem, np.vstack([position, spares]), held, size, key)
         trace, size = np.append(value, position)[None], len(position)
         return cls(key, held, position, trace, np.empty((0, size)), Survey.blank(size))
 

@@ -41,12 +41,13 @@ class ParameterNames:
                 marks |= (family.indices == encoded(name)).all(axis=1)
         return marks
 
-    def require_drawn(self, choices: Choices, model_name: str) -> None:
+    def require_drawn(self, choices: Choices, model_name: str, option: str = "params") -> None:
         for name in self.names:
             if not any(self.marks(*pair, [name]).any() for pair in choices.families.items()):
                 hint = near_names(name, [site for site, _, _ in choices.sites()])
                 raise ModelError(
-                    f"params names {format_name(name)}, but {model_name} makes no such draw{hint}"
+                    f"{option} names {format_name(name)}, but {model_name} makes no such draw"
+                    + (hint or ", or it is fixed")
                 )
 
     def lasting(self, choices: Choices) -> Choices:

@@ -1,8 +1,10 @@
 """`MaximumLikelihood`."""
 
+import contextlib
 import functools
 import math
 import numbers
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,23 +13,24 @@ import numpy as np
 
 from ppl._checks import check_count, check_flag
 from ppl.accumulators import Name, Plugins, canonical_name, format_name
-from ppl.engines import NUMERICAL_ERRORS, Engine, Kept, describe_error
-from ppl.errors import CompileError, DegeneracyError, PerformanceWarning, _warn
+from ppl.engines import NUMERICAL_ERRORS, Engine, Kept, Runs, describe_error
+from ppl.errors import CompileError, DegeneracyError, ModelError, PerformanceWarning, _warn
 from ppl.estimation import MaximumResult, Problem, Search, Settings
 from ppl.filtering import Figures, Filter, Resampling
-from ppl.modeling import EVERY_SLOT, Model, Offer, Offers, require_room
+from ppl.modeling import EVERY_SLOT, Choices, Model, Offer, Offers, require_room
 from ppl.moves import ParameterNames
 from ppl.numerics import derive_key
 from ppl.results import Kind
 from ppl.running import Sampler, SamplerState, ThreadedJobs, Workers
 from ppl.smc._chains import MOST_CHAINS, PriorRuns
-from ppl.smc._starting import Init, check_init, prior_runs
+from ppl.smc._starting import Init, check_init, runs_from_prior, survivors_of
 from ppl.storage import Misfit, Saved
 
 MOST_ITERATIONS = 100_000
 _MOST_GRADIENT_STEPS_UNASKED = 50
 # The draws from the prior that a start is the best of, and the filters that may die at the end.
 _CANDIDATES, _TRIES = 8, 10
+_SHRINKINGS = 0.1 ** np.arange(1, 13)
 # In plain runs of the model.
 _RUNS_AT_THE_START = 128
 
@@ -114,11 +117,10 @@ class MaximumLikelihood(Sampler[SearchState]):
         return {}
 
     def _begin(self, engine: Engine) -> SearchState:
-        runs = prior_runs(engine, derive_key(self._key, "prior"), any(self._inits))
-        self._find_names(runs)
-        lasting = self._names.lasting(runs)
+        runs, lasting = self._prior_runs(engine)
         counts = {site_type: len(own.indices) for site_type, own in lasting.families.items()}
-        drawn = {t.base for t, own in runs.families.items() if len(own.indices) != counts.get(t)}
+        families = runs.choices.families.items()
+        drawn = {t.base for t, own in families if len(own.indices) != counts.get(t)}
         state = SearchState(engine, PriorRuns(lasting.size, lasting), drawn)
         parameters = (problem := self._problem(state)).parameters
         self._check_problem(problem)
@@ -132,14 +134,35 @@ class MaximumLikelihood(Sampler[SearchState]):
         for held in self._values:
             for init in self._inits:
                 draws = rng.permutation(parameters.prior)[:_CANDIDATES]
-                candidates = parameters.starts(init, draws, self._model.__name__)
+                # On data that are not scaled, only tiny coefficients keep clear of an overflow.
+                shrunk = draws[0] * np.where(parameters.is_bounded, 1.0, _SHRINKINGS[:, None])
+                candidates = (
+                    parameters.starts(init, own, self._model.__name__) for own in (draws, shrunk)
+                )
                 key = derive_key(self._key, "search", len(state.searches))
-                state.searches.append(Search.begin(problem, candidates, held, key))
+                state.searches.append(
+                    Search.begin(problem, next(candidates), next(candidates), held, key)
+                )
+        is_hopeless = all(own.objective == -math.inf for own in state.searches)
+        if runs.error and is_hopeless and len(runs.errors) == runs.choices.size:
+            runs.error.add_note("  in all runs from the prior, and at every start")
+            raise runs.error
         for message in problem.gradient.shortcomings[:1] if problem.is_static else ():
             _warn(message, PerformanceWarning)
         return state
 
-    def _find_names(self, runs: Any) -> None:
+    def _prior_runs(self, engine: Engine) -> tuple[Runs, Choices]:
+        """And their parameters. A run that fails later on still shows those, and their supports."""
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            runs = runs_from_prior(engine, derive_key(self._key, "prior"))
+        if len(runs.errors) > runs.choices.size // 2:
+            with contextlib.suppress(ModelError):
+                self._find_names(runs.choices)
+                return runs, self._names.lasting(runs.choices)
+        self._find_names(alive := survivors_of(runs, has_init=True))
+        return runs, self._names.lasting(alive)
+
+    def _find_names(self, runs: Choices) -> None:
         self._names.require_drawn(runs, self._model.__name__)
 
     def _check_problem(self, problem: Problem) -> None:
@@ -201,7 +224,7 @@ class MaximumLikelihood(Sampler[SearchState]):
     ) -> tuple[Filter, Figures, dict[str, str]]:
         """An ordinary one, which keeps paths. If all searches died, it shows why."""
         parameters, troubles = self._problem(state).parameters, dict[str, str]()
-        (row,) = parameters.values(search.position[None], search.held)
+        row = parameters.row(search.position, search.held)
         offers = Offers(Offer(parameters.vector.choices(row), False, EVERY_SLOT))
         size = self._particles if state.drawn else 1
         for attempt in range(_TRIES):
@@ -224,7 +247,10 @@ class MaximumLikelihood(Sampler[SearchState]):
                 return own, figures, troubles
             if search.is_dead:
                 break
-        advice = "use more particles, or start where the data are possible, with `init`"
+        advice = (
+            "use more particles, or start where the data are possible, with `init`. This was at "
+            "one start; a later observation may be the one that stopped all the others"
+        )
         raise (
             DegeneracyError(f"every start has died; {advice}")
             if own.is_over
@@ -257,6 +283,6 @@ def _check_number(option: str, value: object, most: float = math.inf) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{option} must be a number, got {value!r}")
     if not 0 < float(value) <= most or value == math.inf:
-        limit = f" and at most {most:g}" * (most < math.inf)
+        limit = f" and at most {most:g}" if most < math.inf else " (to hold a parameter, `fix` it)"
         raise ValueError(f"{option} must be above 0{limit}, got {value}")
     return float(value)

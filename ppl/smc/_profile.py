@@ -67,28 +67,26 @@ class Profiler(MaximumLikelihood):
             [own for own in best if own.outcome and on_rise(own)[1]],
         )
         column = parameters.held
-        for found, trouble in (
-            (
-                [own for own in best if own.is_dead],
-                "every start died, so the profile is -inf there",
-            ),
-            (rising, "the search was still rising, so the profile is too low; use more iterations"),
-        ):
-            if found:
-                places = ", ".join(f"{own.held:.6g}" for own in found[:5]) + ", ..." * (
-                    len(found) > 5
-                )
-                _warn(f"at {parameters.label(column)} = {places}, {trouble}", DiagnosticWarning)
         is_whole = column >= parameters.vector.real.size
-        rows = (parameters.values(own.position[None], own.held)[0] for own in best)
-        return Profile(
+        rows = (parameters.row(own.position, own.held) for own in best)
+        made = Profile(
             Axis(parameters.label(column), parameters.support_of(column), is_whole),
             np.array(self._values),
-            np.array([own.objective for own in fresh]),
+            np.array([own.log_likelihood for own in fresh]),
             np.array([own.error for own in fresh]),
             [ByName(parameters.by_name(row)) for row in rows],
             bool(state.engine.setup.common.pseudo),
+            np.array([own.log_prior for own in fresh]) if self._settings.has_prior else None,
         )
+        for values, trouble in (
+            ([own.held for own in best if own.is_dead], "every start died, so the profile is -inf"),
+            ([own.held for own in rising], "the search was still rising; use more iterations"),
+            (made._dips(), "the profile dips, as if its search had failed; use more starts"),
+        ):
+            if len(values):
+                places = ", ".join(f"{own:.6g}" for own in values[:5]) + ", ..." * (len(values) > 5)
+                _warn(f"at {parameters.label(column)} = {places}, {trouble}", DiagnosticWarning)
+        return made
 
     def _options_of_a_profile(self) -> dict[str, Any]:
         return {"name": self._held, "values": self._values}
@@ -99,6 +97,7 @@ class Profiler(MaximumLikelihood):
         base, indices = base_of(self._held), indices_of(self._held)
         ranks = [own.rank for own in runs.families if own.base == base and own.shape]
         site = canonical_name((base, *indices[: min(ranks)])) if ranks else self._held
+        ParameterNames([site]).require_drawn(runs, self._model.__name__, "profile")
         self._names = ParameterNames([*self._others, site])
         super()._find_names(runs)
 

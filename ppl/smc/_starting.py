@@ -5,7 +5,7 @@ import contextlib
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -41,6 +41,8 @@ _MOST_PASSES, _FAR = 5, 20.0
 
 def check_init(init: Init, chains: int, unit: str = "chains") -> list[Mapping[Any, Any]]:
     """One for each chain."""
+    if getattr(init, "ndim", 0) and hasattr(table := cast(Any, init), "to_dict"):  # From pandas.
+        init = table.to_dict(*["records"] * (table.ndim - 1))
     inits: Any = init if isinstance(init, list | tuple) else [{} if init is None else init] * chains
     for own in inits:
         Given(own, "init", "")
@@ -53,7 +55,10 @@ def check_init(init: Init, chains: int, unit: str = "chains") -> list[Mapping[An
 
 def prior_runs(engine: Engine, key: int, has_init: bool) -> Choices:
     """Those that reach their end. A vague prior may overflow in a few, and with `init` in most."""
-    runs = _from_prior(engine, key)
+    return survivors_of(runs_from_prior(engine, key), has_init)
+
+
+def survivors_of(runs: Runs, has_init: bool) -> Choices:
     if runs.error and len(runs.errors) > (_PRIOR_RUNS - 2 if has_init else _PRIOR_RUNS // 5):
         runs.error.add_note(f"  in {len(runs.errors)} of {_PRIOR_RUNS} runs from the prior")
         raise runs.error
@@ -63,7 +68,7 @@ def prior_runs(engine: Engine, key: int, has_init: bool) -> Choices:
     return runs.choices.select(chosen)
 
 
-def _from_prior(engine: Engine, key: int) -> Runs:
+def runs_from_prior(engine: Engine, key: int) -> Runs:
     """Of the draws with no name it keeps only a few, which show that there are some.
 
     Under a vague prior one run of a recursion may make a million, and each is a row for all the
@@ -145,7 +150,7 @@ def _survivors(
     for _ in range(_LEAST_PARTICLES):
         if not is_needed():
             return
-        runs = _from_prior(engine, draw_key(rng))
+        runs = runs_from_prior(engine, draw_key(rng))
         if len(alive := np.flatnonzero(runs.log_weight > -math.inf)):
             with contextlib.suppress(ModelError):
                 yield from parameters.read(

@@ -16,6 +16,7 @@ from ppl.compiler._ir.liveness import remove_dead_code
 from ppl.compiler._ir.nesting import nest_expressions
 from ppl.compiler._ir.particle_loops import group_into_particle_loops
 from ppl.compiler._ir.printing import show
+from ppl.compiler._ir.refreshing import add_refreshes
 from ppl.compiler._ir.sites import ObserveSite, RecordSite, SampleSite, SiteNode
 from ppl.compiler._ir.steps import split_into_steps
 from ppl.compiler._ir.variation import Variation
@@ -44,6 +45,23 @@ def walk(y):
     for t in range(len(y)):
         x = yield sample(("x", t), Normal(x, 1.0))
         yield observe(Normal(x, 0.5), y[t])
+
+
+def test_refreshes():
+    reads, once, is_due = (ir.Var(bool, name) for name in ("reads", "once", "is_due"))
+    loop = ir.Loop([ir.Assign(x, ops.MUL(x, b)), end := ir.Suspend()])
+    body = [ir.If(reads, [ir.Assign(a, ops.SIN(c))]), ir.Assign(b, ops.EXP(a))]
+    body += [ir.Assign(x, ops.LOG(a)), loop]
+    followed = add_refreshes(body, {end: {x, b}}, [reads], once, set(), lambda: ([], is_due))
+    assert followed == {reads}
+    assert_shown(
+        loop.body[2:],
+        """
+        if is_due:
+            a = sin(c)
+            b = exp(a)
+        """,
+    )
 
 
 def staged(**plan):

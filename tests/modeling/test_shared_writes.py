@@ -8,7 +8,7 @@ import pytest
 
 from ppl import SMC, DiagnosticWarning, Shared, model, observe, sample
 from ppl.distributions import Normal
-from tests.resuming import SAMPLERS
+from tests.resuming import COMPILED_ONLY, SAMPLERS
 from tests.speed import slow_if
 
 SOURCE = """import collections, functools, heapq, itertools, logging, types, numpy as np
@@ -102,7 +102,7 @@ def test_what_is_harmless_is_quiet(definitions, statement, define):
     assert not warnings_of(SMC(define(definitions, statement), particles=3, engine="tasks"), 8)
 
 
-@pytest.mark.parametrize("name", [name for name in SAMPLERS if name != "NUTS"])
+@pytest.mark.parametrize("name", [name for name in SAMPLERS if name not in COMPILED_ONLY])
 @slow_if(lambda name: name != "TemperedSMC")
 def test_every_sampler_warns_once(name, define):
     kind, _, options = SAMPLERS[name]

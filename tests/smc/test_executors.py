@@ -23,7 +23,9 @@ from tests.resuming import Y, assert_identical, drifting, engines, make, unbroke
 from tests.smc import worker_settings
 from tests.speed import slow, slow_if
 
-spread = pytest.mark.parametrize("name", ["PMMH", "ParticleGibbs", "NUTS", "IslandSMC"])
+spread = pytest.mark.parametrize(
+    "name", ["PMMH", "ParticleGibbs", "NUTS", "MaximumLikelihood", "IslandSMC"]
+)
 # Dask leaves sockets and threads to the collector.
 pytestmark = pytest.mark.filterwarnings(
     "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
@@ -63,7 +65,7 @@ def executor(request):
 @engines
 @spread
 @slow_if(lambda name, engine: engine == "tasks" and name != "IslandSMC")
-@slow_if(lambda name, executor: name in ("ParticleGibbs", "NUTS") and executor == "cluster")
+@slow_if(lambda name, executor: name not in ("PMMH", "IslandSMC") and executor == "cluster")
 def test_the_result_does_not_depend_on_the_executor(name, engine, executor, tmp_path):
     sampler, m = make(name, engine, y := Y * 2 if name == "IslandSMC" else Y[:3])
     whole, halfway = unbroken(name, engine, len(y)), sampler.copy()

@@ -18,7 +18,16 @@ from ppl.running._state import bookmarked, copied
 from ppl.storage._fields import ReadContext, Saved, Unsaved
 from ppl.storage._section import Section
 from tests.compiler.agreement import without_gradients
-from tests.resuming import SAMPLERS, Y, assert_identical, engines, every_sampler, make, unbroken
+from tests.resuming import (
+    COMPILED_ONLY,
+    SAMPLERS,
+    Y,
+    assert_identical,
+    engines,
+    every_sampler,
+    make,
+    unbroken,
+)
 from tests.speed import slow_if
 
 
@@ -127,7 +136,9 @@ def outgrowing(y):
         yield observe(Normal(x + big % 2, 2.0), y[t])
 
 
-@pytest.mark.parametrize("name", [name for name in SAMPLERS if name not in ("SMC2-static", "NUTS")])
+@pytest.mark.parametrize(
+    "name", [name for name in SAMPLERS if name not in ("SMC2-static", *COMPILED_ONLY)]
+)
 @slow_if(lambda name: name not in ("SMC", "SMC2", "IslandSMC"))
 @without_gradients
 def test_the_fallback_gives_what_tasks_give_and_warns_once(name, monkeypatch):

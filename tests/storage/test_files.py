@@ -23,7 +23,13 @@ from ppl.ising import Autologistic, Graph
 from ppl.storage import _archive
 from tests.resuming import SAMPLERS, Y, assert_identical, forgetting, make
 from tests.speed import slow, slow_if
-from tests.storage import version_1, version_1_counts, version_1_gradients, version_1_tables
+from tests.storage import (
+    version_1,
+    version_1_counts,
+    version_1_gradients,
+    version_1_search,
+    version_1_tables,
+)
 
 
 @pytest.fixture(scope="module")
@@ -306,6 +312,15 @@ def test_a_chain_with_gradients_goes_on_from_its_file(name):
     expected = json.loads((version_1.FOLDER / "gradients.json").read_text())[name]
     result = sampler.run()
     assert version_1_gradients.figures(result) == expected and len(result["scale"]) == 6
+
+
+@slow
+@pytest.mark.filterwarnings("ignore::ppl.DiagnosticWarning")
+def test_a_search_goes_on_from_its_file():
+    sampler = ppl.load(version_1.FOLDER / "search.ppl", version_1_search.MODEL)
+    expected = json.loads((version_1.FOLDER / "search.json").read_text())
+    assert version_1_search.figures(sampler) == pytest.approx(expected, rel=1e-12)
+    assert sampler.run().log_likelihood > -8
 
 
 def keys_in(value):

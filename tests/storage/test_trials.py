@@ -11,7 +11,7 @@ import ppl
 from ppl import PMMH, SMC, SaveFileError, Stream, model, observe, sample
 from ppl.distributions import Bernoulli, Normal, Uniform
 from ppl.storage import _archive
-from tests.resuming import SAMPLERS, Y, assert_identical, every_sampler, make
+from tests.resuming import COMPILED_ONLY, SAMPLERS, Y, assert_identical, every_sampler, make
 from tests.speed import slow, slow_if
 
 
@@ -58,7 +58,7 @@ def test_a_number_from_a_file_counts_under_every_sampler(name, steps, scales, tm
     options |= {"warmup": 2, "draws": 4, "chains": 1} if "chains" in options else {}
     m = from_file(Y[:3], scales, "Smoother" not in name, "static" not in name)
     with warnings.catch_warnings(action="ignore", category=ppl.DiagnosticWarning):
-        sampler = kind(m, seed=1, engine="auto" if name == "NUTS" else "tasks", **options)
+        sampler = kind(m, seed=1, engine="auto" if name in COMPILED_ONLY else "tasks", **options)
         for _ in range(steps):
             sampler.step()
         sampler.save(path := tmp_path / "run.ppl")

@@ -142,7 +142,8 @@ class _Refresher:
                 sources |= dict.fromkeys(_written(*statement), own)
                 continue
             for var in _written(node):
-                sources.pop(var, None)
+                lost = sources.pop(var, frozenset())
+                self.stuck |= lost if is_around and _keeps_elements(node, var) else set()
             if ir.ARENA in reads and not ir.suspends(node):  # The heap has it, or Python had.
                 self.stuck |= own
         return repeatable, sources
@@ -186,6 +187,16 @@ class _Refresher:
                 setattr(twin, name, self._copy(getattr(node, name), names, blocks))
             copies.append(twin)
         return copies
+
+
+def _keeps_elements(loop: ir.Statement, var: ir.Var) -> bool:
+    """Whether it is an array of which the loop changes only some elements."""
+    writers = [node for node in ir.walk(loop) if var in ir.writes(node)]
+    indices = {
+        getattr(node, "index", None) if isinstance(node, ir.Store) else None for node in writers
+    }
+    is_whole = isinstance(var.size, int) and len(indices) >= var.size
+    return all(isinstance(index, int) for index in indices) and not is_whole
 
 
 def _renamed(value: Any, names: dict[ir.Var, ir.Var]) -> Any:

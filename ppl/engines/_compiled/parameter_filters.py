@@ -79,6 +79,10 @@ class ParameterFilter:
             found[own] |= test(site)
         return found
 
+    @property
+    def has_heap(self) -> bool:
+        return self._compiled.program.segment is not None
+
     def work_of_a_step(self, steps: int) -> float:
         return self._compiled.work_of_a_step(steps)
 
