@@ -72,7 +72,7 @@ class CompiledModel:
         self.common = common or CommonState(self.model._data, Purpose.PARTICLE)
         self.supplies, self._renewals = Supplies(plan.item_type), 0
         # A trial does not wait for a step that may have no end.
-        self.is_trial = False
+        self.is_trial, self.is_quasi = False, plan.is_quasi
         if plan.forgets and (watchers := plugins[scorer_of(plugins) is not None :]):
             name = type(watchers[0]).__name__
             raise Refusal(f"with history=False there are no paths to show to {name}", None)
@@ -81,6 +81,12 @@ class CompiledModel:
 
     def _load(self, is_new: bool) -> None:
         self.program, self._precomputation, self.known = self._translator.program(is_new)
+        if self.is_quasi and self.program.segment in self.program.storage.state:
+            raise Refusal(
+                "quasi=True puts the particles in order by their numbers, but these keep a list, a "
+                "dict or an object that grows or changes; carry numbers and arrays of a fixed size",
+                None,
+            )
         self.host = self.program.heap and Host(self.program.heap, self.known)
         self._successor: CompiledModel | None = None
         storage = self.program.storage
@@ -107,6 +113,16 @@ class CompiledModel:
             first, size = self._spans[var]
             self._rows_of[var] = slice(len(self.state_rows), len(self.state_rows) + size)
             self.state_rows += range(first, first + size)
+        self.float_rows = np.zeros(len(self.state_rows), np.bool_)
+        # For each place, the rows of the state on which the future depends. The end is last.
+        places = self.program.live
+        self.live_rows = np.zeros((max(places, default=0) + 2, len(self.state_rows)), np.bool_)
+        for var, rows in self._rows_of.items():
+            self.float_rows[rows] = var.kind is float
+            for place in (*places, FINISHED):
+                self.live_rows[place, rows] = var is self.program.place or var in places.get(
+                    place, ()
+                )
         self.inputs = np.array(
             [0] * len(storage.inputs) + [self._spans[a][0] for a in storage.arrays], np.int64
         )
@@ -215,15 +231,6 @@ class CompiledModel:
         assert site.pattern and isinstance(site.layout, Numbers)
         base, kind = site.pattern.base(fields), np.dtype(site.layout.kind).kind
         return SiteType(base, site.pattern.indices, site.layout.shape(self.known), kind, site.law)
-
-    def live_rows(self) -> NDArray[np.bool_]:
-        """For each place, the rows of the state on which the future depends. The end is last."""
-        program = self.program
-        is_live = np.zeros((max(program.live, default=0) + 2, len(self.state_rows)), np.bool_)
-        for place in (*program.live, FINISHED):
-            for var in {program.place, *program.live.get(place, ())} & self._rows_of.keys():
-                is_live[place, self._rows_of[var]] = True
-        return is_live
 
     def size_of(self, array: ir.Var) -> int:
         size = self.known[array.size.source] if isinstance(array.size, ir.Var) else array.size  # type: ignore[index]

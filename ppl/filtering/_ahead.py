@@ -16,12 +16,12 @@ from ppl.particles import SiteColumn
 
 
 class Recipe(NamedTuple):
-    """What gives a filter again, and the effective sample size that it must then come to."""
+    """What gives a filter again, and any effective sample size that it must then come to."""
 
     particles: int
     key: int
     resampling: Resampling
-    ess: float
+    ess: float | None
 
 
 def one_step_ahead(recipe: Recipe, fit: Fit, draws: int, key: int) -> tuple[ForecastPaths, str]:
@@ -45,7 +45,7 @@ def one_step_ahead(recipe: Recipe, fit: Fit, draws: int, key: int) -> tuple[Fore
             if own.advance() is None:
                 raise own.degeneracy()
         own.population.close()
-        if not math.isclose(own.weights.ess, recipe.ess, rel_tol=1e-6):
+        if recipe.ess is not None and not math.isclose(own.weights.ess, recipe.ess, rel_tol=1e-6):
             _warn(
                 "the filter has not come to the same weights again. Something that the model reads "
                 "may have changed since the fit, such as a global",

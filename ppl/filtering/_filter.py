@@ -11,7 +11,16 @@ from ppl.filtering._alignment import SAVED_ALIGNMENT, Alignment
 from ppl.filtering._figures import Progress
 from ppl.filtering._watching import Watcher
 from ppl.numerics import derive_key
-from ppl.particles import Population, Resampler, Slots, Step, Weights, choose_ancestors, systematic
+from ppl.particles import (
+    Families,
+    Population,
+    Resampler,
+    Slots,
+    Step,
+    Weights,
+    choose_ancestors,
+    systematic,
+)
 from ppl.storage import Saved, Unsaved
 
 
@@ -69,6 +78,8 @@ class Filter(FilterLoop):
     watcher: Annotated[Watcher, Saved(key="watched")]
     resampling: Annotated[Resampling, Unsaved.KEPT] = NEVER
     alignment: Annotated[Alignment, SAVED_ALIGNMENT] = field(default_factory=Alignment)
+    # If its evidence is to have a standard error.
+    families: Annotated[Families | None, Saved(is_optional=True)] = None
 
     @classmethod
     def begin(
@@ -98,9 +109,12 @@ class Filter(FilterLoop):
         resampler, least_ess, key = self.resampling
         if not self.steps or self.weights.ess >= least_ess:
             return None
-        return choose_ancestors(resampler, self.weights.normalised, key, self.steps)
+        order = self.population.order()
+        return choose_ancestors(resampler, self.weights.normalised, key, self.steps, order)
 
     def resample(self, ancestors: Slots) -> None:
+        if self.families:
+            self.families.note(self.weights.normalised, ancestors)
         self.population.resample(ancestors)
         self.watcher.resample(ancestors)
         self.weights = Weights.equal(len(ancestors))
@@ -115,7 +129,8 @@ class Filter(FilterLoop):
 
     def _leap(self, most_steps: int) -> Progress | None:
         resampler, least_ess, key = self.resampling
-        settings = least_ess, most_steps, key if resampler is systematic and least_ess else None
+        own_key = key if resampler is systematic and least_ess else None
+        settings = least_ess, most_steps, own_key, self.families
         if self._watched or not (leap := self.population.leap(self.weights, *settings)):
             return None
         self.weights, self.steps = leap.weights, self.steps + len(leap.ess)

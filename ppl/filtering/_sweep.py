@@ -14,7 +14,7 @@ from ppl.filtering._alignment import Alignment
 from ppl.filtering._filter import Filter, Resampling
 from ppl.modeling import Choices, Offer, Offers
 from ppl.numerics import Array, Ints, conditional, derive_key
-from ppl.particles import Population
+from ppl.particles import Population, choose_ancestors, systematic
 
 _LEAST_FOR_DRIFT = 32
 
@@ -91,6 +91,8 @@ class Sweeper:
 
     def _ancestors(self, at: Filter, candidates: int, offers: Offers, key: int) -> Ints:
         weights, ancestor = at.weights.normalised, 0 if candidates else conditional.NO_REFERENCE
+        if (order := at.population.order()) is not None:
+            return choose_ancestors(systematic, weights, key, at.steps, order)
         if candidates > 1:
             chosen = np.empty(candidates, np.intp)
             conditional.draw_candidates(weights, key, at.steps, chosen, np.empty(self.size))

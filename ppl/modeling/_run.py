@@ -12,7 +12,6 @@ from ppl.modeling._impossible import Impossible
 from ppl.modeling._numbering import LookBack
 from ppl.modeling._offers import Drawn, Offers
 from ppl.modeling._shortcut import FORMULAS
-from ppl.numerics import Draws
 from ppl.tasks import ATOMS, Copier, deep_copy
 
 
@@ -67,7 +66,7 @@ class Run:
         # The model until the first step, and its generator from then until the end.
         self.unstarted: Any = model
         self.body: Any = None
-        self.rng = Draws(key)
+        self.rng = common.draws(key)
         self.give(None)
         self.offers: Offers | None = None
         # Links of (earlier, name, type, value, figures), if the offers ask for a description.
@@ -172,7 +171,7 @@ class Run:
         twin.last_name, twin.last_family = self.last_name, self.last_family
         twin.missing, twin.nans, twin.surplus = self.missing, self.nans, self.surplus
         twin.items_read, rng = self.items_read, self.rng
-        twin.rng = Draws(rng.key, rng.step, rng.slot, rng.count)
+        twin.rng = type(rng)(rng.key, rng.step, rng.slot, rng.count)
         twin.unstarted, twin.body = self.unstarted, copier.copy(self.body)
         twin.event, twin.hooked = self.event, self.hooked
         if self.event is not None:

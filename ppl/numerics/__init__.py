@@ -5,6 +5,8 @@ from ppl.numerics import _conditional as conditional
 from ppl.numerics import _elementary as elementary
 from ppl.numerics import _forms as forms
 from ppl.numerics import _groups as groups
+from ppl.numerics import _hilbert as hilbert
+from ppl.numerics import _lineage as lineages
 from ppl.numerics import _random as bits
 from ppl.numerics import _special as special
 from ppl.numerics._arrays import BLOCK, PADDING, elementwise, over_blocks

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ppl.accumulators import Name
 from ppl.modeling import Choices, Offers, Position
 from ppl.numerics import Array, Flags
+from ppl.particles._families import Families
 from ppl.particles._past import Past
 from ppl.particles._paths import Paths, SiteColumn, Slots
 from ppl.particles._weights import Weights
@@ -165,13 +166,23 @@ class Population(Protocol):
         return None
 
     def leap(
-        self, weights: Weights, least_ess: float, most_steps: int, key: int | None
+        self,
+        weights: Weights,
+        least_ess: float,
+        most_steps: int,
+        key: int | None,
+        families: Families | None = None,
     ) -> Leap | None:
         """A quicker way to advance and reweight, again and again until the ESS is below the least.
 
         Given the `key` of the systematic resampler, it may resample as that would, and go on.
+        It notes each such resampling in the `families`.
         It stops before a step that ends the run or goes wrong. None means: call `advance`.
         """
+        return None
+
+    def order(self) -> Slots | None:
+        """If its draws are quasi-random: the slots, so that neighbours have like live states."""
         return None
 
     def leap_bank(self, logs: Array, most_steps: int, key: int, step: int) -> BankLeap | None:

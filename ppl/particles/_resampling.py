@@ -83,8 +83,12 @@ def describe_resampler(resampler: Resampler) -> str | dict[str, str]:
     return name if _BY_NAME.get(name) is resampler else {"function": name}
 
 
-def choose_ancestors(resampler: Resampler, weights: Array, key: int, step: int) -> Slots:
-    """Call `resampler`. If it is the user's, check what it gives."""
+def choose_ancestors(
+    resampler: Resampler, weights: Array, key: int, step: int, order: Slots | None = None
+) -> Slots:
+    """Call `resampler` on the weights in this `order`. If it is the user's, check the result."""
+    if order is not None:
+        return order[choose_ancestors(resampler, weights[order], key, step)]
     if resampler in _BY_NAME.values():
         return np.asarray(resampler(weights, _Uniforms(key, step)))  # type: ignore[arg-type]
     ancestors = np.asarray(resampler(weights.copy(), _Uniforms(key, step).generator()))

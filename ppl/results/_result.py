@@ -53,6 +53,9 @@ class Result:
     Wherever a name is asked for, a bare `"x"` stands for all the sites `("x", t)`.
     """
 
+    # For one that was pickled without it.
+    log_evidence_error: float | None = None
+
     def __init__(
         self,
         paths: Paths,
@@ -62,6 +65,7 @@ class Result:
         coordinates: Coordinates | None = None,
         *,
         log_evidence: float | None = None,
+        log_evidence_error: float | None = None,
         ess: Sequence[float] | Array = (),
         increments: Sequence[float] | Array = (),
         watched: Mapping[str, Mapping[Name, Marginal]] | None = None,
@@ -86,6 +90,8 @@ class Result:
         self.divergences = chains.divergences if chains else None
         #: The log of an unbiased estimate of the evidence; None for chains and forecasts.
         self.log_evidence = log_evidence
+        #: Its standard error, from this one run of `SIS` or `SMC`; None if there is no sound one.
+        self.log_evidence_error = log_evidence_error
         #: Whether the model used a pseudo-likelihood, whose evidence compares with no true one.
         self.is_pseudo_evidence = log_evidence is not None and bool(paths.pseudo)
         #: The weight of each particle; they sum to 1.
@@ -274,6 +280,8 @@ class Result:
             unit = "temperature" if kind is Kind.TEMPERED else "step"
             heading += f", {len(self.ess):,} {unit}{'s' * (len(self.ess) != 1)}"
             heading += f", {self._describe_evidence()}"
+            if self.log_evidence_error is not None:
+                heading += f" (standard error {self.log_evidence_error:.2g})"
         if kind is Kind.TEMPERED and self.temperatures[-1] < 1:
             heading += f", only up to the power {self.temperatures[-1]:.3g}"
         if self._chains and not self._chains.is_warming_up:

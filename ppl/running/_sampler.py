@@ -7,12 +7,12 @@ import secrets
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Self
 
-from ppl._checks import MOST_PARTICLES, check_choice, check_count, check_threads
+from ppl._checks import MOST_PARTICLES, check_choice, check_count, check_flag, check_threads
 from ppl._progress import progress_bar
 from ppl.accumulators import Plugins, resolve_plugins
 from ppl.compiler import CompilePlan
 from ppl.engines import ENGINES, BeyondCompiledCode, Engine, EngineRecipe, Setup, choose_engine
-from ppl.errors import DiagnosticWarning, PerformanceWarning, PPLError, _warn
+from ppl.errors import CompileError, DiagnosticWarning, PerformanceWarning, PPLError, _warn
 from ppl.forecasting import EngineOptions
 from ppl.modeling import Fed, Findings, Inventory, Model, reading, require_model
 from ppl.numerics import Pseudo, key_from_seed
@@ -55,6 +55,7 @@ class Sampler(Stepper[S]):
     _warned: frozenset[str] = frozenset()
     # The steps whose ESS needs no second look, so that a feed costs the same at any length.
     _steps_judged = 0
+    _is_quasi = False
     _takes_streams: ClassVar[bool] = False
     # Whether it steers particles to values. A program that can take those is a little slower.
     _makes_offers: ClassVar[bool] = True
@@ -192,10 +193,19 @@ class Sampler(Stepper[S]):
         `options` are the subclass's own, as JSON. A file gives them back to its constructor.
         """
         common = {"particles": self._particles, "engine": self._choice, "threads": self._threads}
+        common |= {"quasi": True} if self._is_quasi else {}
         self._state_type, self._runs, self._options = state_type, runs, common | options
         # A stream's first items decide how its model is compiled, so that waits for them.
         if self._fed is None and self._loading is None:
             self._intact()
+
+    def _take_quasi(self, quasi: bool) -> bool:
+        """Before `_launch`. Only compiled particles can be put in order."""
+        if check_flag("quasi", quasi):
+            if self._choice == "tasks":
+                raise CompileError('quasi=True compiles the model, and has no engine="tasks"')
+            self._is_quasi, self._choice, self._may_fall_back = True, "compiled", False
+        return self._is_quasi
 
     @abc.abstractmethod
     def _result(self, state: S) -> Result: ...
@@ -231,7 +241,9 @@ class Sampler(Stepper[S]):
         forgets = not self._has_history
         # Saved draws come back as offers.
         takes_offers = self._makes_offers or (loads and not forgets)
-        plan = CompilePlan(takes_offers, fed.item_type if fed else None, forgets)
+        plan = CompilePlan(
+            takes_offers, fed.item_type if fed else None, forgets, is_quasi=self._is_quasi
+        )
         setup = Setup(self._model, resolve_plugins(self._plugins), self._threads, plan)
         return choose_engine(choice, setup, None if earlier == "compiled" else self._runs)
 
@@ -290,7 +302,7 @@ class Sampler(Stepper[S]):
             try:
                 self._state = self._read_state(document, codec, engine)
             except (Misfit, BeyondCompiledCode) as error:
-                if engine.fallback is None:
+                if engine.fallback is None or self._is_quasi:
                     raise
                 self._state = self._read_state(document, codec, engine.fallback)
                 engine.setup.warn_of_tasks(f"it could not be loaded into compiled code: {error}")

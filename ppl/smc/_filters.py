@@ -11,7 +11,15 @@ from ppl.engines import Engine, Kept
 from ppl.errors import DiagnosticWarning, _warn
 from ppl.filtering import NEVER, Figures, Filter, Recipe, Resampling, check_watch, one_step_ahead
 from ppl.modeling import Model
-from ppl.particles import Population, Resampler, describe_resampler, least_ess, resolve_resampler
+from ppl.particles import (
+    Families,
+    Population,
+    Resampler,
+    describe_resampler,
+    least_ess,
+    resolve_resampler,
+    systematic,
+)
 from ppl.results import Kind, Result
 from ppl.running import OnlineSampler, SamplerState
 
@@ -31,6 +39,7 @@ class FilterSampler(OnlineSampler[FilterState]):
         has_paths = self._resampling is NEVER and self._has_history
         engine.require_room(self._particles, Kept.PATH if has_paths else Kept.PRESENT)
         own = Filter.begin(engine.start(self._particles, self._key), self._resampling, self._watch)
+        own.families = None if self._is_quasi else Families.begin(self._particles)
         return FilterState(engine, Figures.begin(), own)
 
     def _after_load(self, state: FilterState) -> None:
@@ -53,7 +62,8 @@ class FilterSampler(OnlineSampler[FilterState]):
 
     def _result(self, state: FilterState) -> Result:
         kind = Kind.INDEPENDENT if self._resampling is NEVER else Kind.RESAMPLED
-        recipe = Recipe(self._particles, self._key, self._resampling, state.filter.weights.ess)
+        families, ess = state.filter.families, None if self._is_quasi else state.filter.weights.ess
+        recipe = Recipe(self._particles, self._key, self._resampling, ess)
         findings: dict[str, Any] = {"look_ahead": functools.partial(one_step_ahead, recipe)}
         findings["troubles"], setup = state.filter.alignment.troubles, state.engine.setup
         if not self._has_history:  # No path could then show that a constant has changed.
@@ -65,6 +75,9 @@ class FilterSampler(OnlineSampler[FilterState]):
             state.engine.name,
             self._origin(kind, state.filter.is_over, **findings),
             watched=state.filter.watcher.report(counts_from_zero=not self._has_history),
+            log_evidence_error=families.error(state.filter.weights.normalised)
+            if families
+            else None,
             **state.figures.for_result(),
         )
 
@@ -108,6 +121,8 @@ class SMC(FilterSampler):
 
     With `history=False` its memory does not grow: a result has only the latest value under each
     name, and the figures of the steps since the last `feed`.
+
+    `quasi=True` is sequential quasi-Monte Carlo, which is far more precise for a small state.
     """
 
     def __init__(
@@ -123,10 +138,18 @@ class SMC(FilterSampler):
         ess_threshold: float = 0.5,
         watch: Iterable[str] = (),
         history: bool = True,
+        quasi: bool = False,
     ) -> None:
         resampler = resolve_resampler(resampler)
         super().__init__(model, particles, seed, accumulators, engine, threads)
-        least = least_ess(ess_threshold, self._particles)
+        if self._take_quasi(quasi) and (
+            resampler is not systematic or ess_threshold not in (0.5, 1)
+        ):
+            raise ValueError(
+                "quasi=True resamples systematically at every step; leave out `resampler` and "
+                "`ess_threshold`"
+            )
+        least = least_ess(1 if quasi else ess_threshold, self._particles)
         self._resampling, self._watch = (
             Resampling.of(self._key, least, resampler),
             check_watch(watch),

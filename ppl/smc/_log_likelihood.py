@@ -24,6 +24,7 @@ def log_likelihood(
     *,
     particles: int = 1000,
     replicates: int = 10,
+    quasi: bool = False,
     seed: int | None = None,
     accumulators: Plugins = (),
     engine: str = "auto",
@@ -39,7 +40,7 @@ def log_likelihood(
         raise TypeError("log_likelihood needs all the data at once, in a list or an array")
     logs = np.full(check_count("replicates", replicates, _MOST_REPLICATES), -math.inf)
     options: dict[str, Any] = {"particles": particles, "accumulators": accumulators}
-    options |= {"engine": engine, "threads": threads}
+    options |= {"quasi": quasi, "engine": engine, "threads": threads}
     troubles: dict[str, str] = {}
     with _holding_warnings() as said:  # Each filter would give the same.
         for number in range(len(logs)):

@@ -27,7 +27,7 @@ class PMMH(ChainSampler):
 
     It is exact with any number of particles. Each draw comes with a path of the other sites. The
     walk adapts during `warmup`, whose draws are dropped. `init` is a dict of starting values, or a
-    list with one for each chain.
+    list with one for each chain. With `quasi=True`, the filter is by quasi-Monte Carlo.
     """
 
     def __init__(
@@ -40,6 +40,7 @@ class PMMH(ChainSampler):
         warmup: int = 500,
         chains: int = 1,
         init: Init = None,
+        quasi: bool = False,
         seed: int | None = None,
         accumulators: Plugins = (),
         engine: str = "auto",
@@ -48,9 +49,8 @@ class PMMH(ChainSampler):
         names = ParameterNames(params)
         super().__init__(model, particles, seed, accumulators, engine, threads)
         self._check_chains(names, draws, warmup, chains, init)
-        self._launch_chains(
-            _MarginalTransition(Sweeper(self._particles, self._particles / 2), self._warmup)
-        )
+        least_ess = math.inf if self._take_quasi(quasi) else self._particles / 2
+        self._launch_chains(_MarginalTransition(Sweeper(self._particles, least_ess), self._warmup))
 
 
 class _MarginalTransition(Transition):

@@ -31,6 +31,10 @@ def _register_draw(method: Any, transform: ops.Op) -> None:
         stage = c.stage
         stage.env[DRAWN] = number = strided.add(stage, stage.env[DRAWN], values.ONE)
         stream = stage.compute(ops.BRANCH, STREAM, number)
+        if stage.plan.is_quasi:
+            from ppl.compiler._staging import quasi_draws
+
+            return quasi_draws.draw(stage, transform is ops.NORMAL, number, stream, SLOT)
         return stage.compute(transform, stage.compute(ops.LEAF, stream, SLOT))
 
     built_in(method)(translate)

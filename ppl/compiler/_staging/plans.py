@@ -57,6 +57,8 @@ class CompilePlan:
     # If set, the program is no filter's, but gives a log density and its gradient.
     density: Density | None = None
     parameters: ParameterPlan | None = None
+    # Whether draws are quasi-random.
+    is_quasi: bool = False
     # Whether to translate only the branches that the present data take.
     specialises: bool = False
     # Whether strings and dates are numbers in the run, where there would be code for each.

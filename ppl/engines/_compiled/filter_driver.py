@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ppl.compiler import abi
 from ppl.engines._compiled import blocks
 from ppl.engines._compiled.blocks import Source, StepJob
+from ppl.engines._compiled.ordering import Ordering, resample
 from ppl.numerics import (
     BLOCK,
     Array,
@@ -15,6 +16,7 @@ from ppl.numerics import (
     combine_blocks,
     intrinsics,
     kernel,
+    lineages,
     mass_of,
     normalise,
     place_children,
@@ -59,6 +61,12 @@ class Rule(NamedTuple):
     # For a sweep, the address of a kernel that resamples in its own way, and that of its memory.
     resampler: int = 0
     memory: int = 0
+
+
+class Extras(NamedTuple):
+    ordering: Ordering
+    # The address of a `Lineage` in which to note the resamplings, or 0.
+    lineage: int
 
 
 class ResamplingJob(NamedTuple):
@@ -110,13 +118,31 @@ def run_step(
     return status, not status
 
 
-@kernel(is_linked=True, releases_gil=True)
+@kernel(releases_gil=True)
+def run_leap(
+    team: Ints,
+    members: Ints,
+    particles: Particles,
+    weighing: Weighing,
+    rule: Rule,
+    ordering: Ordering,
+    lineage: lineages.Lineage,
+    key: int,
+    step: int,
+) -> tuple[int, int]:
+    """The lineage may be empty."""
+    extras = Extras(ordering, intrinsics.stored(lineage) if lineage.sums.shape[1] else 0)
+    return run_filter(team, members, particles, weighing, rule, extras, key, step)
+
+
+@kernel(is_linked=True)
 def run_filter(
     team: Ints,
     members: Ints,
     particles: Particles,
     weighing: Weighing,
     rule: Rule,
+    extras: Extras,
     key: int,
     step: int,
 ) -> tuple[int, int]:
@@ -128,6 +154,7 @@ def run_filter(
     first_logs, new_logs, sums, figures, ancestors = weighing
     size, logs, log_total = len(first_logs), address_of(first_logs), rule.log_total
     slots, order, resampled = address_or_0(particles.slots), 0, 0
+    weights = intrinsics.part_of(new_logs, 2 * size, size)
     for taken in range(len(figures)):
         side, later = taken % 2, step + taken + 1
         own_logs = intrinsics.part_of(new_logs, side * size, size)
@@ -142,6 +169,11 @@ def run_filter(
         figures[taken, RESAMPLED] = order != 0
         if ess == 0 or not control[abi.RUNNING] or (control[abi.NANS] and not rule.resampler):
             return abi.DONE, taken + (rule.resampler != 0)
+        if order and extras.lineage:  # Only now is it certain that the resampling stands.
+            lineage = intrinsics.loaded(lineages.Lineage, extras.lineage)
+            lineages.note_generation(
+                lineage, weights, intrinsics.part_of(intrinsics.ints_at(order), 0, size)
+            )
         order, logs = 0, address_of(own_logs)
         if not rule.resampler and blocks.is_low_on_fuel(members, taken + 1):
             return abi.DONE, taken + 1
@@ -151,12 +183,15 @@ def run_filter(
         if ess >= rule.least_ess:
             continue
         chosen = intrinsics.part_of(ancestors, resampled * size, size)
-        weights = intrinsics.part_of(new_logs, 2 * size, size)
         masses = intrinsics.part_of(intrinsics.ints_at(address_of(sums)), 0, len(sums) + 1)
         resampling = ResamplingJob(
             members, job.new, own_logs, log_total, weights, masses, chosen, (key, rule.key), later
         )
-        if rule.resampler:
+        if len(extras.ordering.kinds):
+            normalise(own_logs, log_total, weights)
+            areas, offset = blocks.areas_of(members, 0), bits.uniform_at(rule.key, later, 0, 1)
+            resample(extras.ordering, areas, job.new, weights, offset, chosen)
+        elif rule.resampler:
             status = intrinsics.call_for_int(
                 rule.resampler, (intrinsics.stored(resampling), rule.memory)
             )

@@ -7,13 +7,14 @@ import numpy as np
 from ppl.compiler import ParticleState
 from ppl.engines._compiled.bank_driver import Bank, run_bank
 from ppl.engines._compiled.bursts import longest_burst, run_unweighted
-from ppl.engines._compiled.filter_driver import RESAMPLED, Rule, Weighing, run_filter
+from ppl.engines._compiled.filter_driver import RESAMPLED, Rule, Weighing, run_leap
 from ppl.engines._compiled.offer_table import OfferTable
+from ppl.engines._compiled.ordering import ordering_for
 from ppl.engines._compiled.runner import DriverCall, Runner, Table, particles_of
 from ppl.numerics import Array, Ints, aligned_empty, room_for_sums
-from ppl.particles import BankLeap, Leap, Weights
+from ppl.particles import BankLeap, Families, Leap, Weights
 
-_MOST_STEPS = 1024
+_MOST_STEPS, _NO_FAMILIES = 1024, Families.begin(0)
 
 
 def _room_for_ancestors(size: int) -> int:
@@ -43,6 +44,7 @@ def leap(
     steps: int,
     key: int | None,
     table: Table | None = None,
+    families: Families | None = None,
 ) -> tuple[Leap, End] | None:
     """See `Population.leap`."""
     size = len(start.state)
@@ -52,8 +54,12 @@ def leap(
     logs = aligned_empty(min(room, 2) + (most > 0), size)
     ancestors = np.empty((most, size), np.int64)
     weighing = Weighing(weights.logs, logs, room_for_sums(size), figures, ancestors)
-    arguments = particles, weighing, Rule(weights.log_total, least_ess, key or 0), *start[2:]
-    if not (taken := runner.drive(DriverCall(run_filter, arguments, size, room, table))[1]):
+    rule, ordering = (
+        Rule(weights.log_total, least_ess, key or 0),
+        ordering_for(runner.compiled, size),
+    )
+    arguments = particles, weighing, rule, ordering, (families or _NO_FAMILIES).lineage, *start[2:]
+    if not (taken := runner.drive(DriverCall(run_leap, arguments, size, room, table))[1]):
         return None
     log_totals, sizes, _ = figures[:taken].T.tolist()
     after = figures[:taken, RESAMPLED].nonzero()[0].tolist()

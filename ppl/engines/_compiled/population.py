@@ -14,6 +14,7 @@ from ppl.compiler import WAITING, CompiledModel, ParticleState, describe, error_
 from ppl.engines._compiled import leaps
 from ppl.engines._compiled.live_state import CompiledLiveState
 from ppl.engines._compiled.offer_table import offers_of, table_of
+from ppl.engines._compiled.ordering import order_of
 from ppl.engines._compiled.paths import CompiledPaths
 from ppl.engines._compiled.renewal import renewing
 from ppl.engines._compiled.runner import Fault
@@ -30,6 +31,7 @@ from ppl.ode import count_failures
 from ppl.particles import (
     Ancestry,
     BankLeap,
+    Families,
     Leap,
     LiveState,
     Paths,
@@ -107,9 +109,18 @@ class CompiledPopulation(Population):
 
     @renewing
     def leap(
-        self, weights: Weights, least_ess: float, most_steps: int, key: int | None
+        self,
+        weights: Weights,
+        least_ess: float,
+        most_steps: int,
+        key: int | None,
+        families: Families | None = None,
     ) -> Leap | None:
-        return None if self._offers else self._leap(leaps.leap, weights, least_ess, most_steps, key)
+        settings = weights, least_ess, most_steps, key, None, families
+        return None if self._offers else self._leap(leaps.leap, *settings)
+
+    def order(self) -> Slots | None:
+        return order_of(self._compiled, self._state) if self._compiled.is_quasi else None
 
     @renewing
     def leap_bank(self, logs: Array, most_steps: int, key: int, step: int) -> BankLeap | None:

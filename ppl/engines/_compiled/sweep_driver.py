@@ -9,12 +9,14 @@ from ppl.engines._compiled.blocks import Areas, Source, work_row
 from ppl.engines._compiled.filter_driver import (
     LOG_TOTAL,
     RESAMPLED,
+    Extras,
     Particles,
     ResamplingJob,
     Rule,
     Weighing,
     run_filter,
 )
+from ppl.engines._compiled.ordering import Ordering
 from ppl.numerics import (
     Array,
     Ints,
@@ -46,13 +48,14 @@ def run_sweep(
     particles: Particles,
     weighing: Weighing,
     own: SweepMemory,
+    ordering: Ordering,
     least_ess: float,
     keys: tuple[int, int],
 ) -> tuple[int, int]:
     """It takes all the steps or none."""
     log_total = math.log(len(weighing.logs))
     rule = Rule(log_total, least_ess, keys[1], _resample, intrinsics.stored(own))  # type: ignore[arg-type]
-    return run_filter(team, members, particles, weighing, rule, keys[0], 0)
+    return run_filter(team, members, particles, weighing, rule, Extras(ordering, 0), keys[0], 0)
 
 
 @kernel()

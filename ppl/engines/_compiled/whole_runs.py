@@ -9,6 +9,7 @@ from ppl.engines._compiled import blocks
 from ppl.engines._compiled.blocks import Source, work_row
 from ppl.engines._compiled.filter_driver import Particles, Weighing
 from ppl.engines._compiled.offer_table import OfferTable
+from ppl.engines._compiled.ordering import ordering_for
 from ppl.engines._compiled.runner import NO_INTS, DriverCall, Runner, particles_of
 from ppl.engines._compiled.site_buffers import DescriptionBuffers, described_choices
 from ppl.engines._compiled.sweep_driver import SweepMemory, choose_path, run_sweep
@@ -44,7 +45,7 @@ class WholeRuns:
         # Each kind of work takes its own time, and so has its own runner.
         self._compiled, self._runner = compiled, Runner(compiled, threads)
         self._sweeper = Runner(compiled, threads)
-        self._live = compiled.live_rows().astype(np.int64)
+        self._live = compiled.live_rows.astype(np.int64)
         self._describers: list[DescriptionBuffers] = []
         self._room = 16
         self._arrays: tuple[Particles, Weighing] | None = None
@@ -83,7 +84,8 @@ class WholeRuns:
         # They describe for the sake of the rivals' log priors, as in `Sweeper`.
         table, size = OfferTable(self._compiled, Offers(*offers.offers, describes=True)), rule.size
         room = np.empty(rule.candidates, np.int64), np.empty(2 * size, np.int64), np.empty(size)
-        settings = SweepMemory(self._live, *room, rule.is_watchful), rule.least_ess, keys
+        memory = SweepMemory(self._live, *room, rule.is_watchful)
+        settings = memory, ordering_for(self._compiled, size), rule.least_ess, keys
         while self._room * size <= _MOST_ANCESTORS:
             particles, weighing = self._sweep_arrays(size)
             call = DriverCall(
