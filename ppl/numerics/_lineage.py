@@ -16,6 +16,8 @@ from ppl.native import Array, Ints, intrinsics, kernel, vector_range
 NOW, LAST, FIRST = range(3)
 # The cells of `totals`: the generations in this period, and the variance of the periods before.
 GENERATIONS, VARIANCE = range(2)
+# Beyond this, a handful of families have all the weight.
+_MOST_SQUARES = 0.45
 
 
 class Lineage(NamedTuple):
@@ -64,7 +66,11 @@ def end_period(lineage: Lineage) -> None:
         after += sums[LAST, i] ** 2
         families[3, i] = families[FIRST, families[NOW, i]]
     lineage.totals[GENERATIONS] = 0
-    lineage.totals[VARIANCE] += after - before
+    # The sums add up to 0, which hides the more of their variance the fewer families count.
+    is_sound = max(before, after) < _MOST_SQUARES
+    lineage.totals[VARIANCE] += (
+        after / (1 - after) - before / (1 - before) if is_sound else math.inf
+    )
     for i in range(size):
         families[LAST, i], families[FIRST, i], families[NOW, i] = (
             families[NOW, i],

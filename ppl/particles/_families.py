@@ -8,9 +8,8 @@ import numpy as np
 from ppl.numerics import Array, Ints, lineages
 from ppl.storage import Codec, ReadContext, Section, narrow
 
-# Beyond this the log evidence is too low by more than its error, which is itself too low.
-_MOST_ERROR = 1.2
-_LEAST_PARTICLES = 20
+# Beyond these, intervals cover too seldom.
+_MOST_VARIANCE, _LEAST_PARTICLES = 2.0, 20
 
 
 class Families:
@@ -38,9 +37,12 @@ class Families:
         lineages.end_period(lineage)
         variance, whole = lineage.totals[lineages.VARIANCE], lineage.sums[lineages.FIRST]
         # A model that never forgets, as with a static draw, has more than nearby periods share.
-        variance = max(variance, whole @ whole)
-        is_sound = variance < _MOST_ERROR**2 and len(weights) >= _LEAST_PARTICLES
-        return math.sqrt(variance) if is_sound else None
+        squares = float(whole @ whole)
+        if len(weights) < _LEAST_PARTICLES or not squares <= 2 * variance + 0.1 < math.inf:
+            return None
+        variance = max(variance, squares)
+        # The log of an unbiased estimate is also too low, by half its variance.
+        return math.hypot(math.sqrt(variance), variance / 2) if variance < _MOST_VARIANCE else None
 
     def document(self, codec: Codec) -> dict[str, Any]:
         families, sums, totals = self.lineage

@@ -162,7 +162,8 @@ def _leave_in_table(
 
 def _drawn(stage: Stage, site: SampleSite, tallies: Tallies) -> ir.Body:
     """A real draw moves with the parameters. A count stays, so its density must speak for it."""
-    if values.kind_of(site.value) is float:
+    is_scored = stage.plan.parameters and stage.plan.parameters.are_shared
+    if values.kind_of(site.value) is float or not is_scored:
         site.log_prior = 0.0
         if site.may_skip_density:
             site.density = []
