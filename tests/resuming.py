@@ -84,6 +84,7 @@ def contents(result):
     fields = "engine", "log_evidence", "weights", "ess", "increments", "temperatures", "acceptance"
     found = {field: getattr(result, field) for field in fields}
     found |= {name: result[name] for name in result._paths.names()}
+    found["error"] = result.log_evidence_error
     found["starts"] = getattr(result, "starts", None)
     found["returned"] = result.returned.tolist()
     for name, marginals in result._watched.items():

@@ -110,10 +110,6 @@ class Setup:
         self.threads, self.plan, self._has_warned = threads, plan, False
         assert self.model._data is not None
         self.common = CommonState(self.model._data, Purpose.PARTICLE, plan.forgets, plan.points)
-        if plan.is_quasi:
-            from ppl.numerics.sobol import QuasiDraws
-
-            self.common.draws = QuasiDraws
 
     @functools.cached_property
     def inventory(self) -> Inventory:

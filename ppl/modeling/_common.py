@@ -10,7 +10,7 @@ from ppl.modeling._data import Data
 from ppl.modeling._given import Claim
 from ppl.modeling._numbering import NoHistoryNumbering, Numbering
 from ppl.modeling._shared_writes import SharedWrites
-from ppl.numerics import Draws, Pseudo, derive_key
+from ppl.numerics import Pseudo, derive_key
 
 
 class Purpose(enum.Enum):
@@ -47,8 +47,6 @@ class CommonState:
         self, data: Data, purpose: Purpose, forgets: bool = False, points: Points = Points.HIDDEN
     ) -> None:
         self.data, self.purpose, self.points = data, purpose, points
-        # The class of each run's random numbers.
-        self.draws = Draws
         self.names = NoHistoryNumbering() if forgets else Numbering()
         self.claims_used: dict[Claim, bool] = {}
         self.steps_with_nan: set[int] = set()

@@ -12,6 +12,7 @@ from ppl.modeling._impossible import Impossible
 from ppl.modeling._numbering import LookBack
 from ppl.modeling._offers import Drawn, Offers
 from ppl.modeling._shortcut import FORMULAS
+from ppl.numerics import Draws
 from ppl.tasks import ATOMS, Copier, deep_copy
 
 
@@ -66,7 +67,7 @@ class Run:
         # The model until the first step, and its generator from then until the end.
         self.unstarted: Any = model
         self.body: Any = None
-        self.rng = common.draws(key)
+        self.rng = Draws(key)
         self.give(None)
         self.offers: Offers | None = None
         # Links of (earlier, name, type, value, figures), if the offers ask for a description.

@@ -38,7 +38,7 @@ class Families:
         variance, whole = lineage.totals[lineages.VARIANCE], lineage.sums[lineages.FIRST]
         # A model that never forgets, as with a static draw, has more than nearby periods share.
         squares = float(whole @ whole)
-        if len(weights) < _LEAST_PARTICLES or not squares <= 2 * variance + 0.1 < math.inf:
+        if len(weights) < _LEAST_PARTICLES or not squares <= 4 * variance + 0.1 < math.inf:
             return None
         variance = max(variance, squares)
         # The log of an unbiased estimate is also too low, by half its variance.

@@ -117,4 +117,8 @@ class TaskEngine(Engine):
             task = self.setup.model._start(Purpose.PARTICLE, 0, plugins)
             task._attachment.common, self._first_tasks[is_watched] = self.setup.common, task
             task._attachment.give(None)
+            if self.setup.plan.is_quasi:
+                from ppl.numerics.sobol import QuasiDraws
+
+                task._attachment.rng = QuasiDraws(0)
         return self._first_tasks[is_watched]
