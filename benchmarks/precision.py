@@ -57,9 +57,9 @@ def compare(m, axes, size):
     )
 
 
-def cover(name, m):
-    exact = log_likelihood(m, particles=2**14, quasi=True, seed=0)[0]
-    results = [run(m, 1000, seed) for seed in range(RUNS_FOR_COVERAGE)]
+def cover(name, m, size=1000):
+    exact = log_likelihood(m, particles=2**15, quasi=True, seed=0)[0]
+    results = [run(m, size, seed) for seed in range(RUNS_FOR_COVERAGE)]
     sound = [own for own in results if own.log_evidence_error is not None]
     covers = [abs(own.log_evidence - exact) < 1.96 * own.log_evidence_error for own in sound]
     report(f"{name}: coverage, of {len(sound)} runs", 100 * np.mean(covers), "%", at_least=90)
@@ -87,9 +87,10 @@ def main():
         columns = np.column_stack([np.roll(y, 150 * k) for k in range(axes)])[:250]
         for size in (4096, 16_384):
             compare(volatilities(columns), axes, size)
-    print("95% intervals from one run of 1,000 particles")
+    print("95% intervals from one run, of 1,000 particles unless stated")
     cover("volatility, 750 steps", volatility(y))
-    cover("jumps, 200 steps", jumps(y[:200]))
+    for size in (1000, 16_000):
+        cover(f"rare jumps, 200 steps, {size:,} particles", jumps(y[:200]), size)
     cover(
         "a local level, 100 steps", level(np.array(level(np.zeros(100)).simulate(seed=0).observed))
     )

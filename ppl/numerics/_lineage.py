@@ -18,6 +18,8 @@ NOW, LAST, FIRST = range(3)
 GENERATIONS, VARIANCE = range(2)
 # Beyond this, a handful of families have all the weight.
 _MOST_SQUARES = 0.45
+# With fewer effective particles, the weights have a long tail, of which one run sees too little.
+_HANDFUL = 10.0
 
 
 class Lineage(NamedTuple):
@@ -45,7 +47,11 @@ def note_generation(lineage: Lineage, weights: Array, ancestors: Ints) -> None:
 @kernel()
 def add_weights(lineage: Lineage, weights: Array) -> None:
     size, sums, families = len(weights), lineage.sums, lineage.families
-    quarter, mean = size // 4, 1.0 / size
+    quarter, mean, squares = size // 4, 1.0 / size, 0.0
+    for i in vector_range(size):
+        squares = intrinsics.add_in_any_order(squares, weights[i] * weights[i])
+    if squares * min(_HANDFUL, size / 20) > 1.0:
+        lineage.totals[VARIANCE] = math.inf
     for i in range(quarter):  # Neighbours add to one sum, and would wait for each other.
         for part in range(4):
             sums[families[part * quarter + i]] += weights[part * quarter + i] - mean
