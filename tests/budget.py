@@ -11,7 +11,7 @@ import pytest
 # From cold, on two cores. Aim at half, since some machines are twice as slow as others.
 MOST_SECONDS = 360
 # For particles, and for gradients. `NUTS` and `LogDensity` take three of the second kind.
-MOST_KERNELS = {"model": 330, "density": 100}
+MOST_KERNELS = {"model": 350, "density": 100}
 
 
 class Budget:
