@@ -157,8 +157,7 @@ def lower(stage: Stage, sites: LoweredSites, log: StageLog) -> Lowered:
     rows = [sites.parameters.row] if sites.parameters and sites.parameters.row else []
     body = simplify_jumps(stage.body)  # Again, for the code that was staged at the sites.
     if sites.parameters and rows:
-        tallied = {*own, *fixed_rows}
-        sites.parameters.refresh(body, remove_dead_code(body, tallied), tallied)
+        sites.parameters.refresh(body, {*own, *fixed_rows})
     own += rows
     if has_heap:
         add_collections(body)

@@ -109,7 +109,8 @@ class Translator:
         self._learned, self._plan = Learned(self._roots), replace(self._plan, is_compact=True)
         with contextlib.suppress(Refusal, Long):
             program = self._settle(translate, 0.8 * size)
-            is_slower = self._plan.takes_offers and self._plan.has_heap != before[1].has_heap
+            is_repeated = self._plan.takes_offers or self._plan.parameters
+            is_slower = is_repeated and self._plan.has_heap != before[1].has_heap
             if size >= MOST_STATEMENTS or not is_slower:
                 return program
         self._learned, self._plan = before

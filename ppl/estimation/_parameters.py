@@ -47,6 +47,7 @@ class Parameters:
                 "Leave it out of params, and `fix` it or `profile` over it"
             )
         self.whole = self._part(np.flatnonzero(is_free), None)
+        self._parts: dict[bytes, Part] = {}
         self.size = self.whole.transform.size
         # The column that each coordinate stands for.
         self.elements = self.whole.columns[self.whole.transform.elements]
@@ -91,11 +92,14 @@ class Parameters:
 
     def part(self, is_chosen: Flags) -> Part:
         """Coordinates that are tied together must be chosen together."""
+        if (key := is_chosen.nonzero()[0].tobytes()) in self._parts:
+            return self._parts[key]
         is_wanted = np.zeros(self.width, np.bool_)
         is_wanted[self.elements] = is_chosen
         for own in self._ties:
             is_wanted[own] = is_wanted[own].any()
-        return self._part(np.flatnonzero(is_wanted), np.flatnonzero(is_chosen))
+        part = self._part(np.flatnonzero(is_wanted), np.flatnonzero(is_chosen))
+        return self._parts.setdefault(key, part)
 
     def widest(self, spans: Ints) -> Ints:
         """The least and the greatest among the coordinates that each is tied to."""

@@ -11,6 +11,7 @@ from ppl.compiler._backend.storage import assign_storage
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
 from ppl.compiler._ir.block_calls import call_on_blocks
+from ppl.compiler._ir.hoisting import hoist_from_steps
 from ppl.compiler._ir.jumps import simplify_jumps
 from ppl.compiler._ir.liveness import remove_dead_code
 from ppl.compiler._ir.nesting import nest_expressions
@@ -45,6 +46,21 @@ def walk(y):
     for t in range(len(y)):
         x = yield sample(("x", t), Normal(x, 1.0))
         yield observe(Normal(x, 0.5), y[t])
+
+
+def test_hoisting():
+    body = [ir.Assign(b, ops.LOG(a)), ir.Assign(c, ops.EXP(x)), ir.Assign(x, ops.ADD(c, b))]
+    hoist_from_steps(body := [ir.Loop([*body, ir.Suspend()])], ())
+    assert_shown(
+        body,
+        """
+        b = log(a)
+        loop:
+            c = exp(x)
+            x = c + b
+            suspend
+        """,
+    )
 
 
 def test_refreshes():

@@ -214,7 +214,7 @@ def test_a_panel(form, size):
     assert gap < (3 if len(y) == 50 else 1) and f"with {len(y)} units" in result.summary()
     problem, units = sampler._problem(sampler._state), sampler._state.searches[0].survey.units
     assert units.twins().max() == 3 and problem.is_refreshed.all()
-    assert len(problem.iterated._compiled.state_rows) < 20
+    assert len(problem.iterated._compiled.state_rows) < 25
 
 
 def test_resampling_on_other_units_leaves_a_units_own_parameters_alone(monkeypatch):

@@ -7,7 +7,8 @@ from ppl.compiler import _abi as abi
 from ppl.compiler._forms import site_forms
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
-from ppl.compiler._ir.liveness import Live
+from ppl.compiler._ir.hoisting import hoist_from_steps
+from ppl.compiler._ir.liveness import remove_dead_code
 from ppl.compiler._ir.refreshing import add_refreshes
 from ppl.compiler._ir.sites import SampleSite
 from ppl.compiler._names import Pattern
@@ -53,8 +54,11 @@ class ParameterSites:
         test, is_new = _is_new()
         return [*test, ir.Assign(self.row, ops.SELECT(is_new, ir.LANE, self.row))]
 
-    def refresh(self, body: ir.Body, across: dict[ir.Statement, Live], own: set[ir.Var]) -> None:
+    def refresh(self, body: ir.Body, own: set[ir.Var]) -> None:
         """`own` are the variables that are not the model's."""
+        remove_dead_code(body, own)
+        hoist_from_steps(body, set(self.reads))
+        across = remove_dead_code(body, own)
         followed = add_refreshes(body, across, self.reads, self.is_real, own, _is_new)
         for site, flag in zip(self.sites, self.reads, strict=True):
             site.is_refreshed |= flag in followed
@@ -146,7 +150,10 @@ def _leave_in_table(
         if not isinstance(node, ir.Load) or node not in uses or node.target.kind is not float:
             return [node]
         columns, matrix, width, column = (ir.Var(int) for _ in range(4))
-        cell = ops.ADD(ops.MUL(row, width), ops.ADD(ops.SUB(column, 1), node.index))
+        # It stays inside the table, so that it may run before the index is checked.
+        place = ops.ADD(ops.SUB(column, 1), node.index)
+        is_inside = ops.AND(ops.GE(place, 0), ops.LT(place, width))
+        cell = ops.ADD(ops.MUL(row, width), ops.SELECT(is_inside, place, 0))
         reading: ir.Body = [
             ir.Read(columns, _TABLE, abi.COLUMNS),
             ir.Read(matrix, _TABLE, abi.MATRIX),
