@@ -1,6 +1,7 @@
 """What a filter expects of each observation, before it sees that step's data."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,8 @@ class Recipe(NamedTuple):
     key: int
     resampling: Resampling
     ess: float | None
+    # For one that is quasi-random, and whose weights do not come again.
+    changed_constant: Callable[[], str | None]
 
 
 def one_step_ahead(recipe: Recipe, fit: Fit, draws: int, key: int) -> tuple[ForecastPaths, str]:
@@ -45,7 +48,11 @@ def one_step_ahead(recipe: Recipe, fit: Fit, draws: int, key: int) -> tuple[Fore
             if own.advance() is None:
                 raise own.degeneracy()
         own.population.close()
-        if recipe.ess is not None and not math.isclose(own.weights.ess, recipe.ess, rel_tol=1e-6):
+        if (
+            recipe.changed_constant()
+            if recipe.ess is None
+            else not math.isclose(own.weights.ess, recipe.ess, rel_tol=1e-6)
+        ):
             _warn(
                 "the filter has not come to the same weights again. Something that the model reads "
                 "may have changed since the fit, such as a global",

@@ -19,6 +19,7 @@ from ppl.particles import (
     Step,
     Weights,
     choose_ancestors,
+    error_without_resampling,
     systematic,
 )
 from ppl.storage import Saved, Unsaved
@@ -99,6 +100,12 @@ class Filter(FilterLoop):
                 alignment = alignment._replace(resampled=due[-1])
             self.alignment = alignment.after(self.population, self.weights.logs, self.steps)
         return progress
+
+    def error(self) -> float | None:
+        """The standard error of its log evidence."""
+        if not self.resampling.least_ess:
+            return error_without_resampling(self.weights)
+        return self.families.error(self.weights.normalised) if self.families else None
 
     def degeneracy(self, advice: str = "") -> DegeneracyError:
         """The error for when `advance` has given None."""

@@ -13,17 +13,17 @@ from ppl.native import Array, Ints, intrinsics, kernel, vector_range
 
 # The rows of `families`: for each particle, its ancestor in this period; and for each such
 # ancestor, its own in the last period and in the first.
-NOW, LAST, FIRST = range(3)
+NOW, LAST, FIRST, SPARE = range(4)
 # The cells of `totals`: the generations in this period, and the variance of the periods before.
 GENERATIONS, VARIANCE = range(2)
 # Beyond this, a handful of families have all the weight.
 _MOST_SQUARES = 0.45
 # With fewer effective particles, the weights have a long tail, of which one run sees too little.
-_HANDFUL = 10.0
+HANDFUL = 10.0
 
 
 class Lineage(NamedTuple):
-    # With a spare last row; and a row of sums for the families of each of the others.
+    # `sums` has a row for the families of each period.
     families: Ints
     sums: Array
     totals: Array
@@ -34,23 +34,25 @@ def note_generation(lineage: Lineage, weights: Array, ancestors: Ints) -> None:
     """At a resampling by these weights, which sum to 1."""
     add_weights(lineage, weights)
     size, families = len(weights), lineage.families
-    now, spare = intrinsics.part_of(families, 0, size), intrinsics.part_of(families, 3 * size, size)
+    now, spare = (
+        intrinsics.part_of(families, 0, size),
+        intrinsics.part_of(families, SPARE * size, size),
+    )
     for i in range(size):
         spare[i] = now[ancestors[i]]
     for i in vector_range(size):
         now[i] = spare[i]
     lineage.totals[GENERATIONS] += 1
     if lineage.totals[GENERATIONS] >= max(0.4 * math.sqrt(size), 2.0):
-        end_period(lineage)
+        add_period(lineage)
+        _begin_period(lineage)
 
 
 @kernel()
 def add_weights(lineage: Lineage, weights: Array) -> None:
     size, sums, families = len(weights), lineage.sums, lineage.families
-    quarter, mean, squares = size // 4, 1.0 / size, 0.0
-    for i in vector_range(size):
-        squares = intrinsics.add_in_any_order(squares, weights[i] * weights[i])
-    if squares * min(_HANDFUL, size / 20) > 1.0:
+    quarter, mean = size // 4, 1.0 / size
+    if _sum_of_squares(weights) * min(HANDFUL, size / 20) > 1.0:
         lineage.totals[VARIANCE] = math.inf
     for i in range(quarter):  # Neighbours add to one sum, and would wait for each other.
         for part in range(4):
@@ -60,27 +62,35 @@ def add_weights(lineage: Lineage, weights: Array) -> None:
 
 
 @kernel()
-def end_period(lineage: Lineage) -> None:
+def add_period(lineage: Lineage) -> None:
+    """To the sums of the earlier families, and so to the variance."""
     families, sums, size = lineage.families, lineage.sums, lineage.sums.shape[1]
-    before, after = 0.0, 0.0
+    before = _sum_of_squares(intrinsics.part_of(sums, LAST * size, size))
     for i in range(size):
-        before += sums[LAST, i] ** 2
-    for i in range(size):
-        sums[LAST, families[LAST, i]] += sums[NOW, i]
-        sums[FIRST, families[FIRST, i]] += sums[NOW, i]
-    for i in range(size):
-        after += sums[LAST, i] ** 2
-        families[3, i] = families[FIRST, families[NOW, i]]
-    lineage.totals[GENERATIONS] = 0
+        if sums[NOW, i] != 0.0:
+            sums[LAST, families[LAST, i]] += sums[NOW, i]
+            sums[FIRST, families[FIRST, i]] += sums[NOW, i]
+    after = _sum_of_squares(intrinsics.part_of(sums, LAST * size, size))
     # The sums add up to 0, which hides the more of their variance the fewer families count.
     is_sound = max(before, after) < _MOST_SQUARES
     lineage.totals[VARIANCE] += (
         after / (1 - after) - before / (1 - before) if is_sound else math.inf
     )
+
+
+@kernel()
+def _begin_period(lineage: Lineage) -> None:
+    families, sums, size = lineage.families, lineage.sums, lineage.sums.shape[1]
+    lineage.totals[GENERATIONS] = 0
     for i in range(size):
-        families[LAST, i], families[FIRST, i], families[NOW, i] = (
-            families[NOW, i],
-            families[3, i],
-            i,
-        )
-        sums[LAST, i], sums[NOW, i] = sums[NOW, i], 0.0
+        families[SPARE, i] = families[FIRST, families[NOW, i]]
+    for i in range(size):
+        families[LAST, i], families[FIRST, i] = families[NOW, i], families[SPARE, i]
+        families[NOW, i], sums[LAST, i], sums[NOW, i] = i, sums[NOW, i], 0.0
+
+
+def _sum_of_squares(values: Array) -> float:
+    total = 0.0
+    for i in vector_range(len(values)):
+        total = intrinsics.add_in_any_order(total, values[i] * values[i])
+    return total

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from ppl.numerics import Array, Ints, lineages
+from ppl.particles._weights import Weights
 from ppl.storage import Codec, ReadContext, Section, narrow
 
 # Beyond these, intervals cover too seldom.
@@ -32,17 +33,15 @@ class Families:
 
     def error(self, weights: Array) -> float | None:
         """With the particles' present weights. None where it cannot be trusted."""
-        lineage = self.copy().lineage
+        families, sums, totals = self.lineage
+        lineage = lineages.Lineage(families, sums.copy(), totals.copy())
         lineages.add_weights(lineage, weights)
-        lineages.end_period(lineage)
+        lineages.add_period(lineage)
         variance, whole = lineage.totals[lineages.VARIANCE], lineage.sums[lineages.FIRST]
         # A model that never forgets, as with a static draw, has more than nearby periods share.
-        squares = float(whole @ whole)
-        if len(weights) < _LEAST_PARTICLES or not squares <= 4 * variance + 0.1 < math.inf:
+        if (squares := float(np.einsum("i,i", whole, whole))) > 4 * variance + 0.1:
             return None
-        variance = max(variance, squares)
-        # The log of an unbiased estimate is also too low, by half its variance.
-        return math.hypot(math.sqrt(variance), variance / 2) if variance < _MOST_VARIANCE else None
+        return _error(max(variance, squares), len(weights))
 
     def document(self, codec: Codec) -> dict[str, Any]:
         families, sums, totals = self.lineage
@@ -54,3 +53,16 @@ class Families:
         families = section.ints("ancestors", 3, size, below=size)
         sums, totals = section.floats("sums", 3, size), section.floats("totals", 2)
         return cls(lineages.Lineage(families[[0, 1, 2, 0]], sums.copy(), totals.copy()))
+
+
+def error_without_resampling(weights: Weights) -> float | None:
+    size = len(weights.logs)
+    if weights.ess < min(lineages.HANDFUL, size / 20):
+        return None
+    return _error(max(size / weights.ess - 1, 0.0) / max(size - 1, 1), size)
+
+
+def _error(variance: float, size: int) -> float | None:
+    """The log of an unbiased estimate is also too low, by half its variance."""
+    is_sound = variance < _MOST_VARIANCE and size >= _LEAST_PARTICLES
+    return math.hypot(math.sqrt(variance), variance / 2) if is_sound else None

@@ -39,7 +39,8 @@ class FilterSampler(OnlineSampler[FilterState]):
         has_paths = self._resampling is NEVER and self._has_history
         engine.require_room(self._particles, Kept.PATH if has_paths else Kept.PRESENT)
         own = Filter.begin(engine.start(self._particles, self._key), self._resampling, self._watch)
-        own.families = None if self._is_quasi else Families.begin(self._particles)
+        if self._resampling.least_ess and not self._is_quasi:
+            own.families = Families.begin(self._particles)
         return FilterState(engine, Figures.begin(), own)
 
     def _after_load(self, state: FilterState) -> None:
@@ -62,8 +63,9 @@ class FilterSampler(OnlineSampler[FilterState]):
 
     def _result(self, state: FilterState) -> Result:
         kind = Kind.INDEPENDENT if self._resampling is NEVER else Kind.RESAMPLED
-        families, ess = state.filter.families, None if self._is_quasi else state.filter.weights.ess
-        recipe = Recipe(self._particles, self._key, self._resampling, ess)
+        ess = None if self._is_quasi else state.filter.weights.ess
+        checks = ess, state.engine.setup.changed_constant
+        recipe = Recipe(self._particles, self._key, self._resampling, *checks)
         findings: dict[str, Any] = {"look_ahead": functools.partial(one_step_ahead, recipe)}
         findings["troubles"], setup = state.filter.alignment.troubles, state.engine.setup
         if not self._has_history:  # No path could then show that a constant has changed.
@@ -75,9 +77,7 @@ class FilterSampler(OnlineSampler[FilterState]):
             state.engine.name,
             self._origin(kind, state.filter.is_over, **findings),
             watched=state.filter.watcher.report(counts_from_zero=not self._has_history),
-            log_evidence_error=families.error(state.filter.weights.normalised)
-            if families
-            else None,
+            log_evidence_error=state.filter.error(),
             **state.figures.for_result(),
         )
 

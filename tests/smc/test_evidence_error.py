@@ -38,9 +38,10 @@ def case(name, steps):
 def test_intervals_cover(sampler, name, steps, options):
     m, exact = case(name, steps)
     results = replicates(sampler, m, runs=300, particles=1000, engine="compiled", **options)
-    misses, errors = np.array([(r.log_evidence - exact, r.log_evidence_error) for r in results]).T
+    misses = np.array([r.log_evidence - exact for r in results])
+    errors = np.array([r.log_evidence_error for r in results], float)  # With none, it is a miss.
     assert stats.binomtest(sum(np.abs(misses) < 1.96 * errors), 300, 0.95).pvalue > FALSE_ALARM_RATE
-    assert 0.8 < errors.mean() / misses.std() < 1.25
+    assert 0.8 < np.nanmean(errors) / misses.std() < 1.25
 
 
 @pytest.mark.parametrize("engine", ["tasks", "compiled"])

@@ -12,6 +12,7 @@ from ppl import (
     PMMH,
     SMC,
     CompileError,
+    DiagnosticWarning,
     ModelError,
     Stream,
     load,
@@ -20,7 +21,7 @@ from ppl import (
     observe,
     sample,
 )
-from ppl.distributions import Gamma, Normal, Poisson
+from ppl.distributions import Bernoulli, Gamma, Normal, Poisson
 from ppl.filtering import Sweeper
 from ppl.numerics import address_of, hilbert, sobol
 from ppl.testing import hmm_posterior, kalman_posterior
@@ -184,6 +185,45 @@ def test_an_error_in_one_particle_is_the_models_own():
 
     with pytest.raises(ModelError, match="Normal needs scale"):
         SMC(risky(Y), quasi=True, seed=0).run()
+
+
+@model
+def forked(y):
+    x = 0.0
+    for value in y:
+        if (yield sample(None, Bernoulli(0.5))):
+            up = yield sample(None, Normal(x + 0.1, 0.5))
+            yield observe(Normal(up, 0.5), value)
+            x = 0.9 * up
+        else:
+            down = yield sample(None, Normal(x - 0.1, 0.5))
+            yield observe(Normal(down, 0.5), value)
+            x = down
+
+
+@slow
+def test_variables_that_are_dead_for_some_particles_do_not_count(tmp_path):
+    sampler = SMC(m := forked(Y), particles=100, quasi=True, history=False, seed=1)
+    for _ in range(7):
+        sampler.step()
+    sampler.save(tmp_path / "run.ppl")
+    assert load(tmp_path / "run.ppl", m).run().log_evidence == sampler.run().log_evidence
+
+
+SPREAD = 1.0
+
+
+@slow
+def test_a_check_of_fit_notices_a_global_that_has_changed(monkeypatch):
+    @model
+    def spread_out(y):
+        for value in y:
+            yield observe(Normal((yield sample(None, Normal(0.0, 1.0))), SPREAD), value)
+
+    result = SMC(spread_out(Y), quasi=True, seed=0).run()
+    monkeypatch.setitem(globals(), "SPREAD", 10.0)
+    with pytest.warns(DiagnosticWarning, match="may have changed"):
+        result.one_step_ahead()
 
 
 def test_what_it_refuses():
