@@ -2,6 +2,7 @@
 
 from ppl.compiler import _abi as abi
 from ppl.compiler import _library
+from ppl.compiler import _tape as tapes
 from ppl.compiler._arena import LOOKING_AHEAD, begin_step
 from ppl.compiler._compiled import CompiledModel, ParticleState, require_state_room, survey
 from ppl.compiler._heap.host import Call, Unforeseen
@@ -15,7 +16,7 @@ from ppl.compiler._purposes.parameters import ParameterSite
 from ppl.compiler._purposes.positions import DEPTH_BITS, SITE_BITS
 from ppl.compiler._purposes.tracing import TracedSite
 from ppl.compiler._refusals import Refusal, describe
-from ppl.compiler._staging.plans import CompilePlan, ParameterPlan
+from ppl.compiler._staging.plans import CompilePlan, Integration, ParameterPlan
 from ppl.compiler._staging.streams import WAITING
 from ppl.compiler._value_layouts import (
     Alternatives,

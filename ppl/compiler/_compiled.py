@@ -19,6 +19,7 @@ from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir.steps import FINISHED
 from ppl.compiler._ir.work import total_of
 from ppl.compiler._item_store import Supplies
+from ppl.compiler._limits import MOST_ELEMENTS
 from ppl.compiler._purposes.tracing import TracedSite
 from ppl.compiler._refusals import Location, Refusal
 from ppl.compiler._row_layouts import Numbers
@@ -27,8 +28,6 @@ from ppl.compiler._translation import Translator
 from ppl.modeling import CommonState, Model, Offers, Purpose, SiteType
 from ppl.numerics import Array, Flags, Ints, bits
 
-# Each takes 2 kB of working memory in each thread.
-MOST_ELEMENTS = 100_000
 # Numbers kept by all particles together. Each takes up to 24 bytes during a step.
 MOST_STATE = 2_000_000_000
 _MOST_RENEWALS, _USUAL_TURNS = 32, 16

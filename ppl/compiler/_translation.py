@@ -40,6 +40,7 @@ class Translator:
     """For one model with its data."""
 
     def __init__(self, model: Any, plugin: Any, common: Any, plan: CompilePlan) -> None:
+        plan = replace(plan, integrated=model._integrated)
         self._roots, self._name, self._plan = (model, plugin, common), model.__name__, plan
         code = getattr(model._function, "__code__", None)
         self._key = code, type(plugin), plan, deepest_recursion()
@@ -100,7 +101,7 @@ class Translator:
         def translate(stage: Stage) -> Any:
             return _translate(stage, log)
 
-        if self._plan.is_compact or self._plan.forgets:
+        if self._plan.is_compact or self._plan.forgets or self._plan.integrated:
             return self._settle(translate)
         try:
             return self._settle(translate, _LONG)
@@ -144,6 +145,10 @@ class Translator:
 def _translate(stage: Stage, log: StageLog) -> Any:
     Interpreter(stage).run()
     _require_settled(stage)
+    if stage.plan.integrated:
+        from ppl.compiler._integration.program import integrate  # Few models need it.
+
+        integrate(stage)
     if stage.plan.density:
         from ppl.compiler._gradients.program import density_program  # Filters need none of it.
 

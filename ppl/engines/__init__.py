@@ -2,6 +2,7 @@
 
 from ppl.engines._choice import ENGINES, EngineRecipe, choose_engine, deferred_engine
 from ppl.engines._compiled.parameter_filters import ParameterFilter, Scores
+from ppl.engines._completion import CompletedPaths
 from ppl.engines._engine import (
     NUMERICAL_ERRORS,
     BeyondCompiledCode,

@@ -22,6 +22,7 @@ def choose_engine(choice: str, setup: Setup, runs: int | None) -> Engine:
     """`runs` is about how often the model will run. None means that it was compiled before."""
     if choice == "tasks":
         return TaskEngine(setup)
+    choice = "compiled" if setup.model._integrated else choice
     try:
         compiled = _translate(setup)
         is_worth_it = (
@@ -30,7 +31,7 @@ def choose_engine(choice: str, setup: Setup, runs: int | None) -> Engine:
         return CompiledEngine(setup, compiled) if is_worth_it else TaskEngine(setup)
     except Refusal as refusal:
         reason = describe(refusal.reason, refusal.location)
-        if runs is not None and choice == "compiled":
+        if choice == "compiled" and (runs is not None or setup.model._integrated):
             name = setup.model.__name__
             raise CompileError(f"{name} does not compile: {reason}") from refusal.__cause__
     (engine := TaskEngine(setup)).warn_if_large(reason)
@@ -44,7 +45,7 @@ def deferred_engine(setup: Setup) -> Callable[[], Engine]:
     try:
         compiled = _translate(setup)
     except Refusal:
-        return functools.partial(TaskEngine, setup)
+        return functools.partial(choose_engine, "auto" if setup.model._integrated else "tasks", setup, 1)
     return functools.cache(functools.partial(CompiledEngine, setup, compiled))
 
 

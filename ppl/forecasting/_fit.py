@@ -25,7 +25,7 @@ class EngineOptions(NamedTuple):
     def engine_for(
         self, model: Model[Any], plan: CompilePlan, runs: int, plugins: Sequence[Accumulator] = ()
     ) -> Engine:
-        setup = Setup(model, resolve_plugins(plugins), self.threads, plan)
+        setup = Setup(model._whole(), resolve_plugins(plugins), self.threads, plan)
         setup.common.warned_of_missing = True
         try:
             return choose_engine(self.engine, setup, runs)

@@ -65,7 +65,7 @@ from ppl.modeling._location import (
     suspended_line,
 )
 from ppl.modeling._missing import find_missing, is_tabular
-from ppl.modeling._model import Model, model, require_model
+from ppl.modeling._model import MARGINAL_SUBMODEL, Model, model, require_model
 from ppl.modeling._offers import EVERY_SLOT, Drawn, Offer, Offers
 from ppl.modeling._points import filled, terms_of
 from ppl.modeling._position import Position, position_of, scopes_of

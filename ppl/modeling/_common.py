@@ -57,6 +57,8 @@ class CommonState:
         self.pseudo = Pseudo.NONE
         # For a run that only looks on, beside others that make the final checks.
         self.is_quiet = False
+        # For a compiled program that writes or reads a tape of its integrated draws.
+        self.tape: Any = None
 
     def note(self, claims: list[Claim], used: bool) -> None:
         for claim in claims:

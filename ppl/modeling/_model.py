@@ -6,11 +6,12 @@ import functools
 import inspect
 import linecache
 import sys
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from types import FrameType
 from typing import Any, Generic, NoReturn, ParamSpec, TypeVar
 
 from ppl.accumulators import Name, Plugins, VarInfo, resolve_plugins
+from ppl.errors import CompileError, ModelError
 from ppl.modeling._common import CommonState, Purpose
 from ppl.modeling._data import Data, as_submodel_argument
 from ppl.modeling._given import Given
@@ -31,12 +32,18 @@ from ppl.tasks import Copier, Shared, current_task
 P = ParamSpec("P")
 R_co = TypeVar("R_co", covariant=True)
 R = TypeVar("R")
+MARGINAL_SUBMODEL = (
+    "only the outermost model can integrate draws out; call `marginalize` on that, with their full "
+    "names"
+)
 
 
 class Model(Generic[R_co]):
     """A `@model` function bound to its data. It never changes, and nothing runs yet."""
 
     _is_ppl_model = True
+    # The names, without indices, of the draws that are integrated out.
+    _integrated: tuple[str, ...] = ()
 
     def __init__(
         self, decorated: Any, args: tuple[Any, ...], kwargs: dict[str, Any], data: Data | None
@@ -59,7 +66,8 @@ class Model(Generic[R_co]):
         """This model with `"x"` named `"prefix.x"`, so that a run can use it more than once."""
         if not isinstance(prefix, str) or not prefix:
             raise TypeError(f'a prefix is a string such as "left" or f"group{{k}}", got {prefix!r}')
-        return self._with(Prefix(prefix))
+        twin = self._with(Prefix(prefix))
+        return twin._integrating(f"{prefix}.{name}" for name in self._integrated)
 
     def condition(self, values: Mapping[Any, Any]) -> "Model[R_co]":
         """This model with the named draws turned into observations of the given values."""
@@ -69,6 +77,19 @@ class Model(Generic[R_co]):
         """This model with the named draws turned into constants, which have no density."""
         return self._with(Pin(Given(values, "fix", self.__name__), observed=False))
 
+    def marginalize(self, names: str | Iterable[str]) -> "Model[R_co]":
+        """This model with the named draws integrated out exactly. Results still have them.
+
+        They must be linear and Gaussian, or have few values. If they are not, a sampler raises a
+        `CompileError` with the line and the reason.
+        """
+        listed = [names] if isinstance(names, str | tuple) and not _are_names(names) else list(names)
+        if not _are_names(listed):
+            raise TypeError(
+                f'marginalize takes names without their indices, as in ["level"]; got {names!r}'
+            )
+        return self._integrating([*self._integrated, *listed])
+
     def evaluate(
         self,
         values: Mapping[Any, Any] | None = None,
@@ -77,6 +98,7 @@ class Model(Generic[R_co]):
         accumulators: Plugins = (),
     ) -> VarInfo:
         """One run. The draws that `values` does not give come from the prior."""
+        self._require_whole("evaluate")
         return self._run_once(Purpose.EVALUATE, values, seed, accumulators)
 
     def simulate(
@@ -87,9 +109,12 @@ class Model(Generic[R_co]):
 
     def task(self, *, seed: int | None = None, accumulators: Plugins = ()) -> ModelTask:
         """A run to step by hand and to copy. It draws from the prior, and ignores proposals."""
+        self._require_whole("task")
         return self._start(Purpose.EVALUATE, key_from_seed(seed), accumulators)
 
     def __iter__(self) -> Generator[Any, Any, R_co]:
+        if self._integrated:
+            raise ModelError(f"a model cannot run {self.__name__}, since {MARGINAL_SUBMODEL}")
         if inspect.isgeneratorfunction(self._function) and not self._handlers:
             return self._function(*self._args, **self._kwargs)
         if not self._handlers:
@@ -112,7 +137,7 @@ class Model(Generic[R_co]):
     def __reduce__(self) -> tuple[Any, ...]:
         # Bound anew, since pickle drops the read-only flag of an array.
         data = self._data and Data(trust_frozen=False)
-        state = {"_handlers": self._handlers}
+        state = {"_handlers": self._handlers, "_integrated": self._integrated}
         shared = {id(value) for value in self._data.shared} if self._data else ()
         args = tuple(Shared(value) if id(value) in shared else value for value in self._args)
         kwargs = {k: Shared(v) if id(v) in shared else v for k, v in self._kwargs.items()}
@@ -131,13 +156,32 @@ class Model(Generic[R_co]):
         twin._handlers = (*self._handlers, handler)
         return twin
 
+    def _integrating(self, names: Iterable[str]) -> "Model[R_co]":
+        if (wanted := tuple(sorted(set(names)))) == self._integrated:
+            return self
+        twin = copy.copy(self)
+        twin._integrated = wanted
+        return twin
+
+    def _whole(self) -> "Model[R_co]":
+        """With nothing integrated out."""
+        return self._integrating(())
+
+    def _require_whole(self, method: str) -> None:
+        if self._integrated:
+            raise CompileError(
+                f"`{method}` runs the model in Python, and only compiled code can integrate draws "
+                "out. Use `log_likelihood(m.fix(values))` or `LogDensity(m)`, or the model before "
+                "`marginalize`"
+            )
+
     def _on_its_own(self) -> "Model[R_co]":
         """With data of its own, which a submodel needs for inference inside a model."""
         if self._data is not None:
             return self
         bound: Model[R_co] = Model(self._decorated, self._args, self._kwargs, Data())
         bound._function, bound._handlers = self._function, self._handlers
-        return bound
+        return bound._integrating(self._integrated)
 
     def _start(self, purpose: Purpose, key: int, accumulators: Plugins) -> ModelTask:
         if self._data is None:
@@ -146,7 +190,7 @@ class Model(Generic[R_co]):
         if self._data.has_random_generator or mentions_generator(self._function):
             self._warn_of_draws()
         common = CommonState(self._data, purpose)
-        run = Run(self, common, purpose.key(key), resolve_plugins(accumulators))
+        run = Run(self._whole(), common, purpose.key(key), resolve_plugins(accumulators))
         # A closure is to a model what module globals are: every run uses the same one.
         shared = [
             *self._args,
@@ -219,7 +263,7 @@ def model(function: Callable[P, Generator[Any, Any, R]]) -> Callable[P, Model[R]
     def uncalled(*_: object, **__: object) -> NoReturn:
         raise TypeError(_not_a_model(bind))
 
-    for method in ("condition", "evaluate", "fix", "prefixed", "simulate", "task"):
+    for method in ("condition", "evaluate", "fix", "marginalize", "prefixed", "simulate", "task"):
         setattr(bind, method, uncalled)
     return bind
 
@@ -228,6 +272,10 @@ def require_model(candidate: Any) -> Model[Any]:
     if not isinstance(candidate, Model):
         raise TypeError(_not_a_model(candidate))
     return candidate
+
+
+def _are_names(items: Any) -> bool:
+    return not isinstance(items, str) and all(isinstance(item, str) for item in items)
 
 
 def _not_a_model(candidate: Any) -> str:

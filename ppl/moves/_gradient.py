@@ -154,7 +154,7 @@ def gradient_for(
     compiled = compiled_gradient(target, space.layout, space.transform)
     terms, setup = list[Term](), target.engine.setup
     # An Ising model's own gradient takes all particles in one product, which is quicker still.
-    if not compiled or setup.common.pseudo:
+    if (not compiled or setup.common.pseudo) and not setup.model._integrated:
         run = particles.choices.select(best[:1])
         terms = terms_of(setup.model, run, space.layout, target.most_steps)
     gradient = _TaskGradient(target, space, scales, terms)

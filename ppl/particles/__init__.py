@@ -29,5 +29,5 @@ from ppl.particles._resampling import (
     resolve_resampler,
     systematic,
 )
-from ppl.particles._taken import Taken, choices_in, taken_from, taken_from_columns
+from ppl.particles._taken import Taken, choices_in, draws_in, taken_from, taken_from_columns
 from ppl.particles._weights import Weights, least_ess, mean_of_logs, next_power

@@ -86,6 +86,12 @@ def taken_from_columns(
     paths: Paths, slots: Slots, bases: Collection[str] | None, end: int
 ) -> Taken:
     """For paths that do not tell the steps of their draws, or who shares them."""
+    totals = (paths.accumulated(name)[slots] for name in ("log_likelihood", "log_prior"))
+    return Taken(Ancestry([draws_in(paths, slots, bases)], end), *totals)
+
+
+def draws_in(paths: Paths, slots: Slots, bases: Collection[str] | None) -> Generation:
+    """Those of these slots, as one generation."""
     draws, names = [], [*paths.names(), *paths.names(UNNAMED)]
     if isinstance(paths, LatestPaths):  # Under their own indices.
         names = list(paths.sites.names())
@@ -95,8 +101,7 @@ def taken_from_columns(
             lanes, values = paths.column(name).pick(slots)
             indices, counts = np.array([encoded(name)], np.int64), np.array([len(lanes)])
             draws.append(SiteSeries(base, indices, counts, lanes, values))
-    totals = (paths.accumulated(name)[slots] for name in ("log_likelihood", "log_prior"))
-    return Taken(Ancestry([Generation(0, len(slots), None, draws=draws[::-1])], end), *totals)
+    return Generation(0, len(slots), None, draws=draws[::-1])
 
 
 def choices_in(generation: Generation) -> Choices:

@@ -3,7 +3,8 @@
 import copy
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -270,6 +271,14 @@ class Result:
     def __repr__(self) -> str:
         evidence = "" if self.log_evidence is None else f", {self._describe_evidence()}"
         return f"<Result of {self._describe_size()}{evidence}>"
+
+    def _completed(self, paths: Paths) -> Self:
+        """With these paths, which are of the whole model, in place of its marginal ones."""
+        twin, model = copy.copy(self), self._origin.model
+        twin._paths, twin._origin = paths, replace(self._origin, model=model and model._whole())
+        twin._sites = SiteView(paths, self.weights, Coordinates())
+        twin._collapse = CollapseCheck(twin._sites, twin._origin, len(self.ess))
+        return twin
 
     def _predictor(self) -> Predictor:
         return Predictor(self._sites, self._origin, self.chains, len(self.ess), self.engine)

@@ -11,11 +11,11 @@ from ppl._checks import MOST_PARTICLES, check_choice, check_count, check_flag, c
 from ppl._progress import progress_bar
 from ppl.accumulators import Plugins, resolve_plugins
 from ppl.compiler import CompilePlan
-from ppl.engines import ENGINES, BeyondCompiledCode, Engine, EngineRecipe, Setup, choose_engine
+from ppl.engines import ENGINES, BeyondCompiledCode, CompletedPaths, Engine, EngineRecipe, Setup, choose_engine
 from ppl.errors import CompileError, DiagnosticWarning, PerformanceWarning, PPLError, _warn
 from ppl.forecasting import EngineOptions
 from ppl.modeling import Fed, Findings, Inventory, Model, reading, require_model
-from ppl.numerics import Pseudo, key_from_seed
+from ppl.numerics import Pseudo, derive_key, key_from_seed
 from ppl.results import Kind, Origin, Result
 from ppl.running._autosave import Autosaver
 from ppl.running._documents import document_of, read_record
@@ -55,7 +55,8 @@ class Sampler(Stepper[S]):
     _warned: frozenset[str] = frozenset()
     # The steps whose ESS needs no second look, so that a feed costs the same at any length.
     _steps_judged = 0
-    _is_quasi = False
+    _is_quasi = _needs_compiler = False
+    _watch: tuple[str, ...] = ()
     _takes_streams: ClassVar[bool] = False
     # Whether it steers particles to values. A program that can take those is a little slower.
     _makes_offers: ClassVar[bool] = True
@@ -85,6 +86,8 @@ class Sampler(Stepper[S]):
         self._plugins = resolve_plugins(accumulators)
         self._run_id = secrets.token_hex(16)
         super().__init__(Fed() if self._has_stream() else None, may_fall_back=engine == "auto")
+        if self._model._integrated:
+            self._require_compiler("`marginalize`")
 
     def run(
         self,
@@ -134,7 +137,7 @@ class Sampler(Stepper[S]):
 
     def result(self) -> Result:
         """The result so far. It warns, once, of each kind of trouble that spoils the run."""
-        result = self._on_either_engine(self._result)
+        result = self._on_either_engine(self._whole_result)
         troubles = result._troubles(self._particles, self._steps_judged)
         self._steps_judged = max(len(result.ess) - 1, 0) if self._has_history else 0
         for kind, trouble in troubles.items():
@@ -202,13 +205,25 @@ class Sampler(Stepper[S]):
     def _take_quasi(self, quasi: bool) -> bool:
         """Before `_launch`. Only compiled particles can be put in order."""
         if check_flag("quasi", quasi):
-            if self._choice == "tasks":
-                raise CompileError('quasi=True compiles the model, and has no engine="tasks"')
-            self._is_quasi, self._choice, self._may_fall_back = True, "compiled", False
+            self._require_compiler("quasi=True")
+            self._is_quasi = True
         return self._is_quasi
+
+    def _require_compiler(self, cause: str) -> None:
+        if self._choice == "tasks":
+            raise CompileError(f'{cause} compiles the model, and has no engine="tasks"')
+        self._needs_compiler, self._choice, self._may_fall_back = True, "compiled", False
 
     @abc.abstractmethod
     def _result(self, state: S) -> Result: ...
+
+    def _whole_result(self, state: S) -> Result:
+        result = self._result(state)
+        if not self._model._integrated:
+            return result
+        steps = None if result._origin.is_whole else len(result.ess)
+        key, size = derive_key(self._key, "integrated"), len(result.weights)
+        return result._completed(CompletedPaths(result._paths, size, state.engine.setup, steps, key))
 
     def _steps_left(self, state: S) -> int | None:
         """For the progress bar, if it is known."""
@@ -244,6 +259,7 @@ class Sampler(Stepper[S]):
         plan = CompilePlan(
             takes_offers, fed.item_type if fed else None, forgets, is_quasi=self._is_quasi
         )
+        plan = replace(plan, watched=self._watch) if self._model._integrated else plan
         setup = Setup(self._model, resolve_plugins(self._plugins), self._threads, plan)
         return choose_engine(choice, setup, None if earlier == "compiled" else self._runs)
 
@@ -302,7 +318,7 @@ class Sampler(Stepper[S]):
             try:
                 self._state = self._read_state(document, codec, engine)
             except (Misfit, BeyondCompiledCode) as error:
-                if engine.fallback is None or self._is_quasi:
+                if engine.fallback is None or self._needs_compiler:
                     raise
                 self._state = self._read_state(document, codec, engine.fallback)
                 engine.setup.warn_of_tasks(f"it could not be loaded into compiled code: {error}")

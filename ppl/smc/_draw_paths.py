@@ -23,7 +23,8 @@ class PathMaker:
         self._engine = deferred_engine(tasks.setup)
         self._sites = sites
         self._has_records = has_records
-        with contextlib.closing(follow(tasks, sites.choices(row[None]), 0)) as run:
+        engine = self._engine() if tasks.setup.model._integrated else tasks
+        with contextlib.closing(follow(engine, sites.choices(row[None]), 0)) as run:
             self._example = run.paths()
 
     def paths(self, values: Array) -> Paths:

@@ -33,7 +33,6 @@ class FilterState(SamplerState):
 class FilterSampler(OnlineSampler[FilterState]):
     _makes_offers = False
     _resampling = NEVER
-    _watch: tuple[str, ...] = ()
 
     def _begin(self, engine: Engine) -> FilterState:
         has_paths = self._resampling is NEVER and self._has_history

@@ -21,6 +21,7 @@ def identity_of(model: Model[Any], inventory: Inventory) -> dict[str, Any]:
         h.prefix if isinstance(h, Prefix) else (h.observed, h.given._values)
         for h in model._handlers
     ]
+    given += [("integrated", model._integrated)] * bool(model._integrated)
     labels = {name: digest_of_labels(value) for name, value in inventory.arguments.items()}
     return {
         "name": model.__name__,

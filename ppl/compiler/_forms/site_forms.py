@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.distributions import Elementwise, is_in_support
+from ppl.distributions import Elementwise, MultivariateNormal, Normal, is_in_support
 from ppl.modeling import is_tabular
 from ppl.numerics import numbers, observed
 
@@ -76,6 +76,20 @@ def score(dist: Any, value: Any) -> tuple[float, int, int]:
     if (isinstance(dist, Elementwise) and is_built_in(dist)) or absent:
         return dist._log_prob_of_present(array, None), absent, size if absent else count
     return log_prob(dist, complete), 0, count
+
+
+def score_if_regular(dist: Any, value: Any) -> tuple[float, int, int]:
+    """NaN for a normal value that has a density only while the draws behind it are integrated out.
+
+    That is one with no noise, or a vector with some of its elements missing.
+    """
+    if not isinstance(dist, Normal | MultivariateNormal):
+        return score(dist, value)
+    missing = count_missing(dist, value)
+    size = count_all(value, missing)
+    if missing < size and (dist._is_singular or (missing and isinstance(dist, MultivariateNormal))):
+        return math.nan, missing, size
+    return score(dist, value)
 
 
 def count_missing(dist: Any, value: Any) -> int:

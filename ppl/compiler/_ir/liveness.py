@@ -24,6 +24,13 @@ def remove_dead_code(body: ir.Body, outputs: Iterable[ir.Var]) -> dict[ir.Statem
     return analysis.across
 
 
+def analysed(body: ir.Body) -> tuple[set[ir.Statement], dict[ir.Statement, Live]]:
+    """The statements that `remove_dead_code` would keep, and what it would give."""
+    analysis = _Analysis(frozenset())
+    analysis.block(body, analysis.outputs)
+    return analysis.needed, analysis.across
+
+
 def read_before_written(body: ir.Body, outputs: Iterable[ir.Var]) -> Live:
     """The variables whose values from before `body` matter, if `outputs` are read after it."""
     arrays = [node.array for node in ir.find(ir.Store, *body)]

@@ -5,6 +5,7 @@ from typing import Any
 from ppl.compiler import _abi as abi
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
+from ppl.compiler._ir.integrals import Noise
 from ppl.compiler._staging import scalars, strided
 from ppl.compiler._staging.calls import Calls, built_in
 from ppl.compiler._standins import values
@@ -29,6 +30,12 @@ POINTS_DRAWN = ir.Var(int, "points_drawn", control_cell=abi.DRAWN)
 def _register_draw(method: Any, transform: ops.Op) -> None:
     def translate(c: Calls, rng: Value) -> Value:
         stage = c.stage
+        if (name := stage.noise_for) is not None:
+            if transform is not ops.NORMAL:
+                reason = "its distribution is no `Normal` or `MultivariateNormal`, and not discrete"
+                stage.refuse(f'"{name}" cannot be integrated out, since {reason}', is_final=True)
+            stage.emit(Noise(noise := ir.Var(float)))
+            return Scalar(noise, frozenset([float]))
         stage.env[DRAWN] = number = strided.add(stage, stage.env[DRAWN], values.ONE)
         stream = stage.compute(ops.BRANCH, STREAM, number)
         if stage.plan.is_quasi:

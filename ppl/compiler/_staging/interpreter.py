@@ -203,13 +203,10 @@ class Interpreter(Calls):
 
     def _like_a_draw(self, dist: Value, answer: Value, live: Value | None) -> Value:
         """The `live` value or else the answer, with the type and shape of a draw from `dist`."""
-        stage, draws, env = self.stage, list[Value](), dict(self.stage.env)
-        with stage.into([]):
-            draws.append(sites.draw(stage, dist))
-        stage.env = env
-        if not draws:
+        stage = self.stage
+        if (like := sites.example_of(stage, dist)) is None:
             stage.refuse("it conditions on a distribution that has no `draw`; use `observe`")
-        shape, kind = values.shape_of(draws[0]), values.kind_of(draws[0])
+        shape, kind = values.shape_of(like), values.kind_of(like)
         given = exports.answered_array(stage, answer, len(shape))
         for own, wanted in zip(given.shape, shape, strict=True):
             stage.check(scalars.binary(stage, operator.eq, own, wanted), "a value of another shape")

@@ -8,7 +8,7 @@ from ppl.compiler._staging.folding import as_known
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._standins import values
 from ppl.compiler._standins.values import Known, Struct, Value
-from ppl.modeling import Factor, Given, Model, Observe, Pin, Prefix, Sample, requests
+from ppl.modeling import MARGINAL_SUBMODEL, Factor, Given, Model, Observe, Pin, Prefix, Sample, requests
 
 
 def as_model(stage: Stage, model: Value) -> Struct:
@@ -18,6 +18,8 @@ def as_model(stage: Stage, model: Value) -> Struct:
     def part(owner: Value, name: str) -> Known:
         return stage.fold(getattr, owner, Known(name))
 
+    if model is not stage.precomputation.roots[0] and stage.rely_on(part(model, "_integrated")):
+        stage.refuse(MARGINAL_SUBMODEL, is_final=True)
     kwargs = stage.known_entries(part(model, "_kwargs"))
     handlers = [
         values.struct(Prefix, prefix=part(handler, "prefix"))

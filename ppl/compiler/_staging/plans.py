@@ -24,6 +24,17 @@ class Density(enum.Enum):
     OF_VALUES = enum.auto()
 
 
+class Integration(enum.Enum):
+    """What a program does with the draws that its model integrates out."""
+
+    # It weighs the other draws by their marginal likelihood.
+    MARGINAL = enum.auto()
+    # It also writes a tape, from which the integrated ones can be drawn afterwards.
+    TAPED = enum.auto()
+    # It runs the whole model, on what was so drawn.
+    COMPLETED = enum.auto()
+
+
 @dataclass(frozen=True)
 class ParameterPlan:
     """For a filter that reads its parameters from a table."""
@@ -59,6 +70,10 @@ class CompilePlan:
     parameters: ParameterPlan | None = None
     # Whether draws are quasi-random.
     is_quasi: bool = False
+    # The names that the model integrates out, and those that a filter will watch.
+    integrated: tuple[str, ...] = ()
+    integration: Integration = Integration.MARGINAL
+    watched: tuple[str, ...] = ()
     # Whether to translate only the branches that the present data take.
     specialises: bool = False
     # Whether strings and dates are numbers in the run, where there would be code for each.

@@ -10,6 +10,7 @@ from ppl.compiler._ir.sites import SiteName
 from ppl.compiler._names import TEXT_FIELD
 from ppl.compiler._staging import flow, iteration, operators, scalars
 from ppl.compiler._staging.attributes import get_attribute
+from ppl.compiler._staging.plans import Integration
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.texts import text
 from ppl.compiler._standins import values
@@ -38,8 +39,11 @@ def of(stage: Stage, dist: Value, value: Value) -> Scored:
         weight = stage.call(Known(site_forms.factor_weight), value)
         return Scored(check_weight(stage, weight), values.ONE, values.ZERO, values.FALSE)
     seen = observable(stage, value)
-    found = flow.split(stage, [seen], lambda v: stage.call(Known(site_forms.score), dist, v))
+    form = Known(site_forms.score_if_regular if stage.plan.integrated else site_forms.score)
+    found = flow.split(stage, [seen], lambda v: stage.call(form, dist, v))
     weight, missing, size = iteration.unpack(stage, found)
+    if stage.plan.integration is Integration.COMPLETED:  # The marginal model has passed it.
+        weight = stage.compute(lambda w: ops.SELECT(ops.is_nan(w), 0.0, w), weight)
     is_none = operators.is_identical(stage, value, values.NONE)
     return Scored(check_weight(stage, weight), size, missing, is_none)
 

@@ -10,9 +10,10 @@ from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
 from ppl.compiler._ir.sites import ObserveSite, SampleSite, Score, SiteName
 from ppl.compiler._names import Pattern
-from ppl.compiler._staging import arrays, exports, flow, points, scalars, scores, strided
+from ppl.compiler._staging import arrays, exports, flow, integrated, points, scalars, scores, strided
 from ppl.compiler._staging.draws import DRAWN, POINTS, POINTS_DRAWN, RNG, STEP
 from ppl.compiler._staging.frames import CallFrame
+from ppl.compiler._staging.plans import Integration
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._standins import values
 from ppl.compiler._standins.values import Known, Struct, Value
@@ -62,6 +63,11 @@ def index_number(stage: Stage, index: Value) -> Value:
 
 
 def sample(stage: Stage, name: SiteName, dist: Value, proposal: Value) -> Value:
+    if integrated.is_integrated(stage, name.pattern):
+        if stage.plan.integration is Integration.COMPLETED:
+            return _sample(stage, name, dist, values.NONE)
+        points.record(stage, name, value := _draw_at(stage, name, dist))
+        return value
     if stage.plan.points is not Points.DRAWN or values.is_none(proposal):
         return _sample(stage, name, dist, proposal)
     return flow.branch(
@@ -74,7 +80,7 @@ def sample(stage: Stage, name: SiteName, dist: Value, proposal: Value) -> Value:
 
 def _sample(stage: Stage, name: SiteName, dist: Value, proposal: Value) -> Value:
     source, start = dist if values.is_none(proposal) else proposal, len(stage.body)
-    drawn, value = stage.env[DRAWN], draw(stage, source)
+    drawn, value = stage.env[DRAWN], _draw_at(stage, name, source)
     if stage.plan.parameters and stage.plan.parameters.always_gives(name.pattern):
         stage.env[DRAWN] = drawn
     is_plain = _is_built_in(stage, dist) and values.is_none(proposal)
@@ -111,6 +117,22 @@ def draw(stage: Stage, dist: Value) -> Value:
     is_written = stage.plan.density or stage.plan.parameters  # In row order.
     is_own = _is_built_in(stage, dist) and not is_written
     return value if is_own else arrays.copy(stage, value)
+
+
+def example_of(stage: Stage, dist: Value) -> Value | None:
+    """With the type and the shape of a draw, which is not made. None if there can be none."""
+    draws, env = list[Value](), dict(stage.env)
+    with stage.into([]):
+        draws.append(draw(stage, dist))
+    stage.env = env
+    return draws[0] if draws else None
+
+
+def _draw_at(stage: Stage, name: SiteName, dist: Value) -> Value:
+    if not integrated.is_integrated(stage, name.pattern) or not (like := example_of(stage, dist)):
+        return draw(stage, dist)
+    value = integrated.draw(stage, name.pattern.template, dist, like)
+    return value if values.is_number(value) or _is_built_in(stage, dist) else arrays.copy(stage, value)
 
 
 def observe(

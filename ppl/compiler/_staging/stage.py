@@ -125,6 +125,11 @@ class Stage:
         # The name of the function of `scipy.special` at each address.
         self.specials: dict[ir.Atom, str] = {}
         self.items_read = ir.Var(int, "items_read")
+        # If draws are integrated out: the one whose noise is being staged, the name that each
+        # statement of such a draw is for, and the line of every statement.
+        self.noise_for: str | None = None
+        self.integrated_names: dict[ir.Statement, str] = {}
+        self.locations: dict[ir.Statement, Location | None] = {}
         # The bodies around the present one, and the calls into Python that they have made.
         self._around: list[ir.Body] = []
         self._made: dict[Hashable, tuple[ir.Body, ir.Statement, Value]] = {}
@@ -163,6 +168,8 @@ class Stage:
     def emit(self, *statements: ir.Statement) -> None:
         self.body += statements
         self._emitted += len(statements)
+        for node in statements if self.plan.integrated else ():
+            self.locations.setdefault(node, self.location)
         # Loops are translated several times, so this counts far more than the program holds.
         if self.may_shrink and self._emitted > 10 * self.longest and not self.plan.is_compact:
             raise Long(MOST_STATEMENTS)

@@ -1,0 +1,1 @@
+"""The passes that integrate draws out. They come between staging and the purposes."""

@@ -1,0 +1,147 @@
+"""The analysis that tells what depends on the integrated draws."""
+
+from collections.abc import Iterable, Iterator
+from typing import NoReturn
+
+from ppl.compiler._integration.building import Mark
+from ppl.compiler._ir import nodes as ir
+from ppl.compiler._ir.integrals import Choose, Condition, Noise, Reveal, Weigh
+from ppl.compiler._ir.liveness import Live, analysed
+from ppl.compiler._ir.sites import ObserveSite, RecordSite, SampleSite, SiteNode
+from ppl.compiler._ir.variation import Variation
+from ppl.compiler._purposes.site_values import variables_of
+from ppl.compiler._refusals import Refusal
+from ppl.compiler._staging.stage import Stage
+
+
+class DependentDraw(Refusal):
+    """The draws of this `name` would have to be integrated out too."""
+
+    name = ""
+
+
+class Dependence:
+    """Of the statements in `stage.body` as it is now, on those of the kind `source`."""
+
+    def __init__(self, stage: Stage, source: type[Noise] | type[Choose]) -> None:
+        self._stage = stage
+        sources = ir.find(source, *stage.body)
+        found = Variation(stage.body, [node.target for node in sources])  # type: ignore[attr-defined]
+        self.variables, self.statements = found.variables, found.statements
+        # For each variable that is worked out from a draw, the name of one such draw.
+        self.names = {node.target: stage.integrated_names.get(node, "") for node in sources}  # type: ignore[attr-defined]
+        count, plain = 0, [node for node in ir.walk(*stage.body) if node in self.statements]
+        while count != (count := len(self.names)):
+            for node in plain:
+                if name := self.name_in(ir.reads(node)):
+                    self.names |= {var: self.names.get(var, name) for var in ir.writes(node)}
+
+    def name_in(self, variables: Iterable[ir.Var]) -> str:
+        return next(filter(None, map(self.names.get, variables)), "")
+
+    def reaches(self, site: SiteNode) -> bool:
+        return site in self.statements or not self.variables.isdisjoint(_used_by(site))
+
+    def outermost(self, body: ir.Body) -> Iterator[ir.Statement]:
+        """The dependent statements that are in no other, in order."""
+        for node in body:
+            if node in self.statements:
+                yield node
+            else:
+                for inner in ir.bodies(node):
+                    yield from self.outermost(inner)
+
+    def refuse(self, node: ir.Statement, reason: str, kind: type[Refusal] = Refusal) -> NoReturn:
+        raise self.refusal(node, reason, kind)
+
+    def refusal(self, node: ir.Statement, reason: str, kind: type[Refusal] = Refusal) -> Refusal:
+        used = _used_by(node) if isinstance(node, SiteNode) else ir.variables(node)
+        name = self.name_in(used) or self.name_in(self.names)
+        located = (self._stage.locations.get(own) for own in ir.walk(node))
+        at = node.surroundings.location if isinstance(node, SiteNode) else next(filter(None, located), None)
+        return kind(f'"{name}" cannot be integrated out, since {reason}', at, is_final=True)
+
+    def refuse_dependent_draws(self) -> None:
+        for site in filter(self.reaches, ir.find(SampleSite, *self._stage.body)):
+            name, is_named = site.name.pattern.template, site.name.pattern.is_named
+            shown = f'the draw "{name}"' if is_named else "a draw with no name"
+            advice = "Integrate that out too" if is_named else "Name that, and integrate it out too"
+            refusal = self.refusal(site, f"{shown} depends on it. {advice}", DependentDraw)
+            refusal.name = name * is_named  # type: ignore[attr-defined]
+            raise refusal
+
+    def drop_records(self) -> None:
+        """A result has them from a run of the whole model."""
+        ir.rewrite(
+            self._stage.body,
+            lambda node: [] if isinstance(node, RecordSite) and self.reaches(node) else [node],
+        )
+
+    def drop_unused(self, keeps_checks: bool) -> None:
+        kept = self.used(keeps_checks)
+        ir.rewrite(self._stage.body, lambda node: [node] * (node in kept))
+
+    def used(self, keeps_checks: bool) -> set[ir.Statement]:
+        """All statements but the dependent ones on which no weight depends."""
+        sinks = (*_SINKS, ir.Check) if keeps_checks else _SINKS
+        kept, needed = set[ir.Statement](), set[ir.Var]()
+
+        def is_used(node: ir.Statement) -> bool:
+            whole = list(ir.walk(node)) if _is_call(node) else [node]
+            inside = [] if _is_call(node) else [own for body in ir.bodies(node) for own in body]
+            if (
+                sum(map(is_used, reversed(inside)))
+                or node not in self.statements
+                or isinstance(node, sinks)
+                or (isinstance(node, ir.Jump) and node.block in kept)
+                or any(var in needed for own in whole for var in ir.writes(own))
+            ):
+                kept.update(whole)
+                needed.update(var for own in whole for var in ir.reads(own))
+            return node in kept
+
+        count = -1
+        while count != (count := len(kept)):
+            sum(map(is_used, reversed(self._stage.body)))
+        return kept
+
+    def live_at(self, marks: Iterable[Mark]) -> dict[Mark, list[ir.Var]]:
+        """The dependent variables, in order of first mention."""
+        across: dict[ir.Statement, Live] = analysed(self._stage.body)[1]
+        order = [var for var in ir.variables(*self._stage.body) if var in self.variables]
+        return {mark: [var for var in order if var in across.get(mark, ())] for mark in marks}
+
+    def require_own_variables(self) -> None:
+        """What is in a heap or on a stack cannot be followed."""
+        for whole in self.outermost(self._stage.body):
+            for node in _outside_calls(whole):
+                if isinstance(node, ir.Write | ir.Recurse | ir.Recursion):
+                    self.refuse(node, _IN_A_HEAP if isinstance(node, ir.Write) else _IN_A_RECURSION)
+        for node in ir.find(ir.Recursion, *self._stage.body):
+            for inner in self.outermost([node]):
+                self.refuse(inner, _IN_A_RECURSION)
+
+
+_SINKS = Noise, Choose, Condition, Weigh, Reveal, SiteNode, ir.Write, ir.Return, ir.Recurse
+_IN_A_RECURSION = "a function that calls itself uses it"
+_IN_A_HEAP = (
+    "the model has a list, a dict or an array that grows, and it goes into one of its containers. "
+    "Keep it in plain variables and arrays of a fixed size, and `record` what you want to see"
+)
+
+
+def _is_call(node: ir.Statement) -> bool:
+    return type(node) is ir.Together
+
+
+def _outside_calls(node: ir.Statement) -> Iterator[ir.Statement]:
+    yield node
+    for inner in () if _is_call(node) else (own for body in ir.bodies(node) for own in body):
+        yield from _outside_calls(inner)
+
+
+def _used_by(site: SiteNode) -> list[ir.Var]:
+    own = [*(site.name.numbers if site.name else ()), getattr(site, "value", None)]
+    used = [var for value in own if value is not None for var in variables_of(value)]
+    figures = site.figures if isinstance(site, ObserveSite) else ()
+    return [*ir.variables(site), *used, *(var for var in figures if isinstance(var, ir.Var))]

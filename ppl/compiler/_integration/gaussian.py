@@ -1,0 +1,312 @@
+"""The pass that integrates normal draws out, by a Kalman filter.
+
+A float that depends on them is its variable, plus its *row* times one vector `b`. The program keeps
+the mean and the covariance of `b`. Each `Noise` takes an unused element of it, and an observation
+updates it. At the head of a loop with draws, the live floats become the new `b`, so it never grows.
+"""
+
+import dataclasses
+import functools
+
+from ppl.compiler import _tape as tape
+from ppl.compiler._forms import kalman_forms
+from ppl.compiler._integration.building import (
+    Code,
+    Mark,
+    element_at,
+    size_of,
+    staging,
+    stand_in,
+    view,
+)
+from ppl.compiler._integration.dependence import Dependence
+from ppl.compiler._integration.linearity import Terms, require_affine, terms_of
+from ppl.compiler._integration.taping import TapeWriter
+from ppl.compiler._integration.watching import Watching
+from ppl.compiler._ir import nodes as ir
+from ppl.compiler._ir import ops
+from ppl.compiler._ir.integrals import Condition, Noise, Reveal, Room
+from ppl.compiler._ir.sites import ObserveSite, Score
+from ppl.compiler._limits import LOST_DIGITS, MOST_ELEMENTS, NO_VARIANCE
+from ppl.compiler._purposes.site_values import variables_of
+from ppl.compiler._staging import flow, integrated, iteration, operators, scores, sites, strided
+from ppl.compiler._staging.calls import Calls, built_in
+from ppl.compiler._staging.stage import Stage
+from ppl.compiler._standins import values
+from ppl.compiler._standins.values import Known, Value
+
+# Up to this many columns, a test for zero costs more than it saves.
+_MOST_DENSE = 6
+# An observation that is so much more precise than its prediction leaves few digits of a variance.
+_PRECISION = 1e-12
+# A slope that happens to be 0 must not be skipped, or its derivative would be.
+_TINY = 1e-100
+# Where the log densities of one site's elements add up.
+_TOTAL = ir.Var(float, "weight")
+
+
+def integrate_normals(stage: Stage, writer: TapeWriter, watching: Watching) -> set[ir.Var]:
+    """Gives the variables of the filter."""
+    dependence = Dependence(stage, Noise)
+    watching.delay(dependence)
+    dependence.drop_records()
+    ir.rewrite(stage.body, functools.partial(_conditioned, stage, dependence))
+    watching.reveal()
+    dependence = Dependence(stage, Noise)
+    dependence.refuse_dependent_draws()
+    dependence.drop_unused(keeps_checks=False)
+    dependence.require_own_variables()
+    require_affine(stage, dependence)
+    return _Lowering(stage, dependence, writer, watching).run()
+
+
+def _conditioned(stage: Stage, dependence: Dependence, site: ir.Statement) -> ir.Body:
+    """An observation as a `Condition` for each element, and then a site that has their total."""
+    if not isinstance(site, ObserveSite) or not dependence.reaches(site):
+        return [site]
+    if site in dependence.statements:
+        return [site]  # The branch around it is refused.
+    if values.is_none(site.dist):
+        dependence.refuse(site, "a `factor` depends on it. Observe a `Normal` instead")
+    if not values.is_none(stage.precomputation.roots[1]):
+        dependence.refuse(site, "a plug-in scores an observation that depends on it")
+    body: ir.Body = [ir.Assign(_TOTAL, 0.0)]
+    with stage.at(site.surroundings, body):
+        if not values.literal(stage.call(Known(kalman_forms.is_normal), site.dist)):
+            family = values.type_of(site.dist).__name__
+            reason = f"an observation from `{family}` depends on it, and that is no `Normal`"
+            dependence.refuse(site, f"{reason} or `MultivariateNormal`")
+        observe = functools.partial(stage.call, Known(kalman_forms.observe), site.dist)
+        counts = flow.split(stage, [scores.observable(stage, site.value)], observe)
+        missing, size = map(stage.atom, iteration.unpack(stage, counts))
+        weight = stage.atom(scores.check_weight(stage, stage.copy(stand_in(_TOTAL))))
+        is_none = stage.atom(operators.is_identical(stage, site.value, values.NONE))
+        is_data = dependence.variables.isdisjoint(variables_of(site.value))
+        figures = Score(weight, size, missing, is_none, False)
+        if not is_data:
+            figures = Score(weight, 1, 0, False, False)
+        value = site.value if is_data else values.NONE
+        return [*body, dataclasses.replace(site, value=value, figures=figures, score=[])]
+    return body
+
+
+@built_in(kalman_forms.condition, raw=True)
+def _condition(c: Calls, value: Value, loc: Value, scale: Value) -> Value:
+    c.stage.emit(Condition(c.stage.atom(value), c.stage.atom(loc), c.stage.atom(scale)))
+    return values.NONE
+
+
+@built_in(kalman_forms.draw_again, raw=True)
+def _draw_again(c: Calls, dist: Value) -> Value:
+    size = strided.size(c.stage, sites.example_of(c.stage, dist) or values.NONE)
+    if not isinstance(size, Known):
+        c.stage.refuse("it observes a vector whose length changes", is_final=True)
+    return integrated.normal(c.stage, "", dist, c.stage.rely_on(size))
+
+
+class _Lowering:
+    def __init__(
+        self, stage: Stage, dependence: Dependence, writer: TapeWriter, watching: Watching
+    ) -> None:
+        self._stage, self._dependence = stage, dependence
+        self._writer, self._watching = writer, watching
+        loops = [loop for loop in ir.find(ir.Loop, *stage.body) if ir.find(Room, loop)]
+        for loop in loops:  # After the test for its end, or a gradient would not see it count.
+            is_counted = len(loop.body) > 2 and isinstance(loop.body[1], ir.If)
+            is_plain = dependence.statements.isdisjoint(ir.walk(*loop.body[:2]))
+            loop.body.insert(2 * (is_counted and is_plain and not ir.find(Room, *loop.body[:2])), Mark())
+        self._live = dependence.live_at(ir.find(Mark, *stage.body))
+        self._width = width = max(self._columns(stage.body, 0, {})[1], 1)
+        self._is_dense, self._rows = Known(width <= _MOST_DENSE), dict[ir.Var, ir.Var]()
+        self._mean, self._cov = _array("mean", width), _array("covariance", width * width)
+        self._row, self._gain = _array("", width), _array("", width)
+        self._used, self._lost = ir.Var(int, "columns"), ir.Var(float, "lost")
+        most = max(map(self._count, self._live.values()), default=0)
+        self._scratch = [_array("", most * size) for size in (width, 1, width, most)]
+
+    def run(self) -> set[ir.Var]:
+        stage, start = self._stage, Code()
+        for loop in ir.find(ir.Loop, *stage.body):  # It would leave the rows out.
+            if not self._dependence.statements.isdisjoint(ir.walk(loop)):
+                loop.shortcut = None
+        self._kept = {var for live in self._live.values() for var in live}
+        first = ir.find(Noise, *stage.body)[0]
+        ir.rewrite(stage.body, self._lowered)
+        own = [self._cov, *self._scratch, *self._rows.values()]
+        if (total := sum(size_of(stage, array) for array in own)) > MOST_ELEMENTS * 0.9:
+            reason = (
+                f"the model holds {self._width:,} such numbers at once. Their covariances and "
+                f"slopes come to {total:,}, and the limit is {MOST_ELEMENTS * 0.9:,.0f}. Draw them "
+                "one at a time in a loop, and keep only those that later turns need"
+            )
+            self._dependence.refuse(first, reason)
+        start.emit(ir.Fresh(self._mean), ir.Fresh(self._cov))
+        with staging(stage, start, None):
+            stage.call(Known(kalman_forms.restart), *self._moments())
+        stage.body[:0] = start.body
+        return {self._mean, self._cov, self._used, self._row}
+
+    def _columns(self, body: ir.Body, used: int, left: dict[ir.Block, int]) -> tuple[int, int]:
+        """The most that are in use after `body`, and anywhere in it. `left` has those at jumps."""
+        most = used
+        for node in body:
+            if isinstance(node, Room):
+                used += node.size
+            elif isinstance(node, Mark):
+                used = self._count(self._live[node])
+            elif isinstance(node, ir.Jump):
+                left[node.block], used = max(left.get(node.block, 0), used), 0
+            elif ir.bodies(node):
+                ends = [self._columns(inner, used, left) for inner in ir.bodies(node)]
+                if isinstance(node, ir.Loop):
+                    ends = [(0, max(ends[0][1], self._columns(node.body, ends[0][0], left)[1]))]
+                used = max(left.get(node, 0), *(end for end, _ in ends))  # type: ignore[call-overload]
+                most = max(most, *(peak for _, peak in ends))
+            most = max(most, used)
+        return used, most
+
+    def _count(self, variables: list[ir.Var]) -> int:
+        return sum(size_of(self._stage, var) for var in variables)
+
+    def _lowered(self, node: ir.Statement) -> ir.Body:
+        code, dependent = Code(), self._dependence.variables
+        if isinstance(node, Room):
+            return []
+        if isinstance(node, Mark):
+            self._rebase(code, self._live[node])
+        elif isinstance(node, Condition):
+            self._condition(code, node)
+        elif node not in self._dependence.statements:
+            return [node]
+        elif isinstance(node, Noise):
+            fits = code.let(ops.LT(self._used, self._width))
+            code.emit(ir.Check(fits, self._fault("more normal draws than elements", node)))
+            code.fill(self._row_of(node.target), lambda _, j: ops.EQ(j, self._used))
+            self._writer.note(code, tape.NOISE, k=self._used)
+            code.set(self._used, ops.ADD(self._used, 1))
+            code.set(node.target, 0.0)
+        elif isinstance(node, Reveal):
+            self._reveal(code, node)
+        elif isinstance(node, ir.Assign):
+            self._combine(code, self._row_of(node.target), None, terms_of(node.value, dependent))
+            code.emit(node)
+        elif isinstance(node, ir.Store):
+            self._combine(code, self._row_of(node.array), node.index, terms_of(node.value, dependent))
+            code.emit(node)
+        elif isinstance(node, ir.Load):
+            rows, at = self._row_of(node.array), code.let(element_at(node.index, self._width))
+            code.emit(node)
+            if node.array in dependent:
+                code.fill(self._row_of(node.target), lambda turn, j: turn.load(rows, ops.ADD(at, j)))
+            else:
+                self._combine(code, self._row_of(node.target), None, [])
+        elif isinstance(node, ir.Fresh):
+            code.emit(node, ir.Fresh(self._row_of(node.array)))
+            if node.array in self._kept:  # Its unset elements will be a part of `b` too.
+                code.fill(self._row_of(node.array), lambda turn, j: 0.0)
+        return code.body
+
+    def _row_of(self, var: ir.Var) -> ir.Var:
+        if var not in self._rows:
+            self._rows[var] = _array(var.name, size_of(self._stage, var) * self._width)
+        return self._rows[var]
+
+    def _combine(self, code: Code, rows: ir.Var, index: ir.Expr | None, terms: Terms) -> None:
+        """A row becomes a sum of others. With no `index`, it is the only one."""
+        parts = [(self._row_of(var), code.let(factor)) for var, factor in terms]
+        if index is None and all(rows is not own for own, _ in parts):
+            code.emit(ir.Fresh(rows))
+        start = code.let(element_at(index or 0, self._width))
+        may_cancel = len(parts) > 1 or any(isinstance(factor, ir.Var) for _, factor in parts)
+        with code.each(self._width) as (turn, j):
+            slopes = [turn.load(own, j) for own, _ in parts]
+            products = [x if f == 1.0 else ops.MUL(f, x) for x, (_, f) in zip(slopes, parts, strict=True)]
+            total = functools.reduce(ops.ADD, products[1:], products[0]) if parts else 0.0
+            if may_cancel and self._stage.plan.density and not self._is_dense.value:
+                is_used = functools.reduce(ops.OR, [ops.NE(x, 0.0) for x in slopes])
+                total = ops.ADD(total, ops.SELECT(is_used, _TINY, 0.0))
+            turn.store(rows, element_at(start, 1, j), total)
+
+    def _condition(self, outer: Code, node: Condition) -> None:
+        stage, writer, width = self._stage, self._writer, self._width
+        code, difference = outer.when(ops.EQ(node.value, node.value)), ops.SUB(node.loc, node.value)
+        self._combine(code, self._row, None, terms_of(difference, self._dependence.variables))
+        centre, spread = self._predict(code, node)
+        offset, noise = code.let(difference), code.let(ops.MUL(node.scale, node.scale))
+        variance = code.let(ops.ADD(spread, noise))
+        for holds, problem in [
+            (ops.is_finite(ops.ADD(ops.ADD(offset, centre), variance)), "a mean that is not finite"),
+            (ops.GT(variance, 0.0), NO_VARIANCE),
+            (ops.GT(variance, self._lost), LOST_DIGITS),
+        ]:
+            code.emit(ir.Check(code.let(holds), self._fault(problem, node)))
+        least = code.let(ops.MUL(_PRECISION, spread))
+        code.set(self._lost, ops.SELECT(ops.LT(noise, least), least, 0.0))
+        writer.note(code, tape.OFFSET, x=offset)
+        writer.note_each(code, tape.SLOPE, self._row, 1, width)
+        writer.note(code, tape.SCALE, x=node.scale)
+        writer.note(code, tape.VARIANCE, x=variance)
+        writer.note_each(code, tape.GAIN, self._gain, 1, width)
+        residual = code.let(ops.ADD(offset, centre))
+        with staging(stage, code, stage.locations.get(node)):
+            given = view(self._gain, width), stand_in(residual), stand_in(variance)
+            log_density = stage.call(Known(kalman_forms.update), *self._moments(), *given)
+        code.set(_TOTAL, ops.ADD(_TOTAL, stage.atom(log_density)))
+
+    def _predict(self, code: Code, node: ir.Statement) -> list[ir.Atom]:
+        """The mean and the variance of `row @ b`."""
+        stage, vectors = self._stage, (view(own, self._width) for own in (self._row, self._gain))
+        code.emit(ir.Fresh(self._gain))
+        with staging(stage, code, stage.locations.get(node)):
+            found = stage.call(Known(kalman_forms.predict), *self._moments(), *vectors, self._is_dense)
+        return [stage.atom(own) for own in iteration.unpack(stage, found)]
+
+    def _reveal(self, outer: Code, node: Reveal) -> None:
+        """Each element on its own, which is all that a filtering distribution shows."""
+        rows, is_array = self._row_of(node.source), node.source.size is not None
+        with outer.each(size_of(self._stage, node.source)) as (code, i):
+            code.fill(self._row, lambda turn, j: turn.load(rows, element_at(i, self._width, j)))
+            centre, variance = self._predict(code, node)
+            scale = ops.SQRT(ops.SELECT(ops.GT(variance, 0.0), variance, 0.0))
+            noise = code.let(ops.NORMAL(self._watching.bits(code)))
+            offset = code.load(node.source, i) if is_array else node.source
+            value = ops.ADD(ops.ADD(offset, centre), ops.MUL(scale, noise))
+            code.store(node.target, i, value) if is_array else code.set(node.target, value)
+
+    def _rebase(self, code: Code, live: list[ir.Var]) -> None:
+        stage, width, count = self._stage, self._width, self._count(live)
+        rows, shift, half, whole = self._scratch
+        spans = [(var, self._count(live[:at]), size_of(stage, var)) for at, var in enumerate(live)]
+        code.emit(*map(ir.Fresh, self._scratch))
+        for var, first, size in spans:
+            with code.each(size * width) as (turn, j):
+                turn.store(rows, element_at(first, width, j), turn.load(self._row_of(var), j))
+        with staging(stage, code, None):
+            given = view(rows, count, width), view(shift, count), view(half, count, width)
+            given += (view(whole, count, count), self._is_dense)
+            stage.call(Known(kalman_forms.rebase), *self._moments(), *given)
+        self._writer.note_each(code, tape.MAP, rows, count, width)
+        self._writer.note_each(code, tape.SHIFT, shift, count, 1)
+        self._writer.note(code, tape.REBASE)
+        for var, first, size in spans:
+            code.emit(ir.Fresh(own := self._row_of(var)))
+            with code.each(size) as (turn, i):
+                at = turn.let(element_at(first, 1, i))
+                if var.size is None:
+                    turn.set(var, ops.ADD(var, turn.load(shift, at)))
+                else:
+                    turn.store(var, i, ops.ADD(turn.load(var, i), turn.load(shift, at)))
+                with turn.each(width) as (inner, j):
+                    inner.store(own, element_at(i, width, j), ops.EQ(j, at))
+        code.set(self._used, count)
+
+    def _moments(self) -> tuple[Value, Value]:
+        return view(self._mean, self._width), view(self._cov, self._width, self._width)
+
+    def _fault(self, problem: str, node: ir.Statement) -> int:
+        faults = self._stage.faults
+        return faults.setdefault((problem, self._stage.locations.get(node)), len(faults) + 1)
+
+
+def _array(name: str, size: int) -> ir.Var:
+    return ir.Var(float, name, size=max(size, 1))

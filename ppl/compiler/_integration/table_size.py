@@ -1,0 +1,155 @@
+"""The analysis that bounds the rows of the table of finite draws.
+
+Each live variable is a function of some *factors*. A factor is what a draw or a variable was so many
+draws ago, and has a number of values. The rows are at most the product of those numbers.
+"""
+
+import functools
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+
+from ppl.compiler._integration.building import Mark, size_of
+from ppl.compiler._integration.dependence import Dependence
+from ppl.compiler._integration.stretches import ForRows, power, times, ways_through
+from ppl.compiler._ir import nodes as ir
+from ppl.compiler._ir import ops
+from ppl.compiler._ir.integrals import Choose, FiniteDraw
+from ppl.compiler._staging.stage import Stage
+
+MOST_ROWS = 4096
+# With more factors than this, a variable is over that limit.
+_MOST_FACTORS = MOST_ROWS.bit_length()
+Factor = tuple[ir.Var | ForRows, int]
+State = dict[ir.Var, frozenset[Factor]]
+
+
+class TableSize:
+    def __init__(self, stage: Stage, dependence: Dependence, live: Mapping[Mark, list[ir.Var]]) -> None:
+        self._stage, self._dependence, self._live = stage, dependence, live
+        draws = ir.find(FiniteDraw, *stage.body)
+        self._paths = times(*(power(draw.count, draw.turns) for draw in draws))
+        # What a sum of draws can come to. The run checks that it is enough.
+        self._sums = 1 + sum(draw.turns * min(draw.count - 1, MOST_ROWS) for draw in draws)
+        self._writers = defaultdict[ir.Var, list[ir.Statement]](list)
+        for node in ir.walk(*stage.body):
+            for var in ir.writes(node):
+                self._writers[var].append(node)
+        self._most = functools.cache(self._most_values)
+        self._rows = dict[ForRows, float]()
+
+    def bound(self) -> int:
+        """Raises `Refusal`."""
+        self._run(self._stage.body, {}, {})
+        widest = max(self._rows, key=self._rows.__getitem__)
+        if (rows := self._rows[widest]) <= MOST_ROWS:
+            return int(rows)
+        kept = dict.fromkeys(f"`{var.name}`" for var in self._live[widest.body[-1]] if var.name)  # type: ignore[index]
+        size = "no end of" if rows == math.inf else f"{rows:,}" if rows < 1e15 else f"{Decimal(rows):.1e}"
+        held = f", since later steps use {', '.join(kept)}" if kept and self._most(widest) < rows else ""
+        self._dependence.refuse(
+            ir.find(Choose, widest)[0],
+            f"its table would have {size} rows{held}. The limit is {MOST_ROWS:,}. Draw the values "
+            "one at a time in a loop, and keep only those that later turns need",
+        )
+
+    def _run(self, body: ir.Body, state: State, left: dict[ir.Block, State]) -> State:
+        """The state after `body`. `left` has those at jumps."""
+        for node in body:
+            if isinstance(node, ForRows):
+                state = self._after(node, state)
+            elif isinstance(node, ir.Jump):
+                left[node.block], state = _joined(left.get(node.block, {}), state), {}
+            elif isinstance(node, ir.Loop):
+                while state != (state := _joined(state, self._run(node.body, state, left))):
+                    pass
+                state = {}
+            elif ir.bodies(node):
+                ends = [self._run(inner, state, left) for inner in ir.bodies(node)]
+                state = _joined(*ends, left.get(node, {}))  # type: ignore[call-overload]
+        return state
+
+    def _after(self, node: ForRows, state: State) -> State:
+        before, after = (self._live[mark] for mark in (node.body[0], node.body[-1]))  # type: ignore[index]
+        given: dict[object, frozenset[Factor]] = {var: state.get(var, frozenset()) for var in before}  # type: ignore[misc]
+        if node.merges:
+            given = {**_aged(given, node), node: frozenset([(node, 0)])}  # type: ignore[arg-type]
+        sources = _sources_in(node)
+        state = {
+            var: frozenset().union(*(given.get(own, ()) for own in _reached(var, sources)))
+            for var in after
+        }
+        for var in after:  # An integer often has far fewer values than its past has.
+            if len(state[var]) > _MOST_FACTORS or self._product(state[var]) > self._most(var):
+                state = _aged(state, var) | {var: frozenset([(var, 0)])}
+        if node.merges:
+            rows = min(self._product(frozenset().union(*state.values())), self._paths)
+            self._rows[node] = max(self._rows.get(node, 1), rows, self._most(node))
+        return state
+
+    def _product(self, factors: Iterable[Factor]) -> float:
+        return times(*(self._most(source) for source, _ in factors))
+
+    def _most_values(self, source: ir.Var | ForRows) -> float:
+        if isinstance(source, ForRows):
+            return ways_through(source.body, self._stage.precomputation.values)
+        listed = self._values_of(source, set())
+        each = len(listed) if listed is not None else self._sums if source.kind is int else math.inf
+        return min(power(max(each, 1), size_of(self._stage, source)), self._paths)
+
+    def _values_of(self, value: ir.Expr, seen: set[ir.Var]) -> set[object] | None:
+        """If it is only ever a copy of draws and of literals."""
+        if ir.kind_of(value) is bool:
+            return {0, 1}
+        if isinstance(value, ir.Apply):
+            first, *others = value.operands
+            chosen = self._writers[first][0] if first in self._writers else None
+            if value.op is ops.ADD and isinstance(chosen, Choose) and isinstance(others[0], int):
+                return {*range(others[0], others[0] + min(chosen.count, MOST_ROWS + 1))}
+            is_copy = value.op in (ops.TO_INT, ops.TO_FLOAT, ops.SELECT)
+            parts: list[ir.Expr | None] = [*(others or [first])] if is_copy else [None]
+        elif not isinstance(value, ir.Var) or value.is_input:
+            return {value}
+        elif value in seen:
+            return set()
+        else:
+            seen.add(value)
+            writers = (node for node in self._writers[value] if not isinstance(node, ir.Fresh))
+            parts = [n.array if isinstance(n, ir.Load) else getattr(n, "value", None) for n in writers]
+        found = [None if part is None else self._values_of(part, seen) for part in parts]
+        return None if None in found else set().union(*found)  # type: ignore[arg-type]
+
+
+def _joined(*states: State) -> State:
+    names = {var for state in states for var in state}
+    return {var: frozenset().union(*(state.get(var, ()) for state in states)) for var in names}
+
+
+def _aged(state: State, source: ir.Var | ForRows) -> State:
+    def older(factor: Factor) -> Factor:
+        return (source, min(factor[1] + 1, 2 * _MOST_FACTORS)) if factor[0] is source else factor
+
+    return {var: frozenset(map(older, factors)) for var, factors in state.items()}
+
+
+def _sources_in(stretch: ForRows) -> dict[object, set[object]]:
+    """What each variable that it assigns is worked out from, with the tests around that."""
+    sources = defaultdict[object, set[object]](set)
+    for whole in stretch.body:
+        tests = [var for node in ir.find(ir.If, whole) for var in ir.reads(node)]
+        is_call = any(type(node) is ir.Together for node in ir.walk(whole))
+        for node in ir.walk(whole):
+            given = [stretch] if isinstance(node, Choose) else ir.variables(whole if is_call else node)
+            for var in ir.writes(node):
+                sources[var].update(given, tests)
+    return sources
+
+
+def _reached(start: ir.Var, sources: Mapping[object, set[object]]) -> set[object]:
+    found, pending = set[object](), list[object]([start])
+    while pending:
+        if (own := pending.pop()) not in found:
+            found.add(own)
+            pending += sources.get(own, ())
+    return found
