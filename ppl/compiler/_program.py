@@ -79,6 +79,7 @@ class CompiledProgram:
     # For a program with no history.
     present: StateLayout | None
     parameters: ParameterSites | None
+    merges_steps: bool
     log: StageLog
 
     @functools.cached_property
@@ -243,6 +244,7 @@ def finish(stage: Stage, sites: LoweredSites, lowered: Lowered, log: StageLog) -
         None if stage.plan.item_type is None else stage.items_read,
         named.state if named else None,
         parameters,
+        stage.merges_steps,
         log,
     )
 

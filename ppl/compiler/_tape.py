@@ -13,7 +13,7 @@ from ppl.numerics import address_of
 
 # For normal draws, each entry is a linear operation on the vector `b` of which all are functions.
 (
-    # b[k] is a new standard normal draw.
+    # b[k] is new noise: of a draw if i is 1, and else of an observation.
     NOISE,
     # An observation's residual is x, with the terms x * b[k], and noise of the scale x.
     OFFSET,

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from ppl._collector import collector_paused
 from ppl.compiler._heap.host import Call, Unforeseen
+from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir.recursions import NeedsHeap, deepest_recursion
 from ppl.compiler._program import finish, lower, lower_sites
 from ppl.compiler._refusals import Location, Refusal
@@ -29,8 +30,8 @@ _MOST_ATTEMPTS = 400
 _LONG = 1500
 _MOST_FUNCTIONS, _MOST_PER_FUNCTION = 256, 8
 
-# A `CompiledProgram` or a `DensityProgram`, or else the reason and the place of a refusal.
-_Outcome = Any | tuple[str, Location | None]
+# A `CompiledProgram` or a `DensityProgram`, or else the arguments of a refusal.
+_Outcome = Any | tuple[str, Location | None, bool, str]
 _remembered: dict[Any, list[tuple[Precomputation, _Outcome]]] = {}
 T = TypeVar("T")
 _lock = threading.Lock()
@@ -60,7 +61,7 @@ class Translator:
                 with collector_paused():
                     outcome = self._smallest(log)
             except Refusal as refusal:
-                outcome = refusal.reason, refusal.location
+                outcome = refusal.reason, refusal.location, False, refusal.needs
             except Exception as error:
                 raise Refusal(log.report(error), None) from error
             calls = self._learned.precomputation.sealed()
@@ -101,6 +102,12 @@ class Translator:
         def translate(stage: Stage) -> Any:
             return _translate(stage, log)
 
+        if self._plan.integrated and not self._settle(_has_answers):
+            # A call on the integrated draws shows its result only in a run of the whole model.
+            marginal, self._plan = self._plan, CompilePlan(item_type=self._plan.item_type)
+            with contextlib.suppress(Refusal):
+                self._settle(translate)
+            self._plan = marginal
         if self._plan.is_compact or self._plan.forgets or self._plan.integrated:
             return self._settle(translate)
         try:
@@ -160,6 +167,11 @@ def _translate(stage: Stage, log: StageLog) -> Any:
     if lowered.heap:
         try_out(lowered.body, lowered.heap, stage.precomputation.values, len(sites.traced))
     return finish(stage, sites, lowered, log)
+
+
+def _has_answers(stage: Stage) -> bool:
+    Interpreter(stage).run()
+    return all(map(ir.has_answer, stage.python_calls))
 
 
 def _require_settled(stage: Stage) -> None:

@@ -28,6 +28,7 @@ class Kernels:
 
     def __init__(self, setup: Setup, schedule: Schedule | None, is_for_chains: bool) -> None:
         self.name = setup.model.__name__
+        self._others = "" if setup.model._integrated else f"\n  {OTHER_SAMPLERS}"
         self._schedule = schedule
         self._is_for_chains = is_for_chains
         self._made, self._warned = _Made(), set[object]()
@@ -37,7 +38,7 @@ class Kernels:
         except CompileError:  # A mistake in the model would stop the other samplers too.
             with warnings.catch_warnings(action="ignore"):
                 error = choose_engine("tasks", setup, 1).run(Order(1, 0, Offers())).error
-            if isinstance(error, ModelError):
+            if isinstance(error, ModelError) and not setup.model._integrated:
                 raise error from None
             raise
 
@@ -79,5 +80,5 @@ class Kernels:
         except Refusal as refusal:
             raise CompileError(
                 f"{self.name} has no gradient, since it does not compile: "
-                f"{describe(refusal.reason, refusal.location)}\n  {OTHER_SAMPLERS}"
+                f"{describe(refusal.reason, refusal.location)}{self._others}"
             ) from refusal.__cause__

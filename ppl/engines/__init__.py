@@ -17,4 +17,5 @@ from ppl.engines._engine import (
     require_room_for_runs,
 )
 from ppl.engines._explain import Explanation, explain
+from ppl.engines._integrable import marginalizing
 from ppl.engines._replay import require_densities

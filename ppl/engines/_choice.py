@@ -45,7 +45,9 @@ def deferred_engine(setup: Setup) -> Callable[[], Engine]:
     try:
         compiled = _translate(setup)
     except Refusal:
-        return functools.partial(choose_engine, "auto" if setup.model._integrated else "tasks", setup, 1)
+        return functools.partial(
+            choose_engine, "auto" if setup.model._integrated else "tasks", setup, 1
+        )
     return functools.cache(functools.partial(CompiledEngine, setup, compiled))
 
 

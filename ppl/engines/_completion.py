@@ -13,6 +13,7 @@ from ppl.accumulators import Index, Name, base_of
 from ppl.compiler import CompilePlan, Integration, tapes
 from ppl.engines._choice import choose_engine
 from ppl.engines._compiled.backward import conditional_draws
+from ppl.engines._compiled.engine import CompiledEngine
 from ppl.engines._engine import Engine, Order, Setup, follow
 from ppl.errors import PPLError
 from ppl.modeling import Choices, Offer, Offers, current, reading, require_room
@@ -117,6 +118,11 @@ class CompletedPaths:
     def _drawn(self, choices: Choices) -> list[Array]:
         """The noise and the choices, with a row for each path."""
         (engine, tape), first, width = self._engine(Integration.TAPED), 0, 4
+        if isinstance(engine, CompiledEngine) and engine.merges_steps and self._steps < sys.maxsize:
+            raise PPLError(
+                "the draws that are integrated out decide how many steps the model takes, so they "
+                "can be given only once the run is over"
+            )
         parts: list[tuple[Array, Array]] = []
         while first < self._size:
             count = min(max(_BATCH // width, 1) if parts else 1, self._size - first)

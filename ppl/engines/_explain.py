@@ -15,6 +15,7 @@ from ppl.compiler import Call, CompiledModel, CompilePlan, Refusal, Var, describ
 from ppl.engines._compiled.engine import CompiledEngine
 from ppl.engines._compiled.runner import LongStep
 from ppl.engines._engine import NUMERICAL_ERRORS, BeyondCompiledCode, Setup, describe_error
+from ppl.engines._integrable import marginalizing
 from ppl.modeling import Model, Waiting, require_model, type_of_items
 
 _PARTICLES, _MOST_STEPS, _MOST_SECONDS = 32, 10_000, 2.0
@@ -56,6 +57,10 @@ def explain(model: Model[Any], *, accumulators: Plugins = ()) -> Explanation:
         reason = describe_error(error)
         return Explanation(False, reason, f"{name} cannot run: {reason}")
     lines = [*_state(compiled.latest()), *_costs(compiled.latest(), steps)]
+    if model._integrated:
+        lines.append(f"  integrated out: {', '.join(model._integrated)}")
+    if call := marginalizing(setup.model, setup.plugins, plan.item_type):
+        lines.append(f"  could be integrated out exactly: {call}")
     return Explanation(True, None, "\n".join(lines))
 
 

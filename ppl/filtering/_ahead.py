@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl.accumulators import DATA, TERMS, VALUE, Name
-from ppl.engines import Engine
-from ppl.errors import DiagnosticWarning, _warn
+from ppl.compiler import CompilePlan
+from ppl.engines import Engine, Setup, choose_engine
+from ppl.errors import CompileError, DiagnosticWarning, _warn
 from ppl.filtering._filter import Filter, Resampling
 from ppl.forecasting import CollectedPaths, Fit, ForecastPaths, few_of
 from ppl.modeling import Drawn, Offers, Points, reading
@@ -30,6 +31,8 @@ class Recipe(NamedTuple):
 def one_step_ahead(recipe: Recipe, fit: Fit, draws: int, key: int) -> tuple[ForecastPaths, str]:
     """The filter runs again. Before each step, copies of its particles draw that step's data."""
 
+    integrated = fit.model._integrated if fit.model else ()
+
     def job(engine: Engine) -> tuple[ForecastPaths, str]:
         own = Filter.begin(engine.start(recipe.particles, recipe.key), recipe.resampling)
         columns: dict[Name, SiteColumn] = {}
@@ -50,7 +53,7 @@ def one_step_ahead(recipe: Recipe, fit: Fit, draws: int, key: int) -> tuple[Fore
         own.population.close()
         if (
             recipe.changed_constant()
-            if recipe.ess is None
+            if recipe.ess is None or engine.setup.model._integrated != integrated
             else not math.isclose(own.weights.ess, recipe.ess, rel_tol=1e-6)
         ):
             _warn(
@@ -64,4 +67,22 @@ def one_step_ahead(recipe: Recipe, fit: Fit, draws: int, key: int) -> tuple[Fore
         return paths, engine.name
 
     with reading(fit.fed):
+        if integrated and (engine := _marginal_engine(fit)):
+            return job(engine)
         return fit.options.run(fit.own_engine(recipe.particles + draws, points=Points.DRAWN), job)
+
+
+def _marginal_engine(fit: Fit) -> Engine | None:
+    assert fit.model is not None
+    plan = CompilePlan(item_type=fit.fed.item_type if fit.fed else None, points=Points.DRAWN)
+    setup = Setup(fit.model, fit.likelihoods, fit.options.threads, plan)
+    setup.common.is_quiet = setup.common.warned_of_missing = True
+    try:
+        return choose_engine("compiled", setup, 1)
+    except CompileError:
+        _warn(
+            "one_step_ahead integrates draws out only if each `observe` comes once in a step, under "
+            "no branch on them. So it runs a plain particle filter, which may be far less precise",
+            DiagnosticWarning,
+        )
+        return None

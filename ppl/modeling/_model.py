@@ -83,8 +83,8 @@ class Model(Generic[R_co]):
         They must be linear and Gaussian, or have few values. If they are not, a sampler raises a
         `CompileError` with the line and the reason.
         """
-        listed = [names] if isinstance(names, str | tuple) and not _are_names(names) else list(names)
-        if not _are_names(listed):
+        listed = [names] if isinstance(names, str) or not isinstance(names, Iterable) else [*names]
+        if not all(isinstance(name, str) for name in listed):
             raise TypeError(
                 f'marginalize takes names without their indices, as in ["level"]; got {names!r}'
             )
@@ -272,10 +272,6 @@ def require_model(candidate: Any) -> Model[Any]:
     if not isinstance(candidate, Model):
         raise TypeError(_not_a_model(candidate))
     return candidate
-
-
-def _are_names(items: Any) -> bool:
-    return not isinstance(items, str) and all(isinstance(item, str) for item in items)
 
 
 def _not_a_model(candidate: Any) -> str:

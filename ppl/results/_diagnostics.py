@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from ppl.accumulators import UNNAMED, Name, base_of, is_unnamed
+from ppl.engines import marginalizing
 from ppl.numerics import Array, Pseudo
 from ppl.particles import LatestPaths, SiteColumn, distinct_draws
 from ppl.results._collapse import LEAST_ANCESTORS, CollapseCheck, are_few
@@ -39,6 +40,17 @@ def failure_caveats(count: int) -> list[str]:
         "zero. That is harmless where the solution blows up. If the system is only stiff there, "
         "and the data would allow those values, the result leaves them out."
     ] * bool(count)
+
+
+def exact_advice(origin: Origin, verdict: list[str]) -> list[str]:
+    """Only after other advice, since it translates the model again."""
+    if _NO_SIGN in verdict or origin.model is None or origin.kind.draws_observations:
+        return []
+    item_type = origin.fed.item_type if origin.fed else None
+    call = origin.changed_constant is None and marginalizing(
+        origin.model, origin.plugins, item_type
+    )
+    return [f"Some draws can be integrated out exactly: run the sampler on {call}."] * bool(call)
 
 
 def rare_caveats(sites: SiteView, names: Collection[Name]) -> list[str]:

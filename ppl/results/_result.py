@@ -3,7 +3,6 @@
 import copy
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -23,6 +22,7 @@ from ppl.results._diagnostics import (
     ChainDiagnostics,
     Diagnostics,
     ParticleDiagnostics,
+    exact_advice,
     failure_caveats,
     pseudo_caveats,
     rare_caveats,
@@ -183,7 +183,9 @@ class Result:
                 "Only these sites were judged. One can seem to mix while others are stuck, so see "
                 "summary() too."
             )
-        return Summary.of(self._heading(), rows, diagnostics.verdict() + caveats)
+        verdict = diagnostics.verdict()
+        verdict += exact_advice(self._origin, verdict)
+        return Summary.of(self._heading(), rows, verdict + caveats)
 
     def plot(self, names: Names = None, *, kind: str | None = None) -> Any:
         """A Matplotlib figure. `kind` is "marginal", "band", "trace", "ess", "pit", or None."""
@@ -274,9 +276,8 @@ class Result:
 
     def _completed(self, paths: Paths) -> Self:
         """With these paths, which are of the whole model, in place of its marginal ones."""
-        twin, model = copy.copy(self), self._origin.model
-        twin._paths, twin._origin = paths, replace(self._origin, model=model and model._whole())
-        twin._sites = SiteView(paths, self.weights, Coordinates())
+        twin = copy.copy(self)
+        twin._paths, twin._sites = paths, SiteView(paths, self.weights, Coordinates())
         twin._collapse = CollapseCheck(twin._sites, twin._origin, len(self.ess))
         return twin
 

@@ -11,7 +11,15 @@ from ppl._checks import MOST_PARTICLES, check_choice, check_count, check_flag, c
 from ppl._progress import progress_bar
 from ppl.accumulators import Plugins, resolve_plugins
 from ppl.compiler import CompilePlan
-from ppl.engines import ENGINES, BeyondCompiledCode, CompletedPaths, Engine, EngineRecipe, Setup, choose_engine
+from ppl.engines import (
+    ENGINES,
+    BeyondCompiledCode,
+    CompletedPaths,
+    Engine,
+    EngineRecipe,
+    Setup,
+    choose_engine,
+)
 from ppl.errors import CompileError, DiagnosticWarning, PerformanceWarning, PPLError, _warn
 from ppl.forecasting import EngineOptions
 from ppl.modeling import Fed, Findings, Inventory, Model, reading, require_model
@@ -198,6 +206,11 @@ class Sampler(Stepper[S]):
         common = {"particles": self._particles, "engine": self._choice, "threads": self._threads}
         common |= {"quasi": True} if self._is_quasi else {}
         self._state_type, self._runs, self._options = state_type, runs, common | options
+        if self._model._integrated and not self._has_history:
+            raise CompileError(
+                "history=False does not go with `marginalize`: the integrated draws are worked out "
+                "from the others' paths"
+            )
         # A stream's first items decide how its model is compiled, so that waits for them.
         if self._fed is None and self._loading is None:
             self._intact()
@@ -223,7 +236,9 @@ class Sampler(Stepper[S]):
             return result
         steps = None if result._origin.is_whole else len(result.ess)
         key, size = derive_key(self._key, "integrated"), len(result.weights)
-        return result._completed(CompletedPaths(result._paths, size, state.engine.setup, steps, key))
+        return result._completed(
+            CompletedPaths(result._paths, size, state.engine.setup, steps, key)
+        )
 
     def _steps_left(self, state: S) -> int | None:
         """For the progress bar, if it is known."""

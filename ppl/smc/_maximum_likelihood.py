@@ -226,7 +226,7 @@ class MaximumLikelihood(Sampler[SearchState]):
         parameters, troubles = self._problem(state).parameters, dict[str, str]()
         row = parameters.row(search.position, search.held)
         offers = Offers(Offer(parameters.vector.choices(row), False, EVERY_SLOT))
-        size = self._particles if state.drawn else 1
+        size = self._particles if state.drawn or self._model._integrated else 1
         for attempt in range(_TRIES):
             population = state.engine.start(size, key := derive_key(self._key, "paths", attempt))
             population.steer(offers)

@@ -59,7 +59,9 @@ def by_enumeration(m, most=3):
     found = [(total, values) for total, values in found if total > -math.inf]
     log_evidence, means = special.logsumexp([total for total, _ in found]), {}
     for name in dict.fromkeys(name for _, values in found for name in values):
-        shares, own = zip(*((math.exp(t - log_evidence), v[name]) for t, v in found if name in v), strict=True)
+        shares, own = zip(
+            *((math.exp(t - log_evidence), v[name]) for t, v in found if name in v), strict=True
+        )
         means[name] = np.average(own, axis=0, weights=shares)
     return log_evidence, means
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from scipy import special, stats
+from scipy import optimize, special, stats
 
 from ppl import SMC, factor, model, observe, record, sample
 from ppl.distributions import (
@@ -152,6 +152,25 @@ def nested(y):
         yield observe(Normal(loc, 0.7), y[t])
 
 
+@model
+def with_python(y):
+    a = yield parameter()
+    for t in range(len(y)):
+        z = yield sample(("z", t), Bernoulli(0.3))
+        root = optimize.brentq(lambda r, z=z: r**3 + r - a * z, -9.0, 9.0, xtol=1e-14)
+        yield observe(Normal(root, 0.7), y[t])
+
+
+@model
+def with_distributions(y):
+    a, z = (yield parameter()), 0
+    components = [Normal(a, 0.5), Normal(0.0, 2.0)]
+    for t in range(len(y)):
+        z = yield sample(("z", t), Categorical([[0.8, 0.2], [0.4, 0.6]][z]))
+        weather = "wet" if z else "dry"
+        yield observe(components[z], y[t] - {"wet": a, "dry": 0.0}[weather])
+
+
 COUNTS = np.array([[0, 0], [2, 0], [0, 0], [1, 1]])
 CASES = {
     "regimes": regimes(Y),
@@ -166,6 +185,8 @@ CASES = {
     "urn": urn(Y),
     "subsets": subsets(Y),
     "waiting": waiting(1.2),
+    "with Python": with_python(Y),
+    "with distributions": with_distributions(Y),
     "nested": nested(Y[:4]),
 }
 
@@ -184,6 +205,7 @@ def test_the_evidence_and_the_draws_are_exact(case):
 
 
 @slow
+@pytest.mark.filterwarnings("ignore::ppl.PerformanceWarning")
 @pytest.mark.parametrize("case", CASES)
 def test_the_gradient(case):
     """At 0, rows hold equal floats that have other derivatives."""
@@ -193,12 +215,12 @@ def test_the_gradient(case):
 @slow
 def test_a_long_chain_against_the_forward_backward_algorithm():
     symbols = hmm([0] * 300, **HMM).simulate(seed=0).observed
-    exact, m = hmm_posterior(symbols, **HMM), hmm(symbols, **HMM).marginalize("z")
-    result = SMC(m, particles=2000, seed=0, watch=["z"]).run()
+    exact, m = hmm_posterior(symbols, **HMM), hmm(symbols, **HMM).marginalize("state")
+    result = SMC(m, particles=2000, seed=0, watch=["state"]).run()
     states = np.arange(exact.smoothed.shape[1])
     assert result.log_evidence == pytest.approx(exact.log_evidence, abs=1e-9)
-    assert is_near(result["z"][:, ::10], (exact.smoothed @ states)[::10])
-    assert np.abs(result.filtered("z").mean - exact.filtered @ states).max() < 0.1
+    assert is_near(result["state"][:, ::10], (exact.smoothed @ states)[::10])
+    assert np.abs(result.filtered("state").mean - exact.filtered @ states).max() < 0.1
 
 
 @model

@@ -96,7 +96,6 @@ class Body:
         self.place, self.speed = self.place + self.speed, self.speed + push
 
 
-@model
 def pushed(body, t, scale):
     body.move((yield sample(("x", t), Normal(0.0, scale))))
 
@@ -140,6 +139,7 @@ def with_python(y):
     root = optimize.brentq(lambda r: r**3 + r - a, -9.0, 9.0, xtol=1e-14)
     for t in range(len(y)):
         x = yield sample(("x", t), Normal(root * x, 1.0))
+        yield record(("half", t), optimize.brentq(lambda r, x=x: 2 * r - x, -99.0, 99.0))
         yield observe(Normal(x, 0.5), y[t])
 
 
@@ -242,7 +242,9 @@ def test_what_has_no_accurate_density_is_an_error():
     with pytest.raises(ModelError, match=r"lost to rounding|leave no doubt"):
         SMC(constant(y, 1e9, 0.1).marginalize("x")).run()
     residuals = stats.norm(y.mean(), 1.0).logpdf(y).sum() - math.log(3) / 2 - math.log(1e5)
-    assert log_likelihood(constant(y, 1e5, 1.0).marginalize("x"))[0] == pytest.approx(residuals, abs=1e-5)
+    assert log_likelihood(constant(y, 1e5, 1.0).marginalize("x"))[0] == pytest.approx(
+        residuals, abs=1e-5
+    )
 
 
 @model

@@ -86,7 +86,9 @@ def update(mean: Any, cov: Any, gain: Any, residual: float, variance: float) -> 
     return -0.5 * (residual * residual * precision + math.log(variance)) - LOG_SQRT_2PI
 
 
-def rebase(mean: Any, cov: Any, rows: Any, shift: Any, half: Any, whole: Any, is_dense: bool) -> None:
+def rebase(
+    mean: Any, cov: Any, rows: Any, shift: Any, half: Any, whole: Any, is_dense: bool
+) -> None:
     """The new `b` is `rows @ b` less its mean, which `shift` gets; and then unused noise."""
     count, width = np.shape(rows)
     for i in range(count):

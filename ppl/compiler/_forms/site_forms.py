@@ -124,6 +124,12 @@ def terms(dist: Any, value: Any, log_prob: float) -> Any:
     return own if np.ndim(own) else log_prob
 
 
+def blank_terms(dist: Any, value: Any) -> Any:
+    shape = np.shape(value)
+    shape = shape[: len(shape) - len(getattr(dist, "_event_shape", ()))]
+    return np.zeros(shape) if len(shape) else 0.0
+
+
 def _is_array_like(value: Any) -> bool:
     return isinstance(value, np.ndarray | list | tuple) or is_tabular(value)
 

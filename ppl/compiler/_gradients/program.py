@@ -156,8 +156,7 @@ def density_program(stage: Stage, log: StageLog, settle: Any) -> DensityProgram:
     settle()
     body = simplify_jumps(stage.body)
     for node, call in stage.python_calls.items():  # One for a record alone needs no differences.
-        has_answer = not any(check.holds is False for check in ir.find(ir.Check, node))
-        node.is_pure |= bool(call.description) and has_answer  # type: ignore[attr-defined]
+        node.is_pure |= bool(call.description) and ir.has_answer(node)  # type: ignore[attr-defined]
     if has_heap:
         add_collections(body)
     across = remove_dead_code(body, [*sites.tallies, controls.POSITION_ARRAY])

@@ -88,9 +88,23 @@ def stand_in(atom: ir.Atom) -> Value:
 
 def view(array: ir.Var, *shape: int) -> View:
     strides = (*shape[1:], 1)
-    return View(array.kind, array, values.ZERO, tuple(map(Known, shape)), tuple(map(Known, strides)))
+    return View(
+        array.kind, array, values.ZERO, tuple(map(Known, shape)), tuple(map(Known, strides))
+    )
 
 
-def staging(stage: Stage, code: Code, at: Location | None) -> contextlib.AbstractContextManager[None]:
+def staging(
+    stage: Stage, code: Code, at: Location | None
+) -> contextlib.AbstractContextManager[None]:
     """For a form that uses none of the model's names."""
     return stage.at(Surroundings(dict.fromkeys(stage.tallies, values.ZERO), at, {}, ()), code.body)
+
+
+def location_of(stage: Stage, node: ir.Statement) -> Location | None:
+    return next(filter(None, map(stage.locations.get, ir.walk(node))), None)
+
+
+def check(stage: Stage, code: Code, holds: ir.Expr, problem: str, node: ir.Statement) -> None:
+    """Its fault is at the line of `node`."""
+    number = stage.faults.setdefault((problem, location_of(stage, node)), len(stage.faults) + 1)
+    code.emit(ir.Check(code.let(holds), number))

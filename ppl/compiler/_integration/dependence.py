@@ -3,21 +3,15 @@
 from collections.abc import Iterable, Iterator
 from typing import NoReturn
 
-from ppl.compiler._integration.building import Mark
+from ppl.compiler._integration.building import Mark, location_of
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir.integrals import Choose, Condition, Noise, Reveal, Weigh
 from ppl.compiler._ir.liveness import Live, analysed
 from ppl.compiler._ir.sites import ObserveSite, RecordSite, SampleSite, SiteNode
 from ppl.compiler._ir.variation import Variation
 from ppl.compiler._purposes.site_values import variables_of
-from ppl.compiler._refusals import Refusal
+from ppl.compiler._refusals import cannot_integrate
 from ppl.compiler._staging.stage import Stage
-
-
-class DependentDraw(Refusal):
-    """The draws of this `name` would have to be integrated out too."""
-
-    name = ""
 
 
 class Dependence:
@@ -51,24 +45,21 @@ class Dependence:
                 for inner in ir.bodies(node):
                     yield from self.outermost(inner)
 
-    def refuse(self, node: ir.Statement, reason: str, kind: type[Refusal] = Refusal) -> NoReturn:
-        raise self.refusal(node, reason, kind)
-
-    def refusal(self, node: ir.Statement, reason: str, kind: type[Refusal] = Refusal) -> Refusal:
-        used = _used_by(node) if isinstance(node, SiteNode) else ir.variables(node)
-        name = self.name_in(used) or self.name_in(self.names)
-        located = (self._stage.locations.get(own) for own in ir.walk(node))
-        at = node.surroundings.location if isinstance(node, SiteNode) else next(filter(None, located), None)
-        return kind(f'"{name}" cannot be integrated out, since {reason}', at, is_final=True)
+    def refuse(self, node: ir.Statement, reason: str, needs: str = "") -> NoReturn:
+        if isinstance(node, SiteNode):
+            used, at = _used_by(node), node.surroundings.location
+        else:
+            used, at = ir.variables(node), location_of(self._stage, node)
+        raise cannot_integrate(self.name_in(used) or self.name_in(self.names), reason, at, needs)
 
     def refuse_dependent_draws(self) -> None:
         for site in filter(self.reaches, ir.find(SampleSite, *self._stage.body)):
-            name, is_named = site.name.pattern.template, site.name.pattern.is_named
-            shown = f'the draw "{name}"' if is_named else "a draw with no name"
-            advice = "Integrate that out too" if is_named else "Name that, and integrate it out too"
-            refusal = self.refusal(site, f"{shown} depends on it. {advice}", DependentDraw)
-            refusal.name = name * is_named  # type: ignore[attr-defined]
-            raise refusal
+            if not site.name.pattern.is_named:
+                self.refuse(
+                    site, "a draw with no name depends on it. Name that, and integrate it out"
+                )
+            name = site.name.pattern.template
+            self.refuse(site, f'the draw "{name}" depends on it. Integrate that out too', name)
 
     def drop_records(self) -> None:
         """A result has them from a run of the whole model."""
@@ -93,6 +84,7 @@ class Dependence:
                 sum(map(is_used, reversed(inside)))
                 or node not in self.statements
                 or isinstance(node, sinks)
+                or (_is_call(node) and not ir.has_answer(node))
                 or (isinstance(node, ir.Jump) and node.block in kept)
                 or any(var in needed for own in whole for var in ir.writes(own))
             ):
@@ -141,7 +133,10 @@ def _outside_calls(node: ir.Statement) -> Iterator[ir.Statement]:
 
 
 def _used_by(site: SiteNode) -> list[ir.Var]:
-    own = [*(site.name.numbers if site.name else ()), getattr(site, "value", None)]
+    own = [
+        *(site.name.numbers if site.name else ()),
+        *(getattr(site, key, None) for key in ("dist", "value")),
+    ]
     used = [var for value in own if value is not None for var in variables_of(value)]
     figures = site.figures if isinstance(site, ObserveSite) else ()
     return [*ir.variables(site), *used, *(var for var in figures if isinstance(var, ir.Var))]

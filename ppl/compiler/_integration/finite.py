@@ -10,13 +10,14 @@ import math
 from collections.abc import Callable
 
 from ppl.compiler import _tape as tape
-from ppl.compiler._integration.building import Code, Mark, element_at, size_of
+from ppl.compiler._integration.building import Code, Mark, check, element_at, size_of
 from ppl.compiler._integration.dependence import Dependence
 from ppl.compiler._integration.provenance import add_provenance
 from ppl.compiler._integration.stretches import (
     ForRows,
     Normalise,
     SameGaps,
+    ends_one_step,
     gather,
     ways_through,
     weigh_apart,
@@ -27,12 +28,15 @@ from ppl.compiler._integration.watching import Watching
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
 from ppl.compiler._ir.integrals import Choose, FiniteDraw, Reveal, Weigh
+from ppl.compiler._ir.sites import SampleSite
 from ppl.compiler._ir.variation import Variation
 from ppl.compiler._limits import SOME_NANS, TABLE_IS_FULL
 from ppl.compiler._staging.stage import Stage
 
 
-def integrate_finite(stage: Stage, writer: TapeWriter, watching: Watching, kalman: set[ir.Var]) -> None:
+def integrate_finite(
+    stage: Stage, writer: TapeWriter, watching: Watching, kalman: set[ir.Var]
+) -> None:
     """`kalman` are the variables of any filter for normal draws."""
     dependence = Dependence(stage, Choose)
     if not kalman.isdisjoint(dependence.variables):
@@ -44,6 +48,11 @@ def integrate_finite(stage: Stage, writer: TapeWriter, watching: Watching, kalma
     watching.delay(dependence)
     dependence.drop_records()
     dependence.refuse_dependent_draws()
+    uneven = [node for node in dependence.outermost(stage.body) if not ends_one_step(node)]
+    if uneven and not all(own.name.pattern.is_named for own in ir.find(SampleSite, *stage.body)):
+        reason = "it changes the number of steps, by which draws with no name are known. Name those"
+        dependence.refuse(uneven[0], reason)
+    stage.merges_steps = bool(uneven)
     weigh_apart(stage.body, dependence)
     watching.reveal()
     _drop_unused(stage, dependence := Dependence(stage, Choose))
@@ -147,7 +156,10 @@ class _Lowering:
 
     def _merging(self, code: Code, node: ForRows) -> None:
         before, after, written = self._variables_of(node)
-        ways, made = int(ways_through(node.body, self._stage.precomputation.values)), ir.Var(int, "made")
+        ways, made = (
+            int(ways_through(node.body, self._stage.precomputation.values)),
+            ir.Var(int, "made"),
+        )
         kept, left = [self._weight, *after], ir.Var(int, "choices")
         code.fill(self._slots, lambda *_: 0)
         code.emit(ir.Fresh(self._keys), *(ir.Fresh(self._next_column(var)) for var in kept))
@@ -161,7 +173,9 @@ class _Lowering:
                 way.set(left, number)
                 way.emit(self._body_of(node, left))
                 # A way with fewer draws than the most counts only once.
-                possible, impossible = way.either(ops.AND(ops.EQ(left, 0), ops.GT(self._weight, -math.inf)))
+                possible, impossible = way.either(
+                    ops.AND(ops.EQ(left, 0), ops.GT(self._weight, -math.inf))
+                )
                 self._writer.note(impossible, tape.WAY, row, 0, -math.inf)
                 new = self._add_row(possible, node, made, after)
                 self._writer.note(possible, tape.WAY, row, new, self._weight)
@@ -187,7 +201,7 @@ class _Lowering:
         search.set(at, ops.AND(ops.ADD(at, 1), mask))
         code.emit(ir.Assign(at, ops.AND(key, mask)), found)
         new, old = code.either(ops.LT(row, 0))
-        new.emit(ir.Check(new.let(ops.LT(made, self._rows)), self._fault(TABLE_IS_FULL, node)))
+        check(self._stage, new, ops.LT(made, self._rows), TABLE_IS_FULL, node)
         new.set(row, made)
         new.set(made, ops.ADD(made, 1))
         new.store(self._slots, at, made)
@@ -200,7 +214,7 @@ class _Lowering:
 
     def _body_of(self, node: ForRows, own: ir.Var) -> ir.Block:
         """`own` has the choices that are left, as digits; or else the gaps that the last row had."""
-        end = ir.Block(node.body)
+        end, priors = ir.Block(node.body), ir.find(Weigh, *ir.find(FiniteDraw, node))
 
         def lowered(inner: ir.Statement) -> ir.Body:
             code = Code()
@@ -209,11 +223,13 @@ class _Lowering:
                 code.set(own, ops.FLOOR_DIV(own, inner.count))
                 self._writer.note(code, tape.CHOICE, k=inner.target)
             elif isinstance(inner, SameGaps):
-                is_same = code.let(ops.OR(ops.LT(own, 0), ops.EQ(own, inner.log_weight)))
-                code.emit(ir.Check(is_same, self._fault(SOME_NANS, node)))
+                is_same = ops.OR(ops.LT(own, 0), ops.EQ(own, inner.log_weight))
+                check(self._stage, code, is_same, SOME_NANS, node)
                 code.set(own, inner.log_weight)
             elif isinstance(inner, Weigh):  # The model never goes on with an impossible value.
-                possible, impossible = code.either(ops.GT(inner.log_weight, -math.inf))
+                is_wanted = inner in priors or self._watching.sees_data()
+                own_code = code if is_wanted is True else code.when(is_wanted)
+                possible, impossible = own_code.either(ops.GT(inner.log_weight, -math.inf))
                 possible.set(self._weight, ops.ADD(self._weight, inner.log_weight))
                 impossible.emit(ir.Assign(self._weight, -math.inf), ir.Jump(end))
             elif not isinstance(inner, Mark):
@@ -242,7 +258,9 @@ class _Lowering:
         code.set(chosen, 0)
         with code.each(self._count) as (turn, row):
             share = turn.let(ops.EXP(turn.load(self._column(self._weight), row)))
-            turn.set(chosen, ops.SELECT(ops.AND(ops.GT(level, 0.0), ops.GT(share, 0.0)), row, chosen))
+            turn.set(
+                chosen, ops.SELECT(ops.AND(ops.GT(level, 0.0), ops.GT(share, 0.0)), row, chosen)
+            )
             turn.set(level, ops.SUB(level, share))
         self._copy_out(code, self._column(node.source), chosen, node.target)
 
@@ -270,7 +288,3 @@ class _Lowering:
             with code.each(size := size_of(self._stage, var)) as (turn, i):
                 value = var if var.size is None else turn.load(var, i)
                 turn.store(column(var), element_at(row, size, i), value)
-
-    def _fault(self, problem: str, node: ir.Statement) -> int:
-        faults, places = self._stage.faults, map(self._stage.locations.get, ir.walk(node))
-        return faults.setdefault((problem, next(filter(None, places), None)), len(faults) + 1)

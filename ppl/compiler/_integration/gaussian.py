@@ -13,6 +13,7 @@ from ppl.compiler._forms import kalman_forms
 from ppl.compiler._integration.building import (
     Code,
     Mark,
+    check,
     element_at,
     size_of,
     staging,
@@ -114,7 +115,9 @@ class _Lowering:
         for loop in loops:  # After the test for its end, or a gradient would not see it count.
             is_counted = len(loop.body) > 2 and isinstance(loop.body[1], ir.If)
             is_plain = dependence.statements.isdisjoint(ir.walk(*loop.body[:2]))
-            loop.body.insert(2 * (is_counted and is_plain and not ir.find(Room, *loop.body[:2])), Mark())
+            loop.body.insert(
+                2 * (is_counted and is_plain and not ir.find(Room, *loop.body[:2])), Mark()
+            )
         self._live = dependence.live_at(ir.find(Mark, *stage.body))
         self._width = width = max(self._columns(stage.body, 0, {})[1], 1)
         self._is_dense, self._rows = Known(width <= _MOST_DENSE), dict[ir.Var, ir.Var]()
@@ -141,6 +144,7 @@ class _Lowering:
             )
             self._dependence.refuse(first, reason)
         start.emit(ir.Fresh(self._mean), ir.Fresh(self._cov))
+        start.emit(ir.Assign(self._used, 0), ir.Assign(self._lost, 0.0))
         with staging(stage, start, None):
             stage.call(Known(kalman_forms.restart), *self._moments())
         stage.body[:0] = start.body
@@ -179,10 +183,12 @@ class _Lowering:
         elif node not in self._dependence.statements:
             return [node]
         elif isinstance(node, Noise):
-            fits = code.let(ops.LT(self._used, self._width))
-            code.emit(ir.Check(fits, self._fault("more normal draws than elements", node)))
+            fits = ops.LT(self._used, self._width)
+            check(self._stage, code, fits, "more normal draws than elements", node)
             code.fill(self._row_of(node.target), lambda _, j: ops.EQ(j, self._used))
-            self._writer.note(code, tape.NOISE, k=self._used)
+            self._writer.note(
+                code, tape.NOISE, int(node in self._stage.integrated_names), self._used
+            )
             code.set(self._used, ops.ADD(self._used, 1))
             code.set(node.target, 0.0)
         elif isinstance(node, Reveal):
@@ -191,13 +197,17 @@ class _Lowering:
             self._combine(code, self._row_of(node.target), None, terms_of(node.value, dependent))
             code.emit(node)
         elif isinstance(node, ir.Store):
-            self._combine(code, self._row_of(node.array), node.index, terms_of(node.value, dependent))
+            self._combine(
+                code, self._row_of(node.array), node.index, terms_of(node.value, dependent)
+            )
             code.emit(node)
         elif isinstance(node, ir.Load):
             rows, at = self._row_of(node.array), code.let(element_at(node.index, self._width))
             code.emit(node)
             if node.array in dependent:
-                code.fill(self._row_of(node.target), lambda turn, j: turn.load(rows, ops.ADD(at, j)))
+                code.fill(
+                    self._row_of(node.target), lambda turn, j: turn.load(rows, ops.ADD(at, j))
+                )
             else:
                 self._combine(code, self._row_of(node.target), None, [])
         elif isinstance(node, ir.Fresh):
@@ -220,7 +230,9 @@ class _Lowering:
         may_cancel = len(parts) > 1 or any(isinstance(factor, ir.Var) for _, factor in parts)
         with code.each(self._width) as (turn, j):
             slopes = [turn.load(own, j) for own, _ in parts]
-            products = [x if f == 1.0 else ops.MUL(f, x) for x, (_, f) in zip(slopes, parts, strict=True)]
+            products = [
+                x if f == 1.0 else ops.MUL(f, x) for x, (_, f) in zip(slopes, parts, strict=True)
+            ]
             total = functools.reduce(ops.ADD, products[1:], products[0]) if parts else 0.0
             if may_cancel and self._stage.plan.density and not self._is_dense.value:
                 is_used = functools.reduce(ops.OR, [ops.NE(x, 0.0) for x in slopes])
@@ -229,17 +241,21 @@ class _Lowering:
 
     def _condition(self, outer: Code, node: Condition) -> None:
         stage, writer, width = self._stage, self._writer, self._width
-        code, difference = outer.when(ops.EQ(node.value, node.value)), ops.SUB(node.loc, node.value)
+        code = outer.when(ops.AND(ops.EQ(node.value, node.value), self._watching.sees_data()))
+        difference = ops.SUB(node.loc, node.value)
         self._combine(code, self._row, None, terms_of(difference, self._dependence.variables))
         centre, spread = self._predict(code, node)
         offset, noise = code.let(difference), code.let(ops.MUL(node.scale, node.scale))
         variance = code.let(ops.ADD(spread, noise))
         for holds, problem in [
-            (ops.is_finite(ops.ADD(ops.ADD(offset, centre), variance)), "a mean that is not finite"),
+            (
+                ops.is_finite(ops.ADD(ops.ADD(offset, centre), variance)),
+                "a mean that is not finite",
+            ),
             (ops.GT(variance, 0.0), NO_VARIANCE),
             (ops.GT(variance, self._lost), LOST_DIGITS),
         ]:
-            code.emit(ir.Check(code.let(holds), self._fault(problem, node)))
+            check(stage, code, holds, problem, node)
         least = code.let(ops.MUL(_PRECISION, spread))
         code.set(self._lost, ops.SELECT(ops.LT(noise, least), least, 0.0))
         writer.note(code, tape.OFFSET, x=offset)
@@ -258,7 +274,9 @@ class _Lowering:
         stage, vectors = self._stage, (view(own, self._width) for own in (self._row, self._gain))
         code.emit(ir.Fresh(self._gain))
         with staging(stage, code, stage.locations.get(node)):
-            found = stage.call(Known(kalman_forms.predict), *self._moments(), *vectors, self._is_dense)
+            found = stage.call(
+                Known(kalman_forms.predict), *self._moments(), *vectors, self._is_dense
+            )
         return [stage.atom(own) for own in iteration.unpack(stage, found)]
 
     def _reveal(self, outer: Code, node: Reveal) -> None:
@@ -302,10 +320,6 @@ class _Lowering:
 
     def _moments(self) -> tuple[Value, Value]:
         return view(self._mean, self._width), view(self._cov, self._width, self._width)
-
-    def _fault(self, problem: str, node: ir.Statement) -> int:
-        faults = self._stage.faults
-        return faults.setdefault((problem, self._stage.locations.get(node)), len(faults) + 1)
 
 
 def _array(name: str, size: int) -> ir.Var:

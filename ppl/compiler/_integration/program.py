@@ -23,11 +23,15 @@ def integrate(stage: Stage) -> None:
     filters = integrate_normals(stage, writer, watching) if ir.find(Noise, *stage.body) else set()
     if ir.find(Choose, *stage.body):
         integrate_finite(stage, writer, watching, filters)
+    stage.body[:0] = writer.opening()
     return None
 
 
 def _require_names(stage: Stage) -> None:
     """A draw that is fixed has only the record of its name."""
+    has_end = any(site.name is None for site in ir.find(RecordSite, *stage.body))
+    if not has_end and any(check.holds is False for check in ir.find(ir.Check, *stage.body)):
+        return  # It stops at an error, or at a call whose result has yet to be seen.
     drawn = {*stage.integrated_names.values()}
     sites = [*ir.find(SampleSite, *stage.body), *ir.find(RecordSite, *stage.body)]
     patterns = [

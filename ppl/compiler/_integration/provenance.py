@@ -19,7 +19,9 @@ def add_provenance(body: ir.Body, dependence: Dependence) -> dict[ir.Var, ir.Var
 
     y = x * z       ->      y_hash = hash(17, x_hash, z); y = x * z
     """
-    floats = [var for var in ir.variables(*body) if var in dependence.variables and var.kind is float]
+    floats = [
+        var for var in ir.variables(*body) if var in dependence.variables and var.kind is float
+    ]
     hashes, numbers = {var: ir.Var(int, size=var.size) for var in floats}, itertools.count(1)
 
     def mixed(*parts: ir.Expr) -> ir.Expr:
@@ -50,7 +52,9 @@ def add_provenance(body: ir.Body, dependence: Dependence) -> dict[ir.Var, ir.Var
         elif isinstance(node, ir.Assign):
             code.set(own, hash_of(node.value))
         else:
-            code.set(own, mixed(*(var for var in ir.reads(node) if var.kind is int and var.size is None)))
+            code.set(
+                own, mixed(*(var for var in ir.reads(node) if var.kind is int and var.size is None))
+            )
         return [*code.body, node]
 
     for stretch in ir.find(ForRows, *body):

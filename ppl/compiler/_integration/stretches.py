@@ -47,7 +47,11 @@ def weigh_apart(body: ir.Body, dependence: Dependence) -> None:
 
     changed: ir.Body = []
     for node in body:
-        is_own = dependence.reaches(node) if isinstance(node, SiteNode) else node in dependence.statements
+        is_own = (
+            dependence.reaches(node)
+            if isinstance(node, SiteNode)
+            else node in dependence.statements
+        )
         if not is_own or not (sites := ir.find(ObserveSite, node)):
             for inner in () if is_own else ir.bodies(node):
                 weigh_apart(inner, dependence)
@@ -63,6 +67,21 @@ def weigh_apart(body: ir.Body, dependence: Dependence) -> None:
         whole = dataclasses.replace(site, name=None, value=value, figures=figures, score=[])
         changed += [*plain, Normalise(total), whole]
     body[:] = changed
+
+
+def ends_one_step(node: ir.Statement) -> bool:
+    """On every path, or else on none. Only then does `weigh_apart` leave the steps as they were."""
+
+    def counts(body: ir.Body) -> set[int]:
+        found = {0}
+        for own in body:
+            arms = set[int]().union(*map(counts, ir.bodies(own))) or {0}
+            if arms != {0} and (isinstance(own, ir.Loop) or ir.find(ir.Jump, own)):
+                arms = {0, 2}
+            found = {a + b for a in found for b in ({1} if own.ends_step else arms)}
+        return found
+
+    return counts([node]) in ({0}, {1})
 
 
 def gather(body: ir.Body, dependence: Dependence) -> None:
@@ -81,7 +100,9 @@ def gather(body: ir.Body, dependence: Dependence) -> None:
 
     for node in body:
         inside = list(ir.walk(node))
-        if not isinstance(node, Reveal) and (node in dependence.statements or isinstance(node, Weigh)):
+        if not isinstance(node, Reveal) and (
+            node in dependence.statements or isinstance(node, Weigh)
+        ):
             if draws := bool(ir.find(FiniteDraw, node)):
                 flush()
             waiting.append(node)

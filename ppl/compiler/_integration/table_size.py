@@ -26,7 +26,9 @@ State = dict[ir.Var, frozenset[Factor]]
 
 
 class TableSize:
-    def __init__(self, stage: Stage, dependence: Dependence, live: Mapping[Mark, list[ir.Var]]) -> None:
+    def __init__(
+        self, stage: Stage, dependence: Dependence, live: Mapping[Mark, list[ir.Var]]
+    ) -> None:
         self._stage, self._dependence, self._live = stage, dependence, live
         draws = ir.find(FiniteDraw, *stage.body)
         self._paths = times(*(power(draw.count, draw.turns) for draw in draws))
@@ -46,8 +48,18 @@ class TableSize:
         if (rows := self._rows[widest]) <= MOST_ROWS:
             return int(rows)
         kept = dict.fromkeys(f"`{var.name}`" for var in self._live[widest.body[-1]] if var.name)  # type: ignore[index]
-        size = "no end of" if rows == math.inf else f"{rows:,}" if rows < 1e15 else f"{Decimal(rows):.1e}"
-        held = f", since later steps use {', '.join(kept)}" if kept and self._most(widest) < rows else ""
+        size = (
+            "no end of"
+            if rows == math.inf
+            else f"{rows:,}"
+            if rows < 1e15
+            else f"{Decimal(rows):.1e}"
+        )
+        held = (
+            f", since later steps use {', '.join(kept)}"
+            if kept and self._most(widest) < rows
+            else ""
+        )
         self._dependence.refuse(
             ir.find(Choose, widest)[0],
             f"its table would have {size} rows{held}. The limit is {MOST_ROWS:,}. Draw the values "
@@ -72,7 +84,9 @@ class TableSize:
 
     def _after(self, node: ForRows, state: State) -> State:
         before, after = (self._live[mark] for mark in (node.body[0], node.body[-1]))  # type: ignore[index]
-        given: dict[object, frozenset[Factor]] = {var: state.get(var, frozenset()) for var in before}  # type: ignore[misc]
+        given: dict[object, frozenset[Factor]] = {
+            var: state.get(var, frozenset()) for var in before
+        }  # type: ignore[misc]
         if node.merges:
             given = {**_aged(given, node), node: frozenset([(node, 0)])}  # type: ignore[arg-type]
         sources = _sources_in(node)
@@ -116,7 +130,9 @@ class TableSize:
         else:
             seen.add(value)
             writers = (node for node in self._writers[value] if not isinstance(node, ir.Fresh))
-            parts = [n.array if isinstance(n, ir.Load) else getattr(n, "value", None) for n in writers]
+            parts = [
+                n.array if isinstance(n, ir.Load) else getattr(n, "value", None) for n in writers
+            ]
         found = [None if part is None else self._values_of(part, seen) for part in parts]
         return None if None in found else set().union(*found)  # type: ignore[arg-type]
 
@@ -140,7 +156,9 @@ def _sources_in(stretch: ForRows) -> dict[object, set[object]]:
         tests = [var for node in ir.find(ir.If, whole) for var in ir.reads(node)]
         is_call = any(type(node) is ir.Together for node in ir.walk(whole))
         for node in ir.walk(whole):
-            given = [stretch] if isinstance(node, Choose) else ir.variables(whole if is_call else node)
+            given = (
+                [stretch] if isinstance(node, Choose) else ir.variables(whole if is_call else node)
+            )
             for var in ir.writes(node):
                 sources[var].update(given, tests)
     return sources

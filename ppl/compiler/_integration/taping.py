@@ -22,6 +22,9 @@ class TapeWriter:
         self.is_on = stage.plan.integration is Integration.TAPED
         self._header, self._used = _header(stage) if self.is_on else 0, ir.Var(int, "taped")
 
+    def opening(self) -> ir.Body:
+        return [ir.Assign(self._used, 0)]
+
     def note(self, code: Code, kind: int, i: ir.Atom = 0, k: ir.Atom = 0, x: ir.Expr = 0.0) -> None:
         """A row that is full only counts."""
         if not self.is_on:
@@ -67,6 +70,7 @@ def read_draws(stage: Stage) -> None:
         return code.body
 
     ir.rewrite(stage.body, lowered)
+    stage.body[:0] = [ir.Assign(count, 0) for count in taken.values()]
 
 
 def _header(stage: Stage) -> ir.Atom:

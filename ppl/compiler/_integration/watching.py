@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from ppl.accumulators import DATA, TERMS, VALUE
 from ppl.compiler._integration.building import Code, size_of
 from ppl.compiler._integration.dependence import Dependence
 from ppl.compiler._ir import nodes as ir
@@ -10,7 +11,7 @@ from ppl.compiler._ir.integrals import Reveal
 from ppl.compiler._ir.sites import ObserveSite, RecordSite
 from ppl.compiler._purposes.site_values import assign, variables_of
 from ppl.compiler._staging import strided
-from ppl.compiler._staging.draws import SLOT, STREAM
+from ppl.compiler._staging.draws import POINTS_DRAWN, SLOT, STREAM
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._standins import values
 from ppl.compiler._standins.values import Scalar, Value, View
@@ -29,7 +30,8 @@ class Watching:
                                     if is_due: record a draw of kept
                                     suspend
         """
-        watched, body = self._stage.plan.watched, self._stage.body
+        plan, body = self._stage.plan, self._stage.body
+        watched = (VALUE, DATA, TERMS) if plan.points else plan.watched
         steps = [loop for loop in ir.find(ir.Loop, *body) if ir.suspends(loop)]
         repeated = {
             site
@@ -59,12 +61,22 @@ class Watching:
         """Once the observations have been weighed apart from their sites."""
 
         def before(site: ir.Statement) -> ir.Body:
-            return [*self._revealed(), site] if isinstance(site, ObserveSite) and site.ends_step else [site]
+            return (
+                [*self._revealed(), site]
+                if isinstance(site, ObserveSite) and site.ends_step
+                else [site]
+            )
 
         if self._waiting:
             ir.rewrite(self._stage.body, before)
             self._stage.body += self._revealed()
-            self._stage.body[:0] = self._cleared(*(kept for _, kept, _, _ in self._waiting))
+            self._stage.body[:0] = self._cleared(
+                self._drawn, *(v for own in self._waiting for v in own[:2])
+            )
+
+    def sees_data(self) -> ir.Expr:
+        """Not in a step that predicts them."""
+        return ops.EQ(POINTS_DRAWN, 0) if self._stage.plan.points else True
 
     def bits(self, code: Code) -> ir.Atom:
         """Random ones, of streams that no draw of the model has."""
@@ -111,4 +123,6 @@ class Watching:
 
 
 def _numbers_of(site: RecordSite) -> list[ir.Var]:
-    return [var for number in (site.name.numbers if site.name else ()) for var in variables_of(number)]
+    return [
+        var for number in (site.name.numbers if site.name else ()) for var in variables_of(number)
+    ]

@@ -366,3 +366,8 @@ def whole_recursions(*nodes: Statement) -> list[Recursion]:
 
 def suspends(*nodes: Statement) -> bool:
     return any(node.ends_step for node in walk(*nodes))
+
+
+def has_answer(call: Statement) -> bool:
+    """False for a call into Python whose result has never been seen. Nothing follows such a one."""
+    return not any(check.holds is False for check in find(Check, call))

@@ -14,6 +14,7 @@ from ppl.compiler._staging import exports, slots
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._standins import values
 from ppl.compiler._standins.values import Scalar, Value
+from ppl.distributions import MultivariateNormal, Normal
 from ppl.modeling import law_of
 
 _SITES = ir.Var(int, "sites", control_cell=abi.SITES)
@@ -32,6 +33,9 @@ class TracedSite:
     # Whether its name holds the counter of each loop around it, and so never repeats.
     is_counted: bool
     law: str
+    # Whether it is a normal or a discrete draw; and whether it is in a loop.
+    may_be_integrated: bool
+    is_repeated: bool
     # The number of a second trace, whose rows end in the draw's log density and support.
     description: int | None = None
 
@@ -55,8 +59,16 @@ def trace_sites(stage: Stage) -> dict[SiteNode, TracedSite]:
         is_counted = all(counter in used for _, counter in turns)
         law = max(map(law_of, values.types_of(site.source))) if isinstance(site, SampleSite) else ""
         is_draw = isinstance(site, SampleSite)
-        traced[site] = TracedSite(number, pattern, layout, is_draw, is_counted, law)
+        figures = is_counted, law, _may_be_integrated(site), bool(turns)
+        traced[site] = TracedSite(number, pattern, layout, is_draw, *figures)
     return traced
+
+
+def _may_be_integrated(site: SiteNode) -> bool:
+    return isinstance(site, SampleSite) and (
+        values.kind_of(site.value) is not float
+        or values.types_of(site.dist) <= {Normal, MultivariateNormal}
+    )
 
 
 def lengths_around(site: SiteNode) -> tuple[Constant, ...]:

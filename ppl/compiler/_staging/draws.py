@@ -6,6 +6,7 @@ from ppl.compiler import _abi as abi
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
 from ppl.compiler._ir.integrals import Noise
+from ppl.compiler._refusals import cannot_integrate
 from ppl.compiler._staging import scalars, strided
 from ppl.compiler._staging.calls import Calls, built_in
 from ppl.compiler._standins import values
@@ -33,7 +34,7 @@ def _register_draw(method: Any, transform: ops.Op) -> None:
         if (name := stage.noise_for) is not None:
             if transform is not ops.NORMAL:
                 reason = "its distribution is no `Normal` or `MultivariateNormal`, and not discrete"
-                stage.refuse(f'"{name}" cannot be integrated out, since {reason}', is_final=True)
+                raise cannot_integrate(name, reason, stage.location)
             stage.emit(Noise(noise := ir.Var(float)))
             return Scalar(noise, frozenset([float]))
         stage.env[DRAWN] = number = strided.add(stage, stage.env[DRAWN], values.ONE)

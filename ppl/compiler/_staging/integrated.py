@@ -10,6 +10,7 @@ from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
 from ppl.compiler._ir.integrals import Choose, FiniteDraw, Room, Weigh
 from ppl.compiler._names import Pattern
+from ppl.compiler._refusals import cannot_integrate
 from ppl.compiler._staging import flow, iteration, scalars, strided
 from ppl.compiler._staging.draws import RNG
 from ppl.compiler._staging.stage import Stage
@@ -27,7 +28,7 @@ def draw(stage: Stage, name: str, dist: Value, like: Value) -> Value:
     shape, start = values.shape_of(like), len(stage.body)
     is_discrete = stage.call(Known(_is_discrete), dist)
     if not all(isinstance(own, Known) for own in (is_discrete, *shape)):
-        refuse(stage, name, "its kind or its length changes")
+        raise cannot_integrate(name, "its kind or its length changes", stage.location)
     size = math.prod(stage.rely_on(length) for length in shape)  # type: ignore[arg-type]
     is_finite = stage.rely_on(is_discrete)  # type: ignore[arg-type]
     value = _finite(stage, name, dist, like, size) if is_finite else normal(stage, name, dist, size)
@@ -46,21 +47,14 @@ def normal(stage: Stage, name: str, dist: Value, size: int) -> Value:
     return stage.copy(value) if values.is_number(value) else value
 
 
-def refuse(stage: Stage, name: str, reason: str) -> None:
-    stage.refuse(f'"{name}" cannot be integrated out, since {reason}', is_final=True)
-
-
 def _finite(stage: Stage, name: str, dist: Value, like: Value, size: int) -> Value:
-    ends = [iteration.unpack(stage, e) for e in iteration.unpack(stage, stage.call(Known(_ends), dist))]
-    low = max(stage.decide(_least, own) for own, _ in [*ends, (Known(-math.inf), 0)] if isinstance(own, Known))
-    high = min(stage.decide(_most, own) for _, own in [*ends, (0, Known(math.inf))] if isinstance(own, Known))
+    low, high = _bounds(stage, dist)
     if not math.isfinite(high - low):
-        refuse(
-            stage,
-            name,
+        reason = (
             "its values have no bounds that are known before the run. Give it some, as in "
-            "`Truncated(Poisson(rate), 0, 50)`",
+            "`Truncated(Poisson(rate), 0, 50)`"
         )
+        raise cannot_integrate(name, reason, stage.location)
     first, kind = math.ceil(low), values.kind_of(like)
     count, start = max(math.floor(high) - first + 1, 1), len(stage.body)
 
@@ -82,6 +76,16 @@ def _finite(stage: Stage, name: str, dist: Value, like: Value, size: int) -> Val
     turns = math.prod(math.inf if own is None else max(own, 1) for own in lengths)
     stage.emit(FiniteDraw(stage.take_back(start), count=count**size, turns=turns))
     return value
+
+
+def _bounds(stage: Stage, dist: Value) -> tuple[float, float]:
+    """The narrowest that are known before the run."""
+    low, high = -math.inf, math.inf
+    for pair in iteration.unpack(stage, stage.call(Known(_ends), dist)):
+        bottom, top = iteration.unpack(stage, pair)
+        low = max(low, stage.decide(_least, bottom)) if isinstance(bottom, Known) else low
+        high = min(high, stage.decide(_most, top)) if isinstance(top, Known) else high
+    return low, high
 
 
 def _is_discrete(dist: Any) -> Any:

@@ -8,7 +8,17 @@ from ppl.compiler._staging.folding import as_known
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._standins import values
 from ppl.compiler._standins.values import Known, Struct, Value
-from ppl.modeling import MARGINAL_SUBMODEL, Factor, Given, Model, Observe, Pin, Prefix, Sample, requests
+from ppl.modeling import (
+    MARGINAL_SUBMODEL,
+    Factor,
+    Given,
+    Model,
+    Observe,
+    Pin,
+    Prefix,
+    Sample,
+    requests,
+)
 
 
 def as_model(stage: Stage, model: Value) -> Struct:

@@ -44,6 +44,15 @@ def shown(
     return reply, Scored(*figures)
 
 
+def predicted(stage: Stage, name: SiteName | None, dist: Value, value: Value) -> None:
+    """For a model that integrates draws out. If the observation is drawn, it is only shown."""
+    point = _Point(stage, name, dist, uses_reply=False)
+    if not values.is_none(dist):
+        is_drawn = stage.compute(ops.NE, POINTS_DRAWN, 0)
+        data = scores.observable(stage, value)
+        flow.branch(stage, is_drawn, lambda: flow.split(stage, [data], point.predict))
+
+
 class _Point:
     def __init__(self, stage: Stage, name: SiteName | None, dist: Value, uses_reply: bool) -> None:
         self._stage, self._dist, self._uses_reply = stage, dist, uses_reply
@@ -92,6 +101,13 @@ class _Point:
         )
         is_drawn = stage.compute(ops.GE, POINTS_DRAWN, least)
         return flow.branch(stage, is_drawn, any_drawn, lambda: self._given(data))
+
+    def predict(self, data: Value) -> None:
+        """Of its terms, only the shape is of use."""
+        stage = self._stage
+        self._record(DATA, scores.as_scored(stage, data))
+        self._record(VALUE, value := self._call(site_forms.draw_like, RNG, data))
+        self._record(TERMS, self._call(site_forms.blank_terms, value))
 
     def _given(self, data: Value) -> Value:
         stage = self._stage

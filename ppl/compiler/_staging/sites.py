@@ -10,7 +10,16 @@ from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
 from ppl.compiler._ir.sites import ObserveSite, SampleSite, Score, SiteName
 from ppl.compiler._names import Pattern
-from ppl.compiler._staging import arrays, exports, flow, integrated, points, scalars, scores, strided
+from ppl.compiler._staging import (
+    arrays,
+    exports,
+    flow,
+    integrated,
+    points,
+    scalars,
+    scores,
+    strided,
+)
 from ppl.compiler._staging.draws import DRAWN, POINTS, POINTS_DRAWN, RNG, STEP
 from ppl.compiler._staging.frames import CallFrame
 from ppl.compiler._staging.plans import Integration
@@ -132,7 +141,9 @@ def _draw_at(stage: Stage, name: SiteName, dist: Value) -> Value:
     if not integrated.is_integrated(stage, name.pattern) or not (like := example_of(stage, dist)):
         return draw(stage, dist)
     value = integrated.draw(stage, name.pattern.template, dist, like)
-    return value if values.is_number(value) or _is_built_in(stage, dist) else arrays.copy(stage, value)
+    return (
+        value if values.is_number(value) or _is_built_in(stage, dist) else arrays.copy(stage, value)
+    )
 
 
 def observe(
@@ -145,8 +156,10 @@ def observe(
     is_conditioned: bool = False,
 ) -> Value:
     """With None for `dist`, a factor. Gives the value of its `yield`."""
+    if stage.plan.points and stage.plan.integrated:
+        points.predicted(stage, name, dist, value)
     start = len(stage.body)
-    if stage.plan.points:
+    if stage.plan.points and not stage.plan.integrated:
         value, scored = points.shown(stage, name, dist, value, uses_reply(calls), is_conditioned)
     else:
         scored = scores.of(stage, dist, value)

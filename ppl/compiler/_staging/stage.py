@@ -130,6 +130,8 @@ class Stage:
         self.noise_for: str | None = None
         self.integrated_names: dict[ir.Statement, str] = {}
         self.locations: dict[ir.Statement, Location | None] = {}
+        # Whether a step then stands for several of the model's own.
+        self.merges_steps = False
         # The bodies around the present one, and the calls into Python that they have made.
         self._around: list[ir.Body] = []
         self._made: dict[Hashable, tuple[ir.Body, ir.Statement, Value]] = {}

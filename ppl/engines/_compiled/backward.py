@@ -41,10 +41,10 @@ def _measure(codes: Ints, sizes: Ints) -> None:
         noises, choices = 0, 0
         for at in range(1, codes[row, 0], 2):
             kind, i, k = _parts(codes[row, at])
-            noises, choices = noises + (kind == tapes.NOISE), choices + (kind == tapes.CHOICE)
+            noises, choices = noises + i * (kind == tapes.NOISE), choices + (kind == tapes.CHOICE)
             if kind < tapes.TABLE:
                 sizes[2] = max(sizes[2], max(i, k))
-        sizes[0], sizes[1] = max(sizes[0], noises), max(sizes[1], choices)
+        sizes[0], sizes[1] = max(sizes[0], noises + 1), max(sizes[1], choices)
 
 
 def _parts(code: int) -> tuple[int, int, int]:
@@ -84,7 +84,7 @@ def _draw_noise(
                 tape[row, at - 1] = residual
             elif kind == tapes.NOISE:
                 b[k] = free[k] = noise[row, count] = bits.normal_from(bits.branch(stream, at))
-                count += 1
+                count += i
             elif kind == tapes.REBASE:
                 _take_over(b, other)
                 _take_over(free, next_free)
@@ -102,8 +102,8 @@ def _draw_noise(
             elif kind == tapes.VARIANCE:
                 residual, gained = tape[row, at - 1] - gained / x, 0.0
             elif kind == tapes.NOISE:
-                count -= 1
-                noise[row, count] += b[k]
+                count -= i
+                noise[row, count] += i * b[k]
                 b[k] = 0.0
             elif kind == tapes.REBASE:
                 _take_over(other, b)

@@ -32,6 +32,7 @@ class CompiledEngine(Engine):
         self.setup, self.fallback, self.item_type = setup, TaskEngine(setup), setup.plan.item_type
         self._compiled, self._workspace = compiled, Workspace(compiled, setup.threads)
         self.follows_hashes = compiled.program.follows_hashes
+        self.merges_steps = compiled.program.merges_steps
         setup.constants  # noqa: B018 (the program has read them for good)
 
     def start(self, size: int, key: int, is_watched: bool = True) -> CompiledPopulation:

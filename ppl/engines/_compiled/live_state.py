@@ -36,6 +36,8 @@ class CompiledLiveState(NamedTuple):
         return same
 
     def differences(self) -> list[str]:
+        if self.compiled.model._integrated:  # What is known of those draws rests on all others.
+            return ["marginalize"]
         return self.on_tasks(None).differences()
 
     def signatures(self) -> NDArray[Any]:
