@@ -24,7 +24,7 @@ lint: $(VENV)/installed-lint
 	$(BIN)/lint-imports
 
 bench: $(VENV)/installed-bench
-	for name in compiled_engine epidemics forecasts draws threads plain_python compiled_costs chains maximum_likelihood precision nuts gradients gradient_moves smoothing saving workers ising task_engine task_copy proposal weak_spots; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in compiled_engine epidemics forecasts draws threads plain_python compiled_costs chains maximum_likelihood precision marginal nuts gradients gradient_moves smoothing saving workers ising task_engine task_copy proposal weak_spots; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 $(VENV)/installed-core: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "ppl needs Python 3.11 or later: make PYTHON=python3.11")'

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from ppl._checks import check_count
-from ppl.accumulators import Plugins
+from ppl.accumulators import UNNAMED, Plugins, base_of
 from ppl.errors import DegeneracyError, DiagnosticWarning, _holding_warnings, _warn
 from ppl.modeling import Model, require_model
 from ppl.numerics import derive_key, key_from_seed
-from ppl.particles import mean_of_logs
+from ppl.particles import Paths, mean_of_logs
 from ppl.smc._filters import SMC
 
 _MOST_REPLICATES = 1_000_000
@@ -50,6 +50,9 @@ def log_likelihood(
                 result = own._on_either_engine(own._result)
                 logs[number] = result.log_evidence
                 troubles |= result._origin.troubles
+                if model._integrated and not _has_draws(result._paths):
+                    logs[:] = logs[number]
+                    break
     for warning in dict.fromkeys(said):
         _warn(*warning)
     if len(alive := logs[logs > -math.inf]) > 2 and (spread := alive.std(ddof=1)) > _MOST_SPREAD:
@@ -61,3 +64,8 @@ def log_likelihood(
     for trouble in troubles.values():
         _warn(trouble, DiagnosticWarning)
     return mean_of_logs(logs)
+
+
+def _has_draws(paths: Paths) -> bool:
+    names = [*paths.names(), *paths.names(UNNAMED)]
+    return not all(map(paths.is_recorded, set(map(base_of, names))))

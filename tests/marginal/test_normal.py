@@ -61,6 +61,16 @@ def vectors(y):
 
 
 @model
+def by_matrix(transition, y):
+    a = yield parameter()
+    x = yield sample("start", Normal(np.zeros(3), 1.0))
+    for t in range(len(y)):
+        x = transition @ x
+        x[0] += yield sample(("x", t), Normal(0.0, math.exp(a)))
+        yield observe(Normal(x[0] + x[2], 0.5), y[t])
+
+
+@model
 def whole_path(y):
     a, x = (yield parameter()), np.full(len(y), np.nan)
     for t in range(len(y)):
@@ -157,6 +167,8 @@ CASES = {
     "regression": (regression(X, X[:, 0] + X[::-1, 1]), ["x"]),
     "hierarchy": (hierarchy({"a": [0.1, 0.4], "b": [2.0], "c": [-1.0, 0.0, 0.5]}), ["x", "mu"]),
     "vectors": (vectors(PAIRS), ["x"]),
+    "a matrix": (by_matrix(np.eye(3, k=-1), Y), ["x", "start"]),
+    "a matrix with other zeros": (by_matrix(np.triu(X[:3, :3]).T, Y), ["x", "start"]),
     "whole path": (whole_path(Y), ["x"]),
     "noise first": (noise_first(Y), ["x"]),
     "lags": (lags(Y), ["x", "start"]),
@@ -168,9 +180,17 @@ CASES = {
 }
 
 
+@pytest.fixture(params=[True, False])
+def is_unrolled(request, monkeypatch):
+    """If not, the filter keeps its loops, as a large one does."""
+    if not request.param:
+        monkeypatch.setattr("ppl.compiler._integration.unrolling._MOST_WIDTH", 0)
+        monkeypatch.setattr("ppl.compiler._translation._remembered", {})
+
+
 @pytest.mark.parametrize("case", CASES)
-@slow_if(lambda case: case != "autoregression")
-def test_the_evidence_and_the_draws_are_exact(case):
+@slow_if(lambda case, is_unrolled: case != "autoregression" or not is_unrolled)
+def test_the_evidence_and_the_draws_are_exact(case, is_unrolled):
     m, names = CASES[case]
     log_evidence, means, sds = by_quadratic(m := m.fix({"a": 0.7}))
     result = SMC(m.marginalize(names), particles=4000, seed=0).run()
@@ -181,7 +201,7 @@ def test_the_evidence_and_the_draws_are_exact(case):
 @slow
 @pytest.mark.filterwarnings("ignore::ppl.PerformanceWarning")
 @pytest.mark.parametrize("case", CASES)
-def test_the_gradient(case):
+def test_the_gradient(case, is_unrolled):
     """At 0 and at 0.5, slopes vanish whose derivatives do not."""
     m, names = CASES[case]
     check_gradient(m.marginalize(names), 0.0, 0.5, 1.0)

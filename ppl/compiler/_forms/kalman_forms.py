@@ -1,6 +1,6 @@
 """A Kalman filter over the vector `b` of which all normal draws are affine functions.
 
-A *row* holds the slopes of one number in `b`. Unless `is_dense`, the zeros of a row are skipped.
+A *row* holds the slopes of one number in `b`. Most are zero, and are skipped.
 """
 
 import math
@@ -59,18 +59,10 @@ def _observe_one(_: int, value: Any, loc: Any, scale: Any) -> int:
     return 0
 
 
-def predict(mean: Any, cov: Any, row: Any, gain: Any, is_dense: bool) -> tuple[float, float]:
+def predict(mean: Any, cov: Any, row: Any, gain: Any) -> tuple[float, float]:
     """The mean and the variance of `row @ b`. `gain` gets its covariance with `b`."""
-    for i in range(len(row)):
-        gain[i] = 0.0
+    centre, variance = _multiply(mean, cov, row, gain), 0.0
     for k in range(len(row)):
-        slope = row[k]
-        if is_dense or slope != 0.0:
-            for i in range(len(row)):
-                gain[i] += slope * cov[k, i]
-    centre, variance = 0.0, 0.0
-    for k in range(len(row)):
-        centre += row[k] * mean[k]
         variance += row[k] * gain[k]
     return centre, variance
 
@@ -79,41 +71,24 @@ def update(mean: Any, cov: Any, gain: Any, residual: float, variance: float) -> 
     """Given that what has this mean and variance is 0. It gives the log density of that."""
     precision = 1.0 / variance
     for i in range(len(gain)):
-        own = gain[i]
-        mean[i] -= own * (residual * precision)
-        for j in range(len(gain)):
-            cov[i, j] -= own * gain[j] * precision  # In this order, it stays symmetric.
+        share = gain[i] * precision
+        mean[i] -= share * residual
+        for j in range(i + 1):
+            cov[j, i] = cov[i, j] = cov[i, j] - share * gain[j]
     return -0.5 * (residual * residual * precision + math.log(variance)) - LOG_SQRT_2PI
 
 
-def rebase(
-    mean: Any, cov: Any, rows: Any, shift: Any, half: Any, whole: Any, is_dense: bool
-) -> None:
+def rebase(mean: Any, cov: Any, rows: Any, shift: Any, half: Any) -> None:
     """The new `b` is `rows @ b` less its mean, which `shift` gets; and then unused noise."""
-    count, width = np.shape(rows)
-    for i in range(count):
-        for j in range(width):
-            half[i, j] = 0.0
-        centre = 0.0
-        for k in range(width):
-            slope = rows[i, k]
-            if is_dense or slope != 0.0:
-                centre += slope * mean[k]
-                for j in range(width):
-                    half[i, j] += slope * cov[k, j]
-        shift[i] = centre
-    for i in range(count):
-        for j in range(count):
-            whole[i, j] = 0.0
-        for k in range(width):
-            slope = rows[i, k]
-            if is_dense or slope != 0.0:
-                for j in range(count):
-                    whole[i, j] += slope * half[j, k]
+    for i in range(len(rows)):
+        shift[i] = _multiply(mean, cov, rows[i], half[i])
     restart(mean, cov)
-    for i in range(count):
-        for j in range(count):  # Rounding would grow under unstable dynamics.
-            cov[i, j] = 0.5 * (whole[i, j] + whole[j, i])
+    for i in range(len(rows)):
+        cov[i, i] = 0.0
+        for k in range(len(mean)):
+            if (slope := rows[i, k]) != 0.0:
+                for j in range(i + 1):
+                    cov[j, i] = cov[i, j] = cov[i, j] + slope * half[j, k]
 
 
 def restart(mean: Any, cov: Any) -> None:
@@ -121,3 +96,16 @@ def restart(mean: Any, cov: Any) -> None:
         mean[i] = 0.0
         for j in range(len(mean)):
             cov[i, j] = float(i == j)
+
+
+def _multiply(mean: Any, cov: Any, row: Any, product: Any) -> float:
+    """`product` gets `row @ cov`, and it gives `row @ mean`."""
+    centre = 0.0
+    for i in range(len(row)):
+        product[i] = 0.0
+    for k in range(len(row)):
+        if (slope := row[k]) != 0.0:
+            centre += slope * mean[k]
+            for i in range(len(row)):
+                product[i] += slope * cov[k, i]
+    return centre

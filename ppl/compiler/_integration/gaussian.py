@@ -2,7 +2,7 @@
 
 A float that depends on them is its variable, plus its *row* times one vector `b`. The program keeps
 the mean and the covariance of `b`. Each `Noise` takes an unused element of it, and an observation
-updates it. At the head of a loop with draws, the live floats become the new `b`, so it never grows.
+updates it. Before each turn of a loop with draws, the live floats become the new `b`, so it never grows.
 """
 
 import dataclasses
@@ -23,6 +23,7 @@ from ppl.compiler._integration.building import (
 from ppl.compiler._integration.dependence import Dependence
 from ppl.compiler._integration.linearity import Terms, require_affine, terms_of
 from ppl.compiler._integration.taping import TapeWriter
+from ppl.compiler._integration.unrolling import Original, unrolled
 from ppl.compiler._integration.watching import Watching
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
@@ -36,8 +37,6 @@ from ppl.compiler._staging.stage import Stage
 from ppl.compiler._standins import values
 from ppl.compiler._standins.values import Known, Value
 
-# Up to this many columns, a test for zero costs more than it saves.
-_MOST_DENSE = 6
 # An observation that is so much more precise than its prediction leaves few digits of a variance.
 _PRECISION = 1e-12
 # A slope that happens to be 0 must not be skipped, or its derivative would be.
@@ -111,21 +110,15 @@ class _Lowering:
     ) -> None:
         self._stage, self._dependence = stage, dependence
         self._writer, self._watching = writer, watching
-        loops = [loop for loop in ir.find(ir.Loop, *stage.body) if ir.find(Room, loop)]
-        for loop in loops:  # After the test for its end, or a gradient would not see it count.
-            is_counted = len(loop.body) > 2 and isinstance(loop.body[1], ir.If)
-            is_plain = dependence.statements.isdisjoint(ir.walk(*loop.body[:2]))
-            loop.body.insert(
-                2 * (is_counted and is_plain and not ir.find(Room, *loop.body[:2])), Mark()
-            )
+        _mark_loops(stage.body)
         self._live = dependence.live_at(ir.find(Mark, *stage.body))
         self._width = width = max(self._columns(stage.body, 0, {})[1], 1)
-        self._is_dense, self._rows = Known(width <= _MOST_DENSE), dict[ir.Var, ir.Var]()
+        self._rows = dict[ir.Var, ir.Var]()
         self._mean, self._cov = _array("mean", width), _array("covariance", width * width)
         self._row, self._gain = _array("", width), _array("", width)
         self._used, self._lost = ir.Var(int, "columns"), ir.Var(float, "lost")
         most = max(map(self._count, self._live.values()), default=0)
-        self._scratch = [_array("", most * size) for size in (width, 1, width, most)]
+        self._scratch = [_array("", most * size) for size in (width, 1, width)]
 
     def run(self) -> set[ir.Var]:
         stage, start = self._stage, Code()
@@ -133,7 +126,10 @@ class _Lowering:
             if not self._dependence.statements.isdisjoint(ir.walk(loop)):
                 loop.shortcut = None
         self._kept = {var for live in self._live.values() for var in live}
-        first = ir.find(Noise, *stage.body)[0]
+        first, model = (
+            ir.find(Noise, *stage.body)[0],
+            Original(stage.body, self._dependence.variables),
+        )
         ir.rewrite(stage.body, self._lowered)
         own = [self._cov, *self._scratch, *self._rows.values()]
         if (total := sum(size_of(stage, array) for array in own)) > MOST_ELEMENTS * 0.9:
@@ -148,7 +144,8 @@ class _Lowering:
         with staging(stage, start, None):
             stage.call(Known(kalman_forms.restart), *self._moments())
         stage.body[:0] = start.body
-        return {self._mean, self._cov, self._used, self._row}
+        stage.body = unrolled(stage, model, self._cov, self._width) or stage.body
+        return {_TOTAL, *(v for v in ir.variables(*stage.body) if v not in model.variables)}
 
     def _columns(self, body: ir.Body, used: int, left: dict[ir.Block, int]) -> tuple[int, int]:
         """The most that are in use after `body`, and anywhere in it. `left` has those at jumps."""
@@ -162,8 +159,6 @@ class _Lowering:
                 left[node.block], used = max(left.get(node.block, 0), used), 0
             elif ir.bodies(node):
                 ends = [self._columns(inner, used, left) for inner in ir.bodies(node)]
-                if isinstance(node, ir.Loop):
-                    ends = [(0, max(ends[0][1], self._columns(node.body, ends[0][0], left)[1]))]
                 used = max(left.get(node, 0), *(end for end, _ in ends))  # type: ignore[call-overload]
                 most = max(most, *(peak for _, peak in ends))
             most = max(most, used)
@@ -234,7 +229,7 @@ class _Lowering:
                 x if f == 1.0 else ops.MUL(f, x) for x, (_, f) in zip(slopes, parts, strict=True)
             ]
             total = functools.reduce(ops.ADD, products[1:], products[0]) if parts else 0.0
-            if may_cancel and self._stage.plan.density and not self._is_dense.value:
+            if may_cancel and self._stage.plan.density:
                 is_used = functools.reduce(ops.OR, [ops.NE(x, 0.0) for x in slopes])
                 total = ops.ADD(total, ops.SELECT(is_used, _TINY, 0.0))
             turn.store(rows, element_at(start, 1, j), total)
@@ -274,9 +269,7 @@ class _Lowering:
         stage, vectors = self._stage, (view(own, self._width) for own in (self._row, self._gain))
         code.emit(ir.Fresh(self._gain))
         with staging(stage, code, stage.locations.get(node)):
-            found = stage.call(
-                Known(kalman_forms.predict), *self._moments(), *vectors, self._is_dense
-            )
+            found = stage.call(Known(kalman_forms.predict), *self._moments(), *vectors)
         return [stage.atom(own) for own in iteration.unpack(stage, found)]
 
     def _reveal(self, outer: Code, node: Reveal) -> None:
@@ -293,7 +286,7 @@ class _Lowering:
 
     def _rebase(self, code: Code, live: list[ir.Var]) -> None:
         stage, width, count = self._stage, self._width, self._count(live)
-        rows, shift, half, whole = self._scratch
+        rows, shift, half = self._scratch
         spans = [(var, self._count(live[:at]), size_of(stage, var)) for at, var in enumerate(live)]
         code.emit(*map(ir.Fresh, self._scratch))
         for var, first, size in spans:
@@ -301,7 +294,6 @@ class _Lowering:
                 turn.store(rows, element_at(first, width, j), turn.load(self._row_of(var), j))
         with staging(stage, code, None):
             given = view(rows, count, width), view(shift, count), view(half, count, width)
-            given += (view(whole, count, count), self._is_dense)
             stage.call(Known(kalman_forms.rebase), *self._moments(), *given)
         self._writer.note_each(code, tape.MAP, rows, count, width)
         self._writer.note_each(code, tape.SHIFT, shift, count, 1)
@@ -320,6 +312,18 @@ class _Lowering:
 
     def _moments(self) -> tuple[Value, Value]:
         return view(self._mean, self._width), view(self._cov, self._width, self._width)
+
+
+def _mark_loops(body: ir.Body) -> None:
+    """Before each that draws, and at the end of its turn. Then the rows at its head are known."""
+    for position, node in reversed(list(enumerate(body))):
+        is_wrapped = isinstance(node, ir.Block) and len(node.body) == 1
+        own = node.body[0] if isinstance(node, ir.Block) and is_wrapped else node
+        for inner in ir.bodies(own):
+            _mark_loops(inner)
+        if isinstance(own, ir.Loop) and ir.find(Room, own):
+            own.body.append(Mark())
+            body.insert(position, Mark())
 
 
 def _array(name: str, size: int) -> ir.Var:

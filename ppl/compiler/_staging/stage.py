@@ -124,6 +124,8 @@ class Stage:
         self.python_calls: dict[ir.Statement, Call] = {}
         # The name of the function of `scipy.special` at each address.
         self.specials: dict[ir.Atom, str] = {}
+        # The array of the data whose address each entry of the precomputation is.
+        self.data_at: dict[int | None, Known] = {}
         self.items_read = ir.Var(int, "items_read")
         # If draws are integrated out: the one whose noise is being staged, the name that each
         # statement of such a draw is for, and the line of every statement.

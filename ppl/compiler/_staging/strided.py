@@ -58,10 +58,11 @@ def view_of(stage: Stage, array: Value) -> View:
         stage.foreign_methods |= stage.decide(methods_unlike_numpys, array)
     held = stage.fold(_settled, array, record=True)
     axes = [Known(axis) for axis in range(array.value.ndim)]
+    stage.data_at[(start := stage.fold(address_of, held)).entry] = held
     return View(
         values.KINDS[array.value.dtype.type],
         None,
-        stage.fold(address_of, held),
+        start,
         tuple(stage.fold(np.size, array, axis) for axis in axes),
         tuple(stage.fold(_stride, held, axis) for axis in axes),
         array.origins,
