@@ -81,8 +81,8 @@ def _marginal_engine(fit: Fit) -> Engine | None:
         return choose_engine("compiled", setup, 1)
     except CompileError:
         _warn(
-            "one_step_ahead integrates draws out only if each `observe` comes once in a step, under "
-            "no branch on them. So it runs a plain particle filter, which may be far less precise",
+            "one_step_ahead integrates draws out only if each `observe` comes once in a step, "
+            "under no branch on them. So it runs a plain filter, which may be far less precise",
             DiagnosticWarning,
         )
         return None

@@ -17,7 +17,7 @@ _LABELS = " labels"
 
 
 def identity_of(model: Model[Any], inventory: Inventory) -> dict[str, Any]:
-    given = [
+    given: list[Any] = [
         h.prefix if isinstance(h, Prefix) else (h.observed, h.given._values)
         for h in model._handlers
     ]

@@ -20,10 +20,10 @@ class Dependence:
     def __init__(self, stage: Stage, source: type[Noise] | type[Choose]) -> None:
         self._stage = stage
         sources = ir.find(source, *stage.body)
-        found = Variation(stage.body, [node.target for node in sources])  # type: ignore[attr-defined]
+        found = Variation(stage.body, [node.target for node in sources])
         self.variables, self.statements = found.variables, found.statements
         # For each variable that is worked out from a draw, the name of one such draw.
-        self.names = {node.target: stage.integrated_names.get(node, "") for node in sources}  # type: ignore[attr-defined]
+        self.names = {node.target: stage.integrated_names.get(node, "") for node in sources}
         count, plain = 0, [node for node in ir.walk(*stage.body) if node in self.statements]
         while count != (count := len(self.names)):
             for node in plain:

@@ -41,8 +41,8 @@ def integrate_finite(
     dependence = Dependence(stage, Choose)
     if not kalman.isdisjoint(dependence.variables):
         reason = (
-            "the normal draws that are integrated out depend on it, so each of its paths would need "
-            "a filter. Integrate out those alone, and leave it to the particles"
+            "the normal draws that are integrated out depend on it, so each of its paths would "
+            "need a filter. Integrate out those alone, and leave it to the particles"
         )
         dependence.refuse(ir.find(Choose, *stage.body)[0], reason)
     watching.delay(dependence)
@@ -111,6 +111,8 @@ class _Lowering:
         self._column, self._next_column = (functools.cache(self._new_column) for _ in range(2))
         # A hash table from the key of each new row to 1 more than its number.
         self._slots, self._keys = ir.Var(int, size=2 << rows.bit_length()), ir.Var(int, size=rows)
+        # Until a draw is over, a new row has its heaviest way's weight, and this many times that.
+        self._shares = ir.Var(float, size=rows)
 
     def run(self) -> None:
         code = Code()
@@ -162,7 +164,8 @@ class _Lowering:
         )
         kept, left = [self._weight, *after], ir.Var(int, "choices")
         code.fill(self._slots, lambda *_: 0)
-        code.emit(ir.Fresh(self._keys), *(ir.Fresh(self._next_column(var)) for var in kept))
+        code.emit(ir.Fresh(self._keys), ir.Fresh(self._shares))
+        code.emit(*(ir.Fresh(self._next_column(var)) for var in kept))
         code.set(made, 0)
         self._writer.note(code, tape.TABLE)
         with code.each(self._count) as (turn, row):
@@ -180,6 +183,9 @@ class _Lowering:
                 new = self._add_row(possible, node, made, after)
                 self._writer.note(possible, tape.WAY, row, new, self._weight)
         code.set(self._count, made)
+        with code.each(made) as (turn, row):
+            tops, shares = self._next_column(self._weight), turn.load(self._shares, row)
+            turn.store(tops, row, ops.ADD(turn.load(tops, row), ops.LOG(shares)))
         code.emit(*(ir.Fresh(self._column(var)) for var in kept))
         for var in kept:
             with code.each(code.let(element_at(made, size_of(self._stage, var)))) as (turn, i):
@@ -207,13 +213,21 @@ class _Lowering:
         new.store(self._slots, at, made)
         new.store(self._keys, row, key)
         self._store(new, row, [self._weight, *live], self._next_column)
-        a, b = old.load(weights := self._next_column(self._weight), row), self._weight
-        high, low = (old.let(ops.SELECT(ops.GT(a, b), *pair)) for pair in ((a, b), (b, a)))
-        old.store(weights, row, ops.ADD(high, ops.LOG1P(ops.EXP(ops.SUB(low, high)))))
+        new.store(self._shares, row, 1.0)
+        top, shares = (
+            old.load(tops := self._next_column(self._weight), row),
+            old.load(self._shares, row),
+        )
+        is_higher = old.let(ops.GT(self._weight, top))
+        gap = old.let(ops.SUB(self._weight, top))
+        ratio = old.let(ops.EXP(ops.SELECT(is_higher, ops.NEG(gap), gap)))
+        higher, lower = ops.ADD(ops.MUL(shares, ratio), 1.0), ops.ADD(shares, ratio)
+        old.store(self._shares, row, ops.SELECT(is_higher, higher, lower))
+        old.store(tops, row, ops.SELECT(is_higher, self._weight, top))
         return row
 
     def _body_of(self, node: ForRows, own: ir.Var) -> ir.Block:
-        """`own` has the choices that are left, as digits; or else the gaps that the last row had."""
+        """`own` has the choices that are left, as digits; or else the last row's gaps."""
         end, priors = ir.Block(node.body), ir.find(Weigh, *ir.find(FiniteDraw, node))
 
         def lowered(inner: ir.Statement) -> ir.Body:

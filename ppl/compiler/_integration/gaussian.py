@@ -2,7 +2,8 @@
 
 A float that depends on them is its variable, plus its *row* times one vector `b`. The program keeps
 the mean and the covariance of `b`. Each `Noise` takes an unused element of it, and an observation
-updates it. Before each turn of a loop with draws, the live floats become the new `b`, so it never grows.
+updates it. Before each turn of a loop with draws, the live floats become the new `b`, so that it
+never grows.
 """
 
 import dataclasses
@@ -23,7 +24,7 @@ from ppl.compiler._integration.building import (
 from ppl.compiler._integration.dependence import Dependence
 from ppl.compiler._integration.linearity import Terms, require_affine, terms_of
 from ppl.compiler._integration.taping import TapeWriter
-from ppl.compiler._integration.unrolling import Original, unrolled
+from ppl.compiler._integration.unrolling import TINY, Original, unrolled
 from ppl.compiler._integration.watching import Watching
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
@@ -39,8 +40,6 @@ from ppl.compiler._standins.values import Known, Value
 
 # An observation that is so much more precise than its prediction leaves few digits of a variance.
 _PRECISION = 1e-12
-# A slope that happens to be 0 must not be skipped, or its derivative would be.
-_TINY = 1e-100
 # Where the log densities of one site's elements add up.
 _TOTAL = ir.Var(float, "weight")
 
@@ -144,7 +143,8 @@ class _Lowering:
         with staging(stage, start, None):
             stage.call(Known(kalman_forms.restart), *self._moments())
         stage.body[:0] = start.body
-        stage.body = unrolled(stage, model, self._cov, self._width) or stage.body
+        with_loops = [ir.Assign(TINY, 1e-100), *stage.body]
+        stage.body = unrolled(stage, model, self._cov, self._width) or with_loops
         return {_TOTAL, *(v for v in ir.variables(*stage.body) if v not in model.variables)}
 
     def _columns(self, body: ir.Body, used: int, left: dict[ir.Block, int]) -> tuple[int, int]:
@@ -231,7 +231,7 @@ class _Lowering:
             total = functools.reduce(ops.ADD, products[1:], products[0]) if parts else 0.0
             if may_cancel and self._stage.plan.density:
                 is_used = functools.reduce(ops.OR, [ops.NE(x, 0.0) for x in slopes])
-                total = ops.ADD(total, ops.SELECT(is_used, _TINY, 0.0))
+                total = ops.ADD(total, ops.SELECT(is_used, TINY, 0.0))
             turn.store(rows, element_at(start, 1, j), total)
 
     def _condition(self, outer: Code, node: Condition) -> None:

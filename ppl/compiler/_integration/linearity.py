@@ -46,7 +46,7 @@ def terms_of(value: ir.Expr, dependent: Container[ir.Var]) -> Terms:
     if op is ops.DIV:
         return _times(a, ops.DIV(1.0, others[0]))
     if op is ops.SELECT and not a:
-        chosen = [(var, ops.SELECT(first, own, 0.0)) for var, own in b]
+        chosen: Terms = [(var, ops.SELECT(first, own, 0.0)) for var, own in b]
         return chosen + [(var, ops.SELECT(first, 0.0, own)) for var, own in c]
     if op in (*ops.COMPARISONS, ops.SELECT):
         raise NotAffine(_BRANCHES)

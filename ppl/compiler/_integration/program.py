@@ -33,7 +33,7 @@ def _require_names(stage: Stage) -> None:
     if not has_end and any(check.holds is False for check in ir.find(ir.Check, *stage.body)):
         return  # It stops at an error, or at a call whose result has yet to be seen.
     drawn = {*stage.integrated_names.values()}
-    sites = [*ir.find(SampleSite, *stage.body), *ir.find(RecordSite, *stage.body)]
+    sites = [node for node in ir.walk(*stage.body) if isinstance(node, SampleSite | RecordSite)]
     patterns = [
         site.name.pattern
         for site in sites

@@ -1,7 +1,7 @@
 """The analysis that bounds the rows of the table of finite draws.
 
-Each live variable is a function of some *factors*. A factor is what a draw or a variable was so many
-draws ago, and has a number of values. The rows are at most the product of those numbers.
+Each live variable is a function of some *factors*. A factor is what a draw or a variable was so
+many draws ago, and has a number of values. The rows are at most the product of those numbers.
 """
 
 import functools
@@ -9,6 +9,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
+from typing import Any
 
 from ppl.compiler._integration.building import Mark, size_of
 from ppl.compiler._integration.dependence import Dependence
@@ -34,7 +35,7 @@ class TableSize:
         self._paths = times(*(power(draw.count, draw.turns) for draw in draws))
         # What a sum of draws can come to. The run checks that it is enough.
         self._sums = 1 + sum(draw.turns * min(draw.count - 1, MOST_ROWS) for draw in draws)
-        self._writers = defaultdict[ir.Var, list[ir.Statement]](list)
+        self._writers = defaultdict[ir.Expr, list[ir.Statement]](list)
         for node in ir.walk(*stage.body):
             for var in ir.writes(node):
                 self._writers[var].append(node)
@@ -84,11 +85,10 @@ class TableSize:
 
     def _after(self, node: ForRows, state: State) -> State:
         before, after = (self._live[mark] for mark in (node.body[0], node.body[-1]))  # type: ignore[index]
-        given: dict[object, frozenset[Factor]] = {
-            var: state.get(var, frozenset()) for var in before
-        }  # type: ignore[misc]
+        given: dict[Any, frozenset[Factor]] = {var: state.get(var, frozenset()) for var in before}
         if node.merges:
-            given = {**_aged(given, node), node: frozenset([(node, 0)])}  # type: ignore[arg-type]
+            given = _aged(given, node)
+            given[node] = frozenset([(node, 0)])
         sources = _sources_in(node)
         state = {
             var: frozenset().union(*(given.get(own, ()) for own in _reached(var, sources)))

@@ -25,7 +25,9 @@ from ppl.compiler._standins.values import Known
 _MOST_WIDTH, _MOST_TURNS, _MOST_VISITS, _MOST_STATEMENTS = 32, 64, 400_000, 2500
 # A larger input may be an address.
 _LARGEST_LITERAL = 2**22
-# For each variable and each element of the filter, its value; for the model's integers, any literal.
+# In loops, it is added to a slope that only happens to be 0, whose derivative must not be skipped.
+TINY = ir.Var(float, "tiny")
+# The value of each variable and element of the filter, and any literal that one of the model has.
 Values = dict[Hashable, ir.Atom]
 Arrival = tuple[ir.Body, Values]
 
@@ -61,7 +63,7 @@ def unrolled(stage: Stage, model: Original, cov: ir.Var, width: int) -> ir.Body 
         return None
     unroller, body = _Unroller(stage, model, cov, width), ir.Body()
     try:
-        unroller.run(stage.body, body, {})
+        unroller.run(stage.body, body, {TINY: 0.0})
     except _TooDynamic:
         return None
     _drop_unread(body, model)
