@@ -67,7 +67,7 @@ def test_a_row_has_the_weighted_figures_and_the_distinct_ancestors():
     ("sampler", "y", "particles", "advice"),
     [
         (SMC, [0.0, 0.0, 4.0, 1.0], 1000, "Few of them expected the observation of step 2"),
-        (SMC, [0.0, 0.0], 50, "times as many particles.$"),
+        (SMC, [0.0, 0.0], 50, "times as many particles. Some draws can be integrated out"),
         (SIS, [0.0] * 30, 1000, "use SMC for states"),
         (BackwardSmoother, [0.0, 0.0, 4.0, 1.0], 200, r"States near step [12] cannot be trusted"),
     ],

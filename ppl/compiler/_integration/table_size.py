@@ -23,7 +23,8 @@ MOST_ROWS = 4096
 # With more factors than this, a variable is over that limit.
 _MOST_FACTORS = MOST_ROWS.bit_length()
 Factor = tuple[ir.Var | ForRows, int]
-State = dict[ir.Var, frozenset[Factor]]
+# By variable.
+State = dict[Any, frozenset[Factor]]
 
 
 class TableSize:
@@ -85,7 +86,7 @@ class TableSize:
 
     def _after(self, node: ForRows, state: State) -> State:
         before, after = (self._live[mark] for mark in (node.body[0], node.body[-1]))  # type: ignore[index]
-        given: dict[Any, frozenset[Factor]] = {var: state.get(var, frozenset()) for var in before}
+        given: State = {var: state.get(var, frozenset()) for var in before}
         if node.merges:
             given = _aged(given, node)
             given[node] = frozenset([(node, 0)])
