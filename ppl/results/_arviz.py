@@ -18,7 +18,7 @@ from ppl.forecasting import LONE, Fit, ForecastPaths, NotPointwise, pointwise
 from ppl.particles import Slots
 from ppl.results._coordinates import Coordinate, Coordinates, observed_indices
 from ppl.results._dataframe import require_room, unused
-from ppl.results._extras import require
+from ppl.results._extras import USES_NETCDF4, require
 from ppl.results._sites import Element, SiteView
 from ppl.results._thinning import equal_draws
 
@@ -140,7 +140,7 @@ def in_own_container(arviz: Any, tree: Any) -> Any:
 
 def netcdf_target(path: str | os.PathLike[str]) -> Path:
     """Whatever would stop the writing is refused before the work."""
-    for module in ("xarray", "h5netcdf", "h5py"):
+    for module in ("xarray", *(["netCDF4"] if USES_NETCDF4 else ["h5netcdf", "h5py"])):
         require(module, "arviz", "to_netcdf")
     target = Path(path).expanduser().resolve()
     if not target.parent.is_dir():
@@ -154,7 +154,7 @@ def write_netcdf(tree: Any, target: Path) -> None:
     """A file that is there is replaced only once the new one is whole."""
     partial = target.with_name(f".{secrets.token_hex(8)}.partial")
     try:
-        tree.to_netcdf(partial, engine="h5netcdf")
+        tree.to_netcdf(partial, engine="netcdf4" if USES_NETCDF4 else "h5netcdf")
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)

@@ -8,6 +8,7 @@ import functools
 import gc
 import itertools
 import operator
+import sys
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
@@ -16,9 +17,9 @@ from typing import Any
 
 import numpy as np
 
+from ppl.tasks._itertools import Recipe, reduce_itertool
 from ppl.tasks._origins import is_named
 
-Recipe = tuple[Any, ...]
 CACHE = type(functools.cache(id))
 _REDUCE, _REDUCE_EX, _GET_STATE = object.__reduce__, object.__reduce_ex__, object.__getstate__
 _UNUSUAL = {"_copy_with", "__class__", "__getattr__", "__getattribute__", "__new__"}
@@ -31,6 +32,8 @@ def reduce(value: Any) -> Recipe | str:
         return reducer(value)
     if isinstance(value, BaseException):
         return _reduce_exception(value)
+    if kind.__module__ == "itertools" and sys.version_info >= (3, 14):
+        return reduce_itertool(value)
     if kind.__module__ == "itertools":
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             recipe: Recipe = value.__reduce_ex__(4)
