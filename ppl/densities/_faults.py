@@ -62,7 +62,7 @@ class Faults:
         if status == controls.OTHER_SITES:
             self._refuse("which sites it draws depends on the draws")
         problem, location = self._compiled.program.faults[status]
-        if error := error_for(problem, location):
+        if (error := error_for(problem, location)) and not isinstance(error, ModelError):
             raise error
         if problem == FEWER_NANS:
             raise ModelError(_COMPUTED_NAN)
@@ -71,7 +71,9 @@ class Faults:
 
     def everywhere(self, status: int) -> Exception:
         """For a model that has met a fault at each point."""
-        reason = describe(*self._compiled.program.faults[status])
+        reason = describe(*(fault := self._compiled.program.faults[status]))
+        if error := error_for(*fault):
+            return error
         return self.on_tasks(Offers()).error or ModelError(
             f"{self._setup.model.__name__} fails at every point that was tried, with {reason}"
         )
@@ -88,6 +90,8 @@ class Faults:
         return choose_engine("tasks", self._setup, 1).run(Order(1, 0, offers))
 
     def _replayed(self, problem: str, at: Any, draws: Draws) -> Exception:
+        if error := error_for(problem, at):
+            return error
         if problem == MORE_NANS:
             return ModelError(_COMPUTED_NAN)
         if problem.startswith(NO_SPREAD):

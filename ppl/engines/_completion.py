@@ -17,7 +17,7 @@ from ppl.engines._compiled.engine import CompiledEngine
 from ppl.engines._engine import Engine, Order, Setup, follow
 from ppl.errors import PPLError
 from ppl.modeling import Choices, Offer, Offers, current, reading, require_room
-from ppl.numerics import Array
+from ppl.numerics import Array, derive_key
 from ppl.particles import (
     Paths,
     SiteColumn,
@@ -112,7 +112,9 @@ class CompletedPaths:
                 noise, chosen = self._drawn(choices)
                 engine, tape = self._engine(Integration.COMPLETED)
                 tape.use(np.hstack([noise, chosen, np.zeros((self._size, 1))]), noise.shape[1])
-                self._completed.append(follow(engine, choices, 0, self._steps).paths())
+                self._completed.append(
+                    follow(engine, choices, derive_key(self._key, "rest"), self._steps).paths()
+                )
         return self._completed[0]
 
     def _drawn(self, choices: Choices) -> list[Array]:

@@ -30,7 +30,9 @@ def reduce_itertool(iterator: Any) -> Recipe:
         if kind == "o" and word and word not in objects:
             raise TypeError(f"cannot copy `itertools.{name}` in this version of Python")
         # The rest of a flag's word is padding.
-        fields.append(objects.get(word, _NULL) if kind == "o" else word & 255 if kind == "b" else word)
+        fields.append(
+            objects.get(word, _NULL) if kind == "o" else word & 255 if kind == "b" else word
+        )
     return reducer(iterator, *fields)
 
 
@@ -45,7 +47,9 @@ def _count(_: Any, small: int, large: Any, step: Any) -> Recipe:
 
 def _islice(_: Any, source: Any, following: int, stop: int, step: int, taken: int) -> Recipe:
     end = None if stop < 0 else stop - taken
-    return _NOTHING if source is _NULL else (itertools.islice, (source, following - taken, end, step))
+    return (
+        _NOTHING if source is _NULL else (itertools.islice, (source, following - taken, end, step))
+    )
 
 
 def _cycle(_: Any, source: Any, seen: list[Any], index: int) -> Recipe:
@@ -193,15 +197,23 @@ _REDUCERS: dict[str, tuple[str, Callable[..., Recipe] | None]] = {
     "starmap": ("oo", _remade),
     "filterfalse": ("oo", _remade),
     "compress": ("oo", _remade),
-    "takewhile": ("oob", lambda own, test, rest, is_over: _remade(own, test, () if is_over else rest)),
+    "takewhile": (
+        "oob",
+        lambda own, test, rest, is_over: _remade(own, test, () if is_over else rest),
+    ),
     "dropwhile": (
         "oob",
-        lambda own, test, rest, is_on: (itertools.islice, (rest, None)) if is_on else _remade(own, test, rest),
+        lambda own, test, rest, is_on: (
+            (itertools.islice, (rest, None)) if is_on else _remade(own, test, rest)
+        ),
     ),
     "product": ("onob", _product),
     "combinations": ("ononb", _combinations),
     "combinations_with_replacement": ("ononb", _combinations),
-    "permutations": ("onnonb", lambda own, pool, indices, _, *rest: _combinations(own, pool, indices, *rest)),
+    "permutations": (
+        "onnonb",
+        lambda own, pool, indices, _, *rest: _combinations(own, pool, indices, *rest),
+    ),
     "groupby": ("ooooo", lambda _, *fields: (_GroupBy, fields)),
     "_grouper": ("o", _grouper),
 }

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import optimize, special, stats
 
-from ppl import SMC, factor, model, observe, record, sample
+from ppl import SMC, factor, log_likelihood, model, observe, record, sample
 from ppl.distributions import (
     Bernoulli,
     Binomial,
@@ -171,6 +171,44 @@ def with_distributions(y):
         yield observe(components[z], y[t] - {"wet": a, "dry": 0.0}[weather])
 
 
+@model
+def weighted_sum(y):
+    a, total, weights = (yield parameter()), 0, np.array([1, 3, 5, 9])
+    for t in range(4):
+        total += weights[t] * (yield sample(("z", t), Bernoulli(logits=a)))
+        yield observe(Normal(total / 9, 1.0), y[t])
+
+
+@model
+def held_in_floats(y):
+    a, state, both = (yield parameter()), 0.0, np.zeros(2)
+    levels, level = np.array([a, 0.0]), 0.0
+    for t in range(len(y)):
+        z = yield sample(("z", t), Bernoulli(logits=a * state - both[0]))
+        state, both[t % 2] = 1.0 if z else 0.0, z
+        yield observe(Normal(level, 0.7), y[t])
+        for k in range(2):
+            own = levels[k]
+            level = own if z == k else level
+
+
+@model
+def spike_and_slab(y):
+    a, mean = (yield parameter()), np.zeros(len(y))
+    for j in range(3):
+        mean = mean + (yield sample(("z", j), Bernoulli(0.3))) * a * np.sin(np.arange(len(y)) + j)
+    yield observe(Normal(mean, 1.0), y)
+
+
+@model
+def absorbed(y):
+    a, z = (yield parameter()), 0
+    for t in range(len(y)):
+        if (z := (yield sample(("z", t), Categorical(MOVES[z])))) == 2:
+            return
+        yield observe(Normal(a * z, 1.0), y[t])
+
+
 COUNTS = np.array([[0, 0], [2, 0], [0, 0], [1, 1]])
 CASES = {
     "regimes": regimes(Y),
@@ -187,6 +225,10 @@ CASES = {
     "waiting": waiting(1.2),
     "with Python": with_python(Y),
     "with distributions": with_distributions(Y),
+    "a weighted sum": weighted_sum(Y),
+    "held in floats": held_in_floats(Y),
+    "spike and slab": spike_and_slab(Y),
+    "absorbed": absorbed(Y),
     "nested": nested(Y[:4]),
 }
 
@@ -252,3 +294,20 @@ def counted(y):
 def test_what_is_only_returned_takes_no_room_in_the_table():
     result = SMC(counted(np.arange(6000.0) % 2).marginalize("z"), particles=2, seed=0).run()
     assert result.returned.tolist() == [3000, 3000]
+
+
+@model
+def spells(y):
+    z, left = 0, 0
+    for t in range(len(y)):
+        if not left:
+            z, left = 1 - z, (yield sample(("z", t), DiscreteUniform(1, 3)))
+        left -= 1
+        yield observe(Normal(z, 0.1), y[t])
+
+
+@slow
+def test_a_counter_that_stays_small_over_a_long_series():
+    y = 1.0 - np.arange(6000) // 3 % 2
+    exact = 6000 * stats.norm(0, 0.1).logpdf(0) - 2000 * math.log(3)
+    assert log_likelihood(spells(y).marginalize("z"))[0] == pytest.approx(exact)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
-from ppl import SMC, ModelError, log_likelihood, model, observe, record, sample
+from ppl import SMC, ModelError, model, observe, record, sample
 from ppl.distributions import MultivariateNormal, Normal
 from ppl.testing import kalman_posterior
 from tests.marginal.checks import check_gradient, is_near
@@ -254,17 +254,38 @@ def constant(y, prior, noise):
         yield observe(Normal(x, noise), value)
 
 
+@model
+def nearly_constant(y, prior):
+    x = yield sample(("x", 0), Normal(0.0, prior))
+    for t, value in enumerate(y, 1):
+        yield observe(Normal(x, 0.01), value)
+        yield observe(Normal((yield sample(("other", t), Normal(0.0, 1.0))), 500.0), 0.0)
+        x = yield sample(("x", t), Normal(x, 1e-4))
+
+
+@slow
+def test_a_vague_prior_on_a_constant_loses_nothing():
+    y = np.array([1.0, 1.02, 0.99])
+    result = SMC(constant(y, 1e7, 0.01).marginalize("x"), particles=4000, seed=0).run()
+    exact = stats.norm(y.mean(), 0.01).logpdf(y).sum() + math.log(0.01 / 3**0.5 / 1e7)
+    assert result.log_evidence == pytest.approx(exact, abs=1e-5)
+    assert is_near(result["x"], y.mean(), 0.01 / 3**0.5)
+
+
 @slow
 def test_what_has_no_accurate_density_is_an_error():
-    y = np.array([1.0, 1.2, 0.9])
+    y = np.array([1.0, 1.02, 0.99])
     with pytest.raises(ModelError, match=r"(?s)leave no doubt of it.*test_normal.py line"):
         SMC(constant(y, 1.0, 0.0).marginalize("x")).run()
-    with pytest.raises(ModelError, match=r"lost to rounding|leave no doubt"):
-        SMC(constant(y, 1e9, 0.1).marginalize("x")).run()
-    residuals = stats.norm(y.mean(), 1.0).logpdf(y).sum() - math.log(3) / 2 - math.log(1e5)
-    assert log_likelihood(constant(y, 1e5, 1.0).marginalize("x"))[0] == pytest.approx(
-        residuals, abs=1e-5
-    )
+    with pytest.raises(ModelError, match="lost to rounding"):
+        SMC(nearly_constant(y, 1e6).marginalize(["x", "other"])).run()
+
+
+@slow
+def test_a_prediction_of_a_vector_is_joint():
+    result = SMC(constant(np.zeros((1, 2)), 1.0, 0.1).marginalize("x"), seed=0).run()
+    drawn = result.one_step_ahead(draws=4000, seed=0)["observed"][:, 0]
+    assert is_near(drawn @ [[1, 1], [1, -1]], 0.0, np.sqrt([4.02, 0.02]))
 
 
 @model

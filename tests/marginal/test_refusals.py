@@ -5,10 +5,10 @@ import math
 
 import numpy as np
 import pytest
-from scipy import optimize
+from scipy import optimize, stats
 
 from ppl import NUTS, SMC, CompileError, ModelError, explain, factor, model, observe, sample
-from ppl.distributions import Bernoulli, Gamma, Normal, Poisson, StudentT
+from ppl.distributions import Bernoulli, Gamma, LogNormal, Normal, Poisson, StudentT
 from tests.marginal.models import SEASONAL_SD, seasonal, switching
 from tests.speed import slow
 
@@ -127,6 +127,9 @@ CASES = [(use, walk(use), reason) for use, reason in USES.items()] + [
     (stopped, stopped(np.ones(5)), "branches on it"),
     (listed, listed(np.ones(5)), "that grows"),
     (drawn, drawn(Gamma(2.0, 1.0), 1.0), "is no `Normal`"),
+    (drawn, drawn(LogNormal(0.0, 1.0), 1.0), "is no `Normal`"),
+    (drawn, drawn(stats.skewnorm(2), 1.0), "is no `Normal`"),
+    (drawn, drawn(stats.rv_discrete(values=([0, 0.5], [0.5, 0.5])), 1.0), "whole numbers"),
     (drawn, drawn(Poisson(2.0), 1.0), "no bounds"),
     (drawn, drawn(Normal(np.zeros(500), 1.0), np.ones(500)), "holds 500 such numbers"),
     (drawn, drawn(Bernoulli(np.full(1000, 0.5)), np.ones(1000)), r"1.1e\+301 rows"),

@@ -75,7 +75,36 @@ def update(mean: Any, cov: Any, gain: Any, residual: float, variance: float) -> 
         mean[i] -= share * residual
         for j in range(i + 1):
             cov[j, i] = cov[i, j] = cov[i, j] - share * gain[j]
-    return -0.5 * (residual * residual * precision + math.log(variance)) - LOG_SQRT_2PI
+    return _log_density(residual, variance)
+
+
+def predict_by_root(mean: Any, root: Any, row: Any, gain: Any, white: Any) -> tuple[float, float]:
+    """As `predict`, where the covariance is `root @ root.T`. `white` gets `row @ root`."""
+    centre, variance = _multiply(mean, root, row, white), 0.0
+    for i in range(len(row)):
+        variance += white[i] * white[i]
+        total = 0.0
+        for k in range(len(row)):
+            total += root[i, k] * white[k]
+        gain[i] = total
+    return centre, variance
+
+
+def update_root(
+    mean: Any, root: Any, gain: Any, white: Any, residual: float, variance: float, scale: float
+) -> float:
+    """Potter's. It loses half as many digits as `update`, which matters under a vague prior."""
+    precision, shrinking = 1.0 / variance, 1.0 / (variance + scale * math.sqrt(variance))
+    for i in range(len(gain)):
+        mean[i] -= gain[i] * precision * residual
+        share = gain[i] * shrinking
+        for k in range(len(gain)):
+            root[i, k] -= share * white[k]
+    return _log_density(residual, variance)
+
+
+def _log_density(residual: float, variance: float) -> float:
+    return -0.5 * (residual * residual / variance + math.log(variance)) - LOG_SQRT_2PI
 
 
 def rebase(mean: Any, cov: Any, rows: Any, shift: Any, half: Any) -> None:

@@ -7,7 +7,7 @@ from ppl.compiler._integration.building import Mark, location_of
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir.integrals import Choose, Condition, Noise, Reveal, Weigh
 from ppl.compiler._ir.liveness import Live, analysed
-from ppl.compiler._ir.sites import ObserveSite, RecordSite, SampleSite, SiteNode
+from ppl.compiler._ir.sites import ObserveSite, RecordSite, SiteNode
 from ppl.compiler._ir.variation import Variation
 from ppl.compiler._purposes.site_values import variables_of
 from ppl.compiler._refusals import cannot_integrate
@@ -34,7 +34,7 @@ class Dependence:
         return next(filter(None, map(self.names.get, variables)), "")
 
     def reaches(self, site: SiteNode) -> bool:
-        return site in self.statements or not self.variables.isdisjoint(_used_by(site))
+        return is_reached(site, self)
 
     def outermost(self, body: ir.Body) -> Iterator[ir.Statement]:
         """The dependent statements that are in no other, in order."""
@@ -51,15 +51,6 @@ class Dependence:
         else:
             used, at = ir.variables(node), location_of(self._stage, node)
         raise cannot_integrate(self.name_in(used) or self.name_in(self.names), reason, at, needs)
-
-    def refuse_dependent_draws(self) -> None:
-        for site in filter(self.reaches, ir.find(SampleSite, *self._stage.body)):
-            if not site.name.pattern.is_named:
-                self.refuse(
-                    site, "a draw with no name depends on it. Name that, and integrate it out"
-                )
-            name = site.name.pattern.template
-            self.refuse(site, f'the draw "{name}" depends on it. Integrate that out too', name)
 
     def drop_records(self) -> None:
         """A result has them from a run of the whole model."""
@@ -120,6 +111,10 @@ _IN_A_HEAP = (
     "the model has a list, a dict or an array that grows, and it goes into one of its containers. "
     "Keep it in plain variables and arrays of a fixed size, and `record` what you want to see"
 )
+
+
+def is_reached(site: SiteNode, by: Dependence | Variation) -> bool:
+    return site in by.statements or not by.variables.isdisjoint(_used_by(site))
 
 
 def _is_call(node: ir.Statement) -> bool:

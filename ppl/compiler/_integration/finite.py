@@ -12,6 +12,7 @@ from collections.abc import Callable
 from ppl.compiler import _tape as tape
 from ppl.compiler._integration.building import Code, Mark, check, element_at, size_of
 from ppl.compiler._integration.dependence import Dependence
+from ppl.compiler._integration.dependent_draws import settle_dependent_draws
 from ppl.compiler._integration.provenance import add_provenance
 from ppl.compiler._integration.stretches import (
     ForRows,
@@ -38,6 +39,7 @@ def integrate_finite(
     stage: Stage, writer: TapeWriter, watching: Watching, kalman: set[ir.Var]
 ) -> None:
     """`kalman` are the variables of any filter for normal draws."""
+    settle_dependent_draws(stage, Choose)
     dependence = Dependence(stage, Choose)
     if not kalman.isdisjoint(dependence.variables):
         reason = (
@@ -47,7 +49,6 @@ def integrate_finite(
         dependence.refuse(ir.find(Choose, *stage.body)[0], reason)
     watching.delay(dependence)
     dependence.drop_records()
-    dependence.refuse_dependent_draws()
     uneven = [node for node in dependence.outermost(stage.body) if not ends_one_step(node)]
     if uneven and not all(own.name.pattern.is_named for own in ir.find(SampleSite, *stage.body)):
         reason = "it changes the number of steps, by which draws with no name are known. Name those"
@@ -109,8 +110,9 @@ class _Lowering:
         self._count, self._weight = ir.Var(int, "rows"), ir.Var(float, "log_weight")
         # For each variable its column, and the one that a draw fills.
         self._column, self._next_column = (functools.cache(self._new_column) for _ in range(2))
-        # A hash table from the key of each new row to 1 more than its number.
-        self._slots, self._keys = ir.Var(int, size=2 << rows.bit_length()), ir.Var(int, size=rows)
+        # A hash table of the new rows. It is never cleared: a slot counts if its row points back.
+        self._slots = ir.Var(int, size=2 << (rows - 1).bit_length())
+        self._places, self._keys = ir.Var(int, size=rows), ir.Var(int, size=rows)
         # Until a draw is over, a new row has its heaviest way's weight, and this many times that.
         self._shares = ir.Var(float, size=rows)
 
@@ -163,8 +165,7 @@ class _Lowering:
             ir.Var(int, "made"),
         )
         kept, left = [self._weight, *after], ir.Var(int, "choices")
-        code.fill(self._slots, lambda *_: 0)
-        code.emit(ir.Fresh(self._keys), ir.Fresh(self._shares))
+        code.emit(*map(ir.Fresh, (self._slots, self._places, self._keys, self._shares)))
         code.emit(*(ir.Fresh(self._next_column(var)) for var in kept))
         code.set(made, 0)
         self._writer.note(code, tape.TABLE)
@@ -201,8 +202,11 @@ class _Lowering:
                 turn.set(key, ops.BRANCH(key, ops.BITS_OF(x) if x.kind is float else x))
         mask, search = self._slots.size - 1, Code()  # type: ignore[operator]
         found = ir.Block([ir.Loop(search.body)])
-        search.set(row, ops.SUB(search.load(self._slots, at), 1))
-        search.when(ops.LT(row, 0)).emit(ir.Jump(found))
+        search.set(row, -1)
+        slot = search.load(self._slots, at)
+        search.when(ops.OR(ops.LT(slot, 0), ops.GE(slot, made))).emit(ir.Jump(found))
+        search.when(ops.NE(search.load(self._places, slot), at)).emit(ir.Jump(found))
+        search.set(row, slot)
         search.when(ops.EQ(search.load(self._keys, row), key)).emit(ir.Jump(found))
         search.set(at, ops.AND(ops.ADD(at, 1), mask))
         code.emit(ir.Assign(at, ops.AND(key, mask)), found)
@@ -210,7 +214,8 @@ class _Lowering:
         check(self._stage, new, ops.LT(made, self._rows), TABLE_IS_FULL, node)
         new.set(row, made)
         new.set(made, ops.ADD(made, 1))
-        new.store(self._slots, at, made)
+        new.store(self._slots, at, row)
+        new.store(self._places, row, at)
         new.store(self._keys, row, key)
         self._store(new, row, [self._weight, *live], self._next_column)
         new.store(self._shares, row, 1.0)
@@ -277,6 +282,10 @@ class _Lowering:
             )
             turn.set(level, ops.SUB(level, share))
         self._copy_out(code, self._column(node.source), chosen, node.target)
+        if self._stage.plan.points:  # The step's other predictions are then of the same row.
+            with code.each(self._count) as (turn, row):
+                weight = ops.SELECT(ops.EQ(row, chosen), 0.0, -math.inf)
+                turn.store(self._column(self._weight), row, weight)
 
     def _variables_of(self, node: ForRows) -> tuple[list[ir.Var], list[ir.Var], set[ir.Var]]:
         """Those that are live before it and after it, and those that it assigns."""

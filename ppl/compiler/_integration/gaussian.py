@@ -3,11 +3,12 @@
 A float that depends on them is its variable, plus its *row* times one vector `b`. The program keeps
 the mean and the covariance of `b`. Each `Noise` takes an unused element of it, and an observation
 updates it. Before each turn of a loop with draws, the live floats become the new `b`, so that it
-never grows.
+never grows. With no such loop, it keeps a square root of the covariance, which is more accurate.
 """
 
 import dataclasses
 import functools
+from typing import Any
 
 from ppl.compiler import _tape as tape
 from ppl.compiler._forms import kalman_forms
@@ -22,6 +23,7 @@ from ppl.compiler._integration.building import (
     view,
 )
 from ppl.compiler._integration.dependence import Dependence
+from ppl.compiler._integration.dependent_draws import settle_dependent_draws
 from ppl.compiler._integration.linearity import Terms, require_affine, terms_of
 from ppl.compiler._integration.taping import TapeWriter
 from ppl.compiler._integration.unrolling import TINY, Original, unrolled
@@ -46,13 +48,12 @@ _TOTAL = ir.Var(float, "weight")
 
 def integrate_normals(stage: Stage, writer: TapeWriter, watching: Watching) -> set[ir.Var]:
     """Gives the variables of the filter."""
-    dependence = Dependence(stage, Noise)
-    watching.delay(dependence)
+    settle_dependent_draws(stage, Noise)
+    watching.delay(dependence := Dependence(stage, Noise))
     dependence.drop_records()
     ir.rewrite(stage.body, functools.partial(_conditioned, stage, dependence))
     watching.reveal()
     dependence = Dependence(stage, Noise)
-    dependence.refuse_dependent_draws()
     dependence.drop_unused(keeps_checks=False)
     dependence.require_own_variables()
     require_affine(stage, dependence)
@@ -114,7 +115,8 @@ class _Lowering:
         self._width = width = max(self._columns(stage.body, 0, {})[1], 1)
         self._rows = dict[ir.Var, ir.Var]()
         self._mean, self._cov = _array("mean", width), _array("covariance", width * width)
-        self._row, self._gain = _array("", width), _array("", width)
+        self._row, self._gain, self._white = (_array("", width) for _ in range(3))
+        self._has_root = not self._live
         self._used, self._lost = ir.Var(int, "columns"), ir.Var(float, "lost")
         most = max(map(self._count, self._live.values()), default=0)
         self._scratch = [_array("", most * size) for size in (width, 1, width)]
@@ -140,11 +142,11 @@ class _Lowering:
             self._dependence.refuse(first, reason)
         start.emit(ir.Fresh(self._mean), ir.Fresh(self._cov))
         start.emit(ir.Assign(self._used, 0), ir.Assign(self._lost, 0.0))
-        with staging(stage, start, None):
-            stage.call(Known(kalman_forms.restart), *self._moments())
+        self._call(start, kalman_forms.restart)
         stage.body[:0] = start.body
         with_loops = [ir.Assign(TINY, 1e-100), *stage.body]
-        stage.body = unrolled(stage, model, self._cov, self._width) or with_loops
+        symmetric = None if self._has_root else self._cov
+        stage.body = unrolled(stage, model, symmetric, self._width) or with_loops
         return {_TOTAL, *(v for v in ir.variables(*stage.body) if v not in model.variables)}
 
     def _columns(self, body: ir.Body, used: int, left: dict[ir.Block, int]) -> tuple[int, int]:
@@ -239,7 +241,7 @@ class _Lowering:
         code = outer.when(ops.AND(ops.EQ(node.value, node.value), self._watching.sees_data()))
         difference = ops.SUB(node.loc, node.value)
         self._combine(code, self._row, None, terms_of(difference, self._dependence.variables))
-        centre, spread = self._predict(code, node)
+        centre, spread = self._predict(code)
         offset, noise = code.let(difference), code.let(ops.MUL(node.scale, node.scale))
         variance = code.let(ops.ADD(spread, noise))
         for holds, problem in [
@@ -251,38 +253,47 @@ class _Lowering:
             (ops.GT(variance, self._lost), LOST_DIGITS),
         ]:
             check(stage, code, holds, problem, node)
-        least = code.let(ops.MUL(_PRECISION, spread))
-        code.set(self._lost, ops.SELECT(ops.LT(noise, least), least, 0.0))
+        least = code.let(ops.MUL(_PRECISION ** (1 + self._has_root), spread))
+        is_lossy = ops.AND(ops.LT(noise, least), ops.GT(least, self._lost))
+        code.set(self._lost, ops.SELECT(is_lossy, least, self._lost))
         writer.note(code, tape.OFFSET, x=offset)
         writer.note_each(code, tape.SLOPE, self._row, 1, width)
         writer.note(code, tape.SCALE, x=node.scale)
         writer.note(code, tape.VARIANCE, x=variance)
         writer.note_each(code, tape.GAIN, self._gain, 1, width)
-        residual = code.let(ops.ADD(offset, centre))
-        with staging(stage, code, stage.locations.get(node)):
-            given = view(self._gain, width), stand_in(residual), stand_in(variance)
-            log_density = stage.call(Known(kalman_forms.update), *self._moments(), *given)
-        code.set(_TOTAL, ops.ADD(_TOTAL, stage.atom(log_density)))
+        log_density = self._update(code, code.let(ops.ADD(offset, centre)), variance, node.scale)
+        code.set(_TOTAL, ops.ADD(_TOTAL, log_density))
 
-    def _predict(self, code: Code, node: ir.Statement) -> list[ir.Atom]:
+    def _predict(self, code: Code) -> list[ir.Atom]:
         """The mean and the variance of `row @ b`."""
-        stage, vectors = self._stage, (view(own, self._width) for own in (self._row, self._gain))
-        code.emit(ir.Fresh(self._gain))
-        with staging(stage, code, stage.locations.get(node)):
-            found = stage.call(Known(kalman_forms.predict), *self._moments(), *vectors)
-        return [stage.atom(own) for own in iteration.unpack(stage, found)]
+        form = kalman_forms.predict_by_root if self._has_root else kalman_forms.predict
+        code.emit(ir.Fresh(self._gain), ir.Fresh(self._white))
+        found = self._call(code, form, view(self._row, self._width), *self._gains())
+        return [self._stage.atom(own) for own in iteration.unpack(self._stage, found)]
+
+    def _update(self, code: Code, residual: ir.Atom, variance: ir.Atom, scale: ir.Atom) -> ir.Atom:
+        """After `_predict`. It gives the log density."""
+        form: Any = kalman_forms.update_root if self._has_root else kalman_forms.update
+        numbers = map(stand_in, [residual, variance, *[scale] * self._has_root])
+        return self._stage.atom(self._call(code, form, *self._gains(), *numbers))
 
     def _reveal(self, outer: Code, node: Reveal) -> None:
-        """Each element on its own, which is all that a filtering distribution shows."""
+        """Each element on its own, which is all that a filtering distribution shows.
+
+        A prediction is joint. Its particle goes no further, so the filter can take it as data.
+        """
         rows, is_array = self._row_of(node.source), node.source.size is not None
         with outer.each(size_of(self._stage, node.source)) as (code, i):
             code.fill(self._row, lambda turn, j: turn.load(rows, element_at(i, self._width, j)))
-            centre, variance = self._predict(code, node)
+            centre, variance = self._predict(code)
             scale = ops.SQRT(ops.SELECT(ops.GT(variance, 0.0), variance, 0.0))
-            noise = code.let(ops.NORMAL(self._watching.bits(code)))
+            noise = code.let(ops.MUL(scale, code.let(ops.NORMAL(self._watching.bits(code)))))
             offset = code.load(node.source, i) if is_array else node.source
-            value = ops.ADD(ops.ADD(offset, centre), ops.MUL(scale, noise))
+            value = ops.ADD(ops.ADD(offset, centre), noise)
             code.store(node.target, i, value) if is_array else code.set(node.target, value)
+            if self._stage.plan.points:
+                varying = code.when(ops.GT(variance, 0.0))
+                self._update(varying, varying.let(ops.NEG(noise)), variance, 0.0)
 
     def _rebase(self, code: Code, live: list[ir.Var]) -> None:
         stage, width, count = self._stage, self._width, self._count(live)
@@ -292,9 +303,8 @@ class _Lowering:
         for var, first, size in spans:
             with code.each(size * width) as (turn, j):
                 turn.store(rows, element_at(first, width, j), turn.load(self._row_of(var), j))
-        with staging(stage, code, None):
-            given = view(rows, count, width), view(shift, count), view(half, count, width)
-            stage.call(Known(kalman_forms.rebase), *self._moments(), *given)
+        given = view(rows, count, width), view(shift, count), view(half, count, width)
+        self._call(code, kalman_forms.rebase, *given)
         self._writer.note_each(code, tape.MAP, rows, count, width)
         self._writer.note_each(code, tape.SHIFT, shift, count, 1)
         self._writer.note(code, tape.REBASE)
@@ -310,8 +320,15 @@ class _Lowering:
                     inner.store(own, element_at(i, width, j), ops.EQ(j, at))
         code.set(self._used, count)
 
-    def _moments(self) -> tuple[Value, Value]:
-        return view(self._mean, self._width), view(self._cov, self._width, self._width)
+    def _gains(self) -> list[Value]:
+        return [view(own, self._width) for own in (self._gain, *[self._white] * self._has_root)]
+
+    def _call(self, code: Code, form: Any, *arguments: Value) -> Value:
+        """It gets the mean and the covariance first."""
+        moments = view(self._mean, self._width), view(self._cov, self._width, self._width)
+        with staging(self._stage, code, None):
+            result = self._stage.call(Known(form), *moments, *arguments)
+        return result
 
 
 def _mark_loops(body: ir.Body) -> None:

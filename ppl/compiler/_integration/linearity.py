@@ -10,7 +10,7 @@ from ppl.compiler._staging.stage import Stage
 
 # For each variable, its coefficient. A test may leave it out.
 Terms = list[tuple[ir.Var, ir.Expr]]
-_BRANCHES = "the model compares it with something, or branches on it"
+_BRANCHES = "the model, or a function that it calls, compares it with something or branches on it"
 
 
 class NotAffine(Exception):

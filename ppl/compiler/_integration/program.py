@@ -20,10 +20,10 @@ def integrate(stage: Stage) -> None:
         return read_draws(stage)
     _require_names(stage)
     stage.body, writer, watching = simplify_jumps(stage.body), TapeWriter(stage), Watching(stage)
+    stage.body[:0] = writer.opening()
     filters = integrate_normals(stage, writer, watching) if ir.find(Noise, *stage.body) else set()
     if ir.find(Choose, *stage.body):
         integrate_finite(stage, writer, watching, filters)
-    stage.body[:0] = writer.opening()
     return None
 
 

@@ -17,9 +17,13 @@ from ppl.compiler._integration.stretches import ForRows, power, times, ways_thro
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
 from ppl.compiler._ir.integrals import Choose, FiniteDraw
+from ppl.compiler._limits import MOST_ELEMENTS, MOST_ROWS
 from ppl.compiler._staging.stage import Stage
 
-MOST_ROWS = 4096
+# Of each row, beside its variables: its weights, and its part of the hash table.
+_OWN_CELLS = 9
+# Among the values of a counter, which are few as a rule; and of what is read from memory.
+_COUNTED, _READ = object(), object()
 # With more factors than this, a variable is over that limit.
 _MOST_FACTORS = MOST_ROWS.bit_length()
 Factor = tuple[ir.Var | ForRows, int]
@@ -34,38 +38,41 @@ class TableSize:
         self._stage, self._dependence, self._live = stage, dependence, live
         draws = ir.find(FiniteDraw, *stage.body)
         self._paths = times(*(power(draw.count, draw.turns) for draw in draws))
-        # What a sum of draws can come to. The run checks that it is enough.
-        self._sums = 1 + sum(draw.turns * min(draw.count - 1, MOST_ROWS) for draw in draws)
         self._writers = defaultdict[ir.Expr, list[ir.Statement]](list)
         for node in ir.walk(*stage.body):
             for var in ir.writes(node):
                 self._writers[var].append(node)
         self._most = functools.cache(self._most_values)
-        self._rows = dict[ForRows, float]()
+        # For each draw: the most rows, and the same if each counter had only one value.
+        self._rows, self._certain = dict[ForRows, float](), dict[ForRows, float]()
+        self._counters = set[ir.Var | ForRows]()
 
     def bound(self) -> int:
-        """Raises `Refusal`."""
+        """Raises `Refusal`. What a counter comes to is known only in the run, which checks it."""
         self._run(self._stage.body, {}, {})
-        widest = max(self._rows, key=self._rows.__getitem__)
-        if (rows := self._rows[widest]) <= MOST_ROWS:
-            return int(rows)
-        kept = dict.fromkeys(f"`{var.name}`" for var in self._live[widest.body[-1]] if var.name)  # type: ignore[index]
+        widest = max(self._certain, key=self._certain.__getitem__)
+        columns = dict.fromkeys(var for own in self._live.values() for var in own)
+        kept = {var for node in self._rows for var in self._live[node.body[-1]]}  # type: ignore[index]
+        width = _OWN_CELLS + sum(size_of(self._stage, v) * (1 + (v in kept)) for v in columns)
+        most = min(MOST_ROWS, int(0.9 * MOST_ELEMENTS) // width)
+        if (rows := self._certain[widest]) <= most:
+            return int(min(max(self._rows.values()), most))
+        names = dict.fromkeys(f"`{var.name}`" for var in self._live[widest.body[-1]] if var.name)  # type: ignore[index]
         size = (
-            "no end of"
-            if rows == math.inf
-            else f"{rows:,}"
+            f"{rows:,}"
             if rows < 1e15
+            else "no end of"
+            if rows == math.inf
             else f"{Decimal(rows):.1e}"
         )
-        held = (
-            f", since later steps use {', '.join(kept)}"
-            if kept and self._most(widest) < rows
-            else ""
-        )
+        is_held = names and self._most(widest) < rows
+        held = f", since later steps use {', '.join(names)}" if is_held else ""
+        wide = f" for rows of {width:,} numbers" if rows <= MOST_ROWS else ""
         self._dependence.refuse(
             ir.find(Choose, widest)[0],
-            f"its table would have {size} rows{held}. The limit is {MOST_ROWS:,}. Draw the values "
-            "one at a time in a loop, and keep only those that later turns need",
+            f"its table would have {size} rows{held}. The limit is {most if wide else MOST_ROWS:,}"
+            f"{wide}. Draw and observe the values one at a time in a loop, and keep only those "
+            "that later turns need",
         )
 
     def _run(self, body: ir.Body, state: State, left: dict[ir.Block, State]) -> State:
@@ -99,8 +106,11 @@ class TableSize:
             if len(state[var]) > _MOST_FACTORS or self._product(state[var]) > self._most(var):
                 state = _aged(state, var) | {var: frozenset([(var, 0)])}
         if node.merges:
-            rows = min(self._product(frozenset().union(*state.values())), self._paths)
-            self._rows[node] = max(self._rows.get(node, 1), rows, self._most(node))
+            every = frozenset().union(*state.values())
+            certain = [factor for factor in every if factor[0] not in self._counters]
+            for found, factors in ((self._rows, every), (self._certain, certain)):
+                rows = min(self._product(factors), self._paths)
+                found[node] = max(found.get(node, 1), rows, self._most(node))
         return state
 
     def _product(self, factors: Iterable[Factor]) -> float:
@@ -110,20 +120,30 @@ class TableSize:
         if isinstance(source, ForRows):
             return ways_through(source.body, self._stage.precomputation.values)
         listed = self._values_of(source, set())
-        each = len(listed) if listed is not None else self._sums if source.kind is int else math.inf
+        # What an array reads from the data is as a rule its start, which is the same in all rows.
+        is_counter = listed and (_COUNTED in listed or (_READ in listed and source.size is None))
+        self._counters.update([source] * bool(is_counter))
+        each = math.inf if listed is None else MOST_ROWS if is_counter else len(listed)
         return min(power(max(each, 1), size_of(self._stage, source)), self._paths)
 
-    def _values_of(self, value: ir.Expr, seen: set[ir.Var]) -> set[object] | None:
-        """If it is only ever a copy of draws and of literals."""
+    def _values_of(self, value: Any, seen: set[ir.Var]) -> set[object] | None:
+        """None unless it is made of draws, literals and data by copying and adding."""
+        if value is _COUNTED or value is _READ:
+            return {value}
         if ir.kind_of(value) is bool:
             return {0, 1}
+        parts: list[Any]
         if isinstance(value, ir.Apply):
             first, *others = value.operands
             chosen = self._writers[first][0] if first in self._writers else None
             if value.op is ops.ADD and isinstance(chosen, Choose) and isinstance(others[0], int):
                 return {*range(others[0], others[0] + min(chosen.count, MOST_ROWS + 1))}
-            is_copy = value.op in (ops.TO_INT, ops.TO_FLOAT, ops.SELECT)
-            parts: list[ir.Expr | None] = [*(others or [first])] if is_copy else [None]
+            if value.op in (ops.TO_INT, ops.TO_FLOAT, ops.SELECT):
+                parts = others or [first]
+            elif value.kind is int or value.op in (ops.ADD, ops.SUB):
+                parts = [_COUNTED, *value.operands * (value.kind is float)]
+            else:
+                return None
         elif not isinstance(value, ir.Var) or value.is_input:
             return {value}
         elif value in seen:
@@ -132,10 +152,12 @@ class TableSize:
             seen.add(value)
             writers = (node for node in self._writers[value] if not isinstance(node, ir.Fresh))
             parts = [
-                n.array if isinstance(n, ir.Load) else getattr(n, "value", None) for n in writers
+                n.array if isinstance(n, ir.Load) else getattr(n, "value", _READ) for n in writers
             ]
-        found = [None if part is None else self._values_of(part, seen) for part in parts]
-        return None if None in found else set().union(*found)  # type: ignore[arg-type]
+        found = [self._values_of(part, seen) for part in parts]
+        if None in found:
+            return {_COUNTED} if ir.kind_of(value) is int else None
+        return set().union(*found)  # type: ignore[arg-type]
 
 
 def _joined(*states: State) -> State:

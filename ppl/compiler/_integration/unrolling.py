@@ -39,6 +39,8 @@ class Original:
         self.statements, self.variables = set(ir.walk(*body)), set(ir.variables(*body))
         self.variables.update(node.target for node in ir.find(Reveal, *body))
         self.writers = Counter(var for node in self.statements for var in ir.writes(node))
+        products = [n for n in self.statements if op_of(n) in (ops.MUL, ops.MULTIPLY_ADD)]
+        self.factors = {x for n in products for x in operands_of(n)[:2] if ir.kind_of(x) is float}
         # The loops that stay loops: those that use no array of dependent numbers, or have sites.
         self.loops = {
             loop
@@ -52,8 +54,8 @@ class _TooDynamic(Exception):
     """An index is not known, or there is too much code."""
 
 
-def unrolled(stage: Stage, model: Original, cov: ir.Var, width: int) -> ir.Body | None:
-    """A new body, if that can be done and pays.
+def unrolled(stage: Stage, model: Original, cov: ir.Var | None, width: int) -> ir.Body | None:
+    """A new body, if that can be done and pays. The array `cov` is symmetric.
 
     row[0] = 1.0; row[1] = 0.0
     for k in range(2):              ->      total = total + cov_0
@@ -74,7 +76,7 @@ def unrolled(stage: Stage, model: Original, cov: ir.Var, width: int) -> ir.Body 
 
 
 class _Unroller:
-    def __init__(self, stage: Stage, model: Original, cov: ir.Var, width: int) -> None:
+    def __init__(self, stage: Stage, model: Original, cov: ir.Var | None, width: int) -> None:
         self._stage, self._model, self._cov, self._width = stage, model, cov, width
         self._blocks: dict[ir.Block, tuple[ir.Block, list[Arrival]]] = {}
         # The variables that it has made for single values, and those for where paths meet.
@@ -162,7 +164,7 @@ class _Unroller:
             self._places.pop(node.target, None)
             if isinstance(step, int) and (place := self._place(start)):
                 self._places[node.target] = place[0], place[1] + step
-        elif isinstance(node, ir.Read) and node.index == 0 and node.target.kind is float:
+        elif isinstance(node, ir.Read) and node.index == 0 and node.target in self._model.factors:
             place = self._place(node.address)
             if place and place[1] in self._stage.decide(_zeros_in, place[0]):
                 known[node.target] = 0.0
@@ -276,8 +278,7 @@ class _Unroller:
 
     def _home(self, key: Hashable, kind: type) -> ir.Var:
         if key not in self._homes:
-            is_cov = isinstance(key, tuple) and key[0] is self._cov
-            self._homes[key] = ir.Var(kind, self._cov.name * is_cov)
+            self._homes[key] = ir.Var(kind, key[0].name if isinstance(key, tuple) else "")
         return self._homes[key]
 
 

@@ -9,6 +9,7 @@ from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
 from ppl.compiler._ir.integrals import Reveal
 from ppl.compiler._ir.sites import ObserveSite, RecordSite
+from ppl.compiler._limits import WATCHED_TWICE
 from ppl.compiler._purposes.site_values import assign, variables_of
 from ppl.compiler._staging import strided
 from ppl.compiler._staging.draws import POINTS_DRAWN, SLOT, STREAM
@@ -88,6 +89,7 @@ class Watching:
         stage, code, is_due = self._stage, Code(), ir.Var(bool, "is_due")
         kept, shown = self._like(site.value), self._like(site.value)
         with stage.at(site.surroundings, code.body):
+            stage.check(stage.compute(ops.NOT, is_due), WATCHED_TWICE)
             assign(stage, kept, site.value)
             numbers = tuple(stage.copy(number) for number in site.name.numbers)
         code.set(is_due, True)

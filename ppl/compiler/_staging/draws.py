@@ -14,6 +14,7 @@ from ppl.compiler._standins.values import Known, Scalar, Value
 from ppl.distributions import count_variates, log_large_binomial, log_large_poisson, variates
 from ppl.numerics import Draws, intrinsics
 
+NOT_NORMAL = "its distribution is no `Normal` or `MultivariateNormal`, and not discrete"
 RNG = Known(Draws(0))
 # The key under which the number of this step's draws is held, like a name.
 DRAWN = (RNG, "draws")
@@ -33,8 +34,7 @@ def _register_draw(method: Any, transform: ops.Op) -> None:
         stage = c.stage
         if (name := stage.noise_for) is not None:
             if transform is not ops.NORMAL:
-                reason = "its distribution is no `Normal` or `MultivariateNormal`, and not discrete"
-                raise cannot_integrate(name, reason, stage.location)
+                raise cannot_integrate(name, NOT_NORMAL, stage.location)
             stage.emit(Noise(noise := ir.Var(float)))
             return Scalar(noise, frozenset([float]))
         stage.env[DRAWN] = number = strided.add(stage, stage.env[DRAWN], values.ONE)

@@ -8,15 +8,15 @@ import numpy as np
 from ppl.compiler._forms import site_forms
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
-from ppl.compiler._ir.integrals import Choose, FiniteDraw, Room, Weigh
+from ppl.compiler._ir.integrals import Choose, FiniteDraw, Noise, Room, Weigh
 from ppl.compiler._names import Pattern
 from ppl.compiler._refusals import cannot_integrate
 from ppl.compiler._staging import flow, iteration, scalars, strided
-from ppl.compiler._staging.draws import RNG
+from ppl.compiler._staging.draws import NOT_NORMAL, RNG
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._standins import values
 from ppl.compiler._standins.values import Known, Scalar, Value, View
-from ppl.distributions import Truncated
+from ppl.distributions import MultivariateNormal, Normal, Truncated
 
 
 def is_integrated(stage: Stage, pattern: Pattern) -> bool:
@@ -31,7 +31,15 @@ def draw(stage: Stage, name: str, dist: Value, like: Value) -> Value:
         raise cannot_integrate(name, "its kind or its length changes", stage.location)
     size = math.prod(stage.rely_on(length) for length in shape)  # type: ignore[arg-type]
     is_finite = stage.rely_on(is_discrete)  # type: ignore[arg-type]
+    is_built_in = stage.call(Known(site_forms.is_built_in), dist)
+    is_own = isinstance(is_built_in, Known) and not is_built_in.value
+    if is_finite and is_own and values.kind_of(like) is float:
+        raise cannot_integrate(name, "its values need not be whole numbers", stage.location)
+    if not (is_finite or is_own or values.types_of(dist) <= {Normal, MultivariateNormal}):
+        raise cannot_integrate(name, NOT_NORMAL, stage.location)
     value = _finite(stage, name, dist, like, size) if is_finite else normal(stage, name, dist, size)
+    if not (is_finite or ir.find(Noise, *stage.body[start:])):
+        raise cannot_integrate(name, NOT_NORMAL, stage.location)
     for node in ir.walk(*stage.body[start:]):
         stage.integrated_names[node] = name
     return value

@@ -88,9 +88,9 @@ def _draw_noise(
             elif kind == tapes.REBASE:
                 _take_over(b, other)
                 _take_over(free, next_free)
-        for k in range(size):
-            b[k] = 0.0
-        gained, residual = 0.0, 0.0
+        # The noise since the last change of base is drawn already, and more accurately.
+        _take_over(free, b)
+        gained, residual, is_last = 0.0, 0.0, True
         for at in range(codes[row, 0] - 1, 0, -2):
             (kind, i, k), x = _parts(codes[row, at]), tape[row, at + 1]
             if kind == tapes.MAP:
@@ -103,10 +103,12 @@ def _draw_noise(
                 residual, gained = tape[row, at - 1] - gained / x, 0.0
             elif kind == tapes.NOISE:
                 count -= i
-                noise[row, count] += i * b[k]
+                if i:
+                    noise[row, count] = free[k] if is_last else noise[row, count] + b[k]
                 b[k] = 0.0
             elif kind == tapes.REBASE:
                 _take_over(other, b)
+                is_last = False
     return growth
 
 

@@ -16,6 +16,7 @@ from ppl.engines._compiled.renewal import renewing
 from ppl.engines._compiled.workspace import Workspace
 from ppl.engines._engine import Engine, Kept, Order, Runs, Setup, SweepRule
 from ppl.engines._tasks.engine import TaskEngine
+from ppl.errors import ModelError
 from ppl.modeling import Offers
 from ppl.numerics import Ints
 from ppl.ode import count_failures
@@ -73,7 +74,9 @@ class CompiledEngine(Engine):
         count_failures(int(compiled.failed(ends.state).sum()))
         for lane in np.isnan(ends.totals[0]).nonzero()[0].tolist():
             fault = int(compiled.read(ends.state, compiled.program.tallies.health)[0, lane]) >> 1
-            if error := error_for(*compiled.program.faults[fault]):
+            if isinstance(error := error_for(*compiled.program.faults[fault]), ModelError):
+                known[fault] = error
+            elif error:
                 raise error
             if fault not in known:
                 if (error := self.fallback.run(order, np.array([lane])).error) is None:
