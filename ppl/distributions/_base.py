@@ -1,7 +1,6 @@
 """The contract that every distribution meets."""
 
 import contextlib
-import inspect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.errors import ModelError
+from ppl.syntax import signature_of
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -75,7 +75,7 @@ class Distribution(Generic[T_co]):
 
     def _arguments(self) -> tuple[Any, ...]:
         """The parameters, which are taken to be attributes with the names that `__init__` gives."""
-        parameters = inspect.signature(type(self)).parameters.values()
+        parameters = signature_of(type(self)).parameters.values()
         return tuple(getattr(self, p.name) for p in parameters if p.kind is not p.KEYWORD_ONLY)
 
     def _grad_params_by_row(self, x: Any) -> Callable[..., tuple[Any, ...]]:

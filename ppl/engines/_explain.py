@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import inspect
 import time
 import warnings
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from ppl.engines._compiled.runner import LongStep
 from ppl.engines._engine import NUMERICAL_ERRORS, BeyondCompiledCode, Setup, describe_error
 from ppl.engines._integrable import marginalizing
 from ppl.modeling import Model, Waiting, require_model, type_of_items
+from ppl.syntax import signature_of
 
 _PARTICLES, _MOST_STEPS, _MOST_SECONDS = 32, 10_000, 2.0
 
@@ -109,7 +109,7 @@ def _state(compiled: CompiledModel) -> list[str]:
     else:
         pace = "all particles end each step at the same place, so they run together"
     shared = [var for var in live if var not in storage.varying and not var.is_handle]
-    data = inspect.signature(compiled.model._function).parameters
+    data = signature_of(compiled.model._function).parameters
     return [
         f"{compiled.model.__name__} compiles: {pace}",
         f"  kept per particle: {listed([var for var in live if var not in shared])}",

@@ -2,13 +2,14 @@
 
 import hashlib
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import numba
 from numba import types
 from numba.extending import intrinsic, register_jitable
 
 from ppl import native, numerics
+from ppl.errors import CompileError
 
 F = TypeVar("F", bound=Callable[..., Any])
 _TYPES = {int: types.int64, float: types.float64}
@@ -29,6 +30,8 @@ def kernel(
     options["no_cfunc_wrapper"] = True  # No kernel is passed as a value, and it slows compilation.
 
     def decorate(function: F) -> F:
+        if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+            return _needs_numba  # type: ignore[return-value]
         # Numba's cache goes by the name. It notices edits to this function's file, but no other.
         function.__qualname__ += f"_{hashlib.sha256(_SOURCES.encode()).hexdigest()[:12]}"
         try:
@@ -37,6 +40,13 @@ def kernel(
             return numba.njit(**options)(function)  # type: ignore[no-any-return]
 
     return decorate
+
+
+def _needs_numba(*_: object) -> NoReturn:
+    raise CompileError(
+        "the Ising kernels use machine instructions that Python does not have, so they cannot run "
+        'with NUMBA_DISABLE_JIT=1. Unset that; to step through a model, pass engine="tasks"'
+    )
 
 
 def jitable(function: F) -> F:

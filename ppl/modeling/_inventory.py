@@ -15,7 +15,7 @@ from ppl.modeling._model import Model
 from ppl.modeling._reachable import fields_of
 from ppl.modeling._series import Series
 from ppl.modeling._tables import Table
-from ppl.syntax import nested_codes
+from ppl.syntax import nested_codes, signature_of
 from ppl.tasks import MISSING, content_of, global_paths, is_users, is_users_module, resolve
 
 # A longer container is data as a whole, and its items get no labels.
@@ -37,7 +37,7 @@ class Inventory:
         # The user's modules among those.
         self.modules: set[str] = set()
         self._labels: dict[int, str] = {}
-        signature = inspect.signature(model._function, follow_wrapped=False)
+        signature = signature_of(model._function, follow_wrapped=False)
         self.arguments |= signature.bind(*model._args, **model._kwargs).arguments
         shared = {id(value) for value in model._data.shared} if model._data else set()
         pending = [("the model", model._function), *self.arguments.items()]

@@ -27,6 +27,7 @@ from ppl.modeling._row_counts import ignores_row_counts
 from ppl.modeling._run import Run
 from ppl.modeling._task import ModelTask
 from ppl.numerics import key_from_seed
+from ppl.syntax import relabelled, signature_of
 from ppl.tasks import Copier, Shared, current_task
 
 P = ParamSpec("P")
@@ -236,8 +237,12 @@ def model(function: Callable[P, Generator[Any, Any, R]]) -> Callable[P, Model[R]
     """
     if not callable(function) or inspect.iscoroutinefunction(function):
         raise TypeError(f"@model goes on a generator function, got {function!r}")
-    signature = inspect.signature(function, follow_wrapped=False)
+    signature = signature_of(function, follow_wrapped=False)
     if inspect.isfunction(function):
+        home = function.__globals__.get("__file__", __file__)
+        if function.__code__.co_filename == __file__ != home:
+            # `%autoreload` has taken the file of `bind` below for the model's own.
+            function.__code__ = relabelled(function.__code__, co_filename=home)
         # Read now, before the file can be edited.
         linecache.getlines(function.__code__.co_filename, function.__globals__)
 

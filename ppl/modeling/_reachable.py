@@ -32,7 +32,7 @@ from ppl.modeling._frozen import Frozen, attributes_of
 from ppl.modeling._given import Given
 from ppl.modeling._labels import is_pandas
 from ppl.modeling._tables import Table
-from ppl.syntax import nested_codes
+from ppl.syntax import ANNOTATORS, imported, nested_codes, signature_of
 from ppl.tasks import (
     MISSING,
     Scope,
@@ -78,7 +78,7 @@ class Reachable:
     def __init__(self, model: Any, most: int = sys.maxsize) -> None:
         """It stops after the `most` nearest objects."""
         self.function = model._function
-        signature = inspect.signature(self.function, follow_wrapped=False)
+        signature = signature_of(self.function, follow_wrapped=False)
         self.arguments: dict[str, Any] = signature.bind(*model._args, **model._kwargs).arguments
         # Whatever is `Shared` may change as the model runs, and is not looked into.
         self.shared = {id(value) for value in model._data.shared} if model._data else set()
@@ -162,7 +162,9 @@ def _parts_of_function(function: FunctionType, with_defaults: bool) -> Parts:
     code, space = function.__code__, function.__globals__
     parts: Parts = {(Scope.PART, "code"): code}
     names = sorted({path[0] for path in global_paths(code)} & space.keys())
-    parts |= {(Scope.GLOBAL, name): space[name] for name in names if not _is_special(name)}
+    parts |= {
+        (Scope.GLOBAL, name): imported(space[name]) for name in names if not _is_special(name)
+    }
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         if (content := content_of(cell)) is not MISSING:
             parts[Scope.CLOSURE, name] = content
@@ -173,7 +175,7 @@ def _parts_of_function(function: FunctionType, with_defaults: bool) -> Parts:
 
 
 def _parts_of_class(kind: type) -> Parts:
-    members = dict(vars(kind))
+    members = {name: own for name, own in vars(kind).items() if name not in ANNOTATORS}
     if isinstance(kind, enum.EnumType):
         members = {k: v for k, v in members.items() if not k[0] == k[-1] == "_" or k[:2] == "__"}
         members |= kind.__members__
@@ -305,7 +307,7 @@ def _is_users_code(value: Any) -> bool:
 def _attributes(scope: Scope, members: dict[str, Any], names: set[str] | None = None) -> Parts:
     """Those with these `names`, or all."""
     own = members.keys() if names is None else members.keys() & names
-    return {(scope, name): members[name] for name in sorted(own) if not _is_special(name)}
+    return {(scope, name): imported(members[name]) for name in sorted(own) if not _is_special(name)}
 
 
 def _is_special(name: str) -> bool:

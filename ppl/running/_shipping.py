@@ -18,7 +18,7 @@ import cloudpickle
 from ppl.engines import Engine, EngineRecipe
 from ppl.errors import PPLError
 from ppl.modeling import Inventory, model
-from ppl.syntax import NoSourceError, read_definition, remember_source
+from ppl.syntax import NoSourceError, read_definition, remember_source, without_deferred_annotations
 from ppl.tasks import is_users_module, reduce
 
 _BINDER: Any = model(lambda: (yield))
@@ -160,7 +160,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if type(value) is CodeType:  # Cloudpickle drops the file name, which leads to the source.
             return marshal.loads, (marshal.dumps(value),)
         # The wrapper of `@model` is made anew, since ppl may be in another folder there.
-        reduced = super().reducer_override(value)
+        with without_deferred_annotations(value):
+            reduced = super().reducer_override(value)
         is_binder = type(value) is FunctionType and value.__code__ is _BINDER.__code__
         if not is_binder or reduced is NotImplemented:
             return reduced

@@ -3,6 +3,7 @@
 from ppl.syntax._dumps import StageLog
 from ppl.syntax._liveness import live_across
 from ppl.syntax._loops import while_counters
+from ppl.syntax._notebooks import relabelled
 from ppl.syntax._operators import OPERATORS
 from ppl.syntax._scopes import (
     SCOPES,
@@ -20,3 +21,4 @@ from ppl.syntax._source import (
     read_definition,
     remember_source,
 )
+from ppl.syntax._versions import ANNOTATORS, imported, signature_of, without_deferred_annotations

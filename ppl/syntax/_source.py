@@ -6,7 +6,6 @@ import ast
 import dis
 import functools
 import linecache
-import pickle
 import sys
 import warnings
 from collections import defaultdict
@@ -14,6 +13,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from types import CodeType
 from typing import Any
+
+from ppl.syntax import _notebooks as notebooks
 
 _Function = ast.FunctionDef | ast.Lambda
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
@@ -44,14 +45,17 @@ def remember_source(filename: str, text: str) -> None:
 def read_definition(code: CodeType, namespace: dict[str, Any]) -> Definition:
     """The definition that `code` was compiled from; `namespace` is its globals."""
     for text in _candidate_texts(code.co_filename, namespace):
-        tree = _parse(text)
-        if tree is None or not _compiles_to(code, text, tree, "@pytest_ar" in namespace):
+        if (tree := _parse(text)) is None:
             continue
-        if found := _locate(code, tree):
-            node, class_name = found  # Pickle copies it five times as fast as `deepcopy`.
-            return Definition(_as_def(pickle.loads(pickle.dumps(node))), class_name, text, tree)
-        raise NoSourceError("it is not a plain function")
-    if _texts[code.co_filename]:
+        if _compiles_to(code, text, tree, "@pytest_ar" in namespace):
+            found = _locate(code, tree)
+        elif (found := _as_a_notebook_has_it(code, tree)) is None:
+            continue
+        if found is None:
+            raise NoSourceError("it is not a plain function")
+        node, class_name = found
+        return Definition(_as_def(notebooks.copied(node)), class_name, text, tree)
+    if _texts[code.co_filename] and not code.co_filename.startswith("<"):
         raise NoSourceError("its source has changed since it was loaded")
     raise NoSourceError("its source is not available")
 
@@ -74,15 +78,31 @@ def compile_quietly(tree: ast.Module, filename: str, code_flags: int) -> CodeTyp
 
 def _candidate_texts(filename: str, namespace: dict[str, Any]) -> Iterator[str]:
     yield from reversed(list(_texts[filename]))
-    for refresh in (False, True):
-        if refresh:
-            linecache.checkcache(filename)
-        text = "".join(linecache.getlines(filename, namespace))
-        if not text and filename == "<string>" and sys.argv[:1] == ["-c"]:
-            text = sys.orig_argv[-len(sys.argv)]
+    for text in _texts_at_hand(filename, namespace):
         if text and text not in _texts[filename]:
             remember_source(filename, text)
             yield text
+
+
+def _texts_at_hand(filename: str, namespace: dict[str, Any]) -> Iterator[str]:
+    yield "".join(linecache.getlines(filename, namespace))
+    linecache.checkcache(filename)
+    yield "".join(linecache.getlines(filename, namespace))
+    if filename == "<string>" and sys.argv[:1] == ["-c"]:
+        yield sys.orig_argv[-len(sys.argv)]
+    if filename.startswith("<"):
+        yield from notebooks.cells_under_magics(namespace)
+
+
+def _as_a_notebook_has_it(code: CodeType, tree: ast.Module) -> tuple[_Function, str | None] | None:
+    """With its lines in `tree`, whatever lines the notebook has given it."""
+    wanted = notebooks.without_positions(code)
+    for original, variant in notebooks.variants(code, tree):
+        for own in _codes(variant, code.co_flags & _FUTURE_FLAGS):
+            if notebooks.without_positions(own) == wanted and (found := _locate(own, variant)):
+                notebooks.restore_lines(original, variant)
+                return found
+    return None
 
 
 @functools.lru_cache(maxsize=64)

@@ -14,7 +14,12 @@ import numpy as np
 from ppl.errors import TaskError
 from ppl.tasks._arrays import copy_array
 from ppl.tasks._copy_errors import CopyError, NeedsReplayError, UncopyableError
-from ppl.tasks._hidden_state import callables_in, require_stateless, table_recipe
+from ppl.tasks._hidden_state import (
+    callables_in,
+    require_stateless,
+    table_recipe,
+    with_copied_callables,
+)
 from ppl.tasks._lowering.pipeline import Point
 from ppl.tasks._lowering.scope import CELLS, POINT, LoweringOptions
 from ppl.tasks._origins import MISSING, content_of, is_named_function, resolve
@@ -342,10 +347,11 @@ class Copier:
         """`__deepcopy__` shares closures, and that of a table shares the objects in its cells."""
         if recipe := table_recipe(value):
             return self._rebuild(value, *recipe)
-        for part in callables_in(value):
-            self.copy(part)
-        # One of those may have led back to it.
-        return self.memo[id(value)] if id(value) in self.memo else value.__deepcopy__(self.memo)
+        changed = [part for part in callables_in(value) if self.copy(part) is not part]
+        if id(value) in self.memo:  # One of those has led back to it.
+            return self.memo[id(value)]
+        twin = value.__deepcopy__(self.memo)
+        return with_copied_callables(twin, self.memo) if changed else twin
 
     def _rebuild(
         self,

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.syntax import nested_codes
+from ppl.syntax import ANNOTATORS, nested_codes
 from ppl.tasks._copy_errors import NeedsReplayError
 from ppl.tasks._origins import attribute, content_of, is_users
 from ppl.tasks._program import programs_by_code
@@ -83,6 +83,34 @@ def callables_in(value: Any) -> Iterator[Any]:
             pending += getattr(part, "__dict__", {}).values()
 
 
+def with_copied_callables(twin: Any, memo: dict[int, Any]) -> Any:
+    """From Python 3.14 on, `deepcopy` takes a function as it is, whatever the `memo` says."""
+    made, seen = set(map(id, memo.values())), {id(twin)}
+
+    def mended(part: Any) -> Any:
+        if isinstance(part, _CALLABLES):
+            return memo.get(id(part), part)
+        if type(part) is tuple:
+            return tuple(map(mended, part)) if any(map(callable, part)) else part
+        if id(part) in made and id(part) not in seen:
+            seen.add(id(part))
+            mend(part)
+        return part
+
+    def mend(holder: Any) -> None:
+        if not isinstance(holder, dict | list) and is_users(type(holder)):
+            holder = None if isinstance(holder, type) else getattr(holder, "__dict__", None)
+        if isinstance(holder, dict | list):
+            for key, part in list(
+                holder.items() if isinstance(holder, dict) else enumerate(holder)
+            ):
+                if (new := mended(part)) is not part:
+                    holder[key] = new
+
+    mend(twin)
+    return twin
+
+
 def require_stateless(kind: type) -> None:
     """A class cannot be copied. One that the task has made, and that can change, needs a replay."""
     for base in kind.__mro__:
@@ -128,7 +156,7 @@ def _state_of(kind: type) -> Iterator[Any]:
         function = attribute(member, "__wrapped__") if type(member) is not FunctionType else member
         if type(member) in (property, staticmethod, classmethod):
             function = member.fget if type(member) is property else member.__func__
-        if type(function) is FunctionType:
+        if type(function) is FunctionType and name not in ANNOTATORS:
             is_written = function.__code__.co_filename != "<string>" and is_users(function)
             yield from map(content_of, (function.__closure__ or ()) if is_written else ())
         elif not name[0] == name[-1] == "_" and name not in ("_abc_impl", "_field_defaults"):

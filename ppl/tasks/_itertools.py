@@ -15,6 +15,7 @@ Recipe = tuple[Any, ...]
 _WORD = ctypes.sizeof(ctypes.c_ssize_t)
 # For a field that holds no object.
 _NULL: Any = type("Null", (), {"__reduce__": lambda _: "_NULL", "__module__": __name__})()
+GROUPERS = itertools.groupby, type(next(itertools.groupby("a"))[1])
 _NOTHING: Recipe = iter, ((),)
 
 

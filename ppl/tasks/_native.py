@@ -21,8 +21,8 @@ def refuse_native_caller(caller: FrameType, callee: FrameType) -> None:
     """Raise `TaskError` if `caller` reached `callee` by calling third-party native code."""
     code = caller.f_code
     path = None if is_ours(code.co_filename) else _called_path(code, caller.f_lasti)
-    # The call that ends a `with` block has the position of the expression that opened it.
-    if path is None or callee.f_code.co_name == "__exit__":
+    # The calls that begin and end a `with` block have the position of its expression.
+    if path is None or callee.f_code.co_name in ("__enter__", "__exit__"):
         return
     target = _look_up(caller, path) if path else MISSING
     if target is MISSING:

@@ -11,7 +11,7 @@ from types import CellType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 from ppl.errors import _PACKAGE_FOLDER
-from ppl.syntax import nested_codes
+from ppl.syntax import imported, nested_codes
 
 Path = tuple[str, ...]
 MISSING: Any = object()
@@ -52,7 +52,7 @@ def _is_library(filename: str, namespace: Mapping[str, Any]) -> bool:
     """Whether code belongs to `ppl`, or to an installed module that makes no use of `ppl`."""
     if is_ours(filename):
         return True
-    verbs = [namespace.get(name) for name in ("produce", "sample", "observe")]
+    verbs = [imported(namespace.get(name)) for name in ("produce", "sample", "observe")]
     uses_ppl = "ppl" in namespace or any(
         type(v) is FunctionType and is_ours(v.__code__.co_filename) for v in verbs
     )
@@ -73,7 +73,7 @@ def attribute(owner: object, name: str) -> Any:
         except AttributeError:
             continue
         if found is not MISSING:
-            return found
+            return imported(found)
     return MISSING
 
 
@@ -87,7 +87,7 @@ def content_of(cell: CellType) -> Any:
 
 def resolve(namespace: Mapping[str, Any], path: Path) -> Any:
     """The object that a dotted global name stands for now, or `MISSING`."""
-    found = namespace.get(path[0], MISSING)
+    found = imported(namespace.get(path[0], MISSING))
     if found is MISSING:
         found = vars(sys.modules["builtins"]).get(path[0], MISSING)
     for name in path[1:]:

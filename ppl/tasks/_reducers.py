@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.tasks._itertools import Recipe, reduce_itertool
+from ppl.tasks._itertools import GROUPERS, Recipe, reduce_itertool
 from ppl.tasks._origins import is_named
 
 CACHE = type(functools.cache(id))
@@ -32,7 +32,8 @@ def reduce(value: Any) -> Recipe | str:
         return reducer(value)
     if isinstance(value, BaseException):
         return _reduce_exception(value)
-    if kind.__module__ == "itertools" and sys.version_info >= (3, 14):
+    # Python's own recipe for a group loses its link to the `groupby`.
+    if kind.__module__ == "itertools" and (sys.version_info >= (3, 14) or kind in GROUPERS):
         return reduce_itertool(value)
     if kind.__module__ == "itertools":
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):

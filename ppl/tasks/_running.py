@@ -22,6 +22,8 @@ from ppl.tasks._state import TaskState
 from ppl.tasks._worker import MOST_IDLE_WORKERS, Returned, current_task, idle, new_worker
 
 _MOST_PRODUCES_WHILE_CLOSING = 100
+# The stacks that would not unwind. To collect one would only have it try again.
+_undying: list[object] = []
 # By whether the task tracks a type.
 _RUNTIMES = [
     runtime_for(LoweringOptions(on_task_stack=True, tracks_bindings=tracks))
@@ -177,6 +179,7 @@ def close(task: TaskState) -> None:
         for _ in range(_MOST_PRODUCES_WHILE_CLOSING):
             advance(task)
         if task._stack is not None:
+            _undying.append((task._worker, task._stack))
             raise _ignored_close()
     except GeneratorExit:
         pass

@@ -73,7 +73,8 @@ def _writes(code: CodeType, outermost: CodeType) -> Iterator[tuple[Write, int]]:
     for step in dis.get_instructions(code):
         assert step.positions is not None
         start = line, _ = step.positions.lineno or 0, step.positions.col_offset
-        operation, name, chain = step.opname, step.argval, chains.get(start, unknown)
+        operation, name = step.opname.removesuffix("_BORROW"), step.argval
+        chain = chains.get(start, unknown)
         writes: list[Write] = []
         if operation in ("LOAD_ATTR", "LOAD_METHOD"):
             writes = _into(chain, "method", code) if name in _WRITERS else []

@@ -21,6 +21,7 @@ from ppl import (
 )
 from ppl.distributions import Bernoulli, Distribution, MultivariateNormal, Normal, Poisson
 from ppl.results._arviz import import_arviz
+from ppl.results._extras import USES_NETCDF4
 from tests.models import linear, location
 from tests.resuming import SAMPLERS, Y, engines, every_sampler, forgetting, make
 from tests.speed import slow, slow_if
@@ -284,7 +285,11 @@ def test_absurd_sizes_are_refused():
     [
         ("pandas", lambda r: r.to_dataframe(), "pip install pandas"),
         ("arviz", lambda r: r.to_arviz(), "pip install arviz"),
-        ("h5py", lambda r: r.to_netcdf("unwritten.nc"), "h5netcdf"),
+        (
+            "netCDF4" if USES_NETCDF4 else "h5py",
+            lambda r: r.to_netcdf("unwritten.nc"),
+            "(?i)netcdf",
+        ),
         ("matplotlib.pyplot", lambda r: r.plot(), "pip install matplotlib"),
     ],
 )

@@ -430,7 +430,10 @@ def test_a_rival_that_raises_is_rejected(engine):
         step = yield sample("step", Normal(0.0, 0.01 if high else 10.0))
         yield factor(0.0 * math.log(1 - high * step))
 
-    with pytest.warns(DiagnosticWarning, match="not joined to a past.* ValueError: math domain"):
+    with pytest.warns(
+        DiagnosticWarning,
+        match="not joined to a past.* ValueError: (math domain|expected a positive)",
+    ):
         results = smoothed(hazard(), engine, runs=14)
     assert mean_agrees(results, "high", 0.5)
 

@@ -262,7 +262,7 @@ def test_a_feed_that_raises_changes_nothing(engine, history):
     options = {"particles": 20, "seed": 1, "engine": engine, "history": history}
     sampler = SMC(rooted(Stream()), **options)
     for good in ([1.0, 2.0], [3.0]):
-        with pytest.raises(ValueError, match="math domain") as caught:
+        with pytest.raises(ValueError, match=r"math domain|nonnegative input") as caught:
             sampler.feed([0.5, 0.7, -1.0, 0.2])
         assert any(entry.name == "rooted" for entry in caught.traceback)
         with pytest.raises(ppl.DegeneracyError, match=r"test_streams\.py line"):

@@ -19,6 +19,7 @@ from ppl.syntax import (
     SCOPES,
     NoSourceError,
     bound_names,
+    imported,
     live_across,
     mentioned_names,
     own_nodes,
@@ -206,5 +207,5 @@ def _outer_value(function: FunctionType, name: str) -> Any:
     if function.__closure__ and name in function.__code__.co_freevars:
         return function.__closure__[function.__code__.co_freevars.index(name)].cell_contents
     if name in function.__globals__:
-        return function.__globals__[name]
+        return imported(function.__globals__[name])
     return getattr(builtins, name)

@@ -11,6 +11,7 @@ from ppl.compiler._staging.attributes import get_attribute
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._standins import classes, values
 from ppl.compiler._standins.values import Known, Struct, Value
+from ppl.syntax import signature_of
 
 
 def construct(stage: Stage, kind: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:
@@ -54,7 +55,7 @@ def _fill(stage: Stage, instance: Struct, given: dict[str, Value]) -> None:
             continue
         mutation.set_attribute(stage, instance, name, value, is_plain=True)
     if hasattr(kind, "__post_init__"):
-        others = [name for name in inspect.signature(kind).parameters if name not in fields]
+        others = [name for name in signature_of(kind).parameters if name not in fields]
         arguments = [given.get(name) or _default(stage, kind, name) for name in others]
         stage.call(get_attribute(stage, instance, "__post_init__"), *arguments)
 
@@ -63,7 +64,7 @@ def _bound(
     stage: Stage, kind: type, args: list[Value], kwargs: dict[str, Value]
 ) -> dict[str, Value]:
     try:
-        return dict(inspect.signature(kind).bind(*args, **kwargs).arguments)
+        return dict(signature_of(kind).bind(*args, **kwargs).arguments)
     except TypeError:
         stage.fault("a call with the wrong arguments")
 
@@ -73,7 +74,7 @@ def _default(stage: Stage, kind: type, name: str) -> Known:
 
 
 def _default_of(kind: type, name: str) -> Any:
-    return inspect.signature(kind).parameters[name].default
+    return signature_of(kind).parameters[name].default
 
 
 def _field_default(kind: Any, name: str) -> Any:
