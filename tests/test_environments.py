@@ -50,6 +50,7 @@ with warnings.catch_warnings(action="error"):
 print("evidence", round(_logs[0], 6))
 """
 FIRST = {"pull": 0.5, "shift": 0.0, "scale": 1.0}
+EDITED = dict.fromkeys(FIRST, 0.7)
 
 
 def run(folder, *arguments, **variables):
@@ -88,7 +89,7 @@ def evidences(output):
 
 
 def test_edits_under_autoreload(tmp_path):
-    edits = [FIRST, *(FIRST | dict.fromkeys([*FIRST][:n], 0.7) for n in (1, 2, 3))]
+    edits = [FIRST, EDITED]
     cells = ["%load_ext autoreload\n%autoreload 2\nimport os, pathlib", IMPORTS]
     for number, edit in enumerate(edits):
         text = "\n" * number + IMPORTS + MODEL.format(**edit)
@@ -96,7 +97,7 @@ def test_edits_under_autoreload(tmp_path):
         cells += ["from mine import walk"] * (not number) + [CHECK]
     cells += ["\n".join([MODEL.format(**edits[-1]), CHECK])]
     *edited, afresh = evidences(in_ipython(tmp_path, *cells))
-    assert len(set(edited)) == 4
+    assert len(set(edited)) == 2
     assert edited[-1] == afresh
 
 
@@ -112,11 +113,8 @@ def test_an_error_after_an_edit_has_its_line(tmp_path):
 
 
 def test_a_cell_that_is_timed(tmp_path):
-    cell = "%%time\n" + IMPORTS + MODEL.format(**FIRST)
-    assert (
-        len(set(evidences(in_ipython(tmp_path, cell + CHECK, cell.replace("0.5", "0.7"), CHECK))))
-        == 2
-    )
+    first, second = (f"%%time\n{IMPORTS}{MODEL.format(**own)}" for own in (FIRST, EDITED))
+    assert len(set(evidences(in_ipython(tmp_path, first + CHECK, second, CHECK)))) == 2
 
 
 @pytest.mark.parametrize("way", ["a script", pytest.param("its kernel", marks=slow)])

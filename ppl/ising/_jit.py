@@ -30,7 +30,7 @@ def kernel(
     options["no_cfunc_wrapper"] = True  # No kernel is passed as a value, and it slows compilation.
 
     def decorate(function: F) -> F:
-        if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+        if numba.config.DISABLE_JIT:
             return _needs_numba  # type: ignore[return-value]
         # Numba's cache goes by the name. It notices edits to this function's file, but no other.
         function.__qualname__ += f"_{hashlib.sha256(_SOURCES.encode()).hexdigest()[:12]}"

@@ -8,6 +8,7 @@ import marshal
 import secrets
 import sys
 import threading
+import typing
 import weakref
 from collections.abc import Iterator, Mapping
 from types import CellType, CodeType, FunctionType, ModuleType
@@ -155,6 +156,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, type) and id(value) in self.tokens:
             return _class_of, (self.tokens[id(value)],)
+        if isinstance(value, typing.ForwardRef):  # It may hold all the globals of its module.
+            return typing.ForwardRef, (value.__forward_arg__,)
         if isinstance(value, BaseException):
             return reduce(value)
         if type(value) is CodeType:  # Cloudpickle drops the file name, which leads to the source.

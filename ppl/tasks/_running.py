@@ -179,7 +179,7 @@ def close(task: TaskState) -> None:
         for _ in range(_MOST_PRODUCES_WHILE_CLOSING):
             advance(task)
         if task._stack is not None:
-            _undying.append((task._worker, task._stack))
+            _undying.append(task._stack)
             raise _ignored_close()
     except GeneratorExit:
         pass

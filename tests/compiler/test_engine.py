@@ -296,9 +296,12 @@ def test_an_internal_failure_leaves_a_report(part, monkeypatch, tmp_path):
 
 
 ENDLESS = """
+import signal
 import numpy as np
 import ppl
 from ppl.distributions import Normal
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 @ppl.model
 def endless(inside_a_step):
@@ -334,7 +337,6 @@ def test_ctrl_c_stops_even_an_endless_step(tmp_path):
         [sys.executable, script],
         stdout=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     ) as child:
         try:
             for _ in range(4):

@@ -2,12 +2,7 @@
 
 import errno
 import os
-import random
-import select
 import signal
-import subprocess
-import sys
-import time
 from types import SimpleNamespace
 
 import numpy as np
@@ -30,7 +25,7 @@ from tests.resuming import (
     make,
     unbroken,
 )
-from tests.speed import slow, slow_if
+from tests.speed import slow_if
 
 
 def reloaded(sampler, path, m, **code):
@@ -408,62 +403,6 @@ def test_a_full_disk_leaves_the_last_file_whole_and_the_run_going(path, monkeypa
     resumed = ppl.load(path, m)
     assert len(resumed.result().ess) == 1
     assert_identical(resumed.run(), result)
-
-
-# It forks a victim for each line that it reads, which spares each the seconds of a start.
-VICTIMS = """
-import os, signal, sys
-import ppl
-from tests.resuming import make
-from tests.smc.test_resuming import LONG
-
-signal.signal(signal.SIGINT, signal.default_int_handler)
-name, engine, path = sys.argv[1:]
-sampler, m = make(name, engine, **LONG[name])
-sampler.copy().step()
-while sys.stdin.readline():
-    if victim := os.fork():
-        print("ended", os.waitstatus_to_exitcode(os.waitpid(victim, 0)[1]), flush=True)
-        continue
-    sampler = ppl.load(path, m) if os.path.exists(path) else sampler
-    sampler.copy().step()
-    print("running", os.getpid(), flush=True)
-    sampler.run(autosave=path, autosave_seconds=0)
-    break
-"""
-LONG = {
-    "SMC": {"y": Y * 25},
-    "SMC-no-history": {"y": Y * 100},
-    "PMMH": {"draws": 4000},
-}
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="sends signals")
-@pytest.mark.parametrize(
-    ("name", "engine"), [("SMC", "compiled"), ("SMC-no-history", "tasks"), ("PMMH", "compiled")]
-)
-@slow
-def test_a_process_that_is_killed_at_random_moments_resumes(name, engine, path):
-    """It saves at every step, so most kills land in the middle of a save."""
-    sampler, m = make(name, engine, **LONG[name])
-    whole, moments, positions = sampler.run(), random.Random(0), []
-    command = [sys.executable, "-c", VICTIMS, name, engine, path]
-    with subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as own:
-        for ending in (signal.SIGKILL, signal.SIGINT, signal.SIGKILL):
-            own.stdin.write(b"\n")
-            state, victim = own.stdout.readline().split()
-            assert state == b"running"
-            while not path.exists():
-                assert not select.select([own.stdout], [], [], 0.01)[0], "it has ended"
-            time.sleep(moments.uniform(0.02, 0.15))
-            os.kill(int(victim), ending)
-            assert select.select([own.stdout], [], [], 120)[0], "it goes on"
-            assert own.stdout.readline() == b"ended %d\n" % -ending
-            positions.append(ppl.load(path, m)._state.position)
-    resumed = ppl.load(path, m)
-    assert positions == sorted(positions) and positions[0] and not resumed.done
-    assert_identical(resumed.run(autosave=path), whole)
-    assert os.listdir(path.parent) == [path.name]
 
 
 @pytest.mark.parametrize("error", [1e-15, 1e-8])

@@ -59,11 +59,12 @@ def test_jobs_share_the_threads_and_report_in_their_order():
 
 
 SCRIPT = """
-import os, sys, warnings
+import os, signal, sys, warnings
 import ppl
 from ppl.distributions import Normal
 from ppl.running import _threaded
 
+signal.signal(signal.SIGINT, signal.default_int_handler)
 warnings.simplefilter("ignore")
 _threaded.ThreadedJobs._uses_threads = lambda _: True
 
@@ -101,7 +102,6 @@ def test_a_forked_child_has_its_own_team_and_ctrl_c_stops_every_thread(tmp_path)
         [sys.executable, script],
         stdout=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     ) as child:
         try:
             assert [child.stdout.readline() for _ in range(2)] == ["0\n", "running\n"]
