@@ -1,4 +1,4 @@
-"""Processes that are killed while they save: 208 times, over all the samplers."""
+"""Processes that are killed while they save: 16 times for each kind of sampler."""
 
 import os
 import random
