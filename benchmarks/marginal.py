@@ -6,6 +6,7 @@ The data are taken from PPL_DATA. Everything runs on one thread.
 import sys
 import time
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,23 +14,14 @@ from statsmodels.tsa.api import MarkovRegression, UnobservedComponents
 from timing import best_times, data_file, print_heading, report
 
 from ppl import NUTS, SMC, DiagnosticWarning, LogDensity, log_likelihood, model, observe, sample
-from ppl.distributions import Bernoulli, HalfNormal, Normal, Uniform
+from ppl.distributions import Bernoulli, HalfNormal, Normal
+
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+from tests.estimation.models import regimes
+from tests.marginal.models import SEASONAL_STATES, seasonal
 
 SD = np.sqrt([0.03, 0.04, 4e-6, 1e-5])
 MEAN, SPREAD = np.r_[319.0, 0.1, np.zeros(11)], np.r_[1.0, 0.1, np.full(11, 2.0)]
-
-
-@model
-def seasonal(ppm):
-    sd = yield sample("sd", HalfNormal(np.array([0.5, 0.5, 0.02, 0.05])))
-    level = yield sample("level", Normal(319.0, 1.0))
-    slope = yield sample("slope", Normal(0.1, 0.1))
-    months = yield sample("months", Normal(np.zeros(11), 2.0))
-    for t in range(len(ppm)):
-        yield observe(Normal(level + months[0], sd[0]), ppm[t])
-        shock = yield sample(("shock", t), Normal(np.zeros(3), sd[1:]))
-        level, slope = level + slope + shock[0], slope + shock[1]
-        months = np.append(shock[2] - months.sum(), months[:-1])
 
 
 @model
@@ -40,18 +32,6 @@ def seasonal_by_matrix(ppm, transition):
         yield observe(Normal(x[0] + x[2], sd[0]), ppm[t])
         x = transition @ x
         x[:3] += yield sample(("shock", t), Normal(np.zeros(3), sd[1:]))
-
-
-@model
-def regimes(rate):
-    leaving = yield sample("leaving", Uniform(np.zeros(2), 0.5))
-    means = yield sample("means", Normal(np.array([3.0, 9.0]), 2.0))
-    sd = yield sample("sd", HalfNormal(5.0))
-    chance = leaving[0] / leaving.sum()
-    for t in range(len(rate)):
-        high = yield sample(("high", t), Bernoulli(chance))
-        yield observe(Normal(means[int(high)], sd), rate[t])
-        chance = 1 - leaving[1] if high else leaving[0]
 
 
 @model
@@ -77,7 +57,7 @@ def carbon(ppm):
     peer = UnobservedComponents(ppm, "lltrend", seasonal=12, loglikelihood_burn=0)
     peer.ssm.initialize_known(MEAN, np.diag(SPREAD**2))
     peer.update(SD**2)
-    m = seasonal(ppm).marginalize(["level", "slope", "months", "shock"])
+    m = seasonal(ppm).marginalize(SEASONAL_STATES)
     began = time.perf_counter()
     NUTS(m, seed=0, threads=1).run()
     report("13 states: NUTS, with any compilation", time.perf_counter() - began, "s", at_most=60)

@@ -168,7 +168,7 @@ def lower(stage: Stage, sites: LoweredSites, log: StageLog) -> Lowered:
     seeds = [ir.LANE, tallies.health, *rows, *fixed_rows, *[ir.ARENA] * has_heap]
     stack_cells, segment = lower_recursions(body, across, seeds, has_heap), None
     if has_heap:
-        fault = stage.faults.setdefault((HEAPS_ARE_FULL, None), len(stage.faults) + 1)
+        fault = stage.fault_number(HEAPS_ARE_FULL, None)
         segment = lower_collections(body, across, fault, stage.plan.takes_offers)
     return Lowered(body, across, fixed_rows, own, segment, heap_plan(stage, body, stack_cells))
 

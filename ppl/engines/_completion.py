@@ -3,11 +3,10 @@
 import functools
 import sys
 import threading
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ppl.accumulators import Index, Name, base_of
 from ppl.compiler import CompilePlan, Integration, tapes
@@ -18,21 +17,13 @@ from ppl.engines._engine import Engine, Order, Setup, follow
 from ppl.errors import PPLError
 from ppl.modeling import Choices, Offer, Offers, current, reading, require_room
 from ppl.numerics import Array, derive_key
-from ppl.particles import (
-    Paths,
-    SiteColumn,
-    Slots,
-    choices_in,
-    draws_in,
-    effective_number,
-    taken_from,
-)
+from ppl.particles import DeferredPaths, Paths, SiteColumn, choices_in, draws_in, effective_number
 
 # The cells of tape for one batch of rows, and the most for one row.
 _BATCH, _MOST_CELLS = 2**22, 2**28
 
 
-class CompletedPaths:
+class CompletedPaths(DeferredPaths):
     """The others' values come from the sampler's own paths, and all else from a later run.
 
     See `Paths` for the meaning of each method.
@@ -49,12 +40,6 @@ class CompletedPaths:
     def observations(self) -> int:
         return self._own.observations
 
-    def names(self, base: str | None = None) -> Collection[Name]:
-        return self._source(base).names(base)
-
-    def labels(self, base: str) -> Sequence[Index]:
-        return self._source(base).labels(base)
-
     def column(self, name: Name) -> SiteColumn:
         return self._source(base_of(name)).column(name)
 
@@ -69,30 +54,12 @@ class CompletedPaths:
         counts = [self._own.ancestors(peer, weights) for peer in peers]
         return min([effective_number(weights[self.column(name).slots]), *counts])
 
-    def is_recorded(self, base: str) -> bool:
-        return self._source(base).is_recorded(base)
-
-    def returned(self) -> NDArray[Any]:
-        return self._whole().returned()
-
-    def accumulated(self, name: str) -> NDArray[Any]:
-        return self._whole().accumulated(name)
-
-    def taken(self, slots: Slots, steps: int | None, bases: Collection[str] | None) -> list[Any]:
-        return taken_from(self._whole(), slots, steps, bases)
-
-    def picked(self, names: Sequence[Name], slots: Slots) -> Iterator[SiteColumn]:
-        return (self.column(name).pick(slots) for name in names)
-
     def __getstate__(self) -> dict[str, Any]:
         self._whole()
         return vars(self) | dict.fromkeys(["_setup", "_fed", "_lock"])
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.Lock())
-
-    def __deepcopy__(self, memo: object) -> "CompletedPaths":
-        return self
 
     @functools.cached_property
     def _by_indices(self) -> dict[tuple[Index, ...], list[Name]]:

@@ -175,10 +175,7 @@ class Search:
             exact = ExactLikelihood(problem, self.held)
             value = exact(self.position, False)[0]
             return Evaluation(value, 0.0, exact(self.position)[0] - value if has_prior else 0.0)
-        (row,), size = (
-            problem.parameters.values(self.position[None], self.held),
-            problem.settings.particles,
-        )
+        row, size = problem.parameters.row(self.position, self.held), problem.settings.particles
         keys = [derive_key(key, "replicate", k) for k in range(REPLICATES)]
         logs = np.array([problem.plain.log_likelihood(row, size, own, False) for own in keys])
         log_prior = 0.0

@@ -177,9 +177,9 @@ def _have_no_effect(problem: Problem, best: Search, is_suspect: Flags) -> Flags:
 
     def objective(j: int, coordinate: float) -> float:
         position = np.where(np.arange(parameters.size) == j, coordinate, best.position)
-        (row,), own = parameters.values(position[None], best.held), problem.settings
         if exact:
             return exact(position)[0]
+        row, own = parameters.row(position, best.held), problem.settings
         return problem.plain.log_likelihood(row, own.particles, best.key, own.has_prior)
 
     for j in np.flatnonzero(is_suspect)[:_MOST_TRIED].tolist():

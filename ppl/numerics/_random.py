@@ -17,6 +17,8 @@ from ppl.native import Array, Ints, intrinsics, kernel, vector_range
 from ppl.numerics._arrays import BLOCK, PADDING, next_nan
 
 SLOT_SPACING = _GOLDEN = 0x9E3779B97F4A7C15 - 2**64
+# A slot is held times the spacing, which this undoes.
+SLOT_UNSPACING = (pow(SLOT_SPACING, -1, 2**64) + 2**63) % 2**64 - 2**63
 _BITS_OF_ONE = intrinsics.bits_of(1.0)
 _OFFSET = 1.5 * 2.0**52
 _BITS_OF_OFFSET = intrinsics.bits_of(_OFFSET)

@@ -11,11 +11,11 @@ from scipy.stats import qmc
 
 from ppl.native import Ints, intrinsics, kernel
 from ppl.numerics._elementary import log_of_usual
-from ppl.numerics._random import SLOT_SPACING, Draws, branch, leaf, uniform_from
+from ppl.numerics._random import SLOT_SPACING, SLOT_UNSPACING, Draws, branch, leaf, uniform_from
 
 # Later draws of a step are pseudo-random. Later slots take the same points, scrambled anew.
 DIMENSIONS, _DIGITS, _DIGIT_BITS = 32, 3, 7
-_BASE, _LOW, _UNSPACING = 2**_DIGIT_BITS, 2**32 - 1, pow(SLOT_SPACING, -1, 2**64)
+_BASE, _LOW = 2**_DIGIT_BITS, 2**32 - 1
 # Of Wichura's algorithm AS 241 (1988): numerators and denominators, from the centre outward.
 _CENTRE = (
     (
@@ -114,7 +114,7 @@ _TABLE = _table()
 @kernel(inline=True)
 def point(number: int, spaced_slot: int) -> int:
     """The coordinate's 32 bits in reverse, and above them the number of the slot's round."""
-    slot, first = spaced_slot * _UNSPACING, ((number - 1) & (DIMENSIONS - 1)) * _DIGITS * _BASE
+    slot, first = spaced_slot * SLOT_UNSPACING, ((number - 1) & (DIMENSIONS - 1)) * _DIGITS * _BASE
     found: int = intrinsics.shift_down(slot, _DIGITS * _DIGIT_BITS) << 32
     for digit in range(_DIGITS):
         found ^= _TABLE[first + digit * _BASE + ((slot >> (digit * _DIGIT_BITS)) & (_BASE - 1))]

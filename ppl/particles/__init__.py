@@ -1,6 +1,7 @@
 """Private: what samplers and engines both speak of: populations, weights, ancestry, paths."""
 
 from ppl.particles._ancestry import Ancestry, Generation, SiteSeries, Span
+from ppl.particles._deferred_paths import DeferredPaths
 from ppl.particles._families import Families, error_without_resampling
 from ppl.particles._joined_paths import JoinedPaths
 from ppl.particles._labels import labels_in_order

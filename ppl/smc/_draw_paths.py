@@ -2,17 +2,16 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ppl.accumulators import Index, Name, base_of
+from ppl.accumulators import Name, base_of
 from ppl.densities import FixedSites
 from ppl.engines import Engine, deferred_engine, follow
 from ppl.numerics import Array
-from ppl.particles import Paths, SiteColumn, Slots, effective_number, taken_from
+from ppl.particles import DeferredPaths, Paths, SiteColumn, effective_number
 
 
 class PathMaker:
@@ -37,7 +36,7 @@ class PathMaker:
         return DrawPaths(self._sites, values, self._example, whole, self._has_records)
 
 
-class DrawPaths:
+class DrawPaths(DeferredPaths):
     """See `Paths` for the meaning of each method."""
 
     def __init__(
@@ -48,18 +47,12 @@ class DrawPaths:
         whole: Callable[[], Paths],
         has_records: bool,
     ) -> None:
-        self._values, self._example, self._whole = values, example, whole
+        self._values, self._example, self._make_whole = values, example, whole
         self._places = {name: (columns, shape) for name, columns, shape in sites}
         self._drawn, self._has_records = set(map(base_of, self._places)), has_records
         self._slots = np.arange(len(values))
         self.observations, self.pinned = example.observations, example.pinned
         self.pseudo = example.pseudo
-
-    def names(self, base: str | None = None) -> Collection[Name]:
-        return self._source(base).names(base)
-
-    def labels(self, base: str) -> Sequence[Index]:
-        return self._source(base).labels(base)
 
     def column(self, name: Name) -> SiteColumn:
         if name not in self._places:
@@ -73,26 +66,11 @@ class DrawPaths:
     def ancestors(self, name: Name, weights: Array) -> float:
         return effective_number(weights[self.column(name).slots])
 
-    def is_recorded(self, base: str) -> bool:
-        return self._source(base).is_recorded(base)
-
-    def returned(self) -> NDArray[Any]:
-        return self._whole().returned()
-
-    def accumulated(self, name: str) -> NDArray[Any]:
-        return self._whole().accumulated(name)
-
-    def taken(self, slots: Slots, steps: int | None, bases: Collection[str] | None) -> list[Any]:
-        return taken_from(self._whole(), slots, steps, bases)
-
-    def picked(self, names: Sequence[Name], slots: Slots) -> Iterator[SiteColumn]:
-        return (self.column(name).pick(slots) for name in names)
-
     def __reduce__(self) -> tuple[Any, ...]:
         return _same, (self._whole(),)
 
-    def __deepcopy__(self, memo: object) -> "DrawPaths":
-        return self
+    def _whole(self) -> Paths:
+        return self._make_whole()
 
     def _source(self, base: str | None) -> Paths:
         """Only some runs may have a record."""

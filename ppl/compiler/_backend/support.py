@@ -5,8 +5,6 @@ import ctypes
 from ppl.compiler import _abi as abi
 from ppl.numerics import bits, intrinsics, kernel
 
-_UNSPACING = pow(bits.SLOT_SPACING, -1, 2**64)
-
 
 def call_special_from_python(address: int, *floats: float) -> float:
     kind = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_double] * len(floats), ctypes.c_int)
@@ -27,7 +25,7 @@ def find(table: int, key: int) -> int:
 @kernel(inline=True)
 def offered(offer: int, spaced_slot: int, width: int) -> int:
     """The address of the value for this slot, plus the offer's flags; 0 if there is none."""
-    slot = spaced_slot * _UNSPACING
+    slot = spaced_slot * bits.SLOT_UNSPACING
     while offer != 0:
         cells = intrinsics.ints_at(offer)
         place = slot - cells[abi.FIRST_SLOT]

@@ -165,7 +165,7 @@ def density_program(stage: Stage, log: StageLog, settle: Any) -> DensityProgram:
     seeds = [controls.POSITION_ARRAY, *[ir.ARENA] * has_heap]
     stack_cells = lower_recursions(body, across, seeds, has_heap)
     if has_heap:
-        fault = stage.faults.setdefault((HEAPS_ARE_FULL, None), len(stage.faults) + 1)
+        fault = stage.fault_number(HEAPS_ARE_FULL, None)
         lower_collections(body, across, fault, is_compared=False)
     if heap := heap_plan(stage, body, stack_cells):
         try_out(body, heap, stage.precomputation.values, 0)

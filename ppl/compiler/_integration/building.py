@@ -106,5 +106,5 @@ def location_of(stage: Stage, node: ir.Statement) -> Location | None:
 
 def check(stage: Stage, code: Code, holds: ir.Expr, problem: str, node: ir.Statement) -> None:
     """Its fault is at the line of `node`."""
-    number = stage.faults.setdefault((problem, location_of(stage, node)), len(stage.faults) + 1)
+    number = stage.fault_number(problem, location_of(stage, node))
     code.emit(ir.Check(code.let(holds), number))

@@ -6,7 +6,7 @@ from typing import NoReturn
 from ppl.compiler._integration.building import Mark, location_of
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir.integrals import Choose, Condition, Noise, Reveal, Weigh
-from ppl.compiler._ir.liveness import Live, analysed
+from ppl.compiler._ir.liveness import live_across
 from ppl.compiler._ir.sites import ObserveSite, RecordSite, SiteNode
 from ppl.compiler._ir.variation import Variation
 from ppl.compiler._purposes.site_values import variables_of
@@ -90,7 +90,7 @@ class Dependence:
 
     def live_at(self, marks: Iterable[Mark]) -> dict[Mark, list[ir.Var]]:
         """The dependent variables, in order of first mention."""
-        across: dict[ir.Statement, Live] = analysed(self._stage.body)[1]
+        across = live_across(self._stage.body)
         order = [var for var in ir.variables(*self._stage.body) if var in self.variables]
         return {mark: [var for var in order if var in across.get(mark, ())] for mark in marks}
 

@@ -23,8 +23,7 @@ def settle_dependent_draws(stage: Stage, source: type[Noise] | type[Choose]) -> 
         if (unused := _unused_with(stage, site, dependence)) is not None:
             _replace(stage, dict.fromkeys(unused, ir.Body()))
         elif any(name and name.pattern == pattern for name in names):
-            fault = NOT_GIVEN, site.surroundings.location
-            number = stage.faults.setdefault(fault, len(stage.faults) + 1)
+            number = stage.fault_number(NOT_GIVEN, site.surroundings.location)
             never = ir.Assign(ir.Var(bool), False)  # A literal would mean that the model ends here.
             _replace(stage, {site: [never, ir.Check(never.target, number)]})
         elif pattern.is_named:

@@ -131,8 +131,10 @@ class _Lowering:
 
     def _lowered(self, node: ir.Statement) -> ir.Body:
         code = Code()
-        if isinstance(node, ForRows):
-            self._merging(code, node) if node.merges else self._in_place(code, node)
+        if isinstance(node, ForRows) and node.merges:
+            self._merging(code, node)
+        elif isinstance(node, ForRows):
+            self._in_place(code, node)
         elif isinstance(node, Normalise):
             self._normalise(code, node.total)
         elif isinstance(node, Reveal):
@@ -289,7 +291,7 @@ class _Lowering:
 
     def _variables_of(self, node: ForRows) -> tuple[list[ir.Var], list[ir.Var], set[ir.Var]]:
         """Those that are live before it and after it, and those that it assigns."""
-        written = {var for own in ir.walk(node) for var in ir.writes(own)}
+        written = ir.written(node)
         return self._live[node.body[0]], self._live[node.body[-1]], written  # type: ignore[index]
 
     def _load(self, code: Code, row: ir.Atom, variables: list[ir.Var]) -> None:

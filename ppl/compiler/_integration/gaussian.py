@@ -290,7 +290,10 @@ class _Lowering:
             noise = code.let(ops.MUL(scale, code.let(ops.NORMAL(self._watching.bits(code)))))
             offset = code.load(node.source, i) if is_array else node.source
             value = ops.ADD(ops.ADD(offset, centre), noise)
-            code.store(node.target, i, value) if is_array else code.set(node.target, value)
+            if is_array:
+                code.store(node.target, i, value)
+            else:
+                code.set(node.target, value)
             if self._stage.plan.points:
                 varying = code.when(ops.GT(variance, 0.0))
                 self._update(varying, varying.let(ops.NEG(noise)), variance, 0.0)

@@ -11,9 +11,6 @@ from ppl.compiler._staging.stage import Stage
 from ppl.modeling import CommonState
 from ppl.numerics import address_of, bits
 
-# A slot is held times an odd number, which this undoes.
-_UNSPACING = (pow(bits.SLOT_SPACING, -1, 2**64) + 2**63) % 2**64 - 2**63
-
 
 class TapeWriter:
     """It writes nothing unless the plan asks for a tape."""
@@ -60,7 +57,7 @@ def read_draws(stage: Stage) -> None:
         if not isinstance(node, Noise | Choose):
             return [] if isinstance(node, Room | Weigh) else [node]
         code, count, x = Code(), taken[type(node)], ir.Var(float)
-        row, width = _row(code, header, ops.MUL(SLOT, _UNSPACING))
+        row, width = _row(code, header, ops.MUL(SLOT, bits.SLOT_UNSPACING))
         first = _cell(code, header, tape.FIRST_CHOICE) if isinstance(node, Choose) else 0
         at = code.let(ops.ADD(first, count))
         # A particle of weight zero may go further than its tape did.

@@ -5,7 +5,6 @@ needs. For a seasonal model of 13 states that is a tenth of the work.
 """
 
 import dataclasses
-from collections import Counter
 from collections.abc import Collection, Hashable
 from typing import Any
 
@@ -38,7 +37,7 @@ class Original:
     def __init__(self, body: ir.Body, dependent: Collection[ir.Var]) -> None:
         self.statements, self.variables = set(ir.walk(*body)), set(ir.variables(*body))
         self.variables.update(node.target for node in ir.find(Reveal, *body))
-        self.writers = Counter(var for node in self.statements for var in ir.writes(node))
+        self.writers = ir.write_counts(*body)
         products = [n for n in self.statements if op_of(n) in (ops.MUL, ops.MULTIPLY_ADD)]
         self.factors = {x for n in products for x in operands_of(n)[:2] if ir.kind_of(x) is float}
         # The loops that stay loops: those that use no array of dependent numbers, or have sites.
@@ -98,7 +97,7 @@ class _Unroller:
     def _statement(self, node: ir.Statement, out: ir.Body, known: Values) -> Values | None:
         if node.BODIES and self._is_untouched(node):
             out.append(node)
-            for var in (var for own in ir.walk(node) for var in ir.writes(own)):
+            for var in ir.written(node):
                 known.pop(var, None)
             return known
         match node:
@@ -116,9 +115,10 @@ class _Unroller:
                 arrivals.append((moves.body, known))
                 return None
             case ir.Loop():
-                self._keep(node, out, known) if node in self._model.loops else self._unroll(
-                    node, out, known
-                )
+                if node in self._model.loops:
+                    self._keep(node, out, known)
+                else:
+                    self._unroll(node, out, known)
                 return None
             case _ if node.BODIES:
                 raise _TooDynamic
@@ -242,8 +242,9 @@ class _Unroller:
             if found.keys() <= changing.keys():
                 break
             changing |= found
-        for body, values in [(out, known), (new.body, end)]:
-            self._to_homes(changing, values, body) if values is not None else None
+        self._to_homes(changing, known, out)
+        if end is not None:
+            self._to_homes(changing, end, new.body)
         out.append(new)
 
     def _meet(self, arrivals: list[Arrival], out: ir.Body) -> Values | None:

@@ -65,7 +65,7 @@ class _Rewriter:
 
     def _temporaries(self, branch: ir.Statement) -> set[ir.Var]:
         inside, earlier = _mentions(branch), read_before_written([branch], ())
-        written = Counter(var for node in ir.walk(branch) for var in ir.writes(node))
+        written = ir.write_counts(branch)
         once = (var for var, count in written.items() if count == 1 and var not in self.kept)
         return {var for var in once if inside[var] == self.mentions[var] and var not in earlier}
 

@@ -1,6 +1,5 @@
 """The pass that moves costly work out of the loop over steps, if it is the same in each."""
 
-from collections import Counter
 from collections.abc import Container
 
 from ppl.compiler._ir import nodes as ir
@@ -16,7 +15,7 @@ def hoist_from_steps(body: ir.Body, flags: Container[ir.Expr]) -> None:
 
     A branch on one of the `flags` can run at any time, and counts as costly.
     """
-    writers = Counter(var for node in ir.walk(*body) for var in ir.writes(node))
+    writers = ir.write_counts(*body)
 
     def hoisted(loop: ir.Statement) -> ir.Body:
         stepping = [own for own in ir.find(ir.Loop, loop) if ir.suspends(own)]
@@ -24,10 +23,10 @@ def hoist_from_steps(body: ir.Body, flags: Container[ir.Expr]) -> None:
             isinstance(n, ir.Recursion | ir.Recurse) for n in ir.walk(loop)
         ):
             return [loop]
-        changing = {var for node in ir.walk(loop) for var in ir.writes(node)}
+        changing = ir.written(loop)
         steady: list[tuple[ir.Statement, set[ir.Var], set[ir.Var]]] = []
         for node in _always_safe(ir.bodies(loop)[0], flags):
-            own = Counter(var for inner in ir.walk(node) for var in ir.writes(inner))
+            own = ir.write_counts(node)
             reads = {var for inner in ir.walk(node) for var in ir.reads(inner)}
             reads -= own.keys() if node.BODIES else set()
             if changing.isdisjoint(reads) and all(writers[var] == own[var] for var in own):

@@ -24,11 +24,11 @@ def remove_dead_code(body: ir.Body, outputs: Iterable[ir.Var]) -> dict[ir.Statem
     return analysis.across
 
 
-def analysed(body: ir.Body) -> tuple[set[ir.Statement], dict[ir.Statement, Live]]:
-    """The statements that `remove_dead_code` would keep, and what it would give."""
+def live_across(body: ir.Body) -> dict[ir.Statement, Live]:
+    """What `remove_dead_code` gives, with no edit."""
     analysis = _Analysis(frozenset())
     analysis.block(body, analysis.outputs)
-    return analysis.needed, analysis.across
+    return analysis.across
 
 
 def read_before_written(body: ir.Body, outputs: Iterable[ir.Var]) -> Live:

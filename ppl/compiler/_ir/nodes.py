@@ -1,6 +1,7 @@
 """The variables, expressions and statements of the IR."""
 
 import enum
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
@@ -346,6 +347,14 @@ def rewrite(body: Body, replacement: Callable[[Statement], Body]) -> None:
 def variables(*nodes: Statement) -> list[Var]:
     """In order of first mention."""
     return list(dict.fromkeys(v for node in walk(*nodes) for v in reads(node) + writes(node)))
+
+
+def write_counts(*nodes: Statement) -> Counter[Var]:
+    return Counter(var for node in walk(*nodes) for var in writes(node))
+
+
+def written(*nodes: Statement) -> set[Var]:
+    return set(write_counts(*nodes))
 
 
 def escaping_jumps(*nodes: Statement) -> set[Block]:

@@ -1,6 +1,6 @@
 """The pass that lets a parameter change in the middle of a run, as iterated filtering needs."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -98,7 +98,7 @@ def _suspensions(
 class _Refresher:
     def __init__(self, body: ir.Body, flags: set[ir.Var], once: ir.Var, own: set[ir.Var]) -> None:
         self._flags, self._once, self._own = flags, once, own
-        self._writers = Counter(var for node in ir.walk(*body) for var in ir.writes(node))
+        self._writers = ir.write_counts(*body)
         self._addresses = _parts_of_addresses(body)
         # Those that something lasting follows, and those that something lasting cannot follow.
         self.followed, self.stuck = set[ir.Var](), set[ir.Var]()
@@ -112,12 +112,12 @@ class _Refresher:
         self.followed.update(*(sources[var] for var in lasting))
         needed, chosen = set(lasting), set[int]()
         for at, (statement, own, needs) in reversed(repeatable.items()) if lasting else ():
-            if needed & _written(*statement) or (own and ir.find(ir.Check, *statement)):
+            if needed & ir.written(*statement) or (own and ir.find(ir.Check, *statement)):
                 needed |= needs
                 chosen.add(at)
         names, body = dict[ir.Var, ir.Var](), ir.Body()
         for at, (node, _) in enumerate(earlier):
-            for var in _written(node) - lasting:
+            for var in ir.written(node) - lasting:
                 if at in chosen:
                     names.setdefault(var, replace(var))
                 else:
@@ -129,7 +129,7 @@ class _Refresher:
         self, earlier: list[_Earlier]
     ) -> tuple[dict[int, _Repeatable], dict[ir.Var, _Sources]]:
         """The statements that can run again, and the variables that those have the last word on."""
-        last_write = {var: at for at, own in enumerate(earlier) for var in _written(own.node)}
+        last_write = {var: at for at, own in enumerate(earlier) for var in ir.written(own.node)}
         repeatable, sources = dict[int, _Repeatable](), dict[ir.Var, _Sources]()
         for at, (node, is_around) in enumerate(earlier):
             statement = [node] if is_around else self._copy([node], {}, {})
@@ -139,9 +139,9 @@ class _Refresher:
             needs = {var for var in reads if sources.get(var) or last_write.get(var, -1) >= at}
             if not is_around and self._is_pure(statement) and needs <= sources.keys():
                 repeatable[at] = _Repeatable(statement, own, needs)
-                sources |= dict.fromkeys(_written(*statement), own)
+                sources |= dict.fromkeys(ir.written(*statement), own)
                 continue
-            for var in _written(node):
+            for var in ir.written(node):
                 lost = sources.pop(var, frozenset())
                 self.stuck |= lost if is_around and _keeps_elements(node, var) else set()
             if ir.ARENA in reads and not ir.suspends(node):  # The heap has it, or Python had.
@@ -152,9 +152,9 @@ class _Refresher:
         """With what it may leave as another statement had set it."""
         if ir.escaping_jumps(node) or ir.suspends(node) or ir.find(ir.Recursion, node):
             return set(ir.variables(node))
-        writes = Counter(var for inner in ir.walk(node) for var in ir.writes(inner))
+        writes = ir.write_counts(node)
         its_own = {var for var, count in writes.items() if count == self._writers[var]}
-        return {*read_before_written(statement, _written(*statement))} - its_own
+        return {*read_before_written(statement, ir.written(*statement))} - its_own
 
     def _is_pure(self, statement: ir.Body) -> bool:
         used = ir.variables(*statement)
@@ -203,10 +203,6 @@ def _renamed(value: Any, names: dict[ir.Var, ir.Var]) -> Any:
     if isinstance(value, ir.Apply):
         return value.op(*(_renamed(operand, names) for operand in value.operands))
     return names.get(value, value) if isinstance(value, ir.Var) else value
-
-
-def _written(*nodes: ir.Statement) -> set[ir.Var]:
-    return {var for node in ir.walk(*nodes) for var in ir.writes(node)}
 
 
 def _parts_of_addresses(body: ir.Body) -> set[ir.Var]:

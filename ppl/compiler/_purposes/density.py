@@ -147,10 +147,8 @@ class _Lowering:
         return _if_scored([node])
 
     def _checks_of_nans(self) -> ir.Body:
-        faults, nans = self._stage.faults, self._nans
-        more, fewer = (
-            faults.setdefault((own, None), len(faults) + 1) for own in (MORE_NANS, FEWER_NANS)
-        )
+        nans = self._nans
+        more, fewer = (self._stage.fault_number(own, None) for own in (MORE_NANS, FEWER_NANS))
         return [
             ir.Write(ir.Area.control, controls.NANS, nans),
             ir.Check(ops.OR(ops.LE(nans, _GAPS), ops.LT(_GAPS, 0)), more),

@@ -64,7 +64,10 @@ class Recursion:
     def call(self, arguments: dict[str, Value], is_first: bool = False) -> Value:
         stage, node = self._stage, ir.Recurse(self._node)
         if not is_first or not any(self._node.faults):
-            self._node.faults = stage.fault_number(TOO_DEEP), stage.fault_number(HEAP_IS_FULL)
+            self._node.faults = (
+                stage.fault_number(TOO_DEEP, stage.location),
+                stage.fault_number(HEAP_IS_FULL, stage.location),
+            )
         if not is_first and self._throw and stage.throw is not self._throw:
             self._throw, self._has_settled = None, False
         self._arrive(node.entering, {(self, name): value for name, value in arguments.items()})

@@ -277,18 +277,15 @@ class Stage:
             var.name = name
             self._named.add(var)
 
-    def fault_number(self, problem: str) -> int:
-        return self.faults.setdefault((problem, self.location), len(self.faults) + 1)
-
-    def failure_number(self) -> int:
-        return self.faults.setdefault(SOLVER_FAILS, len(self.faults) + 1)
+    def fault_number(self, problem: str, at: Location | None) -> int:
+        return self.faults.setdefault((problem, at), len(self.faults) + 1)
 
     def check(self, holds: Operand, problem: str, error: type | None = None) -> None:
         """`error` is what Python raises otherwise, if that is certain."""
         atom = self.atom(holds)
         if atom is not True and not (error and self.throw and self.throw(atom, error)):
-            is_failure = error is SolverFailure
-            number = self.failure_number() if is_failure else self.fault_number(problem)
+            fault = SOLVER_FAILS if error is SolverFailure else (problem, self.location)
+            number = self.fault_number(*fault)
             self.emit(ir.Check(atom, number))
         if atom is False:
             raise Unreachable
