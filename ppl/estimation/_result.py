@@ -12,6 +12,7 @@ from ppl.errors import DiagnosticWarning, _warn
 from ppl.estimation._problem import Problem
 from ppl.estimation._search import Evaluation, Search
 from ppl.estimation._traces import Traces
+from ppl.estimation._units import SHARED
 from ppl.estimation._verdict import Verdict, verdict_on
 from ppl.numerics import Array
 from ppl.particles import Paths
@@ -85,7 +86,7 @@ class MaximumResult(Result):
             for element, column in zip(self._sites.elements(name), columns[name], strict=True)
         }
         self._has_prior, self._is_static = problem.settings.has_prior, problem.is_static
-        self._units = len({*best.survey.units.owners.tolist()} - {-1})
+        self._units = len({*best.survey.units.owners.tolist()} - {SHARED})
         self._traces = Traces.of(problem, searches)
 
     def summary(self, names: Names = None) -> Summary:

@@ -26,7 +26,7 @@ _SIZES = {"compiled": 256, "tasks": 16}
 _WEIGHED = 500
 
 
-def fly(
+def run_pilots(
     old: Engine, new: Engine, key: int, steps: int, parameters: Taken
 ) -> tuple[Snapshot, Snapshot]:
     """Both on the same random numbers.

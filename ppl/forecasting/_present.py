@@ -11,7 +11,7 @@ from ppl.forecasting._collected import CollectedPaths
 from ppl.forecasting._fit import Fit
 from ppl.forecasting._merging import are_close, merged_place
 from ppl.forecasting._paths import ForecastPaths, few_of
-from ppl.forecasting._pilots import count_earlier, fly
+from ppl.forecasting._pilots import count_earlier, run_pilots
 from ppl.modeling import Drawn, Fed, Inventory, Model, Offers, Points, Stream, reading
 from ppl.numerics import Flags
 from ppl.particles import LatestPaths, Population, SiteColumn, Slots, Snapshot, taken_from
@@ -52,7 +52,7 @@ def from_present(
                 old, engine = old.fallback or old, engine.fallback or engine
                 ours = _present(old.load(ours, key, _codec(old)).snapshot(), old)
             base, theirs = map(
-                _present, fly(old, engine, key, ours.step, parameters), (old, engine)
+                _present, run_pilots(old, engine, key, ours.step, parameters), (old, engine)
             )
         places = [(own, merged_place(node, base, theirs)) for own, node in ours.places]
         blank = [(np.arange(ours.size), {"kind": "list", "parts": []})]

@@ -191,12 +191,9 @@ class ParticleDiagnostics:
 
     def verdict(self) -> list[str]:
         if (kind := self._origin.kind).draws_observations:
-            advice = ["These are as good as the fit: see the summary of that."]
-            advice = (
-                ["A forecast is as good as its fit: see the summary of that."]
-                if kind is Kind.FORECAST
-                else advice
-            )
+            is_forecast = kind is Kind.FORECAST
+            claim = "A forecast is as good as its" if is_forecast else "These are as good as the"
+            advice = [f"{claim} fit: see the summary of that."]
             return advice * (kind is not Kind.SIMULATED) + _as_sentences(self._origin)
         facts = " ".join([*self._lowest_ess(), *self._fewest_ancestors()])
         advice = [*_as_sentences(self._origin), *self._on_weights(), *self._on_collapse()]

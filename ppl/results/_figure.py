@@ -11,12 +11,12 @@ from ppl._checks import check_choice
 from ppl.accumulators import Name, base_of
 from ppl.numerics import Array
 from ppl.results import _panels
+from ppl.results._bands import Bands, draw_bands
 from ppl.results._diagnostics import Diagnostics
 from ppl.results._extras import require
 from ppl.results._filtered import Marginal
 from ppl.results._origin import Kind, Origin
 from ppl.results._pit import ranker
-from ppl.results._profiles import Profile, draw_profile
 from ppl.results._sites import Element, Names, SiteView
 
 KINDS = ("marginal", "band", "trace", "ess", "pit")
@@ -73,7 +73,7 @@ class Plotter:
         if kind is not None:
             check_choice("kind", kind, KINDS)
         if kind == "trace" and not self.chains:
-            raise TypeError('only PMMH and ParticleGibbs have traces; try kind="ess"')
+            raise TypeError('only NUTS, PMMH and ParticleGibbs have traces; try kind="ess"')
         if kind == "pit" and not self.origin.kind.draws_observations:
             raise TypeError(
                 'a fit has no predictions; use result.one_step_ahead().plot(kind="pit")'
@@ -158,12 +158,12 @@ class Plotter:
         _panels.draw_datum(axes, *self._data([element]))
 
     def _band(self, axes: Any, family: list[Name]) -> None:
-        profile = Profile.of_sites(self.sites, family, self._doubtful(family), self._data)
-        draw_profile(axes, base_of(family[0]), profile)
+        bands = Bands.of_sites(self.sites, family, self._doubtful(family), self._data)
+        draw_bands(axes, base_of(family[0]), bands)
 
     def _filtered(self, axes: Any, base: str) -> None:
-        profile = Profile.of_marginals(self.sites, self.watched[base])
-        draw_profile(axes, f"{base}, filtered", profile)
+        bands = Bands.of_marginals(self.sites, self.watched[base])
+        draw_bands(axes, f"{base}, filtered", bands)
 
     def _trace(self, axes: Any, element: Element) -> None:
         column = element.of(self.sites.paths.column(element.site))

@@ -99,17 +99,17 @@ class _GibbsTransition(Transition):
         current = Scored(chain.path, self._run(engine, chain, describes=False).log_weight)
         coordinates = chain.rng.permutation(walk.size).tolist()
         singles = coordinates[:_MOST_SINGLE_STEPS]
-        if glided := self._glide(engine, chain, current, is_warming_up):
+        if moved := self._hamiltonian_step(engine, chain, current, is_warming_up):
             whole = [own for own in coordinates if own >= walk.transform.size]
             real = [own for own in coordinates if own < walk.transform.size]
-            current, singles = glided, whole[:_MOST_SINGLE_STEPS] + real[:_STEPS_BESIDE_GRADIENT]
+            current, singles = moved, whole[:_MOST_SINGLE_STEPS] + real[:_STEPS_BESIDE_GRADIENT]
         for coordinate in singles + [JOINT] * _JOINT_STEPS * walk.has_joint_step:
             proposal = (walk := self._walk(chain)).propose(chain.vector, coordinate, chain.rng)
             current, log_ratio = self._decide(engine, chain, current, proposal, is_warming_up)
             if is_warming_up:
                 walk.learn(coordinate, log_ratio)
 
-    def _glide(
+    def _hamiltonian_step(
         self, engine: Engine, chain: MarkovChain, old: Scored, is_warming_up: bool
     ) -> Scored | None:
         """A Hamiltonian step, unless there is no gradient or too little has been seen of it."""

@@ -21,7 +21,7 @@ _LONGEST_LABEL, _LONGEST_ROW = 20, 100
 _FAINTEST = 0.12
 
 
-class Profile(NamedTuple):
+class Bands(NamedTuple):
     """The summaries of a family's elements, a row for each."""
 
     # On an axis with labels, these are their positions.
@@ -71,20 +71,20 @@ class Profile(NamedTuple):
         return cls(indices[order], labels, figures[order], False, False, left_out, places)
 
 
-def draw_profile(axes: Any, title: str, profile: Profile) -> None:
+def draw_bands(axes: Any, title: str, bands: Bands) -> None:
     """Intervals for a few elements, bands along one index, and a map of the means for two."""
-    indices, labels, figures = profile[:3]
-    is_placed = profile.places is not None
+    indices, labels, figures = bands[:3]
+    is_placed = bands.places is not None
     # Of two axes, the one whose entries are told apart by colour, or are the rows of a map.
     across = 0 if list(labels) == [0] and not is_placed else 1
     parts = np.unique(indices[:, across]) if indices.shape[1] == 2 else np.zeros(1)
     if len(parts) > _MOST_BANDS and np.prod(np.ptp(indices, axis=0) + 1.0) <= _MOST_CELLS:
-        return _draw_map(axes, title, profile, across)
+        return _draw_map(axes, title, bands, across)
     is_split = indices.shape[1] == 2 and len(parts) <= _MOST_BANDS
     axis = 1 - across if is_split else 0 if indices.shape[1] == 1 else None
     along = np.arange(len(indices)) if axis is None else indices[:, axis]
-    ticks = labels.get(axis) if axis is not None else labels and _element_labels(profile)
-    place = _placing(profile.places if axis == 0 else None)
+    ticks = labels.get(axis) if axis is not None else labels and _element_labels(bands)
+    place = _placing(bands.places if axis == 0 else None)
     ticks = None if is_placed and axis == 0 else ticks
     has_intervals = bool(ticks) or len(np.unique(along)) <= _MOST_INTERVALS
     for number, part in enumerate(parts if is_split else parts[:1]):
@@ -94,9 +94,9 @@ def draw_profile(axes: Any, title: str, profile: Profile) -> None:
             label = f"[:, {own}]" if across else f"[{own}, :]"
         shift = 0.15 * (number - (len(parts) - 1) / 2) if has_intervals and is_split else 0
         # Between two labels there is nothing for a band to show.
-        style = _Style(f"C{number}", label, profile.is_binary, is_joined=not ticks)
+        style = _Style(f"C{number}", label, bands.is_binary, is_joined=not ticks)
         _draw_series(axes, place(along[rows] + shift), figures[rows], style)
-        if profile.data is not None and np.isfinite(data := profile.data[rows]).any():
+        if bands.data is not None and np.isfinite(data := bands.data[rows]).any():
             dots = {
                 "color": style.colour if is_split else "black",
                 "label": None if number else "data",
@@ -110,19 +110,19 @@ def draw_profile(axes: Any, title: str, profile: Profile) -> None:
                 zorder=4,
                 **dots,
             )
-    if np.any(profile.is_doubtful):
+    if np.any(bands.is_doubtful):
         mark = {"color": WARNING, "lw": 0, "label": "too few ancestors"}
-        for start, end in _stretches(np.unique(along[profile.is_doubtful])):
+        for start, end in _stretches(np.unique(along[bands.is_doubtful])):
             axes.axvspan(*place(np.array([start - 0.5, end + 0.5])), ymax=0.03, **mark)
             mark["label"] = None
     if axes.get_legend_handles_labels()[0]:
         axes.set_ymargin(0.2)
         for text in axes.legend(loc="upper left", ncols=5, fontsize="small").get_texts():
             text.set_parse_math(False)
-    what = "probability of 1" if profile.is_binary else "mean, 50% and 90%"
-    axes.set_title(f"{title}: {what}{_notes(profile)}")
-    if profile.places is not None and axis == 0:
-        _mark_places(axes, profile.places)
+    what = "probability of 1" if bands.is_binary else "mean, 50% and 90%"
+    axes.set_title(f"{title}: {what}{_notes(bands)}")
+    if bands.places is not None and axis == 0:
+        _mark_places(axes, bands.places)
     else:
         _name_axis(axes.xaxis, "element" if axis is None else "index", ticks, _MOST_TICKS)
     if not is_split and is_optional(figures[:, -1]).any():
@@ -194,10 +194,10 @@ def _label(labels: dict[int, list[str]], axis: int, position: int) -> str:
     return text if len(text) <= _LONGEST_LABEL else f"{text[:11]}…{text[-8:]}"
 
 
-def _element_labels(profile: Profile) -> list[str]:
+def _element_labels(bands: Bands) -> list[str]:
     return [
-        ", ".join(_label(profile.labels, *pair) for pair in enumerate(row))
-        for row in profile.indices.tolist()
+        ", ".join(_label(bands.labels, *pair) for pair in enumerate(row))
+        for row in bands.indices.tolist()
     ]
 
 
@@ -213,12 +213,12 @@ def _name_axis(axis: Any, name: str, ticks: Any, most: int) -> None:
     axis.set_ticks(places, shown, parse_math=False, fontsize="small", **style)
 
 
-def _notes(profile: Profile, *others: str) -> str:
+def _notes(bands: Bands, *others: str) -> str:
     notes = [
         *others,
-        *["paler where less probable"] * bool(is_optional(profile.figures[:, -1]).any()),
+        *["paler where less probable"] * bool(is_optional(bands.figures[:, -1]).any()),
     ]
-    notes += [f"{profile.rare:,} rare site{'s' * (profile.rare > 1)} left out"] * bool(profile.rare)
+    notes += [f"{bands.rare:,} rare site{'s' * (bands.rare > 1)} left out"] * bool(bands.rare)
     return f" ({'; '.join(notes)})" * bool(notes)
 
 
@@ -262,25 +262,25 @@ def _draw_probabilities(
     scale.set_ylabel("probability of the site", color="0.4")
 
 
-def _draw_map(axes: Any, title: str, profile: Profile, across: int) -> None:
-    xs, ys = profile.indices[:, 1 - across], profile.indices[:, across]
+def _draw_map(axes: Any, title: str, bands: Bands, across: int) -> None:
+    xs, ys = bands.indices[:, 1 - across], bands.indices[:, across]
     means, opacity = np.full((2, np.ptp(ys) + 1, np.ptp(xs) + 1), np.nan)
     cells = ys - ys.min(), xs - xs.min()
-    means[cells], opacity[cells] = profile.figures[:, 0], _opacity(profile.figures[:, -1])
+    means[cells], opacity[cells] = bands.figures[:, 0], _opacity(bands.figures[:, -1])
     image = axes.imshow(
         means,
-        alpha=np.nan_to_num(opacity) if is_optional(profile.figures[:, -1]).any() else None,
+        alpha=np.nan_to_num(opacity) if is_optional(bands.figures[:, -1]).any() else None,
         origin="lower",
         aspect="auto",
         extent=(xs.min() - 0.5, xs.max() + 0.5, ys.min() - 0.5, ys.max() + 0.5),
         interpolation="nearest",
     )
     axes.figure.colorbar(image, cax=axes.inset_axes([1.01, 0, 0.015, 1]))
-    doubts = ["too few ancestors"] * bool(np.any(profile.is_doubtful))
-    axes.set_title(f"{title}: mean{_notes(profile, *doubts)}")
+    doubts = ["too few ancestors"] * bool(np.any(bands.is_doubtful))
+    axes.set_title(f"{title}: mean{_notes(bands, *doubts)}")
     names = "first index", "second index"
-    _name_axis(axes.xaxis, names[1 - across], profile.labels.get(1 - across), _MOST_TICKS)
-    _name_axis(axes.yaxis, names[across], profile.labels.get(across), _MOST_MAP_TICKS)
+    _name_axis(axes.xaxis, names[1 - across], bands.labels.get(1 - across), _MOST_TICKS)
+    _name_axis(axes.yaxis, names[across], bands.labels.get(across), _MOST_MAP_TICKS)
 
 
 def _stretches(rising: Ints) -> list[tuple[int, int]]:
