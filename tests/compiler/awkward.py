@@ -205,6 +205,12 @@ def in_place(x):
     return same[0]
 
 
+def into_its_like(x):
+    array = np.zeros_like(np.array([max(x, 0), 0]))
+    array[0] = x
+    return array[0]
+
+
 def congruence(x):
     state = 0.5 if x > 9 else 12345
     for _ in range(4):
@@ -256,6 +262,7 @@ COMPILED = [
     "-(1 if x > 0 else x) // 2",
     "((x > 0) + min(i, 1.5))",
     "capped_exp(-abs(x) + 0.25)",
+    "v.dtype == float and v.dtype.kind == 'f' and (v > 0).dtype == bool",
 ]
 # The compiler may decline these, but must not take them for what they look like.
 TRICKY = [
@@ -310,4 +317,6 @@ TRICKY = [
     "through_a_helper(x)",
     "through_max(x)",
     "in_place(x)",
+    "into_its_like(x)",
+    "float(np.array([max(x, 0), 0]).dtype == np.float64)",
 ]

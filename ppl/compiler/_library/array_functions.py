@@ -206,12 +206,11 @@ def _register_filled(name: str, value: Value | None) -> None:
         return _filled(c.stage, shape, value, _kind_for(c.stage, dtype, float))
 
     def like(stage: Stage, a: Value, dtype: Value = values.NONE) -> Value:
-        return _filled(
-            stage,
-            values.sequence(values.shape_of(a)),
-            value,
-            _kind_for(stage, dtype, values.kind_of(a)),
-        )
+        kind = _kind_for(stage, dtype, values.kind_of(a))
+        array = _filled(stage, values.sequence(values.shape_of(a)), value, kind)
+        if isinstance(array, View) and values.is_none(dtype):
+            arrays.note_if_vague(stage, array, [a])
+        return array
 
     built_in(getattr(np, name))(new)
     _on_operand(getattr(np, f"{name}_like"))(like)

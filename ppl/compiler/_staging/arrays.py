@@ -75,7 +75,7 @@ def each(stage: Stage, function: Callable[..., Value], *given: Value) -> Value:
             with stage.into(allocations.body):
                 views = [strided.allocate(stage, values.kind_of(item), shape) for item in items]
                 for view, item in zip(views, items, strict=True):
-                    _note_if_vague(stage, view, [item])
+                    note_if_vague(stage, view, [item])
             for view, item in zip(views, items, strict=True):
                 strided.store(stage, view, indices, item)
                 if views[0].storage in stage.sharing.vague:
@@ -209,7 +209,7 @@ def _stack(stage: Stage, items: Sequence[Value]) -> View:
     result = strided.allocate(
         stage, values.widest(kinds or [float]), [Known(len(items)), *shapes[0]]
     )
-    _note_if_vague(stage, result, items)
+    note_if_vague(stage, result, items)
     for item in filter(values.is_number, items) if result.storage in stage.sharing.vague else ():
         exactness.require_exact(stage, item)
     for position, item in enumerate(items):
@@ -224,7 +224,7 @@ def _stack(stage: Stage, items: Sequence[Value]) -> View:
     return result
 
 
-def _note_if_vague(stage: Stage, array: View, items: Sequence[Value]) -> None:
+def note_if_vague(stage: Stage, array: View, items: Sequence[Value]) -> None:
     """NumPy gives the array a narrower type on the paths where its items have one."""
     possible = [
         strided.element_types(stage, i) if isinstance(i, View) else values.types_of(i)
@@ -296,7 +296,7 @@ def _from_heap(stage: Stage, items: Struct) -> Value:
             count,
             lambda row, _: flow.split(stage, [part_at(row)], lambda p: put(result, row, p)),
         )
-        _note_if_vague(stage, result, parts[:1] if len(parts) == 1 else [])
+        note_if_vague(stage, result, parts[:1] if len(parts) == 1 else [])
         return result
 
     if ranks == {0}:

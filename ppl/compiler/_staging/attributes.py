@@ -247,7 +247,9 @@ def _of_array(stage: Stage, array: View | Scalar, name: str) -> Value | None:
         case "size":
             return strided.size(stage, array)
         case "dtype":
-            return Known(values.NUMPY_TYPES[array.kind])
+            if array.storage in stage.sharing.vague and not stage.is_trusted:
+                stage.refuse("it reads `.dtype` of what may hold ints or floats; give it one", True)
+            return Known(np.dtype(array.kind))
         case "T":
             return dataclasses.replace(array, shape=array.shape[::-1], strides=array.strides[::-1])
     return (
