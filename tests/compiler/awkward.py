@@ -211,6 +211,12 @@ def into_its_like(x):
     return array[0]
 
 
+def tally(i):
+    counts = collections.defaultdict(int)
+    counts[i] += 1
+    return counts[0]
+
+
 def congruence(x):
     state = 0.5 if x > 9 else 12345
     for _ in range(4):

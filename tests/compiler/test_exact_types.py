@@ -48,6 +48,10 @@ def test_what_acts_as_plain_numbers_and_arrays_compiles(tmp_path):
     assert_agree(model_of(", ".join(f"float({e})" for e in awkward.COMPILED), tmp_path), 12)
 
 
+def test_a_defaultdict_may_be_first_read_at_a_drawn_key(tmp_path):
+    assert_agree(model_of("tally(i)", tmp_path), 12)
+
+
 @pytest.mark.parametrize("expression", awkward.TRICKY)
 @slow_if(lambda expression: any(w in expression for w in ("GAPPY", "%", "COUNTS", "(x)")))
 def test_what_only_looks_like_them_is_right_or_declined(expression, tmp_path):

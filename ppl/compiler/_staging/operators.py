@@ -201,10 +201,14 @@ def subscript(stage: Stage, container: Value, key: Value) -> Value:
     key = as_known(stage, key) or key
     if own := special_method(stage, container, "__getitem__"):
         return stage.call(own, container, key)
-    if isinstance(container, Known) and isinstance(key, Known):
-        if values.type_of(container) is defaultdict and container.origins:
+    if isinstance(container, Known):
+        # A read may add to a defaultdict, and does to an empty one.
+        may_grow = values.type_of(container) is defaultdict and container.origins
+        if may_grow and (isinstance(key, Known) or not stage.decide(bool, container)):
             held.to_heap(stage, container)
-        if folded := fold_call(stage, Known(operator.getitem), [container, key], {}):
+        if isinstance(key, Known) and (
+            folded := fold_call(stage, Known(operator.getitem), [container, key], {})
+        ):
             return folded
     if strided.labels_of(stage, container) or series.is_iloc(container):
         return series.subscript(stage, container, key, subscript)
