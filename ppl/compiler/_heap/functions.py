@@ -6,14 +6,14 @@ import functools
 import operator
 import pickle
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.tasks import deep_copy
+from ppl.tasks import deep_copy, is_users
 
 Definition = ast.FunctionDef | ast.Lambda
 _makers = weakref.WeakKeyDictionary[Definition, CodeType]()
@@ -37,6 +37,16 @@ class Indexing(Method):
 
 
 method_named, indexing_by = functools.cache(Method), functools.cache(Indexing)
+
+
+def is_users_function(value: Any) -> TypeGuard[FunctionType]:
+    return isinstance(value, FunctionType) and is_users(value)
+
+
+def call_with_names(function: Any, names: Sequence[str], arguments: Sequence[Any]) -> Any:
+    """The last of the arguments are passed by these names."""
+    split = len(arguments) - len(names)
+    return function(*arguments[:split], **dict(zip(names, arguments[split:], strict=True)))
 
 
 def make_function(

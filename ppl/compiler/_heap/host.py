@@ -16,6 +16,7 @@ from ppl.compiler import _abi as abi
 from ppl.compiler import _arena as arena
 from ppl.compiler._heap import tags
 from ppl.compiler._heap.changes import are_alike, parts_in_both, reachable, refers_to
+from ppl.compiler._heap.functions import call_with_names
 from ppl.compiler._heap.iterators import listed
 from ppl.compiler._heap.objects import Beyond, Objects
 from ppl.compiler._heap.purity import CHANGES, VARIES
@@ -123,10 +124,8 @@ class Host:
         function, *arguments = parts
         if not (call.keywords or call.ignores_warnings):
             return listed(function(*arguments))
-        split = len(arguments) - len(call.keywords)
-        named = dict(zip(call.keywords, arguments[split:], strict=True))
         with warnings.catch_warnings(action="ignore") if call.ignores_warnings else nullcontext():
-            return listed(function(*arguments[:split], **named))
+            return listed(call_with_names(function, call.keywords, arguments))
 
     def recall(self, serial: int, make: Callable[[], Any]) -> Any:
         """The result of a deferred call."""

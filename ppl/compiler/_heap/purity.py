@@ -9,6 +9,7 @@ from types import BuiltinMethodType, CellType, FunctionType, MethodType
 from typing import Any
 
 from ppl.compiler._heap.changes import CONTAINERS, Watch, are_alike, contents, reachable, refers_to
+from ppl.compiler._heap.functions import is_users_function
 from ppl.compiler._heap.objects import Beyond
 from ppl.modeling import Frozen, Stream
 from ppl.tasks import (
@@ -17,7 +18,6 @@ from ppl.tasks import (
     content_of,
     global_paths,
     global_random_state,
-    is_users,
     reached,
     resolve,
     writes_in,
@@ -44,7 +44,7 @@ _STATEFUL_NAMES |= {"heappop", "heappushpop", "heapreplace"}
 def effect_of_call(function: Any, keywords: Iterable[str]) -> str | None:
     """What shows, from names alone, that the call is not pure."""
     names = {getattr(function, "__name__", None), *keywords}
-    if not is_users(function) if isinstance(function, FunctionType) else True:
+    if not is_users_function(function):
         if names & _STATEFUL_NAMES or any(function is own for own in _STATEFUL_FUNCTIONS):
             return HAS_EFFECT
         if names & _RANDOM_NAMES:
@@ -61,7 +61,7 @@ def effect_of(value: Any, seen: frozenset[int] = frozenset()) -> str | None:
         inner = [value.func, *value.args, *value.keywords.values()]
     elif isinstance(value, MethodType):
         inner = [value.__func__, value.__self__]
-    elif isinstance(value, FunctionType) and is_users(value):
+    elif is_users_function(value):
         inner = [content_of(cell) for cell in value.__closure__ or ()]
         if effect := _effect_in_code(value):
             return effect
@@ -128,7 +128,7 @@ def _copied(value: Any, memo: dict[int, Any]) -> Any:
         return memo[id(value)]
     if isinstance(value, BuiltinMethodType | MethodType) and contents(value.__self__) is not None:
         return getattr(_copied(value.__self__, memo), value.__name__)
-    if not (isinstance(value, FunctionType) and value.__closure__ and is_users(value)):
+    if not (is_users_function(value) and value.__closure__):
         return value if next(reachable(value), None) is None else copy.deepcopy(value, memo)
     cells = tuple(CellType() for _ in value.__closure__)
     twin = memo[id(value)] = FunctionType(

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from ppl.compiler._heap.changes import Watch, contents, is_instance, is_same, reachable
+from ppl.compiler._heap.functions import is_users_function
 from ppl.modeling import Frozen
 from ppl.tasks import MISSING, content_of, global_paths, is_users, memory_owner, reached, resolve
 
@@ -80,7 +81,7 @@ class Snapshots:
         if type(value) is functools.partial:
             named = {name: self.of(part) for name, part in value.keywords.items()}
             return functools.partial(self.of(value.func), *map(self.of, value.args), **named)
-        if not isinstance(value, FunctionType) or not is_users(value):
+        if not is_users_function(value):
             return self.of_data(value)
         return self._functions.get(value) or self._function(value)
 
@@ -114,7 +115,7 @@ class Snapshots:
                 self._watch_functions(
                     vars(own).get(name) if type(own) is FunctionType else getattr(own, name, None)
                 )
-            if isinstance(own, FunctionType) and is_users(own):
+            if is_users_function(own):
                 self._watch(f"a variable of `{own.__name__}`", own.__closure__)
                 for code, namespace in reached(own.__code__, own.__globals__, with_enclosing=False):
                     for path in global_paths(code):

@@ -11,7 +11,7 @@ from ppl.compiler._staging import arrays, flow
 from ppl.compiler._staging.calls import Calls, built_in
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._standins import values
-from ppl.compiler._standins.values import Known, Ref, Value
+from ppl.compiler._standins.values import Known, Value
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -42,7 +42,7 @@ def array_form(*originals: Any) -> Callable[[F], F]:
 
 
 def _as_array(stage: Stage, value: Value) -> Value:
-    is_list = values.is_a(value, Ref) and values.type_of(value) in (list, tuple, collections.deque)
+    is_list = values.is_ref_to(value, list, tuple, collections.deque)
     return arrays.as_operand(stage, value) if is_list else value
 
 

@@ -273,13 +273,7 @@ def _new(c: Calls, kind: Value, setting: Value = values.NONE) -> Value:
 
 
 def _members(c: Calls, items: Value) -> Value:
-    """The items, and those of a set in any order, which spares a call into Python."""
-
-    def one(own: Value) -> Value:
-        is_set = values.is_a(own, Ref) and values.type_of(own) in (set, frozenset)
-        return values.struct(DictView, table=own, method=Known("members")) if is_set else own
-
-    return flow.split(c.stage, [items], one)
+    return flow.split(c.stage, [items], iteration.members_of)
 
 
 def _is_same(c: Calls, a: Value, b: Value) -> Value:

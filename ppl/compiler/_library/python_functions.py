@@ -6,7 +6,7 @@ import functools
 import itertools
 import operator
 import warnings
-from types import GeneratorType, UnionType
+from types import UnionType
 from typing import Any
 
 import numpy as np
@@ -100,8 +100,7 @@ def _count(c: Calls, start: Value = values.ZERO, step: Value = values.ONE) -> Va
 
 def _is_lazy(stage: Stage, iterable: Value) -> bool:
     """Whether its items can only be taken one after the other."""
-    is_generator = values.is_a(iterable, Generated, GeneratorType)
-    return is_generator or (
+    return values.is_generator(iterable) or (
         isinstance(iterable, Struct) and bool(special_method(stage, iterable, "__iter__"))
     )
 

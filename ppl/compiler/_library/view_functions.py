@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ppl.compiler._heap.functions import call_with_names
 from ppl.compiler._staging import arrays, gathering, strided
 from ppl.compiler._staging.calls import Calls, built_in
 from ppl.compiler._staging.stage import Stage
@@ -49,9 +50,8 @@ def _axes_after(function: Any, count: int, names: str, *options: Any) -> tuple[A
 
     That shows on an array whose axes have the lengths 2, 3 and so on.
     """
-    split = len(options) - len(names.split())
-    named = dict(zip(names.split(), options[split:], strict=True))
-    result = function(np.empty(range(2, count + 2), bool), *options[:split], **named)
+    example = np.empty(range(2, count + 2), bool)
+    result = call_with_names(function, names.split(), [example, *options])
     return tuple((n - 2, step < 0) for n, step in zip(result.shape, result.strides, strict=True))
 
 

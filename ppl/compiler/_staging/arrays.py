@@ -14,7 +14,7 @@ from ppl.compiler._staging import cells, exactness, flow, heap, held, lists, sca
 from ppl.compiler._staging.sharing import NOT_ITS_OWN
 from ppl.compiler._staging.stage import ANY_ARRAY, Stage
 from ppl.compiler._standins import values
-from ppl.compiler._standins.values import Held, Known, Ref, Series, Struct, Value, View
+from ppl.compiler._standins.values import Held, Known, Series, Struct, Value, View
 
 MISMATCH = "arrays whose shapes do not match"
 _READ_ONLY = "a write to an array that shares its memory with a copy, or has no fixed `dtype`"
@@ -36,7 +36,7 @@ def as_operand(stage: Stage, value: Value) -> Value:
         )
     if values.is_a(value, Held):
         return as_operand(stage, held.contents(stage, value))
-    if values.is_a(value, Ref) and values.type_of(value) in (list, tuple, collections.deque):
+    if values.is_ref_to(value, list, tuple, collections.deque):
         return _from_heap(stage, value)
     if values.is_a(value, range) and "count" in value.fields:
         stop = strided.add(

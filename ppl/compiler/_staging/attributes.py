@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ppl.accumulators import LogLikelihood
-from ppl.compiler._heap.functions import method_named
+from ppl.compiler._heap.functions import is_users_function, method_named
 from ppl.compiler._heap.tags import WIDTHS
 from ppl.compiler._staging import flow, heap, held, labelled, series, strided
 from ppl.compiler._staging.frames import is_checked
@@ -160,7 +160,7 @@ def _of_class(stage: Stage, instance: Struct, name: str) -> Value | None:
 def _of_library(stage: Stage, owner: Value, name: str) -> Value | None:
     """A method of a container, of a string, or of an object that Python keeps."""
     member = attribute(values.type_of(owner), name)
-    if isinstance(member, FunctionType) and is_users(member):
+    if is_users_function(member):
         return bound(class_member(stage, values.type_of(owner), name) or values.NONE, owner)
     if not inspect.isroutine(member) or isinstance(
         member, staticmethod | classmethod | functools.cached_property

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.compiler._heap.functions import Method
+from ppl.compiler._heap.functions import Method, is_users_function
 from ppl.compiler._heap.tags import WIDTHS
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._staging import (
@@ -42,10 +42,10 @@ from ppl.compiler._staging.recursion import Recursion
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._staging.statements import Statements
 from ppl.compiler._standins import values
-from ppl.compiler._standins.values import Closure, Generated, Known, Struct, Value
+from ppl.compiler._standins.values import Closure, Known, Struct, Value
 from ppl.modeling import Model
 from ppl.numerics import FORMS
-from ppl.tasks import is_ours, is_standard, is_users
+from ppl.tasks import is_ours, is_standard
 
 _DEEPEST_CALLS = 60
 _UNCOMPILED_PARTS = ("ppl.tasks", "ppl.smc", "ppl.running", "ppl.results", "ppl.modeling")
@@ -165,7 +165,7 @@ class Calls(Statements):
         self, function: Any, arguments: dict[str, Value], take: Callable[[Value], object] | None
     ) -> Value:
         stage, node, outer = self.stage, self._definition(function), self._active
-        name = getattr(node, "name", "lambda")
+        name = closures.name_of(node)
         for key, value in arguments.items():  # The next call would overwrite what it refers to.
             frame = value.fields.get("frame") if values.is_a(value, Closure) else None
             if isinstance(frame, Known) and frame.value.source is source_of(node):
@@ -228,7 +228,7 @@ class Calls(Statements):
             slots.unboxed(self.stage, function["captured"]),
         )
         assert isinstance(real, Known)
-        names = captured.fields | {getattr(node, "name", "lambda"): function}
+        names = captured.fields | {closures.name_of(node): function}
         frame = CallFrame(real, source_of(node), set(names))
         self.stage.env |= {(frame, name): value for name, value in names.items()}
         self.stage.leftovers.update((frame, name) for name in names)
@@ -262,11 +262,7 @@ class Calls(Statements):
             return self._translate(target, args, kwargs)
         is_form = isinstance(form := FORMS.get(key, key), FunctionType) and is_checked(form)
         if key is not None and key not in LAZY and not is_form:
-            is_lazy = [values.is_a(value, Generated, GeneratorType) for value in args]
-            args = [
-                stage.call(Known(list), v) if lazy else v
-                for v, lazy in zip(args, is_lazy, strict=True)
-            ]
+            args = [iteration.listed_if_generator(stage, value) for value in args]
         is_workspace = stage.is_trusted and (key is np.empty or key is np.zeros)
         if not is_workspace and (folded := fold_call(stage, function, args, kwargs)):
             return folded
@@ -381,7 +377,7 @@ def _is_from(target: Any, *libraries: str) -> bool:
 def _is_foreign(target: Any) -> bool:
     """Whether a function or class is a library's, whose insides would be no help in a message."""
     module = str(getattr(target, "__module__", "numpy"))
-    if isinstance(target, FunctionType) and is_users(target):  # It may have wrapped a library's.
+    if is_users_function(target):  # It may have wrapped a library's.
         module = str(target.__globals__.get("__name__"))
     if module.startswith("ppl."):
         return module.startswith(_UNCOMPILED_PARTS)

@@ -53,7 +53,7 @@ def flattened(
         return function
     node, frame = values.literal(function["node"]), values.literal(function["frame"])
     if node in around or any(isinstance(inner, ast.Nonlocal) for inner in ast.walk(node)):
-        stage.refuse(f"it hands on `{_name(node)}`, which shares its variables; use a class")
+        stage.refuse(f"it hands on `{name_of(node)}`, which shares its variables; use a class")
     captured: dict[str, Value] = {}
     for name in sorted(free_names(node)):
         if (key := frame.key(name)) is None:
@@ -64,7 +64,7 @@ def flattened(
         is_unbound = any(values.is_a(option, Unbound) for option in values.options_of(value))
         if is_unbound or (is_lasting and not _is_settled(key[0], name, key[0] is ended)):
             stage.refuse(
-                f"it keeps `{_name(node)}`, whose `{name}` may change; make that a default"
+                f"it keeps `{name_of(node)}`, whose `{name}` may change; make that a default"
             )
         if values.is_a(value, Closure):
             value = flattened(stage, value, is_lasting, (*around, node), ended)
@@ -84,7 +84,7 @@ def free_names(node: Definition) -> set[str]:
             hidden |= own - mentioned_names(inner.generators[0].iter)
     return (
         mentioned_names(*body, *getattr(node, "decorator_list", ()))
-        - {*parameters, *bound_names(*body), _name(node)}
+        - {*parameters, *bound_names(*body), name_of(node)}
         - (hidden - _names_outside_comprehensions(body))
     )
 
@@ -104,7 +104,7 @@ def _is_settled(frame: "CallFrame", name: str, has_ended: bool) -> bool:
     return not is_shared and (has_ended or (count == 1 and name not in bound_names(*loops)))
 
 
-def _name(node: Definition) -> str:
+def name_of(node: Definition) -> str:
     return getattr(node, "name", "lambda")
 
 

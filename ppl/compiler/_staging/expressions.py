@@ -5,7 +5,6 @@ import ast
 import dataclasses
 import re
 from collections.abc import Hashable
-from types import GeneratorType
 from typing import Any
 
 from ppl.compiler._heap.functions import spread_call
@@ -187,11 +186,7 @@ class Expressions(abc.ABC):
 
     def _fixed_items(self, value: Value) -> list[Value] | None:
         stage = self.stage
-        value = (
-            stage.call(Known(list), value)
-            if values.is_a(value, Generated, GeneratorType)
-            else value
-        )
+        value = iteration.listed_if_generator(stage, value)
         go_back = stage.bookmark()
         try:
             return None if values.is_a(value, Ref) else iteration.unpack(stage, value)

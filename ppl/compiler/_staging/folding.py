@@ -5,11 +5,12 @@ import math
 import operator
 import re
 from collections.abc import Hashable, Iterator, Sequence, ValuesView
-from types import BuiltinFunctionType, FunctionType, MethodType
+from types import BuiltinFunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
+from ppl.compiler._heap.functions import call_with_names
 from ppl.compiler._heap.iterators import Listed, listed
 from ppl.compiler._heap.reading import BUILDERS
 from ppl.compiler._staging import arrays, closures, series, strided
@@ -20,7 +21,7 @@ from ppl.compiler._standins.values import Closure, Known, Struct, Value
 from ppl.distributions import Distribution
 from ppl.modeling import Frozen, Row, Table
 from ppl.numerics import PURE, read_only
-from ppl.tasks import is_users, memory_owner
+from ppl.tasks import memory_owner
 
 _BUILTINS = {abs, all, any, bool, dict, divmod, float, frozenset, int, len, list, max, min, pow}
 _BUILTINS |= {range, round, set, slice, sorted, str, sum, tuple}
@@ -151,10 +152,6 @@ def _is_view_of(array: Any, whole: Any) -> bool:
     return memory_owner(array) is memory_owner(whole) or np.may_share_memory(array, whole)
 
 
-def is_librarys(function: Any) -> bool:
-    return not (isinstance(function, FunctionType) and is_users(function))
-
-
 def _holds_numbers(container: Any) -> bool:
     return isinstance(container, np.ndarray) and not container.dtype.hasobject
 
@@ -207,9 +204,7 @@ def call_by_names(function: Any, keywords: str, *arguments: Any) -> Any:
             read_only(a.view()) if isinstance(a, np.ndarray) and a.flags.writeable else a
             for a in arguments
         )
-    names = keywords.split()
-    split = len(arguments) - len(names)
-    result = function(*arguments[:split], **dict(zip(names, arguments[split:], strict=True)))
+    result = call_with_names(function, keywords.split(), arguments)
     is_listed = isinstance(result, Iterator) and _is_pure(function)
     return list(result) if is_listed or isinstance(result, ValuesView) else listed(result)
 

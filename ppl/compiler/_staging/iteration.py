@@ -55,23 +55,28 @@ def listed_by_python(stage: Stage, value: Value) -> Value | None:
     """Where only Python knows the items, or their order, as it does for a set."""
     kind = values.type_of(value)
     is_indexed = values.is_pythons(value) and classes.acts_as(kind, list, tuple, str)
-    if values.is_a(value, Ref) and kind in (set, frozenset) and _holds_identities(stage, value):
-        return values.struct(DictView, table=value, method=Known("members"))
-    if values.is_a(value, Ref) and kind in (set, frozenset):
+    if values.is_ref_to(value, set, frozenset):
+        if _holds_identities(stage, value):
+            return members_of(value)
         meanings = (stage.tags.meanings[n] for n in stage.tags.within(value.origins))
         stage.precomputation.follows_hashes |= any(
             isinstance(tag, OpaqueTag)
             or (isinstance(tag, KnownTag) and tag is not stage.tags.meanings[stage.tags.none])
             for tag in meanings
         )
-    is_text = values.is_a(value, values.Text)
-    if (
-        is_text
-        or (values.is_pythons(value) and not is_indexed)
-        or (values.is_a(value, Ref) and kind in (set, frozenset))
-    ):
-        return stage.call_python(Known(list), value, description=f"a loop over a `{kind.__name__}`")
-    return None
+    elif is_indexed or not (values.is_pythons(value) or values.is_a(value, values.Text)):
+        return None
+    return stage.call_python(Known(list), value, description=f"a loop over a `{kind.__name__}`")
+
+
+def members_of(value: Value) -> Value:
+    """The items of a set in any order, which spares a call into Python; or else the value."""
+    is_set = values.is_ref_to(value, set, frozenset)
+    return values.struct(DictView, table=value, method=Known("members")) if is_set else value
+
+
+def listed_if_generator(stage: Stage, value: Value) -> Value:
+    return stage.call(Known(list), value) if values.is_generator(value) else value
 
 
 def _is_iterable_of_its_own(value: Value) -> bool:
@@ -112,7 +117,7 @@ def items_of(stage: Stage, value: Value) -> Items:
         return _of_held_list(stage, value)
     if values.is_a(value, Held, Ref) and issubclass(values.type_of(value), dict):
         return _of_table(stage, value, "keys")
-    if values.is_a(value, Ref) and values.type_of(value) in WIDTHS:
+    if values.is_ref_to(value, *WIDTHS):
         return _of_rows(stage, value, partial(heap.item, stage, value))
     if isinstance(value, Known) and isinstance(value.value, Stream):
         read, end_before = (partial(f, stage) for f in (streams.item_at, streams.has_ended))

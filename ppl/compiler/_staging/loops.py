@@ -12,7 +12,7 @@ from ppl.compiler._staging.attributes import special_method
 from ppl.compiler._staging.expressions import Expressions
 from ppl.compiler._staging.frames import CallFrame
 from ppl.compiler._standins import values
-from ppl.compiler._standins.values import Generated, Known, Struct, Value
+from ppl.compiler._standins.values import Known, Struct, Value
 from ppl.syntax import bound_names, yields_in
 
 # It gets an item, and the label to break by.
@@ -80,7 +80,7 @@ class Loops(Expressions):
             end = flow.Label()
             if not isinstance(option, Known) and (own := special_method(stage, option, "__iter__")):
                 flow.split(stage, [stage.call(own, option)], run)
-            elif values.is_a(option, Generated, GeneratorType):
+            elif values.is_generator(option):
                 flow.block(stage, end, lambda: generated(option, end))
             elif (listed := iteration.listed_by_python(stage, option)) is not None:
                 flow.split(stage, [listed], run)

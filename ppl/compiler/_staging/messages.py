@@ -3,12 +3,12 @@
 import copy
 import functools
 from collections.abc import Callable, Hashable, Mapping
-from types import FunctionType, MethodType
+from types import MethodType
 from typing import Any
 
 from ppl.compiler import _arena as arena
 from ppl.compiler._heap import tags
-from ppl.compiler._heap.functions import pickled, unpickled
+from ppl.compiler._heap.functions import is_users_function, pickled, unpickled
 from ppl.compiler._heap.host import Call
 from ppl.compiler._heap.reading import BUILDERS
 from ppl.compiler._heap.tags import Cell
@@ -189,7 +189,7 @@ def _call_for(
         )
         calls[key] = Call(len(calls), parts, keywords, stage.origin, stage.location, description)
         calls[key].ignores_warnings = bool(stage.ignores_warnings)
-        calls[key].runs_users_code = any(map(_is_users_function, given))
+        calls[key].runs_users_code = any(map(_runs_users_code, given))
         calls[key].keeps_objects = all(map(_is_discrete, given))
         calls[key].own_parts = tuple(
             i
@@ -199,11 +199,9 @@ def _call_for(
     return calls[key]
 
 
-def _is_users_function(value: Value) -> bool:
+def _runs_users_code(value: Value) -> bool:
     if isinstance(value, Known):
-        return isinstance(
-            own := getattr(value.value, "__func__", value.value), FunctionType
-        ) and is_users(own)
+        return is_users_function(getattr(value.value, "__func__", value.value))
     return any(values.is_a(part, Closure, MethodType) for part in values.parts(value))
 
 

@@ -92,7 +92,7 @@ def length(stage: Stage, value: Value) -> Value:
         return Known(stage.rely_on(count)) if is_structure else count
     if own := special_method(stage, value, "__len__"):
         return stage.call(own, value)
-    if values.is_a(value, Ref) and values.type_of(value) in WIDTHS:
+    if values.is_ref_to(value, *WIDTHS):
         return heap.length(stage, value)
     if values.is_pythons(value):
         _refuse(stage, "`len`", value)

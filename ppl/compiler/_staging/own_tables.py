@@ -3,19 +3,17 @@
 A box stands for it under all its names. Each write puts a changed copy into that.
 """
 
-import inspect
 import operator
 import sys
 from collections.abc import Sequence
 from typing import Any
 
-from ppl.compiler._heap.functions import changed
+from ppl.compiler._heap.functions import changed, is_users_function
 from ppl.compiler._staging import flow
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._standins import values
 from ppl.compiler._standins.values import Deferred, Known, Value, View
 from ppl.modeling import TableMethod, is_pandas_2
-from ppl.tasks import is_users
 
 INDEXERS = "loc", "iloc", "at", "iat"
 # The objects of these read their table when they are used.
@@ -125,7 +123,7 @@ def _is_new(given: Sequence[Value]) -> bool:
     kinds = [values.type_of(own) for own in (function, *operands[: 1 + is_operator])]
     homes = (getattr(own, "__module__", None) for own in (target, *kinds))
     is_pandas = any(str(home).startswith(("pandas", "ppl.modeling")) for home in homes)
-    if not is_pandas or (inspect.isfunction(target) and is_users(target)):
+    if not is_pandas or is_users_function(target):
         return False
     if isinstance(target, type):  # With `copy=False`, or before version 3, it keeps an array.
         may_keep = is_pandas_2() or any(values.is_literal(own, False) for own in operands)

@@ -5,17 +5,25 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Sequence
-from types import GeneratorType, MethodType
+from types import MethodType
 
 from ppl.compiler._heap import purity
-from ppl.compiler._heap.functions import Method, method_named
+from ppl.compiler._heap.functions import Method, is_users_function, method_named
 from ppl.compiler._refusals import Refusal
-from ppl.compiler._staging import closures, flow, folding, messages, own_tables, read_ahead
+from ppl.compiler._staging import (
+    closures,
+    flow,
+    folding,
+    iteration,
+    messages,
+    own_tables,
+    read_ahead,
+)
 from ppl.compiler._staging.messages import NO_KEYWORDS, Keywords
 from ppl.compiler._staging.plans import Replan
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._standins import values
-from ppl.compiler._standins.values import Closure, Generated, Held, Known, OneOf, Ref, Value
+from ppl.compiler._standins.values import Closure, Held, Known, OneOf, Ref, Value
 from ppl.modeling import TableMethod
 from ppl.numerics import Draws
 
@@ -85,7 +93,7 @@ def leave_to_python(
         stage.replan()
     if known := folded(stage, function, args, kwargs):
         return own_tables.result(stage, known, given)
-    listed = [stage.call(Known(list), v) if _is_generator(v) else v for v in args]
+    listed = [iteration.listed_if_generator(stage, value) for value in args]
     gives = _GIVES.get(id(function.value)) if isinstance(function, Known) else None
     make = functools.partial(
         messages.call, stage, function, *listed, kwargs=kwargs, description=description, gives=gives
@@ -132,11 +140,9 @@ def _unbound(function: Value, args: Sequence[Value]) -> tuple[Value, Sequence[Va
     if not values.is_a(function, MethodType):
         return function, args
     own, name = function["function"], function.fields.get("name")
-    is_users = isinstance(own, Known) and not folding.is_librarys(own.value)
-    return own if is_users or not name else Known(method_named(values.literal(name))), [
-        function["owner"],
-        *args,
-    ]
+    if name and not (isinstance(own, Known) and is_users_function(own.value)):
+        own = Known(method_named(values.literal(name)))
+    return own, [function["owner"], *args]
 
 
 def _changes_container(function: Value) -> bool:
@@ -151,13 +157,9 @@ def _is_form(function: Value) -> bool:
     return str(module).startswith(("ppl.compiler._forms", "ppl.compiler._library", "ppl.numerics"))
 
 
-def _is_generator(value: Value) -> bool:
-    return values.is_a(value, Generated, GeneratorType)
-
-
 def _describe(function: Value, args: Sequence[Value]) -> str:
     if values.is_a(function, Closure):
-        return f"`{getattr(values.literal(function['node']), 'name', 'lambda')}`"
+        return f"`{closures.name_of(values.literal(function['node']))}`"
     if isinstance(function, Known) and type(function.value) is TableMethod:
         return f"`{function.value.name}`"
     if not isinstance(function, Known) or not hasattr(function.value, "__name__"):

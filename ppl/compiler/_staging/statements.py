@@ -89,7 +89,7 @@ class Statements(Loops):
             return value
         if _is_iterator(value) and is_variable and name in frame.source.read_once & frame.locals:
             return value
-        if not _is_iterator(value) or any(values.is_a(p, Generated, GeneratorType) for p in parts):
+        if not _is_iterator(value) or any(map(values.is_generator, parts)):
             stage.refuse(f"it keeps a generator in `{name}`; loop over that where it is made")
         return stage.call(Known(FORMS[iter, "kept"]), value)
 
@@ -215,8 +215,7 @@ class Statements(Loops):
 
     def _unpack(self, frame: CallFrame, targets: list[ast.expr], value: Value) -> None:
         stage = self.stage
-        if values.is_a(value, Generated, GeneratorType):
-            value = stage.call(Known(list), value)
+        value = iteration.listed_if_generator(stage, value)
         star = next((at for at, t in enumerate(targets) if isinstance(t, ast.Starred)), None)
         if star is None:
             items = iteration.unpack(stage, value, len(targets))
@@ -269,8 +268,9 @@ def _is_stored_after(node: ast.AST, start: ast.stmt) -> bool:
 
 
 def _is_iterator(value: Value) -> bool:
-    is_generator = values.is_a(value, GeneratorType, Generated)
-    return is_generator or values.is_a(value, *values.ITERATORS) or iteration.is_endless(value)
+    return values.is_a(value, GeneratorType, Generated, *values.ITERATORS) or iteration.is_endless(
+        value
+    )
 
 
 def _imported(module: str | None, name: str, is_renamed: bool) -> Any:

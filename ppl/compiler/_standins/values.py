@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from types import MethodType
+from types import GeneratorType, MethodType
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -231,6 +231,15 @@ def is_pythons(value: Value) -> bool:
 
 def is_a(value: Value, *kinds: Any) -> TypeGuard[Struct]:
     return isinstance(value, Struct) and value.kind in kinds
+
+
+def is_ref_to(value: Value, *kinds: type) -> TypeGuard[Struct]:
+    """Whether it is in the heap, and of one of exactly these classes."""
+    return is_a(value, Ref) and type_of(value) in kinds
+
+
+def is_generator(value: Value) -> TypeGuard[Struct]:
+    return is_a(value, Generated, GeneratorType)
 
 
 def is_sequence(value: Value) -> TypeGuard[Struct]:
