@@ -196,7 +196,7 @@ def _filled(stage: Stage, shape: Value, value: Value | None, kind: type) -> Valu
         stage.check(scalars.binary(stage, operator.ge, length, values.ZERO), "a negative length")
     array = strided.allocate(stage, kind, lengths)
     if value is not None:
-        with stage.trusting():  # This is no write of the user's.
+        with stage.with_position(is_trusted=True):  # This is no write of the user's.
             arrays.assign(stage, array, value)
     return arrays.as_operand(stage, array)
 

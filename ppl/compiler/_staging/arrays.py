@@ -213,15 +213,19 @@ def _stack(stage: Stage, items: Sequence[Value]) -> View:
     for item in filter(values.is_number, items) if result.storage in stage.sharing.vague else ():
         exactness.require_exact(stage, item)
     for position, item in enumerate(items):
-        for own, other in zip(shapes[0], shapes[position], strict=True):
-            stage.check(scalars.binary(stage, operator.eq, own, other), MISMATCH)
-        start = strided.multiply(stage, Known(position), result.strides[0])
-        row = View(result.kind, result.storage, start, result.shape[1:], result.strides[1:])
-        if isinstance(item, View):
-            strided.copy_elements(stage, row, item)
-        else:
-            strided.store(stage, row, [], item)
+        _set_row(stage, result, Known(position), item)
     return result
+
+
+def _set_row(stage: Stage, new: View, position: Value, item: Value) -> None:
+    for own, other in zip(new.shape[1:], values.shape_of(item), strict=True):
+        stage.check(scalars.binary(stage, operator.eq, own, other), MISMATCH)
+    start = strided.multiply(stage, position, new.strides[0])
+    row = View(new.kind, new.storage, start, new.shape[1:], new.strides[1:])
+    if isinstance(item, View):
+        strided.copy_elements(stage, row, item)
+    else:
+        strided.store(stage, row, [], item)
 
 
 def note_if_vague(stage: Stage, array: View, items: Sequence[Value]) -> None:
@@ -279,15 +283,9 @@ def _from_heap(stage: Stage, items: Struct) -> Value:
         stage.refuse("it makes an array of a list that holds both numbers and arrays")
 
     def put(result: View, row: Value, part: Value) -> None:
-        start = strided.multiply(stage, row, result.strides[0])
-        place = View(kind, result.storage, start, result.shape[1:], result.strides[1:])
-        for own, other in zip(place.shape, values.shape_of(part), strict=True):
-            stage.check(scalars.binary(stage, operator.eq, own, other), MISMATCH)
-        if isinstance(part, View):
-            return strided.copy_elements(stage, place, part)
-        if kind is float:
+        if kind is float and not isinstance(part, View):
             exactness.require_exact(stage, part)
-        strided.store(stage, place, [], part)
+        _set_row(stage, result, row, part)
 
     def filled(first: Value = values.ZERO) -> Value:
         result = strided.allocate(stage, kind, [count, *values.shape_of(first)])

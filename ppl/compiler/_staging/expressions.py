@@ -220,7 +220,7 @@ class Expressions(abc.ABC):
         for keyword in keywords:
             value = self.evaluate(frame, keyword.value)
             if keyword.arg is None:
-                with stage.trusting():  # No such dict is seen by the model, or changed.
+                with stage.with_position(is_trusted=True):  # The model never sees this dict.
                     value = stage.call(Known(making.merged), value)
                 if not values.is_a(value, dict):
                     stage.refuse("it unpacks a dict whose keys change during the run; name them")

@@ -39,15 +39,15 @@ def construct(stage: Stage, kind: Any, args: list[Value], kwargs: dict[str, Valu
 
 def _fill(stage: Stage, instance: Struct, given: dict[str, Value]) -> None:
     """As the `__init__` that `dataclasses` writes does."""
-    kind, position = values.type_of(instance), stage.position
+    kind, origin = values.type_of(instance), stage.origin
     fields = {field.name: field for field in dataclasses.fields(kind)}
     for name, field in fields.items():
         if name in given:
             value = given[name]
         elif field.default_factory is not dataclasses.MISSING:
             factory = stage.fold(_factory_of, Known(kind), Known(name), record=True)
-            stage.position = position._replace(origin=(position.origin, name))
-            value, stage.position = stage.call(factory), position
+            with stage.with_position(origin=(origin, name)):
+                value = stage.call(factory)
         elif field.default is not dataclasses.MISSING:
             read = _default_of if field.init else _field_default
             value = stage.fold(read, Known(kind), Known(name), record=True)

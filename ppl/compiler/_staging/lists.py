@@ -1,5 +1,6 @@
 """Tuples and lists: those with fixed parts, and lists of data that are indexed during the run."""
 
+import dataclasses
 import itertools
 import math
 import operator
@@ -54,10 +55,7 @@ def item(stage: Stage, rows: Struct, index: Value) -> Value:
 def as_view(stage: Stage, rows: Struct, is_observed: bool = False) -> Value:
     def window(items: Value) -> View:
         whole = strided.view_of(stage, stage.fold(_rectangle, items, Known(is_observed)))
-        start = strided.add(
-            stage, whole.start, strided.multiply(stage, rows["start"], whole.strides[0])
-        )
-        return View(whole.kind, None, start, (rows["count"], *whole.shape[1:]), whole.strides)
+        return _window(stage, whole, rows["start"], rows["count"])
 
     return flow.split(stage, [rows["items"]], window)
 
@@ -97,14 +95,9 @@ def _pick(stage: Stage, items: Value, index: Value) -> Value:
             return Struct(Rows, fields, values.origins_of(items))
         case ("arrays", are_series):
             whole = strided.view_of(stage, stage.fold(np.concatenate, items))
-            first, count = _extent(stage, items, index)
-            start = strided.add(
-                stage, whole.start, strided.multiply(stage, first, whole.strides[0])
-            )
-            shape, own = (count, *whole.shape[1:]), values.unknown_labels(are_series)
-            return View(
-                whole.kind, None, start, shape, whole.strides, values.origins_of(items), own
-            )
+            window = _window(stage, whole, *_extent(stage, items, index))
+            labels = values.unknown_labels(are_series)
+            return dataclasses.replace(window, origins=values.origins_of(items), labels=labels)
         case ("empty",):
             stage.fault("an index out of range")
     distinct = stage.fold(_distinct, items)
@@ -164,6 +157,12 @@ def _by_class(items: Sequence[Any]) -> tuple[NDArray[np.int64], NDArray[np.int64
     counters = {kind: (code, itertools.count()) for code, kind in enumerate(_classes(items))}
     pairs = [(own[0], next(own[1])) for own in (counters[item.__class__] for item in items)]
     return np.array(pairs)[:, 0], np.array(pairs)[:, 1]
+
+
+def _window(stage: Stage, data: View, first: Value, count: Value) -> View:
+    """`data[first : first + count]`."""
+    start = strided.add(stage, data.start, strided.multiply(stage, first, data.strides[0]))
+    return View(data.kind, None, start, (count, *data.shape[1:]), data.strides)
 
 
 def _look_up(stage: Stage, table: Value, index: Value) -> Scalar:

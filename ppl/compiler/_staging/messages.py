@@ -94,12 +94,9 @@ def _packed(stage: Stage, answer: Value) -> Value:
     def pack(own: Value) -> Value:
         if not is_wanted(own):
             return own
-        data, position = call(stage, Known(pickled), own), stage.position
-        stage.position = position._replace(origin=_UNPACKING)
-        try:
+        data = call(stage, Known(pickled), own)
+        with stage.with_position(origin=_UNPACKING):
             return call(stage, Known(unpickled), Known(values.type_of(own)), data)
-        finally:
-            stage.position = position
 
     return (
         flow.split(stage, [answer], pack)

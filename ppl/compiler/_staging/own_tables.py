@@ -6,13 +6,13 @@ A box stands for it under all its names. Each write puts a changed copy into tha
 import operator
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 from ppl.compiler._heap.functions import changed, is_users_function
 from ppl.compiler._staging import flow
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._standins import values
-from ppl.compiler._standins.values import Deferred, Known, Value, View
+from ppl.compiler._standins.values import Deferred, Known, Struct, Value, View
 from ppl.modeling import TableMethod, is_pandas_2
 
 INDEXERS = "loc", "iloc", "at", "iat"
@@ -40,13 +40,13 @@ def is_table(value: Value) -> bool:
     )
 
 
-def is_boxed(value: Value) -> bool:
+def _is_boxed(value: Value) -> TypeGuard[Struct]:
     return values.is_a(value, Deferred) and "box" in value.fields
 
 
 def contents(stage: Stage, value: Value) -> Value:
     """Any other value is given back as it is."""
-    if not (values.is_a(value, Deferred) and is_boxed(value)):
+    if not _is_boxed(value):
         return value
     return stage.call(Known(getattr), value["box"], Known("value"))
 
@@ -61,14 +61,13 @@ def result(stage: Stage, value: Value, given: Sequence[Value]) -> Value:
         if origin not in stage.plan.written_origins:
             stage.tables[_identity(own)] = origin
             return own
-        position, stage.position = stage.position, stage.position._replace(origin=origin)
-        box = stage.call(Known(Box))
-        stage.call(Known(setattr), box, Known("value"), own)
-        stage.position = position
+        with stage.with_position(origin=origin):
+            box = stage.call(Known(Box))
+            stage.call(Known(setattr), box, Known("value"), own)
         return values.typed(Deferred, values.type_of(own), Box, box=box)
 
     options = values.options_of(value)
-    if any(map(is_boxed, given)):
+    if any(map(_is_boxed, given)):
         stage.tables |= {
             own.storage: None
             for own in options
@@ -81,7 +80,7 @@ def result(stage: Stage, value: Value, given: Sequence[Value]) -> Value:
 
 def write(stage: Stage, table: Value, how: Value, /, *operands: Value, **named: Value) -> None:
     """See `changed`."""
-    if not (values.is_a(table, Deferred) and is_boxed(table)):
+    if not _is_boxed(table):
         if (origin := stage.tables.get(_identity(table))) is None:
             stage.refuse("it changes a table that may not be its own; copy that first", True)
         stage.promote(frozenset([origin]), "a table that changes", to_heap=False)

@@ -154,8 +154,8 @@ class Stage:
         return self.position.origin
 
     @contextlib.contextmanager
-    def trusting(self) -> Iterator[None]:
-        outer, self.position = self.position, self.position._replace(is_trusted=True)
+    def with_position(self, **changes: Any) -> Iterator[None]:
+        outer, self.position = self.position, self.position._replace(**changes)
         try:
             yield
         finally:
