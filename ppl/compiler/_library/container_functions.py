@@ -177,15 +177,16 @@ for _method in ("keys", "values", "items"):
     _register_view(_method)
 
 
+@built_in(list.extend, list.__iadd__)
 def _extend(c: Calls, items: Value, others: Value) -> Value:
     """A list that grows by a fixed number of items can still be held in variables."""
     stage = c.stage
     if values.is_a(items, Ref):
         if values.is_a(others, Ref):  # It may be the same list.
-            count = heap.length(stage, others)
             source = iteration.items_of(stage, others)
+            assert source.count is not None
             flow.count_up(
-                stage, source.count or count, lambda at, _: heap.append(stage, items, source.at(at))
+                stage, source.count, lambda at, _: heap.append(stage, items, source.at(at))
             )
         else:
             c.for_each(others, lambda item, _: heap.append(stage, items, item))
@@ -201,7 +202,6 @@ def _extend(c: Calls, items: Value, others: Value) -> Value:
     return values.NONE
 
 
-built_in(list.extend, list.__iadd__)(_extend)
 built_in(list.append)(lambda c, items, item: _extend(c, items, values.sequence([item])))
 
 

@@ -49,9 +49,7 @@ def write(
             else v
             for v in (source, *keys)
         )
-        if not combine and _is_selection(
-            view, own, source
-        ):  # This has no branch, so it vectorises.
+        if not combine and _is_selection(view, own, source):  # With no branch, it vectorises.
             return put(view, stage.call(Known(np.where), own[0], source, view))
         if any(map(_is_mask, own)):
             return _through_mask(stage, view, own, source, put)

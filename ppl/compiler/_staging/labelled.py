@@ -16,9 +16,9 @@ from ppl.compiler._standins import values
 from ppl.compiler._standins.values import Known, OneOf, Series, Struct, Value
 from ppl.modeling import Row, Table, is_exactly_pandas
 
-_ELEMENTWISE = {operator.add, operator.sub, operator.mul, operator.truediv, operator.pow}
+_ELEMENTWISE: set[Any] = {operator.add, operator.sub, operator.mul, operator.truediv, operator.pow}
 _ELEMENTWISE |= {operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne}
-_ON_ONE = {operator.neg, operator.pos, operator.abs}
+_ELEMENTWISE |= {operator.neg, operator.pos, operator.abs}
 # pandas gives these a meaning of its own, at zero or for whole numbers.
 _OTHER_UFUNCS = {np.matmul, np.floor_divide, np.mod, np.logical_and, np.logical_or, np.logical_xor}
 _CONVERTING = {np.array, np.asarray, np.ndim, np.shape, np.size}
@@ -71,7 +71,7 @@ def operate(
         if axes == [2, 1] and labelled[0] is operands[0]:
             return _series(stage, on_arrays(*plain), labelled[0])
     is_ufunc = isinstance(function, np.ufunc) and function not in _OTHER_UFUNCS
-    is_elementwise = is_ufunc or function in _ELEMENTWISE or function in _ON_ONE
+    is_elementwise = is_ufunc or function in _ELEMENTWISE
     # A frame goes with one number, or one for each column.
     is_frame = len(labelled) == 1 and _is_pandas(labelled[0]) and not is_series(labelled[0])
     if not is_elementwise or not (is_frame or all(map(is_series, labelled))):
@@ -87,7 +87,7 @@ def operate(
     is_whole = scalars.binary(
         stage, operator.eq, values.shape_of(result)[0], stage.fold(len, first)
     )
-    stage.check(is_whole, "arrays whose shapes do not match")
+    stage.check(is_whole, arrays.MISMATCH)
     return _series(stage, result, labelled[0])
 
 

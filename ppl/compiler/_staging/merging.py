@@ -296,8 +296,7 @@ def _in_heap(stage: Stage, view: View) -> View:
 def _geometry(stage: Stage, like: View, view: View) -> Struct:
     """Where lengths are known and equal, those of `like`, so that they stay known."""
     shape = like.shape if strided.have_one_shape(stage, like, view) else view.shape
-    is_in_heap = view.storage is not None and view.storage.is_handle
-    handle = values.handle(view.storage) if view.storage and is_in_heap else values.NONE
+    handle = values.handle(view.storage) if view.storage and view.storage.is_handle else values.NONE
     return values.sequence([handle, view.start, *shape, *view.strides])
 
 

@@ -30,7 +30,9 @@ class Scored(NamedTuple):
 
     def is_seen(self, stage: Stage) -> Value:
         """Whether any of it was scored."""
-        return stage.compute(lambda m, n: ops.OR(ops.EQ(m, 0), ops.LT(m, n)), *self[2:0:-1])
+        return stage.compute(
+            lambda m, n: ops.OR(ops.EQ(m, 0), ops.LT(m, n)), self.missing, self.size
+        )
 
 
 def of(stage: Stage, dist: Value, value: Value) -> Scored:

@@ -69,9 +69,10 @@ def put(
         cells.write(stage, start, offset + 1, content)
         return values.NONE
 
-    flow.switch(stage, value.position, value.options, one) if isinstance(value, OneOf) else one(
-        value
-    )
+    if isinstance(value, OneOf):
+        flow.switch(stage, value.position, value.options, one)
+    else:
+        one(value)
     return found
 
 
@@ -140,7 +141,7 @@ def load(stage: Stage, numbers: list[int], start: Operand, offset: int) -> Value
         return reference(Ref, tag.kind, None, handle, numbers)
     assert isinstance(tag, tags.RecordTag)
     if not _is_recursive(stage, numbers[0]):
-        return _record_at(stage, numbers[0], handle)
+        return _record_at(stage, numbers[:1], handle)
     stage.require_heap("values that are nested to any depth")
     return reference(Boxed, tag.outline[0], tag.outline[1:], handle, numbers)
 
@@ -280,8 +281,7 @@ def _array_at(stage: Stage, tag: tags.ArrayTag, handle: Scalar) -> View:
     return dataclasses.replace(own, labels=labels)
 
 
-def _record_at(stage: Stage, numbers: int | list[int], handle: Value) -> Struct:
-    numbers = [numbers] if isinstance(numbers, int) else numbers
+def _record_at(stage: Stage, numbers: list[int], handle: Value) -> Struct:
     meanings: list[Any] = [stage.tags.meanings[number] for number in numbers]
     kind, origins = meanings[0].kind, frozenset().union(*(tag.origins for tag in meanings))
     if origins & stage.plan.written_origins and not issubclass(kind, tuple | values.Marker):
@@ -321,5 +321,6 @@ def _sort(stage: Stage, number: int, tag: tags.Tag) -> Hashable:
         return values.widest(tag.types)
     if isinstance(tag, tags.MutableTag):
         return Ref, tag.kind
-    is_boxed = isinstance(tag, tags.RecordTag) and _is_recursive(stage, number)
-    return (Boxed, tag.outline) if is_boxed and isinstance(tag, tags.RecordTag) else number
+    if isinstance(tag, tags.RecordTag) and _is_recursive(stage, number):
+        return Boxed, tag.outline
+    return number
