@@ -113,21 +113,25 @@ class CompiledModel:
             self._rows_of[var] = slice(len(self.state_rows), len(self.state_rows) + size)
             self.state_rows += range(first, first + size)
         self.float_rows = np.zeros(len(self.state_rows), np.bool_)
-        # For each place, the rows of the state on which the future depends. The end is last.
-        places = self.program.live
-        self.live_rows = np.zeros((max(places, default=0) + 2, len(self.state_rows)), np.bool_)
         for var, rows in self._rows_of.items():
             self.float_rows[rows] = var.kind is float
-            for place in (*places, FINISHED):
-                self.live_rows[place, rows] = var is self.program.place or var in places.get(
-                    place, ()
-                )
+        vars(self).pop("live_rows", None)  # A renewed model starts as a copy of the last.
         self.inputs = np.array(
             [0] * len(storage.inputs) + [self._spans[a][0] for a in storage.arrays], np.int64
         )
         floats = self.inputs.view(np.float64)
         for position, var in enumerate(storage.inputs):
             (floats if var.kind is float else self.inputs)[position] = self.known[var.source]
+
+    @functools.cached_property
+    def live_rows(self) -> Flags:
+        """For each place, the rows of the state on which the future depends. The end is last."""
+        live = self.program.live
+        flags = np.zeros((max(live, default=0) + 2, len(self.state_rows)), np.bool_)
+        for place in (*live, FINISHED):
+            for var in self._rows_of.keys() & {self.program.place, *live.get(place, ())}:
+                flags[place, self._rows_of[var]] = True
+        return flags
 
     def takes_over(self, statements: float) -> bool:
         """Whether a run does, over all the turns of its loops and all elements."""
