@@ -30,7 +30,7 @@ from ppl.numerics import Array, Flags, Ints, bits
 
 # Numbers kept by all particles together. Each takes up to 24 bytes during a step.
 MOST_STATE = 2_000_000_000
-_MOST_RENEWALS, _USUAL_TURNS = 32, 16
+_USUAL_TURNS = 16
 _renewing = threading.Lock()
 
 
@@ -69,7 +69,7 @@ class CompiledModel:
         self.model, self.plugins = model._on_its_own(), plugins
         assert self.model._data is not None
         self.common = common or CommonState(self.model._data, Purpose.PARTICLE)
-        self.supplies, self._renewals = Supplies(plan.item_type), 0
+        self.supplies = Supplies(plan.item_type)
         # A trial does not wait for a step that may have no end.
         self.is_trial, self.is_quasi = False, plan.is_quasi
         if plan.forgets and (watchers := plugins[scorer_of(plugins) is not None :]):
@@ -210,12 +210,10 @@ class CompiledModel:
         """After `Unforeseen`: the model with code for what has been seen. Raises `Refusal`."""
         with _renewing:
             if self._successor is None:
-                if self._renewals == _MOST_RENEWALS:
-                    raise Refusal("its calls into Python keep giving new kinds of results", None)
                 successor = copy.copy(self)
                 successor._load(is_new=True)
                 successor.program.kernel  # noqa: B018 (the back end may refuse too)
-                successor._renewals, self._successor = self._renewals + 1, successor
+                self._successor = successor
         return self.latest()
 
     def stems_of(self, site_type: SiteType) -> list[int]:

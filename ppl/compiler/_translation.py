@@ -26,6 +26,7 @@ from ppl.syntax import StageLog
 
 # Each attempt learns something, and a large model takes a few dozen.
 _MOST_ATTEMPTS = 400
+_MOST_RENEWALS = 32
 # Statements, which take a few seconds to compile.
 _LONG = 1500
 _MOST_FUNCTIONS, _MOST_PER_FUNCTION = 256, 8
@@ -46,9 +47,15 @@ class Translator:
         code = getattr(model._function, "__code__", None)
         self._key = code, type(plugin), plan, deepest_recursion()
         self._learned: Learned | None = None
+        self._renewals = 0
 
     def program(self, is_new: bool = False) -> tuple[Any, Precomputation, list[Any]]:
-        """The program, the calls made before it runs, and their values. Raises `Refusal`."""
+        """The program, the calls made before it runs, and their values. Raises `Refusal`.
+
+        One that `is_new` renews the last, after `Unforeseen`.
+        """
+        if is_new and self._renewals == _MOST_RENEWALS:
+            raise Refusal("its calls into Python keep giving new kinds of results", None)
         key, log = self._key, StageLog(self._name)
         for calls, outcome in () if log.is_dumping or is_new else _remembered.get(key, ()):  # noqa: B007
             if (values := calls.replay(self._roots)) is not None:
@@ -80,6 +87,7 @@ class Translator:
             raise Refusal(
                 "what it reads from outside keeps changing; pass that as an argument", None
             )
+        self._renewals += is_new
         return outcome, calls, values
 
     def survey(self) -> tuple[list[Refusal], list[Call]]:

@@ -39,7 +39,7 @@ from ppl.numerics import (
 
 # The cells of a tape, of the boxes, and of a run's arrays with their adjoints.
 MOST_CELLS = 2**29
-_FIRST_ROOM, _GROWTH, _MOST_RENEWALS = 2**13, 8, 32
+_FIRST_ROOM, _GROWTH = 2**13, 8
 # The cells of an evaluator's `areas`: the kernel's address, and then its arguments.
 KERNEL, WORK, TAPE, INPUTS, CONTROL = range(5)
 NO_ROWS = np.empty((0, 0))
@@ -58,16 +58,13 @@ class CompiledDensity:
     ) -> None:
         plan = CompilePlan(item_type=item_type, density=density, specialises=True)
         self._translator = Translator(model._on_its_own(), scorer_of(plugins), common, plan)
-        self.supplies, self._lock, self._renewals = Supplies(item_type), threading.Lock(), 0
+        self.supplies, self._lock = Supplies(item_type), threading.Lock()
         self._load(is_new=False)
 
     def renew(self, outdated: DensityProgram) -> None:
         """After `Unforeseen`."""
         with self._lock:
             if self.program is outdated:
-                if (renewals := self._renewals + 1) > _MOST_RENEWALS:
-                    raise Refusal("its calls into Python keep giving new kinds of results", None)
-                self._renewals = renewals
                 self._load(is_new=True)
 
     @property
