@@ -1,7 +1,6 @@
 """The analyses that tell which floats need an adjoint, and which arrays stay as they were read."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 
 from ppl.compiler._gradients import controls, nodes, operations
 from ppl.compiler._gradients.derivatives import has_derivative
@@ -14,7 +13,7 @@ _Graph = defaultdict[ir.Var, list[ir.Var]]
 def active_variables(body: ir.Body, target: ir.Expr) -> set[ir.Var]:
     """Those on a smooth way from the position or a box, to the target or a box."""
     varied, sinks, earlier = _flow(body)
-    return varied & _reached([*sinks, *ir.variables_in(target)], earlier)
+    return varied & ir.reached([*sinks, *ir.variables_in(target)], earlier)
 
 
 def varied_variables(body: ir.Body) -> set[ir.Var]:
@@ -41,16 +40,7 @@ def _flow(body: ir.Body) -> tuple[set[ir.Var], list[ir.Var], _Graph]:
             for operand in (var for var in given if var.kind is float):
                 later[operand].append(result)
                 earlier[result].append(operand)
-    return _reached(sources, later), sinks, earlier
-
-
-def _reached(starts: Iterable[ir.Var], steps: _Graph) -> set[ir.Var]:
-    found, pending = set[ir.Var](), list(starts)
-    while pending:
-        if (var := pending.pop()) not in found:
-            found.add(var)
-            pending += steps.get(var, ())
-    return found
+    return ir.reached(sources, later), sinks, earlier
 
 
 def lasting_loads(body: ir.Body, later: frozenset[ir.Var] = frozenset()) -> set[ir.Statement]:

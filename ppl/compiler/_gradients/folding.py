@@ -10,6 +10,9 @@ from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
 from ppl.compiler._ir.evaluation import value_of
 
+# A larger integer among the inputs may be an address, which would never be met again.
+LARGEST_LITERAL = 2**22
+
 
 def folded(value: ir.Apply, sources: Mapping[ir.Var, ir.Expr]) -> ir.Expr:
     """Something simpler, or else `value`. `sources` has the expression of each variable."""

@@ -12,6 +12,7 @@ from ppl.compiler._gradients import controls, nodes, operations
 from ppl.compiler._gradients.boxing import box_floats
 from ppl.compiler._gradients.checkpoints import STRETCH, Checkpoints
 from ppl.compiler._gradients.derivatives import lacks_derivative
+from ppl.compiler._gradients.folding import LARGEST_LITERAL
 from ppl.compiler._gradients.nodes import op_of, operands_of
 from ppl.compiler._gradients.placement import placed
 from ppl.compiler._gradients.pruning import pruned, without_copies
@@ -36,8 +37,6 @@ from ppl.compiler._staging.stage import HEAPS_ARE_FULL, Stage
 from ppl.compiler._trial import try_out
 from ppl.syntax import StageLog
 
-# A larger integer among the inputs may be an address, which would never be met again.
-_LARGEST_LITERAL = 2**22
 _MOST_KERNELS = 32
 _lock = threading.RLock()
 
@@ -115,7 +114,7 @@ class DensityProgram:
             if (
                 abs(value) in (0, math.inf)
                 if var.kind is float
-                else abs(value) < _LARGEST_LITERAL or is_size
+                else abs(value) < LARGEST_LITERAL or is_size
             ):
                 literals[var] = value
         return literals

@@ -55,10 +55,7 @@ def without_copies(body: ir.Body) -> ir.Body:
     x = b[k]                            ->      x = a[k]
     """
     originals: dict[ir.Var, ir.Var] = {}
-    uses = defaultdict[ir.Var, int](int)
-    for node in ir.walk(*body):
-        for var in ir.reads(node) + ir.writes(node):
-            uses[var] += 1
+    uses = ir.mention_counts(*body)
     for own in [body, *(inner for node in ir.walk(*body) for inner in ir.bodies(node))]:
         for at, node in enumerate(own):
             if pair := _copied_by(node):

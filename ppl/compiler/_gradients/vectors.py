@@ -1,6 +1,5 @@
 """The pass that lets the loops of one run vectorise."""
 
-import dataclasses
 from collections import Counter, defaultdict
 from typing import Any
 
@@ -119,7 +118,7 @@ class Turn:
             if var.kind is int and self.stride(var) is not None:
                 for operand in ir.reads(source):
                     hand_over(operand)
-                loads.append(_renamed(source, renamed))
+                loads.append(ir.renamed(source, renamed))
             else:
                 array = ir.Var(var.kind, var.name, size=loop.count)
                 first.append(ir.Store(array, loop.index, var))
@@ -127,7 +126,7 @@ class Turn:
 
         for var in passed:
             hand_over(var)
-        second = For(index, loop.count, loads + [_renamed(node, renamed) for node in rest])
+        second = For(index, loop.count, loads + [ir.renamed(node, renamed) for node in rest])
         return [For(loop.index, loop.count, first), *Turn(second).in_vectors(second.body)]
 
     def in_vectors(self, body: ir.Body) -> ir.Body:
@@ -212,13 +211,3 @@ def _is_risky(node: ir.Statement) -> bool:
 
 def _is_long(node: ir.Statement) -> bool:
     return ir.cost_of(node) is ir.Cost.POLYNOMIAL
-
-
-def _renamed(node: Any, names: dict[ir.Var, ir.Var]) -> Any:
-    def change(value: Any) -> Any:
-        if isinstance(value, ir.Apply):
-            return value.op(*map(change, value.operands))
-        return names.get(value, value) if isinstance(value, ir.Var) else value
-
-    fields = (*node.OPERANDS, *node.TARGETS)
-    return dataclasses.replace(node, **{name: change(getattr(node, name)) for name in fields})

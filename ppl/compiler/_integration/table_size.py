@@ -99,7 +99,7 @@ class TableSize:
             given[node] = frozenset([(node, 0)])
         sources = _sources_in(node)
         state = {
-            var: frozenset().union(*(given.get(own, ()) for own in _reached(var, sources)))
+            var: frozenset().union(*(given.get(own, ()) for own in ir.reached([var], sources)))
             for var in after
         }
         for var in after:  # An integer often has far fewer values than its past has.
@@ -185,12 +185,3 @@ def _sources_in(stretch: ForRows) -> dict[object, set[object]]:
             for var in ir.writes(node):
                 sources[var].update(given, tests)
     return sources
-
-
-def _reached(start: ir.Var, sources: Mapping[object, set[object]]) -> set[object]:
-    found, pending = set[object](), list[object]([start])
-    while pending:
-        if (own := pending.pop()) not in found:
-            found.add(own)
-            pending += sources.get(own, ())
-    return found

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.compiler._gradients.folding import folded
+from ppl.compiler._gradients.folding import LARGEST_LITERAL, folded
 from ppl.compiler._gradients.nodes import is_literal, op_of, operands_of
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
@@ -22,8 +22,6 @@ from ppl.compiler._standins.values import Known
 
 # Beyond these, the time to compile would outweigh the gain.
 _MOST_WIDTH, _MOST_TURNS, _MOST_VISITS, _MOST_STATEMENTS = 32, 64, 400_000, 2500
-# A larger input may be an address.
-_LARGEST_LITERAL = 2**22
 # In loops, it is added to a slope that only happens to be 0, whose derivative must not be skipped.
 TINY = ir.Var(float, "tiny")
 # The value of each variable and element of the filter, and any literal that one of the model has.
@@ -178,7 +176,7 @@ class _Unroller:
         if isinstance(value, ir.Var):
             if value.source is not None and value.kind is not float and (is_own or self._depth):
                 given = Known(self._stage.precomputation.values[value.source], value.source)
-                is_small = abs(given.value) < _LARGEST_LITERAL
+                is_small = abs(given.value) < LARGEST_LITERAL
                 return value.kind(self._stage.rely_on(given)) if is_small else value
             return known.get(value, value)
         if not isinstance(value, ir.Apply):
@@ -292,16 +290,13 @@ def _zeros_in(array: Any) -> frozenset[int]:
 def _drop_unread(body: ir.Body, model: Original) -> None:
     """The filter's own assignments, to a variable that nothing needs."""
     sources: dict[ir.Var, list[ir.Var]] = {}
-    pending, needed = list[ir.Var](), set[ir.Var]()
+    read = list[ir.Var]()
     for node in ir.walk(*body):
         if isinstance(node, ir.Assign) and node.target not in model.variables:
             sources.setdefault(node.target, []).extend(ir.reads(node))
         else:
-            pending += ir.reads(node)
-    while pending:
-        if (var := pending.pop()) not in needed:
-            needed.add(var)
-            pending += sources.get(var, ())
+            read += ir.reads(node)
+    needed = ir.reached(read, sources)
 
     def kept(node: ir.Statement) -> ir.Body:
         if isinstance(node, ir.Assign) and node.target in sources:

@@ -33,7 +33,7 @@ class Watching:
         """
         plan, body = self._stage.plan, self._stage.body
         watched = (VALUE, DATA, TERMS) if plan.points else plan.watched
-        steps = [loop for loop in ir.find(ir.Loop, *body) if ir.suspends(loop)]
+        steps = ir.stepping_loops(*body)
         repeated = {
             site
             for loop in ir.find(ir.Loop, *body)

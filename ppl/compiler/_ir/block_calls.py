@@ -1,6 +1,5 @@
 """The pass that gives some operations to kernels that take a block of particles at once."""
 
-from collections import Counter
 from collections.abc import Collection
 
 from ppl.compiler._ir import nodes as ir
@@ -35,7 +34,7 @@ class _Rewriter:
         self, body: ir.Body, variation: Variation, health: ir.Var, kept: Collection[ir.Var]
     ) -> None:
         self.variation, self.health, self.kept = variation, health, kept
-        self.mentions, self.varying = _mentions(*body), set(variation.variables)
+        self.mentions, self.varying = ir.mention_counts(*body), set(variation.variables)
         # The temporaries of the branch that is being flattened. Any particle may work them out.
         self.own: set[ir.Var] = set()
         self.rows: list[ir.Var] = []
@@ -64,7 +63,7 @@ class _Rewriter:
         return product.target in used and source in self.varying and are_shared
 
     def _temporaries(self, branch: ir.Statement) -> set[ir.Var]:
-        inside, earlier = _mentions(branch), read_before_written([branch], ())
+        inside, earlier = ir.mention_counts(branch), read_before_written([branch], ())
         written = ir.write_counts(branch)
         once = (var for var, count in written.items() if count == 1 and var not in self.kept)
         return {var for var in once if inside[var] == self.mentions[var] and var not in earlier}
@@ -138,7 +137,3 @@ def _has_block_op(node: ir.Statement) -> bool:
     if not isinstance(call, ir.Apply) or call.op.over_block is None:
         return False
     return all(ir.cost_of(operand) < ir.Cost.SCALAR for operand in call.operands)
-
-
-def _mentions(*nodes: ir.Statement) -> Counter[ir.Var]:
-    return Counter(var for node in ir.walk(*nodes) for var in ir.reads(node) + ir.writes(node))

@@ -18,8 +18,7 @@ def hoist_from_steps(body: ir.Body, flags: Container[ir.Expr]) -> None:
     writers = ir.write_counts(*body)
 
     def hoisted(loop: ir.Statement) -> ir.Body:
-        stepping = [own for own in ir.find(ir.Loop, loop) if ir.suspends(own)]
-        if stepping != [loop] or any(
+        if ir.stepping_loops(loop) != [loop] or any(
             isinstance(n, ir.Recursion | ir.Recurse) for n in ir.walk(loop)
         ):
             return [loop]

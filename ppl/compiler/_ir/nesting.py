@@ -1,6 +1,5 @@
 """The pass that folds temporaries into expressions, which people and LLVM both read faster."""
 
-from collections import Counter
 from collections.abc import Collection
 
 from ppl.compiler._ir import nodes as ir
@@ -16,8 +15,7 @@ def nest_expressions(body: ir.Body, kept: Collection[ir.Var]) -> None:
     b = rho * a     ->      loc = mu + (rho * (x - mu))
     loc = mu + b
     """
-    mentions = Counter(var for node in ir.walk(*body) for var in ir.reads(node) + ir.writes(node))
-    single = {var for var, count in mentions.items() if count == 2 and not var.name}
+    single = {var for var, count in ir.mention_counts(*body).items() if count == 2 and not var.name}
     _nest(body, single.difference(kept))
 
 
@@ -27,7 +25,7 @@ def _nest(body: ir.Body, single: set[ir.Var]) -> None:
         if sources := [waiting.pop(var) for var in ir.reads(node) if var in waiting]:
             values = {source.target: source.value for source in sources}
             for name in node.OPERANDS:
-                setattr(node, name, _substituted(getattr(node, name), values))
+                setattr(node, name, ir.substituted(getattr(node, name), values))
             for source in sources:
                 body.remove(source)
         for inner in ir.bodies(node):
@@ -38,12 +36,6 @@ def _nest(body: ir.Body, single: set[ir.Var]) -> None:
         is_pure = isinstance(node, ir.Assign) and ir.cost_of(node) <= ir.Cost.SCALAR
         if is_pure and isinstance(node, ir.Assign) and node.target in single:
             waiting |= {node.target: node} if _size(node.value) <= _MOST_OPERATIONS else {}
-
-
-def _substituted(value: ir.Expr, values: dict[ir.Var, ir.Expr]) -> ir.Expr:
-    if isinstance(value, ir.Apply):
-        return value.op(*(_substituted(operand, values) for operand in value.operands))
-    return values.get(value, value) if isinstance(value, ir.Var) else value
 
 
 def _size(value: ir.Expr) -> int:

@@ -2,8 +2,8 @@
 
 import enum
 from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from ppl.compiler import _abi as abi
@@ -77,6 +77,7 @@ class Statement:
 
 Body = list[Statement]
 _S = TypeVar("_S", bound=Statement)
+_T = TypeVar("_T")
 
 
 @dataclass(eq=False, slots=True)
@@ -311,6 +312,19 @@ def variables_in(value: Expr | Area) -> tuple[Var, ...]:
     return (value,) if isinstance(value, Var) else getattr(value, "variables", ())
 
 
+def substituted(value: Any, values: Mapping[Var, Expr]) -> Any:
+    """An expression or any other operand, with `values` in place of those variables."""
+    if isinstance(value, Apply):
+        return value.op(*(substituted(operand, values) for operand in value.operands))
+    return values.get(value, value) if isinstance(value, Var) else value
+
+
+def renamed(node: Any, names: Mapping[Var, Var]) -> Any:
+    """A copy of the statement, with other variables. It shares the statements inside it."""
+    fields = *node.OPERANDS, *node.TARGETS
+    return replace(node, **{name: substituted(getattr(node, name), names) for name in fields})
+
+
 def reads(node: Statement) -> list[Var]:
     """What `node` itself reads, apart from the statements inside it."""
     return [var for name in node.OPERANDS for var in variables_in(getattr(node, name))]
@@ -349,6 +363,10 @@ def variables(*nodes: Statement) -> list[Var]:
     return list(dict.fromkeys(v for node in walk(*nodes) for v in reads(node) + writes(node)))
 
 
+def mention_counts(*nodes: Statement) -> Counter[Var]:
+    return Counter(var for node in walk(*nodes) for var in reads(node) + writes(node))
+
+
 def write_counts(*nodes: Statement) -> Counter[Var]:
     return Counter(var for node in walk(*nodes) for var in writes(node))
 
@@ -375,6 +393,21 @@ def whole_recursions(*nodes: Statement) -> list[Recursion]:
 
 def suspends(*nodes: Statement) -> bool:
     return any(node.ends_step for node in walk(*nodes))
+
+
+def stepping_loops(*nodes: Statement) -> list[Loop]:
+    """Those in which a step may end."""
+    return [loop for loop in find(Loop, *nodes) if suspends(loop)]
+
+
+def reached(starts: Iterable[_T], graph: Mapping[_T, Iterable[_T]]) -> set[_T]:
+    """The `starts`, and all that they lead to."""
+    found, pending = set[_T](), list(starts)
+    while pending:
+        if (own := pending.pop()) not in found:
+            found.add(own)
+            pending += graph.get(own, ())
+    return found
 
 
 def has_answer(call: Statement) -> bool:

@@ -1,9 +1,9 @@
 """The pass that lets a parameter change in the middle of a run, as iterated filtering needs."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ppl.compiler import _abi as abi
 from ppl.compiler._ir import nodes as ir
@@ -174,9 +174,7 @@ class _Refresher:
             if isinstance(node, ir.If) and (node.test is self._once or node.test in self._flags):
                 copies += [] if node.test is self._once else self._copy(node.then, names, blocks)
                 continue
-            twin: Any = replace(node)  # type: ignore[type-var]
-            for name in (*node.OPERANDS, *node.TARGETS):
-                setattr(twin, name, _renamed(getattr(node, name), names))
+            twin = ir.renamed(node, names)
             if isinstance(node, ir.Block):
                 blocks[node] = twin
             elif isinstance(node, ir.Jump):
@@ -199,23 +197,16 @@ def _keeps_elements(loop: ir.Statement, var: ir.Var) -> bool:
     return all(isinstance(index, int) for index in indices) and not is_whole
 
 
-def _renamed(value: Any, names: dict[ir.Var, ir.Var]) -> Any:
-    if isinstance(value, ir.Apply):
-        return value.op(*(_renamed(operand, names) for operand in value.operands))
-    return names.get(value, value) if isinstance(value, ir.Var) else value
-
-
 def _parts_of_addresses(body: ir.Body) -> set[ir.Var]:
     """The integers that an index or an address is worked out from."""
-    operands, pending = defaultdict[ir.Var, list[ir.Var]](list), list[ir.Var]()
+
+    def integers(variables: Iterable[ir.Var]) -> list[ir.Var]:
+        return [var for var in variables if var.kind is int]
+
+    operands, parts = defaultdict[ir.Var, list[ir.Var]](list), list[ir.Var]()
     for node in ir.walk(*body):
         for name in {"index", "address"}.intersection(node.OPERANDS):
-            pending += ir.variables_in(getattr(node, name))
+            parts += integers(ir.variables_in(getattr(node, name)))
         for var in ir.writes(node):
-            operands[var] += ir.reads(node)
-    found = set[ir.Var]()
-    while pending:
-        if (var := pending.pop()).kind is int and var not in found:
-            found.add(var)
-            pending += operands[var]
-    return found
+            operands[var] += integers(ir.reads(node))
+    return ir.reached(parts, operands)

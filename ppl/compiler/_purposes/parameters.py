@@ -76,7 +76,7 @@ def take_parameters(stage: Stage, plan: ParameterPlan, tallies: Tallies) -> Para
       density: p = g(a)                 if has_prior: log_correction = log_correction + g(a)
     """
     found = ParameterSites(row=None if plan.are_shared else ir.Var(int, "row"))
-    late = {node for loop in _stepping_loops(stage.body) for node in ir.walk(loop)}
+    late = {node for loop in ir.stepping_loops(*stage.body) for node in ir.walk(loop)}
     wholes: dict[ir.If, tuple[View, int]] = {}
 
     def lowered(site: ir.Statement) -> ir.Body:
@@ -196,10 +196,6 @@ def _is_new() -> tuple[ir.Body, ir.Var]:
     new_at, is_new = ir.Var(int), ir.Var(bool, "is_new")
     test = ops.EQ(new_at, ops.ADD(STEP.var, 1))
     return [ir.Read(new_at, _TABLE, abi.NEW_AT), ir.Assign(is_new, test)], is_new
-
-
-def _stepping_loops(body: ir.Body) -> list[ir.Loop]:
-    return [loop for loop in ir.find(ir.Loop, *body) if ir.suspends(loop)]
 
 
 def _note_levels(body: ir.Body, is_real: ir.Var, depth: int) -> None:
