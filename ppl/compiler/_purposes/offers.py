@@ -8,6 +8,7 @@ from ppl.compiler._forms import site_forms
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
 from ppl.compiler._ir.sites import SampleSite, SiteNode
+from ppl.compiler._purposes.site_values import assign
 from ppl.compiler._purposes.tracing import TracedSite, is_traced, new_row
 from ppl.compiler._purposes.weights import Tallies
 from ppl.compiler._row_layouts import Numbers
@@ -15,7 +16,7 @@ from ppl.compiler._staging import arrays, exports, iteration, scalars, strided
 from ppl.compiler._staging.draws import SLOT
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._standins import values
-from ppl.compiler._standins.values import Known, Scalar, Value, View
+from ppl.compiler._standins.values import Known, Scalar, Value
 from ppl.distributions import support_figures
 
 _OFFERS = ir.Var(int, "offers", control_cell=abi.OFFERS)
@@ -73,11 +74,7 @@ def _take(stage: Stage, tallies: Tallies, site: SampleSite, found: Scalar) -> No
     if tallies.may_draw_points:
         stage.emit(ir.Assign(tallies.refused, ops.ADD(tallies.refused, ops.NOT(is_possible))))
     with stage.option(is_possible):
-        if isinstance(value, Scalar):
-            stage.emit(ops.move(value.var, stage.atom(offer)))
-        else:
-            assert isinstance(value, View) and isinstance(offer, View)
-            strided.copy_elements(stage, value, offer)
+        assign(stage, value, offer)
 
 
 def _weigh_edges(
