@@ -30,9 +30,7 @@ def try_out(body: ir.Body, plan: HeapPlan, known: Sequence[Any], sites: int) -> 
     memory, zeros = Arena.borrow(host), np.zeros(abi.SITE_CELLS * (2 * sites + 1), np.int64)
     cells = {abi.ARENA: memory.address, abi.SITES: address_of(zeros), abi.OFFERS: address_of(zeros)}
     inputs = {var: var.kind(known[var.source]) for var in variables if var.source is not None}
-    inputs |= {
-        var: var.kind(cells.get(var.control_cell or 0, 0)) for var in variables if var.control_cell
-    }
+    inputs |= {var: cells[var.control_cell] for var in variables if var.control_cell in cells}
     inputs[SCORES] = True
     streams = [var for var in variables if var.control_cell == abi.STREAM]
     turns, answers = _STATEMENTS, dict[int, Any]()

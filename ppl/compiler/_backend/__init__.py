@@ -1,1 +1,1 @@
-"""From a lowered program to machine code, and the code that runs it over a population."""
+"""From a lowered program to machine code."""

@@ -8,7 +8,6 @@ from ppl.compiler._gradients.nodes import For, op_of, operands_of
 from ppl.compiler._ir import nodes as ir
 from ppl.compiler._ir import ops
 
-IN_VECTORS = {ops.LGAMMA: operations.VECTOR_LGAMMA, operations.DIGAMMA: operations.VECTOR_DIGAMMA}
 _LEAST_TURNS, _LEAST_TO_SPLIT = 8, 16
 
 
@@ -28,7 +27,7 @@ def vectorised(body: ir.Body, most_to_split: float) -> ir.Body:
         if not (serial := turn.serial()):
             return turn.first_checks() + turn.in_vectors(node.body) if turn.is_bounded() else [node]
         rest = [own for own in node.body if own not in serial]
-        is_costly = any(op_of(own) in (ops.DIV, *IN_VECTORS) or _is_long(own) for own in rest)
+        is_costly = any(op_of(own) in (ops.DIV, ops.LGAMMA) or _is_long(own) for own in rest)
         if (
             is_costly
             and isinstance(node.count, int)
@@ -139,8 +138,8 @@ class Turn:
                 turn.append(ir.Assign(fault, ops.OR(fault, ops.convert(ops.NOT(node.holds), int))))
             elif isinstance(node, ir.Assign) and node in self._sums and op_of(node):
                 turn += _in_any_order(node)
-            elif isinstance(node, ir.Assign) and (op := op_of(node)) in IN_VECTORS and op:
-                turn.append(ir.Assign(node.target, IN_VECTORS[op](*operands_of(node))))
+            elif isinstance(node, ir.Assign) and op_of(node) is ops.LGAMMA:
+                turn.append(ir.Assign(node.target, operations.VECTOR_LGAMMA(*operands_of(node))))
             else:
                 turn.append(node)
         return [
@@ -152,7 +151,7 @@ class Turn:
     def _is_parallel(self, node: ir.Statement, changed: set[ir.Var]) -> bool:
         match node:
             case ir.Assign(value=ir.Apply() as value):
-                return value.cost <= ir.Cost.POLYNOMIAL or value.op in IN_VECTORS
+                return value.cost <= ir.Cost.POLYNOMIAL or value.op is ops.LGAMMA
             case ir.Assign():
                 return node in self._sums
             case ir.Load() | ir.Store() if node.array in changed:

@@ -331,7 +331,7 @@ def reads(node: Statement) -> list[Var]:
 
 
 def writes(node: Statement) -> list[Var]:
-    return [var for name in node.TARGETS if (var := getattr(node, name))]
+    return [getattr(node, name) for name in node.TARGETS]
 
 
 def bodies(node: Statement) -> list[Body]:

@@ -70,7 +70,7 @@ def _lines(body: ir.Body, name: Namer, margin: str) -> Iterator[str]:
 def _heading(node: ir.Statement, name: Namer) -> str:
     match node:
         case ir.Assign():
-            return f"{', '.join(map(name, ir.writes(node)))} = {name(node.value)}"
+            return f"{name(node.target)} = {name(node.value)}"
         case ir.BlockCall():
             rows = f", in the rows {node.rows}" * bool(node.rows)
             return f"{name(node.target)} = {name(node.value)} for all particles{rows}"

@@ -37,8 +37,9 @@ def lower_recursions(
         ...                             if place == 2: ...; push(3, n); n = n - 1
         call f: n = n - 1               if place == 3: n = pop(); ...; place = top()
     """
-    recursions, end = ir.whole_recursions(*body), arena.LIMIT
-    variation = Variation(body, seeds) if recursions else Variation([], ())
+    if not (recursions := ir.whole_recursions(*body)):
+        return 0
+    variation, end = Variation(body, seeds), arena.LIMIT
     diverges = not variation.statements.isdisjoint(ir.find(ir.Suspend, *body))
     for node in reversed(recursions):
         saved = [across[call] for call in ir.find(ir.Recurse, node)]
