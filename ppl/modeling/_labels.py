@@ -124,6 +124,11 @@ PAIRED = (
     "two Series with different labels are paired by position in a model, where pandas would align "
     "them; write `a.sub(b)` and the like to align them, or use `.to_numpy()`"
 )
+PAIRED_WITH_TABLE = (
+    "a Series is paired by position with a table or a row in a model, where pandas would align "
+    "their different labels; write `df.dot(b)`, `df.mul(b)` and the like to align them, or use "
+    "`.to_numpy()`"
+)
 CONTAINS = (
     "`in` looks among the values of a Series in a model, where pandas would look among its labels; "
     "write `in y.index` or `in y.values`"

@@ -21,7 +21,15 @@ from ppl.modeling._delegation import (
     private_copy,
 )
 from ppl.modeling._frozen import FrozenList, refuse_write
-from ppl.modeling._labels import CONTAINS, PAIRED, Differences, Labels, by_position, is_pandas
+from ppl.modeling._labels import (
+    CONTAINS,
+    PAIRED,
+    PAIRED_WITH_TABLE,
+    Differences,
+    Labels,
+    by_position,
+    is_pandas,
+)
 from ppl.modeling._times import Times
 from ppl.numerics import SCALARS, pure
 
@@ -235,6 +243,8 @@ class Series(Delegating, Column):
             elif kind not in _PLAIN:
                 if is_pandas(operand, "Series") and not are_paired(self, operand, method):
                     return ufunc(*map(private_copy, operands))
+                if issubclass(kind, Delegating) and method == "__call__":
+                    pair_with_table(self, operand, ufunc is np.matmul and self is operands[0])
                 is_plain = False
             arrays.append(operand)
         if options or method != "__call__" or ufunc.signature:
@@ -406,6 +416,13 @@ def are_paired(own: Any, other: Any, method: str = "__call__") -> bool:
     if not own._labels.matches(labels_of(other)):
         own._labels.note(PAIRED)
     return True
+
+
+def pair_with_table(own: Series, table: Any, is_by_rows: bool) -> None:
+    """Note labels that differ from those of a row, or of the columns or rows of a table."""
+    labels = table._labels if is_by_rows or table.values.ndim == 1 else table._column_labels
+    if len(own) == len(labels.index) and not own._labels.matches(labels):
+        own._labels.note(PAIRED_WITH_TABLE)
 
 
 def _compares_text(ufunc: Any, operands: Any) -> bool:

@@ -16,7 +16,14 @@ from ppl.modeling._delegation import Delegating, Method, private_copy
 from ppl.modeling._frozen import Frozen, refuse_write
 from ppl.modeling._grid import grid
 from ppl.modeling._labels import ARRAY_LIKE, COUNTED, SHADOWED, Labels
-from ppl.modeling._series import Positions, Series, are_paired, is_by_position, series
+from ppl.modeling._series import (
+    Positions,
+    Series,
+    are_paired,
+    is_by_position,
+    pair_with_table,
+    series,
+)
 from ppl.numerics import read_only
 
 # The attributes of pandas, other than methods, that a column may well be named after.
@@ -73,6 +80,8 @@ class _Operators(Delegating):
     def _operate(self, function: Any, is_reflected: bool, *others: Any) -> Any:
         is_numpys = any(isinstance(other, np.ndarray | np.generic) for other in others)
         if is_numpys or function in (operator.eq, operator.ne):
+            if type(others[0]) is Series:
+                pair_with_table(others[0], self, is_reflected and function is operator.matmul)
             operands = [self.values, *others]
             return self._from_array(function(*operands[:: -1 if is_reflected else 1]), function)
         operands = [*map(private_copy, (self, *others))]

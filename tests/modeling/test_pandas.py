@@ -196,6 +196,31 @@ def test_an_answer_that_differs_from_that_of_pandas_is_warned_of(text, expected,
     assert [message in str(own.message) for own in caught] == [True] * bool(message)
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("(df @ p).iloc[0]", 13.0),
+        ("(np.abs(df) @ p)[0]", 13.0),
+        ("(df * p).values[0, 0]", 10.0),
+        ("(p - df).values[0, 0]", 9.0),
+        ("df.iloc[0] @ p", 13.0),
+        ("(p * df.iloc[0]).iloc[0]", 10.0),
+    ],
+)
+def test_a_series_in_another_order_than_the_columns_is_warned_of(text, expected):
+    df, p = frame()[["x", "n"]], pd.Series({"x": 10.0, "n": 1.0})
+    assert answer(reader(text), df, p) == expected
+    with pytest.warns(DiagnosticWarning, match="by position with a table"):
+        assert answer(reader(text), df, p.set_axis(["n", "x"])) == expected
+
+
+def test_a_series_on_the_left_of_a_product_goes_with_the_rows():
+    df, read = frame()[["x", "n"]], reader("np.asarray(p @ df)")
+    assert answer(read, df, df.n) == [21, 15]
+    with pytest.warns(DiagnosticWarning, match="by position with a table"):
+        assert answer(read, df, df.n.set_axis(df.index[::-1])) == [21, 15]
+
+
 def test_a_column_hides_an_attribute_of_its_name():
     with pytest.warns(DiagnosticWarning, match="by the name 'size'"):
         assert answer(reader("df.size[0]"), pd.DataFrame({"size": [5]})) == 5
