@@ -19,8 +19,8 @@ from ppl.modeling._choices import (
 from ppl.modeling._common import CommonState, Findings, Points, Purpose
 from ppl.modeling._copies import positional
 from ppl.modeling._data import Data, as_submodel_argument, is_missing, is_plain_record
+from ppl.modeling._delegation import SKIPPING_NAN, is_pandas_2
 from ppl.modeling._delegation import Method as TableMethod
-from ppl.modeling._delegation import is_pandas_2
 from ppl.modeling._foreign import (
     OWN_METHODS,
     ForeignColumn,
@@ -85,7 +85,6 @@ from ppl.modeling._run import Run
 from ppl.modeling._series import (
     CALLING_METHODS,
     KEEPING_ROWS,
-    SKIPPING_NAN,
     Column,
     Positions,
     Series,

@@ -9,10 +9,12 @@ from numpy.typing import NDArray
 
 from ppl.modeling._copies import positional
 from ppl.modeling._frozen import FrozenList, refuse_write
-from ppl.modeling._labels import Labels, is_pandas
+from ppl.modeling._labels import ARRAY_LIKE, Labels, is_pandas
 from ppl.modeling._times import as_in_a_table
 
 WIDEST = {"f": np.float64, "i": np.int64, "u": np.int64}
+# pandas skips NaN in these, and so does NumPy's function of the name when it is given a Series.
+SKIPPING_NAN = "all any argmax argmin cumprod cumsum max mean min prod std sum var".split()  # noqa: SIM905
 _WRITERS = {"insert", "isetitem", "pop", "update"}
 _INDEXERS = {"loc", "iloc", "at", "iat"}
 _ACCESSORS = {"cat", "dt", "str"}
@@ -73,6 +75,9 @@ class Delegating:
         refuse_write()
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        is_reduced = function.__name__ in SKIPPING_NAN and args and args[0] is self
+        if is_reduced and has_gaps(as_arrays(self)):
+            self._labels.note(ARRAY_LIKE)
         args, options = as_arrays(args), {name: as_arrays(own) for name, own in options.items()}
         return getattr(function, "_implementation", function)(*args, **options)
 
@@ -83,6 +88,10 @@ def private_copy(value: Any) -> Any:
         return value
     # From version 3 on, pandas copies on a write.
     return value._pandas().copy(deep=is_pandas_2())
+
+
+def has_gaps(array: NDArray[Any]) -> bool:
+    return array.dtype.kind == "f" and array.size > 0 and bool(np.isnan(array.min()))
 
 
 def is_pandas_2() -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ppl.modeling._delegation import has_gaps
 from ppl.modeling._labels import is_pandas_vector
 from ppl.modeling._series import Column
 from ppl.modeling._tables import Table, row_type
@@ -128,8 +129,7 @@ def methods_unlike_numpys(array: NDArray[Any]) -> frozenset[str]:
     """Those of a slice of it."""
     if type(array) is not ForeignColumn:
         return frozenset()
-    has_gaps = array.dtype.kind == "f" and np.isnan(array).any()
-    return frozenset(OWN_METHODS if has_gaps else ("clip", "sort", "std", "var"))
+    return frozenset(OWN_METHODS if has_gaps(array.values) else ("clip", "sort", "std", "var"))
 
 
 def is_foreign_column(value: object) -> bool:

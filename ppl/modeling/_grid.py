@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ppl.modeling._delegation import Delegating, Method
+from ppl.modeling._delegation import SKIPPING_NAN, Delegating, Method, has_gaps
 from ppl.modeling._labels import ARRAY_LIKE, Labels
-from ppl.modeling._series import SKIPPING_NAN, Column, series, set_class
+from ppl.modeling._series import Column, series, set_class
 
 
 class Grid(Delegating, Column):
@@ -41,9 +41,8 @@ class Grid(Delegating, Column):
 def _reduction(name: str) -> Any:
     def method(self: Grid, *args: Any, **options: Any) -> Any:
         result = getattr(self.values, name)(*args, **options)
-        has_gaps = self.dtype.kind == "f" and np.isnan(self.values).any()
         is_biased = name in ("std", "var") and "ddof" not in options
-        if has_gaps or is_biased or not (args or "axis" in options):
+        if has_gaps(self.values) or is_biased or not (args or "axis" in options):
             self._labels.note(ARRAY_LIKE)
         return result
 

@@ -13,10 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppl.modeling._delegation import (
+    SKIPPING_NAN,
     Delegating,
     Method,
     as_arrays,
     as_pandas,
+    has_gaps,
     is_pandas_2,
     private_copy,
 )
@@ -36,8 +38,6 @@ from ppl.numerics import SCALARS, pure
 _INTEGERS = {int, np.int64}
 _LABELS = {str, *_INTEGERS}
 _PLAIN = {*SCALARS, np.ndarray, list, FrozenList, tuple}
-# pandas skips NaN in these, and so does NumPy's function of the name when it is given a Series.
-SKIPPING_NAN = "all any argmax argmin cumprod cumsum max mean min prod std sum var".split()  # noqa: SIM905
 # Those that arrays and Series both have.
 COMMON_METHODS = [*SKIPPING_NAN, "clip", "round"]
 CALLING_METHODS = {getattr(np, name): name for name in COMMON_METHODS}
@@ -361,13 +361,8 @@ def _common_method(name: str) -> Any:
         if name in ("std", "var") and len(args) < 4:
             options.setdefault("ddof", 1)
         array = self.values
-        has_gaps = (
-            name in SKIPPING_NAN
-            and array.dtype.kind == "f"
-            and array.size
-            and np.isnan(array.min())
-        )
-        if self._is_plain() and array.size > options.get("ddof", 0) and not has_gaps:
+        skips = name in SKIPPING_NAN and has_gaps(array)
+        if self._is_plain() and array.size > options.get("ddof", 0) and not skips:
             try:
                 result = getattr(array, name)(*map(as_arrays, args), **options)
             except TypeError:  # An option that only pandas has.

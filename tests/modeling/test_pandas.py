@@ -188,6 +188,10 @@ def test_whatever_has_the_same_rows_takes_a_position(index):
         ("next(df.itertuples()).Index", 0, "count rows from 0"),
         ("np.log2(df[['x']]).sum()", 6.0, "are arrays in a model"),
         ("np.log2(df[['x']]).sum(axis=0)[0]", 6.0, None),
+        ("np.mean(df[['x', 'y']], axis=0)[1]", None, "are arrays in a model"),
+        ("np.sum(df[['x', 'y']].iloc[1])", None, "are arrays in a model"),
+        ("np.max(np.abs(df[['x', 'y']]))", None, "are arrays in a model"),
+        ("np.sum(df[['x', 'n']], axis=0)[1]", 7, None),
     ],
 )
 def test_an_answer_that_differs_from_that_of_pandas_is_warned_of(text, expected, message):
