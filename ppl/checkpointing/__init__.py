@@ -8,7 +8,6 @@ from ppl.checkpointing._schedules import (
     PeriodicSchedule,
     Schedule,
     check_schedule,
-    plan_of,
     schedule_from,
     schedule_options,
 )

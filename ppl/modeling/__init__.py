@@ -43,7 +43,6 @@ from ppl.modeling._frozen import (
 from ppl.modeling._given import Given, Retraced
 from ppl.modeling._grid import Grid
 from ppl.modeling._handlers import Pin, Prefix, handled
-from ppl.modeling._impossible import Impossible
 from ppl.modeling._interpreter import BODY_RUNTIMES, take_step
 from ppl.modeling._inventory import Inventory
 from ppl.modeling._item_types import ItemType, type_of_items, widest
@@ -82,15 +81,7 @@ from ppl.modeling._reachable import (
 )
 from ppl.modeling._requests import Factor, Observe, Request, Sample, factor, observe, record, sample
 from ppl.modeling._run import Run
-from ppl.modeling._series import (
-    CALLING_METHODS,
-    KEEPING_ROWS,
-    Column,
-    Positions,
-    Series,
-    are_paired,
-    series,
-)
+from ppl.modeling._series import CALLING_METHODS, KEEPING_ROWS, Column, Positions, Series, series
 from ppl.modeling._stream import Buffer, Cursor, Fed, Stream, Waiting, current, reading
 from ppl.modeling._tables import ColumnNames, DataFrame, Row, Table, TablePositions, row_type
 from ppl.modeling._task import ModelTask

@@ -29,4 +29,4 @@ from ppl.tasks._state import NO_STACK
 from ppl.tasks._table_loops import TableIterator, copyable
 from ppl.tasks._task import TapedTask, consume
 from ppl.tasks._worker import Returned, current_task
-from ppl.tasks._writes import Scope, Write, only_appends, writes_in
+from ppl.tasks._writes import Scope, only_appends, writes_in
