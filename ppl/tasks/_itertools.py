@@ -96,7 +96,7 @@ def _accumulate(_: Any, total: Any, source: Any, function: Any, initial: Any) ->
 def _make_accumulate(total: Any, source: Any, function: Any, initial: Any) -> Any:
     if total is _NULL:
         return itertools.accumulate(source, function, initial=initial)
-    return _advanced(itertools.accumulate(_Prepended(total, source), function), 1)
+    return advanced(itertools.accumulate(_Prepended(total, source), function), 1)
 
 
 def _zip_longest(_: Any, size: int, active: int, sources: Any, result: Any, fill: Any) -> Recipe:
@@ -120,10 +120,10 @@ def _selection(kind: Any, pools: tuple[Any, ...], extra: Recipe, indices: int, l
 
 
 def _make_selection(kind: Any, arguments: Recipe, taken: int) -> Any:
-    return _advanced(kind(*arguments), taken)
+    return advanced(kind(*arguments), taken)
 
 
-def _advanced(iterator: Any, count: int) -> Any:
+def advanced(iterator: Iterator[Any], count: int) -> Iterator[Any]:
     next(itertools.islice(iterator, count, count), None)
     return iterator
 

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.tasks._itertools import GROUPERS, Recipe, reduce_itertool
+from ppl.tasks._itertools import GROUPERS, Recipe, advanced, reduce_itertool
 from ppl.tasks._origins import is_named
 
 CACHE = type(functools.cache(id))
@@ -116,10 +116,7 @@ def _dict_view(mapping: dict[Any, Any], name: str) -> Any:
 
 def _dict_iterator(mapping: dict[Any, Any], name: str, backward: bool, left: int) -> Iterator[Any]:
     view = _dict_view(mapping, name)
-    iterator: Iterator[Any] = reversed(view) if backward else iter(view)
-    used = max(len(mapping) - left, 0)
-    next(itertools.islice(iterator, used, used), None)
-    return iterator
+    return advanced(reversed(view) if backward else iter(view), max(len(mapping) - left, 0))
 
 
 def _mapping_proxy(mapping: Any) -> MappingProxyType[Any, Any]:
@@ -164,9 +161,7 @@ def _is_same_entry(a: Any, b: Any) -> bool:
 
 
 def _flat_iterator(array: Any, position: int) -> Any:
-    iterator = array.flat
-    next(itertools.islice(iterator, position, position), None)
-    return iterator
+    return advanced(array.flat, position)
 
 
 def _reduce_cache(cached: Any) -> Recipe | str:
