@@ -15,7 +15,7 @@ from ppl.modeling._model import Model
 from ppl.modeling._reachable import fields_of
 from ppl.modeling._series import Series
 from ppl.modeling._tables import Table
-from ppl.syntax import nested_codes, signature_of
+from ppl.syntax import nested_codes
 from ppl.tasks import MISSING, content_of, global_paths, is_users, is_users_module, resolve
 
 # A longer container is data as a whole, and its items get no labels.
@@ -31,16 +31,14 @@ class Inventory:
         self.model = model
         self.objects: dict[str, Any] = {}
         self.functions: dict[str, FunctionType] = {}
-        # What the model is given, and what its functions read from outside and never change.
-        self.arguments: dict[str, Any] = {}
+        arguments, shared = model._arguments(), model._shared_ids()
+        self.arguments = {k: v for k, v in arguments.items() if id(v) not in shared}
+        # What its functions read from outside and never change, as the first release digested it.
         self.constants: dict[str, Any] = {}
-        # The user's modules among those.
+        # The user's modules that it refers to.
         self.modules: set[str] = set()
         self._labels: dict[int, str] = {}
-        signature = signature_of(model._function, follow_wrapped=False)
-        self.arguments |= signature.bind(*model._args, **model._kwargs).arguments
-        shared = {id(value) for value in model._data.shared} if model._data else set()
-        pending = [("the model", model._function), *self.arguments.items()]
+        pending = [("the model", model._function), *arguments.items()]
         pending += [
             (f"the given values {number}", handler.given)
             for number, handler in enumerate(model._handlers)
@@ -52,7 +50,6 @@ class Inventory:
                 label = self._add(label, value)
                 # Whatever is `Shared` may change as the model runs.
                 pending += [] if id(value) in shared else self._parts(label, value)
-        self.arguments = {k: v for k, v in self.arguments.items() if id(v) not in shared}
         written = {name for f in self.functions.values() for name in _changes(f.__code__)[1]}
         endings = tuple(f".{name}" for name in written)
         self.constants = {k: v for k, v in self.constants.items() if not k.endswith(endings)}
@@ -173,7 +170,8 @@ def _is_method(name: str, member: Any) -> bool:
 def _changes(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
     """The outer names that it assigns to or adds to, and the attributes of such names.
 
-    A log or a counter is no constant.
+    A log or a counter is no constant. `writes_in` finds more, but the labels in save files rest on
+    exactly this.
     """
     names, attributes = set(), set()
     for inner in nested_codes(code):

@@ -139,7 +139,7 @@ class Model(Generic[R_co]):
         # Bound anew, since pickle drops the read-only flag of an array.
         data = self._data and Data(trust_frozen=False)
         state = {"_handlers": self._handlers, "_integrated": self._integrated}
-        shared = {id(value) for value in self._data.shared} if self._data else ()
+        shared = self._shared_ids()
         args = tuple(Shared(value) if id(value) in shared else value for value in self._args)
         kwargs = {k: Shared(v) if id(v) in shared else v for k, v in self._kwargs.items()}
         return Model, (self._decorated, args, kwargs, data), state
@@ -151,6 +151,14 @@ class Model(Generic[R_co]):
         twin._function, twin._args = copier.copy(self._function), copier.copy(self._args)
         twin._kwargs = copier.copy(self._kwargs)
         return twin
+
+    def _arguments(self) -> dict[str, Any]:
+        signature = signature_of(self._function, follow_wrapped=False)
+        return dict(signature.bind(*self._args, **self._kwargs).arguments)
+
+    def _shared_ids(self) -> set[int]:
+        """Of what the caller marked as `Shared`, which may change as the model runs."""
+        return {id(value) for value in self._data.shared} if self._data else set()
 
     def _with(self, handler: Handler) -> "Model[R_co]":
         twin = copy.copy(self)

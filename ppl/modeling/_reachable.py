@@ -32,7 +32,7 @@ from ppl.modeling._frozen import Frozen, attributes_of
 from ppl.modeling._given import Given
 from ppl.modeling._labels import is_pandas
 from ppl.modeling._tables import Table
-from ppl.syntax import ANNOTATORS, imported, nested_codes, signature_of
+from ppl.syntax import ANNOTATORS, imported, nested_codes
 from ppl.tasks import (
     MISSING,
     Scope,
@@ -78,10 +78,9 @@ class Reachable:
     def __init__(self, model: Any, most: int = sys.maxsize) -> None:
         """It stops after the `most` nearest objects."""
         self.function = model._function
-        signature = signature_of(self.function, follow_wrapped=False)
-        self.arguments: dict[str, Any] = signature.bind(*model._args, **model._kwargs).arguments
+        self.arguments: dict[str, Any] = model._arguments()
         # Whatever is `Shared` may change as the model runs, and is not looked into.
-        self.shared = {id(value) for value in model._data.shared} if model._data else set()
+        self.shared: set[int] = model._shared_ids()
         self.found: dict[int, Found] = {}
         # For each way to write to a name, the file and the line where that is done.
         self._writes: dict[Key, dict[str, tuple[str, int]]] = collections.defaultdict(dict)

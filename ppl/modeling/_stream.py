@@ -141,6 +141,7 @@ class Cursor:
         return fed.buffer.items[self.position - 1 - fed.buffer.first]
 
     def __setstate__(self, position: int) -> None:
+        """As a list's iterator has it, which is how a save file restores either."""
         self.position = position
 
     def __reduce__(self) -> tuple[Any, ...]:
