@@ -92,7 +92,8 @@ class Multinomial(VectorFamily):
 
     @property
     def support(self) -> Support:  # type: ignore[override]
-        return Support(0, self._parameters[0], discrete=True)
+        n = self._parameters[0]
+        return Support(0, n[..., None] if np.ndim(n) else n, discrete=True)
 
     def _log_probs(self, x: Array) -> Array:
         n, probs = self._parameters

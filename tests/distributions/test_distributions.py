@@ -347,6 +347,11 @@ def test_densities_keep_their_precision_at_huge_sizes(size):
     assert d.Binomial(2 * size, 0.5).log_prob([x]) == pytest.approx(binomial, abs=1e-7)
 
 
+def test_each_row_of_a_multinomial_is_bounded_by_its_own_total():
+    counts, support = np.array([[0, 2], [10, 0]]), d.Multinomial([2, 10], [0.5, 0.5]).support
+    assert np.broadcast_to(support.high, counts.shape).tolist() == [[2, 2], [10, 10]]
+
+
 def test_odd_scipy_distributions():
     halves = adapted(stats.rv_discrete(values=([0.5, 1.5], [0.5, 0.5]))())
     assert set(draws(halves, 30)) == {0.5, 1.5}
