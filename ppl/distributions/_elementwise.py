@@ -168,15 +168,6 @@ class Elementwise(Parametric[Any]):
         return elementwise(formula)
 
 
-class Composite(Elementwise):
-    """One that is made from others. Its formulas are methods, so Python runs them over arrays."""
-
-    def _log_probs(self, values: Array) -> Array:
-        rows = zip(values.ravel().tolist(), *self._columns(values.shape), strict=True)
-        terms = [self._log_density(*row) if math.isfinite(row[0]) else -abs(row[0]) for row in rows]
-        return np.reshape(np.array(terms, float), values.shape)
-
-
 def _total(log_probs: Array) -> float:
     with np.errstate(invalid="ignore", over="ignore"):
         return float(log_probs.sum())

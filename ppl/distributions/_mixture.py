@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from ppl.distributions import _vector_mixture
 from ppl.distributions._base import Rng
-from ppl.distributions._elementwise import Composite, Elementwise
+from ppl.distributions._elementwise import Elementwise
 from ppl.distributions._mixing import Mixed, chosen_index, log_weighted_sum, mixed_excess
 from ppl.distributions._parts import built_in_part, elementwise_part, with_ends
 from ppl.errors import ModelError
@@ -18,7 +18,7 @@ from ppl.numerics import fixed, parameter, pure
 # ruff: noqa: C419 (the compiler unrolls a list, whose items may be of different classes)
 
 
-class Mixture(Mixed, Composite):
+class Mixture(Mixed, Elementwise):
     """A draw of `components[k]`, with probability `weights[k]`.
 
     The components are built-in or SciPy distributions, all discrete or all continuous. In an array,

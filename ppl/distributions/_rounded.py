@@ -7,14 +7,15 @@ import numpy as np
 
 from ppl.distributions._base import Rng, Support
 from ppl.distributions._count_masses import drawable
-from ppl.distributions._elementwise import Composite
+from ppl.distributions._elementwise import Elementwise
 from ppl.distributions._parts import definition_of, elementwise_part, with_ends
+from ppl.numerics import Array
 
 # From here on, no float lies between two whole numbers.
 _NO_HALVES = 2.0**52
 
 
-class Rounded(Composite):
+class Rounded(Elementwise):
     """The whole number that is nearest to a draw of `dist`.
 
     `dist` is a continuous elementwise built-in distribution or a univariate frozen SciPy one.
@@ -46,6 +47,12 @@ class Rounded(Composite):
         if x % 1.0 != 0.0 or not low < high:
             return -math.inf
         return float(self._inner._log_between(low, high, *parameters))
+
+    def _log_probs(self, values: Array) -> Array:
+        """One by one in Python, since no kernel can hold a method."""
+        rows = zip(values.ravel().tolist(), *self._columns(values.shape), strict=True)
+        terms = [self._log_density(*row) if math.isfinite(row[0]) else -abs(row[0]) for row in rows]
+        return np.reshape(np.array(terms, float), values.shape)
 
     def _sample(self, rng: Rng, bottom: float, top: float, *parameters: float) -> int:
         value = self._inner._sample(rng, *parameters)

@@ -235,4 +235,4 @@ class SciPyRandomVariable(SciPyUnivariate):
 
 def is_adapter(dist: Any) -> bool:
     """Whether it leaves its work to SciPy."""
-    return isinstance(dist, SciPyUnivariate | SciPyRandomVariable | SciPyMultivariate)
+    return isinstance(dist, SciPyUnivariate | SciPyMultivariate)
