@@ -117,11 +117,4 @@ def log_pl_of_counts(eta: float, zeros: float, ones: float) -> float:
     """One comparison decides both terms. With `abs` or `max`, the slope at 0 would be wrong."""
     is_positive = eta > 0.0
     size = eta if is_positive else -eta
-    return -(zeros if is_positive else ones) * size - (zeros + ones) * log1p_exp_of_minus(size)
-
-
-def log1p_exp_of_minus(a: float) -> float:
-    """It vectorises, as `log1p` would not; the quotient undoes the rounding."""
-    small = math.exp(-a)
-    rounded = 1.0 + small
-    return math.log(rounded) + (small - (rounded - 1.0)) / rounded
+    return -(zeros if is_positive else ones) * size - (zeros + ones) * math.log1p(math.exp(-size))

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from ppl.ising._graph import Graph, Indices
-from ppl.ising._jit import address_of, floats_at, ints_at, jitable, kernel
+from ppl.ising._jit import address_of, bytes_at, floats_at, ints_at, jitable, kernel
 from ppl.ising._numbers import first_unusable
 from ppl.ising._packing import Bits
 from ppl.ising._scoring import BLOCK, add_rows, find_ones, score_nodes, set_offsets
@@ -23,7 +23,6 @@ from ppl.ising._threads import run_as_team, share
 from ppl.ising._vectors import (
     LINE,
     TILE,
-    bytes_at,
     load_bytes,
     load_line,
     load_tile,

@@ -17,16 +17,14 @@ _BORROWED = numerics.exp_of_minus, numerics.bits.branch, numerics.bits.uniform_f
 _SOURCES = native.package_digest("ppl.ising") + native.digest_of(_BORROWED)
 
 
-def kernel(
-    *, reorder_sums: bool = False, nogil: bool = True, inline: bool = False
-) -> Callable[[F], F]:
+def kernel(*, reorder_sums: bool = False, inline: bool = False) -> Callable[[F], F]:
     """Compile at the first call. `reorder_sums` lets sums vectorise, and keeps NaN and inf.
 
     A loop vectorises only if all the kernels that it calls are `inline`, or very short.
     """
     # An explicit False, or a kernel would inherit the flags of the one that calls it.
     fastmath = {"reassoc", "contract", "nsz"} if reorder_sums else False
-    options = {"fastmath": fastmath, "nogil": nogil, "error_model": "numpy", "forceinline": inline}
+    options = {"fastmath": fastmath, "nogil": True, "error_model": "numpy", "forceinline": inline}
     options["no_cfunc_wrapper"] = True  # No kernel is passed as a value, and it slows compilation.
 
     def decorate(function: F) -> F:
@@ -85,4 +83,4 @@ def address_of(typing_context: Any, array: Any) -> Any:
 
 
 exp_of_minus, branch, uniform_from = map(_borrowed, _BORROWED)
-floats_at, ints_at = _pointer_to(types.float64), _pointer_to(types.int64)
+floats_at, ints_at, bytes_at = map(_pointer_to, (types.float64, types.int64, types.uint8))

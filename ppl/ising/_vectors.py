@@ -105,14 +105,6 @@ def prefetch(typing_context: Any, address: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def bytes_at(typing_context: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], _BYTE.as_pointer())
-
-    return types.CPointer(types.uint8)(types.int64), generate
-
-
-@intrinsic  # type: ignore[untyped-decorator]
 def room_for_tile(typing_context: Any) -> Any:
     """A pointer into the caller's stack, which the compiler knows to overlap nothing else."""
 
