@@ -2,7 +2,6 @@
 
 import copy
 import math
-from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
@@ -33,8 +32,8 @@ class Transform:
         support: Array,
         simplices: list[range],
         matrices: list[range],
-        ordered: Sequence[range] = (),
-        correlations: Sequence[range] = (),
+        ordered: list[range],
+        correlations: list[range],
     ) -> None:
         self._simplices = [slice(own.start, own.stop) for own in simplices]
         self._ordered = [slice(own.start, own.stop) for own in ordered]
@@ -178,7 +177,7 @@ class Transform:
         return z
 
 
-def _squares(sites: Sequence[range]) -> list[Ints]:
+def _squares(sites: list[range]) -> list[Ints]:
     return [np.reshape(own, (math.isqrt(len(own)), -1)) for own in sites]
 
 

@@ -120,8 +120,8 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
     def array(self, start: Value, cell: Any, *lengths: Value) -> Value:
         return self._joined(ArrayType(cell), [start, *lengths, *[INT(1)] * MOST_AXES])
 
-    def tuple_of(self, parts: Sequence[Value], fields: Sequence[str] = ()) -> Value:
-        return self._joined(TupleType([part.type for part in parts], fields), parts)
+    def tuple_of(self, parts: Sequence[Value]) -> Value:
+        return self._joined(TupleType([part.type for part in parts]), parts)
 
     def parts(self, whole: Value) -> list[Value]:
         return [self.extract_value(whole, at) for at in range(len(whole.type.elements))]
@@ -151,7 +151,7 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
 
     def choose(self, test: Value, then: Callable[[], Value], orelse: Callable[[], Value]) -> Value:
         """Only one of the two is worked out."""
-        starts, after, ends = [self.append_basic_block() for _ in range(2)], self.new_block(), []
+        starts, after, ends = [self.new_block() for _ in range(2)], self.new_block(), []
         self.cbranch(self.truth(test), *starts)
         for start, make in zip(starts, (then, orelse), strict=True):
             self.position_at_end(start)

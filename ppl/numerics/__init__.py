@@ -11,14 +11,6 @@ from ppl.numerics import _random as bits
 from ppl.numerics import _special as special
 from ppl.numerics._arrays import BLOCK, PADDING, elementwise, over_blocks
 from ppl.numerics._cells import clear_cells, copy_cells, distinct
-from ppl.numerics._conditional import (
-    MOST_CANDIDATES,
-    NO_REFERENCE,
-    draw_candidates,
-    is_quadratic,
-    pick,
-    resample_around,
-)
 from ppl.numerics._cores import usable_cores
 from ppl.numerics._elementary import exp_of_minus
 from ppl.numerics._forms import (
@@ -43,18 +35,7 @@ from ppl.numerics._forms import (
 )
 from ppl.numerics._matrix_vector import add_product, along_longer_axis
 from ppl.numerics._products import multiply_block
-from ppl.numerics._random import (
-    SLOT_SPACING,
-    Draws,
-    branch,
-    derive_key,
-    draw_key,
-    key_from_seed,
-    leaf,
-    normal_from,
-    uniform_at,
-    uniform_from,
-)
+from ppl.numerics._random import Draws, derive_key, draw_key, key_from_seed
 from ppl.numerics._resampling import mass_of, place_children, resample_systematically
 from ppl.numerics._team import share_out, team_of
 from ppl.numerics._threads import submit, thread_budget
