@@ -117,9 +117,9 @@ class _Rounds:
                 self._sites.count / 3 if number < least else min(self._sites.count, 1)
             )
             if size:
-                distance += self._glide(move, gradient)
+                distance += self._move_continuous(move, gradient)
             if gradient and not self._is_fixed:
-                self._glide("random_walk", None)
+                self._move_continuous("random_walk", None)
             is_spent = asked == "auto" and self._leaps > _LEAP_BUDGET + _LEAPS_PER_COORDINATE * size
             if (distance >= _DISTANCE or is_spent) and number + 1 >= least:
                 break
@@ -136,9 +136,11 @@ class _Rounds:
             mover.picks = min(max(mover.picks * math.exp(rate - _SITE_RATE), 1), self._sites.count)
             wanted -= (picks + 1) / 2
 
-    def _glide(self, move: str, gradient: Gradient | None) -> float:
-        """One move of all continuous sites: leapfrog, with one leap for MALA and no gradient for a
-        random walk. Gives the mean squared jump."""
+    def _move_continuous(self, move: str, gradient: Gradient | None) -> float:
+        """One move of all continuous sites. Gives the mean squared jump.
+
+        Each is a leapfrog: MALA takes one leap, and a random walk one with no gradient.
+        """
         rng, metric, choices = self._rng, self._metric, self.current.choices
         (wanted, factor, power), start = _TUNING[move], self.space.positions(choices, rng)
         step = self._mover.steps[move] * factor * self.space.size**power
