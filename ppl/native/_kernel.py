@@ -47,10 +47,6 @@ class Kernel(Compiled):
     def symbol(self) -> str:
         return self._code.symbol
 
-    @property
-    def address(self) -> int:
-        return self._code.address()
-
     @functools.cached_property
     def _code(self) -> MachineCode:
         def write(symbol: str) -> Any:
