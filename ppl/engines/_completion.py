@@ -32,7 +32,8 @@ class CompletedPaths(DeferredPaths):
     def __init__(self, paths: Paths, size: int, setup: Setup, steps: int | None, key: int) -> None:
         """`steps` is None if the paths go to the model's end."""
         self._own, self._size, self._key = paths, size, key
-        self._setup, self._fed, self._steps = setup, current.fed, steps or sys.maxsize
+        self._setup, self._fed = setup, current.fed
+        self._steps = sys.maxsize if steps is None else steps
         self.pinned, self.pseudo = paths.pinned, paths.pseudo
         self._lock, self._completed = threading.Lock(), list[Paths]()
 

@@ -161,6 +161,13 @@ def test_a_stream_and_a_result_so_far():
         assert np.abs(result.mean("x") - exact.smoothed_mean).max() < 0.03
 
 
+def test_before_the_first_step_nothing_is_drawn():
+    result = SMC(drifting(Y).marginalize("x"), particles=10, seed=0).result()
+    for name in ("drift", "x"):
+        with pytest.raises(KeyError, match="no site"):
+            result[name]
+
+
 def test_exports():
     result = NUTS(drifting(Y).marginalize("x"), draws=50, warmup=50, seed=0).run()
     data = result.to_arviz()
