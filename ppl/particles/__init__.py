@@ -9,7 +9,6 @@ from ppl.particles._latest_paths import LatestPaths
 from ppl.particles._past import Past
 from ppl.particles._paths import (
     Paths,
-    Replayable,
     SiteColumn,
     Slots,
     TracedPaths,

@@ -17,7 +17,7 @@ from ppl.numerics import Array
 from ppl.particles import Population
 from ppl.running._documents import saved_fields
 from ppl.running._state import SamplerState
-from ppl.storage import Misfit, ReadContext, Saved, Section, constants_of
+from ppl.storage import Misfit, ReadContext, Saved, Section, identity
 
 # Of the state's own. Tasks take fewer if those would have more than so many sites together.
 _MOST_RUNS, _MOST_SITES = 16, 500
@@ -61,7 +61,7 @@ def trial_of(state: SamplerState, key: int, earlier: Trial | None) -> Trial | No
         if earlier and earlier.prior and earlier.prior.steps == _MOST_STEPS:
             return earlier
         # These runs are tasks, which see a constant as it is now, and not as it was compiled.
-        if engine.fallback and setup.constants != constants_of(setup.model):
+        if engine.fallback and setup.constants != identity.constants_of(setup.model):
             return earlier
         # A stream may have no items left.
         return _from_prior(engine, key, min(state.position, _MOST_STEPS)) or earlier

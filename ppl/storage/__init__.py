@@ -4,14 +4,6 @@ from ppl.storage import _archive as archive
 from ppl.storage import _identity as identity
 from ppl.storage._draws import read_choices, read_steps, write_choices, write_steps
 from ppl.storage._fields import ReadContext, Saved, Size, Unsaved
-from ppl.storage._identity import (
-    changed_constant,
-    constants_of,
-    identity_of,
-    plugin_identities,
-    require_same,
-    require_same_plugins,
-)
 from ppl.storage._items import item_type_document, read_item_type
 from ppl.storage._iterators import advanced
 from ppl.storage._present import Last, Misfit, Present, refusal, rows_and_nodes, subject_of
