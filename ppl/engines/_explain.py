@@ -71,7 +71,7 @@ def _try(engine: CompiledEngine) -> int:
     with contextlib.suppress(Waiting, LongStep):
         while steps < _MOST_STEPS and (not steps or time.perf_counter() < end):
             step = population.advance(forgives=True)
-            errors, logs = step.errors or {}, step.log_likelihood + step.log_correction
+            errors, logs = step.errors, step.log_weight
             for error in errors.values():
                 if len(errors) == _PARTICLES or not isinstance(error, NUMERICAL_ERRORS):
                     raise error

@@ -1,6 +1,6 @@
 """Private: what samplers and engines both speak of: populations, weights, ancestry, paths."""
 
-from ppl.particles._ancestry import Ancestry, Generation, SiteSeries, Span
+from ppl.particles._ancestry import Ancestry, Generation, SiteSeries, Span, ancestor_lanes
 from ppl.particles._deferred_paths import DeferredPaths
 from ppl.particles._families import Families, error_without_resampling
 from ppl.particles._joined_paths import JoinedPaths

@@ -260,6 +260,14 @@ class Ancestry:
         )
 
 
+def ancestor_lanes(generations: Sequence[Generation], lanes: Slots) -> list[Slots]:
+    """For each of the generations, the ancestors of these lanes of the last."""
+    found = [lanes]
+    for generation in generations[:0:-1]:
+        found.append(found[-1] if generation.parents is None else generation.parents[found[-1]])
+    return found[::-1]
+
+
 def _differences(indices: Slots | None) -> Any:
     if indices is None:
         return None

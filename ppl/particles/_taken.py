@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ppl.accumulators import UNNAMED, Link, Name, base_of, encoded
 from ppl.modeling import ANY_LAW, MOST_EXACT, Choices, Family, SiteType
 from ppl.numerics import Array
-from ppl.particles._ancestry import Ancestry, Generation, SiteSeries
+from ppl.particles._ancestry import Ancestry, Generation, SiteSeries, ancestor_lanes
 from ppl.particles._latest_paths import LatestPaths
 from ppl.particles._past import Past
 from ppl.particles._paths import Paths, Replayable, Slots, TracedPaths
@@ -25,10 +25,7 @@ class Taken(NamedTuple):
 
     def lineages(self, lanes: Slots, first: int = 0) -> list[Slots]:
         """For each generation from the `first` on, the ancestors of these last lanes."""
-        found = [lanes]
-        for generation in self.ancestry.generations[:first:-1]:
-            found.append(found[-1] if generation.parents is None else generation.parents[found[-1]])
-        return found[::-1]
+        return ancestor_lanes(self.ancestry.generations[first:], lanes)
 
     def series(self) -> Iterator[SiteSeries]:
         return (own for g in self.ancestry.generations for own in g.draws if len(own.lanes))

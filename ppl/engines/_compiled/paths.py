@@ -41,6 +41,7 @@ from ppl.particles import (
     Span,
     Taken,
     TracedPaths,
+    ancestor_lanes,
     as_array,
     concatenated,
     effective_number,
@@ -126,7 +127,7 @@ class CompiledPaths:
         return joined([self._spread(piece) for piece in reversed(self._pieces(name))])
 
     def picked(self, names: Sequence[Name], slots: Slots) -> Iterator[SiteColumn]:
-        lanes = self._lineages(slots)
+        lanes = ancestor_lanes(self._generations, slots)
         for pieces in map(self._pieces, names):
             yield joined([self._own(piece).pick(lanes[piece.generation]) for piece in pieces])
 
@@ -301,13 +302,6 @@ class CompiledPaths:
             lanes = lanes if later.parents is None else later.parents[lanes]
         self._cursor = generation, lanes
         return lanes
-
-    def _lineages(self, slots: Slots) -> list[Slots]:
-        """For each generation, the ancestors of these survivors."""
-        lanes = [slots]
-        for parents in (generation.parents for generation in self._generations[:0:-1]):
-            lanes.append(lanes[-1] if parents is None else parents[lanes[-1]])
-        return lanes[::-1]
 
     def _shares(self, pieces: list[Piece], weights: Array) -> Array:
         """The weight behind each of their values."""

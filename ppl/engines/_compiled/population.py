@@ -230,7 +230,7 @@ class CompiledPopulation(Population):
 
     @renewing
     def _retrace(self) -> None:
-        self._state = Tracing(self._compiled, self._ancestry.merged()).finished().state
+        self._state = self._state_under(self._compiled)
 
     @renewing
     def _follow(self) -> None:
