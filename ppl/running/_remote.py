@@ -55,9 +55,8 @@ class RemoteRun:
                     self._sync()
                     autosaver.save()
         except BaseException:
-            with contextlib.suppress(
-                Exception
-            ):  # The workers may be gone, as the first error says.
+            # The workers may be gone, as the first error says.
+            with contextlib.suppress(Exception):
                 self._sync()
             raise
         self._sync()

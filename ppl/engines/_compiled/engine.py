@@ -58,11 +58,8 @@ class CompiledEngine(Engine):
     @renewing
     def run(self, order: Order) -> Runs:
         workspace = self._workspace
-        compiled, known, ends = (
-            workspace.compiled,
-            workspace.errors,
-            workspace.whole_runs.apart(*order),
-        )
+        compiled, known = workspace.compiled, workspace.errors
+        ends = workspace.whole_runs.apart(*order)
         if isinstance(ends, int):
             if error := error_for(*compiled.program.faults[ends]):
                 raise error

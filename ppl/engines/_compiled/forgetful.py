@@ -81,10 +81,8 @@ class ForgetfulCompiled(CompiledPopulation):
             ) from None
 
     def _branch(self, parents: Slots | None) -> None:
-        self._ancestry, self._before = (
-            Ancestry.begin(len(self), self._key, self._ancestry.end),
-            None,
-        )
+        self._ancestry = Ancestry.begin(len(self), self._key, self._ancestry.end)
+        self._before = None
 
     def _refuse_nans(self, pair: Slots) -> None:
         raise ModelError(NAN_FOR_SOME + self.live.describe_step(int(pair[0])))

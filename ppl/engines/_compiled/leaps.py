@@ -54,10 +54,8 @@ def leap(
     logs = aligned_empty(min(room, 2) + (most > 0), size)
     ancestors = np.empty((most, size), np.int64)
     weighing = Weighing(weights.logs, logs, room_for_sums(size), figures, ancestors)
-    rule, ordering = (
-        Rule(weights.log_total, least_ess, key or 0),
-        ordering_for(runner.compiled, size),
-    )
+    rule = Rule(weights.log_total, least_ess, key or 0)
+    ordering = ordering_for(runner.compiled, size)
     arguments = particles, weighing, rule, ordering, (families or _NO_FAMILIES).lineage, *start[2:]
     if not (taken := runner.drive(DriverCall(run_leap, arguments, size, room, table))[1]):
         return None
@@ -65,9 +63,8 @@ def leap(
     after = figures[:taken, RESAMPLED].nonzero()[0].tolist()
     last = Weights(logs[(taken - 1) % 2], (log_totals[-1], sizes[-1]))
     resamplings = [*zip(after, _used(ancestors, len(after)), strict=True)]
-    return Leap(last, log_totals, sizes), End(
-        runner.state_after(particles, taken), taken, resamplings
-    )
+    end = End(runner.state_after(particles, taken), taken, resamplings)
+    return Leap(last, log_totals, sizes), end
 
 
 def coast(

@@ -261,10 +261,8 @@ class CompiledPaths:
         return {name: pieces for name, pieces in drawn.items() if pieces}
 
     def _add_pieces(self, found: dict[Name, list[Piece]], number: int, series: SiteSeries) -> None:
-        size, may_repeat = (
-            self._generations[number].size,
-            not self._compiled.program.has_distinct_names,
-        )
+        size = self._generations[number].size
+        may_repeat = not self._compiled.program.has_distinct_names
         for name, (lanes, values) in series.by_name():
             if may_repeat and len(repeats := lanes[1:][lanes[1:] == lanes[:-1]]):
                 self._refuse_repeat(name, self._spread(Piece(number, repeats[:1], None)).slots)

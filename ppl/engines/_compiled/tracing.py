@@ -81,10 +81,8 @@ class Tracing:
             if status > 0 or status == abi.FAULT:
                 raise runner.fault(status)
             if buffers.has_had_room():
-                self.state, self.totals = (
-                    runner.state_after(particles, taken),
-                    totals[(taken - 1) % 2],
-                )
+                self.state = runner.state_after(particles, taken)
+                self.totals = totals[(taken - 1) % 2]
                 step, slot_rows = step + taken, slot_rows[taken:]
                 yield list(buffers.series(first_steps.tolist()))
 

@@ -61,13 +61,10 @@ class WholeRuns:
         team = runner.team_size.for_work(size, 1) * offers.describes
         while len(self._describers) < team:
             self._describers.append(DescriptionBuffers(runner))
-        describers, order = (
-            self._describers[:team],
-            (state.rows, state.cells, totals, slots, key, most_steps),
-        )
-        call = DriverCall(
-            _run_apart, order, size, 1, table, True, [own.table for own in describers]
-        )
+        describers = self._describers[:team]
+        arguments = state.rows, state.cells, totals, slots, key, most_steps
+        sites = [own.table for own in describers]
+        call = DriverCall(_run_apart, arguments, size, 1, table, True, sites)
         while True:
             for describer in describers:
                 describer.clear(size)
@@ -94,9 +91,8 @@ class WholeRuns:
             status, steps = self._sweeper.drive(call)
             if status == abi.DONE:
                 logs, slots = weighing.new_logs[(steps - 1) % 2], np.empty(steps, np.int64)
-                return choose_path(
-                    logs, weighing.figures, weighing.ancestors, keys[1], slots
-                ), slots
+                evidence = choose_path(logs, weighing.figures, weighing.ancestors, keys[1], slots)
+                return evidence, slots
             if status != abi.NO_ROOM:
                 break
             self._room *= 2
