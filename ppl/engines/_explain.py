@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import math
 import time
 import warnings
 from dataclasses import dataclass
@@ -67,10 +68,11 @@ def explain(model: Model[Any], *, accumulators: Plugins = ()) -> Explanation:
 def _try(engine: CompiledEngine) -> int:
     """Gives the number of steps. An error counts if it is no numerical one, or if all meet one."""
     population, rng = engine.start(_PARTICLES, 0, is_watched=False), np.random.default_rng(0)
-    end, steps = time.perf_counter() + _MOST_SECONDS, 0
+    end, steps = math.inf, 0
     with contextlib.suppress(Waiting, LongStep):
-        while steps < _MOST_STEPS and (not steps or time.perf_counter() < end):
+        while steps < _MOST_STEPS and time.perf_counter() < end:
             step = population.advance(forgives=True)
+            end = min(end, time.perf_counter() + _MOST_SECONDS)  # The first step also compiles.
             errors, logs = step.errors, step.log_weight
             for error in errors.values():
                 if len(errors) == _PARTICLES or not isinstance(error, NUMERICAL_ERRORS):

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit
 
 from ppl._checks import check_count, check_flag
+from ppl.errors import DiagnosticWarning, _warn
 from ppl.ising import _tied_fit, _tied_kernel
 from ppl.ising._device import Device, Part
 from ppl.ising._features import Features
@@ -38,6 +39,8 @@ from ppl.numerics import Array, Pseudo, is_differentiated, prepared, pseudo_like
 MOST_PARAMETERS = 1000
 # Nodes times frames. With fewer, waking a thread takes longer than its share.
 _LEAST_PER_THREAD = 50_000
+# As when over two fifths of a grid are missing at random.
+_LEAST_SCORED = 0.1
 
 
 class Autologistic(Field):
@@ -100,7 +103,13 @@ class Autologistic(Field):
         twin = copy.copy(self)
         twin._shift = twin._stretch = None
         data = self._as_data(y, x, where, offset)
-        theta, *matrices = twin._estimate(*data, Search(self._size, None, STEPS, False))
+        try:
+            theta, *matrices = twin._estimate(*data, Search(self._size, None, STEPS, False))
+        except ValueError as error:
+            error.add_note(
+                "  `adjusted` needs a maximum, and takes no prior_scale; only `fit` does"
+            )
+            raise
         twin._stretch = read_only(_tied_fit.stretch_for(*matrices))
         twin._shift = read_only(theta - twin._stretch @ theta)
         return twin
@@ -234,6 +243,13 @@ class Autologistic(Field):
         """The maximum, the curvature there, and the covariance of the score."""
         data = self._regression(frames, x, offsets)
         require_data(len(data.design) > 0)
+        scored, lost = int(data.zeros.sum() + data.ones.sum()), int(frames.beside_gaps().sum())
+        if scored < _LEAST_SCORED * (scored + lost):
+            _warn(
+                f"only {scored:,} of the {scored + lost:,} surveyed nodes are scored, as all the "
+                "others have a gap among their neighbours",
+                DiagnosticWarning,
+            )
         names = [
             "the bias",
             *(f"feature {k}" for k in range(self._features.width)),

@@ -68,6 +68,15 @@ def maximise(
     require_data(bool(counts.trials.any()))
     if not search.has_prior:
         _require_maximum(graph, counts, gram[np.ix_(distinct, distinct)])
+    if (
+        not counts.trials.all()
+        and (is_lost := (counts.trials == 0) & (frames.beside_gaps() > 0)).any()
+    ):
+        _warn(
+            f"no frame scores {_named(graph, is_lost)}, for a gap among the neighbours, so the fit "
+            "has only the prior there. Leave a dead or hot pixel out by `where`, and not as a gap",
+            DiagnosticWarning,
+        )
     split = len(gram) * n_nodes
     precision = np.broadcast_to(search.precision, split + (1 + count) * len(graph.edges))
     rates = (counts.hits + 0.5) / (counts.trials + 1.0)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ppl.distributions import Distribution, Rng, Support
 from ppl.errors import ModelError
-from ppl.ising._frames import is_batch
+from ppl.ising._frames import Frames, is_batch
 from ppl.ising._gibbs import SWEEPS
 from ppl.numerics import Array, Pseudo, prepared
 from ppl.tasks import current_task
@@ -18,10 +18,14 @@ class PseudoLikelihood(Distribution[Any]):
     """It is no normalised density, so the evidence of a model that uses it is a pseudo-evidence."""
 
     support = Support(0, 1, discrete=True)
+    # For one that was pickled without it.
+    _sweeps = SWEEPS
 
-    def __init__(self, field: Any, theta: Any, x: Any, where: Any, offset: Any) -> None:
+    def __init__(
+        self, field: Any, theta: Any, x: Any, where: Any, offset: Any, sweeps: int
+    ) -> None:
         self._field, self._theta, self._x = field, theta, x
-        self._where, self._offset = where, offset
+        self._where, self._offset, self._sweeps = where, offset, sweeps
 
     def log_prob(self, x: Any) -> float:
         return float(
@@ -49,15 +53,20 @@ class PseudoLikelihood(Distribution[Any]):
         return np.where(missing, self._draw(rng, x.shape, x), x)
 
     def _draw(self, rng: Rng, shape: tuple[int, ...], given: Array | None) -> NDArray[np.bool_]:
-        if self._where is not None:
-            raise ModelError(
-                "a frame cannot be drawn under `where`, as the other nodes have no distribution"
-            )
         field, graph = self._field, self._field.graph
+        if self._where is not None and (
+            given is None or not Frames(given, self._where, graph).picks_all_gaps()
+        ):
+            raise ModelError(
+                "a frame cannot be drawn under `where`, as the other nodes have no distribution. "
+                "Only its gaps can, if `where` picks them all"
+            )
         seed, x = int(rng.uniform() * 2**53), self._x
         if shape:
             x = field._as_covariates(x, shape[0] if is_batch(shape, graph, "the frame") else 1)
-        frames: NDArray[np.bool_] = field._draw(self._theta, x, seed, SWEEPS, self._offset, given)
+        frames: NDArray[np.bool_] = field._draw(
+            self._theta, x, seed, self._sweeps, self._offset, given
+        )
         return frames.reshape(shape or frames.shape)
 
     def _count_missing(self, x: Any) -> int:

@@ -62,6 +62,13 @@ def of_map(rows: ArrayLike, cols: ArrayLike, neighbours: str) -> tuple[tuple[int
         raise ValueError(
             f"nodes {first} and {second} are duplicates: both lie at ({row[first]}, {col[first]})"
         )
+    for name, own in (("rows", row), ("cols", col)):
+        if len(steps := np.diff(np.unique(own))) > 1 and steps.min() > 1:
+            _warn(
+                f"the {name} are at least {steps.min():,} apart, but those of neighbours differ by "
+                "1; divide them by the size of a cell",
+                DiagnosticWarning,
+            )
     pairs = []
     for down, right in _steps(neighbours):
         wanted = cells + (down * width + right)
@@ -133,4 +140,5 @@ def _require_whole(array: NDArray[Any], name: str) -> None:
     if array.dtype.kind not in "iuf":
         raise TypeError(f"{name} must hold whole numbers, got dtype {array.dtype}")
     if array.dtype.kind == "f" and len(bad := array[np.isinf(array) | (array != array.round())]):
-        raise ValueError(f"{name} must hold whole numbers, but has {bad[0]}")
+        hint = "; round them" * bool(np.isfinite(bad).all() and np.allclose(bad, bad.round()))
+        raise ValueError(f"{name} must hold whole numbers, but has {bad[0]}{hint}")

@@ -71,14 +71,17 @@ class Field(abc.ABC):
         return self._score(theta, y, x, where, offset, out, wants_gradient=True)
 
     def __call__(
-        self, theta: Any, x: Any = None, *, where: Any = None, offset: Any = 0
+        self, theta: Any, x: Any = None, *, where: Any = None, offset: Any = 0, sweeps: int = SWEEPS
     ) -> Distribution[Any]:
-        """The distribution to observe a frame from: `observe(field(theta), y)`."""
+        """The distribution to observe a frame from: `observe(field(theta), y)`.
+
+        A frame that `simulate` or `predict` draws from it takes `sweeps` of Gibbs sampling.
+        """
         if hasattr(theta, "shape"):
             self._check_theta(theta.shape)
         else:
             theta = tuple(self._as_theta(theta).tolist())  # Unlike an array, it goes on any device.
-        return PseudoLikelihood(self, *map(_settled, (theta, x, where, offset)))
+        return PseudoLikelihood(self, *map(_settled, (theta, x, where, offset)), sweeps)
 
     def simulate(
         self,
@@ -224,9 +227,11 @@ class Field(abc.ABC):
             return 1, count
         if shape == (frames, count) or (count == 1 and shape == (frames,)):
             return frames, count
+        is_by_node = shape[:1] == (self._graph.n_nodes,)
+        hint = ". Values for each node are the `features` of an Autologistic" * is_by_node
         if not count:
-            raise ValueError("this model has no covariates, so it takes no x")
-        raise ValueError(f"x must have shape ({count},) or ({frames}, {count}), got {shape}")
+            raise ValueError(f"this model has no covariates, so it takes no x{hint}")
+        raise ValueError(f"x must have shape ({count},) or ({frames}, {count}), got {shape}{hint}")
 
 
 def require_graph(graph: object) -> Graph:

@@ -10,12 +10,12 @@ from ppl.ising._field import Field
 from ppl.ising._frames import as_numbers
 from ppl.ising._graph import Graph
 from ppl.ising._numbers import LARGEST, with_gaps_as_nan
-from ppl.numerics import compiled_form_of, parameter, pure
+from ppl.numerics import compiled_form_of, parameter, pure, refuse
 
 
 @compiled_form_of(Field.__call__)
 def _compiled_call(
-    field: Field, theta: Any, x: Any = None, *, where: Any = None, offset: Any = 0
+    field: Field, theta: Any, x: Any = None, *, where: Any = None, offset: Any = 0, sweeps: int = 0
 ) -> Any:
     vector, offsets = parameter(theta), _as_offset(offset, field._graph)
     if np.ndim(vector) != 1 or len(vector) != field._size:
@@ -28,7 +28,12 @@ def _compiled_call(
             raise ValueError
     elif np.ndim(offsets) > 2 and np.shape(offsets)[1:] != graph._frame_shape:
         raise ValueError
-    return PseudoLikelihood(field, vector, x if x is None else parameter(x), where, offsets)
+    return PseudoLikelihood(field, vector, x if x is None else parameter(x), where, offsets, sweeps)
+
+
+@compiled_form_of(PseudoLikelihood._draw)
+def _compiled_draw(dist: PseudoLikelihood, rng: Any, shape: Any, given: Any) -> Any:
+    refuse("it draws an Ising frame, which only tasks do")
 
 
 @compiled_form_of(Field.log_pl)

@@ -51,7 +51,7 @@ class Frames:
 
     def __getitem__(self, index: int) -> tuple[Bits, Bits]:
         bits, gaps = self._values.read(index)
-        scored = self._masks.picks(index) if self._masks else self._mask
+        scored = self._picked(index)
         if gaps is not None:
             scored = scored & (neighbour_sums(gaps, self._graph._adjacency) + gaps == 0)
         return bits, scored
@@ -83,6 +83,25 @@ class Frames:
                     f"{name} is NaN or masked at node {node} of frame {frames.start + frame}, "
                     "which is scored; leave such nodes out, as with where=~np.isnan(...)"
                 )
+
+    def picks_all_gaps(self) -> bool:
+        return not any((gaps > self._picked(index)).any() for index, gaps in self._gaps())
+
+    def beside_gaps(self) -> NDArray[np.int64]:
+        """For each node, the frames that do not score it only because a neighbour is a gap."""
+        counts = np.zeros(self._graph._n_nodes, np.int64)
+        for index, gaps in self._gaps():
+            counts += self._picked(index) > (gaps | self[index][1])
+        return counts
+
+    def _gaps(self) -> Iterator[tuple[int, Bits]]:
+        """Of the frames that have any."""
+        for index in range(self.count if self._values.may_have_gaps else 0):
+            if (gaps := self._values.read(index)[1]) is not None:
+                yield index, gaps
+
+    def _picked(self, index: int) -> Bits:
+        return self._masks.picks(index) if self._masks else self._mask
 
     def _pack_at_once(self, chunk: Chunk, team: int) -> bool:
         gaps = None
@@ -119,6 +138,7 @@ class _FrameArray:
         elif not isinstance(array, np.ndarray):
             array = array.toarray()
         self._array: Any = array
+        self.may_have_gaps = array.dtype.kind == "f" or isinstance(array, np.ma.MaskedArray)
 
     def read(self, index: int) -> tuple[Bits, Bits | None]:
         """The ones of a frame, and its missing values if it has any."""

@@ -81,7 +81,15 @@ from ppl.modeling._reachable import (
 )
 from ppl.modeling._requests import Factor, Observe, Request, Sample, factor, observe, record, sample
 from ppl.modeling._run import Run
-from ppl.modeling._series import CALLING_METHODS, KEEPING_ROWS, Column, Positions, Series, series
+from ppl.modeling._series import (
+    CALLING_METHODS,
+    KEEPING_ROWS,
+    Column,
+    Positions,
+    Series,
+    pair_with_table,
+    series,
+)
 from ppl.modeling._stream import Buffer, Cursor, Fed, Stream, Waiting, current, reading
 from ppl.modeling._tables import ColumnNames, DataFrame, Row, Table, TablePositions, row_type
 from ppl.modeling._task import ModelTask

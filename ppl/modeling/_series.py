@@ -244,7 +244,9 @@ class Series(Delegating, Column):
                 if is_pandas(operand, "Series") and not are_paired(self, operand, method):
                     return ufunc(*map(private_copy, operands))
                 if issubclass(kind, Delegating) and method == "__call__":
-                    pair_with_table(self, operand, ufunc is np.matmul and self is operands[0])
+                    pair_with_table(
+                        self._labels, operand, ufunc is np.matmul and self is operands[0]
+                    )
                 is_plain = False
             arrays.append(operand)
         if options or method != "__call__" or ufunc.signature:
@@ -413,11 +415,11 @@ def are_paired(own: Any, other: Any, method: str = "__call__") -> bool:
     return True
 
 
-def pair_with_table(own: Series, table: Any, is_by_rows: bool) -> None:
+def pair_with_table(own: Labels, table: Any, is_by_rows: bool) -> None:
     """Note labels that differ from those of a row, or of the columns or rows of a table."""
     labels = table._labels if is_by_rows or table.values.ndim == 1 else table._column_labels
-    if len(own) == len(labels.index) and not own._labels.matches(labels):
-        own._labels.note(PAIRED_WITH_TABLE)
+    if len(own.index) == len(labels.index) and not own.matches(labels):
+        own.note(PAIRED_WITH_TABLE)
 
 
 def _compares_text(ufunc: Any, operands: Any) -> bool:

@@ -81,7 +81,9 @@ class _Operators(Delegating):
         is_numpys = any(isinstance(other, np.ndarray | np.generic) for other in others)
         if is_numpys or function in (operator.eq, operator.ne):
             if type(others[0]) is Series:
-                pair_with_table(others[0], self, is_reflected and function is operator.matmul)
+                pair_with_table(
+                    others[0]._labels, self, is_reflected and function is operator.matmul
+                )
             operands = [self.values, *others]
             return self._from_array(function(*operands[:: -1 if is_reflected else 1]), function)
         operands = [*map(private_copy, (self, *others))]

@@ -96,6 +96,16 @@ def of_a_global():
     yield from readings([0.5], [1], NOISE)
 
 
+@model
+def scales_coefficients(table, beta):
+    scale = yield sample("scale", Normal(0, 1))
+    yield observe(Normal(table @ (scale * beta), 1), np.ones(1))
+
+
+def in_another_order():
+    return scales_coefficients(pd.DataFrame({"u": [1.0], "v": [2.0]}), pd.Series({"v": 1, "u": 3}))
+
+
 NOISE = pd.Series([1.0, 2.0], [1, 0])
 
 
@@ -107,6 +117,7 @@ NOISE = pd.Series([1.0, 2.0], [1, 0])
         (lambda: changes(pd.Series(COLUMNS["y"])), "paired by position"),
         (lambda: counts_rows(pd.DataFrame(COLUMNS, [4, 5, 6, 7])), "count rows from 0"),
         (of_a_global, "goes by position"),
+        (in_another_order, "by position with a table"),
     ],
 )
 def test_other_differences_are_warned_of(engine, make, message):

@@ -11,7 +11,18 @@ import pytest
 import xarray as xr
 from scipy import sparse
 
-from ppl import SMC, DiagnosticWarning, Stream, TemperedSMC, factor, load, model, observe, sample
+from ppl import (
+    SMC,
+    DiagnosticWarning,
+    ModelError,
+    Stream,
+    TemperedSMC,
+    factor,
+    load,
+    model,
+    observe,
+    sample,
+)
 from ppl.distributions import Normal
 from ppl.ising import Autologistic, ConditionalIsing, Graph
 from tests.compiler.agreement import assert_agree
@@ -241,3 +252,40 @@ def test_a_node_that_no_frame_scores_is_named():
     y = (np.random.default_rng(0).random((200, 1, 4)) < 0.5) * [np.nan, 1, 1, 1]
     with pytest.raises(ValueError, match="nodes 0 and 1, which no frame scores"):
         ConditionalIsing(Graph.grid(1, 4), 0).fit(y)
+
+
+def test_the_neighbours_of_a_dead_pixel_are_not_lost_in_silence():
+    detector = ConditionalIsing(GRID, covariates=0)
+    frames = 1.0 * detector.simulate(detector.pack(-2, 0, 0, 0, 0), np.empty((400, 0)), seed=0)
+    is_dead = np.arange(20).reshape(4, 5) == 0
+    with pytest.warns(DiagnosticWarning, match="no frame scores nodes 1 and 5, for a gap"):
+        detector.fit(np.where(is_dead, np.nan, frames), prior_scale=2.0)
+    theta = detector.fit(frames * ~is_dead, where=~is_dead, prior_scale=2.0).theta
+    assert detector.unpack(theta).field_bias[[1, 5]] == pytest.approx(-2, abs=0.7)
+
+
+@pytest.mark.filterwarnings("ignore:the sandwich")
+def test_a_fit_says_when_gaps_leave_few_nodes_scored():
+    field = Autologistic(Graph.grid(40, 40))
+    is_gap = np.random.default_rng(0).random((40, 40)) < 0.6
+    scored = clear_of(field.graph, is_gap.reshape(1, -1)).sum()
+    with pytest.warns(DiagnosticWarning, match=f"only {scored} of the {(~is_gap).sum()} surveyed"):
+        field.fit(np.where(is_gap, np.nan, field.simulate((-1, 0.4), seed=0)), prior_scale=2.0)
+
+
+@model
+def partly_scored(field, y, where):
+    yield observe(field((-1.0, 1.0, 0.5), where=where), y, name="map")
+
+
+@pytest.mark.filterwarnings("ignore:1 observed value is missing")
+def test_gaps_are_drawn_under_a_where_that_picks_them():
+    feature, y = np.array([np.nan, 0.5, 0.0]), np.array([1.0, np.nan, 1.0])
+    field = Autologistic(Graph.grid(1, 3), feature)
+    m = partly_scored(field, y, ~np.isnan(feature))
+    maps = SMC(m, particles=1).run().predict(m, draws=400, seed=0)["map"]
+    assert (maps[:, [0, 2]] == 1).all()
+    assert agrees(maps[:, 1], 1 / (1 + math.exp(-0.5)))
+    other = partly_scored(field, y, np.array([False, False, True]))
+    with pytest.raises(ModelError, match="if `where` picks them all"):
+        SMC(other, particles=1).run().predict(other, draws=1)

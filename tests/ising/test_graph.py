@@ -81,3 +81,11 @@ def test_stored_zeros_are_no_edges_and_weights_get_a_warning():
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_coordinates_that_are_not_in_cells():
+    rows, cols = np.divmod(np.arange(9), 3)
+    with pytest.warns(DiagnosticWarning, match="cols are at least 10 apart"):
+        Graph.from_coordinates(rows, 10 * cols)
+    with pytest.raises(ValueError, match="round them"):
+        Graph.from_coordinates(rows, cols * 0.1 / 0.1 + 1e-14)

@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse, stats
 from scipy.special import softmax
 
-from ppl import ModelError, model, observe
+from ppl import CompileError, DiagnosticWarning, ModelError, model, observe, simulate
 from ppl.ising import Autologistic, Graph
 from tests.ising.plain import KINDS, Case
 
@@ -64,3 +64,25 @@ def test_a_model_simulates_its_frames():
         np.testing.assert_array_equal(frames, np.tile(np.eye(8, 9).ravel(), (3, 1)))
     with pytest.raises(ModelError, match="`where`"):
         survey(np.zeros(72), np.ones(72)).simulate(seed=0)
+
+
+@model
+def one_frame(field, theta, **options):
+    yield observe(field(theta, **options), None, name="frame")
+
+
+def test_a_frame_that_depends_on_its_start_is_warned_of():
+    field, theta = Autologistic(Graph.grid(12, 12, periodic=True)), (-3.9, 2.0)
+    with pytest.warns(DiagnosticWarning, match="still depends on its start"):
+        assert field.simulate(theta, seed=0, sweeps=5).mean() < 0.3
+    with pytest.warns(DiagnosticWarning, match="after 5 sweeps"):
+        simulate(one_frame(field, theta, sweeps=5), draws=1, seed=0)
+    # The odds favour the ones, by a factor of exp(14).
+    assert simulate(one_frame(field, theta, sweeps=100_000), draws=1, seed=0)["frame"].mean() > 0.7
+    # The ones are a lasting phase here too, but no favoured one.
+    assert field.simulate((-7.0, 3.0), seed=0).mean() < 0.1
+
+
+def test_the_compiler_says_that_it_draws_no_frames():
+    with pytest.raises(CompileError, match="draws an Ising frame"):
+        simulate(one_frame(Autologistic(GRAPH), (0.0, 0.0)), engine="compiled")

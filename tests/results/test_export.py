@@ -293,7 +293,8 @@ def test_absurd_sizes_are_refused():
         ("matplotlib.pyplot", lambda r: r.plot(), "pip install matplotlib"),
     ],
 )
-def test_a_missing_extra_gives_its_command(module, call, command, monkeypatch):
+def test_a_missing_extra_gives_its_command(module, call, command, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
     result = SIS(location([1.0]), particles=3).run()
     import_arviz()
     monkeypatch.setitem(sys.modules, module, None)

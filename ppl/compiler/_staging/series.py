@@ -30,6 +30,7 @@ from ppl.modeling import (
     Row,
     Series,
     by_position,
+    pair_with_table,
 )
 
 _NAMES = {*CALLING_METHODS.values(), "astype", "copy", "dot", "to_numpy"}
@@ -94,10 +95,13 @@ def operate(
     known = [labels for labels in own if labels not in (SOME_LABELS, ANY_LABELS)]
     for labels in known[1:]:
         stage.fold(_pair, known[0], labels)
+    is_product = function in (operator.matmul, np.matmul)
+    if known and tables:
+        is_by_rows = is_product and operands[0] is not tables[0]
+        stage.fold(pair_with_table, known[0], tables[0], Known(is_by_rows))
     if own and any(map(labelled.is_labelled, operands)):
         stage.refuse("it does arithmetic on an argument and one of pandas' own objects")
     result = on_arrays(*(_plain(stage, operand) for operand in operands))
-    is_product = function in (operator.matmul, np.matmul)
     if tables and is_product == (values.types_of(tables[0]) == {DataFrame}):
         own = [stage.fold(getattr, tables[0], Known("_labels"))]
         return _if_as_long(stage, result, stage.fold(len, tables[0]), own[0])
