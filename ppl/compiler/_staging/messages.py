@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import operator
 from collections.abc import Callable, Hashable, Mapping
 from types import MethodType
 from typing import Any
@@ -10,6 +11,7 @@ from ppl.compiler import _arena as arena
 from ppl.compiler._heap import tags
 from ppl.compiler._heap.functions import is_users_function, pickled, unpickled
 from ppl.compiler._heap.host import Call
+from ppl.compiler._heap.iterators import Listed
 from ppl.compiler._heap.reading import BUILDERS
 from ppl.compiler._heap.tags import Cell
 from ppl.compiler._ir import nodes as ir
@@ -70,7 +72,11 @@ def call(
         recipe = dict(enumerate(sent if is_copy else [_lasting(stage, value) for value in sent]))
         if stage.tags.assume([Cell(own, "keeps")]):
             fields["originals"] = values.sequence(sent)
-        return Struct(Deferred, fields | recipe, frozenset([own]))
+        deferred = Struct(Deferred, fields | recipe, frozenset([own]))
+        if tag.kind is not Listed:
+            return deferred
+        items = call(stage, Known(operator.getitem), deferred, values.ZERO)
+        return values.struct(values.ItemIterator, items=items)
 
     def exchange() -> Value:
         tag = _send(stage, own, sent, is_remembered)
