@@ -130,8 +130,9 @@ def analyse(cases: pd.Series, options: argparse.Namespace) -> None:
     )
     print(f"cases from {cases.index[step]:%Y-%m-%d} on: {cases.iloc[step:].sum():,.0f} reported")
     is_counted = cases.notna().to_numpy() & (np.arange(len(cases)) >= step)
-    for label, runs in ("without a lockdown", without), ("under a lockdown", under):
-        print(f"  {label}: {interval(runs['cases'][:, is_counted].sum(axis=1))}")
+    more, fewer = (runs["cases"][:, is_counted].sum(axis=1) for runs in (without, under))
+    print(f"  without a lockdown: {interval(more)}\n  under a lockdown: {interval(fewer)}")
+    print(f"  averted: {interval(more - fewer)}")  # With one seed, their rows are paired.
 
     figure, (top, bottom) = plt.subplots(2, sharex=True, figsize=(9, 6), layout="constrained")
     draw_fan(top, dates[-future:], forecast, "forecast", "C0")

@@ -21,7 +21,7 @@ REFERENCE = PAGES[ROOT / "docs" / "reference.md"]
 
 
 @pytest.mark.parametrize("page", SCRIPTS)
-@slow_if(lambda page: page in ("forecasts.md", "likelihood.md", "marginalize.md"))
+@slow_if(lambda page: page[:-3] in ("forecasts", "gradients", "ising", "likelihood", "marginalize"))
 def test_the_blocks_of_a_page_run_as_one_script(page, tmp_path):
     (tmp_path / "page.py").write_text(SCRIPTS[page])
     if page == "tutorial.md":

@@ -95,7 +95,11 @@ def _near_labels(name: Name, known: list[Name]) -> str:
     labels = dict.fromkeys(index for index in own if isinstance(index, str))
     unknown = (str(index) for index in indices_of(name) if index not in labels)
     near = [label for index in unknown for label in difflib.get_close_matches(index, labels, 1)]
-    return f". Did you mean {format_name(near[0])}?" if near else ""
+    if near:
+        return f". Did you mean {format_name(near[0])}?"
+    if (last := [site for site in known if base_of(site) == base_of(name)][-1]) == base_of(name):
+        return ". It is one site, so read it whole and index the array"
+    return f". One of its sites is {format_name(last)}"
 
 
 def _near_unprefixed(name: Name, bases: list[str]) -> list[str]:

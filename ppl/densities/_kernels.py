@@ -14,7 +14,8 @@ from ppl.modeling import Offers
 
 T = TypeVar("T")
 OTHER_SAMPLERS = (
-    "Use TemperedSMC for a static model, and ParticleGibbs, PMMH or SMC2 for one with states."
+    "Use TemperedSMC for a static model, and ParticleGibbs, PMMH or SMC2 for one with states or "
+    "random trees."
 )
 
 

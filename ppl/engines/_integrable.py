@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,8 +11,8 @@ from ppl.compiler import CompiledModel, CompilePlan, Refusal
 from ppl.errors import _holding_warnings
 from ppl.modeling import ItemType, Model
 
-# Each translates the model, which takes about a tenth of a second.
-_MOST_TRIES = 16
+# Each translates the model, which takes a tenth of a second, or several for a large filter.
+_MOST_TRIES, _MOST_SECONDS = 16, 3.0
 
 
 def marginalizing(
@@ -24,7 +25,7 @@ def marginalizing(
             own = model.marginalize(names)
             return CompiledModel(own, list(plugins), CompilePlan(item_type=item_type))
 
-    names, chosen = list[str](), list[str]()
+    names, chosen, end = list[str](), list[str](), time.thread_time() + _MOST_SECONDS
     with contextlib.suppress(Refusal):
         sites = [site for site in compiled([]).program.sites if site.may_be_integrated]
         sites = [s for s in sites if s.pattern and s.pattern.is_named and not s.pattern.fields]
@@ -32,7 +33,8 @@ def marginalizing(
         repeated = {site.pattern.base(()) for site in sites if site.pattern and site.is_repeated}
         pending = [[name] for name in sorted(names, key=repeated.__contains__)]
         for _ in range(_MOST_TRIES):
-            if not (pending := [group for group in pending if group[0] not in chosen]):
+            pending = [group for group in pending if group[0] not in chosen]
+            if not pending or time.thread_time() > end:
                 break
             try:
                 compiled([*chosen, *(group := pending.pop())])

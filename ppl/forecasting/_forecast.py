@@ -50,6 +50,8 @@ def replicates(fit: Fit, rows: Slots, key: int) -> tuple[ForecastPaths, str]:
         engine = fit.own_engine(len(rows), takes_offers=True, points=Points.DRAWN)
         finished, name = _follow(fit.options, engine, plan)
         paths = ForecastPaths.of(finished)
+        if not paths.data:
+            _warn("the model has no `observe`, so replicates draw nothing anew", DiagnosticWarning)
     row = next(_rows(fit, slots[:1], fit.steps))
     if change := changed_since(fit, outline_of_fit(fit, row.values, fit.steps), row):
         _warn(f"the model is no longer that of the fit: it changes {change}", DiagnosticWarning)
@@ -76,6 +78,12 @@ def forecast(
         trouble = (
             f"the fit had {format_name(min(dropped))} conditioned or fixed, and the forecast draws "
             "it from the prior; do the same to this model"
+        )
+    elif change and scenario.redraw_from:
+        trouble = (
+            f"this model could not have given the draws before step {scenario.redraw_from:,}, "
+            f"which the forecast takes from the fit: it changes {change}. The change must start "
+            "at that step, counted by calls of `observe` and `factor`; a `fix` acts from step 0"
         )
     elif change:
         trouble = (
@@ -177,6 +185,8 @@ class _Forecast:
         if plan is not self._plan:
             finished, name = _follow(options, engine, plan)
         elif failure is not None:
+            if "draws shape" in str(failure):
+                failure.add_note("  That value is the fit's. Name in `keep` only what to take.")
             raise failure
         assert finished is not None
         paths = ForecastPaths.of(finished)
@@ -185,7 +195,8 @@ class _Forecast:
             if base not in paths.pinned and unused not in paths.runs.names(base):
                 raise ModelError(
                     f"predict was given {format_name(unused)}, but {self._model.__name__} made no "
-                    "such draw. Pass the model with all its past, or name in `keep` what to take"
+                    "such draw. Pass the model with all its past, or name in `keep` what to take, "
+                    "with the indices of any family that it has only a part of"
                 )
         if self._fit.model is None:
             self._require_shapes(paths)

@@ -54,6 +54,8 @@ def pointwise(fit: Fit, slots: Slots) -> tuple[dict[str, Pointwise], dict[Name, 
                 DiagnosticWarning,
             )
         terms = {place: column for place, column in terms.items() if place in observed}
+    elif terms and not any(np.any(own.values) for own in terms.values()):
+        raise NotPointwise("the model has no `observe`, and its factors only rule runs out")
     named = by_name(terms, len(distinct), "observed" if data else "factor")
     if any(len(slots) < len(distinct) or own.dtype == object for slots, own in named.values()):
         raise NotPointwise("the draws do not all observe the same points")

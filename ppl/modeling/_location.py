@@ -50,6 +50,8 @@ def annotate(error: Exception, run: Run, site: Any) -> None:
         place = describe_location(run.rng.step, named, *suspended_line(run))
     if run.missing and ("nan" in str(error).lower() or "NoneType" in str(error)):
         error.add_note("an earlier observation was missing; its `yield` gives that NaN or None")
+    if difference := run.common.data.differences.first:  # It may be the cause.
+        error.add_note(difference)
     if isinstance(error, ValueError) and "read-only" in str(error):
         raise ModelError(f"{error}: {WRITE_TO_DATA}{place}") from error
     if isinstance(error, ModelError):

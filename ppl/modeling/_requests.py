@@ -49,7 +49,11 @@ class Request(Generic[T]):
         return self
 
     def __del__(self) -> None:
-        if self.pending and (run := getattr(current_task(), "_attachment", None)):
+        if (
+            self.pending
+            and not sys.is_finalizing()
+            and (run := getattr(current_task(), "_attachment", None))
+        ):
             if next(reversed(_PHASES)) == "start":  # It may be left from any earlier run.
                 return
             # A finalizer cannot raise, so the run does, at the end of its step.

@@ -173,6 +173,8 @@ def _stacked(
                 firsts = sites.first_indices(base)
                 stacked = stacked if 0 in axes.labels else stacked[:, np.array(firsts)]
                 labels["dim_0"] = coordinate.at(firsts)
+            else:
+                sites.warn_if_sparse(base)
             return [(base, stacked, labels)]
     if list(arrays) == [base] and (coordinate := sites.coordinate(base)):
         return [(base, arrays[base], {"dim_0": coordinate.at(sites.first_indices(base))})]

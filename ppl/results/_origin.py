@@ -58,6 +58,8 @@ class Origin:
     changed_constant: Callable[[], str | None] | None = None
     # The sites that all rows were given, and that resampling has therefore not worn down.
     given: frozenset[Name] = frozenset()
+    # For a forecast that draws only the observations that are missing.
+    keeps_data: bool = False
     # For what breaks ties.
     key: int = 0
 

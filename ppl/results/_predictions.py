@@ -69,7 +69,8 @@ class Predictor:
         bases = labels if scenario.keep is None else set(map(base_of, scenario.keep))
         taken = [base for base in labels if base in bases and not ours.is_recorded(base)]
         labels = carried(labels, taken, self.origin.model, model)
-        return self._made(Kind.FORECAST, paths, engine, model, key, len(rows), labels)
+        made = self._made(Kind.FORECAST, paths, engine, model, key, len(rows), labels)
+        return made._replace(origin=replace(made.origin, keeps_data=scenario == Scenario()))
 
     def replicate(self, draws: int, seed: int | None) -> Prediction:
         if isinstance(self.sites.paths, LatestPaths):

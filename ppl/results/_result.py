@@ -106,6 +106,7 @@ class Result:
         """The unweighted values, one row for each particle; NaN where a particle has none."""
         size, name = len(self.weights), canonical_name(name)
         values = self._sites.gather(name, lambda site: self._paths.column(site).spread(size), 1)
+        self._warn_if_only_data(name)
         return values.copy() if name in self._paths.names(base_of(name)) else values
 
     def __contains__(self, name: Name) -> bool:
@@ -331,7 +332,21 @@ class Result:
         if wrapped:
             _warn(wrapping_caveat(format_name(wrapped[-1])), DiagnosticWarning)
         self._collapse.check(self._sites.named(name))
+        self._warn_if_only_data(name)
         return figures
+
+    def _warn_if_only_data(self, name: Name) -> None:
+        """As when the model skips the days that have no data, and so the future too."""
+        data = self._origin.keeps_data and self._sites.data(base := base_of(name))
+        if data and all(
+            d.values is not None and not np.isnan(d.values).any() for d in data.values()
+        ):
+            _warn(
+                f"{format_name(base)} has only the data, since the forecast met no observation "
+                "that is missing. Have the model `observe` missing values too, and not skip them; "
+                "or to draw the data anew, use replicate()",
+                DiagnosticWarning,
+            )
 
     def _diagnose(self, sites: list[Name]) -> Diagnostics:
         if self._chains:

@@ -19,6 +19,7 @@ from ppl.accumulators import (
     near_names,
     stack_sites,
 )
+from ppl.errors import DiagnosticWarning, _warn
 from ppl.forecasting import LONE, Datum, ForecastPaths
 from ppl.numerics import Array
 from ppl.particles import Paths, SiteColumn
@@ -30,6 +31,8 @@ Names = Name | list[Name] | None
 # A site is rare if it is this much less probable than another of its base. Where their number is
 # random, more particles only bring more such sites.
 _RARE = 0.01
+# Indices that lie further apart, and span more in all, hardly count anything.
+_SPARSEST, _SHORT_SPAN = 20, 1000
 
 
 class Element(NamedTuple):
@@ -166,8 +169,22 @@ class SiteView:
         sites = self.named(name)
         if sites == [canonical_name(name)]:
             return measure(sites[0])
+        self.warn_if_sparse(base_of(name))
         arrays = {site: measure(site) for site in reversed(sites)}
         return stack_sites(arrays, leading_axes, self.axes(base_of(name)))
+
+    def warn_if_sparse(self, base: str) -> None:
+        """An integer is a position in the array of its family, also if it is meant as a label."""
+        firsts: set[Any] = {indices_of(site)[0] for site in self.paths.names(base) if site != base}
+        if firsts and 0 not in self.axes(base).labels:
+            span = max(firsts) - min(firsts)
+            if span > max(_SPARSEST * len(firsts), _SHORT_SPAN):
+                _warn(
+                    f"the {len(firsts):,} indices of {format_name(base)} are positions in an array "
+                    f"of {max(firsts) + 1:,}, which is NaN elsewhere. If they are labels, such as "
+                    "IDs, make them strings",
+                    DiagnosticWarning,
+                )
 
     def _edge(self, site: Name, sites: int) -> Iterator[Element]:
         """Enough of its elements to meet all the first indices."""

@@ -63,7 +63,10 @@ def require_same(saved: Section, own: dict[str, Any], inventory: Inventory) -> N
             else f"the file was saved from another model: the code of {label} has changed"
         )
     if label := _first_difference(saved["arguments"].entries, own["arguments"]):
-        what = f"the argument `{label}`. To add data to a saved run, use a Stream"
+        what = (
+            f"the argument `{label}`. To add data to a saved run, use a Stream, with SMC or SMC2; "
+            "other samplers start again, and chains can take `init`"
+        )
         if label.endswith(_LABELS):
             what = f"the index, names or categories of the argument `{label.removesuffix(_LABELS)}`"
     elif saved.get("given", str) != own["given"]:

@@ -5,7 +5,19 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from ppl import SMC, DiagnosticWarning, Stream, explain, load, model, observe, record, sample
+from ppl import (
+    SMC,
+    DiagnosticWarning,
+    LogDensity,
+    PerformanceWarning,
+    Stream,
+    explain,
+    load,
+    model,
+    observe,
+    record,
+    sample,
+)
 from ppl.distributions import Normal
 from tests.compiler.agreement import assert_agree
 from tests.speed import slow, slow_if
@@ -196,3 +208,58 @@ def test_compiled_code_is_saved_in_a_loop_over_groups(tmp_path):
     (sampler := SMC(m, particles=20, seed=0, engine="compiled", history=False)).step()
     sampler.save(tmp_path / "run.ppl")
     assert load(tmp_path / "run.ppl", m).run().log_evidence == sampler.run().log_evidence
+
+
+@model
+def loops_over_what_python_keeps(df):
+    b = yield sample("b", Normal(0, 1))
+    count = 0
+    for _ in pd.Series([b, 1.0, 2.0], DAYS[:3]).items():
+        count += 1
+    yield record("count", count)
+    for row in df.assign(mean=b * df.x).itertuples():
+        yield observe(Normal(row.mean, 1), row.y)
+
+
+@slow
+@pytest.mark.filterwarnings("ignore:`iterrows` and `itertuples` count")
+def test_an_iterator_of_dated_rows_that_depend_on_a_draw():
+    _, compiled = assert_agree(loops_over_what_python_keeps(pd.DataFrame(COLUMNS, DAYS)))
+    assert (compiled["count"] == 3).all()
+
+
+@model
+def compares_dates(df):
+    for date, row in df.iterrows():
+        yield observe(Normal(date > DAYS[1], 1), row["y"])
+
+
+def test_an_error_names_a_difference_that_may_be_its_cause():
+    with pytest.raises(TypeError, match="count rows from 0"):
+        SMC(compares_dates(pd.DataFrame(COLUMNS, DAYS)), particles=2).run()
+
+
+@model
+def names_by_date(y):
+    for date, value in y.items():
+        yield observe(Normal(0, 1), value, name=("y", date))
+
+
+def test_a_date_in_a_name_is_explained():
+    assert "a name has a date" in explain(names_by_date(pd.Series(COLUMNS["y"], DAYS))).reason
+
+
+@model
+def by_mask(df):
+    b = yield sample("b", Normal(0, 1))
+    for name in df.g.unique():
+        rows = df[df.g == name]
+        yield observe(Normal(b * rows["x"], 1), rows["y"])
+
+
+@slow
+def test_a_gradient_through_pandas_names_the_cure():
+    df = pd.DataFrame({"g": np.arange(40) // 2, "x": 1.0, "y": 2.0})
+    with pytest.warns(PerformanceWarning, match="`mul` on float and Series .*to_numpy"):
+        _, slope = LogDensity(by_mask(df)).value_and_grad([0.5])
+    assert slope == pytest.approx([40 * 1.5 - 0.5], rel=1e-5)

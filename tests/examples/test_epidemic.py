@@ -71,5 +71,6 @@ def test_the_model_that_made_the_data_passes_its_check(tmp_path, monkeypatch, ca
     reported = int(re.search(r"(\d+) reported", output)[1])
     (low, high), (_, most) = re.findall(r"lockdown: \d+ \(90% interval (\d+) to (\d+)", output)
     assert int(most) < int(low) < reported < int(high)
+    assert 0 < int(re.search(r"averted: \d+ \(90% interval (\d+)", output)[1]) < int(high)
     assert float(re.search(r"p = (\S+)", output)[1]) > 0.01
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.png", "a_check.png"]

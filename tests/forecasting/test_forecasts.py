@@ -307,3 +307,49 @@ def test_a_state_that_is_as_long_as_the_data_is_refused():
         fit = SMC(stored(PAST), particles=20, seed=0, history=False, engine=engine).run()
         with pytest.raises(ModelError, match=r"their `x`.*history=True"):
             fit.predict(stored(LONGER), draws=5)
+
+
+@model
+def skips_blanks(y):
+    x = 0.0
+    for t in range(len(y)):
+        x = yield sample(("x", t), Normal(x, 1))
+        if not math.isnan(y[t]):
+            yield observe(Normal(x, 1), y[t], name=("y", t))
+
+
+def test_the_past_does_not_pass_for_a_forecast():
+    fit = SMC(skips_blanks(PAST), particles=200, seed=0, engine="tasks").run()
+    forecast = fit.predict(skips_blanks(LONGER), draws=5, seed=0)
+    assert forecast["x"].shape == (5, 8)
+    for read in (forecast.mean, forecast.__getitem__):
+        with pytest.warns(DiagnosticWarning, match='"y" has only the data'):
+            read("y")
+
+
+@model
+def drifts(y, push=0.0):
+    x = 0.0
+    for t in range(len(y)):
+        x = yield sample(("x", t), Normal(x + push * (t >= len(PAST)), 1))
+        yield observe(Normal(x, 1), y[t], name=("y", t))
+
+
+def test_scenarios_with_one_seed_are_paired():
+    fit = SMC(drifts(PAST), particles=200, seed=0, engine="tasks").run()
+    usual, pushed = (fit.predict(drifts(LONGER, push), draws=20, seed=3)["y"] for push in (0, 1))
+    assert np.allclose(pushed - usual, [0, 0, 0, 0, 0, 1, 2, 3])
+
+
+@model
+def constrained():
+    x = yield sample("x", Normal(0, 1))
+    yield factor(0.0 if x > 0 else -math.inf)
+
+
+def test_a_model_with_only_constraints_has_no_data_to_check():
+    fit = SMC(constrained(), particles=200, seed=0, engine="tasks").run()
+    with pytest.warns(DiagnosticWarning, match="replicates draw nothing anew"):
+        fit.replicate(draws=5)
+    with pytest.warns(DiagnosticWarning, match="only rule runs out"):
+        assert not hasattr(fit.to_arviz(), "log_likelihood")

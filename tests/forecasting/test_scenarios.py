@@ -145,6 +145,7 @@ def regression(x, y, scale=1.0):
     yield observe(Normal(level + slope * np.array(x), 1.0), y, name="y")
 
 
+@pytest.mark.filterwarnings('ignore:"y" has only the data')
 def test_other_covariates_for_missing_data_are_no_change():
     fit = SIS(regression([1.0, 2.0], [1.0, 3.0]), particles=20, seed=0).run()
     for x, y in ([5.0, 7.0], [None] * 2), ([1.0, 2.0, 7.0], [1.0, 3.0, None]), ([2.0], [3.0]):

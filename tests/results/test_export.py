@@ -300,3 +300,18 @@ def test_a_missing_extra_gives_its_command(module, call, command, monkeypatch, t
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(ImportError, match=command):
         call(result)
+
+
+@model
+def by_id(ids):
+    for own in ids:
+        yield sample(("a", own), Normal(0, 1))
+
+
+def test_ids_that_would_be_positions_are_warned_of():
+    result = SIS(by_id([1001, 2050, 9021]), particles=3, engine="tasks").run()
+    for read in (lambda: result.mean("a"), lambda: result.to_arviz(log_likelihood=False)):
+        with pytest.warns(DiagnosticWarning, match="3 indices of .* an array of 9,022"):
+            read()
+    years = SIS(by_id(range(1990, 2000)), particles=3, engine="tasks").run()
+    assert years.mean("a").shape == (2000,)

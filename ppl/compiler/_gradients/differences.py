@@ -19,6 +19,11 @@ from ppl.compiler._standins import values
 from ppl.distributions import has_grad_params
 from ppl.numerics import Array, Ints
 
+_WITH_PANDAS = (
+    "With pandas that is hundreds of times as slow; call `.to_numpy()` on a Series before it "
+    "meets a draw"
+)
+
 
 class _Caller(threading.local):
     table: Ints
@@ -86,10 +91,15 @@ class DifferencingHost(Host):
             else:
                 found = jacobian(own.results, x, middle, arguments)
         cause = "has a gradient that does not match its log_prob"
+        calls = self.plan.calls.values()
+        nearby = [c.description for c in calls if c.location == call.location and c.description]
+        on_pandas = next((c for c in nearby if "` on " in c and "Series" in c), None)
+        cure = "write it with arithmetic and the built-in distributions"
         self.caller.differenced[call] = (
-            f"{call.description or 'a call'} {'runs in Python' if given is None else cause}, so "
-            f"the gradient takes finite differences of it: {own.count:,} more calls each time. If "
-            "that is slow, write it with arithmetic and the built-in distributions"
+            f"{call.description or on_pandas or 'a call'} "
+            f"{'runs in Python' if given is None else cause}, so the gradient takes finite "
+            f"differences of it: {own.count:,} more calls each time. "
+            + (_WITH_PANDAS if on_pandas else f"If that is slow, {cure}")
         )
         return found
 

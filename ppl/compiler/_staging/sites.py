@@ -1,6 +1,7 @@
 """Stages each kind of request, as a statement for its site."""
 
 import ast
+import datetime
 import math
 from typing import NamedTuple
 
@@ -68,6 +69,8 @@ def index_number(stage: Stage, index: Value) -> Value:
     if all(issubclass(kind, str) for kind in values.types_of(index)):
         return stage.call_python(Known(code_of), index, gives=int)
     stage.require_usable(index)
+    if any(issubclass(kind, datetime.date) for kind in values.types_of(index)):
+        stage.refuse("a name has a date as an index; use its position, or `str(date)`")
     return scalars.integer(stage, index)
 
 

@@ -21,7 +21,8 @@ _FIRST = ir.Var(int, "first_item", control_cell=abi.FIRST_ITEM)
 _COUNT = ir.Var(int, "item_count", control_cell=abi.ITEM_COUNT)
 _IS_FINISHED = ir.Var(bool, "is_finished", control_cell=abi.IS_FINISHED)
 _IRREGULAR = (
-    "it uses items of its stream that are not numbers or arrays of one shape, or tuples of those"
+    "it uses items of its stream that are not numbers or arrays of one shape, or tuples of those; "
+    "feed a date or a text as a number, such as `date.weekday()`"
 )
 
 
