@@ -81,7 +81,8 @@ class Field(abc.ABC):
             self._check_theta(theta.shape)
         else:
             theta = tuple(self._as_theta(theta).tolist())  # Unlike an array, it goes on any device.
-        return PseudoLikelihood(self, *map(_settled, (theta, x, where, offset)), sweeps)
+        theta, x, where, offset = map(_settled, (theta, x, where, offset))
+        return PseudoLikelihood(self, theta, x, where, offset, sweeps)
 
     def simulate(
         self,
