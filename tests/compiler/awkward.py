@@ -324,5 +324,7 @@ TRICKY = [
     "through_max(x)",
     "in_place(x)",
     "into_its_like(x)",
+    "(np.zeros((2, 3)) + v).T.flatten('A')[1]",
+    "np.ravel((np.zeros((2, 3)) + v).T * 2, order='K')[1]",
     "float(np.array([max(x, 0), 0]).dtype == np.float64)",
 ]

@@ -23,7 +23,7 @@ from ppl.compiler._staging.messages import NO_KEYWORDS, Keywords
 from ppl.compiler._staging.plans import Replan
 from ppl.compiler._staging.stage import Stage
 from ppl.compiler._standins import values
-from ppl.compiler._standins.values import Closure, Held, Known, OneOf, Ref, Value
+from ppl.compiler._standins.values import Closure, Held, Known, OneOf, Ref, Value, View
 from ppl.modeling import TableMethod
 from ppl.numerics import Draws
 
@@ -127,11 +127,16 @@ def _effect(stage: Stage, function: Value, args: Sequence[Value], kwargs: Keywor
             effects.append(purity.effect_of(part.value))
         elif values.is_a(part, Closure):
             effects.append(closures.effect_of(stage, part))
-    texts = [v.value for v in args if isinstance(v, Known) and isinstance(v.value, str)]
+    given = (*args, *kwargs.values())
+    texts = [v.value for v in given if isinstance(v, Known) and isinstance(v.value, str)]
     is_query = (
         _describe(function, args).endswith(("query`", "eval`")) and "local_dict" not in kwargs
     )
     effects += ["reads a variable by `@`; use a mask"] * (is_query and any("@" in t for t in texts))
+    # Python is handed a copy of a particle's array, in row-major order.
+    is_flattened = _describe(function, args).endswith(("ravel`", "flatten`", "reshape`"))
+    if is_flattened and {"A", "K"} & {*texts} and any(isinstance(own, View) for own in args):
+        effects.append('goes by the layout in memory; use the order "C" or "F"')
     is_discarded = stage.origin in stage.discarded
     return next(filter(None, effects), purity.HAS_EFFECT if is_discarded else None)
 
