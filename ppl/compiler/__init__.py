@@ -1,6 +1,7 @@
 """Turns an unchanged `@model` into machine code over all particles."""
 
 from ppl.compiler import _abi as abi
+from ppl.compiler import _hash_tables as hash_tables
 from ppl.compiler import _library
 from ppl.compiler import _tape as tapes
 from ppl.compiler._arena import LOOKING_AHEAD, begin_step

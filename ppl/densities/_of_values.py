@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from ppl.compiler import Refusal, describe
+from ppl.compiler import Refusal, describe, hash_tables
 from ppl.compiler.gradients import (
     NO_ROWS,
     CompiledDensity,
@@ -139,8 +139,7 @@ class ValueGradient:
         """A hash table for `support.find`."""
         pairs = [(own, stem) for own in starts for stem in self._stems_of(own)]
         count = sum(len(choices.families[own].indices) for own, _ in pairs)
-        table = np.zeros(1 + (4 << count.bit_length()), np.int64)
-        table[0] = len(table) // 2 - 1
+        table = hash_tables.new_table(count)
         for site_type, stem in pairs:
             indices, values = choices.families[site_type][:2]
             first, width = starts[site_type], values[0, 0].size if len(indices) else 0
@@ -166,10 +165,4 @@ class ValueGradient:
 @kernel()
 def _add_places(table: Ints, stem: int, indices: Ints, first: int, width: int) -> None:
     for row in range(len(indices)):
-        key = stem
-        for axis in range(indices.shape[1]):
-            key = bits.branch(key, indices[row, axis])
-        at = key & table[0]
-        while table[2 * at + 2] != 0 and table[2 * at + 1] != key:
-            at = (at + 1) & table[0]
-        table[2 * at + 1], table[2 * at + 2] = key, first + row * width + 1
+        hash_tables.insert(table, hash_tables.site_key(stem, indices, row), first + row * width + 1)

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ppl.compiler import CompiledModel, abi
+from ppl.compiler import CompiledModel, abi, hash_tables
 from ppl.modeling import Offer, Offers
-from ppl.numerics import Array, Ints, address_of, bits, kernel
+from ppl.numerics import Array, Ints, address_of, kernel
 from ppl.particles import Generation, choices_in
 from ppl.storage import Misfit
 
@@ -23,9 +23,8 @@ class OfferTable:
             for stem in compiled.stems_of(site_type)
         ]
         count = sum(len(part[2]) for part in self._parts)
-        capacity = 2 << count.bit_length()
-        self._cells = np.zeros(1 + 2 * capacity + count * abi.OFFER_CELLS, np.int64)
-        self._cells[0], at = capacity - 1, 1 + 2 * capacity
+        self._cells = hash_tables.new_table(count, spare := count * abi.OFFER_CELLS)
+        at = len(self._cells) - spare
         for stem, offer, indices, values, densities in self._parts:
             slots = offer.first, min(offer.group * offer.choices.size, 2**62), offer.group, 0
             if offer.runs is not None:
@@ -70,17 +69,11 @@ def _add(
 ) -> int:
     """Write an offer for each site from the cell `at` on, and give the next free cell."""
     for row in range(len(indices)):
-        key = stem
-        for axis in range(indices.shape[1]):
-            key = bits.branch(key, indices[row, axis])
-        place = key & cells[0]
-        while cells[2 * place + 2] != 0 and cells[2 * place + 1] != key:
-            place = (place + 1) & cells[0]
         cells[at + abi.VALUES] = address_of(values) + 8 * row * values.shape[1]
         cells[at + abi.DENSITIES] = address_of(densities) + 8 * row * densities.shape[1]
         cells[at + abi.FIRST_SLOT], cells[at + abi.SLOT_COUNT] = first, count
         cells[at + abi.GROUP], cells[at + abi.FLAGS], cells[at + abi.RUNS] = group, flags, runs
-        cells[at + abi.NEXT] = cells[2 * place + 2]
-        cells[2 * place + 1], cells[2 * place + 2] = key, address_of(cells) + 8 * at
+        key = hash_tables.site_key(stem, indices, row)
+        cells[at + abi.NEXT] = hash_tables.insert(cells, key, address_of(cells) + 8 * at)
         at += abi.OFFER_CELLS
     return at

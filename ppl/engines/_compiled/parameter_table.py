@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from ppl.accumulators import Name, encoded
-from ppl.compiler import CompiledModel, ParameterSite, abi
+from ppl.compiler import CompiledModel, ParameterSite, abi, hash_tables
 from ppl.modeling import SiteType
 from ppl.numerics import Array, Ints, address_of, bits
 
@@ -28,14 +28,10 @@ def places(compiled: CompiledModel, columns: Columns) -> Iterator[tuple[int, Par
 def column_table(compiled: CompiledModel, columns: Columns) -> Ints:
     """A hash table for `support.find`."""
     found = [*places(compiled, columns)]
-    mask = (2 << len(found).bit_length()) - 1
-    cells = [mask] + [0, 0] * (mask + 1)
-    for key, _, own in found:
-        at = key & mask
-        while cells[2 * at + 2]:
-            at = (at + 1) & mask
-        cells[2 * at + 1 : 2 * at + 3] = key, own.start + 1
-    return np.array(cells, np.int64)
+    table = hash_tables.new_table(len(found))
+    for key, _, own in reversed(found):
+        hash_tables.insert(table, key, own.start + 1)
+    return table
 
 
 class ParameterTable:
