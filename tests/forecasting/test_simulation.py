@@ -138,7 +138,7 @@ def observing(make, data):
 
 @pytest.mark.parametrize("case", CASES)
 @slow_if(lambda case: case != "elements")
-@pytest.mark.filterwarnings("ignore:the effective")
+@pytest.mark.filterwarnings("ignore:the effective", 'ignore:"y" has only the data')
 def test_the_engines_draw_and_score_alike(case):
     m, found = observing(*CASES[case]), []
     for engine in "tasks", "compiled":
