@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,8 +10,8 @@ from ppl.compiler import CompiledModel, CompilePlan, Refusal
 from ppl.errors import _holding_warnings
 from ppl.modeling import ItemType, Model
 
-# Each translates the model, which takes a tenth of a second, or several for a large filter.
-_MOST_TRIES, _MOST_SECONDS = 16, 3.0
+# Each translates the model, which takes about a tenth of a second.
+_MOST_TRIES = 16
 
 
 def marginalizing(
@@ -22,10 +21,10 @@ def marginalizing(
 
     def compiled(names: Sequence[str]) -> CompiledModel:
         with _holding_warnings():
-            own = model.marginalize(names)
-            return CompiledModel(own, list(plugins), CompilePlan(item_type=item_type))
+            plan = CompilePlan(item_type=item_type, is_only_tried=bool(names))
+            return CompiledModel(model.marginalize(names), list(plugins), plan)
 
-    names, chosen, end = list[str](), list[str](), time.thread_time() + _MOST_SECONDS
+    names, chosen = list[str](), list[str]()
     with contextlib.suppress(Refusal):
         sites = [site for site in compiled([]).program.sites if site.may_be_integrated]
         sites = [s for s in sites if s.pattern and s.pattern.is_named and not s.pattern.fields]
@@ -33,8 +32,7 @@ def marginalizing(
         repeated = {site.pattern.base(()) for site in sites if site.pattern and site.is_repeated}
         pending = [[name] for name in sorted(names, key=repeated.__contains__)]
         for _ in range(_MOST_TRIES):
-            pending = [group for group in pending if group[0] not in chosen]
-            if not pending or time.thread_time() > end:
+            if not (pending := [group for group in pending if group[0] not in chosen]):
                 break
             try:
                 compiled([*chosen, *(group := pending.pop())])

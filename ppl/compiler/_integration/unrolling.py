@@ -58,7 +58,7 @@ def unrolled(stage: Stage, model: Original, cov: ir.Var | None, width: int) -> i
     for k in range(2):              ->      total = total + cov_0
         total = total + row[k] * cov[k]
     """
-    if width > _MOST_WIDTH:
+    if width > _MOST_WIDTH or stage.plan.is_only_tried:
         return None
     unroller, body = _Unroller(stage, model, cov, width), ir.Body()
     try:

@@ -72,6 +72,8 @@ class CompilePlan:
     is_quasi: bool = False
     # The names that the model integrates out, and those that a filter will watch.
     integrated: tuple[str, ...] = ()
+    # Whether it is translated only to see if that can be done, so that its speed is of no account.
+    is_only_tried: bool = False
     integration: Integration = Integration.MARGINAL
     watched: tuple[str, ...] = ()
     # Whether to translate only the branches that the present data take.
