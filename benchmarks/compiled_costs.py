@@ -44,6 +44,7 @@ def job(particles: int, mode: str) -> None:
     sampler = SMC(volatility(y), particles=particles, seed=0)
     start = time.perf_counter()
     if mode == "stop":
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
         threading.Timer(1.0, os.kill, (os.getpid(), signal.SIGINT)).start()
     try:
         result = sampler.run()
