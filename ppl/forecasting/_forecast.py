@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.accumulators import UNNAMED, Name, base_of, format_name
+from ppl.accumulators import DATA, UNNAMED, Name, base_of, format_name
 from ppl.compiler import CompilePlan
 from ppl.engines import Engine, Kept
 from ppl.errors import DiagnosticWarning, ModelError, _warn
@@ -14,7 +14,7 @@ from ppl.forecasting._following import NEVER, FinishedRuns, RunPlan, follow
 from ppl.forecasting._matching import Comparison, Row, changed_since, outline_of_fit
 from ppl.forecasting._paths import ForecastPaths
 from ppl.forecasting._present import from_present
-from ppl.modeling import Drawn, Given, Model, Pin, Points, reading
+from ppl.modeling import Drawn, Given, Model, Pin, Points, ShapeError, reading
 from ppl.particles import LatestPaths, Population, Slots, taken_from
 
 _TAKES_DRAWS = CompilePlan(takes_offers=True, points=Points.DRAWN)
@@ -50,7 +50,7 @@ def replicates(fit: Fit, rows: Slots, key: int) -> tuple[ForecastPaths, str]:
         engine = fit.own_engine(len(rows), takes_offers=True, points=Points.DRAWN)
         finished, name = _follow(fit.options, engine, plan)
         paths = ForecastPaths.of(finished)
-        if not paths.data:
+        if not paths.few.names(DATA):
             _warn("the model has no `observe`, so replicates draw nothing anew", DiagnosticWarning)
     row = next(_rows(fit, slots[:1], fit.steps))
     if change := changed_since(fit, outline_of_fit(fit, row.values, fit.steps), row):
@@ -69,7 +69,11 @@ def forecast(
     if isinstance(fit.paths, LatestPaths) and scenario.keep is None:
         paths, engine, change, steps = from_present(fit, model, rows, key, scenario.redraw_from)
     else:
-        finished, paths, engine, change = _Forecast(fit, model, rows, key, scenario).run()
+        try:
+            finished, paths, engine, change = _Forecast(fit, model, rows, key, scenario).run()
+        except ShapeError as error:
+            error.add_note("  If that value is the fit's, name in `keep` only what to take.")
+            raise
         steps, refusals = finished.steps, _refusals(finished.population)
     more = paths.observations - fit.paths.observations
     if scenario != Scenario() and paths.few.observations != paths.observations:
@@ -185,8 +189,6 @@ class _Forecast:
         if plan is not self._plan:
             finished, name = _follow(options, engine, plan)
         elif failure is not None:
-            if "draws shape" in str(failure):
-                failure.add_note("  That value is the fit's. Name in `keep` only what to take.")
             raise failure
         assert finished is not None
         paths = ForecastPaths.of(finished)

@@ -58,6 +58,15 @@ class ForecastPaths:
         """Of the observations that the few rows have."""
         return data_in(self.few, self._few_size, self._earlier)
 
+    @functools.cached_property
+    def incomplete(self) -> set[str]:
+        """The bases of the observations that have a missing value, or whose data vary."""
+        return {
+            base_of(name)
+            for name, datum in self.data.items()
+            if datum.values is None or np.isnan(datum.values).any()
+        }
+
     def point_shape(self, name: Name) -> tuple[int, ...]:
         """The leading axes of an observation's value, along which its data points lie."""
         shape, datum = self.observed[name].values.shape[1:], self.data.get(name)

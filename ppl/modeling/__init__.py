@@ -40,7 +40,7 @@ from ppl.modeling._frozen import (
     blank_record,
     fill,
 )
-from ppl.modeling._given import Given, Retraced
+from ppl.modeling._given import Given, Retraced, ShapeError
 from ppl.modeling._grid import Grid
 from ppl.modeling._handlers import Pin, Prefix, handled
 from ppl.modeling._interpreter import BODY_RUNTIMES, take_step

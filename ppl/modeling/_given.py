@@ -12,6 +12,10 @@ from ppl.modeling._data import Data, is_missing
 from ppl.modeling._frozen import Frozen
 
 
+class ShapeError(ModelError):
+    """A value that a site was handed has another shape than its draws."""
+
+
 class Claim(NamedTuple):
     """A supplied name, which some site must use."""
 

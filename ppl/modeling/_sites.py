@@ -12,7 +12,7 @@ from ppl.modeling._choices import site_type_of
 from ppl.modeling._common import Purpose
 from ppl.modeling._data import is_missing
 from ppl.modeling._frozen import Frozen
-from ppl.modeling._given import Given, Retraced, as_drawn
+from ppl.modeling._given import Given, Retraced, ShapeError, as_drawn
 from ppl.modeling._handlers import Claims, Pinned, Supplied
 from ppl.modeling._impossible import Impossible
 from ppl.modeling._location import describe_location, request_label, suspended_line
@@ -69,7 +69,7 @@ def choose_value(run: Run, request: Sample[Any], name: Name) -> tuple[Any, float
     if not is_own_draw and _is_built_in(dist):
         shape = dist._shape + getattr(dist, "_event_shape", ())
         if np.shape(value) != shape:
-            raise ModelError(
+            raise ShapeError(
                 f"the value has shape {np.shape(value)}, but {type(dist).__name__} draws shape "
                 f"{shape} here"
             )

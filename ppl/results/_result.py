@@ -337,12 +337,10 @@ class Result:
 
     def _warn_if_only_data(self, name: Name) -> None:
         """As when the model skips the days that have no data, and so the future too."""
-        data = self._origin.keeps_data and self._sites.data(base := base_of(name))
-        if data and all(
-            d.values is not None and not np.isnan(d.values).any() for d in data.values()
-        ):
+        base = base_of(name)
+        if self._origin.keeps_data and self._sites.is_only_data(base):
             _warn(
-                f"{format_name(base)} has only the data, since the forecast met no observation "
+                f"{format_name(base)} has only the data, since the forecast met no value of it "
                 "that is missing. Have the model `observe` missing values too, and not skip them; "
                 "or to draw the data anew, use replicate()",
                 DiagnosticWarning,

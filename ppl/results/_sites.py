@@ -98,6 +98,10 @@ class SiteView:
         is_observed = isinstance(self.paths, ForecastPaths) and self.paths.is_observed(base)
         return self.paths.data if is_observed else {}  # type: ignore[attr-defined]
 
+    def is_only_data(self, base: str) -> bool:
+        """Whether these sites are observations, none of which was missing."""
+        return bool(self.data(base)) and base not in self.paths.incomplete  # type: ignore[attr-defined]
+
     def indices(self, element: Element) -> tuple[Index, ...]:
         """The number of a lone observation with no name is no axis."""
         is_lone = element.site == LONE and len(self.paths.names(LONE[0])) == 1

@@ -328,6 +328,29 @@ def test_the_past_does_not_pass_for_a_forecast():
 
 
 @model
+def skips_one_of_two(y, z, groups=1):
+    x = yield sample("x", Normal(np.zeros(groups), 1))
+    for t in range(len(y)):
+        yield observe(Normal(x.sum(), 1), z[t], name=("z", t))
+        if not math.isnan(y[t]):
+            yield observe(Normal(x.sum(), 1), y[t], name=("y", t))
+
+
+def test_a_skipped_series_warns_beside_one_that_is_forecast():
+    fit = SMC(skips_one_of_two([0.1], [0.2]), particles=200, seed=0, engine="tasks").run()
+    forecast = fit.predict(skips_one_of_two([0.1, np.nan], [0.2, np.nan]), draws=5, seed=0)
+    assert forecast["z"].shape == (5, 2)
+    with pytest.warns(DiagnosticWarning, match='"y" has only the data'):
+        forecast["y"]
+
+
+def test_a_forecast_for_more_groups_points_to_keep():
+    fit = SMC(skips_one_of_two([0.1], [0.2]), particles=200, seed=0, engine="tasks").run()
+    with pytest.raises(ModelError, match=r"(?s)draws shape \(3,\).*name in `keep`"):
+        fit.predict(skips_one_of_two([0.1], [0.2], groups=3), draws=5, seed=0)
+
+
+@model
 def drifts(y, push=0.0):
     x = 0.0
     for t in range(len(y)):

@@ -40,6 +40,12 @@ class DifferencingHost(Host):
         self.caller, self._is_varied = _Caller(), False
         # Whether the hand-coded gradient of a call has passed its check.
         self._is_trusted: dict[Call, bool] = {}
+        # The first operator on a Series in each line.
+        self._on_pandas = {
+            call.location: call.description
+            for call in reversed(plan.calls.values())
+            if "` on " in call.description and "Series" in call.description
+        }
 
     def recall(self, serial: int, make: Callable[[], Any]) -> Any:
         """A part of an object that was kept would pass for a constant."""
@@ -91,9 +97,7 @@ class DifferencingHost(Host):
             else:
                 found = jacobian(own.results, x, middle, arguments)
         cause = "has a gradient that does not match its log_prob"
-        calls = self.plan.calls.values()
-        nearby = [c.description for c in calls if c.location == call.location and c.description]
-        on_pandas = next((c for c in nearby if "` on " in c and "Series" in c), None)
+        on_pandas = self._on_pandas.get(call.location)
         cure = "write it with arithmetic and the built-in distributions"
         self.caller.differenced[call] = (
             f"{call.description or on_pandas or 'a call'} "

@@ -129,12 +129,11 @@ def _effect(stage: Stage, function: Value, args: Sequence[Value], kwargs: Keywor
             effects.append(closures.effect_of(stage, part))
     given = (*args, *kwargs.values())
     texts = [v.value for v in given if isinstance(v, Known) and isinstance(v.value, str)]
-    is_query = (
-        _describe(function, args).endswith(("query`", "eval`")) and "local_dict" not in kwargs
-    )
+    name = _name_of(function)
+    is_query = name in ("query", "eval") and "local_dict" not in kwargs
     effects += ["reads a variable by `@`; use a mask"] * (is_query and any("@" in t for t in texts))
     # Python is handed a copy of a particle's array, in row-major order.
-    is_flattened = _describe(function, args).endswith(("ravel`", "flatten`", "reshape`"))
+    is_flattened = name in ("ravel", "flatten", "reshape")
     if is_flattened and {"A", "K"} & {*texts} and any(isinstance(own, View) for own in args):
         effects.append('goes by the layout in memory; use the order "C" or "F"')
     is_discarded = stage.origin in stage.discarded
@@ -160,6 +159,13 @@ def _is_form(function: Value) -> bool:
     """Or a part of one: it means nothing to Python."""
     module = getattr(function.value, "__module__", None) if isinstance(function, Known) else None
     return str(module).startswith(("ppl.compiler._forms", "ppl.compiler._library", "ppl.numerics"))
+
+
+def _name_of(function: Value) -> str | None:
+    if not isinstance(function, Known):
+        return None
+    own = function.value
+    return own.name if type(own) is TableMethod else getattr(own, "__name__", None)
 
 
 def _describe(function: Value, args: Sequence[Value]) -> str:

@@ -29,7 +29,7 @@ def column_table(compiled: CompiledModel, columns: Columns) -> Ints:
     """A hash table for `support.find`."""
     found = [*places(compiled, columns)]
     table = hash_tables.new_table(len(found))
-    for key, _, own in reversed(found):
+    for key, _, own in reversed(found):  # The first of equal keys is to stay.
         hash_tables.insert(table, key, own.start + 1)
     return table
 
