@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import integrate, interpolate, linalg, ndimage, optimize, special, stats
 
@@ -220,6 +221,21 @@ def test_what_compiles(name):
 def test_a_call_into_python_takes_differences_and_says_so(name):
     with pytest.warns(PerformanceWarning, match=r"(?s)finite differences.*test_language.py line"):
         assert_density(through(IN_PYTHON[name]), tolerance=1e-4)
+
+
+@model
+def by_groups(table):
+    slope = yield sample("slope", Normal(0.0, 1.0))
+    for name, rows in table.groupby("group"):
+        yield observe(Normal(slope * rows["x"], 1.0), rows["y"], name=("y", name))
+
+
+@slow
+def test_differences_through_pandas_name_the_cure():
+    x = np.linspace(0, 1, 70)  # A loop over few groups would be unrolled, and need no differences.
+    table = pd.DataFrame({"group": [f"g{row % 20}" for row in range(70)], "x": x, "y": x / 2})
+    with pytest.warns(PerformanceWarning, match=r"Series.*call `.to_numpy\(\)`"):
+        assert_density(by_groups(table), tolerance=1e-4)
 
 
 @model
