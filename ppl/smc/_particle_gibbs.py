@@ -129,7 +129,9 @@ class _GibbsTransition(Transition):
         if not (own := chain.hamiltonian) or not own.is_ready:
             return None
         proposal = walk.moved_by(lambda z: own.move(force, z, chain.rng), chain.vector, chain.rng)
-        new, log_ratio = self._decide(engine, chain, old, proposal, is_warming_up, keeps_sites=True)
+        new, log_ratio = self._decide(
+            engine, chain, old, proposal, is_warming_up, is_hamiltonian=True
+        )
         if is_warming_up:
             own.learn(log_ratio)
         return new
@@ -141,7 +143,7 @@ class _GibbsTransition(Transition):
         old: Scored,
         proposal: Candidate,
         is_warming_up: bool,
-        keeps_sites: bool = False,
+        is_hamiltonian: bool = False,
     ) -> tuple[Scored, float]:
         """The run that the chain then has, and the log acceptance ratio."""
         log_ratio = -math.inf
@@ -150,10 +152,11 @@ class _GibbsTransition(Transition):
             self.rejections.note(() if is_warming_up else runs.errors.values(), engine)
             new = Scored(runs.choices, runs.log_weight)
             log_ratio = float(log_gain(old, old.choices, new, 1.0)[0]) + proposal.log_jacobian
-            if log_ratio < _BLOCKED and not (is_warming_up or self._has_warned):
+            # A trajectory that diverges has such a ratio too, with nothing in its way.
+            if log_ratio < _BLOCKED and not (is_warming_up or is_hamiltonian or self._has_warned):
                 self._warn_if_singular(old.choices, new.choices)
             # With other sites, the way back would follow another gradient.
-            if keeps_sites and not old.choices.has_same_sites(new.choices).all():
+            if is_hamiltonian and not old.choices.has_same_sites(new.choices).all():
                 log_ratio = -math.inf
         chain.proposed += 1
         if log_ratio <= -chain.rng.standard_exponential():
