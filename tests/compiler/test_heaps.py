@@ -3,6 +3,7 @@
 import concurrent.futures
 import itertools
 import math
+import multiprocessing
 import pickle
 import sys
 
@@ -108,8 +109,8 @@ def test_threads_change_nothing(name, monkeypatch, eager_teams):
 @slow
 def test_workers_change_nothing():
     sampler = ppl.IslandSMC(clusters(Y, undone), particles=50, islands=2, seed=0, engine="compiled")
-    with concurrent.futures.ProcessPoolExecutor(2) as executor:
-        assert_same(sampler.copy().run(executor=executor)["count"], sampler.run()["count"])
+    with concurrent.futures.ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+        assert_same(sampler.copy().run(executor=pool)["count"], sampler.run()["count"])
 
 
 @slow

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import itertools
+import multiprocessing
 import pickle
 
 import numpy as np
@@ -146,7 +147,7 @@ def test_it_stops_saves_and_resumes(name, tmp_path):
 
 def test_on_workers_and_threads():
     m, options = switching(Y).marginalize("x"), CHAIN | {"draws": 20, "chains": 2, "seed": 0}
-    with concurrent.futures.ProcessPoolExecutor(2) as pool:
+    with concurrent.futures.ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
         remote = ppl.PMMH(m, **options).run(executor=pool)
     assert np.array_equal(remote["x"], ppl.PMMH(m, threads=2, **options).run()["x"])
 
